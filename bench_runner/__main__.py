@@ -1,0 +1,3 @@
+from bench_runner.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,23 @@
+"""The errors that reach a user as a message instead of a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class BenchError(Exception):
+    """Something failed after the work began. The command exits 1."""
+
+
+class UsageError(BenchError):
+    """The command or its config is wrong, and nothing ran. The command exits 2."""
+
+
+def nearest(word: str, choices: Iterable[str], most_listed: int = 20) -> str:
+    """A sentence that offers the closest valid choice and lists the others."""
+    names = list(choices)
+    close = difflib.get_close_matches(word.lower(), names, n=1, cutoff=0.6)
+    sentences = [f"Did you mean {close[0]}?"] if close else []
+    if names and (len(names) <= most_listed or not close):
+        more = ", ..." if len(names) > 2 * most_listed else "."
+        sentences.append(f"Choose from: {', '.join(names[: 2 * most_listed])}{more}")
+    return " ".join(sentences)

@@ -1,0 +1,1 @@
+"""Typed config, signatures and sweep planning. Never imports torch."""

@@ -1,0 +1,116 @@
+"""The typed config of one experiment. The defaults of its top-level keys are in conf/config.yaml.
+
+Stored configs must keep opening with the same signature, so a hashed key that a later release adds
+has to default to None.
+"""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from bench_runner.errors import nearest
+from bench_runner.experiment.chunk import Chunk
+from bench_runner.experiment.model_config import ModelConfig
+from bench_runner.experiment.section import AutoCount, AutoWhole, ChunkSize, Count, Positive, Section, Text, Whole
+from bench_runner.experiment.suite_config import Suite
+from bench_runner.experiment.tree import Tree
+
+
+def _device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+        raise ValueError(nearest("cuda" if "gpu" in name.lower() else name, ["auto", "cpu", "cuda", "cuda:N"]))
+    return name
+
+
+class Precision(Section):
+    weights: Literal["fp32", "fp16", "bf16"] = "fp32"
+    """The type of the weights and the inputs."""
+    autocast: Literal["fp16", "bf16"] | None = None
+    """The type that `torch.autocast` computes in."""
+    tf32: bool | None = None
+    """Allows TF32 everywhere or nowhere. Null leaves PyTorch's own settings."""
+
+    @model_validator(mode="after")
+    def _autocast_needs_fp32_weights(self) -> Self:
+        if self.autocast and self.weights != "fp32":
+            raise ValueError("precision.autocast needs precision.weights=fp32")
+        return self
+
+
+class Optimize(Section):
+    mode: Literal["eager", "jit", "compile"] = "eager"
+    """How the model is executed."""
+    channels_last: bool = False
+    """Keeps 4-D weights and inputs in the channels-last layout. It combines with any mode."""
+
+
+class Data(Section):
+    source: Literal["synthetic"]
+    """Seeded noise, made on the device before timing starts."""
+
+
+class Timing(Section):
+    warmup: AutoWhole
+    """Untimed steps in each process. `auto` goes on until times settle. The first step is never timed."""
+    iterations: AutoCount
+    """Timed steps in each process."""
+    processes: AutoCount
+    """Fresh processes to measure in. One process gives no interval."""
+    budget_s: Positive
+    """Seconds of timed steps after which `auto` stops sampling a benchmark."""
+    target: Annotated[Positive, Field(lt=1)]
+    """The interval's half-width, as a share of the time, at which `auto` stops sampling."""
+
+
+class Launcher(Section):
+    kind: Literal["local"]
+    """Where jobs run."""
+
+
+class Config(Section):
+    model: ModelConfig
+    precision: Precision
+    optimize: Optimize
+    suite: Suite
+    data: Data
+    batch_size: Count
+    """Items in a step."""
+    chunk_size: ChunkSize | None
+    """Audio: samples (`131584`) or seconds (`7.8s`). Images: `224` or `512x1024`. Null: the model's own."""
+    cudnn_benchmark: bool
+    """Lets cuDNN time its algorithms and pick the fastest. It does nothing on a CPU."""
+    threads: AutoCount
+    """PyTorch's CPU threads. `auto` is PyTorch's own choice, within the cores that the job may use."""
+    seed: Annotated[Whole, Field(ge=0, lt=2**32)]
+    """Seeds the weights and the inputs."""
+
+    device: Annotated[Text, AfterValidator(_device)]
+    """`auto` (the first GPU if there is one, else the CPU), `cpu`, `cuda` or `cuda:N`."""
+    timing: Timing
+    timeout_s: Positive | None
+    """Seconds that one benchmark of one experiment may take, compiling included. Null: no limit."""
+    launcher: Launcher
+    name: Text | None
+    """A name for the sweep, which commands take in place of its id."""
+    output_dir: Text
+    """The store."""
+    dry_run: bool
+    """Lists the experiments and saves their signatures, but runs nothing."""
+    fail_fast: bool
+    """Stops at the first failure. The rest are `cancelled`."""
+    strict: bool
+    """Counts every status but `ok` as a failure."""
+    workdir: Text | None = None
+    """The folder that relative paths start from and that workers run in. Default: the current one."""
+    pins: dict[str, str] = {}
+
+    def tree(self) -> Tree:
+        return self.model_dump(mode="json")
+
+    def batch_size_of(self, benchmark: str) -> int:
+        return self.suite.benchmarks[benchmark].batch_size or self.batch_size
+
+    def chunk_of(self, benchmark: str) -> Chunk | None:
+        size = self.suite.benchmarks[benchmark].chunk_size or self.chunk_size
+        return None if size is None else Chunk.parse(size)

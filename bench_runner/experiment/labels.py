@@ -1,0 +1,33 @@
+"""Names for a config's model, precision and optimize mode.
+
+The last two are read off the settings, not off the YAML file that was chosen, so that
+`precision=fp32 precision.autocast=bf16` is never shown as fp32.
+"""
+
+from bench_runner.experiment.tree import Tree
+
+
+def model_label(config: Tree) -> str:
+    return str(config["model"].get("label") or config["model"]["source"])
+
+
+def precision_label(config: Tree) -> str:
+    precision = config["precision"]
+    name: str = f"amp_{precision['autocast']}" if precision.get("autocast") else precision["weights"]
+    if precision.get("tf32") is None:
+        return name
+    if precision["tf32"]:
+        return "tf32" if name == "fp32" else f"{name}+tf32"
+    return f"{name}_strict"
+
+
+def optimize_label(config: Tree) -> str:
+    optimize = config["optimize"]
+    parts = [optimize["mode"]] if optimize["mode"] != "eager" else []
+    if optimize["channels_last"]:
+        parts.append("channels_last")
+    return "+".join(parts) or "default"
+
+
+def benchmark_names(config: Tree) -> list[str]:
+    return [name for name, options in config["suite"].items() if options is not None]

@@ -1,0 +1,7 @@
+"""The sizes past which a request is refused before any work starts."""
+
+MAX_EXPERIMENTS = 100_000
+MAX_YAML_BYTES = 2**20
+MAX_YAML_VALUES = 20_000  # counted after aliases are expanded
+MAX_NESTING = 32
+MAX_INTERPOLATIONS = 1_000  # look-ups that resolving one config takes

@@ -1,0 +1,137 @@
+"""Overrides: Hydra's `key=value` grammar, parsed once and applied to plain dictionaries."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Glob, Override, RangeSweep
+from hydra.errors import HydraException
+
+from bench_runner.errors import UsageError, nearest
+from bench_runner.experiment import keys, tree
+from bench_runner.experiment.limits import MAX_EXPERIMENTS, MAX_NESTING
+from bench_runner.experiment.tree import Tree
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One value for one key."""
+
+    key: str
+    value: Any
+    prefix: str = ""  # Hydra's +, ++ or ~
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The values that one override gives its key."""
+
+    key: str
+    values: tuple[Any, ...]
+    prefix: str = ""
+
+    def settings(self) -> list[Setting]:
+        return [Setting(self.key, value, self.prefix) for value in self.values]
+
+
+def split_prefix(key: str) -> tuple[str, str]:
+    bare = key.lstrip("+~")
+    return key[: len(key) - len(bare)], bare
+
+
+def parse_override(line: str, options_of: Callable[[str], list[str]]) -> Axis:
+    """`options_of` lists a group's options, for `glob()`."""
+    prefixed_key, has_value, text = line.partition("=")
+    prefix, key = split_prefix(prefixed_key)
+    if not has_value and prefix != "~":
+        raise UsageError(f"Cannot read '{line}': write it as key=value, with no spaces around the = sign.")
+    if key in keys.TEXT and has_value and not text.startswith(("'", '"', "choice(")):
+        return Axis(key, _text_values(text), prefix)
+    if max(itertools.accumulate((c in "[{(") - (c in "]})") for c in line)) > MAX_NESTING:
+        raise UsageError(f"The value of {key} nests deeper than the limit of {MAX_NESTING} levels.")
+    try:
+        override = OverridesParser.create().parse_overrides([line])[0]
+    except HydraException as error:
+        raise UsageError(
+            f"Cannot read '{line}': {str(error).splitlines()[0]}. "
+            f"If the value is text, quote it for Hydra too: \"{prefixed_key}='{text}'\"."
+        ) from None
+    return Axis(key, _values(override, options_of), prefix)
+
+
+def _text_values(text: str) -> tuple[str | None, ...]:
+    names_a_file = "," in text and any(
+        Path(path).expanduser().exists() for path in (text, text.rpartition(":")[0]) if "," in path
+    )
+    parts = [text] if names_a_file or "${" in text else text.split(",")
+    return tuple(None if part == "null" else part for part in parts)
+
+
+def _values(override: Override, options_of: Callable[[str], list[str]]) -> tuple[Any, ...]:
+    value = override.value()
+    if not override.is_sweep_override():
+        return (value,)
+    if isinstance(value, Glob):
+        values = value.filter(options_of(override.key_or_group))
+    elif not override.is_discrete_sweep():
+        raise UsageError(f"'{override.input_line}' has no end of values. List them, or use range().")
+    else:
+        if isinstance(value, RangeSweep):
+            if value.step == 0:
+                raise UsageError(f"'{override.input_line}' has a step of zero.")
+            check_count(int((value.stop - value.start) / value.step))
+        values = list(override.sweep_iterator(Override._convert_value))  # type: ignore[arg-type]
+    if not values:
+        raise UsageError(f"'{override.input_line}' gives no values.")
+    return tuple(values)
+
+
+def check_count(experiments: int) -> None:
+    if experiments > MAX_EXPERIMENTS:
+        raise UsageError(
+            f"This sweep has {experiments:,} points, and the limit is {MAX_EXPERIMENTS:,}. "
+            "Sweep fewer values, or split it into several commands."
+        )
+
+
+def apply_setting(config: Tree, setting: Setting) -> None:
+    """Applies a setting that is no group choice. Validation catches unknown keys outside free-form sections."""
+    key, value = setting.key, setting.value
+    if setting.prefix == "~":
+        if not tree.has(config, key):
+            raise UsageError(f"Cannot remove {key}: the config has no such key.")
+        tree.remove(config, key)
+        return
+    if not setting.prefix and not tree.has(config, key):
+        _check_may_add(config, key)
+    current = tree.get(config, key)
+    if isinstance(value, dict) and isinstance(current, dict):
+        tree.merge(current, value)
+        return
+    try:
+        tree.put(config, key, tree.copy(value))
+    except KeyError as error:
+        raise UsageError(f"Cannot set {key}: {error.args[0]} has no such part.") from None
+
+
+def _check_may_add(config: Tree, key: str) -> None:
+    section, _, name = key.rpartition(".")
+    if tree.is_under(section, keys.FREE_FORM):
+        siblings = tree.get(config, section)
+        hint = nearest(name, siblings) if isinstance(siblings, dict) else ""
+        raise UsageError(f"{section} has no key {name}. To add it, write +{key}=... {hint}".strip())
+    parts = key.split(".")
+    if parts[0] == "suite" and len(parts) > 2 and tree.get(config, f"suite.{parts[1]}") is None:
+        # Otherwise a stray option would add a whole benchmark.
+        raise NotInSuite(key, parts[1])
+
+
+class NotInSuite(UsageError):
+    def __init__(self, key: str, benchmark: str) -> None:
+        super().__init__(
+            f"{key} has no effect, because the suite does not run {benchmark}. "
+            f"Choose a suite that does, or add the benchmark with +{key}=..."
+        )

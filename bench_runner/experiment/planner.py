@@ -1,0 +1,218 @@
+"""Plans a sweep: from overrides to resolved, validated and signed experiments."""
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from bench_runner.errors import UsageError, nearest
+from bench_runner.experiment import grid, interpolation, keys, tree
+from bench_runner.experiment.chunk import Chunk
+from bench_runner.experiment.composer import Composed, Composer
+from bench_runner.experiment.experiment import Experiment, Plan
+from bench_runner.experiment.grid import Axes, Point, Preset
+from bench_runner.experiment.overrides import NotInSuite, Setting, apply_setting, parse_override
+from bench_runner.experiment.pins import Pinner
+from bench_runner.experiment.signature import signature
+from bench_runner.experiment.sizes import check_sizes, write_out_defaults
+from bench_runner.experiment.tree import Tree
+from bench_runner.experiment.validation import known_keys, validate
+
+
+def plan_sweep(
+    overrides: Sequence[str],
+    multirun: bool = True,
+    config_dirs: Sequence[Path] = (),
+    config_name: str | None = None,
+) -> Plan:
+    return Planner(Composer(config_dirs, config_name), overrides, multirun).plan()
+
+
+class Planner:
+    def __init__(self, composer: Composer, overrides: Sequence[str], multirun: bool) -> None:
+        self._composer = composer
+        self._pinner = Pinner(composer.config_dirs)
+        self._warnings: dict[str, None] = {}
+        self._lines: dict[tuple[str, str, str], str] = {}
+        self._unused: dict[str, NotInSuite] = {}
+        self._used: set[str] = set()
+
+        axes = [parse_override(line, composer.options) for line in overrides]
+        self._typed: Axes = {axis.key: axis for axis in axes}
+        steering = [
+            self._typed.pop(key) for key in list(self._typed) if tree.is_under(key, ("sweep", "hydra"))
+        ]
+        if any(len(axis.values) > 1 for axis in steering):
+            raise UsageError("One command takes one sweep preset, and cannot sweep over its keys.")
+        self._preset_point = tuple(axis.settings()[0] for axis in steering)
+        self._preset, hydra_multirun = self._read_preset()
+        for key, axis in self._typed.items():
+            if len(axis.values) > 1 and not (multirun or hydra_multirun):
+                raise UsageError(f"{key} has {len(axis.values)} values. To sweep over them, add -m.")
+
+    def plan(self) -> Plan:
+        """The sweep over today's conf/."""
+        return self._finish(
+            self._fresh(point) for point in grid.expand(self._preset, self._typed)
+        )
+
+    def derive(self, stored: Sequence[Tree]) -> Plan:
+        """The sweep over stored configs. conf/ gives only the groups that are typed and the sweep-wide keys."""
+        points = list(grid.expand(self._preset, self._typed))
+        return self._finish(self._derived(config, point) for config in stored for point in points)
+
+    def _read_preset(self) -> tuple[Preset, bool]:
+        choices, settings = self._split(self._preset_point)
+        config = tree.copy(self._composer.compose(choices).config)
+        for setting in settings:
+            apply_setting(config, setting)
+        section, hydra = config.get("sweep") or {}, config.get("hydra") or {}
+        if not isinstance(section, dict):
+            raise UsageError("Choose a preset on the command line, as sweep=NAME.")
+        params = tree.get(hydra, "sweeper.params") or {}
+        for key, _ in tree.leaves(hydra):
+            if not tree.is_under(key, ("mode", "sweeper.params")):
+                raise UsageError(
+                    f"hydra.{key} has no effect here: bench-runner schedules the jobs and keeps the results. "
+                    "See output_dir, launcher and --config-dir."
+                )
+        section = {**section, "grid": {**params, **(section.get("grid") or {})}} if params else section
+        preset = Preset.parse(section, self._composer.options)
+        valid = list(dict.fromkeys(known_keys()))
+        for entry in preset.exclude:
+            for key, axis in entry.items():
+                if self._composer.is_group(key):
+                    self._split(tuple(axis.settings()))
+                elif key not in valid and not tree.is_under(key, keys.FREE_FORM):
+                    raise UsageError(f"sweep.exclude names the unknown key {key}. {nearest(key, valid)}")
+        return preset, hydra.get("mode") == "MULTIRUN"
+
+    def _split(self, point: Point) -> tuple[tuple[str, ...], list[Setting]]:
+        """A point's group choices, as Hydra overrides, and its other settings."""
+        choices, settings = [], []
+        for setting in point:
+            if self._composer.is_group(setting.key) and not isinstance(setting.value, dict):
+                choices.append(self._choice_line(setting))
+            else:
+                settings.append(setting)
+        return tuple(choices), settings
+
+    def _choice_line(self, setting: Setting) -> str:
+        cache_key = (setting.prefix, setting.key, repr(setting.value))
+        if cache_key not in self._lines:
+            if setting.prefix == "~" or setting.value is None:
+                line = f"~{setting.key}" if setting.key != "sweep" else "sweep=[]"
+            else:
+                options = setting.value if isinstance(setting.value, list) else [setting.value]
+                for option in options:
+                    self._composer.check_option(setting.key.partition("@")[0], str(option))
+                quoted = ",".join(json.dumps(str(option), ensure_ascii=False) for option in options)
+                value = f"[{quoted}]" if isinstance(setting.value, list) else quoted
+                # `+sweep=demo` is how Hydra users add a group; ours are all on the defaults list already.
+                listed = setting.key in self._composer.compose(()).choices
+                line = f"{'' if listed else setting.prefix}{setting.key}={value}"
+            self._lines[cache_key] = line
+        return self._lines[cache_key]
+
+    def _fresh(self, point: Point) -> Tree | None:
+        choices, settings = self._split(point)
+        composed = self._composer.compose(self._split(self._preset_point)[0] + choices)
+        config: Tree = tree.copy(composed.config)
+        _label_model(config, composed)
+        self._apply(config, settings)
+        config = interpolation.resolve(config)
+        return None if self._is_excluded(config, composed) else config
+
+    def _derived(self, stored: Tree, point: Point) -> Tree | None:
+        choices, settings = self._split(point)
+        composed = self._composer.compose(choices)
+        config: Tree = tree.copy(stored)
+        groups = [setting.key for setting in point if setting not in settings]
+        for key in (*keys.SWEEP_WIDE, "launcher"):
+            config[key] = tree.copy(composed.config[key])
+        for group in groups:
+            config[group] = {}
+        for path, content in composed.files:
+            if path.partition("/")[0] in groups:
+                tree.merge(config, content)
+        if "model" in groups:
+            _label_model(config, composed)
+            if stored["chunk_size"] == stored["model"].get("default_chunk_size"):
+                config["chunk_size"] = None
+        changed = tuple(setting.key for setting in point)
+        if "model.task" in changed:
+            config["model"]["loss"] = None
+        config["pins"] = {key: pin for key, pin in stored["pins"].items() if not tree.is_under(key, changed)}
+        self._apply(config, settings)
+        if "${" not in repr(stored):  # In a stored config that is text, and must not be resolved again.
+            config = interpolation.resolve(config)
+        return None if self._is_excluded(config, composed) else config
+
+    def _apply(self, config: Tree, settings: list[Setting]) -> None:
+        for key in ("sweep", "hydra"):
+            config.pop(key, None)
+        for setting in settings:
+            if tree.is_under(setting.key, ("pins",)):
+                raise UsageError("pins is filled in from the files that the config names, and cannot be set.")
+            try:
+                apply_setting(config, setting)
+                self._used.add(setting.key)
+            except NotInSuite as error:  # Fine, if another point of the sweep runs that benchmark.
+                self._unused[setting.key] = error
+
+    def _is_excluded(self, config: Tree, composed: Composed) -> bool:
+        def value_of(key: str) -> Any:
+            if key in composed.choices:
+                return composed.choices[key]
+            if key == "chunk_size":
+                return config.get(key) or tree.get(config, "model.default_chunk_size")
+            return tree.get(config, key)
+
+        return any(
+            all(
+                _comparable(key, value_of(key)) in [_comparable(key, value) for value in axis.values]
+                for key, axis in entry.items()
+            )
+            for entry in self._preset.exclude
+        )
+
+    def _finish(self, configs: Iterable[Tree | None]) -> Plan:
+        # Points that resolve to the very same config are measured once.
+        unique = {}
+        for config in filter(None, configs):
+            experiment = self._resolve(config)
+            unhashed = [tree.get(experiment.config, key) for key in keys.UNHASHED]
+            unique[experiment.signature, repr(unhashed)] = experiment
+        experiments = list(unique.values())
+        if not experiments:
+            raise UsageError("The preset's `exclude` leaves no experiment to run.")
+        for key, error in self._unused.items():
+            if key not in self._used:
+                raise error
+        for key in keys.SWEEP_WIDE:
+            if any(experiment.config[key] != experiments[0].config[key] for experiment in experiments):
+                raise UsageError(f"{key} holds for the whole sweep, so it takes one value.")
+        return Plan(experiments, tuple(self._warnings))
+
+    def _resolve(self, plain: Tree) -> Experiment:
+        config = validate(plain)
+        stored = config.tree()
+        write_out_defaults(config, stored)
+        self._warnings.update(dict.fromkeys(check_sizes(validate(stored), set(self._typed))))
+        stored["output_dir"] = str(Path(config.output_dir).expanduser().absolute())
+        self._pinner.pin(stored)
+        return Experiment(signature(stored), stored)
+
+
+def _label_model(config: Tree, composed: Composed) -> None:
+    if isinstance(config.get("model"), dict) and not config["model"].get("label"):
+        config["model"]["label"] = composed.choices.get("model")
+
+
+def _comparable(key: str, value: Any) -> Any:
+    if key.endswith("chunk_size") and value is not None:
+        try:
+            return Chunk.parse(value)
+        except ValueError as error:
+            raise UsageError(f"{key}={value} is not valid: {error}.") from None
+    return value

@@ -1,0 +1,82 @@
+"""Config as plain nested dictionaries, addressed by dotted keys."""
+
+from collections.abc import Iterator
+from typing import Any
+
+Tree = dict[str, Any]
+
+MISSING = "???"
+
+
+def get(tree: Tree, key: str, default: Any = None) -> Any:
+    node: Any = tree
+    for part in key.split("."):
+        if isinstance(node, dict) and part in node:
+            node = node[part]
+        elif isinstance(node, list) and part.isdecimal() and int(part) < len(node):
+            node = node[int(part)]
+        else:
+            return default
+    return node
+
+
+def has(tree: Tree, key: str) -> bool:
+    absent = object()
+    return get(tree, key, absent) is not absent
+
+
+def put(tree: Tree, key: str, value: Any) -> None:
+    """Sets a key in place, making the sections on the way. A KeyError names a part that is no section."""
+    *parents, last = key.split(".")
+    node: Any = tree
+    for depth, part in enumerate(parents):
+        slot = _slot(node, part, parents[:depth])
+        if isinstance(node, dict) and node.get(slot) is None:
+            node[slot] = {}
+        node = node[slot]
+    node[_slot(node, last, parents)] = value
+
+
+def _slot(node: Any, part: str, parents: list[str]) -> Any:
+    if isinstance(node, dict):
+        return part
+    if isinstance(node, list) and part.isdecimal() and int(part) < len(node):
+        return int(part)
+    raise KeyError(".".join(parents))
+
+
+def remove(tree: Tree, key: str) -> None:
+    parent, _, last = key.rpartition(".")
+    node = get(tree, parent) if parent else tree
+    if isinstance(node, dict):
+        node.pop(last, None)
+
+
+def copy(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: copy(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [copy(item) for item in value]
+    return value
+
+
+def merge(into: Tree, other: Tree) -> None:
+    """Merges as OmegaConf does: sections combine, other values replace, and `???` replaces nothing."""
+    for key, value in other.items():
+        if isinstance(value, dict) and isinstance(into.get(key), dict):
+            merge(into[key], value)
+        elif value != MISSING or key not in into:
+            into[key] = copy(value)
+
+
+def leaves(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every dotted key with its value. A list is one value."""
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield from leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def is_under(key: str, sections: tuple[str, ...]) -> bool:
+    return any(key == section or key.startswith(section + ".") for section in sections)

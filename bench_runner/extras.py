@@ -1,0 +1,16 @@
+"""Optional dependencies, and the command that installs each."""
+
+import importlib.util
+
+from bench_runner.errors import UsageError
+
+EXTRA_OF_MODULE = {"demucs": "demucs"}
+
+
+def require(module: str, needed_for: str) -> None:
+    """Checks that an optional module is installed, without importing it."""
+    if importlib.util.find_spec(module) is None:
+        raise UsageError(
+            f"{needed_for} needs {module}, which is not installed. In the bench-runner checkout, run: "
+            f"pip install '.[{EXTRA_OF_MODULE[module]}]'"
+        )

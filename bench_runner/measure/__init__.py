@@ -1,0 +1,1 @@
+"""Devices, clocks and memory."""

@@ -1,0 +1,1 @@
+"""Model sources, tasks, precisions and optimize modes."""

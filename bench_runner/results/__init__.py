@@ -1,0 +1,1 @@
+"""The store, the table and its statistics. Never imports torch."""

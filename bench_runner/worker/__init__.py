@@ -1,0 +1,1 @@
+"""What runs inside a worker process, and the protocol that reaches it."""

@@ -1,0 +1,3 @@
+source: demucs
+architecture: hdemucs
+kwargs: {}

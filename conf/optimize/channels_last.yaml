@@ -1,0 +1,2 @@
+mode: eager
+channels_last: true

@@ -1,0 +1,2 @@
+mode: compile
+channels_last: false

@@ -1,0 +1,2 @@
+mode: jit
+channels_last: false

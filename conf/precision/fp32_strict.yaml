@@ -1,0 +1,4 @@
+# No TF32 anywhere.
+weights: fp32
+autocast: null
+tf32: false

@@ -1,0 +1,2 @@
+grid:
+  optimize: [default, channels_last, jit, compile]
