@@ -160,9 +160,7 @@ class Composer:
         """Hydra's own `--info`."""
         with _hydra_errors():
             try:
-                Hydra.create_main_hydra2("bench-runner", self._search_path).show_info(
-                    topic, self._name, overrides
-                )
+                Hydra.create_main_hydra2("bench-runner", self._search_path).show_info(topic, self._name, overrides)
             finally:
                 GlobalHydra.instance().clear()
 

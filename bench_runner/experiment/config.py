@@ -12,7 +12,16 @@ from pydantic import AfterValidator, Field, model_validator
 from bench_runner.errors import nearest
 from bench_runner.experiment.chunk import Chunk
 from bench_runner.experiment.model_config import ModelConfig
-from bench_runner.experiment.section import AutoCount, AutoWhole, ChunkSize, Count, Positive, Section, Text, Whole
+from bench_runner.experiment.section import (
+    AutoCount,
+    AutoWhole,
+    ChunkSize,
+    Count,
+    Positive,
+    Section,
+    Text,
+    Whole,
+)
 from bench_runner.experiment.suite_config import Suite
 from bench_runner.experiment.tree import Tree
 

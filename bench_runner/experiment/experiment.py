@@ -22,6 +22,7 @@ class Plan:
 
     experiments: list[Experiment]
     warnings: tuple[str, ...] = ()
+    origins: tuple[int, ...] = ()  # for each experiment, the index of the stored config that it came from
 
     @property
     def options(self) -> Tree:

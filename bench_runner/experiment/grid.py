@@ -71,9 +71,7 @@ def expand(preset: Preset, typed: Axes) -> Iterator[Point]:
     """Every point, with the last key varying fastest. What was typed replaces the preset's values."""
     grids = [_overlay(preset.grid, combination, typed) for combination in _combinations(preset, typed)]
     check_count(sum(math.prod(len(axis.values) for axis in axes) for axes in grids))
-    return itertools.chain.from_iterable(
-        itertools.product(*(axis.settings() for axis in axes)) for axes in grids
-    )
+    return itertools.chain.from_iterable(itertools.product(*(axis.settings() for axis in axes)) for axes in grids)
 
 
 def _combinations(preset: Preset, typed: Axes) -> list[Axes]:

@@ -1,5 +1,8 @@
 """The config keys that get special treatment. A section's name stands for all of its keys."""
 
+from bench_runner.experiment import tree
+from bench_runner.experiment.tree import Tree
+
 # The keys that are the same for all experiments of one command, and are never replayed.
 SWEEP_WIDE = ("name", "output_dir", "dry_run", "fail_fast", "strict")
 
@@ -25,3 +28,11 @@ TARGETS = ("model.target",)
 # Keys whose values are taken as typed, since Hydra's grammar reads 955717e8 as a number and refuses
 # `epoch=3.ckpt`.
 TEXT = (*TARGETS, "name", "output_dir", "workdir", "model.label")
+
+# Keys whose file enters the signature by its pin.
+PINNED = TARGETS
+
+
+def runs_code(config: Tree) -> list[str]:
+    """The keys of this config that make a worker run code from outside bench-runner's model sources."""
+    return [key for key in TARGETS if ":" in (tree.get(config, key) or "")]

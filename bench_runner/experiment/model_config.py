@@ -147,9 +147,7 @@ class CustomModel(AnyModel):
     @model_validator(mode="after")
     def _has_input(self) -> Self:
         if self.input is None and self.task == "generic":
-            raise ValueError(
-                "Give the input's shape, such as model.input='[batch,3,chunk,chunk]', or set model.task"
-            )
+            raise ValueError("Give the input's shape, such as model.input='[batch,3,chunk,chunk]', or set model.task")
         return self
 
 

@@ -80,10 +80,11 @@ def _values(override: Override, options_of: Callable[[str], list[str]]) -> tuple
         raise UsageError(f"'{override.input_line}' has no end of values. List them, or use range().")
     else:
         if isinstance(value, RangeSweep):
+            assert value.start is not None and value.stop is not None
             if value.step == 0:
                 raise UsageError(f"'{override.input_line}' has a step of zero.")
             check_count(int((value.stop - value.start) / value.step))
-        values = list(override.sweep_iterator(Override._convert_value))  # type: ignore[arg-type]
+        values = list(override.sweep_iterator(Override._convert_value))
     if not values:
         raise UsageError(f"'{override.input_line}' gives no values.")
     return tuple(values)

@@ -25,6 +25,12 @@ def checkout_of(path: Path) -> Path | None:
     return next((folder for folder in (path, *path.parents) if (folder / ".git").exists()), None)
 
 
+def _in_this_checkout(pin: str, workdir: Path) -> str | None:
+    """The same target in another clone, as when a colleague's experiment is replayed."""
+    target = f"{(checkout_of(workdir) or workdir) / pin}"
+    return target if Path(split_target(target)[1]).is_file() else None
+
+
 class Pinner:
     def __init__(self, search_dirs: Sequence[Path] = ()) -> None:
         """A relative path is looked up in the config's `workdir`, then in `search_dirs`."""
@@ -40,6 +46,8 @@ class Pinner:
         for key in keys.TARGETS:
             target = tree.get(config, key)
             if target and split_target(target)[0]:
+                if key in pins and not Path(split_target(target)[1]).is_file():
+                    target = _in_this_checkout(pins[key], Path(workdir)) or target
                 if (target, workdir) not in self._targets:
                     self._targets[target, workdir] = self._locate_target(key, target, Path(workdir))
                 located, pin = self._targets[target, workdir]

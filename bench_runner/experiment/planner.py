@@ -11,7 +11,7 @@ from bench_runner.experiment.chunk import Chunk
 from bench_runner.experiment.composer import Composed, Composer
 from bench_runner.experiment.experiment import Experiment, Plan
 from bench_runner.experiment.grid import Axes, Point, Preset
-from bench_runner.experiment.overrides import NotInSuite, Setting, apply_setting, parse_override
+from bench_runner.experiment.overrides import NotInSuite, Setting, apply_setting, check_count, parse_override
 from bench_runner.experiment.pins import Pinner
 from bench_runner.experiment.signature import signature
 from bench_runner.experiment.sizes import check_sizes, write_out_defaults
@@ -39,9 +39,7 @@ class Planner:
 
         axes = [parse_override(line, composer.options) for line in overrides]
         self._typed: Axes = {axis.key: axis for axis in axes}
-        steering = [
-            self._typed.pop(key) for key in list(self._typed) if tree.is_under(key, ("sweep", "hydra"))
-        ]
+        steering = [self._typed.pop(key) for key in list(self._typed) if tree.is_under(key, ("sweep", "hydra"))]
         if any(len(axis.values) > 1 for axis in steering):
             raise UsageError("One command takes one sweep preset, and cannot sweep over its keys.")
         self._preset_point = tuple(axis.settings()[0] for axis in steering)
@@ -52,14 +50,15 @@ class Planner:
 
     def plan(self) -> Plan:
         """The sweep over today's conf/."""
-        return self._finish(
-            self._fresh(point) for point in grid.expand(self._preset, self._typed)
-        )
+        return self._finish((0, self._fresh(point)) for point in grid.expand(self._preset, self._typed))
 
     def derive(self, stored: Sequence[Tree]) -> Plan:
         """The sweep over stored configs. conf/ gives only the groups that are typed and the sweep-wide keys."""
         points = list(grid.expand(self._preset, self._typed))
-        return self._finish(self._derived(config, point) for config in stored for point in points)
+        check_count(len(stored) * len(points))
+        return self._finish(
+            (origin, self._derived(config, point)) for origin, config in enumerate(stored) for point in points
+        )
 
     def _read_preset(self) -> tuple[Preset, bool]:
         choices, settings = self._split(self._preset_point)
@@ -176,14 +175,15 @@ class Planner:
             for entry in self._preset.exclude
         )
 
-    def _finish(self, configs: Iterable[Tree | None]) -> Plan:
+    def _finish(self, configs: Iterable[tuple[int, Tree | None]]) -> Plan:
         # Points that resolve to the very same config are measured once.
-        unique = {}
-        for config in filter(None, configs):
-            experiment = self._resolve(config)
-            unhashed = [tree.get(experiment.config, key) for key in keys.UNHASHED]
-            unique[experiment.signature, repr(unhashed)] = experiment
-        experiments = list(unique.values())
+        unique: dict[tuple[str, str], tuple[int, Experiment]] = {}
+        for origin, config in configs:
+            if config is not None:
+                experiment = self._resolve(config)
+                unhashed = [tree.get(experiment.config, key) for key in keys.UNHASHED]
+                unique.setdefault((experiment.signature, repr(unhashed)), (origin, experiment))
+        experiments = [experiment for _, experiment in unique.values()]
         if not experiments:
             raise UsageError("The preset's `exclude` leaves no experiment to run.")
         for key, error in self._unused.items():
@@ -192,7 +192,7 @@ class Planner:
         for key in keys.SWEEP_WIDE:
             if any(experiment.config[key] != experiments[0].config[key] for experiment in experiments):
                 raise UsageError(f"{key} holds for the whole sweep, so it takes one value.")
-        return Plan(experiments, tuple(self._warnings))
+        return Plan(experiments, tuple(self._warnings), tuple(origin for origin, _ in unique.values()))
 
     def _resolve(self, plain: Tree) -> Experiment:
         config = validate(plain)

@@ -27,9 +27,7 @@ class InferenceOptions(BenchmarkOptions):
 
 
 class TrainOptions(BenchmarkOptions):
-    optimizer: Annotated[
-        Literal["sgd", "adam", "adamw", "none"], BeforeValidator(lambda name: name or "none")
-    ] = "sgd"
+    optimizer: Annotated[Literal["sgd", "adam", "adamw", "none"], BeforeValidator(lambda name: name or "none")] = "sgd"
     """With `none`, a step is forward and backward only."""
     lr: Positive = 0.001
     """The learning rate."""

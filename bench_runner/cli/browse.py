@@ -1,0 +1,154 @@
+"""The commands that read the store."""
+
+import shlex
+import shutil
+import sys
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Sequence
+from operator import itemgetter
+from pathlib import Path
+
+from bench_runner import units
+from bench_runner.errors import BenchError, UsageError
+from bench_runner.report.exports import WRITERS
+from bench_runner.report.terminal import Field, failure_note, make_console, print_results, print_table, say
+from bench_runner.report.text import short_path
+from bench_runner.results.files import CannotWrite, DamagedFile
+from bench_runner.results.record import RunId
+from bench_runner.results.store import Store
+from bench_runner.results.sweep import Sweep
+from bench_runner.results.table import Row, signature_rows, sweep_rows
+from bench_runner.status import Status, is_failure
+
+_MOST_FAILURES = 5
+
+
+def store_option(store: Store) -> str:
+    """What a suggested command needs in order to find this store."""
+    return "" if store.root == Path("outputs").absolute() else " " + shlex.quote(f"output_dir={short_path(store.root)}")
+
+
+def describe_counts(rows: Sequence[Row]) -> str:
+    counts = Counter(row["status"] for row in rows)
+    return ", ".join(f"{counts[status]:,} {status}" for status in Status if counts[status]) or "no results yet"
+
+
+def warn_of_damage(store: Store) -> None:
+    for message in store.damaged:
+        say(make_console(sys.stderr), f"warning: {message} It is left out.", "yellow")
+
+
+def refresh_parquet(store: Store) -> bool:
+    from bench_runner.results.collect import collect_if_stale  # pyarrow takes a while to import
+
+    try:
+        collect_if_stale(store)
+    except CannotWrite as error:
+        say(make_console(sys.stderr), f"warning: {error} `bench-runner collect` rebuilds it.", "yellow")
+        return False
+    return True
+
+
+def show(arguments: Namespace) -> int:
+    store = Store(arguments.output_dir)
+    found = store.find(arguments.reference) if arguments.reference else store.latest_sweep(of_anyone=True)
+    rows = sweep_rows(store, found) if isinstance(found, Sweep) else signature_rows(store, found)
+    console = make_console(sys.stdout)
+    if arguments.format != "table":
+        WRITERS[arguments.format](rows, sys.stdout)
+    elif isinstance(found, Sweep):
+        print_results(console, rows, store)
+        say(console, f"Sweep {found.id}: {_progress(found, rows)}; {describe_counts(rows)}.")
+    else:
+        print_results(console, rows, store, with_history=True)
+        say(
+            console,
+            f"{found}: {describe_counts(rows)}. To run it: bench-runner reproduce {found}{store_option(store)}",
+        )
+    sys.stdout.flush()
+    refresh_parquet(store)
+    warn_of_damage(store)
+    return 0
+
+
+def _progress(sweep: Sweep, rows: Sequence[Row]) -> str:
+    total = sum(len(experiment.benchmarks) for experiment in sweep.experiments)
+    done = sum(row["status"] != Status.CANCELLED for row in rows)
+    state = "finished" if done == total else "running" if len(rows) < total else "stopped"
+    return f"{state}, {done:,}/{total:,} done"
+
+
+def status(arguments: Namespace) -> int:
+    store, console = Store(arguments.output_dir), make_console(sys.stdout)
+    sweep = store.find_sweep(arguments.reference)
+    rows = sweep_rows(store, sweep)
+    say(console, f"Sweep {sweep.id}{f' ({sweep.name})' if sweep.name else ''} of {sweep.owner}", "bold")
+    say(console, sweep.command, "dim")
+    say(console, f"{_progress(sweep, rows)}: {describe_counts(rows)}")
+    failed = [row for row in rows if is_failure(row["status"]) and row["run_id"]]
+    for row in failed[:_MOST_FAILURES]:
+        say(console, f"{row['signature']} {row['benchmark']}: {failure_note(row, store)}")
+    if len(failed) > _MOST_FAILURES:
+        say(console, f"For the other failures: bench-runner show {sweep.id}{store_option(store)}")
+    if claim := sweep.live_claim():
+        say(console, f"It runs as process {claim.pid} on {claim.host}.")
+    elif any(row["status"] == Status.CANCELLED for row in rows):
+        say(console, f"To run the rest: bench-runner resume {sweep.id}{store_option(store)}")
+    warn_of_damage(store)
+    return 0
+
+
+def list_sweeps(arguments: Namespace) -> int:
+    store = Store(arguments.output_dir)
+    lines = []
+    for sweep in store.sweeps():
+        try:
+            rows = sweep_rows(store, sweep)
+        except DamagedFile as error:
+            store.note_damage(error)
+            continue
+        line = {"sweep": sweep.id, "name": sweep.name or "", "owner": sweep.owner}
+        lines.append(line | {"progress": _progress(sweep, rows), "rows": describe_counts(rows)})
+    if lines:
+        fields = [Field(name, itemgetter(name), is_number=False) for name in lines[0]]
+        print_table(make_console(sys.stdout), fields, lines)
+    else:
+        print(f"{store.root} holds no sweeps.", file=sys.stderr)
+    warn_of_damage(store)
+    return 0
+
+
+def logs(arguments: Namespace) -> int:
+    store = Store(arguments.output_dir)
+    if arguments.reference is None:
+        raise UsageError("Name a signature. `bench-runner show` lists those of your latest sweep.")
+    run_id = RunId.parse(arguments.reference)
+    found = store.find(run_id.sweep_id if run_id else arguments.reference)
+    if isinstance(found, Sweep):
+        signatures = dict.fromkeys(experiment.signature for experiment in found.experiments)
+        runs = [(s, run) for s in signatures for run in store.run_ids(s, ".log") if run.sweep_id == found.id]
+        paths = [store.log_path(s, run) for s, run in runs if run_id in (None, run)]
+    else:
+        paths = [store.log_path(found, run) for run in store.run_ids(found, ".log")]
+        paths = sorted(paths, key=lambda path: path.stat().st_mtime_ns)[-1:]
+    if not paths:
+        raise BenchError(f"{arguments.reference} has not run yet, so it has no log.")
+    for path in paths:
+        print(f"==> {short_path(path)} <==", flush=True)
+        with path.open("rb") as file:
+            shutil.copyfileobj(file, sys.stdout.buffer)
+    return 0
+
+
+def collect(arguments: Namespace) -> int:
+    from bench_runner.results.collect import collect as rebuild
+
+    store = Store(arguments.output_dir)
+    store.check_exists()
+    count = rebuild(store)
+    print(
+        f"{units.counted(count, 'row')} in {short_path(store.results_path)}, with {store.samples_path.name} beside it"
+    )
+    warn_of_damage(store)
+    return 0

@@ -1,0 +1,147 @@
+"""The commands, their options and their help."""
+
+import argparse
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench_runner import __version__
+from bench_runner.errors import UsageError, nearest
+
+Parser = argparse.ArgumentParser
+
+SWEEP = ""  # the command that has no name
+
+_EXAMPLES = """\
+examples:
+  bench-runner model=htdemucs chunk_size=4s
+  bench-runner -m model=resnet18,resnet50 batch_size=1,8 precision=fp32,amp_bf16
+  bench-runner sweep=demo dry_run=true
+  bench-runner model=custom model.target=net.py:build model.input='[batch,3,chunk,chunk]' chunk_size=64
+
+main keys (--cfg job prints them all):
+  model       resnet18 resnet50 segnet waveunet htdemucs hdemucs demucs custom
+  batch_size  a number
+  chunk_size  131584 or 7.8s for audio; 224 or 512x1024 for images
+  precision   fp32 fp32_strict tf32 amp_fp16 amp_bf16 fp16 bf16
+  optimize    default channels_last jit compile
+  suite       default inference train
+  device      auto cpu cuda cuda:N
+  sweep       a preset of conf/sweep/, such as demo, batch or precision
+  output_dir  the store, for every command (default: outputs)
+
+exit codes: 0 every row is an answer, 1 some row failed, 2 the command is wrong and nothing ran
+"""
+
+
+@dataclass(frozen=True)
+class Command:
+    handler: str  # module:function, in this package
+    usage: str
+    summary: str
+    add_options: Callable[[Parser], object] = lambda parser: None
+    most_references: int = 1
+    takes_overrides: bool = False
+
+
+def _config_dir(parser: Parser) -> None:
+    parser.add_argument(
+        "--config-dir", "-cd", type=Path, action="append", default=[], metavar="DIR",
+        help="a folder with your own model/, sweep/ or other groups",
+    )  # fmt: skip
+    parser.add_argument("--multirun", "-m", action="store_true", help="sweep over the listed values")
+
+
+def _sweep_options(parser: Parser) -> None:
+    _config_dir(parser)
+    parser.add_argument("--config-name", "-cn", metavar="NAME", help="a main config of your own, in --config-dir")
+    parser.add_argument("--cfg", "-c", choices=["job"], help="print each experiment's config and run nothing")
+    parser.add_argument("--package", "-p", metavar="KEY", help="with --cfg, print only this section")
+    parser.add_argument("--resolve", action="store_true", help="accepted as in Hydra; --cfg always resolves")
+    topics = ["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"]
+    parser.add_argument("--info", "-i", nargs="?", const="all", choices=topics, metavar="TOPIC", help="Hydra's --info")
+    parser.add_argument("--version", action="version", version=f"bench-runner {__version__}")
+
+
+def _reproduce_options(parser: Parser) -> None:
+    _config_dir(parser)
+    parser.add_argument("--from", dest="source", type=Path, metavar="FILE", help="take it from this results.parquet")
+    parser.add_argument("--trust", action="store_true", help="run the code that the --from file names")
+
+
+COMMANDS = {
+    SWEEP: Command(
+        "sweep:run", "[-m] [key=value ...]",
+        "Measures PyTorch models over a grid of settings, and collects the results into parquet.",
+        _sweep_options, most_references=0, takes_overrides=True,
+    ),
+    "reproduce": Command(
+        "reproduce:run", "SIGNATURE|SWEEP [key=value ...]",
+        "Runs a stored experiment or sweep again. Overrides derive a new experiment from it.",
+        _reproduce_options, takes_overrides=True,
+    ),
+    "list": Command("browse:list_sweeps", "", "Lists the sweeps, with name, owner and progress.", most_references=0),
+    "show": Command(
+        "browse:show", "[SIGNATURE|SWEEP]", "Prints results. Default: your latest sweep.",
+        lambda parser: parser.add_argument("--format", choices=["table", "csv", "json", "markdown"], default="table"),
+    ),
+    "status": Command("browse:status", "[SWEEP]", "Says how far a sweep has come. Default: your latest."),
+    "logs": Command("browse:logs", "SIGNATURE|RUN", "Prints the log of an experiment's latest run."),
+    "resume": Command(
+        "sweep:resume", "[SWEEP]", "Runs what a sweep left unfinished. Default: your latest.",
+        lambda parser: parser.add_argument("--retry", action="store_true", help="also rerun what failed"),
+    ),
+    "cancel": Command("sweep:cancel", "[SWEEP]", "Stops a sweep and keeps what is done. Default: your latest."),
+    "collect": Command("browse:collect", "", "Rebuilds the parquet files from the records.", most_references=0),
+}  # fmt: skip
+
+
+def _is_override(word: str) -> bool:
+    return bool(re.match(r"[+~]*[\w./@-]+=|~", word))
+
+
+def _parser(name: str) -> Parser:
+    command = COMMANDS[name]
+    listed = "".join(f"  {other:<11} {COMMANDS[other].summary}\n" for other in COMMANDS if other)
+    parser = Parser(
+        prog=f"bench-runner {name}".strip(),
+        usage=" ".join(filter(None, ("%(prog)s", command.usage, "[options]", name and "[output_dir=DIR]"))),
+        description=command.summary,
+        epilog=None if name else f"commands (each has --help):\n{listed}\n{_EXAMPLES}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("words", nargs="*", help=argparse.SUPPRESS)
+    command.add_options(parser)
+    return parser
+
+
+def parse(words: list[str]) -> tuple[str, argparse.Namespace]:
+    """The command's name and its arguments, with `references`, `overrides`, `output_dir` and `command_line`."""
+    first = next((word for word in words if not _is_override(word)), SWEEP)
+    name = first if first in COMMANDS else SWEEP
+    rest = list(words)
+    if name:
+        rest.remove(name)
+    command = COMMANDS[name]
+    arguments = _parser(name).parse_intermixed_args(rest)
+    arguments.command_line = shlex.join(["bench-runner", *words])
+    arguments.overrides = [word for word in arguments.words if _is_override(word)]
+    arguments.references = [word for word in arguments.words if not _is_override(word)]
+    arguments.reference = arguments.references[0] if arguments.references else None
+    for word in arguments.references[command.most_references :]:
+        if name:
+            raise UsageError(f"{word} is one word too many. Usage: bench-runner {name} {command.usage}")
+        hint = nearest(word, filter(None, COMMANDS), most_listed=0)
+        raise UsageError(f"{word} is neither a command nor key=value (written without spaces). {hint}")
+    arguments.output_dir = "outputs"
+    for override in arguments.overrides:
+        key, _, value = override.partition("=")
+        if key.lstrip("+") == "output_dir":
+            is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+            arguments.output_dir = value[1:-1] if is_quoted else value
+        elif not command.takes_overrides:
+            raise UsageError(f"{name} takes no {key}=..., only output_dir=DIR.")
+    return name, arguments

@@ -1,0 +1,53 @@
+"""The `reproduce` command."""
+
+import sys
+from argparse import Namespace
+
+from bench_runner.cli.browse import warn_of_damage
+from bench_runner.cli.sweep import launch
+from bench_runner.errors import UsageError
+from bench_runner.experiment.composer import Composer
+from bench_runner.experiment.planner import Planner
+from bench_runner.report.reproduction import print_reproduction
+from bench_runner.report.terminal import make_console
+from bench_runner.results import replay
+from bench_runner.results.store import Store
+from bench_runner.results.table import Row
+
+
+def run(arguments: Namespace) -> int:
+    originals = _find(arguments)
+    planner = Planner(Composer(arguments.config_dir), arguments.overrides, arguments.multirun)
+    plan = planner.derive([original.replayed_config for original in originals])
+
+    def compare(rows: list[Row]) -> None:
+        pairs = [
+            (old, new)
+            for new in rows
+            for old in originals[plan.origins[new["position"]]].rows
+            if old["benchmark"] == new["benchmark"] and old["run_id"] and new["run_id"]
+        ]
+        print_reproduction(make_console(sys.stdout), pairs)
+
+    return launch(plan, arguments.command_line, compare)
+
+
+def _find(arguments: Namespace) -> list[replay.Original]:
+    if arguments.source is None:
+        if arguments.reference is None:
+            raise UsageError("Name a signature or a sweep to reproduce. `bench-runner list` shows the sweeps.")
+        store = Store(arguments.output_dir)
+        originals = replay.from_store(store, arguments.reference)
+        warn_of_damage(store)
+        return originals
+
+    from bench_runner.results.foreign import read_rows
+
+    originals = replay.from_rows(read_rows(arguments.source), arguments.reference, arguments.source)
+    code = dict.fromkeys(line for original in originals for line in replay.code_named_by(original.config))
+    if code and not arguments.trust:
+        listed = "".join(f"  {line}\n" for line in code)
+        raise UsageError(
+            f"{arguments.source} names code to run:\n{listed}If you trust the file and that code, add --trust."
+        )
+    return originals

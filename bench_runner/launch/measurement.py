@@ -1,0 +1,161 @@
+"""Measures one benchmark of one experiment: its time in fresh processes, then its memory in another."""
+
+import hashlib
+import json
+import statistics
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from bench_runner.experiment.config import Config, Optimize, Precision
+from bench_runner.experiment.labels import optimize_label, precision_label
+from bench_runner.launch import sampling
+from bench_runner.launch.subject import Site, Subject
+from bench_runner.launch.workers import Worker, WorkerFailed
+from bench_runner.results.record import Result, now
+from bench_runner.results.statistics import summarise_times
+from bench_runner.status import Status
+
+_WIDE_INTERVAL = 0.25
+
+
+@dataclass
+class _Process:
+    """What one timing process gave."""
+
+    prepared: dict[str, Any]
+    warm_up: sampling.WarmUp
+    seconds: dict[str, list[float]] = field(default_factory=dict)
+    counters: dict[str, int] = field(default_factory=dict)
+    problem: str | None = None
+    figures: dict[str, Any] = field(default_factory=dict)
+
+    def take(self, worker: Worker, count: int) -> list[float]:
+        reply = worker.call("sample", count=count)
+        for stage, seconds in reply["seconds"].items():
+            self.seconds.setdefault(stage, []).extend(seconds)
+        for name, grown in reply["counters"].items():
+            self.counters[name] = self.counters.get(name, 0) + grown
+        return list(reply["seconds"]["step"])
+
+
+def measure(config: Config, benchmark: str, site: Site) -> Result:
+    started_at = now()
+    facts: dict[str, Any] = {}
+    with Subject(config, benchmark, site) as subject:
+        try:
+            processes = _time(subject, facts)
+            with subject.worker("memory") as worker:
+                memory = worker.call("memory", **subject.request)
+        except WorkerFailed as failure:
+            status, error = failure.status, str(failure)
+            if status == Status.ERROR and not facts:
+                status, error = _assign_blame(subject, error)
+            site.note(f"{benchmark}: {status}: {error}")
+            values = _fact_columns(facts) | {"elapsed_s": site.deadline.elapsed_s}
+            return Result(benchmark, status, started_at, error, values)
+
+    values = _fact_columns(facts) | _time_columns(config, processes) | memory
+    values["elapsed_s"] = site.deadline.elapsed_s
+    problem = next((process.problem for process in processes if process.problem), None)
+    if not problem and values.get("skipped_steps") == values["samples"]:
+        problem = "The gradients overflowed in every step, so no update ran. Lower suite.train.loss_scale."
+    status = Status.MISMATCH if problem else Status.OK
+    site.note(f"{benchmark}: {status}" + (f": {problem}" if problem else ""))
+    samples = [process.seconds for process in processes]
+    return Result(benchmark, status, started_at, problem, values, _warnings(values, processes), samples)
+
+
+def _time(subject: Subject, facts: dict[str, Any]) -> list[_Process]:
+    """Fills in `facts` as soon as the first step has run."""
+    timing, is_compiled = subject.config.timing, subject.config.optimize.mode not in ("eager", "jit")
+    processes: list[_Process] = []
+    while sampling.wants_process([process.seconds["step"] for process in processes], timing, is_compiled):
+        with subject.worker(f"timing process {len(processes)}") as worker:
+            prepared = worker.call("prepare", **subject.request)
+            if facts and facts["source_files"] != prepared["facts"]["source_files"]:
+                raise WorkerFailed(Status.ERROR, "The model's source was edited while it was being measured.")
+            facts.update(prepared["facts"])
+            count = len(processes[0].seconds["step"]) if processes else None
+            processes.append(_sample(worker, subject.config, prepared, count))
+    return processes
+
+
+def _sample(worker: Worker, config: Config, prepared: dict[str, Any], count: int | None) -> _Process:
+    warm_up = sampling.warm_up(
+        lambda steps: worker.call("sample", count=steps)["seconds"]["step"],
+        config.timing,
+        prepared["first_steps"],
+        prepared["settling_steps"],
+    )
+    process = _Process(prepared, warm_up)
+    if count is None:
+        step_s = min(warm_up.seconds[-3:])
+        sampling.sample(lambda steps: process.take(worker, steps), config.timing, step_s)
+    else:
+        process.take(worker, count)
+    finished = worker.call("finish")
+    process.problem = finished["problem"]
+    process.figures = finished["figures"] | {"resident_memory_bytes": worker.call("resident_peak")}
+    return process
+
+
+def _assign_blame(subject: Subject, error: str) -> tuple[Status, str]:
+    """A first step that raises is the fault of the precision or mode only if the model runs without them."""
+    config = subject.config
+    plain = config.model_copy(update={"precision": Precision(), "optimize": Optimize()})
+    if plain == config:
+        return Status.ERROR, error
+    try:
+        with (
+            Subject(plain, subject.benchmark, subject.site) as control,
+            control.worker("fp32 eager") as worker,
+        ):
+            worker.call("prepare", **control.request)
+    except WorkerFailed as failure:
+        return Status.ERROR, str(failure) if failure.status == Status.ERROR else error
+    setting = f"precision={precision_label(config.tree())} optimize={optimize_label(config.tree())}"
+    return Status.UNSUPPORTED, f"The model runs in eager fp32, but not with {setting}: {error}"
+
+
+def _fact_columns(facts: dict[str, Any]) -> dict[str, Any]:
+    columns = {name: value for name, value in facts.items() if name not in ("items", "audio_s")}
+    if "source_files" in facts:
+        columns["source_hash"] = hashlib.sha256(json.dumps(facts["source_files"]).encode()).hexdigest()[:12]
+    return columns
+
+
+def _time_columns(config: Config, processes: list[_Process]) -> dict[str, Any]:
+    first = processes[0]
+    facts = first.prepared["facts"]
+    values: dict[str, Any] = summarise_times([process.seconds["step"] for process in processes])
+    step_s = values["time_s"]
+    values["warmup_steps"] = len(first.warm_up.seconds)
+    values["throughput"] = facts["items"] / step_s
+    values["realtime_factor"] = facts["audio_s"] / step_s if "audio_s" in facts else None
+    for stage in first.seconds.keys() - {"step"}:
+        values[f"{stage}_s"] = statistics.median(s for process in processes for s in process.seconds[stage])
+    if config.optimize.mode != "eager":
+        settling = first.warm_up.seconds[: first.prepared["settling_steps"]]
+        values["compile_s"] = first.prepared["wrap_s"] + sum(max(0.0, s - step_s) for s in settling)
+    counters: Counter[str] = Counter()
+    for process in processes:
+        counters.update(process.counters)
+    return values | counters | first.figures
+
+
+def _warnings(values: dict[str, Any], processes: list[_Process]) -> list[str]:
+    warnings = []
+    if any(process.warm_up.is_cut_short for process in processes):
+        warnings.append("Times were still falling when warm-up ended. Raise timing.warmup.")
+    if values["processes"] > 1 and values["time_high_s"] - values["time_low_s"] > 2 * _WIDE_INTERVAL * values["time_s"]:
+        warnings.append(
+            "The time's interval is wider than 25% either way. Raise timing.processes, or quieten the machine."
+        )
+    if values.get("skipped_steps"):
+        warnings.append("Some timed steps skipped their update, and are quicker than a whole step.")
+    if values.get("recompiles"):
+        warnings.append("The model recompiled during the timed steps, which inflates the mean and the tail.")
+    if values.get("recompile_limit_hit"):
+        warnings.append("Part of the model ran eagerly, after reaching torch.compile's recompile limit.")
+    return warnings

@@ -1,0 +1,172 @@
+"""The supervisor's side of the fork server and its workers. It sleeps while a worker measures."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any, Self
+
+import bench_runner
+from bench_runner.errors import BenchError
+from bench_runner.status import Status
+from bench_runner.worker import protocol
+
+_EXIT_WAIT_S = 60  # A process inside a GPU driver call can take a while to die.
+_SIGNAL_HINTS = {
+    "SIGKILL": " The system does that when it runs out of memory, or a job passes its memory limit.",
+    "SIGBUS": " That often means that shared memory (/dev/shm) is full.",
+}
+
+
+class WorkerFailed(Exception):
+    def __init__(self, status: Status, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Deadline:
+    def __init__(self, limit_s: float | None) -> None:
+        self.limit_s = limit_s
+        self._start = time.monotonic()
+
+    @property
+    def elapsed_s(self) -> float:
+        return time.monotonic() - self._start
+
+    @property
+    def left_s(self) -> float | None:
+        return None if self.limit_s is None else max(0.0, self.limit_s - self.elapsed_s)
+
+
+class Worker:
+    """One fresh process. Closing it ends the process and all that it started."""
+
+    def __init__(self, channel: Connection, lifeline: socket.socket, deadline: Deadline) -> None:
+        self._channel = channel
+        self._lifeline = lifeline
+        self._deadline = deadline
+        self._lifeline.settimeout(_EXIT_WAIT_S)
+        self.pid = self._read_number()
+
+    def call(self, op: str, **arguments: Any) -> Any:
+        with suppress(OSError):  # If it has died, the lifeline says how.
+            protocol.send(self._channel, {"op": op, **arguments})
+        # The lifeline too, since a dead worker's child may hold the channel open.
+        ready = wait([self._channel, self._lifeline], self._deadline.left_s)
+        if not ready:
+            raise WorkerFailed(Status.TIMEOUT, f"It did not finish within timeout_s={self._deadline.limit_s:g}.")
+        if self._channel in ready:
+            with suppress(EOFError):
+                reply = protocol.receive(self._channel)
+                if "status" in reply:
+                    raise WorkerFailed(Status(reply["status"]), reply["error"])
+                return reply["value"]
+        raise WorkerFailed(Status.CRASHED, _describe_exit(self._read_number()))
+
+    def _read_number(self) -> int | None:
+        try:
+            data = self._lifeline.recv(4)
+        except OSError:
+            return None
+        return int.from_bytes(data, signed=True) if data else None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._lifeline, self._channel:
+            with suppress(OSError):
+                self._lifeline.shutdown(socket.SHUT_WR)
+            self._read_number()  # The next worker starts only once this one has given its memory back.
+
+
+def _describe_exit(code: int | None) -> str:
+    if code is None:
+        return "The worker was lost with its fork server, which was killed."
+    if code >= 0:
+        return f"The worker exited with code {code} before it had finished."
+    name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
+    return f"The worker was killed by {name}.{_SIGNAL_HINTS.get(name, '')}"
+
+
+class WorkerPool:
+    """Owns one fork server. Workers keep the environment that it had when it started."""
+
+    def __init__(self, preloads: Iterable[str] = (), start_method: str | None = None) -> None:
+        # On macOS, system libraries break in a forked child.
+        self._arguments = [start_method or ("fork" if sys.platform == "linux" else "spawn"), *preloads]
+        self._launch()
+
+    def _launch(self) -> None:
+        self.scratch_dir = Path(tempfile.mkdtemp(prefix="bench-runner-"))  # The server removes it.
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115
+        self._control, theirs = socket.socketpair()
+        self._is_ready = False
+        # Not `-m`: that would import the current folder's random.py or miss a checkout that is not installed.
+        package_parent = str(Path(bench_runner.__file__).parents[1])
+        code = (
+            f"import runpy, sys; sys.path.append({package_parent!r}); "
+            "runpy.run_module('bench_runner.worker.fork_server', run_name='__main__')"
+        )
+        with theirs:
+            self._server = subprocess.Popen(
+                [sys.executable, "-Puc", code, str(theirs.fileno()), str(self.scratch_dir), *self._arguments],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=self._output,
+                start_new_session=True,  # Ctrl-C goes to the supervisor alone.
+            )
+
+    def wait_until_ready(self) -> None:
+        if self._is_ready and self._server.poll() is not None:
+            self.close()
+            self._launch()
+        if not self._is_ready and not self._control.recv(1):
+            self._server.wait()
+            self._output.seek(0)
+            cause = self._output.read().decode(errors="replace").strip().splitlines() or ["it was killed"]
+            raise BenchError(f"Cannot start workers with {sys.executable}: {cause[-1]}")
+        self._is_ready = True
+
+    def start(self, log: Path | None, deadline: Deadline) -> Worker:
+        self.wait_until_ready()
+        channel, worker_channel = socket.socketpair()
+        lifeline, server_lifeline = socket.socketpair()
+        with (
+            worker_channel,
+            server_lifeline,
+            (log or Path(os.devnull)).open("ab") as file,
+            suppress(ConnectionError),
+        ):
+            socket.send_fds(self._control, [b"w"], [worker_channel.fileno(), server_lifeline.fileno(), file.fileno()])
+        return Worker(Connection(channel.detach()), lifeline, deadline)
+
+    def ask(self, op: str, **arguments: Any) -> Any:
+        """One question to a worker of its own, so that the supervisor never touches CUDA."""
+        self.wait_until_ready()
+        with self.start(None, Deadline(300)) as worker:
+            return worker.call(op, **arguments)
+
+    def close(self) -> None:
+        self._control.close()
+        if not self._is_ready:
+            self._server.kill()
+        with suppress(subprocess.TimeoutExpired):
+            self._server.wait(_EXIT_WAIT_S)
+        self._output.close()
+        shutil.rmtree(self.scratch_dir, ignore_errors=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

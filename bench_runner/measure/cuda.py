@@ -1,0 +1,74 @@
+"""An NVIDIA GPU as a device. Every call names the GPU's index, since a bare call means the current one."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from bench_runner.experiment.config import Precision
+from bench_runner.measure.device import Device, MemoryWatch
+from bench_runner.measure.nvml import Card
+from bench_runner.status import Unsupported
+
+AMPERE = 8  # the first compute capability with TF32 and bf16
+
+
+class Cuda(Device):
+    def __init__(self, index: int, api: Any = torch.cuda, clock: Callable[[], float] = time.perf_counter) -> None:
+        super().__init__(clock)
+        self.torch_device = torch.device("cuda", index)
+        self._index = index
+        self._api = api
+        api.set_device(index)  # for a model that says .cuda() itself
+        self._properties = api.get_device_properties(index)
+
+    def synchronize(self) -> None:
+        self._api.synchronize(self._index)
+
+    def mark(self) -> Any:
+        event = self._api.Event(enable_timing=True)
+        event.record(self._api.current_stream(self._index))
+        return event
+
+    def between(self, start: Any, end: Any) -> float:
+        return float(start.elapsed_time(end)) / 1000
+
+    def set_up(self, precision: Precision, cudnn_benchmark: bool) -> None:
+        wanted = "TF32" if precision.tf32 else "bf16" if "bf16" in (precision.weights, precision.autocast) else None
+        if wanted and self._properties.major < AMPERE:
+            raise Unsupported(f"{wanted} needs an Ampere or later GPU, which the {self._properties.name} is not.")
+        torch.backends.cudnn.benchmark = cudnn_benchmark
+        # The two old-style flags: after a new-style `fp32_precision`, code that reads these raises.
+        torch.backends.cuda.matmul.allow_tf32 = bool(precision.tf32)
+        torch.backends.cudnn.allow_tf32 = precision.tf32 is not False
+
+    @contextmanager
+    def watch_memory(self) -> Iterator[MemoryWatch]:
+        def begin_step() -> None:
+            self.synchronize()
+            self._api.reset_peak_memory_stats(self._index)
+            watch.before_step_bytes = self._api.memory_allocated(self._index)
+
+        watch = MemoryWatch(begin_step)
+        yield watch
+        self.synchronize()
+        watch.peak_bytes = self._api.max_memory_allocated(self._index)
+        watch.reserved_bytes = self._api.max_memory_reserved(self._index)
+        # The device-wide figure would include other processes, so this is null unless NVML lists ours.
+        if (process_bytes := Card(self.uuid).own_bytes()) is not None:
+            watch.context_bytes = process_bytes - self._api.memory_reserved(self._index)
+
+    @property
+    def uuid(self) -> str:
+        return str(self._properties.uuid)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "device": f"cuda:{self._index}",
+            "device_name": self._properties.name,
+            "device_uuid": self.uuid,
+            "device_memory_bytes": self._properties.total_memory,
+            "driver_version": Card(self.uuid).driver_version(),
+        }

@@ -1,0 +1,62 @@
+"""What a benchmark needs from a device."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from bench_runner.experiment.config import Precision
+
+
+@dataclass
+class MemoryWatch:
+    """Call `begin_step` before the step of interest. The figures are filled in when the watch ends."""
+
+    begin_step: Callable[[], None]
+    peak_bytes: int | None = None
+    before_step_bytes: int | None = None
+    reserved_bytes: int | None = None
+    context_bytes: int | None = None
+
+
+class Device(ABC):
+    torch_device: torch.device
+
+    def __init__(self, clock: Callable[[], float] = time.perf_counter) -> None:
+        self.clock = clock
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Waits until all launched work has ended."""
+
+    @abstractmethod
+    def mark(self) -> Any:
+        """Notes when the work launched so far will have ended, without waiting for it."""
+
+    @abstractmethod
+    def between(self, start: Any, end: Any) -> float:
+        """The seconds between two marks. Synchronise first."""
+
+    @abstractmethod
+    def set_up(self, precision: Precision, cudnn_benchmark: bool) -> None:
+        """Sets the process-wide switches, or raises Unsupported."""
+
+    @abstractmethod
+    def watch_memory(self) -> AbstractContextManager[MemoryWatch]:
+        """Enter before the model is built."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """The device's columns."""
+
+
+def open_device(name: str) -> Device:
+    """`name` is `cpu` or `cuda:N`."""
+    from bench_runner.measure.cpu import Cpu
+    from bench_runner.measure.cuda import Cuda
+
+    return Cpu() if name == "cpu" else Cuda(int(name.partition(":")[2]))

@@ -1,0 +1,29 @@
+"""TorchScript, by tracing. For inference the trace is also frozen."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from bench_runner.models.optimize import eager
+from bench_runner.models.precision import with_autocast
+
+
+class Mode(eager.Mode):
+    settling_steps = 3  # TorchScript profiles one call and optimises on the next.
+
+    def wrap(self, module: nn.Module, inputs: tuple[Tensor, ...]) -> Callable[..., Any]:
+        # The trace records autocast's casts as operations, so TorchScript must not add its own.
+        torch._C._jit_set_autocast_mode(False)
+
+        def trace(*example: Tensor) -> Any:
+            return torch.jit.trace(module, example, strict=False, check_trace=False)
+
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)
+            traced: Callable[..., Any] = with_autocast(
+                trace, self.config.precision, self.device_type, cache_enabled=False
+            )(*inputs)
+            return traced if module.training else torch.jit.freeze(traced)

@@ -1,0 +1,39 @@
+"""Hashes the source files that make up a model, so that a rerun can say which of them changed."""
+
+import hashlib
+import sys
+import sysconfig
+from collections.abc import Iterable
+from pathlib import Path
+
+from torch import nn
+
+_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+_INSTALLED = {"site-packages", "dist-packages"}
+
+
+def defining_modules(module: nn.Module) -> set[str]:
+    """The modules that define the model's classes. torch's own are covered by its version."""
+    names = {cls.__module__ for layer in module.modules() for cls in type(layer).__mro__}
+    return {name for name in names if name.partition(".")[0] not in ("torch", "builtins", "abc", "typing")}
+
+
+def hash_sources(defining: Iterable[str], imported: Iterable[str]) -> dict[str, str]:
+    """By module name: all of `defining`, and those of `imported` that are the user's own."""
+    hashes = {}
+    defining = set(defining)
+    for name in sorted({*defining, *imported}):
+        file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+        if not isinstance(file, str) or not file.endswith(".py") or not Path(file).is_file():
+            continue
+        if name in defining or _is_users(name, Path(file)):
+            hashes[name] = hashlib.sha256(Path(file).read_bytes()).hexdigest()[:12]
+    return hashes
+
+
+def _is_users(name: str, file: Path) -> bool:
+    return not (
+        _INSTALLED & set(file.parts)
+        or file.is_relative_to(_STANDARD_LIBRARY)
+        or name.partition(".")[0] in ("bench_runner", "torch", "_remote_module_non_scriptable")
+    )

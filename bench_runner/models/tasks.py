@@ -1,0 +1,106 @@
+"""Tasks: what a model's inputs and targets look like, and its loss. Losses are computed in fp32."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+IGNORED_LABEL = 255
+_IGNORED_SHARE = 0.05
+_AUDIO_LEVEL = 0.1  # the deviation of a typical music signal
+_DISTANCES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "l1": functional.l1_loss,
+    "mse": functional.mse_loss,
+}
+
+
+class Task(ABC):
+    def __init__(self, loss: str | None = None, num_classes: int | None = None) -> None:
+        self.loss_name = loss or "l1"
+        self.num_classes = num_classes
+
+    def noise(self, shape: Sequence[int], generator: torch.Generator) -> Tensor:
+        return torch.randn(shape, generator=generator)
+
+    @abstractmethod
+    def make_target(self, x: Tensor, output: Tensor, generator: torch.Generator) -> Tensor:
+        """A target on the CPU for a model that turned `x` into `output`."""
+
+    @abstractmethod
+    def loss(self, output: Tensor, target: Tensor) -> Tensor: ...
+
+    def _classes(self, output: Tensor, axes: int, layout: str) -> int:
+        if output.dim() != axes:
+            raise ValueError(
+                f"This task needs an output of shape {layout}, and the model's is {list(output.shape)}. "
+                "Check model.task."
+            )
+        if self.num_classes and self.num_classes > output.shape[1]:
+            raise ValueError(f"model.num_classes is {self.num_classes}, but the model has {output.shape[1]}.")
+        return self.num_classes or output.shape[1]
+
+
+class Classification(Task):
+    def make_target(self, x: Tensor, output: Tensor, generator: torch.Generator) -> Tensor:
+        return torch.randint(self._classes(output, 2, "[batch, classes]"), output.shape[:1], generator=generator)
+
+    def loss(self, output: Tensor, target: Tensor) -> Tensor:
+        # 255 is not ignored here: among ImageNet's thousand classes it is a real one.
+        return functional.cross_entropy(output.float(), target)
+
+
+class Segmentation(Task):
+    def make_target(self, x: Tensor, output: Tensor, generator: torch.Generator) -> Tensor:
+        shape = (output.shape[0], *x.shape[-2:])
+        classes = self._classes(output, 4, "[batch, classes, height, width]")
+        labels = torch.randint(classes, shape, generator=generator)
+        ignored = torch.rand(shape, generator=generator) < _IGNORED_SHARE
+        ignored[:, 0, 0] = False  # The mean over no pixels is NaN.
+        return labels.masked_fill_(ignored, IGNORED_LABEL)
+
+    def loss(self, output: Tensor, target: Tensor) -> Tensor:
+        logits = output.float()
+        if logits.shape[-2:] != target.shape[-2:]:
+            logits = functional.interpolate(logits, target.shape[-2:], mode="bilinear", align_corners=False)
+        return functional.cross_entropy(logits, target, ignore_index=IGNORED_LABEL)
+
+
+class Separation(Task):
+    def noise(self, shape: Sequence[int], generator: torch.Generator) -> Tensor:
+        return super().noise(shape, generator).mul_(_AUDIO_LEVEL)
+
+    def make_target(self, x: Tensor, output: Tensor, generator: torch.Generator) -> Tensor:
+        return self.noise((*output.shape[:-1], x.shape[-1]), generator)
+
+    def loss(self, output: Tensor, target: Tensor) -> Tensor:
+        length = min(output.shape[-1], target.shape[-1])
+        return _DISTANCES[self.loss_name](centre_trim(output, length).float(), centre_trim(target, length))
+
+
+class Generic(Task):
+    """Nothing is known of the output, so the loss is its distance from 1.
+
+    From 0, weights would decay into denormal numbers, which are many times slower on a CPU.
+    """
+
+    def make_target(self, x: Tensor, output: Tensor, generator: torch.Generator) -> Tensor:
+        return torch.ones(())
+
+    def loss(self, output: Tensor, target: Tensor) -> Tensor:
+        values = (torch.view_as_real(output) if output.is_complex() else output).float()
+        return _DISTANCES[self.loss_name](values, target.expand_as(values))
+
+
+TASKS: dict[str, type[Task]] = {
+    "classification": Classification,
+    "segmentation": Segmentation,
+    "separation": Separation,
+    "generic": Generic,
+}
+
+
+def centre_trim(signal: Tensor, length: int) -> Tensor:
+    extra = signal.shape[-1] - length
+    return signal.narrow(-1, extra // 2, length) if extra else signal

@@ -1,0 +1,85 @@
+"""The backward pass and the weight update, with what fp16 needs: a loss scale and fp32 master weights."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from bench_runner.experiment.config import Precision
+from bench_runner.experiment.suite_config import TrainOptions
+
+
+def make_optimizer(weights: list[Tensor], options: TrainOptions) -> torch.optim.Optimizer:
+    if options.optimizer == "sgd":
+        return torch.optim.SGD(weights, options.lr, options.momentum, weight_decay=options.weight_decay)
+    adam = torch.optim.Adam if options.optimizer == "adam" else torch.optim.AdamW
+    return adam(weights, options.lr, weight_decay=options.weight_decay)
+
+
+class Updater:
+    """Make it while the weights are fp32, and call `start` once they have their final type and layout."""
+
+    def __init__(
+        self, weights: list[nn.Parameter], options: TrainOptions, precision: Precision, device_type: str
+    ) -> None:
+        self._weights: list[Tensor] = list(weights)
+        self._options = options
+        self.optimizer: torch.optim.Optimizer | None = None
+        needs_masters = precision.weights == "fp16" and options.optimizer != "none"
+        self._masters = [p.detach().to(torch.float32, copy=True) for p in weights] if needs_masters else []
+        self._static_scale = None if options.loss_scale == "dynamic" else float(options.loss_scale)
+        self._scaler = None
+        if "fp16" in (precision.weights, precision.autocast):
+            self._scaler = torch.amp.GradScaler(device_type, init_scale=self._static_scale or 2.0**16)
+        self._attempts = self._updates = 0
+
+    def start(self) -> None:
+        # A master in another layout than its gradient would keep the optimizer off its fast path.
+        self._masters = [
+            torch.empty_like(weight, dtype=torch.float32).copy_(master)
+            for weight, master in zip(self._weights, self._masters, strict=False)
+        ]
+        if self._options.optimizer != "none":
+            self.optimizer = make_optimizer(self._masters or self._weights, self._options)
+            if self._scaler:
+                self.optimizer.register_step_post_hook(self._count_update)
+
+    def _count_update(self, *_: Any) -> None:
+        self._updates += 1
+
+    def backward(self, loss: Tensor) -> None:
+        (self._scaler.scale(loss) if self._scaler else loss).backward()
+
+    def update(self) -> None:
+        if self.optimizer and self._scaler:
+            self._scaled_update(self.optimizer, self._scaler)
+        elif self.optimizer:
+            self.optimizer.step()
+        self.clear_gradients()
+
+    def clear_gradients(self) -> None:
+        for weight in (*self._weights, *self._masters):
+            weight.grad = None
+
+    def _scaled_update(self, optimizer: torch.optim.Optimizer, scaler: torch.amp.GradScaler) -> None:
+        for weight, master in zip(self._weights, self._masters, strict=False):
+            master.grad = None if weight.grad is None else weight.grad.float()
+        self._attempts += 1
+        scaler.step(optimizer)  # skips the update if a gradient overflowed
+        scaler.update(self._static_scale)
+        if self._masters:
+            with torch.no_grad():
+                torch._foreach_copy_(self._weights, self._masters)
+
+    @property
+    def skipped_steps(self) -> int | None:
+        return self._attempts - self._updates if self._scaler and self.optimizer else None
+
+    @property
+    def is_searching_for_scale(self) -> bool:
+        """A dynamic scale starts high, and halves with each skipped step until the gradients fit."""
+        return bool(self.skipped_steps) and not self._updates and self._static_scale is None
+
+    @property
+    def loss_scale(self) -> float | None:
+        return self._scaler.get_scale() if self._scaler else None

@@ -1,0 +1,81 @@
+"""Progress on standard error: a line for each result, and on a terminal a bar below them."""
+
+import time
+from collections.abc import Sequence
+from typing import Self, TextIO
+
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from bench_runner import units
+from bench_runner.report.terminal import failure_note, make_console, say, status_style
+from bench_runner.report.text import describe_row, printable
+from bench_runner.results.differences import varying_keys
+from bench_runner.results.store import Store
+from bench_runner.results.table import Row
+from bench_runner.status import Status
+
+
+class Progress:
+    def __init__(self, stream: TextIO, store: Store) -> None:
+        self._console = make_console(stream)
+        self._store = store
+        self._live: Live | None = None
+        self._is_terminal = stream.isatty()
+        self._total = self._done = 0
+        self._varying: list[str] = []
+        self._current = ""
+        self._start = self._last_result = time.monotonic()
+
+    def sweep_started(self, sweep_id: str, rows: Sequence[Row]) -> None:
+        self._total, self._varying = len(rows), varying_keys(rows)
+        self._start = time.monotonic()
+        experiments = units.counted(len({row["position"] for row in rows}), "experiment")
+        say(self._console, f"Sweep {sweep_id}: {experiments}, {units.counted(len(rows), 'benchmark')} to run.")
+        if self._is_terminal:
+            # Once a second, since drawing takes CPU time from the model.
+            self._live = Live(console=self._console, get_renderable=self._bar, refresh_per_second=1, transient=True)
+            self._live.start()
+
+    def benchmark_started(self, row: Row) -> None:
+        self._current = describe_row(row, self._varying)
+
+    def benchmark_finished(self, row: Row) -> None:
+        self._done += 1
+        self._last_result = time.monotonic()
+        if row["status"] == Status.OK:
+            result = f"{units.seconds(row['time_s'])}, {units.size(row['peak_memory_bytes'])}"
+        else:
+            result = failure_note(row, self._store)
+        left = "" if self._is_terminal or self._done == self._total else f", {self._time_left()}"
+        line = f"[{self._done}/{self._total}{left}] {describe_row(row, self._varying)}: {result}"
+        say(self._console, line, status_style(row["status"]))
+
+    def _time_left(self) -> str:
+        if not self._done:
+            return "-:-- left"
+        each_s = (self._last_result - self._start) / self._done
+        current_s = max(0.0, each_s - (time.monotonic() - self._last_result))
+        return f"{units.clock(current_s + each_s * max(0, self._total - self._done - 1))} left"
+
+    def _bar(self) -> Table:
+        counts = f"{self._done}/{self._total}  {units.clock(time.monotonic() - self._start)}  {self._time_left()}"
+        line = Table.grid(padding=(0, 2), expand=True)
+        line.add_column(width=20)
+        line.add_column(no_wrap=True)
+        line.add_column(no_wrap=True, ratio=1)
+        line.add_row(
+            ProgressBar(self._total, self._done, width=20),
+            Text(counts),
+            Text(printable(self._current), "dim"),
+        )
+        return line
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._live.stop()

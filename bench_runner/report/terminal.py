@@ -1,0 +1,153 @@
+"""The results as tables for a terminal: one for each model, benchmark and kind of device."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TextIO
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from bench_runner import units
+from bench_runner.report.text import printable, setting_text, short_path
+from bench_runner.results.differences import MAIN_SETTINGS, settings_of, varying_keys
+from bench_runner.results.store import Store
+from bench_runner.results.table import Row
+from bench_runner.status import Status, is_failure
+
+_HEADINGS = {"batch_size": "batch", "chunk_size": "chunk"}
+_MOST_NOTES = 20
+
+
+@dataclass(frozen=True)
+class Field:
+    heading: str
+    text: Callable[[Row], str]
+    is_number: bool = True
+
+
+def figure(heading: str, column: str, spell: Callable[[Any], str]) -> Field:
+    return Field(heading, lambda row: "" if row[column] is None else spell(row[column]))
+
+
+def half_width(row: Row) -> str:
+    if row["time_low_s"] is None:
+        return ""
+    share = (row["time_high_s"] - row["time_low_s"]) / 2 / row["time_s"]
+    return f"±{share:.1%}" if share < 0.0995 else f"±{share:.0%}"
+
+
+FIGURES = (
+    figure("time", "time_s", units.seconds),
+    Field("95%", half_width),
+    figure("forward", "forward_s", units.seconds),
+    figure("backward", "backward_s", units.seconds),
+    figure("update", "optimizer_s", units.seconds),
+    figure("items/s", "throughput", units.rate),
+    figure("real time", "realtime_factor", lambda factor: units.rate(factor) + "x"),
+    figure("memory", "peak_memory_bytes", units.size),
+    figure("compile", "compile_s", units.seconds),
+)
+# Dropped in this order from a table that is too wide.
+_DISPENSABLE = (("forward", "backward", "update"), ("compile",), ("items/s",), ("real time",))
+
+
+def make_console(stream: TextIO) -> Console:
+    """Markup is off, so that a model named [red] stays text."""
+    width = None if stream.isatty() else 100
+    return Console(file=stream, markup=False, highlight=False, emoji=False, width=width)
+
+
+def say(console: Console, text: str = "", style: str = "") -> None:
+    console.print(Text(printable(text), style), soft_wrap=True)
+
+
+def status_style(status: str | None) -> str:
+    return "" if status is None or status == Status.OK else "red" if is_failure(status) else "yellow"
+
+
+def print_table(console: Console, fields: Sequence[Field], rows: Sequence[Row]) -> None:
+    """Leaves out empty columns. A table that is still too wide runs past the edge: no figure is cut."""
+    columns = [(field, [printable(field.text(row)) for row in rows]) for field in fields]
+    columns = [(field, cells) for field, cells in columns if any(cells)]
+
+    def width() -> int:
+        return sum(max(Text(cell).cell_len for cell in (field.heading, *cells)) + 2 for field, cells in columns) - 2
+
+    for headings in _DISPENSABLE:
+        if width() > console.width:
+            columns = [(field, cells) for field, cells in columns if field.heading not in headings]
+    table = Table(box=None, pad_edge=False, header_style="dim", width=width())
+    for field, _ in columns:
+        table.add_column(Text(field.heading), justify="right" if field.is_number else "left", no_wrap=True)
+    for number, row in enumerate(rows):
+        style = status_style(row.get("status"))
+        table.add_row(*(Text(cells[number]) for _, cells in columns), style=style)
+    console.print(table, crop=False, width=max(width(), console.width))
+
+
+def setting_fields(varying: Sequence[str]) -> list[Field]:
+    def field(key: str) -> Field:
+        def text(row: Row) -> str:
+            value = settings_of(row).get(key)
+            return "" if value is None else setting_text(value)
+
+        heading = _HEADINGS.get(key) or key.removeprefix("model.kwargs.").removeprefix("suite.")
+        return Field(heading, text, is_number=key in _HEADINGS)
+
+    return [Field("signature", lambda row: row["signature"], False), *map(field, varying)]
+
+
+def print_results(console: Console, rows: Sequence[Row], store: Store, with_history: bool = False) -> None:
+    sections: dict[tuple[str, str, str | None], list[Row]] = {}
+    devices = {row["device_name"] for row in rows} - {None}
+    for row in rows:
+        device = row["device_name"] or (next(iter(devices)) if len(devices) == 1 else None)
+        sections.setdefault((row["model"], row["benchmark"], device), []).append(row)
+    for (model, benchmark, device), section in sections.items():
+        varying = varying_keys(section)
+        shared = [f"{key}={section[0][key]}" for key in MAIN_SETTINGS[1:] if key not in varying and section[0][key]]
+        say(console, f"{model} {benchmark}" + (f" on {device}" if device else ""), "bold")
+        if shared:
+            say(console, " ".join(shared), "dim")
+        fields = setting_fields(varying)
+        if with_history:
+            fields[0] = Field("started (UTC)", lambda row: row["started_at"][:19].replace("T", " "), False)
+        if any(row["status"] != Status.OK for row in section):
+            fields.append(Field("status", lambda row: row["status"], False))
+        print_table(console, [*fields, *FIGURES], section)
+        say(console)
+    _print_notes(console, rows, store)
+
+
+def failure_note(row: Row, store: Store) -> str:
+    log = f"\n  log: {short_path(store.log_path(row['signature'], row['run_id']))}"
+    return f"{row['status']}: {row['error']}" + (log if is_failure(row["status"]) else "")
+
+
+def _print_notes(console: Console, rows: Sequence[Row], store: Store) -> None:
+    """Causes and warnings, each once."""
+    noted: dict[tuple[str, str], list[Row]] = {}
+    for row in rows:
+        if row["status"] not in (Status.OK, Status.CANCELLED):
+            noted.setdefault((row["status"], row["error"]), []).append(row)
+        for warning in (row["warnings"] or "").splitlines():
+            noted.setdefault(("warning", warning), []).append(row)
+    for (kind, message), affected in list(noted.items())[:_MOST_NOTES]:
+        first = affected[0]
+        others = f" and {len(affected) - 1} more" if len(affected) > 1 else ""
+        note = f"warning: {message}" if kind == "warning" else failure_note(first, store)
+        say(console, f"{first['signature']} {first['benchmark']}{others}: {note}")
+    if len(noted) > _MOST_NOTES:
+        say(console, f"{len(noted) - _MOST_NOTES} more are in the error and warnings columns.")
+
+
+def print_plan(console: Console, rows: Sequence[Row]) -> None:
+    """A line for each experiment."""
+    experiments: dict[int, list[Row]] = {}
+    for row in rows:
+        experiments.setdefault(row["position"], []).append(row)
+    first_rows = [own[0] for own in experiments.values()]
+    fields = setting_fields(list(dict.fromkeys([*MAIN_SETTINGS, *varying_keys(first_rows)])))
+    suite = Field("benchmarks", lambda row: ",".join(r["benchmark"] for r in experiments[row["position"]]), False)
+    print_table(console, [*fields, suite], first_rows)

@@ -1,0 +1,37 @@
+"""Users' text and settings, made safe and short for a terminal."""
+
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from bench_runner.results.differences import settings_of
+from bench_runner.results.table import Row
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Shows control characters instead of sending them."""
+    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+def short_path(path: Path | str) -> str:
+    path = Path(path)
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def setting_text(value: Any) -> str:
+    """As it would be typed in an override."""
+    if isinstance(value, str):
+        return short_path(value) if value.startswith("/") else value
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False).replace('"', "")
+
+
+def describe_row(row: Row, varying: Sequence[str]) -> str:
+    settings = settings_of(row)
+    words = [
+        f"{key}={setting_text(settings[key])}" for key in varying if key != "model" and settings.get(key) is not None
+    ]
+    return " ".join([row["signature"], row["model"], *words, row["benchmark"]])

@@ -1,0 +1,135 @@
+"""Builds results.parquet and samples.parquet from the records."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import islice
+from typing import Any
+
+import numpy
+import pyarrow
+import pyarrow.parquet
+
+from bench_runner.results.columns import COLUMNS, SAMPLE_COLUMNS, Column
+from bench_runner.results.files import FORMAT, DamagedFile, replacing
+from bench_runner.results.store import Store
+from bench_runner.results.sweep import Sweep
+from bench_runner.results.table import Entry, RunIndex, flatten, index_runs, latest_entries, sweep_entries
+
+_TYPES = {
+    "text": pyarrow.string(),
+    "json": pyarrow.string(),
+    "int": pyarrow.int64(),
+    "float": pyarrow.float64(),
+    "bool": pyarrow.bool_(),
+    "time": pyarrow.timestamp("ms", "UTC"),
+}
+_STATE_KEY = b"bench_runner.state"
+_BATCH_ROWS = 2000
+_MOST_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class _Listing:
+    """What the store held at one moment."""
+
+    sweeps: list[Sweep]
+    live: set[str]
+    index: RunIndex
+    digest: bytes
+
+    @classmethod
+    def of(cls, store: Store) -> "_Listing":
+        sweeps = store.sweeps()
+        live = {sweep.id for sweep in sweeps if sweep.live_claim()}
+        index = index_runs(store, store.signatures())
+        digest = hashlib.sha256(repr((list(COLUMNS), [s.id for s in sweeps], sorted(live))).encode())
+        for attempts in index.values():
+            for signature, run_id in attempts:
+                digest.update(f"{run_id} {store.record_path(signature, run_id).stat().st_size}".encode())
+        return cls(sweeps, live, index, digest.hexdigest().encode())
+
+
+def collect(store: Store) -> int:
+    """Rebuilds both files, and returns the number of rows."""
+    listing = _Listing.of(store)
+    for _ in range(_MOST_ROUNDS):
+        count = _write(store, listing)
+        # Another command may have written newer files meanwhile, which ours have just replaced.
+        written, listing = listing, _Listing.of(store)
+        if listing.digest == written.digest:
+            break
+    return count
+
+
+def collect_if_stale(store: Store) -> None:
+    digest = _Listing.of(store).digest
+    try:
+        schemas = [pyarrow.parquet.read_schema(path) for path in (store.results_path, store.samples_path)]
+        if all((schema.metadata or {}).get(_STATE_KEY) == digest for schema in schemas):
+            return
+    except (OSError, pyarrow.ArrowException):
+        pass
+    collect(store)
+
+
+def _entries(store: Store, listing: _Listing) -> Iterator[Entry]:
+    planned = set()
+    for sweep in listing.sweeps:
+        try:
+            yield from sweep_entries(store, sweep, listing.index, sweep.id in listing.live)
+            planned.add(sweep.id)
+        except DamagedFile as error:
+            store.note_damage(error)
+    for key in sorted(listing.index):
+        if key[0] not in planned:  # A record stands on its own, also without its sweep's folder.
+            yield from latest_entries(store, listing.index[key]).values()
+
+
+def _schema(columns: tuple[Column, ...], digest: bytes) -> Any:
+    fields = [(column.name, _TYPES[column.kind]) for column in columns]
+    return pyarrow.schema(fields, {_STATE_KEY: digest, b"bench_runner.format": str(FORMAT).encode()})
+
+
+def _write(store: Store, listing: _Listing) -> int:
+    results_schema = _schema(tuple(COLUMNS.values()), listing.digest)
+    samples_schema = _schema(SAMPLE_COLUMNS, listing.digest)
+    entries, count = _entries(store, listing), 0
+    with (
+        replacing(store.results_path) as results_path,
+        replacing(store.samples_path) as samples_path,
+        pyarrow.parquet.ParquetWriter(results_path, results_schema) as results,
+        pyarrow.parquet.ParquetWriter(samples_path, samples_schema) as samples,
+    ):
+        while batch := list(islice(entries, _BATCH_ROWS)):
+            results.write_table(_results_table(batch, results_schema))
+            if any(entry.samples for entry in batch):
+                samples.write_table(_samples_table(batch, samples_schema))
+            count += len(batch)
+    return count
+
+
+def _results_table(batch: list[Entry], schema: Any) -> Any:
+    rows = [flatten(entry.row) for entry in batch]
+    for row in rows:
+        row["started_at"] = row["started_at"] and datetime.fromisoformat(row["started_at"])
+    return pyarrow.Table.from_pylist(rows, schema)
+
+
+def _samples_table(batch: list[Entry], schema: Any) -> Any:
+    series = [
+        (entry.row | {"stage": stage, "process": process}, seconds)
+        for entry in batch
+        for process, by_stage in enumerate(entry.samples)
+        for stage, seconds in by_stage.items()
+    ]
+    lengths = [len(seconds) for _, seconds in series]
+    owners = numpy.repeat(numpy.arange(len(series)), lengths)
+    columns = {
+        name: pyarrow.array([labels[name] for labels, _ in series]).take(owners)
+        for name in ("signature", "run_id", "benchmark", "stage", "process")
+    }
+    columns["iteration"] = numpy.concatenate([numpy.arange(length) for length in lengths])
+    columns["time_s"] = numpy.concatenate([seconds for _, seconds in series])
+    return pyarrow.Table.from_pydict(columns, schema)

@@ -1,0 +1,125 @@
+"""The columns of results.parquet. This one table gives the schema and the reference in docs/columns.md."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["text", "int", "float", "bool", "time", "json"]
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: Kind
+    meaning: str
+
+
+def _columns(*rows: tuple[str, Kind, str]) -> tuple[Column, ...]:
+    return tuple(Column(*row) for row in rows)
+
+
+IDENTITY = _columns(
+    ("signature", "text", "The experiment."),
+    ("run_id", "text", "The run, as `sweep.position.attempt`. Null in a `cancelled` row."),
+    ("sweep_id", "text", "The sweep."),
+    ("sweep_name", "text", "The sweep's `name`."),
+    ("position", "int", "The experiment's place in the sweep's plan, from 0."),
+    ("started_at", "time", "When the benchmark started, in UTC."),
+    ("benchmark", "text", "Which benchmark of the suite this row holds."),
+    ("status", "text", "How it ended."),
+    ("error", "text", "The cause, if the status is not `ok`."),
+    ("warnings", "text", "What to know before using the figures, one warning a line."),
+    ("config", "json", "The resolved config, which is enough to replay the experiment."),
+)
+SETTINGS = _columns(
+    ("model", "text", "The model's name."),
+    ("batch_size", "int", "This benchmark's batch size."),
+    ("chunk_size", "text", "This benchmark's chunk size as written, or the model's own."),
+    ("chunk_samples", "int", "For audio, the chunk's length in samples."),
+    ("input_shape", "json", "The shape that the model was given; for several inputs, a list of shapes."),
+    ("precision", "text", "The precision."),
+    ("optimize", "text", "The optimize mode."),
+    ("cudnn_benchmark", "bool", "Whether cuDNN's autotuning was on."),
+    ("threads", "int", "The CPU threads that PyTorch used."),
+    ("seed", "int", "The seed."),
+)
+MODEL = _columns(
+    ("parameters", "int", "The model's parameters."),
+    ("trainable_parameters", "int", "Those that take a gradient."),
+    ("model_bytes", "int", "The size of its parameters and buffers in this precision."),
+    ("dtype", "text", "The type of its parameters."),
+    ("source_hash", "text", "A hash of `source_files`."),
+    ("source_files", "json", "A hash of each Python module that makes up the model."),
+)
+TIME = _columns(
+    ("time_s", "float", "The median time of a step."),
+    ("time_low_s", "float", "The lower end of its 95% interval. Null with one process."),
+    ("time_high_s", "float", "The upper end."),
+    ("time_mean_s", "float", "The mean of all samples."),
+    ("time_std_s", "float", "Their standard deviation."),
+    ("time_min_s", "float", "The shortest."),
+    ("time_max_s", "float", "The longest."),
+    ("time_p90_s", "float", "The 90th percentile."),
+    ("time_p99_s", "float", "The 99th percentile. With under 100 samples it is close to the longest."),
+    ("samples", "int", "The timed steps, over all processes."),
+    ("processes", "int", "The processes that they were taken in."),
+    ("warmup_steps", "int", "The untimed steps of the first process."),
+    ("throughput", "float", "Items a second: `batch_size / time_s`."),
+    ("realtime_factor", "float", "Seconds of audio processed in a second. Higher is faster."),
+    ("forward_s", "float", "The median time of the forward pass and the loss, in training."),
+    ("backward_s", "float", "That of the backward pass."),
+    ("optimizer_s", "float", "That of the update. Null with no optimizer."),
+    ("skipped_steps", "int", "Timed fp16 steps whose update was skipped because a gradient overflowed."),
+    ("loss_scale", "float", "The fp16 loss scale after the last step."),
+    ("compile_s", "float", "The time that tracing or compiling added, with an empty cache."),
+    ("graph_breaks", "int", "The graph breaks of `torch.compile`."),
+    ("recompiles", "int", "Graphs compiled during the timed steps."),
+    ("recompile_limit_hit", "bool", "Whether part of the model ran eagerly after too many recompiles."),
+    ("elapsed_s", "float", "How long the whole benchmark took."),
+)
+MEMORY = _columns(
+    ("peak_memory_bytes", "int", "The allocator's peak in a step, with weights, optimizer state and inputs."),
+    ("step_memory_bytes", "int", "The part of that peak which the step itself added."),
+    ("reserved_memory_bytes", "int", "On CUDA, the peak with the allocator's cache."),
+    ("context_memory_bytes", "int", "On CUDA, what the process holds on the card outside the allocator."),
+    ("resident_memory_bytes", "int", "The peak resident set of the first process, with its libraries."),
+)
+ENVIRONMENT = _columns(
+    ("device", "text", "`cpu` or `cuda:N`."),
+    ("device_name", "text", "The GPU's or CPU's model."),
+    ("device_uuid", "text", "The GPU's UUID."),
+    ("device_memory_bytes", "int", "The GPU's memory."),
+    ("hostname", "text", "The machine."),
+    ("cpu_name", "text", "Its CPU."),
+    ("cpu_count", "int", "The cores that the job could use."),
+    ("platform", "text", "Its operating system."),
+    ("python_version", "text", "The version of Python."),
+    ("torch_version", "text", "That of PyTorch."),
+    ("cuda_version", "text", "That of the CUDA which PyTorch was built with."),
+    ("cudnn_version", "int", "That of cuDNN."),
+    ("driver_version", "text", "That of NVIDIA's driver."),
+    ("bench_runner_version", "text", "That of bench-runner."),
+    ("libraries", "json", "Those of the installed model libraries."),
+    ("git_commit", "text", "The commit of the checkout that holds the model's code, or else `workdir`."),
+    ("git_dirty", "bool", "Whether a tracked file there differed from that commit."),
+    ("slurm_job_id", "text", "The SLURM job that the run was part of."),
+)
+
+SECTIONS = {
+    "Identity": IDENTITY,
+    "Settings": SETTINGS,
+    "Model": MODEL,
+    "Time": TIME,
+    "Memory": MEMORY,
+    "Environment": ENVIRONMENT,
+}
+COLUMNS = {column.name: column for section in SECTIONS.values() for column in section}
+
+SAMPLE_COLUMNS = _columns(
+    ("signature", "text", "The experiment."),
+    ("run_id", "text", "With `benchmark`, the row of results.parquet that this sample belongs to."),
+    ("benchmark", "text", "The benchmark."),
+    ("stage", "text", "`step` for the whole step, or a part of it such as `forward`."),
+    ("process", "int", "Which process took it, from 0."),
+    ("iteration", "int", "Its place among that process's timed steps, from 0."),
+    ("time_s", "float", "The time."),
+)

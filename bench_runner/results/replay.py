@@ -1,0 +1,83 @@
+"""Finds what `reproduce` replays: stored configs, and the rows to set the new figures beside."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench_runner.errors import UsageError
+from bench_runner.experiment import keys, tree
+from bench_runner.experiment.signature import signature as signature_of
+from bench_runner.experiment.tree import Tree
+from bench_runner.experiment.validation import validate
+from bench_runner.results.files import DamagedFile
+from bench_runner.results.store import Store, match_prefix
+from bench_runner.results.sweep import Sweep
+from bench_runner.results.table import Row, signature_rows, sweep_rows
+
+
+@dataclass(frozen=True)
+class Original:
+    config: Tree
+    rows: list[Row]  # the latest of each benchmark; none if it never ran
+
+    @property
+    def replayed_config(self) -> Tree:
+        """`auto` becomes the kind of device that it came to, so that a GPU's figure is not rerun on a CPU."""
+        devices = [row["device"] for row in self.rows if row["device"]]
+        if not devices:
+            return self.config
+        return self.config | {"device": "cuda" if any(d.startswith("cuda") for d in devices) else "cpu"}
+
+
+def from_store(store: Store, reference: str) -> list[Original]:
+    found = store.find(reference)
+    if isinstance(found, Sweep):
+        rows: dict[int, list[Row]] = {}
+        for row in sweep_rows(store, found):
+            rows.setdefault(row["position"], []).append(row)
+        return [Original(e.config, rows.get(position, [])) for position, e in enumerate(found.experiments)]
+    history = signature_rows(store, found)
+    try:
+        return [Original(store.load_experiment(found).config, _latest(history))]
+    except DamagedFile as error:
+        if not history:
+            raise
+        store.note_damage(error)
+        return [Original(history[-1]["config"], _latest(history))]
+
+
+def from_rows(rows: list[Row], reference: str | None, source: Path) -> list[Original]:
+    """From someone else's table. With no reference, all of its experiments."""
+    if not rows:
+        raise UsageError(f"{source} has no rows.")
+    rows = sorted(rows, key=lambda row: row["started_at"] or "")
+    if reference is not None:
+        names = {row["sweep_name"]: row["sweep_id"] for row in rows if row["sweep_name"]}
+        candidates = [str(value) for row in rows for value in (row["signature"], row["sweep_id"]) if value]
+        found = names.get(reference) or match_prefix(reference, candidates, str(source), names)
+        rows = [row for row in rows if found in (row["signature"], row["sweep_id"])]
+    by_signature: dict[str, list[Row]] = {}
+    for row in rows:
+        by_signature.setdefault(row["signature"], []).append(row)
+    return [Original(_checked(history[-1], source), _latest(history)) for history in by_signature.values()]
+
+
+def code_named_by(config: Tree) -> list[str]:
+    """The settings that would run code other than bench-runner's own model sources."""
+    return [f"{key}={tree.get(config, key)}" for key in keys.runs_code(config)]
+
+
+def _latest(history: list[Row]) -> list[Row]:
+    """The rows of the last sweep position that ran, so that they share a device."""
+    ran = [row for row in history if row["run_id"]]
+    place = [(row["sweep_id"], row["position"]) for row in ran]
+    return [row for row, own in zip(ran, place, strict=True) if own == place[-1]]
+
+
+def _checked(row: Row, source: Path) -> Tree:
+    try:
+        config = validate(row["config"] if isinstance(row["config"], dict) else {}).tree()
+    except UsageError as error:
+        raise UsageError(f"{source}: the config of {row['signature']} cannot be used. {error}") from None
+    if not set(config["pins"]) <= set(keys.PINNED) or signature_of(config) != row["signature"]:
+        raise UsageError(f"{source}: the config of {row['signature']} does not give that signature.")
+    return config | {"workdir": None}

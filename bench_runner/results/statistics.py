@@ -1,0 +1,55 @@
+"""Statistics of timing samples. The unit of replication is the process, not the sample."""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+import numpy
+from scipy.special import stdtrit
+
+_SHORTEST_S = 1e-9  # A coarse clock can read zero, which has no logarithm.
+
+
+def ratio_scale_interval(values: Sequence[float], confidence: float) -> tuple[float, float] | None:
+    """Student's interval for the geometric mean of independent values. None for a single value."""
+    if len(values) < 2:
+        return None
+    logs = [math.log(max(value, _SHORTEST_S)) for value in values]
+    quantile = float(stdtrit(len(logs) - 1, (1 + confidence) / 2))
+    centre, reach = statistics.fmean(logs), quantile * statistics.stdev(logs) / math.sqrt(len(logs))
+    return math.exp(centre - reach), math.exp(centre + reach)
+
+
+def median_with_interval(processes: Sequence[Sequence[float]]) -> tuple[float, float | None, float | None]:
+    """The median of all samples, and a 95% interval from the processes' own medians, widened to hold it.
+
+    Samples of one process share its memory layout and its moment, so their spread understates the error.
+    """
+    median = statistics.median(sample for samples in processes for sample in samples)
+    interval = ratio_scale_interval([statistics.median(samples) for samples in processes], 0.95)
+    return (median, None, None) if interval is None else (median, min(interval[0], median), max(interval[1], median))
+
+
+def median_uncertainty(samples: Sequence[float]) -> float:
+    """Roughly how far, as a share, more samples in the same process could still move its median."""
+    ordered = sorted(samples)
+    rank = max(0, math.floor(len(ordered) / 2 - 0.98 * math.sqrt(len(ordered))))
+    return (ordered[-1 - rank] - ordered[rank]) / 2 / max(statistics.median(ordered), _SHORTEST_S)
+
+
+def summarise_times(processes: Sequence[Sequence[float]]) -> dict[str, float | int | None]:
+    pooled = numpy.concatenate(processes)
+    median, low, high = median_with_interval(processes)
+    return {
+        "time_s": median,
+        "time_low_s": low,
+        "time_high_s": high,
+        "time_mean_s": float(pooled.mean()),
+        "time_std_s": float(pooled.std(ddof=1)) if len(pooled) > 1 else None,
+        "time_min_s": float(pooled.min()),
+        "time_max_s": float(pooled.max()),
+        "time_p90_s": float(numpy.percentile(pooled, 90)),
+        "time_p99_s": float(numpy.percentile(pooled, 99)),
+        "samples": len(pooled),
+        "processes": len(processes),
+    }

@@ -1,0 +1,141 @@
+"""The store's layout, and finding things in it. docs/store.md describes the files."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from bench_runner.errors import UsageError, nearest
+from bench_runner.experiment.experiment import Experiment
+from bench_runner.experiment.signature import signature as signature_of
+from bench_runner.experiment.yaml_file import SafeLoader
+from bench_runner.results.files import FORMAT, CannotWrite, DamagedFile, check_format, names_in, replacing
+from bench_runner.results.record import RunId
+from bench_runner.results.sweep import Sweep, current_user
+
+
+class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+    """Also quotes text like 955717e8, which PyYAML would leave bare and OmegaConf read as a number."""
+
+
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[\d.]+[eE][-+]?\d+$"), "0123456789")
+
+
+class Store:
+    def __init__(self, root: Path | str) -> None:
+        self.root = Path(root).expanduser().absolute()
+        self.results_path = self.root / "results.parquet"
+        self.samples_path = self.root / "samples.parquet"
+        self.sweeps_dir = self.root / "sweeps"
+        self.damaged: dict[str, None] = {}  # a message for each file that a reader had to leave out
+
+    def note_damage(self, error: DamagedFile) -> None:
+        self.damaged[str(error)] = None
+
+    def check_exists(self) -> None:
+        if not (self.root / "xps").is_dir():
+            raise UsageError(f"{self.root} holds no results. If they are elsewhere, add output_dir=DIR.")
+
+    def signatures(self) -> list[str]:
+        return names_in(self.root / "xps")
+
+    def save_experiment(self, experiment: Experiment) -> None:
+        """Replaces the stored copy, so that it has the latest paths and timing for this signature."""
+        content = {"format": FORMAT, "signature": experiment.signature, **experiment.config}
+        text = yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+        with replacing(self.root / "xps" / experiment.signature / "config.yaml") as temporary:
+            temporary.write_text(text, encoding="utf-8")
+
+    def load_experiment(self, signature: str) -> Experiment:
+        path = self.root / "xps" / signature / "config.yaml"
+        try:
+            content: Any = yaml.load(path.read_bytes(), SafeLoader)
+        except (OSError, yaml.YAMLError):
+            raise DamagedFile(path, "is missing or damaged") from None
+        config = check_format(path, content, ("signature", "model", "pins"))
+        del config["format"], config["signature"]
+        if signature_of(config) != signature:
+            raise DamagedFile(path, "was edited or cut short: it no longer gives its signature")
+        return Experiment(signature, config)
+
+    def runs_dir(self, signature: str) -> Path:
+        return self.root / "xps" / signature / "runs"
+
+    def record_path(self, signature: str, run_id: RunId | str) -> Path:
+        return self.runs_dir(signature) / f"{run_id}.json"
+
+    def log_path(self, signature: str, run_id: RunId | str) -> Path:
+        return self.runs_dir(signature) / f"{run_id}.log"
+
+    def run_ids(self, signature: str, suffix: str = ".json") -> list[RunId]:
+        stems = (name.removesuffix(suffix) for name in names_in(self.runs_dir(signature)) if name.endswith(suffix))
+        return sorted(filter(None, map(RunId.parse, stems)))
+
+    def start_run(self, signature: str, sweep_id: str, position: int) -> RunId:
+        """Takes the next attempt's number, by creating its log."""
+        attempt = 0
+        while True:
+            attempt += 1
+            run_id = RunId(sweep_id, position, attempt)
+            log = self.log_path(signature, run_id)
+            try:
+                log.parent.mkdir(parents=True, exist_ok=True)
+                if not self.record_path(signature, run_id).exists():
+                    log.touch(exist_ok=False)
+                    return run_id
+            except OSError as error:
+                if not log.exists():
+                    raise CannotWrite(log, error) from error
+
+    def sweeps(self) -> list[Sweep]:
+        """Oldest first."""
+        sweeps = []
+        for name in names_in(self.sweeps_dir):
+            try:
+                if (self.sweeps_dir / name / "sweep.json").exists():
+                    sweeps.append(Sweep.load(self.sweeps_dir / name))
+            except DamagedFile as error:
+                self.note_damage(error)
+        return sorted(sweeps, key=lambda sweep: sweep.created_at)
+
+    def latest_sweep(self, of_anyone: bool = False) -> Sweep:
+        self.check_exists()
+        sweeps = self.sweeps()
+        own = [sweep for sweep in sweeps if sweep.owner == current_user()] or (sweeps if of_anyone else [])
+        if not own:
+            hint = " `bench-runner list` shows those of others." if sweeps else ""
+            raise UsageError(f"{self.root} holds no sweep of {current_user()}.{hint}")
+        return own[-1]
+
+    def find(self, reference: str) -> Sweep | str:
+        """A sweep by its name or id, or a signature. A unique prefix of an id or a signature is enough."""
+        self.check_exists()
+        sweeps, signatures = self.sweeps(), self.signatures()
+        if reference in signatures:
+            return reference
+        if named := [sweep for sweep in sweeps if reference in (sweep.id, sweep.name)]:
+            return ([sweep for sweep in named if sweep.owner == current_user()] or named)[-1]
+        by_id = {sweep.id: sweep for sweep in sweeps}
+        names = dict.fromkeys(sweep.name for sweep in sweeps if sweep.name)
+        found = match_prefix(reference, [*signatures, *by_id], str(self.root), names)
+        return by_id.get(found, found)
+
+    def find_sweep(self, reference: str | None) -> Sweep:
+        found = self.latest_sweep() if reference is None else self.find(reference)
+        if not isinstance(found, Sweep):
+            raise UsageError(f"{reference} is a signature, not a sweep. `bench-runner list` shows the sweeps.")
+        return found
+
+
+def match_prefix(prefix: str, candidates: Iterable[str], where: str, names: Iterable[str] = ()) -> str:
+    candidates = list(dict.fromkeys(candidates))
+    matches = [candidate for candidate in candidates if prefix and candidate.startswith(prefix.lower())]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        listed = ", ".join(matches[:6]) + (", ..." if len(matches) > 6 else "")
+        raise UsageError(f"{prefix} could mean {listed}. Give more of it.")
+    hint = nearest(prefix, [*names, *candidates[-2000:]], most_listed=3)
+    raise UsageError(f"{where} has no signature or sweep {prefix}. {hint}".strip())

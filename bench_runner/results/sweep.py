@@ -1,0 +1,143 @@
+"""A sweep's folder: its plan, and the claims of the commands that ran it."""
+
+import getpass
+import os
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+
+import psutil
+
+from bench_runner.errors import BenchError, UsageError
+from bench_runner.experiment.experiment import Experiment, Plan
+from bench_runner.results.files import DamagedFile, names_in, read_json, write_json
+from bench_runner.results.record import now
+
+HEARTBEAT_S = 30
+SILENCE_S = 180  # after which a command on another host counts as dead
+
+
+def current_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return str(os.getuid())
+
+
+def _birth(pid: int) -> float:
+    """Tells a process from a later one with its id. Counted from boot, so setting the clock leaves it alone."""
+    return psutil.Process(pid).create_time() - psutil.boot_time()
+
+
+@dataclass(frozen=True)
+class Claim:
+    """Says that one command is running the sweep, so that its unfinished rows are not yet `cancelled`."""
+
+    path: Path
+    host: str
+    pid: int
+    birth: float
+    ended: bool
+
+    @property
+    def is_here(self) -> bool:
+        return self.host == socket.gethostname()
+
+    def is_live(self) -> bool:
+        if self.ended:
+            return False
+        if not self.is_here:
+            return time.time() - self.path.stat().st_mtime < SILENCE_S
+        try:
+            is_same = abs(_birth(self.pid) - self.birth) < 2
+            return is_same and psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
+        except psutil.Error:
+            return False
+
+
+@dataclass(frozen=True)
+class Sweep:
+    folder: Path
+    name: str | None
+    owner: str
+    created_at: str
+    command: str
+
+    @property
+    def id(self) -> str:
+        return self.folder.name
+
+    @classmethod
+    def create(cls, sweeps_dir: Path, plan: Plan, command: str) -> "Sweep":
+        """Saves the plan. Others see the sweep only once it is claimed."""
+        folder = sweeps_dir / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+        write_json(folder / "plan.json", {"experiments": [vars(e) for e in plan.experiments]}, exclusive=True)
+        return cls(folder, plan.options["name"], current_user(), now(), command)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Sweep":
+        fields = ("name", "owner", "created_at", "command")
+        content = read_json(folder / "sweep.json", fields)
+        return cls(folder, *(content[field] for field in fields))
+
+    @cached_property
+    def experiments(self) -> list[Experiment]:
+        listed = read_json(self.folder / "plan.json", ("experiments",))["experiments"]
+        return [Experiment(entry["signature"], entry["config"]) for entry in listed]
+
+    def _claim_numbers(self) -> list[int]:
+        stems = (name.removesuffix(".json") for name in names_in(self.folder / "claims"))
+        return sorted(int(stem) for stem in stems if stem.isdecimal())
+
+    def _read_claim(self, number: int) -> Claim | None:
+        path, fields = self.folder / "claims" / f"{number}.json", ("host", "pid", "birth", "ended")
+        try:
+            content = read_json(path, fields)
+        except DamagedFile:  # For an instant a new claim is an empty file, of a command that we cannot see.
+            return Claim(path, "another host", 0, 0, ended=False) if path.exists() else None
+        return Claim(path, *(content[field] for field in fields))
+
+    def live_claim(self) -> Claim | None:
+        numbers = self._claim_numbers()
+        claim = self._read_claim(numbers[-1]) if numbers else None
+        return claim if claim and claim.is_live() else None
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Claims are numbered, and only one of two commands can create the next one."""
+        number = max(self._claim_numbers(), default=0) + 1
+        path = self.folder / "claims" / f"{number}.json"
+        content = {"host": socket.gethostname(), "pid": os.getpid(), "birth": _birth(os.getpid())}
+        if claim := self.live_claim():
+            raise UsageError(
+                f"Sweep {self.id} is still running, as process {claim.pid} on {claim.host}. "
+                f"Wait for it, or run: bench-runner cancel {self.id}"
+            )
+        try:
+            write_json(path, {**content, "ended": False}, exclusive=True)
+        except FileExistsError:
+            raise UsageError(f"Another command has just resumed sweep {self.id}.") from None
+        stop = threading.Event()
+        threading.Thread(target=_beat, args=(path, stop), daemon=True).start()
+        try:
+            if not (self.folder / "sweep.json").exists():
+                fields = {"name": self.name, "owner": self.owner, "created_at": self.created_at}
+                write_json(self.folder / "sweep.json", {**fields, "command": self.command})
+            yield
+        finally:
+            stop.set()
+            with suppress(BenchError):  # On a full disk the claim still ends with this process.
+                write_json(path, {**content, "ended": True})
+
+
+def _beat(path: Path, stop: threading.Event) -> None:
+    while not stop.wait(HEARTBEAT_S):
+        with suppress(OSError):
+            os.utime(path)

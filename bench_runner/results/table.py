@@ -1,0 +1,121 @@
+"""Rows: the latest attempt at each benchmark of each planned experiment."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from bench_runner.experiment.experiment import Experiment
+from bench_runner.experiment.labels import benchmark_names, model_label, optimize_label, precision_label
+from bench_runner.experiment.tree import Tree
+from bench_runner.results.columns import COLUMNS
+from bench_runner.results.files import DamagedFile
+from bench_runner.results.record import Record, Result, RunId
+from bench_runner.results.store import Store
+from bench_runner.results.sweep import Sweep
+from bench_runner.status import Status
+
+Row = dict[str, Any]  # every column; JSON columns are not yet encoded, and times are ISO text
+RunIndex = dict[tuple[str, int], list[tuple[str, RunId]]]  # (sweep, position) -> (signature, run), oldest first
+
+_EMPTY: Row = dict.fromkeys(COLUMNS)
+_JSON_COLUMNS = [name for name, column in COLUMNS.items() if column.kind == "json"]
+
+
+@dataclass(frozen=True)
+class Entry:
+    row: Row
+    samples: list[dict[str, list[float]]] = field(default_factory=list)
+
+
+def planned_row(experiment: Experiment, benchmark: str, sweep_id: str | None, position: int | None) -> Row:
+    """The columns that are known before anything runs."""
+    config: Tree = experiment.config
+    own = config["suite"][benchmark]
+    chunk_size = own.get("chunk_size") or config["chunk_size"]
+    return _EMPTY | {
+        "signature": experiment.signature,
+        "sweep_id": sweep_id,
+        "sweep_name": config["name"],
+        "position": position,
+        "benchmark": benchmark,
+        "config": config,
+        "model": model_label(config),
+        "batch_size": own.get("batch_size") or config["batch_size"],
+        "chunk_size": None if chunk_size is None else str(chunk_size),
+        "precision": precision_label(config),
+        "optimize": optimize_label(config),
+        "cudnn_benchmark": config["cudnn_benchmark"],
+        "seed": config["seed"],
+    }
+
+
+def measured_row(record: Record, result: Result) -> Row:
+    run_id = RunId.parse(record.run_id)
+    assert run_id is not None
+    row = planned_row(Experiment(record.signature, record.config), result.benchmark, *run_id[:2])
+    row.update(record.environment, **result.values)
+    row.update(run_id=record.run_id, started_at=result.started_at, status=result.status, error=result.error)
+    row["warnings"] = "\n".join(result.warnings) or None
+    return row
+
+
+def flatten(row: Row) -> Row:
+    """The row with its JSON columns as text, as in parquet and CSV."""
+    encoded = {name: json.dumps(row[name], separators=(",", ":")) for name in _JSON_COLUMNS if row[name] is not None}
+    return row | encoded
+
+
+def index_runs(store: Store, signatures: Iterable[str]) -> RunIndex:
+    index: RunIndex = defaultdict(list)
+    for signature in dict.fromkeys(signatures):
+        for run_id in store.run_ids(signature):
+            index[run_id.sweep_id, run_id.position].append((signature, run_id))
+    return index
+
+
+def latest_entries(store: Store, attempts: list[tuple[str, RunId]]) -> dict[str, Entry]:
+    """By benchmark, in the suite's order. A damaged record is noted, and counts as never written."""
+    entries: dict[str, Entry] = {}
+    order: list[str] = []
+    for signature, run_id in attempts:
+        path = store.record_path(signature, run_id)
+        try:
+            record = Record.load(path)
+            order = benchmark_names(record.config)
+            entries |= {r.benchmark: Entry(measured_row(record, r), r.samples) for r in record.results}
+        except DamagedFile as error:
+            store.note_damage(error)
+        except (KeyError, TypeError, AttributeError, AssertionError):
+            store.note_damage(DamagedFile(path, "is damaged: a part of it has the wrong form"))
+    return {name: entries[name] for name in order if name in entries}
+
+
+def sweep_entries(
+    store: Store, sweep: Sweep, index: RunIndex | None = None, is_live: bool | None = None
+) -> Iterator[Entry]:
+    """In the plan's order. What is unfinished is left out while the sweep runs, and `cancelled` after."""
+    if is_live is None:
+        is_live = sweep.live_claim() is not None  # before the records are listed, or a last one could be missed
+    if index is None:
+        index = index_runs(store, (experiment.signature for experiment in sweep.experiments))
+    for position, experiment in enumerate(sweep.experiments):
+        finished = latest_entries(store, index.get((sweep.id, position), []))
+        for benchmark in experiment.benchmarks:
+            if benchmark in finished:
+                yield finished[benchmark]
+            elif not is_live:
+                row = planned_row(experiment, benchmark, sweep.id, position)
+                yield Entry(row | {"status": Status.CANCELLED.value, "error": "It never finished."})
+
+
+def sweep_rows(store: Store, sweep: Sweep) -> list[Row]:
+    return [entry.row for entry in sweep_entries(store, sweep)]
+
+
+def signature_rows(store: Store, signature: str) -> list[Row]:
+    """What was measured of one experiment in any sweep, oldest first."""
+    index = index_runs(store, [signature])
+    rows = [entry.row for attempts in index.values() for entry in latest_entries(store, attempts).values()]
+    return sorted(rows, key=lambda row: row["started_at"])

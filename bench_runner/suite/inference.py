@@ -1,0 +1,37 @@
+"""The `inference` benchmark."""
+
+from typing import Any
+
+from bench_runner.experiment.config import Config
+from bench_runner.measure.device import Device
+from bench_runner.models.outputs import is_finite
+from bench_runner.suite.benchmark import Benchmark
+
+
+class Inference(Benchmark):
+    """Timed: one forward pass in eval mode with gradients off, on inputs that are already on the device.
+
+    That includes entering autocast, freeing the previous output and waiting for the device.
+    """
+
+    name = "inference"
+
+    def __init__(self, config: Config, device: Device) -> None:
+        super().__init__(config, device)
+        model = self.load_model()
+        self.inputs = self.make_inputs(model)
+        self.forward = self.optimize(model.module, self.inputs)
+        self.output: Any = None
+
+    def step(self) -> None:
+        self.output = None  # first, so that two outputs never count towards the peak
+        self.output = self.forward(*self.inputs)
+
+    def release(self) -> None:
+        self.output = None
+
+    def problem(self) -> str | None:
+        return None if is_finite(self.output) else "The output holds NaN or infinity."
+
+
+build = Inference

@@ -1,0 +1,92 @@
+"""The `train` benchmark."""
+
+import math
+from itertools import pairwise
+from typing import Any
+
+from torch import Tensor
+
+from bench_runner.experiment.config import Config
+from bench_runner.measure.device import Device
+from bench_runner.models.outputs import main_output
+from bench_runner.models.updater import Updater
+from bench_runner.status import Unsupported
+from bench_runner.suite.benchmark import Benchmark
+
+STAGES = ("forward", "backward", "optimizer")
+
+
+class Train(Benchmark):
+    """Timed: one training step on a batch that is already on the device, and the wait for the device.
+
+    - forward: the model and the loss
+    - backward: scaling the loss, and the backward pass
+    - optimizer: unscaling, the update, fp16's master copies, and freeing the gradients
+
+    Stages are marked on the device's own timeline, so timing them adds no wait between them.
+    """
+
+    name = "train"
+    training = True
+
+    def __init__(self, config: Config, device: Device) -> None:
+        super().__init__(config, device)
+        assert config.suite.train is not None
+        model = self.load_model()
+        self.task = model.task
+        self.inputs = self.make_inputs(model)
+        weights = [p for p in model.module.parameters() if p.requires_grad]
+        if not weights:
+            raise Unsupported("The model has no trainable parameters.")
+        self.updater = Updater(weights, config.suite.train, config.precision, device.torch_device.type)
+        self.forward = self.optimize(model.module, self.inputs)
+        self.updater.start()
+        self.target: Tensor | None = None
+        self._steps = 0
+        self._first_bad_step: int | None = None
+
+    def compute_loss(self) -> Tensor:
+        output = main_output(self.forward(*self.inputs))
+        if self.target is None:  # in the first step, which is never timed
+            self.target = self.task.make_target(self.inputs[0], output, self.generator).to(output.device)
+        return self.task.loss(output, self.target)
+
+    def step(self) -> None:
+        mark = self.device.mark
+        start = mark()
+        loss = self.compute_loss()
+        forward_end = mark()
+        self.updater.backward(loss)
+        backward_end = mark()
+        self.updater.update()
+        self._marks = (start, forward_end, backward_end, mark())
+        self._loss = loss.detach()
+
+    def after_step(self) -> dict[str, float]:
+        self._steps += 1
+        if self._first_bad_step is None and not math.isfinite(self._loss.item()):
+            self._first_bad_step = self._steps
+        stages = dict(zip(STAGES, (self.device.between(*pair) for pair in pairwise(self._marks)), strict=True))
+        if self.updater.optimizer is None:
+            del stages["optimizer"]
+        return stages
+
+    def is_settled(self) -> bool:
+        return not self.updater.is_searching_for_scale
+
+    def counters(self) -> dict[str, int]:
+        skipped = self.updater.skipped_steps
+        return super().counters() | ({} if skipped is None else {"skipped_steps": skipped})
+
+    def figures(self) -> dict[str, Any]:
+        return super().figures() | {"loss_scale": self.updater.loss_scale}
+
+    def problem(self) -> str | None:
+        if self._first_bad_step == 1:
+            return "The loss is NaN or infinite from the first step."
+        if self._first_bad_step:
+            return f"The loss turned NaN or infinite at step {self._first_bad_step}. Try a lower suite.train.lr."
+        return None
+
+
+build = Train

@@ -1,0 +1,47 @@
+"""Describes the machine and the libraries, as a worker sees them."""
+
+import platform
+import socket
+import warnings
+from importlib import metadata
+from typing import Any
+
+import torch
+
+import bench_runner
+from bench_runner.extras import EXTRA_OF_MODULE
+from bench_runner.measure.cpu import cpu_name
+from bench_runner.measure.threads import usable_cores
+
+
+def describe_environment() -> dict[str, Any]:
+    versions = {}
+    for library in ("numpy", "triton", *EXTRA_OF_MODULE):
+        try:
+            versions[library] = metadata.version(library)
+        except metadata.PackageNotFoundError:
+            continue
+    return {
+        "hostname": socket.gethostname(),
+        "cpu_name": cpu_name(),
+        "cpu_count": usable_cores(),
+        "platform": platform.platform(),
+        "python_version": platform.python_version(),
+        "torch_version": str(torch.__version__),
+        "cuda_version": torch.version.cuda,
+        "cudnn_version": torch.backends.cudnn.version() if torch.cuda.is_available() else None,
+        "bench_runner_version": bench_runner.__version__,
+        "libraries": versions,
+    }
+
+
+def find_gpus() -> dict[str, Any]:
+    """How many GPUs torch can use, and why none if none."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if not torch.backends.cuda.is_built():
+        reason = f"torch {torch.__version__} is a build without CUDA"
+    else:
+        reason = str(caught[0].message).splitlines()[0] if caught else "torch sees no GPU"
+    return {"count": count, "reason": None if count else reason}

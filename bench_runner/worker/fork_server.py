@@ -1,0 +1,149 @@
+"""The fork server: imports the heavy libraries once, then forks a fresh worker on request.
+
+It never runs a tensor operation or touches CUDA, since either breaks a forked child. Unlike
+multiprocessing's server it does not import the user's main script, and it ends every worker, with
+all that the worker started, as soon as its supervisor hangs up or dies.
+
+A request is one byte on the control socket, with three descriptors: the worker's end of its channel,
+a lifeline and its log. On the lifeline the server sends the worker's process id and later its exit
+code. Shutting the lifeline's other end kills the worker.
+"""
+
+import gc
+import importlib
+import os
+import selectors
+import shutil
+import signal
+import socket
+import sys
+import traceback
+from contextlib import suppress
+from typing import NoReturn
+
+from bench_runner.worker.process_tree import adopt_orphans, die_with_parent, kill_children, kill_group
+
+# torch._dynamo, because the first optimizer step imports it, which takes over a second.
+PRELOADS = ("torch", "torch._dynamo", "bench_runner.worker.serve")
+_NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
+
+
+def preload(modules: list[str]) -> bool:
+    """Imports the modules, and says whether forking is still safe."""
+    was_set = _NVML_CHECK in os.environ
+    os.environ.setdefault(_NVML_CHECK, "1")  # Lets a library ask torch.cuda.is_available() on import.
+    for name in PRELOADS:
+        importlib.import_module(name)
+    for name in modules:
+        with suppress(Exception):  # The worker that needs it will report the error.
+            importlib.import_module(name)
+    if not was_set:
+        del os.environ[_NVML_CHECK]
+    gc.collect()
+    gc.freeze()  # Or each worker's collector would walk, and so copy, all of these objects.
+    return not sys.modules["torch"].cuda.is_initialized()
+
+
+class ForkServer:
+    def __init__(self, control: socket.socket, may_fork: bool) -> None:
+        self._control = control
+        self._may_fork = may_fork
+        self._lifelines: dict[int, socket.socket] = {}
+        self._signals, self._signals_in = socket.socketpair()
+        self._signals_in.setblocking(False)
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(control, selectors.EVENT_READ)
+        self._selector.register(self._signals, selectors.EVENT_READ)
+
+    def run(self) -> None:
+        adopt_orphans()
+        signal.set_wakeup_fd(self._signals_in.fileno())
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+        try:
+            self._control.sendall(b"r")
+            while self._handle(self._selector.select()[0][0]):
+                pass
+        except ConnectionError:
+            pass
+        finally:
+            kill_children(spared=set())
+
+    def _handle(self, key: selectors.SelectorKey) -> bool:
+        if key.fileobj is self._control:
+            request, descriptors, _, _ = socket.recv_fds(self._control, 1, 3)
+            if not request:
+                return False
+            self._start(*descriptors)
+        elif key.fileobj is self._signals:
+            self._signals.recv(4096)
+            self._reap()
+        else:
+            self._selector.unregister(key.fileobj)
+            kill_group(key.data)
+        return True
+
+    def _start(self, channel: int, lifeline: int, log: int) -> None:
+        pid = os.fork()
+        if pid == 0:
+            os.close(lifeline)
+            self._become_worker(channel, log)
+        os.close(channel)
+        os.close(log)
+        self._lifelines[pid] = socket.socket(fileno=lifeline)
+        self._selector.register(self._lifelines[pid], selectors.EVENT_READ, pid)
+        self._tell(self._lifelines[pid], pid)
+
+    def _reap(self) -> None:
+        for pid in list(self._lifelines):
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            if not ended:
+                continue
+            with self._lifelines.pop(pid) as lifeline:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(pid, signal.SIGKILL)
+                kill_children(spared=set(self._lifelines))
+                with suppress(KeyError):
+                    self._selector.unregister(lifeline)
+                self._tell(lifeline, os.waitstatus_to_exitcode(status))
+
+    @staticmethod
+    def _tell(lifeline: socket.socket, number: int) -> None:
+        with suppress(ConnectionError):
+            lifeline.sendall(number.to_bytes(4, signed=True))
+
+    def _become_worker(self, channel: int, log: int) -> NoReturn:
+        try:
+            os.setsid()
+            die_with_parent()
+            adopt_orphans()
+            signal.set_wakeup_fd(-1)
+            for number in (signal.SIGCHLD, signal.SIGTERM):
+                signal.signal(number, signal.SIG_DFL)
+            for inherited in (self._control, self._signals, self._signals_in, *self._lifelines.values()):
+                inherited.close()
+            self._selector.close()
+            os.dup2(log, 1)
+            os.dup2(log, 2)
+            os.close(log)
+            os.set_inheritable(channel, not self._may_fork)
+            if not self._may_fork:
+                os.execv(sys.executable, [sys.executable, "-Pu", "-m", "bench_runner.worker.serve", str(channel)])
+            sys.modules["bench_runner.worker.serve"].serve(channel)
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+        os._exit(0)
+
+
+def main(control: str, scratch_dir: str, start_method: str, *modules: str) -> None:
+    try:
+        may_fork = start_method == "fork" and preload(list(modules))
+        ForkServer(socket.socket(fileno=int(control)), may_fork).run()
+    finally:
+        shutil.rmtree(scratch_dir, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
+    os._exit(0)  # Tearing torch down would take half a second.

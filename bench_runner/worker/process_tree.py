@@ -1,0 +1,41 @@
+"""Makes sure that no process outlives the one that started it."""
+
+import ctypes
+import os
+import signal
+import sys
+from contextlib import suppress
+
+import psutil
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
+
+
+def adopt_orphans() -> None:
+    """A descendant whose parent dies becomes this process's child, even if it left the session."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def die_with_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def kill_group(pid: int) -> None:
+    """Kills a process, and the process group that it leads, if any."""
+    for kill in (os.killpg, os.kill):
+        with suppress(ProcessLookupError, PermissionError):
+            kill(pid, signal.SIGKILL)
+
+
+def kill_children(spared: set[int]) -> None:
+    """Kills and reaps this process's other children, and then the orphans that this leaves."""
+    while strays := [child.pid for child in psutil.Process().children() if child.pid not in spared]:
+        for pid in strays:
+            kill_group(pid)
+            with suppress(ChildProcessError):
+                os.waitpid(pid, 0)

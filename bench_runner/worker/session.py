@@ -1,0 +1,104 @@
+"""The requests that a worker serves: prepare one benchmark, then take samples of it."""
+
+import gc
+import os
+import resource
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from bench_runner.experiment.config import Config
+from bench_runner.experiment.tree import Tree
+from bench_runner.measure.device import Device, open_device
+from bench_runner.measure.threads import set_threads
+from bench_runner.suite import build_benchmark
+from bench_runner.worker.environment import describe_environment, find_gpus
+
+_MOST_SETTLING_STEPS = 40  # enough to halve a loss scale from 2**16 to below fp16's range
+
+
+class Session:
+    def __init__(self, open_device: Callable[[str], Device] = open_device) -> None:
+        self._open_device = open_device
+
+    def gpus(self) -> dict[str, Any]:
+        return find_gpus()
+
+    def describe(self, device: str) -> dict[str, Any]:
+        return self._open_device(device).describe() | describe_environment()
+
+    def prepare(self, config: Tree, benchmark: str, device: str, cache_dir: str) -> dict[str, Any]:
+        """Builds the benchmark and takes its first step, which compiles, and is never a sample."""
+        self._device = self._open_device(device)
+        self._build(config, benchmark, cache_dir)
+        first_steps = self._first_steps()
+        self._problem = self._benchmark.problem()
+        self._benchmark.mode.confirm(self._benchmark.step)
+        return {
+            "facts": self._benchmark.facts,
+            "wrap_s": self._benchmark.wrap_s,
+            "first_steps": first_steps,
+            "settling_steps": self._benchmark.mode.settling_steps,
+        }
+
+    def sample(self, count: int) -> dict[str, Any]:
+        """Times `count` steps. Returns their seconds by stage, and how much each counter grew."""
+        benchmark, synchronize, clock = self._benchmark, self._device.synchronize, self._device.clock
+        step, before = benchmark.step, benchmark.counters()
+        totals: list[float] = []
+        seconds = {"step": totals}
+        for _ in range(count):
+            synchronize()
+            start = clock()
+            step()
+            synchronize()
+            totals.append(clock() - start)
+            for stage, value in benchmark.after_step().items():
+                seconds.setdefault(stage, []).append(value)
+        grown = {name: total - before[name] for name, total in benchmark.counters().items()}
+        return {"seconds": seconds, "counters": grown}
+
+    def finish(self) -> dict[str, Any]:
+        problem = self._problem or self._benchmark.problem()
+        self._benchmark.mode.confirm(self._benchmark.step)
+        return {"problem": problem, "figures": self._benchmark.figures()}
+
+    def memory(self, config: Tree, benchmark: str, device: str, cache_dir: str) -> dict[str, Any]:
+        """The peak of one step after the first, when optimizer state exists and autotuning is over."""
+        self._device = self._open_device(device)
+        with self._device.watch_memory() as watch:
+            self._build(config, benchmark, cache_dir)
+            taken = len(self._first_steps())
+            self.sample(self._benchmark.mode.settling_steps - taken)
+            self._benchmark.release()
+            gc.collect()
+            watch.begin_step()
+            self.sample(1)
+        assert watch.peak_bytes is not None and watch.before_step_bytes is not None
+        return {
+            "peak_memory_bytes": watch.peak_bytes,
+            "step_memory_bytes": watch.peak_bytes - watch.before_step_bytes,
+            "reserved_memory_bytes": watch.reserved_bytes,
+            "context_memory_bytes": watch.context_bytes,
+        }
+
+    def resident_peak(self) -> int:
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return peak if sys.platform == "darwin" else peak * 1024
+
+    def _build(self, stored: Tree, benchmark: str, cache_dir: str) -> None:
+        config = Config.model_validate(stored)
+        # The caches start empty, so that the first process of a measurement compiles cold.
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{cache_dir}/inductor"
+        os.environ["TRITON_CACHE_DIR"] = f"{cache_dir}/triton"
+        if config.workdir:
+            os.chdir(config.workdir)
+        threads = set_threads(None if config.threads == "auto" else config.threads)
+        self._benchmark = build_benchmark(benchmark, config, self._device)
+        self._benchmark.facts["threads"] = set_threads(threads)  # The model's code may have changed them.
+
+    def _first_steps(self) -> list[float]:
+        seconds: list[float] = self.sample(1)["seconds"]["step"]
+        while not self._benchmark.is_settled() and len(seconds) < _MOST_SETTLING_STEPS:
+            seconds += self.sample(1)["seconds"]["step"]
+        return seconds
