@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from bench_runner.errors import UsageError, nearest
-from bench_runner.experiment import tree
+from bench_runner.experiment import keys, tree
 from bench_runner.experiment.config import Config
 from bench_runner.experiment.section import Section
 from bench_runner.experiment.tree import Tree
@@ -56,6 +56,8 @@ def _explain(details: ErrorDetails, config: Tree) -> str:
     parts = [str(part) for part in details["loc"]]
     if len(parts) > 1 and parts[1] in (tree.get(config, f"{parts[0]}.{tag}") for tag in ("source", "kind")):
         del parts[1]  # pydantic names the variant here
+    if tree.is_under(".".join(parts), keys.FREE_FORM):
+        parts = parts[:3]  # and here the types that it tried
     key, kind, value = ".".join(parts), details["type"], details["input"]
     context = details.get("ctx", {})
     if kind == "extra_forbidden":

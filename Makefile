@@ -1,0 +1,56 @@
+PYTHON ?= python3
+VENV ?= .venv
+# A version, or anything else that pip takes: TORCH='torch==2.9.1 --index-url URL'
+TORCH ?= 2.13.0
+# A folder of wheels, for a GPU machine with no internet. `make wheels` fills it.
+WHEELS ?= $(wildcard wheels)
+ARGS ?=
+
+BIN := $(VENV)/bin
+TORCH_REQUIREMENT := $(if $(shell echo '$(TORCH)' | grep '^[0-9]'),torch==$(TORCH),$(TORCH))
+INSTALLED := $(VENV)/.installed-$(shell echo '$(TORCH)' | cksum | cut -d' ' -f1)
+GPU_PACKAGES := .venv-gpu
+
+.PHONY: run test lint bench docs install test-gpu wheels
+
+run: $(INSTALLED)
+	$(BIN)/bench-runner sweep=demo $(ARGS)
+
+test: $(INSTALLED)
+	$(BIN)/python -m pytest $(ARGS)
+
+bench: $(INSTALLED)
+	$(BIN)/python -m pytest -m benchmark -s tests/benchmarks $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet -e '.[lint]'
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+docs: $(INSTALLED)
+	$(BIN)/python docs/generate.py
+
+install: $(INSTALLED)
+
+# torch goes first, or the packages that depend on it would choose their own build.
+$(INSTALLED): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("bench-runner needs Python 3.11 or later. Try: make PYTHON=python3.11")'
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet $(TORCH_REQUIREMENT)
+	$(BIN)/python -m pip install --quiet -e '.[demucs,test]'
+	rm -f $(VENV)/.installed-*
+	touch $@
+
+# Uses the machine's own Python and torch, and puts what they lack into a folder of its own.
+test-gpu:
+	@$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit(f"torch {torch.__version__} sees no GPU.")'
+	$(PYTHON) tests/install_missing.py $(GPU_PACKAGES) $(WHEELS)
+	PYTHONPATH=$(CURDIR):$(CURDIR)/$(GPU_PACKAGES) $(PYTHON) -m pytest -m gpu -s tests/gpu $(ARGS)
+
+# The packages that a PyTorch image seldom has. FOR_PYTHON is the GPU machine's version.
+FOR_PYTHON ?= 3.12
+wheels: $(INSTALLED)
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir wheels hydra-core==1.3.* omegaconf==2.3.* antlr4-python3-runtime==4.9.*
+	$(BIN)/python -m pip download --quiet --dest wheels --only-binary :all: --python-version $(FOR_PYTHON) \
+		nvidia-ml-py psutil pydantic pytest pyyaml rich $(MORE_WHEELS)

@@ -1,0 +1,70 @@
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.harness import known, write
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("precison=bf16", "Unknown key precison. Did you mean precision?"),
+        ("+precison=bf16", "Did you mean precision?"),
+        ("precision=bf61", "Did you mean bf16?"),
+        ("timng.warmup=1", "Did you mean timing.warmup?"),
+        ("lr=0.1", "Did you mean suite.train.lr?"),
+        ("model=waveunet model.widht=3", "Did you mean model.width?"),
+        ("model=htdemucs model.kwargs.channels=3", "write +model.kwargs.channels="),
+        ("batch_size=0", "greater than or equal to 1"),
+        ("batch_size=true", "give a number"),
+        ("batch_size=1.5", "batch_size=1.5 is not valid"),
+        ("chunk_size=abc", "seconds (7.8s)"),
+        ("chunk_size=7.8", "seconds (7.8s)"),
+        ("chunk_size=0s", "more than zero"),
+        ("chunk_size=4s", "takes images"),
+        ("model=waveunet chunk_size=8x8", "takes audio"),
+        ("device=gpu", "Did you mean cuda?"),
+        ("timing.iterations=0", "auto, or a whole number from 1"),
+        ("timeout_s=nan", "finite"),
+        ("suite.train.optimizer=adamm", "Did you mean adam?"),
+        ("suite=inference suite.train.lr=1", "does not run train"),
+        ("suite=train suite.train.batch_size=2 batch_size=4", "Set suite.train.batch_size"),
+        ("model.loss=l1", "Use cross_entropy"),
+        ("batch_size=1,2", "add -m"),
+        ("-m batch_size=1,0", "greater than or equal to 1"),
+        ("-m name=a,b", "takes one value"),
+        ("-m batch_size=range(1,10000001)", "10,000,000 points, and the limit is 100,000"),
+        ("-m batch_size=range(1,1001) seed=range(10000)", "10,000,000 points, and the limit is 100,000"),
+        ("-m seed=interval(0,1)", "use range()"),
+        ("batch_size=${nope}", "'nope' not found"),
+        ("batch_size = 2", "without spaces"),
+        ("hydra.run.dir=x", "output_dir"),
+        ("--config-dir nowhere", "not a folder"),
+        ("model=custom", "model.target is required"),
+        ("model=custom model.target=net.py model.input=[4]", "file.py:name"),
+        ("model=custom model.target=net.py:build model.input=[4]", "net.py does not exist"),
+        ("model=custom model.target=a:b model.input=[batch,chunk]", "give chunk_size"),
+        ("model=custom model.target=a:b model.input=[4] batch_size=2", "no axis named batch"),
+        ("model=custom model.target=a:b model.input=[batch,chnk]", "the words batch and chunk"),
+        ("shwo", "Did you mean show?"),
+        ("show", "holds no results"),
+        ("show batch_size=2", "only output_dir"),
+        ("reproduce", "Name a signature"),
+    ],
+)
+def test_exit_2_with_the_cause_before_anything_runs(cli, line, message):
+    result = cli(*line.split(), code=2)
+    assert message in result.err
+    assert result.out == "" and not Path("outputs").exists()
+
+
+def test_a_gpu_that_is_not_there_is_never_replaced_by_the_cpu(cli):
+    missing = f"cuda:{torch.cuda.device_count()}" if torch.cuda.device_count() else "cuda"
+    assert f"device={missing}" in cli("-m", f"device=cpu,{missing}", code=2).err
+    assert not Path("outputs").exists()
+
+
+def test_a_store_that_cannot_be_written(cli):
+    write("file", "")
+    assert "another output_dir" in cli(*known("Scales"), "output_dir=file/store", code=2).err

@@ -1,0 +1,89 @@
+import io
+import os
+import subprocess
+import sys
+
+import pytest
+
+from bench_runner.cli.main import main
+from bench_runner.experiment.planner import plan_sweep
+from bench_runner.launch import local
+from bench_runner.launch.workers import WorkerPool
+from bench_runner.report.progress import Progress
+from bench_runner.results.store import Store
+from bench_runner.results.table import sweep_rows
+from tests.harness import QUICK, ROOT
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path / "outputs")
+
+
+@pytest.fixture(scope="session")
+def pool():
+    with WorkerPool() as pool:
+        yield pool
+
+
+@pytest.fixture
+def warm_server(pool, monkeypatch):
+    """Lends sweeps one real fork server, which saves importing torch for every test."""
+
+    class Lent:
+        def __enter__(self):
+            return pool
+
+        def __exit__(self, *_):
+            pass
+
+    monkeypatch.setattr(local, "WorkerPool", lambda *_: Lent())
+
+
+@pytest.fixture
+def sweep(store, warm_server):
+    """Runs a quick sweep in real workers, and returns its rows."""
+
+    def run(*overrides, base=QUICK):
+        outcome = local.run_plan(store, plan_sweep([*base, *overrides]), "test", Progress(io.StringIO(), store))
+        assert outcome.stopped_by is None
+        return sweep_rows(store, outcome.sweep)
+
+    return run
+
+
+@pytest.fixture
+def cli(warm_server, capfd):
+    """Runs a command in this process, with real workers."""
+
+    def run(*words, code=0):
+        capfd.readouterr()
+        returned = main([str(word) for word in words])
+        result = capfd.readouterr()
+        assert returned == code, result.out + result.err
+        return result
+
+    return run
+
+
+@pytest.fixture
+def start():
+    """Starts a command as a process of its own."""
+    started = []
+
+    def run(*words, env=(), **options):
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
+        path = os.pathsep.join(filter(None, (str(ROOT), os.environ.get("PYTHONPATH"))))
+        environment = os.environ | {"PYTHONPATH": path} | dict(env)
+        started.append(subprocess.Popen([sys.executable, "-m", "bench_runner", *words], env=environment, **options))
+        return started[-1]
+
+    yield run
+    for process in started:
+        with process:
+            process.kill()

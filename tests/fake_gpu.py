@@ -1,0 +1,104 @@
+"""A stand-in for torch.cuda: GPUs that work asynchronously, on a clock that only waiting moves."""
+
+from types import SimpleNamespace
+
+import torch
+
+from bench_runner.measure.cuda import Cuda
+
+
+class FakeCuda:
+    def __init__(self, count=2, major=9):
+        self.now = 0.0
+        self.major = major
+        self.current = 0
+        self.busy_until = [0.0] * count
+        self.allocated = [0] * count
+        self.peak = [0] * count
+        self.touched = set()
+
+    def device(self, index):
+        device = Cuda(index, self, lambda: self.now)
+        device.torch_device = torch.device("cpu")  # where the tensors really are
+        return device
+
+    def launch(self, index, seconds):
+        self.busy_until[index] = max(self.busy_until[index], self.now) + seconds
+
+    def allocate(self, index, count):
+        self.allocated[index] += count
+        self.peak[index] = max(self.peak[index], self.allocated[index])
+
+    def _use(self, index):
+        # Like torch, a call that names no device means the current one. Here that is always 0.
+        self.touched.add(index or 0)
+        return index or 0
+
+    def set_device(self, index):
+        self.current = index
+
+    def get_device_properties(self, index=None):
+        self._use(index)
+        return SimpleNamespace(name="Fake GPU", major=self.major, uuid=f"0000-{index}", total_memory=2**33)
+
+    def synchronize(self, index=None):
+        self.now = max(self.now, self.busy_until[self._use(index)])
+
+    def current_stream(self, index=None):
+        return self._use(index)
+
+    def Event(self, enable_timing=False):
+        assert enable_timing
+        return _Event(self)
+
+    def reset_peak_memory_stats(self, index=None):
+        self.peak[self._use(index)] = self.allocated[self._use(index)]
+
+    def memory_allocated(self, index=None):
+        return self.allocated[self._use(index)]
+
+    def max_memory_allocated(self, index=None):
+        return self.peak[self._use(index)]
+
+    def max_memory_reserved(self, index=None):
+        return self.max_memory_allocated(index) + 2**21
+
+    memory_reserved = max_memory_reserved
+
+
+class _Event:
+    def __init__(self, cuda):
+        self.cuda = cuda
+
+    def record(self, stream=None):
+        self.at = max(self.cuda.now, self.cuda.busy_until[self.cuda._use(stream)])
+
+    def elapsed_time(self, end):
+        if end.at > self.cuda.now:
+            raise RuntimeError("CUDA error: device not ready")
+        return (end.at - self.at) * 1000
+
+
+CUDA = None  # set by the test
+
+
+class Launches(torch.nn.Module):
+    """Returns at once, while its GPU works on for 20 ms forward and as long backward, in 64 MiB."""
+
+    def __init__(self, index):
+        super().__init__()
+        self.index = index
+        self.weight = torch.nn.Parameter(torch.ones(()))
+        self.is_tuned = False
+        CUDA.allocate(index, 1000)
+
+    def forward(self, x):
+        scratch = 64 * 2**20 if self.is_tuned else 2**30  # as cuDNN's autotuner does in the first step
+        self.is_tuned = True
+        CUDA.allocate(self.index, scratch)
+        CUDA.allocate(self.index, -scratch)
+        CUDA.launch(self.index, 0.02)
+        y = x * self.weight
+        if y.requires_grad:
+            y.register_hook(lambda _: CUDA.launch(self.index, 0.02))
+        return y

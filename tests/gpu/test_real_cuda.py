@@ -1,0 +1,45 @@
+"""What `make test-gpu` runs."""
+
+import pandas
+import pytest
+import torch
+
+from tests.harness import ROOT, column, known
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a CUDA device")]
+
+ON_GPU = ["device=cuda", "timing.warmup=3", "timing.iterations=10", "timing.processes=1"]
+SPINS = ["model=custom", f"model.target={ROOT}/tests/gpu/spins.py:Spins", "model.input=[batch,4]"]
+
+
+def test_asynchronous_work_is_timed_to_its_end(sweep):
+    inference, train = sweep(*SPINS, base=ON_GPU)
+    assert inference["time_s"] == pytest.approx(0.02, rel=0.1)
+    assert (train["forward_s"], train["backward_s"]) == pytest.approx((0.02, 0.02), rel=0.1)
+
+
+def test_allocator_peak_and_out_of_memory(sweep):
+    rows = sweep(*known("Allocates"), "suite=inference", "batch_size=1,65536,2", base=ON_GPU)
+    assert column(rows, "status") == ["ok", "oom", "ok"]
+    assert column(rows, "peak_memory_bytes")[::2] == pytest.approx([64 * 2**20, 128 * 2**20], rel=0.02)
+    assert rows[0]["reserved_memory_bytes"] >= rows[0]["peak_memory_bytes"]
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
+def test_second_device(sweep):
+    (row,) = sweep(*SPINS, "suite=inference", "device=cuda:1", base=ON_GPU)
+    assert (row["device"], row["time_s"]) == ("cuda:1", pytest.approx(0.02, rel=0.1))
+
+
+def test_short_sweep(cli):
+    common = ["-m", *ON_GPU, "batch_size=8", "chunk_size=128"]
+    tables = [
+        cli(*common, "precision=glob(*)").out,
+        cli(*common, "suite=inference", "optimize=channels_last,jit,compile", "cudnn_benchmark=true").out,
+        cli(*ON_GPU, "model=waveunet", "chunk_size=1s", "precision=amp_fp16").out,
+    ]
+    results = pandas.read_parquet("outputs/results.parquet")
+    print(*tables)
+    not_ok = results[results.status != "ok"]
+    assert not_ok.error.str.contains("Ampere").all(), not_ok.error.tolist()
+    assert results.device.eq("cuda:0").all() and results.driver_version.notna().all()

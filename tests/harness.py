@@ -1,0 +1,61 @@
+"""Overrides that many tests share, and waiting for real processes."""
+
+import time
+from pathlib import Path
+
+import psutil
+
+from bench_runner.experiment.config import Config
+from bench_runner.experiment.planner import plan_sweep
+
+ROOT = Path(__file__).parents[1]
+QUICK = ["device=cpu", "timing.warmup=1", "timing.iterations=2", "timing.processes=1", "threads=1"]
+
+
+def known(name, shape="[batch,4]", **kwargs):
+    target = f"model.target={ROOT}/tests/known_models.py:{name}"
+    return ["model=custom", target, f"model.input={shape}", *(f"+model.kwargs.{k}={v}" for k, v in kwargs.items())]
+
+
+def convnet(**kwargs):
+    return [*known("small_convnet", "[batch,3,chunk,chunk]", **kwargs), "model.task=classification", "chunk_size=8"]
+
+
+def experiment(*overrides, **options):
+    (only,) = plan_sweep(overrides, **options).experiments
+    return only
+
+
+def config_of(*overrides):
+    return Config.model_validate(experiment(*overrides).config)
+
+
+def write(path, text):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+def column(rows, name):
+    return [row[name] for row in rows]
+
+
+def wait_until(condition, seconds=90):
+    give_up = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < give_up, "waited in vain"
+        time.sleep(0.05)
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def hanging_pids():
+    """The processes of `Misbehaves(how=hang)`, once it hangs."""
+    wait_until(Path("pids").exists)
+    return [int(pid) for pid in Path("pids").read_text().split()]

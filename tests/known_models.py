@@ -1,0 +1,141 @@
+"""Models whose right answer is known. Tests name them as `known("Sleeps")`."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import torch
+from torch import nn
+
+
+class Scales(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.tensor(2.0))
+
+    def forward(self, x):
+        return x * self.weight
+
+
+def wait(seconds):
+    """Spins, since a sleep overshoots by whatever the scheduler adds."""
+    end = time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        pass
+
+
+class Sleeps(Scales):
+    def __init__(self, seconds=0.02):
+        super().__init__()
+        self.seconds = seconds
+
+    def forward(self, x):
+        wait(self.seconds)
+        return super().forward(x)
+
+
+class Allocates(Scales):
+    """Holds `mib` MiB for each item of the batch, during the forward pass."""
+
+    def __init__(self, mib=64):
+        super().__init__()
+        self.mib = mib
+
+    def forward(self, x):
+        scratch = torch.empty(len(x) * self.mib * 2**20, dtype=torch.uint8, device=x.device)
+        del scratch
+        return super().forward(x)
+
+
+class Misbehaves(Scales):
+    """Does `how` at one batch size, or at all of them. It behaves once the file `unless` exists."""
+
+    def __init__(self, how, at_batch=None, unless=None, from_call=1):
+        super().__init__()
+        self.how, self.at_batch, self.unless, self.from_call, self.calls = how, at_batch, unless, from_call, 0
+
+    def forward(self, x):
+        self.calls += 1
+        spared = self.at_batch not in (None, len(x)) or (self.unless and Path(self.unless).exists())
+        if not spared and self.calls >= self.from_call:
+            x = getattr(self, self.how)(x)
+        return super().forward(x)
+
+    def oom(self, x):
+        return torch.empty(2**60, dtype=torch.uint8)
+
+    def shape_error(self, x):
+        return x @ torch.ones(997, 3)
+
+    def own_error(self, x):
+        print(f"about to fail at batch {len(x)}")
+        raise (ValueError, KeyError, OSError)[len(x) % 3](f"bug number {len(x)}")
+
+    def sigkill(self, x):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    def sigsegv(self, x):
+        os.kill(os.getpid(), signal.SIGSEGV)
+
+    def hard_exit(self, x):
+        os._exit(7)
+
+    def soft_exit(self, x):
+        sys.exit(0)
+
+    def kill_server(self, x):
+        os.kill(os.getppid(), signal.SIGKILL)
+        time.sleep(60)
+
+    def poison(self, x):
+        return x * float("nan")
+
+    def fp32_only(self, x):
+        if x.dtype != torch.float32:
+            raise RuntimeError(f"not implemented for {x.dtype}")
+        return x
+
+    def hang(self, x):
+        """Starts a child, and a grandchild that leaves its session and its parent, and writes down all three."""
+        child = subprocess.Popen(["sleep", "600"])
+        daemon = subprocess.check_output("sleep 600 >/dev/null 2>&1 & echo $!", shell=True, start_new_session=True)
+        Path("pids.tmp").write_text(f"{os.getpid()} {child.pid} {int(daemon)}")
+        Path("pids.tmp").rename("pids")
+        time.sleep(600)
+
+    def fork_and_die(self, x):
+        if os.fork() == 0:
+            time.sleep(600)
+        self.sigkill(x)
+
+
+class Spies(Scales):
+    """Writes down how it is called."""
+
+    def forward(self, x):
+        y = x @ x.transpose(-1, -2)
+        state = [os.getpid(), self.training, torch.is_grad_enabled(), y.dtype, float(x.sum()), torch.get_num_threads()]
+        with Path("calls").open("a") as file:
+            print(*state, file=file)
+        return super().forward(y)
+
+
+class BreaksGraph(Scales):
+    def forward(self, x):
+        x = x.sin()
+        torch._dynamo.graph_break()
+        return super().forward(x)
+
+
+def small_convnet(width=8, depth=1, classes=4):
+    layers = [nn.Conv2d(3, width, 3, padding=1), nn.BatchNorm2d(width), nn.ReLU()]
+    for _ in range(depth - 1):
+        layers += [nn.Conv2d(width, width, 3, padding=1), nn.ReLU()]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, classes))
+
+
+def linear(size=1024):
+    return nn.Linear(size, size, bias=False)

@@ -1,0 +1,37 @@
+import pytest
+import torch
+from torch._dynamo.exc import BackendCompilerFailed
+
+from bench_runner.worker.failure import classify
+
+OUT_OF_MEMORY = [
+    torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB"),
+    RuntimeError("CUDA error: out of memory\nCUDA kernel errors might be asynchronously reported"),
+    RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+    RuntimeError("cuFFT error: CUFFT_ALLOC_FAILED"),
+    RuntimeError("[enforce fail at alloc_cpu.cpp:127] err == 0. DefaultCPUAllocator: can't allocate memory"),
+    MemoryError(),
+]
+
+
+def by_compiler(error):
+    return BackendCompilerFailed(by_compiler, error, None)
+
+
+def by_user(error):
+    wrapper = ValueError("the block failed")
+    wrapper.__cause__ = error
+    return wrapper
+
+
+@pytest.mark.parametrize("wrap", [lambda error: error, by_compiler, by_user])
+def test_out_of_memory_is_told_from_other_errors_however_it_is_wrapped(wrap):
+    assert {classify(wrap(error))[0] for error in OUT_OF_MEMORY} == {"oom"}
+    assert classify(wrap(RuntimeError("mat1 and mat2 shapes cannot be multiplied")))[0] == "error"
+    assert classify(wrap(RuntimeError("CUDA error: an illegal memory access was encountered")))[0] == "error"
+
+
+def test_a_bug_in_an_out_of_memory_handler_is_a_bug():
+    error = KeyError("fallback")
+    error.__context__ = MemoryError()
+    assert classify(error) == ("error", "KeyError: 'fallback'")
