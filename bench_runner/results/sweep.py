@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from bench_runner.errors import BenchError, UsageError
+from bench_runner.errors import UsageError
 from bench_runner.experiment.experiment import Experiment, Plan
 from bench_runner.results.files import DamagedFile, names_in, read_json, write_json
 from bench_runner.results.record import now
@@ -44,21 +44,18 @@ class Claim:
     host: str
     pid: int
     birth: float
-    ended: bool
 
     @property
     def is_here(self) -> bool:
         return self.host == socket.gethostname()
 
     def is_live(self) -> bool:
-        if self.ended:
-            return False
-        if not self.is_here:
-            return time.time() - self.path.stat().st_mtime < SILENCE_S
         try:
+            if not self.is_here:
+                return time.time() - self.path.stat().st_mtime < SILENCE_S
             is_same = abs(_birth(self.pid) - self.birth) < 2
             return is_same and psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
-        except psutil.Error:
+        except (psutil.Error, FileNotFoundError):
             return False
 
 
@@ -93,15 +90,15 @@ class Sweep:
         return [Experiment(entry["signature"], entry["config"]) for entry in listed]
 
     def _claim_numbers(self) -> list[int]:
-        stems = (name.removesuffix(".json") for name in names_in(self.folder / "claims"))
+        stems = (name.partition(".")[0] for name in names_in(self.folder / "claims"))
         return sorted(int(stem) for stem in stems if stem.isdecimal())
 
     def _read_claim(self, number: int) -> Claim | None:
-        path, fields = self.folder / "claims" / f"{number}.json", ("host", "pid", "birth", "ended")
+        path, fields = self.folder / "claims" / f"{number}.json", ("host", "pid", "birth")
         try:
             content = read_json(path, fields)
         except DamagedFile:  # For an instant a new claim is an empty file, of a command that we cannot see.
-            return Claim(path, "another host", 0, 0, ended=False) if path.exists() else None
+            return Claim(path, "another host", 0, 0) if path.exists() else None
         return Claim(path, *(content[field] for field in fields))
 
     def live_claim(self) -> Claim | None:
@@ -121,7 +118,7 @@ class Sweep:
                 f"Wait for it, or run: bench-runner cancel {self.id}"
             )
         try:
-            write_json(path, {**content, "ended": False}, exclusive=True)
+            write_json(path, content, exclusive=True)
         except FileExistsError:
             raise UsageError(f"Another command has just resumed sweep {self.id}.") from None
         stop = threading.Event()
@@ -133,8 +130,8 @@ class Sweep:
             yield
         finally:
             stop.set()
-            with suppress(BenchError):  # On a full disk the claim still ends with this process.
-                write_json(path, {**content, "ended": True})
+            with suppress(OSError):
+                path.rename(path.with_suffix(".ended"))  # A rename works on a full disk too.
 
 
 def _beat(path: Path, stop: threading.Event) -> None:
