@@ -9,20 +9,21 @@ ARGS ?=
 BIN := $(VENV)/bin
 TORCH_REQUIREMENT := $(if $(shell echo '$(TORCH)' | grep '^[0-9]'),torch==$(TORCH),$(TORCH))
 INSTALLED := $(VENV)/.installed-$(shell echo '$(TORCH)' | cksum | cut -d' ' -f1)
+TESTABLE := $(VENV)/.testable
 GPU_PACKAGES := .venv-gpu
 
-.PHONY: run test lint bench docs install test-gpu wheels
+.PHONY: run test lint bench docs install test-extras test-gpu wheels
 
 run: $(INSTALLED)
 	$(BIN)/bench-runner sweep=demo $(ARGS)
 
-test: $(INSTALLED)
+test: $(TESTABLE)
 	$(BIN)/python -m pytest $(ARGS)
 
-bench: $(INSTALLED)
+bench: $(TESTABLE)
 	$(BIN)/python -m pytest -m benchmark -s tests/benchmarks $(ARGS)
 
-lint: $(INSTALLED)
+lint: $(TESTABLE)
 	$(BIN)/python -m pip install --quiet -e '.[lint]'
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -38,9 +39,19 @@ $(INSTALLED): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("bench-runner needs Python 3.11 or later. Try: make PYTHON=python3.11")'
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet $(TORCH_REQUIREMENT)
-	$(BIN)/python -m pip install --quiet -e '.[demucs,test]'
+	$(BIN)/python -m pip install --quiet -e '.[demucs]'
 	rm -f $(VENV)/.installed-*
 	touch $@
+
+$(TESTABLE): $(INSTALLED)
+	$(BIN)/python -m pip install --quiet -e '.[demucs,audio,msst,hf,test]' $(MORE_PACKAGES)
+	$(BIN)/python -m pip install --quiet --no-deps msst==0.1.0
+	touch $@
+
+# The whole suite in a second environment of about 7 GB, with the oldest supported torch and what is built against it.
+test-extras:
+	$(MAKE) test VENV=.venv-extras TORCH=2.9.1 \
+		MORE_PACKAGES='torch==2.9.1 torchvision==0.24.1 torchaudio==2.9.* timm openunmix pytorch-lightning'
 
 # Uses the machine's own Python and torch, and puts what they lack into a folder of its own.
 test-gpu:

@@ -4,7 +4,17 @@ import importlib.util
 
 from bench_runner.errors import UsageError
 
-EXTRA_OF_MODULE = {"demucs": "demucs"}
+EXTRA_OF_MODULE = {
+    "demucs": "demucs",
+    "msst": "msst",
+    "transformers": "hf",
+    "huggingface_hub": "hf",
+    "timm": "timm",
+    "torchvision": "torchvision",
+    "soundfile": "audio",
+}
+# msst's own pin would replace torch, so its extra holds only its dependencies.
+_AFTERWARDS = {"msst": " && pip install --no-deps msst==0.1.0"}
 
 
 def require(module: str, needed_for: str) -> None:
@@ -12,5 +22,5 @@ def require(module: str, needed_for: str) -> None:
     if importlib.util.find_spec(module) is None:
         raise UsageError(
             f"{needed_for} needs {module}, which is not installed. In the bench-runner checkout, run: "
-            f"pip install '.[{EXTRA_OF_MODULE[module]}]'"
+            f"pip install '.[{EXTRA_OF_MODULE[module]}]'{_AFTERWARDS.get(module, '')}"
         )

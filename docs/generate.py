@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 from bench_runner.experiment import keys, tree
 from bench_runner.experiment.composer import Composer
 from bench_runner.experiment.config import Config
-from bench_runner.experiment.model_config import AnyModel
+from bench_runner.experiment.model_config import AnyModel, HubModel
 from bench_runner.experiment.section import Section
 from bench_runner.experiment.suite_config import BenchmarkOptions, Suite
 from bench_runner.experiment.validation import sections_of, variant_name
@@ -53,7 +53,9 @@ def config_page() -> Iterator[str]:
     yield from key_table("Top level", "", Config.model_fields, defaults)
     yield from key_table("Every model", "model.", AnyModel.model_fields, {})
     for model in sections_of(Config.model_fields["model"].annotation):
-        yield from key_table(f"Models with `source: {variant_name(model)}`", "model.", own_fields(model, AnyModel), {})
+        shared = HubModel if issubclass(model, HubModel) else AnyModel
+        yield from key_table(f"Models with `source: {variant_name(model)}`", "model.", own_fields(model, shared), {})
+    yield from key_table("`hf`, `timm` and `torchvision`", "model.", own_fields(HubModel, AnyModel), {})
     yield from key_table("Every benchmark", "suite.NAME.", BenchmarkOptions.model_fields, {})
     for name, field in Suite.model_fields.items():
         options = own_fields(sections_of(field.annotation)[0], BenchmarkOptions)

@@ -2,6 +2,7 @@ import io
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -87,3 +88,17 @@ def start():
     for process in started:
         with process:
             process.kill()
+
+
+@pytest.fixture
+def on_hub():
+    """Skips unless a model can be downloaded from Hugging Face."""
+    hub = pytest.importorskip("huggingface_hub")
+
+    def check(repository):
+        try:
+            return Path(hub.hf_hub_download(repository, "model.safetensors"))
+        except Exception as error:
+            pytest.skip(f"cannot download {repository}: {error}")
+
+    return check

@@ -1,15 +1,20 @@
 """Overrides that many tests share, and waiting for real processes."""
 
+import csv
 import time
 from pathlib import Path
 
 import psutil
+import pytest
 
 from bench_runner.experiment.config import Config
 from bench_runner.experiment.planner import plan_sweep
 
 ROOT = Path(__file__).parents[1]
+SHARED_DATA = ROOT.parent / "shared" / "data"
 QUICK = ["device=cpu", "timing.warmup=1", "timing.iterations=2", "timing.processes=1", "threads=1"]
+
+needs_shared_data = pytest.mark.skipif(not SHARED_DATA.exists(), reason="needs the real configs in ../shared/data")
 
 
 def known(name, shape="[batch,4]", **kwargs):
@@ -35,6 +40,15 @@ def write(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text)
     return path
+
+
+def expected_rows(name):
+    """The rows of a table of real files' right answers, as test parameters. One skipped one if it is not here."""
+    path = SHARED_DATA / name / "expected.tsv"
+    if not path.exists():
+        return [pytest.param(None, marks=needs_shared_data)]
+    rows = list(csv.DictReader(path.read_text().splitlines(), delimiter="\t"))
+    return [pytest.param(row, id=next(iter(row.values()))) for row in rows]
 
 
 def column(rows, name):

@@ -22,12 +22,12 @@ examples:
   bench-runner model=custom model.target=net.py:build model.input='[batch,3,chunk,chunk]' chunk_size=64
 
 main keys (--cfg job prints them all):
-  model       resnet18 resnet50 segnet waveunet htdemucs hdemucs demucs custom
+  model       resnet18 resnet50 segnet waveunet htdemucs hdemucs demucs dora msst hf timm torchvision custom
   batch_size  a number
   chunk_size  131584 or 7.8s for audio; 224 or 512x1024 for images
   precision   fp32 fp32_strict tf32 amp_fp16 amp_bf16 fp16 bf16
   optimize    default channels_last jit compile
-  suite       default inference train
+  suite       default inference train track demucs regseg
   device      auto cpu cuda cuda:N
   sweep       a preset of conf/sweep/, such as demo, batch or precision
   output_dir  the store, for every command (default: outputs)
@@ -71,6 +71,20 @@ def _reproduce_options(parser: Parser) -> None:
     parser.add_argument("--trust", action="store_true", help="run the code that the --from file names")
 
 
+def _msst_options(parser: Parser) -> None:
+    _config_dir(parser)
+    parser.add_argument("--model_type", required=True, metavar="TYPE", help="such as bs_roformer or mdx23c")
+    parser.add_argument("--config_path", required=True, metavar="FILE", help="the model's YAML file")
+    parser.add_argument("--start_check_point", metavar="FILE", help="its weights (default: random)")
+    parser.add_argument("--device", default="auto", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    parser.add_argument(
+        "--num_iterations", type=int, default=100, metavar="N", help="timed steps in each process (100)"
+    )
+    parser.add_argument("--warmup_iterations", type=int, default=10, metavar="N", help="untimed steps before them (10)")
+    parser.add_argument("--chunk_size", metavar="SIZE", help="samples, or seconds as 7.8s (default: the file's)")
+    parser.add_argument("--batch_size", type=int, default=1, metavar="N", help="chunks in a step (1)")
+
+
 COMMANDS = {
     SWEEP: Command(
         "sweep:run", "[-m] [key=value ...]",
@@ -81,6 +95,11 @@ COMMANDS = {
         "reproduce:run", "SIGNATURE|SWEEP [key=value ...]",
         "Runs a stored experiment or sweep again. Overrides derive a new experiment from it.",
         _reproduce_options, takes_overrides=True,
+    ),
+    "msst": Command(
+        "msst:run", "--model_type TYPE --config_path FILE [key=value ...]",
+        "Compares the optimize modes on a model of Music-Source-Separation-Training.",
+        _msst_options, most_references=0, takes_overrides=True,
     ),
     "list": Command("browse:list_sweeps", "", "Lists the sweeps, with name, owner and progress.", most_references=0),
     "show": Command(

@@ -13,6 +13,7 @@ from typing import cast
 
 import yaml
 from hydra import version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_repository import CachingConfigRepository, ConfigRepository
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra._internal.defaults_list import create_defaults_list
@@ -26,11 +27,13 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
 from hydra.plugins.config_source import ConfigResult
-from omegaconf import OmegaConf
+from hydra.types import RunMode
+from omegaconf import OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from bench_runner.errors import UsageError, nearest
 from bench_runner.experiment import tree
+from bench_runner.experiment.interpolation import resolve
 from bench_runner.experiment.tree import Tree
 from bench_runner.experiment.yaml_file import describe_yaml_error, read_yaml_text
 
@@ -163,6 +166,22 @@ class Composer:
                 Hydra.create_main_hydra2("bench-runner", self._search_path).show_info(topic, self._name, overrides)
             finally:
                 GlobalHydra.instance().clear()
+
+
+def compose_foreign(conf_dir: Path, overrides: list[str]) -> Tree:
+    """Another application's config, as Hydra itself composes it, but without its logging plugins."""
+    version.setbase("1.3")
+    loader = ConfigLoaderImpl(create_config_search_path(f"file://{conf_dir}"))
+    loader.repository = _Repository(loader.config_search_path)
+    plain_logging = ["hydra/hydra_logging=default", "hydra/job_logging=default"]
+    try:
+        with _hydra_errors():
+            config = loader.load_configuration(MAIN_CONFIG, [*overrides, *plain_logging], RunMode.RUN)
+            with open_dict(config):
+                del config["hydra"]
+            return resolve(cast(Tree, OmegaConf.to_container(config)))
+    except UsageError as error:
+        raise UsageError(f"In {conf_dir}: {error}") from None
 
 
 def _check_config_dir(folder: Path) -> None:

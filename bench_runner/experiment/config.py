@@ -121,5 +121,22 @@ class Config(Section):
         return self.suite.benchmarks[benchmark].batch_size or self.batch_size
 
     def chunk_of(self, benchmark: str) -> Chunk | None:
-        size = self.suite.benchmarks[benchmark].chunk_size or self.chunk_size
-        return None if size is None else Chunk.parse(size)
+        options = self.suite.benchmarks[benchmark]
+        if (size := options.chunk_size or self.chunk_size) is None:
+            return None
+        chunk = Chunk.parse(size)
+        if options.aspect and len(chunk.sides) == 1:
+            return Chunk(sides=(chunk.sides[0], chunk.sides[0] * options.aspect))
+        return chunk
+
+    def threads_of(self, benchmark: str) -> int | None:
+        return self.suite.benchmarks[benchmark].threads or (None if self.threads == "auto" else self.threads)
+
+    def device_of(self, benchmark: str) -> str:
+        return "cpu" if self.suite.benchmarks[benchmark].cpu_only else self.device
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        """The optional modules that this experiment needs."""
+        reads_audio = self.suite.track and self.suite.track.file
+        return (*self.model.libraries, *(("soundfile",) if reads_audio else ()))

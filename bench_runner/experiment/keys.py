@@ -15,24 +15,50 @@ UNHASHED = (
     "timeout_s",
     "workdir",
     "pins",
+    "suite.track.time_limit_s",
     "model.label",
     "model.default_chunk_size",
+    "model.root",
+    "model.trust_checkpoint",
+    # What these lead to is hashed: model.contents and model.arguments.
+    "model.config",
+    "model.sig",
+    "model.overrides",
+    "model.dora_signature",
 )
 
 # Sections that go to someone else's code, so that any key is allowed and a null is a value.
-FREE_FORM = ("model.kwargs",)
+FREE_FORM = ("model.kwargs", "model.contents", "model.arguments")
 
 # Keys that can name a function in the user's code.
-TARGETS = ("model.target",)
+TARGETS = ("model.target", "model.loss")
+
+# Keys that name a file which enters the signature by the hash of its bytes.
+FILES = ("model.checkpoint", "suite.track.file")
+
+PINNED = (*TARGETS, *FILES, "model.name")  # The name is pinned if it is a folder.
+
+# What planning fills in, and the keys that it is filled in from.
+DERIVED = {
+    "model.contents": ("model.config",),
+    "model.arguments": ("model.sig", "model.overrides"),
+    "model.revision": ("model.name", "model.pretrained"),
+    "model.weights_from": ("model.name", "model.pretrained", "model.revision"),
+}
 
 # Keys whose values are taken as typed, since Hydra's grammar reads 955717e8 as a number and refuses
 # `epoch=3.ckpt`.
-TEXT = (*TARGETS, "name", "output_dir", "workdir", "model.label")
-
-# Keys whose file enters the signature by its pin.
-PINNED = TARGETS
+TEXT = (
+    *PINNED,
+    *("name", "output_dir", "workdir"),
+    *("model.label", "model.root", "model.config", "model.sig", "model.revision"),
+)
 
 
 def runs_code(config: Tree) -> list[str]:
     """The keys of this config that make a worker run code from outside bench-runner's model sources."""
-    return [key for key in TARGETS if ":" in (tree.get(config, key) or "")]
+    named = [key for key in TARGETS if ":" in (tree.get(config, key) or "")]
+    named += [key for key in ("model.root", "model.trust_checkpoint") if tree.get(config, key)]
+    if config["model"]["source"] == "demucs" and "/" in (config["model"].get("name") or ""):
+        named.append("model.name")  # A demucs package names the classes that unpack it.
+    return named

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Glob, Override, RangeSweep
+from hydra.core.override_parser.types import Glob, Override, Quote, QuotedString, RangeSweep
 from hydra.errors import HydraException
 
 from bench_runner.errors import UsageError, nearest
@@ -40,6 +40,11 @@ class Axis:
 def split_prefix(key: str) -> tuple[str, str]:
     bare = key.lstrip("+~")
     return key[: len(key) - len(bare)], bare
+
+
+def quoted(text: str) -> str:
+    """Text as one value of an override."""
+    return QuotedString(text, Quote.single).with_quotes()
 
 
 def parse_override(line: str, options_of: Callable[[str], list[str]]) -> Axis:

@@ -1,16 +1,19 @@
 """Finds the files that a config names, and pins them.
 
 A config keeps each file's absolute path, so that it opens from any folder or node. The signature
-takes the file's *pin* instead, from the config's `pins`. Code is pinned by its path within its git
-checkout, so that it keeps one signature across edits and clones.
+takes the file's *pin* instead, from the config's `pins`. Data is pinned by the hash of its bytes. Code is
+pinned by its path within its git checkout, so that it keeps one signature across edits and clones.
 """
 
 import os
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from bench_runner.errors import UsageError, nearest
 from bench_runner.experiment import keys, tree
+from bench_runner.experiment.checkpoint_file import checkpoint_kind
+from bench_runner.experiment.digests import digests_for
 from bench_runner.experiment.tree import Tree
 
 
@@ -25,49 +28,81 @@ def checkout_of(path: Path) -> Path | None:
     return next((folder for folder in (path, *path.parents) if (folder / ".git").exists()), None)
 
 
-def _in_this_checkout(pin: str, workdir: Path) -> str | None:
-    """The same target in another clone, as when a colleague's experiment is replayed."""
-    target = f"{(checkout_of(workdir) or workdir) / pin}"
-    return target if Path(split_target(target)[1]).is_file() else None
+def check_pinned_files(config: Tree) -> None:
+    """Raises if a file is no longer the one that the signature stands for."""
+    for key in keys.FILES:
+        if key not in config["pins"]:
+            continue
+        path = Path(tree.get(config, key))
+        if not path.is_file():
+            raise UsageError(f"{path} is gone. If it was moved, reproduce with {key}=NEW_PATH.")
+        if _digest(path, config) != config["pins"][key]:
+            raise UsageError(
+                f"{path} was replaced: it is not the file that this experiment was planned with. "
+                f"Reproduce with {key}=PATH, of the original or, for a new experiment, of this file."
+            )
+
+
+def _digest(path: Path, config: Tree) -> str:
+    try:
+        return digests_for(config["output_dir"]).of(path)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 class Pinner:
     def __init__(self, search_dirs: Sequence[Path] = ()) -> None:
         """A relative path is looked up in the config's `workdir`, then in `search_dirs`."""
         self._search_dirs = list(search_dirs)
-        self._targets: dict[tuple[str, str], tuple[str, str]] = {}
+        self._locate_target = cache(self._find_target)
+        self._check_checkpoint = cache(checkpoint_kind)
 
     def pin(self, config: Tree) -> None:
         """Makes the paths in `config` absolute, and pins each file that has no pin yet."""
-        config["workdir"] = workdir = str(Path(config["workdir"] or ".").expanduser().absolute())
-        if not Path(workdir).is_dir():
-            raise UsageError(f"workdir={workdir} is not a folder.")
-        pins = config["pins"]
+        pins, workdir = config["pins"], config["workdir"]
         for key in keys.TARGETS:
             target = tree.get(config, key)
-            if target and split_target(target)[0]:
-                if key in pins and not Path(split_target(target)[1]).is_file():
+            if target and (file := split_target(target)[0]):
+                if key in pins and not file.is_file():
                     target = _in_this_checkout(pins[key], Path(workdir)) or target
-                if (target, workdir) not in self._targets:
-                    self._targets[target, workdir] = self._locate_target(key, target, Path(workdir))
-                located, pin = self._targets[target, workdir]
+                located, pin = self._locate_target(key, target, workdir)
                 tree.put(config, key, located)
                 pins.setdefault(key, pin)
+        check_pinned_files(config)
+        for key in keys.FILES:
+            if tree.get(config, key) and key not in pins:
+                path = self.locate(config, key)
+                pins[key] = _digest(path, config)
+                if key == "model.checkpoint":
+                    self._check_checkpoint(path)
 
-    def _locate_target(self, key: str, target: str, workdir: Path) -> tuple[str, str]:
+    def locate(self, config: Tree, key: str, is_folder: bool = False) -> Path:
+        """Makes one key's path absolute."""
+        path = self._find(key, tree.get(config, key), Path(config["workdir"]), is_folder)
+        tree.put(config, key, str(path))
+        return path
+
+    def _find_target(self, key: str, target: str, workdir: str) -> tuple[str, str]:
         _, location, name = split_target(target)
-        file = self._find(key, location, workdir).resolve()
+        file = self._find(key, location, Path(workdir)).resolve()
         checkout = checkout_of(file)
         return f"{file}:{name}", f"{file.relative_to(checkout) if checkout else file}:{name}"
 
-    def _find(self, key: str, location: str, workdir: Path) -> Path:
-        path = Path(location).expanduser()
+    def _find(self, key: str, location: str, workdir: Path, is_folder: bool = False) -> Path:
+        path, is_right_kind = Path(location).expanduser(), Path.is_dir if is_folder else Path.is_file
         for folder in (workdir, *self._search_dirs):
-            if (folder / path).is_file():
-                return Path(os.path.normpath(folder / path))
+            if is_right_kind(found := folder / path):
+                # Links stay, since they may be what is mounted on other nodes. Only `..` must follow them.
+                return found.parent.resolve() / found.name if ".." in found.parent.parts else found
         missing = workdir / path
-        if missing.is_dir():
-            raise UsageError(f"{key}: {missing} is a folder. Name a file in it.")
-        neighbours = sorted(file.name for file in missing.parent.glob(f"*{missing.suffix}") if file.is_file())
+        if missing.exists():
+            raise UsageError(f"{key}: {missing} is not a {'folder' if is_folder else 'file'}.")
+        neighbours = sorted(entry.name for entry in missing.parent.glob("*") if entry.suffix == missing.suffix)
         hint = nearest(missing.name, neighbours, most_listed=5) or f"Give its path with {key}=..."
         raise UsageError(f"{key}: {missing} does not exist. {hint}")
+
+
+def _in_this_checkout(pin: str, workdir: Path) -> str | None:
+    """The same target in another clone, as when a colleague's experiment is replayed."""
+    target = f"{(checkout_of(workdir) or workdir) / pin}"
+    return target if Path(split_target(target)[1]).is_file() else None

@@ -9,12 +9,14 @@ from bench_runner.errors import UsageError, nearest
 from bench_runner.experiment import grid, interpolation, keys, tree
 from bench_runner.experiment.chunk import Chunk
 from bench_runner.experiment.composer import Composed, Composer
+from bench_runner.experiment.derived import forget_derived
 from bench_runner.experiment.experiment import Experiment, Plan
 from bench_runner.experiment.grid import Axes, Point, Preset
 from bench_runner.experiment.overrides import NotInSuite, Setting, apply_setting, check_count, parse_override
 from bench_runner.experiment.pins import Pinner
 from bench_runner.experiment.signature import signature
-from bench_runner.experiment.sizes import check_sizes, write_out_defaults
+from bench_runner.experiment.sizes import check_sizes, let_typed_sizes_apply, write_out_defaults
+from bench_runner.experiment.sources import resolve_source
 from bench_runner.experiment.tree import Tree
 from bench_runner.experiment.validation import known_keys, validate
 
@@ -136,12 +138,7 @@ class Planner:
                 tree.merge(config, content)
         if "model" in groups:
             _label_model(config, composed)
-            if stored["chunk_size"] == stored["model"].get("default_chunk_size"):
-                config["chunk_size"] = None
-        changed = tuple(setting.key for setting in point)
-        if "model.task" in changed:
-            config["model"]["loss"] = None
-        config["pins"] = {key: pin for key, pin in stored["pins"].items() if not tree.is_under(key, changed)}
+        forget_derived(config, stored, tuple(setting.key for setting in point))
         self._apply(config, settings)
         if "${" not in repr(stored):  # In a stored config that is text, and must not be resolved again.
             config = interpolation.resolve(config)
@@ -195,11 +192,19 @@ class Planner:
         return Plan(experiments, tuple(self._warnings), tuple(origin for origin, _ in unique.values()))
 
     def _resolve(self, plain: Tree) -> Experiment:
+        typed = validate(plain)
+        plain["model"] = typed.model.model_dump(mode="json")
+        plain["pins"] = dict(typed.pins)
+        for key, folder in (("output_dir", typed.output_dir), ("workdir", typed.workdir or ".")):
+            plain[key] = str(Path(folder).expanduser().absolute())
+        if not Path(plain["workdir"]).is_dir():
+            raise UsageError(f"workdir={plain['workdir']} is not a folder. Set workdir=. to use the current one.")
+        let_typed_sizes_apply(plain, self._typed)
+        self._warnings.update(dict.fromkeys(resolve_source(plain, self._pinner)))
         config = validate(plain)
         stored = config.tree()
         write_out_defaults(config, stored)
-        self._warnings.update(dict.fromkeys(check_sizes(validate(stored), set(self._typed))))
-        stored["output_dir"] = str(Path(config.output_dir).expanduser().absolute())
+        self._warnings.update(dict.fromkeys(check_sizes(validate(stored))))
         self._pinner.pin(stored)
         return Experiment(signature(stored), stored)
 

@@ -1,6 +1,6 @@
 """Checks an experiment's batch and chunk sizes against its model, and settles their spelling."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from bench_runner.errors import UsageError
 from bench_runner.experiment.chunk import Chunk
@@ -9,6 +9,8 @@ from bench_runner.experiment.labels import model_label
 from bench_runner.experiment.model_config import LOSSES, CustomModel
 from bench_runner.experiment.tree import Tree
 
+DEFAULT_TRACK_LENGTH = "40s"
+
 
 def write_out_defaults(config: Config, stored: Tree) -> None:
     """Makes `stored` the same whether or not a default was typed, and however a square was written."""
@@ -16,20 +18,36 @@ def write_out_defaults(config: Config, stored: Tree) -> None:
     stored["chunk_size"] = config.chunk_size or model.default_chunk_size
     stored["model"]["loss"] = model.loss or LOSSES[model.task_name][0]
     if isinstance(model, CustomModel):
-        stored["model"]["input"] = list(model.shape)
+        stored["model"]["input"] = [spec.model_dump() for spec in model.inputs]
+    if config.suite.track and not config.suite.track.file:
+        stored["suite"]["track"]["length"] = config.suite.track.length or DEFAULT_TRACK_LENGTH
+    if any(options.aspect for options in config.suite.benchmarks.values()):
+        return
     for section in (stored, *filter(None, stored["suite"].values())):
         sides = Chunk.parse(section["chunk_size"]).sides if section["chunk_size"] else ()
         if len(sides) == 2 and sides[0] == sides[1] and model.task_name != "separation":
             section["chunk_size"] = sides[0]
 
 
-def check_sizes(config: Config, typed_keys: set[str]) -> Iterator[str]:
+def let_typed_sizes_apply(config: Tree, typed_keys: Collection[str]) -> None:
+    """A typed size that no benchmark would use replaces the suite's own sizes, as in `suite=regseg chunk_size=256`."""
+    benchmarks = {name: options for name, options in config["suite"].items() if options is not None}
+    for key in ("batch_size", "chunk_size"):
+        if key in typed_keys and all(options.get(key) is not None for options in benchmarks.values()):
+            untyped = [name for name in benchmarks if f"suite.{name}.{key}" not in typed_keys]
+            if not untyped:
+                raise UsageError(f"{key} has no effect, because each benchmark is given its own.")
+            for name in untyped:
+                benchmarks[name][key] = None
+
+
+def check_sizes(config: Config) -> Iterator[str]:
     """Raises for a size that cannot apply, and yields a warning for one that changes nothing."""
     benchmarks = config.suite.benchmarks
-    for key in typed_keys & {"batch_size", "chunk_size"}:
-        if all(getattr(options, key) is not None for options in benchmarks.values()):
-            own = " or ".join(f"suite.{name}.{key}" for name in benchmarks)
-            raise UsageError(f"{key} has no effect, because each benchmark of this suite has its own. Set {own}.")
+    if (track := config.suite.track) and config.model.task_name != "separation":
+        raise UsageError(f"The track benchmark needs a separation model, which {model_label(config.tree())} is not.")
+    if track and track.length and len(Chunk.parse(track.length).sides) == 2:
+        raise UsageError(f"suite.track.length={track.length} is not valid: give seconds (40s) or samples.")
     for name in benchmarks:
         chunk = config.chunk_of(name)
         if isinstance(config.model, CustomModel):
@@ -53,8 +71,8 @@ def _check_kind(config: Config, chunk: Chunk) -> None:
 
 
 def _check_custom(model: CustomModel, batch_size: int, chunk: Chunk | None) -> Iterator[str]:
-    chunk_axes = model.shape.count("chunk")
-    if "batch" not in model.shape and batch_size != 1:
+    chunk_axes = max(spec.shape.count("chunk") for spec in model.inputs)
+    if all("batch" not in spec.shape for spec in model.inputs) and batch_size != 1:
         raise UsageError(
             f"batch_size={batch_size} would not reach the model, because model.input has no axis named batch."
         )

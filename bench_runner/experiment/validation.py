@@ -58,6 +58,8 @@ def _explain(details: ErrorDetails, config: Tree) -> str:
         del parts[1]  # pydantic names the variant here
     if tree.is_under(".".join(parts), keys.FREE_FORM):
         parts = parts[:3]  # and here the types that it tried
+    if parts[:2] == ["model", "input"] and not isinstance(tree.get(config, "model.input.0"), list | dict):
+        del parts[2:3]  # the place in a list that the user did not write
     key, kind, value = ".".join(parts), details["type"], details["input"]
     context = details.get("ctx", {})
     if kind == "extra_forbidden":

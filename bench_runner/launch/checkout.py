@@ -10,7 +10,7 @@ from bench_runner.experiment.tree import Tree
 
 def describe_checkout(config: Tree) -> dict[str, Any]:
     file = split_target(config["model"].get("target") or "")[0]
-    checkout = checkout_of(file or Path(config["workdir"]))
+    checkout = checkout_of(file or Path(config["model"].get("root") or config["workdir"]))
     if checkout is None:
         return {}
     # Without optional locks, so that a git command which the user runs meanwhile is never refused.

@@ -53,16 +53,21 @@ class Job:
         """Returns whether to go on."""
         experiment, signature = task.experiment, task.experiment.signature
         config = Config.model_validate(experiment.config)
-        device = self._devices.resolve(config.device)
-        environment = self._devices.describe(device) | describe_checkout(experiment.config)
+        main_device = self._devices.resolve(config.device)
+        environment = self._devices.describe(main_device) | describe_checkout(experiment.config)
         environment["slurm_job_id"] = os.environ.get("SLURM_JOB_ID")
         run_id = self._store.start_run(signature, self._sweep_id, task.position)
         record = Record(str(run_id), signature, experiment.config, environment, [])
         for benchmark in task.benchmarks:
             self._listener.benchmark_started(planned_row(experiment, benchmark, self._sweep_id, task.position))
             self._pool.wait_until_ready()
+            device = self._devices.resolve(config.device_of(benchmark))
             site = Site(self._pool, device, self._store.log_path(signature, run_id), Deadline(config.timeout_s))
             result = measure(config, benchmark, site)
+            if device != main_device:
+                result.values.update(
+                    dict.fromkeys(self._devices.describe(main_device)) | self._devices.describe(device)
+                )
             record.results.append(result)
             try:
                 record.save(self._store.record_path(signature, run_id))

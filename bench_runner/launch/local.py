@@ -12,7 +12,10 @@ import psutil
 from bench_runner import extras
 from bench_runner.errors import BenchError, UsageError
 from bench_runner.experiment.config import Config
+from bench_runner.experiment.digests import digests_for
 from bench_runner.experiment.experiment import Plan
+from bench_runner.experiment.pins import check_pinned_files
+from bench_runner.experiment.sources import fetch_source
 from bench_runner.launch.devices import Devices
 from bench_runner.launch.job import Job, Listener, Task
 from bench_runner.launch.workers import WorkerPool
@@ -46,6 +49,7 @@ def run_plan(store: Store, plan: Plan, command: str, listener: Listener) -> Outc
 def save_experiments(store: Store, plan: Plan) -> None:
     for experiment in {experiment.signature: experiment for experiment in plan.experiments}.values():
         store.save_experiment(experiment)
+    digests_for(plan.options["output_dir"]).save()
 
 
 def resume(store: Store, sweep: Sweep, retry: bool, listener: Listener) -> Outcome:
@@ -90,14 +94,17 @@ def cancel(sweep: Sweep) -> bool:
 
 @contextmanager
 def _checked_machine(tasks: Sequence[Task]) -> Iterator[tuple[WorkerPool, Devices]]:
-    """Raises UsageError if a library or a device is missing."""
+    """Raises UsageError if a library, a file or a device is missing. Downloads what workers will read."""
     preloads: dict[str, None] = {}
     for task in tasks:
-        model = Config.model_validate(task.experiment.config).model
-        for library in set(model.libraries) - set(preloads):
-            extras.require(library.partition(".")[0], f"model={model.label}")
+        config = Config.model_validate(task.experiment.config)
+        check_pinned_files(task.experiment.config)
+        for library in set(config.libraries) - set(preloads):
+            extras.require(library.partition(".")[0], f"model={config.model.label}")
             preloads[library] = None
     with WorkerPool(preloads) as pool:
+        for model in {repr(t.experiment.config["model"]): t.experiment.config["model"] for t in tasks}.values():
+            fetch_source(model)
         devices = Devices(pool)
         for wanted in dict.fromkeys(task.experiment.config["device"] for task in tasks):
             devices.describe(devices.resolve(wanted))

@@ -7,9 +7,12 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from bench_runner.experiment.config import Config, Optimize, Precision
-from bench_runner.experiment.labels import optimize_label, precision_label
+from bench_runner.errors import UsageError
+from bench_runner.experiment.config import Config
+from bench_runner.experiment.pins import check_pinned_files
+from bench_runner.experiment.sources import source_warnings
 from bench_runner.launch import sampling
+from bench_runner.launch.diagnosis import diagnose
 from bench_runner.launch.subject import Site, Subject
 from bench_runner.launch.workers import Worker, WorkerFailed
 from bench_runner.results.record import Result, now
@@ -44,13 +47,17 @@ def measure(config: Config, benchmark: str, site: Site) -> Result:
     facts: dict[str, Any] = {}
     with Subject(config, benchmark, site) as subject:
         try:
+            check_pinned_files(config.tree())
             processes = _time(subject, facts)
             with subject.worker("memory") as worker:
                 memory = worker.call("memory", **subject.request)
+            check_pinned_files(config.tree())  # A training run may have overwritten the checkpoint meanwhile.
+        except UsageError as refusal:
+            return Result(benchmark, Status.ERROR, started_at, str(refusal))
         except WorkerFailed as failure:
             status, error = failure.status, str(failure)
             if status == Status.ERROR and not facts:
-                status, error = _assign_blame(subject, error)
+                status, error = diagnose(subject, error)
             site.note(f"{benchmark}: {status}: {error}")
             values = _fact_columns(facts) | {"elapsed_s": site.deadline.elapsed_s}
             return Result(benchmark, status, started_at, error, values)
@@ -63,7 +70,7 @@ def measure(config: Config, benchmark: str, site: Site) -> Result:
     status = Status.MISMATCH if problem else Status.OK
     site.note(f"{benchmark}: {status}" + (f": {problem}" if problem else ""))
     samples = [process.seconds for process in processes]
-    return Result(benchmark, status, started_at, problem, values, _warnings(values, processes), samples)
+    return Result(benchmark, status, started_at, problem, values, _warnings(config, values, processes), samples)
 
 
 def _time(subject: Subject, facts: dict[str, Any]) -> list[_Process]:
@@ -100,26 +107,8 @@ def _sample(worker: Worker, config: Config, prepared: dict[str, Any], count: int
     return process
 
 
-def _assign_blame(subject: Subject, error: str) -> tuple[Status, str]:
-    """A first step that raises is the fault of the precision or mode only if the model runs without them."""
-    config = subject.config
-    plain = config.model_copy(update={"precision": Precision(), "optimize": Optimize()})
-    if plain == config:
-        return Status.ERROR, error
-    try:
-        with (
-            Subject(plain, subject.benchmark, subject.site) as control,
-            control.worker("fp32 eager") as worker,
-        ):
-            worker.call("prepare", **control.request)
-    except WorkerFailed as failure:
-        return Status.ERROR, str(failure) if failure.status == Status.ERROR else error
-    setting = f"precision={precision_label(config.tree())} optimize={optimize_label(config.tree())}"
-    return Status.UNSUPPORTED, f"The model runs in eager fp32, but not with {setting}: {error}"
-
-
 def _fact_columns(facts: dict[str, Any]) -> dict[str, Any]:
-    columns = {name: value for name, value in facts.items() if name not in ("items", "audio_s")}
+    columns = {name: value for name, value in facts.items() if name not in ("items", "audio_s", "warnings")}
     if "source_files" in facts:
         columns["source_hash"] = hashlib.sha256(json.dumps(facts["source_files"]).encode()).hexdigest()[:12]
     return columns
@@ -138,20 +127,25 @@ def _time_columns(config: Config, processes: list[_Process]) -> dict[str, Any]:
     if config.optimize.mode != "eager":
         settling = first.warm_up.seconds[: first.prepared["settling_steps"]]
         values["compile_s"] = first.prepared["wrap_s"] + sum(max(0.0, s - step_s) for s in settling)
+    if config.suite.track and config.suite.track.time_limit_s and "track_s" in facts:
+        limit_s = config.suite.track.time_limit_s
+        values.update(time_limit_s=limit_s, time_limit_met=step_s <= limit_s, time_margin_s=limit_s - step_s)
     counters: Counter[str] = Counter()
     for process in processes:
         counters.update(process.counters)
     return values | counters | first.figures
 
 
-def _warnings(values: dict[str, Any], processes: list[_Process]) -> list[str]:
-    warnings = []
+def _warnings(config: Config, values: dict[str, Any], processes: list[_Process]) -> list[str]:
+    warnings = [*processes[0].prepared["facts"].get("warnings", []), *source_warnings(config.tree())]
     if any(process.warm_up.is_cut_short for process in processes):
         warnings.append("Times were still falling when warm-up ended. Raise timing.warmup.")
     if values["processes"] > 1 and values["time_high_s"] - values["time_low_s"] > 2 * _WIDE_INTERVAL * values["time_s"]:
         warnings.append(
             "The time's interval is wider than 25% either way. Raise timing.processes, or quieten the machine."
         )
+    if "time_limit_s" in values and (values["time_low_s"] or 0) < values["time_limit_s"] < (values["time_high_s"] or 0):
+        warnings.append("The time limit lies within the time's interval, so another run could end on its other side.")
     if values.get("skipped_steps"):
         warnings.append("Some timed steps skipped their update, and are quicker than a whole step.")
     if values.get("recompiles"):

@@ -1,41 +1,72 @@
 """A built model, with what a benchmark must know to feed it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import cycle
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from bench_runner.experiment.chunk import Chunk
+from bench_runner.experiment.input_config import TensorSpec
 from bench_runner.models.tasks import Task
+
+
+@dataclass(frozen=True)
+class Audio:
+    sample_rate: int
+    stems: int | None = None
+    hop: int | None = None  # of its STFT, which the lengths that it takes tend to be multiples of
+    # For a model that takes any length and returns the same: how much context it wants around that many samples.
+    valid_length: Callable[[int], int] | None = None
+    keeps_length: bool = False
+    is_centred: bool = True  # A shorter output lies in the middle of the input, not at its start.
 
 
 @dataclass(frozen=True)
 class Model:
     module: nn.Module
     task: Task
-    shape: Sequence[int | str]  # of the input; `batch` and `chunk` stand for the swept sizes
+    inputs: Sequence[TensorSpec]
     own_chunk: Chunk | None = None
-    sample_rate: int | None = None
+    training_chunk: Chunk | None = None  # if it differs from own_chunk
+    audio: Audio | None = None
+    labels: TensorSpec | None = None
+    output_key: str | int | None = None
+    # Applied once the weights are loaded, since it changes their names.
+    adapter: Callable[[nn.Module], nn.Module] | None = None
+    # For a bag of models: each member, with its share in each source.
+    members: Sequence[tuple["Model", Sequence[float]]] = ()
+    facts: dict[str, Any] = field(default_factory=dict)  # by column
 
-    def chunk_sides(self, chunk: Chunk | None) -> tuple[int, ...]:
-        """The size of each `chunk` axis."""
-        axes = list(self.shape).count("chunk")
-        if not axes:
-            return ()
-        chunk = chunk or self.own_chunk
+    def chunk_or_own(self, chunk: Chunk | None, training: bool) -> Chunk | None:
+        if not any("chunk" in spec.shape for spec in self.inputs):
+            return None
+        chunk = chunk or (self.training_chunk if training else None) or self.own_chunk
         if chunk is None:
             raise ValueError("This model has no chunk size of its own. Give chunk_size.")
-        return chunk.sides if len(chunk.sides) == 2 else (chunk.length(self.sample_rate),) * axes
+        return chunk
 
-    def make_inputs(self, batch_size: int, sides: tuple[int, ...], generator: torch.Generator) -> tuple[Tensor, ...]:
+    def sides(self, chunk: Chunk | None) -> tuple[int, ...]:
+        if chunk is None:
+            return ()
+        return chunk.sides or (chunk.length(self.audio.sample_rate if self.audio else None),)
+
+    def make_tensor(
+        self, spec: TensorSpec, batch_size: int, sides: tuple[int, ...], generator: torch.Generator
+    ) -> Tensor:
         """Made on the CPU, so that a seed gives the same values for every device."""
-        remaining = iter(sides)
+        remaining = cycle(sides)
         shape = [
-            batch_size if size == "batch" else next(remaining) if size == "chunk" else int(size) for size in self.shape
+            batch_size if size == "batch" else next(remaining) if size == "chunk" else int(size) for size in spec.shape
         ]
-        return (self.task.noise(shape, generator),)
+        if spec.dtype == "float":
+            return self.task.noise(shape, generator)
+        if spec.dtype == "bool":
+            return torch.ones(shape, dtype=torch.bool)  # a mask that hides nothing
+        assert spec.high is not None
+        return torch.randint(spec.high, shape, generator=generator, dtype=getattr(torch, spec.dtype))
 
 
 def describe_weights(module: nn.Module) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 IGNORED_LABEL = 255
 _IGNORED_SHARE = 0.05
-_AUDIO_LEVEL = 0.1  # the deviation of a typical music signal
+AUDIO_LEVEL = 0.1  # the deviation of a typical music signal
 _DISTANCES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "l1": functional.l1_loss,
     "mse": functional.mse_loss,
@@ -31,6 +31,15 @@ class Task(ABC):
     @abstractmethod
     def loss(self, output: Tensor, target: Tensor) -> Tensor: ...
 
+    def expected_output(self, x: Tensor) -> Tensor:
+        """A stand-in with the output's shape, for a model that cannot be called without a target."""
+        raise ValueError("This model needs its target in advance. Describe it, such as model.labels='[batch,10]'.")
+
+    def _logits(self, x: Tensor, *sides: int) -> Tensor:
+        if not self.num_classes:
+            raise ValueError("This model needs its labels in advance. Set model.num_classes.")
+        return torch.empty(len(x), self.num_classes, *sides, device="meta")
+
     def _classes(self, output: Tensor, axes: int, layout: str) -> int:
         if output.dim() != axes:
             raise ValueError(
@@ -43,6 +52,9 @@ class Task(ABC):
 
 
 class Classification(Task):
+    def expected_output(self, x: Tensor) -> Tensor:
+        return self._logits(x)
+
     def make_target(self, x: Tensor, output: Tensor, generator: torch.Generator) -> Tensor:
         return torch.randint(self._classes(output, 2, "[batch, classes]"), output.shape[:1], generator=generator)
 
@@ -52,6 +64,9 @@ class Classification(Task):
 
 
 class Segmentation(Task):
+    def expected_output(self, x: Tensor) -> Tensor:
+        return self._logits(x, *x.shape[-2:])
+
     def make_target(self, x: Tensor, output: Tensor, generator: torch.Generator) -> Tensor:
         shape = (output.shape[0], *x.shape[-2:])
         classes = self._classes(output, 4, "[batch, classes, height, width]")
@@ -69,7 +84,7 @@ class Segmentation(Task):
 
 class Separation(Task):
     def noise(self, shape: Sequence[int], generator: torch.Generator) -> Tensor:
-        return super().noise(shape, generator).mul_(_AUDIO_LEVEL)
+        return super().noise(shape, generator).mul_(AUDIO_LEVEL)
 
     def make_target(self, x: Tensor, output: Tensor, generator: torch.Generator) -> Tensor:
         return self.noise((*output.shape[:-1], x.shape[-1]), generator)

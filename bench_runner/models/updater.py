@@ -12,7 +12,9 @@ from bench_runner.experiment.suite_config import TrainOptions
 def make_optimizer(weights: list[Tensor], options: TrainOptions) -> torch.optim.Optimizer:
     if options.optimizer == "sgd":
         return torch.optim.SGD(weights, options.lr, options.momentum, weight_decay=options.weight_decay)
-    adam = torch.optim.Adam if options.optimizer == "adam" else torch.optim.AdamW
+    if options.optimizer == "rmsprop":
+        return torch.optim.RMSprop(weights, options.lr, momentum=options.momentum, weight_decay=options.weight_decay)
+    adam = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "radam": torch.optim.RAdam}[options.optimizer]
     return adam(weights, options.lr, weight_decay=options.weight_decay)
 
 

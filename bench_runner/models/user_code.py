@@ -31,6 +31,13 @@ def add_import_folder(folder: Path) -> None:
     sys.path.insert(0, str(folder))
 
 
+def prefer_checkout(root: Path, package: str) -> None:
+    """Makes a package come from a checkout, even if the fork server has imported the installed one."""
+    for name in [name for name in sys.modules if name.partition(".")[0] == package]:
+        del sys.modules[name]
+    add_import_folder(root)
+
+
 def _import_file(file: Path) -> ModuleType:
     """Imports a file as a member of its package if it has one, so that relative imports work too."""
     names, top = [] if file.stem == "__init__" else [file.stem], file.parent
@@ -50,6 +57,8 @@ def _import_file(file: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location("bench_runner_target_" + "_".join(names).replace(".", "_"), file)
     if spec is None or spec.loader is None:
         raise ImportError(f"{file} is not a Python file.")
+    if spec.name in sys.modules:
+        return sys.modules[spec.name]
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module

@@ -16,6 +16,7 @@ from bench_runner.results.table import Row
 from bench_runner.status import Status, is_failure
 
 _HEADINGS = {"batch_size": "batch", "chunk_size": "chunk"}
+_MODEL_NAMES = ("model.name", "model.type", "model.config", "model.sig", "model.checkpoint")
 _MOST_NOTES = 20
 
 
@@ -46,10 +47,12 @@ FIGURES = (
     figure("items/s", "throughput", units.rate),
     figure("real time", "realtime_factor", lambda factor: units.rate(factor) + "x"),
     figure("memory", "peak_memory_bytes", units.size),
+    figure("step", "step_memory_bytes", units.size),
+    figure("limit", "time_margin_s", lambda s: f"{'met' if s >= 0 else 'missed'} by {units.seconds(abs(s))}"),
     figure("compile", "compile_s", units.seconds),
 )
 # Dropped in this order from a table that is too wide.
-_DISPENSABLE = (("forward", "backward", "update"), ("compile",), ("items/s",), ("real time",))
+_DISPENSABLE = (("step",), ("forward", "backward", "update"), ("compile",), ("items/s",), ("real time",))
 
 
 def make_console(stream: TextIO) -> Console:
@@ -106,7 +109,9 @@ def print_results(console: Console, rows: Sequence[Row], store: Store, with_hist
         sections.setdefault((row["model"], row["benchmark"], device), []).append(row)
     for (model, benchmark, device), section in sections.items():
         varying = varying_keys(section)
-        shared = [f"{key}={section[0][key]}" for key in MAIN_SETTINGS[1:] if key not in varying and section[0][key]]
+        settings = settings_of(section[0])
+        named = [key for key in (*_MODEL_NAMES, *MAIN_SETTINGS[1:]) if key not in varying and settings.get(key)]
+        shared = [f"{key}={setting_text(settings[key])}" for key in named]
         say(console, f"{model} {benchmark}" + (f" on {device}" if device else ""), "bold")
         if shared:
             say(console, " ".join(shared), "dim")

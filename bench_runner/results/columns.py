@@ -36,6 +36,7 @@ SETTINGS = _columns(
     ("chunk_size", "text", "This benchmark's chunk size as written, or the model's own."),
     ("chunk_samples", "int", "For audio, the chunk's length in samples."),
     ("input_shape", "json", "The shape that the model was given; for several inputs, a list of shapes."),
+    ("output_shape", "json", "The shape that it returned, in `inference`; that of the stems, in `track`."),
     ("precision", "text", "The precision."),
     ("optimize", "text", "The optimize mode."),
     ("cudnn_benchmark", "bool", "Whether cuDNN's autotuning was on."),
@@ -47,6 +48,8 @@ MODEL = _columns(
     ("trainable_parameters", "int", "Those that take a gradient."),
     ("model_bytes", "int", "The size of its parameters and buffers in this precision."),
     ("dtype", "text", "The type of its parameters."),
+    ("weights", "text", "`random`, `checkpoint`, `pretrained`, `partial`, or `factory` for a custom model's own."),
+    ("checkpoint_mismatch", "json", "With `model.strict=false`, the keys that did not match."),
     ("source_hash", "text", "A hash of `source_files`."),
     ("source_files", "json", "A hash of each Python module that makes up the model."),
 )
@@ -63,8 +66,12 @@ TIME = _columns(
     ("samples", "int", "The timed steps, over all processes."),
     ("processes", "int", "The processes that they were taken in."),
     ("warmup_steps", "int", "The untimed steps of the first process."),
-    ("throughput", "float", "Items a second: `batch_size / time_s`."),
+    ("throughput", "float", "Items a second: `batch_size / time_s`, or for `track`, tracks a second."),
     ("realtime_factor", "float", "Seconds of audio processed in a second. Higher is faster."),
+    ("track_s", "float", "The length of the track."),
+    ("time_limit_s", "float", "The track's time limit."),
+    ("time_limit_met", "bool", "Whether `time_s` is within it."),
+    ("time_margin_s", "float", "The limit less `time_s`."),
     ("forward_s", "float", "The median time of the forward pass and the loss, in training."),
     ("backward_s", "float", "That of the backward pass."),
     ("optimizer_s", "float", "That of the update. Null with no optimizer."),
@@ -81,6 +88,7 @@ MEMORY = _columns(
     ("step_memory_bytes", "int", "The part of that peak which the step itself added."),
     ("reserved_memory_bytes", "int", "On CUDA, the peak with the allocator's cache."),
     ("context_memory_bytes", "int", "On CUDA, what the process holds on the card outside the allocator."),
+    ("track_memory_bytes", "int", "The track and its stems, in host memory. The peak leaves them out."),
     ("resident_memory_bytes", "int", "The peak resident set of the first process, with its libraries."),
 )
 ENVIRONMENT = _columns(

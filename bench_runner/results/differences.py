@@ -12,7 +12,7 @@ MAIN_SETTINGS = ("model", "batch_size", "chunk_size", "precision", "optimize")
 _SHOWN_OTHERWISE = (
     *keys.SWEEP_WIDE,
     *("batch_size", "chunk_size", "precision", "optimize", "workdir", "pins"),
-    *("model.label", "model.default_chunk_size"),
+    *("model.label", "model.default_chunk_size", *keys.DERIVED, "model.training_length_s", "model.dora_signature"),
 )
 
 

@@ -1,7 +1,6 @@
 """What every benchmark shares: a seeded model and inputs, set to the experiment's precision and mode."""
 
 import random
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -10,14 +9,14 @@ import numpy
 import torch
 from torch import Tensor, nn
 
-from bench_runner.experiment.chunk import Chunk
 from bench_runner.experiment.config import Config
+from bench_runner.experiment.model_config import MODELS_OWN_LOSS
 from bench_runner.measure.device import Device
 from bench_runner.models.layout import input_to_channels_last, weights_to_channels_last
 from bench_runner.models.model import Model, describe_weights
+from bench_runner.models.objective import needs_target, target_in_advance
 from bench_runner.models.optimize import mode_for
 from bench_runner.models.precision import cast_input, cast_weights
-from bench_runner.models.source_files import defining_modules, hash_sources
 from bench_runner.models.sources import build_model
 
 
@@ -47,9 +46,8 @@ class Benchmark(ABC):
         """The model on the device, still with its own weight type."""
         torch.set_grad_enabled(True)
         seed_everything(self.config.seed)
-        already_imported = set(sys.modules)
         model = build_model(self.config.model)
-        self.facts["source_files"] = hash_sources(defining_modules(model.module), set(sys.modules) - already_imported)
+        self.facts.update(model.facts)
         # Again, since research code often sets such switches when it is imported.
         self.device.set_up(self.config.precision, self.config.cudnn_benchmark)
         torch.set_grad_enabled(self.training)
@@ -57,35 +55,59 @@ class Benchmark(ABC):
         model.module.to(self.device.torch_device)
         return model
 
-    def make_inputs(self, model: Model) -> tuple[Tensor, ...]:
-        sides = model.chunk_sides(self.config.chunk_of(self.name))
-        inputs = tuple(map(self.place, model.make_inputs(self.batch_size, sides, self.generator)))
-        if any(map(nn.parameter.is_lazy, model.module.parameters())):
-            with torch.no_grad():  # A lazy layer has no weights until it has seen an input.
-                model.module(*(x.float() if x.is_floating_point() else x for x in inputs))
+    def settle_chunk(self, model: Model) -> tuple[int, ...]:
+        """The size of the input's chunk axes, which is also recorded."""
+        chunk = model.chunk_or_own(self.config.chunk_of(self.name), self.training)
+        sides = model.sides(chunk)
+        if chunk:
+            self.facts["chunk_size"] = str(chunk.spelling)
+            self.facts["chunk_samples"] = sides[-1] if model.audio else None
+        return sides
+
+    def make_batch(self, model: Model) -> tuple[tuple[Tensor, ...], Tensor | None]:
+        """The model's arguments, on the device, and the target if it does not depend on the output."""
+        sides = self.settle_chunk(model)
+        inputs = tuple(
+            self.place(model.make_tensor(spec, self.batch_size, sides, self.generator)) for spec in model.inputs
+        )
         shapes = [list(x.shape) for x in inputs]
         self.facts["input_shape"] = shapes[0] if len(shapes) == 1 else shapes
         self.facts["items"] = self.batch_size
-        if sides and self.config.chunk_of(self.name) is None:
-            self.facts["chunk_size"] = str((model.own_chunk or Chunk(sides=sides)).spelling)
-        if sides and model.sample_rate:
-            self.facts["chunk_samples"] = sides[-1]
-            self.facts["audio_s"] = self.batch_size * sides[-1] / model.sample_rate
-        return inputs
+        if sides and model.audio:
+            self.facts["audio_s"] = self.batch_size * sides[-1] / model.audio.sample_rate
+
+        passes_target = self.config.model.loss == MODELS_OWN_LOSS and (self.training or needs_target(model))
+        target = None
+        if model.labels and (self.training or passes_target):
+            target = model.make_tensor(model.labels, self.batch_size, sides, self.generator)
+        elif passes_target:
+            target = target_in_advance(model, inputs, self.generator)
+        if target is not None:
+            target = (cast_input(target, self.config.precision) if passes_target else target).to(
+                self.device.torch_device
+            )
+            inputs = (*inputs, target) if passes_target else inputs
+        if any(map(nn.parameter.is_lazy, model.module.parameters())):
+            with torch.no_grad():  # A lazy layer has no weights until it has seen an input.
+                model.module(*(x.float() if x.is_floating_point() else x for x in inputs))
+        return inputs, target
 
     def place(self, x: Tensor) -> Tensor:
         x = cast_input(x, self.config.precision).to(self.device.torch_device)
         return input_to_channels_last(x) if self.config.optimize.channels_last else x
 
-    def optimize(self, module: nn.Module, inputs: tuple[Tensor, ...]) -> Callable[..., Any]:
-        """The forward pass in the experiment's precision and mode."""
+    def convert(self, module: nn.Module) -> None:
+        """Gives the weights the experiment's type and layout."""
         cast_weights(module, self.config.precision)
         if self.config.optimize.channels_last:
             weights_to_channels_last(module)
         self.facts.update(describe_weights(module))
+
+    def optimize(self, module: nn.Module, inputs: tuple[Tensor, ...]) -> Callable[..., Any]:
+        """The forward pass in the experiment's precision and mode."""
         start = self.device.clock()
         forward = self.mode.wrap(module, inputs)
-        self.wrap_s = self.device.clock() - start
+        self.wrap_s += self.device.clock() - start
         return forward
 
     @abstractmethod

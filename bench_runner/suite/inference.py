@@ -4,7 +4,7 @@ from typing import Any
 
 from bench_runner.experiment.config import Config
 from bench_runner.measure.device import Device
-from bench_runner.models.outputs import is_finite
+from bench_runner.models.outputs import is_finite, tensors_in
 from bench_runner.suite.benchmark import Benchmark
 
 
@@ -19,7 +19,8 @@ class Inference(Benchmark):
     def __init__(self, config: Config, device: Device) -> None:
         super().__init__(config, device)
         model = self.load_model()
-        self.inputs = self.make_inputs(model)
+        self.inputs, _ = self.make_batch(model)
+        self.convert(model.module)
         self.forward = self.optimize(model.module, self.inputs)
         self.output: Any = None
 
@@ -29,6 +30,10 @@ class Inference(Benchmark):
 
     def release(self) -> None:
         self.output = None
+
+    def figures(self) -> dict[str, Any]:
+        shapes = [list(tensor.shape) for tensor in tensors_in(self.output)]
+        return super().figures() | {"output_shape": shapes[0] if len(shapes) == 1 else shapes}
 
     def problem(self) -> str | None:
         return None if is_finite(self.output) else "The output holds NaN or infinity."

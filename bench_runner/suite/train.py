@@ -4,11 +4,9 @@ import math
 from itertools import pairwise
 from typing import Any
 
-from torch import Tensor
-
 from bench_runner.experiment.config import Config
 from bench_runner.measure.device import Device
-from bench_runner.models.outputs import main_output
+from bench_runner.models.objective import Objective
 from bench_runner.models.updater import Updater
 from bench_runner.status import Unsupported
 from bench_runner.suite.benchmark import Benchmark
@@ -33,28 +31,22 @@ class Train(Benchmark):
         super().__init__(config, device)
         assert config.suite.train is not None
         model = self.load_model()
-        self.task = model.task
-        self.inputs = self.make_inputs(model)
+        self.objective = Objective(model, config.model.loss, self.generator)
+        self.inputs, self.objective.target = self.make_batch(model)
         weights = [p for p in model.module.parameters() if p.requires_grad]
         if not weights:
             raise Unsupported("The model has no trainable parameters.")
         self.updater = Updater(weights, config.suite.train, config.precision, device.torch_device.type)
+        self.convert(model.module)
         self.forward = self.optimize(model.module, self.inputs)
         self.updater.start()
-        self.target: Tensor | None = None
         self._steps = 0
         self._first_bad_step: int | None = None
-
-    def compute_loss(self) -> Tensor:
-        output = main_output(self.forward(*self.inputs))
-        if self.target is None:  # in the first step, which is never timed
-            self.target = self.task.make_target(self.inputs[0], output, self.generator).to(output.device)
-        return self.task.loss(output, self.target)
 
     def step(self) -> None:
         mark = self.device.mark
         start = mark()
-        loss = self.compute_loss()
+        loss = self.objective(self.forward, self.inputs)
         forward_end = mark()
         self.updater.backward(loss)
         backward_end = mark()

@@ -11,6 +11,8 @@ from bench_runner.experiment.config import Config
 from bench_runner.experiment.tree import Tree
 from bench_runner.measure.device import Device, open_device
 from bench_runner.measure.threads import set_threads
+from bench_runner.models.sources import build_model
+from bench_runner.models.valid_chunks import nearby_valid_chunks
 from bench_runner.suite import build_benchmark
 from bench_runner.worker.environment import describe_environment, find_gpus
 
@@ -82,6 +84,15 @@ class Session:
             "context_memory_bytes": watch.context_bytes,
         }
 
+    def valid_chunks(self, config: Tree, benchmark: str, device: str, cache_dir: str) -> list[int | str]:
+        """Chunk sizes near the experiment's own that the model takes, if it does not take that one."""
+        typed, where = Config.model_validate(config), self._open_device(device).torch_device
+        os.chdir(typed.workdir or ".")
+        model, training = build_model(typed.model), benchmark == "train"
+        model.module.train(training).to(where)
+        chunk = model.chunk_or_own(typed.chunk_of(benchmark), training)
+        return nearby_valid_chunks(model, chunk, typed.batch_size_of(benchmark), where) if chunk else []
+
     def resident_peak(self) -> int:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         return peak if sys.platform == "darwin" else peak * 1024
@@ -91,9 +102,8 @@ class Session:
         # The caches start empty, so that the first process of a measurement compiles cold.
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{cache_dir}/inductor"
         os.environ["TRITON_CACHE_DIR"] = f"{cache_dir}/triton"
-        if config.workdir:
-            os.chdir(config.workdir)
-        threads = set_threads(None if config.threads == "auto" else config.threads)
+        os.chdir(config.workdir or ".")
+        threads = set_threads(config.threads_of(benchmark))
         self._benchmark = build_benchmark(benchmark, config, self._device)
         self._benchmark.facts["threads"] = set_threads(threads)  # The model's code may have changed them.
 

@@ -1,11 +1,32 @@
-"""Model sources. The module named by `model.source` has a `build(config) -> Model`."""
+"""Model sources. The module named by `model.source` has a `build(config) -> Model`.
 
+A source that loads weights itself says so in the model's `weights` fact.
+"""
+
+import dataclasses
 import importlib
+import sys
+from pathlib import Path
 
 from bench_runner.experiment.model_config import ModelConfig
+from bench_runner.models.checkpoint import load_weights
 from bench_runner.models.model import Model
+from bench_runner.models.safe_pickle import read_checkpoint
+from bench_runner.models.source_files import defining_modules, hash_sources
+from bench_runner.models.user_code import import_target
 
 
 def build_model(config: ModelConfig) -> Model:
+    """The model on the CPU, with its weights."""
+    before = dict(sys.modules)
     model: Model = importlib.import_module(f"{__name__}.{config.source}").build(config)
-    return model
+    if config.loss and ":" in config.loss:
+        import_target(config.loss)
+    imported = [name for name, module in list(sys.modules.items()) if before.get(name) is not module]
+    facts = {"weights": "random", "source_files": hash_sources(defining_modules(model.module), imported)}
+    facts |= model.facts
+    if config.checkpoint and facts["weights"] not in ("checkpoint", "partial"):
+        checkpoint = read_checkpoint(Path(config.checkpoint), config.trust_checkpoint)
+        facts |= load_weights(model.module, checkpoint, config.checkpoint, config.strict)
+    module = model.adapter(model.module) if model.adapter else model.module
+    return dataclasses.replace(model, module=module, facts=facts)

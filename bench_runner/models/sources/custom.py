@@ -1,18 +1,46 @@
 """The user's own model."""
 
-from torch import nn
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
 
 from bench_runner.experiment.model_config import DEFAULT_SAMPLE_RATE, CustomModel
-from bench_runner.models.model import Model
+from bench_runner.models.model import Audio, Model
 from bench_runner.models.tasks import TASKS
-from bench_runner.models.user_code import import_target
+from bench_runner.models.user_code import add_import_folder, import_target
+
+
+class ByKeyword(nn.Module):
+    """Takes all tensors by position, as tracing needs, and passes on by keyword those that have a name."""
+
+    def __init__(self, inner: nn.Module, names: Sequence[str | None]) -> None:
+        super().__init__()
+        self.inner, self.names = inner, list(names)
+
+    def forward(self, *tensors: Tensor) -> Any:
+        pairs = list(zip(self.names, tensors, strict=False))
+        return self.inner(*(x for name, x in pairs if not name), **{name: x for name, x in pairs if name})
 
 
 def build(config: CustomModel) -> Model:
+    if config.root:
+        add_import_folder(Path(config.root))
     factory = import_target(config.target)
     module = factory if isinstance(factory, nn.Module) and not config.kwargs else factory(**config.kwargs)
     if not isinstance(module, nn.Module):
         raise TypeError(f"{config.target} must return a torch.nn.Module, and returned {type(module).__name__}.")
     sample_rate = config.sample_rate or (DEFAULT_SAMPLE_RATE if config.task == "separation" else None)
-    task = TASKS[config.task](config.loss, config.num_classes)
-    return Model(module, task, config.shape, sample_rate=sample_rate)
+    names = [*(spec.name for spec in config.inputs), config.labels.name if config.labels else None]
+    return Model(
+        module,
+        TASKS[config.task](config.loss, config.num_classes),
+        config.inputs,
+        audio=Audio(sample_rate, valid_length=getattr(module, "valid_length", None)) if sample_rate else None,
+        labels=config.labels,
+        output_key=config.output,
+        adapter=partial(ByKeyword, names=names) if any(names) else None,
+        facts={"weights": "factory"},
+    )

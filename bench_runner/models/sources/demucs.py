@@ -1,30 +1,52 @@
-"""The three architectures of the demucs package."""
+"""The demucs package's models: fresh, from one of its `.th` packages, or by pretrained name."""
 
-from fractions import Fraction
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from demucs.demucs import Demucs
-from demucs.hdemucs import HDemucs
-from demucs.htdemucs import HTDemucs
-
-from bench_runner.experiment.chunk import Chunk
 from bench_runner.experiment.model_config import DemucsModel
+from bench_runner.experiment.sources.demucs import pretrained_files
+from bench_runner.models.demucs_family import (
+    CLASS_NAMES,
+    as_bag,
+    as_model,
+    class_of,
+    known_arguments,
+    load_package_weights,
+)
 from bench_runner.models.model import Model
-from bench_runner.models.tasks import Separation
+from bench_runner.models.safe_pickle import class_name, read_checkpoint
 
-CLASSES = {"htdemucs": HTDemucs, "hdemucs": HDemucs, "demucs": Demucs}
 SOURCES = ["drums", "bass", "other", "vocals"]
-TRAINING_LENGTH_S = 10  # Demucs and HDemucs state a segment of 40 s, which is for whole tracks.
 
 
 def build(config: DemucsModel) -> Model:
-    # With use_train_segment, HTDemucs pads every input to one length, and chunk_size would change nothing.
-    defaults: dict[str, Any] = {"use_train_segment": False} if config.architecture == "htdemucs" else {}
-    module = CLASSES[config.architecture](**{"sources": SOURCES, **defaults, **config.kwargs})
-    return Model(
-        module,
-        Separation(config.loss),
-        ["batch", module.audio_channels, "chunk"],
-        own_chunk=Chunk(seconds=Fraction(min(module.segment, TRAINING_LENGTH_S))),
-        sample_rate=module.samplerate,
-    )
+    if config.name:
+        return _pretrained(config.name, str(config.revision), config.loss)
+    architecture: str | None = config.architecture
+    positional: Any = ()
+    arguments: dict[str, Any] = {"sources": SOURCES}
+    package = read_checkpoint(Path(config.checkpoint), config.trust_checkpoint) if config.checkpoint else None
+    if isinstance(package, dict) and "klass" in package:
+        architecture = class_name(package["klass"]).lower()
+        if architecture not in CLASS_NAMES:
+            raise ValueError(f"{config.checkpoint} holds a {architecture}, which is no model of demucs 4.")
+        positional, arguments = package["args"], known_arguments(architecture, package["kwargs"])
+    if architecture is None:
+        raise ValueError(f"{config.checkpoint} does not name its class. Set model.architecture.")
+
+    module = class_of(architecture)(*positional, **arguments | config.kwargs)
+    facts = {"model": architecture} if config.label in CLASS_NAMES else {}
+    if config.checkpoint:
+        facts |= load_package_weights(module, package, config.checkpoint, config.strict)
+    return replace(as_model(module, config.loss, keep_padding="use_train_segment" in config.kwargs), facts=facts)
+
+
+def _pretrained(name: str, revision: str, loss: str | None) -> Model:
+    from demucs.apply import BagOfModels
+    from demucs.hf import load_safetensors_model
+
+    files, description = pretrained_files(name, revision, offline=True)
+    bag = BagOfModels(list(map(load_safetensors_model, files)), description.get("weights"), description.get("segment"))
+    members = [as_model(module, loss) for module in bag.models]
+    return replace(as_bag(members, bag.weights) if len(members) > 1 else members[0], facts={"weights": "pretrained"})

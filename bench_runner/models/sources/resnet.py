@@ -1,8 +1,9 @@
-from bench_runner.experiment.model_config import IMAGE_SHAPE, ResNetModel
+from bench_runner.experiment.input_config import image
+from bench_runner.experiment.model_config import ResNetModel
 from bench_runner.models.model import Model
 from bench_runner.models.nets.resnet import ResNet
 from bench_runner.models.tasks import Classification
 
 
 def build(config: ResNetModel) -> Model:
-    return Model(ResNet(config.depth, config.num_classes), Classification(), IMAGE_SHAPE)
+    return Model(ResNet(config.depth, config.num_classes), Classification(), image())

@@ -1,9 +1,15 @@
-from bench_runner.experiment.model_config import AUDIO_SHAPE, WaveUNetModel
-from bench_runner.models.model import Model
+from bench_runner.experiment.input_config import audio
+from bench_runner.experiment.model_config import WaveUNetModel
+from bench_runner.models.model import Audio, Model
 from bench_runner.models.nets.waveunet import WaveUNet
 from bench_runner.models.tasks import Separation
 
 
 def build(config: WaveUNetModel) -> Model:
     module = WaveUNet(config.width, config.depth, config.lstm_layers)
-    return Model(module, Separation(config.loss), AUDIO_SHAPE, sample_rate=config.sample_rate)
+    return Model(
+        module,
+        Separation(config.loss),
+        audio(),
+        audio=Audio(config.sample_rate, valid_length=lambda length: length, keeps_length=True),
+    )

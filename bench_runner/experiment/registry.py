@@ -1,0 +1,25 @@
+"""Asks a library that needs torch about one of its models, in a process of its own."""
+
+import json
+import subprocess
+import sys
+from functools import cache
+from typing import Any
+
+from bench_runner import extras
+from bench_runner.errors import UsageError
+
+
+@cache
+def ask_source(source: str, function: str, *arguments: Any) -> Any:
+    """Calls a function of `models/sources/<source>.py`, whose arguments and result are JSON."""
+    extras.require(source, f"model={source}")
+    code = (
+        f"import json, sys; sys.path += {sys.path!r}; from bench_runner.models.sources.{source} import {function}; "
+        f"print(); print(json.dumps({function}(*{arguments!r})))"
+    )
+    done = subprocess.run([sys.executable, "-Pc", code], capture_output=True, text=True, check=False)
+    if done.returncode:
+        cause = (done.stderr.strip().splitlines() or [f"exit code {done.returncode}"])[-1]
+        raise UsageError(f"model={source}: {cause.removeprefix('ValueError: ')}")
+    return json.loads(done.stdout.splitlines()[-1])

@@ -1,0 +1,76 @@
+"""What training minimises: the task's loss, the user's own function, or a loss that the model returns."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bench_runner.experiment.model_config import MODELS_OWN_LOSS
+from bench_runner.models.model import Model
+from bench_runner.models.outputs import main_output, tensors_in
+from bench_runner.models.user_code import import_target
+
+
+def needs_target(model: Model) -> bool:
+    """Whether the model cannot be called with its inputs alone."""
+    module = getattr(model.module, "inner", model.module) if model.adapter else model.module
+    named = {spec.name: None for spec in model.inputs if spec.name}
+    try:
+        inspect.signature(module.forward).bind(*(None for spec in model.inputs if not spec.name), **named)
+    except TypeError:
+        return True
+    return False
+
+
+def target_in_advance(model: Model, inputs: tuple[Tensor, ...], generator: torch.Generator) -> Tensor:
+    """The target for a model that takes it as an argument, so that no output is at hand to shape it by."""
+    x = inputs[0]
+    if model.audio and model.audio.stems:
+        return model.task.noise((len(x), model.audio.stems, *x.shape[1:]), generator)
+    if needs_target(model):
+        return model.task.make_target(x, model.task.expected_output(x), generator)
+    was_training = model.module.training
+    with torch.no_grad():
+        output = model.module.eval()(*(x.float() if x.is_floating_point() else x for x in inputs))
+    model.module.train(was_training)
+    main = main_output(output, model.output_key)
+    target = model.task.make_target(x, main, generator)
+    return target if target.dim() else target.expand(main.shape).contiguous()
+
+
+class Objective:
+    """Holds no reference to the model's weights."""
+
+    def __init__(self, model: Model, loss: str | None, generator: torch.Generator) -> None:
+        self._task, self._output_key, self._generator = model.task, model.output_key, generator
+        self._is_returned = loss == MODELS_OWN_LOSS
+        self._function: Callable[..., Any] | None = import_target(loss) if loss and ":" in loss else None
+        self.target: Tensor | None = None
+
+    def __call__(self, forward: Callable[..., Any], inputs: tuple[Tensor, ...]) -> Tensor:
+        output = forward(*inputs)
+        if self._is_returned:
+            return _as_loss(output)
+        if self.target is None:  # in the first step, which is never timed
+            main = main_output(output, self._output_key)
+            self.target = self._task.make_target(inputs[0], main, self._generator).to(main.device)
+            if self._function and not self.target.dim():
+                self.target = self.target.expand(main.shape)
+        if self._function:
+            chosen = output if self._output_key is None else main_output(output, self._output_key)
+            return _as_loss(self._function(chosen, self.target))
+        return self._task.loss(main_output(output, self._output_key), self.target)
+
+
+def _as_loss(returned: Any) -> Tensor:
+    """A loss comes alone, first in a tuple, under `loss`, or as a mapping of terms to add up."""
+    if isinstance(returned, Mapping) and "loss" not in returned:
+        terms = list(tensors_in(returned))
+    else:
+        terms = [main_output(returned, "loss" if isinstance(returned, Mapping) else None)]
+    if not terms or any(term.numel() != 1 for term in terms):
+        shapes = [list(term.shape) for term in terms]
+        raise ValueError(f"A loss must be one number, but its shape is {shapes}. Check model.loss.")
+    return sum(terms[1:], terms[0]).float().reshape(())

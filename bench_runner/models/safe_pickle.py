@@ -1,0 +1,93 @@
+"""Reads a checkpoint without running any code that it names.
+
+Real checkpoints hold more than tensors: the training's config, numpy scores, paths. None of that is
+needed here, so those types are read as inert stand-ins, and their libraries need not be installed.
+"""
+
+import pickle
+import re
+from collections import OrderedDict
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from bench_runner.experiment.checkpoint_file import checkpoint_kind
+
+
+class Inert:
+    pickled_as = ""
+
+    def __new__(cls, *_: Any, **__: Any) -> "Inert":
+        return object.__new__(cls)
+
+    def __setstate__(self, state: Any) -> None:
+        pass
+
+
+class _Mapping:
+    """torch's unpickler fills only plain dictionaries."""
+
+    def __new__(cls, *_: Any) -> Any:
+        return OrderedDict()
+
+
+_INERT = {
+    "argparse": "Namespace",
+    "types": "SimpleNamespace",
+    "typing": "Any",
+    "builtins": "dict list tuple int float str bool range slice frozenset",
+    "datetime": "date datetime time timedelta timezone",
+    "pathlib": "Path PosixPath WindowsPath PurePosixPath PureWindowsPath",
+    "pathlib._local": "Path PosixPath WindowsPath PurePosixPath PureWindowsPath",
+    "numpy": "dtype ndarray",
+    "numpy.core.multiarray": "scalar _reconstruct",
+    "numpy._core.multiarray": "scalar _reconstruct",
+    "torch.torch_version": "TorchVersion",
+    "omegaconf.base": "Metadata ContainerMetadata",
+    "omegaconf.dictconfig": "DictConfig",
+    "omegaconf.listconfig": "ListConfig",
+    "omegaconf.nodes": "AnyNode BooleanNode FloatNode IntegerNode PathNode StringNode",
+    "ml_collections.config_dict.config_dict": "ConfigDict FieldReference",
+    "demucs.demucs": "Demucs",
+    "demucs.hdemucs": "HDemucs",
+    "demucs.htdemucs": "HTDemucs",
+}
+_MAPPINGS = (
+    "collections.defaultdict",
+    "easydict.EasyDict",
+    "lightning.fabric.utilities.data.AttributeDict",
+    "lightning_fabric.utilities.data.AttributeDict",
+    "pytorch_lightning.utilities.parsing.AttributeDict",
+)
+_INERT_NAMES = [f"{module}.{name}" for module, names in _INERT.items() for name in names.split()]
+_HARMLESS: list[Any] = [
+    Fraction,
+    *((type("Inert", (Inert,), {"pickled_as": name}), name) for name in _INERT_NAMES),
+    *((_Mapping, name) for name in _MAPPINGS),
+]
+
+
+def class_name(cls: Any) -> str:
+    """The name of a class that a checkpoint holds, whether it was read as itself or as a stand-in."""
+    return str(getattr(cls, "pickled_as", None) or cls.__name__).rpartition(".")[2]
+
+
+def read_checkpoint(path: Path, trust: bool) -> Any:
+    if checkpoint_kind(path) == "safetensors":
+        return safetensors.torch.load_file(path)
+    try:
+        with torch.serialization.safe_globals(_HARMLESS):
+            return torch.load(path, map_location="cpu", weights_only=not trust)
+    except (pickle.UnpicklingError, EOFError, RuntimeError) as error:
+        if re.search(r"EOF|Ran out of input|truncated|failed reading", f"{type(error).__name__} {error}"):
+            raise ValueError(f"{path} is cut off or damaged. Fetch it again.") from error
+        if trust or not isinstance(error, pickle.UnpicklingError):
+            raise
+        named = re.search(r"GLOBAL (\S+)", str(error))
+        raise ValueError(
+            f"{path} holds {named[1] if named else 'pickled objects'}, and loading that could run any code. "
+            "If you trust the file, add model.trust_checkpoint=true."
+        ) from error

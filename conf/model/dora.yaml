@@ -1,0 +1,4 @@
+source: dora
+root: ???
+sig: ???
+overrides: []

@@ -1,0 +1,4 @@
+source: hf
+name: ???
+pretrained: true
+kwargs: {}

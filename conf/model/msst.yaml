@@ -1,0 +1,4 @@
+source: msst
+type: ???
+config: ???
+kwargs: {}

@@ -1,0 +1,4 @@
+source: timm
+name: ???
+pretrained: false
+kwargs: {}

@@ -1,0 +1,4 @@
+source: torchvision
+name: ???
+pretrained: false
+kwargs: {}

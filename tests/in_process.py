@@ -1,0 +1,19 @@
+"""Runs a benchmark in the test's own process, to look at its tensors."""
+
+import random
+
+import torch
+
+from bench_runner.measure.cpu import Cpu
+from bench_runner.suite import build_benchmark
+from tests.harness import config_of
+
+
+def separate(*overrides):
+    """The config, a track and its stems. Leaves `random` ready to give apply_model the same shifts."""
+    config = config_of("suite=track", *overrides)
+    with torch.enable_grad():
+        track = build_benchmark("track", config, Cpu())
+        track.step()
+    random.seed(config.seed)
+    return config, track.mix, track.output

@@ -1,0 +1,171 @@
+import importlib.util
+import re
+from pathlib import Path
+
+import pandas
+import pytest
+
+from bench_runner.errors import UsageError
+from tests.harness import SHARED_DATA, column, expected_rows, experiment, needs_shared_data, write
+
+needs_msst = pytest.mark.skipif(not importlib.util.find_spec("msst"), reason="needs the msst package")
+
+TINY = """\
+audio:
+  chunk_size: 8192
+  num_channels: 2
+  sample_rate: 16000
+model:
+  dim: 8
+  depth: 1
+  stereo: true
+  heads: 1
+  dim_head: 8
+  stft_n_fft: 64
+  stft_hop_length: 32
+  stft_win_length: 64
+  freqs_per_bands: !!python/tuple
+    - 16
+    - 17
+training:
+  instruments: [vocals, other]  # café
+  target_instrument: vocals
+  optimizer: adamw
+  lr: 1e-3
+  use_amp: true
+inference:
+  num_overlap: 2
+"""
+
+
+def msst(file="tiny.yaml", kind="bs_roformer"):
+    return ["model=msst", f"model.type={kind}", f"model.config={file}"]
+
+
+def test_the_file_gives_sizes_optimizer_and_overlap_unless_they_are_typed():
+    write("tiny.yaml", TINY)
+    config = experiment(*msst(), "suite=[train,track]").config
+    train, track = config["suite"]["train"], config["suite"]["track"]
+    assert (config["chunk_size"], train["optimizer"], train["lr"], track["overlap"]) == (8192, "adamw", 0.001, 0.5)
+    assert experiment(*msst(), "suite.train.optimizer=sgd").config["suite"]["train"]["optimizer"] == "sgd"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        TINY.replace("\n", "\r\n").encode("utf-8-sig"),
+        TINY.encode("utf-16"),
+        TINY.encode("cp1252"),
+        ("---\n# mine\n\n" + TINY.replace("\n", "  \n").replace("1e-3", "0.001")).encode(),
+        TINY.replace("\n    - 16\n    - 17", " [16, 17]").rstrip().encode(),
+    ],
+)
+def test_the_file_enters_the_signature_by_its_meaning(saved):
+    write("tiny.yaml", TINY)
+    Path("other (1).yml").write_bytes(saved)
+    assert experiment(*msst("other (1).yml")).signature == experiment(*msst()).signature
+    write("edited.yaml", TINY.replace("dim: 8", "dim: 16"))
+    assert experiment(*msst("edited.yaml")).signature != experiment(*msst()).signature
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (TINY + "x: !!python/object/apply:os.mkdir [ran]", r"line 25.*!!python/object/apply:os.mkdir is refused"),
+        (TINY + "x: !!python/tuple [!!python/name:os.system '']", "!!python/name:os.system is refused"),
+        (TINY.replace("adamw", "prodigy"), "suite.train.optimizer=adamw"),
+        (TINY.replace("  sample_rate: 16000\n", ""), "none of audio.sample_rate, training.samplerate"),
+        (TINY.replace("8192", "8,192"), "audio.chunk_size is '8,192'"),
+        (TINY.replace("training:", "training:\n  model_type: scnet"), "is for model.type=scnet"),
+        ("seed: 1", "not a config of MSST"),
+        ("<!DOCTYPE html>", "web page"),
+    ],
+    ids=range(8),
+)
+def test_a_bad_file_is_refused_before_msst_sees_it(text, message):
+    write("tiny.yaml", text)
+    with pytest.raises(UsageError, match=message):
+        experiment(*msst())
+    assert not Path("ran").exists()
+
+
+@needs_msst
+def test_every_benchmark_runs_and_reproduces_without_the_file(sweep, cli):
+    write("tiny.yaml", TINY)
+    rows = sweep(*msst(), "suite=[inference,train,track]", "suite.track.length=1s", "+model.kwargs.depth=2")
+    assert column(rows, "status") == ["ok"] * 3, column(rows, "error")
+    assert rows[0]["input_shape"] == [1, 2, 8192] and rows[2]["output_shape"][-2:] == [2, 16000]
+    assert "use_amp is true" in rows[0]["warnings"]
+    Path("tiny.yaml").unlink()
+    cli("reproduce", rows[0]["signature"], "+model.kwargs.depth=1")
+    before, after = pandas.read_parquet("outputs/results.parquet").parameters[::3]
+    assert after < before
+
+
+@pytest.mark.parametrize("module", ["utils/settings.py", "utils.py"])
+def test_a_checkout_builds_the_model_with_its_own_code(sweep, module):
+    write("tiny.yaml", TINY)
+    write("fork/layers.py", "import torch\nNet = lambda bands: torch.nn.Conv1d(2, 2, 1, bias=type(bands) is tuple)")
+    load = "config = yaml.load(open(path), yaml.FullLoader); return Net(config['model']['freqs_per_bands']), config"
+    write(f"fork/{module}", f"import yaml\nfrom layers import Net\ndef get_model_from_config(kind, path): {load}")
+    (row,) = sweep(*msst(), "model.root=fork", "suite=inference")
+    assert row["parameters"] == 6 and "layers" in row["source_files"], row["error"]
+
+
+@needs_msst
+def test_the_msst_command(cli):
+    write("my tiny.yaml", TINY)
+    flags = ["--model_type", "bs_roformer", "--config_path", "my tiny.yaml", "--device", "cpu", "--batch_size", "2"]
+    planned = cli("msst", *flags, "dry_run=true").out
+    assert re.findall(r"fp32 +(\w+)", planned) == ["default", "compile", "channels_last", "jit"]
+    assert planned.count("amp_fp16") == 0
+    assert cli("msst", *flags, "--device", "cuda:0", "dry_run=true").out.count("amp_fp16") == 4
+
+    counts = ["--num_iterations", "3", "--warmup_iterations", "2", "--chunk_size", "4096", "timing.processes=1"]
+    out = cli("msst", *flags, *counts, "optimize=default,channels_last,jit").out
+    table = pandas.read_parquet("outputs/results.parquet")
+    assert table.status.tolist() == ["ok", "unsupported", "ok"], table.error.tolist()
+    assert (table.samples[0], table.warmup_steps[0], table.input_shape[0]) == (3, 2, "[2,2,4096]")
+    assert f"parameters: {table.parameters[0]:,.0f}" in out
+
+
+@needs_msst
+@pytest.mark.parametrize("expected", expected_rows("msst"))
+def test_real_files(sweep, expected):
+    if "torchaudio" in expected["note"]:
+        pytest.importorskip("torchaudio")
+    model = msst(SHARED_DATA / "msst" / expected["file"], expected["model_type"])
+    assert experiment(*model).config["chunk_size"] == int(expected["chunk_size"])
+    (row,) = sweep(*model, "suite=inference", "chunk_size=31744", "timing.iterations=1", "threads=auto")
+    if expected["parameters"]:
+        assert row["parameters"] == int(expected["parameters"]), row["error"]
+    else:
+        cause = "sage_attention" if "sage" in expected["note"] else "mamba"
+        assert row["status"] == "error" and cause in row["error"] and "\n" not in row["error"]
+
+
+@needs_msst
+@needs_shared_data
+@pytest.mark.parametrize(
+    ("name", "kind", "chunk"),
+    [
+        ("musdb18_bs_roformer", "bs_roformer", 4608),
+        ("musdb18_scnet", "scnet", 11025),
+        ("vocals_mdx23c", "mdx23c", 31744),
+    ],
+)
+def test_real_files_run_every_benchmark(sweep, name, kind, chunk):
+    model = msst(SHARED_DATA / f"msst/config_{name}.yaml", kind)
+    short = [f"chunk_size={chunk}", f"suite.track.length={chunk + 99}", "suite.track.overlap=0", "timing.iterations=1"]
+    rows = sweep(*model, *short, "suite=[inference,train,track]", "threads=auto")
+    assert column(rows, "status") == ["ok"] * 3, column(rows, "error")
+
+
+@needs_msst
+@needs_shared_data
+def test_a_chunk_that_does_not_suit_the_hop(sweep):
+    once = ["suite=inference", "timing.iterations=1", "threads=auto"]
+    (mdx,) = sweep(*msst(SHARED_DATA / "msst/config_vocals_mdx23c.yaml", "mdx23c"), "chunk_size=44100", *once)
+    assert "It takes 31744 and 64512." in mdx["error"]
+    mel = msst(SHARED_DATA / "msst/config_vocals_mel_band_roformer.yaml", "mel_band_roformer")
+    assert sweep(*mel, "chunk_size=11025", *once)[0]["output_shape"] == [1, 2, 10752]
