@@ -64,7 +64,10 @@ class Planner:
 
     def _read_preset(self) -> tuple[Preset, bool]:
         choices, settings = self._split(self._preset_point)
-        config = tree.copy(self._composer.compose(choices).config)
+        composed = self._composer.compose(choices)
+        if composed.config.get("sweep") == {}:
+            raise UsageError(f"The preset {composed.choices['sweep']} is empty. Give it a `grid` or `combinations`.")
+        config = tree.copy(composed.config)
         for setting in settings:
             apply_setting(config, setting)
         section, hydra = config.get("sweep") or {}, config.get("hydra") or {}

@@ -1,6 +1,7 @@
 """Reads the text of a user's YAML file, however it was saved, and refuses what would not load quickly."""
 
 import codecs
+import re
 from pathlib import Path
 
 import yaml
@@ -9,6 +10,8 @@ from bench_runner.errors import UsageError
 from bench_runner.experiment.limits import MAX_NESTING, MAX_YAML_BYTES, MAX_YAML_VALUES
 
 SafeLoader: type[yaml.SafeLoader] = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+# No-break spaces where YAML needs real ones, as in text copied from a web page.
+_PASTED_SPACES = re.compile(r"(?:^|(?<=[:,-]))[ \xa0]+", re.MULTILINE)
 
 
 def read_yaml_text(path: Path) -> str:
@@ -20,6 +23,7 @@ def read_yaml_text(path: Path) -> str:
     if len(raw) > MAX_YAML_BYTES:
         raise UsageError(f"{path} is larger than a config file's limit of {MAX_YAML_BYTES:,} bytes.")
     text = _decode(raw).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    text = _PASTED_SPACES.sub(lambda match: " " * len(match[0]), text)
     try:
         _check_size(text, path)
     except yaml.YAMLError as error:

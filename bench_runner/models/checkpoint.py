@@ -28,7 +28,11 @@ def load_weights(module: nn.Module, checkpoint: Any, name: str, strict: bool) ->
         and value.shape != own[key].shape
     }
     fitting = {key: value for key, value in state.items() if key not in misshapen}
-    result = module.load_state_dict(fitting, strict=False)
+    # Through a hook, since a model that overrides load_state_dict, as Demucs does, may return nothing.
+    results: list[Any] = []
+    with module.register_load_state_dict_post_hook(lambda _, result: results.append(result)):
+        module.load_state_dict(fitting, strict=False)
+    result = results[-1]
     # safetensors keeps one name of each tied weight.
     tensors = module.state_dict(keep_vars=True)
     loaded = {id(tensors[key]) for key in fitting.keys() & tensors.keys()}

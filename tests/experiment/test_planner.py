@@ -144,6 +144,7 @@ INTERPOLATION_BOMB = "defaults: [htdemucs]\nkwargs:\n  a0: x\n" + "".join(
         ("model/own.yaml", "a: !!python/object/apply:os.getcwd []", "not valid YAML"),
         ("model/own.yaml", "depth: 18", "model.source is missing"),
         ("model/own.yaml", "defaults: [resnet18]\nlabel: 955717e8", "in quotes"),
+        ("sweep/own.yaml", "", "own is empty"),
         ("sweep/own.yaml", "gird: {seed: [1]}", "Did you mean grid"),
         ("sweep/own.yaml", "grid: {seed: []}", "no values"),
         ("sweep/own.yaml", "exclude: [{precison: bf16}]", "Did you mean precision"),

@@ -55,6 +55,7 @@ def test_the_file_gives_sizes_optimizer_and_overlap_unless_they_are_typed():
     [
         TINY.replace("\n", "\r\n").encode("utf-8-sig"),
         TINY.encode("utf-16"),
+        TINY.replace(": ", ":\xa0").replace("\n  ", "\n\xa0 ").encode(),
         TINY.encode("cp1252"),
         ("---\n# mine\n\n" + TINY.replace("\n", "  \n").replace("1e-3", "0.001")).encode(),
         TINY.replace("\n    - 16\n    - 17", " [16, 17]").rstrip().encode(),
