@@ -44,7 +44,7 @@ $(INSTALLED): pyproject.toml
 	touch $@
 
 $(TESTABLE): $(INSTALLED)
-	$(BIN)/python -m pip install --quiet -e '.[demucs,audio,msst,hf,test]' $(MORE_PACKAGES)
+	$(BIN)/python -m pip install --quiet -e '.[demucs,audio,image,msst,hf,test]' $(MORE_PACKAGES)
 	$(BIN)/python -m pip install --quiet --no-deps msst==0.1.0
 	touch $@
 

@@ -12,6 +12,7 @@ EXTRA_OF_MODULE = {
     "timm": "timm",
     "torchvision": "torchvision",
     "soundfile": "audio",
+    "PIL": "image",
 }
 # msst's own pin would replace torch, so its extra holds only its dependencies.
 _AFTERWARDS = {"msst": " && pip install --no-deps msst==0.1.0"}

@@ -51,6 +51,9 @@ class FakeCuda:
         assert enable_timing
         return _Event(self)
 
+    def empty_cache(self):
+        pass
+
     def reset_peak_memory_stats(self, index=None):
         self.peak[self._use(index)] = self.allocated[self._use(index)]
 

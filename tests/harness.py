@@ -13,6 +13,8 @@ from bench_runner.experiment.planner import plan_sweep
 ROOT = Path(__file__).parents[1]
 SHARED_DATA = ROOT.parent / "shared" / "data"
 QUICK = ["device=cpu", "timing.warmup=1", "timing.iterations=2", "timing.processes=1", "threads=1"]
+COMPARED = [*QUICK, "timing.processes=3", "timing.iterations=6"]
+QUICK += ["baseline.enabled=false", "verify.enabled=false"]
 
 needs_shared_data = pytest.mark.skipif(not SHARED_DATA.exists(), reason="needs the real configs in ../shared/data")
 

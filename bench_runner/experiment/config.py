@@ -48,10 +48,48 @@ class Precision(Section):
 
 
 class Optimize(Section):
-    mode: Literal["eager", "jit", "compile"] = "eager"
+    mode: Literal["eager", "jit", "compile", "aot"] = "eager"
     """How the model is executed."""
     channels_last: bool = False
     """Keeps 4-D weights and inputs in the channels-last layout. It combines with any mode."""
+    compile_mode: Literal["reduce-overhead", "max-autotune"] | None = None
+    """The mode of `torch.compile`."""
+
+    @model_validator(mode="after")
+    def _compile_mode_needs_compile(self) -> Self:
+        if self.compile_mode and self.mode != "compile":
+            raise ValueError("optimize.compile_mode needs optimize=compile")
+        return self
+
+
+class Setting(Section):
+    precision: Precision
+    optimize: Optimize
+
+
+class Baseline(Section):
+    enabled: bool = True
+    """False measures no speed-ups."""
+    precision: Text = "fp32"
+    """The precision that speed-ups are measured against."""
+    optimize: Text = "default"
+    """Its optimize mode."""
+    cudnn_benchmark: bool = False
+    """Whether it has cuDNN's autotuning on."""
+    batch_size: Count | None = None
+    """Its batch size, if not the experiment's. The speed-up is then in throughput."""
+    chunk_size: ChunkSize | None = None
+    """Likewise its chunk size."""
+    resolved: Setting | None = None
+
+
+class Verify(Section):
+    enabled: bool = True
+    """False checks no outputs, so that no setting can be recommended."""
+    tolerance: Positive | None = None
+    """The relative error that is allowed. Default: [by precision](verdicts.md#verification)."""
+    input: Text | None = None
+    """An audio or image file to verify on. Default: noise."""
 
 
 class Data(Section):
@@ -65,9 +103,9 @@ class Timing(Section):
     iterations: AutoCount
     """Timed steps in each process."""
     processes: AutoCount
-    """Fresh processes to measure in. One process gives no interval."""
+    """Fresh processes to measure in, and pairs of them for a speed-up. One gives no interval."""
     budget_s: Positive
-    """Seconds of timed steps after which `auto` stops sampling a benchmark."""
+    """Seconds of timed steps after which `auto` stops sampling a benchmark. A speed-up gets as long again."""
     target: Annotated[Positive, Field(lt=1)]
     """The interval's half-width, as a share of the time, at which `auto` stops sampling."""
 
@@ -97,6 +135,10 @@ class Config(Section):
     device: Annotated[Text, AfterValidator(_device)]
     """`auto` (the first GPU if there is one, else the CPU), `cpu`, `cuda` or `cuda:N`."""
     timing: Timing
+    baseline: Baseline = Baseline()
+    verify: Verify = Verify()
+    save_artifact: bool = False
+    """Keeps what `jit` or `aot` built beside the run's record, and names it in the `artifact` column."""
     timeout_s: Positive | None
     """Seconds that one benchmark of one experiment may take, compiling included. Null: no limit."""
     launcher: Launcher
@@ -138,5 +180,8 @@ class Config(Section):
     @property
     def libraries(self) -> tuple[str, ...]:
         """The optional modules that this experiment needs."""
-        reads_audio = self.suite.track and self.suite.track.file
-        return (*self.model.libraries, *(("soundfile",) if reads_audio else ()))
+        readers = ["soundfile"] if self.suite.track and self.suite.track.file else []
+        if self.verify.input:
+            is_audio = self.model.task_name == "separation" or getattr(self.model, "sample_rate", None)
+            readers.append("soundfile" if is_audio else "PIL")
+        return (*self.model.libraries, *readers)

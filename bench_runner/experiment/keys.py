@@ -12,6 +12,9 @@ UNHASHED = (
     "device",
     "launcher",
     "timing",
+    "baseline",
+    "verify",
+    "save_artifact",
     "timeout_s",
     "workdir",
     "pins",
@@ -40,6 +43,7 @@ PINNED = (*TARGETS, *FILES, "model.name")  # The name is pinned if it is a folde
 
 # What planning fills in, and the keys that it is filled in from.
 DERIVED = {
+    "baseline.resolved": ("baseline", "baseline.precision", "baseline.optimize"),
     "model.contents": ("model.config",),
     "model.arguments": ("model.sig", "model.overrides"),
     "model.revision": ("model.name", "model.pretrained"),
@@ -50,7 +54,7 @@ DERIVED = {
 # `epoch=3.ckpt`.
 TEXT = (
     *PINNED,
-    *("name", "output_dir", "workdir"),
+    *("name", "output_dir", "workdir", "verify.input"),
     *("model.label", "model.root", "model.config", "model.sig", "model.revision"),
 )
 

@@ -24,6 +24,8 @@ def precision_label(config: Tree) -> str:
 def optimize_label(config: Tree) -> str:
     optimize = config["optimize"]
     parts = [optimize["mode"]] if optimize["mode"] != "eager" else []
+    if optimize.get("compile_mode"):
+        parts[0] += "_" + optimize["compile_mode"].replace("-", "_")
     if optimize["channels_last"]:
         parts.append("channels_last")
     return "+".join(parts) or "default"

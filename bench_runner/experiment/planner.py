@@ -194,6 +194,12 @@ class Planner:
                 raise UsageError(f"{key} holds for the whole sweep, so it takes one value.")
         return Plan(experiments, tuple(self._warnings), tuple(origin for origin, _ in unique.values()))
 
+    def _option(self, group: str, name: str) -> Any:
+        try:
+            return self._composer.compose((self._choice_line(Setting(group, name)),)).config[group]
+        except UsageError as error:
+            raise UsageError(f"baseline.{error}") from None
+
     def _resolve(self, plain: Tree) -> Experiment:
         typed = validate(plain)
         plain["model"] = typed.model.model_dump(mode="json")
@@ -204,6 +210,13 @@ class Planner:
             raise UsageError(f"workdir={plain['workdir']} is not a folder. Set workdir=. to use the current one.")
         let_typed_sizes_apply(plain, self._typed)
         self._warnings.update(dict.fromkeys(resolve_source(plain, self._pinner)))
+        if typed.verify.input:
+            self._pinner.locate(plain, "verify.input")
+        if typed.baseline.resolved is None:
+            resolved = {
+                group: self._option(group, getattr(typed.baseline, group)) for group in ("precision", "optimize")
+            }
+            tree.put(plain, "baseline.resolved", resolved)
         config = validate(plain)
         stored = config.tree()
         write_out_defaults(config, stored)

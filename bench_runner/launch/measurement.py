@@ -1,19 +1,23 @@
-"""Measures one benchmark of one experiment: its time in fresh processes, then its memory in another."""
+"""Measures one benchmark of one experiment: its time and memory alone, then against the baseline."""
 
 import hashlib
 import json
 import statistics
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import Any
 
 from bench_runner.errors import UsageError
+from bench_runner.experiment.baseline import is_baseline, is_out_of_the_box
 from bench_runner.experiment.config import Config
 from bench_runner.experiment.pins import check_pinned_files
 from bench_runner.experiment.sources import source_warnings
 from bench_runner.launch import sampling
 from bench_runner.launch.diagnosis import diagnose
+from bench_runner.launch.speedup import measure_speedup
 from bench_runner.launch.subject import Site, Subject
+from bench_runner.launch.verification import verify
 from bench_runner.launch.workers import Worker, WorkerFailed
 from bench_runner.results.record import Result, now
 from bench_runner.results.statistics import summarise_times
@@ -48,34 +52,57 @@ def measure(config: Config, benchmark: str, site: Site) -> Result:
     with Subject(config, benchmark, site) as subject:
         try:
             check_pinned_files(config.tree())
-            processes = _time(subject, facts)
-            with subject.worker("memory") as worker:
-                memory = worker.call("memory", **subject.request)
+            result = _compared(subject, _alone(subject, facts, started_at))
             check_pinned_files(config.tree())  # A training run may have overwritten the checkpoint meanwhile.
         except UsageError as refusal:
-            return Result(benchmark, Status.ERROR, started_at, str(refusal))
+            result = Result(benchmark, Status.ERROR, started_at, str(refusal))
         except WorkerFailed as failure:
             status, error = failure.status, str(failure)
             if status == Status.ERROR and not facts:
                 status, error = diagnose(subject, error)
-            site.note(f"{benchmark}: {status}: {error}")
-            values = _fact_columns(facts) | {"elapsed_s": site.deadline.elapsed_s}
-            return Result(benchmark, status, started_at, error, values)
+            result = Result(benchmark, status, started_at, error, _fact_columns(facts))
+    site.note(f"{benchmark}: {result.status}" + (f": {result.error}" if result.error else ""))
+    result.values.update(elapsed_s=site.deadline.elapsed_s, is_baseline=is_baseline(config, benchmark))
+    return result
 
-    values = _fact_columns(facts) | _time_columns(config, processes) | memory
-    values["elapsed_s"] = site.deadline.elapsed_s
+
+def _alone(subject: Subject, facts: dict[str, Any], started_at: str) -> Result:
+    """Time and memory come from processes that have the device to themselves."""
+    processes = _time(subject, facts)
+    with subject.worker("memory") as worker:
+        memory = worker.call("memory", **subject.request)
+    values = _fact_columns(facts) | _time_columns(subject.config, processes) | memory
     problem = next((process.problem for process in processes if process.problem), None)
     if not problem and values.get("skipped_steps") == values["samples"]:
         problem = "The gradients overflowed in every step, so no update ran. Lower suite.train.loss_scale."
-    status = Status.MISMATCH if problem else Status.OK
-    site.note(f"{benchmark}: {status}" + (f": {problem}" if problem else ""))
+    status, warnings = Status.MISMATCH if problem else Status.OK, _warnings(subject.config, values, processes)
     samples = [process.seconds for process in processes]
-    return Result(benchmark, status, started_at, problem, values, _warnings(config, values, processes), samples)
+    return Result(subject.benchmark, status, started_at, problem, values, warnings, samples)
+
+
+def _compared(subject: Subject, result: Result) -> Result:
+    """Adds the verification and the speed-up."""
+    config, differs = subject.config, not is_baseline(subject.config, subject.benchmark)
+    if result.status != Status.OK:
+        return result
+    if config.verify.enabled and (differs or not is_out_of_the_box(config)):
+        verification = verify(subject, result.values["weights"])
+        result.values.update(verification.values)
+        result.warnings.extend(filter(None, [verification.warning]))
+        if verification.problem:
+            result = replace(result, status=Status.MISMATCH, error=verification.problem)
+    if config.baseline.enabled and differs:
+        speedup = measure_speedup(subject, result.values)
+        result.values.update(speedup.values)
+        result.warnings.extend(filter(None, [speedup.warning]))
+        samples = [(alone or {}) | (paired or {}) for alone, paired in zip_longest(result.samples, speedup.samples)]
+        result = replace(result, samples=samples)
+    return result
 
 
 def _time(subject: Subject, facts: dict[str, Any]) -> list[_Process]:
     """Fills in `facts` as soon as the first step has run."""
-    timing, is_compiled = subject.config.timing, subject.config.optimize.mode not in ("eager", "jit")
+    timing, is_compiled = subject.config.timing, subject.is_compiled
     processes: list[_Process] = []
     while sampling.wants_process([process.seconds["step"] for process in processes], timing, is_compiled):
         with subject.worker(f"timing process {len(processes)}") as worker:
@@ -85,6 +112,9 @@ def _time(subject: Subject, facts: dict[str, Any]) -> list[_Process]:
             facts.update(prepared["facts"])
             count = len(processes[0].seconds["step"]) if processes else None
             processes.append(_sample(worker, subject.config, prepared, count))
+            if subject.config.save_artifact and len(processes) == 1:
+                stem = f"{subject.site.log.with_suffix('')}.{subject.benchmark}"
+                facts["artifact"] = worker.call("save_artifact", stem=stem)
     return processes
 
 
@@ -108,7 +138,7 @@ def _sample(worker: Worker, config: Config, prepared: dict[str, Any], count: int
 
 
 def _fact_columns(facts: dict[str, Any]) -> dict[str, Any]:
-    columns = {name: value for name, value in facts.items() if name not in ("items", "audio_s", "warnings")}
+    columns = {name: value for name, value in facts.items() if name not in ("items", "work", "audio_s", "warnings")}
     if "source_files" in facts:
         columns["source_hash"] = hashlib.sha256(json.dumps(facts["source_files"]).encode()).hexdigest()[:12]
     return columns

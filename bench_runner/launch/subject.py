@@ -43,6 +43,11 @@ class Subject:
             yield worker
 
     @property
+    def is_compiled(self) -> bool:
+        """Then each process takes seconds to start, even with a warm cache."""
+        return self.config.optimize.mode not in ("eager", "jit")
+
+    @property
     def request(self) -> dict[str, Any]:
         """The arguments of the requests that build the benchmark."""
         return {

@@ -48,6 +48,7 @@ class Cuda(Device):
     def watch_memory(self) -> Iterator[MemoryWatch]:
         def begin_step() -> None:
             self.synchronize()
+            self._api.empty_cache()  # or what the first step tried out would count as reserved
             self._api.reset_peak_memory_stats(self._index)
             watch.before_step_bytes = self._api.memory_allocated(self._index)
 

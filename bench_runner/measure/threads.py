@@ -1,12 +1,24 @@
 """PyTorch's CPU threads."""
 
 import os
+import time
 
 import torch
+
+_LOOK_S = 0.005  # longer than the scheduler's tick, at which another thread's CPU time is counted
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def wait_until_idle() -> None:
+    """OpenMP's threads spin for a while after their work, on the cores that another worker is about to use."""
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(_LOOK_S)
+        if time.process_time() - before < _LOOK_S / 5:
+            return
 
 
 def set_threads(threads: int | None) -> int:

@@ -1,5 +1,6 @@
 """A built model, with what a benchmark must know to feed it."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import cycle
@@ -78,3 +79,15 @@ def describe_weights(module: nn.Module) -> dict[str, Any]:
         "model_bytes": sum(t.numel() * t.element_size() for t in tensors),
         "dtype": ",".join(sorted({str(p.dtype).removeprefix("torch.") for p in parameters})) or None,
     }
+
+
+def disable_dropout(module: nn.Module) -> None:
+    """For verification: compiled code draws other random numbers than eager code does."""
+    for layer in module.modules():
+        for name in (
+            "dropout",
+            "drop_prob",
+            *(("p",) if re.search("Dropout|StochasticDepth", type(layer).__name__) else ()),
+        ):
+            if isinstance(getattr(layer, name, None), float):
+                setattr(layer, name, 0.0)

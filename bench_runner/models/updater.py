@@ -1,5 +1,6 @@
 """The backward pass and the weight update, with what fp16 needs: a loss scale and fp32 master weights."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor, nn
 
 from bench_runner.experiment.config import Precision
 from bench_runner.experiment.suite_config import TrainOptions
+from bench_runner.models.outputs import is_finite
 
 
 def make_optimizer(weights: list[Tensor], options: TrainOptions) -> torch.optim.Optimizer:
@@ -72,6 +74,18 @@ class Updater:
         if self._masters:
             with torch.no_grad():
                 torch._foreach_copy_(self._weights, self._masters)
+
+    def gradients_of(self, compute_loss: Callable[[], Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """A loss and its unscaled gradients, on the CPU, at the largest loss scale that does not overflow."""
+        scale = self.loss_scale or 1.0
+        while True:
+            self.clear_gradients()
+            loss = compute_loss()
+            (loss * scale).backward()
+            gradients = [(torch.zeros_like(p) if p.grad is None else p.grad).cpu() for p in self._weights]
+            if not self._scaler or self._static_scale or scale < 2**-8 or is_finite(gradients):
+                return loss.detach().cpu(), [g / scale if g.is_complex() else g.float() / scale for g in gradients]
+            scale /= 2
 
     @property
     def skipped_steps(self) -> int | None:

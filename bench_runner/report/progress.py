@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from bench_runner import units
-from bench_runner.report.terminal import failure_note, make_console, say, status_style
+from bench_runner.report.terminal import failure_note, make_console, say, speedup_text, status_style
 from bench_runner.report.text import describe_row, printable
 from bench_runner.results.differences import varying_keys
 from bench_runner.results.store import Store
@@ -47,6 +47,7 @@ class Progress:
         self._last_result = time.monotonic()
         if row["status"] == Status.OK:
             result = f"{units.seconds(row['time_s'])}, {units.size(row['peak_memory_bytes'])}"
+            result += f", {speedup_text(row)} {row['verdict']}" if row["verdict"] else ""
         else:
             result = failure_note(row, self._store)
         left = "" if self._is_terminal or self._done == self._total else f", {self._time_left()}"

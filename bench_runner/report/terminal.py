@@ -38,6 +38,13 @@ def half_width(row: Row) -> str:
     return f"±{share:.1%}" if share < 0.0995 else f"±{share:.0%}"
 
 
+def speedup_text(row: Row) -> str:
+    if row["speedup"] is None:
+        return ""
+    interval = f" ({row['speedup_low']:.2f}-{row['speedup_high']:.2f})" if row["speedup_low"] else ""
+    return f"{row['speedup']:.2f}x{interval}"
+
+
 FIGURES = (
     figure("time", "time_s", units.seconds),
     Field("95%", half_width),
@@ -51,8 +58,27 @@ FIGURES = (
     figure("limit", "time_margin_s", lambda s: f"{'met' if s >= 0 else 'missed'} by {units.seconds(abs(s))}"),
     figure("compile", "compile_s", units.seconds),
 )
+SPEEDUP_FIGURES = (
+    Field("speed-up (99%)", speedup_text),
+    figure("verdict", "verdict", str),
+    figure("time saved", "improvement_percent", "{:.1f}%".format),
+    figure("memory saved", "memory_saved_bytes", units.size),
+    figure("error", "relative_error", "{:.1e}".format),
+    figure("check", "verification", str),
+    figure("pays after", "break_even_steps", "{:,} steps".format),
+)
 # Dropped in this order from a table that is too wide.
-_DISPENSABLE = (("step",), ("forward", "backward", "update"), ("compile",), ("items/s",), ("real time",))
+_DISPENSABLE = (
+    ("step",),
+    ("forward", "backward", "update"),
+    ("compile",),
+    ("items/s",),
+    ("real time",),
+    ("pays after",),
+    ("time saved",),
+    ("error",),
+    ("memory saved",),
+)
 
 
 def make_console(stream: TextIO) -> Console:
@@ -121,8 +147,27 @@ def print_results(console: Console, rows: Sequence[Row], store: Store, with_hist
         if any(row["status"] != Status.OK for row in section):
             fields.append(Field("status", lambda row: row["status"], False))
         print_table(console, [*fields, *FIGURES], section)
+        if compared := [row for row in section if row["verdict"] or row["verification"]]:
+            say(console, f"against {baseline_text(compared)}", "dim")
+            own = set(varying_keys(compared)) | {
+                key for key in varying if key in ("precision", "optimize", "cudnn_benchmark")
+            }
+            print_table(
+                console,
+                [fields[0], *setting_fields([key for key in varying if key in own])[1:], *SPEEDUP_FIGURES],
+                compared,
+            )
         say(console)
     _print_notes(console, rows, store)
+
+
+def baseline_text(rows: Sequence[Row]) -> str:
+    described = set()
+    for row in rows:
+        baseline = row["config"]["baseline"]
+        keys = ("precision", "optimize", "cudnn_benchmark", "batch_size", "chunk_size")
+        described.add(" ".join(f"{key}={setting_text(baseline[key])}" for key in keys if baseline[key]))
+    return described.pop() if len(described) == 1 else "each row's baseline"
 
 
 def failure_note(row: Row, store: Store) -> str:

@@ -81,6 +81,7 @@ TIME = _columns(
     ("graph_breaks", "int", "The graph breaks of `torch.compile`."),
     ("recompiles", "int", "Graphs compiled during the timed steps."),
     ("recompile_limit_hit", "bool", "Whether part of the model ran eagerly after too many recompiles."),
+    ("artifact", "text", "With `save_artifact=true`, the file that `jit` or `aot` built."),
     ("elapsed_s", "float", "How long the whole benchmark took."),
 )
 MEMORY = _columns(
@@ -90,6 +91,35 @@ MEMORY = _columns(
     ("context_memory_bytes", "int", "On CUDA, what the process holds on the card outside the allocator."),
     ("track_memory_bytes", "int", "The track and its stems, in host memory. The peak leaves them out."),
     ("resident_memory_bytes", "int", "The peak resident set of the first process, with its libraries."),
+)
+SPEEDUP = _columns(
+    ("is_baseline", "bool", "Whether this is the baseline itself, which has no speed-up."),
+    ("baseline_status", "text", "How the baseline ran alone. Unless that is `ok`, there is no speed-up."),
+    ("speedup", "float", "The baseline's time over this one's, for the same work."),
+    ("speedup_low", "float", "The lower end of its 99% interval. Null with one pair."),
+    ("speedup_high", "float", "The upper end."),
+    ("improvement_percent", "float", "The share of the baseline's time that is saved."),
+    ("verdict", "text", "`faster`, `slower`, `same` or `inconclusive`."),
+    ("paired", "bool", "False if whole processes had to alternate. `warnings` then says why."),
+    ("pairs", "int", "The pairs of processes."),
+    ("baseline_time_s", "float", "The baseline's median step while it was paired."),
+    ("memory_saved_bytes", "int", "The baseline's peak less this one's."),
+    ("break_even_steps", "int", "The steps after which the time saved has paid for `compile_s`."),
+)
+VERIFICATION = _columns(
+    ("verification", "text", "`passed`, `failed`, `unstable` (the model differs from itself) or `skipped`."),
+    ("verified_on", "text", "What the check rests on, such as `noise and random weights`."),
+    ("verified_batch_size", "int", "Smaller than `batch_size` if eager fp32 did not fit."),
+    ("relative_error", "float", "The norm of the difference over that of the reference; in `train`, of gradients."),
+    ("tolerance", "float", "The most that it may be."),
+    ("loss_error", "float", "In `train`, the relative error of the loss."),
+    ("self_error", "float", "That between two eager runs. It is measured when the tolerance is passed."),
+    ("max_abs_diff", "float", "The largest difference of an element."),
+    ("mean_abs_diff", "float", "The mean difference."),
+    ("output_min", "float", "The smallest element of the verified output or gradients."),
+    ("output_max", "float", "The largest."),
+    ("snr_db", "float", "For audio, the reference's energy over the difference's. Null if they are identical."),
+    ("label_agreement", "float", "For images, the share of labels that agree."),
 )
 ENVIRONMENT = _columns(
     ("device", "text", "`cpu` or `cuda:N`."),
@@ -118,6 +148,8 @@ SECTIONS = {
     "Model": MODEL,
     "Time": TIME,
     "Memory": MEMORY,
+    "Speed-up": SPEEDUP,
+    "Verification": VERIFICATION,
     "Environment": ENVIRONMENT,
 }
 COLUMNS = {column.name: column for section in SECTIONS.values() for column in section}
@@ -126,7 +158,11 @@ SAMPLE_COLUMNS = _columns(
     ("signature", "text", "The experiment."),
     ("run_id", "text", "With `benchmark`, the row of results.parquet that this sample belongs to."),
     ("benchmark", "text", "The benchmark."),
-    ("stage", "text", "`step` for the whole step, or a part of it such as `forward`."),
+    (
+        "stage",
+        "text",
+        "`step` for the whole step, a part of it such as `forward`, or a speed-up's `paired` or `paired_baseline`.",
+    ),
     ("process", "int", "Which process took it, from 0."),
     ("iteration", "int", "Its place among that process's timed steps, from 0."),
     ("time_s", "float", "The time."),

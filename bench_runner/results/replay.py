@@ -80,4 +80,4 @@ def _checked(row: Row, source: Path) -> Tree:
         raise UsageError(f"{source}: the config of {row['signature']} cannot be used. {error}") from None
     if not set(config["pins"]) <= set(keys.PINNED) or signature_of(config) != row["signature"]:
         raise UsageError(f"{source}: the config of {row['signature']} does not give that signature.")
-    return config | {"workdir": None}
+    return config | {"workdir": None, "verify": config["verify"] | {"input": None}, "save_artifact": False}

@@ -1,4 +1,4 @@
-"""Benchmarks. The module named by a section of `suite` has a `build(config, device) -> Benchmark`."""
+"""Benchmarks. The module named by a section of `suite` has a `build(config, device, is_verifying) -> Benchmark`."""
 
 import importlib
 
@@ -7,6 +7,6 @@ from bench_runner.measure.device import Device
 from bench_runner.suite.benchmark import Benchmark
 
 
-def build_benchmark(name: str, config: Config, device: Device) -> Benchmark:
-    benchmark: Benchmark = importlib.import_module(f"{__name__}.{name}").build(config, device)
+def build_benchmark(name: str, config: Config, device: Device, is_verifying: bool = False) -> Benchmark:
+    benchmark: Benchmark = importlib.import_module(f"{__name__}.{name}").build(config, device, is_verifying)
     return benchmark

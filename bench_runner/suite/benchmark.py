@@ -1,5 +1,6 @@
 """What every benchmark shares: a seeded model and inputs, set to the experiment's precision and mode."""
 
+import math
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -13,11 +14,12 @@ from bench_runner.experiment.config import Config
 from bench_runner.experiment.model_config import MODELS_OWN_LOSS
 from bench_runner.measure.device import Device
 from bench_runner.models.layout import input_to_channels_last, weights_to_channels_last
-from bench_runner.models.model import Model, describe_weights
+from bench_runner.models.model import Model, describe_weights, disable_dropout
 from bench_runner.models.objective import needs_target, target_in_advance
 from bench_runner.models.optimize import mode_for
 from bench_runner.models.precision import cast_input, cast_weights
 from bench_runner.models.sources import build_model
+from bench_runner.suite.verification_input import batch_from_file
 
 
 def seed_everything(seed: int) -> None:
@@ -26,13 +28,18 @@ def seed_everything(seed: int) -> None:
     torch.manual_seed(seed)
 
 
+def _chunk_axes(model: Model, sides: tuple[int, ...]) -> tuple[int, ...]:
+    return sides if len(sides) == 2 else sides * max(spec.shape.count("chunk") for spec in model.inputs)
+
+
 class Benchmark(ABC):
     """Only `step` is timed. A benchmark owns its process, and sets process-wide switches."""
 
     name: ClassVar[str]
     training: ClassVar[bool] = False
 
-    def __init__(self, config: Config, device: Device) -> None:
+    def __init__(self, config: Config, device: Device, is_verifying: bool = False) -> None:
+        self.is_verifying = is_verifying
         self.config = config
         self.device = device
         self.batch_size = config.batch_size_of(self.name)
@@ -52,6 +59,8 @@ class Benchmark(ABC):
         self.device.set_up(self.config.precision, self.config.cudnn_benchmark)
         torch.set_grad_enabled(self.training)
         model.module.train(self.training)
+        if self.is_verifying:
+            disable_dropout(model.module)
         model.module.to(self.device.torch_device)
         return model
 
@@ -72,7 +81,7 @@ class Benchmark(ABC):
         )
         shapes = [list(x.shape) for x in inputs]
         self.facts["input_shape"] = shapes[0] if len(shapes) == 1 else shapes
-        self.facts["items"] = self.batch_size
+        self.facts.update(items=self.batch_size, work=self.batch_size * math.prod(_chunk_axes(model, sides)))
         if sides and model.audio:
             self.facts["audio_s"] = self.batch_size * sides[-1] / model.audio.sample_rate
 
@@ -90,7 +99,17 @@ class Benchmark(ABC):
         if any(map(nn.parameter.is_lazy, model.module.parameters())):
             with torch.no_grad():  # A lazy layer has no weights until it has seen an input.
                 model.module(*(x.float() if x.is_floating_point() else x for x in inputs))
+        if self.is_verifying:
+            self.verification_inputs = self._other_inputs(model, sides) + inputs[len(model.inputs) :]
         return inputs, target
+
+    def _other_inputs(self, model: Model, sides: tuple[int, ...]) -> tuple[Tensor, ...]:
+        """Not the ones that were traced, so that a branch or value which was baked in shows."""
+        generator = torch.Generator().manual_seed(self.config.seed + 1)
+        inputs = [model.make_tensor(spec, self.batch_size, sides, generator) for spec in model.inputs]
+        if path := self.config.verify.input:
+            inputs[0] = batch_from_file(path, inputs[0].shape, model.audio.sample_rate if model.audio else None)
+        return tuple(map(self.place, inputs))
 
     def place(self, x: Tensor) -> Tensor:
         x = cast_input(x, self.config.precision).to(self.device.torch_device)
@@ -131,6 +150,10 @@ class Benchmark(ABC):
     def figures(self) -> dict[str, Any]:
         """Columns that are known after the last step."""
         return self.mode.figures()
+
+    @abstractmethod
+    def result(self) -> dict[str, list[Tensor]]:
+        """What is verified, on the CPU: `outputs` with the `main` one, or the `loss` and the `gradients`."""
 
     @abstractmethod
     def problem(self) -> str | None:

@@ -41,8 +41,8 @@ class Track(Benchmark):
 
     name = "track"
 
-    def __init__(self, config: Config, device: Device) -> None:
-        super().__init__(config, device)
+    def __init__(self, config: Config, device: Device, is_verifying: bool = False) -> None:
+        super().__init__(config, device, is_verifying)
         assert config.suite.track is not None
         self.options = config.suite.track
         model = self.load_model()
@@ -50,7 +50,7 @@ class Track(Benchmark):
         if model.audio is None or len(model.inputs) > 1 or (len(shape), shape[0], shape[-1]) != (3, "batch", "chunk"):
             raise Unsupported("track needs a model whose only input is [batch, channels, chunk].")
         self.mix = self._load_mix(model.audio.sample_rate, int(shape[1]))
-        self.facts.update(items=1, audio_s=self.mix.shape[-1] / model.audio.sample_rate)
+        self.facts.update(items=1, work=1, audio_s=self.mix.shape[-1] / model.audio.sample_rate)
         self.facts["track_s"] = self.facts["audio_s"]
         self.convert(model.module)
         # The same shifts in every step and process, so that all do the same work.
@@ -64,8 +64,8 @@ class Track(Benchmark):
 
     def _load_mix(self, sample_rate: int, channels: int) -> Tensor:
         length = Chunk.parse(self.options.length).length(sample_rate) if self.options.length else None
-        if self.options.file:
-            return read_audio(self.options.file, sample_rate, channels, length)
+        if path := (self.is_verifying and self.config.verify.input) or self.options.file:
+            return read_audio(path, sample_rate, channels, length)
         assert length is not None
         noise = numpy.random.default_rng(self.config.seed).standard_normal((channels, length), numpy.float32)
         return torch.from_numpy(noise).mul_(AUDIO_LEVEL)
@@ -119,6 +119,11 @@ class Track(Benchmark):
         assert self.output is not None
         host_bytes = self.mix.nbytes + self.output.nbytes
         return super().figures() | {"output_shape": list(self.output.shape), "track_memory_bytes": host_bytes}
+
+    def result(self) -> dict[str, list[Tensor]]:
+        self.step()
+        assert self.output is not None
+        return {"outputs": [self.output], "main": [self.output]}
 
     def problem(self) -> str | None:
         assert self.output is not None

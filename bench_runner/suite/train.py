@@ -4,6 +4,8 @@ import math
 from itertools import pairwise
 from typing import Any
 
+from torch import Tensor
+
 from bench_runner.experiment.config import Config
 from bench_runner.measure.device import Device
 from bench_runner.models.objective import Objective
@@ -27,8 +29,8 @@ class Train(Benchmark):
     name = "train"
     training = True
 
-    def __init__(self, config: Config, device: Device) -> None:
-        super().__init__(config, device)
+    def __init__(self, config: Config, device: Device, is_verifying: bool = False) -> None:
+        super().__init__(config, device, is_verifying)
         assert config.suite.train is not None
         model = self.load_model()
         self.objective = Objective(model, config.model.loss, self.generator)
@@ -36,7 +38,10 @@ class Train(Benchmark):
         weights = [p for p in model.module.parameters() if p.requires_grad]
         if not weights:
             raise Unsupported("The model has no trainable parameters.")
-        self.updater = Updater(weights, config.suite.train, config.precision, device.torch_device.type)
+        options = config.suite.train
+        if is_verifying:  # The weights must stay those of the reference.
+            options = options.model_copy(update={"optimizer": "none"})
+        self.updater = Updater(weights, options, config.precision, device.torch_device.type)
         self.convert(model.module)
         self.forward = self.optimize(model.module, self.inputs)
         self.updater.start()
@@ -72,6 +77,10 @@ class Train(Benchmark):
 
     def figures(self) -> dict[str, Any]:
         return super().figures() | {"loss_scale": self.updater.loss_scale}
+
+    def result(self) -> dict[str, list[Tensor]]:
+        loss, gradients = self.updater.gradients_of(lambda: self.objective(self.forward, self.verification_inputs))
+        return {"loss": [loss], "gradients": gradients}
 
     def problem(self) -> str | None:
         if self._first_bad_step == 1:

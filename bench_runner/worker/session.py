@@ -5,14 +5,19 @@ import os
 import resource
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
+
+import torch
 
 from bench_runner.experiment.config import Config
 from bench_runner.experiment.tree import Tree
 from bench_runner.measure.device import Device, open_device
-from bench_runner.measure.threads import set_threads
+from bench_runner.measure.threads import set_threads, wait_until_idle
+from bench_runner.models.agreement import compare_results
 from bench_runner.models.sources import build_model
 from bench_runner.models.valid_chunks import nearby_valid_chunks
+from bench_runner.results.files import replacing
 from bench_runner.suite import build_benchmark
 from bench_runner.worker.environment import describe_environment, find_gpus
 
@@ -71,18 +76,44 @@ class Session:
         with self._device.watch_memory() as watch:
             self._build(config, benchmark, cache_dir)
             taken = len(self._first_steps())
-            self.sample(self._benchmark.mode.settling_steps - taken)
+            mode = self._benchmark.mode
+            settling = max(0, mode.settling_steps - taken)
+            self.sample(0 if mode.replays_graphs else settling)
             self._benchmark.release()
             gc.collect()
             watch.begin_step()
-            self.sample(1)
+            self.sample(1 + settling if mode.replays_graphs else 1)
         assert watch.peak_bytes is not None and watch.before_step_bytes is not None
         return {
-            "peak_memory_bytes": watch.peak_bytes,
+            "peak_memory_bytes": watch.peak_bytes + mode.unseen_bytes,
             "step_memory_bytes": watch.peak_bytes - watch.before_step_bytes,
             "reserved_memory_bytes": watch.reserved_bytes,
             "context_memory_bytes": watch.context_bytes,
         }
+
+    def rest(self) -> None:
+        wait_until_idle()
+
+    def save_artifact(self, stem: str) -> str | None:
+        mode = self._benchmark.mode
+        if mode.artifact_suffix is None:
+            return None
+        with replacing(path := Path(stem + mode.artifact_suffix)) as temporary:
+            mode.save(temporary)
+        return str(path)
+
+    def save_reference(self, config: Tree, benchmark: str, device: str, cache_dir: str, file: str) -> None:
+        self._device = self._open_device(device)
+        self._build(config, benchmark, cache_dir, is_verifying=True)
+        torch.save(self._benchmark.result(), file)
+
+    def check_output(self, config: Tree, benchmark: str, device: str, cache_dir: str, file: str) -> dict[str, Any]:
+        """Compares with a saved reference, once the program has the form that was timed."""
+        self._device = self._open_device(device)
+        self._build(config, benchmark, cache_dir, is_verifying=True)
+        self.sample(self._benchmark.mode.settling_steps)
+        ours, reference = self._benchmark.result(), torch.load(file, mmap=True)
+        return compare_results(ours, reference, self._benchmark.config.model.task_name)
 
     def valid_chunks(self, config: Tree, benchmark: str, device: str, cache_dir: str) -> list[int | str]:
         """Chunk sizes near the experiment's own that the model takes, if it does not take that one."""
@@ -97,14 +128,14 @@ class Session:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         return peak if sys.platform == "darwin" else peak * 1024
 
-    def _build(self, stored: Tree, benchmark: str, cache_dir: str) -> None:
+    def _build(self, stored: Tree, benchmark: str, cache_dir: str, is_verifying: bool = False) -> None:
         config = Config.model_validate(stored)
         # The caches start empty, so that the first process of a measurement compiles cold.
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{cache_dir}/inductor"
         os.environ["TRITON_CACHE_DIR"] = f"{cache_dir}/triton"
         os.chdir(config.workdir or ".")
         threads = set_threads(config.threads_of(benchmark))
-        self._benchmark = build_benchmark(benchmark, config, self._device)
+        self._benchmark = build_benchmark(benchmark, config, self._device, is_verifying)
         self._benchmark.facts["threads"] = set_threads(threads)  # The model's code may have changed them.
 
     def _first_steps(self) -> list[float]:

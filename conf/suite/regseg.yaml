@@ -2,6 +2,8 @@
 # The figures of RegSeg's benchmark.py.
 batch_size: 8
 cudnn_benchmark: true
+baseline:
+  cudnn_benchmark: true
 model:
   num_classes: 19
 suite:

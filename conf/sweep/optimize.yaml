@@ -1,2 +1,2 @@
 grid:
-  optimize: [default, channels_last, jit, compile]
+  optimize: [default, channels_last, jit, compile, compile_reduce_overhead, compile_max_autotune, aot]

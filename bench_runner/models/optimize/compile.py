@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
@@ -22,14 +23,30 @@ class Mode(eager.Mode):
     def wrap(self, module: nn.Module, inputs: tuple[Tensor, ...]) -> Callable[..., Any]:
         # Any value of TORCHDYNAMO_SUPPRESS_ERRORS turns a compiler failure into a silent eager run.
         torch._dynamo.config.suppress_errors = False
+        mode = self.config.optimize.compile_mode
+        if mode == "reduce-overhead" and self.device_type != "cuda":
+            raise Unsupported("reduce-overhead only adds CUDA graphs, so on a CPU it is optimize=compile again.")
+        _keep_istft_eager()
         counters.clear()
-        return with_autocast(torch.compile(module), self.config.precision, self.device_type)
+        forward = with_autocast(torch.compile(module, mode=mode), self.config.precision, self.device_type)
+        self.replays_graphs = mode is not None and self.device_type == "cuda"
+        if not self.replays_graphs:
+            return forward
+
+        def graphed_forward(*inputs: Tensor) -> Any:
+            torch.compiler.cudagraph_mark_step_begin()
+            return forward(*inputs)
+
+        return graphed_forward
 
     def confirm(self, step: Callable[[], None]) -> None:
         if not counters["stats"]["unique_graphs"]:
             switch = next((name for name in _OFF_SWITCHES if os.environ.get(name) == "1"), None)
             cause = f"{switch}=1 turns it off" if switch else "it found no graph in the model"
             raise Unsupported(f"torch.compile compiled nothing: {cause}.")
+        skips = counters["inductor"]["cudagraph_skips"]
+        if self.config.optimize.compile_mode == "reduce-overhead" and skips >= counters["stats"]["unique_graphs"]:
+            raise Unsupported("Every CUDA graph was skipped, so this is optimize=compile again. The log says why.")
         if _hit_recompile_limit() and not _runs_compiled_code(step):
             raise Unsupported("torch.compile reached its recompile limit, and the model went on eagerly.")
 
@@ -41,6 +58,13 @@ class Mode(eager.Mode):
             "graph_breaks": sum(counters["graph_break"].values()),
             "recompile_limit_hit": _hit_recompile_limit(),
         }
+
+
+@cache
+def _keep_istft_eager() -> None:
+    """Tracing torch.istft stalls for minutes, as in HTDemucs. It becomes a graph break."""
+    istft = torch.istft
+    torch.istft = torch.compiler.disable(lambda *args, **kwargs: istft(*args, **kwargs))
 
 
 def _hit_recompile_limit() -> bool:

@@ -1,6 +1,7 @@
 """Plain PyTorch."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
@@ -11,6 +12,9 @@ from bench_runner.models.precision import with_autocast
 
 class Mode:
     settling_steps = 1  # the calls before the program has its final form
+    replays_graphs = False  # A replayed CUDA graph allocates nothing, so its memory shows only while it is recorded.
+    unseen_bytes = 0  # what it holds outside torch's allocator
+    artifact_suffix: str | None = None  # if it builds something that `save` can keep
 
     def __init__(self, config: Config, device_type: str) -> None:
         self.config = config
@@ -22,6 +26,9 @@ class Mode:
 
     def confirm(self, step: Callable[[], None]) -> None:
         """Raises Unsupported if steps do not run in this mode. It may take an untimed step to find out."""
+
+    def save(self, path: Path) -> None:
+        raise NotImplementedError
 
     def counters(self) -> dict[str, int]:
         """Running totals, by column. What is recorded is their growth during the timed steps."""

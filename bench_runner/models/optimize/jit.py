@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from bench_runner.models.precision import with_autocast
 
 class Mode(eager.Mode):
     settling_steps = 3  # TorchScript profiles one call and optimises on the next.
+    artifact_suffix = ".pt"
 
     def wrap(self, module: nn.Module, inputs: tuple[Tensor, ...]) -> Callable[..., Any]:
         # The trace records autocast's casts as operations, so TorchScript must not add its own.
@@ -26,4 +28,8 @@ class Mode(eager.Mode):
             traced: Callable[..., Any] = with_autocast(
                 trace, self.config.precision, self.device_type, cache_enabled=False
             )(*inputs)
-            return traced if module.training else torch.jit.freeze(traced)
+            self._program: Callable[..., Any] = traced if module.training else torch.jit.freeze(traced)
+        return self._program
+
+    def save(self, path: Path) -> None:
+        torch.jit.save(self._program, path)

@@ -1,0 +1,55 @@
+"""An experiment's speed-up over its baseline, and the memory that it saves."""
+
+import math
+import statistics
+from dataclasses import dataclass, field
+from typing import Any
+
+from bench_runner.experiment.baseline import baseline_of
+from bench_runner.launch.pairing import measure_pairs
+from bench_runner.launch.subject import Subject
+from bench_runner.launch.workers import WorkerFailed
+from bench_runner.results.verdict import Ratio
+from bench_runner.status import Status
+
+
+@dataclass(frozen=True)
+class Speedup:
+    values: dict[str, Any]  # by column
+    warning: str | None = None
+    samples: list[dict[str, list[float]]] = field(default_factory=list)
+
+
+def measure_speedup(subject: Subject, own: dict[str, Any]) -> Speedup:
+    """`own` has the figures that the subject gave alone. Nothing that fails here costs it those."""
+    with Subject(baseline_of(subject.config, subject.benchmark), subject.benchmark, subject.site) as baseline:
+        try:
+            with baseline.worker("the baseline's memory") as worker:
+                peak = worker.call("memory", **baseline.request)["peak_memory_bytes"]
+        except WorkerFailed as failure:
+            cause = "does not fit in memory" if failure.status == Status.OOM else f"failed ({failure})"
+            return Speedup({"baseline_status": failure.status}, f"The baseline {cause}, so there is no speed-up.")
+        values = {"baseline_status": Status.OK, "memory_saved_bytes": peak - own["peak_memory_bytes"]}
+        try:
+            pairing = measure_pairs(baseline, subject, subject.config.timing)
+        except WorkerFailed as failure:
+            return Speedup(values, f"There is no speed-up, because the paired measurement failed: {failure}")
+
+    ratio = Ratio.of_pairs(pairing.ratios)
+    baseline_s = statistics.median(sample for theirs, _ in pairing.seconds for sample in theirs)
+    values |= {
+        "speedup": 1 / ratio.estimate,
+        "speedup_low": ratio.high and 1 / ratio.high,
+        "speedup_high": ratio.low and 1 / ratio.low,
+        "improvement_percent": 100 * (1 - ratio.estimate),
+        "verdict": ratio.verdict,
+        "paired": pairing.unpaired_because is None,
+        "pairs": len(pairing.ratios),
+        "baseline_time_s": baseline_s,
+    }
+    if own.get("compile_s") and ratio.verdict == "faster":
+        values["break_even_steps"] = math.ceil(own["compile_s"] / (own["time_s"] * (1 / ratio.estimate - 1)))
+    warning = (
+        pairing.unpaired_because and f"The speed-up is from alternating whole processes. {pairing.unpaired_because}"
+    )
+    return Speedup(values, warning, [{"paired_baseline": theirs, "paired": ours} for theirs, ours in pairing.seconds])

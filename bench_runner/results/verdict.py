@@ -1,0 +1,63 @@
+"""A ratio of two times, its interval, and what may be concluded from it."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scipy.special import stdtrit
+
+from bench_runner.results.statistics import ratio_scale_interval
+from bench_runner.results.table import Row
+
+CONFIDENCE = 0.99
+_LEAST_DIFFERENCE, _SAME_WITHIN = 1.005, 1.02
+
+
+def confidence_for(comparisons: int) -> float:
+    """Bonferroni's correction: the chance of any false verdict stays that of a single comparison."""
+    return 1 - (1 - CONFIDENCE) / max(1, comparisons)
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """B's time over A's."""
+
+    estimate: float
+    low: float | None = None
+    high: float | None = None
+
+    @classmethod
+    def of_pairs(cls, ratios: Sequence[float], confidence: float = CONFIDENCE) -> "Ratio":
+        """From one ratio for each pair of processes."""
+        return cls(statistics.geometric_mean(ratios), *(ratio_scale_interval(ratios, confidence) or ()))
+
+    @classmethod
+    def of_stored(cls, a: Row, b: Row, drift: float, confidence: float = CONFIDENCE) -> "Ratio":
+        """From rows measured at different times: Welch's interval, widened by the drift to allow for."""
+        estimate = b["time_s"] / a["time_s"]
+        if a["time_low_s"] is None or b["time_low_s"] is None:
+            return cls(estimate)
+        parts = [(_standard_error(row) ** 2, row["processes"] - 1) for row in (a, b)]
+        variance = sum(part for part, _ in parts)
+        reach = math.log1p(drift)
+        if variance:
+            freedom = variance**2 / sum(part**2 / own for part, own in parts)
+            reach = math.hypot(reach, float(stdtrit(freedom, (1 + confidence) / 2)) * math.sqrt(variance))
+        reach = min(reach, 700)  # so that it stays a finite number
+        return cls(estimate, estimate * math.exp(-reach), estimate * math.exp(reach))
+
+    @property
+    def verdict(self) -> str:
+        """What B is, against A."""
+        if self.low is None or self.high is None:
+            return "inconclusive"
+        if self.low > 1 and self.estimate > _LEAST_DIFFERENCE:
+            return "slower"
+        if self.high < 1 and self.estimate < 1 / _LEAST_DIFFERENCE:
+            return "faster"
+        return "same" if self.low > 1 / _SAME_WITHIN and self.high < _SAME_WITHIN else "inconclusive"
+
+
+def _standard_error(row: Row) -> float:
+    return math.log(row["time_high_s"] / row["time_low_s"]) / 2 / float(stdtrit(row["processes"] - 1, 0.975))

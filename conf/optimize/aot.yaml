@@ -1,0 +1,2 @@
+mode: aot
+channels_last: false

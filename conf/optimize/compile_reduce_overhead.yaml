@@ -1,0 +1,3 @@
+mode: compile
+channels_last: false
+compile_mode: reduce-overhead
