@@ -18,10 +18,18 @@ EXTRA_OF_MODULE = {
 _AFTERWARDS = {"msst": " && pip install --no-deps msst==0.1.0"}
 
 
+def is_installed(module: str) -> bool:
+    """Without importing it."""
+    return importlib.util.find_spec(module) is not None
+
+
+def install_command(module: str) -> str:
+    return f"pip install '.[{EXTRA_OF_MODULE[module]}]'{_AFTERWARDS.get(module, '')}"
+
+
 def require(module: str, needed_for: str) -> None:
-    """Checks that an optional module is installed, without importing it."""
-    if importlib.util.find_spec(module) is None:
+    if not is_installed(module):
         raise UsageError(
-            f"{needed_for} needs {module}, which is not installed. In the bench-runner checkout, run: "
-            f"pip install '.[{EXTRA_OF_MODULE[module]}]'{_AFTERWARDS.get(module, '')}"
+            f"{needed_for} needs {module}, which is not installed. "
+            f"In the bench-runner checkout, run: {install_command(module)}"
         )

@@ -1,4 +1,7 @@
-"""Numbers with units, as people read them."""
+"""Numbers with units, as people read and write them."""
+
+import re
+from collections.abc import Mapping
 
 
 def _three_digits(value: float) -> str:
@@ -31,3 +34,37 @@ def clock(value_s: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+_SIZES = {"b": 1} | {
+    f"{letter}{suffix}": base**power
+    for power, letter in enumerate("kmgt", 1)
+    for suffix, base in (("ib", 1024), ("", 1024), ("b", 1000))
+}
+_DURATIONS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "min": 60.0}
+
+
+def _parse(text: str, scales: Mapping[str, float], example: str) -> float:
+    match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(\S+)\s*", text.lower())
+    if not match or match[2] not in scales:
+        raise ValueError(f"cannot read {text}: give a number with its unit, such as {example}")
+    return float(match[1]) * scales[match[2]]
+
+
+def _above_zero(value: float, text: str) -> float:
+    if value <= 0:
+        raise ValueError(f"{text} must be more than zero")
+    return value
+
+
+def parse_size(text: str) -> int:
+    """GiB and G count in 1024s, and GB in thousands."""
+    return int(_above_zero(round(_parse(text, _SIZES, "8GiB")), text))
+
+
+def parse_seconds(text: str) -> float:
+    return _above_zero(_parse(text, _DURATIONS, "50ms"), text)
+
+
+def parse_share(text: str) -> float:
+    return _parse(text, {"%": 0.01}, "5%")

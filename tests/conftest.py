@@ -8,7 +8,7 @@ import pytest
 
 from bench_runner.cli.main import main
 from bench_runner.experiment.planner import plan_sweep
-from bench_runner.launch import local
+from bench_runner.launch import checkup, live, local
 from bench_runner.launch.workers import WorkerPool
 from bench_runner.report.progress import Progress
 from bench_runner.results.store import Store
@@ -43,7 +43,10 @@ def warm_server(pool, monkeypatch):
         def __exit__(self, *_):
             pass
 
-    monkeypatch.setattr(local, "WorkerPool", lambda *_: Lent())
+    for module in (local, live, checkup):
+        monkeypatch.setattr(
+            module, "WorkerPool", lambda *_, python=None: WorkerPool(python=python) if python else Lent()
+        )
 
 
 @pytest.fixture

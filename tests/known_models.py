@@ -1,5 +1,6 @@
 """Models whose right answer is known. Tests name them as `known("Sleeps")`."""
 
+import fcntl
 import os
 import signal
 import subprocess
@@ -139,3 +140,85 @@ def small_convnet(width=8, depth=1, classes=4):
 
 def linear(size=1024):
     return nn.Linear(size, size, bias=False)
+
+
+class WrongWhenOptimized(Scales):
+    """Its traced or compiled path is off by half. `size` scales all of its outputs."""
+
+    def __init__(self, size=1.0, seconds=0.0):
+        super().__init__()
+        self.size, self.seconds = size, seconds
+
+    def forward(self, x):
+        if torch.jit.is_tracing() or torch.compiler.is_compiling():
+            return super().forward(x) * self.size * 1.5
+        wait(self.seconds)
+        return super().forward(x) * self.size
+
+
+class SlowInFp32(Scales):
+    """Takes `seconds`, and `each` more for every item, times `factor` in fp32. Holds `mib` MiB an item in fp32."""
+
+    def __init__(self, seconds=0.001, each=0.0, factor=3.0, mib=0, fits_up_to_mib=2**30):
+        super().__init__()
+        self.seconds, self.each, self.factor, self.mib, self.most = seconds, each, factor, mib, fits_up_to_mib
+
+    def forward(self, x):
+        if len(x) * self.mib * x.element_size() / 4 > self.most:
+            raise torch.OutOfMemoryError("out of memory")
+        torch.empty(len(x) * self.mib * 2**18, dtype=x.dtype)
+        wait((self.seconds + self.each * len(x)) * (self.factor if x.dtype == torch.float32 else 1))
+        return super().forward(x)
+
+
+class Noisy(Scales):
+    def forward(self, x):
+        return super().forward(x + torch.randn_like(x))
+
+
+class Unseeded(Scales):
+    def __init__(self):
+        super().__init__()
+        self.weight.data = torch.tensor(float(os.getpid() % 2 * 8 + 1) + os.getpid() % 7)
+
+
+class BakesInItsInput(Scales):
+    def forward(self, x):
+        return super().forward(x) + x.sum().item()
+
+
+class WrongGradient(Scales):
+    def forward(self, x):
+        y = super().forward(x)
+        return y if x.dtype == torch.float32 else 3 * y - 2 * y.detach()
+
+
+class NeedsTheDeviceAlone(SlowInFp32):
+    def __init__(self):
+        super().__init__()
+        self.lock = Path("device.lock").open("w")  # noqa: SIM115
+        try:
+            fcntl.flock(self.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            raise RuntimeError("CUDA error: all CUDA-capable devices are busy or unavailable") from None
+
+
+class Recompiles(Scales):
+    """Compiled code depends on a text that changes with every call from `from_call` on."""
+
+    def __init__(self, from_call):
+        super().__init__()
+        self.from_call, self.calls, self.tag = from_call, 0, ""
+
+    @torch.compiler.disable
+    def count(self):
+        self.calls += 1
+        self.tag = "x" * max(0, self.calls - self.from_call + 1)
+
+    def forward(self, x):
+        self.count()
+        return x.view(len(x), -1) if len(self.tag) < 99 else x
+
+
+def with_dropout():
+    return nn.Sequential(nn.Linear(4, 32), nn.Dropout(0.5), nn.Linear(32, 4))

@@ -1,19 +1,18 @@
 """The commands that read the store."""
 
-import shlex
 import shutil
 import sys
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
 from operator import itemgetter
-from pathlib import Path
 
 from bench_runner import units
 from bench_runner.errors import BenchError, UsageError
 from bench_runner.report.exports import WRITERS
+from bench_runner.report.recommendation import print_advice
 from bench_runner.report.terminal import Field, failure_note, make_console, print_results, print_table, say
-from bench_runner.report.text import short_path
+from bench_runner.report.text import short_path, store_option
 from bench_runner.results.files import CannotWrite, DamagedFile
 from bench_runner.results.record import RunId
 from bench_runner.results.store import Store
@@ -22,11 +21,6 @@ from bench_runner.results.table import Row, signature_rows, sweep_rows
 from bench_runner.status import Status, is_failure
 
 _MOST_FAILURES = 5
-
-
-def store_option(store: Store) -> str:
-    """What a suggested command needs in order to find this store."""
-    return "" if store.root == Path("outputs").absolute() else " " + shlex.quote(f"output_dir={short_path(store.root)}")
 
 
 def describe_counts(rows: Sequence[Row]) -> str:
@@ -59,6 +53,7 @@ def show(arguments: Namespace) -> int:
         WRITERS[arguments.format](rows, sys.stdout)
     elif isinstance(found, Sweep):
         print_results(console, rows, store)
+        print_advice(console, rows, store)
         say(console, f"Sweep {found.id}: {_progress(found, rows)}; {describe_counts(rows)}.")
     else:
         print_results(console, rows, store, with_history=True)

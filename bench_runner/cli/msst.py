@@ -5,22 +5,48 @@ from argparse import Namespace
 
 from bench_runner import units
 from bench_runner.cli.sweep import launch
+from bench_runner.errors import UsageError
 from bench_runner.experiment.composer import Composer
 from bench_runner.experiment.experiment import Plan
 from bench_runner.experiment.msst_file import MsstAudio
 from bench_runner.experiment.overrides import quoted
 from bench_runner.experiment.planner import Planner
-from bench_runner.launch.devices import Devices
-from bench_runner.launch.workers import WorkerPool
+from bench_runner.launch.local import runs_on_gpu
+from bench_runner.report.checks import print_checks
 from bench_runner.report.terminal import make_console, say
 from bench_runner.results.table import Row
+from bench_runner.status import Status
+
+_ONLY_VERIFY = ("baseline.enabled=false", "timing.warmup=1", "timing.iterations=1", "timing.processes=1")
 
 
 def run(arguments: Namespace) -> int:
-    plan = _plan(arguments)
-    if _runs_on_gpu(plan.options["device"]):
-        plan = _plan(arguments, "precision=amp_fp16")
-    return launch(plan, arguments.command_line, _print_details)
+    if arguments.reference not in (None, "test"):
+        raise UsageError(f"msst has no form {arguments.reference}. Did you mean test?")
+    is_test = arguments.reference == "test"
+    defaults: tuple[str, ...] = _ONLY_VERIFY if is_test else ()
+    plan = _plan(arguments, *defaults)
+    if runs_on_gpu(plan.options["device"]):
+        defaults = (*defaults, "precision=amp_fp16", "baseline.precision=amp_fp16")
+        plan = _plan(arguments, *defaults)
+        if not is_test:  # The advice on these two comes from measuring them.
+            switches = (
+                _plan(arguments, *defaults, "optimize=default", on)
+                for on in ("cudnn_benchmark=true", "precision.tf32=true")
+            )
+            listed = [*plan.experiments, *(experiment for more in switches for experiment in more.experiments)]
+            plan = Plan(list({repr(experiment): experiment for experiment in listed}.values()), plan.warnings)
+
+    measured: list[Row] = []
+
+    def describe(rows: list[Row]) -> None:
+        measured.extend(rows)
+        _print_details(rows)
+        if is_test:
+            print_checks(make_console(sys.stdout), rows)
+
+    code = launch(plan, arguments.command_line, describe, with_advice=not is_test)
+    return code or int(is_test and any(row["status"] == Status.MISMATCH for row in measured))
 
 
 def _plan(arguments: Namespace, *defaults: str) -> Plan:
@@ -42,13 +68,6 @@ def _plan(arguments: Namespace, *defaults: str) -> Plan:
     return Planner(Composer(arguments.config_dir), [*overrides, *defaults, *arguments.overrides], multirun=True).plan()
 
 
-def _runs_on_gpu(device: str) -> bool:
-    if device != "auto":
-        return device != "cpu"
-    with WorkerPool() as pool:
-        return Devices(pool).resolve(device) != "cpu"
-
-
 def _print_details(rows: list[Row]) -> None:
     row = next((row for row in rows if row["parameters"] is not None), None)
     if row is None:
@@ -59,3 +78,4 @@ def _print_details(rows: list[Row]) -> None:
     say(console, f"  parameters: {row['parameters']:,}, of which {row['trainable_parameters']:,} trainable")
     say(console, f"  size: {units.size(row['model_bytes'])} in {row['dtype']}, on {row['device']}")
     say(console, f"  input: {row['input_shape']} at {audio.sample_rate} Hz, to {units.counted(audio.stems, 'stem')}")
+    say(console)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench_runner import __version__
+from bench_runner import __version__, units
 from bench_runner.errors import UsageError, nearest
 
 Parser = argparse.ArgumentParser
@@ -26,7 +26,7 @@ main keys (--cfg job prints them all):
   batch_size  a number
   chunk_size  131584 or 7.8s for audio; 224 or 512x1024 for images
   precision   fp32 fp32_strict tf32 amp_fp16 amp_bf16 fp16 bf16
-  optimize    default channels_last jit compile
+  optimize    default channels_last jit compile compile_reduce_overhead compile_max_autotune aot
   suite       default inference train track demucs regseg
   device      auto cpu cuda cuda:N
   sweep       a preset of conf/sweep/, such as demo, batch or precision
@@ -85,6 +85,45 @@ def _msst_options(parser: Parser) -> None:
     parser.add_argument("--batch_size", type=int, default=1, metavar="N", help="chunks in a step (1)")
 
 
+def _option_type(parse: Callable[[str], float]) -> Callable[[str], float]:
+    def read(text: str) -> float:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return read
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError("give a whole number from 1")
+    return int(text)
+
+
+def _tune_options(parser: Parser) -> None:
+    _config_dir(parser)
+    add = parser.add_argument
+    add("--max-memory", type=_option_type(units.parse_size), metavar="8GiB", help="on CUDA, with cache and context")
+    add("--max-latency", type=_option_type(units.parse_seconds), metavar="50ms", help="a limit on a step's p99")
+    add("--over", choices=["batch_size", "chunk_size"], default="batch_size", help="the size to search (batch_size)")
+    add("--step", type=_count, metavar="N", help="try multiples of this (1; for chunks 32 pixels or 1024 samples)")
+    add("--max-size", type=_count, metavar="N", help="the largest size to try (4096 steps)")
+
+
+def _compare_options(parser: Parser) -> None:
+    add, share = parser.add_argument, _option_type(units.parse_share)
+    add("--live", action="store_true", help="measure A against B now, in pairs; B defaults to A")
+    add("--fail-above", type=share, metavar="5%", help="exit 1 on a confirmed regression in time or memory")
+    add("--drift", type=share, default=0.3, metavar="30%", help="how far stored times may differ by chance")
+    add("--format", choices=["table", "json"], default="table")
+    for side in "ab":
+        add(f"--{side}-device", metavar="NAME", help=f"take {side.upper()}'s rows from this kind of device")
+        add(f"--{side}-checkout", type=Path, metavar="DIR", help=f"with --live, run {side.upper()}'s code from here")
+        add(f"--{side}-python", metavar="PYTHON", help=f"with --live, run {side.upper()} in this Python")
+    add("--trust", action="store_true", help="with --live, run the code that a parquet file names")
+
+
 COMMANDS = {
     SWEEP: Command(
         "sweep:run", "[-m] [key=value ...]",
@@ -97,10 +136,21 @@ COMMANDS = {
         _reproduce_options, takes_overrides=True,
     ),
     "msst": Command(
-        "msst:run", "--model_type TYPE --config_path FILE [key=value ...]",
-        "Compares the optimize modes on a model of Music-Source-Separation-Training.",
-        _msst_options, most_references=0, takes_overrides=True,
+        "msst:run", "[test] --model_type TYPE --config_path FILE [key=value ...]",
+        "Compares the optimize modes on an MSST model, or with `test` checks their outputs.",
+        _msst_options, takes_overrides=True,
     ),
+    "tune": Command(
+        "tune:run", "key=value ...",
+        "Finds the largest size that fits, and the setting with the best throughput.",
+        _tune_options, most_references=0, takes_overrides=True,
+    ),
+    "compare": Command(
+        "compare:run", "A B",
+        "Compares two signatures, runs, sweeps or parquet files, and can gate on regressions.",
+        _compare_options, most_references=2, takes_overrides=True,
+    ),
+    "doctor": Command("doctor:run", "", "Checks this machine and measures its noise.", most_references=0),
     "list": Command("browse:list_sweeps", "", "Lists the sweeps, with name, owner and progress.", most_references=0),
     "show": Command(
         "browse:show", "[SIGNATURE|SWEEP]", "Prints results. Default: your latest sweep.",

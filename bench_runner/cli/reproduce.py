@@ -2,12 +2,14 @@
 
 import sys
 from argparse import Namespace
+from pathlib import Path
 
 from bench_runner.cli.browse import warn_of_damage
 from bench_runner.cli.sweep import launch
 from bench_runner.errors import UsageError
 from bench_runner.experiment.composer import Composer
 from bench_runner.experiment.planner import Planner
+from bench_runner.experiment.tree import Tree
 from bench_runner.report.reproduction import print_reproduction
 from bench_runner.report.terminal import make_console
 from bench_runner.results import replay
@@ -44,10 +46,12 @@ def _find(arguments: Namespace) -> list[replay.Original]:
     from bench_runner.results.foreign import read_rows
 
     originals = replay.from_rows(read_rows(arguments.source), arguments.reference, arguments.source)
-    code = dict.fromkeys(line for original in originals for line in replay.code_named_by(original.config))
-    if code and not arguments.trust:
-        listed = "".join(f"  {line}\n" for line in code)
-        raise UsageError(
-            f"{arguments.source} names code to run:\n{listed}If you trust the file and that code, add --trust."
-        )
+    require_trust([original.config for original in originals], arguments.source, arguments.trust)
     return originals
+
+
+def require_trust(configs: list[Tree], source: Path, is_trusted: bool) -> None:
+    code = dict.fromkeys(line for config in configs for line in replay.code_named_by(config))
+    if code and not is_trusted:
+        listed = "".join(f"  {line}\n" for line in code)
+        raise UsageError(f"{source} names code to run:\n{listed}If you trust the file and that code, add --trust.")

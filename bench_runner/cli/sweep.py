@@ -8,7 +8,7 @@ from collections.abc import Callable
 import yaml
 
 from bench_runner import units
-from bench_runner.cli.browse import describe_counts, refresh_parquet, store_option, warn_of_damage
+from bench_runner.cli.browse import describe_counts, refresh_parquet, warn_of_damage
 from bench_runner.errors import UsageError
 from bench_runner.experiment import tree
 from bench_runner.experiment.composer import Composer
@@ -16,8 +16,9 @@ from bench_runner.experiment.experiment import Plan
 from bench_runner.experiment.planner import Planner
 from bench_runner.launch import local
 from bench_runner.report.progress import Progress
+from bench_runner.report.recommendation import print_advice
 from bench_runner.report.terminal import make_console, print_plan, print_results, say
-from bench_runner.report.text import short_path
+from bench_runner.report.text import short_path, store_option
 from bench_runner.results.store import Store
 from bench_runner.results.table import Row, planned_row, sweep_rows
 from bench_runner.status import Status, is_failure
@@ -35,7 +36,9 @@ def run(arguments: Namespace) -> int:
     return launch(plan, arguments.command_line)
 
 
-def launch(plan: Plan, command_line: str, epilogue: Callable[[list[Row]], None] = lambda rows: None) -> int:
+def launch(
+    plan: Plan, command_line: str, epilogue: Callable[[list[Row]], None] = lambda rows: None, with_advice: bool = True
+) -> int:
     """Runs a plan and prints its results. `epilogue` prints more below them."""
     store, messages = Store(plan.options["output_dir"]), make_console(sys.stderr)
     for warning in plan.warnings:
@@ -52,7 +55,7 @@ def launch(plan: Plan, command_line: str, epilogue: Callable[[list[Row]], None] 
         return 0
     with Progress(sys.stderr, store) as progress:
         outcome = local.run_plan(store, plan, command_line, progress)
-    return _conclude(store, outcome, epilogue)
+    return _conclude(store, outcome, epilogue, with_advice)
 
 
 def resume(arguments: Namespace) -> int:
@@ -71,13 +74,17 @@ def cancel(arguments: Namespace) -> int:
     return 0
 
 
-def _conclude(store: Store, outcome: local.Outcome, epilogue: Callable[[list[Row]], None]) -> int:
+def _conclude(
+    store: Store, outcome: local.Outcome, epilogue: Callable[[list[Row]], None], with_advice: bool = True
+) -> int:
     sweep, messages = outcome.sweep, make_console(sys.stderr)
     is_collected = refresh_parquet(store)  # first, in case the terminal is gone
     rows = sweep_rows(store, sweep)
     say(messages)
     print_results(make_console(sys.stdout), rows, store)
     epilogue(rows)
+    if with_advice:
+        print_advice(make_console(sys.stdout), rows, store)
     sys.stdout.flush()
     warn_of_damage(store)
     if outcome.stopped_by:

@@ -29,7 +29,7 @@ class Task:
 
 class Listener(Protocol):
     def sweep_started(self, sweep_id: str, rows: Sequence[Row]) -> None:
-        """`rows` are those about to be measured."""
+        """`rows` are those about to be measured, if that is known."""
 
     def benchmark_started(self, row: Row) -> None: ...
 
@@ -46,11 +46,11 @@ class Job:
 
     def run(self, tasks: Sequence[Task]) -> None:
         for task in tasks:
-            if not self._run_task(task):
+            if _stops(task.experiment, self.run_task(task)[-1]):
                 return
 
-    def _run_task(self, task: Task) -> bool:
-        """Returns whether to go on."""
+    def run_task(self, task: Task) -> list[Row]:
+        rows = []
         experiment, signature = task.experiment, task.experiment.signature
         config = Config.model_validate(experiment.config)
         main_device = self._devices.resolve(config.device)
@@ -69,10 +69,15 @@ class Job:
                     dict.fromkeys(self._devices.describe(main_device)) | self._devices.describe(device)
                 )
             record.results.append(result)
+            rows.append(measured_row(record, result))
             try:
                 record.save(self._store.record_path(signature, run_id))
             finally:  # If the disk is full, the figures at least reach the screen.
-                self._listener.benchmark_finished(measured_row(record, result))
-            if config.fail_fast and is_failure(result.status, config.strict):
-                return False
-        return True
+                self._listener.benchmark_finished(rows[-1])
+            if _stops(experiment, rows[-1]):
+                break
+        return rows
+
+
+def _stops(experiment: Experiment, row: Row) -> bool:
+    return experiment.config["fail_fast"] and is_failure(row["status"], experiment.config["strict"])

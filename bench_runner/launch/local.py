@@ -3,7 +3,7 @@
 import signal
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from bench_runner import extras
 from bench_runner.errors import BenchError, UsageError
 from bench_runner.experiment.config import Config
 from bench_runner.experiment.digests import digests_for
-from bench_runner.experiment.experiment import Plan
+from bench_runner.experiment.experiment import Experiment, Plan
 from bench_runner.experiment.pins import check_pinned_files
 from bench_runner.experiment.sources import fetch_source
 from bench_runner.launch.devices import Devices
@@ -22,7 +22,7 @@ from bench_runner.launch.workers import WorkerPool
 from bench_runner.results.files import CannotWrite
 from bench_runner.results.store import Store
 from bench_runner.results.sweep import Sweep
-from bench_runner.results.table import planned_row, sweep_rows
+from bench_runner.results.table import Row, planned_row, sweep_rows
 from bench_runner.status import Status, is_failure
 
 _CANCEL_WAIT_S = 90
@@ -35,15 +35,52 @@ class Outcome:
 
 
 def run_plan(store: Store, plan: Plan, command: str, listener: Listener) -> Outcome:
-    tasks = [Task(position, e, tuple(e.benchmarks)) for position, e in enumerate(plan.experiments)]
-    with _checked_machine(tasks) as (pool, devices):
-        try:
+    tasks = _tasks(plan)
+    with _checked_machine(tasks) as (pool, devices), _new_sweep(store, plan, command) as sweep:
+        return _run(store, sweep, tasks, pool, devices, listener)
+
+
+@contextmanager
+def growing_sweep(
+    store: Store, like: Plan, command: str, listener: Listener
+) -> Iterator[Callable[[Experiment], list[Row]]]:
+    """A sweep that starts empty. Yields the function that adds an experiment, runs it and returns its rows."""
+    with (
+        _checked_machine(_tasks(like)) as (pool, devices),
+        _new_sweep(store, like, command, is_empty=True) as sweep,
+        _signals_interrupt(),
+    ):
+        job = Job(store, sweep.id, pool, devices, listener)
+        listener.sweep_started(sweep.id, [])
+
+        def measure(experiment: Experiment) -> list[Row]:
+            store.save_experiment(experiment)
+            return job.run_task(Task(sweep.extend(experiment), experiment, tuple(experiment.benchmarks)))
+
+        yield measure
+
+
+def runs_on_gpu(device: str) -> bool:
+    if device != "auto":
+        return device != "cpu"
+    with WorkerPool() as pool:
+        return Devices(pool).resolve(device) != "cpu"
+
+
+def _tasks(plan: Plan) -> list[Task]:
+    return [Task(position, e, tuple(e.benchmarks)) for position, e in enumerate(plan.experiments)]
+
+
+@contextmanager
+def _new_sweep(store: Store, plan: Plan, command: str, is_empty: bool = False) -> Iterator[Sweep]:
+    try:
+        if not is_empty:
             save_experiments(store, plan)
-            sweep = Sweep.create(store.sweeps_dir, plan, command)
-        except CannotWrite as error:
-            raise UsageError(f"{error} Choose another output_dir.") from None
-        with sweep.claimed():
-            return _run(store, sweep, tasks, pool, devices, listener)
+        sweep = Sweep.create(store.sweeps_dir, [] if is_empty else plan.experiments, plan.options["name"], command)
+    except CannotWrite as error:
+        raise UsageError(f"{error} Choose another output_dir.") from None
+    with sweep.claimed():
+        yield sweep
 
 
 def save_experiments(store: Store, plan: Plan) -> None:

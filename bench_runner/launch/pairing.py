@@ -25,22 +25,23 @@ _LEAST_SHARE_SAMPLING = 0.6  # of a pair's time, where setting up is quick
 
 @dataclass(frozen=True)
 class Pairing:
-    ratios: list[float]  # B's time over A's for the same work, one for each pair
+    ratios: list[float]  # B's time over A's, one for each pair
     seconds: list[tuple[list[float], list[float]]]  # each pair's samples of A and of B
+    work_ratio: float  # B's work in a step over A's, which is 1 unless their batch or chunk sizes differ
     unpaired_because: str | None = None  # why whole processes alternated instead
 
 
 @dataclass
 class _Side:
     worker: Worker
-    work: float  # in a step; differs between sides only if their batch or chunk sizes do
+    work: float
     step_s: float
     turn_s: float
     rests: bool
     seconds: list[float] = field(default_factory=list)
 
     def turn(self, most: int | None = None) -> float:
-        """The median time of this turn, for a unit of work."""
+        """The median time of this turn."""
         is_short = self.step_s < _SHORT_STEP_S
         count = max(2 if is_short else 1, math.ceil(self.turn_s / self.step_s))
         count = min(count, most) if most else count
@@ -48,7 +49,7 @@ class _Side:
         if self.rests:
             self.worker.call("rest")
         self.seconds += kept
-        return max(statistics.median(kept), 1e-9) / self.work
+        return max(statistics.median(kept), 1e-9)
 
 
 def measure_pairs(a: Subject, b: Subject, timing: Timing) -> Pairing:
@@ -63,17 +64,20 @@ def measure_pairs(a: Subject, b: Subject, timing: Timing) -> Pairing:
 
 def _run_pairs(a: Subject, b: Subject, timing: Timing, unpaired_because: str | None) -> Pairing:
     """The first pair's cost fixes the number of pairs. No result bears on it, so the interval stays honest."""
-    pairing = Pairing([], [], unpaired_because)
+    ratios: list[float] = []
+    seconds = []
     least = LEAST_COMPILED_PAIRS if a.is_compiled or b.is_compiled else LEAST_PAIRS
     count = None if timing.processes == "auto" else timing.processes
-    while len(pairing.ratios) < (count or 1):
+    while len(ratios) < (count or 1):
         start = time.monotonic()
-        order = [a, b] if len(pairing.ratios) % 2 == 0 else [b, a]
+        is_a_first = len(ratios) % 2 == 0
+        order = [a, b] if is_a_first else [b, a]
         ratio, first, second = (_one_by_one if unpaired_because else _side_by_side)(order, timing, least)
-        pairing.ratios.append(ratio if order[0] is a else 1 / ratio)
-        pairing.seconds.append((first, second) if order[0] is a else (second, first))
+        ratios.append(ratio if is_a_first else 1 / ratio)
+        side_a, side_b = (first, second) if is_a_first else (second, first)
+        seconds.append((side_a.seconds, side_b.seconds))
         count = count or max(least, min(MOST_PAIRS, int(0.95 * timing.budget_s / (time.monotonic() - start))))
-    return pairing
+    return Pairing(ratios, seconds, side_b.work / side_a.work, unpaired_because)
 
 
 def _open(stack: ExitStack, subject: Subject, timing: Timing) -> _Side:
@@ -94,7 +98,7 @@ def _open(stack: ExitStack, subject: Subject, timing: Timing) -> _Side:
     return _Side(worker, prepared["facts"]["work"], max(min(warm_up.seconds[-3:]), 1e-6), turn_s, is_threaded)
 
 
-def _side_by_side(order: list[Subject], timing: Timing, least: int) -> tuple[float, list[float], list[float]]:
+def _side_by_side(order: list[Subject], timing: Timing, least: int) -> tuple[float, _Side, _Side]:
     start = time.monotonic()
     with ExitStack() as stack:
         first, second = (_open(stack, subject, timing) for subject in order)
@@ -114,10 +118,10 @@ def _side_by_side(order: list[Subject], timing: Timing, least: int) -> tuple[flo
         ):
             times = {id(side): side.turn(left(side)) for side in ((first, second), (second, first))[len(logs) % 2]}
             logs.append(math.log(times[id(second)] / times[id(first)]))
-    return math.exp(statistics.median(logs)), first.seconds, second.seconds
+    return math.exp(statistics.median(logs)), first, second
 
 
-def _one_by_one(order: list[Subject], timing: Timing, least: int) -> tuple[float, list[float], list[float]]:
+def _one_by_one(order: list[Subject], timing: Timing, least: int) -> tuple[float, _Side, _Side]:
     sides = []
     for subject in order:
         with ExitStack() as stack:
@@ -126,5 +130,5 @@ def _one_by_one(order: list[Subject], timing: Timing, least: int) -> tuple[float
             count = min(affordable, 1000) if timing.iterations == "auto" else timing.iterations
             side.seconds = side.worker.call("sample", count=count)["seconds"]["step"]
             sides.append(side)
-    first, second = (max(statistics.median(side.seconds), 1e-9) / side.work for side in sides)
-    return second / first, sides[0].seconds, sides[1].seconds
+    first, second = (max(statistics.median(side.seconds), 1e-9) for side in sides)
+    return second / first, sides[0], sides[1]

@@ -35,7 +35,7 @@ def measure_speedup(subject: Subject, own: dict[str, Any]) -> Speedup:
         except WorkerFailed as failure:
             return Speedup(values, f"There is no speed-up, because the paired measurement failed: {failure}")
 
-    ratio = Ratio.of_pairs(pairing.ratios)
+    ratio = Ratio.of_pairs([ratio / pairing.work_ratio for ratio in pairing.ratios])
     baseline_s = statistics.median(sample for theirs, _ in pairing.seconds for sample in theirs)
     values |= {
         "speedup": 1 / ratio.estimate,

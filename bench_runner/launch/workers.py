@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import bench_runner
-from bench_runner.errors import BenchError
+from bench_runner.errors import BenchError, UsageError
 from bench_runner.status import Status
 from bench_runner.worker import protocol
 
@@ -97,10 +97,32 @@ def _describe_exit(code: int | None) -> str:
     return f"The worker was killed by {name}.{_SIGNAL_HINTS.get(name, '')}"
 
 
+def _server_code() -> str:
+    """Not `-m`, which would import the current folder's random.py.
+
+    Another Python needs its own torch. What else it lacks it borrows from this one, if their versions agree.
+    """
+    package_parent = str(Path(bench_runner.__file__).parents[1])
+    borrowed = [folder for folder in sys.path if Path(folder).name in ("site-packages", "dist-packages")]
+    return (
+        "import importlib.util, runpy, sys\n"
+        "importlib.util.find_spec('torch') or sys.exit('torch is not installed there.')\n"
+        f"sys.path += {borrowed!r} if sys.version_info[:2] == {sys.version_info[:2]!r} else []\n"
+        # By its own path, so that both ends speak one protocol even if that Python has another release.
+        f"sys.path.insert(0, {package_parent!r}); import bench_runner; del sys.path[0]\n"
+        "runpy.run_module('bench_runner.worker.fork_server', run_name='__main__')"
+    )
+
+
 class WorkerPool:
     """Owns one fork server. Workers keep the environment that it had when it started."""
 
-    def __init__(self, preloads: Iterable[str] = (), start_method: str | None = None) -> None:
+    def __init__(
+        self, preloads: Iterable[str] = (), start_method: str | None = None, python: str | None = None
+    ) -> None:
+        self._python = str(Path(python).expanduser()) if python else sys.executable
+        if not shutil.which(self._python):
+            raise UsageError(f"{python} is not a program. Give the path of a Python, such as ENV/bin/python.")
         # On macOS, system libraries break in a forked child.
         self._arguments = [start_method or ("fork" if sys.platform == "linux" else "spawn"), *preloads]
         self._launch()
@@ -110,15 +132,9 @@ class WorkerPool:
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         self._control, theirs = socket.socketpair()
         self._is_ready = False
-        # Not `-m`: that would import the current folder's random.py or miss a checkout that is not installed.
-        package_parent = str(Path(bench_runner.__file__).parents[1])
-        code = (
-            f"import runpy, sys; sys.path.append({package_parent!r}); "
-            "runpy.run_module('bench_runner.worker.fork_server', run_name='__main__')"
-        )
         with theirs:
             self._server = subprocess.Popen(
-                [sys.executable, "-Puc", code, str(theirs.fileno()), str(self.scratch_dir), *self._arguments],
+                [self._python, "-Puc", _server_code(), str(theirs.fileno()), str(self.scratch_dir), *self._arguments],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
@@ -134,7 +150,7 @@ class WorkerPool:
             self._server.wait()
             self._output.seek(0)
             cause = self._output.read().decode(errors="replace").strip().splitlines() or ["it was killed"]
-            raise BenchError(f"Cannot start workers with {sys.executable}: {cause[-1]}")
+            raise BenchError(f"Cannot start workers with {self._python}: {cause[-1]}")
         self._is_ready = True
 
     def start(self, log: Path | None, deadline: Deadline) -> Worker:

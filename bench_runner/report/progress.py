@@ -12,7 +12,7 @@ from rich.text import Text
 from bench_runner import units
 from bench_runner.report.terminal import failure_note, make_console, say, speedup_text, status_style
 from bench_runner.report.text import describe_row, printable
-from bench_runner.results.differences import varying_keys
+from bench_runner.results.differences import MAIN_SETTINGS, varying_keys
 from bench_runner.results.store import Store
 from bench_runner.results.table import Row
 from bench_runner.status import Status
@@ -32,6 +32,10 @@ class Progress:
     def sweep_started(self, sweep_id: str, rows: Sequence[Row]) -> None:
         self._total, self._varying = len(rows), varying_keys(rows)
         self._start = time.monotonic()
+        if not rows:
+            self._varying = list(MAIN_SETTINGS)
+            say(self._console, f"Sweep {sweep_id}")
+            return
         experiments = units.counted(len({row["position"] for row in rows}), "experiment")
         say(self._console, f"Sweep {sweep_id}: {experiments}, {units.counted(len(rows), 'benchmark')} to run.")
         if self._is_terminal:
@@ -50,8 +54,9 @@ class Progress:
             result += f", {speedup_text(row)} {row['verdict']}" if row["verdict"] else ""
         else:
             result = failure_note(row, self._store)
-        left = "" if self._is_terminal or self._done == self._total else f", {self._time_left()}"
-        line = f"[{self._done}/{self._total}{left}] {describe_row(row, self._varying)}: {result}"
+        total = f"/{self._total}" if self._total else ""
+        left = "" if self._is_terminal or self._done >= self._total else f", {self._time_left()}"
+        line = f"[{self._done}{total}{left}] {describe_row(row, self._varying)}: {result}"
         say(self._console, line, status_style(row["status"]))
 
     def _time_left(self) -> str:

@@ -2,11 +2,13 @@
 
 import json
 import re
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from bench_runner.results.differences import settings_of
+from bench_runner.results.store import Store
 from bench_runner.results.table import Row
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -20,6 +22,11 @@ def printable(text: str) -> str:
 def short_path(path: Path | str) -> str:
     path = Path(path)
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def store_option(store: Store) -> str:
+    """What a suggested command needs in order to find this store."""
+    return "" if store.root == Path("outputs").absolute() else " " + shlex.quote(f"output_dir={short_path(store.root)}")
 
 
 def setting_text(value: Any) -> str:

@@ -12,7 +12,7 @@ from bench_runner.results.files import FORMAT
 from bench_runner.results.table import Row
 
 
-def read_rows(path: Path) -> list[Row]:
+def read_rows(path: Path, also_required: tuple[str, ...] = ()) -> list[Row]:
     """Also after pandas has filtered the file or dropped columns from it."""
     try:
         with path.expanduser().open("rb") as file:
@@ -25,7 +25,7 @@ def read_rows(path: Path) -> list[Row]:
         raise UsageError(f"{path} is not a parquet file, or is cut short. Copy results.parquet again.") from None
     if int((table.schema.metadata or {}).get(b"bench_runner.format", FORMAT)) > FORMAT:
         raise UsageError(f"{path} needs a newer bench-runner.")
-    for name in ("signature", "benchmark", "config"):
+    for name in ("signature", "benchmark", "config", *also_required):
         if name not in table.column_names:
             raise UsageError(f"{path} has no {name} column, so it is not a results.parquet of bench-runner.")
     rows = [dict.fromkeys(COLUMNS) | row for row in table.to_pylist()]

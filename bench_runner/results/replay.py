@@ -58,7 +58,7 @@ def from_rows(rows: list[Row], reference: str | None, source: Path) -> list[Orig
     by_signature: dict[str, list[Row]] = {}
     for row in rows:
         by_signature.setdefault(row["signature"], []).append(row)
-    return [Original(_checked(history[-1], source), _latest(history)) for history in by_signature.values()]
+    return [Original(checked_config(history[-1], source), _latest(history)) for history in by_signature.values()]
 
 
 def code_named_by(config: Tree) -> list[str]:
@@ -73,7 +73,7 @@ def _latest(history: list[Row]) -> list[Row]:
     return [row for row, own in zip(ran, place, strict=True) if own == place[-1]]
 
 
-def _checked(row: Row, source: Path) -> Tree:
+def checked_config(row: Row, source: Path) -> Tree:
     try:
         config = validate(row["config"] if isinstance(row["config"], dict) else {}).tree()
     except UsageError as error:

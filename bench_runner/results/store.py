@@ -13,7 +13,7 @@ from bench_runner.experiment.signature import signature as signature_of
 from bench_runner.experiment.yaml_file import SafeLoader
 from bench_runner.results.files import FORMAT, CannotWrite, DamagedFile, check_format, names_in, replacing
 from bench_runner.results.record import RunId
-from bench_runner.results.sweep import Sweep, current_user
+from bench_runner.results.sweep import Sweep, current_user, new_id
 
 
 class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
@@ -88,6 +88,12 @@ class Store:
             except OSError as error:
                 if not log.exists():
                     raise CannotWrite(log, error) from error
+
+    def start_comparison_log(self) -> Path:
+        log = self.root / "comparisons" / f"{new_id()}.log"
+        with replacing(log) as temporary:
+            temporary.touch()
+        return log
 
     def sweeps(self) -> list[Sweep]:
         """Oldest first."""

@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 from bench_runner.errors import UsageError
-from bench_runner.experiment.experiment import Experiment, Plan
+from bench_runner.experiment.experiment import Experiment
 from bench_runner.results.files import DamagedFile, names_in, read_json, write_json
 from bench_runner.results.record import now
 
@@ -29,6 +29,10 @@ def current_user() -> str:
         return getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
         return str(os.getuid())
+
+
+def new_id() -> str:
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 
 def _birth(pid: int) -> float:
@@ -72,11 +76,11 @@ class Sweep:
         return self.folder.name
 
     @classmethod
-    def create(cls, sweeps_dir: Path, plan: Plan, command: str) -> "Sweep":
+    def create(cls, sweeps_dir: Path, experiments: list[Experiment], name: str | None, command: str) -> "Sweep":
         """Saves the plan. Others see the sweep only once it is claimed."""
-        folder = sweeps_dir / f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
-        write_json(folder / "plan.json", {"experiments": [vars(e) for e in plan.experiments]}, exclusive=True)
-        return cls(folder, plan.options["name"], current_user(), now(), command)
+        folder = sweeps_dir / new_id()
+        write_json(folder / "plan.json", {"experiments": [vars(e) for e in experiments]}, exclusive=True)
+        return cls(folder, name, current_user(), now(), command)
 
     @classmethod
     def load(cls, folder: Path) -> "Sweep":
@@ -88,6 +92,12 @@ class Sweep:
     def experiments(self) -> list[Experiment]:
         listed = read_json(self.folder / "plan.json", ("experiments",))["experiments"]
         return [Experiment(entry["signature"], entry["config"]) for entry in listed]
+
+    def extend(self, experiment: Experiment) -> int:
+        """Adds to the plan of a sweep that this command has claimed, and returns the new position."""
+        write_json(self.folder / "plan.json", {"experiments": [vars(e) for e in (*self.experiments, experiment)]})
+        self.experiments.append(experiment)
+        return len(self.experiments) - 1
 
     def _claim_numbers(self) -> list[int]:
         stems = (name.partition(".")[0] for name in names_in(self.folder / "claims"))

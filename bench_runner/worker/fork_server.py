@@ -19,6 +19,7 @@ import socket
 import sys
 import traceback
 from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
 from bench_runner.worker.process_tree import adopt_orphans, die_with_parent, kill_children, kill_group
@@ -128,7 +129,11 @@ class ForkServer:
             os.close(log)
             os.set_inheritable(channel, not self._may_fork)
             if not self._may_fork:
-                os.execv(sys.executable, [sys.executable, "-Pu", "-m", "bench_runner.worker.serve", str(channel)])
+                path = [*sys.path, str(Path(__file__).parents[2])]
+                code = (
+                    f"import sys; sys.path[:] = {path!r}; from bench_runner.worker.serve import serve; serve({channel})"
+                )
+                os.execv(sys.executable, [sys.executable, "-Puc", code])
             sys.modules["bench_runner.worker.serve"].serve(channel)
         except BaseException:
             traceback.print_exc()

@@ -33,7 +33,3 @@ def serve(descriptor: int) -> None:
         protocol.send(connection, reply)
         if "status" in reply:
             return
-
-
-if __name__ == "__main__":
-    serve(int(sys.argv[1]))

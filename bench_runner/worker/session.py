@@ -1,6 +1,7 @@
 """The requests that a worker serves: prepare one benchmark, then take samples of it."""
 
 import gc
+import importlib
 import os
 import resource
 import sys
@@ -27,6 +28,7 @@ _MOST_SETTLING_STEPS = 40  # enough to halve a loss scale from 2**16 to below fp
 class Session:
     def __init__(self, open_device: Callable[[str], Device] = open_device) -> None:
         self._open_device = open_device
+        self._problem: str | None = None
 
     def gpus(self) -> dict[str, Any]:
         return find_gpus()
@@ -90,6 +92,12 @@ class Session:
             "reserved_memory_bytes": watch.reserved_bytes,
             "context_memory_bytes": watch.context_bytes,
         }
+
+    def facts(self) -> dict[str, Any]:
+        return self._benchmark.facts
+
+    def imports(self, module: str) -> None:
+        importlib.import_module(module)
 
     def rest(self) -> None:
         wait_until_idle()

@@ -120,7 +120,8 @@ def test_the_msst_command(cli):
     planned = cli("msst", *flags, "dry_run=true").out
     assert re.findall(r"fp32 +(\w+)", planned) == ["default", "compile", "channels_last", "jit"]
     assert planned.count("amp_fp16") == 0
-    assert cli("msst", *flags, "--device", "cuda:0", "dry_run=true").out.count("amp_fp16") == 4
+    on_gpu = cli("msst", *flags, "--device", "cuda:0", "dry_run=true").out
+    assert (on_gpu.count("amp_fp16"), on_gpu.count("+tf32"), on_gpu.count("true")) == (6, 1, 1)
 
     counts = ["--num_iterations", "3", "--warmup_iterations", "2", "--chunk_size", "4096", "timing.processes=1"]
     out = cli("msst", *flags, *counts, "optimize=default,channels_last,jit").out
@@ -170,3 +171,19 @@ def test_a_chunk_that_does_not_suit_the_hop(sweep):
     assert "It takes 31744 and 64512." in mdx["error"]
     mel = msst(SHARED_DATA / "msst/config_vocals_mel_band_roformer.yaml", "mel_band_roformer")
     assert sweep(*mel, "chunk_size=11025", *once)[0]["output_shape"] == [1, 2, 10752]
+
+
+@pytest.mark.parametrize(("factor", "code"), [(1, 0), (2, 1)])
+def test_msst_test_prints_the_checks_and_fails_on_a_mismatch(cli, factor, code):
+    write("tiny.yaml", TINY)
+    forward = f"def forward(self, x): return x * ({factor} if torch.jit.is_tracing() else 1)"
+    write(
+        "fork/utils.py",
+        f"import torch\nclass Net(torch.nn.Module):\n  {forward}\nget_model_from_config = lambda *_: [Net()]",
+    )
+    flags = ["--model_type", "any", "--config_path", "tiny.yaml", "--device", "cpu", "model.root=fork"]
+    out = cli("msst", "test", *flags, "optimize=default,jit", code=code).out
+    assert f"optimize=jit: {'failed' if code else 'passed'}" in out and "shape [1, 2, 8192]" in out
+    assert ("SNR -0.0 dB" if code else "identical") in out.replace(
+        "SNR 0.0", "SNR -0.0"
+    ) and "noise and random weights" in out

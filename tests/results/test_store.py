@@ -10,7 +10,6 @@ import pytest
 from omegaconf import OmegaConf
 
 from bench_runner.errors import UsageError
-from bench_runner.experiment.planner import plan_sweep
 from bench_runner.results.store import match_prefix
 from bench_runner.results.sweep import Sweep
 from tests.harness import QUICK, experiment, known
@@ -97,7 +96,7 @@ def test_prefixes():
 
 
 def test_a_claim_from_another_host_lives_by_its_heartbeat(store):
-    sweep = Sweep.create(store.sweeps_dir, plan_sweep([]), "test")
+    sweep = Sweep.create(store.sweeps_dir, [experiment()], None, "test")
     with sweep.claimed():
         path = sweep.live_claim().path
         path.write_text(json.dumps(json.loads(path.read_text()) | {"host": "elsewhere"}))

@@ -1,0 +1,22 @@
+"""The `doctor` command."""
+
+import sys
+from argparse import Namespace
+
+from bench_runner.launch.checkup import check_up
+from bench_runner.report.terminal import make_console, say
+from bench_runner.results.store import Store
+
+
+def run(arguments: Namespace) -> int:
+    console, can_run = make_console(sys.stdout), True
+    for finding in check_up(Store(arguments.output_dir).root):
+        say(
+            console,
+            f"{finding.topic:<16}{finding.text}",
+            "red" if finding.is_fatal else "yellow" if finding.fix else "",
+        )
+        if finding.fix:
+            say(console, f"{'':<16}-> {finding.fix}")
+        can_run = can_run and not finding.is_fatal
+    return 0 if can_run else 1

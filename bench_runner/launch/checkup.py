@@ -1,0 +1,134 @@
+"""Looks this machine over: what is there, what is wrong, and what to do about it."""
+
+import os
+import shutil
+import statistics
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench_runner import extras, units
+from bench_runner.errors import BenchError, UsageError
+from bench_runner.experiment.config import Config
+from bench_runner.experiment.planner import plan_sweep
+from bench_runner.launch.devices import Devices
+from bench_runner.launch.pairing import measure_pairs
+from bench_runner.launch.subject import Site, Subject
+from bench_runner.launch.workers import Deadline, WorkerFailed, WorkerPool
+from bench_runner.results.verdict import Ratio
+
+_NOISE_MODEL = ["model=waveunet", "model.width=8", "model.depth=3", "chunk_size=8192", "threads=1", "timing.budget_s=5"]
+_QUIET_DRIFT, _QUIET_PAIRS = 0.1, 0.02
+
+
+@dataclass(frozen=True)
+class Finding:
+    topic: str
+    text: str
+    fix: str | None = None
+    is_fatal: bool = False
+
+
+def check_up(store_root: Path) -> Iterator[Finding]:
+    with WorkerPool() as pool:
+        try:
+            devices = Devices(pool)
+            machine = devices.describe("cpu")
+        except BenchError as error:
+            yield Finding("torch", str(error), "Install torch 2.9 or later into this Python.", is_fatal=True)
+            return
+        names = ("bench_runner", "python", "torch", "cuda", "cudnn")
+        yield Finding("versions", ", ".join(f"{n} {machine[f'{n}_version']}" for n in names if machine[f"{n}_version"]))
+        yield Finding("cpu", f"{machine['cpu_name']}, {units.counted(machine['cpu_count'], 'usable core')}")
+        yield from _gpus(pool, devices)
+        yield _compiler()
+        yield _slurm()
+        yield from _extras(pool, machine["libraries"])
+        yield _store(store_root)
+        yield from _noise(pool, devices.resolve("auto"))
+
+
+def _gpus(pool: WorkerPool, devices: Devices) -> Iterator[Finding]:
+    gpus = pool.ask("gpus")
+    if not gpus["count"]:
+        fix = "nvidia-smi is here, so check CUDA_VISIBLE_DEVICES, and install a CUDA build of torch for this driver."
+        yield Finding("gpu", f"none: {gpus['reason']}", fix if shutil.which("nvidia-smi") else None)
+    for index in range(gpus["count"]):
+        try:
+            gpu = devices.describe(f"cuda:{index}")
+        except UsageError as error:
+            yield Finding("gpu", str(error), "Check it with nvidia-smi, or hide it with CUDA_VISIBLE_DEVICES.")
+            continue
+        memory = units.size(gpu["device_memory_bytes"])
+        text = f"cuda:{index} {gpu['device_name']}, {memory}, driver {gpu['driver_version']}"
+        yield Finding(
+            "gpu", text, None if gpu["driver_version"] else "NVML does not answer, so context memory will be null."
+        )
+
+
+def _compiler() -> Finding:
+    if switches := [name for name in ("TORCH_COMPILE_DISABLE", "TORCHDYNAMO_DISABLE") if os.environ.get(name) == "1"]:
+        return Finding("compiler", f"{switches[0]}=1 turns torch.compile off", f"Unset {switches[0]}.")
+    found = shutil.which(os.environ["CXX"]) if "CXX" in os.environ else shutil.which("g++") or shutil.which("clang++")
+    return Finding(
+        "compiler", found or "no C++ compiler", None if found else "compile and aot need one: install g++, or set CXX."
+    )
+
+
+def _slurm() -> Finding:
+    if not shutil.which("sinfo"):
+        return Finding("slurm", "not installed")
+    try:
+        listed = subprocess.run(["sinfo", "-h", "-o", "%P"], capture_output=True, text=True, timeout=10, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return Finding("slurm", "installed, but sinfo gets no answer", "Check SLURM_CONF, or try a login node.")
+    return Finding("slurm", f"partitions: {', '.join(dict.fromkeys(listed.stdout.split()))}")
+
+
+def _extras(pool: WorkerPool, versions: dict[str, str]) -> Iterator[Finding]:
+    for module in extras.EXTRA_OF_MODULE:
+        if not extras.is_installed(module):
+            yield Finding(module, f"not installed. If you need it: {extras.install_command(module)}")
+            continue
+        try:
+            pool.ask("imports", module=module)
+            yield Finding(module, versions.get(module, "installed"))
+        except WorkerFailed as failure:
+            yield Finding(module, f"does not import: {failure}", "Install a version that is built for this torch.")
+
+
+def _store(root: Path) -> Finding:
+    existing = next(folder for folder in (root, *root.parents) if folder.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        return Finding("store", f"{root} cannot be written", "Choose another with output_dir=DIR.", is_fatal=True)
+    free = shutil.disk_usage(existing).free
+    return Finding("store", f"{root}, {units.size(free)} free", "Free some space." if free < 2**28 else None)
+
+
+def _noise(pool: WorkerPool, device: str) -> Iterator[Finding]:
+    """Compares a small model with itself, so that every difference is the machine's."""
+    config = Config.model_validate(plan_sweep(_NOISE_MODEL).options)
+    site = Site(pool, device, Path(os.devnull), Deadline(300))
+    try:
+        with Subject(config, "inference", site) as subject:
+            pairing = measure_pairs(subject, subject, config.timing)
+    except WorkerFailed as failure:
+        yield Finding("noise", f"a small model does not run on {device}: {failure}", "Reinstall torch.", is_fatal=True)
+        return
+    medians = [statistics.median(samples) for pair in pairing.seconds for samples in pair]
+    drift, ratio = max(medians) / min(medians) - 1, Ratio.of_pairs(pairing.ratios)
+    assert ratio.low is not None and ratio.high is not None
+    reach = (ratio.high - ratio.low) / 2
+    yield Finding(
+        "drift",
+        f"on {device}, one program's time varied by {drift:.1%} over {len(medians)} processes",
+        "Rely on speed-ups and `compare --live`, not on times from different moments."
+        if drift > _QUIET_DRIFT
+        else None,
+    )
+    yield Finding(
+        "noise",
+        f"paired with itself it measured {ratio.estimate:.3f} ±{reach:.1%}",
+        "Stop other programs, or raise timing.budget_s." if reach > _QUIET_PAIRS else None,
+    )

@@ -1,0 +1,129 @@
+"""Measures two stored experiments against each other now, each with its own checkout and Python if it names them."""
+
+import statistics
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench_runner.errors import UsageError
+from bench_runner.experiment import keys, tree
+from bench_runner.experiment.config import Config
+from bench_runner.experiment.pins import check_pinned_files, checkout_of, split_target
+from bench_runner.experiment.sources import fetch_source
+from bench_runner.experiment.tree import Tree
+from bench_runner.launch.checkout import describe_checkout
+from bench_runner.launch.devices import Devices
+from bench_runner.launch.pairing import measure_pairs
+from bench_runner.launch.subject import Site, Subject
+from bench_runner.launch.workers import Deadline, WorkerFailed, WorkerPool
+from bench_runner.results.comparison import Comparison, memory_ratio
+from bench_runner.results.table import Row
+from bench_runner.results.verdict import Ratio, confidence_for
+from bench_runner.status import Status
+
+
+@dataclass(frozen=True)
+class Variant:
+    """How one side is run."""
+
+    checkout: Path | None = None
+    python: str | None = None
+
+
+def in_checkout(config: Tree, checkout: Path | None) -> Tree:
+    """The config with its code taken from the same places in another checkout."""
+    if checkout is None:
+        return config
+    checkout = checkout.expanduser().absolute()
+    if not checkout.is_dir():
+        raise UsageError(f"{checkout} is not a folder.")
+    if not set(keys.runs_code(config)) - {"model.trust_checkpoint", "model.name"}:
+        raise UsageError(f"{config['model']['label']} has no code of yours, so a checkout would change nothing.")
+    moved: Tree = tree.copy(config)
+
+    def move(path: Path) -> Path:
+        top = checkout_of(path) or Path(config["workdir"])
+        return checkout / path.relative_to(top) if path.is_relative_to(top) else checkout / path.name
+
+    for key in keys.TARGETS:
+        file, _, name = split_target(tree.get(config, key) or "")
+        if file:
+            pinned = Path(split_target(config["pins"][key])[1])
+            own = move(file) if pinned.is_absolute() else checkout / pinned
+            if not own.is_file():
+                raise UsageError(f"{key}: {own} does not exist.")
+            tree.put(moved, key, f"{own}:{name}")
+    if root := config["model"].get("root"):
+        moved["model"]["root"] = str(move(Path(root)) if checkout_of(Path(root)) else checkout)
+    workdir = move(Path(config["workdir"]))
+    moved["workdir"] = str(workdir if workdir.is_dir() else checkout)
+    return moved
+
+
+def compare_live(
+    pairs: Sequence[tuple[Row, Row | None]], variants: Sequence[Variant], log: Path, report: Callable[[Row], None]
+) -> list[Comparison]:
+    """The rows' configs say what to run, and A's how carefully. Their figures are not used."""
+    prepared = [
+        [row | {"config": in_checkout(row["config"], v.checkout)} for row, v in zip((a, b), variants, strict=True)]
+        for a, b in pairs
+        if b
+    ]
+    configs = [row["config"] for pair in prepared for row in pair]
+    for config in configs:
+        check_pinned_files(config)
+        fetch_source(config["model"])
+    preloads = dict.fromkeys(name for config in configs for name in Config.model_validate(config).libraries)
+    with ExitStack() as stack:
+        pools = {
+            python: stack.enter_context(WorkerPool(preloads, python=python))
+            for python in dict.fromkeys(variant.python for variant in variants)
+        }
+        machines = [(pools[variant.python], Devices(pools[variant.python])) for variant in variants]
+        comparisons = []
+        for pair in prepared:
+            report(pair[0])
+            comparisons.append(_compare(pair, machines, log, confidence_for(len(prepared))))
+    return comparisons + [Comparison(a, None) for a, b in pairs if b is None]
+
+
+def _compare(
+    rows: Sequence[Row], machines: Sequence[tuple[WorkerPool, Devices]], log: Path, confidence: float
+) -> Comparison:
+    configs = [Config.model_validate(row["config"]) for row in rows]
+    with ExitStack() as stack:
+        deadline, subjects, fresh = Deadline(configs[0].timeout_s), [], []
+        for row, config, (pool, devices) in zip(rows, configs, machines, strict=True):
+            device = devices.resolve(config.device_of(row["benchmark"]))
+            subjects.append(stack.enter_context(Subject(config, row["benchmark"], Site(pool, device, log, deadline))))
+            forgotten = dict.fromkeys(("time_s", "peak_memory_bytes", "error", "git_commit", "git_dirty"))
+            fresh.append(
+                row | forgotten | devices.describe(device) | describe_checkout(row["config"]) | _alone(subjects[-1])
+            )
+        a, b = fresh
+        notes = [f"{name}: {row['status']}: {row['error']}" for name, row in (("A", a), ("B", b)) if row["error"]]
+        if rows[0]["source_files"] != rows[1]["source_files"] and a["source_files"] == b["source_files"]:
+            notes.append("The stored runs had different code, but both sides now run the same. Give --a-checkout.")
+        if a["status"] != Status.OK or b["status"] != Status.OK:
+            return Comparison(a, b, notes=notes)
+        try:
+            pairing = measure_pairs(subjects[0], subjects[1], configs[0].timing)
+        except WorkerFailed as failure:
+            return Comparison(a, b | {"status": failure.status, "error": str(failure)}, notes=[*notes, str(failure)])
+    for side, row in enumerate(fresh):
+        row["time_s"] = statistics.median(sample for seconds in pairing.seconds for sample in seconds[side])
+    notes += filter(None, [pairing.unpaired_because])
+    ratio = Ratio.of_pairs(pairing.ratios, confidence)
+    return Comparison(a, b, ratio, memory_ratio(a, b), pairing.unpaired_because is None, notes)
+
+
+def _alone(subject: Subject) -> Row:
+    try:
+        with subject.worker("memory") as worker:
+            memory, facts = worker.call("memory", **subject.request), worker.call("facts")
+            problem = worker.call("finish")["problem"]
+    except WorkerFailed as failure:
+        return {"status": failure.status, "error": str(failure), "source_files": None}
+    known = {name: facts[name] for name in ("source_files", "threads")}
+    return memory | known | {"status": Status.MISMATCH if problem else Status.OK, "error": problem}

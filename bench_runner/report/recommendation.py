@@ -1,0 +1,121 @@
+"""Advice, in words."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console
+
+from bench_runner import units
+from bench_runner.experiment.labels import optimize_label, precision_label
+from bench_runner.report.snippet import snippet
+from bench_runner.report.terminal import baseline_text, say, speedup_text
+from bench_runner.report.text import setting_text, store_option
+from bench_runner.results.advice import Advice, Choice, advise, changed_switches, is_trusted
+from bench_runner.results.differences import settings_of, varying_keys
+from bench_runner.results.store import Store
+from bench_runner.results.table import Row
+from bench_runner.status import Status
+
+_SWITCHES = {
+    "tf32": ("TF32 everywhere", "precision.tf32=null,true"),
+    "cudnn_benchmark": ("cuDNN autotuning", "cudnn_benchmark=false,true"),
+}
+
+
+def print_advice(console: Console, rows: Sequence[Row], store: Store) -> None:
+    model_keys = [key for key in varying_keys(rows) if key.startswith("model.")]
+    for advice in advise(rows):
+        first = advice.rows[0]
+        name = " ".join([first["model"], *_typed(first, model_keys), first["benchmark"]])
+        say(console, f"Recommendation for {name} on {first['device_name']}", "bold")
+        for line in _explain(advice):
+            say(console, f"  {line}")
+        if advice.choice:
+            print_how_to_apply(console, advice.choice, store)
+        say(console)
+
+
+def print_how_to_apply(console: Console, choice: Choice, store: Store) -> None:
+    row = choice.row
+    overrides = []
+    if choice.is_baseline and not row["is_baseline"]:
+        baseline = row["config"]["baseline"]
+        overrides = [f"{key}={setting_text(baseline[key])}" for key in ("precision", "optimize", "cudnn_benchmark")]
+    say(
+        console,
+        f"  {shlex.join(['bench-runner', 'reproduce', row['signature'], *overrides])}{store_option(store)}",
+        "cyan",
+    )
+    config = choice.config
+    if (precision_label(config), optimize_label(config), config["cudnn_benchmark"]) != ("fp32", "default", False):
+        shape = row["input_shape"][0] if isinstance(row["input_shape"][0], list) else row["input_shape"]
+        for line in snippet(config, row["benchmark"], row["device"], len(shape)):
+            say(console, f"    {line}", "dim")
+
+
+def setting_of(choice: Choice) -> str:
+    config = choice.config
+    autotunes = " cudnn_benchmark=true" if config["cudnn_benchmark"] else ""
+    return f"precision={precision_label(config)} optimize={optimize_label(config)}{autotunes}"
+
+
+def _typed(row: Row, keys: Sequence[str]) -> list[str]:
+    settings = settings_of(row)
+    return [f"{key}={setting_text(settings[key])}" for key in keys if settings.get(key) is not None]
+
+
+def _explain(advice: Advice) -> Iterator[str]:
+    choice = advice.choice
+    if choice is None:
+        yield "None: no setting both ran and passed its check."
+        return
+    row, others = choice.row, [row for row in choice.group if row["verdict"]]
+    sizes = [key for key in varying_keys(advice.rows) if key not in ("precision", "optimize", "cudnn_benchmark")]
+    yield f"Use {' '.join([*_typed(row, sizes), setting_of(choice)])}."
+    if choice.is_baseline and others:
+        unclear = sum(other["verdict"] == "inconclusive" for other in others)
+        more = f" {units.counted(unclear, 'comparison')} could not tell; raise timing.budget_s." if unclear else ""
+        yield f"The default is as good as any: no verified setting was shown to be faster.{more}"
+    elif not choice.is_baseline:
+        yield from _evidence(row)
+    for other in others:
+        if other["verdict"] == "faster" and not is_trusted(other) and other["speedup"] > (row["speedup"] or 1):
+            yield f"{other['signature']} is faster, but its check is {other['verification'] or 'off'}."
+    if advice.groups > 1 and sizes:
+        yield f"This {' and '.join(sizes)} got through the most input a second, in times that were not paired."
+    if row["device"] != "cpu":
+        yield from _switch_advice(advice.rows, row)
+
+
+def _evidence(row: Row) -> Iterator[str]:
+    if row["verdict"] == "faster":
+        saved = row["memory_saved_bytes"]
+        memory = f"{units.size(abs(saved))} {'less' if saved > 0 else 'more'} memory" if saved else "the same memory"
+        yield f"It is {speedup_text(row)} as fast as {baseline_text([row])}, in {memory}."
+    elif row["baseline_status"] == Status.OOM:
+        yield "The baseline does not fit in memory, so there is no speed-up. This is the quickest verified setting."
+    else:
+        yield "There is no usable baseline to measure against. This is the quickest verified setting."
+    if row["break_even_steps"]:
+        yield f"Its {units.seconds(row['compile_s'])} of compiling pay after {row['break_even_steps']:,} steps."
+    if row["verification"]:
+        smaller = f" at batch {row['verified_batch_size']}" if row["verified_batch_size"] != row["batch_size"] else ""
+        yield f"It was verified{smaller} on {row['verified_on']}: relative error {row['relative_error']:.1e}."
+
+
+def _switch_advice(rows: Sequence[Row], chosen: Row) -> Iterator[str]:
+    """Only from rows that differ from the baseline in that switch alone."""
+    for switch, (name, sweep) in _SWITCHES.items():
+        measured = [
+            row
+            for row in rows
+            if row["verdict"]
+            and changed_switches(row) == {switch}
+            and (row["config"] | row["config"]["precision"])[switch]
+            and row["input_shape"] == chosen["input_shape"]
+        ]
+        if measured:
+            row = measured[0]
+            yield f"{name}: {speedup_text(row)}, {row['verdict']}; check {row['verification'] or 'off'}."
+        else:
+            yield f"{name} was not measured on its own. To do so, sweep {sweep}."

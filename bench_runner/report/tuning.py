@@ -1,0 +1,52 @@
+"""What `tune` found."""
+
+from rich.console import Console
+
+from bench_runner import units
+from bench_runner.launch.tuning import ASSUMED_CONTEXT_BYTES, Candidate, Tuning, memory_needed
+from bench_runner.report.recommendation import print_how_to_apply, setting_of
+from bench_runner.report.terminal import Field, baseline_text, print_table, say, speedup_text
+from bench_runner.results.advice import Choice
+from bench_runner.results.store import Store
+
+
+def print_tuning(console: Console, tuning: Tuning, key: str, step: int, most: int, store: Store) -> None:
+    def line(candidate: Candidate) -> dict[str, str]:
+        cells = {"setting": candidate.name, "probes": str(len(candidate.probes))}
+        if candidate.largest and candidate.best:
+            at_largest, at_best = candidate.probes[candidate.largest], candidate.probes[candidate.best]
+            cells |= {
+                f"largest {key}": f"{candidate.largest * step}{' (--max-size)' if candidate.largest == most else ''}",
+                "memory": units.size(memory_needed(at_largest)),
+                "p99": units.seconds(at_largest["time_p99_s"]),
+                "quickest at": str(candidate.best * step),
+                "items/s": units.rate(at_best["throughput"]),
+            }
+        return cells
+
+    def field(name: str) -> Field:
+        return Field(name, lambda cells: cells.get(name, ""), is_number=name != "setting")
+
+    headings = ("setting", "probes", f"largest {key}", "memory", "p99", "quickest at", "items/s")
+    print_table(console, [field(name) for name in headings], [line(candidate) for candidate in tuning.candidates])
+    for candidate in tuning.candidates:
+        if candidate.dropped:
+            say(console, f"{candidate.name} was dropped: {candidate.dropped}")
+    say(console)
+    if row := tuning.winner:
+        choice = Choice(row, False, [row])
+        say(console, f"Best throughput: {key}={row[key]} {setting_of(choice)}", "bold")
+        figures = f"{units.rate(row['throughput'])} items/s, p99 {units.seconds(row['time_p99_s'])}"
+        say(console, f"  In a fresh run: {figures}, {units.size(memory_needed(row))} of memory.")
+        if row["verdict"]:
+            say(console, f"  Paired with {baseline_text([row])}: {speedup_text(row)}, {row['verdict']}.")
+        if row["verified_on"]:
+            say(console, f"  It was verified on {row['verified_on']}.")
+        if row["device"] != "cpu" and row["context_memory_bytes"] is None:
+            say(
+                console,
+                f"  NVML does not give the CUDA context's size, so {units.size(ASSUMED_CONTEXT_BYTES)} was counted.",
+            )
+        print_how_to_apply(console, choice, store)
+    if tuning.note:
+        say(console, tuning.note)

@@ -1,0 +1,102 @@
+"""Which setting to use: the fastest one that is verified and whose interval clears the baseline."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bench_runner.experiment.signature import identity
+from bench_runner.experiment.tree import Tree
+from bench_runner.results.table import Row
+from bench_runner.status import Status
+
+_SETTING_KEYS = ("precision", "optimize", "cudnn_benchmark")
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The setting for one group of rows that do the same work."""
+
+    row: Row  # If `is_baseline` and the baseline was not listed, a row that was paired with it.
+    is_baseline: bool
+    group: Sequence[Row]
+
+    @property
+    def config(self) -> Tree:
+        config: Tree = self.row["config"]
+        if not self.is_baseline or self.row["is_baseline"]:
+            return config
+        return config | config["baseline"]["resolved"] | {"cudnn_benchmark": config["baseline"]["cudnn_benchmark"]}
+
+    @property
+    def rate(self) -> float:
+        """Input values a second, which compares across batch and chunk sizes."""
+        stands_in = self.is_baseline and not self.row["is_baseline"]
+        return work_rate(self.row) / (self.row["speedup"] if stands_in else 1)
+
+
+@dataclass(frozen=True)
+class Advice:
+    """For one model, benchmark and kind of device."""
+
+    rows: Sequence[Row]
+    choice: Choice | None  # None if nothing both ran and can be trusted
+    groups: int
+
+
+def work_rate(row: Row) -> float:
+    shape = row["input_shape"][0] if isinstance(row["input_shape"][0], list) else row["input_shape"]
+    return float(row["realtime_factor"] or math.prod(shape) / row["time_s"])
+
+
+def is_trusted(row: Row) -> bool:
+    """Eager fp32 is what the others are checked against, and needs no check itself."""
+    is_plain = (row["precision"], row["optimize"]) == ("fp32", "default") and row["verification"] is None
+    return row["status"] == Status.OK and (row["verification"] == "passed" or is_plain)
+
+
+def changed_switches(row: Row) -> set[str]:
+    """What sets a row apart from its baseline and can matter on its device."""
+    config, baseline = row["config"], row["config"]["baseline"]
+    ours = config["precision"] | config["optimize"] | {"cudnn_benchmark": config["cudnn_benchmark"]}
+    theirs = baseline["resolved"]["precision"] | baseline["resolved"]["optimize"]
+    theirs["cudnn_benchmark"] = baseline["cudnn_benchmark"]
+    changed = {key for key in ours if ours[key] != theirs[key]}
+    return changed - {"tf32", "cudnn_benchmark"} if row["device"] == "cpu" else changed
+
+
+def advise(rows: Sequence[Row]) -> list[Advice]:
+    """Leaves out a model that had only one row and nothing to compare it with."""
+    subjects: dict[tuple[str, ...], dict[str, list[Row]]] = {}
+    for row in rows:
+        if row["run_id"]:
+            hashed = identity(row["config"])
+            work = {key: value for key, value in hashed.items() if key not in _SETTING_KEYS}
+            subject = (json.dumps(hashed["model"], sort_keys=True), row["benchmark"], row["device_name"])
+            against = row["config"]["baseline"]
+            subjects.setdefault(subject, {}).setdefault(json.dumps([work, against], sort_keys=True), []).append(row)
+    advice = []
+    for groups in subjects.values():
+        own = [row for group in groups.values() for row in group]
+        if any(row["time_s"] for row in own) and (len(own) > 1 or own[0]["baseline_status"]):
+            choices = filter(None, map(_choose, groups.values()))
+            advice.append(Advice(own, max(choices, key=lambda choice: choice.rate, default=None), len(groups)))
+    return advice
+
+
+def _choose(group: list[Row]) -> Choice | None:
+    trusted = [row for row in group if is_trusted(row)]
+    if faster := [row for row in trusted if row["verdict"] == "faster" and changed_switches(row)]:
+        return Choice(max(faster, key=lambda row: row["speedup"]), False, group)
+    listed = [row for row in group if row["is_baseline"]]
+    if usable := [row for row in listed if is_trusted(row)]:
+        return Choice(usable[0], True, group)
+    paired = [row for row in group if row["speedup"] and not _resizes_baseline(row)]
+    if paired and not listed:
+        return Choice(paired[0], True, group)
+    # With no usable baseline, only the rows' own times are left to go by.
+    return Choice(min(trusted, key=lambda row: row["time_s"]), False, group) if trusted else None
+
+
+def _resizes_baseline(row: Row) -> bool:
+    return bool(row["config"]["baseline"]["batch_size"] or row["config"]["baseline"]["chunk_size"])

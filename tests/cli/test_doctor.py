@@ -1,0 +1,23 @@
+import re
+
+import pytest
+import torch
+
+from bench_runner import units
+from tests.harness import write
+
+
+def test_doctor_reports_and_says_what_to_do(cli, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    write("file", "")
+    out = cli("doctor", "output_dir=file/store", code=1).out
+    assert f"torch {torch.__version__}" in out and re.search(r"paired with itself it measured \d\.\d+ ±", out)
+    assert re.search(r"no C\+\+ compiler\n +-> .*install g\+\+", out) and "cannot be written" in out
+
+
+def test_sizes_and_durations():
+    assert [units.parse_size(text) for text in ("8GiB", "8G", "8 gb", "0.5KiB")] == [2**33, 2**33, 8 * 10**9, 512]
+    assert [units.parse_seconds(text) for text in ("50ms", "2s", "7us")] == pytest.approx([0.05, 2, 7e-6])
+    for text in ("8", "GiB", "0GiB", "-1GiB"):
+        with pytest.raises(ValueError, match=text):
+            units.parse_size(text)

@@ -1,0 +1,87 @@
+import math
+import re
+
+import pandas
+import pytest
+
+from bench_runner.launch.tuning import Limits, Tuner, largest_that_fits, memory_needed
+from tests.harness import COMPARED, known
+
+TUNE = ["tune", *COMPARED]
+
+
+@pytest.mark.parametrize("start", [1, 5, 100])
+def test_the_search_is_exact_and_logarithmic(start):
+    for answer in range(102):
+        tried = []
+        found = largest_that_fits(lambda size: tried.append(size) or size <= answer, start, 1, 100)  # noqa: B023
+        assert found == (min(answer, 100) or None) and len(set(tried)) == len(tried) <= 2 * math.log2(100) + 1
+
+
+def test_the_exact_largest_batch_for_a_known_use_of_memory(cli):
+    out = cli(*TUNE, *known("Allocates", mib=1), "--max-memory", "37.5MiB").out
+    table = pandas.read_parquet("outputs/results.parquet")
+    probed = table[(table.optimize == "default") & (table.processes == 1)]
+    assert probed.batch_size.tolist() == [1, 2, 4, 8, 16, 32, 64, 48, 40, 36, 38, 37]
+    assert re.search(r"fp32 default +12 +37 +37.0 MiB", out) and table.sweep_id.nunique() == 1
+    cli("reproduce", re.search(r"reproduce (\w+)", out)[1])
+
+
+def test_a_faster_setting_gets_its_own_search_and_a_fresh_confirmation(cli):
+    model = known("SlowInFp32", seconds=0.01, mib=1, fits_up_to_mib=3)
+    out = cli(*TUNE, *model, "precision=fp32,fp16,tf32", "timing.processes=4").out
+    assert re.search(r"fp32 default +\d+ +3 ", out) and re.search(r"fp16 default +\d+ +6 ", out)
+    assert "tf32 default was dropped: unsupported" in out
+    last = pandas.read_parquet("outputs/results.parquet").iloc[-1]
+    assert (last.precision, last.verdict, last.verification) == ("fp16", "faster", "passed")
+    assert f"Best throughput: batch_size={last.batch_size} precision=fp16" in out and last.speedup > 3
+
+
+def test_the_largest_chunk_in_training(cli):
+    model = [*known("Scales", "[batch,1024,chunk]"), "suite=train", "precision=fp32"]
+    out = cli(*TUNE, *model, "--over", "chunk_size", "--step", "16", "--max-memory", "4MiB").out
+    peaks = (
+        pandas.read_parquet("outputs/results.parquet")
+        .astype({"chunk_size": int})
+        .groupby("chunk_size")
+        .peak_memory_bytes.max()
+    )
+    largest = int(re.search(r"fp32 default +\d+ +(\d+)", out)[1])
+    assert peaks[largest] <= 4 * 2**20 < peaks[largest + 16]
+
+
+def test_nothing_fits(cli):
+    assert "No setting fits" in cli(*TUNE, *known("Sleeps"), "--max-latency", "1ms", code=1).out
+
+
+def row(size, time_s, **more):
+    known_columns = dict.fromkeys(("error", "realtime_factor", "speedup", "speedup_low", "speedup_high", "verdict"))
+    plain = {"status": "ok", "precision": "fp32", "optimize": "default", "verification": "passed", "device": "cpu"}
+    return known_columns | plain | {"input_shape": [size], "time_s": time_s, "time_p99_s": 2 * time_s} | more
+
+
+def test_latency_is_the_p99_losers_go_early_and_luck_does_not_win():
+    probed = []
+
+    def probe(candidate, size, rival):
+        probed.append(candidate.name)
+        if candidate.name == "loser":
+            return row(size, 99, speedup=0.3, speedup_low=0.2, speedup_high=0.4, verdict="slower")
+        is_lucky = candidate.name == "lucky" and rival is None
+        return row(size, 10 + size - is_lucky, speedup=1, speedup_low=0.9, speedup_high=1.1, verdict="inconclusive")
+
+    tuning = Tuner(["plain", "loser", "lucky"], probe, Limits(latency_s=40), 1, 100).run()
+    assert [candidate.largest for candidate in tuning.candidates] == [10, None, 11]
+    assert probed.count("loser") == 1 and probed[-2:] == ["lucky", "plain"] and tuning.winner["input_shape"] == [10]
+
+
+def test_on_cuda_the_limit_counts_the_cache_and_the_context():
+    on_gpu = row(1, 1, device="cuda:0", peak_memory_bytes=1, reserved_memory_bytes=10, context_memory_bytes=500)
+    assert memory_needed(on_gpu) == 510 and Limits(memory_bytes=509).broken_by(on_gpu)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"), [("seed=1,2", "lists only for"), ("suite=default", "suite=inference or")]
+)
+def test_mistakes(cli, words, message):
+    assert message in cli(*TUNE, *known("Scales"), words, code=2).err
