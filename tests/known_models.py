@@ -179,7 +179,7 @@ class Noisy(Scales):
 class Unseeded(Scales):
     def __init__(self):
         super().__init__()
-        self.weight.data = torch.tensor(float(os.getpid() % 2 * 8 + 1) + os.getpid() % 7)
+        self.weight.data = torch.tensor(float(os.getpid() % 97 + 1))
 
 
 class BakesInItsInput(Scales):

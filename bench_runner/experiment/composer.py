@@ -4,6 +4,7 @@ Hydra resolves the defaults list. The files on it are then merged as plain dicti
 combination of groups, because Hydra's own merge takes about 0.1 s for every point of a sweep.
 """
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -161,11 +162,15 @@ class Composer:
 
     def print_info(self, topic: str, overrides: list[str]) -> None:
         """Hydra's own `--info`."""
+        root = logging.getLogger()
+        level, handlers = root.level, list(root.handlers)  # Hydra prints through logging, and leaves it changed.
         with _hydra_errors():
             try:
                 Hydra.create_main_hydra2("bench-runner", self._search_path).show_info(topic, self._name, overrides)
             finally:
                 GlobalHydra.instance().clear()
+                root.setLevel(level)
+                root.handlers[:] = handlers
 
 
 def compose_foreign(conf_dir: Path, overrides: list[str]) -> Tree:

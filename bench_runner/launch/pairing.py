@@ -16,11 +16,12 @@ from bench_runner.launch.subject import Subject
 from bench_runner.launch.workers import Worker, WorkerFailed
 from bench_runner.status import Status
 
-LEAST_PAIRS, LEAST_COMPILED_PAIRS, MOST_PAIRS = 4, 3, 24
-_LEAST_ROUNDS = 2  # one in each order
+LEAST_PAIRS, LEAST_COMPILED_PAIRS, MOST_PAIRS = 4, 3, 10
 _SHORT_STEP_S = 0.05  # Below this, a turn's first step pays noticeably for the other worker's use of the caches.
 _GPU_TURN_S, _THREADED_TURN_S, _CPU_TURN_S = 0.05, 0.02, 0.002
-_LEAST_SHARE_SAMPLING = 0.6  # of a pair's time, where setting up is quick
+_PLANNED, _WITH_RESERVE = 0.55, 0.9  # of the budget. The reserve goes to pairs that meet a burst of noise.
+_STEADY = 0.008  # the standard error at which a pair needs no reserve
+_MOST_EXTENSION = 3
 
 
 @dataclass(frozen=True)
@@ -40,16 +41,24 @@ class _Side:
     rests: bool
     seconds: list[float] = field(default_factory=list)
 
-    def turn(self, most: int | None = None) -> float:
-        """The median time of this turn."""
+    def turn(self, iterations: int | None) -> float:
+        """The median time of this turn. `iterations` is the most that this process is to take in all."""
         is_short = self.step_s < _SHORT_STEP_S
         count = max(2 if is_short else 1, math.ceil(self.turn_s / self.step_s))
-        count = min(count, most) if most else count
+        count = min(count, max(1, iterations - len(self.seconds))) if iterations else count
         kept = self.worker.call("sample", count=count + is_short)["seconds"]["step"][is_short:]
         if self.rests:
             self.worker.call("rest")
         self.seconds += kept
         return max(statistics.median(kept), 1e-9)
+
+
+@dataclass(frozen=True)
+class _Pair:
+    ratio: float  # the second's time over the first's
+    first: _Side
+    second: _Side
+    extended_s: float = 0.0
 
 
 def measure_pairs(a: Subject, b: Subject, timing: Timing) -> Pairing:
@@ -63,20 +72,24 @@ def measure_pairs(a: Subject, b: Subject, timing: Timing) -> Pairing:
 
 
 def _run_pairs(a: Subject, b: Subject, timing: Timing, unpaired_because: str | None) -> Pairing:
-    """The first pair's cost fixes the number of pairs. No result bears on it, so the interval stays honest."""
+    """The first pair's cost fixes the number of pairs. No ratio bears on it, so the interval stays honest."""
     ratios: list[float] = []
     seconds = []
     least = LEAST_COMPILED_PAIRS if a.is_compiled or b.is_compiled else LEAST_PAIRS
     count = None if timing.processes == "auto" else timing.processes
+    start, each_s = time.monotonic(), _PLANNED * timing.budget_s / MOST_PAIRS
     while len(ratios) < (count or 1):
-        start = time.monotonic()
-        is_a_first = len(ratios) % 2 == 0
+        is_a_first, began = len(ratios) % 2 == 0, time.monotonic()
         order = [a, b] if is_a_first else [b, a]
-        ratio, first, second = (_one_by_one if unpaired_because else _side_by_side)(order, timing, least)
-        ratios.append(ratio if is_a_first else 1 / ratio)
-        side_a, side_b = (first, second) if is_a_first else (second, first)
+        latest_end = start + _WITH_RESERVE * timing.budget_s - each_s * ((count or MOST_PAIRS) - len(ratios) - 1)
+        pair = (
+            _one_by_one(order, timing, least) if unpaired_because else _side_by_side(order, timing, least, latest_end)
+        )
+        ratios.append(pair.ratio if is_a_first else 1 / pair.ratio)
+        side_a, side_b = (pair.first, pair.second) if is_a_first else (pair.second, pair.first)
         seconds.append((side_a.seconds, side_b.seconds))
-        count = count or max(least, min(MOST_PAIRS, int(0.95 * timing.budget_s / (time.monotonic() - start))))
+        each_s = time.monotonic() - began - pair.extended_s
+        count = count or max(least, min(MOST_PAIRS, round((_PLANNED + _WITH_RESERVE) / 2 * timing.budget_s / each_s)))
     return Pairing(ratios, seconds, side_b.work / side_a.work, unpaired_because)
 
 
@@ -84,7 +97,7 @@ def _open(stack: ExitStack, subject: Subject, timing: Timing) -> _Side:
     worker = stack.enter_context(subject.worker("paired"))
     prepared = worker.call("prepare", **subject.request)
     # Both sides go on warming up alike while they take turns, so a short warm-up does.
-    brief = timing.model_copy(update={"budget_s": timing.budget_s / MOST_PAIRS})
+    brief = timing.model_copy(update={"budget_s": timing.budget_s / MOST_PAIRS / 2})
     warm_up = sampling.warm_up(
         lambda count: worker.call("sample", count=count)["seconds"]["step"],
         brief,
@@ -98,30 +111,46 @@ def _open(stack: ExitStack, subject: Subject, timing: Timing) -> _Side:
     return _Side(worker, prepared["facts"]["work"], max(min(warm_up.seconds[-3:]), 1e-6), turn_s, is_threaded)
 
 
-def _side_by_side(order: list[Subject], timing: Timing, least: int) -> tuple[float, _Side, _Side]:
+def _side_by_side(order: list[Subject], timing: Timing, least: int, latest_end: float) -> _Pair:
     start = time.monotonic()
     with ExitStack() as stack:
         first, second = (_open(stack, subject, timing) for subject in order)
-        set_up_s = time.monotonic() - start
-        share = _LEAST_SHARE_SAMPLING / (1 - _LEAST_SHARE_SAMPLING)
-        allowed_s = min(timing.budget_s / least, max(timing.budget_s / MOST_PAIRS - set_up_s, share * set_up_s))
-        end = time.monotonic() + allowed_s
+        iterations = None if timing.iterations == "auto" else timing.iterations
         logs: list[float] = []
 
-        def left(side: _Side) -> int | None:
-            return None if timing.iterations == "auto" else max(1, timing.iterations - len(side.seconds))
-
-        while (
-            len(logs) < _LEAST_ROUNDS or len(logs) % 2 or time.monotonic() < end
-            if timing.iterations == "auto"
-            else min(len(first.seconds), len(second.seconds)) < timing.iterations
-        ):
-            times = {id(side): side.turn(left(side)) for side in ((first, second), (second, first))[len(logs) % 2]}
+        def take_round() -> None:
+            times = {
+                id(side): side.turn(iterations) for side in ((second, first) if len(logs) % 2 else (first, second))
+            }
             logs.append(math.log(times[id(second)] / times[id(first)]))
-    return math.exp(statistics.median(logs)), first, second
+
+        if iterations:
+            while min(len(first.seconds), len(second.seconds)) < iterations:
+                take_round()
+            return _Pair(math.exp(statistics.median(logs)), first, second)
+
+        # Where starting is slow, pairs are few and long, so that sampling gets at least as much time as starting.
+        set_up_s = time.monotonic() - start
+        planned_s = min(timing.budget_s / least, max(_PLANNED * timing.budget_s / MOST_PAIRS - set_up_s, set_up_s))
+        while not logs or time.monotonic() < start + set_up_s + planned_s:
+            take_round()
+            take_round()  # in the other order
+        planned_end = time.monotonic()
+        while _standard_error(logs) > _STEADY and time.monotonic() < min(
+            latest_end, planned_end + _MOST_EXTENSION * planned_s
+        ):
+            take_round()
+            take_round()
+        return _Pair(math.exp(statistics.median(logs)), first, second, time.monotonic() - planned_end)
 
 
-def _one_by_one(order: list[Subject], timing: Timing, least: int) -> tuple[float, _Side, _Side]:
+def _standard_error(logs: list[float]) -> float:
+    """Of their median, from their median absolute deviation."""
+    centre = statistics.median(logs)
+    return 1.86 * statistics.median(abs(value - centre) for value in logs) / math.sqrt(len(logs))
+
+
+def _one_by_one(order: list[Subject], timing: Timing, least: int) -> _Pair:
     sides = []
     for subject in order:
         with ExitStack() as stack:
@@ -131,4 +160,4 @@ def _one_by_one(order: list[Subject], timing: Timing, least: int) -> tuple[float
             side.seconds = side.worker.call("sample", count=count)["seconds"]["step"]
             sides.append(side)
     first, second = (max(statistics.median(side.seconds), 1e-9) for side in sides)
-    return second / first, sides[0], sides[1]
+    return _Pair(second / first, sides[0], sides[1])

@@ -1,5 +1,6 @@
 """Checks an experiment's output against that of eager fp32, in workers of their own."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,11 @@ from bench_runner.launch.subject import Subject
 from bench_runner.launch.workers import WorkerFailed
 from bench_runner.status import Status
 
-# The relative error allowed in an output or a loss, and in gradients. docs/verdicts.md has the evidence.
-TOLERANCES = {"fp32": (1e-4, 2e-2), "tf32": (5e-3, 0.2), "fp16": (1e-2, 0.2), "bf16": (5e-2, 0.5)}
+# The relative error that is allowed. docs/verdicts.md has the evidence.
+TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 1e-2, "bf16": 5e-2}
 _OWN_NOISE_FACTOR = 3
+_JITTER_SHARE, _SENSITIVITY_FACTOR = 0.2, 2
+_STAND_IN_WEIGHTS = {"random": "random weights", "partial": "partly random weights", "factory": "the factory's weights"}
 
 
 @dataclass(frozen=True)
@@ -22,12 +25,11 @@ class Verification:
     warning: str | None = None
 
 
-def tolerances_of(config: Config, device: str) -> tuple[float, float]:
-    if config.verify.tolerance:
-        return config.verify.tolerance, config.verify.tolerance
+def tolerance_of(config: Config, device: str) -> float:
     precision = config.precision
     name: str = precision.autocast or precision.weights
-    return TOLERANCES["tf32" if name == "fp32" and device != "cpu" and precision.tf32 is not False else name]
+    uses_tf32 = name == "fp32" and device != "cpu" and precision.tf32 is not False
+    return config.verify.tolerance or TOLERANCES["tf32" if uses_tf32 else name]
 
 
 def verify(subject: Subject, weights: str) -> Verification:
@@ -46,46 +48,53 @@ def _verify_at(subject: Subject, batch_size: int, weights: str) -> Verification:
     config = with_options(subject.config, subject.benchmark, batch_size=batch_size)
     file = str(Path(subject.request["cache_dir"], "reference.pt"))
 
-    def ask(op: str, purpose: str, asked: Config) -> Any:
+    def ask(op: str, purpose: str, asked: Config, **more: Any) -> Any:
         with subject.worker(purpose) as worker:
-            return worker.call(op, **subject.request | {"config": asked.tree()}, file=file)
+            return worker.call(op, **subject.request | {"config": asked.tree()}, file=file, **more)
+
+    def control(jitter: float) -> Any:
+        return ask("check_output", "eager fp32 against itself", reference_of(config), jitter=jitter)
 
     ask("save_reference", "the reference output", reference_of(config))
-    values = ask("check_output", "verification", config)
-    output_tolerance, gradient_tolerance = tolerances_of(config, subject.site.device)
-    limits = {"relative_error": ("output", output_tolerance)}
-    if subject.benchmark == "train":
-        limits = {"loss_error": ("loss", output_tolerance), "relative_error": ("gradient", gradient_tolerance)}
+    errors = ask("check_output", "verification", config)
     has_real_input = config.verify.input or (subject.benchmark == "track" and config.tree()["suite"]["track"]["file"])
-    stand_ins = [] if has_real_input else ["noise"]
-    stand_ins += {
-        "random": ["random weights"],
-        "partial": ["partly random weights"],
-        "factory": ["the factory's weights"],
-    }.get(weights, [])
-    problem = values.pop("problem")
-    values |= {
-        "verification": "failed",
-        "tolerance": limits["relative_error"][1],
-        "verified_batch_size": batch_size,
-        "verified_on": " and ".join(stand_ins) or "real input and weights",
-    }
-    if problem:
+    stand_ins = filter(None, [None if has_real_input else "noise", _STAND_IN_WEIGHTS.get(weights)])
+    basis = {"verified_batch_size": batch_size, "verified_on": " and ".join(stand_ins) or "real input and weights"}
+    return _judge(errors | basis, tolerance_of(config, subject.site.device), not config.verify.tolerance, control)
+
+
+def _judge(values: dict[str, Any], tolerance: float, may_widen: bool, control: Callable[[float], Any]) -> Verification:
+    """`control` gives eager fp32's errors against itself, with its weights jittered by that share."""
+    values |= {"tolerance": tolerance, "verification": "failed"}
+    if problem := values.pop("problem"):
         return Verification(values, problem)
-    exceeded = {name: limit for name, limit in limits.items() if values[name] > limit[1]}
+    is_training = "loss_error" in values
+    names = {"loss_error": "loss", "relative_error": "gradient"} if is_training else {"relative_error": "output"}
+    exceeded = [name for name in names if values[name] > tolerance]
     if not exceeded:
         return Verification(values | {"verification": "passed"})
 
-    own = ask("check_output", "eager fp32 against itself", reference_of(config))
-    values["self_error"] = own["relative_error"]
-    for name, (what, tolerance) in exceeded.items():
-        if not own["problem"] and values[name] > tolerance + _OWN_NOISE_FACTOR * own[name]:
-            return Verification(
-                values,
-                f"The {what} differs from eager fp32's by a relative error of {values[name]:.2g}, "
-                f"and the tolerance is {tolerance:g}.",
+    own = control(0.0)
+    values["self_error"] = own.get("relative_error")
+    if own["problem"] or all(
+        own[name] > tolerance or values[name] <= _OWN_NOISE_FACTOR * own[name] for name in exceeded
+    ):
+        warning = "The model differs from itself between two eager runs, so this setting cannot be verified."
+        return Verification(values | {"verification": "unstable"}, warning=warning)
+
+    name = exceeded[0]
+    # Through ReLUs and batch statistics, rounding can move a correct gradient a thousand times more than the output.
+    if names[name] == "gradient" and may_widen and not (jittered := control(_JITTER_SHARE * tolerance))["problem"]:
+        values["tolerance"] = tolerance = tolerance + _SENSITIVITY_FACTOR * jittered[name]
+        if values[name] <= tolerance < 1:
+            return Verification(values | {"verification": "passed"})
+        if values[name] <= tolerance:  # which even a gradient of zero would be
+            warning = (
+                "Only the loss was verified: rounding alone changes this model's gradients too much to check them."
             )
+            return Verification(values | {"verification": "loss_only"}, warning=warning)
     return Verification(
-        values | {"verification": "unstable"},
-        warning="The model differs from itself between two eager runs, so this setting cannot be verified.",
+        values,
+        f"The {names[name]} differs from eager fp32's by a relative error of {values[name]:.2g}, "
+        f"and the tolerance is {tolerance:.2g}.",
     )

@@ -8,20 +8,24 @@ import torch
 from bench_runner.experiment.chunk import Chunk
 from bench_runner.models.model import Model
 
-_SEARCH_S = 30
+_SEARCH_S = 120
 
 
-def _grids(sides: tuple[int, ...], hop: int | None) -> Iterator[tuple[int, int]]:
-    """Steps and offsets. Strided layers want a power of two of pixels or frames, and an STFT adds one frame."""
-    step = hop or 2
-    while step <= max(64 * (hop or 1), 2 * max(sides)):
-        yield step, 0
-        yield step, -(hop or -1)
-        step *= 2
+def _candidates(sides: tuple[int, ...], hop: int | None, is_above: bool) -> Iterator[list[tuple[int, ...]]]:
+    """The next sizes on ever finer grids. Strides want a power of two of pixels or frames, and an STFT adds a frame."""
+    unit = hop or 1
+    step = unit * 2 ** max(5, (max(sides) // unit).bit_length() - 1)
+    while step >= max(unit, 2):
+        on_grid = [
+            tuple(((side - offset) // step + is_above) * step + offset for side in sides)
+            for offset in ((-hop, 0) if hop else (0, 1))
+        ]
+        yield [candidate for candidate in on_grid if min(candidate) > 1]
+        step //= 2
 
 
 def nearby_valid_chunks(model: Model, chunk: Chunk, batch_size: int, device: torch.device) -> list[int | str]:
-    """Tries real forward passes, from fine grids to coarse ones. Empty if the size is not the problem."""
+    """Tries real forward passes. Empty if the size is not the problem."""
     tried: dict[tuple[int, ...], bool] = {}
     sides, give_up = model.sides(chunk), time.monotonic() + _SEARCH_S
 
@@ -38,10 +42,13 @@ def nearby_valid_chunks(model: Model, chunk: Chunk, batch_size: int, device: tor
 
     if runs(sides):
         return []
-    found: dict[int, tuple[int, ...]] = {}
-    for step, offset in _grids(sides, model.audio.hop if model.audio else None):
-        for above in (0, 1):
-            candidate = tuple(((side - offset) // step + above) * step + offset for side in sides)
-            if above not in found and min(candidate) > 0 and time.monotonic() < give_up and runs(candidate):
-                found[above] = candidate
-    return [Chunk(sides=candidate).spelling for candidate in sorted(found.values())]
+    found = []
+    for is_above in (False, True):
+        nearest = None
+        for candidates in _candidates(sides, model.audio.hop if model.audio else None, is_above):
+            valid = next((c for c in candidates if time.monotonic() < give_up and runs(c)), None)
+            if nearest and not valid:
+                break
+            nearest = valid
+        found += [Chunk(sides=nearest).spelling] if nearest else []
+    return found

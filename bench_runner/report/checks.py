@@ -14,7 +14,8 @@ def print_checks(console: Console, rows: Sequence[Row]) -> None:
         say(console, f"precision={row['precision']} optimize={row['optimize']}: {outcome}", "bold")
         if row["relative_error"] is None:
             continue
-        snr = "identical" if not row["relative_error"] else row["snr_db"] and f"SNR {row['snr_db']:.1f} dB"
+        snr = "" if row["snr_db"] is None else f"SNR {row['snr_db']:z.1f} dB"
+        snr = snr if row["relative_error"] else "identical"
         say(console, f"  shape {row['output_shape']}, from {row['output_min']:.4g} to {row['output_max']:.4g}")
         say(
             console,

@@ -100,7 +100,10 @@ def _evidence(row: Row) -> Iterator[str]:
         yield f"Its {units.seconds(row['compile_s'])} of compiling pay after {row['break_even_steps']:,} steps."
     if row["verification"]:
         smaller = f" at batch {row['verified_batch_size']}" if row["verified_batch_size"] != row["batch_size"] else ""
-        yield f"It was verified{smaller} on {row['verified_on']}: relative error {row['relative_error']:.1e}."
+        what, error = (
+            ("Only its loss", "loss_error") if row["verification"] == "loss_only" else ("It", "relative_error")
+        )
+        yield f"{what} was verified{smaller} on {row['verified_on']}: relative error {row[error]:.1e}."
 
 
 def _switch_advice(rows: Sequence[Row], chosen: Row) -> Iterator[str]:

@@ -41,7 +41,7 @@ def print_tuning(console: Console, tuning: Tuning, key: str, step: int, most: in
         if row["verdict"]:
             say(console, f"  Paired with {baseline_text([row])}: {speedup_text(row)}, {row['verdict']}.")
         if row["verified_on"]:
-            say(console, f"  It was verified on {row['verified_on']}.")
+            say(console, f"  Its check on {row['verified_on']}: {row['verification']}.")
         if row["device"] != "cpu" and row["context_memory_bytes"] is None:
             say(
                 console,

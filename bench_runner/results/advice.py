@@ -52,7 +52,7 @@ def work_rate(row: Row) -> float:
 def is_trusted(row: Row) -> bool:
     """Eager fp32 is what the others are checked against, and needs no check itself."""
     is_plain = (row["precision"], row["optimize"]) == ("fp32", "default") and row["verification"] is None
-    return row["status"] == Status.OK and (row["verification"] == "passed" or is_plain)
+    return row["status"] == Status.OK and (row["verification"] in ("passed", "loss_only") or is_plain)
 
 
 def changed_switches(row: Row) -> set[str]:

@@ -107,7 +107,7 @@ SPEEDUP = _columns(
     ("break_even_steps", "int", "The steps after which the time saved has paid for `compile_s`."),
 )
 VERIFICATION = _columns(
-    ("verification", "text", "`passed`, `failed`, `unstable` (the model differs from itself) or `skipped`."),
+    ("verification", "text", "`passed`, `loss_only`, `failed`, `unstable` or `skipped`."),
     ("verified_on", "text", "What the check rests on, such as `noise and random weights`."),
     ("verified_batch_size", "int", "Smaller than `batch_size` if eager fp32 did not fit."),
     ("relative_error", "float", "The norm of the difference over that of the reference; in `train`, of gradients."),

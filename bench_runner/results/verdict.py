@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 from scipy.special import stdtrit
 
-from bench_runner.results.statistics import ratio_scale_interval
 from bench_runner.results.table import Row
 
 CONFIDENCE = 0.99
 _LEAST_DIFFERENCE, _SAME_WITHIN = 1.005, 1.02
+_ENOUGH_TO_TRIM = 7
+_WIDEST = 50  # of a logarithm's interval, so that its ends stay finite and above zero
 
 
 def confidence_for(comparisons: int) -> float:
@@ -29,8 +30,20 @@ class Ratio:
 
     @classmethod
     def of_pairs(cls, ratios: Sequence[float], confidence: float = CONFIDENCE) -> "Ratio":
-        """From one ratio for each pair of processes."""
-        return cls(statistics.geometric_mean(ratios), *(ratio_scale_interval(ratios, confidence) or ()))
+        """From one ratio for each pair of processes: their trimmed mean, with Tukey and McLaughlin's interval.
+
+        The outer fifth at each end is trimmed, since a burst of noise can put a whole pair 10% off.
+        """
+        logs = sorted(map(math.log, ratios))
+        cut = len(logs) // 5 if len(logs) >= _ENOUGH_TO_TRIM else 0
+        kept = logs[cut : len(logs) - cut]
+        centre = statistics.fmean(kept)
+        if len(kept) < 2:
+            return cls(math.exp(centre))
+        winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
+        error = math.sqrt((len(logs) - 1) * statistics.variance(winsorised) / (len(kept) * (len(kept) - 1)))
+        reach = min(float(stdtrit(len(kept) - 1, (1 + confidence) / 2)) * error, _WIDEST)
+        return cls(math.exp(centre), math.exp(centre - reach), math.exp(centre + reach))
 
     @classmethod
     def of_stored(cls, a: Row, b: Row, drift: float, confidence: float = CONFIDENCE) -> "Ratio":
@@ -44,7 +57,7 @@ class Ratio:
         if variance:
             freedom = variance**2 / sum(part**2 / own for part, own in parts)
             reach = math.hypot(reach, float(stdtrit(freedom, (1 + confidence) / 2)) * math.sqrt(variance))
-        reach = min(reach, 700)  # so that it stays a finite number
+        reach = min(reach, _WIDEST)
         return cls(estimate, estimate * math.exp(-reach), estimate * math.exp(reach))
 
     @property

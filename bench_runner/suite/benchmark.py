@@ -151,6 +151,10 @@ class Benchmark(ABC):
         """Columns that are known after the last step."""
         return self.mode.figures()
 
+    def jitter_weights(self, share: float) -> None:
+        """Moves each weight at random by up to that share of itself, as rounding would."""
+        raise NotImplementedError
+
     @abstractmethod
     def result(self) -> dict[str, list[Tensor]]:
         """What is verified, on the CPU: `outputs` with the `main` one, or the `loss` and the `gradients`."""

@@ -4,6 +4,7 @@ import math
 from itertools import pairwise
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from bench_runner.experiment.config import Config
@@ -35,7 +36,7 @@ class Train(Benchmark):
         model = self.load_model()
         self.objective = Objective(model, config.model.loss, self.generator)
         self.inputs, self.objective.target = self.make_batch(model)
-        weights = [p for p in model.module.parameters() if p.requires_grad]
+        self._weights = weights = [p for p in model.module.parameters() if p.requires_grad]
         if not weights:
             raise Unsupported("The model has no trainable parameters.")
         options = config.suite.train
@@ -77,6 +78,11 @@ class Train(Benchmark):
 
     def figures(self) -> dict[str, Any]:
         return super().figures() | {"loss_scale": self.updater.loss_scale}
+
+    def jitter_weights(self, share: float) -> None:
+        for weight in self._weights:
+            noise = torch.empty(weight.shape).uniform_(1 - share, 1 + share, generator=self.generator)
+            weight.data.mul_(noise.to(weight.device))
 
     def result(self) -> dict[str, list[Tensor]]:
         loss, gradients = self.updater.gradients_of(lambda: self.objective(self.forward, self.verification_inputs))

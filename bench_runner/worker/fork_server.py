@@ -25,7 +25,8 @@ from typing import NoReturn
 from bench_runner.worker.process_tree import adopt_orphans, die_with_parent, kill_children, kill_group
 
 # torch._dynamo, because the first optimizer step imports it, which takes over a second.
-PRELOADS = ("torch", "torch._dynamo", "bench_runner.worker.serve")
+PRELOADS = ("torch", "torch._dynamo", "numpy.random", "bench_runner.worker.serve")
+_OWN_PRELOADS = ("suite.inference", "suite.train", "suite.track", "models.sources.custom")
 _NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 
@@ -33,8 +34,9 @@ def preload(modules: list[str]) -> bool:
     """Imports the modules, and says whether forking is still safe."""
     was_set = _NVML_CHECK in os.environ
     os.environ.setdefault(_NVML_CHECK, "1")  # Lets a library ask torch.cuda.is_available() on import.
-    for name in PRELOADS:
+    for name in (*PRELOADS, *(f"bench_runner.{own}" for own in _OWN_PRELOADS)):
         importlib.import_module(name)
+    sys.modules["bench_runner.experiment.config"].Config.model_rebuild()  # or each worker would build its schema
     for name in modules:
         with suppress(Exception):  # The worker that needs it will report the error.
             importlib.import_module(name)

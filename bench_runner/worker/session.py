@@ -115,11 +115,15 @@ class Session:
         self._build(config, benchmark, cache_dir, is_verifying=True)
         torch.save(self._benchmark.result(), file)
 
-    def check_output(self, config: Tree, benchmark: str, device: str, cache_dir: str, file: str) -> dict[str, Any]:
+    def check_output(
+        self, config: Tree, benchmark: str, device: str, cache_dir: str, file: str, jitter: float = 0.0
+    ) -> dict[str, Any]:
         """Compares with a saved reference, once the program has the form that was timed."""
         self._device = self._open_device(device)
         self._build(config, benchmark, cache_dir, is_verifying=True)
         self.sample(self._benchmark.mode.settling_steps)
+        if jitter:
+            self._benchmark.jitter_weights(jitter)
         ours, reference = self._benchmark.result(), torch.load(file, mmap=True)
         return compare_results(ours, reference, self._benchmark.config.model.task_name)
 

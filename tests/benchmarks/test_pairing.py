@@ -1,4 +1,4 @@
-"""How often the paired measurement is wrong. Each case takes about 6 minutes; TRIALS=10 shortens it."""
+"""How often the paired measurement is wrong. Each case takes about 5 minutes; TRIALS=10 shortens it."""
 
 import os
 import subprocess

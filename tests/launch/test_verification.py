@@ -5,7 +5,7 @@ import pandas
 import pytest
 import torch
 
-from bench_runner.launch.verification import tolerances_of
+from bench_runner.launch.verification import _judge, tolerance_of
 from bench_runner.models.agreement import compare_results
 from tests.harness import COMPARED, QUICK, column, config_of, convnet, known
 
@@ -40,7 +40,7 @@ def test_known_differences():
     ],
 )
 def test_tolerance_follows_what_the_device_computes_in(precision, device, tolerance):
-    assert tolerances_of(config_of(f"precision={precision}"), device)[0] == tolerance
+    assert tolerance_of(config_of(f"precision={precision}"), device) == tolerance
 
 
 @pytest.mark.parametrize("size", [1, 1e-25])
@@ -83,6 +83,21 @@ def test_right_settings_pass_in_every_benchmark(sweep):
     ]
     rows += sweep(*track, "suite.track.shifts=0", "optimize=jit", base=VERIFIED)
     assert set(column(rows, "verification")) == {"passed"}, column(rows, "error")
+
+
+def test_gradients_get_the_room_that_rounding_needs_in_a_real_model(sweep):
+    settings = ["suite=train", "chunk_size=64", "batch_size=2", "optimize=channels_last", "timing.iterations=1"]
+    (row,) = sweep("model=resnet50", *settings, base=VERIFIED)
+    assert row["verification"] == "passed" and row["tolerance"] < 0.5
+
+
+@pytest.mark.parametrize(("sensitivity", "outcome"), [(0.01, "failed"), (0.3, "passed"), (0.9, "loss_only")])
+def test_a_check_that_could_not_fail_is_not_called_passed(sensitivity, outcome):
+    def control(jitter):
+        return {"problem": None, "loss_error": 0, "relative_error": sensitivity if jitter else 0}
+
+    errors = {"problem": None, "loss_error": 0.001, "relative_error": 0.4}
+    assert _judge(errors, 0.05, True, control).values["verification"] == outcome
 
 
 def test_the_tolerance_can_be_set(sweep):

@@ -184,6 +184,4 @@ def test_msst_test_prints_the_checks_and_fails_on_a_mismatch(cli, factor, code):
     flags = ["--model_type", "any", "--config_path", "tiny.yaml", "--device", "cpu", "model.root=fork"]
     out = cli("msst", "test", *flags, "optimize=default,jit", code=code).out
     assert f"optimize=jit: {'failed' if code else 'passed'}" in out and "shape [1, 2, 8192]" in out
-    assert ("SNR -0.0 dB" if code else "identical") in out.replace(
-        "SNR 0.0", "SNR -0.0"
-    ) and "noise and random weights" in out
+    assert ("SNR 0.0 dB" if code else "identical") in out and "noise and random weights" in out

@@ -2,6 +2,7 @@ import numpy
 import pytest
 
 from bench_runner.results.statistics import median_with_interval, summarise_times
+from bench_runner.results.verdict import Ratio
 
 
 def test_summary_of_known_samples():
@@ -22,3 +23,17 @@ def test_the_interval_holds_the_truth_95_times_in_100_when_processes_differ(proc
         _, low, high = median_with_interval(samples.tolist())
         held += low <= 1 <= high
     assert 930 <= held <= 970
+
+
+@pytest.mark.parametrize("pairs", [3, 5, 7, 10])
+@pytest.mark.parametrize("outliers", [0, 0.1])
+def test_identical_programs_are_called_different_about_once_in_100(pairs, outliers):
+    rng = numpy.random.default_rng(0)
+    spread = numpy.where(rng.random((4000, pairs)) < outliers, 0.2, 0.02)
+    verdicts = [Ratio.of_pairs(ratios).verdict for ratios in numpy.exp(rng.normal(0, spread)).tolist()]
+    assert 0 < verdicts.count("faster") + verdicts.count("slower") <= 60
+
+
+def test_one_wild_pair_does_not_hide_a_difference():
+    ratio = Ratio.of_pairs([1.028, 1.031, 1.029, 0.88, 1.032, 1.03, 1.027, 1.033])
+    assert (ratio.verdict, ratio.estimate) == ("slower", pytest.approx(1.03, abs=0.001))

@@ -76,4 +76,4 @@ def _runs_compiled_code(step: Callable[[], None]) -> bool:
     with profile(use_kineto=True) as profiler:
         step()
     assert profiler.kineto_results is not None
-    return any(event.name().startswith("Torch-Compiled Region") for event in profiler.kineto_results.events())
+    return any("Call CompiledFxGraph" in event.name() for event in profiler.kineto_results.events())
