@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bench_runner.models.outputs import is_finite
+
 _BLOCK = 2**22  # elements converted at a time, so that a long track needs no float64 copy
 
 
@@ -56,9 +58,10 @@ def _compare(ours: Sequence[Tensor], reference: Sequence[Tensor], as_one: bool) 
     shapes = [[list(tensor.shape) for tensor in side] for side in (ours, reference)]
     if shapes[0] != shapes[1]:
         return {"problem": f"The result has shape {str(shapes[0])[:200]}, and eager fp32's has {str(shapes[1])[:200]}."}
-    for side, whose in ((reference, "Eager fp32's"), (ours, "The")):
-        if not all(bool(torch.isfinite(tensor).all()) for tensor in side):
-            return {"problem": f"{whose} result holds NaN or infinity on the verification input."}
+    if not is_finite(reference):
+        raise ValueError("Even in eager fp32, the result holds NaN or infinity on the verification input.")
+    if not is_finite(ours):
+        return {"problem": "The result holds NaN or infinity on the verification input."}
     sums = _Sums()
     for pair in zip(ours, reference, strict=True):
         sums.add(*pair)

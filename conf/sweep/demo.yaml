@@ -4,8 +4,10 @@ grid:
   suite: inference
   timing.budget_s: 2
 combinations:
-  - {model: resnet18, suite: default, batch_size: [1, 4], chunk_size: [64, 128]}
+  - {model: resnet18, chunk_size: 64, suite: default}
+  - {model: resnet18, chunk_size: [64, 128], batch_size: 4}
   - {model: resnet18, chunk_size: 64, precision: amp_bf16}
-  - {model: resnet18, chunk_size: 64, optimize: [channels_last, jit, compile]}
+  - {model: resnet18, chunk_size: 64, optimize: [channels_last, compile]}
   - {model: htdemucs, batch_size: [1, 2], chunk_size: 0.25s}
-  - {model: htdemucs, chunk_size: 0.5s, optimize: [default, channels_last]}
+  - {model: htdemucs, chunk_size: 0.5s}
+  - {model: htdemucs, chunk_size: 0.25s, optimize: channels_last}

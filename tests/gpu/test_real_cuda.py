@@ -4,7 +4,7 @@ import pandas
 import pytest
 import torch
 
-from tests.harness import ROOT, column, known
+from tests.harness import ROOT, column, convnet, known
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a CUDA device")]
 
@@ -31,10 +31,18 @@ def test_second_device(sweep):
     assert (row["device"], row["time_s"]) == ("cuda:1", pytest.approx(0.02, rel=0.1))
 
 
+def test_cuda_graphs_and_aot_are_verified_and_their_memory_is_seen(sweep):
+    modes = "optimize=default,compile_reduce_overhead,aot"
+    eager, *others = sweep(*convnet(width=64), "chunk_size=256", "batch_size=8", "suite=inference", modes, base=ON_GPU)
+    for row in others:
+        assert (row["status"], row["verification"], row["paired"]) == ("ok", "passed", True), row["error"]
+        assert row["peak_memory_bytes"] > eager["peak_memory_bytes"] / 4
+
+
 def test_short_sweep(cli):
     common = ["-m", *ON_GPU, "batch_size=8", "chunk_size=128"]
     tables = [
-        cli(*common, "precision=glob(*)").out,
+        cli(*common, "precision=glob(*)", "baseline.enabled=false").out,
         cli(*common, "suite=inference", "optimize=channels_last,jit,compile", "cudnn_benchmark=true").out,
         cli(*ON_GPU, "model=waveunet", "chunk_size=1s", "precision=amp_fp16").out,
     ]

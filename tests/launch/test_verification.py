@@ -27,6 +27,8 @@ def test_known_differences():
     assert compare([[1e-30]], [[0.0]])["relative_error"] == 1
     assert "shape" in compare([[1.0]], [[1.0, 1.0]])["problem"]
     assert "NaN" in compare([[math.nan]], [[1.0]])["problem"]
+    with pytest.raises(ValueError, match="Even in eager fp32"):
+        compare([[1.0]], [[math.inf]])
 
 
 @pytest.mark.parametrize(
@@ -46,10 +48,11 @@ def test_tolerance_follows_what_the_device_computes_in(precision, device, tolera
 @pytest.mark.parametrize("size", [1, 1e-25])
 def test_a_wrong_optimized_path_is_a_mismatch_and_never_recommended(cli, size):
     model = known("WrongWhenOptimized", size=size, seconds=0.005)
-    out = cli("-m", *COMPARED, *model, "suite=inference", "optimize=default,jit").out
+    out = cli("-m", *COMPARED, *model, "suite=inference", "optimize=default,jit", "timing.processes=5").out
     row = pandas.read_parquet("outputs/results.parquet").iloc[1]
     assert (row.status, row.verification, row.relative_error) == ("mismatch", "failed", pytest.approx(0.5))
     assert row.speedup > 1 and "Use precision=fp32 optimize=default." in out
+    assert row.break_even_steps == math.ceil(row.compile_s / (row.time_s * (row.speedup - 1)))
 
 
 def test_a_value_that_tracing_baked_in_is_caught(sweep):
