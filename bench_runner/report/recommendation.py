@@ -10,7 +10,7 @@ from bench_runner.experiment.labels import optimize_label, precision_label
 from bench_runner.report.snippet import snippet
 from bench_runner.report.terminal import baseline_text, say, speedup_text
 from bench_runner.report.text import setting_text, store_option
-from bench_runner.results.advice import Advice, Choice, advise, changed_switches, is_trusted
+from bench_runner.results.advice import Advice, Choice, advise, changed_switches, is_improvement, is_trusted
 from bench_runner.results.differences import settings_of, varying_keys
 from bench_runner.results.store import Store
 from bench_runner.results.table import Row
@@ -83,6 +83,12 @@ def _explain(advice: Advice) -> Iterator[str]:
             yield f"{other['signature']} is faster, but its check is {other['verification'] or 'off'}."
     if advice.groups > 1 and sizes:
         yield f"This {' and '.join(sizes)} got through the most input a second, in times that were not paired."
+        if not others and any(other["verdict"] for other in advice.rows):
+            yield "No other precision or mode was tried with it."
+            if winners := [other for other in advice.rows if is_improvement(other)]:
+                best = max(winners, key=lambda other: other["speedup"])
+                setting = setting_of(Choice(best, False, [best]))
+                yield f"With {' '.join(_typed(best, sizes))}, {setting} was {speedup_text(best)} as fast."
     if row["device"] != "cpu":
         yield from _switch_advice(advice.rows, row)
 

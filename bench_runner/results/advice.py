@@ -65,6 +65,10 @@ def changed_switches(row: Row) -> set[str]:
     return changed - {"tf32", "cudnn_benchmark"} if row["device"] == "cpu" else changed
 
 
+def is_improvement(row: Row) -> bool:
+    return is_trusted(row) and row["verdict"] == "faster" and bool(changed_switches(row))
+
+
 def advise(rows: Sequence[Row]) -> list[Advice]:
     """Leaves out a model that had only one row and nothing to compare it with."""
     subjects: dict[tuple[str, ...], dict[str, list[Row]]] = {}
@@ -86,7 +90,7 @@ def advise(rows: Sequence[Row]) -> list[Advice]:
 
 def _choose(group: list[Row]) -> Choice | None:
     trusted = [row for row in group if is_trusted(row)]
-    if faster := [row for row in trusted if row["verdict"] == "faster" and changed_switches(row)]:
+    if faster := list(filter(is_improvement, group)):
         return Choice(max(faster, key=lambda row: row["speedup"]), False, group)
     listed = [row for row in group if row["is_baseline"]]
     if usable := [row for row in listed if is_trusted(row)]:

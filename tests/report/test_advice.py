@@ -48,6 +48,11 @@ def test_one_recommendation_for_each_model_and_kind_of_device_at_its_best_batch(
     assert text.count("Recommendation for") == 3 and "Use batch_size=8 " in text and "Use batch_size=64 " in text
 
 
+def test_a_speed_up_at_another_size_is_not_hidden(store):
+    text = advice(store, measured("batch_size=8", 1.0), measured("precision=amp_fp16", 0.5, 2.0))
+    assert "Use batch_size=8 precision=fp32" in text and "With batch_size=1, precision=amp_fp16" in text
+
+
 def test_advice_on_tf32_and_autotuning_is_only_what_was_measured(store):
     text = advice(store, measured("", 1.0), measured("cudnn_benchmark=true", 1.0, 1.0, verdict="same"))
     assert "cuDNN autotuning: 1.00x (0.99-1.01), same" in text and "TF32 everywhere was not measured" in text
