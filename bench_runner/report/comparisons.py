@@ -47,7 +47,7 @@ _FIELDS = (
     _time("a"),
     _time("b"),
     figure("B/A", "ratio", "{:.3f}".format),
-    Field("interval", lambda line: f"{line['ratio_low']:.3f}-{line['ratio_high']:.3g}" if line["ratio_high"] else ""),
+    Field("interval", lambda line: f"{line['ratio_low']:.3f}-{line['ratio_high']:.3f}" if line["ratio_high"] else ""),
     Field("B is", lambda line: line["verdict"] if line["ratio"] else "", False),
     figure("memory B/A", "memory_ratio", "{:.3f}".format),
 )
