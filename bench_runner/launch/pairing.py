@@ -16,12 +16,13 @@ from bench_runner.launch.subject import Subject
 from bench_runner.launch.workers import Worker, WorkerFailed
 from bench_runner.status import Status
 
-LEAST_PAIRS, LEAST_COMPILED_PAIRS, MOST_PAIRS = 4, 3, 10
+LEAST_PAIRS, LEAST_COMPILED_PAIRS, MOST_PAIRS = 4, 3, 18
 _SHORT_STEP_S = 0.05  # Below this, a turn's first step pays noticeably for the other worker's use of the caches.
 _GPU_TURN_S, _THREADED_TURN_S, _CPU_TURN_S = 0.05, 0.02, 0.002
-_PLANNED, _WITH_RESERVE = 0.55, 0.9  # of the budget. The reserve goes to pairs that meet a burst of noise.
+_PLANNED, _WITH_RESERVE = 0.8, 0.9  # of the budget. The reserve goes to pairs that meet a burst of noise.
 _STEADY = 0.008  # the standard error at which a pair needs no reserve
 _MOST_EXTENSION = 3
+_ENOUGH_ROUNDS, _PAIRS_OF_LONG_TURNS = 8, 10
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ def _run_pairs(a: Subject, b: Subject, timing: Timing, unpaired_because: str | N
         side_a, side_b = (pair.first, pair.second) if is_a_first else (pair.second, pair.first)
         seconds.append((side_a.seconds, side_b.seconds))
         each_s = time.monotonic() - began - pair.extended_s
-        count = count or max(least, min(MOST_PAIRS, round((_PLANNED + _WITH_RESERVE) / 2 * timing.budget_s / each_s)))
+        count = count or max(least, min(MOST_PAIRS, int((_PLANNED + _WITH_RESERVE) / 2 * timing.budget_s / each_s)))
     return Pairing(ratios, seconds, side_b.work / side_a.work, unpaired_because)
 
 
@@ -132,7 +133,13 @@ def _side_by_side(order: list[Subject], timing: Timing, least: int, latest_end: 
         # Where starting is slow, pairs are few and long, so that sampling gets at least as much time as starting.
         set_up_s = time.monotonic() - start
         planned_s = min(timing.budget_s / least, max(_PLANNED * timing.budget_s / MOST_PAIRS - set_up_s, set_up_s))
-        while not logs or time.monotonic() < start + set_up_s + planned_s:
+        # Likewise where turns are long, since a pair of few rounds cannot outvote a burst of noise.
+        for_rounds_s = _PLANNED * timing.budget_s / _PAIRS_OF_LONG_TURNS
+        while (
+            not logs
+            or (spent_s := time.monotonic() - start) < set_up_s + planned_s
+            or (len(logs) < _ENOUGH_ROUNDS and spent_s < for_rounds_s)
+        ):
             take_round()
             take_round()  # in the other order
         planned_end = time.monotonic()
