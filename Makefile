@@ -12,7 +12,7 @@ INSTALLED := $(VENV)/.installed-$(shell echo '$(TORCH)' | cksum | cut -d' ' -f1)
 TESTABLE := $(VENV)/.testable
 GPU_PACKAGES := .venv-gpu
 
-.PHONY: run test lint bench docs install test-extras test-gpu wheels
+.PHONY: run test lint bench docs install test-extras test-gpu test-slurm wheels
 
 run: $(INSTALLED)
 	$(BIN)/bench-runner sweep=demo $(ARGS)
@@ -20,8 +20,12 @@ run: $(INSTALLED)
 test: $(TESTABLE)
 	$(BIN)/python -m pytest $(ARGS)
 
+# Both start a throwaway SLURM cluster, which needs root and Debian.
+test-slurm: $(TESTABLE)
+	TEST_CLUSTER=required $(BIN)/python -m pytest -m 'slurm and not benchmark' tests/slurm $(ARGS)
+
 bench: $(TESTABLE)
-	$(BIN)/python -m pytest -m benchmark -s tests/benchmarks $(ARGS)
+	TEST_CLUSTER=wanted $(BIN)/python -m pytest -m benchmark -s tests/benchmarks $(ARGS)
 
 lint: $(TESTABLE)
 	$(BIN)/python -m pip install --quiet -e '.[lint]'

@@ -1,5 +1,6 @@
 import io
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -8,11 +9,12 @@ import pytest
 
 from bench_runner.cli.main import main
 from bench_runner.experiment.planner import plan_sweep
-from bench_runner.launch import checkup, live, local
+from bench_runner.launch import checkup, live, local, sweeps
 from bench_runner.launch.workers import WorkerPool
 from bench_runner.report.progress import Progress
 from bench_runner.results.store import Store
 from bench_runner.results.table import sweep_rows
+from tests.cluster import started
 from tests.harness import QUICK, ROOT
 
 
@@ -54,7 +56,7 @@ def sweep(store, warm_server):
     """Runs a quick sweep in real workers, and returns its rows."""
 
     def run(*overrides, base=QUICK):
-        outcome = local.run_plan(store, plan_sweep([*base, *overrides]), "test", Progress(io.StringIO(), store))
+        outcome = sweeps.start(store, plan_sweep([*base, *overrides]), "test", Progress(io.StringIO(), store))
         assert outcome.stopped_by is None
         return sweep_rows(store, outcome.sweep)
 
@@ -82,6 +84,8 @@ def start():
 
     def run(*words, env=(), **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
+        # A shell starts a background command with Ctrl-C ignored.
+        options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         path = os.pathsep.join(filter(None, (str(ROOT), os.environ.get("PYTHONPATH"))))
         environment = os.environ | {"PYTHONPATH": path} | dict(env)
         started.append(subprocess.Popen([sys.executable, "-m", "bench_runner", *words], env=environment, **options))
@@ -91,6 +95,22 @@ def start():
     for process in started:
         with process:
             process.kill()
+
+
+@pytest.fixture(scope="session")
+def running_cluster():
+    with started() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def cluster(running_cluster, monkeypatch):
+    """The test cluster, with an empty queue and all of its nodes."""
+    monkeypatch.setenv("SLURM_CONF", running_cluster.conf)
+    yield running_cluster
+    running_cluster.revive()
+    running_cluster.run("scancel", "--user=root")
+    running_cluster.wait_until_empty()
 
 
 @pytest.fixture

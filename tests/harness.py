@@ -57,11 +57,11 @@ def column(rows, name):
     return [row[name] for row in rows]
 
 
-def wait_until(condition, seconds=90):
+def wait_until(condition, seconds=90, pause_s=0.05):
     give_up = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < give_up, "waited in vain"
-        time.sleep(0.05)
+        time.sleep(pause_s)
 
 
 def is_running(pid):

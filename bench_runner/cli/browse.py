@@ -6,16 +6,19 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
 from operator import itemgetter
+from pathlib import Path
 
 from bench_runner import units
 from bench_runner.errors import BenchError, UsageError
 from bench_runner.report.exports import WRITERS
+from bench_runner.report.jobs import describe_queue, lost_jobs
 from bench_runner.report.recommendation import print_advice
 from bench_runner.report.terminal import Field, failure_note, make_console, print_results, print_table, say
 from bench_runner.report.text import short_path, store_option
 from bench_runner.results.files import CannotWrite, DamagedFile
 from bench_runner.results.record import RunId
 from bench_runner.results.store import Store
+from bench_runner.results.submission import Activity, submissions_of
 from bench_runner.results.sweep import Sweep
 from bench_runner.results.table import Row, signature_rows, sweep_rows
 from bench_runner.status import Status, is_failure
@@ -47,14 +50,15 @@ def refresh_parquet(store: Store) -> bool:
 def show(arguments: Namespace) -> int:
     store = Store(arguments.output_dir)
     found = store.find(arguments.reference) if arguments.reference else store.latest_sweep(of_anyone=True)
-    rows = sweep_rows(store, found) if isinstance(found, Sweep) else signature_rows(store, found)
+    activity = Activity.of(found) if isinstance(found, Sweep) else Activity(False, [])
+    rows = sweep_rows(store, found, activity) if isinstance(found, Sweep) else signature_rows(store, found)
     console = make_console(sys.stdout)
     if arguments.format != "table":
         WRITERS[arguments.format](rows, sys.stdout)
     elif isinstance(found, Sweep):
         print_results(console, rows, store)
         print_advice(console, rows, store)
-        say(console, f"Sweep {found.id}: {_progress(found, rows)}; {describe_counts(rows)}.")
+        say(console, f"Sweep {found.id}: {_progress(found, rows, activity)}; {describe_counts(rows)}.")
     else:
         print_results(console, rows, store, with_history=True)
         say(
@@ -67,27 +71,43 @@ def show(arguments: Namespace) -> int:
     return 0
 
 
-def _progress(sweep: Sweep, rows: Sequence[Row]) -> str:
+def _progress(sweep: Sweep, rows: Sequence[Row], activity: Activity) -> str:
     total = sum(len(experiment.benchmarks) for experiment in sweep.experiments)
     done = sum(row["status"] != Status.CANCELLED for row in rows)
-    state = "finished" if done == total else "running" if len(rows) < total else "stopped"
+    if activity.is_live:
+        waits = not activity.is_claimed and all(job.state == "PENDING" for job in activity.live_jobs)
+        state = "queued" if waits else "running"
+    else:
+        is_cut_off = any(not job.job.ending and not job.job.assignments for job in activity.jobs)
+        state = "finished" if done == total and not is_cut_off else "stopped"
     return f"{state}, {done:,}/{total:,} done"
 
 
 def status(arguments: Namespace) -> int:
     store, console = Store(arguments.output_dir), make_console(sys.stdout)
     sweep = store.find_sweep(arguments.reference)
-    rows = sweep_rows(store, sweep)
+    if arguments.follow:
+        from bench_runner.cli.sweep import follow  # Hydra takes a while to import
+
+        return follow(store, sweep)
+    activity = Activity.of(sweep)
+    rows = sweep_rows(store, sweep, activity)
     say(console, f"Sweep {sweep.id}{f' ({sweep.name})' if sweep.name else ''} of {sweep.owner}", "bold")
     say(console, sweep.command, "dim")
-    say(console, f"{_progress(sweep, rows)}: {describe_counts(rows)}")
+    say(console, f"{_progress(sweep, rows, activity)}: {describe_counts(rows)}")
     failed = [row for row in rows if is_failure(row["status"]) and row["run_id"]]
     for row in failed[:_MOST_FAILURES]:
         say(console, f"{row['signature']} {row['benchmark']}: {failure_note(row, store)}")
     if len(failed) > _MOST_FAILURES:
         say(console, f"For the other failures: bench-runner show {sweep.id}{store_option(store)}")
-    if claim := sweep.live_claim():
+    if activity.live_jobs:
+        say(console, describe_queue(activity.live_jobs))
+    elif claim := sweep.live_claim():
         say(console, f"It runs as process {claim.pid} on {claim.host}.")
+    for line in lost_jobs(activity, rows):
+        say(console, line)
+    if any(state.job.ending and not state.job.assignments for state in activity.jobs):
+        say(console, f"For what it printed: bench-runner status --follow {sweep.id}{store_option(store)}")
     elif any(row["status"] == Status.CANCELLED for row in rows):
         say(console, f"To run the rest: bench-runner resume {sweep.id}{store_option(store)}")
     warn_of_damage(store)
@@ -99,12 +119,13 @@ def list_sweeps(arguments: Namespace) -> int:
     lines = []
     for sweep in store.sweeps():
         try:
-            rows = sweep_rows(store, sweep)
+            activity = Activity.of(sweep)
+            rows = sweep_rows(store, sweep, activity)
         except DamagedFile as error:
             store.note_damage(error)
             continue
         line = {"sweep": sweep.id, "name": sweep.name or "", "owner": sweep.owner}
-        lines.append(line | {"progress": _progress(sweep, rows), "rows": describe_counts(rows)})
+        lines.append(line | {"progress": _progress(sweep, rows, activity), "rows": describe_counts(rows)})
     if lines:
         fields = [Field(name, itemgetter(name), is_number=False) for name in lines[0]]
         print_table(make_console(sys.stdout), fields, lines)
@@ -124,6 +145,10 @@ def logs(arguments: Namespace) -> int:
         signatures = dict.fromkeys(experiment.signature for experiment in found.experiments)
         runs = [(s, run) for s in signatures for run in store.run_ids(s, ".log") if run.sweep_id == found.id]
         paths = [store.log_path(s, run) for s, run in runs if run_id in (None, run)]
+        for submission in [] if run_id else submissions_of(found):
+            paths += filter(
+                Path.exists, [*(job.log for job in submission.jobs), submission.messages, submission.output]
+            )
     else:
         paths = [store.log_path(found, run) for run in store.run_ids(found, ".log")]
         paths = sorted(paths, key=lambda path: path.stat().st_mtime_ns)[-1:]

@@ -10,7 +10,7 @@ from bench_runner.results.store import Store
 
 def run(arguments: Namespace) -> int:
     console, can_run = make_console(sys.stdout), True
-    for finding in check_up(Store(arguments.output_dir).root):
+    for finding in check_up(Store(arguments.output_dir).root, lambda text: say(make_console(sys.stderr), text)):
         say(
             console,
             f"{finding.topic:<16}{finding.text}",

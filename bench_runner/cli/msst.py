@@ -11,7 +11,7 @@ from bench_runner.experiment.experiment import Plan
 from bench_runner.experiment.msst_file import MsstAudio
 from bench_runner.experiment.overrides import quoted
 from bench_runner.experiment.planner import Planner
-from bench_runner.launch.local import runs_on_gpu
+from bench_runner.launch.sweeps import runs_on_gpu
 from bench_runner.report.checks import print_checks
 from bench_runner.report.terminal import make_console, say
 from bench_runner.results.table import Row
@@ -26,7 +26,7 @@ def run(arguments: Namespace) -> int:
     is_test = arguments.reference == "test"
     defaults: tuple[str, ...] = _ONLY_VERIFY if is_test else ()
     plan = _plan(arguments, *defaults)
-    if runs_on_gpu(plan.options["device"]):
+    if runs_on_gpu(plan.options):
         defaults = (*defaults, "precision=amp_fp16", "baseline.precision=amp_fp16")
         plan = _plan(arguments, *defaults)
         if not is_test:  # The advice on these two comes from measuring them.

@@ -29,6 +29,7 @@ main keys (--cfg job prints them all):
   optimize    default channels_last jit compile compile_reduce_overhead compile_max_autotune aot
   suite       default inference train track demucs regseg
   device      auto cpu cuda cuda:N
+  launcher    local slurm; then launcher.partition, launcher.wait=false and others
   sweep       a preset of conf/sweep/, such as demo, batch or precision
   output_dir  the store, for every command (default: outputs)
 
@@ -68,7 +69,13 @@ def _sweep_options(parser: Parser) -> None:
 def _reproduce_options(parser: Parser) -> None:
     _config_dir(parser)
     parser.add_argument("--from", dest="source", type=Path, metavar="FILE", help="take it from this results.parquet")
+    parser.add_argument("--snapshot", action="store_true", help="run your code as it was then, not as it is now")
     parser.add_argument("--trust", action="store_true", help="run the code that the --from file names")
+
+
+def _resume_options(parser: Parser) -> None:
+    _config_dir(parser)
+    parser.add_argument("--retry", action="store_true", help="also rerun what failed")
 
 
 def _msst_options(parser: Parser) -> None:
@@ -112,6 +119,7 @@ def _tune_options(parser: Parser) -> None:
 
 
 def _compare_options(parser: Parser) -> None:
+    _config_dir(parser)
     add, share = parser.add_argument, _option_type(units.parse_share)
     add("--live", action="store_true", help="measure A against B now, in pairs; B defaults to A")
     add("--fail-above", type=share, metavar="5%", help="exit 1 on a confirmed regression in time or memory")
@@ -156,11 +164,14 @@ COMMANDS = {
         "browse:show", "[SIGNATURE|SWEEP]", "Prints results. Default: your latest sweep.",
         lambda parser: parser.add_argument("--format", choices=["table", "csv", "json", "markdown"], default="table"),
     ),
-    "status": Command("browse:status", "[SWEEP]", "Says how far a sweep has come. Default: your latest."),
-    "logs": Command("browse:logs", "SIGNATURE|RUN", "Prints the log of an experiment's latest run."),
+    "status": Command(
+        "browse:status", "[SWEEP]", "Says how far a sweep has come. Default: your latest.",
+        lambda parser: parser.add_argument("--follow", "-f", action="store_true", help="wait for its SLURM jobs"),
+    ),
+    "logs": Command("browse:logs", "SIGNATURE|RUN|SWEEP", "Prints an experiment's latest log, or all of a sweep's."),
     "resume": Command(
-        "sweep:resume", "[SWEEP]", "Runs what a sweep left unfinished. Default: your latest.",
-        lambda parser: parser.add_argument("--retry", action="store_true", help="also rerun what failed"),
+        "sweep:resume", "[SWEEP] [launcher.key=value ...]", "Runs what a sweep left unfinished. Default: your latest.",
+        _resume_options, takes_overrides=True,
     ),
     "cancel": Command("sweep:cancel", "[SWEEP]", "Stops a sweep and keeps what is done. Default: your latest."),
     "collect": Command("browse:collect", "", "Rebuilds the parquet files from the records.", most_references=0),

@@ -9,7 +9,10 @@ from bench_runner.cli.sweep import launch
 from bench_runner.errors import UsageError
 from bench_runner.experiment.composer import Composer
 from bench_runner.experiment.planner import Planner
+from bench_runner.experiment.signature import signature
 from bench_runner.experiment.tree import Tree
+from bench_runner.launch.code.survey import code_roots
+from bench_runner.launch.sweeps import asks_for_gpus
 from bench_runner.report.reproduction import print_reproduction
 from bench_runner.report.terminal import make_console
 from bench_runner.results import replay
@@ -20,7 +23,14 @@ from bench_runner.results.table import Row
 def run(arguments: Namespace) -> int:
     originals = _find(arguments)
     planner = Planner(Composer(arguments.config_dir), arguments.overrides, arguments.multirun)
-    plan = planner.derive([original.replayed_config for original in originals])
+    configs = [original.replayed_config for original in originals]
+    if arguments.snapshot:
+        configs = [config | {"snapshot": _snapshot_of(one)} for config, one in zip(configs, originals, strict=True)]
+    plan = planner.derive(configs)
+    if asks_for_gpus(plan.options):
+        plan = planner.derive(
+            [new | {"device": old.config["device"]} for new, old in zip(configs, originals, strict=True)]
+        )
 
     def compare(rows: list[Row]) -> None:
         pairs = [
@@ -32,6 +42,12 @@ def run(arguments: Namespace) -> int:
         print_reproduction(make_console(sys.stdout), pairs)
 
     return launch(plan, arguments.command_line, compare)
+
+
+def _snapshot_of(original: replay.Original) -> str | None:
+    if not original.snapshot and code_roots(original.config | {"workdir": original.config["workdir"] or "."}):
+        raise UsageError(f"{signature(original.config)} has no snapshot, since it has not run here. Drop --snapshot.")
+    return original.snapshot
 
 
 def _find(arguments: Namespace) -> list[replay.Original]:

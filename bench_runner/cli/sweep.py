@@ -8,20 +8,30 @@ from collections.abc import Callable
 import yaml
 
 from bench_runner import units
+from bench_runner.cli import attach
 from bench_runner.cli.browse import describe_counts, refresh_parquet, warn_of_damage
 from bench_runner.errors import UsageError
 from bench_runner.experiment import tree
 from bench_runner.experiment.composer import Composer
 from bench_runner.experiment.experiment import Plan
 from bench_runner.experiment.planner import Planner
-from bench_runner.launch import local
+from bench_runner.launch import sweeps
+from bench_runner.launch.slurm.packing import pack
+from bench_runner.launch.sweeps import Outcome
+from bench_runner.launch.task import planned_rows, tasks_of
+from bench_runner.report.jobs import describe_queue, lost_jobs
+from bench_runner.report.packing import print_packing
 from bench_runner.report.progress import Progress
 from bench_runner.report.recommendation import print_advice
 from bench_runner.report.terminal import make_console, print_plan, print_results, say
 from bench_runner.report.text import short_path, store_option
 from bench_runner.results.store import Store
-from bench_runner.results.table import Row, planned_row, sweep_rows
+from bench_runner.results.submission import Activity, submissions_of
+from bench_runner.results.sweep import Sweep
+from bench_runner.results.table import Row, sweep_rows
 from bench_runner.status import Status, is_failure
+
+Epilogue = Callable[[list[Row]], None]
 
 
 def run(arguments: Namespace) -> int:
@@ -36,65 +46,94 @@ def run(arguments: Namespace) -> int:
     return launch(plan, arguments.command_line)
 
 
-def launch(
-    plan: Plan, command_line: str, epilogue: Callable[[list[Row]], None] = lambda rows: None, with_advice: bool = True
-) -> int:
+def launch(plan: Plan, command_line: str, epilogue: Epilogue | None = None, with_advice: bool = True) -> int:
     """Runs a plan and prints its results. `epilogue` prints more below them."""
     store, messages = Store(plan.options["output_dir"]), make_console(sys.stderr)
     for warning in plan.warnings:
         say(messages, f"warning: {warning}", "yellow")
     if plan.options["dry_run"]:
-        local.save_experiments(store, plan)
-        rows = [planned_row(e, name, None, n) for n, e in enumerate(plan.experiments) for name in e.benchmarks]
-        print_plan(make_console(sys.stdout), rows)
-        planned = units.counted(len(plan.experiments), "experiment")
-        say(
-            messages,
-            f"{planned}; nothing ran. To run one: bench-runner reproduce SIGNATURE{store_option(store)}",
-        )
+        _dry_run(store, plan)
         return 0
     with Progress(sys.stderr, store) as progress:
-        outcome = local.run_plan(store, plan, command_line, progress)
-    return _conclude(store, outcome, epilogue, with_advice)
+        outcome = sweeps.start(store, plan, command_line, progress)
+    return _see_through(store, outcome, epilogue, with_advice)
+
+
+def _dry_run(store: Store, plan: Plan) -> None:
+    console, messages, tasks = make_console(sys.stdout), make_console(sys.stderr), tasks_of(plan.experiments)
+    store.save_experiments(plan.experiments)
+    print_plan(console, planned_rows(tasks, None))
+    if sweeps.is_on_slurm(plan.options):
+        from bench_runner.launch.slurm.batch import Batch  # submitit takes a while to import
+
+        arrays = pack(store, tasks, lambda text: say(messages, f"warning: {text}", "yellow"))
+        folder = store.sweeps_dir / "SWEEP" / "slurm" / "1"
+        print_packing(console, arrays, [Batch(folder, array.launcher).script(len(array.loads)) for array in arrays])
+    planned = units.counted(len(plan.experiments), "experiment")
+    say(messages, f"{planned}; nothing ran. To run one: bench-runner reproduce SIGNATURE{store_option(store)}")
 
 
 def resume(arguments: Namespace) -> int:
     store = Store(arguments.output_dir)
     sweep = store.find_sweep(arguments.reference)
+    planner = Planner(Composer(arguments.config_dir), arguments.overrides, multirun=True)
     with Progress(sys.stderr, store) as progress:
-        outcome = local.resume(store, sweep, arguments.retry, progress)
-    return _conclude(store, outcome, lambda rows: None)
+        outcome = sweeps.resume(store, sweep, arguments.retry, progress, planner.relaunch)
+    if not outcome.submission and (live := Activity.of(sweep).live_jobs):
+        print(f"The rest of sweep {sweep.id} is still queued. {describe_queue(live)}", flush=True)
+        attach.say_how_to_follow(store, sweep)
+        return int(bool(outcome.stopped_by))
+    return _see_through(store, outcome)
+
+
+def follow(store: Store, sweep: Sweep) -> int:
+    submissions = submissions_of(sweep)
+    if submissions and not submissions[-1].jobs[0].assignments:
+        return attach.follow_command(store, sweep, submissions[-1])
+    if sweep.live_claim():
+        raise UsageError(f"Sweep {sweep.id} is being run by a command, which shows its progress itself.")
+    return _conclude(store, Outcome(sweep)) if attach.follow_sweep(store, sweep) else 1
 
 
 def cancel(arguments: Namespace) -> int:
     store = Store(arguments.output_dir)
     sweep = store.find_sweep(arguments.reference)
-    state = "was cancelled" if local.cancel(sweep) else "is not running"
+    state = "was cancelled" if sweeps.cancel(sweep) else "is not running"
+    refresh_parquet(store)
     print(f"Sweep {sweep.id} {state}: {describe_counts(sweep_rows(store, sweep))}.")
     return 0
 
 
-def _conclude(
-    store: Store, outcome: local.Outcome, epilogue: Callable[[list[Row]], None], with_advice: bool = True
-) -> int:
+def _see_through(store: Store, outcome: Outcome, epilogue: Epilogue | None = None, with_advice: bool = True) -> int:
+    if outcome.submission:
+        if not attach.announce(store, outcome.sweep, outcome.submission):
+            return 0
+        if not attach.follow_sweep(store, outcome.sweep, outcome.submission):
+            return 1
+    return _conclude(store, outcome, epilogue, with_advice)
+
+
+def _conclude(store: Store, outcome: Outcome, epilogue: Epilogue | None = None, with_advice: bool = True) -> int:
     sweep, messages = outcome.sweep, make_console(sys.stderr)
     is_collected = refresh_parquet(store)  # first, in case the terminal is gone
-    rows = sweep_rows(store, sweep)
+    activity = Activity.of(sweep)
+    rows = sweep_rows(store, sweep, activity)
     say(messages)
     print_results(make_console(sys.stdout), rows, store)
-    epilogue(rows)
+    if epilogue:
+        epilogue(rows)
     if with_advice:
         print_advice(make_console(sys.stdout), rows, store)
     sys.stdout.flush()
     warn_of_damage(store)
-    if outcome.stopped_by:
-        say(messages, outcome.stopped_by, "red")
+    for line in filter(None, [outcome.stopped_by, *lost_jobs(activity, rows)]):
+        say(messages, line, "red")
     saved = f" Results: {shlex.quote(short_path(store.results_path))}" if is_collected else ""
     say(messages, f"Sweep {sweep.id}: {describe_counts(rows)}.{saved}")
     if any(row["status"] == Status.CANCELLED for row in rows):
         say(messages, f"To run the rest: bench-runner resume {sweep.id}{store_option(store)}")
-    strict = sweep.experiments[0].config["strict"]
-    return int(bool(outcome.stopped_by) or not is_collected or any(is_failure(r["status"], strict) for r in rows))
+    has_failures = any(is_failure(row["status"], row["config"]["strict"]) for row in rows)
+    return int(bool(outcome.stopped_by) or not is_collected or has_failures)
 
 
 def _print_configs(plan: Plan, package: str | None) -> None:

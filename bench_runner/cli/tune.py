@@ -2,10 +2,13 @@
 
 import sys
 from argparse import Namespace
+from dataclasses import dataclass, replace
+from functools import partial
 
 import psutil
 
-from bench_runner import units
+from bench_runner import scheduler, units
+from bench_runner.cli import attach
 from bench_runner.cli.browse import refresh_parquet
 from bench_runner.errors import UsageError
 from bench_runner.experiment import tree
@@ -13,15 +16,23 @@ from bench_runner.experiment.chunk import Chunk
 from bench_runner.experiment.composer import Composer
 from bench_runner.experiment.config import Config
 from bench_runner.experiment.experiment import Experiment, Plan
+from bench_runner.experiment.keys import SETTING
 from bench_runner.experiment.labels import optimize_label, precision_label
 from bench_runner.experiment.planner import Planner
-from bench_runner.experiment.signature import identity, signature
-from bench_runner.launch import local
-from bench_runner.launch.tuning import Candidate, Limits, Rival, Tuner
+from bench_runner.experiment.signature import signature
+from bench_runner.launch import local, sweeps
+from bench_runner.launch.devices import Devices
+from bench_runner.launch.growing import growing
+from bench_runner.launch.preflight import check_and_fetch
+from bench_runner.launch.slurm.packing import granted_device
+from bench_runner.launch.slurm.submit import check_cluster
+from bench_runner.launch.task import in_groups, tasks_of
+from bench_runner.launch.tuning import Candidate, Limits, Rival, Tuner, Tuning
 from bench_runner.report.progress import Progress
 from bench_runner.report.terminal import make_console, say
 from bench_runner.report.tuning import print_tuning
 from bench_runner.results.store import Store
+from bench_runner.results.sweep import Sweep
 from bench_runner.results.table import Row
 
 _GPU_SETTINGS = {"precision": "fp32,tf32,amp_fp16,amp_bf16", "optimize": "default,channels_last,compile"}
@@ -30,47 +41,79 @@ _CHUNK_STEPS = {"classification": 32, "segmentation": 32, "separation": 1024, "g
 _MOST_STEPS = 4096
 
 
+@dataclass(frozen=True)
+class _Search:
+    """All that a search needs, so that it can be sent to a compute node."""
+
+    experiments: list[Experiment]
+    key: str
+    step: int
+    least: int
+    most: int
+    limits: Limits
+
+
 def run(arguments: Namespace) -> int:
     plan = _plan(arguments, {})
-    on_gpu = local.runs_on_gpu(plan.options["device"])
-    if not {line.partition("=")[0].partition(".")[0] for line in arguments.overrides} & {
-        "precision",
-        "optimize",
-        "cudnn_benchmark",
-        "sweep",
-    }:
-        plan = _plan(arguments, _GPU_SETTINGS if on_gpu else _CPU_SETTINGS)
+    typed = {line.partition("=")[0].partition(".")[0] for line in arguments.overrides}
+    if not typed & {*SETTING, "sweep"}:
+        plan = _plan(arguments, _GPU_SETTINGS if sweeps.runs_on_gpu(plan.options) else _CPU_SETTINGS)
     config, key = Config.model_validate(plan.options), arguments.over
     step = arguments.step or (1 if key == "batch_size" else _CHUNK_STEPS[config.model.task_name])
     least = -(-_typed_size(arguments, config) // step)
     most = (arguments.max_size or _MOST_STEPS * step) // step
     if most < least:
         raise UsageError(f"--max-size is below the smallest {key} to try, {least * step}.")
-    store, messages = Store(config.output_dir), make_console(sys.stderr)
-    limits = Limits(arguments.max_memory, arguments.max_latency)
-    if not on_gpu and not limits.memory_bytes:  # A machine that runs out of memory takes other programs with it.
-        limits = Limits(psutil.virtual_memory().available // 4, limits.latency_s)
-        say(messages, f"Without --max-memory, the limit on a CPU is {units.size(limits.memory_bytes or 0)}.")
+    search = _Search(plan.experiments, key, step, least, most, Limits(arguments.max_memory, arguments.max_latency))
+    store, configs = Store(config.output_dir), [experiment.config for experiment in plan.experiments]
+    check_and_fetch(store, configs)
+    if sweeps.is_on_slurm(plan.options):
+        check_cluster(store)
+        search = replace(search, experiments=sweeps.freeze(store, plan.experiments, Progress(sys.stderr, store).note))
+        return attach.run_as_job(
+            store, configs, arguments.command_line, lambda sweep: partial(_tune_in_job, store, sweep, search)
+        )
+    with local.machine(configs) as devices, sweeps.new_sweep(store, [], config.name, arguments.command_line) as sweep:
+        tuning = _tune(store, sweep, search, devices)
+    return _conclude(store, search, tuning)
 
-    with (
-        Progress(sys.stderr, store) as progress,
-        local.growing_sweep(store, plan, arguments.command_line, progress) as measure,
-    ):
+
+def _tune_in_job(store: Store, sweep: Sweep, search: _Search) -> int:
+    configs = [experiment.config for experiment in search.experiments]
+    with local.machine(configs, granted_device(configs[0])) as devices:
+        tuning = _tune(store, sweep, search, devices)
+    return _conclude(store, search, tuning)
+
+
+def _tune(store: Store, sweep: Sweep, search: _Search, devices: Devices) -> Tuning:
+    experiments, key, step, limits = search.experiments, search.key, search.step, search.limits
+    with Progress(sys.stderr, store) as progress, growing(store, sweep, devices, progress) as measure:
+        # A machine that runs out of memory takes other programs with it.
+        if devices.resolve(experiments[0].config["device"]) == "cpu" and not limits.memory_bytes:
+            limits = Limits(_free_host_bytes() // 4, limits.latency_s)
+            progress.note(f"Without --max-memory, the limit on a CPU is {units.size(limits.memory_bytes or 0)}.")
 
         def probe(candidate: Candidate, size: int, rival: Rival | None) -> Row:
-            own = tree.copy(plan.experiments[candidate.index].config) | {key: size * step}
+            own = tree.copy(experiments[candidate.index].config) | {key: size * step}
             if rival is None:
                 own["baseline"]["enabled"] = own["verify"]["enabled"] = False
                 own["timing"]["processes"] = 1
             else:
-                own["baseline"] |= _as_baseline(plan.experiments[rival.candidate.index]) | {key: rival.size * step}
+                own["baseline"] |= _as_baseline(experiments[rival.candidate.index]) | {key: rival.size * step}
             return measure(Experiment(signature(own), own))[0]
 
-        names = [_name(experiment) for experiment in plan.experiments]
-        tuning = Tuner(names, probe, limits, least, most).run()
+        return Tuner(list(map(_name, experiments)), probe, limits, search.least, search.most).run()
+
+
+def _free_host_bytes() -> int:
+    free, of_the_job = psutil.virtual_memory().available, scheduler.own_memory_bytes()
+    return min(free, of_the_job or free)
+
+
+def _conclude(store: Store, search: _Search, tuning: Tuning) -> int:
     refresh_parquet(store)
-    say(messages)
-    print_tuning(make_console(sys.stdout), tuning, key, step, most, store)
+    say(make_console(sys.stderr))
+    print_tuning(make_console(sys.stdout), tuning, search.key, search.step, search.most, store)
     return 0 if tuning.winner else 1
 
 
@@ -85,8 +128,7 @@ def _plan(arguments: Namespace, settings: dict[str, str]) -> Plan:
         raise UsageError(f"tune takes suite=inference or suite=train, with no {arguments.over} of its own.")
     if plan.options["dry_run"]:
         raise UsageError("tune chooses each probe by the last one's result, so it has no dry run.")
-    works = [identity(e.config) | dict.fromkeys(("precision", "optimize", "cudnn_benchmark")) for e in plan.experiments]
-    if any(work != works[0] for work in works):
+    if len(in_groups(tasks_of(plan.experiments))) > 1:
         raise UsageError("tune takes lists only for precision, optimize and cudnn_benchmark.")
     return plan
 

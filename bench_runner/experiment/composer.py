@@ -34,6 +34,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from bench_runner.errors import UsageError, nearest
 from bench_runner.experiment import tree
+from bench_runner.experiment.hydra_launcher import translate_default
 from bench_runner.experiment.interpolation import resolve
 from bench_runner.experiment.tree import Tree
 from bench_runner.experiment.yaml_file import describe_yaml_error, read_yaml_text
@@ -70,13 +71,28 @@ class _CheckedFiles(FileConfigSource):
         return ConfigResult(self.provider, f"file://{self.path}", config, self._get_header_dict(text))
 
 
+class _OwnFiles(_CheckedFiles):
+    def load_config(self, config_path: str) -> ConfigResult:
+        result = super().load_config(config_path)
+        listed = cast(Tree, OmegaConf.to_container(result.config)).get("defaults")
+        if isinstance(listed, list) and "hydra/launcher" in str(listed):
+            OmegaConf.update(result.config, "defaults", list(map(translate_default, listed)), merge=False)
+        return result
+
+
 class _Repository(ConfigRepository):
+    files = _CheckedFiles
+
     def initialize_sources(self, config_search_path: ConfigSearchPath) -> None:
         super().initialize_sources(config_search_path)
         self.sources = [
-            _CheckedFiles(source.provider, f"file://{source.path}") if source.scheme() == "file" else source
+            self.files(source.provider, f"file://{source.path}") if source.scheme() == "file" else source
             for source in self.sources
         ]
+
+
+class _OwnRepository(_Repository):
+    files = _OwnFiles
 
 
 @cache
@@ -107,7 +123,7 @@ class Composer:
             _check_config_dir(folder)
             # Hydra puts --config-dir last, where a file with a shipped name would be ignored.
             self._search_path.prepend("command-line", f"file://{folder}", SearchPathQuery(provider="main"))
-        self._repository = CachingConfigRepository(_Repository(self._search_path))
+        self._repository = CachingConfigRepository(_OwnRepository(self._search_path))
         self._files: dict[tuple[str, str | None], Tree] = {}
         self._composed: dict[tuple[str, ...], Composed] = {}
         self._is_group = cache(self._repository.group_exists)

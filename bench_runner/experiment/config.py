@@ -11,6 +11,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from bench_runner.errors import nearest
 from bench_runner.experiment.chunk import Chunk
+from bench_runner.experiment.launcher_config import Launcher
 from bench_runner.experiment.model_config import ModelConfig
 from bench_runner.experiment.section import (
     AutoCount,
@@ -110,11 +111,6 @@ class Timing(Section):
     """The interval's half-width, as a share of the time, at which `auto` stops sampling."""
 
 
-class Launcher(Section):
-    kind: Literal["local"]
-    """Where jobs run."""
-
-
 class Config(Section):
     model: ModelConfig
     precision: Precision
@@ -133,7 +129,7 @@ class Config(Section):
     """Seeds the weights and the inputs."""
 
     device: Annotated[Text, AfterValidator(_device)]
-    """`auto` (the first GPU if there is one, else the CPU), `cpu`, `cuda` or `cuda:N`."""
+    """`auto` (a GPU if there is one, else the CPU), `cpu`, `cuda` or `cuda:N`."""
     timing: Timing
     baseline: Baseline = Baseline()
     verify: Verify = Verify()
@@ -154,6 +150,7 @@ class Config(Section):
     """Counts every status but `ok` as a failure."""
     workdir: Text | None = None
     """The folder that relative paths start from and that workers run in. Default: the current one."""
+    snapshot: Annotated[str, Field(pattern="^[0-9a-f]{12}$")] | None = None  # the code to run, if not today's
     pins: dict[str, str] = {}
 
     def tree(self) -> Tree:

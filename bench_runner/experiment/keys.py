@@ -6,6 +6,9 @@ from bench_runner.experiment.tree import Tree
 # The keys that are the same for all experiments of one command, and are never replayed.
 SWEEP_WIDE = ("name", "output_dir", "dry_run", "fail_fast", "strict")
 
+# The keys that the experiments of a group differ in.
+SETTING = ("precision", "optimize", "cudnn_benchmark")
+
 # The one list of what a signature leaves out: where and how carefully to measure, and mere names.
 UNHASHED = (
     *SWEEP_WIDE,
@@ -17,6 +20,7 @@ UNHASHED = (
     "save_artifact",
     "timeout_s",
     "workdir",
+    "snapshot",
     "pins",
     "suite.track.time_limit_s",
     "model.label",
@@ -31,7 +35,7 @@ UNHASHED = (
 )
 
 # Sections that go to someone else's code, so that any key is allowed and a null is a value.
-FREE_FORM = ("model.kwargs", "model.contents", "model.arguments")
+FREE_FORM = ("model.kwargs", "model.contents", "model.arguments", "launcher.additional_parameters")
 
 # Keys that can name a function in the user's code.
 TARGETS = ("model.target", "model.loss")
@@ -56,7 +60,11 @@ TEXT = (
     *PINNED,
     *("name", "output_dir", "workdir", "verify.input"),
     *("model.label", "model.root", "model.config", "model.sig", "model.revision"),
+    *(f"launcher.{name}" for name in ("partition", "constraint", "account", "qos", "name", "comment", "python")),
 )
+
+# Likewise, but a comma is part of the value, as in `node[1,3]`.
+WHOLE_TEXT = ("launcher.nodelist", "launcher.exclude", "launcher.gres")
 
 
 def runs_code(config: Tree) -> list[str]:

@@ -3,5 +3,8 @@
 MAX_EXPERIMENTS = 100_000
 MAX_YAML_BYTES = 2**20
 MAX_YAML_VALUES = 20_000  # counted after aliases are expanded
+MAX_SNAPSHOT_ENTRIES = 20_000
+MAX_SNAPSHOT_BYTES = 100 * 2**20
+MAX_SETTINGS_FILE_BYTES = 2**20  # in a snapshot
 MAX_NESTING = 32
 MAX_INTERPOLATIONS = 1_000  # look-ups that resolving one config takes

@@ -55,6 +55,9 @@ def parse_override(line: str, options_of: Callable[[str], list[str]]) -> Axis:
         raise UsageError(f"Cannot read '{line}': write it as key=value, with no spaces around the = sign.")
     if key in keys.TEXT and has_value and not text.startswith(("'", '"', "choice(")):
         return Axis(key, _text_values(text), prefix)
+    if key in keys.WHOLE_TEXT and has_value and not text.startswith(("'", '"', "choice(")):
+        is_list = key == "launcher.gres" and all(part.startswith("gpu") for part in text.split(","))
+        return Axis(key, _text_values(text) if is_list or text == "null" else (text,), prefix)
     if max(itertools.accumulate((c in "[{(") - (c in "]})") for c in line)) > MAX_NESTING:
         raise UsageError(f"The value of {key} nests deeper than the limit of {MAX_NESTING} levels.")
     try:

@@ -5,6 +5,7 @@ takes the file's *pin* instead, from the config's `pins`. Data is pinned by the 
 pinned by its path within its git checkout, so that it keeps one signature across edits and clones.
 """
 
+import hashlib
 import os
 from collections.abc import Sequence
 from functools import cache
@@ -41,6 +42,17 @@ def check_pinned_files(config: Tree) -> None:
                 f"{path} was replaced: it is not the file that this experiment was planned with. "
                 f"Reproduce with {key}=PATH, of the original or, for a new experiment, of this file."
             )
+    if "model.name" in config["pins"] and digest_model_folder(config) != config["pins"]["model.name"]:
+        folder = config["model"]["name"]
+        raise UsageError(f"The model in {folder} was replaced. For a new experiment, add model.name={folder}")
+
+
+def digest_model_folder(config: Tree) -> str:
+    """Of a folder that transformers' `save_pretrained` wrote."""
+    folder, patterns = Path(config["model"]["name"]), ("*.safetensors", "pytorch_model*.bin")
+    weights = sorted(file for pattern in patterns for file in folder.glob(pattern) if config["model"]["pretrained"])
+    digests = [_digest(file, config) for file in (folder / "config.json", *weights)]
+    return "sha256:" + hashlib.sha256(" ".join(digests).encode()).hexdigest()
 
 
 def _digest(path: Path, config: Tree) -> str:
@@ -62,7 +74,7 @@ class Pinner:
         pins, workdir = config["pins"], config["workdir"]
         for key in keys.TARGETS:
             target = tree.get(config, key)
-            if target and (file := split_target(target)[0]):
+            if target and (file := split_target(target)[0]) and not (key in pins and config.get("snapshot")):
                 if key in pins and not file.is_file():
                     target = _in_this_checkout(pins[key], Path(workdir)) or target
                 located, pin = self._locate_target(key, target, workdir)
@@ -78,6 +90,8 @@ class Pinner:
 
     def locate(self, config: Tree, key: str, is_folder: bool = False) -> Path:
         """Makes one key's path absolute."""
+        if key == "model.root" and config.get("snapshot"):  # The folder itself may be gone.
+            return Path(tree.get(config, key))
         path = self._find(key, tree.get(config, key), Path(config["workdir"]), is_folder)
         tree.put(config, key, str(path))
         return path

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bench_runner.errors import UsageError, nearest
-from bench_runner.experiment import grid, interpolation, keys, tree
+from bench_runner.experiment import grid, hydra_launcher, interpolation, keys, tree
 from bench_runner.experiment.chunk import Chunk
 from bench_runner.experiment.composer import Composed, Composer
 from bench_runner.experiment.derived import forget_derived
@@ -39,7 +39,7 @@ class Planner:
         self._unused: dict[str, NotInSuite] = {}
         self._used: set[str] = set()
 
-        axes = [parse_override(line, composer.options) for line in overrides]
+        axes = [parse_override(hydra_launcher.translate_override(line), composer.options) for line in overrides]
         self._typed: Axes = {axis.key: axis for axis in axes}
         steering = [self._typed.pop(key) for key in list(self._typed) if tree.is_under(key, ("sweep", "hydra"))]
         if any(len(axis.values) > 1 for axis in steering):
@@ -62,6 +62,21 @@ class Planner:
             (origin, self._derived(config, point)) for origin, config in enumerate(stored) for point in points
         )
 
+    def relaunch(self, stored: Tree) -> Tree:
+        """A stored config with the typed changes to its launcher, which are all that may be typed."""
+        for key, axis in self._typed.items():
+            if not tree.is_under(key, ("launcher", "output_dir")) or len(axis.values) > 1:
+                raise UsageError(f"resume takes one value for each launcher key, not {key}. See `reproduce`.")
+        choices, settings = self._split(tuple(axis.settings()[0] for axis in self._typed.values()))
+        config = stored | {"launcher": tree.copy(stored["launcher"])}
+        if choices:
+            chosen = self._composer.compose(choices).config["launcher"]
+            config["launcher"] = (config["launcher"] if chosen["kind"] == config["launcher"]["kind"] else {}) | chosen
+        for setting in settings:
+            if setting.key != "output_dir":
+                apply_setting(config, setting)
+        return stored | {"launcher": validate(config).launcher.model_dump(mode="json")}
+
     def _read_preset(self) -> tuple[Preset, bool]:
         choices, settings = self._split(self._preset_point)
         composed = self._composer.compose(choices)
@@ -75,7 +90,7 @@ class Planner:
             raise UsageError("Choose a preset on the command line, as sweep=NAME.")
         params = tree.get(hydra, "sweeper.params") or {}
         for key, _ in tree.leaves(hydra):
-            if not tree.is_under(key, ("mode", "sweeper.params")):
+            if not tree.is_under(key, ("mode", "sweeper.params", "launcher")):
                 raise UsageError(
                     f"hydra.{key} has no effect here: bench-runner schedules the jobs and keeps the results. "
                     "See output_dir, launcher and --config-dir."
@@ -148,11 +163,12 @@ class Planner:
         return None if self._is_excluded(config, composed) else config
 
     def _apply(self, config: Tree, settings: list[Setting]) -> None:
+        hydra_launcher.adopt_section(config)
         for key in ("sweep", "hydra"):
             config.pop(key, None)
         for setting in settings:
-            if tree.is_under(setting.key, ("pins",)):
-                raise UsageError("pins is filled in from the files that the config names, and cannot be set.")
+            if tree.is_under(setting.key, ("pins", "snapshot")):
+                raise UsageError(f"{setting.key} is filled in from the files that the config names, and cannot be set.")
             try:
                 apply_setting(config, setting)
                 self._used.add(setting.key)
@@ -189,8 +205,8 @@ class Planner:
         for key, error in self._unused.items():
             if key not in self._used:
                 raise error
-        for key in keys.SWEEP_WIDE:
-            if any(experiment.config[key] != experiments[0].config[key] for experiment in experiments):
+        for key in (*keys.SWEEP_WIDE, "launcher.kind", "launcher.wait"):
+            if len({tree.get(experiment.config, key) for experiment in experiments}) > 1:
                 raise UsageError(f"{key} holds for the whole sweep, so it takes one value.")
         return Plan(experiments, tuple(self._warnings), tuple(origin for origin, _ in unique.values()))
 
@@ -206,7 +222,7 @@ class Planner:
         plain["pins"] = dict(typed.pins)
         for key, folder in (("output_dir", typed.output_dir), ("workdir", typed.workdir or ".")):
             plain[key] = str(Path(folder).expanduser().absolute())
-        if not Path(plain["workdir"]).is_dir():
+        if not typed.snapshot and not Path(plain["workdir"]).is_dir():
             raise UsageError(f"workdir={plain['workdir']} is not a folder. Set workdir=. to use the current one.")
         let_typed_sizes_apply(plain, self._typed)
         self._warnings.update(dict.fromkeys(resolve_source(plain, self._pinner)))

@@ -58,6 +58,8 @@ def _explain(details: ErrorDetails, config: Tree) -> str:
         del parts[1]  # pydantic names the variant here
     if tree.is_under(".".join(parts), keys.FREE_FORM):
         parts = parts[:3]  # and here the types that it tried
+    elif parts[:1] == ["launcher"]:
+        parts = parts[:2]
     if parts[:2] == ["model", "input"] and not isinstance(tree.get(config, "model.input.0"), list | dict):
         del parts[2:3]  # the place in a list that the user did not write
     key, kind, value = ".".join(parts), details["type"], details["input"]
@@ -85,12 +87,16 @@ def _unknown_key(key: str, value: Any, config: Tree) -> str:
         name, value = next(iter(value.items()))
         key = f"{key}.{name}"
     section, _, name = key.rpartition(".")
-    known = [candidate for candidate in known_keys(config) if candidate != "pins"]
+    if key.startswith("launcher.") and tree.get(config, "launcher.kind") == "local":
+        return f"{key} has no effect on this machine. To submit to a cluster, add launcher=slurm."
+    known = [candidate for candidate in known_keys(config) if candidate not in ("pins", "snapshot")]
     siblings = [candidate for candidate in known if candidate.rpartition(".")[0] == section]
     same_name = [candidate for candidate in known if candidate.endswith(f".{name}")]
     if same_name and not section:
         return f"Unknown key {key}. Did you mean {' or '.join(same_name)}?"
     hint = nearest(key, siblings or known, most_listed=12)
+    if section == "launcher":
+        hint += f" For any other sbatch option, write +launcher.additional_parameters.{name}=..."
     if f"{section}.kwargs" in known:
         hint += f" To pass an argument to the model, write +{section}.kwargs.{name}=..."
     return f"Unknown key {key}. {hint}"

@@ -3,12 +3,11 @@
 import os
 import shutil
 import statistics
-import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench_runner import extras, units
+from bench_runner import extras, scheduler, units
 from bench_runner.errors import BenchError, UsageError
 from bench_runner.experiment.config import Config
 from bench_runner.experiment.planner import plan_sweep
@@ -16,6 +15,7 @@ from bench_runner.launch.devices import Devices
 from bench_runner.launch.pairing import measure_pairs
 from bench_runner.launch.subject import Site, Subject
 from bench_runner.launch.workers import Deadline, WorkerFailed, WorkerPool
+from bench_runner.models.compile_switches import compile_switched_off_by
 from bench_runner.results.verdict import Ratio
 
 _NOISE_MODEL = ["model=waveunet", "model.width=8", "model.depth=3", "chunk_size=8192", "threads=1", "timing.budget_s=5"]
@@ -30,7 +30,7 @@ class Finding:
     is_fatal: bool = False
 
 
-def check_up(store_root: Path) -> Iterator[Finding]:
+def check_up(store_root: Path, note: Callable[[str], None]) -> Iterator[Finding]:
     with WorkerPool() as pool:
         try:
             devices = Devices(pool)
@@ -46,7 +46,8 @@ def check_up(store_root: Path) -> Iterator[Finding]:
         yield _slurm()
         yield from _extras(pool, machine["libraries"])
         yield _store(store_root)
-        yield from _noise(pool, devices.resolve("auto"))
+        with devices.reserved(device := devices.resolve("auto"), note):
+            yield from _noise(pool, device)
 
 
 def _gpus(pool: WorkerPool, devices: Devices) -> Iterator[Finding]:
@@ -68,7 +69,7 @@ def _gpus(pool: WorkerPool, devices: Devices) -> Iterator[Finding]:
 
 
 def _compiler() -> Finding:
-    if switches := [name for name in ("TORCH_COMPILE_DISABLE", "TORCHDYNAMO_DISABLE") if os.environ.get(name) == "1"]:
+    if switches := compile_switched_off_by():
         return Finding("compiler", f"{switches[0]}=1 turns torch.compile off", f"Unset {switches[0]}.")
     found = shutil.which(os.environ["CXX"]) if "CXX" in os.environ else shutil.which("g++") or shutil.which("clang++")
     return Finding(
@@ -80,10 +81,10 @@ def _slurm() -> Finding:
     if not shutil.which("sinfo"):
         return Finding("slurm", "not installed")
     try:
-        listed = subprocess.run(["sinfo", "-h", "-o", "%P"], capture_output=True, text=True, timeout=10, check=True)
-    except (OSError, subprocess.SubprocessError):
-        return Finding("slurm", "installed, but sinfo gets no answer", "Check SLURM_CONF, or try a login node.")
-    return Finding("slurm", f"partitions: {', '.join(dict.fromkeys(listed.stdout.split()))}")
+        names = ", ".join(partition.name for partition in scheduler.partitions())
+        return Finding("slurm", f"partitions: {names}; arrays of up to {scheduler.cluster().most_array_tasks} jobs")
+    except scheduler.NoAnswer as error:
+        return Finding("slurm", f"installed, but {error}", "Check SLURM_CONF, or try a login node.")
 
 
 def _extras(pool: WorkerPool, versions: dict[str, str]) -> Iterator[Finding]:

@@ -1,43 +1,62 @@
 """Finds the device that `device=` means on this machine."""
 
-import os
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any
 
 from bench_runner.errors import UsageError
+from bench_runner.launch.device_lock import DeviceLock
 from bench_runner.launch.workers import WorkerFailed, WorkerPool
 
 
 class Devices:
-    def __init__(self, pool: WorkerPool) -> None:
-        self._pool = pool
+    def __init__(self, pool: WorkerPool, granted: str | None = None) -> None:
+        """`granted` is `cpu` or `cuda` in a job that a scheduler gave that to. It is then what `auto` means."""
+        self.pool = pool
+        self._granted = granted
         self._described: dict[str, dict[str, Any]] = {}
 
     @cached_property
     def _gpus(self) -> dict[str, Any]:
         try:
-            return dict(self._pool.ask("gpus"))
+            return dict(self.pool.ask("gpus"))
         except WorkerFailed as failure:
             raise UsageError(f"Cannot look for GPUs: {failure} To do without, add device=cpu.") from None
 
+    @property
+    def gpu_count(self) -> int:
+        return int(self._gpus["count"])
+
     def resolve(self, wanted: str) -> str:
         """`cpu` or `cuda:N`. A GPU that was asked for is never replaced by the CPU."""
-        if wanted == "cpu" or (wanted == "auto" and not self._gpus["count"]):
-            return "cpu"
-        index, count = int(wanted.partition(":")[2] or 0), self._gpus["count"]
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        meant = (self._granted or ("cuda" if self.gpu_count else "cpu")) if wanted == "auto" else wanted
+        if meant == "cpu":
+            return meant
+        index, visible = int(meant.partition(":")[2] or 0), self.pool.visible_gpus
         mask = "" if visible is None else f" (CUDA_VISIBLE_DEVICES={visible})"
-        if not count:
-            raise UsageError(f"device={wanted} needs a GPU, but {self._gpus['reason']}{mask}. Use device=cpu.")
-        if index >= count:
-            names = ", ".join(f"cuda:{number}" for number in range(count))
+        if not self.gpu_count:
+            who = "This job asked for" if wanted == "auto" else f"device={wanted} needs"
+            raise UsageError(f"{who} a GPU, but {self._gpus['reason']}{mask}. Use device=cpu.")
+        if index >= self.gpu_count:
+            names = ", ".join(f"cuda:{number}" for number in range(self.gpu_count))
             raise UsageError(f"device={wanted} does not exist{mask}. Choose from: {names}.")
         return f"cuda:{index}"
 
     def describe(self, device: str) -> dict[str, Any]:
         if device not in self._described:
             try:
-                self._described[device] = self._pool.ask("describe", device=device)
+                self._described[device] = self.pool.ask("describe", device=device)
             except WorkerFailed as failure:
                 raise UsageError(f"Cannot use {device}: {failure}") from None
         return self._described[device]
+
+    def describe_machine(self) -> dict[str, Any]:
+        return {name: value for name, value in self.describe("cpu").items() if not name.startswith("device")}
+
+    def reserved(
+        self, device: str, note: Callable[[str], None], stop: threading.Event | None = None
+    ) -> AbstractContextManager[None]:
+        """Waits until no other measurement uses the device. A scheduler has seen to that already."""
+        return nullcontext() if self._granted else DeviceLock(self.describe(device)).held(note, stop)

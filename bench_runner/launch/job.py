@@ -1,30 +1,26 @@
 """A job: runs a part of a sweep, one benchmark at a time, and saves each result as it comes."""
 
-import os
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
+from bench_runner.errors import UsageError
 from bench_runner.experiment.config import Config
 from bench_runner.experiment.experiment import Experiment
-from bench_runner.launch.checkout import describe_checkout
+from bench_runner.experiment.tree import Tree
+from bench_runner.launch.code.checkout import code_path, describe_checkout
+from bench_runner.launch.code.mirror import Mirror, Mirrors
+from bench_runner.launch.code.snapshots import Snapshots
 from bench_runner.launch.devices import Devices
 from bench_runner.launch.measurement import measure
 from bench_runner.launch.subject import Site
-from bench_runner.launch.workers import Deadline, WorkerPool
-from bench_runner.results.record import Record
+from bench_runner.launch.task import Task
+from bench_runner.launch.workers import Deadline
+from bench_runner.results.record import Record, Result, now
 from bench_runner.results.store import Store
 from bench_runner.results.table import Row, measured_row, planned_row
-from bench_runner.status import is_failure
-
-
-@dataclass(frozen=True)
-class Task:
-    """The benchmarks that are still to run at one position of a sweep's plan."""
-
-    position: int
-    experiment: Experiment
-    benchmarks: tuple[str, ...]
+from bench_runner.status import Status, is_failure
 
 
 class Listener(Protocol):
@@ -35,48 +31,83 @@ class Listener(Protocol):
 
     def benchmark_finished(self, row: Row) -> None: ...
 
+    def note(self, text: str) -> None: ...
 
+
+@dataclass
 class Job:
-    def __init__(self, store: Store, sweep_id: str, pool: WorkerPool, devices: Devices, listener: Listener) -> None:
-        self._store = store
-        self._sweep_id = sweep_id
-        self._pool = pool
-        self._devices = devices
-        self._listener = listener
+    store: Store
+    sweep_id: str
+    devices: Devices
+    listener: Listener
+    # Set by another thread to end this job with KeyboardInterrupt, and save nothing more.
+    stop: threading.Event = field(default_factory=threading.Event)
+    has_failed_fast: bool = False
 
-    def run(self, tasks: Sequence[Task]) -> None:
+    def __post_init__(self) -> None:
+        self._mirrors = Mirrors(self.store)
+        self._snapshots = Snapshots(self.store, self.listener.note)
+
+    def run(self, tasks: Iterable[Task], may_go_on: Callable[[], bool] = lambda: True) -> None:
         for task in tasks:
-            if _stops(task.experiment, self.run_task(task)[-1]):
+            if self.has_failed_fast or not may_go_on():
                 return
+            self.run_task(task)
 
     def run_task(self, task: Task) -> list[Row]:
         rows = []
         experiment, signature = task.experiment, task.experiment.signature
-        config = Config.model_validate(experiment.config)
-        main_device = self._devices.resolve(config.device)
-        environment = self._devices.describe(main_device) | describe_checkout(experiment.config)
-        environment["slurm_job_id"] = os.environ.get("SLURM_JOB_ID")
-        run_id = self._store.start_run(signature, self._sweep_id, task.position)
+        mirror = self._mirrors.of(experiment.config)
+        config = Config.model_validate(mirror.relocate(experiment.config) if mirror else experiment.config)
+        environment = self._describe_code(experiment.config, mirror)
+        run_id = self.store.start_run(signature, self.sweep_id, task.position)
         record = Record(str(run_id), signature, experiment.config, environment, [])
         for benchmark in task.benchmarks:
-            self._listener.benchmark_started(planned_row(experiment, benchmark, self._sweep_id, task.position))
-            self._pool.wait_until_ready()
-            device = self._devices.resolve(config.device_of(benchmark))
-            site = Site(self._pool, device, self._store.log_path(signature, run_id), Deadline(config.timeout_s))
-            result = measure(config, benchmark, site)
-            if device != main_device:
-                result.values.update(
-                    dict.fromkeys(self._devices.describe(main_device)) | self._devices.describe(device)
-                )
+            self.listener.benchmark_started(planned_row(experiment, benchmark, self.sweep_id, task.position))
+            result = self._measure(config, benchmark, record, mirror)
+            if self.stop.is_set():
+                raise KeyboardInterrupt
+            result.warnings.extend(mirror.warnings(experiment.config) if mirror else ())
             record.results.append(result)
             rows.append(measured_row(record, result))
             try:
-                record.save(self._store.record_path(signature, run_id))
+                record.save(self.store.record_path(signature, run_id))
             finally:  # If the disk is full, the figures at least reach the screen.
-                self._listener.benchmark_finished(rows[-1])
+                self.listener.benchmark_finished(rows[-1])
             if _stops(experiment, rows[-1]):
+                self.has_failed_fast = True
                 break
         return rows
+
+    def _describe_code(self, config: Tree, mirror: Mirror | None) -> dict[str, Any]:
+        if mirror:
+            return mirror.checkout_columns(config) | {"snapshot": mirror.snapshot.id}
+        return describe_checkout(code_path(config)) | {"snapshot": self._snapshots.of(config, is_rechecked=True)}
+
+    def _measure(self, config: Config, benchmark: str, record: Record, mirror: Mirror | None) -> Result:
+        """Also fills in the record's environment, once the device is known."""
+        log, pool = self.store.log_path(record.signature, record.run_id), self.devices.pool
+        pool.wait_until_ready()
+        try:
+            main = self.devices.describe(self.devices.resolve(config.device))
+            device = self.devices.resolve(config.device_of(benchmark))
+            described = self.devices.describe(device)
+        except UsageError as refusal:  # On a cluster, only the job can find that out.
+            record.environment.update(self.devices.describe_machine())
+            Site(pool, config.device, log, Deadline(None)).note(f"{benchmark}: {refusal}")
+            return Result(benchmark, Status.ERROR, now(), str(refusal))
+        record.environment.update(main)
+        with self.devices.reserved(device, self.listener.note, self.stop):
+            result = measure(config, benchmark, Site(pool, device, log, Deadline(config.timeout_s), mirror))
+        if described != main:
+            result.values.update(dict.fromkeys(main) | described)
+        return result
+
+    def __enter__(self) -> "Job":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._mirrors.__exit__(*error)
 
 
 def _stops(experiment: Experiment, row: Row) -> bool:

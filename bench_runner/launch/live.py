@@ -1,7 +1,7 @@
 """Measures two stored experiments against each other now, each with its own checkout and Python if it names them."""
 
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,26 +9,21 @@ from pathlib import Path
 from bench_runner.errors import UsageError
 from bench_runner.experiment import keys, tree
 from bench_runner.experiment.config import Config
-from bench_runner.experiment.pins import check_pinned_files, checkout_of, split_target
-from bench_runner.experiment.sources import fetch_source
+from bench_runner.experiment.pins import checkout_of, split_target
 from bench_runner.experiment.tree import Tree
-from bench_runner.launch.checkout import describe_checkout
+from bench_runner.launch.code.checkout import code_path, describe_checkout
+from bench_runner.launch.code.mirror import Mirror, Mirrors
 from bench_runner.launch.devices import Devices
+from bench_runner.launch.job import Listener
 from bench_runner.launch.pairing import measure_pairs
+from bench_runner.launch.preflight import libraries_of
 from bench_runner.launch.subject import Site, Subject
 from bench_runner.launch.workers import Deadline, WorkerFailed, WorkerPool
 from bench_runner.results.comparison import Comparison, memory_ratio
+from bench_runner.results.store import Store
 from bench_runner.results.table import Row
 from bench_runner.results.verdict import Ratio, confidence_for
 from bench_runner.status import Status
-
-
-@dataclass(frozen=True)
-class Variant:
-    """How one side is run."""
-
-    checkout: Path | None = None
-    python: str | None = None
 
 
 def in_checkout(config: Tree, checkout: Path | None) -> Tree:
@@ -62,45 +57,63 @@ def in_checkout(config: Tree, checkout: Path | None) -> Tree:
 
 
 def compare_live(
-    pairs: Sequence[tuple[Row, Row | None]], variants: Sequence[Variant], log: Path, report: Callable[[Row], None]
+    store: Store,
+    pairs: Sequence[tuple[Row, Row | None]],
+    pythons: Sequence[str | None],
+    log: Path,
+    listener: Listener,
+    granted: str | None = None,
 ) -> list[Comparison]:
     """The rows' configs say what to run, and A's how carefully. Their figures are not used."""
-    prepared = [
-        [row | {"config": in_checkout(row["config"], v.checkout)} for row, v in zip((a, b), variants, strict=True)]
-        for a, b in pairs
-        if b
-    ]
-    configs = [row["config"] for pair in prepared for row in pair]
-    for config in configs:
-        check_pinned_files(config)
-        fetch_source(config["model"])
-    preloads = dict.fromkeys(name for config in configs for name in Config.model_validate(config).libraries)
+    whole = [(a, b) for a, b in pairs if b]
+    preloads = libraries_of(row["config"] for pair in whole for row in pair)
     with ExitStack() as stack:
-        pools = {
-            python: stack.enter_context(WorkerPool(preloads, python=python))
-            for python in dict.fromkeys(variant.python for variant in variants)
+        mirrors = stack.enter_context(Mirrors(store))
+        machines = {
+            python: Devices(stack.enter_context(WorkerPool(preloads, python=python)), granted)
+            for python in dict.fromkeys(pythons)
         }
-        machines = [(pools[variant.python], Devices(pools[variant.python])) for variant in variants]
         comparisons = []
-        for pair in prepared:
-            report(pair[0])
-            comparisons.append(_compare(pair, machines, log, confidence_for(len(prepared))))
+        for pair in whole:
+            listener.note(f"{pair[0]['signature']} {pair[0]['model']} {pair[0]['benchmark']}")
+            sides = [
+                _Side(row, machines[python], mirrors.of(row["config"]))
+                for row, python in zip(pair, pythons, strict=True)
+            ]
+            with sides[0].devices.reserved(sides[0].device, listener.note):
+                comparisons.append(_compare(sides, log, confidence_for(len(whole))))
     return comparisons + [Comparison(a, None) for a, b in pairs if b is None]
 
 
-def _compare(
-    rows: Sequence[Row], machines: Sequence[tuple[WorkerPool, Devices]], log: Path, confidence: float
-) -> Comparison:
-    configs = [Config.model_validate(row["config"]) for row in rows]
+@dataclass(frozen=True)
+class _Side:
+    row: Row
+    devices: Devices
+    mirror: Mirror | None
+
+    @property
+    def config(self) -> Config:
+        return Config.model_validate(self.mirror.relocate(self.row["config"]) if self.mirror else self.row["config"])
+
+    @property
+    def device(self) -> str:
+        return self.devices.resolve(self.config.device_of(self.row["benchmark"]))
+
+    def described_now(self) -> Row:
+        config = self.row["config"]
+        code = self.mirror.checkout_columns(config) if self.mirror else describe_checkout(code_path(config))
+        forgotten = dict.fromkeys(("time_s", "peak_memory_bytes", "error", "git_commit", "git_dirty"))
+        return self.row | forgotten | self.devices.describe(self.device) | code
+
+
+def _compare(sides: Sequence[_Side], log: Path, confidence: float) -> Comparison:
+    rows, configs = [side.row for side in sides], [side.config for side in sides]
     with ExitStack() as stack:
         deadline, subjects, fresh = Deadline(configs[0].timeout_s), [], []
-        for row, config, (pool, devices) in zip(rows, configs, machines, strict=True):
-            device = devices.resolve(config.device_of(row["benchmark"]))
-            subjects.append(stack.enter_context(Subject(config, row["benchmark"], Site(pool, device, log, deadline))))
-            forgotten = dict.fromkeys(("time_s", "peak_memory_bytes", "error", "git_commit", "git_dirty"))
-            fresh.append(
-                row | forgotten | devices.describe(device) | describe_checkout(row["config"]) | _alone(subjects[-1])
-            )
+        for one in sides:
+            site = Site(one.devices.pool, one.device, log, deadline, one.mirror)
+            subjects.append(stack.enter_context(Subject(one.config, one.row["benchmark"], site)))
+            fresh.append(one.described_now() | _alone(subjects[-1]))
         a, b = fresh
         notes = [f"{name}: {row['status']}: {row['error']}" for name, row in (("A", a), ("B", b)) if row["error"]]
         if rows[0]["source_files"] != rows[1]["source_files"] and a["source_files"] == b["source_files"]:

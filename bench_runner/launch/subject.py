@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from bench_runner.experiment.config import Config
+from bench_runner.launch.code.mirror import Mirror
 from bench_runner.launch.workers import Deadline, Worker, WorkerPool
 
 
@@ -20,6 +21,7 @@ class Site:
     device: str
     log: Path
     deadline: Deadline
+    mirror: Mirror | None = None  # where the code comes from, if from a snapshot
 
     def note(self, line: str) -> None:
         """A line that cannot be logged is no reason to lose a measurement."""
@@ -40,6 +42,8 @@ class Subject:
     def worker(self, purpose: str) -> Iterator[Worker]:
         self.site.note(f"{self.benchmark}: {purpose}")
         with self.site.pool.start(self.site.log, self.site.deadline) as worker:
+            if self.site.mirror:
+                worker.call("freeze_imports", top=str(self.site.mirror.top))
             yield worker
 
     @property

@@ -20,6 +20,7 @@ from bench_runner.status import Status
 from bench_runner.worker import protocol
 
 _EXIT_WAIT_S = 60  # A process inside a GPU driver call can take a while to die.
+_SENT_TO_WHOLE_JOBS, _OWN_SIGNAL_WAIT_S = (signal.SIGTERM, signal.SIGUSR2, signal.SIGKILL), 0.5
 _SIGNAL_HINTS = {
     "SIGKILL": " The system does that when it runs out of memory, or a job passes its memory limit.",
     "SIGBUS": " That often means that shared memory (/dev/shm) is full.",
@@ -69,7 +70,10 @@ class Worker:
                 if "status" in reply:
                     raise WorkerFailed(Status(reply["status"]), reply["error"])
                 return reply["value"]
-        raise WorkerFailed(Status.CRASHED, _describe_exit(self._read_number()))
+        code = self._read_number()
+        if code is None or -code in _SENT_TO_WHOLE_JOBS:
+            time.sleep(_OWN_SIGNAL_WAIT_S)  # If this process is signalled too, the experiment is not to blame.
+        raise WorkerFailed(Status.CRASHED, _describe_exit(code))
 
     def _read_number(self) -> int | None:
         try:
@@ -118,13 +122,21 @@ class WorkerPool:
     """Owns one fork server. Workers keep the environment that it had when it started."""
 
     def __init__(
-        self, preloads: Iterable[str] = (), start_method: str | None = None, python: str | None = None
+        self,
+        preloads: Iterable[str] = (),
+        start_method: str | None = None,
+        python: str | None = None,
+        visible_gpus: str | None = None,
     ) -> None:
+        self.preloads = list(preloads)
+        self.visible_gpus = visible_gpus or os.environ.get("CUDA_VISIBLE_DEVICES")
+        self._environment = os.environ | ({"CUDA_VISIBLE_DEVICES": visible_gpus} if visible_gpus else {})
+        self._is_aborted = False
         self._python = str(Path(python).expanduser()) if python else sys.executable
         if not shutil.which(self._python):
             raise UsageError(f"{python} is not a program. Give the path of a Python, such as ENV/bin/python.")
         # On macOS, system libraries break in a forked child.
-        self._arguments = [start_method or ("fork" if sys.platform == "linux" else "spawn"), *preloads]
+        self._arguments = [start_method or ("fork" if sys.platform == "linux" else "spawn"), *self.preloads]
         self._launch()
 
     def _launch(self) -> None:
@@ -136,6 +148,7 @@ class WorkerPool:
             self._server = subprocess.Popen(
                 [self._python, "-Puc", _server_code(), str(theirs.fileno()), str(self.scratch_dir), *self._arguments],
                 pass_fds=[theirs.fileno()],
+                env=self._environment,
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
                 stderr=self._output,
@@ -143,6 +156,8 @@ class WorkerPool:
             )
 
     def wait_until_ready(self) -> None:
+        if self._is_aborted:
+            raise KeyboardInterrupt
         if self._is_ready and self._server.poll() is not None:
             self.close()
             self._launch()
@@ -171,6 +186,12 @@ class WorkerPool:
         self.wait_until_ready()
         with self.start(None, Deadline(300)) as worker:
             return worker.call(op, **arguments)
+
+    def abort(self) -> None:
+        """For another thread to call: ends the workers, and makes starting one raise KeyboardInterrupt."""
+        self._is_aborted = True
+        with suppress(OSError):
+            self._control.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         self._control.close()

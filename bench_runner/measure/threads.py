@@ -9,7 +9,9 @@ _LOOK_S = 0.005  # longer than the scheduler's tick, at which another thread's C
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Not every cluster confines a job to the cores that it was given."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, int(os.environ.get("SLURM_CPUS_PER_TASK", cores)))
 
 
 def wait_until_idle() -> None:

@@ -26,12 +26,12 @@ def hash_sources(defining: Iterable[str], imported: Iterable[str]) -> dict[str, 
         file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
         if not isinstance(file, str) or not file.endswith(".py") or not Path(file).is_file():
             continue
-        if name in defining or _is_users(name, Path(file)):
+        if name in defining or is_users(name, Path(file)):
             hashes[name] = hashlib.sha256(Path(file).read_bytes()).hexdigest()[:12]
     return hashes
 
 
-def _is_users(name: str, file: Path) -> bool:
+def is_users(name: str, file: Path) -> bool:
     return not (
         _INSTALLED & set(file.parts)
         or file.is_relative_to(_STANDARD_LIBRARY)

@@ -1,5 +1,6 @@
 """Progress on standard error: a line for each result, and on a terminal a bar below them."""
 
+import threading
 import time
 from collections.abc import Sequence
 from typing import Self, TextIO
@@ -22,6 +23,7 @@ class Progress:
     def __init__(self, stream: TextIO, store: Store) -> None:
         self._console = make_console(stream)
         self._store = store
+        self._lock = threading.Lock()
         self._live: Live | None = None
         self._is_terminal = stream.isatty()
         self._total = self._done = 0
@@ -46,7 +48,14 @@ class Progress:
     def benchmark_started(self, row: Row) -> None:
         self._current = describe_row(row, self._varying)
 
+    def note(self, text: str) -> None:
+        say(self._console, text, "dim")
+
     def benchmark_finished(self, row: Row) -> None:
+        with self._lock:  # Each local GPU has a thread.
+            self._report(row)
+
+    def _report(self, row: Row) -> None:
         self._done += 1
         self._last_result = time.monotonic()
         if row["status"] == Status.OK:

@@ -6,11 +6,20 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console
 
 from bench_runner import units
+from bench_runner.experiment.keys import SETTING
 from bench_runner.experiment.labels import optimize_label, precision_label
 from bench_runner.report.snippet import snippet
 from bench_runner.report.terminal import baseline_text, say, speedup_text
 from bench_runner.report.text import setting_text, store_option
-from bench_runner.results.advice import Advice, Choice, advise, changed_switches, is_improvement, is_trusted
+from bench_runner.results.advice import (
+    Advice,
+    Choice,
+    advise,
+    changed_switches,
+    first_input_shape,
+    is_improvement,
+    is_trusted,
+)
 from bench_runner.results.differences import settings_of, varying_keys
 from bench_runner.results.store import Store
 from bench_runner.results.table import Row
@@ -40,7 +49,7 @@ def print_how_to_apply(console: Console, choice: Choice, store: Store) -> None:
     overrides = []
     if choice.is_baseline and not row["is_baseline"]:
         baseline = row["config"]["baseline"]
-        overrides = [f"{key}={setting_text(baseline[key])}" for key in ("precision", "optimize", "cudnn_benchmark")]
+        overrides = [f"{key}={setting_text(baseline[key])}" for key in SETTING]
     say(
         console,
         f"  {shlex.join(['bench-runner', 'reproduce', row['signature'], *overrides])}{store_option(store)}",
@@ -48,8 +57,7 @@ def print_how_to_apply(console: Console, choice: Choice, store: Store) -> None:
     )
     config = choice.config
     if (precision_label(config), optimize_label(config), config["cudnn_benchmark"]) != ("fp32", "default", False):
-        shape = row["input_shape"][0] if isinstance(row["input_shape"][0], list) else row["input_shape"]
-        for line in snippet(config, row["benchmark"], row["device"], len(shape)):
+        for line in snippet(config, row["benchmark"], row["device"], len(first_input_shape(row))):
             say(console, f"    {line}", "dim")
 
 
@@ -70,7 +78,7 @@ def _explain(advice: Advice) -> Iterator[str]:
         yield "None: no setting both ran and passed its check."
         return
     row, others = choice.row, [row for row in choice.group if row["verdict"]]
-    sizes = [key for key in varying_keys(advice.rows) if key not in ("precision", "optimize", "cudnn_benchmark")]
+    sizes = [key for key in varying_keys(advice.rows) if key not in SETTING and not key.startswith("launcher.")]
     yield f"Use {' '.join([*_typed(row, sizes), setting_of(choice)])}."
     if choice.is_baseline and others:
         unclear = sum(other["verdict"] == "inconclusive" for other in others)

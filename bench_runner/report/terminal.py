@@ -9,6 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from bench_runner import units
+from bench_runner.experiment.groups import place_of
+from bench_runner.experiment.keys import SETTING
 from bench_runner.report.text import printable, setting_text, short_path
 from bench_runner.results.differences import MAIN_SETTINGS, settings_of, varying_keys
 from bench_runner.results.store import Store
@@ -121,7 +123,9 @@ def setting_fields(varying: Sequence[str]) -> list[Field]:
             value = settings_of(row).get(key)
             return "" if value is None else setting_text(value)
 
-        heading = _HEADINGS.get(key) or key.removeprefix("model.kwargs.").removeprefix("suite.")
+        heading = _HEADINGS.get(key) or key.removeprefix("model.kwargs.").removeprefix("suite.").removeprefix(
+            "launcher."
+        )
         return Field(heading, text, is_number=key in _HEADINGS)
 
     return [Field("signature", lambda row: row["signature"], False), *map(field, varying)]
@@ -129,9 +133,12 @@ def setting_fields(varying: Sequence[str]) -> list[Field]:
 
 def print_results(console: Console, rows: Sequence[Row], store: Store, with_history: bool = False) -> None:
     sections: dict[tuple[str, str, str | None], list[Row]] = {}
-    devices = {row["device_name"] for row in rows} - {None}
+    found_at: dict[str, set[str]] = {}
     for row in rows:
-        device = row["device_name"] or (next(iter(devices)) if len(devices) == 1 else None)
+        found_at.setdefault(place_of(row["config"]), set()).update(filter(None, [row["device_name"]]))
+    for row in rows:  # One that never ran stands with those that were bound for the same place.
+        likely = found_at[place_of(row["config"])]
+        device = row["device_name"] or (next(iter(likely)) if len(likely) == 1 else None)
         sections.setdefault((row["model"], row["benchmark"], device), []).append(row)
     for (model, benchmark, device), section in sections.items():
         varying = varying_keys(section)
@@ -149,9 +156,7 @@ def print_results(console: Console, rows: Sequence[Row], store: Store, with_hist
         print_table(console, [*fields, *FIGURES], section)
         if compared := [row for row in section if row["verdict"] or row["verification"]]:
             say(console, f"against {baseline_text(compared)}", "dim")
-            own = set(varying_keys(compared)) | {
-                key for key in varying if key in ("precision", "optimize", "cudnn_benchmark")
-            }
+            own = set(varying_keys(compared)) | {key for key in varying if key in SETTING}
             print_table(
                 console,
                 [fields[0], *setting_fields([key for key in varying if key in own])[1:], *SPEEDUP_FIGURES],
@@ -165,7 +170,7 @@ def baseline_text(rows: Sequence[Row]) -> str:
     described = set()
     for row in rows:
         baseline = row["config"]["baseline"]
-        keys = ("precision", "optimize", "cudnn_benchmark", "batch_size", "chunk_size")
+        keys = (*SETTING, "batch_size", "chunk_size")
         described.add(" ".join(f"{key}={setting_text(baseline[key])}" for key in keys if baseline[key]))
     return described.pop() if len(described) == 1 else "each row's baseline"
 

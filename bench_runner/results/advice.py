@@ -5,12 +5,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from bench_runner.experiment.groups import work_of
 from bench_runner.experiment.signature import identity
 from bench_runner.experiment.tree import Tree
 from bench_runner.results.table import Row
 from bench_runner.status import Status
-
-_SETTING_KEYS = ("precision", "optimize", "cudnn_benchmark")
 
 
 @dataclass(frozen=True)
@@ -44,9 +43,12 @@ class Advice:
     groups: int
 
 
+def first_input_shape(row: Row) -> list[int]:
+    return row["input_shape"][0] if isinstance(row["input_shape"][0], list) else row["input_shape"]
+
+
 def work_rate(row: Row) -> float:
-    shape = row["input_shape"][0] if isinstance(row["input_shape"][0], list) else row["input_shape"]
-    return float(row["realtime_factor"] or math.prod(shape) / row["time_s"])
+    return float(row["realtime_factor"] or math.prod(first_input_shape(row)) / row["time_s"])
 
 
 def is_trusted(row: Row) -> bool:
@@ -74,8 +76,7 @@ def advise(rows: Sequence[Row]) -> list[Advice]:
     subjects: dict[tuple[str, ...], dict[str, list[Row]]] = {}
     for row in rows:
         if row["run_id"]:
-            hashed = identity(row["config"])
-            work = {key: value for key, value in hashed.items() if key not in _SETTING_KEYS}
+            hashed, work = identity(row["config"]), work_of(row["config"])
             subject = (json.dumps(hashed["model"], sort_keys=True), row["benchmark"], row["device_name"])
             against = row["config"]["baseline"]
             subjects.setdefault(subject, {}).setdefault(json.dumps([work, against], sort_keys=True), []).append(row)

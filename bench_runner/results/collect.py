@@ -14,6 +14,7 @@ import pyarrow.parquet
 from bench_runner.results.columns import COLUMNS, SAMPLE_COLUMNS, Column
 from bench_runner.results.files import FORMAT, DamagedFile, replacing
 from bench_runner.results.store import Store
+from bench_runner.results.submission import Activity
 from bench_runner.results.sweep import Sweep
 from bench_runner.results.table import Entry, RunIndex, flatten, index_runs, latest_entries, sweep_entries
 
@@ -35,20 +36,25 @@ class _Listing:
     """What the store held at one moment."""
 
     sweeps: list[Sweep]
-    live: set[str]
+    activities: dict[str, Activity]
     index: RunIndex
     digest: bytes
 
     @classmethod
     def of(cls, store: Store) -> "_Listing":
-        sweeps = store.sweeps()
-        live = {sweep.id for sweep in sweeps if sweep.live_claim()}
+        sweeps, activities = store.sweeps(), {}
+        for sweep in sweeps:
+            try:
+                activities[sweep.id] = Activity.of(sweep)
+            except DamagedFile as error:
+                store.note_damage(error)
+        live = [(key, one.is_claimed, [s.job.id for s in one.live_jobs]) for key, one in activities.items()]
         index = index_runs(store, store.signatures())
-        digest = hashlib.sha256(repr((list(COLUMNS), [s.id for s in sweeps], sorted(live))).encode())
+        digest = hashlib.sha256(repr((list(COLUMNS), live)).encode())
         for attempts in index.values():
             for signature, run_id in attempts:
                 digest.update(f"{run_id} {store.record_path(signature, run_id).stat().st_size}".encode())
-        return cls(sweeps, live, index, digest.hexdigest().encode())
+        return cls(sweeps, activities, index, digest.hexdigest().encode())
 
 
 def collect(store: Store) -> int:
@@ -78,7 +84,7 @@ def _entries(store: Store, listing: _Listing) -> Iterator[Entry]:
     planned = set()
     for sweep in listing.sweeps:
         try:
-            yield from sweep_entries(store, sweep, listing.index, sweep.id in listing.live)
+            yield from sweep_entries(store, sweep, listing.index, listing.activities.get(sweep.id))
             planned.add(sweep.id)
         except DamagedFile as error:
             store.note_damage(error)

@@ -139,7 +139,16 @@ ENVIRONMENT = _columns(
     ("libraries", "json", "Those of the installed model libraries."),
     ("git_commit", "text", "The commit of the checkout that holds the model's code, or else `workdir`."),
     ("git_dirty", "bool", "Whether a tracked file there differed from that commit."),
-    ("slurm_job_id", "text", "The SLURM job that the run was part of."),
+)
+PLACEMENT = _columns(
+    ("cuda_visible_devices", "text", "The `CUDA_VISIBLE_DEVICES` that the workers had."),
+    ("slurm_job_id", "text", "The SLURM job that the run was part of, as `squeue` names it."),
+    ("slurm_node", "text", "Its node."),
+    ("slurm_gpus", "text", "The indices on that node of the GPUs that it was given."),
+    ("slurm_partition", "text", "Its partition."),
+    ("slurm_constraint", "text", "The `launcher.constraint` that it was submitted with."),
+    ("slurm_restarts", "int", "How often it had been requeued."),
+    ("snapshot", "text", "The copy of your code that `reproduce --snapshot` runs. Null if there is no such code."),
 )
 
 SECTIONS = {
@@ -151,6 +160,7 @@ SECTIONS = {
     "Speed-up": SPEEDUP,
     "Verification": VERIFICATION,
     "Environment": ENVIRONMENT,
+    "Placement": PLACEMENT,
 }
 COLUMNS = {column.name: column for section in SECTIONS.values() for column in section}
 

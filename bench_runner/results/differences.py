@@ -11,8 +11,11 @@ from bench_runner.results.table import Row
 MAIN_SETTINGS = ("model", "batch_size", "chunk_size", "precision", "optimize")
 _SHOWN_OTHERWISE = (
     *keys.SWEEP_WIDE,
-    *("batch_size", "chunk_size", "precision", "optimize", "workdir", "pins"),
+    *("batch_size", "chunk_size", "precision", "optimize", "workdir", "pins", "snapshot"),
     *("model.label", "model.default_chunk_size", *keys.DERIVED, "model.training_length_s", "model.dora_signature"),
+)
+_PLACES = tuple(
+    f"launcher.{name}" for name in ("partition", "constraint", "gres", "gpus_per_node", "nodelist", "cpus_per_task")
 )
 
 
@@ -21,7 +24,8 @@ def settings_of(row: Row) -> dict[str, Any]:
     own = f"suite.{row['benchmark']}."
     settings = {name: row[name] for name in MAIN_SETTINGS}
     for key, value in tree.leaves(row["config"]):
-        if not tree.is_under(key, _SHOWN_OTHERWISE) and key not in (own + "batch_size", own + "chunk_size"):
+        is_shown = key in _PLACES if key.startswith("launcher.") else not tree.is_under(key, _SHOWN_OTHERWISE)
+        if is_shown and key not in (own + "batch_size", own + "chunk_size"):
             settings[key] = value
     return settings
 
@@ -47,12 +51,12 @@ def varying_keys(rows: Sequence[Row]) -> list[str]:
 
 def changed_settings(old: Row, new: Row) -> dict[str, tuple[Any, Any]]:
     before, after = settings_of(old), settings_of(new)
-    changed = [key for key in varying_keys([old, new]) if key != "device"]
+    changed = [key for key in varying_keys([old, new]) if not tree.is_under(key, ("device", "launcher"))]
     return {key: (before.get(key), after.get(key)) for key in changed}
 
 
 def changed_environment(old: Row, new: Row) -> dict[str, tuple[Any, Any]]:
-    names = [column.name for column in ENVIRONMENT if column.name not in ("libraries", "slurm_job_id")]
+    names = [column.name for column in ENVIRONMENT if column.name != "libraries"]
     changes = {name: (old[name], new[name]) for name in names if old[name] != new[name]}
     if None not in (old["threads"], new["threads"]) and old["threads"] != new["threads"]:
         changes["threads"] = (old["threads"], new["threads"])

@@ -22,10 +22,16 @@ class Original:
     @property
     def replayed_config(self) -> Tree:
         """`auto` becomes the kind of device that it came to, so that a GPU's figure is not rerun on a CPU."""
-        devices = [row["device"] for row in self.rows if row["device"]]
+        devices, config = [row["device"] for row in self.rows if row["device"]], self.config | {"snapshot": None}
         if not devices:
-            return self.config
-        return self.config | {"device": "cuda" if any(d.startswith("cuda") for d in devices) else "cpu"}
+            return config
+        return config | {"device": "cuda" if any(d.startswith("cuda") for d in devices) else "cpu"}
+
+    @property
+    def snapshot(self) -> str | None:
+        """That of its latest run, or else the one that it was queued with."""
+        recorded = [row["snapshot"] for row in self.rows if row["run_id"]]
+        return recorded[-1] if recorded else self.config.get("snapshot")
 
 
 def from_store(store: Store, reference: str) -> list[Original]:
@@ -80,4 +86,5 @@ def checked_config(row: Row, source: Path) -> Tree:
         raise UsageError(f"{source}: the config of {row['signature']} cannot be used. {error}") from None
     if not set(config["pins"]) <= set(keys.PINNED) or signature_of(config) != row["signature"]:
         raise UsageError(f"{source}: the config of {row['signature']} does not give that signature.")
+    config["launcher"] = {"kind": "local"}  # Its setup lines are shell code.
     return config | {"workdir": None, "verify": config["verify"] | {"input": None}, "save_artifact": False}

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from bench_runner.errors import UsageError, nearest
+from bench_runner.experiment.digests import digests_for
 from bench_runner.experiment.experiment import Experiment
 from bench_runner.experiment.signature import signature as signature_of
 from bench_runner.experiment.yaml_file import SafeLoader
@@ -29,17 +30,23 @@ class Store:
         self.results_path = self.root / "results.parquet"
         self.samples_path = self.root / "samples.parquet"
         self.sweeps_dir = self.root / "sweeps"
+        self.snapshots_dir = self.root / "snapshots"
         self.damaged: dict[str, None] = {}  # a message for each file that a reader had to leave out
 
     def note_damage(self, error: DamagedFile) -> None:
         self.damaged[str(error)] = None
 
     def check_exists(self) -> None:
-        if not (self.root / "xps").is_dir():
+        if not ((self.root / "xps").is_dir() or self.sweeps_dir.is_dir()):
             raise UsageError(f"{self.root} holds no results. If they are elsewhere, add output_dir=DIR.")
 
     def signatures(self) -> list[str]:
         return names_in(self.root / "xps")
+
+    def save_experiments(self, experiments: Iterable[Experiment]) -> None:
+        for experiment in {experiment.signature: experiment for experiment in experiments}.values():
+            self.save_experiment(experiment)
+        digests_for(str(self.root)).save()
 
     def save_experiment(self, experiment: Experiment) -> None:
         """Replaces the stored copy, so that it has the latest paths and timing for this signature."""

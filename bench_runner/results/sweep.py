@@ -6,7 +6,7 @@ import secrets
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -76,7 +76,7 @@ class Sweep:
         return self.folder.name
 
     @classmethod
-    def create(cls, sweeps_dir: Path, experiments: list[Experiment], name: str | None, command: str) -> "Sweep":
+    def create(cls, sweeps_dir: Path, experiments: Sequence[Experiment], name: str | None, command: str) -> "Sweep":
         """Saves the plan. Others see the sweep only once it is claimed."""
         folder = sweeps_dir / new_id()
         write_json(folder / "plan.json", {"experiments": [vars(e) for e in experiments]}, exclusive=True)

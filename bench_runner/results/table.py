@@ -13,6 +13,7 @@ from bench_runner.results.columns import COLUMNS
 from bench_runner.results.files import DamagedFile
 from bench_runner.results.record import Record, Result, RunId
 from bench_runner.results.store import Store
+from bench_runner.results.submission import Activity, Assignment
 from bench_runner.results.sweep import Sweep
 from bench_runner.status import Status
 
@@ -48,6 +49,7 @@ def planned_row(experiment: Experiment, benchmark: str, sweep_id: str | None, po
         "optimize": optimize_label(config),
         "cudnn_benchmark": config["cudnn_benchmark"],
         "seed": config["seed"],
+        "slurm_constraint": config["launcher"].get("constraint"),
     }
 
 
@@ -93,11 +95,11 @@ def latest_entries(store: Store, attempts: list[tuple[str, RunId]]) -> dict[str,
 
 
 def sweep_entries(
-    store: Store, sweep: Sweep, index: RunIndex | None = None, is_live: bool | None = None
+    store: Store, sweep: Sweep, index: RunIndex | None = None, activity: Activity | None = None
 ) -> Iterator[Entry]:
-    """In the plan's order. What is unfinished is left out while the sweep runs, and `cancelled` after."""
-    if is_live is None:
-        is_live = sweep.live_claim() is not None  # before the records are listed, or a last one could be missed
+    """In the plan's order. What is unfinished is left out while it is running or queued, and else `cancelled`."""
+    activity = activity or Activity.of(sweep)
+    queued = activity.queued_positions
     if index is None:
         index = index_runs(store, (experiment.signature for experiment in sweep.experiments))
     for position, experiment in enumerate(sweep.experiments):
@@ -105,13 +107,20 @@ def sweep_entries(
         for benchmark in experiment.benchmarks:
             if benchmark in finished:
                 yield finished[benchmark]
-            elif not is_live:
+            elif not activity.is_claimed and position not in queued:
                 row = planned_row(experiment, benchmark, sweep.id, position)
                 yield Entry(row | {"status": Status.CANCELLED.value, "error": "It never finished."})
 
 
-def sweep_rows(store: Store, sweep: Sweep) -> list[Row]:
-    return [entry.row for entry in sweep_entries(store, sweep)]
+def sweep_rows(store: Store, sweep: Sweep, activity: Activity | None = None) -> list[Row]:
+    return [entry.row for entry in sweep_entries(store, sweep, activity=activity)]
+
+
+def assigned_rows(store: Store, sweep: Sweep, assignment: Assignment) -> list[Row]:
+    """What a job has measured so far of one of its assignments."""
+    signature, place = sweep.experiments[assignment.position].signature, (sweep.id, assignment.position)
+    runs = [run for run in store.run_ids(signature) if run[:2] == place and run.attempt > assignment.earlier_attempts]
+    return [entry.row for entry in latest_entries(store, [(signature, run) for run in runs]).values()]
 
 
 def signature_rows(store: Store, signature: str) -> list[Row]:

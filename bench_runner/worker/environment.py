@@ -1,5 +1,6 @@
 """Describes the machine and the libraries, as a worker sees them."""
 
+import os
 import platform
 import socket
 import warnings
@@ -12,6 +13,7 @@ import bench_runner
 from bench_runner.extras import EXTRA_OF_MODULE
 from bench_runner.measure.cpu import cpu_name
 from bench_runner.measure.threads import usable_cores
+from bench_runner.scheduler import own_job_id
 
 
 def describe_environment() -> dict[str, Any]:
@@ -32,6 +34,18 @@ def describe_environment() -> dict[str, Any]:
         "cudnn_version": torch.backends.cudnn.version() if torch.cuda.is_available() else None,
         "bench_runner_version": bench_runner.__version__,
         "libraries": versions,
+        "cuda_visible_devices": os.environ.get("CUDA_VISIBLE_DEVICES"),
+        **(_describe_job() if own_job_id() else {}),
+    }
+
+
+def _describe_job() -> dict[str, Any]:
+    return {
+        "slurm_job_id": own_job_id(),
+        "slurm_node": os.environ.get("SLURMD_NODENAME"),
+        "slurm_gpus": os.environ.get("SLURM_STEP_GPUS") or os.environ.get("SLURM_JOB_GPUS"),
+        "slurm_partition": os.environ.get("SLURM_JOB_PARTITION"),
+        "slurm_restarts": int(os.environ.get("SLURM_RESTART_COUNT", 0)),
     }
 
 

@@ -21,6 +21,7 @@ from bench_runner.models.valid_chunks import nearby_valid_chunks
 from bench_runner.results.files import replacing
 from bench_runner.suite import build_benchmark
 from bench_runner.worker.environment import describe_environment, find_gpus
+from bench_runner.worker.frozen_imports import FrozenImports
 
 _MOST_SETTLING_STEPS = 40  # enough to halve a loss scale from 2**16 to below fp16's range
 
@@ -29,6 +30,11 @@ class Session:
     def __init__(self, open_device: Callable[[str], Device] = open_device) -> None:
         self._open_device = open_device
         self._problem: str | None = None
+        self._frozen: FrozenImports | None = None
+
+    def freeze_imports(self, top: str) -> None:
+        self._frozen = FrozenImports(Path(top))
+        sys.meta_path.insert(0, self._frozen)
 
     def gpus(self) -> dict[str, Any]:
         return find_gpus()
@@ -43,6 +49,8 @@ class Session:
         first_steps = self._first_steps()
         self._problem = self._benchmark.problem()
         self._benchmark.mode.confirm(self._benchmark.step)
+        if self._frozen:
+            self._benchmark.facts.setdefault("warnings", []).extend(self._frozen.warnings())
         return {
             "facts": self._benchmark.facts,
             "wrap_s": self._benchmark.wrap_s,

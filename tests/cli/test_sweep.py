@@ -102,7 +102,7 @@ def test_a_killed_supervisor_leaves_no_worker_and_resume_runs_the_rest(cli, star
 
 @pytest.mark.parametrize("how", ["ctrl-c", "cancel"])
 def test_an_interruption_keeps_what_is_done(cli, start, how):
-    supervisor = start("-m", *HANGS_AT_FOURTH, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    supervisor = start("-m", *HANGS_AT_FOURTH)
     pids = hanging_pids()
     if how == "cancel":
         assert "was cancelled" in cli("cancel").out

@@ -1,13 +1,11 @@
 """Pins a transformers model to a revision, and reads its task and size from its config."""
 
-import hashlib
 import json
 from pathlib import Path
 
 from bench_runner.errors import UsageError
 from bench_runner.experiment import hub
-from bench_runner.experiment.digests import digests_for
-from bench_runner.experiment.pins import Pinner
+from bench_runner.experiment.pins import Pinner, digest_model_folder
 from bench_runner.experiment.sources import suggest
 from bench_runner.experiment.tree import Tree
 
@@ -22,7 +20,7 @@ def resolve(config: Tree, pinner: Pinner) -> None:
         path = folder / "config.json"
         if not path.is_file():
             raise UsageError(f"model.name: {folder} has no config.json. Save the model with save_pretrained.")
-        _pin_folder(config, folder)
+        config["pins"].setdefault("model.name", digest_model_folder(config))
     elif model.get("task") and model.get("default_chunk_size") and len(model.get("revision") or "") == 40:
         return
     else:
@@ -37,16 +35,6 @@ def resolve(config: Tree, pinner: Pinner) -> None:
     side = own.get("image_size")
     # SegFormer's config states its encoder's 224, whatever size it segments at.
     suggest(model, default_chunk_size=side if type(side) is int and not is_segmenter else _SIDES[model["task"]])
-
-
-def _pin_folder(config: Tree, folder: Path) -> None:
-    weights = (
-        [*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")] if config["model"]["pretrained"] else []
-    )
-    digests = [digests_for(config["output_dir"]).of(file) for file in (folder / "config.json", *sorted(weights))]
-    pin = "sha256:" + hashlib.sha256(" ".join(digests).encode()).hexdigest()
-    if config["pins"].setdefault("model.name", pin) != pin:
-        raise UsageError(f"The model in {folder} was replaced. For a new experiment, add model.name={folder}")
 
 
 def fetch(model: Tree) -> None:

@@ -26,7 +26,7 @@ def _read(path: Path, changed_ns: int) -> Tree:
 
 def resolve(config: Tree, pinner: Pinner) -> None:
     model, suite = config["model"], config["suite"]
-    if model.get("root"):
+    if model.get("root") and not config.get("snapshot"):
         root = pinner.locate(config, "model.root", is_folder=True)
         if not any((root / name).exists() for name in ("utils.py", "utils", "msst")):
             raise UsageError(f"model.root: {root} has no utils module, so it is not a checkout of MSST.")

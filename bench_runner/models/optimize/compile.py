@@ -1,6 +1,5 @@
 """torch.compile, with checks that compiled code is really what runs."""
 
-import os
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -10,11 +9,10 @@ from torch import Tensor, nn
 from torch._dynamo.utils import counters
 from torch.autograd.profiler import profile
 
+from bench_runner.models.compile_switches import compile_switched_off_by
 from bench_runner.models.optimize import eager
 from bench_runner.models.precision import with_autocast
 from bench_runner.status import Unsupported
-
-_OFF_SWITCHES = ("TORCH_COMPILE_DISABLE", "TORCHDYNAMO_DISABLE")
 
 
 class Mode(eager.Mode):
@@ -41,8 +39,8 @@ class Mode(eager.Mode):
 
     def confirm(self, step: Callable[[], None]) -> None:
         if not counters["stats"]["unique_graphs"]:
-            switch = next((name for name in _OFF_SWITCHES if os.environ.get(name) == "1"), None)
-            cause = f"{switch}=1 turns it off" if switch else "it found no graph in the model"
+            switches = compile_switched_off_by()
+            cause = f"{switches[0]}=1 turns it off" if switches else "it found no graph in the model"
             raise Unsupported(f"torch.compile compiled nothing: {cause}.")
         skips = counters["inductor"]["cudagraph_skips"]
         if self.config.optimize.compile_mode == "reduce-overhead" and skips >= counters["stats"]["unique_graphs"]:

@@ -1,0 +1,141 @@
+"""The `launcher` section: where a sweep's jobs run. SLURM's keys have submitit's names."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from bench_runner.experiment.section import Count, Positive, Section, Text, Whole
+
+# The sbatch options that following and requeueing depend on, and what to use instead.
+_RESERVED = {
+    "array": "launcher.jobs and launcher.array_parallelism",
+    "time": "launcher.timeout_min",
+    "signal": "launcher.signal_delay_s",
+    "requeue": "launcher.max_num_timeout",
+    "no-requeue": "launcher.max_num_timeout=0",
+    "wait": "launcher.wait",
+    "test-only": "dry_run=true",
+    "clusters": "a login node of that cluster",
+    **dict.fromkeys(("output", "error", "open-mode"), "`bench-runner logs SWEEP`"),
+    **dict.fromkeys(("nodes", "ntasks", "ntasks-per-node"), "the default"),
+    **dict.fromkeys(("wrap", "parsable", "quiet"), "the default"),
+}
+
+
+def _one_line(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("an sbatch option must be one line of printable text")
+    return text
+
+
+def _listed(value: Any) -> Any:
+    return [] if value is None else [value] if isinstance(value, str) else value
+
+
+Option = Annotated[Text, AfterValidator(_one_line)]
+Lines = Annotated[list[str], BeforeValidator(_listed)]
+NotNegativeWhole = Annotated[Whole, Field(ge=0)]
+
+
+class LocalLauncher(Section):
+    kind: Literal["local"]
+
+
+class SlurmLauncher(Section):
+    kind: Literal["slurm"]
+    wait: bool = True
+    """False submits and returns at once."""
+    partition: Option | None = None
+    """The partition. A sweep over it measures each experiment on each."""
+    constraint: Option | None = None
+    """The nodes' features, such as `a100`. It can be swept likewise."""
+    account: Option | None = None
+    """The account to charge."""
+    qos: Option | None = None
+    """The quality of service."""
+    gpus_per_node: NotNegativeWhole | Option | None = None
+    """A number, or `a100:1`. Default: one GPU, unless `device=cpu` or another key asks for GPUs."""
+    gpus_per_task: NotNegativeWhole | None = None
+    """As in sbatch."""
+    gres: Option | None = None
+    """Generic resources, such as `gpu:a100:1`."""
+    cpus_per_task: Count | None = None
+    """A job's cores. Default: as many as its experiments have threads, and at least 2."""
+    cpus_per_gpu: Count | None = None
+    """As in sbatch."""
+    mem_gb: Positive | None = None
+    """A job's host memory. Default: the cluster's."""
+    mem_per_cpu: Count | Option | None = None
+    """As in sbatch, such as `4G`."""
+    mem_per_gpu: Count | Option | None = None
+    """Likewise."""
+    timeout_min: Count | None = None
+    """A job's time limit in minutes. Default: 60, or the partition's limit if that is less."""
+    signal_delay_s: Count = 10
+    """How long before that limit a job stops and requeues itself. At most a quarter of the limit is used."""
+    max_num_timeout: NotNegativeWhole = 3
+    """How often a job may be requeued, after its time limit, a preemption or a dead node."""
+    jobs: Count | None = None
+    """The jobs to pack each partition's or constraint's experiments into. Default: [by time](slurm.md#packing)."""
+    array_parallelism: Count = 256
+    """The most of those that run at once."""
+    setup: Lines = []
+    """Shell lines to run first, such as `'["module load cuda"]'`."""
+    python: Text | None = None
+    """The shell command that starts Python on a node, for a container. Default: this Python."""
+    name: Option | None = None
+    """The jobs' name. Default: the sweep's `name`, or `bench-runner`."""
+    comment: Option | None = None
+    """As in sbatch."""
+    nodelist: Option | None = None
+    """The nodes to use."""
+    exclude: Option | None = None
+    """The nodes to avoid."""
+    exclusive: bool = False
+    """Takes whole nodes, so that no other job disturbs the timings."""
+    srun_args: Lines = []
+    """Further arguments of `srun`."""
+    additional_parameters: dict[str, bool | int | float | Option] = {}
+    """Any other sbatch option, such as `+launcher.additional_parameters.mail-type=END`."""
+    # Hydra's launcher has these too. They are taken, and change nothing.
+    nodes: Literal[1] = 1
+    tasks_per_node: Literal[1] = 1
+    stderr_to_stdout: bool = True
+    submitit_folder: Text | None = None
+
+    @model_validator(mode="after")
+    def _options_are_free(self) -> Self:
+        for name in self.extra_options:
+            key = f"launcher.additional_parameters.{name}"
+            if not re.fullmatch(r"[a-z][a-z0-9-]+", name):
+                raise ValueError(f"{key} is not valid: give an sbatch option's long name, without its dashes")
+            if name in _RESERVED:
+                raise ValueError(f"{key} is set by bench-runner. Use {_RESERVED[name]}")
+        return self
+
+    @property
+    def extra_options(self) -> dict[str, Any]:
+        given = self.additional_parameters.items()
+        return {name.replace("_", "-"): value for name, value in given if value is not False}
+
+    @property
+    def asks_for_gpus(self) -> bool | None:
+        """None if no key speaks of GPUs."""
+        return self.gpus > 0 if self._gpu_counts() else None
+
+    @property
+    def gpus(self) -> int:
+        """On each node."""
+        return max(self._gpu_counts(), default=0)
+
+    def _gpu_counts(self) -> list[int]:
+        counts: list[object] = [self.gpus_per_node, self.gpus_per_task]
+        counts += [value for name, value in self.extra_options.items() if re.fullmatch(r"gpus(-per-.*)?", name)]
+        for gres in (self.gres, self.extra_options.get("gres")):
+            counts += [part for part in str(gres).split(",") if re.match(r"(gres[:/])?(gpu|shard|mps)\b", part)]
+        ends = [str(count).rpartition(":")[2] for count in counts if count is not None]
+        return [int(end) if end.isdecimal() else 1 for end in ends]
+
+
+Launcher = Annotated[LocalLauncher | SlurmLauncher, Field(discriminator="kind")]

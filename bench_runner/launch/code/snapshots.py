@@ -1,0 +1,66 @@
+"""Takes snapshots of the code that experiments run."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from bench_runner.errors import UsageError
+from bench_runner.experiment import keys, tree
+from bench_runner.experiment.experiment import Experiment
+from bench_runner.experiment.pins import checkout_of, split_target
+from bench_runner.experiment.tree import Tree
+from bench_runner.launch.code.checkout import describe_checkout
+from bench_runner.launch.code.survey import Survey, code_roots, stamp, survey
+from bench_runner.results.files import DamagedFile
+from bench_runner.results.snapshot import Snapshot
+from bench_runner.results.store import Store
+
+
+class Snapshots:
+    def __init__(self, store: Store, warn: Callable[[str], None]) -> None:
+        self._store, self._warn = store, warn
+        self._taken: dict[tuple[str, ...], tuple[str | None, Survey]] = {}
+
+    def of(self, config: Tree, is_rechecked: bool = False) -> str | None:
+        """The id of a snapshot of an experiment's code, or None if it has no code of the user's."""
+        key = tuple(str(tree.get(config, name)) for name in (*keys.TARGETS, "model.root", "workdir"))
+        if key not in self._taken or (is_rechecked and _was_edited(self._taken[key][1])):
+            self._taken[key] = self._take(code_roots(config))
+        return self._taken[key][0]
+
+    def frozen(self, experiments: Iterable[Experiment]) -> list[Experiment]:
+        """The experiments, set to run their code as it is now. One that has a snapshot keeps it."""
+        return [
+            replace(one, config=one.config | {"snapshot": one.config.get("snapshot") or self.of(one.config)})
+            for one in experiments
+        ]
+
+    def _take(self, roots: dict[Path, int]) -> tuple[str | None, Survey]:
+        found = survey(roots)
+        if not roots:
+            return None, found
+        if found.is_cut_short:
+            self._warn(f"The snapshot of {next(iter(roots))} reached its limit, and leaves out the furthest folders.")
+        checkouts = {str(top): describe_checkout(top) for top in set(filter(None, map(checkout_of, roots)))}
+        described = {"left_out": found.left_out, "watched": found.watched, "checkouts": checkouts}
+        return Snapshot.save(self._store.snapshots_dir, found.contents, **described).id, found
+
+
+def _was_edited(found: Survey) -> bool:
+    return any(stamp(path) != before for path, before in found.stamps.items() if path.endswith(".py"))
+
+
+def check_snapshots(store: Store, configs: Iterable[Tree]) -> None:
+    """Raises UsageError unless each config's snapshot is there, and holds the files that the config names."""
+    loaded: dict[str, Snapshot] = {}
+    for config in configs:
+        if not (snapshot_id := config.get("snapshot")):
+            continue
+        try:
+            snapshot = loaded[snapshot_id] = loaded.get(snapshot_id) or Snapshot.load(store.snapshots_dir, snapshot_id)
+        except DamagedFile as error:
+            raise UsageError(f"{error} To run today's code, reproduce without --snapshot.") from None
+        for key in keys.TARGETS:
+            file = split_target(tree.get(config, key) or "")[0]
+            if file and str(file) not in snapshot.files:
+                raise UsageError(f"{key}: {file} is not in the snapshot {snapshot_id}. Reproduce without --snapshot.")

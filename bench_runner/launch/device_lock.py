@@ -1,0 +1,75 @@
+"""Keeps two measurements off one device, also those of two commands or two users.
+
+The locks are this machine's own, and the kernel lifts one when its holder dies.
+"""
+
+import fcntl
+import hashlib
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from bench_runner.errors import BenchError
+
+FOLDER = Path("/tmp")  # not TMPDIR, which differs between shells
+_RETRY_S = 0.2
+
+
+class DeviceLock:
+    def __init__(self, described: dict[str, Any]) -> None:
+        """`described` holds the device's columns."""
+        # Two allocations on one node have different cores, and need not wait for each other.
+        cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+        name = hashlib.sha256(str(described.get("device_uuid") or cores).encode()).hexdigest()[:16]
+        self._path = FOLDER / f"bench-runner-{name}.lock"
+        self._device = "the CPU" if described["device"] == "cpu" else f"GPU {described['device_uuid']}"
+
+    @contextmanager
+    def held(self, note: Callable[[str], None], stop: threading.Event | None = None) -> Iterator[None]:
+        """Raises KeyboardInterrupt if `stop` is set while it waits."""
+        stop, notes = stop or threading.Event(), [f"Waiting for {self._device}, which another measurement is using."]
+
+        def take(descriptor: int) -> None:
+            while not _try(descriptor):
+                if notes:
+                    note(notes.pop())
+                if stop.wait(_RETRY_S):
+                    raise KeyboardInterrupt
+
+        with _opened(self._path) as device:
+            # Who waits holds the gate, so that the holder cannot release the device and take it straight back.
+            with _opened(self._path.with_suffix(".gate")) as gate:
+                take(gate)
+                take(device)
+            yield
+
+    def is_free(self) -> bool:
+        with _opened(self._path.with_suffix(".gate")) as gate, _opened(self._path) as device:
+            return _try(gate) and _try(device)
+
+
+def _try(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    """For reading only, which is enough to lock another user's file."""
+    try:
+        with suppress(FileExistsError):
+            path.touch(exist_ok=False)
+            path.chmod(0o444)
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError as error:
+        raise BenchError(f"Cannot open {path}, which keeps measurements apart: {error.strerror}.") from None
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)

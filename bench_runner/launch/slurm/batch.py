@@ -1,0 +1,89 @@
+"""Turns a launcher's settings into a batch script, and hands it to sbatch through submitit."""
+
+import math
+import os
+import re
+import shlex
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import submitit
+
+import bench_runner
+from bench_runner.experiment.launcher_config import SlurmLauncher
+
+_PASSED_ON = (
+    *("partition", "constraint", "account", "qos", "comment", "nodelist", "exclude", "exclusive", "gres"),
+    *("gpus_per_node", "gpus_per_task", "cpus_per_task", "cpus_per_gpu", "mem_per_cpu", "mem_per_gpu"),
+)
+# An SBATCH_ variable outranks the script. Most are named after their option, and these are not.
+_VARIABLES = {"time": "TIMELIMIT", "mem": "MEM_PER_NODE", "array": "ARRAY_INX", "requeue": "NO_REQUEUE"}
+_NEVER_INHERITED = ("SBATCH_WAIT", "SBATCH_CLUSTERS", "SBATCH_ERROR", "SBATCH_ARRAY_INX", "CUDA_VISIBLE_DEVICES")
+_OF_AN_ALLOCATION = ("TMPDIR", "GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES")
+_OF_THE_SITE = re.compile("SLURM_(CONF|CONF_SERVER|JWT)$|SBATCH_")
+
+
+class Batch(submitit.SlurmExecutor):
+    def __init__(self, folder: Path, launcher: SlurmLauncher, after: Sequence[str] = ()) -> None:
+        """The jobs start once those of `after` have ended, in whatever way."""
+        super().__init__(folder, python=launcher.python or _this_python())
+        assert launcher.timeout_min is not None
+        options = launcher.extra_options | {"requeue" if launcher.max_num_timeout else "no-requeue": True}
+        if after:
+            own = f"afterany:{':'.join(after)}"
+            options["dependency"] = f"{options['dependency']},{own}" if "dependency" in options else own
+        # From SLURM 22.05 to 23.02, srun does not inherit the job's cores.
+        cores = launcher.cpus_per_task or options.get("cpus-per-task")
+        passed_on = {name: getattr(launcher, name) or None for name in _PASSED_ON}
+        self.update_parameters(
+            **{name: value for name, value in passed_on.items() if name.replace("_", "-") not in options},
+            job_name=launcher.name,
+            time=launcher.timeout_min,
+            mem=launcher.mem_gb and f"{math.ceil(launcher.mem_gb * 1024)}M",
+            signal_delay_s=min(launcher.signal_delay_s, 15 * launcher.timeout_min),
+            array_parallelism=launcher.array_parallelism,
+            ntasks_per_node=1,
+            setup=launcher.setup or None,
+            srun_args=["--export=ALL", *([f"--cpus-per-task={cores}"] if cores else []), *launcher.srun_args],
+            stderr_to_stdout=True,
+            wckey=None,
+            additional_parameters={name.replace("-", "_"): value for name, value in options.items()},
+        )
+
+    @classmethod
+    def affinity(cls) -> int:
+        return 1  # A script can be shown without SLURM.
+
+    def script(self, jobs: int) -> str:
+        self.parameters["map_count"] = jobs if jobs > 1 else None
+        try:
+            return self._make_submission_file_text(self._submitit_command_str, "")
+        finally:
+            del self.parameters["map_count"]
+
+    def send(self, calls: Sequence[Callable[[], Any]]) -> list[str]:
+        """One job for each call, as one array. Returns their ids."""
+        with _environment_for(self.script(len(calls))):
+            return [job.job_id for job in self.submit_array(list(calls))]
+
+
+def _this_python() -> str:
+    """With -P, or a random.py in the user's folder would be imported. A checkout need not be installed."""
+    top = Path(bench_runner.__file__).parents[1]
+    is_found_by_folder = top == Path.cwd() and str(top) not in sys.path[1:]
+    return shlex.join([*(["env", f"PYTHONPATH={top}"] if is_found_by_folder else []), sys.executable, "-P"])
+
+
+@contextmanager
+def _environment_for(script: str) -> Iterator[None]:
+    """Hides what belongs to an allocation that this command runs in, and what would outrank the script."""
+    options = re.findall(r"^#SBATCH --([\w-]+)", script, re.MULTILINE)
+    outranking = {"SBATCH_" + _VARIABLES.get(option, option.upper().replace("-", "_")) for option in options}
+    hidden = {*_NEVER_INHERITED, *outranking, *(_OF_AN_ALLOCATION if "SLURM_JOB_ID" in os.environ else ())}
+    kept = {name: value for name, value in os.environ.items() if _OF_THE_SITE.match(name) and name not in hidden}
+    with submitit.helpers.clean_env(tuple(hidden)):
+        os.environ.update(kept)
+        yield

@@ -1,0 +1,182 @@
+"""What a job does on its compute node."""
+
+import os
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import redirect_stderr, redirect_stdout, suppress
+from dataclasses import replace
+from pathlib import Path
+from types import FrameType
+from typing import NoReturn
+
+from bench_runner import scheduler, units
+from bench_runner.errors import BenchError, UsageError
+from bench_runner.launch.devices import Devices
+from bench_runner.launch.job import Job
+from bench_runner.launch.preflight import libraries_of
+from bench_runner.launch.slurm import control
+from bench_runner.launch.slurm.packing import granted_device
+from bench_runner.launch.task import Task, planned_rows
+from bench_runner.launch.workers import WorkerPool
+from bench_runner.report.progress import Progress
+from bench_runner.results.store import Store
+from bench_runner.results.submission import Ending, Submission, SubmittedJob, submissions_of
+from bench_runner.results.sweep import Sweep
+from bench_runner.results.table import assigned_rows
+from bench_runner.status import is_failure
+
+_RECORD_WAIT_S = 180  # for the rest of the submission, and for NFS to show it
+_WARNING = signal.SIGUSR2  # which submitit has SLURM send before the time limit
+
+
+class _Signalled(BaseException):
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def _interrupt(number: int, _: FrameType | None) -> NoReturn:
+    _handle_signals(lambda *_: None)
+    raise _Signalled(number)
+
+
+def _handle_signals(handler: Callable[[int, FrameType | None], None]) -> None:
+    """In place of submitit's handlers, which ignore SIGTERM and blame the time limit on the running code."""
+    for number in (signal.SIGTERM, _WARNING):
+        signal.signal(number, handler)
+    signal.signal(signal.SIGCONT, signal.SIG_DFL)
+
+
+def run_sweep_job(folder: str) -> None:
+    submission, job = _find_own(Path(folder))
+    store, sweep = _store_and_sweep(submission)
+    ending = _guarded(job, lambda: _measure(store, sweep, submission, job))
+    if all(other.ending for other in submission.jobs):  # The collecting job may have long to wait.
+        _collect(store)
+    sys.exit(ending.code)
+
+
+def run_command_job(folder: str, command: Callable[[], int]) -> None:
+    submission, job = _find_own(Path(folder))
+
+    def run() -> Ending:
+        with (
+            submission.output.open("w", encoding="utf-8") as output,
+            submission.messages.open("a", encoding="utf-8", buffering=1) as messages,
+            redirect_stdout(output),
+            redirect_stderr(messages),
+        ):
+            return Ending(command())
+
+    sys.exit(_guarded(job, run).code)
+
+
+def run_collector(folder: str) -> None:
+    _handle_signals(lambda *_: sys.exit(1))
+    _collect(_store_and_sweep(_wait_for(Path(folder)))[0])
+
+
+def _collect(store: Store) -> None:
+    from bench_runner.results.collect import collect_if_stale
+
+    collect_if_stale(store)
+
+
+def _wait_for(folder: Path) -> Submission:
+    give_up = time.monotonic() + _RECORD_WAIT_S
+    while not Submission.is_in(folder):
+        if time.monotonic() > give_up or not folder.exists():
+            sys.exit("The command that submitted this job was cut off before it had recorded it. Nothing ran.")
+        time.sleep(0.2)
+    return Submission.load(folder)
+
+
+def _find_own(folder: Path) -> tuple[Submission, SubmittedJob]:
+    submission = _wait_for(folder)
+    return submission, next(job for job in submission.jobs if job.id == scheduler.own_job_id())
+
+
+def _store_and_sweep(submission: Submission) -> tuple[Store, Sweep]:
+    return Store(submission.folder.parents[3]), Sweep.load(submission.folder.parents[1])
+
+
+def _guarded(job: SubmittedJob, work: Callable[[], Ending]) -> Ending:
+    """Runs the work and saves how it ended. If the job is to start again, it exits here instead."""
+    restarts, most = int(os.environ.get("SLURM_RESTART_COUNT", 0)), job.launcher["max_num_timeout"]
+    try:
+        _handle_signals(_interrupt)
+        ending = work() if restarts <= most else Ending(1, _out_of_requeues("was interrupted", most))
+        _handle_signals(lambda *_: None)
+    except _Signalled as signalled:
+        ending = _after_signal(job, signalled.number, restarts < most)
+    except BenchError as error:
+        ending = Ending(2 if isinstance(error, UsageError) else 1, str(error))
+    except Exception as error:
+        traceback.print_exc()
+        ending = Ending(1, f"{type(error).__name__}: {error}")
+    print(ending.reason or "Done.", flush=True)
+    job.end(ending)
+    return ending
+
+
+def _out_of_requeues(what: str, most: int) -> str:
+    return f"It {what}, and launcher.max_num_timeout={most} allows no further requeue."
+
+
+def _after_signal(job: SubmittedJob, number: int, may_requeue: bool) -> Ending:
+    """SIGTERM looks the same after scancel, a preemption and a requeue, so the scheduler is asked."""
+    details: dict[str, str] = {}
+    with suppress(scheduler.NoAnswer):
+        details = scheduler.details(job.id)
+    limit_min = scheduler.minutes(details.get("TimeLimit", ""))
+    if details.get("PreemptTime", "None") != "None":
+        what = "was preempted"
+    elif number == _WARNING or details.get("Reason") == "TimeLimit":
+        what = "reached its time limit" + (f" of {units.counted(limit_min, 'minute')}" if limit_min else "")
+    else:
+        print("Stopped by SIGTERM.", flush=True)
+        sys.exit(128 + number)  # with no last word, since SLURM itself may be requeueing it
+    if not may_requeue:
+        return Ending(1, _out_of_requeues(what, job.launcher["max_num_timeout"]))
+    print(f"The job {what}. What is finished is saved, and the job is requeued.", flush=True)
+    try:
+        scheduler.requeue(job.id)
+    except scheduler.NoAnswer as error:
+        print(error, flush=True)
+    sys.exit(128 + number)
+
+
+def _measure(store: Store, sweep: Sweep, submission: Submission, job: SubmittedJob) -> Ending:
+    tasks = _remaining(store, sweep, submission, job)
+    configs = [task.experiment.config for task in tasks]
+    if tasks:
+        with (
+            WorkerPool(libraries_of(configs)) as pool,
+            Progress(sys.stdout, store) as progress,
+            Job(store, sweep.id, Devices(pool, granted_device(configs[0])), progress) as running,
+        ):
+            progress.sweep_started(sweep.id, planned_rows(tasks, sweep.id))
+            running.run(tasks)
+        if running.has_failed_fast:
+            control.cancel_others(submission, job)
+            return Ending(1, "fail_fast stopped the sweep.")
+    strict = sweep.experiments[0].config["strict"]
+    rows = [row for assignment in job.assignments for row in assigned_rows(store, sweep, assignment)]
+    return Ending(int(any(is_failure(row["status"], strict) for row in rows)))
+
+
+def _remaining(store: Store, sweep: Sweep, submission: Submission, job: SubmittedJob) -> list[Task]:
+    """Less what this job finished before it was requeued, and what `resume` has since given to another."""
+    later = [one for one in submissions_of(sweep) if int(one.folder.name) > int(submission.folder.name)]
+    taken = {assignment.position for one in later for other in one.jobs for assignment in other.assignments}
+    tasks = []
+    for assignment in job.assignments:
+        done = {row["benchmark"] for row in assigned_rows(store, sweep, assignment)}
+        benchmarks = tuple(name for name in assignment.benchmarks if name not in done)
+        if benchmarks and assignment.position not in taken:
+            planned = sweep.experiments[assignment.position]
+            config = planned.config | {"launcher": job.launcher, "snapshot": assignment.snapshot}
+            tasks.append(Task(assignment.position, replace(planned, config=config), benchmarks))
+    return tasks

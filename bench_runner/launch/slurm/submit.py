@@ -1,0 +1,126 @@
+"""Submits a sweep's jobs: all of them, or none."""
+
+import io
+import re
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, suppress
+from functools import partial
+from pathlib import Path
+
+from bench_runner import scheduler
+from bench_runner.errors import UsageError
+from bench_runner.experiment.launcher_config import SlurmLauncher
+from bench_runner.launch.slurm import node
+from bench_runner.launch.slurm.packing import Array, Load
+from bench_runner.results.store import Store
+from bench_runner.results.submission import Assignment, Submission, SubmittedJob, next_submission_folder
+from bench_runner.results.sweep import Sweep, current_user
+
+_COLLECTOR_MINUTES = 15
+_HINTS = {
+    "feature": "`sinfo -o %f` lists what launcher.constraint can be.",
+    "gres|generic resource|node configuration": "`sinfo -o '%P %G %c %m'` lists the nodes. device=cpu asks for no GPU.",
+    "account": "Check launcher.account and launcher.partition.",
+    "submit.?(job)?.?limit|MaxSubmit": "Pack the sweep into fewer jobs with launcher.jobs=N.",
+    "qos": "Check launcher.qos.",
+}
+
+
+class Refused(UsageError):
+    """SLURM did not take a job, and none is left in its queue."""
+
+
+def check_cluster(store: Store) -> None:
+    if re.search(r"[%\\\n]", str(store.root)):
+        raise UsageError(f"SLURM would read {store.root} as a pattern. Choose an output_dir without % or \\.")
+    try:
+        scheduler.cluster()
+    except scheduler.NoAnswer as error:
+        raise UsageError(f"launcher=slurm: {error} Run it on a login node, or use launcher=local.") from None
+
+
+def submit_sweep(store: Store, sweep: Sweep, arrays: Sequence[Array], warn: Callable[[str], None]) -> Submission:
+    folder, jobs = next_submission_folder(sweep), list[SubmittedJob]()
+    with _all_or_none(folder) as array_ids:
+        for array in arrays:
+            calls = [partial(node.run_sweep_job, str(folder))] * len(array.loads)
+            ids = _send(folder, array.launcher, calls, array_ids[-1:] if array.waits_for_previous else [])
+            array_ids.append(ids[0].partition("_")[0])
+            launcher = array.loads[0].tasks[0].experiment.config["launcher"]
+            jobs += [
+                SubmittedJob(folder, job_id, launcher, _assignments(store, sweep, load))
+                for job_id, load in zip(ids, array.loads, strict=True)
+            ]
+        try:
+            collect = partial(node.run_collector, str(folder))
+            (collector,) = _send(folder, _for_collecting(arrays[0].launcher), [collect], array_ids)
+            array_ids.append(collector)
+        except Refused as refusal:
+            collector = None
+            warn(f"If a job is killed, run `bench-runner collect` afterwards: there is no collecting job. {refusal}")
+        return _recorded(folder, jobs, collector)
+
+
+def submit_command(sweep: Sweep, launcher: SlurmLauncher, command: Callable[[], int]) -> Submission:
+    """One job that runs a whole command. It is pickled, so all that it needs must be in its arguments."""
+    folder = next_submission_folder(sweep)
+    with _all_or_none(folder) as array_ids:
+        array_ids += _send(folder, launcher, [partial(node.run_command_job, str(folder), command)], [])
+        return _recorded(folder, [SubmittedJob(folder, array_ids[0], launcher.model_dump(mode="json"), [])], None)
+
+
+def _recorded(folder: Path, jobs: list[SubmittedJob], collector: str | None) -> Submission:
+    submission = Submission(folder, scheduler.cluster().name, current_user(), jobs, collector)
+    submission.save()
+    return submission
+
+
+def _assignments(store: Store, sweep: Sweep, load: Load) -> list[Assignment]:
+    assignments = []
+    for task in load.tasks:
+        runs = store.run_ids(task.experiment.signature)
+        attempts = max((run.attempt for run in runs if run[:2] == (sweep.id, task.position)), default=0)
+        assignments.append(
+            Assignment(task.position, list(task.benchmarks), attempts, task.experiment.config["snapshot"])
+        )
+    return assignments
+
+
+def _for_collecting(launcher: SlurmLauncher) -> SlurmLauncher:
+    """One core and no GPU, on the same account and partition."""
+    kept = launcher.model_dump(
+        include={"kind", "partition", "account", "qos", "exclude", "setup", "python", "srun_args"}
+    )
+    options = {k: v for k, v in launcher.extra_options.items() if k in ("reservation", "wckey", "export", "comment")}
+    minutes = min(_COLLECTOR_MINUTES, launcher.timeout_min or _COLLECTOR_MINUTES)
+    return SlurmLauncher(**kept, name=launcher.name, timeout_min=minutes, mem_gb=1.5, additional_parameters=options)
+
+
+@contextmanager
+def _all_or_none(folder: Path) -> Iterator[list[str]]:
+    """Yields the list to add each submitted id to."""
+    submitted: list[str] = []
+    folder.mkdir(parents=True)
+    try:
+        yield submitted
+    except BaseException:
+        with suppress(scheduler.NoAnswer):  # A job that is not recorded does nothing in any case.
+            scheduler.cancel(submitted)
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+
+
+def _send(folder: Path, launcher: SlurmLauncher, calls: Sequence[Callable[[], None]], after: list[str]) -> list[str]:
+    from submitit.core.utils import FailedJobError, FailedSubmissionError
+
+    from bench_runner.launch.slurm.batch import Batch
+
+    try:
+        with redirect_stderr(io.StringIO()):  # submitit prints what its error says too.
+            return Batch(folder, launcher, after).send(calls)
+    except (FailedJobError, FailedSubmissionError, OSError) as error:
+        lines = (line.removeprefix("sbatch: ").removeprefix("error: ") for line in str(error).splitlines())
+        cause = "; ".join(line.rstrip(".") for line in lines if line.strip())
+        hint = next((hint for sign, hint in _HINTS.items() if re.search(sign, cause, re.IGNORECASE)), None)
+        raise Refused(f"SLURM refused a job: {cause}. {hint or 'dry_run=true shows its script.'}") from None

@@ -1,0 +1,7 @@
+"""The environment variables that turn torch.compile off. This module imports no torch."""
+
+import os
+
+
+def compile_switched_off_by() -> list[str]:
+    return [name for name in ("TORCH_COMPILE_DISABLE", "TORCHDYNAMO_DISABLE") if os.environ.get(name) == "1"]
