@@ -43,12 +43,12 @@ $(INSTALLED): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("bench-runner needs Python 3.11 or later. Try: make PYTHON=python3.11")'
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet $(TORCH_REQUIREMENT)
-	$(BIN)/python -m pip install --quiet -e '.[demucs]'
+	$(BIN)/python -m pip install --quiet -e '.[demucs,audio,image,hdf5]'
 	rm -f $(VENV)/.installed-*
 	touch $@
 
 $(TESTABLE): $(INSTALLED)
-	$(BIN)/python -m pip install --quiet -e '.[demucs,audio,image,msst,hf,test]' $(MORE_PACKAGES)
+	$(BIN)/python -m pip install --quiet -e '.[demucs,audio,image,hdf5,msst,hf,test]' $(MORE_PACKAGES)
 	$(BIN)/python -m pip install --quiet --no-deps msst==0.1.0
 	touch $@
 

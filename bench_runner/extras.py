@@ -13,6 +13,8 @@ EXTRA_OF_MODULE = {
     "torchvision": "torchvision",
     "soundfile": "audio",
     "PIL": "image",
+    "h5py": "hdf5",
+    "diffq": "diffq",
 }
 # msst's own pin would replace torch, so its extra holds only its dependencies.
 _AFTERWARDS = {"msst": " && pip install --no-deps msst==0.1.0"}

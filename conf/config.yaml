@@ -14,6 +14,7 @@ chunk_size: null
 cudnn_benchmark: false
 threads: auto
 seed: 0
+world_size: 1
 
 device: auto
 timing:

@@ -10,6 +10,7 @@ from pydantic.fields import FieldInfo
 from bench_runner.experiment import keys, tree
 from bench_runner.experiment.composer import Composer
 from bench_runner.experiment.config import Config
+from bench_runner.experiment.data_config import AnyData
 from bench_runner.experiment.model_config import AnyModel, HubModel
 from bench_runner.experiment.section import Section
 from bench_runner.experiment.suite_config import BenchmarkOptions, Suite
@@ -60,8 +61,11 @@ def config_page() -> Iterator[str]:
     for name, field in Suite.model_fields.items():
         options = own_fields(sections_of(field.annotation)[0], BenchmarkOptions)
         yield from key_table(f"The `{name}` benchmark", f"suite.{name}.", options, {})
+    yield from key_table("Every kind of data", "data.", AnyData.model_fields, {})
+    for data in sections_of(Config.model_fields["data"].annotation):
+        yield from key_table(f"`data={variant_name(data)}`", "data.", own_fields(data, AnyData), {})
     for name, field in Config.model_fields.items():
-        sections = sections_of(field.annotation) if name not in ("model", "suite") else []
+        sections = sections_of(field.annotation) if name not in ("model", "suite", "data") else []
         for section in sections:
             title = f"`{name}={variant_name(section)}`" if len(sections) > 1 else f"`{name}`"
             yield from key_table(title, f"{name}.", section.model_fields, defaults)
@@ -71,7 +75,9 @@ def columns_page() -> Iterator[str]:
     yield f"# Column reference\n\n{NOTICE}\n"
     yield "`results.parquet` has one row for each run and benchmark. An unknown value is null, never 0."
     yield "A `json` column holds JSON as text."
-    for title, section in (columns.SECTIONS | {"samples.parquet": columns.SAMPLE_COLUMNS}).items():
+    for title, section in (
+        columns.SECTIONS | {"samples.parquet": columns.SAMPLE_COLUMNS, "telemetry.parquet": columns.TELEMETRY_COLUMNS}
+    ).items():
         yield f"\n## {title}\n\n| Column | Type | Meaning |\n|---|---|---|"
         yield from (f"| `{column.name}` | {column.kind} | {column.meaning} |" for column in section)
 

@@ -98,6 +98,16 @@ def start():
 
 
 @pytest.fixture(scope="session")
+def samples(tmp_path_factory):
+    """What `bench-runner sample-data` writes."""
+    for module in ("PIL", "h5py", "soundfile"):
+        pytest.importorskip(module)
+    folder = tmp_path_factory.mktemp("samples")
+    assert main(["sample-data", str(folder)]) == 0
+    return folder
+
+
+@pytest.fixture(scope="session")
 def running_cluster():
     with started() as cluster:
         yield cluster

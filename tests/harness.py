@@ -28,6 +28,34 @@ def convnet(**kwargs):
     return [*known("small_convnet", "[batch,3,chunk,chunk]", **kwargs), "model.task=classification", "chunk_size=8"]
 
 
+def _of_known_data(key, name, kwargs):
+    return [
+        f"{key}=custom",
+        f"{key}.target={ROOT}/tests/known_data.py:{name}",
+        *(f"+{key}.kwargs.{k}={v}" for k, v in kwargs.items()),
+    ]
+
+
+def steps(**kwargs):
+    return [*_of_known_data("model", "Steps", kwargs), "model.input=[batch,4]"]
+
+
+def delayed(**kwargs):
+    return _of_known_data("data", "Delayed", kwargs)
+
+
+def separator():
+    return [*_of_known_data("model", "SharesOut", {}), "model.task=separation", "model.sample_rate=8000"]
+
+
+def write_track(folder, signals, channels=2, suffix=".wav"):
+    import soundfile
+
+    Path(folder).mkdir(parents=True)
+    for name, signal in zip(("drums", "bass", "other", "vocals"), signals, strict=True):
+        soundfile.write(f"{folder}/{name}{suffix}", signal[:, None].repeat(channels, 1), 8000)
+
+
 def experiment(*overrides, **options):
     (only,) = plan_sweep(overrides, **options).experiments
     return only

@@ -17,3 +17,16 @@ def separate(*overrides):
         track.step()
     random.seed(config.seed)
     return config, track.mix, track.output
+
+
+def built(benchmark, *overrides):
+    with torch.enable_grad():
+        return build_benchmark(benchmark, config_of(f"suite={benchmark}", *overrides), Cpu())
+
+
+def first_batches(count, *overrides):
+    """As the model gets them."""
+    feed = built("loader", *overrides).feed
+    batches = [feed.placed(feed.next()) for _ in range(count)]
+    feed.stop()
+    return [(feed.as_floats(images), targets.long()) for images, targets in batches]

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from bench_runner import units
+from bench_runner.errors import UsageError
 from bench_runner.experiment.tree import Tree
 from bench_runner.launch import sweeps
 from bench_runner.launch.local import signals_interrupt
@@ -68,6 +69,8 @@ def run_as_job(
 ) -> int:
     """Runs a command in one job. An empty sweep stands for it, so that `status`, `logs` and `cancel` find it."""
     launcher = settled_launcher(configs, known_partitions())
+    if launcher.nodes != 1:
+        raise UsageError("This command runs on one node. Lower world_size, or ask for more GPUs on each.")
     with sweeps.new_sweep(store, [], configs[0]["name"], command_line) as sweep:
         submission = submit.submit_command(sweep, launcher, command_for(sweep))
     return follow_command(store, sweep, submission) if announce(store, sweep, submission) else 0

@@ -167,8 +167,6 @@ def collect(arguments: Namespace) -> int:
     store = Store(arguments.output_dir)
     store.check_exists()
     count = rebuild(store)
-    print(
-        f"{units.counted(count, 'row')} in {short_path(store.results_path)}, with {store.samples_path.name} beside it"
-    )
+    print(f"{units.counted(count, 'row')} in {short_path(store.results_path)}, with its samples beside it")
     warn_of_damage(store)
     return 0

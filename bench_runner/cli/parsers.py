@@ -27,7 +27,8 @@ main keys (--cfg job prints them all):
   chunk_size  131584 or 7.8s for audio; 224 or 512x1024 for images
   precision   fp32 fp32_strict tf32 amp_fp16 amp_bf16 fp16 bf16
   optimize    default channels_last jit compile compile_reduce_overhead compile_max_autotune aot
-  suite       default inference train track demucs regseg
+  suite       default inference train track loader collate pipeline validate demucs regseg
+  data        synthetic image_folder segmentation_folder zip hdf5 stems custom; then data.path, data.workers
   device      auto cpu cuda cuda:N
   launcher    local slurm; then launcher.partition, launcher.wait=false and others
   sweep       a preset of conf/sweep/, such as demo, batch or precision
@@ -158,6 +159,12 @@ COMMANDS = {
         "Compares two signatures, runs, sweeps or parquet files, and can gate on regressions.",
         _compare_options, most_references=2, takes_overrides=True,
     ),
+    "sample-data": Command(
+        "sample_data:run", "[DIR]", "Writes a small data set in each format, and prints a command for each.",
+        lambda parser: parser.add_argument(
+            "--format", dest="formats", action="append", default=[], metavar="DATA", help="only this, such as stems"
+        ),
+    ),
     "doctor": Command("doctor:run", "", "Checks this machine and measures its noise.", most_references=0),
     "list": Command("browse:list_sweeps", "", "Lists the sweeps, with name, owner and progress.", most_references=0),
     "show": Command(
@@ -184,7 +191,7 @@ def _is_override(word: str) -> bool:
 
 def _parser(name: str) -> Parser:
     command = COMMANDS[name]
-    listed = "".join(f"  {other:<11} {COMMANDS[other].summary}\n" for other in COMMANDS if other)
+    listed = "".join(f"  {other:<12} {COMMANDS[other].summary}\n" for other in COMMANDS if other)
     parser = Parser(
         prog=f"bench-runner {name}".strip(),
         usage=" ".join(filter(None, ("%(prog)s", command.usage, "[options]", name and "[output_dir=DIR]"))),

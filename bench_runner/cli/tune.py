@@ -126,6 +126,8 @@ def _plan(arguments: Namespace, settings: dict[str, str]) -> Plan:
     first = plan.experiments[0]
     if first.benchmarks not in (["inference"], ["train"]) or first.config["suite"][first.benchmarks[0]][arguments.over]:
         raise UsageError(f"tune takes suite=inference or suite=train, with no {arguments.over} of its own.")
+    if plan.options["world_size"] > 1:
+        raise UsageError("tune finds what fits on one device. Drop world_size, and multiply the batch size by it.")
     if plan.options["dry_run"]:
         raise UsageError("tune chooses each probe by the last one's result, so it has no dry run.")
     if len(in_groups(tasks_of(plan.experiments))) > 1:

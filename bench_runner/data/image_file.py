@@ -1,26 +1,71 @@
-"""Reads an image file for a model."""
+"""Decodes image files, as people really save them, and turns pixels into a model's input."""
+
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import numpy
 import torch
 from torch import Tensor
 
-_MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
+from bench_runner.data.items import DataError
+from bench_runner.experiment.data_config import AnyData
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif")
 
 
-def read_image(path: str, channels: int, height: int, width: int) -> Tensor:
-    """Resized and normalised, as (channels, height, width)."""
+@contextmanager
+def opened(source: str | bytes, name: str) -> Iterator["Image"]:
+    from PIL import Image, UnidentifiedImageError
+
+    try:
+        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as file:
+            file.load()
+            yield file
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        cause = "its format is unknown" if isinstance(error, UnidentifiedImageError) else error
+        raise DataError(f"{name} cannot be read as an image: {cause}. Replace or remove it.") from None
+
+
+def decode(source: str | bytes, name: str, channels: int, is_turned_upright: bool = True) -> "Image":
+    """8-bit RGB, or grey for one channel, from a path or a file's bytes."""
     from PIL import Image, ImageOps
 
     if channels not in (1, 3):
-        raise ValueError(f"{path} cannot be the input of a model with {channels} channels.")
-    try:
-        with Image.open(path) as file:
-            upright = ImageOps.exif_transpose(file)
-            if upright.mode.startswith("I;16"):  # Converting would clip it, not scale it.
-                upright = Image.fromarray((numpy.asarray(upright) >> 8).astype(numpy.uint8))
-            resized = upright.convert("RGB").resize((width, height), Image.Resampling.BILINEAR)
-    except OSError as error:
-        raise ValueError(f"{path} cannot be read as an image. ({error})") from None
-    pixels = torch.from_numpy(numpy.array(resized)).float() / 255
-    normalised = ((pixels - torch.tensor(_MEAN)) / torch.tensor(_DEVIATION)).permute(2, 0, 1)
-    return normalised if channels == 3 else normalised.mean(0, keepdim=True)
+        raise DataError(f"{name} cannot be the input of a model with {channels} channels.")
+    with opened(source, name) as image:
+        if is_turned_upright:
+            ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith("I"):  # 16 bits, which converting would clip, not scale
+            image = Image.fromarray((numpy.asarray(image) >> 8).astype(numpy.uint8))
+        elif image.mode == "P":  # Straight to RGB, a transparent palette warns.
+            image = image.convert("RGBA")
+        return image.convert("RGB" if channels == 3 else "L")
+
+
+def pixels_of(image: "Image") -> Tensor:
+    """8 bits, as (channels, height, width)."""
+    return torch.from_numpy(numpy.atleast_3d(numpy.array(image))).permute(2, 0, 1)
+
+
+class Normaliser:
+    """Turns 8-bit pixels into floats, for one image or a batch."""
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float], device: torch.device | None = None) -> None:
+        self._mean, self._std = (torch.tensor(values, device=device).view(3, 1, 1) * 255 for values in (mean, std))
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        mean, std = (self._mean, self._std) if pixels.shape[-3] == 3 else (self._mean.mean(), self._std.mean())
+        return pixels.to(torch.float32, memory_format=torch.contiguous_format).sub_(mean).div_(std)
+
+
+def read_image(path: str, channels: int, height: int, width: int, data: AnyData) -> Tensor:
+    """Resized and normalised, as (channels, height, width)."""
+    from PIL import Image
+
+    resized = decode(path, path, channels).resize((width, height), Image.Resampling.BILINEAR)
+    return Normaliser(data.mean, data.std)(pixels_of(resized))

@@ -23,11 +23,19 @@ def is_baseline(config: Config, benchmark: str) -> bool:
     def essentials(one: Config) -> tuple[object, ...]:
         return one.precision, one.optimize, one.cudnn_benchmark, one.batch_size_of(benchmark), one.chunk_of(benchmark)
 
-    return essentials(config) == essentials(baseline_of(config, benchmark))
+    return not config.suite.benchmarks[benchmark].runs_model or essentials(config) == essentials(
+        baseline_of(config, benchmark)
+    )
 
 
 def is_out_of_the_box(config: Config) -> bool:
     return config.precision == Precision() and config.optimize == Optimize()
+
+
+def on_one_rank(config: Config, benchmark: str, threads: int) -> Config:
+    """With the batch and the threads that each of its ranks has."""
+    batch_size = config.batch_size_of(benchmark) // config.ranks_of(benchmark)
+    return with_options(config.model_copy(update={"world_size": 1}), benchmark, batch_size=batch_size, threads=threads)
 
 
 def reference_of(config: Config) -> Config:

@@ -11,7 +11,9 @@ from pydantic import AfterValidator, Field, model_validator
 
 from bench_runner.errors import nearest
 from bench_runner.experiment.chunk import Chunk
+from bench_runner.experiment.data_config import DataConfig
 from bench_runner.experiment.launcher_config import Launcher
+from bench_runner.experiment.limits import MAX_RANKS
 from bench_runner.experiment.model_config import ModelConfig
 from bench_runner.experiment.section import (
     AutoCount,
@@ -93,11 +95,6 @@ class Verify(Section):
     """An audio or image file to verify on. Default: noise."""
 
 
-class Data(Section):
-    source: Literal["synthetic"]
-    """Seeded noise, made on the device before timing starts."""
-
-
 class Timing(Section):
     warmup: AutoWhole
     """Untimed steps in each process. `auto` goes on until times settle. The first step is never timed."""
@@ -116,9 +113,11 @@ class Config(Section):
     precision: Precision
     optimize: Optimize
     suite: Suite
-    data: Data
+    data: DataConfig
     batch_size: Count
-    """Items in a step."""
+    """Items in a step, on all ranks together."""
+    world_size: Annotated[Count, Field(le=MAX_RANKS)] = 1
+    """The ranks that run `train`, `pipeline` and `validate`, each on a GPU of its own, or all on the CPU."""
     chunk_size: ChunkSize | None
     """Audio: samples (`131584`) or seconds (`7.8s`). Images: `224` or `512x1024`. Null: the model's own."""
     cudnn_benchmark: bool
@@ -159,6 +158,9 @@ class Config(Section):
     def batch_size_of(self, benchmark: str) -> int:
         return self.suite.benchmarks[benchmark].batch_size or self.batch_size
 
+    def ranks_of(self, benchmark: str) -> int:
+        return self.world_size if self.suite.benchmarks[benchmark].uses_ranks else 1
+
     def chunk_of(self, benchmark: str) -> Chunk | None:
         options = self.suite.benchmarks[benchmark]
         if (size := options.chunk_size or self.chunk_size) is None:
@@ -181,4 +183,8 @@ class Config(Section):
         if self.verify.input:
             is_audio = self.model.task_name == "separation" or getattr(self.model, "sample_rate", None)
             readers.append("soundfile" if is_audio else "PIL")
+        if any(options.reads_data for options in self.suite.benchmarks.values()):
+            readers += self.data.needs
+        if self.suite.pipeline and self.suite.pipeline.diffq is not None:
+            readers.append("diffq")
         return (*self.model.libraries, *readers)

@@ -14,4 +14,4 @@ def work_of(config: Tree) -> str:
 
 def place_of(config: Tree) -> str:
     """The same text for experiments that asked to run in the same kind of place."""
-    return json.dumps([config["device"], config["launcher"]], sort_keys=True)
+    return json.dumps([config["device"], config["launcher"], config["world_size"]], sort_keys=True)

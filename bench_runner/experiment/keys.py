@@ -23,6 +23,9 @@ UNHASHED = (
     "snapshot",
     "pins",
     "suite.track.time_limit_s",
+    "suite.loader.only_with_data",
+    "suite.collate.only_with_data",
+    "suite.pipeline.only_with_data",
     "model.label",
     "model.default_chunk_size",
     "model.root",
@@ -35,15 +38,15 @@ UNHASHED = (
 )
 
 # Sections that go to someone else's code, so that any key is allowed and a null is a value.
-FREE_FORM = ("model.kwargs", "model.contents", "model.arguments", "launcher.additional_parameters")
+FREE_FORM = ("model.kwargs", "model.contents", "model.arguments", "data.kwargs", "launcher.additional_parameters")
 
 # Keys that can name a function in the user's code.
-TARGETS = ("model.target", "model.loss")
+TARGETS = ("model.target", "model.loss", "data.target", "data.collate")
 
 # Keys that name a file which enters the signature by the hash of its bytes.
 FILES = ("model.checkpoint", "suite.track.file")
 
-PINNED = (*TARGETS, *FILES, "model.name")  # The name is pinned if it is a folder.
+PINNED = (*TARGETS, *FILES, "data.path", "model.name")  # The name is pinned if it is a folder.
 
 # What planning fills in, and the keys that it is filled in from.
 DERIVED = {
@@ -58,7 +61,7 @@ DERIVED = {
 # `epoch=3.ckpt`.
 TEXT = (
     *PINNED,
-    *("name", "output_dir", "workdir", "verify.input"),
+    *("name", "output_dir", "workdir", "verify.input", "data.split", "data.images", "data.masks", "data.labels"),
     *("model.label", "model.root", "model.config", "model.sig", "model.revision"),
     *(f"launcher.{name}" for name in ("partition", "constraint", "account", "qos", "name", "comment", "python")),
 )

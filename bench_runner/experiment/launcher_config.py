@@ -18,7 +18,7 @@ _RESERVED = {
     "test-only": "dry_run=true",
     "clusters": "a login node of that cluster",
     **dict.fromkeys(("output", "error", "open-mode"), "`bench-runner logs SWEEP`"),
-    **dict.fromkeys(("nodes", "ntasks", "ntasks-per-node"), "the default"),
+    **dict.fromkeys(("nodes", "ntasks", "ntasks-per-node"), "world_size and launcher.nodes"),
     **dict.fromkeys(("wrap", "parsable", "quiet"), "the default"),
 }
 
@@ -55,13 +55,15 @@ class SlurmLauncher(Section):
     qos: Option | None = None
     """The quality of service."""
     gpus_per_node: NotNegativeWhole | Option | None = None
-    """A number, or `a100:1`. Default: one GPU, unless `device=cpu` or another key asks for GPUs."""
+    """A number, or `a100:1`. Default: one for each rank, unless `device=cpu` or another key asks for GPUs."""
     gpus_per_task: NotNegativeWhole | None = None
     """As in sbatch."""
     gres: Option | None = None
     """Generic resources, such as `gpu:a100:1`."""
+    nodes: Count | None = None
+    """The nodes to spread `world_size` ranks over. Default: one, or as many as `gpus_per_node` makes necessary."""
     cpus_per_task: Count | None = None
-    """A job's cores. Default: as many as its experiments have threads, and at least 2."""
+    """A job's cores on each node. Default: one for each thread and loader worker, and at least 2."""
     cpus_per_gpu: Count | None = None
     """As in sbatch."""
     mem_gb: Positive | None = None
@@ -99,7 +101,6 @@ class SlurmLauncher(Section):
     additional_parameters: dict[str, bool | int | float | Option] = {}
     """Any other sbatch option, such as `+launcher.additional_parameters.mail-type=END`."""
     # Hydra's launcher has these too. They are taken, and change nothing.
-    nodes: Literal[1] = 1
     tasks_per_node: Literal[1] = 1
     stderr_to_stdout: bool = True
     submitit_folder: Text | None = None

@@ -1,6 +1,7 @@
 """The sizes past which a request is refused before any work starts."""
 
 MAX_EXPERIMENTS = 100_000
+MAX_RANKS = 256
 MAX_YAML_BYTES = 2**20
 MAX_YAML_VALUES = 20_000  # counted after aliases are expanded
 MAX_SNAPSHOT_ENTRIES = 20_000

@@ -29,7 +29,7 @@ DEFAULT_SAMPLE_RATE = 44100
 _TARGET = re.compile(r".+:[^\W\d][\w.]*")
 
 
-def _target(value: str) -> str:
+def check_target(value: str) -> str:
     if not _TARGET.fullmatch(value):
         raise ValueError("give file.py:name or package.module:name")
     return value
@@ -192,7 +192,7 @@ class TorchvisionModel(HubModel):
 
 class CustomModel(AnyModel):
     source: Literal["custom"]
-    target: Annotated[Text, AfterValidator(_target)]
+    target: Annotated[Text, AfterValidator(check_target)]
     """The function or class that returns the `nn.Module`: `file.py:name` or `package.module:name`."""
     kwargs: Arguments = {}
     """Its arguments, such as `+model.kwargs.width=32`."""

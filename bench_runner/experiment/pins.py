@@ -15,6 +15,7 @@ from bench_runner.errors import UsageError, nearest
 from bench_runner.experiment import keys, tree
 from bench_runner.experiment.checkpoint_file import checkpoint_kind
 from bench_runner.experiment.digests import digests_for
+from bench_runner.experiment.listing import Listings
 from bench_runner.experiment.tree import Tree
 
 
@@ -68,6 +69,7 @@ class Pinner:
         self._search_dirs = list(search_dirs)
         self._locate_target = cache(self._find_target)
         self._check_checkpoint = cache(checkpoint_kind)
+        self._listings = Listings()
 
     def pin(self, config: Tree) -> None:
         """Makes the paths in `config` absolute, and pins each file that has no pin yet."""
@@ -81,12 +83,21 @@ class Pinner:
                 tree.put(config, key, located)
                 pins.setdefault(key, pin)
         check_pinned_files(config)
+        if config["data"].get("path"):
+            self._pin_data(config)
         for key in keys.FILES:
             if tree.get(config, key) and key not in pins:
                 path = self.locate(config, key)
                 pins[key] = _digest(path, config)
                 if key == "model.checkpoint":
                     self._check_checkpoint(path)
+
+    def _pin_data(self, config: Tree) -> None:
+        if "data.path" not in config["pins"]:
+            typed = Path(config["data"]["path"]).expanduser()
+            is_folder = any((folder / typed).is_dir() for folder in (Path(config["workdir"]), *self._search_dirs))
+            config["pins"]["data.path"] = self._listings.digest(self.locate(config, "data.path", is_folder))
+        self._listings.check(config)
 
     def locate(self, config: Tree, key: str, is_folder: bool = False) -> Path:
         """Makes one key's path absolute."""

@@ -9,6 +9,12 @@ from bench_runner.errors import UsageError, nearest
 from bench_runner.experiment import grid, hydra_launcher, interpolation, keys, tree
 from bench_runner.experiment.chunk import Chunk
 from bench_runner.experiment.composer import Composed, Composer
+from bench_runner.experiment.data_checks import (
+    check_data,
+    check_ranks,
+    settle_data_benchmarks,
+    suggest_demucs_optimizer,
+)
 from bench_runner.experiment.derived import forget_derived
 from bench_runner.experiment.experiment import Experiment, Plan
 from bench_runner.experiment.grid import Axes, Point, Preset
@@ -224,6 +230,7 @@ class Planner:
             plain[key] = str(Path(folder).expanduser().absolute())
         if not typed.snapshot and not Path(plain["workdir"]).is_dir():
             raise UsageError(f"workdir={plain['workdir']} is not a folder. Set workdir=. to use the current one.")
+        settle_data_benchmarks(typed, plain)
         let_typed_sizes_apply(plain, self._typed)
         self._warnings.update(dict.fromkeys(resolve_source(plain, self._pinner)))
         if typed.verify.input:
@@ -233,11 +240,14 @@ class Planner:
                 group: self._option(group, getattr(typed.baseline, group)) for group in ("precision", "optimize")
             }
             tree.put(plain, "baseline.resolved", resolved)
+        suggest_demucs_optimizer(typed, plain)
         config = validate(plain)
         stored = config.tree()
         write_out_defaults(config, stored)
         self._warnings.update(dict.fromkeys(check_sizes(validate(stored))))
         self._pinner.pin(stored)
+        self._warnings.update(dict.fromkeys(check_data(config, stored["data"].get("path"))))
+        check_ranks(config)
         return Experiment(signature(stored), stored)
 
 

@@ -47,3 +47,6 @@ Text = Annotated[str, BeforeValidator(_text), Field(min_length=1)]
 AutoCount = Annotated[Literal["auto"] | int, _auto_or_from(1)]
 AutoWhole = Annotated[Literal["auto"] | int, _auto_or_from(0)]
 ChunkSize = Annotated[int | str, PlainValidator(lambda value: Chunk.parse(value).spelling)]
+Shift = Annotated[
+    int | str, PlainValidator(lambda value: 0 if value in (0, "0", "0s") else Chunk.parse(value).spelling)
+]

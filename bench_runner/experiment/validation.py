@@ -87,6 +87,8 @@ def _unknown_key(key: str, value: Any, config: Tree) -> str:
         name, value = next(iter(value.items()))
         key = f"{key}.{name}"
     section, _, name = key.rpartition(".")
+    if key == "data.path":
+        return "data.path needs a kind of data. Add data=image_folder, segmentation_folder, zip, hdf5 or stems."
     if key.startswith("launcher.") and tree.get(config, "launcher.kind") == "local":
         return f"{key} has no effect on this machine. To submit to a cluster, add launcher=slurm."
     known = [candidate for candidate in known_keys(config) if candidate not in ("pins", "snapshot")]

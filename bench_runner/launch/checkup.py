@@ -46,7 +46,7 @@ def check_up(store_root: Path, note: Callable[[str], None]) -> Iterator[Finding]
         yield _slurm()
         yield from _extras(pool, machine["libraries"])
         yield _store(store_root)
-        with devices.reserved(device := devices.resolve("auto"), note):
+        with devices.reserved([device := devices.resolve("auto")], note):
             yield from _noise(pool, device)
 
 

@@ -1,21 +1,27 @@
 """Finds the device that `device=` means on this machine."""
 
+import math
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Any
 
 from bench_runner.errors import UsageError
 from bench_runner.launch.device_lock import DeviceLock
+from bench_runner.launch.slurm.other_nodes import OtherNode
 from bench_runner.launch.workers import WorkerFailed, WorkerPool
 
 
+def rank_devices(first: str, ranks: int) -> list[str]:
+    return [first if first == "cpu" else f"cuda:{int(first.partition(':')[2]) + rank}" for rank in range(ranks)]
+
+
 class Devices:
-    def __init__(self, pool: WorkerPool, granted: str | None = None) -> None:
+    def __init__(self, pool: WorkerPool, granted: str | None = None, other_nodes: Sequence[OtherNode] = ()) -> None:
         """`granted` is `cpu` or `cuda` in a job that a scheduler gave that to. It is then what `auto` means."""
         self.pool = pool
-        self._granted = granted
+        self._granted, self.other_nodes = granted, other_nodes
         self._described: dict[str, dict[str, Any]] = {}
 
     @cached_property
@@ -44,6 +50,16 @@ class Devices:
             raise UsageError(f"device={wanted} does not exist{mask}. Choose from: {names}.")
         return f"cuda:{index}"
 
+    def for_ranks(self, wanted: str, ranks: int) -> list[str]:
+        """The devices of the ranks that run on this machine."""
+        here = math.ceil(ranks / (1 + len(self.other_nodes)))
+        devices = rank_devices(self.resolve(wanted), here)
+        if devices[0] != "cpu" and int(devices[-1].partition(":")[2]) >= self.gpu_count:
+            raise UsageError(
+                f"world_size={ranks} needs {here} GPUs from {devices[0]} on, and there are {self.gpu_count}."
+            )
+        return devices
+
     def describe(self, device: str) -> dict[str, Any]:
         if device not in self._described:
             try:
@@ -55,8 +71,14 @@ class Devices:
     def describe_machine(self) -> dict[str, Any]:
         return {name: value for name, value in self.describe("cpu").items() if not name.startswith("device")}
 
+    @contextmanager
     def reserved(
-        self, device: str, note: Callable[[str], None], stop: threading.Event | None = None
-    ) -> AbstractContextManager[None]:
-        """Waits until no other measurement uses the device. A scheduler has seen to that already."""
-        return nullcontext() if self._granted else DeviceLock(self.describe(device)).held(note, stop)
+        self, devices: Sequence[str], note: Callable[[str], None], stop: threading.Event | None = None
+    ) -> Iterator[None]:
+        """Waits until no other measurement uses the devices. A scheduler has seen to that already."""
+        described = [] if self._granted else map(self.describe, set(devices))
+        with ExitStack() as stack:
+            # All commands take them in one order, so that two never wait for each other.
+            for one in sorted(described, key=lambda one: str(one.get("device_uuid"))):
+                stack.enter_context(DeviceLock(one).held(note, stop))
+            yield

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from bench_runner.errors import UsageError
 from bench_runner.experiment.config import Config
 from bench_runner.experiment.experiment import Experiment
+from bench_runner.experiment.listing import Listings
 from bench_runner.experiment.tree import Tree
 from bench_runner.launch.code.checkout import code_path, describe_checkout
 from bench_runner.launch.code.mirror import Mirror, Mirrors
@@ -29,6 +30,8 @@ class Listener(Protocol):
 
     def benchmark_started(self, row: Row) -> None: ...
 
+    def benchmark_advanced(self, text: str) -> None: ...
+
     def benchmark_finished(self, row: Row) -> None: ...
 
     def note(self, text: str) -> None: ...
@@ -45,6 +48,7 @@ class Job:
     has_failed_fast: bool = False
 
     def __post_init__(self) -> None:
+        self._listings = Listings()
         self._mirrors = Mirrors(self.store)
         self._snapshots = Snapshots(self.store, self.listener.note)
 
@@ -90,15 +94,17 @@ class Job:
         pool.wait_until_ready()
         try:
             main = self.devices.describe(self.devices.resolve(config.device))
-            device = self.devices.resolve(config.device_of(benchmark))
-            described = self.devices.describe(device)
+            devices = self.devices.for_ranks(config.device_of(benchmark), config.ranks_of(benchmark))
+            described = self.devices.describe(devices[0])
+            self._listings.check(record.config)
         except UsageError as refusal:  # On a cluster, only the job can find that out.
             record.environment.update(self.devices.describe_machine())
             Site(pool, config.device, log, Deadline(None)).note(f"{benchmark}: {refusal}")
             return Result(benchmark, Status.ERROR, now(), str(refusal))
         record.environment.update(main)
-        with self.devices.reserved(device, self.listener.note, self.stop):
-            result = measure(config, benchmark, Site(pool, device, log, Deadline(config.timeout_s), mirror))
+        with self.devices.reserved(devices, self.listener.note, self.stop):
+            more = (described.get("device_uuid"), self.devices.other_nodes, self.listener.benchmark_advanced)
+            result = measure(config, benchmark, Site(pool, devices[0], log, Deadline(config.timeout_s), mirror, *more))
         if described != main:
             result.values.update(dict.fromkeys(main) | described)
         return result

@@ -17,8 +17,9 @@ _ANY_GPU = ("auto", "cuda")
 
 
 def run_tasks(store: Store, sweep_id: str, tasks: Sequence[Task], devices: Devices, listener: Listener) -> None:
-    """Experiments that name their device, or take the CPU, run one at a time after the others."""
-    free = [task for task in tasks if task.experiment.config["device"] in _ANY_GPU and devices.gpu_count > 1]
+    """Experiments that name their device, take several or take the CPU run one at a time after the others."""
+    single = [task for task in tasks if task.experiment.config["world_size"] == 1]
+    free = [task for task in single if task.experiment.config["device"] in _ANY_GPU and devices.gpu_count > 1]
     if free and not _run_on_all_gpus(store, sweep_id, free, devices, listener):
         return
     shared_out = {task.position for task in free}

@@ -1,6 +1,5 @@
 """Measures two stored experiments against each other now, each with its own checkout and Python if it names them."""
 
-import statistics
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from pathlib import Path
 from bench_runner.errors import UsageError
 from bench_runner.experiment import keys, tree
 from bench_runner.experiment.config import Config
+from bench_runner.experiment.listing import Listings
 from bench_runner.experiment.pins import checkout_of, split_target
 from bench_runner.experiment.tree import Tree
 from bench_runner.launch.code.checkout import code_path, describe_checkout
@@ -66,6 +66,12 @@ def compare_live(
 ) -> list[Comparison]:
     """The rows' configs say what to run, and A's how carefully. Their figures are not used."""
     whole = [(a, b) for a, b in pairs if b]
+    if any(a["benchmark"] == "validate" for a, _ in whole):
+        raise UsageError("validate goes through its data once, so it cannot be paired. Compare it without --live.")
+    listings = Listings()
+    for pair in whole:
+        for row in pair:
+            listings.check(row["config"])
     preloads = libraries_of(row["config"] for pair in whole for row in pair)
     with ExitStack() as stack:
         mirrors = stack.enter_context(Mirrors(store))
@@ -80,7 +86,10 @@ def compare_live(
                 _Side(row, machines[python], mirrors.of(row["config"]))
                 for row, python in zip(pair, pythons, strict=True)
             ]
-            with sides[0].devices.reserved(sides[0].device, listener.note):
+            with sides[0].devices.reserved(
+                [device for side in sides if side.devices is sides[0].devices for device in side.rank_devices],
+                listener.note,
+            ):
                 comparisons.append(_compare(sides, log, confidence_for(len(whole))))
     return comparisons + [Comparison(a, None) for a, b in pairs if b is None]
 
@@ -99,6 +108,10 @@ class _Side:
     def device(self) -> str:
         return self.devices.resolve(self.config.device_of(self.row["benchmark"]))
 
+    @property
+    def rank_devices(self) -> list[str]:
+        return self.devices.for_ranks(self.device, self.config.ranks_of(self.row["benchmark"]))
+
     def described_now(self) -> Row:
         config = self.row["config"]
         code = self.mirror.checkout_columns(config) if self.mirror else describe_checkout(code_path(config))
@@ -111,7 +124,7 @@ def _compare(sides: Sequence[_Side], log: Path, confidence: float) -> Comparison
     with ExitStack() as stack:
         deadline, subjects, fresh = Deadline(configs[0].timeout_s), [], []
         for one in sides:
-            site = Site(one.devices.pool, one.device, log, deadline, one.mirror)
+            site = Site(one.devices.pool, one.device, log, deadline, one.mirror, other_nodes=one.devices.other_nodes)
             subjects.append(stack.enter_context(Subject(one.config, one.row["benchmark"], site)))
             fresh.append(one.described_now() | _alone(subjects[-1]))
         a, b = fresh
@@ -125,7 +138,7 @@ def _compare(sides: Sequence[_Side], log: Path, confidence: float) -> Comparison
         except WorkerFailed as failure:
             return Comparison(a, b | {"status": failure.status, "error": str(failure)}, notes=[*notes, str(failure)])
     for side, row in enumerate(fresh):
-        row["time_s"] = statistics.median(sample for seconds in pairing.seconds for sample in seconds[side])
+        row["time_s"] = pairing.time_s(side)
     notes += filter(None, [pairing.unpaired_because])
     ratio = Ratio.of_pairs(pairing.ratios, confidence)
     return Comparison(a, b, ratio, memory_ratio(a, b), pairing.unpaired_because is None, notes)
@@ -134,7 +147,8 @@ def _compare(sides: Sequence[_Side], log: Path, confidence: float) -> Comparison
 def _alone(subject: Subject) -> Row:
     try:
         with subject.worker("memory") as worker:
-            memory, facts = worker.call("memory", **subject.request), worker.call("facts")
+            reply = worker.call("memory" if subject.options.runs_model else "prepare", **subject.request)
+            memory, facts = reply if subject.options.runs_model else {}, worker.call("facts")
             problem = worker.call("finish")["problem"]
     except WorkerFailed as failure:
         return {"status": failure.status, "error": str(failure), "source_files": None}

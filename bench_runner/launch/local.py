@@ -27,8 +27,8 @@ def machine(configs: Sequence[Tree], granted: str | None = None) -> Iterator[Dev
     """Raises UsageError if a device is missing."""
     with WorkerPool(libraries_of(configs)) as pool:
         devices = Devices(pool, granted)
-        for wanted in dict.fromkeys(config["device"] for config in configs):
-            devices.describe(devices.resolve(wanted))
+        for wanted, ranks in dict.fromkeys((config["device"], config["world_size"]) for config in configs):
+            devices.describe(devices.for_ranks(wanted, ranks)[0])
         yield devices
 
 

@@ -7,13 +7,14 @@ gives one ratio, and the interval is taken over those.
 import math
 import statistics
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from bench_runner.experiment.config import Timing
-from bench_runner.launch import sampling
-from bench_runner.launch.subject import Subject
-from bench_runner.launch.workers import Worker, WorkerFailed
+from bench_runner.launch.subject import Subject, Workers
+from bench_runner.launch.timing import warm_up
+from bench_runner.launch.workers import WorkerFailed
 from bench_runner.status import Status
 
 LEAST_PAIRS, LEAST_COMPILED_PAIRS, MOST_PAIRS = 4, 3, 18
@@ -31,15 +32,21 @@ class Pairing:
     seconds: list[tuple[list[float], list[float]]]  # each pair's samples of A and of B
     work_ratio: float  # B's work in a step over A's, which is 1 unless their batch or chunk sizes differ
     unpaired_because: str | None = None  # why whole processes alternated instead
+    centre: Callable[[list[float]], float] = statistics.median
+
+    def time_s(self, side: int) -> float:
+        """Of a step of A (0) or B (1)."""
+        return self.centre([sample for pair in self.seconds for sample in pair[side]])
 
 
 @dataclass
 class _Side:
-    worker: Worker
+    worker: Workers
     work: float
     step_s: float
     turn_s: float
     rests: bool
+    round: int
     seconds: list[float] = field(default_factory=list)
 
     def turn(self, iterations: int | None) -> float:
@@ -64,6 +71,10 @@ class _Pair:
 
 def measure_pairs(a: Subject, b: Subject, timing: Timing) -> Pairing:
     """Raises WorkerFailed if one of the two fails even alone."""
+    if a.options.reads_data:
+        return _run_pairs(a, b, timing, "A loader that waits for its turn fills its queue.")
+    if max(a.ranks, b.ranks) > 1:
+        return _run_pairs(a, b, timing, "Several ranks do not take turns.")
     try:
         return _run_pairs(a, b, timing, None)
     except WorkerFailed as failure:
@@ -91,7 +102,7 @@ def _run_pairs(a: Subject, b: Subject, timing: Timing, unpaired_because: str | N
         seconds.append((side_a.seconds, side_b.seconds))
         each_s = time.monotonic() - began - pair.extended_s
         count = count or max(least, min(MOST_PAIRS, int((_PLANNED + _WITH_RESERVE) / 2 * timing.budget_s / each_s)))
-    return Pairing(ratios, seconds, side_b.work / side_a.work, unpaired_because)
+    return Pairing(ratios, seconds, side_b.work / side_a.work, unpaired_because, a.centre)
 
 
 def _open(stack: ExitStack, subject: Subject, timing: Timing) -> _Side:
@@ -99,17 +110,12 @@ def _open(stack: ExitStack, subject: Subject, timing: Timing) -> _Side:
     prepared = worker.call("prepare", **subject.request)
     # Both sides go on warming up alike while they take turns, so a short warm-up does.
     brief = timing.model_copy(update={"budget_s": timing.budget_s / MOST_PAIRS / 2})
-    warm_up = sampling.warm_up(
-        lambda count: worker.call("sample", count=count)["seconds"]["step"],
-        brief,
-        prepared["first_steps"],
-        prepared["settling_steps"],
-    )
-    is_threaded = prepared["facts"]["threads"] > 1
+    step_s, facts = warm_up(worker, prepared, brief).step_s, prepared["facts"]
+    is_threaded = facts["threads"] > 1 and not subject.options.reads_data
     turn_s = _GPU_TURN_S if subject.site.device != "cpu" else _THREADED_TURN_S if is_threaded else _CPU_TURN_S
     if is_threaded:
         worker.call("rest")
-    return _Side(worker, prepared["facts"]["work"], max(min(warm_up.seconds[-3:]), 1e-6), turn_s, is_threaded)
+    return _Side(worker, facts["work"], max(step_s, 1e-6), turn_s, is_threaded, facts.get("round", 1))
 
 
 def _side_by_side(order: list[Subject], timing: Timing, least: int, latest_end: float) -> _Pair:
@@ -164,7 +170,9 @@ def _one_by_one(order: list[Subject], timing: Timing, least: int) -> _Pair:
             side = _open(stack, subject, timing)
             affordable = max(3, int(timing.budget_s / least / 2 / side.step_s))
             count = min(affordable, 1000) if timing.iterations == "auto" else timing.iterations
-            side.seconds = side.worker.call("sample", count=count)["seconds"]["step"]
+            side.seconds = side.worker.call("sample", count=math.ceil(count / side.round) * side.round)["seconds"][
+                "step"
+            ]
             sides.append(side)
-    first, second = (max(statistics.median(side.seconds), 1e-9) for side in sides)
+    first, second = (max(order[0].centre(side.seconds), 1e-9) for side in sides)
     return _Pair(second / first, sides[0], sides[1])

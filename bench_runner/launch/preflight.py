@@ -12,10 +12,14 @@ from bench_runner.results.store import Store
 
 
 def libraries_of(configs: Iterable[Tree]) -> dict[str, str]:
-    """The optional modules to preload, each with a model that needs it."""
+    """The optional modules to preload, each with what needs it."""
     distinct = {repr([config[key] for key in ("model", "suite", "data", "verify")]): config for config in configs}
     typed = map(Config.model_validate, distinct.values())
-    return {library: f"model={config.model.label}" for config in typed for library in config.libraries}
+    return {
+        library: f"model={config.model.label}" if library in config.model.libraries else "This experiment"
+        for config in typed
+        for library in config.libraries
+    }
 
 
 def check_and_fetch(store: Store, configs: Sequence[Tree], has_own_python: bool = False) -> None:

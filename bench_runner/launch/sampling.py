@@ -23,6 +23,7 @@ _LEAST_SAMPLING_S = 0.1
 class WarmUp:
     seconds: list[float]  # of every untimed step, the first included
     is_cut_short: bool  # times were still falling when the budget ended it
+    step_s: float  # what a step took towards the end
 
 
 def warm_up(take: Take, timing: Timing, first_steps: list[float], settling_steps: int) -> WarmUp:
@@ -32,7 +33,7 @@ def warm_up(take: Take, timing: Timing, first_steps: list[float], settling_steps
     if fixed > len(seconds):
         seconds += take(fixed - len(seconds))
     if timing.warmup != "auto":
-        return WarmUp(seconds, is_cut_short=False)
+        return WarmUp(seconds, False, min(seconds[-3:]))
 
     allowed_s = timing.budget_s / _BUDGET_SHARES
     medians, spent_s = [seconds[-1]], 0.0
@@ -44,37 +45,41 @@ def warm_up(take: Take, timing: Timing, first_steps: list[float], settling_steps
         medians.append(statistics.median(window))
         fall = 1 - medians[-1] / step_s
         if len(medians) > 2 and abs(fall) < _SETTLED:
-            return WarmUp(seconds, is_cut_short=False)
+            return WarmUp(seconds, False, min(seconds[-3:]))
         if spent_s >= allowed_s and fall < _STILL_FALLING:
             recent = medians[-4:]
             keeps_falling = len(recent) == 4 and all(b < a * (1 - _SETTLED) for a, b in pairwise(recent))
-            return WarmUp(seconds, keeps_falling)
+            return WarmUp(seconds, keeps_falling, min(seconds[-3:]))
 
 
-def sample(take: Take, timing: Timing, step_s: float) -> None:
-    """Samples in the first process until its median is steady. The others take as many, to weigh the same."""
+def sample(take: Take, timing: Timing, step_s: float, size: int = 1, most: int | None = None) -> None:
+    """Samples in the first process until its median is steady. The others take as many, to weigh the same.
+
+    Each of `take`'s values is the mean of `size` steps, and it is asked for no more than `most` of them.
+    """
     if timing.iterations != "auto":
         take(timing.iterations)
         return
-    allowed_s, step_s = timing.budget_s / _BUDGET_SHARES, max(step_s, 1e-6)
+    allowed_s, step_s = timing.budget_s / _BUDGET_SHARES / size, max(step_s, 1e-6)
+    most = min(most or _MOST_ITERATIONS, _MOST_ITERATIONS // size)
     least = _LEAST_ITERATIONS if step_s < timing.budget_s else 1
     wanted = max(_ENOUGH_TO_JUDGE, math.ceil(_LEAST_SAMPLING_S / step_s))
-    seconds = take(max(least, min(wanted, int(allowed_s / step_s), _MOST_ITERATIONS)))
+    seconds = take(min(most, max(least, min(wanted, int(allowed_s / step_s)))))
     while len(seconds) < _ENOUGH_TO_JUDGE or median_uncertainty(seconds) > timing.target / 2:
         affordable = int((allowed_s - sum(seconds)) / max(statistics.fmean(seconds), 1e-6))
-        count = min(len(seconds), affordable, _MOST_ITERATIONS - len(seconds))
+        count = min(len(seconds), affordable, most - len(seconds))
         if count < 1:
             return
         seconds = seconds + take(count)
 
 
-def wants_process(processes: Sequence[Sequence[float]], timing: Timing, is_compiled: bool) -> bool:
+def wants_process(processes: Sequence[Sequence[float]], timing: Timing, is_costly: bool) -> bool:
     """Whether to measure in one more process, given the samples of those so far."""
     if timing.processes != "auto":
         return len(processes) < timing.processes
     if len(processes) < LEAST_PROCESSES:
         return True
-    if is_compiled or len(processes) >= MOST_PROCESSES:  # Each process of a compiled model compiles again.
+    if is_costly or len(processes) >= MOST_PROCESSES:  # Each process compiles again, or starts a loader or ranks.
         return False
     median, low, high = median_with_interval(processes)
     assert low is not None and high is not None

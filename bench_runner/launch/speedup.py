@@ -1,7 +1,6 @@
 """An experiment's speed-up over its baseline, and the memory that it saves."""
 
 import math
-import statistics
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,7 +35,6 @@ def measure_speedup(subject: Subject, own: dict[str, Any]) -> Speedup:
             return Speedup(values, f"There is no speed-up, because the paired measurement failed: {failure}")
 
     ratio = Ratio.of_pairs([ratio / pairing.work_ratio for ratio in pairing.ratios])
-    baseline_s = statistics.median(sample for theirs, _ in pairing.seconds for sample in theirs)
     values |= {
         "speedup": 1 / ratio.estimate,
         "speedup_low": ratio.high and 1 / ratio.high,
@@ -45,7 +43,7 @@ def measure_speedup(subject: Subject, own: dict[str, Any]) -> Speedup:
         "verdict": ratio.verdict,
         "paired": pairing.unpaired_because is None,
         "pairs": len(pairing.ratios),
-        "baseline_time_s": baseline_s,
+        "baseline_time_s": pairing.time_s(0),
     }
     if own.get("compile_s") and ratio.verdict == "faster":
         values["break_even_steps"] = math.ceil(own["compile_s"] / (own["time_s"] * (1 / ratio.estimate - 1)))

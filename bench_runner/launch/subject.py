@@ -1,16 +1,25 @@
 """One benchmark of one config, as the thing that workers are started for."""
 
+import math
+import secrets
 import shutil
+import socket
+import statistics
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from bench_runner.experiment.config import Config
 from bench_runner.launch.code.mirror import Mirror
+from bench_runner.launch.devices import rank_devices
+from bench_runner.launch.rank_group import RankGroup
+from bench_runner.launch.slurm.other_nodes import OtherNode
 from bench_runner.launch.workers import Deadline, Worker, WorkerPool
+
+Workers = Worker | RankGroup
 
 
 @dataclass(frozen=True)
@@ -22,6 +31,9 @@ class Site:
     log: Path
     deadline: Deadline
     mirror: Mirror | None = None  # where the code comes from, if from a snapshot
+    device_uuid: str | None = None
+    other_nodes: Sequence[OtherNode] = ()
+    report: Callable[[str], None] = lambda text: None  # takes a few words on how far a long benchmark is
 
     def note(self, line: str) -> None:
         """A line that cannot be logged is no reason to lose a measurement."""
@@ -36,15 +48,41 @@ class Subject:
         self.config = config
         self.benchmark = benchmark
         self.site = site
+        self.options, self.ranks = config.suite.benchmarks[benchmark], config.ranks_of(benchmark)
         self._cache_dir = tempfile.mkdtemp(dir=site.pool.scratch_dir)
 
     @contextmanager
-    def worker(self, purpose: str) -> Iterator[Worker]:
-        self.site.note(f"{self.benchmark}: {purpose}")
-        with self.site.pool.start(self.site.log, self.site.deadline) as worker:
-            if self.site.mirror:
-                worker.call("freeze_imports", top=str(self.site.mirror.top))
-            yield worker
+    def worker(self, purpose: str) -> Iterator[Workers]:
+        """One for each rank. Those fill the job's nodes in turn."""
+        site = self.site
+        site.note(f"{self.benchmark}: {purpose}")
+        on_each = math.ceil(self.ranks / (1 + len(site.other_nodes)))
+        with ExitStack() as stack:
+            workers = [stack.enter_context(self._start(rank // on_each)) for rank in range(self.ranks)]
+            if site.mirror:
+                for worker in workers:
+                    worker.call("freeze_imports", top=str(site.mirror.top))
+            if self.ranks == 1:
+                yield workers[0]
+                return
+            devices = rank_devices(site.device, on_each)
+            group = RankGroup(workers, [devices[rank % on_each] for rank in range(self.ranks)], site.deadline)
+            if on_each == self.ranks:
+                group.join(f"{self._cache_dir}/ranks-{secrets.token_hex(4)}", on_each)
+            else:
+                group.join([socket.gethostname(), workers[0].call("host_ranks", count=self.ranks)], on_each)
+            yield group
+
+    def _start(self, node: int) -> Worker:
+        site = self.site
+        if node:
+            return site.other_nodes[node - 1].start(site.log, site.deadline, self._cache_dir, site.mirror)
+        return site.pool.start(site.log, site.deadline)
+
+    @property
+    def centre(self) -> Callable[[Sequence[float]], float]:
+        """Behind a queue, most steps may not wait at all while a few wait long, so the median would hide the loader."""
+        return statistics.fmean if self.options.reads_data else statistics.median
 
     @property
     def is_compiled(self) -> bool:

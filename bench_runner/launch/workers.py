@@ -56,12 +56,23 @@ class Worker:
         self._deadline = deadline
         self._lifeline.settimeout(_EXIT_WAIT_S)
         self.pid = self._read_number()
+        self.pids = [self.pid]
+        # What to wait on for a reply. The lifeline too, since a dead worker's child may hold the channel open.
+        self.ends: list[Connection | socket.socket] = [channel, lifeline]
 
     def call(self, op: str, **arguments: Any) -> Any:
+        self.send(op, **arguments)
+        return self.receive()
+
+    def call_each(self, op: str, **arguments: Any) -> list[Any]:
+        return [self.call(op, **arguments)]
+
+    def send(self, op: str, **arguments: Any) -> None:
         with suppress(OSError):  # If it has died, the lifeline says how.
             protocol.send(self._channel, {"op": op, **arguments})
-        # The lifeline too, since a dead worker's child may hold the channel open.
-        ready = wait([self._channel, self._lifeline], self._deadline.left_s)
+
+    def receive(self) -> Any:
+        ready = wait(self.ends, self._deadline.left_s)
         if not ready:
             raise WorkerFailed(Status.TIMEOUT, f"It did not finish within timeout_s={self._deadline.limit_s:g}.")
         if self._channel in ready:
@@ -172,14 +183,14 @@ class WorkerPool:
         self.wait_until_ready()
         channel, worker_channel = socket.socketpair()
         lifeline, server_lifeline = socket.socketpair()
-        with (
-            worker_channel,
-            server_lifeline,
-            (log or Path(os.devnull)).open("ab") as file,
-            suppress(ConnectionError),
-        ):
-            socket.send_fds(self._control, [b"w"], [worker_channel.fileno(), server_lifeline.fileno(), file.fileno()])
+        with worker_channel, server_lifeline:
+            self.hand_over(worker_channel, server_lifeline, log)
         return Worker(Connection(channel.detach()), lifeline, deadline)
+
+    def hand_over(self, channel: socket.socket, lifeline: socket.socket, log: Path | None) -> None:
+        """Has the server start a worker on these ends of its two connections."""
+        with (log or Path(os.devnull)).open("ab") as file, suppress(ConnectionError):
+            socket.send_fds(self._control, [b"w"], [channel.fileno(), lifeline.fileno(), file.fileno()])
 
     def ask(self, op: str, **arguments: Any) -> Any:
         """One question to a worker of its own, so that the supervisor never touches CUDA."""

@@ -1,7 +1,7 @@
 """An NVIDIA GPU as a device. Every call names the GPU's index, since a bare call means the current one."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -34,6 +34,18 @@ class Cuda(Device):
 
     def between(self, start: Any, end: Any) -> float:
         return float(start.elapsed_time(end)) / 1000
+
+    @contextmanager
+    def side_stream(self) -> Iterator[Callable[[], None]]:
+        self._api.set_device(self._index)  # A new thread starts on device 0.
+        stream = self._api.Stream(self._index)
+        with self._api.stream(stream):
+            yield stream.synchronize
+
+    def adopt(self, tensors: Iterable[torch.Tensor]) -> None:
+        for tensor in tensors:
+            if tensor.is_cuda:
+                tensor.record_stream(self._api.current_stream(self._index))
 
     def set_up(self, precision: Precision, cudnn_benchmark: bool) -> None:
         wanted = "TF32" if precision.tf32 else "bf16" if "bf16" in (precision.weights, precision.autocast) else None

@@ -2,8 +2,8 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,6 +40,14 @@ class Device(ABC):
     @abstractmethod
     def between(self, start: Any, end: Any) -> float:
         """The seconds between two marks. Synchronise first."""
+
+    @contextmanager
+    def side_stream(self) -> Iterator[Callable[[], None]]:
+        """Within it, this thread's copies overlap the other threads' work. Yields the function that waits for them."""
+        yield lambda: None
+
+    def adopt(self, tensors: Iterable[torch.Tensor]) -> None:  # noqa: B027
+        """Keeps the memory of tensors from a side stream until the main stream's work on them is done."""
 
     @abstractmethod
     def set_up(self, precision: Precision, cudnn_benchmark: bool) -> None:

@@ -28,7 +28,38 @@ class Card:
 
     def own_bytes(self) -> int | None:
         """This process's memory on the card. In a container, NVML may know us by the host's process id."""
-        if self._handle is None:
-            return None
-        processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, self._handle) or []
+        processes = self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses) or []
         return next((process.usedGpuMemory for process in processes if process.pid == os.getpid()), None)
+
+    def _ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return None if self._handle is None else _ask(function, self._handle, *arguments)
+
+    def process_ids(self) -> set[int]:
+        return {process.pid for process in self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses) or []}
+
+    def energy_j(self) -> float | None:
+        """Of the whole card, since the driver was loaded."""
+        return _scaled(self._ask(pynvml.nvmlDeviceGetTotalEnergyConsumption), 1e-3)
+
+    def clock_events(self) -> int | None:
+        """A bit for each reason that the clocks are held down. Older drivers know only the second name."""
+        names = ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
+        answers = (self._ask(getattr(pynvml, name)) for name in names if hasattr(pynvml, name))
+        return next((answer for answer in answers if answer is not None), None)
+
+    def readings(self) -> dict[str, float | None]:
+        """By column."""
+        busy, memory = self._ask(pynvml.nvmlDeviceGetUtilizationRates), self._ask(pynvml.nvmlDeviceGetMemoryInfo)
+        return {
+            "gpu_temperature_c": self._ask(pynvml.nvmlDeviceGetTemperature, pynvml.NVML_TEMPERATURE_GPU),
+            "gpu_utilization_percent": getattr(busy, "gpu", None),
+            "gpu_memory_utilization_percent": getattr(busy, "memory", None),
+            **{f"gpu_memory_{part}_bytes": getattr(memory, part, None) for part in ("total", "used", "free")},
+            "gpu_clock_mhz": self._ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM),
+            "gpu_memory_clock_mhz": self._ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_MEM),
+            "gpu_power_w": _scaled(self._ask(pynvml.nvmlDeviceGetPowerUsage), 1e-3),
+        }
+
+
+def _scaled(value: int | None, factor: float) -> float | None:
+    return None if value is None else value * factor

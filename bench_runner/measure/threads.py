@@ -23,9 +23,9 @@ def wait_until_idle() -> None:
             return
 
 
-def set_threads(threads: int | None) -> int:
-    """None keeps PyTorch's choice, unless that is more than the cores that this process may use."""
-    wanted = threads or min(torch.get_num_threads(), usable_cores())
+def set_threads(threads: int | None, sharers: int = 1) -> int:
+    """None keeps PyTorch's choice, unless that is more than the cores that this process has to itself."""
+    wanted = threads or min(torch.get_num_threads(), max(1, usable_cores() // sharers))
     if wanted != torch.get_num_threads():
         torch.set_num_threads(wanted)
     return wanted

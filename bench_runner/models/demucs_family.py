@@ -45,7 +45,12 @@ def as_model(
         audio(module.audio_channels),
         own_chunk=_seconds(module.segment),
         training_chunk=_seconds(training_length_s or min(module.segment, TRAINING_LENGTH_S)),
-        audio=Audio(module.samplerate, valid_length=None if pads_to_segment else valid_length, keeps_length=True),
+        audio=Audio(
+            module.samplerate,
+            valid_length=None if pads_to_segment else valid_length,
+            keeps_length=True,
+            sources=module.sources,
+        ),
     )
 
 

@@ -23,6 +23,7 @@ class Audio:
     valid_length: Callable[[int], int] | None = None
     keeps_length: bool = False
     is_centred: bool = True  # A shorter output lies in the middle of the input, not at its start.
+    sources: Sequence[str] | None = None  # the names of what it returns, if it says
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 import hashlib
 import sys
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from torch import nn
@@ -29,6 +30,14 @@ def hash_sources(defining: Iterable[str], imported: Iterable[str]) -> dict[str, 
         if name in defining or is_users(name, Path(file)):
             hashes[name] = hashlib.sha256(Path(file).read_bytes()).hexdigest()[:12]
     return hashes
+
+
+@contextmanager
+def newly_imported_sources(hashes: dict[str, str]) -> Iterator[None]:
+    """Adds the hashes of the user's modules that are imported meanwhile."""
+    before = set(sys.modules)
+    yield
+    hashes.update(hash_sources((), set(sys.modules) - before))
 
 
 def is_users(name: str, file: Path) -> bool:

@@ -90,6 +90,12 @@ class Separation(Task):
         return self.noise((*output.shape[:-1], x.shape[-1]), generator)
 
     def loss(self, output: Tensor, target: Tensor) -> Tensor:
+        if output.dim() == 3 and target.dim() == 4 and target.shape[1] == 1:  # one source, with no axis for it
+            target = target[:, 0]
+        if output.shape[:-1] != target.shape[:-1]:  # which would be broadcast
+            raise ValueError(
+                f"The model gives {list(output.shape)} and the data {list(target.shape)}. Set data.sources."
+            )
         length = min(output.shape[-1], target.shape[-1])
         return _DISTANCES[self.loss_name](centre_trim(output, length).float(), centre_trim(target, length))
 
@@ -105,7 +111,9 @@ class Generic(Task):
 
     def loss(self, output: Tensor, target: Tensor) -> Tensor:
         values = (torch.view_as_real(output) if output.is_complex() else output).float()
-        return _DISTANCES[self.loss_name](values, target.expand_as(values))
+        return _DISTANCES[self.loss_name](
+            values, (target.reshape(values.shape) if target.dim() else target).expand_as(values)
+        )
 
 
 TASKS: dict[str, type[Task]] = {

@@ -1,6 +1,6 @@
 """The backward pass and the weight update, with what fp16 needs: a loss scale and fp32 master weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -23,6 +23,8 @@ def make_optimizer(weights: list[Tensor], options: TrainOptions) -> torch.optim.
 class Updater:
     """Make it while the weights are fp32, and call `start` once they have their final type and layout."""
 
+    clip: float | None
+
     def __init__(
         self, weights: list[nn.Parameter], options: TrainOptions, precision: Precision, device_type: str
     ) -> None:
@@ -36,6 +38,9 @@ class Updater:
         if "fp16" in (precision.weights, precision.autocast):
             self._scaler = torch.amp.GradScaler(device_type, init_scale=self._static_scale or 2.0**16)
         self._attempts = self._updates = 0
+        self._also_trained: list[Tensor] = []
+        self.measures_norm, self.clip = False, None
+        self._norm: Tensor | None = None
 
     def start(self) -> None:
         # A master in another layout than its gradient would keep the optimizer off its fast path.
@@ -57,18 +62,39 @@ class Updater:
     def update(self) -> None:
         if self.optimizer and self._scaler:
             self._scaled_update(self.optimizer, self._scaler)
-        elif self.optimizer:
-            self.optimizer.step()
+        else:
+            self._take_norm(self._weights, self.loss_scale if self._scaler and self.measures_norm else None)
+            if self.optimizer:
+                self.optimizer.step()
         self.clear_gradients()
 
+    def _take_norm(self, weights: list[Tensor], scale: float | None = None) -> None:
+        """It stays on the device, since reading it would wait for the step."""
+        if self.measures_norm or self.clip:
+            norm = nn.utils.get_total_norm([weight.grad for weight in weights if weight.grad is not None])
+            if self.clip:
+                nn.utils.clip_grads_with_norm_(weights, self.clip, norm)
+            self._norm = norm / scale if scale else norm
+
+    @property
+    def last_norm(self) -> float | None:
+        """Of the last step's gradients, before clipping."""
+        return None if self._norm is None else float(self._norm)
+
+    def also_clear(self, parameters: Sequence[Tensor]) -> None:
+        self._also_trained += parameters
+
     def clear_gradients(self) -> None:
-        for weight in (*self._weights, *self._masters):
+        for weight in (*self._weights, *self._masters, *self._also_trained):
             weight.grad = None
 
     def _scaled_update(self, optimizer: torch.optim.Optimizer, scaler: torch.amp.GradScaler) -> None:
         for weight, master in zip(self._weights, self._masters, strict=False):
             master.grad = None if weight.grad is None else weight.grad.float()
         self._attempts += 1
+        if self.measures_norm or self.clip:
+            scaler.unscale_(optimizer)
+            self._take_norm(self._masters or self._weights)
         scaler.step(optimizer)  # skips the update if a gradient overflowed
         scaler.update(self._static_scale)
         if self._masters:

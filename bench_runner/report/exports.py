@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, TextIO
 
-from bench_runner.report.terminal import FIGURES, SPEEDUP_FIGURES, Field, setting_fields
+from bench_runner.report.terminal import FIGURES, LOADER_FIGURES, SPEEDUP_FIGURES, STAGE_FIGURES, Field, setting_fields
 from bench_runner.results.columns import COLUMNS
 from bench_runner.results.differences import MAIN_SETTINGS, varying_keys
 from bench_runner.results.table import Row, flatten
@@ -34,7 +34,16 @@ def write_markdown(rows: Sequence[Row], stream: TextIO) -> None:
         return Field(column, lambda row: row[column] or "", is_number=False)
 
     settings = setting_fields(list(dict.fromkeys([*MAIN_SETTINGS, *varying_keys(rows)])))
-    fields = [*settings, plain("benchmark"), plain("device_name"), plain("status"), *FIGURES, *SPEEDUP_FIGURES]
+    fields = [
+        *settings,
+        plain("benchmark"),
+        plain("device_name"),
+        plain("status"),
+        *FIGURES,
+        *STAGE_FIGURES[:3],
+        *LOADER_FIGURES,
+        *SPEEDUP_FIGURES,
+    ]
     fields = [field for field in fields if any(field.text(row) for row in rows)]
     lines = [[_escape(field.heading) for field in fields], ["---:" if f.is_number else "---" for f in fields]]
     lines += [[_escape(field.text(row)) for field in fields] for row in rows]

@@ -30,7 +30,14 @@ def print_packing(console: Console, arrays: Sequence[Array], scripts: Sequence[s
             say(console, f"\nThe script of array {number}:", "bold")
             say(console, script.rstrip())
     hours = sum(load.estimate_s for array in arrays for load in array.loads) / 3600
-    gpu_hours = sum(load.estimate_s * array.launcher.gpus for array in arrays for load in array.loads) / 3600
+    gpu_hours = (
+        sum(
+            load.estimate_s * array.launcher.gpus * (array.launcher.nodes or 1)
+            for array in arrays
+            for load in array.loads
+        )
+        / 3600
+    )
     say(
         console,
         f"\n{units.counted(len(lines), 'job')}: about {units.rate(gpu_hours) if gpu_hours else 0} GPU hours, "

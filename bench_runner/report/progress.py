@@ -18,6 +18,8 @@ from bench_runner.results.store import Store
 from bench_runner.results.table import Row
 from bench_runner.status import Status
 
+_QUIET_S = 30  # between two lines on a long benchmark, where there is no bar to show it
+
 
 class Progress:
     def __init__(self, stream: TextIO, store: Store) -> None:
@@ -28,8 +30,8 @@ class Progress:
         self._is_terminal = stream.isatty()
         self._total = self._done = 0
         self._varying: list[str] = []
-        self._current = ""
-        self._start = self._last_result = time.monotonic()
+        self._current = self._advance = ""
+        self._start = self._last_result = self._last_advance = time.monotonic()
 
     def sweep_started(self, sweep_id: str, rows: Sequence[Row]) -> None:
         self._total, self._varying = len(rows), varying_keys(rows)
@@ -47,6 +49,13 @@ class Progress:
 
     def benchmark_started(self, row: Row) -> None:
         self._current = describe_row(row, self._varying)
+        self._advance = ""
+
+    def benchmark_advanced(self, text: str) -> None:
+        self._advance = text and f"{text}  "
+        if text and not self._is_terminal and time.monotonic() - max(self._last_result, self._last_advance) > _QUIET_S:
+            self._last_advance = time.monotonic()
+            self.note(f"{self._current}: {text}")
 
     def note(self, text: str) -> None:
         say(self._console, text, "dim")
@@ -59,7 +68,8 @@ class Progress:
         self._done += 1
         self._last_result = time.monotonic()
         if row["status"] == Status.OK:
-            result = f"{units.seconds(row['time_s'])}, {units.size(row['peak_memory_bytes'])}"
+            result = units.seconds(row["time_s"])
+            result += "" if row["peak_memory_bytes"] is None else f", {units.size(row['peak_memory_bytes'])}"
             result += f", {speedup_text(row)} {row['verdict']}" if row["verdict"] else ""
         else:
             result = failure_note(row, self._store)
@@ -84,7 +94,7 @@ class Progress:
         line.add_row(
             ProgressBar(self._total, self._done, width=20),
             Text(counts),
-            Text(printable(self._current), "dim"),
+            Text(printable(self._advance + self._current), "dim"),
         )
         return line
 

@@ -8,6 +8,7 @@ from rich.console import Console
 from bench_runner import units
 from bench_runner.experiment.keys import SETTING
 from bench_runner.experiment.labels import optimize_label, precision_label
+from bench_runner.report.bottleneck import print_bottlenecks
 from bench_runner.report.snippet import snippet
 from bench_runner.report.terminal import baseline_text, say, speedup_text
 from bench_runner.report.text import setting_text, store_option
@@ -32,6 +33,7 @@ _SWITCHES = {
 
 
 def print_advice(console: Console, rows: Sequence[Row], store: Store) -> None:
+    print_bottlenecks(console, rows)
     model_keys = [key for key in varying_keys(rows) if key.startswith("model.")]
     for advice in advise(rows):
         first = advice.rows[0]

@@ -8,7 +8,7 @@ _CASTS = {"fp16": ".half()", "bf16": ".bfloat16()", "fp32": ""}
 
 def snippet(config: Tree, benchmark: str, device: str, input_axes: int) -> list[str]:
     """Training also uses the user's `target`, `loss_fn` and `optimizer`."""
-    precision, optimize, is_training = config["precision"], config["optimize"], benchmark == "train"
+    precision, optimize, is_training = config["precision"], config["optimize"], benchmark in ("train", "pipeline")
     device = device.partition(":")[0]
     lines = ["import torch"]
     if device == "cuda" and config["cudnn_benchmark"]:

@@ -1,5 +1,6 @@
 """The results as tables for a terminal: one for each model, benchmark and kind of device."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TextIO
@@ -59,6 +60,37 @@ FIGURES = (
     figure("step", "step_memory_bytes", units.size),
     figure("limit", "time_margin_s", lambda s: f"{'met' if s >= 0 else 'missed'} by {units.seconds(abs(s))}"),
     figure("compile", "compile_s", units.seconds),
+    figure("scaling", "scaling_efficiency", "{:.0%}".format),
+    figure("loss", "loss", "{:.4g}".format),
+    figure("SDR", "sdr_db", "{:.2f} dB".format),
+    figure("top-1", "top1_accuracy", "{:.2%}".format),
+    figure("mIoU", "miou", "{:.2%}".format),
+    figure("quantized", "quantized_size_bytes", units.size),
+)
+STAGE_FIGURES = tuple(
+    figure(heading, f"{stage}_s", units.seconds)
+    for heading, stage in (
+        ("data wait", "data_wait"),
+        ("transfer",) * 2,
+        ("augment",) * 2,
+        ("forward",) * 2,
+        ("backward",) * 2,
+        ("update", "optimizer"),
+    )
+)
+LOADER_FIGURES = (
+    *(figure(stage, f"{stage}_s", units.seconds) for stage in ("read", "transform", "collate")),
+    figure("start-up", "loader_startup_s", units.seconds),
+    figure("alone", "loader_s", units.seconds),
+    figure("overhead", "loader_overhead", "{:.0%}".format),
+    Field(
+        "epoch",
+        lambda row: (
+            ""
+            if row["epoch_s"] is None
+            else units.seconds(row["epoch_s"]) + " (projected)" * (row["epoch_kind"] == "projected")
+        ),
+    ),
 )
 SPEEDUP_FIGURES = (
     Field("speed-up (99%)", speedup_text),
@@ -123,9 +155,7 @@ def setting_fields(varying: Sequence[str]) -> list[Field]:
             value = settings_of(row).get(key)
             return "" if value is None else setting_text(value)
 
-        heading = _HEADINGS.get(key) or key.removeprefix("model.kwargs.").removeprefix("suite.").removeprefix(
-            "launcher."
-        )
+        heading = _HEADINGS.get(key) or re.sub(r"^(model\.kwargs|suite|launcher|data)\.", "", key)
         return Field(heading, text, is_number=key in _HEADINGS)
 
     return [Field("signature", lambda row: row["signature"], False), *map(field, varying)]
@@ -153,7 +183,7 @@ def print_results(console: Console, rows: Sequence[Row], store: Store, with_hist
             fields[0] = Field("started (UTC)", lambda row: row["started_at"][:19].replace("T", " "), False)
         if any(row["status"] != Status.OK for row in section):
             fields.append(Field("status", lambda row: row["status"], False))
-        print_table(console, [*fields, *FIGURES], section)
+        _print_figures(console, fields, section)
         if compared := [row for row in section if row["verdict"] or row["verification"]]:
             say(console, f"against {baseline_text(compared)}", "dim")
             own = set(varying_keys(compared)) | {key for key in varying if key in SETTING}
@@ -164,6 +194,19 @@ def print_results(console: Console, rows: Sequence[Row], store: Store, with_hist
             )
         say(console)
     _print_notes(console, rows, store)
+
+
+def _print_figures(console: Console, fields: Sequence[Field], rows: Sequence[Row]) -> None:
+    if rows[0]["benchmark"] == "collate":
+        print_table(console, [*fields, *FIGURES, LOADER_FIGURES[2], STAGE_FIGURES[1]], rows)
+        return
+    loaded = [row for row in rows if row["loader_startup_s"] is not None]
+    in_stages = [field.heading for field in STAGE_FIGURES if loaded]
+    print_table(console, [*fields, *(field for field in FIGURES if field.heading not in in_stages)], rows)
+    for title, figures in (("a step's stages", STAGE_FIGURES), ("the loader, for each batch", LOADER_FIGURES)):
+        if any(field.text(row) for field in figures for row in loaded):
+            say(console, title, "dim")
+            print_table(console, [fields[0], *figures], loaded)
 
 
 def baseline_text(rows: Sequence[Row]) -> str:

@@ -48,7 +48,7 @@ def first_input_shape(row: Row) -> list[int]:
 
 
 def work_rate(row: Row) -> float:
-    return float(row["realtime_factor"] or math.prod(first_input_shape(row)) / row["time_s"])
+    return float(row["realtime_factor"] or math.prod(first_input_shape(row)) * (row["world_size"] or 1) / row["time_s"])
 
 
 def is_trusted(row: Row) -> bool:
@@ -75,7 +75,8 @@ def advise(rows: Sequence[Row]) -> list[Advice]:
     """Leaves out a model that had only one row and nothing to compare it with."""
     subjects: dict[tuple[str, ...], dict[str, list[Row]]] = {}
     for row in rows:
-        if row["run_id"]:
+        # A loader has advice of its own, and validation is a trade of time for quality that only the user can make.
+        if row["run_id"] and row["benchmark"] not in ("loader", "collate", "validate"):
             hashed, work = identity(row["config"]), work_of(row["config"])
             subject = (json.dumps(hashed["model"], sort_keys=True), row["benchmark"], row["device_name"])
             against = row["config"]["baseline"]
@@ -83,7 +84,8 @@ def advise(rows: Sequence[Row]) -> list[Advice]:
     advice = []
     for groups in subjects.values():
         own = [row for group in groups.values() for row in group]
-        if any(row["time_s"] for row in own) and (len(own) > 1 or own[0]["baseline_status"]):
+        has_choice = len(own) > 1 and own[0]["benchmark"] != "pipeline"
+        if any(row["time_s"] for row in own) and (has_choice or any(row["baseline_status"] for row in own)):
             choices = filter(None, map(_choose, groups.values()))
             advice.append(Advice(own, max(choices, key=lambda choice: choice.rate, default=None), len(groups)))
     return advice

@@ -1,4 +1,4 @@
-"""Builds results.parquet and samples.parquet from the records."""
+"""Builds the parquet files from the records."""
 
 import hashlib
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ import numpy
 import pyarrow
 import pyarrow.parquet
 
-from bench_runner.results.columns import COLUMNS, SAMPLE_COLUMNS, Column
+from bench_runner.results.columns import COLUMNS, SAMPLE_COLUMNS, TELEMETRY_COLUMNS, Column
 from bench_runner.results.files import FORMAT, DamagedFile, replacing
 from bench_runner.results.store import Store
 from bench_runner.results.submission import Activity
@@ -58,7 +58,7 @@ class _Listing:
 
 
 def collect(store: Store) -> int:
-    """Rebuilds both files, and returns the number of rows."""
+    """Rebuilds them all, and returns the number of rows."""
     listing = _Listing.of(store)
     for _ in range(_MOST_ROUNDS):
         count = _write(store, listing)
@@ -72,7 +72,9 @@ def collect(store: Store) -> int:
 def collect_if_stale(store: Store) -> None:
     digest = _Listing.of(store).digest
     try:
-        schemas = [pyarrow.parquet.read_schema(path) for path in (store.results_path, store.samples_path)]
+        schemas = [
+            pyarrow.parquet.read_schema(path) for path in (store.results_path, store.samples_path, store.telemetry_path)
+        ]
         if all((schema.metadata or {}).get(_STATE_KEY) == digest for schema in schemas):
             return
     except (OSError, pyarrow.ArrowException):
@@ -101,10 +103,13 @@ def _schema(columns: tuple[Column, ...], digest: bytes) -> Any:
 def _write(store: Store, listing: _Listing) -> int:
     results_schema = _schema(tuple(COLUMNS.values()), listing.digest)
     samples_schema = _schema(SAMPLE_COLUMNS, listing.digest)
+    telemetry_schema = _schema(TELEMETRY_COLUMNS, listing.digest)
     entries, count = _entries(store, listing), 0
     with (
         replacing(store.results_path) as results_path,
         replacing(store.samples_path) as samples_path,
+        replacing(store.telemetry_path) as telemetry_path,
+        pyarrow.parquet.ParquetWriter(telemetry_path, telemetry_schema) as telemetry,
         pyarrow.parquet.ParquetWriter(results_path, results_schema) as results,
         pyarrow.parquet.ParquetWriter(samples_path, samples_schema) as samples,
     ):
@@ -112,6 +117,7 @@ def _write(store: Store, listing: _Listing) -> int:
             results.write_table(_results_table(batch, results_schema))
             if any(entry.samples for entry in batch):
                 samples.write_table(_samples_table(batch, samples_schema))
+            telemetry.write_table(_telemetry_table(batch, telemetry_schema))
             count += len(batch)
     return count
 
@@ -121,6 +127,16 @@ def _results_table(batch: list[Entry], schema: Any) -> Any:
     for row in rows:
         row["started_at"] = row["started_at"] and datetime.fromisoformat(row["started_at"])
     return pyarrow.Table.from_pylist(rows, schema)
+
+
+def _telemetry_table(batch: list[Entry], schema: Any) -> Any:
+    readings = [
+        (entry.row["signature"], entry.row["run_id"], entry.row["benchmark"], metric, *pair)
+        for entry in batch
+        for metric, pairs in entry.telemetry.items()
+        for pair in pairs
+    ]
+    return pyarrow.table(list(zip(*readings, strict=True)), schema=schema) if readings else schema.empty_table()
 
 
 def _samples_table(batch: list[Entry], schema: Any) -> Any:

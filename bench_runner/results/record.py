@@ -39,6 +39,7 @@ class Result:
     values: dict[str, Any] = field(default_factory=dict)  # by column
     warnings: list[str] = field(default_factory=list)
     samples: list[dict[str, list[float]]] = field(default_factory=list)  # for each process, seconds by stage
+    telemetry: dict[str, list[list[float]]] = field(default_factory=dict)  # for each metric, (seconds, value) pairs
 
 
 @dataclass(frozen=True)

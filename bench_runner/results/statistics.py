@@ -2,11 +2,12 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy
 from scipy.special import stdtrit
 
+Centre = Callable[[Sequence[float]], float]
 _SHORTEST_S = 1e-9  # A coarse clock can read zero, which has no logarithm.
 
 
@@ -20,13 +21,16 @@ def ratio_scale_interval(values: Sequence[float], confidence: float) -> tuple[fl
     return math.exp(centre - reach), math.exp(centre + reach)
 
 
-def median_with_interval(processes: Sequence[Sequence[float]]) -> tuple[float, float | None, float | None]:
+def median_with_interval(
+    processes: Sequence[Sequence[float]], centre: Centre = statistics.median
+) -> tuple[float, float | None, float | None]:
     """The median of all samples, and a 95% interval from the processes' own medians, widened to hold it.
 
     Samples of one process share its memory layout and its moment, so their spread understates the error.
+    Another `centre`, such as the mean, can take the median's place.
     """
-    median = statistics.median(sample for samples in processes for sample in samples)
-    interval = ratio_scale_interval([statistics.median(samples) for samples in processes], 0.95)
+    median = centre([sample for samples in processes for sample in samples])
+    interval = ratio_scale_interval([centre(samples) for samples in processes], 0.95)
     return (median, None, None) if interval is None else (median, min(interval[0], median), max(interval[1], median))
 
 
@@ -37,9 +41,11 @@ def median_uncertainty(samples: Sequence[float]) -> float:
     return (ordered[-1 - rank] - ordered[rank]) / 2 / max(statistics.median(ordered), _SHORTEST_S)
 
 
-def summarise_times(processes: Sequence[Sequence[float]]) -> dict[str, float | int | None]:
+def summarise_times(
+    processes: Sequence[Sequence[float]], centre: Centre = statistics.median
+) -> dict[str, float | int | None]:
     pooled = numpy.concatenate(processes)
-    median, low, high = median_with_interval(processes)
+    median, low, high = median_with_interval(processes, centre)
     return {
         "time_s": median,
         "time_low_s": low,

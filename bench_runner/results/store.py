@@ -29,6 +29,7 @@ class Store:
         self.root = Path(root).expanduser().absolute()
         self.results_path = self.root / "results.parquet"
         self.samples_path = self.root / "samples.parquet"
+        self.telemetry_path = self.root / "telemetry.parquet"
         self.sweeps_dir = self.root / "sweeps"
         self.snapshots_dir = self.root / "snapshots"
         self.damaged: dict[str, None] = {}  # a message for each file that a reader had to leave out

@@ -28,6 +28,7 @@ _JSON_COLUMNS = [name for name, column in COLUMNS.items() if column.kind == "jso
 class Entry:
     row: Row
     samples: list[dict[str, list[float]]] = field(default_factory=list)
+    telemetry: dict[str, list[list[float]]] = field(default_factory=dict)
 
 
 def planned_row(experiment: Experiment, benchmark: str, sweep_id: str | None, position: int | None) -> Row:
@@ -49,6 +50,7 @@ def planned_row(experiment: Experiment, benchmark: str, sweep_id: str | None, po
         "optimize": optimize_label(config),
         "cudnn_benchmark": config["cudnn_benchmark"],
         "seed": config["seed"],
+        "data": config["data"]["source"],
         "slurm_constraint": config["launcher"].get("constraint"),
     }
 
@@ -86,7 +88,7 @@ def latest_entries(store: Store, attempts: list[tuple[str, RunId]]) -> dict[str,
         try:
             record = Record.load(path)
             order = benchmark_names(record.config)
-            entries |= {r.benchmark: Entry(measured_row(record, r), r.samples) for r in record.results}
+            entries |= {r.benchmark: Entry(measured_row(record, r), r.samples, r.telemetry) for r in record.results}
         except DamagedFile as error:
             store.note_damage(error)
         except (KeyError, TypeError, AttributeError, AssertionError):

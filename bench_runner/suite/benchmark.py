@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from bench_runner.experiment.config import Config
 from bench_runner.experiment.model_config import MODELS_OWN_LOSS
+from bench_runner.measure import ranks
 from bench_runner.measure.device import Device
 from bench_runner.models.layout import input_to_channels_last, weights_to_channels_last
 from bench_runner.models.model import Model, describe_weights, disable_dropout
@@ -20,6 +21,8 @@ from bench_runner.models.optimize import mode_for
 from bench_runner.models.precision import cast_input, cast_weights
 from bench_runner.models.sources import build_model
 from bench_runner.suite.verification_input import batch_from_file
+
+Samples = dict[str, list[float]]  # the seconds of each step, by stage
 
 
 def seed_everything(seed: int) -> None:
@@ -42,10 +45,11 @@ class Benchmark(ABC):
         self.is_verifying = is_verifying
         self.config = config
         self.device = device
-        self.batch_size = config.batch_size_of(self.name)
-        self.generator = torch.Generator().manual_seed(config.seed)
+        self.shares = ranks.count() if config.suite.benchmarks[self.name].shares_batch else 1
+        self.batch_size = config.batch_size_of(self.name) // self.shares  # on this rank
+        self.generator = torch.Generator().manual_seed(config.seed + ranks.own())
         self.mode = mode_for(config, device.torch_device.type)
-        self.facts: dict[str, Any] = {}  # columns that are known before any step
+        self.facts: dict[str, Any] = {"world_size": ranks.count()}  # columns that are known before any step
         self.wrap_s = 0.0
         device.set_up(config.precision, config.cudnn_benchmark)  # Refuses before a large model is built.
 
@@ -81,9 +85,10 @@ class Benchmark(ABC):
         )
         shapes = [list(x.shape) for x in inputs]
         self.facts["input_shape"] = shapes[0] if len(shapes) == 1 else shapes
-        self.facts.update(items=self.batch_size, work=self.batch_size * math.prod(_chunk_axes(model, sides)))
+        items = self.batch_size * self.shares
+        self.facts.update(items=items, work=items * math.prod(_chunk_axes(model, sides)))
         if sides and model.audio:
-            self.facts["audio_s"] = self.batch_size * sides[-1] / model.audio.sample_rate
+            self.facts["audio_s"] = items * sides[-1] / model.audio.sample_rate
 
         passes_target = self.config.model.loss == MODELS_OWN_LOSS and (self.training or needs_target(model))
         target = None
@@ -108,7 +113,8 @@ class Benchmark(ABC):
         generator = torch.Generator().manual_seed(self.config.seed + 1)
         inputs = [model.make_tensor(spec, self.batch_size, sides, generator) for spec in model.inputs]
         if path := self.config.verify.input:
-            inputs[0] = batch_from_file(path, inputs[0].shape, model.audio.sample_rate if model.audio else None)
+            sample_rate = model.audio.sample_rate if model.audio else None
+            inputs[0] = batch_from_file(path, inputs[0].shape, sample_rate, self.config.data)
         return tuple(map(self.place, inputs))
 
     def place(self, x: Tensor) -> Tensor:
@@ -131,6 +137,32 @@ class Benchmark(ABC):
 
     @abstractmethod
     def step(self) -> None: ...
+
+    def sample(self, count: int) -> Samples:
+        """Times that many steps, each from an idle device to an idle device."""
+        step, synchronize, clock = self.step, self.device.synchronize, self.device.clock
+        totals: list[float] = []
+        seconds = {"step": totals}
+        for _ in range(count):
+            synchronize()
+            start = clock()
+            step()
+            synchronize()
+            totals.append(clock() - start)
+            for stage, value in self.after_step().items():
+                seconds.setdefault(stage, []).append(value)
+        return seconds
+
+    def settle(self) -> None:  # noqa: B027
+        """Called between the warm-up and the timed steps."""
+
+    def progress(self) -> dict[str, float]:
+        """The `loss` of the last steps, if there is one to show."""
+        return {}
+
+    def parts_alone(self) -> dict[str, float]:
+        """Columns from timing the step's parts on their own. No step follows it."""
+        return {}
 
     def after_step(self) -> dict[str, float]:
         """Called after each step, once the device is idle. Returns the seconds of the step's stages."""
@@ -155,9 +187,9 @@ class Benchmark(ABC):
         """Moves each weight at random by up to that share of itself, as rounding would."""
         raise NotImplementedError
 
-    @abstractmethod
     def result(self) -> dict[str, list[Tensor]]:
         """What is verified, on the CPU: `outputs` with the `main` one, or the `loss` and the `gradients`."""
+        raise NotImplementedError
 
     @abstractmethod
     def problem(self) -> str | None:

@@ -43,6 +43,7 @@ def _describe_job() -> dict[str, Any]:
     return {
         "slurm_job_id": own_job_id(),
         "slurm_node": os.environ.get("SLURMD_NODENAME"),
+        "slurm_nodes": os.environ.get("SLURM_JOB_NODELIST"),
         "slurm_gpus": os.environ.get("SLURM_STEP_GPUS") or os.environ.get("SLURM_JOB_GPUS"),
         "slurm_partition": os.environ.get("SLURM_JOB_PARTITION"),
         "slurm_restarts": int(os.environ.get("SLURM_RESTART_COUNT", 0)),

@@ -26,7 +26,14 @@ from bench_runner.worker.process_tree import adopt_orphans, die_with_parent, kil
 
 # torch._dynamo, because the first optimizer step imports it, which takes over a second.
 PRELOADS = ("torch", "torch._dynamo", "numpy.random", "bench_runner.worker.serve")
-_OWN_PRELOADS = ("suite.inference", "suite.train", "suite.track", "models.sources.custom")
+_OWN_PRELOADS = (
+    "suite.inference",
+    "suite.train",
+    "suite.track",
+    "suite.loader",
+    "suite.validate",
+    "models.sources.custom",
+)
 _NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 

@@ -13,6 +13,7 @@ import torch
 
 from bench_runner.experiment.config import Config
 from bench_runner.experiment.tree import Tree
+from bench_runner.measure import ranks
 from bench_runner.measure.device import Device, open_device
 from bench_runner.measure.threads import set_threads, wait_until_idle
 from bench_runner.models.agreement import compare_results
@@ -20,6 +21,7 @@ from bench_runner.models.sources import build_model
 from bench_runner.models.valid_chunks import nearby_valid_chunks
 from bench_runner.results.files import replacing
 from bench_runner.suite import build_benchmark
+from bench_runner.suite.pipeline import Pipeline
 from bench_runner.worker.environment import describe_environment, find_gpus
 from bench_runner.worker.frozen_imports import FrozenImports
 
@@ -31,6 +33,7 @@ class Session:
         self._open_device = open_device
         self._problem: str | None = None
         self._frozen: FrozenImports | None = None
+        self._neighbours = 1
 
     def freeze_imports(self, top: str) -> None:
         self._frozen = FrozenImports(Path(top))
@@ -60,20 +63,28 @@ class Session:
 
     def sample(self, count: int) -> dict[str, Any]:
         """Times `count` steps. Returns their seconds by stage, and how much each counter grew."""
-        benchmark, synchronize, clock = self._benchmark, self._device.synchronize, self._device.clock
-        step, before = benchmark.step, benchmark.counters()
-        totals: list[float] = []
-        seconds = {"step": totals}
-        for _ in range(count):
-            synchronize()
-            start = clock()
-            step()
-            synchronize()
-            totals.append(clock() - start)
-            for stage, value in benchmark.after_step().items():
-                seconds.setdefault(stage, []).append(value)
+        benchmark, before = self._benchmark, self._benchmark.counters()
+        seconds = benchmark.sample(count)
         grown = {name: total - before[name] for name, total in benchmark.counters().items()}
-        return {"seconds": seconds, "counters": grown}
+        return {"seconds": seconds, "counters": grown, "progress": benchmark.progress()}
+
+    def settle(self) -> None:
+        self._benchmark.settle()
+
+    def parts_alone(self) -> dict[str, float]:
+        return self._benchmark.parts_alone()
+
+    def begin_epoch(self, number: int) -> int | None:
+        assert isinstance(self._benchmark, Pipeline)
+        return self._benchmark.begin_epoch(number)
+
+    def host_ranks(self, count: int) -> int:
+        return ranks.host(count)
+
+    def join(self, rank: int, count: int, neighbours: int, meeting: str | list[str | int], device: str) -> None:
+        """`neighbours` is the number of ranks on this machine."""
+        self._neighbours = neighbours
+        ranks.join(rank, count, meeting, self._open_device(device).torch_device)
 
     def finish(self) -> dict[str, Any]:
         problem = self._problem or self._benchmark.problem()
@@ -83,6 +94,8 @@ class Session:
     def memory(self, config: Tree, benchmark: str, device: str, cache_dir: str) -> dict[str, Any]:
         """The peak of one step after the first, when optimizer state exists and autotuning is over."""
         self._device = self._open_device(device)
+        # The CPU's profiler sees only this thread, and a loader's workers hold nothing on a GPU.
+        config = config | {"data": config["data"] | {"workers": 0} | ({"prefetcher": False} if device == "cpu" else {})}
         with self._device.watch_memory() as watch:
             self._build(config, benchmark, cache_dir)
             taken = len(self._first_steps())
@@ -139,7 +152,7 @@ class Session:
         """Chunk sizes near the experiment's own that the model takes, if it does not take that one."""
         typed, where = Config.model_validate(config), self._open_device(device).torch_device
         os.chdir(typed.workdir or ".")
-        model, training = build_model(typed.model), benchmark == "train"
+        model, training = build_model(typed.model), benchmark in ("train", "pipeline")
         model.module.train(training).to(where)
         chunk = model.chunk_or_own(typed.chunk_of(benchmark), training)
         return nearby_valid_chunks(model, chunk, typed.batch_size_of(benchmark), where) if chunk else []
@@ -154,7 +167,7 @@ class Session:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{cache_dir}/inductor"
         os.environ["TRITON_CACHE_DIR"] = f"{cache_dir}/triton"
         os.chdir(config.workdir or ".")
-        threads = set_threads(config.threads_of(benchmark))
+        threads = set_threads(config.threads_of(benchmark), self._neighbours)
         self._benchmark = build_benchmark(benchmark, config, self._device, is_verifying)
         self._benchmark.facts["threads"] = set_threads(threads)  # The model's code may have changed them.
 

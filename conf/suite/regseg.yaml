@@ -9,3 +9,5 @@ model:
 suite:
   inference: {batch_size: 1, chunk_size: 1024, aspect: 2}
   train: {chunk_size: 768, optimizer: none}
+  loader: {chunk_size: 768, only_with_data: true}
+  pipeline: {chunk_size: 768, optimizer: none, only_with_data: true}

@@ -9,7 +9,7 @@ if "fork_server" in " ".join(sys.orig_argv):
 
     names = os.environ["PRETEND_GPUS"].split(",")
     mask = os.environ.get("CUDA_VISIBLE_DEVICES")
-    visible = [int(number) for number in mask.split(",")] if mask else range(len(names))
+    visible = [int(number.removeprefix("GPU-card-")) for number in mask.split(",")] if mask else range(len(names))
 
     class Pretend(cpu.Cpu):
         def __init__(self, index):

@@ -47,13 +47,13 @@ def resolve(config: Tree, pinner: Pinner) -> Iterator[str]:
             )
     suggest(model, loss=tree.get(cfg, "optim.loss"))
     optim, test = cfg.get("optim", {}), cfg.get("test", {})
-    suggest(
-        config["suite"].get("train"),
-        optimizer=optim.get("optim"),
-        lr=optim.get("lr"),
-        weight_decay=optim.get("weight_decay"),
-    )
-    suggest(config["suite"].get("track"), overlap=test.get("overlap"), shifts=test.get("shifts"))
+    for name in ("train", "pipeline"):
+        named = {"optimizer": optim.get("optim"), "lr": optim.get("lr"), "weight_decay": optim.get("weight_decay")}
+        suggest(config["suite"].get(name), **named)
+    quant = cfg.get("quant") or {}
+    suggest(config["suite"].get("pipeline"), clip_grad=optim.get("clip_grad") or None, diffq=quant.get("diffq") or None)
+    for name in ("track", "validate"):
+        suggest(config["suite"].get(name), overlap=test.get("overlap"), shifts=test.get("shifts"))
 
 
 def _weights(folder: Path) -> Path | None:

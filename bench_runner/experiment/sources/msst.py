@@ -41,13 +41,16 @@ def resolve(config: Tree, pinner: Pinner) -> None:
     suggest(model, default_chunk_size=MsstAudio.of(contents, model["config"]).chunk_size, loss=loss)
 
     overlaps = tree.get(contents, "inference.num_overlap")
-    suggest(suite.get("track"), shifts=0, overlap=1 - 1 / overlaps if type(overlaps) is int and overlaps else None)
-    train, optimizer = suite.get("train"), training.get("optimizer", "adam")
-    if train is not None and "optimizer" not in train:
+    for name in ("track", "validate"):
+        suggest(suite.get(name), shifts=0, overlap=1 - 1 / overlaps if type(overlaps) is int and overlaps else None)
+    optimizer = training.get("optimizer", "adam")
+    for name in ("train", "pipeline"):
+        if (train := suite.get(name)) is None or "optimizer" in train:
+            continue
         if optimizer not in get_args(OptimizerName):
             raise UsageError(
                 f"{model['config']} trains with {optimizer}, which bench-runner does not have. "
-                "Choose a stand-in, such as suite.train.optimizer=adamw, or use suite=inference."
+                f"Choose a stand-in, such as suite.{name}.optimizer=adamw, or use suite=inference."
             )
         extra = contents.get("optimizer") if isinstance(contents.get("optimizer"), dict) else {}
         decay = extra.get("weight_decay", 0.01 if optimizer == "adamw" else None)

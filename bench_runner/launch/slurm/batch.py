@@ -45,6 +45,7 @@ class Batch(submitit.SlurmExecutor):
             mem=launcher.mem_gb and f"{math.ceil(launcher.mem_gb * 1024)}M",
             signal_delay_s=min(launcher.signal_delay_s, 15 * launcher.timeout_min),
             array_parallelism=launcher.array_parallelism,
+            nodes=launcher.nodes or 1,
             ntasks_per_node=1,
             setup=launcher.setup or None,
             srun_args=["--export=ALL", *([f"--cpus-per-task={cores}"] if cores else []), *launcher.srun_args],

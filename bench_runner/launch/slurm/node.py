@@ -18,6 +18,7 @@ from bench_runner.launch.devices import Devices
 from bench_runner.launch.job import Job
 from bench_runner.launch.preflight import libraries_of
 from bench_runner.launch.slurm import control
+from bench_runner.launch.slurm.other_nodes import other_nodes, serve_first_node
 from bench_runner.launch.slurm.packing import granted_device
 from bench_runner.launch.task import Task, planned_rows
 from bench_runner.launch.workers import WorkerPool
@@ -52,6 +53,11 @@ def _handle_signals(handler: Callable[[int, FrameType | None], None]) -> None:
 def run_sweep_job(folder: str) -> None:
     submission, job = _find_own(Path(folder))
     store, sweep = _store_and_sweep(submission)
+    if int(os.environ.get("SLURM_NODEID", 0)):
+        _handle_signals(lambda *_: sys.exit(0))  # The first node speaks for the job.
+        with WorkerPool(libraries_of(sweep.experiments[one.position].config for one in job.assignments)) as pool:
+            serve_first_node(_address_file(job), pool, lambda: job.ending is not None)
+        return
     ending = _guarded(job, lambda: _measure(store, sweep, submission, job))
     if all(other.ending for other in submission.jobs):  # The collecting job may have long to wait.
         _collect(store)
@@ -76,6 +82,10 @@ def run_command_job(folder: str, command: Callable[[], int]) -> None:
 def run_collector(folder: str) -> None:
     _handle_signals(lambda *_: sys.exit(1))
     _collect(_store_and_sweep(_wait_for(Path(folder)))[0])
+
+
+def _address_file(job: SubmittedJob) -> Path:
+    return job.folder / f"{job.id}.{os.environ.get('SLURM_RESTART_COUNT', 0)}.address.json"
 
 
 def _collect(store: Store) -> None:
@@ -154,8 +164,9 @@ def _measure(store: Store, sweep: Sweep, submission: Submission, job: SubmittedJ
     if tasks:
         with (
             WorkerPool(libraries_of(configs)) as pool,
+            other_nodes(_address_file(job), int(os.environ.get("SLURM_JOB_NUM_NODES", 1)) - 1) as others,
             Progress(sys.stdout, store) as progress,
-            Job(store, sweep.id, Devices(pool, granted_device(configs[0])), progress) as running,
+            Job(store, sweep.id, Devices(pool, granted_device(configs[0]), others), progress) as running,
         ):
             progress.sweep_started(sweep.id, planned_rows(tasks, sweep.id))
             running.run(tasks)

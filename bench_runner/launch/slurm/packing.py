@@ -59,16 +59,29 @@ def settled_launcher(configs: Sequence[Tree], partitions: Sequence[scheduler.Par
     launcher = SlurmLauncher.model_validate(configs[0]["launcher"])
     settled: Tree = {"timeout_min": _time_limit(launcher, partitions)}
     settled["name"] = launcher.name or " ".join((configs[0]["name"] or "").split()) or "bench-runner"
-    if launcher.asks_for_gpus is None and configs[0]["device"] != "cpu":
-        settled["gpus_per_node"] = 1
+    ranks, on_gpus = configs[0]["world_size"], _granted(configs[0]["device"], launcher) == "cuda"
+    needed = math.ceil(ranks / launcher.gpus) if on_gpus and launcher.gpus else 1
+    on_each = math.ceil(ranks / (launcher.nodes or needed))
+    settled["nodes"] = math.ceil(ranks / on_each)
+    if settled["nodes"] < needed:
+        raise UsageError(
+            f"world_size={ranks} needs {on_each} GPUs on each of {settled['nodes']} nodes, not {launcher.gpus}."
+        )
+    if launcher.asks_for_gpus is None and on_gpus:
+        settled["gpus_per_node"] = on_each
     if not (launcher.cpus_per_task or launcher.cpus_per_gpu or "cpus-per-task" in launcher.extra_options):
-        settled["cpus_per_task"] = max(_LEAST_CORES, *map(_cores, configs))
+        settled["cpus_per_task"] = max(_LEAST_CORES, on_each * max(map(_cores, configs)))
     return launcher.model_copy(update=settled)
 
 
 def _cores(config: Tree) -> int:
     counts = [config["threads"], *(options["threads"] for options in config["suite"].values() if options)]
-    return max((count for count in counts if isinstance(count, int)), default=1)
+    workers = (
+        config["data"]["workers"]
+        if any(config["suite"].get(name) for name in ("loader", "pipeline", "validate"))
+        else 0
+    )
+    return int(max((count for count in counts if isinstance(count, int)), default=1) + workers)
 
 
 def _time_limit(launcher: SlurmLauncher, partitions: Sequence[scheduler.Partition]) -> int:

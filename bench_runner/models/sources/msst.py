@@ -7,7 +7,7 @@ from typing import Any
 
 from bench_runner.experiment.input_config import audio
 from bench_runner.experiment.model_config import MsstModel
-from bench_runner.experiment.msst_file import MsstAudio, to_msst_yaml, with_arguments
+from bench_runner.experiment.msst_file import TUPLE, MsstAudio, to_msst_yaml, with_arguments
 from bench_runner.models.model import Audio, Model
 from bench_runner.models.tasks import Separation
 from bench_runner.models.user_code import prefer_checkout
@@ -31,8 +31,14 @@ def build(config: MsstModel) -> Model:
     if getattr(module, "use_train_segment", False):
         module.use_train_segment = False  # as for the demucs package's HTDemucs
     own = MsstAudio.of(contents, config.config)
-    signal = Audio(own.sample_rate, own.stems, own.hop, is_centred=False)
+    signal = Audio(own.sample_rate, own.stems, own.hop, is_centred=False, sources=_sources(contents["training"]))
     return Model(module, Separation(config.loss), audio(own.channels), audio=signal)
+
+
+def _sources(training: Any) -> list[str] | None:
+    listed = training.get("instruments")
+    names = [training["target_instrument"]] if training.get("target_instrument") else listed
+    return list(map(str, names[TUPLE] if isinstance(names, dict) else names)) if names else None
 
 
 def _entry_point(root: str | None) -> Any:

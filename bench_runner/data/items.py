@@ -1,0 +1,50 @@
+"""What a data set is asked for, and what it offers a loader."""
+
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+from torch.utils.data import default_collate
+
+
+class DataError(Exception):
+    """The data set cannot be used. The message names the file and the fix."""
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What the model takes."""
+
+    shape: tuple[int, ...]  # of one item of its first input
+    batch_size: int  # on this rank
+    is_training: bool
+    seed: int
+    num_classes: int | None = None
+    sample_rate: int | None = None
+    sources: Sequence[str] | None = None
+    example: Sequence[Tensor] = field(default=(), repr=False)  # a batch of noise
+
+
+class Items(ABC):
+    """A data set, with reading kept apart from transforming, so that each can be timed."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def read(self, index: int) -> Any:
+        """Reads and decodes."""
+
+    def transform(self, item: Any, chance: random.Random) -> Any:
+        """`chance` is seeded by the epoch and the index, so that workers and formats change no batch."""
+        return item
+
+    def transforming_s(self) -> float | None:
+        """The time so far that `read` has spent on transforms. None if that cannot be told from the reading."""
+        return 0.0
+
+    def collate(self, items: list[Any]) -> Any:
+        return default_collate(items)

@@ -1,0 +1,83 @@
+"""What the image data sets share: crops, flips and collating, and classes from folder names."""
+
+import random
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import default_collate
+
+from bench_runner.data import crops
+from bench_runner.data.image_file import SUFFIXES, Normaliser, pixels_of
+from bench_runner.data.items import DataError, Items, Wanted
+from bench_runner.data.splits import within_split
+from bench_runner.experiment.data_config import FileData
+
+_LEAST_AREA, _CENTRE_SHARE = 0.08, 0.875  # as in ImageNet training
+
+
+class Images(Items):
+    """An item is 8-bit pixels and a target."""
+
+    def __init__(self, config: FileData, wanted: Wanted) -> None:
+        if len(wanted.shape) != 3:
+            raise DataError(
+                f"Images need a model that takes [batch, channels, height, width], not {list(wanted.shape)}."
+            )
+        self.config, self.wanted = config, wanted
+        self.channels, self.size = wanted.shape[0], (wanted.shape[2], wanted.shape[1])
+        self._normalise = Normaliser(config.mean, config.std)
+
+    def collate(self, items: list[tuple[Tensor, Any]]) -> Any:
+        convert = Tensor.contiguous if self.config.collate == "uint8" else self._normalise
+        return default_collate([(convert(pixels), target) for pixels, target in items])
+
+
+class ClassifiedImages(Images):
+    """In training, a random resized crop and a flip. In validation, the centre."""
+
+    def transform(self, item: tuple[Image.Image, int], chance: random.Random) -> tuple[Tensor, Tensor]:
+        image, label = item
+        if self.wanted.is_training:
+            box = crops.random_box(image.size, self.size, _LEAST_AREA, chance)
+        else:
+            box = crops.centre_box(image.size, self.size, _CENTRE_SHARE)
+        image = image.resize(self.size, Image.Resampling.BILINEAR, box)
+        if self.wanted.is_training and chance.random() < 0.5:
+            image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+        return pixels_of(image), torch.tensor(label)
+
+    def check_classes(self, count: int) -> None:
+        if self.wanted.num_classes and count > self.wanted.num_classes:
+            raise DataError(
+                f"{self.config.path} has {count} classes, and the model {self.wanted.num_classes}. "
+                f"Set model.num_classes={count}."
+            )
+
+    def classify(self, names: Iterable[str]) -> list[tuple[str, int]]:
+        """Each image's path and class. Classes are the folders of its split, in sorted order."""
+        config = self.config
+        images = [name for name in names if name.lower().endswith(SUFFIXES)]
+        if not images:
+            raise DataError(f"{config.path} holds no images. It should have a folder of them for each class.")
+        wrapper = _wrapper_of(images, config.split)
+        inner = (name.removeprefix(wrapper) for name in images)
+        split, images = within_split(inner, config.split, self.wanted.is_training, config.path)
+        in_classes = [name for name in images if "/" in name]  # A picture beside the class folders has no class.
+        if not in_classes and not self.wanted.is_training:
+            raise DataError(f"{config.path}/{split} has no folder for each class, so its images have no labels.")
+        folders = sorted({name.partition("/")[0] for name in in_classes})
+        self.check_classes(len(folders))
+        classes = {folder: index for index, folder in enumerate(folders)}
+        return [(wrapper + split + name, classes.get(name.partition("/")[0], 0)) for name in in_classes or images]
+
+
+def _wrapper_of(names: list[str], split: str | None) -> str:
+    """The one folder around everything that zipping or unpacking often adds."""
+    top = names[0].partition("/")[0]
+    is_split = top == split or top.lower() in ("train", "val", "test")
+    return (
+        f"{top}/" if not is_split and all(name.startswith(f"{top}/") and name.count("/") > 1 for name in names) else ""
+    )

@@ -1,0 +1,28 @@
+"""A folder of images for each class."""
+
+from pathlib import Path
+
+from PIL.Image import Image
+
+from bench_runner.data.image_file import decode
+from bench_runner.data.items import Wanted
+from bench_runner.data.labelled_images import ClassifiedImages
+from bench_runner.experiment.data_config import ImageFolderData
+from bench_runner.experiment.listing import files_in
+
+
+class ImageFolder(ClassifiedImages):
+    def __init__(self, config: ImageFolderData, wanted: Wanted) -> None:
+        super().__init__(config, wanted)
+        self._images = self.classify(files_in(Path(config.path)))
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def read(self, index: int) -> tuple[Image, int]:
+        name, label = self._images[index]
+        path = f"{self.config.path}/{name}"
+        return decode(path, path, self.channels), label
+
+
+build = ImageFolder

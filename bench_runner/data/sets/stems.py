@@ -1,0 +1,121 @@
+"""A folder for each track, with a file for each source, as in MUSDB-HQ."""
+
+import bisect
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path, PurePosixPath
+
+import torch
+from torch import Tensor
+
+from bench_runner.data.audio_file import SUFFIXES, length_of, read_audio
+from bench_runner.data.items import DataError, Items, Wanted
+from bench_runner.data.splits import within_split
+from bench_runner.experiment.chunk import Chunk
+from bench_runner.experiment.data_config import StemsData
+from bench_runner.experiment.listing import files_in
+from bench_runner.models.separator import host_zeros
+
+_MUSDB = ("drums", "bass", "other", "vocals")
+_MIXTURES = ("mixture", "mix", "linear_mixture")
+_THE_REST = ("other", "instrumental", "accompaniment", "no_vocals")
+
+
+@dataclass(frozen=True)
+class Track:
+    name: str
+    files: list[str]  # in the order of the data set's sources
+    length: int
+
+
+class Stems(Items):
+    """An item is a segment of every source, as (sources, channels, time). Only that segment is read."""
+
+    def __init__(self, config: StemsData, wanted: Wanted) -> None:
+        if len(wanted.shape) != 2 or not wanted.sample_rate:
+            raise DataError(f"Stems need a model that takes [batch, channels, chunk], not {list(wanted.shape)}.")
+        self._rate, self._channels = wanted.sample_rate, wanted.shape[0]
+        folders = _track_folders(config, wanted)
+        self.sources = [name.lower() for name in config.sources or _sources_in(folders, wanted.sources)]
+        self.outputs = list(config.sources or wanted.sources or self.sources)
+        self.routing = _routing(self.sources, [name.lower() for name in self.outputs], config.path)
+        self.tracks = [self._track(folder, files) for folder, files in folders.items()]
+        shift = Chunk.parse(config.shift).length(self._rate) if config.shift else 0
+        self._length, self._stride = wanted.shape[1] + shift, shift or wanted.shape[1]
+        counts = (max(0, math.ceil((track.length - self._length) / self._stride)) + 1 for track in self.tracks)
+        self._firsts = [0, *accumulate(counts)]
+
+    def _track(self, folder: str, files: dict[str, str]) -> Track:
+        if missing := [name for name in self.sources if name not in files]:
+            raise DataError(f"{folder} has no {missing[0]}.wav or .flac. Add it, or set data.sources.")
+        paths = [files[name] for name in self.sources]
+        return Track(PurePosixPath(folder).name, paths, max(length_of(path, self._rate) for path in paths))
+
+    def __len__(self) -> int:
+        return self._firsts[-1]
+
+    def read(self, index: int) -> Tensor:
+        number = bisect.bisect_right(self._firsts, index) - 1
+        return self.segment(self.tracks[number], (index - self._firsts[number]) * self._stride, self._length)
+
+    def segment(self, track: Track, start: int, length: int) -> Tensor:
+        """With silence beyond a file's end."""
+        stems = host_zeros(len(track.files), self._channels, length)
+        for stem, path in zip(stems, track.files, strict=True):
+            samples = read_audio(path, self._rate, self._channels, length, start)
+            stem[:, : samples.shape[1]] = samples
+        return stems
+
+
+def _track_folders(config: StemsData, wanted: Wanted) -> dict[str, dict[str, str]]:
+    """Each folder's files, by source."""
+    names = [name for name in files_in(Path(config.path)) if name.lower().endswith(SUFFIXES)]
+    split, names = within_split(names, config.split, wanted.is_training, config.path)
+    folders: dict[str, dict[str, str]] = {}
+    for path in (Path(config.path, split, name) for name in names):
+        files, source = folders.setdefault(str(path.parent), {}), path.stem.lower()
+        files[source] = min(
+            files.get(source, str(path)), str(path), key=lambda one: SUFFIXES.index(Path(one).suffix.lower())
+        )
+    if len(folders) > 1:
+        folders.pop(str(Path(config.path, split)), None)  # loose files beside the tracks
+    if not folders:
+        raise DataError(
+            f"{config.path} holds no audio. It should have a folder for each track, with a file for each source."
+        )
+    return folders
+
+
+def _sources_in(folders: dict[str, dict[str, str]], models: Sequence[str] | None) -> Sequence[str]:
+    found = {name for files in folders.values() for name in files} - set(_MIXTURES)
+    if found >= set(_MUSDB) and not {name.lower() for name in models or ()} & found - {*_MUSDB, *_THE_REST}:
+        return _MUSDB  # and not the accompaniment, which is their sum again
+    return sorted(found - set(_THE_REST[1:]) if found >= set(_MUSDB) else found)
+
+
+def _routing(sources: list[str], outputs: list[str], where: str) -> Tensor | None:
+    """For each of the model's outputs, the sources that add up to it. None if they are the sources themselves."""
+    if outputs == sources:
+        return None
+    rest = [name for name in sources if name not in outputs or name in _THE_REST]
+    is_alone = len(outputs) == 1  # A model of `other` alone may mean that stem, and one of `instrumental` cannot.
+    rows = []
+    for output in outputs:
+        if output in sources and (output not in _THE_REST or is_alone):
+            parts = [output]
+        elif output in _THE_REST:
+            parts = [name for name in rest if name != "vocals"]
+        else:
+            raise DataError(f"The model separates {output}, and {where} has {', '.join(sources)}. Set data.sources.")
+        rows.append([float(name in parts) for name in sources])
+    return torch.tensor(rows)
+
+
+def targets_of(stems: Tensor, routing: Tensor | None) -> Tensor:
+    """What the model should return for stems of shape (..., sources, channels, time)."""
+    return stems if routing is None else (routing[:, :, None, None] * stems.unsqueeze(-4)).sum(-3)
+
+
+build = Stems

@@ -1,0 +1,39 @@
+"""An image folder in a zip archive."""
+
+import zipfile
+import zlib
+
+from PIL.Image import Image
+
+from bench_runner.data.image_file import decode
+from bench_runner.data.items import DataError, Wanted
+from bench_runner.data.labelled_images import ClassifiedImages
+from bench_runner.data.own_handle import own_handle
+from bench_runner.experiment.data_config import ZipData
+from bench_runner.experiment.listing import members_of
+
+
+class Zip(ClassifiedImages):
+    def __init__(self, config: ZipData, wanted: Wanted) -> None:
+        super().__init__(config, wanted)
+        try:
+            with zipfile.ZipFile(config.path) as archive:
+                self._members = members_of(archive)
+        except zipfile.BadZipFile:
+            raise DataError(f"{config.path} is not a zip archive.") from None
+        self._images = self.classify(self._members)
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def read(self, index: int) -> tuple[Image, int]:
+        name, label = self._images[index]
+        where = f"{name} in {self.config.path}"
+        try:
+            content = own_handle(self.config.path, zipfile.ZipFile).read(self._members[name])
+        except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
+            raise DataError(f"{where} cannot be unpacked: {error}.") from None
+        return decode(content, where, self.channels), label
+
+
+build = Zip

@@ -1,0 +1,112 @@
+"""The `data` section: one class for each kind of data set, and the loader's settings."""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from bench_runner.experiment.model_config import Arguments, TaskName, check_target
+from bench_runner.experiment.section import Count, Positive, Section, Shift, Text, Whole
+
+
+def _collate(name: str) -> str:
+    if name not in ("default", "uint8") and ":" not in name:
+        raise ValueError("give default, uint8 or file.py:name")
+    return check_target(name) if ":" in name else name
+
+
+class AnyData(Section):
+    workers: Annotated[Whole, Field(ge=0)] = 2
+    """The loader's processes, for each rank. 0 loads in the training process."""
+    prefetch_factor: Count = 2
+    """The batches that each worker keeps ready."""
+    pin_memory: bool = True
+    """Puts batches into page-locked memory. It does nothing on a CPU."""
+    persistent_workers: bool = False
+    """Keeps the workers from one epoch to the next."""
+    collate: Annotated[Text, AfterValidator(_collate)] = "default"
+    """`default` normalises images in the workers, and `uint8` on the device. `file.py:name` is your own function."""
+    prefetcher: bool = False
+    """Fetches batches in a thread, which copies them to the GPU on a stream of its own."""
+    shuffle: bool = True
+    """Visits the items in another order in each epoch."""
+    drop_last: bool | None = None
+    """Drops an epoch's incomplete last batch. Default: only in separation."""
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    """What images are normalised by, on a scale from 0 to 1. Default: ImageNet's."""
+    std: tuple[Positive, Positive, Positive] = (0.229, 0.224, 0.225)
+    """Likewise."""
+
+    tasks: ClassVar[tuple[TaskName, ...]] = ("classification", "segmentation", "separation", "generic")
+    needs: ClassVar[tuple[str, ...]] = ()
+
+
+class SyntheticData(AnyData):
+    source: Literal["synthetic"]
+    items: Count = 1024
+    """The length of an epoch. The items are seeded noise, made in advance."""
+
+
+class FileData(AnyData):
+    path: Text
+    """The folder or file."""
+    split: Text | None = None
+    """The subfolder to use, if it has splits. Default: `train`, and for `validate` `val`, `valid` or `test`."""
+
+
+class ImageFolderData(FileData):
+    tasks, needs = ("classification", "generic"), ("PIL.Image",)
+    source: Literal["image_folder"]
+
+
+class ZipData(FileData):
+    tasks, needs = ("classification", "generic"), ("PIL.Image",)
+    source: Literal["zip"]
+
+
+class Hdf5Data(FileData):
+    tasks, needs = ("classification", "generic"), ("PIL.Image", "h5py")
+    source: Literal["hdf5"]
+    images: Text = "images"
+    """The array of encoded image files, or of 8-bit pixels with the channels last."""
+    labels: Text = "labels"
+    """The array of class indices."""
+
+
+class SegmentationData(FileData):
+    tasks, needs = ("segmentation",), ("PIL.Image",)
+    source: Literal["segmentation_folder"]
+    images: Text | None = None
+    """The subfolder of images. Default: `images`, `JPEGImages`, `leftImg8bit` or the like."""
+    masks: Text | None = None
+    """That of masks. Default: `masks`, `labels`, `annotations`, `SegmentationClass`, `gtFine` or the like."""
+
+
+class StemsData(FileData):
+    tasks, needs = ("separation",), ("soundfile",)
+    source: Literal["stems"]
+    sources: list[Text] | None = None
+    """The files' names, in the order of the model's outputs. Default: [the model's own](data.md#stems)."""
+    shift: Shift = "1s"
+    """How much longer than the chunk a segment is read, for the shift augmentation. Segments start this far apart."""
+
+    @model_validator(mode="after")
+    def _no_uint8(self) -> Self:
+        if self.collate == "uint8":
+            raise ValueError("data.collate=uint8 is for images")
+        return self
+
+
+class CustomData(AnyData):
+    source: Literal["custom"]
+    target: Annotated[Text, AfterValidator(check_target)]
+    """The function or class that returns a Dataset, or any iterable of batches."""
+    kwargs: Arguments = {}
+    """Its arguments, such as `+data.kwargs.size=224`."""
+    path: Text | None = None
+    """A folder or file that it is given as `path`, and that enters the signature."""
+
+
+DataConfig = Annotated[
+    SyntheticData | ImageFolderData | ZipData | Hdf5Data | SegmentationData | StemsData | CustomData,
+    Field(discriminator="source"),
+]

@@ -1,0 +1,117 @@
+"""Times a benchmark in fresh processes that have the device to themselves."""
+
+import math
+import statistics
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from bench_runner import units
+from bench_runner.experiment.config import Timing
+from bench_runner.launch import sampling
+from bench_runner.launch.subject import Subject, Workers
+from bench_runner.launch.workers import WorkerFailed
+from bench_runner.measure.telemetry import Telemetry
+from bench_runner.status import Status
+
+_REPORT_EVERY_S = 1.0
+
+
+@dataclass
+class Process:
+    """What one timing process gave."""
+
+    prepared: dict[str, Any]
+    warm_up: sampling.WarmUp
+    seconds: dict[str, list[float]] = field(default_factory=dict)
+    counters: dict[str, int] = field(default_factory=dict)
+    problem: str | None = None
+    figures: dict[str, Any] = field(default_factory=dict)
+
+    def add(self, reply: dict[str, Any]) -> list[float]:
+        for stage, seconds in reply["seconds"].items():
+            self.seconds.setdefault(stage, []).extend(seconds)
+        for name, grown in reply["counters"].items():
+            self.counters[name] = self.counters.get(name, 0) + grown
+        return list(reply["seconds"]["step"])
+
+
+def in_rounds(seconds: list[float], size: int) -> list[float]:
+    """A loader's workers deliver together, so only the mean over a round of them is steady."""
+    return seconds if size == 1 else [statistics.fmean(seconds[at : at + size]) for at in range(0, len(seconds), size)]
+
+
+def describe_progress(reply: dict[str, Any]) -> str:
+    seconds, loss = reply["seconds"]["step"], reply["progress"].get("loss")
+    words = [] if loss is None else [f"loss {loss:.4g}"]
+    if sum(seconds) and "items" in reply["counters"]:
+        words.append(f"{units.rate(reply['counters']['items'] / sum(seconds))} items/s")
+    return ", ".join(words)
+
+
+def steps_to_report(step_s: float) -> int:
+    return max(1, int(_REPORT_EVERY_S / max(step_s, 1e-6)))
+
+
+def prepare(subject: Subject, worker: Workers, facts: dict[str, Any]) -> dict[str, Any]:
+    """Fills in `facts` as soon as the first step has run."""
+    prepared: dict[str, Any] = worker.call("prepare", **subject.request)
+    if facts and facts["source_files"] != prepared["facts"]["source_files"]:
+        raise WorkerFailed(Status.ERROR, "The model's source was edited while it was being measured.")
+    facts.update(prepared["facts"])
+    return prepared
+
+
+def warm_up(worker: Workers, prepared: dict[str, Any], timing: Timing) -> sampling.WarmUp:
+    """Leaves a loader's queue drained, so take the timed steps at once."""
+    size = prepared["facts"].get("round", 1) if timing.warmup == "auto" else 1
+    steps = list(prepared["first_steps"])
+
+    def take(count: int) -> list[float]:
+        steps.extend(seconds := worker.call("sample", count=count * size)["seconds"]["step"])
+        return in_rounds(seconds, size)
+
+    warm = sampling.warm_up(take, timing, prepared["first_steps"], prepared["settling_steps"])
+    worker.call("settle")
+    return replace(warm, seconds=steps)
+
+
+def time_alone(subject: Subject, facts: dict[str, Any], telemetry: Telemetry) -> list[Process]:
+    config, processes = subject.config, list[Process]()
+    is_costly = subject.is_compiled or subject.options.reads_data or subject.ranks > 1
+
+    while sampling.wants_process([process.seconds["step"] for process in processes], config.timing, is_costly):
+        with subject.worker(f"timing process {len(processes)}") as worker:
+            prepared = prepare(subject, worker, facts)
+            process = Process(prepared, warm_up(worker, prepared, config.timing))
+            with telemetry.measuring(worker.pids):
+                _sample(subject, worker, process, len(processes[0].seconds["step"]) if processes else None)
+            finished = worker.call("finish")
+            process.problem = finished["problem"]
+            process.figures = finished["figures"] | {"resident_memory_bytes": worker.call("resident_peak")}
+            process.figures |= worker.call("parts_alone")
+            processes.append(process)
+            if config.save_artifact and len(processes) == 1:
+                stem = f"{subject.site.log.with_suffix('')}.{subject.benchmark}"
+                facts["artifact"] = worker.call("save_artifact", stem=stem)
+    return processes
+
+
+def _sample(subject: Subject, worker: Workers, process: Process, count: int | None) -> None:
+    """`count` is what the first process took. The others take as many, to weigh the same."""
+    timing, size = subject.config.timing, process.prepared["facts"].get("round", 1)
+    most = getattr(subject.options, "max_steps", None)
+
+    def take(rounds: int) -> list[float]:
+        reply = worker.call("sample", count=rounds * size)
+        if subject.options.reads_data:
+            subject.site.report(describe_progress(reply))
+        return in_rounds(process.add(reply), size)
+
+    if count is None and timing.iterations == "auto":
+        # After the queue is drained, a loader may be slower than it was in the warm-up.
+        step_s = take(1)[0] if subject.options.reads_data and (most or math.inf) > size else process.warm_up.step_s
+        most = most and most - len(process.seconds.get("step", ()))
+        sampling.sample(take, timing, step_s, size, most and math.ceil(most / size))
+    else:
+        fixed = count or min(filter(None, (int(timing.iterations), most)))
+        take(math.ceil(fixed / size))

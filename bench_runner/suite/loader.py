@@ -1,0 +1,58 @@
+"""The `loader` benchmark."""
+
+from typing import Any
+
+from bench_runner.experiment.config import Config
+from bench_runner.measure.device import Device
+from bench_runner.models.sources import build_model
+from bench_runner.suite.benchmark import Benchmark, seed_everything
+from bench_runner.suite.feed import Feed, wanted_by
+
+
+class Loading(Benchmark):
+    """Timed: the wait for the next training batch, when nothing else is done with the batches.
+
+    They stay in host memory, unless the prefetcher takes them to the device. The model only says what shape they have.
+    """
+
+    name = "loader"
+    training = True
+
+    def __init__(self, config: Config, device: Device, is_verifying: bool = False) -> None:
+        super().__init__(config, device, is_verifying)
+        seed_everything(config.seed)
+        model = build_model(config.model)
+        self.facts["source_files"] = model.facts["source_files"]
+        inputs, target = self.make_batch(model)
+        example = inputs if target is None or target is inputs[-1] else (*inputs, target)
+        self.feed = Feed(self, model, wanted_by(self, model, example, is_training=True))
+        self.feed.start(self.feed.loader.endless())
+        self._items = 0
+
+    def step(self) -> None:
+        self._batch = self.feed.next()
+
+    def after_step(self) -> dict[str, float]:
+        assert self._batch is not None
+        self._items += self._batch.items
+        return self._batch.seconds
+
+    def settle(self) -> None:
+        self.feed.drain()
+
+    def counters(self) -> dict[str, int]:
+        return {"items": self._items}
+
+    def figures(self) -> dict[str, Any]:
+        figures = self.feed.figures()
+        self.feed.stop()
+        return figures | {
+            "epoch_start_s": self.feed.loader.time_to_first_batch(),
+            "epoch_steps": self.feed.loader.batches,
+        }
+
+    def problem(self) -> str | None:
+        return None
+
+
+build = Loading

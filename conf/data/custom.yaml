@@ -1,0 +1,3 @@
+source: custom
+target: ???
+kwargs: {}

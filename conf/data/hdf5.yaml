@@ -1,0 +1,2 @@
+source: hdf5
+path: ???

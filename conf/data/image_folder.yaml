@@ -1,0 +1,2 @@
+source: image_folder
+path: ???

@@ -1,0 +1,2 @@
+source: segmentation_folder
+path: ???
