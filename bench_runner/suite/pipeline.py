@@ -128,9 +128,10 @@ class Pipeline(_OnNoise):
         marks = [mark()]
         for batch in islice(iter(self.feed.next, None), count):
             marks.append(mark())
-            self._last = self.feed.placed(batch)
+            tensors = self.feed.placed(batch)
             marks.append(mark())
-            losses.append(self._train_on(self._last, marks))
+            losses.append(self._train_on(tensors, marks))
+            del tensors  # or the next batch would be copied while this one still holds its memory
             self._items += batch.items
             for stage, value in batch.seconds.items():
                 seconds.setdefault(stage, []).append(value)
@@ -165,9 +166,6 @@ class Pipeline(_OnNoise):
 
     def _epoch_steps(self) -> int | None:
         return self.feed.loader.batches and self.feed.loader.batches * self.options.repeat
-
-    def release(self) -> None:
-        self._last = []
 
     def counters(self) -> dict[str, int]:
         return super().counters() | {"items": self._items}

@@ -7,10 +7,10 @@ from bench_runner.experiment.signature import signature
 from tests.harness import experiment, known, write
 
 GOLDEN = {
-    "": "945ff3dd946e",
-    "model=htdemucs chunk_size=7.8s precision=amp_fp16 optimize=compile suite=inference": "880929968cc1",
-    "model=waveunet batch_size=4 suite=train suite.train.optimizer=adam threads=2 seed=1": "5503c57680bf",
-    "model=custom model.target=my.net:build model.input=[batch,8] +model.kwargs.norm=null": "0124264c27ce",
+    "": "77975096966e",
+    "model=htdemucs chunk_size=7.8s precision=amp_fp16 optimize=compile suite=inference": "76da44f74e7d",
+    "model=waveunet batch_size=4 suite=train suite.train.optimizer=adam threads=2 seed=1": "0f0a41a48e41",
+    "model=custom model.target=my.net:build model.input=[batch,8] +model.kwargs.norm=null": "433a1d4aec4e",
 }
 
 
