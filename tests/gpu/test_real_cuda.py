@@ -4,7 +4,8 @@ import pandas
 import pytest
 import torch
 
-from tests.harness import ROOT, column, convnet, known
+from bench_runner.data.samples import write_stems
+from tests.harness import ROOT, column, convnet, delayed, known
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a CUDA device")]
 
@@ -51,3 +52,27 @@ def test_short_sweep(cli):
     not_ok = results[results.status != "ok"]
     assert not_ok.error.str.contains("Ampere").all(), not_ok.error.tolist()
     assert results.device.eq("cuda:0").all() and results.driver_version.notna().all()
+
+
+def test_the_pipeline_sees_idle_time_and_the_card_is_read(sweep):
+    data = [*delayed(read_s=0.1), "data.workers=2", "data.prefetcher=false,true", "timing.iterations=20"]
+    for row in sweep(*SPINS, *data, "suite=pipeline", base=ON_GPU):
+        assert (row["forward_s"], row["backward_s"], row["time_s"]) == pytest.approx((0.02, 0.02, 0.05), rel=0.15)
+        assert row["data_wait_s"] == pytest.approx(0.01, abs=0.005) and row["bottleneck"] == "data"
+        assert row["gpu_utilization_percent"] > 20 and row["energy_per_item_j"] > 0 and row["gpu_shared"] is not True
+
+
+def test_demucs_step_and_validation(sweep, tmp_path):
+    pytest.importorskip("soundfile")
+    write_stems(tmp_path / "stems")
+    overrides = ["model=waveunet", "chunk_size=1s", "batch_size=4", "data=stems", "data.path=stems"]
+    rows = sweep(*overrides, "precision=fp32,amp_fp16", "suite=[pipeline,validate]", base=ON_GPU)
+    assert column(rows, "status") == ["ok"] * 4, column(rows, "error")
+    assert rows[0]["gradient_norm"] > 0 and rows[1]["sdr_db"] == pytest.approx(rows[3]["sdr_db"], abs=0.1)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
+def test_two_ranks_and_a_job_on_each_gpu(sweep):
+    (row,) = sweep(*SPINS, "suite=train", "world_size=2", "batch_size=2", base=ON_GPU)
+    assert row["scaling_efficiency"] > 0.8
+    assert len(set(column(sweep(*SPINS, "suite=inference", "seed=range(8)", base=ON_GPU), "device_uuid"))) > 1
