@@ -21,6 +21,7 @@ LEAST_PAIRS, LEAST_COMPILED_PAIRS, MOST_PAIRS = 4, 3, 18
 _SHORT_STEP_S = 0.05  # Below this, a turn's first step pays noticeably for the other worker's use of the caches.
 _GPU_TURN_S, _THREADED_TURN_S, _CPU_TURN_S = 0.05, 0.02, 0.002
 _PLANNED, _WITH_RESERVE = 0.8, 0.9  # of the budget. The reserve goes to pairs that meet a burst of noise.
+_LATEST = 0.95
 _STEADY = 0.008  # the standard error at which a pair needs no reserve
 _MOST_EXTENSION = 3
 _ENOUGH_ROUNDS, _PAIRS_OF_LONG_TURNS = 8, 10
@@ -94,6 +95,8 @@ def _run_pairs(a: Subject, b: Subject, timing: Timing, unpaired_because: str | N
         is_a_first, began = len(ratios) % 2 == 0, time.monotonic()
         order = [a, b] if is_a_first else [b, a]
         latest_end = start + _WITH_RESERVE * timing.budget_s - each_s * ((count or MOST_PAIRS) - len(ratios) - 1)
+        if timing.processes == "auto" and len(ratios) >= least and began + each_s > start + _LATEST * timing.budget_s:
+            break  # The machine has slowed down since the first pair.
         pair = (
             _one_by_one(order, timing, least) if unpaired_because else _side_by_side(order, timing, least, latest_end)
         )

@@ -6,7 +6,7 @@ import pytest
 
 from bench_runner.launch.subject import Site, Subject
 from bench_runner.launch.workers import Deadline
-from bench_runner.measure.telemetry import Telemetry
+from bench_runner.measure import telemetry
 from tests.benchmarks.test_pairing import MODEL
 from tests.harness import config_of, delayed, steps
 
@@ -31,20 +31,23 @@ def test_known_delays_are_read_within_a_tenth(sweep, workers, read_s):
     assert wait_s or (row["data_wait_s"] < 0.005 and row["loader_overhead"] == 0)
 
 
-def test_telemetry_moves_a_timing_by_under_one_percent(pool):
-    """One process takes turns with and without it. The mean, since a reading touches only a few steps."""
+def test_telemetry_moves_a_timing_by_under_one_percent(pool, monkeypatch):
+    """Only short turns cancel the machine's drift, so it reads 25 times as often as usual, and the effect is scaled."""
+    monkeypatch.setattr(telemetry, "PERIOD_S", telemetry.PERIOD_S / 25)
+    monkeypatch.setattr(telemetry, "_LEAST_CPU_S", 0)
     config = config_of(*MODEL, "+model.kwargs.extra=0", "threads=1")
-    site, telemetry, ratios = Site(pool, "cpu", Path(os.devnull), Deadline(None)), Telemetry(None), []
+    site, watcher, ratios = Site(pool, "cpu", Path(os.devnull), Deadline(None)), telemetry.Telemetry(None), []
     with Subject(config, "inference", site) as subject, subject.worker("telemetry") as worker:
         worker.call("prepare", **subject.request)
 
         def take():
-            return statistics.fmean(worker.call("sample", count=70)["seconds"]["step"])
+            return sum(worker.call("sample", count=6)["seconds"]["step"])
 
-        for _ in range(60):
+        for _ in range(200):
             before = take()
-            with telemetry.measuring(worker.pids):
+            with watcher.measuring(worker.pids):
                 watched = take() + take()
             ratios.append(watched / (before + take()))
-    print(f"\ntelemetry moved the time by {statistics.median(ratios) - 1:+.2%}")
-    assert abs(statistics.median(ratios) - 1) < 0.01
+    effect = statistics.median(ratios) - 1
+    print(f"\nreading 25 times as often moved the time by {effect:+.2%}, which is {effect / 25:+.3%} at the usual rate")
+    assert abs(effect / 25) < 0.01 and len(watcher.series["cpu_load_percent"]) > 200
