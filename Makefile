@@ -68,4 +68,4 @@ FOR_PYTHON ?= 3.12
 wheels: $(INSTALLED)
 	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir wheels hydra-core==1.3.* omegaconf==2.3.* antlr4-python3-runtime==4.9.*
 	$(BIN)/python -m pip download --quiet --dest wheels --only-binary :all: --python-version $(FOR_PYTHON) \
-		nvidia-ml-py psutil pydantic pytest pyyaml rich soundfile submitit $(MORE_WHEELS)
+		nvidia-ml-py plotly psutil pydantic pytest pyyaml rich soundfile submitit $(MORE_WHEELS)

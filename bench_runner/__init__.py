@@ -1,3 +1,24 @@
 """Sweep the settings of PyTorch models, and keep results that a signature reproduces."""
 
+from typing import TYPE_CHECKING, Any
+
+from bench_runner.errors import BenchError, UsageError
+
+if TYPE_CHECKING:
+    from bench_runner.api import benchmark, compare, load, reproduce, sweep, write_report
+
 __version__ = "0.1.0"
+__all__ = ["BenchError", "UsageError", "benchmark", "compare", "load", "reproduce", "sweep", "write_report"]
+
+
+def __getattr__(name: str) -> Any:
+    """The functions bring pandas and Hydra with them, which `--help` and the workers are not to wait for."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from bench_runner import api
+
+    return getattr(api, name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

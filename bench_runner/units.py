@@ -26,6 +26,13 @@ def rate(value: float) -> str:
     return _three_digits(value)
 
 
+def flop(count: float) -> str:
+    prefix, scale = next(
+        ((p, s) for p, s in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)) if count >= s), ("", 1.0)
+    )
+    return f"{_three_digits(count / scale)} {prefix}FLOP"
+
+
 def clock(value_s: float) -> str:
     minutes, secs = divmod(round(value_s), 60)
     hours, minutes = divmod(minutes, 60)

@@ -1,34 +1,27 @@
-"""The commands that read the store."""
+"""The commands that look into the store: its sweeps, their progress and their logs."""
 
 import shutil
 import sys
 from argparse import Namespace
-from collections import Counter
 from collections.abc import Sequence
 from operator import itemgetter
 from pathlib import Path
 
 from bench_runner import units
 from bench_runner.errors import BenchError, UsageError
-from bench_runner.report.exports import WRITERS
+from bench_runner.report.fields import Field
 from bench_runner.report.jobs import describe_queue, lost_jobs
-from bench_runner.report.recommendation import print_advice
-from bench_runner.report.terminal import Field, failure_note, make_console, print_results, print_table, say
-from bench_runner.report.text import short_path, store_option
+from bench_runner.report.terminal import failure_note, make_console, print_table, say
+from bench_runner.report.text import describe_counts, short_path, store_option
 from bench_runner.results.files import CannotWrite, DamagedFile
 from bench_runner.results.record import RunId
 from bench_runner.results.store import Store
 from bench_runner.results.submission import Activity, submissions_of
 from bench_runner.results.sweep import Sweep
-from bench_runner.results.table import Row, signature_rows, sweep_rows
+from bench_runner.results.table import Row, sweep_rows
 from bench_runner.status import Status, is_failure
 
 _MOST_FAILURES = 5
-
-
-def describe_counts(rows: Sequence[Row]) -> str:
-    counts = Counter(row["status"] for row in rows)
-    return ", ".join(f"{counts[status]:,} {status}" for status in Status if counts[status]) or "no results yet"
 
 
 def warn_of_damage(store: Store) -> None:
@@ -47,31 +40,7 @@ def refresh_parquet(store: Store) -> bool:
     return True
 
 
-def show(arguments: Namespace) -> int:
-    store = Store(arguments.output_dir)
-    found = store.find(arguments.reference) if arguments.reference else store.latest_sweep(of_anyone=True)
-    activity = Activity.of(found) if isinstance(found, Sweep) else Activity(False, [])
-    rows = sweep_rows(store, found, activity) if isinstance(found, Sweep) else signature_rows(store, found)
-    console = make_console(sys.stdout)
-    if arguments.format != "table":
-        WRITERS[arguments.format](rows, sys.stdout)
-    elif isinstance(found, Sweep):
-        print_results(console, rows, store)
-        print_advice(console, rows, store)
-        say(console, f"Sweep {found.id}: {_progress(found, rows, activity)}; {describe_counts(rows)}.")
-    else:
-        print_results(console, rows, store, with_history=True)
-        say(
-            console,
-            f"{found}: {describe_counts(rows)}. To run it: bench-runner reproduce {found}{store_option(store)}",
-        )
-    sys.stdout.flush()
-    refresh_parquet(store)
-    warn_of_damage(store)
-    return 0
-
-
-def _progress(sweep: Sweep, rows: Sequence[Row], activity: Activity) -> str:
+def describe_progress(sweep: Sweep, rows: Sequence[Row], activity: Activity) -> str:
     total = sum(len(experiment.benchmarks) for experiment in sweep.experiments)
     done = sum(row["status"] != Status.CANCELLED for row in rows)
     if activity.is_live:
@@ -94,7 +63,7 @@ def status(arguments: Namespace) -> int:
     rows = sweep_rows(store, sweep, activity)
     say(console, f"Sweep {sweep.id}{f' ({sweep.name})' if sweep.name else ''} of {sweep.owner}", "bold")
     say(console, sweep.command, "dim")
-    say(console, f"{_progress(sweep, rows, activity)}: {describe_counts(rows)}")
+    say(console, f"{describe_progress(sweep, rows, activity)}: {describe_counts(rows)}")
     failed = [row for row in rows if is_failure(row["status"]) and row["run_id"]]
     for row in failed[:_MOST_FAILURES]:
         say(console, f"{row['signature']} {row['benchmark']}: {failure_note(row, store)}")
@@ -125,7 +94,7 @@ def list_sweeps(arguments: Namespace) -> int:
             store.note_damage(error)
             continue
         line = {"sweep": sweep.id, "name": sweep.name or "", "owner": sweep.owner}
-        lines.append(line | {"progress": _progress(sweep, rows, activity), "rows": describe_counts(rows)})
+        lines.append(line | {"progress": describe_progress(sweep, rows, activity), "rows": describe_counts(rows)})
     if lines:
         fields = [Field(name, itemgetter(name), is_number=False) for name in lines[0]]
         print_table(make_console(sys.stdout), fields, lines)

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from bench_runner import __version__, units
 from bench_runner.errors import UsageError, nearest
+from bench_runner.experiment.output_dir import output_dir_of
+from bench_runner.results.drift import DEFAULT_DRIFT
 
 Parser = argparse.ArgumentParser
 
@@ -124,14 +126,55 @@ def _compare_options(parser: Parser) -> None:
     add, share = parser.add_argument, _option_type(units.parse_share)
     add("--live", action="store_true", help="measure A against B now, in pairs; B defaults to A")
     add("--fail-above", type=share, metavar="5%", help="exit 1 on a confirmed regression in time or memory")
-    add("--drift", type=share, default=0.3, metavar="30%", help="how far stored times may differ by chance")
-    add("--format", choices=["table", "json"], default="table")
+    add("--drift", type=share, default=DEFAULT_DRIFT, metavar="30%", help="how far stored times may differ by chance")
+    add("--format", choices=["table", "json"], default="table", help="json gives a list of objects")
     for side in "ab":
         add(f"--{side}-device", metavar="NAME", help=f"take {side.upper()}'s rows from this kind of device")
         add(f"--{side}-checkout", type=Path, metavar="DIR", help=f"with --live, run {side.upper()}'s code from here")
         add(f"--{side}-python", metavar="PYTHON", help=f"with --live, run {side.upper()} in this Python")
     add("--trust", action="store_true", help="with --live, run the code that a parquet file names")
 
+
+def _selection_options(parser: Parser) -> None:
+    parser.add_argument("--all", action="store_true", help="take every sweep of the store")
+    parser.add_argument(
+        "--where", action="append", default=[], metavar="TEST",
+        help="keep rows by a column or config key: status=ok, precision=fp32,bf16, 'time_s<50ms'; can be repeated",
+    )  # fmt: skip
+
+
+def _show_options(parser: Parser) -> None:
+    _selection_options(parser)
+    add = parser.add_argument
+    add("--sort", action="append", default=[], metavar="KEYS", help="such as model,throughput:desc")
+    add("--limit", type=_count, metavar="N", help="keep the first N rows")
+    add("--columns", action="append", default=[], metavar="KEYS", help="only these, such as batch_size,time_s")
+    formats = ["table", "csv", "json", "markdown", "metrics"]
+    add("--format", choices=formats, default="table", help="metrics is CSV with a line for each metric of each row")
+
+
+def _report_options(parser: Parser) -> None:
+    _selection_options(parser)
+    parser.add_argument("--out", type=Path, default=Path("report.html"), metavar="FILE", help="default: report.html")
+
+
+# A command's --help ends with these.
+_COMMAND_EXAMPLES = {
+    "reproduce": ("8aca", "8aca precision=amp_bf16", "my-sweep --snapshot", "8aca --from theirs.parquet"),
+    "msst": ("--model_type bs_roformer --config_path vocals.yaml --start_check_point vocals.ckpt",),
+    "tune": ("model=resnet50 --max-memory 8GiB", "model=htdemucs suite=train chunk_size=44100 --over chunk_size"),
+    "compare": ("last-week today --fail-above 5%", "8aca --live --b-checkout ../branch"),
+    "sample-data": ("", "my-samples --format stems"),
+    "doctor": ("",),
+    "list": ("", "output_dir=/shared/results"),
+    "show": ("--where 'peak_memory_bytes<8GiB' --sort throughput:desc --limit 5", "my-sweep --format csv", "8aca"),
+    "report": ("", "my-sweep --out my-sweep.html"),
+    "status": ("", "my-sweep --follow"),
+    "logs": ("8aca", "my-sweep"),
+    "resume": ("", "my-sweep --retry launcher.timeout_min=240"),
+    "cancel": ("", "my-sweep"),
+    "collect": ("",),
+}
 
 COMMANDS = {
     SWEEP: Command(
@@ -168,8 +211,11 @@ COMMANDS = {
     "doctor": Command("doctor:run", "", "Checks this machine and measures its noise.", most_references=0),
     "list": Command("browse:list_sweeps", "", "Lists the sweeps, with name, owner and progress.", most_references=0),
     "show": Command(
-        "browse:show", "[SIGNATURE|SWEEP]", "Prints results. Default: your latest sweep.",
-        lambda parser: parser.add_argument("--format", choices=["table", "csv", "json", "markdown"], default="table"),
+        "show:show", "[SIGNATURE|SWEEP]", "Prints or exports results. Default: your latest sweep.", _show_options
+    ),
+    "report": Command(
+        "show:report", "[SIGNATURE|SWEEP]", "Writes charts and tables into one HTML file. Default: your latest sweep.",
+        _report_options,
     ),
     "status": Command(
         "browse:status", "[SWEEP]", "Says how far a sweep has come. Default: your latest.",
@@ -192,11 +238,12 @@ def _is_override(word: str) -> bool:
 def _parser(name: str) -> Parser:
     command = COMMANDS[name]
     listed = "".join(f"  {other:<12} {COMMANDS[other].summary}\n" for other in COMMANDS if other)
+    examples = "".join(f"  bench-runner {name} {words}".rstrip() + "\n" for words in _COMMAND_EXAMPLES.get(name, ()))
     parser = Parser(
         prog=f"bench-runner {name}".strip(),
         usage=" ".join(filter(None, ("%(prog)s", command.usage, "[options]", name and "[output_dir=DIR]"))),
         description=command.summary,
-        epilog=None if name else f"commands (each has --help):\n{listed}\n{_EXAMPLES}",
+        epilog=f"examples:\n{examples}" if name else f"commands (each has --help):\n{listed}\n{_EXAMPLES}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
@@ -223,12 +270,9 @@ def parse(words: list[str]) -> tuple[str, argparse.Namespace]:
             raise UsageError(f"{word} is one word too many. Usage: bench-runner {name} {command.usage}")
         hint = nearest(word, filter(None, COMMANDS), most_listed=0)
         raise UsageError(f"{word} is neither a command nor key=value (written without spaces). {hint}")
-    arguments.output_dir = "outputs"
-    for override in arguments.overrides:
-        key, _, value = override.partition("=")
-        if key.lstrip("+") == "output_dir":
-            is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-            arguments.output_dir = value[1:-1] if is_quoted else value
-        elif not command.takes_overrides:
-            raise UsageError(f"{name} takes no {key}=..., only output_dir=DIR.")
+    arguments.output_dir = output_dir_of(arguments.overrides)
+    for key in (override.partition("=")[0] for override in arguments.overrides):
+        if key.lstrip("+") != "output_dir" and not command.takes_overrides:
+            hint = f" To filter, write --where {key}=..." if name in ("show", "report") else ""
+            raise UsageError(f"{name} takes no {key}=..., only output_dir=DIR.{hint}")
     return name, arguments

@@ -9,7 +9,7 @@ import yaml
 
 from bench_runner import units
 from bench_runner.cli import attach
-from bench_runner.cli.browse import describe_counts, refresh_parquet, warn_of_damage
+from bench_runner.cli.browse import refresh_parquet, warn_of_damage
 from bench_runner.errors import UsageError
 from bench_runner.experiment import tree
 from bench_runner.experiment.composer import Composer
@@ -21,10 +21,11 @@ from bench_runner.launch.sweeps import Outcome
 from bench_runner.launch.task import planned_rows, tasks_of
 from bench_runner.report.jobs import describe_queue, lost_jobs
 from bench_runner.report.packing import print_packing
+from bench_runner.report.profiles import print_profiles
 from bench_runner.report.progress import Progress
 from bench_runner.report.recommendation import print_advice
 from bench_runner.report.terminal import make_console, print_plan, print_results, say
-from bench_runner.report.text import short_path, store_option
+from bench_runner.report.text import describe_counts, short_path, store_option
 from bench_runner.results.store import Store
 from bench_runner.results.submission import Activity, submissions_of
 from bench_runner.results.sweep import Sweep
@@ -120,6 +121,7 @@ def _conclude(store: Store, outcome: Outcome, epilogue: Epilogue | None = None, 
     rows = sweep_rows(store, sweep, activity)
     say(messages)
     print_results(make_console(sys.stdout), rows, store)
+    print_profiles(make_console(sys.stdout), rows)
     if epilogue:
         epilogue(rows)
     if with_advice:

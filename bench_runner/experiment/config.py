@@ -132,6 +132,8 @@ class Config(Section):
     timing: Timing
     baseline: Baseline = Baseline()
     verify: Verify = Verify()
+    profile: bool = False
+    """Adds an untimed pass that saves a trace, finds the top operators and modules, and counts FLOPs."""
     save_artifact: bool = False
     """Keeps what `jit` or `aot` built beside the run's record, and names it in the `artifact` column."""
     timeout_s: Positive | None

@@ -17,6 +17,7 @@ UNHASHED = (
     "timing",
     "baseline",
     "verify",
+    "profile",
     "save_artifact",
     "timeout_s",
     "workdir",
@@ -44,7 +45,7 @@ FREE_FORM = ("model.kwargs", "model.contents", "model.arguments", "data.kwargs",
 TARGETS = ("model.target", "model.loss", "data.target", "data.collate")
 
 # Keys that name a file which enters the signature by the hash of its bytes.
-FILES = ("model.checkpoint", "suite.track.file")
+FILES = ("model.checkpoint", "model.pickle", "suite.track.file")
 
 PINNED = (*TARGETS, *FILES, "data.path", "model.name")  # The name is pinned if it is a folder.
 
@@ -73,7 +74,7 @@ WHOLE_TEXT = ("launcher.nodelist", "launcher.exclude", "launcher.gres")
 def runs_code(config: Tree) -> list[str]:
     """The keys of this config that make a worker run code from outside bench-runner's model sources."""
     named = [key for key in TARGETS if ":" in (tree.get(config, key) or "")]
-    named += [key for key in ("model.root", "model.trust_checkpoint") if tree.get(config, key)]
+    named += [key for key in ("model.root", "model.trust_checkpoint", "model.pickle") if tree.get(config, key)]
     if config["model"]["source"] == "demucs" and "/" in (config["model"].get("name") or ""):
         named.append("model.name")  # A demucs package names the classes that unpack it.
     return named

@@ -192,8 +192,10 @@ class TorchvisionModel(HubModel):
 
 class CustomModel(AnyModel):
     source: Literal["custom"]
-    target: Annotated[Text, AfterValidator(check_target)]
+    target: Annotated[Text, AfterValidator(check_target)] | None = None
     """The function or class that returns the `nn.Module`: `file.py:name` or `package.module:name`."""
+    pickle: Text | None = None
+    """In its place, the file that [`benchmark()`](python.md) saved a module in."""
     kwargs: Arguments = {}
     """Its arguments, such as `+model.kwargs.width=32`."""
     root: Text | None = None
@@ -216,7 +218,9 @@ class CustomModel(AnyModel):
         return self.input or (audio() if self.task == "separation" else image())
 
     @model_validator(mode="after")
-    def _has_input(self) -> Self:
+    def _is_complete(self) -> Self:
+        if (self.target is None) == (self.pickle is None):
+            raise ValueError("Give model.target, such as net.py:build")
         if self.input is None and self.task == "generic":
             raise ValueError("Give the input's shape, such as model.input='[batch,3,chunk,chunk]', or set model.task")
         return self

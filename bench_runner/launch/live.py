@@ -33,7 +33,7 @@ def in_checkout(config: Tree, checkout: Path | None) -> Tree:
     checkout = checkout.expanduser().absolute()
     if not checkout.is_dir():
         raise UsageError(f"{checkout} is not a folder.")
-    if not set(keys.runs_code(config)) - {"model.trust_checkpoint", "model.name"}:
+    if not set(keys.runs_code(config)) - {"model.trust_checkpoint", "model.name", "model.pickle"}:
         raise UsageError(f"{config['model']['label']} has no code of yours, so a checkout would change nothing.")
     moved: Tree = tree.copy(config)
 

@@ -19,6 +19,7 @@ from bench_runner.launch.workers import WorkerPool
 from bench_runner.results.store import Store
 from bench_runner.results.sweep import Sweep
 
+INTERRUPTED = "Interrupted."
 _CANCEL_WAIT_S = 90
 
 
@@ -44,7 +45,7 @@ def run(store: Store, sweep: Sweep, tasks: Sequence[Task], devices: Devices, lis
             listener.sweep_started(sweep.id, planned_rows(tasks, sweep.id))
             run_tasks(store, sweep.id, tasks, devices, listener)
     except KeyboardInterrupt:
-        return "Interrupted."
+        return INTERRUPTED
     except BenchError as error:
         return str(error)
     return None

@@ -12,6 +12,7 @@ from bench_runner.experiment.suite_config import PipelineOptions
 from bench_runner.launch.diagnosis import diagnose
 from bench_runner.launch.figures import fact_columns, time_columns, warnings_of
 from bench_runner.launch.passes import run_epochs, run_validation
+from bench_runner.launch.profile import profile
 from bench_runner.launch.speedup import measure_speedup
 from bench_runner.launch.subject import Site, Subject
 from bench_runner.launch.timing import time_alone
@@ -60,6 +61,9 @@ def _alone(subject: Subject, facts: dict[str, Any], started_at: str) -> Result:
             f"The gradients overflowed in every step, so no update ran. Lower suite.{subject.benchmark}.loss_scale."
         )
     warnings = [*warnings_of(subject, values, processes), *telemetry.warnings()]
+    if subject.config.profile and options.runs_model:
+        profiled, failures = profile(subject, values)
+        values, warnings = values | profiled, warnings + failures
     status, samples = Status.MISMATCH if problem else Status.OK, [process.seconds for process in processes]
     return Result(subject.benchmark, status, started_at, problem, values, warnings, samples, telemetry.series)
 

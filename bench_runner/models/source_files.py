@@ -16,7 +16,7 @@ _INSTALLED = {"site-packages", "dist-packages"}
 def defining_modules(module: nn.Module) -> set[str]:
     """The modules that define the model's classes. torch's own are covered by its version."""
     names = {cls.__module__ for layer in module.modules() for cls in type(layer).__mro__}
-    return {name for name in names if name.partition(".")[0] not in ("torch", "builtins", "abc", "typing")}
+    return {name for name in names if name.partition(".")[0] not in ("torch", "builtins", "abc", "typing", "__main__")}
 
 
 def hash_sources(defining: Iterable[str], imported: Iterable[str]) -> dict[str, str]:

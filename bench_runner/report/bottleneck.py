@@ -2,16 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from rich.console import Console
-
 from bench_runner import units
-from bench_runner.report.terminal import say
 from bench_runner.report.text import describe_row
 from bench_runner.results.differences import varying_keys
 from bench_runner.results.feeding import by_all_but_workers, is_fed, slowest_loading_stage, wait_share
 from bench_runner.results.table import Row
 
-_MOST_SERIES = 12
 _LOADING_FIXES = {
     "read": "Reading and decoding take longest: use smaller or faster files, or a local disk.",
     "transform": "The transforms take longest: make them cheaper, or move them to the device.",
@@ -54,14 +50,3 @@ def _explain(row: Row) -> Iterator[str]:
             )
         if row["bottleneck"] == "data" and (stage := slowest_loading_stage(row)):
             yield _LOADING_FIXES[stage]
-
-
-def print_bottlenecks(console: Console, rows: Sequence[Row]) -> None:
-    found = list(bottlenecks(rows))
-    for heading, lines in found[:_MOST_SERIES]:
-        say(console, heading, "bold")
-        for line in lines:
-            say(console, f"  {line}")
-        say(console)
-    if len(found) > _MOST_SERIES:
-        say(console, f"{len(found) - _MOST_SERIES} more are in the bottleneck column.\n")

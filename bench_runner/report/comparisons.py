@@ -6,7 +6,8 @@ from typing import Any
 from rich.console import Console
 
 from bench_runner import units
-from bench_runner.report.terminal import Field, figure, print_table, say
+from bench_runner.report.fields import Field, figure
+from bench_runner.report.terminal import print_table, say
 from bench_runner.report.text import setting_text
 from bench_runner.results.comparison import Comparison
 

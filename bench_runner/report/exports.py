@@ -1,58 +1,96 @@
-"""The results as CSV, JSON and Markdown."""
+"""The results as CSV, JSON and Markdown, and metric by metric."""
 
 import csv
 import json
 import re
-from collections.abc import Sequence
+import statistics
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TextIO
 
-from bench_runner.report.terminal import FIGURES, LOADER_FIGURES, SPEEDUP_FIGURES, STAGE_FIGURES, Field, setting_fields
+from bench_runner.report.fields import all_fields, column_field
+from bench_runner.report.text import printable
 from bench_runner.results.columns import COLUMNS
-from bench_runner.results.differences import MAIN_SETTINGS, varying_keys
-from bench_runner.results.table import Row, flatten
+from bench_runner.results.differences import MAIN_SETTINGS, setting, varying_keys
+from bench_runner.results.selection import value_of
+from bench_runner.results.table import Entry, Row
+
+_STATISTICS = ("Metric", "Average", "Deviation", "Min", "Max", "count")
+_SINGLE_METRICS = (
+    *("throughput", "realtime_factor", "peak_memory_bytes", "step_memory_bytes", "compile_s", "speedup"),
+    *("loader_s", "compute_s", "compute_throughput", "loader_overhead", "loader_startup_s", "epoch_s"),
+    *("loss", "sdr_db", "top1_accuracy", "miou", "energy_per_item_j", "flops_per_s"),
+)
 
 
-def write_json(rows: Sequence[Row], stream: TextIO) -> None:
-    json.dump(list(rows), stream, indent=1)
+def write_json(rows: Sequence[Row], stream: TextIO, columns: Sequence[str]) -> None:
+    json.dump([{name: value_of(row, name) for name in columns or COLUMNS} for row in rows], stream, indent=1)
     stream.write("\n")
 
 
-def write_csv(rows: Sequence[Row], stream: TextIO) -> None:
+def write_csv(rows: Sequence[Row], stream: TextIO, columns: Sequence[str]) -> None:
+    names = columns or list(COLUMNS)
+    _write_lines(stream, names, ([value_of(row, name) for name in names] for row in rows))
+
+
+def write_metrics(entries: Sequence[Entry], stream: TextIO) -> None:
+    """CSV with a line for each metric of each row."""
+    keys = list(dict.fromkeys([*MAIN_SETTINGS, *varying_keys([entry.row for entry in entries])]))
+
+    def lines(entry: Entry) -> Iterator[list[Any]]:
+        row = entry.row
+        gpu = None if row["device"] == "cpu" else row["device_name"]
+        about = [
+            row["signature"],
+            row["benchmark"],
+            row["status"],
+            *(setting(row, key) for key in keys),
+            row["hostname"],
+            gpu,
+        ]
+        yield from ([*figures, *about] for figures in list(_metrics(entry)) or [("time_s", None, None, None, None, 0)])
+
+    headings = [*_STATISTICS, "signature", "benchmark", "status", *keys, "host", "GPU"]
+    _write_lines(stream, headings, (line for entry in entries for line in lines(entry)))
+
+
+def _metrics(entry: Entry) -> Iterator[tuple[Any, ...]]:
+    for stage in dict.fromkeys(
+        stage for process in entry.samples for stage in process if not stage.startswith("paired")
+    ):
+        seconds = [sample for process in entry.samples for sample in process.get(stage, ())]
+        deviation = statistics.stdev(seconds) if len(seconds) > 1 else None
+        name = "time_s" if stage == "step" else f"{stage}_s"
+        yield name, statistics.fmean(seconds), deviation, min(seconds), max(seconds), len(seconds)
+    for name, own in (entry.row["telemetry"] or {}).items():
+        yield name, *(own[key] for key in ("mean", "std", "min", "max", "count"))
+    for name in _SINGLE_METRICS:
+        if (value := entry.row[name]) is not None:
+            yield name, value, None, value, value, 1
+
+
+def _write_lines(stream: TextIO, headings: Sequence[str], lines: Iterable[Sequence[Any]]) -> None:
     writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(COLUMNS)
-    for row in map(flatten, rows):
-        writer.writerow(_as_text_cell(row[name]) for name in COLUMNS)
+    writer.writerow(map(_as_cell, headings))
+    writer.writerows(map(_as_cell, line) for line in lines)
 
 
-def _as_text_cell(value: Any) -> Any:
+def _as_cell(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula."""
+    if isinstance(value, list | dict):
+        return json.dumps(value, separators=(",", ":"))
     return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
 
 
-def write_markdown(rows: Sequence[Row], stream: TextIO) -> None:
-    def plain(column: str) -> Field:
-        return Field(column, lambda row: row[column] or "", is_number=False)
-
-    settings = setting_fields(list(dict.fromkeys([*MAIN_SETTINGS, *varying_keys(rows)])))
-    fields = [
-        *settings,
-        plain("benchmark"),
-        plain("device_name"),
-        plain("status"),
-        *FIGURES,
-        *STAGE_FIGURES[:3],
-        *LOADER_FIGURES,
-        *SPEEDUP_FIGURES,
-    ]
-    fields = [field for field in fields if any(field.text(row) for row in rows)]
+def write_markdown(rows: Sequence[Row], stream: TextIO, columns: Sequence[str]) -> None:
+    fields = list(map(column_field, columns)) or [f for f in all_fields(rows) if any(f.text(row) for row in rows)]
     lines = [[_escape(field.heading) for field in fields], ["---:" if f.is_number else "---" for f in fields]]
     lines += [[_escape(field.text(row)) for field in fields] for row in rows]
-    stream.writelines(f"| {' | '.join(cells)} |\n" for cells in lines)
+    stream.writelines(f"| {' | '.join(cells)} |\n" for cells in lines if cells)
 
 
 def _escape(text: str) -> str:
     # An underscore within a word is no emphasis.
-    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
+    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(printable(text).split()))
 
 
 WRITERS = {"csv": write_csv, "json": write_json, "markdown": write_markdown}

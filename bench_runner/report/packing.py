@@ -7,7 +7,8 @@ from rich.console import Console
 
 from bench_runner import units
 from bench_runner.launch.slurm.packing import Array
-from bench_runner.report.terminal import Field, print_table, say
+from bench_runner.report.fields import Field
+from bench_runner.report.terminal import print_table, say
 
 
 def print_packing(console: Console, arrays: Sequence[Array], scripts: Sequence[str]) -> None:

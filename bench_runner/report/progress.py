@@ -11,7 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from bench_runner import units
-from bench_runner.report.terminal import failure_note, make_console, say, speedup_text, status_style
+from bench_runner.report.fields import speedup_text
+from bench_runner.report.terminal import failure_note, make_console, say, status_style
 from bench_runner.report.text import describe_row, printable
 from bench_runner.results.differences import MAIN_SETTINGS, varying_keys
 from bench_runner.results.store import Store

@@ -1,17 +1,18 @@
 """Advice, in words."""
 
-import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from rich.console import Console
 
 from bench_runner import units
 from bench_runner.experiment.keys import SETTING
 from bench_runner.experiment.labels import optimize_label, precision_label
-from bench_runner.report.bottleneck import print_bottlenecks
+from bench_runner.report.bottleneck import bottlenecks
+from bench_runner.report.fields import speedup_text
 from bench_runner.report.snippet import snippet
-from bench_runner.report.terminal import baseline_text, say, speedup_text
-from bench_runner.report.text import setting_text, store_option
+from bench_runner.report.terminal import baseline_text, say
+from bench_runner.report.text import reproduce_command, setting_text
 from bench_runner.results.advice import (
     Advice,
     Choice,
@@ -26,41 +27,69 @@ from bench_runner.results.store import Store
 from bench_runner.results.table import Row
 from bench_runner.status import Status
 
+_MOST_PRINTED = 24
 _SWITCHES = {
     "tf32": ("TF32 everywhere", "precision.tf32=null,true"),
     "cudnn_benchmark": ("cuDNN autotuning", "cudnn_benchmark=false,true"),
 }
 
 
-def print_advice(console: Console, rows: Sequence[Row], store: Store) -> None:
-    print_bottlenecks(console, rows)
+@dataclass(frozen=True)
+class Recommendation:
+    heading: str
+    lines: list[str]
+    command: str | None = None
+    code: Sequence[str] = ()
+
+
+def recommendations(rows: Sequence[Row], store: Store) -> list[Recommendation]:
+    found = [Recommendation(heading, lines) for heading, lines in bottlenecks(rows)]
     model_keys = [key for key in varying_keys(rows) if key.startswith("model.")]
     for advice in advise(rows):
         first = advice.rows[0]
         name = " ".join([first["model"], *_typed(first, model_keys), first["benchmark"]])
-        say(console, f"Recommendation for {name} on {first['device_name']}", "bold")
-        for line in _explain(advice):
+        how = _how_to_apply(advice.choice, store) if advice.choice else (None, ())
+        found.append(
+            Recommendation(f"Recommendation for {name} on {first['device_name']}", list(_explain(advice)), *how)
+        )
+    return found
+
+
+def print_advice(console: Console, rows: Sequence[Row], store: Store) -> None:
+    found = recommendations(rows, store)
+    for one in found[:_MOST_PRINTED]:
+        say(console, one.heading, "bold")
+        for line in one.lines:
             say(console, f"  {line}")
-        if advice.choice:
-            print_how_to_apply(console, advice.choice, store)
+        if one.command:
+            _print_how(console, one.command, one.code)
         say(console)
+    if len(found) > _MOST_PRINTED:
+        say(console, f"`bench-runner report` has the other {len(found) - _MOST_PRINTED} recommendations.\n")
 
 
 def print_how_to_apply(console: Console, choice: Choice, store: Store) -> None:
-    row = choice.row
-    overrides = []
-    if choice.is_baseline and not row["is_baseline"]:
-        baseline = row["config"]["baseline"]
-        overrides = [f"{key}={setting_text(baseline[key])}" for key in SETTING]
-    say(
-        console,
-        f"  {shlex.join(['bench-runner', 'reproduce', row['signature'], *overrides])}{store_option(store)}",
-        "cyan",
+    _print_how(console, *_how_to_apply(choice, store))
+
+
+def _print_how(console: Console, command: str, code: Sequence[str]) -> None:
+    say(console, f"  {command}", "cyan")
+    for line in code:
+        say(console, f"    {line}", "dim")
+
+
+def _how_to_apply(choice: Choice, store: Store) -> tuple[str, Sequence[str]]:
+    """The command that reproduces a choice, and its lines of PyTorch."""
+    row, config = choice.row, choice.config
+    stands_in = choice.is_baseline and not row["is_baseline"]
+    overrides = [f"{key}={setting_text(row['config']['baseline'][key])}" for key in SETTING if stands_in]
+    is_plain = (precision_label(config), optimize_label(config), config["cudnn_benchmark"]) == (
+        "fp32",
+        "default",
+        False,
     )
-    config = choice.config
-    if (precision_label(config), optimize_label(config), config["cudnn_benchmark"]) != ("fp32", "default", False):
-        for line in snippet(config, row["benchmark"], row["device"], len(first_input_shape(row))):
-            say(console, f"    {line}", "dim")
+    code = () if is_plain else snippet(config, row["benchmark"], row["device"], len(first_input_shape(row)))
+    return reproduce_command(row["signature"], store, overrides), code
 
 
 def setting_of(choice: Choice) -> str:

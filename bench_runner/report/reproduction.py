@@ -6,7 +6,8 @@ from typing import Any
 from rich.console import Console
 
 from bench_runner import units
-from bench_runner.report.terminal import Field, half_width, print_table, say
+from bench_runner.report.fields import Field, half_width
+from bench_runner.report.terminal import print_table, say
 from bench_runner.report.text import setting_text
 from bench_runner.results.differences import changed_environment, changed_settings, changed_sources
 from bench_runner.results.table import Row

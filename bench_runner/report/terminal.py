@@ -1,106 +1,27 @@
 """The results as tables for a terminal: one for each model, benchmark and kind of device."""
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TextIO
+from functools import cached_property
+from typing import TextIO
 
+from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
-from bench_runner import units
-from bench_runner.experiment.groups import place_of
 from bench_runner.experiment.keys import SETTING
+from bench_runner.report.fields import FIGURES, LOADER_FIGURES, SPEEDUP_FIGURES, STAGE_FIGURES, Field, setting_fields
+from bench_runner.report.notes import causes_and_warnings
 from bench_runner.report.text import printable, setting_text, short_path
 from bench_runner.results.differences import MAIN_SETTINGS, settings_of, varying_keys
 from bench_runner.results.store import Store
-from bench_runner.results.table import Row
+from bench_runner.results.table import Row, in_sections
 from bench_runner.status import Status, is_failure
 
-_HEADINGS = {"batch_size": "batch", "chunk_size": "chunk"}
 _MODEL_NAMES = ("model.name", "model.type", "model.config", "model.sig", "model.checkpoint")
 _MOST_NOTES = 20
 
 
-@dataclass(frozen=True)
-class Field:
-    heading: str
-    text: Callable[[Row], str]
-    is_number: bool = True
-
-
-def figure(heading: str, column: str, spell: Callable[[Any], str]) -> Field:
-    return Field(heading, lambda row: "" if row[column] is None else spell(row[column]))
-
-
-def half_width(row: Row) -> str:
-    if row["time_low_s"] is None:
-        return ""
-    share = (row["time_high_s"] - row["time_low_s"]) / 2 / row["time_s"]
-    return f"±{share:.1%}" if share < 0.0995 else f"±{share:.0%}"
-
-
-def speedup_text(row: Row) -> str:
-    if row["speedup"] is None:
-        return ""
-    interval = f" ({row['speedup_low']:.2f}-{row['speedup_high']:.2f})" if row["speedup_low"] else ""
-    return f"{row['speedup']:.2f}x{interval}"
-
-
-FIGURES = (
-    figure("time", "time_s", units.seconds),
-    Field("95%", half_width),
-    figure("forward", "forward_s", units.seconds),
-    figure("backward", "backward_s", units.seconds),
-    figure("update", "optimizer_s", units.seconds),
-    figure("items/s", "throughput", units.rate),
-    figure("real time", "realtime_factor", lambda factor: units.rate(factor) + "x"),
-    figure("memory", "peak_memory_bytes", units.size),
-    figure("step", "step_memory_bytes", units.size),
-    figure("limit", "time_margin_s", lambda s: f"{'met' if s >= 0 else 'missed'} by {units.seconds(abs(s))}"),
-    figure("compile", "compile_s", units.seconds),
-    figure("scaling", "scaling_efficiency", "{:.0%}".format),
-    figure("loss", "loss", "{:.4g}".format),
-    figure("SDR", "sdr_db", "{:.2f} dB".format),
-    figure("top-1", "top1_accuracy", "{:.2%}".format),
-    figure("mIoU", "miou", "{:.2%}".format),
-    figure("quantized", "quantized_size_bytes", units.size),
-)
-STAGE_FIGURES = tuple(
-    figure(heading, f"{stage}_s", units.seconds)
-    for heading, stage in (
-        ("data wait", "data_wait"),
-        ("transfer",) * 2,
-        ("augment",) * 2,
-        ("forward",) * 2,
-        ("backward",) * 2,
-        ("update", "optimizer"),
-    )
-)
-LOADER_FIGURES = (
-    *(figure(stage, f"{stage}_s", units.seconds) for stage in ("read", "transform", "collate")),
-    figure("start-up", "loader_startup_s", units.seconds),
-    figure("alone", "loader_s", units.seconds),
-    figure("overhead", "loader_overhead", "{:.0%}".format),
-    Field(
-        "epoch",
-        lambda row: (
-            ""
-            if row["epoch_s"] is None
-            else units.seconds(row["epoch_s"]) + " (projected)" * (row["epoch_kind"] == "projected")
-        ),
-    ),
-)
-SPEEDUP_FIGURES = (
-    Field("speed-up (99%)", speedup_text),
-    figure("verdict", "verdict", str),
-    figure("time saved", "improvement_percent", "{:.1f}%".format),
-    figure("memory saved", "memory_saved_bytes", units.size),
-    figure("error", "relative_error", "{:.1e}".format),
-    figure("check", "verification", str),
-    figure("pays after", "break_even_steps", "{:,} steps".format),
-)
 # Dropped in this order from a table that is too wide.
 _DISPENSABLE = (
     ("step",),
@@ -118,7 +39,7 @@ _DISPENSABLE = (
 def make_console(stream: TextIO) -> Console:
     """Markup is off, so that a model named [red] stays text."""
     width = None if stream.isatty() else 100
-    return Console(file=stream, markup=False, highlight=False, emoji=False, width=width)
+    return Console(file=stream, markup=False, highlight=False, emoji=False, force_jupyter=False, width=width)
 
 
 def say(console: Console, text: str = "", style: str = "") -> None:
@@ -129,48 +50,65 @@ def status_style(status: str | None) -> str:
     return "" if status is None or status == Status.OK else "red" if is_failure(status) else "yellow"
 
 
-def print_table(console: Console, fields: Sequence[Field], rows: Sequence[Row]) -> None:
-    """Leaves out empty columns. A table that is still too wide runs past the edge: no figure is cut."""
-    columns = [(field, [printable(field.text(row)) for row in rows]) for field in fields]
-    columns = [(field, cells) for field, cells in columns if any(cells)]
-
-    def width() -> int:
-        return sum(max(Text(cell).cell_len for cell in (field.heading, *cells)) + 2 for field, cells in columns) - 2
-
-    for headings in _DISPENSABLE:
-        if width() > console.width:
-            columns = [(field, cells) for field, cells in columns if field.heading not in headings]
-    table = Table(box=None, pad_edge=False, header_style="dim", width=width())
-    for field, _ in columns:
-        table.add_column(Text(field.heading), justify="right" if field.is_number else "left", no_wrap=True)
-    for number, row in enumerate(rows):
-        style = status_style(row.get("status"))
-        table.add_row(*(Text(cells[number]) for _, cells in columns), style=style)
-    console.print(table, crop=False, width=max(width(), console.width))
+def print_table(console: Console, fields: Sequence[Field], rows: Sequence[Row], may_drop: bool = True) -> None:
+    """Leaves out empty columns. If it is still too wide it goes on below, with its first column again."""
+    columns = [_Column(field, [printable(field.text(row)) for row in rows]) for field in fields]
+    columns = [column.shortened(console.width // 2) for column in columns if any(column.cells)]
+    for headings in _DISPENSABLE if may_drop else ():
+        if _width(columns) > console.width:
+            columns = [column for column in columns if column.field.heading not in headings]
+    part = columns[:1]
+    for column in columns[1:]:
+        if len(part) > 1 and _width([*part, column]) > console.width:
+            _print_columns(console, part, rows)
+            part = columns[:1]
+        part.append(column)
+    _print_columns(console, part, rows)
 
 
-def setting_fields(varying: Sequence[str]) -> list[Field]:
-    def field(key: str) -> Field:
-        def text(row: Row) -> str:
-            value = settings_of(row).get(key)
-            return "" if value is None else setting_text(value)
+@dataclass(frozen=True)
+class _Column:
+    field: Field
+    cells: list[str]
 
-        heading = _HEADINGS.get(key) or re.sub(r"^(model\.kwargs|suite|launcher|data)\.", "", key)
-        return Field(heading, text, is_number=key in _HEADINGS)
+    @cached_property
+    def width(self) -> int:
+        return max(map(cell_len, (self.field.heading, *self.cells)))
 
-    return [Field("signature", lambda row: row["signature"], False), *map(field, varying)]
+    def shortened(self, most: int) -> "_Column":
+        """Long text loses its middle. No figure is ever cut."""
+        if self.width <= most or self.field.is_number:
+            return self
+        return _Column(
+            self.field,
+            [
+                cell if len(cell) <= most else f"{cell[: most // 3]}…{cell[most // 3 + 1 - most :]}"
+                for cell in self.cells
+            ],
+        )
+
+
+def _width(columns: Sequence[_Column]) -> int:
+    return sum(column.width + 2 for column in columns) - 2
+
+
+def _print_columns(console: Console, columns: Sequence[_Column], rows: Sequence[Row]) -> None:
+    def line(cells: Iterable[str]) -> str:
+        padded = (
+            (cell, " " * (column.width - cell_len(cell)), column.field.is_number)
+            for cell, column in zip(cells, columns, strict=True)
+        )
+        return "  ".join(gap + cell if is_number else cell + gap for cell, gap, is_number in padded).rstrip()
+
+    if columns:
+        text = Text.assemble((line(column.field.heading for column in columns), "dim"))
+        for row, cells in zip(rows, zip(*(column.cells for column in columns), strict=True), strict=True):
+            text.append("\n" + line(cells), status_style(row.get("status")))
+        console.print(text, soft_wrap=True)
 
 
 def print_results(console: Console, rows: Sequence[Row], store: Store, with_history: bool = False) -> None:
-    sections: dict[tuple[str, str, str | None], list[Row]] = {}
-    found_at: dict[str, set[str]] = {}
-    for row in rows:
-        found_at.setdefault(place_of(row["config"]), set()).update(filter(None, [row["device_name"]]))
-    for row in rows:  # One that never ran stands with those that were bound for the same place.
-        likely = found_at[place_of(row["config"])]
-        device = row["device_name"] or (next(iter(likely)) if len(likely) == 1 else None)
-        sections.setdefault((row["model"], row["benchmark"], device), []).append(row)
-    for (model, benchmark, device), section in sections.items():
+    for (model, benchmark, device), section in in_sections(rows).items():
         varying = varying_keys(section)
         settings = settings_of(section[0])
         named = [key for key in (*_MODEL_NAMES, *MAIN_SETTINGS[1:]) if key not in varying and settings.get(key)]
@@ -224,20 +162,12 @@ def failure_note(row: Row, store: Store) -> str:
 
 
 def _print_notes(console: Console, rows: Sequence[Row], store: Store) -> None:
-    """Causes and warnings, each once."""
-    noted: dict[tuple[str, str], list[Row]] = {}
-    for row in rows:
-        if row["status"] not in (Status.OK, Status.CANCELLED):
-            noted.setdefault((row["status"], row["error"]), []).append(row)
-        for warning in (row["warnings"] or "").splitlines():
-            noted.setdefault(("warning", warning), []).append(row)
-    for (kind, message), affected in list(noted.items())[:_MOST_NOTES]:
-        first = affected[0]
-        others = f" and {len(affected) - 1} more" if len(affected) > 1 else ""
-        note = f"warning: {message}" if kind == "warning" else failure_note(first, store)
-        say(console, f"{first['signature']} {first['benchmark']}{others}: {note}")
-    if len(noted) > _MOST_NOTES:
-        say(console, f"{len(noted) - _MOST_NOTES} more are in the error and warnings columns.")
+    notes = [note for note in causes_and_warnings(rows) if note.kind != Status.CANCELLED]
+    for note in notes[:_MOST_NOTES]:
+        text = f"warning: {note.message}" if note.kind == "warning" else failure_note(note.rows[0], store)
+        say(console, f"{note.subject}: {text}")
+    if len(notes) > _MOST_NOTES:
+        say(console, f"{len(notes) - _MOST_NOTES} more are in the error and warnings columns.")
 
 
 def print_plan(console: Console, rows: Sequence[Row]) -> None:

@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,9 @@ from typing import Any
 from bench_runner.results.differences import settings_of
 from bench_runner.results.store import Store
 from bench_runner.results.table import Row
+from bench_runner.status import Status
 
+_SHORT_KEYS = {"batch_size": "batch", "chunk_size": "chunk"}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -27,6 +30,20 @@ def short_path(path: Path | str) -> str:
 def store_option(store: Store) -> str:
     """What a suggested command needs in order to find this store."""
     return "" if store.root == Path("outputs").absolute() else " " + shlex.quote(f"output_dir={short_path(store.root)}")
+
+
+def reproduce_command(signature: str, store: Store, overrides: Sequence[str] = ()) -> str:
+    return shlex.join(["bench-runner", "reproduce", signature, *overrides]) + store_option(store)
+
+
+def describe_counts(rows: Sequence[Row]) -> str:
+    counts = Counter(row["status"] for row in rows)
+    return ", ".join(f"{counts[status]:,} {status}" for status in Status if counts[status]) or "no results yet"
+
+
+def short_key(key: str) -> str:
+    """As a heading."""
+    return _SHORT_KEYS.get(key) or re.sub(r"^(model\.kwargs|suite|launcher|data)\.(?!source$|target$|kwargs)", "", key)
 
 
 def setting_text(value: Any) -> str:

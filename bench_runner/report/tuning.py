@@ -4,8 +4,9 @@ from rich.console import Console
 
 from bench_runner import units
 from bench_runner.launch.tuning import ASSUMED_CONTEXT_BYTES, Candidate, Tuning, memory_needed
+from bench_runner.report.fields import Field, speedup_text
 from bench_runner.report.recommendation import print_how_to_apply, setting_of
-from bench_runner.report.terminal import Field, baseline_text, print_table, say, speedup_text
+from bench_runner.report.terminal import baseline_text, print_table, say
 from bench_runner.results.advice import Choice
 from bench_runner.results.store import Store
 

@@ -16,7 +16,7 @@ from bench_runner.results.files import FORMAT, DamagedFile, replacing
 from bench_runner.results.store import Store
 from bench_runner.results.submission import Activity
 from bench_runner.results.sweep import Sweep
-from bench_runner.results.table import Entry, RunIndex, flatten, index_runs, latest_entries, sweep_entries
+from bench_runner.results.table import Entry, Row, RunIndex, flatten, index_runs, latest_entries, sweep_entries
 
 _TYPES = {
     "text": pyarrow.string(),
@@ -114,7 +114,7 @@ def _write(store: Store, listing: _Listing) -> int:
         pyarrow.parquet.ParquetWriter(samples_path, samples_schema) as samples,
     ):
         while batch := list(islice(entries, _BATCH_ROWS)):
-            results.write_table(_results_table(batch, results_schema))
+            results.write_table(results_table([entry.row for entry in batch], listing.digest))
             if any(entry.samples for entry in batch):
                 samples.write_table(_samples_table(batch, samples_schema))
             telemetry.write_table(_telemetry_table(batch, telemetry_schema))
@@ -122,11 +122,11 @@ def _write(store: Store, listing: _Listing) -> int:
     return count
 
 
-def _results_table(batch: list[Entry], schema: Any) -> Any:
-    rows = [flatten(entry.row) for entry in batch]
+def results_table(batch: list[Row], digest: bytes = b"") -> Any:
+    rows = list(map(flatten, batch))
     for row in rows:
         row["started_at"] = row["started_at"] and datetime.fromisoformat(row["started_at"])
-    return pyarrow.Table.from_pylist(rows, schema)
+    return pyarrow.Table.from_pylist(rows, _schema(tuple(COLUMNS.values()), digest))
 
 
 def _telemetry_table(batch: list[Entry], schema: Any) -> Any:

@@ -133,6 +133,19 @@ QUALITY = _columns(
     ("iou_by_class", "json", "That of each class."),
     ("validation_s", "float", "The timed steps of the whole pass, on the slowest rank."),
 )
+PROFILE = _columns(
+    ("trace", "text", "With `profile=true`, the file to open in Perfetto."),
+    (
+        "top_operators",
+        "json",
+        "The leaders by time and by memory, each with its calls, own time and allocations in a step.",
+    ),
+    ("top_modules", "json", "The same for the modules' forward passes, less their children. Null unless eager."),
+    ("flops", "float", "A step's operations in matrix products, convolutions and attention. A multiply-add is two."),
+    ("flops_per_s", "float", "What the timed steps achieved."),
+    ("flops_partial", "bool", "Whether both are too low, because such an operator has no formula."),
+    ("uncounted_operators", "json", "Those operators."),
+)
 RANKS = _columns(
     ("rank_memory_bytes", "json", "Each rank's peak. `peak_memory_bytes` is the largest."),
     ("one_rank_time_s", "float", "The step of one rank alone, with the batch that each has here."),
@@ -224,6 +237,7 @@ SECTIONS = {
     "Memory": MEMORY,
     "Loading": LOADING,
     "Loss and quality": QUALITY,
+    "Profile": PROFILE,
     "Ranks": RANKS,
     "Telemetry": TELEMETRY,
     "Speed-up": SPEEDUP,

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from bench_runner.experiment import keys, tree
@@ -11,7 +12,7 @@ from bench_runner.results.table import Row
 MAIN_SETTINGS = ("model", "batch_size", "chunk_size", "precision", "optimize")
 _SHOWN_OTHERWISE = (
     *keys.SWEEP_WIDE,
-    *("batch_size", "chunk_size", "precision", "optimize", "workdir", "pins", "snapshot"),
+    *("batch_size", "chunk_size", "precision", "optimize", "workdir", "pins", "snapshot", "profile"),
     *("model.label", "model.default_chunk_size", *keys.DERIVED, "model.training_length_s", "model.dora_signature"),
 )
 _PLACES = tuple(
@@ -19,15 +20,27 @@ _PLACES = tuple(
 )
 
 
+@cache
+def _bears_on(benchmark: str, key: str) -> bool:
+    if key.startswith("launcher."):
+        return key in _PLACES
+    if key.startswith("suite."):
+        own = key.removeprefix(f"suite.{benchmark}.")
+        return own != key and own not in ("batch_size", "chunk_size")
+    return not tree.is_under(key, _SHOWN_OTHERWISE)
+
+
+def setting(row: Row, key: str) -> Any:
+    """One of `settings_of`, or None."""
+    return (
+        row[key] if key in MAIN_SETTINGS else tree.get(row["config"], key) if _bears_on(row["benchmark"], key) else None
+    )
+
+
 def settings_of(row: Row) -> dict[str, Any]:
     """The main settings by their labels, and every other config key that bears on this row."""
-    own = f"suite.{row['benchmark']}."
-    settings = {name: row[name] for name in MAIN_SETTINGS}
-    for key, value in tree.leaves(row["config"]):
-        is_shown = key in _PLACES if key.startswith("launcher.") else not tree.is_under(key, _SHOWN_OTHERWISE)
-        if is_shown and key not in (own + "batch_size", own + "chunk_size"):
-            settings[key] = value
-    return settings
+    others = {key: value for key, value in tree.leaves(row["config"]) if _bears_on(row["benchmark"], key)}
+    return {name: row[name] for name in MAIN_SETTINGS} | others
 
 
 def varying_keys(rows: Sequence[Row]) -> list[str]:

@@ -72,6 +72,13 @@ def code_named_by(config: Tree) -> list[str]:
     return [f"{key}={tree.get(config, key)}" for key in keys.runs_code(config)]
 
 
+def require_trust(configs: list[Tree], source: Path, is_trusted: bool) -> None:
+    code = dict.fromkeys(line for config in configs for line in code_named_by(config))
+    if code and not is_trusted:
+        listed = "".join(f"  {line}\n" for line in code)
+        raise UsageError(f"{source} names code to run:\n{listed}If you trust the file and that code, add --trust.")
+
+
 def _latest(history: list[Row]) -> list[Row]:
     """The rows of the last sweep position that ran, so that they share a device."""
     ran = [row for row in history if row["run_id"]]

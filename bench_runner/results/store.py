@@ -31,6 +31,7 @@ class Store:
         self.samples_path = self.root / "samples.parquet"
         self.telemetry_path = self.root / "telemetry.parquet"
         self.sweeps_dir = self.root / "sweeps"
+        self.modules_dir = self.root / "modules"
         self.snapshots_dir = self.root / "snapshots"
         self.damaged: dict[str, None] = {}  # a message for each file that a reader had to leave out
 

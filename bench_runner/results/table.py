@@ -2,11 +2,12 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from bench_runner.experiment.experiment import Experiment
+from bench_runner.experiment.groups import place_of
 from bench_runner.experiment.labels import benchmark_names, model_label, optimize_label, precision_label
 from bench_runner.experiment.tree import Tree
 from bench_runner.results.columns import COLUMNS
@@ -125,8 +126,25 @@ def assigned_rows(store: Store, sweep: Sweep, assignment: Assignment) -> list[Ro
     return [entry.row for entry in latest_entries(store, [(signature, run) for run in runs]).values()]
 
 
-def signature_rows(store: Store, signature: str) -> list[Row]:
+def signature_entries(store: Store, signature: str) -> list[Entry]:
     """What was measured of one experiment in any sweep, oldest first."""
-    index = index_runs(store, [signature])
-    rows = [entry.row for attempts in index.values() for entry in latest_entries(store, attempts).values()]
-    return sorted(rows, key=lambda row: row["started_at"])
+    attempts = index_runs(store, [signature]).values()
+    entries = [entry for own in attempts for entry in latest_entries(store, own).values()]
+    return sorted(entries, key=lambda entry: entry.row["started_at"])
+
+
+def signature_rows(store: Store, signature: str) -> list[Row]:
+    return [entry.row for entry in signature_entries(store, signature)]
+
+
+def in_sections(rows: Sequence[Row]) -> dict[tuple[str, str, str | None], list[Row]]:
+    """By model, benchmark and kind of device."""
+    sections: dict[tuple[str, str, str | None], list[Row]] = {}
+    found_at: dict[str, set[str]] = {}
+    for row in rows:
+        found_at.setdefault(place_of(row["config"]), set()).update(filter(None, [row["device_name"]]))
+    for row in rows:  # One that never ran stands with those that were bound for the same place.
+        likely = found_at[place_of(row["config"])]
+        device = row["device_name"] or (next(iter(likely)) if len(likely) == 1 else None)
+        sections.setdefault((row["model"], row["benchmark"], device), []).append(row)
+    return sections

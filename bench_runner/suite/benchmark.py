@@ -65,7 +65,7 @@ class Benchmark(ABC):
         model.module.train(self.training)
         if self.is_verifying:
             disable_dropout(model.module)
-        model.module.to(self.device.torch_device)
+        self.module = model.module.to(self.device.torch_device)
         return model
 
     def settle_chunk(self, model: Model) -> tuple[int, ...]:
@@ -152,6 +152,10 @@ class Benchmark(ABC):
             for stage, value in self.after_step().items():
                 seconds.setdefault(stage, []).append(value)
         return seconds
+
+    def full_step(self) -> None:
+        """A step on a whole batch."""
+        self.step()
 
     def settle(self) -> None:  # noqa: B027
         """Called between the warm-up and the timed steps."""

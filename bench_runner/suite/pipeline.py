@@ -120,6 +120,17 @@ class Pipeline(_OnNoise):
     def step(self) -> None:
         self.sample(1)
 
+    def full_step(self) -> None:
+        self._train_on(self._first_batch(), [])
+
+    def _first_batch(self) -> list[Tensor]:
+        """On the device, with the loader stopped. It is never the short last one, unless that is the only one."""
+        self.feed.start(self.feed.loader.endless(), on_device=False)
+        first = self.feed.next()
+        assert first is not None
+        self.feed.stop()
+        return self.feed.to_device(first.content)
+
     def sample(self, count: int) -> Samples:
         """Fewer steps if an epoch ends first."""
         mark, losses, seconds = self.device.mark, [], dict[str, list[float]]()
@@ -189,11 +200,7 @@ class Pipeline(_OnNoise):
         self.feed.stop()
         epoch_start_s = self.feed.loader.time_to_first_batch()
 
-        self.feed.start(self.feed.loader.endless(), on_device=False)
-        first = self.feed.next()  # which is never the short last batch, unless that is the only one
-        assert first is not None
-        tensors = self.feed.to_device(first.content)
-        self.feed.stop()
+        tensors = self._first_batch()
         self._train_on(tensors, [])
         ranks.line_up()
         self.device.synchronize()

@@ -6,6 +6,7 @@ import os
 import resource
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from bench_runner.experiment.config import Config
 from bench_runner.experiment.tree import Tree
 from bench_runner.measure import ranks
 from bench_runner.measure.device import Device, open_device
+from bench_runner.measure.flops import count_flops
+from bench_runner.measure.profiling import profile_steps
 from bench_runner.measure.threads import set_threads, wait_until_idle
 from bench_runner.models.agreement import compare_results
 from bench_runner.models.sources import build_model
@@ -113,6 +116,19 @@ class Session:
             "reserved_memory_bytes": watch.reserved_bytes,
             "context_memory_bytes": watch.context_bytes,
         }
+
+    def profile(
+        self, config: Tree, benchmark: str, device: str, cache_dir: str, steps: int, trace: str
+    ) -> dict[str, Any]:
+        self.sample(self.prepare(config, benchmark, device, cache_dir)["settling_steps"])
+        # Hooks would make compiled code compile again.
+        module = self._benchmark.module if config["optimize"]["mode"] == "eager" else None
+        with replacing(Path(trace)) if ranks.own() == 0 else nullcontext() as temporary:
+            return profile_steps(self.sample, steps, module, self._device, temporary)
+
+    def flops(self, config: Tree, benchmark: str, device: str, cache_dir: str) -> dict[str, Any]:
+        self.prepare(config, benchmark, device, cache_dir)
+        return count_flops(self._benchmark.full_step)
 
     def facts(self) -> dict[str, Any]:
         return self._benchmark.facts

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from bench_runner.experiment.model_config import DEFAULT_SAMPLE_RATE, CustomModel
 from bench_runner.models.model import Audio, Model
+from bench_runner.models.pickled import load_module
 from bench_runner.models.tasks import TASKS
 from bench_runner.models.user_code import add_import_folder, import_target
 
@@ -28,8 +29,12 @@ class ByKeyword(nn.Module):
 def build(config: CustomModel) -> Model:
     if config.root:
         add_import_folder(Path(config.root))
-    factory = import_target(config.target)
-    module = factory if isinstance(factory, nn.Module) and not config.kwargs else factory(**config.kwargs)
+    if config.target:
+        factory = import_target(config.target)
+        module = factory if isinstance(factory, nn.Module) and not config.kwargs else factory(**config.kwargs)
+    else:
+        assert config.pickle is not None
+        module = load_module(config.pickle)
     if not isinstance(module, nn.Module):
         raise TypeError(f"{config.target} must return a torch.nn.Module, and returned {type(module).__name__}.")
     sample_rate = config.sample_rate or (DEFAULT_SAMPLE_RATE if config.task == "separation" else None)

@@ -1,0 +1,178 @@
+"""The Python functions. docs/python.md describes them.
+
+Settings are overrides as on the command line, or keywords: `batch_size=[1, 8]` sweeps, and `timing={"warmup": 3}`
+sets a key of a section. A wrong one raises UsageError. An experiment that fails is a row, not an exception.
+"""
+
+import io
+import shlex
+import sys
+import warnings
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas
+
+from bench_runner.errors import BenchError, UsageError
+from bench_runner.experiment.composer import Composer
+from bench_runner.experiment.experiment import Plan
+from bench_runner.experiment.keywords import as_overrides, spell
+from bench_runner.experiment.output_dir import output_dir_of
+from bench_runner.experiment.planner import Planner
+from bench_runner.launch import sweeps
+from bench_runner.launch.comparing import LiveComparison, Party, compare_as_stored
+from bench_runner.launch.local import INTERRUPTED
+from bench_runner.launch.replaying import find_originals, plan_replay
+from bench_runner.launch.slurm.follow import follow
+from bench_runner.launch.task import planned_rows, tasks_of
+from bench_runner.report.comparisons import as_json
+from bench_runner.report.progress import Progress
+from bench_runner.results.collect import collect_if_stale, results_table
+from bench_runner.results.drift import DEFAULT_DRIFT
+from bench_runner.results.selection import select
+from bench_runner.results.store import Store
+from bench_runner.results.table import Row, sweep_rows
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+StrPath = str | PathLike[str]
+
+
+def sweep(
+    *overrides: str, config_dir: StrPath | None = None, progress: bool = True, **settings: Any
+) -> pandas.DataFrame:
+    """Runs every combination of the settings, and returns their rows as results.parquet has them."""
+    lines = [*overrides, *as_overrides(settings)]
+    return _run(Planner(_composer(config_dir), lines, multirun=True).plan(), ["-m", *lines], progress)
+
+
+def benchmark(
+    module: "nn.Module",
+    example: "Tensor | Sequence[Tensor] | Mapping[str, Tensor] | Sequence[int | str]",
+    *overrides: str,
+    task: str = "generic",
+    config_dir: StrPath | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> pandas.DataFrame:
+    """Sweeps a copy of a module, with its weights.
+
+    `example` is its input, several of them, or a shape such as `("batch", 3, "chunk", "chunk")`. Of a tensor only the
+    shape and type are used, and its first axis is the batch.
+    """
+    from bench_runner.models.examples import describe_example
+    from bench_runner.models.pickled import save_module
+
+    lines = [*overrides, *as_overrides(settings)]
+    inputs, batch_size = describe_example(example)
+    file = save_module(module, Store(output_dir_of(lines)).modules_dir)
+    model = {"target": None, "pickle": file, "label": type(module).__name__, "task": task}
+    own = [
+        "model=custom",
+        *as_overrides({"model": model, "batch_size": batch_size}),
+        f"model.input={spell(inputs, 'example')}",
+    ]
+    return sweep(*own, *lines, config_dir=config_dir, progress=progress)
+
+
+def reproduce(
+    reference: str | None,
+    *overrides: str,
+    source: StrPath | None = None,
+    snapshot: bool = False,
+    trust: bool = False,
+    config_dir: StrPath | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> pandas.DataFrame:
+    """Runs a signature or a sweep again, from the store or from the parquet file `source`, and returns the new rows."""
+    lines = [*overrides, *as_overrides(settings)]
+    originals = find_originals(Store(output_dir_of(lines)), reference, None if source is None else Path(source), trust)
+    plan = plan_replay(Planner(_composer(config_dir), lines, multirun=True), originals, snapshot)
+    return _run(plan, ["reproduce", *filter(None, [reference]), "-m", *lines], progress)
+
+
+def load(reference: str | None = None, *, output_dir: StrPath = "outputs") -> pandas.DataFrame:
+    """The rows of a sweep or a signature, or with neither those of the whole store."""
+    store = Store(Path(output_dir))
+    return _frame(store, select(store, reference, everything=reference is None).rows)
+
+
+def compare(
+    a: StrPath,
+    b: StrPath | None = None,
+    *overrides: str,
+    live: bool = False,
+    fail_above: float | None = None,
+    drift: float = DEFAULT_DRIFT,
+    devices: tuple[str | None, str | None] = (None, None),
+    checkouts: tuple[StrPath | None, StrPath | None] = (None, None),
+    pythons: tuple[str | None, str | None] = (None, None),
+    trust: bool = False,
+    progress: bool = True,
+    output_dir: StrPath = "outputs",
+    **settings: Any,
+) -> pandas.DataFrame:
+    """B against A, which B defaults to. With `fail_above=0.05`, `regressions` lists what would fail the gate."""
+    store, lines = Store(Path(output_dir)), [*overrides, *as_overrides(settings)]
+    parties = [
+        Party(str(name), device, None if checkout is None else Path(checkout), python)
+        for name, device, checkout, python in zip((a, b or a), devices, checkouts, pythons, strict=True)
+    ]
+    if live:
+        planned = LiveComparison.plan(store, parties, lines, Composer(), trust)
+        if any(map(sweeps.is_on_slurm, planned.configs)):
+            raise UsageError("A live comparison on SLURM prints its result, so run it as `bench-runner compare`.")
+        comparisons = planned.run(_progress(store, progress))
+    else:
+        comparisons = compare_as_stored(store, parties, lines, drift)
+    return pandas.DataFrame([as_json(comparison, fail_above) for comparison in comparisons])
+
+
+def write_report(
+    reference: str | None = None, out: StrPath = "report.html", *, output_dir: StrPath = "outputs"
+) -> Path:
+    """Of a sweep or a signature. Default: your latest sweep."""
+    from bench_runner.report.html import page
+
+    store, path = Store(Path(output_dir)), Path(out).expanduser()
+    page.write_report(store, select(store, reference), path)
+    return path
+
+
+def _composer(config_dir: StrPath | None) -> Composer:
+    return Composer([] if config_dir is None else [Path(config_dir)])
+
+
+def _progress(store: Store, is_shown: bool) -> Progress:
+    return Progress(sys.stderr if is_shown else io.StringIO(), store)
+
+
+def _run(plan: Plan, words: list[str], is_shown: bool) -> pandas.DataFrame:
+    store = Store(plan.options["output_dir"])
+    for warning in plan.warnings:
+        warnings.warn(warning, stacklevel=3)
+    if plan.options["dry_run"]:
+        store.save_experiments(plan.experiments)
+        return _frame(store, planned_rows(tasks_of(plan.experiments), None))
+    with _progress(store, is_shown) as progress:
+        outcome = sweeps.start(store, plan, shlex.join(["bench-runner", *words]), progress)
+        if outcome.submission and plan.options["launcher"]["wait"]:
+            follow(store, outcome.sweep, progress, lambda states: None, outcome.submission.jobs)
+    collect_if_stale(store)
+    if outcome.stopped_by:
+        rest = f"{outcome.stopped_by} To run the rest: bench-runner resume {outcome.sweep.id}"
+        raise KeyboardInterrupt(rest) if outcome.stopped_by == INTERRUPTED else BenchError(rest)
+    frame = _frame(store, sweep_rows(store, outcome.sweep))
+    frame.attrs["sweep_id"] = outcome.sweep.id
+    return frame
+
+
+def _frame(store: Store, rows: list[Row]) -> pandas.DataFrame:
+    for message in store.damaged:
+        warnings.warn(f"{message} It is left out.", stacklevel=3)
+    frame: pandas.DataFrame = results_table(rows).to_pandas()
+    return frame

@@ -1,0 +1,130 @@
+"""The columns of every table that people read: their headings, and their figures with units."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from bench_runner import units
+from bench_runner.report.text import setting_text, short_key
+from bench_runner.results.columns import COLUMNS
+from bench_runner.results.differences import MAIN_SETTINGS, setting, varying_keys
+from bench_runner.results.selection import value_of
+from bench_runner.results.table import Row
+
+
+@dataclass(frozen=True)
+class Field:
+    heading: str
+    text: Callable[[Row], str]
+    is_number: bool = True
+    column: str | None = None  # what it sorts by
+
+
+def figure(heading: str, column: str, spell: Callable[[Any], str]) -> Field:
+    return Field(heading, lambda row: "" if row[column] is None else spell(row[column]), column=column)
+
+
+def half_width(row: Row) -> str:
+    if row["time_low_s"] is None:
+        return ""
+    share = (row["time_high_s"] - row["time_low_s"]) / 2 / row["time_s"]
+    return f"±{share:.1%}" if share < 0.0995 else f"±{share:.0%}"
+
+
+def speedup_text(row: Row) -> str:
+    if row["speedup"] is None:
+        return ""
+    interval = f" ({row['speedup_low']:.2f}-{row['speedup_high']:.2f})" if row["speedup_low"] else ""
+    return f"{row['speedup']:.2f}x{interval}"
+
+
+def _epoch_text(row: Row) -> str:
+    return (
+        ""
+        if row["epoch_s"] is None
+        else units.seconds(row["epoch_s"]) + " (projected)" * (row["epoch_kind"] == "projected")
+    )
+
+
+FIGURES = (
+    figure("time", "time_s", units.seconds),
+    Field("95%", half_width),
+    figure("forward", "forward_s", units.seconds),
+    figure("backward", "backward_s", units.seconds),
+    figure("update", "optimizer_s", units.seconds),
+    figure("items/s", "throughput", units.rate),
+    figure("real time", "realtime_factor", lambda factor: units.rate(factor) + "x"),
+    figure("memory", "peak_memory_bytes", units.size),
+    figure("step", "step_memory_bytes", units.size),
+    figure("limit", "time_margin_s", lambda s: f"{'met' if s >= 0 else 'missed'} by {units.seconds(abs(s))}"),
+    figure("compile", "compile_s", units.seconds),
+    figure("scaling", "scaling_efficiency", "{:.0%}".format),
+    figure("loss", "loss", "{:.4g}".format),
+    figure("SDR", "sdr_db", "{:.2f} dB".format),
+    figure("top-1", "top1_accuracy", "{:.2%}".format),
+    figure("mIoU", "miou", "{:.2%}".format),
+    figure("quantized", "quantized_size_bytes", units.size),
+)
+STAGE_FIGURES = tuple(
+    figure(heading, f"{stage}_s", units.seconds)
+    for heading, stage in (
+        ("data wait", "data_wait"),
+        ("transfer",) * 2,
+        ("augment",) * 2,
+        ("forward",) * 2,
+        ("backward",) * 2,
+        ("update", "optimizer"),
+    )
+)
+LOADER_FIGURES = (
+    *(figure(stage, f"{stage}_s", units.seconds) for stage in ("read", "transform", "collate")),
+    figure("start-up", "loader_startup_s", units.seconds),
+    figure("alone", "loader_s", units.seconds),
+    figure("overhead", "loader_overhead", "{:.0%}".format),
+    Field("epoch", _epoch_text, column="epoch_s"),
+)
+SPEEDUP_FIGURES = (
+    Field("speed-up (99%)", speedup_text, column="speedup"),
+    figure("verdict", "verdict", str),
+    figure("time saved", "improvement_percent", "{:.1f}%".format),
+    figure("memory saved", "memory_saved_bytes", units.size),
+    figure("error", "relative_error", "{:.1e}".format),
+    figure("check", "verification", str),
+    figure("pays after", "break_even_steps", "{:,} steps".format),
+)
+
+
+def setting_fields(varying: Sequence[str]) -> list[Field]:
+    def field(key: str) -> Field:
+        def text(row: Row) -> str:
+            return "" if (value := setting(row, key)) is None else setting_text(value)
+
+        return Field(short_key(key), text, is_number=key in ("batch_size", "chunk_size"))
+
+    return [Field("signature", lambda row: row["signature"], False), *map(field, varying)]
+
+
+def column_field(key: str) -> Field:
+    """Any column or config key, under its own name and in the unit that its name gives."""
+    is_number = key in COLUMNS and COLUMNS[key].kind in ("int", "float")
+
+    def text(row: Row) -> str:
+        if (value := value_of(row, key)) is None:
+            return ""
+        if is_number and key.endswith("_bytes"):
+            return units.size(value)
+        if is_number and key.endswith("_s") and not key.endswith("per_s"):
+            return "-" * (value < 0) + units.seconds(abs(value))
+        if isinstance(value, float):
+            return f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:.4g}"
+        return " ".join(setting_text(value).split())
+
+    return Field(key, text, is_number, key if key in COLUMNS else None)
+
+
+def all_fields(rows: Sequence[Row]) -> list[Field]:
+    """For one table of rows of any kind. Within a row, the keys of other benchmarks are empty."""
+    signature, *settings = setting_fields(list(dict.fromkeys([*MAIN_SETTINGS, *varying_keys(rows)])))
+    benchmark, status, device, bottleneck = map(column_field, ("benchmark", "status", "device_name", "bottleneck"))
+    start = [signature, settings[0], benchmark, *settings[1:], status]
+    return [*start, *FIGURES, *SPEEDUP_FIGURES, *STAGE_FIGURES[:3], *LOADER_FIGURES, bottleneck, device]

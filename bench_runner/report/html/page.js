@@ -1,0 +1,124 @@
+"use strict";
+// Users' text reaches the page only through textContent, and Plotly only after it was escaped.
+const data = JSON.parse(document.getElementById("data").textContent);
+const byId = (id) => document.getElementById(id);
+const CHART_FACETS = ["model", "benchmark", "device"];
+const ROW_FACETS = [...CHART_FACETS, "status"];
+const CARDS_AT_ONCE = 6;
+const PAGE_ROWS = 100;
+
+function add(parent, tag, text = "", className = "") {
+  return parent.appendChild(Object.assign(document.createElement(tag), { textContent: text, className }));
+}
+
+function passes(item, facets) {
+  return facets.every((facet) => !byId(facet).value || item.facets[facet] === byId(facet).value);
+}
+
+// Charts are drawn one at a time, so that the page answers meanwhile.
+let drawing = Promise.resolve();
+
+function drawCard(parent, card) {
+  const element = add(parent, "article", "", "card");
+  add(element, "h3", card.title);
+  const plot = add(element, "div", "", "plot");
+  if (card.caption) add(element, "p", card.caption, "quiet");
+  const names = card.traces.filter((trace) => trace.name && trace.showlegend !== false).map((trace) => trace.name);
+  const legendLines = Math.min(names.length, Math.ceil(names.reduce((sum, name) => sum + name.length + 10, 0) / 40));
+  const layout = {
+    showlegend: true,
+    legend: { orientation: "h", x: 0, xref: "container", y: 1, yref: "container", yanchor: "top", traceorder: "normal" },
+    margin: { l: 10, r: 10, t: 10, b: 10 },
+    font: { family: "system-ui, sans-serif", size: 12 },
+    hovermode: "closest",
+    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
+    ...card.layout,
+    height: (card.layout.height ?? 280) + 19 * legendLines,
+  };
+  plot.style.height = `${layout.height}px`;
+  const config = { responsive: true, displaylogo: false, modeBarButtons: [["toImage", "resetScale2d"]] };
+  drawing = drawing
+    .then(() => new Promise((resolve) => setTimeout(resolve)))
+    .then(() => plot.isConnected && Plotly.newPlot(plot, structuredClone(card.traces), structuredClone(layout), config))
+    .catch(console.error);
+}
+
+function showCharts() {
+  document.querySelectorAll("section.charts").forEach((section, index) => {
+    const holder = section.querySelector(".cards");
+    const more = section.querySelector(":scope > button");
+    const waiting = data.sections[index].filter((card) => passes(card, CHART_FACETS));
+    holder.querySelectorAll(".plot").forEach((plot) => Plotly.purge(plot));
+    holder.replaceChildren();
+    section.hidden = !waiting.length;
+    more.onclick = () => {
+      waiting.splice(0, CARDS_AT_ONCE).forEach((card) => drawCard(holder, card));
+      more.hidden = !waiting.length;
+      more.textContent = `Show more (${waiting.length} left)`;
+    };
+    more.onclick();
+  });
+}
+
+const table = { sorted: data.rows, shown: [], page: 0 };
+const collator = new Intl.Collator("en", { numeric: true });
+
+function sortBy(heading, column) {
+  const direction = heading.ariaSort === "ascending" ? -1 : 1;
+  heading.parentElement.querySelectorAll("th").forEach((other) => other.removeAttribute("aria-sort"));
+  heading.setAttribute("aria-sort", direction > 0 ? "ascending" : "descending");
+  table.sorted = [...data.rows].sort((a, b) => {
+    const [first, second] = [a.cells[column], b.cells[column]];
+    if (!first || !second) return !first - !second; // Empty cells go last either way.
+    const isNumber = a.order[column] !== null && b.order[column] !== null;
+    return direction * (isNumber ? a.order[column] - b.order[column] : collator.compare(first, second));
+  });
+  filterRows();
+}
+
+function filterRows() {
+  const words = byId("search").value.toLowerCase().split(/\s+/).filter(Boolean);
+  table.shown = table.sorted.filter((row) => {
+    row.words ??= [...row.cells, ...Object.values(row.facets), row.cause, row.warnings].join(" ").toLowerCase();
+    return passes(row, ROW_FACETS) && words.every((word) => row.words.includes(word));
+  });
+  showPage(0);
+}
+
+function showPage(page) {
+  table.page = page;
+  const first = page * PAGE_ROWS;
+  const rows = table.shown.slice(first, first + PAGE_ROWS);
+  const body = document.querySelector("tbody");
+  body.replaceChildren();
+  for (const row of rows) {
+    const line = add(body, "tr", "", `figures ${row.tone}`);
+    row.cells.forEach((cell, column) => add(line, "td", cell, data.columns[column].isNumber ? "number" : ""));
+    const about = Object.assign(add(add(body, "tr", "", `about ${row.tone}`), "td"), { colSpan: row.cells.length });
+    for (const text of [row.cause, row.warnings, ...row.files].filter(Boolean)) add(about, "div", text);
+    add(add(about, "div"), "code", row.command);
+  }
+  const [from, to, all] = [first + 1, first + rows.length, table.shown.length].map((n) => n.toLocaleString("en"));
+  byId("count").textContent = rows.length ? `${from} to ${to} of ${all}` : "No row matches.";
+  byId("previous").disabled = !page;
+  byId("next").disabled = first + PAGE_ROWS >= table.shown.length;
+  byId("previous").hidden = byId("next").hidden = table.shown.length <= PAGE_ROWS;
+}
+
+for (const facet of ROW_FACETS) {
+  const values = [...new Set(data.rows.map((row) => row.facets[facet]))].filter(Boolean);
+  for (const value of values) add(byId(facet), "option", value).value = value;
+  byId(facet).onchange = () => {
+    filterRows();
+    if (CHART_FACETS.includes(facet)) showCharts();
+  };
+}
+data.columns.forEach(({ heading, isNumber }, column) => {
+  const cell = add(document.querySelector("thead tr"), "th", "", isNumber ? "number" : "");
+  add(cell, "button", heading).onclick = () => sortBy(cell, column);
+});
+byId("search").oninput = filterRows;
+byId("previous").onclick = () => showPage(table.page - 1);
+byId("next").onclick = () => showPage(table.page + 1);
+filterRows();
+showCharts();

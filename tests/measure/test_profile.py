@@ -1,0 +1,57 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+from bench_runner.measure.flops import count_flops
+from bench_runner.results.table import sweep_rows
+from tests.harness import QUICK, convnet, delayed, experiment, known, steps
+
+
+def test_resnet18_has_its_known_flops_a_trace_and_its_leaders(cli, store):
+    out = cli(*QUICK, "model=resnet18", "batch_size=2", "profile=true").out
+    inference, train = sweep_rows(store, store.latest_sweep())
+    assert inference["flops"] / 2 / 2 == pytest.approx(1.81e9, rel=0.005) and inference["flops_partial"] is False
+    assert inference["flops_per_s"] == pytest.approx(inference["flops"] / inference["time_s"])
+    first_layer = 2 * 2 * 112 * 112 * 64 * 3 * 7 * 7  # whose input needs no gradient
+    assert train["flops"] == 3 * inference["flops"] - first_layer
+
+    assert "conv" in inference["top_operators"][0]["name"]
+    stem = next(module for module in inference["top_modules"] if module["name"] == "bn1 (BatchNorm2d)")
+    assert stem["calls"] == 1 and stem["allocated_bytes"] == pytest.approx(2 * 64 * 112 * 112 * 4, rel=0.01)
+    events = json.loads(Path(train["trace"]).read_text())["traceEvents"]
+    assert {"aten::convolution_backward", "module: fc (Linear)"} <= {event.get("name") for event in events}
+    assert "7.26 GFLOP a step" in out and experiment("profile=true").signature == experiment().signature
+
+
+def test_a_modules_time_is_its_own(sweep):
+    (row,) = sweep(*known("Sleeps", seconds=0.02), "suite=inference", "profile=true")
+    (module,) = row["top_modules"]
+    assert (module["name"], module["calls"]) == ("Sleeps", 1) and 0.02 <= module["time_s"] < 0.06
+
+
+def test_an_uncounted_operator_makes_the_count_partial(sweep):
+    (row,) = sweep("model=waveunet", "model.width=4", "chunk_size=4096", "suite=inference", "profile=true")
+    assert row["flops_partial"] and "rnn" in row["uncounted_operators"][0] and row["flops"] > 0
+    assert count_flops(lambda: torch.fft.rfft(torch.ones(8)).abs())["uncounted_operators"] == ["_fft_r2c"]
+
+
+def test_the_gradients_of_a_grouped_convolution():
+    layer, x = torch.nn.Conv2d(8, 8, 3, groups=8, padding=1), torch.ones(1, 8, 4, 4, requires_grad=True)
+    with torch.enable_grad():
+        assert count_flops(lambda: layer(x).sum().backward())["flops"] == 3 * 2 * (8 * 4 * 4) * 9
+
+
+def test_other_modes_ranks_and_the_pipeline_are_profiled(sweep):
+    eager, traced = sweep(*convnet(), "suite=inference", "optimize=default,jit", "profile=true")
+    assert traced["flops"] == eager["flops"] and traced["top_operators"] and traced["top_modules"] is None
+    one, two = sweep(*convnet(), "suite=train", "batch_size=4", "world_size=1,2", "profile=true")
+    assert two["flops"] == one["flops"] and Path(two["trace"]).exists()
+    (row,) = sweep(*steps(), *delayed(), "suite=pipeline", "profile=true")
+    assert row["top_operators"] and row["flops"] == 0 and row["warnings"] is None
+
+
+def test_a_profile_that_fails_costs_no_figures(sweep):
+    (row,) = sweep(*known("Misbehaves", how="own_error", from_call=4), "suite=inference", "profile=true")
+    assert (row["status"], row["trace"]) == ("ok", None) and "The profile failed" in row["warnings"]

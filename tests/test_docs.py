@@ -1,0 +1,68 @@
+"""The manual is true: its tutorials run as they are written, and every other command and link in it is valid."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from bench_runner.cli.parsers import COMMANDS, parse
+from bench_runner.experiment.planner import plan_sweep
+from tests.harness import ROOT, write
+
+PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+NEEDS_USERS_FILES = re.compile(r"\.py:|\.path=|\.root=|\.checkpoint=|\.config=|\.name=|\.file=|--config-dir")
+
+
+def blocks(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", PAGES[page].read_text(), re.MULTILINE | re.DOTALL)
+
+
+def test_the_reference_pages_are_current():
+    subprocess.run([sys.executable, ROOT / "docs/generate.py", "--check"], check=True)
+
+
+@pytest.mark.parametrize(
+    "pages", [("quickstart.md", "results.md"), ("python.md",), ("data.md",), ("extending.md",)], ids=lambda p: p[0]
+)
+def test_a_tutorial_runs_as_it_is_written(pages):
+    """A block whose first line is a comment with a file's name is that file."""
+    if pages == ("data.md",):
+        pytest.importorskip("PIL"), pytest.importorskip("soundfile")
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    scripts = {"sh": [], "python": []}
+    for kind, text in (block for page in pages for block in blocks(page)):
+        if named := re.match(r"# (\S+\.(py|yaml))\n", text):
+            write(named[1], text)
+        elif kind in scripts:
+            scripts[kind].append(text)
+    assert scripts["sh"] or scripts["python"]
+    for command, kind in ((["bash", "-euo", "pipefail", "-c"], "sh"), ([sys.executable, "-c"], "python")):
+        done = subprocess.run([*command, "\n".join(scripts[kind])], env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_commands_and_links(page):
+    lines = [line for kind, text in blocks(page) if kind == "sh" for line in text.replace("\\\n", " ").splitlines()]
+    for line in (line for line in lines if line.startswith("bench-runner")):
+        name, arguments = parse(shlex.split(line.partition(" > ")[0], comments=True)[1:])
+        if not name and not NEEDS_USERS_FILES.search(line):
+            assert plan_sweep(arguments.overrides, arguments.multirun).experiments
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):
+        path = PAGES[page].parent / target if target else PAGES[page]
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_commands_help_has_examples_that_parse(name, capsys):
+    with pytest.raises(SystemExit):
+        parse([name, "--help"] if name else ["--help"])
+    examples = re.findall(r"^  bench-runner (.*)", capsys.readouterr().out, re.MULTILINE)
+    assert examples and all(parse(shlex.split(example))[0] == name for example in examples)
