@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field, model_validator
 from bench_runner.errors import nearest
 from bench_runner.experiment.chunk import Chunk
 from bench_runner.experiment.data_config import DataConfig
+from bench_runner.experiment.labels import READ_DATA
 from bench_runner.experiment.launcher_config import Launcher
 from bench_runner.experiment.limits import MAX_RANKS
 from bench_runner.experiment.model_config import ModelConfig
@@ -160,6 +161,10 @@ class Config(Section):
     def batch_size_of(self, benchmark: str) -> int:
         return self.suite.benchmarks[benchmark].batch_size or self.batch_size
 
+    @property
+    def reads_data(self) -> bool:
+        return any(name in READ_DATA for name in self.suite.benchmarks)
+
     def ranks_of(self, benchmark: str) -> int:
         return self.world_size if self.suite.benchmarks[benchmark].uses_ranks else 1
 
@@ -185,7 +190,7 @@ class Config(Section):
         if self.verify.input:
             is_audio = self.model.task_name == "separation" or getattr(self.model, "sample_rate", None)
             readers.append("soundfile" if is_audio else "PIL")
-        if any(options.reads_data for options in self.suite.benchmarks.values()):
+        if self.reads_data:
             readers += self.data.needs
         if self.suite.pipeline and self.suite.pipeline.diffq is not None:
             readers.append("diffq")

@@ -40,7 +40,7 @@ def check_data(config: Config, path: str | None) -> Iterator[str]:
         raise UsageError("data.collate=uint8 needs real images. `bench-runner sample-data DIR` writes some.")
     if "validate" in benchmarks and data.source == "synthetic":
         raise UsageError("validate needs real data. Add data=stems, image_folder or another, with data.path.")
-    if data != SyntheticData(source="synthetic") and not any(o.reads_data for o in benchmarks.values()):
+    if data != SyntheticData(source="synthetic") and not config.reads_data:
         yield "data changes nothing in this suite, which runs on noise. Use suite=pipeline, loader or validate."
 
 

@@ -9,6 +9,9 @@ SWEEP_WIDE = ("name", "output_dir", "dry_run", "fail_fast", "strict")
 # The keys that the experiments of a group differ in.
 SETTING = ("precision", "optimize", "cudnn_benchmark")
 
+# How carefully to measure. No chart or recommendation tells rows apart by these.
+EFFORT = ("timing", "verify", "baseline.enabled", "profile", "save_artifact", "timeout_s")
+
 # The one list of what a signature leaves out: where and how carefully to measure, and mere names.
 UNHASHED = (
     *SWEEP_WIDE,

@@ -6,6 +6,8 @@ The last two are read off the settings, not off the YAML file that was chosen, s
 
 from bench_runner.experiment.tree import Tree
 
+READ_DATA = ("loader", "collate", "pipeline", "validate")  # the benchmarks that the `data` section bears on
+
 
 def model_label(config: Tree) -> str:
     return str(config["model"].get("label") or config["model"]["source"])

@@ -30,7 +30,6 @@ class BenchmarkOptions(Section):
     cpu_only: Annotated[bool | None, AfterValidator(lambda value: value or None)] = None
     """Runs this benchmark on the CPU, whatever `device` says."""
 
-    reads_data: ClassVar[bool] = False
     runs_model: ClassVar[bool] = True
     is_compared: ClassVar[bool] = True  # with the baseline, and with eager fp32's output
     uses_ranks: ClassVar[bool] = False
@@ -58,13 +57,12 @@ class TrainOptions(BenchmarkOptions):
 
 
 class LoaderOptions(BenchmarkOptions):
-    reads_data, runs_model, is_compared = True, False, False
+    runs_model = is_compared = False
     only_with_data: bool | None = None
     """Leaves this benchmark out of the suite if the data is synthetic."""
 
 
 class PipelineOptions(TrainOptions):
-    reads_data = True
     only_with_data: bool | None = None
     """Leaves this benchmark out of the suite if the data is synthetic."""
     epochs: Count | None = None
@@ -103,7 +101,7 @@ class SeparationOptions(BenchmarkOptions):
 
 
 class ValidateOptions(SeparationOptions):
-    reads_data, uses_ranks, is_compared = True, True, False
+    uses_ranks, is_compared = True, False
     max_length: Count = 15_000_000
     """A longer track is cut to this many samples, and the row says so."""
 

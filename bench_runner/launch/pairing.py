@@ -72,7 +72,7 @@ class _Pair:
 
 def measure_pairs(a: Subject, b: Subject, timing: Timing) -> Pairing:
     """Raises WorkerFailed if one of the two fails even alone."""
-    if a.options.reads_data:
+    if a.reads_data:
         return _run_pairs(a, b, timing, "A loader that waits for its turn fills its queue.")
     if max(a.ranks, b.ranks) > 1:
         return _run_pairs(a, b, timing, "Several ranks do not take turns.")
@@ -114,7 +114,7 @@ def _open(stack: ExitStack, subject: Subject, timing: Timing) -> _Side:
     # Both sides go on warming up alike while they take turns, so a short warm-up does.
     brief = timing.model_copy(update={"budget_s": timing.budget_s / MOST_PAIRS / 2})
     step_s, facts = warm_up(worker, prepared, brief).step_s, prepared["facts"]
-    is_threaded = facts["threads"] > 1 and not subject.options.reads_data
+    is_threaded = facts["threads"] > 1 and not subject.reads_data
     turn_s = _GPU_TURN_S if subject.site.device != "cpu" else _THREADED_TURN_S if is_threaded else _CPU_TURN_S
     if is_threaded:
         worker.call("rest")

@@ -7,8 +7,10 @@ from bench_runner import units
 from bench_runner.experiment.suite_config import PipelineOptions
 from bench_runner.launch.subject import Subject, Workers
 from bench_runner.launch.timing import Process, describe_progress, prepare, steps_to_report, warm_up
+from bench_runner.launch.workers import WorkerFailed
 from bench_runner.measure.telemetry import Telemetry
 from bench_runner.results.quality import quality_columns
+from bench_runner.status import Status
 
 
 def run_epochs(subject: Subject, options: PipelineOptions, step_s: float) -> tuple[dict[str, Any], str | None]:
@@ -79,4 +81,6 @@ def _run_pass(subject: Subject, worker: Workers, process: Process) -> float:
             min(2 * stride, steps_to_report(process.seconds["step"][-1])),
         )
         subject.site.report(f"step {done}{f'/{planned}' if planned else ''}, {describe_progress(replies[0])}")
+    if not any(spent_s):
+        raise WorkerFailed(Status.ERROR, "The data set gave nothing to validate on.")
     return max(spent_s)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from bench_runner.experiment.config import Config
+from bench_runner.experiment.labels import READ_DATA
 from bench_runner.launch.code.mirror import Mirror
 from bench_runner.launch.devices import rank_devices
 from bench_runner.launch.rank_group import RankGroup
@@ -49,6 +50,7 @@ class Subject:
         self.benchmark = benchmark
         self.site = site
         self.options, self.ranks = config.suite.benchmarks[benchmark], config.ranks_of(benchmark)
+        self.reads_data = benchmark in READ_DATA
         self._cache_dir = tempfile.mkdtemp(dir=site.pool.scratch_dir)
 
     @contextmanager
@@ -82,7 +84,7 @@ class Subject:
     @property
     def centre(self) -> Callable[[Sequence[float]], float]:
         """Behind a queue, most steps may not wait at all while a few wait long, so the median would hide the loader."""
-        return statistics.fmean if self.options.reads_data else statistics.median
+        return statistics.fmean if self.reads_data else statistics.median
 
     @property
     def is_compiled(self) -> bool:

@@ -77,7 +77,7 @@ def warm_up(worker: Workers, prepared: dict[str, Any], timing: Timing) -> sampli
 
 def time_alone(subject: Subject, facts: dict[str, Any], telemetry: Telemetry) -> list[Process]:
     config, processes = subject.config, list[Process]()
-    is_costly = subject.is_compiled or subject.options.reads_data or subject.ranks > 1
+    is_costly = subject.is_compiled or subject.reads_data or subject.ranks > 1
 
     while sampling.wants_process([process.seconds["step"] for process in processes], config.timing, is_costly):
         with subject.worker(f"timing process {len(processes)}") as worker:
@@ -103,13 +103,13 @@ def _sample(subject: Subject, worker: Workers, process: Process, count: int | No
 
     def take(rounds: int) -> list[float]:
         reply = worker.call("sample", count=rounds * size)
-        if subject.options.reads_data:
+        if subject.reads_data:
             subject.site.report(describe_progress(reply))
         return in_rounds(process.add(reply), size)
 
     if count is None and timing.iterations == "auto":
         # After the queue is drained, a loader may be slower than it was in the warm-up.
-        step_s = take(1)[0] if subject.options.reads_data and (most or math.inf) > size else process.warm_up.step_s
+        step_s = take(1)[0] if subject.reads_data and (most or math.inf) > size else process.warm_up.step_s
         most = most and most - len(process.seconds.get("step", ()))
         sampling.sample(take, timing, step_s, size, most and math.ceil(most / size))
     else:

@@ -12,6 +12,7 @@ from bench_runner.measure.device import Device
 
 _MODULE = "module: "
 _TOP = 15
+_ALLOCATORS = ("aten::empty", "aten::new_empty", "aten::resize_")
 _NO_OPERATORS = ("[memory]", "ProfilerStep", "Optimizer.", "autograd::engine", "enumerate(DataLoader)")
 
 
@@ -57,10 +58,18 @@ def profile_steps(
         allocated = max(0, event.self_device_memory_usage if on_gpu else event.self_cpu_memory_usage)
         is_module = event.name.startswith(_MODULE)
         if not is_module:
-            operators[event.name].update(calls=1, time=microseconds, allocated=allocated)
+            operators[event.name].update(calls=1, time=microseconds)
+            operators[_asker(event).name].update(allocated=allocated)
         if owner := _nearest_module(event):
             modules[owner].update(calls=int(is_module), time=microseconds, allocated=allocated)
     return {"top_operators": _top(operators, steps), "top_modules": _top(modules, steps)}
+
+
+def _asker(event: Any) -> Any:
+    """The operator that memory was allocated for, which is seldom the one that allocated it."""
+    while event.name.startswith(_ALLOCATORS) and event.cpu_parent and event.cpu_parent.name.startswith("aten::"):
+        event = event.cpu_parent
+    return event
 
 
 def _nearest_module(event: Any) -> str | None:

@@ -111,9 +111,8 @@ class Generic(Task):
 
     def loss(self, output: Tensor, target: Tensor) -> Tensor:
         values = (torch.view_as_real(output) if output.is_complex() else output).float()
-        return _DISTANCES[self.loss_name](
-            values, (target.reshape(values.shape) if target.dim() else target).expand_as(values)
-        )
+        fitted = target.reshape(values.shape) if target.numel() == values.numel() else target.expand_as(values)
+        return _DISTANCES[self.loss_name](values, fitted)
 
 
 TASKS: dict[str, type[Task]] = {

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from bench_runner import units
 from bench_runner.report.text import describe_row
-from bench_runner.results.differences import varying_keys
+from bench_runner.results.differences import varying_choices
 from bench_runner.results.feeding import by_all_but_workers, is_fed, slowest_loading_stage, wait_share
 from bench_runner.results.table import Row
 
@@ -23,7 +23,7 @@ _FIXES = {
 def bottlenecks(rows: Sequence[Row]) -> Iterator[tuple[str, list[str]]]:
     """A heading and its sentences, for each setting."""
     all_series = by_all_but_workers(rows)
-    varying = varying_keys([row for series in all_series for row in series])
+    varying = varying_choices([row for series in all_series for row in series])
     for series in all_series:
         fed = [row for row in series if is_fed(row)]
         row = fed[0] if fed else min(series, key=lambda one: one["time_s"])

@@ -22,7 +22,7 @@ from bench_runner.results.advice import (
     is_improvement,
     is_trusted,
 )
-from bench_runner.results.differences import settings_of, varying_keys
+from bench_runner.results.differences import settings_of, varying_choices
 from bench_runner.results.store import Store
 from bench_runner.results.table import Row
 from bench_runner.status import Status
@@ -44,7 +44,7 @@ class Recommendation:
 
 def recommendations(rows: Sequence[Row], store: Store) -> list[Recommendation]:
     found = [Recommendation(heading, lines) for heading, lines in bottlenecks(rows)]
-    model_keys = [key for key in varying_keys(rows) if key.startswith("model.")]
+    model_keys = [key for key in varying_choices(rows) if key.startswith("model.")]
     for advice in advise(rows):
         first = advice.rows[0]
         name = " ".join([first["model"], *_typed(first, model_keys), first["benchmark"]])
@@ -109,7 +109,7 @@ def _explain(advice: Advice) -> Iterator[str]:
         yield "None: no setting both ran and passed its check."
         return
     row, others = choice.row, [row for row in choice.group if row["verdict"]]
-    sizes = [key for key in varying_keys(advice.rows) if key not in SETTING and not key.startswith("launcher.")]
+    sizes = [key for key in varying_choices(advice.rows) if key not in SETTING and not key.startswith("launcher.")]
     yield f"Use {' '.join([*_typed(row, sizes), setting_of(choice)])}."
     if choice.is_baseline and others:
         unclear = sum(other["verdict"] == "inconclusive" for other in others)

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from bench_runner.experiment import keys, tree
+from bench_runner.experiment.labels import READ_DATA
 from bench_runner.results.columns import ENVIRONMENT
 from bench_runner.results.table import Row
 
@@ -24,6 +25,8 @@ _PLACES = tuple(
 def _bears_on(benchmark: str, key: str) -> bool:
     if key.startswith("launcher."):
         return key in _PLACES
+    if key.startswith("data."):
+        return benchmark in READ_DATA
     if key.startswith("suite."):
         own = key.removeprefix(f"suite.{benchmark}.")
         return own != key and own not in ("batch_size", "chunk_size")
@@ -60,6 +63,11 @@ def varying_keys(rows: Sequence[Row]) -> list[str]:
         if len(values) > 1 or (scope and rows_with[key, scope] < rows_of_model[scope])
     )
     return list(dict.fromkeys(varying))
+
+
+def varying_choices(rows: Sequence[Row]) -> list[str]:
+    """Those of `varying_keys` that someone would choose between."""
+    return [key for key in varying_keys(rows) if not tree.is_under(key, keys.EFFORT)]
 
 
 def changed_settings(old: Row, new: Row) -> dict[str, tuple[Any, Any]]:

@@ -174,5 +174,10 @@ class Activity:
         return self.is_claimed or bool(self.live_jobs)
 
     @property
+    def holds_every_position(self) -> bool:
+        """True while a command runs the sweep, be that in a job."""
+        return self.is_claimed or any(not state.job.assignments for state in self.live_jobs)
+
+    @property
     def queued_positions(self) -> set[int]:
         return {one.position for state in self.live_jobs for one in state.job.assignments}

@@ -102,7 +102,7 @@ def sweep_entries(
 ) -> Iterator[Entry]:
     """In the plan's order. What is unfinished is left out while it is running or queued, and else `cancelled`."""
     activity = activity or Activity.of(sweep)
-    queued = activity.queued_positions
+    is_held, queued = activity.holds_every_position, activity.queued_positions
     if index is None:
         index = index_runs(store, (experiment.signature for experiment in sweep.experiments))
     for position, experiment in enumerate(sweep.experiments):
@@ -110,7 +110,7 @@ def sweep_entries(
         for benchmark in experiment.benchmarks:
             if benchmark in finished:
                 yield finished[benchmark]
-            elif not activity.is_claimed and position not in queued:
+            elif not is_held and position not in queued:
                 row = planned_row(experiment, benchmark, sweep.id, position)
                 yield Entry(row | {"status": Status.CANCELLED.value, "error": "It never finished."})
 

@@ -25,7 +25,7 @@ from bench_runner.suite.verification_input import batch_from_file
 Samples = dict[str, list[float]]  # the seconds of each step, by stage
 
 
-def seed_everything(seed: int) -> None:
+def _seed_everything(seed: int) -> None:
     random.seed(seed)
     numpy.random.seed(seed)
     torch.manual_seed(seed)
@@ -56,7 +56,7 @@ class Benchmark(ABC):
     def load_model(self) -> Model:
         """The model on the device, still with its own weight type."""
         torch.set_grad_enabled(True)
-        seed_everything(self.config.seed)
+        _seed_everything(self.config.seed)
         model = build_model(self.config.model)
         self.facts.update(model.facts)
         # Again, since research code often sets such switches when it is imported.

@@ -4,8 +4,7 @@ from typing import Any
 
 from bench_runner.experiment.config import Config
 from bench_runner.measure.device import Device
-from bench_runner.models.sources import build_model
-from bench_runner.suite.benchmark import Benchmark, seed_everything
+from bench_runner.suite.benchmark import Benchmark
 from bench_runner.suite.feed import Feed, wanted_by
 
 
@@ -20,9 +19,7 @@ class Loading(Benchmark):
 
     def __init__(self, config: Config, device: Device, is_verifying: bool = False) -> None:
         super().__init__(config, device, is_verifying)
-        seed_everything(config.seed)
-        model = build_model(config.model)
-        self.facts["source_files"] = model.facts["source_files"]
+        model = self.load_model()
         inputs, target = self.make_batch(model)
         example = inputs if target is None or target is inputs[-1] else (*inputs, target)
         self.feed = Feed(self, model, wanted_by(self, model, example, is_training=True))

@@ -17,7 +17,8 @@ def test_resnet18_has_its_known_flops_a_trace_and_its_leaders(cli, store):
     first_layer = 2 * 2 * 112 * 112 * 64 * 3 * 7 * 7  # whose input needs no gradient
     assert train["flops"] == 3 * inference["flops"] - first_layer
 
-    assert "conv" in inference["top_operators"][0]["name"]
+    slowest = inference["top_operators"][0]
+    assert "conv" in slowest["name"] and slowest["allocated_bytes"] > 2 * 64 * 112 * 112 * 4
     stem = next(module for module in inference["top_modules"] if module["name"] == "bn1 (BatchNorm2d)")
     assert stem["calls"] == 1 and stem["allocated_bytes"] == pytest.approx(2 * 64 * 112 * 112 * 4, rel=0.01)
     events = json.loads(Path(train["trace"]).read_text())["traceEvents"]

@@ -112,7 +112,7 @@ def test_users_text_stays_text(browser, warm_server):
     bench_runner.sweep(*QUICK, *known("Misbehaves"), model=model, batch_size=[1, 2, 3], suite="inference", name=HOSTILE)
     with opened(browser, bench_runner.write_report()) as page:
         assert page.inner_text("h1") == HOSTILE and set(cells(page, "model")) == {HOSTILE}
-        assert any(HOSTILE in label for label in page.locator(".legendtext").all_text_contents())
+        assert HOSTILE.replace(" ", "") in "".join(page.locator(".legendtext").all_text_contents()).replace(" ", "")
         assert not page.locator("img, .plot a[*|href]").count()
 
 

@@ -1,3 +1,5 @@
+import io
+import re
 import shlex
 import time
 from pathlib import Path
@@ -5,7 +7,10 @@ from pathlib import Path
 import pytest
 import torch
 
+from bench_runner.experiment.planner import plan_sweep
+from bench_runner.launch import sweeps
 from bench_runner.measure.cpu import Cpu
+from bench_runner.report.progress import Progress
 from bench_runner.results.table import signature_rows
 from tests.harness import QUICK, ROOT, column, delayed, experiment, steps
 from tests.in_process import built
@@ -190,3 +195,17 @@ def test_synthetic_data_and_the_printed_sample_commands_run(cli, sweep):
     assert column(sweep("chunk_size=32", "batch_size=2", "suite=[loader,pipeline]"), "status") == ["ok", "ok"]
     (line,) = cli("sample-data", "my data", "--format", "custom").out.splitlines()
     assert "Bottleneck of" in cli(*shlex.split(line)[1:], *QUICK, "chunk_size=32").out
+
+
+def test_the_progress_bar_has_the_loss_and_the_speed(store, warm_server, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
+    monkeypatch.setenv("TERM", "xterm")
+
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    plan = plan_sweep([*QUICK, *steps(forward_s=0.1), *delayed(count=30), "suite=pipeline", "suite.pipeline.epochs=1"])
+    with Progress(screen := Terminal(), store) as progress:
+        sweeps.start(store, plan, "test", progress)
+    assert re.search(r"epoch 1/1, step \d+/30, loss [\d.]+, [\d.]+ items/s", screen.getvalue())

@@ -4,7 +4,8 @@ from pathlib import Path
 import numpy
 import pytest
 
-from tests.harness import ROOT, column, separator, write_track
+from tests.harness import ROOT, column, separator, write, write_track
+from tests.models.test_msst import TINY
 
 Image = pytest.importorskip("PIL.Image")
 pytest.importorskip("soundfile")
@@ -76,3 +77,20 @@ def test_miou_is_over_the_whole_set_without_ignored_pixels(sweep):
     save("set/masks/2.png", [[0] * 4] * 4)
     for row in sweep(*colours("segmentation", True), "data=segmentation_folder", "world_size=1,2"):
         assert row["iou_by_class"] == [5 / 6, 1 / 2, None] and row["miou"] == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize("family", ["demucs", "msst"])
+def test_the_libraries_models_train_and_validate_on_stems(sweep, family):
+    pytest.importorskip(family)
+    noise = numpy.random.default_rng(0).normal(0, 0.1, (4, 9000))
+    write_track("set/one", noise)
+    write("tiny.yaml", TINY.replace("16000", "8000"))
+    model = {
+        "demucs": "model=demucs +model.kwargs={channels:4,depth:2,samplerate:8000} chunk_size=4096",
+        "msst": "model=msst model.type=bs_roformer model.config=tiny.yaml",
+    }[family]
+    training, validation = sweep(*model.split(), "data=stems", "data.path=set", "suite=[pipeline,validate]")
+    assert (training["status"], validation["status"]) == ("ok", "ok"), (training["error"], validation["error"])
+    assert list(validation["sdr_by_source"]) == (
+        ["vocals"] if family == "msst" else ["drums", "bass", "other", "vocals"]
+    )

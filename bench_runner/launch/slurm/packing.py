@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from bench_runner import scheduler, units
 from bench_runner.errors import UsageError, nearest
 from bench_runner.experiment.groups import place_of
+from bench_runner.experiment.labels import READ_DATA, benchmark_names
 from bench_runner.experiment.launcher_config import SlurmLauncher
 from bench_runner.experiment.tree import Tree
 from bench_runner.launch.slurm.estimate import estimate_s
@@ -76,11 +77,7 @@ def settled_launcher(configs: Sequence[Tree], partitions: Sequence[scheduler.Par
 
 def _cores(config: Tree) -> int:
     counts = [config["threads"], *(options["threads"] for options in config["suite"].values() if options)]
-    workers = (
-        config["data"]["workers"]
-        if any(config["suite"].get(name) for name in ("loader", "pipeline", "validate"))
-        else 0
-    )
+    workers = config["data"]["workers"] if set(benchmark_names(config)) & set(READ_DATA) else 0
     return int(max((count for count in counts if isinstance(count, int)), default=1) + workers)
 
 

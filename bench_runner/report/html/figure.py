@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from bench_runner.report.text import printable, setting_text, short_key
-from bench_runner.results.differences import setting, varying_keys
+from bench_runner.results.differences import setting, varying_choices
 from bench_runner.results.table import Row
 from bench_runner.status import Status
 
@@ -19,7 +19,7 @@ BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW, GREY = COLOURS = (
 )
 SHAPES = ("circle", "square", "diamond", "triangle-up", "triangle-down", "cross", "x", "star")
 MOST_SERIES, MOST_BARS = len(COLOURS), 30
-_LABEL_WIDTH = 26
+_LABEL_WIDTH, _LEGEND_WIDTH = 26, 44
 
 Trace = dict[str, Any]
 
@@ -44,7 +44,7 @@ class Panel:
 
     @cached_property
     def varying(self) -> list[str]:
-        return varying_keys(self.rows)
+        return varying_choices(self.rows)
 
     @cached_property
     def timed(self) -> list[Row]:
@@ -66,8 +66,8 @@ def text(plain: str) -> str:
     return html.escape(printable(plain), quote=False)
 
 
-def wrapped(plain: str) -> str:
-    return "<br>".join(map(text, textwrap.wrap(plain, _LABEL_WIDTH)))
+def wrapped(plain: str, width: int = _LABEL_WIDTH) -> str:
+    return "<br>".join(map(text, textwrap.wrap(plain, width)))
 
 
 def axis(title: str, **more: Any) -> dict[str, Any]:
@@ -93,7 +93,13 @@ def styled(number: int, name: str) -> Trace:
         "marker": {"color": COLOURS[number], "symbol": SHAPES[number], "size": 8},
         "line": {"color": COLOURS[number]},
     }
-    return {"type": "scatter", "mode": "lines+markers", "name": text(name), "hoverinfo": "text", **look}
+    return {
+        "type": "scatter",
+        "mode": "lines+markers",
+        "name": wrapped(name, _LEGEND_WIDTH),
+        "hoverinfo": "text",
+        **look,
+    }
 
 
 def time_unit(longest_s: float) -> tuple[str, float]:

@@ -24,7 +24,8 @@ function drawCard(parent, card) {
   const plot = add(element, "div", "", "plot");
   if (card.caption) add(element, "p", card.caption, "quiet");
   const names = card.traces.filter((trace) => trace.name && trace.showlegend !== false).map((trace) => trace.name);
-  const legendLines = Math.min(names.length, Math.ceil(names.reduce((sum, name) => sum + name.length + 10, 0) / 40));
+  const lines = names.flatMap((name) => name.split("<br>"));
+  const legendLines = Math.min(lines.length, Math.ceil(lines.reduce((sum, line) => sum + line.length + 10, 0) / 40));
   const layout = {
     showlegend: true,
     legend: { orientation: "h", x: 0, xref: "container", y: 1, yref: "container", yanchor: "top", traceorder: "normal" },
@@ -51,6 +52,8 @@ function showCharts() {
     holder.querySelectorAll(".plot").forEach((plot) => Plotly.purge(plot));
     holder.replaceChildren();
     section.hidden = !waiting.length;
+    // Sections of few charts share a line.
+    section.style.flex = `${waiting.length} 1 ${452 * Math.min(waiting.length, CARDS_AT_ONCE) - 12}px`;
     more.onclick = () => {
       waiting.splice(0, CARDS_AT_ONCE).forEach((card) => drawCard(holder, card));
       more.hidden = !waiting.length;

@@ -7,7 +7,7 @@ from bench_runner.report.fields import speedup_text
 from bench_runner.report.html import figure
 from bench_runner.report.html.figure import Chart, Panel, axis, errors, left_out, rows_axis, styled, text
 from bench_runner.results.advice import is_trusted
-from bench_runner.results.differences import varying_keys
+from bench_runner.results.differences import varying_choices
 from bench_runner.results.table import Row
 from bench_runner.status import Status
 
@@ -49,7 +49,7 @@ def speedups(panel: Panel) -> Iterator[Chart]:
             ]
             look = {"mode": "markers", "marker": {"color": colour, "symbol": shape, "size": 10}, "hovertext": hovers}
             traces.append(styled(0, name) | look | {"x": values, "y": places, "error_x": errors(values, lows, highs)})
-    keys = list(dict.fromkeys(["precision", "optimize", *varying_keys(rows)]))
+    keys = list(dict.fromkeys(["precision", "optimize", *varying_choices(rows)]))
     baseline = {
         "type": "line",
         "x0": 1,
@@ -61,7 +61,7 @@ def speedups(panel: Panel) -> Iterator[Chart]:
     }
     # By the estimates, since the interval of two or three noisy pairs can be hundreds of times as wide.
     top = 1.1 * max(1.0, *(min(row["speedup_high"] or row["speedup"], 1.5 * row["speedup"]) for row in rows))
-    layout = {"xaxis": axis("speed-up over the baseline", ticksuffix="x", range=[0, top]), "shapes": [baseline]}
+    layout = {"xaxis": axis("speed-up", ticksuffix="x", range=[0, top]), "shapes": [baseline]}
     yield Chart(
         traces,
         layout | rows_axis([panel.label(row, among=keys) for row in rows]),
@@ -96,7 +96,9 @@ def operators(panel: Panel) -> Iterator[Chart]:
                 text(f"{units.seconds(entry['time_s'])}, {units.size(entry['allocated_bytes'])}") for entry in top
             ],
         }
-        layout = rows_axis([entry["name"] for entry in top]) | {"xaxis": axis(f"own time in a step ({unit})")}
+        layout = rows_axis([entry["name"].removeprefix("aten::") for entry in top]) | {
+            "xaxis": axis(f"own time in a step ({unit})")
+        }
         yield Chart([bars], layout | {"showlegend": False}, f"{row['signature']} {panel.label(row)}")
 
 

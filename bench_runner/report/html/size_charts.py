@@ -46,7 +46,9 @@ def throughput(panel: Panel) -> Iterator[Chart]:
         if all(len({row[key] for row in rows}) < 2 for rows in series.values()):
             continue
         (unit, speed), sizes = _speed(panel.timed, key == "chunk_size"), _sizes(panel.timed, key)
-        best = sorted(series.items(), key=lambda pair: -max(map(speed, pair[1])))[: figure.MOST_SERIES]
+        best = sorted(series.items(), key=lambda pair: (len(pair[1]) < 2, -max(map(speed, pair[1]))))[
+            : figure.MOST_SERIES
+        ]
         place, traces = {size: index for index, size in enumerate(sizes)}, []
         for number, (label, rows) in enumerate(best):
             rows = sorted(rows, key=lambda row: place[str(row[key])])
@@ -64,7 +66,7 @@ def throughput(panel: Panel) -> Iterator[Chart]:
         yield Chart(
             traces,
             {"xaxis": x, "yaxis": axis(unit, rangemode="tozero")},
-            left_out(len(best), len(series), "{} fastest settings"),
+            left_out(len(best), len(series), "chart shows {} settings"),
         )
 
 
