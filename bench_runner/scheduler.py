@@ -20,8 +20,8 @@ class NoAnswer(BenchError):
 
 
 def _ask(*command: str) -> str:
-    # These variables are filters, which would hide jobs or spare them.
-    environment = {k: v for k, v in os.environ.items() if not re.match("(SQUEUE|SINFO|SCANCEL|SACCT)_", k)}
+    # These variables would hide jobs, spare them, or change how times are written.
+    environment = {k: v for k, v in os.environ.items() if not re.match("(SQUEUE|SINFO|SCANCEL|SACCT)_|SLURM_TIME", k)}
     try:
         done = subprocess.run(
             command,

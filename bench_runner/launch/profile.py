@@ -23,11 +23,8 @@ def profile(subject: Subject, own: dict[str, Any]) -> tuple[dict[str, Any], list
         if subject.benchmark != "validate":  # whose steps differ in size
             with Subject(eager, subject.benchmark, subject.site) as plain, plain.worker("FLOPs") as worker:
                 values |= worker.call("flops", **plain.request)
+                values["flops_per_s"] = values["flops"] / worker.call("facts")["items"] * own["throughput"]
             values["flops"] *= subject.ranks
-            full_steps_a_second = own["throughput"] / (
-                1 if "track_s" in own else subject.config.batch_size_of(subject.benchmark)
-            )
-            values["flops_per_s"] = values["flops"] * full_steps_a_second
     except WorkerFailed as failure:
         return values, [f"The {'count of FLOPs' if values else 'profile'} failed: {failure}"]
     return values, []

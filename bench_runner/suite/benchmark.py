@@ -25,7 +25,7 @@ from bench_runner.suite.verification_input import batch_from_file
 Samples = dict[str, list[float]]  # the seconds of each step, by stage
 
 
-def _seed_everything(seed: int) -> None:
+def seed_everything(seed: int) -> None:
     random.seed(seed)
     numpy.random.seed(seed)
     torch.manual_seed(seed)
@@ -56,7 +56,7 @@ class Benchmark(ABC):
     def load_model(self) -> Model:
         """The model on the device, still with its own weight type."""
         torch.set_grad_enabled(True)
-        _seed_everything(self.config.seed)
+        seed_everything(self.config.seed)
         model = build_model(self.config.model)
         self.facts.update(model.facts)
         # Again, since research code often sets such switches when it is imported.
@@ -116,6 +116,18 @@ class Benchmark(ABC):
             sample_rate = model.audio.sample_rate if model.audio else None
             inputs[0] = batch_from_file(path, inputs[0].shape, sample_rate, self.config.data)
         return tuple(map(self.place, inputs))
+
+    def note_real_input(self, x: Tensor) -> None:
+        """A user's data set decides its own shapes, so the row is to have those and not the planned ones."""
+        planned, real = self.facts["input_shape"], list(x.shape)
+        if isinstance(planned[0], list) or real == planned:
+            return
+        growth = math.prod(real) / math.prod(planned)
+        self.facts.update(input_shape=real, items=len(x) * self.shares, work=self.facts["work"] * growth)
+        if "audio_s" in self.facts:
+            self.facts["audio_s"] *= growth
+        warning = f"The data's batches have the shape {real}, not the {planned} of batch_size and chunk_size."
+        self.facts.setdefault("warnings", []).append(warning)
 
     def place(self, x: Tensor) -> Tensor:
         x = cast_input(x, self.config.precision).to(self.device.torch_device)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from bench_runner.data.contents import tensors_of
 from bench_runner.experiment.config import Config
 from bench_runner.measure.device import Device
 from bench_runner.suite.benchmark import Benchmark
@@ -31,6 +32,8 @@ class Loading(Benchmark):
 
     def after_step(self) -> dict[str, float]:
         assert self._batch is not None
+        if not self._items and self.config.model.task_name != "separation":  # whose items are stems, not inputs
+            self.note_real_input(tensors_of(self._batch.content)[0])
         self._items += self._batch.items
         return self._batch.seconds
 

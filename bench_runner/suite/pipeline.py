@@ -107,6 +107,8 @@ class Pipeline(_OnNoise):
     def _train_on(self, tensors: list[Tensor], marks: list[Any]) -> Tensor:
         mark = self.device.mark
         inputs = self._arguments(tensors)
+        if not self._items:
+            self.note_real_input(inputs[0])
         marks.append(mark())
         loss = self.objective(self.forward, inputs)
         total = loss + self._penalty() if self._penalty else loss

@@ -90,10 +90,13 @@ def test_a_preempted_job_goes_on(cli, store, cluster, partition):
     worker = held(2)
     cluster.run("srun", "--partition=urgent", "--nodelist=node1", "--cpus-per-task=4", "true")
     assert not is_running(worker)
-    release()
-    cli("status", "--follow")
-    assert_complete(store, 3)
-    assert list(parquet(store).slurm_restarts > 0) == [False, True, True]
+    hold(3)
+    Path("hold-2").unlink()
+    held(3)
+    cluster.run("scancel", job_ids(store)[0])  # which the earlier preemption must not turn into a requeue
+    cli("status", "--follow", code=1)
+    table = parquet(store)
+    assert list(table.status) == ["ok", "ok", "cancelled"] and list(table.slurm_restarts[:2] > 0) == [False, True]
 
 
 def test_a_dead_nodes_job_goes_on_on_another(cli, store, cluster):

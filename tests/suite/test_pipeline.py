@@ -209,3 +209,9 @@ def test_the_progress_bar_has_the_loss_and_the_speed(store, warm_server, monkeyp
     with Progress(screen := Terminal(), store) as progress:
         sweeps.start(store, plan, "test", progress)
     assert re.search(r"epoch 1/1, step \d+/30, loss [\d.]+, [\d.]+ items/s", screen.getvalue())
+
+
+def test_the_row_has_the_shape_that_the_data_really_has(sweep):
+    for row in sweep(*steps(), *delayed(count=3, width=6), "batch_size=8", "suite=[loader,pipeline]"):
+        assert row["input_shape"] == [3, 6] and "not the [8, 4]" in row["warnings"]
+    assert row["compute_throughput"] == pytest.approx(3 / row["compute_s"])

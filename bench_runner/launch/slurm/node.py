@@ -141,7 +141,8 @@ def _after_signal(job: SubmittedJob, number: int, may_requeue: bool) -> Ending:
     with suppress(scheduler.NoAnswer):
         details = scheduler.details(job.id)
     limit_min = scheduler.minutes(details.get("TimeLimit", ""))
-    if details.get("PreemptTime", "None") != "None":
+    preempted_at = details.get("PreemptTime", "None")
+    if preempted_at != "None" and preempted_at >= details.get("StartTime", ""):  # and not in an earlier start
         what = "was preempted"
     elif number == _WARNING or details.get("Reason") == "TimeLimit":
         what = "reached its time limit" + (f" of {units.counted(limit_min, 'minute')}" if limit_min else "")
