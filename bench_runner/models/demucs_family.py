@@ -49,7 +49,7 @@ def as_model(
             module.samplerate,
             valid_length=None if pads_to_segment else valid_length,
             keeps_length=True,
-            sources=module.sources,
+            sources=getattr(module, "sources", None),
         ),
     )
 

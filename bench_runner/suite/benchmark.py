@@ -65,7 +65,9 @@ class Benchmark(ABC):
         model.module.train(self.training)
         if self.is_verifying:
             disable_dropout(model.module)
-        self.module = model.module.to(self.device.torch_device)
+        model.module.to(self.device.torch_device)
+        # Only if it is what runs. A frozen trace or an AOT program has its own weights, and these must then be freed.
+        self.eager_module = model.module if self.config.optimize.mode == "eager" else None
         return model
 
     def settle_chunk(self, model: Model) -> tuple[int, ...]:

@@ -4,11 +4,12 @@ import math
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from bench_runner.data.items import DataError
@@ -55,6 +56,12 @@ class Validation(Benchmark):
     @abstractmethod
     def score(self) -> None:
         """Adds the last step's output to the tally."""
+
+    def let_go_of_module(self) -> None:
+        """Once a traced or compiled program holds the weights, or they could count twice in the peak."""
+        if self.eager_module is None:
+            audio = self.model.audio and replace(self.model.audio, valid_length=None)
+            self.model = replace(self.model, module=nn.Identity(), members=(), audio=audio)
 
     def settle(self) -> None:
         self._examples = self.examples()
@@ -112,6 +119,7 @@ class TrackValidation(Validation):
         self._example = self._load(max(self._own or data.tracks, key=lambda track: track.length), length)
         self._passes = TrackPasses(self, self.model, self.options, length)
         self._stems: Tensor | None = None
+        self.let_go_of_module()
 
     def _load(self, track: Track, length: int) -> tuple[Track, Tensor, Tensor]:
         stems = self._data.segment(track, 0, length)
@@ -157,6 +165,7 @@ class BatchValidation(Validation):
         self.facts["steps"] = self._feed.loader.batches
         self.convert(self.model.module)
         self._forward, self._noise = self.optimize(self.model.module, inputs), inputs
+        self.let_go_of_module()
 
     def examples(self) -> Iterator[Any]:
         self._feed.start(self._feed.loader.epoch(0), on_device=False)

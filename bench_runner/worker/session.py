@@ -121,10 +121,8 @@ class Session:
         self, config: Tree, benchmark: str, device: str, cache_dir: str, steps: int, trace: str
     ) -> dict[str, Any]:
         self.sample(self.prepare(config, benchmark, device, cache_dir)["settling_steps"])
-        # Hooks would make compiled code compile again.
-        module = self._benchmark.module if config["optimize"]["mode"] == "eager" else None
         with replacing(Path(trace)) if ranks.own() == 0 else nullcontext() as temporary:
-            return profile_steps(self.sample, steps, module, self._device, temporary)
+            return profile_steps(self.sample, steps, self._benchmark.eager_module, self._device, temporary)
 
     def flops(self, config: Tree, benchmark: str, device: str, cache_dir: str) -> dict[str, Any]:
         self.prepare(config, benchmark, device, cache_dir)

@@ -57,6 +57,7 @@ def test_nothing_fits(cli):
 def row(size, time_s, **more):
     known_columns = dict.fromkeys(("error", "realtime_factor", "speedup", "speedup_low", "speedup_high", "verdict"))
     plain = {"status": "ok", "precision": "fp32", "optimize": "default", "verification": "passed", "device": "cpu"}
+    plain["world_size"] = 1
     return known_columns | plain | {"input_shape": [size], "time_s": time_s, "time_p99_s": 2 * time_s} | more
 
 

@@ -13,7 +13,7 @@ from tests.harness import known, write
         ("+precison=bf16", "Did you mean precision?"),
         ("precision=bf61", "Did you mean bf16?"),
         ("timng.warmup=1", "Did you mean timing.warmup?"),
-        ("lr=0.1", "Did you mean suite.train.lr?"),
+        ("lr=0.1", "Did you mean suite.train.lr or suite.pipeline.lr?"),
         ("model=waveunet model.widht=3", "Did you mean model.width?"),
         ("model=htdemucs model.kwargs.channels=3", "write +model.kwargs.channels="),
         ("batch_size=0", "greater than or equal to 1"),

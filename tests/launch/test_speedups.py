@@ -1,4 +1,5 @@
 import itertools
+import statistics
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -35,7 +36,8 @@ class DriftingMachine:
         def worker(_):
             yield SimpleNamespace(call=call)
 
-        return SimpleNamespace(worker=worker, request={}, is_compiled=False, site=SimpleNamespace(device=device))
+        plain = {"is_compiled": False, "reads_data": False, "ranks": 1, "centre": statistics.median}
+        return SimpleNamespace(worker=worker, request={}, **plain, site=SimpleNamespace(device=device))
 
 
 def timing(*overrides):
