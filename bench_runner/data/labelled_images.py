@@ -63,12 +63,15 @@ class ClassifiedImages(Images):
         if not images:
             raise DataError(f"{config.path} holds no images. It should have a folder of them for each class.")
         wrapper = _wrapper_of(images, config.split)
-        inner = (name.removeprefix(wrapper) for name in images)
+        inner = [name.removeprefix(wrapper) for name in images]
         split, images = within_split(inner, config.split, self.wanted.is_training, config.path)
         in_classes = [name for name in images if "/" in name]  # A picture beside the class folders has no class.
         if not in_classes and not self.wanted.is_training:
             raise DataError(f"{config.path}/{split} has no folder for each class, so its images have no labels.")
-        folders = sorted({name.partition("/")[0] for name in in_classes})
+        own = {name.partition("/")[0] for name in in_classes}
+        # A split that lacks some classes must still number the others as the training split does.
+        trained = {name.split("/")[1] for name in inner if split and name.startswith("train/") and name.count("/") > 1}
+        folders = sorted(trained if own <= trained and own else own)
         self.check_classes(len(folders))
         classes = {folder: index for index, folder in enumerate(folders)}
         return [(wrapper + split + name, classes.get(name.partition("/")[0], 0)) for name in in_classes or images]

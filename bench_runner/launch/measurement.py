@@ -49,6 +49,8 @@ def _alone(subject: Subject, facts: dict[str, Any], started_at: str) -> Result:
     processes = (run_validation if subject.benchmark == "validate" else time_alone)(subject, facts, telemetry)
     values = fact_columns(facts) | time_columns(subject, processes)
     values |= telemetry.columns(values["throughput"] / subject.ranks)
+    if subject.benchmark == "validate":  # whose readings also cover the untimed reading and scoring
+        values["energy_per_item_j"] = None
     problem = next((process.problem for process in processes if process.problem), None)
     if options.runs_model:
         with subject.worker("memory") as worker:

@@ -94,3 +94,15 @@ def test_the_libraries_models_train_and_validate_on_stems(sweep, family):
     assert list(validation["sdr_by_source"]) == (
         ["vocals"] if family == "msst" else ["drums", "bass", "other", "vocals"]
     )
+
+
+def test_a_validation_split_that_lacks_a_class_keeps_the_others_numbers(sweep):
+    for path, colour in [("train/a", RED), ("train/b", GREEN), ("train/c", BLUE), ("val/c", BLUE)]:
+        save(f"set/{path}/1.png", [[colour] * 8] * 8)
+    assert column(sweep(*colours("classification", False), "data=image_folder"), "top1_accuracy") == [1]
+
+
+def test_tracks_of_one_name_in_two_folders_both_count(sweep):
+    for artist in ("x", "y"):
+        write_levels(f"{artist}/intro", [1, 1, 1, 5])
+    assert list(sweep(*TRACKS)[0]["sdr_by_track"]) == ["x/intro", "y/intro"]

@@ -2,10 +2,11 @@
 
 import bisect
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -41,17 +42,18 @@ class Stems(Items):
         self.sources = [name.lower() for name in config.sources or _sources_in(folders, wanted.sources)]
         self.outputs = list(config.sources or wanted.sources or self.sources)
         self.routing = _routing(self.sources, [name.lower() for name in self.outputs], config.path)
-        self.tracks = [self._track(folder, files) for folder, files in folders.items()]
+        top = os.path.commonpath([Path(folder).parent for folder in folders])
+        self.tracks = [self._track(folder, files, top) for folder, files in folders.items()]
         shift = Chunk.parse(config.shift).length(self._rate) if config.shift else 0
         self._length, self._stride = wanted.shape[1] + shift, shift or wanted.shape[1]
         counts = (max(0, math.ceil((track.length - self._length) / self._stride)) + 1 for track in self.tracks)
         self._firsts = [0, *accumulate(counts)]
 
-    def _track(self, folder: str, files: dict[str, str]) -> Track:
+    def _track(self, folder: str, files: dict[str, str], top: str) -> Track:
         if missing := [name for name in self.sources if name not in files]:
             raise DataError(f"{folder} has no {missing[0]}.wav or .flac. Add it, or set data.sources.")
         paths = [files[name] for name in self.sources]
-        return Track(PurePosixPath(folder).name, paths, max(length_of(path, self._rate) for path in paths))
+        return Track(os.path.relpath(folder, top), paths, max(length_of(path, self._rate) for path in paths))
 
     def __len__(self) -> int:
         return self._firsts[-1]
