@@ -87,6 +87,10 @@ class Subject:
         return statistics.fmean if self.reads_data else statistics.median
 
     @property
+    def is_on_one_core(self) -> bool:
+        return self.site.device == "cpu" and self.config.threads_of(self.benchmark) == 1 and not self.reads_data
+
+    @property
     def is_compiled(self) -> bool:
         """Then each process takes seconds to start, even with a warm cache."""
         return self.config.optimize.mode not in ("eager", "jit")

@@ -1,4 +1,4 @@
-"""How often the paired measurement is wrong. Each case takes about 5 minutes; TRIALS=10 shortens it."""
+"""How often the paired measurement is wrong. Each case takes about 6 minutes; TRIALS=10 shortens it."""
 
 import os
 import subprocess
@@ -56,9 +56,9 @@ def trials(pool, extra_percent, threads, is_busy):
 @pytest.mark.parametrize(("threads", "is_busy"), [(1, False), (1, True), (2, False)], ids=["idle", "busy", "threaded"])
 def test_identical_programs(pool, threads, is_busy):
     verdicts, error, _ = trials(pool, 0, threads, is_busy)
-    # Two threads have no target of their own, so this only guards against their getting much worse.
-    most_wrong, most_error = (0.05, 0.015) if threads == 1 else (0.1, 0.03)
-    assert verdicts.count("faster") + verdicts.count("slower") <= most_wrong * TRIALS and error <= most_error
+    assert verdicts.count("faster") + verdicts.count("slower") <= 0.05 * TRIALS
+    # With two threads the estimate has no target, but its interval must be wide enough to keep the verdict right.
+    assert threads > 1 or error <= 0.015
 
 
 @pytest.mark.parametrize(("percent", "threads"), [(3, 1), (1, 1), (3, 2)], ids=["three", "one", "threaded"])
