@@ -100,9 +100,14 @@ def queue(user: str) -> dict[str, QueuedJob]:
     return {parts[0]: QueuedJob(*parts[1:]) for parts in fields if len(parts) == 4}
 
 
+def array_of(job_id: str) -> str:
+    """The id of the whole array. A single job's is its own."""
+    return job_id.partition("_")[0]
+
+
 def past_states(job_ids: Iterable[str]) -> dict[str, str]:
     """How jobs ended, as far as the cluster keeps accounts."""
-    arrays = ",".join({job_id.partition("_")[0] for job_id in job_ids})
+    arrays = ",".join(set(map(array_of, job_ids)))
     try:
         lines = _ask("sacct", "--noheader", "--parsable2", "--allocations", "--format=JobID,State", "-j", arrays)
     except NoAnswer:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 
-from bench_runner import units
+from bench_runner import scheduler, units
 from bench_runner.errors import UsageError
 from bench_runner.experiment.tree import Tree
 from bench_runner.launch import sweeps
@@ -27,7 +27,7 @@ def say_how_to_follow(store: Store, sweep: Sweep) -> None:
 
 def announce(store: Store, sweep: Sweep, submission: Submission) -> bool:
     """Says what was submitted, and returns whether the command is to wait for it."""
-    arrays = ", ".join(dict.fromkeys(job.id.partition("_")[0] for job in submission.jobs))
+    arrays = ", ".join(dict.fromkeys(scheduler.array_of(job.id) for job in submission.jobs))
     waits = bool(submission.jobs[0].launcher["wait"])
     line = f"Sweep {sweep.id} is submitted as {units.counted(len(submission.jobs), 'job')} ({arrays})."
     say(make_console(sys.stderr if waits else sys.stdout), line + " Ctrl-C leaves it running." * waits)

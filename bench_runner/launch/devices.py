@@ -13,6 +13,10 @@ from bench_runner.launch.slurm.other_nodes import OtherNode
 from bench_runner.launch.workers import WorkerFailed, WorkerPool
 
 
+def ranks_on_each(ranks: int, other_nodes: Sequence[OtherNode]) -> int:
+    return math.ceil(ranks / (1 + len(other_nodes)))
+
+
 def rank_devices(first: str, ranks: int) -> list[str]:
     return [first if first == "cpu" else f"cuda:{int(first.partition(':')[2]) + rank}" for rank in range(ranks)]
 
@@ -52,7 +56,7 @@ class Devices:
 
     def for_ranks(self, wanted: str, ranks: int) -> list[str]:
         """The devices of the ranks that run on this machine."""
-        here = math.ceil(ranks / (1 + len(self.other_nodes)))
+        here = ranks_on_each(ranks, self.other_nodes)
         devices = rank_devices(self.resolve(wanted), here)
         if devices[0] != "cpu" and int(devices[-1].partition(":")[2]) >= self.gpu_count:
             raise UsageError(

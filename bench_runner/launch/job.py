@@ -10,8 +10,7 @@ from bench_runner.experiment.config import Config
 from bench_runner.experiment.experiment import Experiment
 from bench_runner.experiment.listing import Listings
 from bench_runner.experiment.tree import Tree
-from bench_runner.launch.code.checkout import code_path, describe_checkout
-from bench_runner.launch.code.mirror import Mirror, Mirrors
+from bench_runner.launch.code.mirror import Mirror, Mirrors, config_to_run, git_columns
 from bench_runner.launch.code.snapshots import Snapshots
 from bench_runner.launch.devices import Devices
 from bench_runner.launch.measurement import measure
@@ -62,7 +61,7 @@ class Job:
         rows = []
         experiment, signature = task.experiment, task.experiment.signature
         mirror = self._mirrors.of(experiment.config)
-        config = Config.model_validate(mirror.relocate(experiment.config) if mirror else experiment.config)
+        config = config_to_run(experiment.config, mirror)
         environment = self._describe_code(experiment.config, mirror)
         run_id = self.store.start_run(signature, self.sweep_id, task.position)
         record = Record(str(run_id), signature, experiment.config, environment, [])
@@ -84,9 +83,8 @@ class Job:
         return rows
 
     def _describe_code(self, config: Tree, mirror: Mirror | None) -> dict[str, Any]:
-        if mirror:
-            return mirror.checkout_columns(config) | {"snapshot": mirror.snapshot.id}
-        return describe_checkout(code_path(config)) | {"snapshot": self._snapshots.of(config, is_rechecked=True)}
+        snapshot = mirror.snapshot.id if mirror else self._snapshots.of(config, is_rechecked=True)
+        return git_columns(config, mirror) | {"snapshot": snapshot}
 
     def _measure(self, config: Config, benchmark: str, record: Record, mirror: Mirror | None) -> Result:
         """Also fills in the record's environment, once the device is known."""

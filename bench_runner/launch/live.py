@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from bench_runner.errors import UsageError
@@ -11,8 +12,7 @@ from bench_runner.experiment.config import Config
 from bench_runner.experiment.listing import Listings
 from bench_runner.experiment.pins import checkout_of, split_target
 from bench_runner.experiment.tree import Tree
-from bench_runner.launch.code.checkout import code_path, describe_checkout
-from bench_runner.launch.code.mirror import Mirror, Mirrors
+from bench_runner.launch.code.mirror import Mirror, Mirrors, config_to_run, git_columns
 from bench_runner.launch.devices import Devices
 from bench_runner.launch.job import Listener
 from bench_runner.launch.pairing import measure_pairs
@@ -100,9 +100,9 @@ class _Side:
     devices: Devices
     mirror: Mirror | None
 
-    @property
+    @cached_property
     def config(self) -> Config:
-        return Config.model_validate(self.mirror.relocate(self.row["config"]) if self.mirror else self.row["config"])
+        return config_to_run(self.row["config"], self.mirror)
 
     @property
     def device(self) -> str:
@@ -113,8 +113,7 @@ class _Side:
         return self.devices.for_ranks(self.device, self.config.ranks_of(self.row["benchmark"]))
 
     def described_now(self) -> Row:
-        config = self.row["config"]
-        code = self.mirror.checkout_columns(config) if self.mirror else describe_checkout(code_path(config))
+        code = git_columns(self.row["config"], self.mirror)
         forgotten = dict.fromkeys(("time_s", "peak_memory_bytes", "error", "git_commit", "git_dirty"))
         return self.row | forgotten | self.devices.describe(self.device) | code
 
@@ -124,7 +123,7 @@ def _compare(sides: Sequence[_Side], log: Path, confidence: float) -> Comparison
     with ExitStack() as stack:
         deadline, subjects, fresh = Deadline(configs[0].timeout_s), [], []
         for one in sides:
-            site = Site(one.devices.pool, one.device, log, deadline, one.mirror, other_nodes=one.devices.other_nodes)
+            site = Site(one.devices.pool, one.device, log, deadline, one.mirror)
             subjects.append(stack.enter_context(Subject(one.config, one.row["benchmark"], site)))
             fresh.append(one.described_now() | _alone(subjects[-1]))
         a, b = fresh

@@ -1,6 +1,5 @@
 """One benchmark of one config, as the thing that workers are started for."""
 
-import math
 import secrets
 import shutil
 import socket
@@ -15,7 +14,7 @@ from typing import Any
 from bench_runner.experiment.config import Config
 from bench_runner.experiment.labels import READ_DATA
 from bench_runner.launch.code.mirror import Mirror
-from bench_runner.launch.devices import rank_devices
+from bench_runner.launch.devices import rank_devices, ranks_on_each
 from bench_runner.launch.rank_group import RankGroup
 from bench_runner.launch.slurm.other_nodes import OtherNode
 from bench_runner.launch.workers import Deadline, Worker, WorkerPool
@@ -58,7 +57,7 @@ class Subject:
         """One for each rank. Those fill the job's nodes in turn."""
         site = self.site
         site.note(f"{self.benchmark}: {purpose}")
-        on_each = math.ceil(self.ranks / (1 + len(site.other_nodes)))
+        on_each = ranks_on_each(self.ranks, site.other_nodes)
         with ExitStack() as stack:
             workers = [stack.enter_context(self._start(rank // on_each)) for rank in range(self.ranks)]
             if site.mirror:

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from bench_runner.experiment import keys, tree
+from bench_runner.experiment.config import Config
 from bench_runner.experiment.pins import split_target
 from bench_runner.experiment.tree import Tree
-from bench_runner.launch.code.checkout import code_path
+from bench_runner.launch.code.checkout import code_path, describe_checkout
 from bench_runner.launch.code.survey import stamp
 from bench_runner.results.snapshot import Snapshot
 from bench_runner.results.store import Store
@@ -99,3 +100,12 @@ class Mirrors:
     def __exit__(self, *_: object) -> None:
         if self._top:
             shutil.rmtree(self._top, ignore_errors=True)  # removes links, and never follows one
+
+
+def config_to_run(config: Tree, mirror: Mirror | None) -> Config:
+    return Config.model_validate(mirror.relocate(config) if mirror else config)
+
+
+def git_columns(config: Tree, mirror: Mirror | None) -> dict[str, Any]:
+    """Of the code that runs: the snapshot's, or else today's."""
+    return mirror.checkout_columns(config) if mirror else describe_checkout(code_path(config))

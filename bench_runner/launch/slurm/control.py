@@ -20,7 +20,9 @@ def cancel(sweep: Sweep) -> bool:
     for submission in submissions_of(sweep):
         if submission.folder in folders:
             # Whole arrays, and the last first: a job that waits for a cancelled one would start.
-            arrays = {int(job_id.partition("_")[0]) for job_id, job in submission.queue().items() if not job.has_ended}
+            arrays = {
+                int(scheduler.array_of(job_id)) for job_id, job in submission.queue().items() if not job.has_ended
+            }
             scheduler.cancel(map(str, sorted(arrays, reverse=True)))
     give_up, pause_s = time.monotonic() + _END_WAIT_S, 0.5
     while live and (left := Activity.of(sweep).live_jobs):

@@ -46,7 +46,7 @@ def submit_sweep(store: Store, sweep: Sweep, arrays: Sequence[Array], warn: Call
         for array in arrays:
             calls = [partial(node.run_sweep_job, str(folder))] * len(array.loads)
             ids = _send(folder, array.launcher, calls, array_ids[-1:] if array.waits_for_previous else [])
-            array_ids.append(ids[0].partition("_")[0])
+            array_ids.append(scheduler.array_of(ids[0]))
             launcher = array.loads[0].tasks[0].experiment.config["launcher"]
             jobs += [
                 SubmittedJob(folder, job_id, launcher, _assignments(store, sweep, load))
