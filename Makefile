@@ -11,8 +11,9 @@ TORCH_REQUIREMENT := $(if $(shell echo '$(TORCH)' | grep '^[0-9]'),torch==$(TORC
 INSTALLED := $(VENV)/.installed-$(shell echo '$(TORCH)' | cksum | cut -d' ' -f1)
 TESTABLE := $(VENV)/.testable
 GPU_PACKAGES := .venv-gpu
+OPTIMUM := .venv-optimum
 
-.PHONY: run test lint bench docs install test-extras test-gpu test-slurm wheels
+.PHONY: run test lint bench bench-accuracy docs install test-extras test-gpu test-slurm wheels
 
 run: $(INSTALLED)
 	$(BIN)/bench-runner sweep=demo $(ARGS)
@@ -24,8 +25,20 @@ test: $(TESTABLE)
 test-slurm: $(TESTABLE)
 	TEST_CLUSTER=required $(BIN)/python -m pytest -m 'slurm and not benchmark' tests/slurm $(ARGS)
 
-bench: $(TESTABLE)
-	TEST_CLUSTER=wanted $(BIN)/python -m pytest -m benchmark -s tests/benchmarks $(ARGS)
+bench-accuracy: $(TESTABLE)
+	TEST_CLUSTER=wanted $(BIN)/python -m pytest -m benchmark -s tests/benchmarks/accuracy $(ARGS)
+
+# With bytecode, as an installed package has it.
+bench: $(TESTABLE) $(OPTIMUM)/.installed
+	$(BIN)/python -m compileall -q bench_runner
+	$(BIN)/python -m pytest -m benchmark --tb=short tests/benchmarks/targets $(ARGS)
+
+$(OPTIMUM)/.installed:
+	$(PYTHON) -m venv $(OPTIMUM)
+	$(OPTIMUM)/bin/python -m pip install --quiet $(TORCH_REQUIREMENT)
+	$(OPTIMUM)/bin/python -m pip install --quiet optimum-benchmark==0.6.0 'transformers<5' datasets==4.1.1 \
+		'huggingface-hub<1' 'accelerate<1.11' 'pyarrow<22'
+	touch $@
 
 lint: $(TESTABLE)
 	$(BIN)/python -m pip install --quiet -e '.[lint]'

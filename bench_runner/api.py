@@ -29,7 +29,8 @@ from bench_runner.launch.slurm.follow import follow
 from bench_runner.launch.task import planned_rows, tasks_of
 from bench_runner.report.comparisons import as_json
 from bench_runner.report.progress import Progress
-from bench_runner.results.collect import collect_if_stale, results_table
+from bench_runner.results.arrow_tables import results_table
+from bench_runner.results.collect import refresh
 from bench_runner.results.drift import DEFAULT_DRIFT
 from bench_runner.results.selection import select
 from bench_runner.results.store import Store
@@ -162,7 +163,7 @@ def _run(plan: Plan, words: list[str], is_shown: bool) -> pandas.DataFrame:
         outcome = sweeps.start(store, plan, shlex.join(["bench-runner", *words]), progress)
         if outcome.submission and plan.options["launcher"]["wait"]:
             follow(store, outcome.sweep, progress, lambda states: None, outcome.submission.jobs)
-    collect_if_stale(store)
+    refresh(store)
     if outcome.stopped_by:
         rest = f"{outcome.stopped_by} To run the rest: bench-runner resume {outcome.sweep.id}"
         raise KeyboardInterrupt(rest) if outcome.stopped_by == INTERRUPTED else BenchError(rest)

@@ -30,10 +30,10 @@ def warn_of_damage(store: Store) -> None:
 
 
 def refresh_parquet(store: Store) -> bool:
-    from bench_runner.results.collect import collect_if_stale  # pyarrow takes a while to import
+    from bench_runner.results.collect import refresh  # pyarrow takes a while to import
 
     try:
-        collect_if_stale(store)
+        refresh(store)
     except CannotWrite as error:
         say(make_console(sys.stderr), f"warning: {error} `bench-runner collect` rebuilds it.", "yellow")
         return False

@@ -8,7 +8,7 @@ from typing import Any
 
 from bench_runner.errors import UsageError, nearest
 from bench_runner.experiment import keys
-from bench_runner.experiment.overrides import Axis, Setting, check_count, parse_override, split_prefix
+from bench_runner.experiment.overrides import Axis, Setting, check_count, check_depth, parse_override, split_prefix
 from bench_runner.experiment.tree import Tree
 
 Axes = dict[str, Axis]
@@ -48,6 +48,7 @@ def parse_axes(entry: Any, where: str, options_of: OptionsOf) -> Axes:
     axes = {}
     for prefixed_key, value in _dotted(entry, ""):
         prefix, key = split_prefix(prefixed_key)
+        check_depth(key)
         if isinstance(value, str):
             axes[key] = parse_override(f"{prefixed_key}={value}", options_of)
         elif value == []:

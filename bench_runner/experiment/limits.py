@@ -1,7 +1,8 @@
-"""The sizes past which a request is refused before any work starts."""
+"""The limits that docs/sweeps.md states. A request that is past one is refused before any work starts."""
 
 MAX_EXPERIMENTS = 100_000
 MAX_RANKS = 256
+MAX_OVERRIDE_CHARACTERS = 2**16
 MAX_YAML_BYTES = 2**20
 MAX_YAML_VALUES = 20_000  # counted after aliases are expanded
 MAX_SNAPSHOT_ENTRIES = 20_000
@@ -9,3 +10,4 @@ MAX_SNAPSHOT_BYTES = 100 * 2**20
 MAX_SETTINGS_FILE_BYTES = 2**20  # in a snapshot
 MAX_NESTING = 32
 MAX_INTERPOLATIONS = 1_000  # look-ups that resolving one config takes
+MAX_LOG_BYTES = 16 * 2**20  # A longer log loses its middle.

@@ -176,7 +176,11 @@ class HubModel(AnyModel):
 
 
 class HfModel(HubModel):
-    needs = ("transformers.modeling_utils",)
+    needs = (
+        "transformers.modeling_utils",
+        "transformers.image_processing_utils",
+        "transformers.models.auto.modeling_auto",
+    )
     source: Literal["hf"]
 
 

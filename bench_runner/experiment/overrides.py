@@ -12,7 +12,7 @@ from hydra.errors import HydraException
 
 from bench_runner.errors import UsageError, nearest
 from bench_runner.experiment import keys, tree
-from bench_runner.experiment.limits import MAX_EXPERIMENTS, MAX_NESTING
+from bench_runner.experiment.limits import MAX_EXPERIMENTS, MAX_NESTING, MAX_OVERRIDE_CHARACTERS
 from bench_runner.experiment.tree import Tree
 
 
@@ -51,6 +51,12 @@ def parse_override(line: str, options_of: Callable[[str], list[str]]) -> Axis:
     """`options_of` lists a group's options, for `glob()`."""
     prefixed_key, has_value, text = line.partition("=")
     prefix, key = split_prefix(prefixed_key)
+    if len(line) > MAX_OVERRIDE_CHARACTERS:
+        raise UsageError(
+            f"The override of {key[:80]} is longer than the limit of {MAX_OVERRIDE_CHARACTERS:,} characters. "
+            "Use range(), or put the values into a preset."
+        )
+    check_depth(key)
     if not has_value and prefix != "~":
         raise UsageError(f"Cannot read '{line}': write it as key=value, with no spaces around the = sign.")
     if key in keys.TEXT and has_value and not text.startswith(("'", '"', "choice(")):
@@ -96,6 +102,11 @@ def _values(override: Override, options_of: Callable[[str], list[str]]) -> tuple
     if not values:
         raise UsageError(f"'{override.input_line}' gives no values.")
     return tuple(values)
+
+
+def check_depth(key: str) -> None:
+    if key.count(".") >= MAX_NESTING:
+        raise UsageError(f"The key {key[:80]}... nests deeper than the limit of {MAX_NESTING} levels.")
 
 
 def check_count(experiments: int) -> None:

@@ -15,7 +15,7 @@ from bench_runner.experiment.tree import Tree
 
 
 def validate(config: Tree) -> Config:
-    for key, value in tree.leaves(config):
+    for key, value in tree.leaves(config) if tree.MISSING in repr(config) else ():
         if value == tree.MISSING:
             raise UsageError(f"{key} is required. Add {key}=... to the command.")
     try:

@@ -147,7 +147,7 @@ def _alone(subject: Subject) -> Row:
     try:
         with subject.worker("memory") as worker:
             reply = worker.call("memory" if subject.options.runs_model else "prepare", **subject.request)
-            memory, facts = reply if subject.options.runs_model else {}, worker.call("facts")
+            memory, facts = reply["columns"] if subject.options.runs_model else {}, worker.call("facts")
             problem = worker.call("finish")["problem"]
     except WorkerFailed as failure:
         return {"status": failure.status, "error": str(failure), "source_files": None}

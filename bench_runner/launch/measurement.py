@@ -52,9 +52,9 @@ def _alone(subject: Subject, facts: dict[str, Any], started_at: str) -> Result:
     if subject.benchmark == "validate":  # whose readings also cover the untimed reading and scoring
         values["energy_per_item_j"] = None
     problem = next((process.problem for process in processes if process.problem), None)
-    if options.runs_model:
+    if options.runs_model and "peak_memory_bytes" not in values:
         with subject.worker("memory") as worker:
-            values |= worker.call("memory", **subject.request)
+            values |= worker.call("memory", **subject.request)["columns"]
     if isinstance(options, PipelineOptions) and options.epochs and not problem:
         of_epochs, problem = run_epochs(subject, options, values["time_s"])
         values |= of_epochs

@@ -33,9 +33,10 @@ class RankGroup:
             counters = slowest["counters"]
             items = {"items": sum(reply["counters"]["items"] for reply in replies)} if "items" in counters else {}
             return slowest | {"counters": counters | items}
-        if op == "memory":
-            peaks = [reply["peak_memory_bytes"] for reply in replies]
-            return replies[peaks.index(max(peaks))] | {"rank_memory_bytes": peaks}
+        if op in ("memory", "peak"):
+            peaks = [reply["columns"]["peak_memory_bytes"] for reply in replies]
+            largest = replies[peaks.index(max(peaks))]
+            return largest | {"columns": largest["columns"] | {"rank_memory_bytes": peaks}}
         if op == "finish":
             return replies[0] | {"problem": next((reply["problem"] for reply in replies if reply["problem"]), None)}
         if op == "parts_alone":

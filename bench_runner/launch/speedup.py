@@ -24,7 +24,7 @@ def measure_speedup(subject: Subject, own: dict[str, Any]) -> Speedup:
     with Subject(baseline_of(subject.config, subject.benchmark), subject.benchmark, subject.site) as baseline:
         try:
             with baseline.worker("the baseline's memory") as worker:
-                peak = worker.call("memory", **baseline.request)["peak_memory_bytes"]
+                peak = worker.call("memory", **baseline.request)["columns"]["peak_memory_bytes"]
         except WorkerFailed as failure:
             cause = "does not fit in memory" if failure.status == Status.OOM else f"failed ({failure})"
             return Speedup({"baseline_status": failure.status}, f"The baseline {cause}, so there is no speed-up.")

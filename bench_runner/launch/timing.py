@@ -14,6 +14,7 @@ from bench_runner.measure.telemetry import Telemetry
 from bench_runner.status import Status
 
 _REPORT_EVERY_S = 1.0
+_WATCHED_STEPS = 2
 
 
 @dataclass
@@ -52,9 +53,9 @@ def steps_to_report(step_s: float) -> int:
     return max(1, int(_REPORT_EVERY_S / max(step_s, 1e-6)))
 
 
-def prepare(subject: Subject, worker: Workers, facts: dict[str, Any]) -> dict[str, Any]:
+def prepare(subject: Subject, worker: Workers, facts: dict[str, Any], watches_memory: bool = False) -> dict[str, Any]:
     """Fills in `facts` as soon as the first step has run."""
-    prepared: dict[str, Any] = worker.call("prepare", **subject.request)
+    prepared: dict[str, Any] = worker.call("prepare", **subject.request, watches_memory=watches_memory)
     if facts and facts["source_files"] != prepared["facts"]["source_files"]:
         raise WorkerFailed(Status.ERROR, "The model's source was edited while it was being measured.")
     facts.update(prepared["facts"])
@@ -81,19 +82,31 @@ def time_alone(subject: Subject, facts: dict[str, Any], telemetry: Telemetry) ->
 
     while sampling.wants_process([process.seconds["step"] for process in processes], config.timing, is_costly):
         with subject.worker(f"timing process {len(processes)}") as worker:
-            prepared = prepare(subject, worker, facts)
+            watches_memory = not processes and _warm_up_can_give_memory(subject)
+            prepared = prepare(subject, worker, facts, watches_memory)
+            peak = worker.call("peak") if watches_memory else {"columns": {}, "seconds": []}
+            prepared["first_steps"] += peak["seconds"]
             process = Process(prepared, warm_up(worker, prepared, config.timing))
             with telemetry.measuring(worker.pids):
                 _sample(subject, worker, process, len(processes[0].seconds["step"]) if processes else None)
             finished = worker.call("finish")
             process.problem = finished["problem"]
-            process.figures = finished["figures"] | {"resident_memory_bytes": worker.call("resident_peak")}
+            process.figures = (
+                finished["figures"] | peak["columns"] | {"resident_memory_bytes": worker.call("resident_peak")}
+            )
             process.figures |= worker.call("parts_alone")
             processes.append(process)
             if config.save_artifact and len(processes) == 1:
                 stem = f"{subject.site.log.with_suffix('')}.{subject.benchmark}"
                 facts["artifact"] = worker.call("save_artifact", stem=stem)
     return processes
+
+
+def _warm_up_can_give_memory(subject: Subject) -> bool:
+    """That saves building the model once more. A watch would slow compiling, and misses a loader's workers."""
+    warmup = subject.config.timing.warmup
+    is_plain = subject.config.optimize.mode == "eager" and not subject.reads_data
+    return is_plain and (warmup == "auto" or warmup > _WATCHED_STEPS)
 
 
 def _sample(subject: Subject, worker: Workers, process: Process, count: int | None) -> None:

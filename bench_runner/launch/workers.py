@@ -189,7 +189,7 @@ class WorkerPool:
 
     def hand_over(self, channel: socket.socket, lifeline: socket.socket, log: Path | None) -> None:
         """Has the server start a worker on these ends of its two connections."""
-        with (log or Path(os.devnull)).open("ab") as file, suppress(ConnectionError):
+        with (log or Path(os.devnull)).open("a+b", buffering=0) as file, suppress(ConnectionError):
             socket.send_fds(self._control, [b"w"], [channel.fileno(), lifeline.fileno(), file.fileno()])
 
     def ask(self, op: str, **arguments: Any) -> Any:

@@ -42,11 +42,11 @@ class Cpu(Device):
         """
 
         def begin_step() -> None:
-            with record_function(_STEP_BEGINS):
+            with _recording_operators(True), record_function(_STEP_BEGINS):
                 pass
 
         watch = MemoryWatch(begin_step)
-        with profile(profile_memory=True, use_kineto=True) as profiler:
+        with profile(profile_memory=True, use_kineto=True) as profiler, _recording_operators(False):
             yield watch
         assert profiler.kineto_results is not None
         events = [e for e in profiler.kineto_results.events() if e.name() in ("[memory]", _STEP_BEGINS)]
@@ -61,6 +61,16 @@ class Cpu(Device):
 
     def describe(self) -> dict[str, Any]:
         return {"device": "cpu", "device_name": cpu_name()}
+
+
+@contextmanager
+def _recording_operators(is_on: bool) -> Iterator[None]:
+    """Allocations are recorded either way. A long step's operators would take time, and swell the resident set."""
+    torch._C._autograd._enable_record_function(is_on)
+    try:
+        yield
+    finally:
+        torch._C._autograd._enable_record_function(not is_on)
 
 
 def cpu_name() -> str:

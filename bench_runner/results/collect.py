@@ -1,157 +1,112 @@
-"""Builds the parquet files from the records."""
+"""Brings the parquet files up to date. Only the sweeps that have changed are read from their records."""
 
-import hashlib
-from collections.abc import Iterator
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from itertools import islice
-from typing import Any
 
-import numpy
-import pyarrow
-import pyarrow.parquet
-
-from bench_runner.results.columns import COLUMNS, SAMPLE_COLUMNS, TELEMETRY_COLUMNS, Column
-from bench_runner.results.files import FORMAT, DamagedFile, replacing
+from bench_runner.results import arrow_tables
+from bench_runner.results.files import DamagedFile, remove_abandoned
+from bench_runner.results.inventory import Holding, activities, take_inventory
+from bench_runner.results.parquet_file import CannotCopy, EarlierFile, NextFile, Part, next_file
 from bench_runner.results.store import Store
-from bench_runner.results.submission import Activity
-from bench_runner.results.sweep import Sweep
-from bench_runner.results.table import Entry, Row, RunIndex, flatten, index_runs, latest_entries, sweep_entries
+from bench_runner.results.table import Entry
 
-_TYPES = {
-    "text": pyarrow.string(),
-    "json": pyarrow.string(),
-    "int": pyarrow.int64(),
-    "float": pyarrow.float64(),
-    "bool": pyarrow.bool_(),
-    "time": pyarrow.timestamp("ms", "UTC"),
-}
-_STATE_KEY = b"bench_runner.state"
-_BATCH_ROWS = 2000
+_BATCH_ROWS = 1000
 _MOST_ROUNDS = 3
 
 
-@dataclass(frozen=True)
-class _Listing:
-    """What the store held at one moment."""
-
-    sweeps: list[Sweep]
-    activities: dict[str, Activity]
-    index: RunIndex
-    digest: bytes
-
-    @classmethod
-    def of(cls, store: Store) -> "_Listing":
-        sweeps, activities = store.sweeps(), {}
-        for sweep in sweeps:
-            try:
-                activities[sweep.id] = Activity.of(sweep)
-            except DamagedFile as error:
-                store.note_damage(error)
-        live = [(key, one.is_claimed, [s.job.id for s in one.live_jobs]) for key, one in activities.items()]
-        index = index_runs(store, store.signatures())
-        digest = hashlib.sha256(repr((list(COLUMNS), live)).encode())
-        for attempts in index.values():
-            for signature, run_id in attempts:
-                digest.update(f"{run_id} {store.record_path(signature, run_id).stat().st_size}".encode())
-        return cls(sweeps, activities, index, digest.hexdigest().encode())
-
-
 def collect(store: Store) -> int:
-    """Rebuilds them all, and returns the number of rows."""
-    listing = _Listing.of(store)
+    """Checks every record's size and time, and returns the number of rows."""
+    return _collect(store, is_thorough=True)
+
+
+def refresh(store: Store) -> None:
+    """Looks only at the records of sweeps that a command or a job has worked on since the files were written."""
+    _collect(store, is_thorough=False)
+
+
+def _collect(store: Store, is_thorough: bool) -> int:
     for _ in range(_MOST_ROUNDS):
-        count = _write(store, listing)
-        # Another command may have written newer files meanwhile, which ours have just replaced.
-        written, listing = listing, _Listing.of(store)
-        if listing.digest == written.digest:
-            break
-    return count
-
-
-def collect_if_stale(store: Store) -> None:
-    digest = _Listing.of(store).digest
-    try:
-        schemas = [
-            pyarrow.parquet.read_schema(path) for path in (store.results_path, store.samples_path, store.telemetry_path)
-        ]
-        if all((schema.metadata or {}).get(_STATE_KEY) == digest for schema in schemas):
-            return
-    except (OSError, pyarrow.ArrowException):
-        pass
-    collect(store)
-
-
-def _entries(store: Store, listing: _Listing) -> Iterator[Entry]:
-    planned = set()
-    for sweep in listing.sweeps:
         try:
-            yield from sweep_entries(store, sweep, listing.index, listing.activities.get(sweep.id))
-            planned.add(sweep.id)
-        except DamagedFile as error:
-            store.note_damage(error)
-    for key in sorted(listing.index):
-        if key[0] not in planned:  # A record stands on its own, also without its sweep's folder.
-            yield from latest_entries(store, listing.index[key]).values()
-
-
-def _schema(columns: tuple[Column, ...], digest: bytes) -> Any:
-    fields = [(column.name, _TYPES[column.kind]) for column in columns]
-    return pyarrow.schema(fields, {_STATE_KEY: digest, b"bench_runner.format": str(FORMAT).encode()})
-
-
-def _write(store: Store, listing: _Listing) -> int:
-    results_schema = _schema(tuple(COLUMNS.values()), listing.digest)
-    samples_schema = _schema(SAMPLE_COLUMNS, listing.digest)
-    telemetry_schema = _schema(TELEMETRY_COLUMNS, listing.digest)
-    entries, count = _entries(store, listing), 0
-    with (
-        replacing(store.results_path) as results_path,
-        replacing(store.samples_path) as samples_path,
-        replacing(store.telemetry_path) as telemetry_path,
-        pyarrow.parquet.ParquetWriter(telemetry_path, telemetry_schema) as telemetry,
-        pyarrow.parquet.ParquetWriter(results_path, results_schema) as results,
-        pyarrow.parquet.ParquetWriter(samples_path, samples_schema) as samples,
-    ):
-        while batch := list(islice(entries, _BATCH_ROWS)):
-            results.write_table(results_table([entry.row for entry in batch], listing.digest))
-            if any(entry.samples for entry in batch):
-                samples.write_table(_samples_table(batch, samples_schema))
-            telemetry.write_table(_telemetry_table(batch, telemetry_schema))
-            count += len(batch)
+            inventory, count, has_written = _update(store, is_thorough, may_copy=True)
+        except CannotCopy:
+            inventory, count, has_written = _update(store, is_thorough=True, may_copy=False)
+        # A command that ended meanwhile may have written newer files, which ours have just replaced.
+        if not has_written or all(
+            key in inventory and inventory[key].stamp.activity == holding.stamp.activity
+            for key, holding in activities(store).items()
+        ):
+            break
+        is_thorough = False
     return count
 
 
-def results_table(batch: list[Row], digest: bytes = b"") -> Any:
-    rows = list(map(flatten, batch))
-    for row in rows:
-        row["started_at"] = row["started_at"] and datetime.fromisoformat(row["started_at"])
-    return pyarrow.Table.from_pylist(rows, _schema(tuple(COLUMNS.values()), digest))
+def _update(store: Store, is_thorough: bool, may_copy: bool) -> tuple[dict[str, Holding], int, bool]:
+    """Returns what the files now stand for, their rows, and whether they had to be written."""
+    with ExitStack() as stack:
+        earlier = [
+            stack.enter_context(closing(EarlierFile(path, schema)))
+            for path, schema in (
+                (store.results_path, arrow_tables.RESULTS),
+                (store.samples_path, arrow_tables.SAMPLES),
+                (store.telemetry_path, arrow_tables.TELEMETRY),
+            )
+        ]
+        known = _shared_parts(earlier) if may_copy else None
+        stamps = None if known is None else {key: part.stamp for key, part in known.items()}
+        inventory = take_inventory(store, None if is_thorough else stamps)
+        kept = {
+            key: part for key, part in (known or {}).items() if key in inventory and inventory[key].stamp == part.stamp
+        }
+        count = sum(part.count for part in kept.values())
+        if is_thorough:
+            store.damaged.update((message, None) for part in kept.values() for message in part.damage)
+        if known is not None and len(kept) == len(inventory) == len(known):
+            return inventory, count, False
+        remove_abandoned(store.root)
+        files = [stack.enter_context(next_file(file)) for file in earlier]
+        for key, holding in inventory.items():
+            if key in kept:
+                for file in files:
+                    file.copy_part(key)
+            else:
+                count += _read_part(store, key, holding, files)
+        for file in files:
+            file.start_closing()
+    return inventory, count, True
 
 
-def _telemetry_table(batch: list[Entry], schema: Any) -> Any:
-    readings = [
-        (entry.row["signature"], entry.row["run_id"], entry.row["benchmark"], metric, *pair)
-        for entry in batch
-        for metric, pairs in entry.telemetry.items()
-        for pair in pairs
-    ]
-    return pyarrow.table(list(zip(*readings, strict=True)), schema=schema) if readings else schema.empty_table()
+def _shared_parts(files: Sequence[EarlierFile]) -> dict[str, Part] | None:
+    """The first file's, if all stand for the same. A command may have been killed between two of them."""
+    stamps = [None if file.parts is None else {key: part.stamp for key, part in file.parts.items()} for file in files]
+    return files[0].parts if all(own == stamps[0] for own in stamps) else None
 
 
-def _samples_table(batch: list[Entry], schema: Any) -> Any:
-    series = [
-        (entry.row | {"stage": stage, "process": process}, seconds)
-        for entry in batch
-        for process, by_stage in enumerate(entry.samples)
-        for stage, seconds in by_stage.items()
-    ]
-    lengths = [len(seconds) for _, seconds in series]
-    owners = numpy.repeat(numpy.arange(len(series)), lengths)
-    columns = {
-        name: pyarrow.array([labels[name] for labels, _ in series]).take(owners)
-        for name in ("signature", "run_id", "benchmark", "stage", "process")
-    }
-    columns["iteration"] = numpy.concatenate([numpy.arange(length) for length in lengths])
-    columns["time_s"] = numpy.concatenate([seconds for _, seconds in series])
-    return pyarrow.Table.from_pydict(columns, schema)
+def _read_part(store: Store, key: str, holding: Holding, files: Sequence[NextFile]) -> int:
+    own, count = Store(store.root), 0  # which notes this sweep's damage alone
+    entries = holding.entries(own)
+    while batch := list(islice(entries, _BATCH_ROWS)):
+        tables = _tables(own, batch)
+        for file, table in zip(files, tables, strict=True):
+            file.add(table)
+        count += len(tables[0])
+    for file in files:
+        file.end_part(key, holding.stamp, list(own.damaged))
+    store.damaged |= own.damaged
+    return count
+
+
+def _tables(store: Store, batch: list[Entry]) -> list[arrow_tables.Table]:
+    """A record that holds a value of the wrong type is noted and left out."""
+    try:
+        return arrow_tables.tables_of(batch)
+    except (TypeError, ValueError, AttributeError, OverflowError):
+        fitting = []
+        for entry in batch:
+            try:
+                arrow_tables.tables_of([entry])
+                fitting.append(entry)
+            except (TypeError, ValueError, AttributeError, OverflowError):
+                path = store.record_path(entry.row["signature"], entry.row["run_id"])
+                store.note_damage(DamagedFile(path, "is damaged: a value in it has the wrong type"))
+        return arrow_tables.tables_of(fitting)

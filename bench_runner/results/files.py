@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 from bench_runner.errors import BenchError
 
 FORMAT = 1
+_ABANDONED_AFTER_S = 3600
 
 
 class DamagedFile(BenchError):
@@ -31,8 +33,9 @@ def replacing(path: Path, exclusive: bool = False) -> Iterator[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield temporary
         if exclusive:
-            path.touch(exist_ok=False)
-        temporary.replace(path)
+            _link(temporary, path)
+        else:
+            temporary.replace(path)
     except OSError as error:
         if exclusive and isinstance(error, FileExistsError):
             raise
@@ -40,6 +43,24 @@ def replacing(path: Path, exclusive: bool = False) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+def _link(temporary: Path, path: Path) -> None:
+    try:
+        path.hardlink_to(temporary)
+    except FileExistsError:
+        raise
+    except OSError:  # Without hard links, the file is empty for an instant.
+        path.touch(exist_ok=False)
+        temporary.replace(path)
+
+
+def remove_abandoned(folder: Path) -> None:
+    """The temporary files of writers that were killed."""
+    for path in folder.glob(".*.parquet.*.tmp"):
+        with suppress(OSError):
+            if time.time() - path.stat().st_mtime > _ABANDONED_AFTER_S:
+                path.unlink()
 
 
 def write_json(path: Path, content: dict[str, Any], exclusive: bool = False) -> None:

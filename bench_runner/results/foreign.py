@@ -9,6 +9,7 @@ import pyarrow.parquet
 from bench_runner.errors import UsageError
 from bench_runner.results.columns import COLUMNS
 from bench_runner.results.files import FORMAT
+from bench_runner.results.parquet_file import FORMAT_KEY
 from bench_runner.results.table import Row
 
 
@@ -23,7 +24,7 @@ def read_rows(path: Path, also_required: tuple[str, ...] = ()) -> list[Row]:
         raise UsageError(f"{path} is a folder. Name the results.parquet in it.") from None
     except (OSError, pyarrow.ArrowException):
         raise UsageError(f"{path} is not a parquet file, or is cut short. Copy results.parquet again.") from None
-    if int((table.schema.metadata or {}).get(b"bench_runner.format", FORMAT)) > FORMAT:
+    if int((table.schema.metadata or {}).get(FORMAT_KEY, FORMAT)) > FORMAT:
         raise UsageError(f"{path} needs a newer bench-runner.")
     for name in ("signature", "benchmark", "config", *also_required):
         if name not in table.column_names:

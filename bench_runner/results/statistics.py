@@ -5,10 +5,16 @@ import statistics
 from collections.abc import Callable, Sequence
 
 import numpy
-from scipy.special import stdtrit
 
 Centre = Callable[[Sequence[float]], float]
 _SHORTEST_S = 1e-9  # A coarse clock can read zero, which has no logarithm.
+
+
+def t_quantile(freedom: float, confidence: float) -> float:
+    """The standard errors that a two-sided interval reaches either way."""
+    from scipy.special import stdtrit  # which takes a third of a second to import
+
+    return float(stdtrit(freedom, (1 + confidence) / 2))
 
 
 def ratio_scale_interval(values: Sequence[float], confidence: float) -> tuple[float, float] | None:
@@ -16,7 +22,7 @@ def ratio_scale_interval(values: Sequence[float], confidence: float) -> tuple[fl
     if len(values) < 2:
         return None
     logs = [math.log(max(value, _SHORTEST_S)) for value in values]
-    quantile = float(stdtrit(len(logs) - 1, (1 + confidence) / 2))
+    quantile = t_quantile(len(logs) - 1, confidence)
     centre, reach = statistics.fmean(logs), quantile * statistics.stdev(logs) / math.sqrt(len(logs))
     return math.exp(centre - reach), math.exp(centre + reach)
 

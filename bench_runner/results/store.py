@@ -1,7 +1,9 @@
 """The store's layout, and finding things in it. docs/store.md describes the files."""
 
+import json
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +26,19 @@ class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[mi
 _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[\d.]+[eE][-+]?\d+$"), "0123456789")
 
 
+@lru_cache(1024)
+def _as_yaml(key: str, as_json: str) -> str:
+    """A sweep's experiments have most sections in common, and writing YAML would be half of planning."""
+    return yaml.dump({key: json.loads(as_json)}, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
 class Store:
     def __init__(self, root: Path | str) -> None:
         self.root = Path(root).expanduser().absolute()
         self.results_path = self.root / "results.parquet"
         self.samples_path = self.root / "samples.parquet"
         self.telemetry_path = self.root / "telemetry.parquet"
+        self.experiments_dir = self.root / "xps"
         self.sweeps_dir = self.root / "sweeps"
         self.modules_dir = self.root / "modules"
         self.snapshots_dir = self.root / "snapshots"
@@ -39,11 +48,11 @@ class Store:
         self.damaged[str(error)] = None
 
     def check_exists(self) -> None:
-        if not ((self.root / "xps").is_dir() or self.sweeps_dir.is_dir()):
+        if not (self.experiments_dir.is_dir() or self.sweeps_dir.is_dir()):
             raise UsageError(f"{self.root} holds no results. If they are elsewhere, add output_dir=DIR.")
 
     def signatures(self) -> list[str]:
-        return names_in(self.root / "xps")
+        return names_in(self.experiments_dir)
 
     def save_experiments(self, experiments: Iterable[Experiment]) -> None:
         for experiment in {experiment.signature: experiment for experiment in experiments}.values():
@@ -53,12 +62,12 @@ class Store:
     def save_experiment(self, experiment: Experiment) -> None:
         """Replaces the stored copy, so that it has the latest paths and timing for this signature."""
         content = {"format": FORMAT, "signature": experiment.signature, **experiment.config}
-        text = yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
-        with replacing(self.root / "xps" / experiment.signature / "config.yaml") as temporary:
+        text = "".join(_as_yaml(key, json.dumps(value)) for key, value in content.items())
+        with replacing(self.experiments_dir / experiment.signature / "config.yaml") as temporary:
             temporary.write_text(text, encoding="utf-8")
 
     def load_experiment(self, signature: str) -> Experiment:
-        path = self.root / "xps" / signature / "config.yaml"
+        path = self.experiments_dir / signature / "config.yaml"
         try:
             content: Any = yaml.load(path.read_bytes(), SafeLoader)
         except (OSError, yaml.YAMLError):
@@ -70,10 +79,10 @@ class Store:
         return Experiment(signature, config)
 
     def runs_dir(self, signature: str) -> Path:
-        return self.root / "xps" / signature / "runs"
+        return self.experiments_dir / f"{signature}/runs"
 
     def record_path(self, signature: str, run_id: RunId | str) -> Path:
-        return self.runs_dir(signature) / f"{run_id}.json"
+        return self.experiments_dir / f"{signature}/runs/{run_id}.json"
 
     def log_path(self, signature: str, run_id: RunId | str) -> Path:
         return self.runs_dir(signature) / f"{run_id}.log"

@@ -17,6 +17,7 @@ import psutil
 
 from bench_runner.errors import UsageError
 from bench_runner.experiment.experiment import Experiment
+from bench_runner.experiment.tree import Tree
 from bench_runner.results.files import DamagedFile, names_in, read_json, write_json
 from bench_runner.results.record import now
 
@@ -38,6 +39,18 @@ def new_id() -> str:
 def _birth(pid: int) -> float:
     """Tells a process from a later one with its id. Counted from boot, so setting the clock leaves it alone."""
     return psutil.Process(pid).create_time() - psutil.boot_time()
+
+
+def _as_plan(experiments: Sequence[Experiment]) -> Tree:
+    """After the first, only the sections that differ from the one before. Whole, 100,000 would not fit in 1 GiB."""
+    entries, before = [], Tree()
+    for experiment in experiments:
+        spelled = {key: repr(value) for key, value in experiment.config.items()}  # since 1 == 1.0 == True
+        changes = {key: experiment.config[key] for key in spelled if spelled[key] != before.get(key)}
+        own = {"changes": changes} if list(spelled) == list(before) else {"config": experiment.config}
+        entries.append({"signature": experiment.signature, **own})
+        before = spelled
+    return {"experiments": entries}
 
 
 @dataclass(frozen=True)
@@ -79,7 +92,7 @@ class Sweep:
     def create(cls, sweeps_dir: Path, experiments: Sequence[Experiment], name: str | None, command: str) -> "Sweep":
         """Saves the plan. Others see the sweep only once it is claimed."""
         folder = sweeps_dir / new_id()
-        write_json(folder / "plan.json", {"experiments": [vars(e) for e in experiments]}, exclusive=True)
+        write_json(folder / "plan.json", _as_plan(experiments), exclusive=True)
         return cls(folder, name, current_user(), now(), command)
 
     @classmethod
@@ -90,12 +103,19 @@ class Sweep:
 
     @cached_property
     def experiments(self) -> list[Experiment]:
-        listed = read_json(self.folder / "plan.json", ("experiments",))["experiments"]
-        return [Experiment(entry["signature"], entry["config"]) for entry in listed]
+        """Their configs share sections, so copy one before changing it."""
+        path, experiments, config = self.folder / "plan.json", [], Tree()
+        try:
+            for entry in read_json(path, ("experiments",))["experiments"]:
+                config = entry["config"] if "config" in entry else config | entry["changes"]
+                experiments.append(Experiment(entry["signature"], config))
+        except (KeyError, TypeError):
+            raise DamagedFile(path, "is damaged: its experiments have the wrong form") from None
+        return experiments
 
     def extend(self, experiment: Experiment) -> int:
         """Adds to the plan of a sweep that this command has claimed, and returns the new position."""
-        write_json(self.folder / "plan.json", {"experiments": [vars(e) for e in (*self.experiments, experiment)]})
+        write_json(self.folder / "plan.json", _as_plan([*self.experiments, experiment]))
         self.experiments.append(experiment)
         return len(self.experiments) - 1
 
@@ -107,7 +127,7 @@ class Sweep:
         path, fields = self.folder / "claims" / f"{number}.json", ("host", "pid", "birth")
         try:
             content = read_json(path, fields)
-        except DamagedFile:  # For an instant a new claim is an empty file, of a command that we cannot see.
+        except DamagedFile:  # A new claim can be empty for an instant, and is then of a command that we cannot see.
             return Claim(path, "another host", 0, 0) if path.exists() else None
         return Claim(path, *(content[field] for field in fields))
 

@@ -22,6 +22,7 @@ Row = dict[str, Any]  # every column; JSON columns are not yet encoded, and time
 RunIndex = dict[tuple[str, int], list[tuple[str, RunId]]]  # (sweep, position) -> (signature, run), oldest first
 
 _EMPTY: Row = dict.fromkeys(COLUMNS)
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _JSON_COLUMNS = [name for name, column in COLUMNS.items() if column.kind == "json"]
 
 
@@ -68,7 +69,7 @@ def measured_row(record: Record, result: Result) -> Row:
 
 def flatten(row: Row) -> Row:
     """The row with its JSON columns as text, as in parquet and CSV."""
-    encoded = {name: json.dumps(row[name], separators=(",", ":")) for name in _JSON_COLUMNS if row[name] is not None}
+    encoded = {name: _to_json(row[name]) for name in _JSON_COLUMNS if row[name] is not None}
     return row | encoded
 
 

@@ -5,8 +5,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from scipy.special import stdtrit
-
+from bench_runner.results.statistics import t_quantile
 from bench_runner.results.table import Row
 
 CONFIDENCE = 0.99
@@ -42,7 +41,7 @@ class Ratio:
             return cls(math.exp(centre))
         winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
         error = math.sqrt((len(logs) - 1) * statistics.variance(winsorised) / (len(kept) * (len(kept) - 1)))
-        reach = min(float(stdtrit(len(kept) - 1, (1 + confidence) / 2)) * error, _WIDEST)
+        reach = min(t_quantile(len(kept) - 1, confidence) * error, _WIDEST)
         return cls(math.exp(centre), math.exp(centre - reach), math.exp(centre + reach))
 
     @classmethod
@@ -56,7 +55,7 @@ class Ratio:
         reach = math.log1p(drift)
         if variance:
             freedom = variance**2 / sum(part**2 / own for part, own in parts)
-            reach = math.hypot(reach, float(stdtrit(freedom, (1 + confidence) / 2)) * math.sqrt(variance))
+            reach = math.hypot(reach, t_quantile(freedom, confidence) * math.sqrt(variance))
         reach = min(reach, _WIDEST)
         return cls(estimate, estimate * math.exp(-reach), estimate * math.exp(reach))
 
@@ -73,4 +72,4 @@ class Ratio:
 
 
 def _standard_error(row: Row) -> float:
-    return math.log(row["time_high_s"] / row["time_low_s"]) / 2 / float(stdtrit(row["processes"] - 1, 0.975))
+    return math.log(row["time_high_s"] / row["time_low_s"]) / 2 / t_quantile(row["processes"] - 1, 0.95)

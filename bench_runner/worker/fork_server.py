@@ -22,6 +22,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from bench_runner.worker.log_limit import keep_within_limit
 from bench_runner.worker.process_tree import adopt_orphans, die_with_parent, kill_children, kill_group
 
 # torch._dynamo, because the first optimizer step imports it, which takes over a second.
@@ -32,13 +33,19 @@ _OWN_PRELOADS = (
     "suite.track",
     "suite.loader",
     "suite.validate",
+    "measure.cuda",
     "models.sources.custom",
+    "models.sources.resnet",
+    "models.sources.segnet",
+    "models.sources.waveunet",
 )
+_LOG_LOOK_S = 0.25
 _NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 
 def preload(modules: list[str]) -> bool:
     """Imports the modules, and says whether forking is still safe."""
+    gc.disable()  # Imports make little garbage, and looking for it takes a fifth of their time.
     was_set = _NVML_CHECK in os.environ
     os.environ.setdefault(_NVML_CHECK, "1")  # Lets a library ask torch.cuda.is_available() on import.
     for name in (*PRELOADS, *(f"bench_runner.{own}" for own in _OWN_PRELOADS)):
@@ -49,8 +56,8 @@ def preload(modules: list[str]) -> bool:
             importlib.import_module(name)
     if not was_set:
         del os.environ[_NVML_CHECK]
-    gc.collect()
     gc.freeze()  # Or each worker's collector would walk, and so copy, all of these objects.
+    gc.enable()
     return not sys.modules["torch"].cuda.is_initialized()
 
 
@@ -59,6 +66,7 @@ class ForkServer:
         self._control = control
         self._may_fork = may_fork
         self._lifelines: dict[int, socket.socket] = {}
+        self._logs: dict[int, int] = {}
         self._signals, self._signals_in = socket.socketpair()
         self._signals_in.setblocking(False)
         self._selector = selectors.DefaultSelector()
@@ -72,8 +80,12 @@ class ForkServer:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
         try:
             self._control.sendall(b"r")
-            while self._handle(self._selector.select()[0][0]):
-                pass
+            while True:
+                ready = self._selector.select(_LOG_LOOK_S if self._logs else None)
+                for log in self._logs.values():
+                    keep_within_limit(log)
+                if ready and not self._handle(ready[0][0]):
+                    break
         except ConnectionError:
             pass
         finally:
@@ -99,7 +111,7 @@ class ForkServer:
             os.close(lifeline)
             self._become_worker(channel, log)
         os.close(channel)
-        os.close(log)
+        self._logs[pid] = log
         self._lifelines[pid] = socket.socket(fileno=lifeline)
         self._selector.register(self._lifelines[pid], selectors.EVENT_READ, pid)
         self._tell(self._lifelines[pid], pid)
@@ -113,6 +125,8 @@ class ForkServer:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(pid, signal.SIGKILL)
                 kill_children(spared=set(self._lifelines))
+                keep_within_limit(self._logs[pid])
+                os.close(self._logs.pop(pid))
                 with suppress(KeyError):
                     self._selector.unregister(lifeline)
                 self._tell(lifeline, os.waitstatus_to_exitcode(status))
@@ -135,7 +149,8 @@ class ForkServer:
             self._selector.close()
             os.dup2(log, 1)
             os.dup2(log, 2)
-            os.close(log)
+            for descriptor in (log, *self._logs.values()):
+                os.close(descriptor)
             os.set_inheritable(channel, not self._may_fork)
             if not self._may_fork:
                 path = [*sys.path, str(Path(__file__).parents[2])]

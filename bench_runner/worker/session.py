@@ -6,7 +6,7 @@ import os
 import resource
 import sys
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -48,11 +48,14 @@ class Session:
     def describe(self, device: str) -> dict[str, Any]:
         return self._open_device(device).describe() | describe_environment()
 
-    def prepare(self, config: Tree, benchmark: str, device: str, cache_dir: str) -> dict[str, Any]:
-        """Builds the benchmark and takes its first step, which compiles, and is never a sample."""
-        self._device = self._open_device(device)
-        self._build(config, benchmark, cache_dir)
-        first_steps = self._first_steps()
+    def prepare(
+        self, config: Tree, benchmark: str, device: str, cache_dir: str, watches_memory: bool = False
+    ) -> dict[str, Any]:
+        """Builds the benchmark and takes its first step, which compiles, and is never a sample.
+
+        With `watches_memory`, the next request must be `peak`.
+        """
+        self._start(config, benchmark, device, cache_dir, watches_memory)
         self._problem = self._benchmark.problem()
         self._benchmark.mode.confirm(self._benchmark.step)
         if self._frozen:
@@ -60,7 +63,7 @@ class Session:
         return {
             "facts": self._benchmark.facts,
             "wrap_s": self._benchmark.wrap_s,
-            "first_steps": first_steps,
+            "first_steps": self._first_seconds,
             "settling_steps": self._benchmark.mode.settling_steps,
         }
 
@@ -95,27 +98,33 @@ class Session:
         return {"problem": problem, "figures": self._benchmark.figures()}
 
     def memory(self, config: Tree, benchmark: str, device: str, cache_dir: str) -> dict[str, Any]:
-        """The peak of one step after the first, when optimizer state exists and autotuning is over."""
-        self._device = self._open_device(device)
+        """`peak`, in a process that does nothing else."""
         # The CPU's profiler sees only this thread, and a loader's workers hold nothing on a GPU.
         config = config | {"data": config["data"] | {"workers": 0} | ({"prefetcher": False} if device == "cpu" else {})}
-        with self._device.watch_memory() as watch:
-            self._build(config, benchmark, cache_dir)
-            taken = len(self._first_steps())
-            mode = self._benchmark.mode
-            settling = max(0, mode.settling_steps - taken)
+        self._start(config, benchmark, device, cache_dir, watches_memory=True)
+        return self.peak()
+
+    def peak(self) -> dict[str, Any]:
+        """The memory of one step after the first, when optimizer state exists and autotuning is over.
+
+        That ends the watch, so the steps that follow can be timed.
+        """
+        mode, watch = self._benchmark.mode, self._watch
+        with self._watching:
+            settling = max(0, mode.settling_steps - len(self._first_seconds))
             self.sample(0 if mode.replays_graphs else settling)
             self._benchmark.release()
             gc.collect()
             watch.begin_step()
-            self.sample(1 + settling if mode.replays_graphs else 1)
+            seconds = self.sample(1 + settling if mode.replays_graphs else 1)["seconds"]["step"]
         assert watch.peak_bytes is not None and watch.before_step_bytes is not None
-        return {
+        columns = {
             "peak_memory_bytes": watch.peak_bytes + mode.unseen_bytes,
             "step_memory_bytes": watch.peak_bytes - watch.before_step_bytes,
             "reserved_memory_bytes": watch.reserved_bytes,
             "context_memory_bytes": watch.context_bytes,
         }
+        return {"columns": columns, "seconds": seconds}
 
     def profile(
         self, config: Tree, benchmark: str, device: str, cache_dir: str, steps: int, trace: str
@@ -185,8 +194,14 @@ class Session:
         self._benchmark = build_benchmark(benchmark, config, self._device, is_verifying)
         self._benchmark.facts["threads"] = set_threads(threads)  # The model's code may have changed them.
 
-    def _first_steps(self) -> list[float]:
-        seconds: list[float] = self.sample(1)["seconds"]["step"]
-        while not self._benchmark.is_settled() and len(seconds) < _MOST_SETTLING_STEPS:
-            seconds += self.sample(1)["seconds"]["step"]
-        return seconds
+    def _start(self, config: Tree, benchmark: str, device: str, cache_dir: str, watches_memory: bool) -> None:
+        """Builds the benchmark, and takes steps until they are of the kind to time."""
+        self._device = self._open_device(device)
+        with ExitStack() as watching:
+            if watches_memory:
+                self._watch = watching.enter_context(self._device.watch_memory())
+            self._build(config, benchmark, cache_dir)
+            self._first_seconds: list[float] = self.sample(1)["seconds"]["step"]
+            while not self._benchmark.is_settled() and len(self._first_seconds) < _MOST_SETTLING_STEPS:
+                self._first_seconds += self.sample(1)["seconds"]["step"]
+            self._watching = watching.pop_all()

@@ -47,7 +47,7 @@ def test_forward_and_backward_each_get_their_own_device_time(cuda, count):
 
 def test_events_waits_and_memory_all_use_the_chosen_device(cuda):
     session, request = session_and_request(cuda, "train", index=1)
-    memory = session.memory(**request)
+    memory = session.memory(**request)["columns"]
     assert session.sample(1)["seconds"]["backward"] == pytest.approx([0.02])
     assert (cuda.touched, cuda.current) == ({1}, 1)
     assert memory["peak_memory_bytes"] == 64 * 2**20 + 1000  # with the weights, without the first step's spike
@@ -61,7 +61,7 @@ def test_context_memory_is_ours_alone_or_null(cuda, monkeypatch, listed_pid, exp
     monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByUUID", lambda uuid: uuid)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeRunningProcesses", processes.get)
     session, request = session_and_request(cuda, "inference", index=1)
-    assert session.memory(**request)["context_memory_bytes"] == expected
+    assert session.memory(**request)["columns"]["context_memory_bytes"] == expected
 
 
 @pytest.mark.parametrize(("tf32", "matmul", "conv"), [(None, False, True), (False, False, False), (True, True, True)])

@@ -89,9 +89,9 @@ def _address_file(job: SubmittedJob) -> Path:
 
 
 def _collect(store: Store) -> None:
-    from bench_runner.results.collect import collect_if_stale
+    from bench_runner.results.collect import refresh
 
-    collect_if_stale(store)
+    refresh(store)
 
 
 def _wait_for(folder: Path) -> Submission:

@@ -7,7 +7,7 @@ import pytest
 from bench_runner.launch.subject import Site, Subject
 from bench_runner.launch.workers import Deadline
 from bench_runner.measure import telemetry
-from tests.benchmarks.test_pairing import MODEL
+from tests.benchmarks.accuracy.test_pairing import MODEL
 from tests.harness import config_of, delayed, steps
 
 pytestmark = pytest.mark.benchmark

@@ -19,7 +19,11 @@ from tests.harness import ROOT, config_of
 pytestmark = pytest.mark.benchmark
 
 TRIALS = int(os.environ.get("TRIALS", 40))
-MODEL = ["model=custom", f"model.target={ROOT}/tests/benchmarks/convolutions.py:Convolutions", "model.input=[1,16,8,8]"]
+MODEL = [
+    "model=custom",
+    f"model.target={ROOT}/tests/benchmarks/accuracy/convolutions.py:Convolutions",
+    "model.input=[1,16,8,8]",
+]
 
 
 @contextmanager
