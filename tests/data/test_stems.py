@@ -62,6 +62,7 @@ def test_a_wrong_file_is_named(spoil, message):
     [
         ("[vocals,drums,bass,other]", [8, 1, 2, 4]),
         ("[vocals,other]", [8, 7]),
+        ("[drums,other]", [1, 14]),
         ("[instrumental]", [7]),
         ("[other]", [4]),
     ],

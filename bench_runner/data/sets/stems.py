@@ -107,6 +107,8 @@ def _routing(sources: list[str], outputs: list[str], where: str) -> Tensor | Non
     for output in outputs:
         if output in sources and (output not in _THE_REST or is_alone):
             parts = [output]
+        elif output == "other" and not is_alone:  # Beside drums, it holds the vocals too.
+            parts = rest
         elif output in _THE_REST:
             parts = [name for name in rest if name != "vocals"]
         else:
