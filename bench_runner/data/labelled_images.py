@@ -12,7 +12,7 @@ from torch.utils.data import default_collate
 from bench_runner.data import crops
 from bench_runner.data.image_file import SUFFIXES, Normaliser, pixels_of
 from bench_runner.data.items import DataError, Items, Wanted
-from bench_runner.data.splits import within_split
+from bench_runner.data.splits import FOR_TRAINING, SPLITS, within_split
 from bench_runner.experiment.data_config import FileData
 
 _LEAST_AREA, _CENTRE_SHARE = 0.08, 0.875  # as in ImageNet training
@@ -70,17 +70,21 @@ class ClassifiedImages(Images):
             raise DataError(f"{config.path}/{split} has no folder for each class, so its images have no labels.")
         own = {name.partition("/")[0] for name in in_classes}
         # A split that lacks some classes must still number the others as the training split does.
-        trained = {name.split("/")[1] for name in inner if split and name.startswith("train/") and name.count("/") > 1}
+        trained = _trained_classes(inner) if split else set()
         folders = sorted(trained if own <= trained and own else own)
         self.check_classes(len(folders))
         classes = {folder: index for index, folder in enumerate(folders)}
         return [(wrapper + split + name, classes.get(name.partition("/")[0], 0)) for name in in_classes or images]
 
 
+def _trained_classes(names: list[str]) -> set[str]:
+    paths = (name.split("/") for name in names)
+    return {parts[1] for parts in paths if len(parts) > 2 and parts[0].lower() in FOR_TRAINING}
+
+
 def _wrapper_of(names: list[str], split: str | None) -> str:
     """The one folder around everything that zipping or unpacking often adds."""
     top = names[0].partition("/")[0]
-    is_split = top == split or top.lower() in ("train", "val", "test")
-    return (
-        f"{top}/" if not is_split and all(name.startswith(f"{top}/") and name.count("/") > 1 for name in names) else ""
-    )
+    if top == split or top.lower() in SPLITS:
+        return ""
+    return f"{top}/" if all(name.startswith(f"{top}/") and name.count("/") > 1 for name in names) else ""

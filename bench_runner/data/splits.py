@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable
 from bench_runner.data.items import DataError
 from bench_runner.errors import nearest
 
-_FOR_TRAINING = ("train", "training")
+FOR_TRAINING = ("train", "training")
 _FOR_VALIDATING = ("val", "valid", "validation", "test", "testing")
-_SPLITS = {*_FOR_TRAINING, *_FOR_VALIDATING, "train_extra"}
+SPLITS = {*FOR_TRAINING, *_FOR_VALIDATING, "train_extra"}
 
 
 def choose_split(folders: Collection[str], wanted: str | None, is_training: bool, where: str) -> str | None:
@@ -15,9 +15,9 @@ def choose_split(folders: Collection[str], wanted: str | None, is_training: bool
     if wanted and wanted not in folders:
         raise DataError(f"{where} has no split {wanted}. {nearest(wanted, sorted(folders), most_listed=8)}")
     by_name = {name.lower(): name for name in folders}
-    if wanted or not by_name or not set(by_name) <= _SPLITS:
+    if wanted or not by_name or not set(by_name) <= SPLITS:
         return wanted
-    for name in _FOR_TRAINING if is_training else _FOR_VALIDATING:
+    for name in FOR_TRAINING if is_training else _FOR_VALIDATING:
         if name in by_name:
             return by_name[name]
     purpose = "training" if is_training else "validation"

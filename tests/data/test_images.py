@@ -78,6 +78,20 @@ def test_a_corrupt_image_is_named(sweep, source, workers):
     assert row["status"] == "error" and "a/cut short.jpg" in row["error"] and "Traceback" not in row["error"]
 
 
+@pytest.mark.parametrize(("training", "validation"), [("training", "validation"), ("Train", "Val")])
+def test_any_spelling_of_the_splits_numbers_the_classes_as_in_training(training, validation):
+    for folder in (f"{training}/a", f"{training}/b", f"{training}/c", f"{validation}/c"):
+        save(f"set/{folder}/1.png", flat(0))
+    [(_, labels)] = first_batches(1, *RESNET, "data=image_folder", "data.path=set", f"data.split={validation}")
+    assert labels.tolist() == [2]
+
+
+def test_a_lone_training_split_is_not_validated_on():
+    save("set/training/a/1.png", flat(0))
+    with pytest.raises(DataError, match="no split for validation"):
+        built("validate", *RESNET, "data=image_folder", "data.path=set")
+
+
 def test_hdf5_of_pixels_and_of_the_wrong_form():
     with h5py.File("set.h5", "w") as file:
         file["x"], file["labels"] = numpy.full((4, 20, 20, 3), 51, numpy.uint8), [[0], [1], [2], [3]]
