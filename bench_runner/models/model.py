@@ -85,10 +85,9 @@ def describe_weights(module: nn.Module) -> dict[str, Any]:
 def disable_dropout(module: nn.Module) -> None:
     """For verification: compiled code draws other random numbers than eager code does."""
     for layer in module.modules():
-        for name in (
-            "dropout",
-            "drop_prob",
-            *(("p",) if re.search("Dropout|StochasticDepth", type(layer).__name__) else ()),
-        ):
+        names = ["dropout", "drop_prob"]
+        if re.search("Dropout|StochasticDepth", type(layer).__name__):  # Elsewhere, p may be a norm's exponent.
+            names.append("p")
+        for name in names:
             if isinstance(getattr(layer, name, None), float):
                 setattr(layer, name, 0.0)

@@ -33,7 +33,7 @@ def target_in_advance(model: Model, inputs: tuple[Tensor, ...], generator: torch
         return model.task.make_target(x, model.task.expected_output(x), generator)
     was_training = model.module.training
     with torch.no_grad():
-        output = model.module.eval()(*(x.float() if x.is_floating_point() else x for x in inputs))
+        output = model.module.eval()(*(one.float() if one.is_floating_point() else one for one in inputs))
     model.module.train(was_training)
     main = main_output(output, model.output_key)
     target = model.task.make_target(x, main, generator)

@@ -2,9 +2,8 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from bench_runner.models.tasks import IGNORED_LABEL
+from bench_runner.models.tasks import IGNORED_LABEL, resized_to_labels
 
 _SILENCE = 1e-7  # which the MDX challenge adds to both energies
 
@@ -21,10 +20,8 @@ def sdr_db(references: Tensor, estimates: Tensor) -> list[float]:
 
 def overlap_counts(logits: Tensor, labels: Tensor) -> Tensor:
     """For each class, the pixels in the intersection and in the union of the prediction and the truth."""
-    if logits.shape[-2:] != labels.shape[-2:]:
-        logits = functional.interpolate(logits.float(), labels.shape[-2:], mode="bilinear", align_corners=False)
     counted = labels != IGNORED_LABEL
-    predicted, true = logits.argmax(1)[counted], labels[counted]
+    predicted, true = resized_to_labels(logits, labels).argmax(1)[counted], labels[counted]
     right, said, were = (
         torch.bincount(one, minlength=logits.shape[1]) for one in (true[predicted == true], predicted, true)
     )

@@ -76,10 +76,7 @@ class Segmentation(Task):
         return labels.masked_fill_(ignored, IGNORED_LABEL)
 
     def loss(self, output: Tensor, target: Tensor) -> Tensor:
-        logits = output.float()
-        if logits.shape[-2:] != target.shape[-2:]:
-            logits = functional.interpolate(logits, target.shape[-2:], mode="bilinear", align_corners=False)
-        return functional.cross_entropy(logits, target, ignore_index=IGNORED_LABEL)
+        return functional.cross_entropy(resized_to_labels(output.float(), target), target, ignore_index=IGNORED_LABEL)
 
 
 class Separation(Task):
@@ -121,6 +118,12 @@ TASKS: dict[str, type[Task]] = {
     "separation": Separation,
     "generic": Generic,
 }
+
+
+def resized_to_labels(logits: Tensor, labels: Tensor) -> Tensor:
+    if logits.shape[-2:] == labels.shape[-2:]:
+        return logits
+    return functional.interpolate(logits.float(), labels.shape[-2:], mode="bilinear", align_corners=False)
 
 
 def centre_trim(signal: Tensor, length: int) -> Tensor:

@@ -23,8 +23,6 @@ def make_optimizer(weights: list[Tensor], options: TrainOptions) -> torch.optim.
 class Updater:
     """Make it while the weights are fp32, and call `start` once they have their final type and layout."""
 
-    clip: float | None
-
     def __init__(
         self, weights: list[nn.Parameter], options: TrainOptions, precision: Precision, device_type: str
     ) -> None:
@@ -39,7 +37,8 @@ class Updater:
             self._scaler = torch.amp.GradScaler(device_type, init_scale=self._static_scale or 2.0**16)
         self._attempts = self._updates = 0
         self._also_trained: list[Tensor] = []
-        self.measures_norm, self.clip = False, None
+        self.measures_norm = False
+        self.clip: float | None = None
         self._norm: Tensor | None = None
 
     def start(self) -> None:

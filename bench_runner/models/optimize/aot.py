@@ -24,7 +24,7 @@ class Mode(eager.Mode):
     def wrap(self, module: nn.Module, inputs: tuple[Tensor, ...]) -> Callable[..., Any]:
         if module.training:
             raise Unsupported("AOTInductor compiles for inference only.")
-        # A measurement's later processes load what its first one compiled.
+        # A measurement's later processes load what its first one compiled. The bytes so far tell a bag's members apart.
         key = repr((self.unseen_bytes, [(x.shape, x.stride()) for x in inputs]))
         name = hashlib.sha256(key.encode()).hexdigest()[:12]
         self._package = Path(os.environ["TORCHINDUCTOR_CACHE_DIR"], f"{name}.pt2")

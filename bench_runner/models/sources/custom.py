@@ -40,14 +40,15 @@ def build(config: CustomModel) -> Model:
     sample_rate = config.sample_rate or (DEFAULT_SAMPLE_RATE if config.task == "separation" else None)
     sources = getattr(module, "sources", None)
     sources = list(map(str, sources)) if isinstance(sources, list | tuple) else None
+    audio = None
+    if sample_rate:
+        audio = Audio(sample_rate, valid_length=getattr(module, "valid_length", None), sources=sources)
     names = [*(spec.name for spec in config.inputs), config.labels.name if config.labels else None]
     return Model(
         module,
         TASKS[config.task](config.loss, config.num_classes),
         config.inputs,
-        audio=Audio(sample_rate, valid_length=getattr(module, "valid_length", None), sources=sources)
-        if sample_rate
-        else None,
+        audio=audio,
         labels=config.labels,
         output_key=config.output,
         adapter=partial(ByKeyword, names=names) if any(names) else None,
