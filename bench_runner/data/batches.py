@@ -86,7 +86,9 @@ class Schedule:
         """With `pads`, some items are repeated so that every rank has as many, as in DistributedSampler."""
         self._size, self._batch_size, self._seed, self._drop_last = size, batch_size, seed, drop_last
         self._rank, self._ranks = rank, ranks
-        self._padded = size if not pads else size // ranks * ranks if drop_last else math.ceil(size / ranks) * ranks
+        self._padded = size
+        if pads:
+            self._padded = ranks * (size // ranks if drop_last else math.ceil(size / ranks))
         own = len(range(rank, self._padded, ranks))
         self.batches = own // batch_size if drop_last else math.ceil(own / batch_size)
         self.passes: Sequence[int] | None = None  # the numbers of those that the next iteration makes; None: no end
@@ -96,10 +98,6 @@ class Schedule:
             order = torch.arange(self._size)
             if self._seed is not None:
                 order = torch.randperm(self._size, generator=torch.Generator().manual_seed(self._seed + number))
-            own = (
-                order[torch.arange(self._rank, self._padded, self._ranks) % self._size]
-                if self._padded > self._rank
-                else order[:0]
-            )
+            own = order[torch.arange(self._padded)[self._rank :: self._ranks] % self._size]
             for batch in range(self.batches):
                 yield number, own[batch * self._batch_size : (batch + 1) * self._batch_size].tolist()

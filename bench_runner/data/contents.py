@@ -1,6 +1,6 @@
 """Finds a model's inputs and its target in whatever a batch holds."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy
@@ -26,6 +26,3 @@ def tensors_of(content: Any, names: Sequence[str | None] = ()) -> list[Tensor]:
     if not tensors:
         raise DataError("A batch holds no tensor. Return (input, target), or a dict with such keys as image and label.")
     return tensors
-
-
-Place = Callable[[Any], list[Tensor]]  # takes a batch's content, and returns its tensors on the device

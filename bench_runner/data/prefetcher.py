@@ -3,14 +3,17 @@
 import queue
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import Any
+
+from torch import Tensor
 
 from bench_runner.data.batches import Batch
-from bench_runner.data.contents import Place
 from bench_runner.measure.device import Device
 
 DEPTH = 2  # one batch that is ready, and one in the thread's hands
+Place = Callable[[Any], list[Tensor]]  # takes a batch's content, and returns its tensors on the device
 
 
 def prefetched(batches: Iterator[Batch], place: Place, device: Device) -> Iterator[Batch]:

@@ -78,9 +78,7 @@ def _track_folders(config: StemsData, wanted: Wanted) -> dict[str, dict[str, str
     folders: dict[str, dict[str, str]] = {}
     for path in (Path(config.path, split, name) for name in names):
         files, source = folders.setdefault(str(path.parent), {}), path.stem.lower()
-        files[source] = min(
-            files.get(source, str(path)), str(path), key=lambda one: SUFFIXES.index(Path(one).suffix.lower())
-        )
+        files[source] = min(files.get(source, str(path)), str(path), key=_preference)
     if len(folders) > 1:
         folders.pop(str(Path(config.path, split)), None)  # loose files beside the tracks
     if not folders:
@@ -90,11 +88,16 @@ def _track_folders(config: StemsData, wanted: Wanted) -> dict[str, dict[str, str
     return folders
 
 
-def _sources_in(folders: dict[str, dict[str, str]], models: Sequence[str] | None) -> Sequence[str]:
+def _preference(path: str) -> int:
+    return SUFFIXES.index(Path(path).suffix.lower())
+
+
+def _sources_in(folders: dict[str, dict[str, str]], of_model: Sequence[str] | None) -> Sequence[str]:
     found = {name for files in folders.values() for name in files} - set(_MIXTURES)
-    if found >= set(_MUSDB) and not {name.lower() for name in models or ()} & found - {*_MUSDB, *_THE_REST}:
-        return _MUSDB  # and not the accompaniment, which is their sum again
-    return sorted(found - set(_THE_REST[1:]) if found >= set(_MUSDB) else found)
+    if not found >= set(_MUSDB):
+        return sorted(found)
+    further = found - {*_MUSDB, *_THE_REST}  # not the accompaniment, which is a sum of the others
+    return sorted({*_MUSDB, *further}) if further & {name.lower() for name in of_model or ()} else _MUSDB
 
 
 def _routing(sources: list[str], outputs: list[str], where: str) -> Tensor | None:
