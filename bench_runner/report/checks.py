@@ -14,14 +14,13 @@ def print_checks(console: Console, rows: Sequence[Row]) -> None:
         say(console, f"precision={row['precision']} optimize={row['optimize']}: {outcome}", "bold")
         if row["relative_error"] is None:
             continue
-        snr = "" if row["snr_db"] is None else f"SNR {row['snr_db']:z.1f} dB"
-        snr = snr if row["relative_error"] else "identical"
+        difference = f"max {row['max_abs_diff']:.2e}, mean {row['mean_abs_diff']:.2e}"
+        if not row["relative_error"]:
+            difference += ", identical"
+        elif row["snr_db"] is not None:
+            difference += f", SNR {row['snr_db']:z.1f} dB"
         say(console, f"  shape {row['output_shape']}, from {row['output_min']:.4g} to {row['output_max']:.4g}")
-        say(
-            console,
-            f"  difference: max {row['max_abs_diff']:.2e}, mean {row['mean_abs_diff']:.2e}"
-            + (f", {snr}" if snr else ""),
-        )
+        say(console, f"  difference: {difference}")
         say(
             console,
             f"  relative error {row['relative_error']:.2e} of {row['tolerance']:g} allowed, on {row['verified_on']}",

@@ -30,17 +30,14 @@ def print_packing(console: Console, arrays: Sequence[Array], scripts: Sequence[s
         if number == 1 or array.launcher != arrays[number - 2].launcher:
             say(console, f"\nThe script of array {number}:", "bold")
             say(console, script.rstrip())
-    hours = sum(load.estimate_s for array in arrays for load in array.loads) / 3600
-    gpu_hours = (
-        sum(
-            load.estimate_s * array.launcher.gpus * (array.launcher.nodes or 1)
-            for array in arrays
-            for load in array.loads
-        )
-        / 3600
-    )
+    hours = sum(map(_hours, arrays))
+    gpu_hours = sum(_hours(array) * array.launcher.gpus * (array.launcher.nodes or 1) for array in arrays)
     say(
         console,
         f"\n{units.counted(len(lines), 'job')}: about {units.rate(gpu_hours) if gpu_hours else 0} GPU hours, "
         f"in {units.rate(hours)} job hours. What has not run before is a rough guess.",
     )
+
+
+def _hours(array: Array) -> float:
+    return sum(load.estimate_s for load in array.loads) / 3600

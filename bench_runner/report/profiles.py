@@ -17,9 +17,9 @@ _MOST_PROFILES, _BY_TIME, _BY_MEMORY = 8, 6, 2
 
 
 def print_profiles(console: Console, rows: Sequence[Row]) -> None:
-    profiled, varying = [row for row in rows if row["trace"]], None
+    profiled = [row for row in rows if row["trace"]]
+    varying = varying_keys(profiled)
     for row in profiled[:_MOST_PROFILES]:
-        varying = varying or varying_keys(profiled)
         say(console, f"Profile of {describe_row(row, varying)}", "bold")
         if row["flops"] is not None:
             least = "At least " if row["flops_partial"] else ""

@@ -25,7 +25,7 @@ _CHECKS = {
     "wrong output": (figure.RED, "x"),
 }
 _QUALITIES = (("sdr_db", "SDR (dB)", 1), ("top1_accuracy", "top-1 accuracy (%)", 100), ("miou", "mIoU (%)", 100))
-_MOST_PROFILES = 3
+_MOST_PROFILES, _MOST_OPERATORS = 3, 10
 
 
 def _check(row: Row) -> str:
@@ -69,37 +69,35 @@ def speedups(panel: Panel) -> Iterator[Chart]:
     )
 
 
+def _bars(lengths: list[float], hovers: list[str], colour: str) -> figure.Trace:
+    look = {"type": "bar", "orientation": "h", "marker": {"color": colour}, "hoverinfo": "text"}
+    return look | {"x": lengths, "y": list(range(len(lengths))), "hovertext": hovers}
+
+
 def stages(panel: Panel) -> Iterator[Chart]:
     staged = [row for row in panel.timed if row["forward_s"] is not None]
     if not (rows := staged[: figure.MOST_BARS]):
         return
     unit, scale = figure.time_unit(max(row["time_s"] for row in rows))
-    traces = [
-        {"type": "bar", "orientation": "h", "name": name, "marker": {"color": colour}, "hoverinfo": "text"}
-        | {"x": [(row[column] or 0) * scale for row in rows], "y": list(range(len(rows)))}
-        | {"hovertext": [panel.hover(row, f"{name}: {units.seconds(row[column] or 0)}") for row in rows]}
-        for name, column, colour in _STAGES
-        if any(row[column] is not None for row in rows)
-    ]
+    traces = []
+    for name, column, colour in _STAGES:
+        if any(row[column] is not None for row in rows):
+            times = [(row[column] or 0) * scale for row in rows]
+            hovers = [panel.hover(row, f"{name}: {units.seconds(row[column] or 0)}") for row in rows]
+            traces.append(_bars(times, hovers, colour) | {"name": name})
     layout = rows_axis(list(map(panel.label, rows))) | {"xaxis": axis(f"time in a step ({unit})"), "barmode": "stack"}
     yield Chart(traces, layout, left_out(len(rows), len(staged), "first {}"))
 
 
 def operators(panel: Panel) -> Iterator[Chart]:
     for row in [row for row in panel.rows if row["top_operators"]][:_MOST_PROFILES]:
-        top = sorted(row["top_operators"], key=lambda entry: -entry["time_s"])[:10]
+        top = sorted(row["top_operators"], key=lambda entry: -entry["time_s"])[:_MOST_OPERATORS]
         unit, scale = figure.time_unit(top[0]["time_s"])
-        bars = {
-            **{"type": "bar", "orientation": "h", "marker": {"color": figure.BLUE}, "hoverinfo": "text"},
-            **{"x": [entry["time_s"] * scale for entry in top], "y": list(range(len(top)))},
-            "hovertext": [
-                text(f"{units.seconds(entry['time_s'])}, {units.size(entry['allocated_bytes'])}") for entry in top
-            ],
-        }
-        layout = rows_axis([entry["name"].removeprefix("aten::") for entry in top]) | {
-            "xaxis": axis(f"own time in a step ({unit})")
-        }
-        yield Chart([bars], layout | {"showlegend": False}, f"{row['signature']} {panel.label(row)}")
+        times = [entry["time_s"] * scale for entry in top]
+        hovers = [text(f"{units.seconds(entry['time_s'])}, {units.size(entry['allocated_bytes'])}") for entry in top]
+        layout = rows_axis([entry["name"].removeprefix("aten::") for entry in top])
+        layout |= {"xaxis": axis(f"own time in a step ({unit})"), "showlegend": False}
+        yield Chart([_bars(times, hovers, figure.BLUE)], layout, f"{row['signature']} {panel.label(row)}")
 
 
 def quality(panel: Panel) -> Iterator[Chart]:

@@ -1,5 +1,6 @@
 """Charts over batch and chunk size: throughput, the speed and memory frontier, and what fits."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 from bench_runner import units
@@ -46,9 +47,8 @@ def throughput(panel: Panel) -> Iterator[Chart]:
         if all(len({row[key] for row in rows}) < 2 for rows in series.values()):
             continue
         (unit, speed), sizes = _speed(panel.timed, key == "chunk_size"), _sizes(panel.timed, key)
-        best = sorted(series.items(), key=lambda pair: (len(pair[1]) < 2, -max(map(speed, pair[1]))))[
-            : figure.MOST_SERIES
-        ]
+        ranked = sorted(series.items(), key=lambda pair: (len(pair[1]) < 2, -max(map(speed, pair[1]))))
+        best = ranked[: figure.MOST_SERIES]
         place, traces = {size: index for index, size in enumerate(sizes)}, []
         for number, (label, rows) in enumerate(best):
             rows = sorted(rows, key=lambda row: place[str(row[key])])
@@ -118,7 +118,7 @@ def what_fits(panel: Panel) -> Iterator[Chart]:
     for row in panel.rows:
         lines.setdefault(panel.label(row, without=[key]), {})[str(row[key])] = row
     every_size = _sizes(panel.rows, key)
-    sizes, labels = every_size[:: -(-len(every_size) // _MOST_SIZES)], list(lines)[: figure.MOST_BARS]
+    sizes, labels = every_size[:: math.ceil(len(every_size) / _MOST_SIZES)], list(lines)[: figure.MOST_BARS]
     cells = [[lines[label].get(size) for size in sizes] for label in labels]
 
     def of_each(describe: Callable[[Row], object]) -> list[list[object]]:
@@ -135,15 +135,13 @@ def what_fits(panel: Panel) -> Iterator[Chart]:
         "text": [[text(outcome(row)) if row else "" for row in line] for line in cells],
         "hovertext": of_each(lambda row: panel.hover(row, outcome(row))),
         "colorscale": [[(index + end) / 3, colour] for index, (_, colour) in enumerate(_FIT) for end in (0, 1)],
-        **{
-            "zmin": -0.5,
-            "zmax": 2.5,
-            "showscale": False,
-            "xgap": 2,
-            "ygap": 2,
-            "hoverinfo": "text",
-            "hoverongaps": False,
-        },
+        "zmin": -0.5,
+        "zmax": 2.5,
+        "showscale": False,
+        "xgap": 2,
+        "ygap": 2,
+        "hoverinfo": "text",
+        "hoverongaps": False,
         **({"texttemplate": "%{text}", "textfont": {"color": "#111"}} if len(sizes) <= _MOST_LABELLED else {}),
     }
     key_marks = [

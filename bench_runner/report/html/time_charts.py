@@ -29,9 +29,8 @@ def _reading_count(row: Row) -> int:
 
 def telemetry(panel: Panel) -> Iterator[Chart]:
     watched = [row for row in panel.rows if _reading_count(row) > 1]
-    rows = sorted(watched, key=lambda row: (not (row["throttled"] or row["gpu_shared"]), -_reading_count(row)))[
-        : figure.MOST_SERIES
-    ]
+    watched.sort(key=lambda row: (not (row["throttled"] or row["gpu_shared"]), -_reading_count(row)))
+    rows = watched[: figure.MOST_SERIES]
     series = [panel.telemetry(row) for row in rows]
     metrics = [metric for metric in _METRICS if any(value for own in series for _, value in own.get(metric[0], ()))]
     if not metrics:
@@ -61,16 +60,13 @@ def _with_gaps(readings: list[list[float]]) -> list[tuple[float, float | None]]:
 def history(panel: Panel) -> Iterator[Chart]:
     """The one chart that sets kinds of device side by side, each as a line of its own."""
     lines: dict[tuple[str, str], list[Row]] = {}
+    main_keys = [key for key in panel.varying if "." not in key]
     for signature, own in {row["signature"]: row for row in panel.rows}.items():
         runs = [r for r in panel.history(signature) if r["benchmark"] == panel.benchmark and r["status"] == Status.OK]
-        for run in runs if len(runs) > 1 else ():
-            lines.setdefault(
-                (
-                    f"{signature[:6]} {panel.label(own, among=[k for k in panel.varying if '.' not in k])}",
-                    run["device_name"],
-                ),
-                [],
-            ).append(run)
+        if len(runs) > 1:
+            label = f"{signature[:6]} {panel.label(own, among=main_keys)}"
+            for run in runs:
+                lines.setdefault((label, run["device_name"]), []).append(run)
     shown = sorted(lines.items(), key=lambda pair: -len(pair[1]))[: figure.MOST_SERIES]
     if not shown:
         return
