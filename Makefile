@@ -13,13 +13,16 @@ TESTABLE := $(VENV)/.testable
 GPU_PACKAGES := .venv-gpu
 OPTIMUM := .venv-optimum
 
-.PHONY: run test lint bench bench-accuracy docs install test-extras test-gpu test-slurm wheels
+.PHONY: run test lint bench bench-accuracy docs install test-extras test-gpu test-slurm test-stress wheels
 
 run: $(INSTALLED)
 	$(BIN)/bench-runner sweep=demo $(ARGS)
 
 test: $(TESTABLE)
 	$(BIN)/python -m pytest $(ARGS)
+
+test-stress: $(TESTABLE)
+	$(BIN)/python -m pytest -m stress -s tests/stress $(ARGS)
 
 # Both start a throwaway SLURM cluster, which needs root and Debian.
 test-slurm: $(TESTABLE)

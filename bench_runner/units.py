@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from fractions import Fraction
 
 
 def _three_digits(value: float) -> str:
@@ -48,14 +49,14 @@ _SIZES = {"b": 1} | {
     for power, letter in enumerate("kmgt", 1)
     for suffix, base in (("ib", 1024), ("", 1024), ("b", 1000))
 }
-_DURATIONS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "min": 60.0}
+_DURATIONS = {"s": 1, "ms": Fraction(1, 10**3), "min": 60} | dict.fromkeys(("us", "µs".casefold()), Fraction(1, 10**6))
 
 
-def _parse(text: str, scales: Mapping[str, float], example: str) -> float:
-    match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(\S+)\s*", text.lower())
+def _parse(text: str, scales: Mapping[str, int | Fraction], example: str) -> float:
+    match = re.fullmatch(r"\s*(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})\s*(\S+)\s*", text.casefold())
     if not match or match[2] not in scales:
         raise ValueError(f"cannot read {text}: give a number with its unit, such as {example}")
-    return float(match[1]) * scales[match[2]]
+    return float(Fraction(match[1]) * scales[match[2]])
 
 
 def _above_zero(value: float, text: str) -> float:
@@ -74,4 +75,4 @@ def parse_seconds(text: str) -> float:
 
 
 def parse_share(text: str) -> float:
-    return _parse(text, {"%": 0.01}, "5%")
+    return _parse(text, {"%": Fraction(1, 100)}, "5%")

@@ -131,11 +131,11 @@ def logs(arguments: Namespace) -> int:
 
 
 def collect(arguments: Namespace) -> int:
-    from bench_runner.results.collect import collect as rebuild
+    from bench_runner.results.collect import collect as collect_store
 
     store = Store(arguments.output_dir)
     store.check_exists()
-    count = rebuild(store)
+    count = collect_store(store)
     print(f"{units.counted(count, 'row')} in {short_path(store.results_path)}, with its samples beside it")
     warn_of_damage(store)
     return 0

@@ -227,7 +227,7 @@ COMMANDS = {
         _resume_options, takes_overrides=True,
     ),
     "cancel": Command("sweep:cancel", "[SWEEP]", "Stops a sweep and keeps what is done. Default: your latest."),
-    "collect": Command("browse:collect", "", "Rebuilds the parquet files from the records.", most_references=0),
+    "collect": Command("browse:collect", "", "Brings the parquet files up to date.", most_references=0),
 }  # fmt: skip
 
 

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 FORMS = "samples (131584), seconds (7.8s), an image's side (224) or its height and width (512x1024)"
 
-_TIME = re.compile(r"(\d+\.?\d*|\.\d+)\s*(s|ms)")
+_TIME = re.compile(r"(\d{1,12}(?:\.\d*)?|\.\d+)\s*(s|ms)")
 _SIDES = re.compile(r"(\d+)\s*(?:[x\u00d7]\s*(\d+))?")
 
 

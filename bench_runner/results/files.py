@@ -1,15 +1,17 @@
 """Writes files that appear whole or not at all, and reads the store's versioned JSON."""
 
+import io
 import json
 import os
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from bench_runner.errors import BenchError
+from bench_runner.results import fast_json
 
 FORMAT = 1
 _ABANDONED_AFTER_S = 3600
@@ -73,12 +75,20 @@ def write_json(path: Path, content: dict[str, Any], exclusive: bool = False) -> 
 
 def read_json(path: Path, required: tuple[str, ...]) -> dict[str, Any]:
     try:
-        content = json.loads(path.read_bytes())
+        with path.open("rb", buffering=0) as file:
+            content = fast_json.loads(file.readall())
     except OSError as error:
         raise DamagedFile(path, f"cannot be read: {error.strerror}") from None
     except ValueError:
         raise DamagedFile(path, "is damaged or cut short") from None
     return check_format(path, content, required)
+
+
+def read_ahead(paths: Iterable[str]) -> None:
+    """Has the disk fetch files all at once, which takes a fraction of the time that it does one by one."""
+    for path in paths if hasattr(os, "posix_fadvise") else ():
+        with suppress(OSError), io.FileIO(path) as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
 
 
 def check_format(path: Path, content: Any, required: tuple[str, ...]) -> dict[str, Any]:

@@ -1,20 +1,21 @@
 """Finds out what the store holds of each sweep, without reading a record."""
 
-import hashlib
-import os
+import json
+import subprocess
+import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
-from bench_runner.results.files import DamagedFile, names_in
+from bench_runner.results import record_files
+from bench_runner.results.files import DamagedFile, names_in, read_ahead
 from bench_runner.results.record import RunId
+from bench_runner.results.record_files import digest_of, list_records
 from bench_runner.results.store import Store
 from bench_runner.results.submission import Activity
 from bench_runner.results.sweep import Sweep
 from bench_runner.results.table import Entry, RunIndex, latest_entries, sweep_entries
-
-_RecordFile = tuple[str, str, int, int]  # its signature, name, size and time
 
 
 @dataclass(frozen=True)
@@ -32,14 +33,15 @@ class Holding:
     sweep: Sweep | None
     activity: Activity | None
     stamp: Stamp
-    files: list[_RecordFile] | None = field(repr=False, default=None)  # None if they were not looked at
+    files: list[str] | None = None  # None if they were not looked at
 
     def entries(self, store: Store) -> Iterator[Entry]:
         index: RunIndex = defaultdict(list)
         assert self.files is not None
-        runs = ((RunId.parse(name.removesuffix(".json")), signature) for signature, name, *_ in self.files)
-        for run_id, signature in sorted(run for run in runs if run[0]):
-            assert run_id is not None
+        names = [file.split("/")[:2] for file in self.files]
+        read_ahead(f"{store.experiments_dir}/{signature}/runs/{name}" for signature, name in names)
+        runs = [(run_id, signature) for signature, name in names if (run_id := RunId.parse(name.removesuffix(".json")))]
+        for run_id, signature in sorted(runs):
             index[run_id.sweep_id, run_id.position].append((signature, run_id))
         if self.sweep:
             try:
@@ -63,7 +65,7 @@ def activities(store: Store) -> dict[str, Holding]:
             working = (activity.is_claimed, [state.job.id for state in activity.live_jobs])
         except DamagedFile:
             activity = working = None
-        found[sweep.id] = Holding(sweep, activity, Stamp(_digest([folders, working]), ""))
+        found[sweep.id] = Holding(sweep, activity, Stamp(digest_of([repr([folders, working])]), ""))
     return found
 
 
@@ -81,7 +83,7 @@ def take_inventory(store: Store, trusted: Mapping[str, Stamp] | None = None) -> 
     if trusted is not None and all(key in sweeps for key, stamp in trusted.items() if stamp.activity):
         with suppress(DamagedFile):
             return _since(store, sweeps, trusted)
-    files = _record_files(store, store.signatures())
+    files = list_records(str(store.experiments_dir), store.signatures())
     orphans = {key: Holding(None, None, Stamp(None, "")) for key in sorted(files.keys() - sweeps.keys())}
     return {key: _with_files(holding, files[key]) for key, holding in (sweeps | orphans).items()}
 
@@ -94,29 +96,26 @@ def _since(store: Store, sweeps: dict[str, Holding], trusted: Mapping[str, Stamp
             found[key] = Holding(holding.sweep, holding.activity, trusted[key])
         else:
             signatures = {one.signature for one in Sweep.load(store.sweeps_dir / key).experiments}
-            found[key] = _with_files(holding, _record_files(store, signatures, f"{key}.")[key])
+            found[key] = _with_files(holding, list_records(str(store.experiments_dir), signatures, f"{key}.")[key])
     return found | {key: Holding(None, None, stamp) for key, stamp in trusted.items() if key not in sweeps}
 
 
-def _with_files(holding: Holding, files: list[_RecordFile]) -> Holding:
-    files.sort()
-    return Holding(holding.sweep, holding.activity, Stamp(holding.stamp.activity, _digest(files)), files)
+def _with_files(holding: Holding, files: list[str]) -> Holding:
+    return Holding(holding.sweep, holding.activity, Stamp(holding.stamp.activity, digest_of(files)), files)
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+@contextmanager
+def checking_records(store: Store) -> Iterator[Callable[[Mapping[str, Stamp]], bool]]:
+    """Looks at every record on another core. Yields the function that waits, and says if those stamps are right."""
+    command = [sys.executable, "-IS", record_files.__file__, str(store.experiments_dir)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as looking:
 
+        def agrees_with(stamps: Mapping[str, Stamp]) -> bool:
+            printed = looking.communicate()[0]
+            expected = {key: stamp.records for key, stamp in stamps.items() if stamp.records != digest_of([])}
+            return not looking.returncode and json.loads(printed) == expected
 
-def _record_files(store: Store, signatures: Iterable[str], prefix: str = "") -> dict[str, list[_RecordFile]]:
-    """By sweep. With plain strings, since pathlib would take longer than the file system does."""
-    files, top = defaultdict(list), str(store.experiments_dir)
-    for signature in signatures:
-        folder = f"{top}/{signature}/runs/"
         try:
-            for name in os.listdir(folder):  # noqa: PTH208
-                if name.endswith(".json") and name.count(".") == 3 and name[0] != "." and name.startswith(prefix):
-                    info = os.stat(folder + name)  # noqa: PTH116
-                    files[name.partition(".")[0]].append((signature, name, info.st_size, info.st_mtime_ns))
-        except (FileNotFoundError, NotADirectoryError):
-            continue
-    return files
+            yield agrees_with
+        finally:
+            looking.kill()

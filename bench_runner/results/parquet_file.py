@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +82,7 @@ class NextFile:
 
     def __init__(self, earlier: EarlierFile, writer: Any, thread: ThreadPoolExecutor) -> None:
         self._earlier, self._writer, self._thread = earlier, writer, thread
-        self._parts: dict[str, Any] = {}
+        self.parts: dict[str, Part] = {}
         self._rows = self._part_start = 0
         self._pieces: list[Any] = []  # tables, and ranges of the earlier file
         self._held_bytes = 0
@@ -96,7 +96,7 @@ class NextFile:
             self._hand_over()
 
     def end_part(self, key: str, stamp: Stamp, damage: list[str]) -> None:
-        self._parts[key] = [[stamp.activity, stamp.records], self._part_start, self._rows - self._part_start, damage]
+        self.parts[key] = Part(stamp, self._part_start, self._rows - self._part_start, damage)
         self._part_start = self._rows
 
     def copy_part(self, key: str) -> None:
@@ -112,7 +112,10 @@ class NextFile:
 
     def close(self) -> None:
         self._wait()
-        state = {"layout": _layout(self._earlier.schema), "parts": self._parts}
+        state = {
+            "layout": _layout(self._earlier.schema),
+            "parts": {key: astuple(part) for key, part in self.parts.items()},
+        }
         self._writer.add_key_value_metadata({FORMAT_KEY: str(FORMAT), _PARTS_KEY: json.dumps(state)})
 
     def _wait(self) -> None:

@@ -79,10 +79,10 @@ class Store:
         return Experiment(signature, config)
 
     def runs_dir(self, signature: str) -> Path:
-        return self.experiments_dir / f"{signature}/runs"
+        return self.experiments_dir.joinpath(signature, "runs")
 
     def record_path(self, signature: str, run_id: RunId | str) -> Path:
-        return self.experiments_dir / f"{signature}/runs/{run_id}.json"
+        return self.experiments_dir.joinpath(signature, "runs", f"{run_id}.json")
 
     def log_path(self, signature: str, run_id: RunId | str) -> Path:
         return self.runs_dir(signature) / f"{run_id}.log"

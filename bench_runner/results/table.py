@@ -1,6 +1,5 @@
 """Rows: the latest attempt at each benchmark of each planned experiment."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from bench_runner.experiment.experiment import Experiment
 from bench_runner.experiment.groups import place_of
 from bench_runner.experiment.labels import benchmark_names, model_label, optimize_label, precision_label
 from bench_runner.experiment.tree import Tree
+from bench_runner.results import fast_json
 from bench_runner.results.columns import COLUMNS
 from bench_runner.results.files import DamagedFile
 from bench_runner.results.record import Record, Result, RunId
@@ -22,7 +22,6 @@ Row = dict[str, Any]  # every column; JSON columns are not yet encoded, and time
 RunIndex = dict[tuple[str, int], list[tuple[str, RunId]]]  # (sweep, position) -> (signature, run), oldest first
 
 _EMPTY: Row = dict.fromkeys(COLUMNS)
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _JSON_COLUMNS = [name for name, column in COLUMNS.items() if column.kind == "json"]
 
 
@@ -69,8 +68,7 @@ def measured_row(record: Record, result: Result) -> Row:
 
 def flatten(row: Row) -> Row:
     """The row with its JSON columns as text, as in parquet and CSV."""
-    encoded = {name: _to_json(row[name]) for name in _JSON_COLUMNS if row[name] is not None}
-    return row | encoded
+    return row | {name: fast_json.dumps(row[name]) for name in _JSON_COLUMNS if row[name] is not None}
 
 
 def index_runs(store: Store, signatures: Iterable[str]) -> RunIndex:

@@ -1,0 +1,35 @@
+"""Lists the records' files by sweep. As a script it prints their digests, so it imports nothing of ours."""
+
+import hashlib
+import json
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+
+
+def list_records(top: str, signatures: Iterable[str], prefix: str = "") -> dict[str, list[str]]:
+    """Each as `signature/name/size/time`. In plain strings, since pathlib would take longer than the file system."""
+    files = defaultdict(list)
+    for signature in signatures:
+        folder = f"{top}/{signature}/runs/"
+        try:
+            for name in os.listdir(folder):  # noqa: PTH208
+                if name.endswith(".json") and name.count(".") == 3 and name[0] != "." and name.startswith(prefix):
+                    info = os.stat(folder + name)  # noqa: PTH116
+                    files[name.partition(".")[0]].append(f"{signature}/{name}/{info.st_size}/{info.st_mtime_ns}")
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+    return files
+
+
+def digest_of(files: Iterable[str]) -> str:
+    return hashlib.sha256(os.fsencode("\n".join(sorted(files)))).hexdigest()[:16]
+
+
+if __name__ == "__main__":
+    found = {}
+    with suppress(FileNotFoundError):
+        found = list_records(sys.argv[1], os.listdir(sys.argv[1]))  # noqa: PTH208
+    print(json.dumps({sweep_id: digest_of(files) for sweep_id, files in found.items()}))
