@@ -49,7 +49,8 @@ _SIZES = {"b": 1} | {
     for power, letter in enumerate("kmgt", 1)
     for suffix, base in (("ib", 1024), ("", 1024), ("b", 1000))
 }
-_DURATIONS = {"s": 1, "ms": Fraction(1, 10**3), "min": 60} | dict.fromkeys(("us", "µs".casefold()), Fraction(1, 10**6))
+_MICRO = Fraction(1, 10**6)
+_DURATIONS = {"min": Fraction(60), "s": Fraction(1), "ms": 1000 * _MICRO, "us": _MICRO, "µs".casefold(): _MICRO}
 
 
 def _parse(text: str, scales: Mapping[str, int | Fraction], example: str) -> float:

@@ -75,6 +75,16 @@ class Misbehaves(Scales):
         print(f"about to fail at batch {len(x)}")
         raise (ValueError, KeyError, OSError)[len(x) % 3](f"bug number {len(x)}")
 
+    def babble(self, x):
+        print("first words")
+        for _ in range(40):
+            print("a" * 2**20)
+        for _ in range(200):
+            if os.fstat(1).st_size <= 16 * 2**20:
+                raise ValueError("it was cut meanwhile, and these are its last words")
+            time.sleep(0.05)
+        return x
+
     def sigkill(self, x):
         os.kill(os.getpid(), signal.SIGKILL)
 
@@ -122,6 +132,13 @@ class Spies(Scales):
         with Path("calls").open("a") as file:
             print(*state, file=file)
         return super().forward(y)
+
+
+class SeesTheProfiler(Scales):
+    def forward(self, x):
+        with Path("calls").open("a") as file:
+            print(torch.autograd._profiler_enabled(), file=file)
+        return super().forward(x)
 
 
 class BreaksGraph(Scales):

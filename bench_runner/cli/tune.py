@@ -17,7 +17,7 @@ from bench_runner.experiment.composer import Composer
 from bench_runner.experiment.config import Config
 from bench_runner.experiment.experiment import Experiment, Plan
 from bench_runner.experiment.keys import SETTING
-from bench_runner.experiment.labels import optimize_label, precision_label
+from bench_runner.experiment.labels import optimize_label, precision_label, setting_label
 from bench_runner.experiment.planner import Planner
 from bench_runner.experiment.signature import signature
 from bench_runner.launch import local, sweeps
@@ -102,7 +102,8 @@ def _tune(store: Store, sweep: Sweep, search: _Search, devices: Devices) -> Tuni
                 own["baseline"] |= _as_baseline(experiments[rival.candidate.index]) | {key: rival.size * step}
             return measure(Experiment(signature(own), own))[0]
 
-        return Tuner(list(map(_name, experiments)), probe, limits, search.least, search.most).run()
+        names = [setting_label(experiment.config, with_keys=False) for experiment in experiments]
+        return Tuner(names, probe, limits, search.least, search.most).run()
 
 
 def _free_host_bytes() -> int:
@@ -153,8 +154,3 @@ def _as_baseline(experiment: Experiment) -> dict[str, object]:
         "cudnn_benchmark": config["cudnn_benchmark"],
         "resolved": {"precision": config["precision"], "optimize": config["optimize"]},
     }
-
-
-def _name(experiment: Experiment) -> str:
-    config = experiment.config
-    return f"{precision_label(config)} {optimize_label(config)}" + " cudnn_benchmark" * config["cudnn_benchmark"]

@@ -33,5 +33,12 @@ def optimize_label(config: Tree) -> str:
     return "+".join(parts) or "default"
 
 
+def setting_label(config: Tree, with_keys: bool = True) -> str:
+    """As it would be typed, or for a table without the keys."""
+    labels = {"precision": precision_label(config), "optimize": optimize_label(config)}
+    words = [f"{key}={label}" if with_keys else label for key, label in labels.items()]
+    return " ".join([*words, *["cudnn_benchmark=true"] * config["cudnn_benchmark"]])
+
+
 def benchmark_names(config: Tree) -> list[str]:
     return [name for name, options in config["suite"].items() if options is not None]

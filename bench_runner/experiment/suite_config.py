@@ -32,6 +32,7 @@ class BenchmarkOptions(Section):
 
     runs_model: ClassVar[bool] = True
     is_compared: ClassVar[bool] = True  # with the baseline, and with eager fp32's output
+    is_one_pass: ClassVar[bool] = False  # over the data, scoring it, in place of repeating one step
     uses_ranks: ClassVar[bool] = False
     shares_batch: ClassVar[bool] = False  # among its ranks
 
@@ -101,7 +102,7 @@ class SeparationOptions(BenchmarkOptions):
 
 
 class ValidateOptions(SeparationOptions):
-    uses_ranks, is_compared = True, False
+    uses_ranks, is_compared, is_one_pass = True, False, True
     max_length: Count = 15_000_000
     """A longer track is cut to this many samples, and the row says so."""
 

@@ -80,10 +80,8 @@ class LiveComparison:
 
 
 def _runnable(store: Store, party: Party, overrides: list[str], composer: Composer, is_trusted: bool) -> Side:
-    side, of_launcher = (
-        load_side(store, party.name).on(party.device),
-        [line for line in overrides if re.match(r"[+~]*launcher\b", line)],
-    )
+    side = load_side(store, party.name).on(party.device)
+    of_launcher = [line for line in overrides if re.match(r"[+~]*launcher\b", line)]
     planner, rows = Planner(composer, of_launcher, multirun=False), []
     for row in side.rows:
         stored = replay.checked_config(row, Path(party.name)) if side.is_foreign else row["config"]

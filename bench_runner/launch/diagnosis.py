@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 
 from bench_runner.experiment.config import Optimize, Precision
-from bench_runner.experiment.labels import optimize_label, precision_label
+from bench_runner.experiment.labels import setting_label
 from bench_runner.launch.subject import Subject
 from bench_runner.launch.workers import WorkerFailed
 from bench_runner.status import Status
@@ -26,7 +26,7 @@ def diagnose(subject: Subject, error: str) -> tuple[Status, str]:
         except WorkerFailed as failure:
             error = str(failure) if failure.status == Status.ERROR else error
         else:
-            setting = f"precision={precision_label(config.tree())} optimize={optimize_label(config.tree())}"
+            setting = setting_label(config.tree() | {"cudnn_benchmark": False})  # which the control has too
             return Status.UNSUPPORTED, f"The model runs in eager fp32, but not with {setting}: {error}"
     return Status.ERROR, error + _name_valid_chunks(subject, error)
 

@@ -83,6 +83,6 @@ def warnings_of(subject: Subject, values: dict[str, Any], processes: Sequence[Pr
         warnings.append("Part of the model ran eagerly, after reaching torch.compile's recompile limit.")
     if values.get("cut_tracks"):
         warnings.append(f"{values['cut_tracks']} of the tracks were cut at suite.validate.max_length.")
-    if subject.benchmark == "validate" and values["weights"] == "random":
+    if subject.options.is_one_pass and values["weights"] == "random":
         warnings.append("The weights are random, so the quality means nothing. Give model.checkpoint.")
     return warnings

@@ -48,7 +48,7 @@ class Job:
 
     def __post_init__(self) -> None:
         self._listings = Listings()
-        self._mirrors = Mirrors(self.store)
+        self._mirrors = Mirrors(self.store, self.devices.pool.scratch_dir)
         self._snapshots = Snapshots(self.store, self.listener.note)
 
     def run(self, tasks: Iterable[Task], may_go_on: Callable[[], bool] = lambda: True) -> None:

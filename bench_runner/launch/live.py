@@ -66,19 +66,20 @@ def compare_live(
 ) -> list[Comparison]:
     """The rows' configs say what to run, and A's how carefully. Their figures are not used."""
     whole = [(a, b) for a, b in pairs if b]
-    if any(a["benchmark"] == "validate" for a, _ in whole):
-        raise UsageError("validate goes through its data once, so it cannot be paired. Compare it without --live.")
+    for a, _ in whole:
+        if Config.model_validate(a["config"]).suite.benchmarks[name := a["benchmark"]].is_one_pass:
+            raise UsageError(f"{name} goes through its data once, so it cannot be paired. Compare it without --live.")
     listings = Listings()
     for pair in whole:
         for row in pair:
             listings.check(row["config"])
     preloads = libraries_of(row["config"] for pair in whole for row in pair)
     with ExitStack() as stack:
-        mirrors = stack.enter_context(Mirrors(store))
         machines = {
             python: Devices(stack.enter_context(WorkerPool(preloads, python=python)), granted)
             for python in dict.fromkeys(pythons)
         }
+        mirrors = stack.enter_context(Mirrors(store, machines[pythons[0]].pool.scratch_dir))
         comparisons = []
         for pair in whole:
             listener.note(f"{pair[0]['signature']} {pair[0]['model']} {pair[0]['benchmark']}")
@@ -86,10 +87,9 @@ def compare_live(
                 _Side(row, machines[python], mirrors.of(row["config"]))
                 for row, python in zip(pair, pythons, strict=True)
             ]
-            with sides[0].devices.reserved(
-                [device for side in sides if side.devices is sides[0].devices for device in side.rank_devices],
-                listener.note,
-            ):
+            # One Python reserves for both, or the second would wait for the first. It must be one that sees the GPUs.
+            holder = max(sides, key=lambda side: side.device != "cpu")
+            with holder.devices.reserved([device for side in sides for device in side.rank_devices], listener.note):
                 comparisons.append(_compare(sides, log, confidence_for(len(whole))))
     return comparisons + [Comparison(a, None) for a, b in pairs if b is None]
 

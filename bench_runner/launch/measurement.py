@@ -46,10 +46,10 @@ def measure(config: Config, benchmark: str, site: Site) -> Result:
 def _alone(subject: Subject, facts: dict[str, Any], started_at: str) -> Result:
     """Time and memory come from processes that have the device to themselves."""
     options, telemetry = subject.options, Telemetry(subject.site.device_uuid)
-    processes = (run_validation if subject.benchmark == "validate" else time_alone)(subject, facts, telemetry)
+    processes = (run_validation if options.is_one_pass else time_alone)(subject, facts, telemetry)
     values = fact_columns(facts) | time_columns(subject, processes)
     values |= telemetry.columns(values["throughput"] / subject.ranks)
-    if subject.benchmark == "validate":  # whose readings also cover the untimed reading and scoring
+    if options.is_one_pass:  # whose readings also cover the untimed reading and scoring
         values["energy_per_item_j"] = None
     problem = next((process.problem for process in processes if process.problem), None)
     if options.runs_model and "peak_memory_bytes" not in values:

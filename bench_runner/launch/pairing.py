@@ -193,9 +193,8 @@ def _one_by_one(order: list[Subject], timing: Timing, least: int) -> _Pair:
             side = _open(stack, subject, timing)
             affordable = max(3, int(timing.budget_s / least / 2 / side.step_s))
             count = min(affordable, 1000) if timing.iterations == "auto" else timing.iterations
-            side.seconds = side.worker.call("sample", count=math.ceil(count / side.round) * side.round)["seconds"][
-                "step"
-            ]
+            in_whole_rounds = math.ceil(count / side.round) * side.round
+            side.seconds = side.worker.call("sample", count=in_whole_rounds)["seconds"]["step"]
             sides.append(side)
     first, second = (max(order[0].centre(side.seconds), 1e-9) for side in sides)
     return _Pair(second / first, sides[0], sides[1])

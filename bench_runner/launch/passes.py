@@ -76,10 +76,8 @@ def _run_pass(subject: Subject, worker: Workers, process: Process) -> float:
     done = 0
     while (replies := worker.call_each("sample", count=stride)) and any(one["seconds"]["step"] for one in replies):
         spent_s = [before + sum(process.add(reply)) for before, reply in zip(spent_s, replies, strict=True)]
-        done, stride = (
-            done + len(replies[0]["seconds"]["step"]),
-            min(2 * stride, steps_to_report(process.seconds["step"][-1])),
-        )
+        done += len(replies[0]["seconds"]["step"])
+        stride = min(2 * stride, steps_to_report(process.seconds["step"][-1]))
         subject.site.report(f"step {done}{f'/{planned}' if planned else ''}, {describe_progress(replies[0])}")
     if not any(spent_s):
         raise WorkerFailed(Status.ERROR, "The data set gave nothing to validate on.")

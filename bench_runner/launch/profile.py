@@ -20,7 +20,7 @@ def profile(subject: Subject, own: dict[str, Any]) -> tuple[dict[str, Any], list
         with subject.worker("profile") as worker:
             steps = 1 if own["time_s"] > _LONG_STEP_S else _STEPS
             values |= worker.call("profile", **subject.request, steps=steps, trace=trace) | {"trace": trace}
-        if subject.benchmark != "validate":  # whose steps differ in size
+        if not subject.options.is_one_pass:  # whose steps differ in size
             with Subject(eager, subject.benchmark, subject.site) as plain, plain.worker("FLOPs") as worker:
                 values |= worker.call("flops", **plain.request)
                 values["flops_per_s"] = values["flops"] / worker.call("facts")["items"] * own["throughput"]

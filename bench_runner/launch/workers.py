@@ -148,10 +148,11 @@ class WorkerPool:
             raise UsageError(f"{python} is not a program. Give the path of a Python, such as ENV/bin/python.")
         # On macOS, system libraries break in a forked child.
         self._arguments = [start_method or ("fork" if sys.platform == "linux" else "spawn"), *self.preloads]
+        # If this process is killed, the server removes it.
+        self.scratch_dir = Path(tempfile.mkdtemp(prefix="bench-runner-")).resolve()
         self._launch()
 
     def _launch(self) -> None:
-        self.scratch_dir = Path(tempfile.mkdtemp(prefix="bench-runner-"))  # The server removes it.
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
         self._control, theirs = socket.socketpair()
         self._is_ready = False
@@ -170,7 +171,8 @@ class WorkerPool:
         if self._is_aborted:
             raise KeyboardInterrupt
         if self._is_ready and self._server.poll() is not None:
-            self.close()
+            self._end_server()
+            self.scratch_dir.mkdir(0o700, exist_ok=True)
             self._launch()
         if not self._is_ready and not self._control.recv(1):
             self._server.wait()
@@ -205,13 +207,16 @@ class WorkerPool:
             self._control.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
+        self._end_server()
+        shutil.rmtree(self.scratch_dir, ignore_errors=True)
+
+    def _end_server(self) -> None:
         self._control.close()
         if not self._is_ready:
             self._server.kill()
         with suppress(subprocess.TimeoutExpired):
             self._server.wait(_EXIT_WAIT_S)
         self._output.close()
-        shutil.rmtree(self.scratch_dir, ignore_errors=True)
 
     def __enter__(self) -> Self:
         return self

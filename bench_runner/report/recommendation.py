@@ -7,7 +7,7 @@ from rich.console import Console
 
 from bench_runner import units
 from bench_runner.experiment.keys import SETTING
-from bench_runner.experiment.labels import optimize_label, precision_label
+from bench_runner.experiment.labels import setting_label
 from bench_runner.report.bottleneck import bottlenecks
 from bench_runner.report.fields import speedup_text
 from bench_runner.report.snippet import snippet
@@ -83,19 +83,9 @@ def _how_to_apply(choice: Choice, store: Store) -> tuple[str, Sequence[str]]:
     row, config = choice.row, choice.config
     stands_in = choice.is_baseline and not row["is_baseline"]
     overrides = [f"{key}={setting_text(row['config']['baseline'][key])}" for key in SETTING if stands_in]
-    is_plain = (precision_label(config), optimize_label(config), config["cudnn_benchmark"]) == (
-        "fp32",
-        "default",
-        False,
-    )
+    is_plain = setting_label(config, with_keys=False) == "fp32 default"
     code = () if is_plain else snippet(config, row["benchmark"], row["device"], len(first_input_shape(row)))
     return reproduce_command(row["signature"], store, overrides), code
-
-
-def setting_of(choice: Choice) -> str:
-    config = choice.config
-    autotunes = " cudnn_benchmark=true" if config["cudnn_benchmark"] else ""
-    return f"precision={precision_label(config)} optimize={optimize_label(config)}{autotunes}"
 
 
 def _typed(row: Row, keys: Sequence[str]) -> list[str]:
@@ -110,7 +100,7 @@ def _explain(advice: Advice) -> Iterator[str]:
         return
     row, others = choice.row, [row for row in choice.group if row["verdict"]]
     sizes = [key for key in varying_choices(advice.rows) if key not in SETTING and not key.startswith("launcher.")]
-    yield f"Use {' '.join([*_typed(row, sizes), setting_of(choice)])}."
+    yield f"Use {' '.join([*_typed(row, sizes), setting_label(choice.config)])}."
     if choice.is_baseline and others:
         unclear = sum(other["verdict"] == "inconclusive" for other in others)
         more = f" {units.counted(unclear, 'comparison')} could not tell; raise timing.budget_s." if unclear else ""
@@ -126,7 +116,7 @@ def _explain(advice: Advice) -> Iterator[str]:
             yield "No other precision or mode was tried with it."
             if winners := [other for other in advice.rows if is_improvement(other)]:
                 best = max(winners, key=lambda other: other["speedup"])
-                setting = setting_of(Choice(best, False, [best]))
+                setting = setting_label(best["config"])
                 yield f"With {' '.join(_typed(best, sizes))}, {setting} was {speedup_text(best)} as fast."
     if row["device"] != "cpu":
         yield from _switch_advice(advice.rows, row)

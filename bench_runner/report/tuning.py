@@ -3,9 +3,10 @@
 from rich.console import Console
 
 from bench_runner import units
+from bench_runner.experiment.labels import setting_label
 from bench_runner.launch.tuning import ASSUMED_CONTEXT_BYTES, Candidate, Tuning, memory_needed
 from bench_runner.report.fields import Field, speedup_text
-from bench_runner.report.recommendation import print_how_to_apply, setting_of
+from bench_runner.report.recommendation import print_how_to_apply
 from bench_runner.report.terminal import baseline_text, print_table, say
 from bench_runner.results.advice import Choice
 from bench_runner.results.store import Store
@@ -36,7 +37,7 @@ def print_tuning(console: Console, tuning: Tuning, key: str, step: int, most: in
     say(console)
     if row := tuning.winner:
         choice = Choice(row, False, [row])
-        say(console, f"Best throughput: {key}={row[key]} {setting_of(choice)}", "bold")
+        say(console, f"Best throughput: {key}={row[key]} {setting_label(choice.config)}", "bold")
         figures = f"{units.rate(row['throughput'])} items/s, p99 {units.seconds(row['time_p99_s'])}"
         say(console, f"  In a fresh run: {figures}, {units.size(memory_needed(row))} of memory.")
         if row["verdict"]:

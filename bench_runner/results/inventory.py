@@ -60,11 +60,10 @@ def activities(store: Store) -> dict[str, Holding]:
     for sweep in store.sweeps():
         # The folders first: a command that starts after this look must change them for the next one.
         folders = [names_in(sweep.folder / "claims"), *_plan_and_jobs(sweep)]
-        try:
+        activity = working = None
+        with suppress(DamagedFile):
             activity = Activity.of(sweep)
             working = (activity.is_claimed, [state.job.id for state in activity.live_jobs])
-        except DamagedFile:
-            activity = working = None
         found[sweep.id] = Holding(sweep, activity, Stamp(digest_of([repr([folders, working])]), ""))
     return found
 

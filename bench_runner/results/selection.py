@@ -42,10 +42,8 @@ class Selection:
         """A key that ends in `:desc` puts the largest first. Nulls go last either way."""
         entries = self.entries
         for key in reversed(keys):
-            name, is_descending = (
-                key.removesuffix(":desc").removesuffix(":asc").lstrip("-"),
-                key.endswith(":desc") or key[:1] == "-",
-            )
+            name = key.removesuffix(":desc").removesuffix(":asc").lstrip("-")
+            is_descending = key.endswith(":desc") or key[:1] == "-"
             check_key(name, self.rows)
             known = [entry for entry in entries if value_of(entry.row, name) is not None]
             known.sort(key=lambda entry: _in_order(value_of(entry.row, name)), reverse=is_descending)

@@ -26,9 +26,8 @@ class Collating(Loading):
         super().__init__(config, device, is_verifying)
         loader = self.feed.loader
         if isinstance(loader.source, Items) and loader.schedule:
-            self._loaded = IndexedBatches(loader.source, loader.collate, config.seed).load(next(iter(loader.schedule)))[
-                0
-            ]
+            batches = IndexedBatches(loader.source, loader.collate, config.seed)
+            self._loaded, _ = batches.load(next(iter(loader.schedule)))
         elif isinstance(loader.source, IterableDataset):
             self._loaded = list(islice(loader.source, self.batch_size))
         else:

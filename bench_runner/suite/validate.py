@@ -42,7 +42,8 @@ class Validation(Benchmark):
         if config.model.loss == MODELS_OWN_LOSS and needs_target(self.model):
             raise Unsupported("validate needs a model that can be called without its target.")
         loss = None if config.model.loss == MODELS_OWN_LOSS else config.model.loss
-        self.model.task.loss_name = "l1" if loss is None else self.model.task.loss_name
+        if loss is None:  # A model's own loss would take another forward pass, and gives no output to score.
+            self.model.task.loss_name = "l1"
         self.objective = Objective(self.model, loss, self.generator)
         self.tally: dict[str, Any] = {}
         self._sums: dict[str, float] = defaultdict(float)

@@ -166,11 +166,10 @@ class ForkServer:
 
 
 def main(control: str, scratch_dir: str, start_method: str, *modules: str) -> None:
-    try:
-        may_fork = start_method == "fork" and preload(list(modules))
-        ForkServer(socket.socket(fileno=int(control)), may_fork).run()
-    finally:
-        shutil.rmtree(scratch_dir, ignore_errors=True)
+    may_fork = start_method == "fork" and preload(list(modules))
+    ForkServer(socket.socket(fileno=int(control)), may_fork).run()
+    # The supervisor has hung up, and may be dead. After any other end it still needs the folder.
+    shutil.rmtree(scratch_dir, ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -144,6 +144,7 @@ INTERPOLATION_BOMB = "defaults: [htdemucs]\nkwargs:\n  a0: x\n" + "".join(
         ("model/own.yaml", "a: !!python/object/apply:os.getcwd []", "not valid YAML"),
         ("model/own.yaml", "depth: 18", "model.source is missing"),
         ("model/own.yaml", "defaults: [resnet18]\nlabel: 955717e8", "in quotes"),
+        ("sweep/own.yaml", "grid:\n  ? " + "a." * 2000 + "a\n  : 1", "limit of 32 levels"),
         ("sweep/own.yaml", "", "own is empty"),
         ("sweep/own.yaml", "gird: {seed: [1]}", "Did you mean grid"),
         ("sweep/own.yaml", "grid: {seed: []}", "no values"),
@@ -157,6 +158,23 @@ def test_a_bad_file_is_refused_with_the_reason(file, text, message):
     write(f"mine/{file}", text)
     with pytest.raises(UsageError, match=message):
         values("seed", *([f"{Path(file).parent}={Path(file).stem}"] if "/" in file else []))
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("seed=range(100001)", "limit is 100,000"),
+        ("seed=range(1000000000000)", "limit is 100,000"),
+        ("+model.kwargs.a=[" + "1," * 40_000 + "1]", "limit of 65,536 characters"),
+        ("+model.kwargs" + ".a" * 2000 + "=1", "limit of 32 levels"),
+        ("+model.kwargs.a=" + "[" * 2000 + "]" * 2000, "limit of 32 levels"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_an_override_past_a_limit_is_refused(line, message):
+    with pytest.raises(UsageError, match=message) as refusal:
+        plan_sweep(["model=htdemucs", line])
+    assert len(str(refusal.value)) < 300
 
 
 @pytest.mark.parametrize("text", ["955717e8", "12345678", "007", "a=b (1) é", "true"])

@@ -1,9 +1,11 @@
 from pathlib import Path
 
+import psutil
 import pytest
 
+from bench_runner.experiment.limits import MAX_LOG_BYTES
 from bench_runner.launch.workers import Deadline, WorkerPool
-from tests.harness import column, experiment, hanging_pids, is_running, known
+from tests.harness import column, convnet, experiment, hanging_pids, is_running, known, wait_until, write
 
 MIB = 2**20
 
@@ -40,15 +42,41 @@ def test_a_hang_is_a_timeout_and_takes_its_children_along(sweep):
     assert not any(map(is_running, hanging_pids()))
 
 
-def test_every_measurement_has_its_own_process_and_numbers_fix_the_steps(sweep):
-    (row,) = sweep(*known("Spies"), "suite=inference", "timing.processes=3", "timing.warmup=4", "timing.iterations=5")
+@pytest.mark.parametrize(("warmup", "calls"), [(4, [9, 9, 9]), (2, [7, 7, 7, 2])])
+def test_every_measurement_has_its_own_process_and_numbers_fix_the_steps(sweep, warmup, calls):
+    """A warm-up of two steps is too short to take the memory in."""
+    timing = ["timing.processes=3", f"timing.warmup={warmup}", "timing.iterations=5"]
+    (row,) = sweep(*known("Spies"), "suite=inference", *timing)
     pids = [line.split()[0] for line in Path("calls").read_text().splitlines()]
-    assert [pids.count(pid) for pid in dict.fromkeys(pids)] == [9, 9, 9, 2]  # the last is the memory pass
-    assert (row["samples"], row["processes"], row["warmup_steps"]) == (15, 3, 4)
+    assert [pids.count(pid) for pid in dict.fromkeys(pids)] == calls
+    assert (row["samples"], row["processes"], row["warmup_steps"]) == (15, 3, warmup)
 
 
-def test_a_failure_after_the_first_step_keeps_what_is_known(sweep):
-    (row,) = sweep(*known("Misbehaves", how="own_error", from_call=3), "suite=inference", "precision=bf16")
+def test_memory_from_the_warm_up_is_that_of_a_process_of_its_own(sweep):
+    rows = sweep(*convnet(width=32), "precision=fp32,amp_fp16", "suite.train.optimizer=adam", "timing.warmup=1,5")
+    peaks = {1: [], 5: []}
+    for row in rows:
+        peaks[row["config"]["timing"]["warmup"]].append((row["peak_memory_bytes"], row["step_memory_bytes"]))
+    assert peaks[1] == peaks[5] and len(set(peaks[1])) == 4
+
+
+def test_no_timed_step_runs_under_the_profiler(sweep):
+    sweep(*known("SeesTheProfiler"), "suite=inference", "timing.warmup=3")
+    assert Path("calls").read_text().split() == ["True"] * 2 + ["False"] * 3
+
+
+def test_a_log_keeps_its_ends_and_stays_within_its_limit(sweep, store):
+    (row,) = sweep(*known("Misbehaves", how="babble"), "suite=inference")
+    log = store.log_path(row["signature"], row["run_id"]).read_text()
+    assert len(log) <= MAX_LOG_BYTES and log.count("its middle is cut out") == 1
+    assert "first words" in log[:200] and "last words" in log[-200:] and "it was cut meanwhile" in row["error"]
+
+
+@pytest.mark.parametrize("call", [2, 3])
+def test_a_failure_after_the_first_step_keeps_what_is_known(sweep, call):
+    (row,) = sweep(
+        *known("Misbehaves", how="own_error", from_call=call), "suite=inference", "precision=bf16", "timing.warmup=3"
+    )
     assert (row["status"], row["parameters"], row["time_s"]) == ("error", 1, None)
 
 
@@ -56,6 +84,18 @@ def test_a_precision_is_blamed_only_if_the_model_runs_without_it(sweep):
     rows = sweep(*known("Misbehaves", how="fp32_only,shape_error"), "suite=inference", "precision=bf16")
     assert column(rows, "status") == ["unsupported", "error"]
     assert "not implemented for torch.bfloat16" in rows[0]["error"]
+
+
+def test_a_server_that_is_told_to_stop_leaves_the_supervisor_its_files():
+    with WorkerPool(start_method="spawn") as pool:
+        kept = write(pool.scratch_dir / "reference.pt", "")
+        with pool.start(None, Deadline(None)) as worker:
+            server = psutil.Process(worker.pid).parent()
+        server.terminate()
+        wait_until(lambda: not is_running(server.pid))
+        with pool.start(None, Deadline(None)) as worker:
+            assert is_running(worker.pid) and kept.exists()
+    assert not kept.parent.exists()
 
 
 def test_spawned_workers_do_the_same():

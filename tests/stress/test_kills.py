@@ -19,7 +19,7 @@ from bench_runner.results.store import Store
 from tests.harness import QUICK, is_running, known, wait_until
 
 KILLS, SEED = int(os.environ.get("KILLS", 200)), int(os.environ.get("SEED", 0))
-EXPERIMENTS = 60
+EXPERIMENTS = 100
 VICTIMS = {"worker": 9, "collect": 6, "supervisor": 4, "server": 1}  # by how often they are chosen
 QUIET = {"stdout": subprocess.DEVNULL}
 

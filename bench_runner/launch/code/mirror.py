@@ -80,8 +80,8 @@ def _names_in(folder: Path) -> list[str]:
 class Mirrors:
     """Unpacks each snapshot once, on this machine's own disk."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, scratch_dir: Path) -> None:
+        self._store, self._scratch_dir = store, scratch_dir
         self._top: Path | None = None
         self._unpacked: dict[str, Mirror] = {}
 
@@ -89,7 +89,7 @@ class Mirrors:
         if not (snapshot_id := config.get("snapshot")):
             return None
         if snapshot_id not in self._unpacked:
-            self._top = self._top or Path(tempfile.mkdtemp(prefix="bench-runner-code-")).resolve()
+            self._top = self._top or Path(tempfile.mkdtemp(prefix="code-", dir=self._scratch_dir))
             snapshot = Snapshot.load(self._store.snapshots_dir, snapshot_id)
             self._unpacked[snapshot_id] = Mirror(snapshot, self._top / snapshot_id)
         return self._unpacked[snapshot_id]

@@ -1,5 +1,6 @@
 """How long a task will take: what it took last time, or else a guess from its settings."""
 
+from bench_runner.experiment import keys, tree
 from bench_runner.experiment.tree import Tree
 from bench_runner.launch.task import Task
 from bench_runner.results.store import Store
@@ -9,7 +10,7 @@ from bench_runner.status import Status
 # Guesses, for a model that nothing is known of.
 _PROCESS_S = {"cpu": 0.3, "cuda": 3.0}
 _STEP_S, _COMPILE_S, _PROCESSES = 0.05, 120.0, 5
-_EFFORT = ("timing", "baseline", "verify")
+_EFFORT = {*keys.EFFORT, "baseline"} - {"timeout_s"}
 
 
 def estimate_s(store: Store, task: Task, device: str) -> float:
@@ -20,7 +21,7 @@ def estimate_s(store: Store, task: Task, device: str) -> float:
         for row in signature_rows(store, task.experiment.signature)
         if row["status"] == Status.OK
         and row["device"].startswith(device)
-        and all(row["config"][key] == config[key] for key in _EFFORT)
+        and all(tree.get(row["config"], key) == tree.get(config, key) for key in _EFFORT)
     }
     return sum(known.get(benchmark) or _guess_s(config, device) for benchmark in task.benchmarks)
 

@@ -1,0 +1,93 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pandas
+import pytest
+
+from bench_runner.results import parquet_file
+from bench_runner.results.record import Record
+from tests.harness import QUICK, known
+
+SCALES = ["-m", *QUICK, *known("Scales"), "suite=inference"]
+FILES = [Path(f"outputs/{name}.parquet") for name in ("results", "samples", "telemetry")]
+
+
+@pytest.fixture
+def three_sweeps(cli, monkeypatch):
+    monkeypatch.setattr(parquet_file, "_GROUP_BYTES", 1)  # so that copies cross row groups
+    for name, sizes in (("a", "1,2"), ("b", "2,3,4"), ("c", "5")):
+        cli(*SCALES, f"name={name}", f"batch_size={sizes}")
+    return pandas.read_parquet(FILES[0])
+
+
+def record_of(row):
+    return Path(f"outputs/xps/{row.signature}/runs/{row.run_id}.json")
+
+
+def collected(cli):
+    """What `collect` makes of the files that are there, which must be what it makes from nothing."""
+    cli("collect")
+    updated = list(map(pandas.read_parquet, FILES))
+    FILES[0].unlink()
+    cli("collect")
+    for table, path in zip(updated, FILES, strict=True):
+        pandas.testing.assert_frame_equal(table, pandas.read_parquet(path))
+    return updated[0]
+
+
+def test_only_a_sweep_that_changed_is_read_again(three_sweeps, cli, monkeypatch):
+    read, load = [], Record.load
+    monkeypatch.setattr(Record, "load", lambda path: read.append(path.stem) or load(path))
+    written = FILES[0].stat().st_mtime_ns
+    assert "6 rows" in cli("collect").out and not read and FILES[0].stat().st_mtime_ns == written
+    path = record_of(three_sweeps.loc[3])
+    path.write_text(path.read_text().replace('"hostname": "', '"hostname": "new '))
+    cli("collect")
+    assert read == three_sweeps.run_id[2:5].tolist()
+    assert collected(cli).hostname.str.startswith("new ").tolist() == [False] * 3 + [True, False, False]
+
+
+def test_records_and_sweeps_that_come_and_go_by_hand(three_sweeps, cli):
+    record_of(three_sweeps.loc[2]).rename("aside.json")
+    shutil.rmtree(f"outputs/sweeps/{three_sweeps.sweep_id[0]}")
+    assert collected(cli)[["batch_size", "status"]].to_numpy().tolist() == [
+        [2, "cancelled"],
+        *([size, "ok"] for size in (3, 4, 5, 1, 2)),
+    ]
+    Path("aside.json").rename(record_of(three_sweeps.loc[2]))
+    assert sorted(collected(cli).run_id) == sorted(three_sweeps.run_id)
+
+
+def test_a_damaged_or_edited_table_is_not_copied_on(three_sweeps, cli):
+    def flip_a_bit():
+        data = bytearray(FILES[1].read_bytes())
+        data[data.index(pandas.read_parquet(FILES[1]).time_s.to_numpy()[:1].tobytes()[:4])] ^= 1
+        FILES[1].write_bytes(data)
+
+    older = FILES[1].read_bytes()
+    for harm in (flip_a_bit, lambda: FILES[1].write_bytes(older), lambda: three_sweeps[:2].to_parquet(FILES[0])):
+        harm()
+        cli(*SCALES)
+        assert collected(cli).run_id[:6].tolist() == three_sweeps.run_id.tolist()
+
+
+def test_a_value_of_the_wrong_type_costs_one_row(three_sweeps, cli):
+    record = json.loads((path := record_of(three_sweeps.loc[3])).read_text())
+    record["results"][0]["values"]["time_s"] = "fast"
+    path.write_text(json.dumps(record))
+    assert all(str(path) in cli("collect").err for _ in range(2))
+    assert collected(cli).batch_size.tolist() == [1, 2, 2, 4, 5]
+
+
+def test_what_a_killed_writer_left_is_removed_after_an_hour(three_sweeps, cli):
+    old, new = (Path(f"outputs/.results.parquet.{name}.tmp") for name in ("old", "new"))
+    old.touch(), new.touch(), os.utime(old, (0, 0))
+    cli(*SCALES)
+    assert not old.exists() and new.exists()
+
+
+def test_labels_are_plain_text_for_pandas(three_sweeps):
+    samples = pandas.read_parquet(FILES[1])
+    assert samples.run_id.dtype == three_sweeps.run_id.dtype and samples.iteration.tolist() == [0, 1] * 6
