@@ -178,7 +178,7 @@ class HubModel(AnyModel):
 class HfModel(HubModel):
     needs = (
         "transformers.modeling_utils",
-        "transformers.image_processing_utils",
+        "transformers.models.auto.processing_auto",
         "transformers.models.auto.modeling_auto",
     )
     source: Literal["hf"]

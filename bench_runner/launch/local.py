@@ -1,5 +1,6 @@
 """Runs a sweep on this machine."""
 
+import importlib
 import signal
 import threading
 import time
@@ -11,6 +12,7 @@ import psutil
 from bench_runner.errors import BenchError, UsageError
 from bench_runner.experiment.tree import Tree
 from bench_runner.launch.devices import Devices
+from bench_runner.launch.head_start import take_pool
 from bench_runner.launch.job import Listener
 from bench_runner.launch.lanes import run_tasks
 from bench_runner.launch.preflight import libraries_of
@@ -21,12 +23,16 @@ from bench_runner.results.sweep import Sweep
 
 INTERRUPTED = "Interrupted."
 _CANCEL_WAIT_S = 90
+_NEEDED_LATER = ("scipy.special", "pandas", "bench_runner.results.collect")
 
 
 @contextmanager
 def machine(configs: Sequence[Tree], granted: str | None = None) -> Iterator[Devices]:
     """Raises UsageError if a device is missing."""
-    with WorkerPool(libraries_of(configs)) as pool:
+    libraries = libraries_of(configs)
+    with take_pool(libraries) or WorkerPool(libraries) as pool:
+        for module in _NEEDED_LATER:  # This process would only wait while the fork server imports torch.
+            importlib.import_module(module)
         devices = Devices(pool, granted)
         for wanted, ranks in dict.fromkeys((config["device"], config["world_size"]) for config in configs):
             devices.describe(devices.for_ranks(wanted, ranks)[0])

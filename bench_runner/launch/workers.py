@@ -134,12 +134,12 @@ class WorkerPool:
 
     def __init__(
         self,
-        preloads: Iterable[str] = (),
+        preloads: Iterable[str] | None = (),
         start_method: str | None = None,
         python: str | None = None,
         visible_gpus: str | None = None,
     ) -> None:
-        self.preloads = list(preloads)
+        """With `preloads=None`, the server imports torch and then waits for `preload`."""
         self.visible_gpus = visible_gpus or os.environ.get("CUDA_VISIBLE_DEVICES")
         self._environment = os.environ | ({"CUDA_VISIBLE_DEVICES": visible_gpus} if visible_gpus else {})
         self._is_aborted = False
@@ -147,10 +147,17 @@ class WorkerPool:
         if not shutil.which(self._python):
             raise UsageError(f"{python} is not a program. Give the path of a Python, such as ENV/bin/python.")
         # On macOS, system libraries break in a forked child.
-        self._arguments = [start_method or ("fork" if sys.platform == "linux" else "spawn"), *self.preloads]
+        self._start_method = start_method or ("fork" if sys.platform == "linux" else "spawn")
         # If this process is killed, the server removes it.
         self.scratch_dir = Path(tempfile.mkdtemp(prefix="bench-runner-")).resolve()
         self._launch()
+        if preloads is not None:
+            self.preload(preloads)
+
+    def preload(self, modules: Iterable[str]) -> None:
+        self.preloads = list(modules)
+        with suppress(ConnectionError):  # Waiting for it says why it died.
+            self._control.sendall(" ".join(self.preloads).encode() + b"\n")
 
     def _launch(self) -> None:
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
@@ -158,7 +165,7 @@ class WorkerPool:
         self._is_ready = False
         with theirs:
             self._server = subprocess.Popen(
-                [self._python, "-Puc", _server_code(), str(theirs.fileno()), str(self.scratch_dir), *self._arguments],
+                [self._python, "-Puc", _server_code(), str(theirs.fileno()), str(self.scratch_dir), self._start_method],
                 pass_fds=[theirs.fileno()],
                 env=self._environment,
                 stdin=subprocess.DEVNULL,
@@ -174,12 +181,19 @@ class WorkerPool:
             self._end_server()
             self.scratch_dir.mkdir(0o700, exist_ok=True)
             self._launch()
-        if not self._is_ready and not self._control.recv(1):
+            self.preload(self.preloads)
+        if not self._is_ready and not self._hears_ready():
             self._server.wait()
             self._output.seek(0)
             cause = self._output.read().decode(errors="replace").strip().splitlines() or ["it was killed"]
             raise BenchError(f"Cannot start workers with {self._python}: {cause[-1]}")
         self._is_ready = True
+
+    def _hears_ready(self) -> bool:
+        try:
+            return bool(self._control.recv(1))
+        except ConnectionError:  # It died with a message unread.
+            return False
 
     def start(self, log: Path | None, deadline: Deadline) -> Worker:
         self.wait_until_ready()

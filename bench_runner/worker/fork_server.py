@@ -4,9 +4,9 @@ It never runs a tensor operation or touches CUDA, since either breaks a forked c
 multiprocessing's server it does not import the user's main script, and it ends every worker, with
 all that the worker started, as soon as its supervisor hangs up or dies.
 
-A request is one byte on the control socket, with three descriptors: the worker's end of its channel,
-a lifeline and its log. On the lifeline the server sends the worker's process id and later its exit
-code. Shutting the lifeline's other end kills the worker.
+The control socket first brings a line of further modules to import. Then a request is one byte, with
+three descriptors: the worker's end of its channel, a lifeline and its log. On the lifeline the server sends
+the worker's process id and later its exit code. Shutting the lifeline's other end kills the worker.
 """
 
 import gc
@@ -18,6 +18,7 @@ import signal
 import socket
 import sys
 import traceback
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -43,7 +44,7 @@ _LOG_LOOK_S = 0.25
 _NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 
-def preload(modules: list[str]) -> bool:
+def preload(modules: Iterable[str]) -> bool:
     """Imports the modules, and says whether forking is still safe."""
     gc.disable()  # Imports make little garbage, and looking for it takes a fifth of their time.
     was_set = _NVML_CHECK in os.environ
@@ -165,9 +166,18 @@ class ForkServer:
         os._exit(0)
 
 
-def main(control: str, scratch_dir: str, start_method: str, *modules: str) -> None:
-    may_fork = start_method == "fork" and preload(list(modules))
-    ForkServer(socket.socket(fileno=int(control)), may_fork).run()
+def _modules_asked_for(control: socket.socket) -> Iterator[str]:
+    """Read only once they are needed, by when the supervisor has planned its sweep."""
+    with suppress(ConnectionError), control.makefile() as messages:
+        yield from messages.readline().split()
+
+
+def main(descriptor: str, scratch_dir: str, start_method: str) -> None:
+    control = socket.socket(fileno=int(descriptor))
+    modules = _modules_asked_for(control)
+    may_fork = start_method == "fork" and preload(modules)
+    list(modules)  # also if nothing is preloaded, or the line would be taken for requests
+    ForkServer(control, may_fork).run()
     # The supervisor has hung up, and may be dead. After any other end it still needs the folder.
     shutil.rmtree(scratch_dir, ignore_errors=True)
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.harness import known, write
+from tests.harness import ROOT, is_running, known, write
 
 
 @pytest.mark.parametrize(
@@ -72,3 +72,24 @@ def test_a_gpu_that_is_not_there_is_never_replaced_by_the_cpu(cli):
 def test_a_store_that_cannot_be_written(cli):
     write("file", "")
     assert "another output_dir" in cli(*known("Scales"), "output_dir=file/store", code=2).err
+
+
+@pytest.mark.parametrize(
+    ("words", "imports_torch"),
+    [("batch_sise=1", True), ("dry_run=true", False), ("--cfg job", False), ("launcher=slurm batch_sise=1", False)],
+)
+def test_only_a_local_sweep_starts_torch_before_planning_and_none_leaves_it_behind(
+    start, tmp_path, words, imports_torch
+):
+    """A stand-in for torch notes its importer and hangs, and Hydra is held up to give it the time."""
+    write("site/torch.py", "import os, time\nopen(f'torch-{os.getpid()}', 'w')\ntime.sleep(600)")
+    write("site/sitecustomize.py", SLOW_PLANNING)
+    start(*words.split(), env={"PYTHONPATH": f"{tmp_path}/site:{ROOT}"}).communicate(timeout=60)
+    pids = [int(path.name.removeprefix("torch-")) for path in tmp_path.glob("torch-*")]
+    assert len(pids) == imports_torch and not any(map(is_running, pids))
+
+
+SLOW_PLANNING = """
+import sys, time
+sys.addaudithook(lambda event, details: event == "import" and details[0] == "hydra" and time.sleep(2))
+"""
