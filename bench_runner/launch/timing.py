@@ -91,9 +91,8 @@ def time_alone(subject: Subject, facts: dict[str, Any], telemetry: Telemetry) ->
                 _sample(subject, worker, process, len(processes[0].seconds["step"]) if processes else None)
             finished = worker.call("finish")
             process.problem = finished["problem"]
-            process.figures = (
-                finished["figures"] | peak["columns"] | {"resident_memory_bytes": worker.call("resident_peak")}
-            )
+            process.figures = finished["figures"] | peak["columns"]
+            process.figures["resident_memory_bytes"] = worker.call("resident_peak")
             process.figures |= worker.call("parts_alone")
             processes.append(process)
             if config.save_artifact and len(processes) == 1:

@@ -20,7 +20,8 @@ def collect(store: Store) -> int:
     """Checks every record's size and time, and returns the number of rows."""
     with checking_records(store) as agrees_with:
         parts = _collect(Store(store.root), is_thorough=False)
-        if not agrees_with({key: part.stamp for key, part in parts.items()}):
+        is_current = agrees_with({key: part.stamp for key, part in parts.items()})
+        if not is_current or any(part.damage for part in parts.values()):
             parts = _collect(Store(store.root), is_thorough=True)
     store.sweeps()  # notes those that are damaged
     store.damaged.update((message, None) for part in parts.values() for message in part.damage)
@@ -60,8 +61,11 @@ def _update(store: Store, is_thorough: bool, may_copy: bool) -> tuple[dict[str, 
             )
         ]
         stamps = _shared_stamps(earlier) if may_copy else None
+        if is_thorough and stamps and (parts := earlier[0].parts):  # A file that could not be read may be now.
+            stamps = {key: stamp for key, stamp in stamps.items() if not parts[key].damage}
         inventory = take_inventory(store, None if is_thorough else stamps)
-        if earlier[0].parts is not None and stamps == {key: holding.stamp for key, holding in inventory.items()}:
+        is_current = stamps == {key: holding.stamp for key, holding in inventory.items()}
+        if is_current and earlier[0].parts is not None and earlier[0].parts.keys() == inventory.keys():
             return earlier[0].parts, False
         remove_abandoned(store.root)
         files = [stack.enter_context(next_file(file)) for file in earlier]

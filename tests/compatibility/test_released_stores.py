@@ -1,5 +1,6 @@
 """Each `format-N` folder is a store as a release wrote it. Every later release must pass on it, unchanged."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pandas
 import pytest
 
 import bench_runner
+from bench_runner.results.columns import COLUMNS
 from bench_runner.results.files import FORMAT
 
 HERE = Path(__file__).parent
@@ -24,6 +26,12 @@ def work_of(rows):
     return rows[SAME_WORK].to_csv(index=False, float_format="%d")
 
 
+def decoded(table):
+    """JSON has several ways to spell one value."""
+    names = [name for name in table if name in COLUMNS and COLUMNS[name].kind == "json"]
+    return table.assign(**{name: table[name].map(json.loads, na_action="ignore") for name in names})
+
+
 def test_it_opens_whole(written, cli):
     assert len(written) == 3 and all(map(len, written.values()))
     for is_from_nothing in (False, True):
@@ -31,7 +39,8 @@ def test_it_opens_whole(written, cli):
             Path("outputs", name).unlink()
         assert not cli("collect").err
         for name, table in written.items():
-            pandas.testing.assert_frame_equal(pandas.read_parquet(f"outputs/{name}")[table.columns], table)
+            today = pandas.read_parquet(f"outputs/{name}")[table.columns]
+            pandas.testing.assert_frame_equal(decoded(today), decoded(table))
 
 
 def test_every_command_reads_it(written, cli):

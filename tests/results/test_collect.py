@@ -81,6 +81,22 @@ def test_a_value_of_the_wrong_type_costs_one_row(three_sweeps, cli):
     assert collected(cli).batch_size.tolist() == [1, 2, 2, 4, 5]
 
 
+def test_a_record_that_could_not_be_read_is_tried_again(three_sweeps, cli):
+    path = record_of(three_sweeps.loc[3])
+    text, written = path.read_text(), path.stat().st_mtime_ns
+    for content, status in (("?" * len(text), "cancelled"), (text, "ok")):
+        path.write_text(content)
+        os.utime(path, ns=(written + 1, written + 1))
+        cli("collect")
+        assert pandas.read_parquet(FILES[0]).status[3] == status
+
+
+def test_a_table_of_a_later_format_is_refused(cli, monkeypatch):
+    monkeypatch.setattr(parquet_file, "FORMAT", 99)
+    cli(*SCALES)
+    assert "needs a newer bench-runner" in cli("reproduce", "--from", FILES[0], code=2).err
+
+
 def test_what_a_killed_writer_left_is_removed_after_an_hour(three_sweeps, cli):
     old, new = (Path(f"outputs/.results.parquet.{name}.tmp") for name in ("old", "new"))
     old.touch(), new.touch(), os.utime(old, (0, 0))
