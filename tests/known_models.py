@@ -134,6 +134,17 @@ class Spies(Scales):
         return super().forward(y)
 
 
+class RaisesOnSignal(Scales):
+    """As a DataLoader does."""
+
+    def __init__(self):
+        super().__init__()
+        signal.signal(signal.SIGCHLD, self.complain)
+
+    def complain(self, *_):
+        raise RuntimeError("DataLoader worker (pid 1) is killed by signal: Bus error")
+
+
 class SeesTheProfiler(Scales):
     def forward(self, x):
         with Path("calls").open("a") as file:

@@ -1,6 +1,7 @@
 """A worker's main loop."""
 
 import faulthandler
+import signal
 import sys
 import traceback
 from multiprocessing.connection import Connection
@@ -15,21 +16,27 @@ def serve(descriptor: int) -> None:
     faulthandler.enable()
     # Python trusts cached bytecode by size and whole seconds, so it could miss a quick edit of a model.
     sys.dont_write_bytecode = True
-    connection = Connection(descriptor)
-    session = Session()
-    while True:
-        try:
-            request = protocol.receive(connection)
-        except EOFError:
-            return
-        try:
-            reply = {"value": getattr(session, request.pop("op"))(**request)}
-        except BaseException as error:  # also a model that calls sys.exit()
-            traceback.print_exc()
-            status, message = classify(error)
-            reply = {"status": status, "error": message}
-        sys.stdout.flush()
-        sys.stderr.flush()
-        protocol.send(connection, reply)
-        if "status" in reply:
-            return
+    connection, session = Connection(descriptor), Session()
+
+    # A DataLoader raises from its handler of SIGCHLD, so at any moment, and again for each worker that dies.
+    try:
+        while request := _next_request(connection):
+            _reply(connection, {"value": getattr(session, request.pop("op"))(**request)})
+    except BaseException as error:  # also a model that calls sys.exit()
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        traceback.print_exc()
+        status, message = classify(error)
+        _reply(connection, {"status": status, "error": message})
+
+
+def _next_request(connection: Connection) -> protocol.Message | None:
+    try:
+        return protocol.receive(connection)
+    except EOFError:
+        return None
+
+
+def _reply(connection: Connection, reply: protocol.Message) -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    protocol.send(connection, reply)

@@ -1,10 +1,11 @@
+import signal
 from pathlib import Path
 
 import psutil
 import pytest
 
 from bench_runner.experiment.limits import MAX_LOG_BYTES
-from bench_runner.launch.workers import Deadline, WorkerPool
+from bench_runner.launch.workers import Deadline, WorkerFailed, WorkerPool
 from tests.harness import column, convnet, experiment, hanging_pids, is_running, known, wait_until, write
 
 MIB = 2**20
@@ -84,6 +85,16 @@ def test_a_precision_is_blamed_only_if_the_model_runs_without_it(sweep):
     rows = sweep(*known("Misbehaves", how="fp32_only,shape_error"), "suite=inference", "precision=bf16")
     assert column(rows, "status") == ["unsupported", "error"]
     assert "not implemented for torch.bfloat16" in rows[0]["error"]
+
+
+def test_an_error_between_two_requests_is_the_reply_to_the_next(pool):
+    request = {"config": experiment(*known("RaisesOnSignal")).config, "benchmark": "inference", "device": "cpu"}
+    with pool.start(None, Deadline(60)) as worker:
+        worker.call("prepare", **request, cache_dir=".")
+        psutil.Process(worker.pid).send_signal(signal.SIGCHLD)
+        wait_until(lambda: not is_running(worker.pid))
+        with pytest.raises(WorkerFailed, match="A loader worker died of SIGBUS"):
+            worker.call("sample", count=1)
 
 
 def test_a_server_that_is_told_to_stop_leaves_the_supervisor_its_files():
