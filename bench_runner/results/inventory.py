@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from bench_runner.results.record_files import digest_of, list_records
 from bench_runner.results.store import Store
 from bench_runner.results.submission import Activity
 from bench_runner.results.sweep import Sweep
-from bench_runner.results.table import Entry, RunIndex, latest_entries, sweep_entries
+from bench_runner.results.table import Entry, as_index, latest_entries, sweep_entries
 
 
 @dataclass(frozen=True)
@@ -36,13 +35,11 @@ class Holding:
     files: list[str] | None = None  # None if they were not looked at
 
     def entries(self, store: Store) -> Iterator[Entry]:
-        index: RunIndex = defaultdict(list)
         assert self.files is not None
         names = [file.split("/")[:2] for file in self.files]
         read_ahead(f"{store.experiments_dir}/{signature}/runs/{name}" for signature, name in names)
         runs = [(run_id, signature) for signature, name in names if (run_id := RunId.parse(name.removesuffix(".json")))]
-        for run_id, signature in sorted(runs):
-            index[run_id.sweep_id, run_id.position].append((signature, run_id))
+        index = as_index(sorted(runs))
         if self.sweep:
             try:
                 # A sweep keeps its plan once it has read it, and a store's plans need not all fit in memory.

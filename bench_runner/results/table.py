@@ -72,10 +72,14 @@ def flatten(row: Row) -> Row:
 
 
 def index_runs(store: Store, signatures: Iterable[str]) -> RunIndex:
+    return as_index((run_id, one) for one in dict.fromkeys(signatures) for run_id in store.run_ids(one))
+
+
+def as_index(runs: Iterable[tuple[RunId, str]]) -> RunIndex:
+    """`runs` have their signatures, and each position's come oldest first."""
     index: RunIndex = defaultdict(list)
-    for signature in dict.fromkeys(signatures):
-        for run_id in store.run_ids(signature):
-            index[run_id.sweep_id, run_id.position].append((signature, run_id))
+    for run_id, signature in runs:
+        index[run_id.sweep_id, run_id.position].append((signature, run_id))
     return index
 
 
