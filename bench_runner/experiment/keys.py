@@ -66,7 +66,7 @@ DERIVED = {
 TEXT = (
     *PINNED,
     *("name", "output_dir", "workdir", "verify.input", "data.split", "data.images", "data.masks", "data.labels"),
-    *("model.label", "model.root", "model.config", "model.sig", "model.revision"),
+    *("model.label", "model.root", "model.config", "model.sig", "model.revision", "model.checkpoint_key"),
     *(f"launcher.{name}" for name in ("partition", "constraint", "account", "qos", "name", "comment", "python")),
 )
 

@@ -168,6 +168,7 @@ TELEMETRY = _columns(
     ("throttled", "bool", "Whether heat, a power brake or a hardware slowdown held the clocks down."),
     ("power_capped", "bool", "Whether the power limit did, which is usual under full load."),
     ("gpu_shared", "bool", "Whether another process computed on the card."),
+    ("cpu_shared", "bool", "Whether another program kept the measured cores busy."),
 )
 SPEEDUP = _columns(
     ("is_baseline", "bool", "Whether this is the baseline itself, which has no speed-up."),
