@@ -1,6 +1,9 @@
 """Optional dependencies, and the command that installs each."""
 
+import importlib.metadata
 import importlib.util
+import re
+from collections.abc import Sequence
 
 from bench_runner.errors import UsageError
 
@@ -19,6 +22,35 @@ EXTRA_OF_MODULE = {
 # msst's own pin would replace torch, so its extra holds only its dependencies.
 _AFTERWARDS = {"msst": " && pip install --no-deps msst==0.1.0"}
 
+# What models import, where the package has another name than its module.
+_PACKAGE_OF_MODULE = {
+    "Bio": "biopython",
+    "PIL": "pillow",
+    "attr": "attrs",
+    "bs4": "beautifulsoup4",
+    "clip": "openai-clip",
+    "cv2": "opencv-python",
+    "dac": "descript-audio-codec",
+    "dateutil": "python-dateutil",
+    "dora": "dora-search",
+    "dotenv": "python-dotenv",
+    "faiss": "faiss-cpu",
+    "git": "GitPython",
+    "open_clip": "open-clip-torch",
+    "pywt": "PyWavelets",
+    "skimage": "scikit-image",
+    "sklearn": "scikit-learn",
+    "whisper": "openai-whisper",
+    "yaml": "pyyaml",
+}
+# These compile CUDA code against the installed torch, which pip's build environment hides.
+_BUILT_FROM_SOURCE = ("mamba_ssm", "causal_conv1d", "flash_attn")
+# These load only beside the build of torch that they were made for, so they go in before what depends on them.
+_TIED_TO_TORCH = {
+    "torchaudio": ("openunmix", "asteroid", "torch_audiomentations", "speechbrain"),
+    "torchvision": ("timm", "torchseg", "segmentation_models_pytorch"),
+}
+
 
 def is_installed(module: str) -> bool:
     """Without importing it."""
@@ -27,6 +59,36 @@ def is_installed(module: str) -> bool:
 
 def install_command(module: str) -> str:
     return f"pip install '.[{EXTRA_OF_MODULE[module]}]'{_AFTERWARDS.get(module, '')}"
+
+
+def package_of(module: str) -> str:
+    return _PACKAGE_OF_MODULE.get(module, module.replace("_", "-"))
+
+
+def is_known(module: str) -> bool:
+    """False if the package's name is only taken to be the module's."""
+    return module in (*EXTRA_OF_MODULE, *_PACKAGE_OF_MODULE, *_BUILT_FROM_SOURCE, *_TIED_TO_TORCH)
+
+
+def pip_command(modules: Sequence[str]) -> str:
+    """For any top-level modules, and from any folder."""
+    tied = [
+        name
+        for name, dependents in _TIED_TO_TORCH.items()
+        if name in modules or (set(dependents) & set(modules) and not is_installed(name))
+    ]
+    built = [package_of(module) for module in modules if module in _BUILT_FROM_SOURCE]
+    plain = [package_of(module) for module in modules if module not in (*tied, *_BUILT_FROM_SOURCE, *_AFTERWARDS)]
+    groups = ((tied, _beside_this_torch()), (plain, ""), (built, " --no-build-isolation"))
+    commands = [f"pip install {' '.join(names)}{options}" for names, options in groups if names]
+    return " && ".join([*commands, *(install_command(module) for module in modules if module in _AFTERWARDS)])
+
+
+def _beside_this_torch() -> str:
+    """The arguments that keep pip from replacing torch, or from fetching a build for another device."""
+    version, _, build = importlib.metadata.version("torch").partition("+")
+    has_own_index = re.fullmatch(r"cpu|xpu|cu\d+|rocm[\d.]+", build)
+    return f" torch=={version}" + (f" --index-url https://download.pytorch.org/whl/{build}" if has_own_index else "")
 
 
 def require(module: str, needed_for: str) -> None:

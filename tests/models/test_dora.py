@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+import tarfile
 from pathlib import Path
 
 import pandas
@@ -12,7 +14,7 @@ from bench_runner.experiment.planner import plan_sweep
 from bench_runner.models.sources import build_model
 from tests.harness import QUICK, SHARED_DATA, column, config_of, expected_rows, experiment, needs_shared_data, write
 
-pytest.importorskip("demucs")
+demucs = pytest.importorskip("demucs")
 
 REAL = ["model=dora", f"model.root={SHARED_DATA / 'demucs'}"]
 CONF = """\
@@ -95,6 +97,49 @@ def test_the_checkouts_own_code_is_used(checkout, sweep):
     init = "super().__init__(1, 1, 1); self.audio_channels, self.samplerate, self.segment = 1, 8, 1"
     write("repo/demucs/demucs.py", f"import torch\nclass Demucs(torch.nn.Conv1d):\n  def __init__(self, **_): {init}")
     assert sweep(*checkout, "suite=inference")[0]["parameters"] == 2
+
+
+def copy_the_package(first_lines):
+    """Makes the checkout a full one, whose Demucs has other first lines."""
+    shutil.copytree(Path(demucs.__file__).parent, "repo/demucs", ignore=shutil.ignore_patterns("__pycache__"))
+    write("repo/demucs/demucs.py", first_lines + "\n" + Path("repo/demucs/demucs.py").read_text())
+
+
+@pytest.mark.parametrize("workdir", [".", "repo"])
+def test_the_package_stands_in_for_a_checkout_that_lacks_libraries(checkout, sweep, monkeypatch, workdir):
+    parameters = sum(p.numel() for p in build_model(config_of(*checkout).model).module.parameters())
+    copy_the_package("from absent_filters.wiener import wiener\nfrom .logs import fatal")
+    write("repo/demucs/logs.py", "from absent_logs import fatal")
+    root = Path("repo").absolute()
+    monkeypatch.chdir(workdir)
+    (row,) = sweep(*checkout, f"model.root={root}", "suite=inference", "chunk_size=1s")
+    assert (row["status"], row["parameters"]) == ("ok", parameters), row["error"]
+    assert "code is the demucs package's" in row["warnings"]
+    assert "pip install absent-filters absent-logs" in row["warnings"]
+
+
+@pytest.mark.parametrize(
+    ("first_lines", "overrides", "message"),
+    [
+        ("from .absent import x", "[]", "No module named 'demucs.absent'"),
+        ("1 / 0", "[]", "ZeroDivisionError"),
+        ("import absent_filters", "['+demucs.my_option=1']", "Run: pip install absent-filters"),
+    ],
+)
+def test_the_package_hides_no_mistake_and_no_new_argument(checkout, sweep, first_lines, overrides, message):
+    copy_the_package(first_lines)
+    (row,) = sweep(*checkout, f"model.overrides={overrides}", "suite=inference")
+    assert row["status"] == "error" and message in row["error"]
+
+
+@pytest.mark.skipif("DEMUCS_CLONE" not in os.environ, reason="set DEMUCS_CLONE to a clone of facebookresearch/demucs")
+def test_a_full_clone(sweep):
+    shutil.copytree(os.environ["DEMUCS_CLONE"], "clone", ignore=shutil.ignore_patterns(".git", "outputs"))
+    with tarfile.open("clone/outputs.tar.gz") as archive:
+        archive.extractall("clone", filter="data")
+    short = ["suite=inference", "chunk_size=0.25s", "timing.iterations=1"]
+    rows = sweep("model=dora", "model.root=clone", "model.sig=81de367c,9357e12e", *short)
+    assert column(rows, "parameters") == [83_607_872, 88_984_040], column(rows, "error")
 
 
 @pytest.mark.parametrize(

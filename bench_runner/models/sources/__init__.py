@@ -10,6 +10,7 @@ from pathlib import Path
 
 from bench_runner.experiment.model_config import ModelConfig
 from bench_runner.models.checkpoint import load_weights
+from bench_runner.models.missing_packages import naming_missing_packages
 from bench_runner.models.model import Model
 from bench_runner.models.safe_pickle import read_checkpoint
 from bench_runner.models.source_files import defining_modules, hash_sources
@@ -19,9 +20,10 @@ from bench_runner.models.user_code import import_target
 def build_model(config: ModelConfig) -> Model:
     """The model on the CPU, with its weights."""
     before = dict(sys.modules)
-    model: Model = importlib.import_module(f"{__name__}.{config.source}").build(config)
-    if config.loss and ":" in config.loss:
-        import_target(config.loss)
+    with naming_missing_packages(may_be_own=config.source == "custom"):
+        model: Model = importlib.import_module(f"{__name__}.{config.source}").build(config)
+        if config.loss and ":" in config.loss:
+            import_target(config.loss)
     imported = [name for name, module in list(sys.modules.items()) if before.get(name) is not module]
     facts = {"weights": "random", "source_files": hash_sources(defining_modules(model.module), imported)}
     facts |= model.facts
