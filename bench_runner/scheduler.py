@@ -2,17 +2,19 @@
 
 import os
 import re
+import signal
 import subprocess
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 
-from bench_runner.errors import BenchError
+from bench_runner.errors import BenchError, UsageError
 
 _ENDED = frozenset(
     ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL", "DEADLINE", "OUT_OF_MEMORY")
 )
 _ANSWER_WAIT_S = 60
+SIGNAL_VARIABLE = "SUBMITIT_PREEMPT_SIGNAL"
 
 
 class NoAnswer(BenchError):
@@ -127,6 +129,14 @@ def cancel(job_ids: Iterable[str]) -> None:
 
 def requeue(job_id: str) -> None:
     _ask("scontrol", "requeue", job_id)
+
+
+def warning_signal() -> signal.Signals:
+    """What SLURM is to send before the time limit. Some sites have another use for submitit's default."""
+    name = os.environ.get(SIGNAL_VARIABLE, "USR2")
+    if f"SIG{name}" not in signal.Signals.__members__ or name in ("KILL", "STOP"):
+        raise UsageError(f"{SIGNAL_VARIABLE}={name} is no signal that a job can catch. Unset it, or use USR1.")
+    return signal.Signals[f"SIG{name}"]
 
 
 def own_job_id() -> str | None:

@@ -20,7 +20,7 @@ from bench_runner.status import Status
 from bench_runner.worker import protocol
 
 _EXIT_WAIT_S = 60  # A process inside a GPU driver call can take a while to die.
-_SENT_TO_WHOLE_JOBS, _OWN_SIGNAL_WAIT_S = (signal.SIGTERM, signal.SIGUSR2, signal.SIGKILL), 0.5
+_OWN_SIGNAL_WAIT_S = 0.5
 _SIGNAL_HINTS = {
     "SIGKILL": " The system does that when it runs out of memory, or a job passes its memory limit.",
     "SIGBUS": " That often means that shared memory (/dev/shm) is full.",
@@ -82,7 +82,7 @@ class Worker:
                     raise WorkerFailed(Status(reply["status"]), reply["error"])
                 return reply["value"]
         code = self._read_number()
-        if code is None or -code in _SENT_TO_WHOLE_JOBS:
+        if code is None or code < 0:
             time.sleep(_OWN_SIGNAL_WAIT_S)  # If this process is signalled too, the experiment is not to blame.
         raise WorkerFailed(Status.CRASHED, _describe_exit(code))
 
@@ -146,8 +146,9 @@ class WorkerPool:
         self._python = str(Path(python).expanduser()) if python else sys.executable
         if not shutil.which(self._python):
             raise UsageError(f"{python} is not a program. Give the path of a Python, such as ENV/bin/python.")
-        # On macOS, system libraries break in a forked child.
-        self._start_method = start_method or ("fork" if sys.platform == "linux" else "spawn")
+        # On macOS, system libraries break in a forked child. Under MIG, counting the GPUs initialises CUDA.
+        may_fork = sys.platform == "linux" and "MIG-" not in (self.visible_gpus or "")
+        self._start_method = start_method or ("fork" if may_fork else "spawn")
         # If this process is killed, the server removes it.
         self.scratch_dir = Path(tempfile.mkdtemp(prefix="bench-runner-")).resolve()
         self._launch()
@@ -207,6 +208,9 @@ class WorkerPool:
         """Has the server start a worker on these ends of its two connections."""
         with (log or Path(os.devnull)).open("a+b", buffering=0) as file, suppress(ConnectionError):
             socket.send_fds(self._control, [b"w"], [channel.fileno(), lifeline.fileno(), file.fileno()])
+            # macOS may drop a descriptor that its sender closes before it is received.
+            if wait([self._control], _EXIT_WAIT_S):
+                self._control.recv(1)
 
     def ask(self, op: str, **arguments: Any) -> Any:
         """One question to a worker of its own, so that the supervisor never touches CUDA."""

@@ -50,10 +50,12 @@ def replacing(path: Path, exclusive: bool = False) -> Iterator[Path]:
 def _link(temporary: Path, path: Path) -> None:
     try:
         path.hardlink_to(temporary)
-    except FileExistsError:
-        raise
-    except OSError:  # Without hard links, the file is empty for an instant.
-        path.touch(exist_ok=False)
+    except OSError as error:
+        if temporary.stat().st_nlink > 1:  # If NFS loses its reply, the second try fails on the link that it made.
+            return
+        if isinstance(error, FileExistsError):
+            raise
+        path.touch(exist_ok=False)  # Without hard links, the file is empty for an instant.
         temporary.replace(path)
 
 

@@ -31,12 +31,19 @@ def describe_environment() -> dict[str, Any]:
         "python_version": platform.python_version(),
         "torch_version": str(torch.__version__),
         "cuda_version": torch.version.cuda,
-        "cudnn_version": torch.backends.cudnn.version() if torch.cuda.is_available() else None,
+        "cudnn_version": _cudnn_version(),
         "bench_runner_version": bench_runner.__version__,
         "libraries": versions,
         "cuda_visible_devices": os.environ.get("CUDA_VISIBLE_DEVICES"),
         **(_describe_job() if own_job_id() else {}),
     }
+
+
+def _cudnn_version() -> int | None:
+    try:
+        return torch.backends.cudnn.version() if torch.cuda.is_available() else None
+    except Exception:  # It does not suit this torch or one of the cards, which need not stop a run that does without.
+        return None
 
 
 def _describe_job() -> dict[str, Any]:

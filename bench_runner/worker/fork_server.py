@@ -5,8 +5,8 @@ multiprocessing's server it does not import the user's main script, and it ends 
 all that the worker started, as soon as its supervisor hangs up or dies.
 
 The control socket first brings a line of further modules to import. Then a request is one byte, with
-three descriptors: the worker's end of its channel, a lifeline and its log. On the lifeline the server sends
-the worker's process id and later its exit code. Shutting the lifeline's other end kills the worker.
+three descriptors: the worker's end of its channel, a lifeline and its log. One byte acknowledges it. On the lifeline
+the server sends the worker's process id and later its exit code. Shutting the lifeline's other end kills the worker.
 """
 
 import gc
@@ -44,8 +44,7 @@ _LOG_LOOK_S = 0.25
 _NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 
-def preload(modules: Iterable[str]) -> bool:
-    """Imports the modules, and says whether forking is still safe."""
+def preload(modules: Iterable[str]) -> None:
     gc.disable()  # Imports make little garbage, and looking for it takes a fifth of their time.
     was_set = _NVML_CHECK in os.environ
     os.environ.setdefault(_NVML_CHECK, "1")  # Lets a library ask torch.cuda.is_available() on import.
@@ -59,7 +58,6 @@ def preload(modules: Iterable[str]) -> bool:
         del os.environ[_NVML_CHECK]
     gc.freeze()  # Or each worker's collector would walk, and so copy, all of these objects.
     gc.enable()
-    return not sys.modules["torch"].cuda.is_initialized()
 
 
 class ForkServer:
@@ -98,6 +96,7 @@ class ForkServer:
             if not request:
                 return False
             self._start(*descriptors)
+            self._control.sendall(b"a")
         elif key.fileobj is self._signals:
             self._signals.recv(4096)
             self._reap()
@@ -152,8 +151,10 @@ class ForkServer:
             os.dup2(log, 2)
             for descriptor in (log, *self._logs.values()):
                 os.close(descriptor)
-            os.set_inheritable(channel, not self._may_fork)
-            if not self._may_fork:
+            # Where NVML cannot count the GPUs, a library that counts them on import has initialised CUDA.
+            needs_spawning = not self._may_fork or sys.modules["torch"].cuda._is_in_bad_fork()
+            os.set_inheritable(channel, needs_spawning)
+            if needs_spawning:
                 path = [*sys.path, str(Path(__file__).parents[2])]
                 code = (
                     f"import sys; sys.path[:] = {path!r}; from bench_runner.worker.serve import serve; serve({channel})"
@@ -175,7 +176,8 @@ def _modules_asked_for(control: socket.socket) -> Iterator[str]:
 def main(descriptor: str, scratch_dir: str, start_method: str) -> None:
     control = socket.socket(fileno=int(descriptor))
     modules = _modules_asked_for(control)
-    may_fork = start_method == "fork" and preload(modules)
+    if may_fork := start_method == "fork":
+        preload(modules)
     list(modules)  # also if nothing is preloaded, or the line would be taken for requests
     ForkServer(control, may_fork).run()
     # The supervisor has hung up, and may be dead. After any other end it still needs the folder.

@@ -74,6 +74,16 @@ def test_a_dry_run_shows_the_jobs_the_script_and_the_gpu_hours(cli, store):
     assert not store.sweeps()
 
 
+def test_the_script_asks_for_the_sites_own_signal(cli, monkeypatch):
+    assert "\n#SBATCH --signal=USR2@10\n" in cli("launcher=slurm", "dry_run=true").out
+    monkeypatch.setenv("SUBMITIT_PREEMPT_SIGNAL", "USR1")
+    out = cli("launcher=slurm", "dry_run=true").out
+    assert "\n#SBATCH --signal=USR1@10\n" in out and "\nexport SUBMITIT_PREEMPT_SIGNAL=USR1\n" in out
+    for name in ("SIGUSR1", "KILL", ""):
+        monkeypatch.setenv("SUBMITIT_PREEMPT_SIGNAL", name)
+        assert f"SUBMITIT_PREEMPT_SIGNAL={name} is no signal" in cli("launcher=slurm", code=2).err
+
+
 def test_hydras_names_mean_the_same_also_in_a_file(tmp_path):
     ours = config_of("launcher=slurm", "launcher.partition=gpu", "launcher.timeout_min=5")
     assert (

@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 from pathlib import Path
 
 import psutil
@@ -81,6 +82,29 @@ def test_requeues_are_bounded_and_resume_takes_other_launcher_settings(cli, stor
     cli("resume", "launcher.partition=short", "launcher.wait=true")
     assert_complete(store, 3)
     assert list(parquet(store).slurm_partition) == ["gpu", "short", "short"]
+
+
+@pytest.mark.parametrize("name", ["USR1", "TERM"])
+def test_a_sites_own_signal_requeues_and_scancel_does_not(cli, store, cluster, monkeypatch, name):
+    monkeypatch.setenv("SUBMITIT_PREEMPT_SIGNAL", name)
+    hold(2)
+    cli(*DETACHED, *ONE_JOB)
+    held(2)
+    cluster.run("scancel", f"--signal={name}", job_ids(store)[0])
+    held(2)
+    cluster.run("scancel", job_ids(store)[0])
+    assert "It was cancelled." in cli("status", "--follow", code=1).err
+    assert list(parquet(store).status) == ["ok", "cancelled", "cancelled"]
+
+
+def test_a_job_without_scontrol_says_why_it_was_not_requeued(cli, store, cluster):
+    hold(2)
+    cli(*DETACHED, *ONE_JOB, f"launcher.python='env PATH={Path.cwd()} {sys.executable} -P'")
+    held(2)
+    assert "cannot be requeued at its time limit" in cli("logs", store.latest_sweep().id).out
+    cluster.run("scancel", "--signal=USR2", job_ids(store)[0])
+    assert "could not be requeued: scontrol is not on the PATH" in cli("status", "--follow", code=1).err
+    assert list(parquet(store).status) == ["ok", "cancelled", "cancelled"]
 
 
 @pytest.mark.parametrize("partition", ["gpu", "spot"], ids=["requeued_by_slurm", "cancelled_by_slurm"])

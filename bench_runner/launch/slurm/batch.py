@@ -13,6 +13,7 @@ from typing import Any
 import submitit
 
 import bench_runner
+from bench_runner import scheduler
 from bench_runner.experiment.launcher_config import SlurmLauncher
 
 _PASSED_ON = (
@@ -32,6 +33,10 @@ class Batch(submitit.SlurmExecutor):
         super().__init__(folder, python=launcher.python or _this_python())
         assert launcher.timeout_min is not None
         options = launcher.extra_options | {"requeue" if launcher.max_num_timeout else "no-requeue": True}
+        warning = scheduler.warning_signal().name.removeprefix("SIG")
+        options["signal"] = f"{warning}@{min(launcher.signal_delay_s, 15 * launcher.timeout_min)}"
+        # The job inherits none of submitit's variables.
+        exports = [f"export {scheduler.SIGNAL_VARIABLE}={warning}"] if scheduler.SIGNAL_VARIABLE in os.environ else []
         if after:
             own = f"afterany:{':'.join(after)}"
             options["dependency"] = f"{options['dependency']},{own}" if "dependency" in options else own
@@ -43,11 +48,10 @@ class Batch(submitit.SlurmExecutor):
             job_name=launcher.name,
             time=launcher.timeout_min,
             mem=launcher.mem_gb and f"{math.ceil(launcher.mem_gb * 1024)}M",
-            signal_delay_s=min(launcher.signal_delay_s, 15 * launcher.timeout_min),
             array_parallelism=launcher.array_parallelism,
             nodes=launcher.nodes or 1,
             ntasks_per_node=1,
-            setup=launcher.setup or None,
+            setup=[*exports, *launcher.setup] or None,
             srun_args=["--export=ALL", *([f"--cpus-per-task={cores}"] if cores else []), *launcher.srun_args],
             stderr_to_stdout=True,
             wckey=None,

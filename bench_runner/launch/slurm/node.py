@@ -1,6 +1,7 @@
 """What a job does on its compute node."""
 
 import os
+import shutil
 import signal
 import sys
 import time
@@ -30,7 +31,8 @@ from bench_runner.results.table import assigned_rows
 from bench_runner.status import is_failure
 
 _RECORD_WAIT_S = 180  # for the rest of the submission, and for NFS to show it
-_WARNING = signal.SIGUSR2  # which submitit has SLURM send before the time limit
+_SENT_TO_ENDING_JOBS = (signal.SIGCONT, signal.SIGTERM)
+_NO_SCONTROL = "scontrol is not on the PATH of the job. Add its folder in launcher.setup, or to the container."
 
 
 class _Signalled(BaseException):
@@ -45,9 +47,10 @@ def _interrupt(number: int, _: FrameType | None) -> NoReturn:
 
 def _handle_signals(handler: Callable[[int, FrameType | None], None]) -> None:
     """In place of submitit's handlers, which ignore SIGTERM and blame the time limit on the running code."""
-    for number in (signal.SIGTERM, _WARNING):
-        signal.signal(number, handler)
     signal.signal(signal.SIGCONT, signal.SIG_DFL)
+    # USR2 in any case, since a variable that `launcher.setup` sets comes too late for sbatch.
+    for number in (signal.SIGTERM, signal.SIGUSR2, scheduler.warning_signal()):
+        signal.signal(number, handler)
 
 
 def run_sweep_job(folder: str) -> None:
@@ -115,6 +118,8 @@ def _store_and_sweep(submission: Submission) -> tuple[Store, Sweep]:
 def _guarded(job: SubmittedJob, work: Callable[[], Ending]) -> Ending:
     """Runs the work and saves how it ended. If the job is to start again, it exits here instead."""
     restarts, most = int(os.environ.get("SLURM_RESTART_COUNT", 0)), job.launcher["max_num_timeout"]
+    if restarts < most and not shutil.which("scontrol"):
+        print(f"This job cannot be requeued at its time limit: {_NO_SCONTROL}", flush=True)
     try:
         _handle_signals(_interrupt)
         ending = work() if restarts <= most else Ending(1, _out_of_requeues("was interrupted", most))
@@ -142,20 +147,29 @@ def _after_signal(job: SubmittedJob, number: int, may_requeue: bool) -> Ending:
         details = scheduler.details(job.id)
     limit_min = scheduler.minutes(details.get("TimeLimit", ""))
     preempted_at = details.get("PreemptTime", "None")
-    if preempted_at != "None" and preempted_at >= details.get("StartTime", ""):  # and not in an earlier start
+    is_preempted = preempted_at != "None" and preempted_at >= details.get("StartTime", "")  # not in an earlier start
+    is_warned = number not in _SENT_TO_ENDING_JOBS or (
+        number == scheduler.warning_signal() and details.get("JobState") == "RUNNING"
+    )
+    if is_preempted:
         what = "was preempted"
-    elif number == _WARNING or details.get("Reason") == "TimeLimit":
+    elif is_warned or details.get("Reason") == "TimeLimit":
         what = "reached its time limit" + (f" of {units.counted(limit_min, 'minute')}" if limit_min else "")
     else:
-        print("Stopped by SIGTERM.", flush=True)
+        print(f"Stopped by {signal.Signals(number).name}.", flush=True)
         sys.exit(128 + number)  # with no last word, since SLURM itself may be requeueing it
     if not may_requeue:
         return Ending(1, _out_of_requeues(what, job.launcher["max_num_timeout"]))
-    print(f"The job {what}. What is finished is saved, and the job is requeued.", flush=True)
+    print(f"The job {what}. What is finished is saved.", flush=True)
     try:
         scheduler.requeue(job.id)
     except scheduler.NoAnswer as error:
-        print(error, flush=True)
+        cause = str(error) if shutil.which("scontrol") else _NO_SCONTROL
+        if not is_preempted:
+            return Ending(1, f"It {what}, and could not be requeued: {cause}")
+        print(f"It could not requeue itself, though SLURM may do so: {cause}", flush=True)
+    else:
+        print("It is requeued.", flush=True)
     sys.exit(128 + number)
 
 

@@ -34,6 +34,7 @@ class Refused(UsageError):
 def check_cluster(store: Store) -> None:
     if re.search(r"[%\\\n]", str(store.root)):
         raise UsageError(f"SLURM would read {store.root} as a pattern. Choose an output_dir without % or \\.")
+    scheduler.warning_signal()
     try:
         scheduler.cluster()
     except scheduler.NoAnswer as error:
