@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from fractions import Fraction
 
+from bench_runner.experiment.limits import MAX_WHOLE
+
 FORMS = "samples (131584), seconds (7.8s), an image's side (224) or its height and width (512x1024)"
 
 _TIME = re.compile(r"(\d{1,12}(?:\.\d*)?|\.\d+)\s*(s|ms)")
@@ -30,6 +32,8 @@ class Chunk:
             raise ValueError(f"give {FORMS}")
         if chunk.seconds == 0 or 0 in chunk.sides:
             raise ValueError("it must be more than zero")
+        if max(chunk.sides, default=0) > MAX_WHOLE:
+            raise ValueError(f"the limit is {MAX_WHOLE:,}")
         return chunk
 
     @property

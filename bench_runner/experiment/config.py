@@ -14,10 +14,11 @@ from bench_runner.experiment.chunk import Chunk
 from bench_runner.experiment.data_config import DataConfig
 from bench_runner.experiment.labels import READ_DATA
 from bench_runner.experiment.launcher_config import Launcher
-from bench_runner.experiment.limits import MAX_RANKS
+from bench_runner.experiment.limits import MAX_RANKS, MAX_TIMEOUT_S
 from bench_runner.experiment.model_config import ModelConfig
 from bench_runner.experiment.section import (
     AutoCount,
+    AutoThreads,
     AutoWhole,
     ChunkSize,
     Count,
@@ -25,6 +26,7 @@ from bench_runner.experiment.section import (
     Section,
     Text,
     Whole,
+    at_most,
 )
 from bench_runner.experiment.suite_config import Suite
 from bench_runner.experiment.tree import Tree
@@ -123,7 +125,7 @@ class Config(Section):
     """Audio: samples (`131584`) or seconds (`7.8s`). Images: `224` or `512x1024`. Null: the model's own."""
     cudnn_benchmark: bool
     """Lets cuDNN time its algorithms and pick the fastest. It does nothing on a CPU."""
-    threads: AutoCount
+    threads: AutoThreads
     """PyTorch's CPU threads. `auto` is PyTorch's own choice, within the cores that the job may use."""
     seed: Annotated[Whole, Field(ge=0, lt=2**32)]
     """Seeds the weights and the inputs."""
@@ -137,7 +139,7 @@ class Config(Section):
     """Adds an untimed pass that saves a trace, finds the top operators and modules, and counts FLOPs."""
     save_artifact: bool = False
     """Keeps what `jit` or `aot` built beside the run's record, and names it in the `artifact` column."""
-    timeout_s: Positive | None
+    timeout_s: Annotated[Positive, at_most(MAX_TIMEOUT_S, ". For no time limit, set timeout_s=null")] | None
     """Seconds that one benchmark of one experiment may take, compiling included. Null: no limit."""
     launcher: Launcher
     name: Text | None

@@ -4,8 +4,9 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from bench_runner.experiment.limits import MAX_LOADER_WORKERS, MAX_PREFETCH_FACTOR
 from bench_runner.experiment.model_config import Arguments, TaskName, check_target
-from bench_runner.experiment.section import Count, Positive, Section, Shift, Text, Whole
+from bench_runner.experiment.section import Count, Integer, Positive, Section, Shift, Text, at_most
 
 
 def _collate(name: str) -> str:
@@ -15,9 +16,9 @@ def _collate(name: str) -> str:
 
 
 class AnyData(Section):
-    workers: Annotated[Whole, Field(ge=0)] = 2
+    workers: Annotated[Integer, Field(ge=0), at_most(MAX_LOADER_WORKERS)] = 2
     """The loader's processes, for each rank. 0 loads in the training process."""
-    prefetch_factor: Count = 2
+    prefetch_factor: Annotated[Integer, Field(ge=1), at_most(MAX_PREFETCH_FACTOR)] = 2
     """The batches that each worker keeps ready."""
     pin_memory: bool = True
     """Puts batches into page-locked memory. It does nothing on a CPU."""

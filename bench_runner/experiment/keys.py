@@ -52,6 +52,8 @@ FILES = ("model.checkpoint", "model.pickle", "suite.track.file")
 
 PINNED = (*TARGETS, *FILES, "data.path", "model.name")  # The name is pinned if it is a folder.
 
+PATHS = (*PINNED, "output_dir", "workdir", "verify.input", "model.root", "model.config")
+
 # What planning fills in, and the keys that it is filled in from.
 DERIVED = {
     "baseline.resolved": ("baseline", "baseline.precision", "baseline.optimize"),

@@ -1,9 +1,12 @@
 """Overrides: Hydra's `key=value` grammar, parsed once and applied to plain dictionaries."""
 
 import itertools
+import math
+import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
+from fractions import Fraction
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -14,6 +17,10 @@ from bench_runner.errors import UsageError, nearest
 from bench_runner.experiment import keys, tree
 from bench_runner.experiment.limits import MAX_EXPERIMENTS, MAX_NESTING, MAX_OVERRIDE_CHARACTERS
 from bench_runner.experiment.tree import Tree
+
+# Hydra's grammar takes other characters than ASCII only in quotes, so they pass through it spelled as words.
+_MARK = "zUnIcOdEz"
+_SPELLED = re.compile(_MARK + "([0-9a-f]{6})")
 
 
 @dataclass(frozen=True)
@@ -67,41 +74,63 @@ def parse_override(line: str, options_of: Callable[[str], list[str]]) -> Axis:
     if max(itertools.accumulate((c in "[{(") - (c in "]})") for c in line)) > MAX_NESTING:
         raise UsageError(f"The value of {key} nests deeper than the limit of {MAX_NESTING} levels.")
     try:
-        override = OverridesParser.create().parse_overrides([line])[0]
-    except HydraException as error:
+        override = OverridesParser.create().parse_overrides([_in_ascii(line)])[0]
+    except (HydraException, ValueError) as error:
         raise UsageError(
-            f"Cannot read '{line}': {str(error).splitlines()[0]}. "
+            f"Cannot read '{line}': {_restored(str(error)).splitlines()[0]}. "
             f"If the value is text, quote it for Hydra too: \"{prefixed_key}='{text}'\"."
         ) from None
-    return Axis(key, _values(override, options_of), prefix)
+    return Axis(key, tuple(map(_restored, _values(override, line, lambda: options_of(key)))), prefix)
+
+
+def _in_ascii(text: str) -> str:
+    return re.sub(r"[^\x00-\x7f]", lambda match: f"{_MARK}{ord(match[0]):06x}", text)
+
+
+def _restored(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_restored(key): _restored(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_restored, value))
+    return _SPELLED.sub(lambda match: chr(int(match[1], 16)), value) if isinstance(value, str) else value
 
 
 def _text_values(text: str) -> tuple[str | None, ...]:
     names_a_file = "," in text and any(
-        Path(path).expanduser().exists() for path in (text, text.rpartition(":")[0]) if "," in path
+        os.path.exists(os.path.expanduser(path))  # noqa: PTH110, PTH111 (pathlib raises for text that cannot be a path)
+        for path in (text, text.rpartition(":")[0])
+        if "," in path
     )
     parts = [text] if names_a_file or "${" in text else text.split(",")
     return tuple(None if part == "null" else part for part in parts)
 
 
-def _values(override: Override, options_of: Callable[[str], list[str]]) -> tuple[Any, ...]:
+def _values(override: Override, line: str, options: Callable[[], list[str]]) -> tuple[Any, ...]:
     value = override.value()
     if not override.is_sweep_override():
         return (value,)
     if isinstance(value, Glob):
-        values = value.filter(options_of(override.key_or_group))
+        values = value.filter(list(map(_in_ascii, options())))
     elif not override.is_discrete_sweep():
-        raise UsageError(f"'{override.input_line}' has no end of values. List them, or use range().")
+        raise UsageError(f"'{line}' has no end of values. List them, or use range().")
     else:
         if isinstance(value, RangeSweep):
-            assert value.start is not None and value.stop is not None
-            if value.step == 0:
-                raise UsageError(f"'{override.input_line}' has a step of zero.")
-            check_count(int((value.stop - value.start) / value.step))
+            _check_range(value, line)
         values = list(override.sweep_iterator(Override._convert_value))
     if not values:
-        raise UsageError(f"'{override.input_line}' gives no values.")
+        raise UsageError(f"'{line}' gives no values.")
     return tuple(values)
+
+
+def _check_range(sweep: RangeSweep, line: str) -> None:
+    assert sweep.start is not None and sweep.stop is not None
+    try:
+        start, stop, step = (Fraction(str(number)) for number in (sweep.start, sweep.stop, sweep.step))
+    except ValueError:
+        raise UsageError(f"'{line}' has no end of values. Give range() finite numbers.") from None
+    if step == 0:
+        raise UsageError(f"'{line}' has a step of zero.")
+    check_count(math.ceil((stop - start) / step))
 
 
 def check_depth(key: str) -> None:
@@ -111,8 +140,9 @@ def check_depth(key: str) -> None:
 
 def check_count(experiments: int) -> None:
     if experiments > MAX_EXPERIMENTS:
+        count = f"{experiments:,}" if experiments < 10**18 else "over 10^18"
         raise UsageError(
-            f"This sweep has {experiments:,} points, and the limit is {MAX_EXPERIMENTS:,}. "
+            f"This sweep has {count} points, and the limit is {MAX_EXPERIMENTS:,}. "
             "Sweep fewer values, or split it into several commands."
         )
 

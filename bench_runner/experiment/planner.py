@@ -18,6 +18,8 @@ from bench_runner.experiment.data_checks import (
 from bench_runner.experiment.derived import forget_derived
 from bench_runner.experiment.experiment import Experiment, Plan
 from bench_runner.experiment.grid import Axes, Point, Preset
+from bench_runner.experiment.groups import paths_of
+from bench_runner.experiment.output_dir import with_home
 from bench_runner.experiment.overrides import NotInSuite, Setting, apply_setting, check_count, parse_override
 from bench_runner.experiment.pins import Pinner
 from bench_runner.experiment.signature import signature
@@ -203,7 +205,7 @@ class Planner:
         for origin, config in configs:
             if config is not None:
                 experiment = self._resolve(config)
-                unhashed = [tree.get(experiment.config, key) for key in keys.UNHASHED]
+                unhashed = [paths_of(experiment.config), *(tree.get(experiment.config, key) for key in keys.UNHASHED)]
                 unique.setdefault((experiment.signature, repr(unhashed)), (origin, experiment))
         experiments = [experiment for _, experiment in unique.values()]
         if not experiments:
@@ -226,6 +228,8 @@ class Planner:
         typed = validate(plain)
         plain["model"] = typed.model.model_dump(mode="json")
         plain["pins"] = dict(typed.pins)
+        for key in keys.PATHS if "'~" in repr(plain) else ():
+            with_home(key, tree.get(plain, key) or "")
         for key, folder in (("output_dir", typed.output_dir), ("workdir", typed.workdir or ".")):
             plain[key] = str(Path(folder).expanduser().absolute())
         if not typed.snapshot and not Path(plain["workdir"]).is_dir():

@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
 
 from bench_runner.experiment.chunk import Chunk
+from bench_runner.experiment.limits import MAX_THREADS, MAX_WHOLE
 
 
 class Section(BaseModel):
@@ -28,24 +29,37 @@ def _text(value: Any) -> Any:
     return value
 
 
-def _auto_or_from(least: int) -> PlainValidator:
+def _within(value: float, limit: int, hint: str = "") -> Any:
+    if value > limit:
+        raise ValueError(f"the limit is {limit:,}{hint}")
+    return value
+
+
+def at_most(limit: int, hint: str = "") -> AfterValidator:
+    return AfterValidator(lambda value: _within(value, limit, hint))
+
+
+def _auto_or_from(least: int, limit: int = MAX_WHOLE) -> PlainValidator:
     def check(value: Any) -> Any:
         if isinstance(value, str) and value.isdecimal():
             value = int(value)
         if value != "auto" and (type(value) is not int or value < least):
             raise ValueError(f"give auto, or a whole number from {least}")
-        return value
+        return value if value == "auto" else _within(value, limit)
 
     return PlainValidator(check)
 
 
-Whole = Annotated[int, BeforeValidator(_not_bool)]
-Count = Annotated[Whole, Field(ge=1)]
+Integer = Annotated[int, BeforeValidator(_not_bool)]  # for a key with a limit of its own
+Whole = Annotated[Integer, at_most(MAX_WHOLE)]
+Count = Annotated[Integer, Field(ge=1), at_most(MAX_WHOLE)]
+Threads = Annotated[Integer, Field(ge=1), at_most(MAX_THREADS)]
 Positive = Annotated[float, BeforeValidator(_not_bool), Field(gt=0)]
 NotNegative = Annotated[float, BeforeValidator(_not_bool), Field(ge=0)]
 Text = Annotated[str, BeforeValidator(_text), Field(min_length=1)]
 AutoCount = Annotated[Literal["auto"] | int, _auto_or_from(1)]
 AutoWhole = Annotated[Literal["auto"] | int, _auto_or_from(0)]
+AutoThreads = Annotated[Literal["auto"] | int, _auto_or_from(1, MAX_THREADS)]
 ChunkSize = Annotated[int | str, PlainValidator(lambda value: Chunk.parse(value).spelling)]
 Shift = Annotated[
     int | str, PlainValidator(lambda value: 0 if value in (0, "0", "0s") else Chunk.parse(value).spelling)

@@ -1,11 +1,12 @@
 """The `suite` section: the benchmarks to run, each with its own options."""
 
+import sys
 import warnings
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
-from bench_runner.experiment.section import ChunkSize, Count, NotNegative, Positive, Section, Text, Whole
+from bench_runner.experiment.section import ChunkSize, Count, NotNegative, Positive, Section, Text, Threads, Whole
 
 OptimizerName = Literal["sgd", "adam", "adamw", "radam", "rmsprop", "none"]
 
@@ -13,7 +14,7 @@ OptimizerName = Literal["sgd", "adam", "adamw", "radam", "rmsprop", "none"]
 def _loss_scale(value: Any) -> Any:
     if value == "dynamic":
         return value
-    if type(value) not in (int, float) or not 0 < value < float("inf"):
+    if type(value) not in (int, float) or not 0 < value <= sys.float_info.max:
         raise ValueError("give dynamic, or a number above zero")
     return float(value)
 
@@ -25,7 +26,7 @@ class BenchmarkOptions(Section):
     """This benchmark's own chunk size. Default: `chunk_size`."""
     aspect: Count | None = None
     """For images, makes a chunk size of one number h mean h by `aspect` times h."""
-    threads: Count | None = None
+    threads: Threads | None = None
     """This benchmark's own number of threads. Default: `threads`."""
     cpu_only: Annotated[bool | None, AfterValidator(lambda value: value or None)] = None
     """Runs this benchmark on the CPU, whatever `device` says."""

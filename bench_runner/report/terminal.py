@@ -13,7 +13,7 @@ from bench_runner.experiment.keys import SETTING
 from bench_runner.report.fields import FIGURES, LOADER_FIGURES, SPEEDUP_FIGURES, STAGE_FIGURES, Field, setting_fields
 from bench_runner.report.notes import causes_and_warnings
 from bench_runner.report.text import printable, setting_text, short_path
-from bench_runner.results.differences import MAIN_SETTINGS, settings_of, varying_keys
+from bench_runner.results.differences import MAIN_SETTINGS, settings_of, varying_keys, varying_paths
 from bench_runner.results.store import Store
 from bench_runner.results.table import Row, in_sections
 from bench_runner.status import Status, is_failure
@@ -144,7 +144,7 @@ def _print_figures(console: Console, fields: Sequence[Field], rows: Sequence[Row
     for title, figures in (("a step's stages", STAGE_FIGURES), ("the loader, for each batch", LOADER_FIGURES)):
         if any(field.text(row) for field in figures for row in loaded):
             say(console, title, "dim")
-            print_table(console, [fields[0], *figures], loaded)
+            print_table(console, [fields[0], *setting_fields(varying_paths(loaded))[1:], *figures], loaded)
 
 
 def baseline_text(rows: Sequence[Row]) -> str:

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from bench_runner.errors import UsageError, nearest
-from bench_runner.results.differences import changed_environment, changed_settings, changed_sources
+from bench_runner.experiment.groups import paths_of
+from bench_runner.results.differences import changed_environment, changed_settings, changed_sources, swept_over_paths
 from bench_runner.results.record import RunId
 from bench_runner.results.store import Store
 from bench_runner.results.sweep import Sweep
@@ -104,13 +105,14 @@ def match(a: Side, b: Side, across_devices: bool) -> list[tuple[Row, Row | None]
     """The latest row of each experiment, benchmark and kind of device in A, with its counterpart in B."""
     signatures = [{row["signature"] for row in side.rows} for side in (a, b)]
     by_experiment = not all(len(own) == 1 for own in signatures)
+    by_paths = {one for side in (a, b) if not side.is_one_experiment for one in swept_over_paths(side.rows)}
+
+    def key_of(row: Row) -> tuple[Any, ...]:
+        paths = row["signature"] in by_paths and paths_of(row["config"])
+        return by_experiment and row["signature"], paths, row["benchmark"], across_devices or row["device_name"]
 
     def latest(side: Side) -> dict[tuple[Any, ...], Row]:
-        return {
-            (by_experiment and row["signature"], row["benchmark"], across_devices or row["device_name"]): row
-            for row in side.rows
-            if row["status"] != Status.CANCELLED
-        }
+        return {key_of(row): row for row in side.rows if row["status"] != Status.CANCELLED}
 
     ours, theirs = latest(a), latest(b)
     pairs = [(row, theirs.get(key)) for key, row in ours.items()]

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from bench_runner.experiment import keys, tree
+from bench_runner.experiment.groups import paths_of
 from bench_runner.experiment.labels import READ_DATA
 from bench_runner.results.columns import ENVIRONMENT
 from bench_runner.results.table import Row
@@ -68,6 +69,20 @@ def varying_keys(rows: Sequence[Row]) -> list[str]:
 def varying_choices(rows: Sequence[Row]) -> list[str]:
     """Those of `varying_keys` that someone would choose between."""
     return [key for key in varying_keys(rows) if not tree.is_under(key, keys.EFFORT)]
+
+
+def swept_over_paths(rows: Sequence[Row]) -> set[str]:
+    """The signatures that one sweep has measured on several copies of their files."""
+    paths: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for row in rows:
+        paths[row["signature"], row["sweep_id"]].add(paths_of(row["config"]))
+    return {signature for (signature, _), own in paths.items() if len(own) > 1}
+
+
+def varying_paths(rows: Sequence[Row]) -> list[str]:
+    """The keys that it takes, beside a signature, to tell those rows apart."""
+    swept = swept_over_paths(rows)
+    return [key for key in varying_keys([row for row in rows if row["signature"] in swept]) if key in keys.PINNED]
 
 
 def changed_settings(old: Row, new: Row) -> dict[str, tuple[Any, Any]]:

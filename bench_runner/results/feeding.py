@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 
+from bench_runner.experiment.groups import paths_of
 from bench_runner.experiment.signature import identity
 from bench_runner.results.table import Row
 from bench_runner.status import Status
@@ -29,6 +30,7 @@ def by_all_but_workers(rows: Sequence[Row]) -> list[list[Row]]:
     for row in rows:
         if row["benchmark"] == "pipeline" and row["status"] == Status.OK:
             hashed = identity(row["config"])
-            key = json.dumps([hashed | {"data": hashed["data"] | {"workers": 0}}, row["device_name"]], sort_keys=True)
+            hashed["data"]["workers"] = 0
+            key = json.dumps([hashed, paths_of(row["config"]), row["device_name"]], sort_keys=True)
             series.setdefault(key, []).append(row)
     return [sorted(own, key=lambda row: row["workers"] or 0) for own in series.values()]

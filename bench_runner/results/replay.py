@@ -5,9 +5,11 @@ from pathlib import Path
 
 from bench_runner.errors import UsageError
 from bench_runner.experiment import keys, tree
+from bench_runner.experiment.groups import paths_of
 from bench_runner.experiment.signature import signature as signature_of
 from bench_runner.experiment.tree import Tree
 from bench_runner.experiment.validation import validate
+from bench_runner.results.differences import swept_over_paths
 from bench_runner.results.files import DamagedFile
 from bench_runner.results.store import Store, match_prefix
 from bench_runner.results.sweep import Sweep
@@ -61,10 +63,12 @@ def from_rows(rows: list[Row], reference: str | None, source: Path) -> list[Orig
         candidates = [str(value) for row in rows for value in (row["signature"], row["sweep_id"]) if value]
         found = names.get(reference) or match_prefix(reference, candidates, str(source), names)
         rows = [row for row in rows if found in (row["signature"], row["sweep_id"])]
-    by_signature: dict[str, list[Row]] = {}
+    by_paths = set() if reference and found == rows[0]["signature"] else swept_over_paths(rows)
+    histories: dict[tuple[str, str], list[Row]] = {}
     for row in rows:
-        by_signature.setdefault(row["signature"], []).append(row)
-    return [Original(checked_config(history[-1], source), _latest(history)) for history in by_signature.values()]
+        paths = paths_of(row["config"]) if row["signature"] in by_paths else ""
+        histories.setdefault((row["signature"], paths), []).append(row)
+    return [Original(checked_config(history[-1], source), _latest(history)) for history in histories.values()]
 
 
 def code_named_by(config: Tree) -> list[str]:

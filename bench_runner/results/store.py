@@ -12,6 +12,7 @@ import yaml
 from bench_runner.errors import UsageError, nearest
 from bench_runner.experiment.digests import digests_for
 from bench_runner.experiment.experiment import Experiment
+from bench_runner.experiment.output_dir import with_home
 from bench_runner.experiment.signature import signature as signature_of
 from bench_runner.experiment.yaml_file import SafeLoader
 from bench_runner.results.files import FORMAT, CannotWrite, DamagedFile, check_format, names_in, replacing
@@ -34,7 +35,7 @@ def _as_yaml(key: str, as_json: str) -> str:
 
 class Store:
     def __init__(self, root: Path | str) -> None:
-        self.root = Path(root).expanduser().absolute()
+        self.root = with_home("output_dir", root).absolute()
         self.results_path = self.root / "results.parquet"
         self.samples_path = self.root / "samples.parquet"
         self.telemetry_path = self.root / "telemetry.parquet"

@@ -1,9 +1,10 @@
 from pathlib import Path
 
+import pandas
 import pytest
 import torch
 
-from tests.harness import ROOT, is_running, known, write
+from tests.harness import QUICK, ROOT, is_running, known, write
 
 
 @pytest.mark.parametrize(
@@ -40,6 +41,20 @@ from tests.harness import ROOT, is_running, known, write
         ("-m name=a,b", "takes one value"),
         ("-m batch_size=range(1,10000001)", "10,000,000 points, and the limit is 100,000"),
         ("-m batch_size=range(1,1001) seed=range(10000)", "10,000,000 points, and the limit is 100,000"),
+        ("-m seed=range(0,inf)", "finite numbers"),
+        ("-m seed=sort(range(nan))", "finite numbers"),
+        ("-m seed=range(0,1,1e-320)", "the limit is 100,000"),
+        ("timeout_s=9999999", "the limit is 2,000,000. For no time limit, set timeout_s=null"),
+        ("threads=100000", "the limit is 1,024"),
+        ("suite.train.threads=100000", "the limit is 1,024"),
+        ("suite=loader data.workers=100000", "the limit is 512"),
+        ("suite=loader data.prefetch_factor=100000", "the limit is 1,024"),
+        *(
+            (f"{key}={2**63}", "the limit is 9,223,372,036,854,775,807")
+            for key in ("batch_size", "suite.train.batch_size", "chunk_size", "timing.iterations", "model.num_classes")
+        ),
+        ("model.checkpoint=~no-such-user/a.pt", "a home folder that does not exist"),
+        ("show output_dir=~no-such-user", "a home folder that does not exist"),
         ("-m seed=interval(0,1)", "use range()"),
         ("batch_size=${nope}", "'nope' not found"),
         ("batch_size = 2", "without spaces"),
@@ -93,3 +108,10 @@ SLOW_PLANNING = """
 import sys, time
 sys.addaudithook(lambda event, details: event == "import" and details[0] == "hydra" and time.sleep(2))
 """
+
+
+def test_the_largest_values_give_whole_rows(cli):
+    words = [*QUICK, *known("Scales"), "suite=inference", "timeout_s=2000000", f"batch_size=1,{2**63 - 1}"]
+    assert "damaged" not in cli("-m", *words, code=1).err
+    rows = pandas.read_parquet("outputs/results.parquet")
+    assert rows.batch_size.tolist() == [1, 2**63 - 1] and rows.status.tolist() == ["ok", "error"]

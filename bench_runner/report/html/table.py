@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from bench_runner.experiment.overrides import quoted
 from bench_runner.report.fields import Field, all_fields
 from bench_runner.report.text import printable, reproduce_command, short_path
+from bench_runner.results.differences import setting, varying_paths
 from bench_runner.results.store import Store
 from bench_runner.results.table import Row
 from bench_runner.status import Status, is_failure
@@ -12,7 +14,7 @@ from bench_runner.status import Status, is_failure
 
 def table_data(rows: Sequence[Row], devices: Sequence[str | None], store: Store) -> dict[str, Any]:
     """`devices` has the kind of device that each row is filed under."""
-    fields = all_fields(rows)
+    fields, paths = all_fields(rows), varying_paths(rows)
     columns = [(field, [printable(field.text(row)) for row in rows]) for field in fields]
     columns = [(field, cells) for field, cells in columns if any(cells)]
     return {
@@ -30,7 +32,9 @@ def table_data(rows: Sequence[Row], devices: Sequence[str | None], store: Store)
                 "tone": "" if row["status"] == Status.OK else "failed" if is_failure(row["status"]) else "answered",
                 "cause": printable(row["error"] or ""),
                 "warnings": printable(row["warnings"] or ""),
-                "command": reproduce_command(row["signature"], store),
+                "command": reproduce_command(
+                    row["signature"], store, [f"{key}={quoted(path)}" for key in paths if (path := setting(row, key))]
+                ),
                 "files": [short_path(path) for path in (_log(row, store), row["trace"], row["artifact"]) if path],
             }
             for number, (row, device) in enumerate(zip(rows, devices, strict=True))

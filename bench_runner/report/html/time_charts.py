@@ -7,6 +7,8 @@ from typing import Any
 from bench_runner import units
 from bench_runner.report.html import figure
 from bench_runner.report.html.figure import Chart, Panel, axis, errors, left_out, styled, text
+from bench_runner.report.text import setting_text
+from bench_runner.results.differences import setting, varying_paths
 from bench_runner.results.table import Row
 from bench_runner.status import Status
 
@@ -64,8 +66,9 @@ def history(panel: Panel) -> Iterator[Chart]:
     for signature, own in {row["signature"]: row for row in panel.rows}.items():
         runs = [r for r in panel.history(signature) if r["benchmark"] == panel.benchmark and r["status"] == Status.OK]
         if len(runs) > 1:
-            label = f"{signature[:6]} {panel.label(own, among=main_keys)}"
+            name, paths = f"{signature[:6]} {panel.label(own, among=main_keys)}", varying_paths(runs)
             for run in runs:
+                label = " ".join([name, *(setting_text(setting(run, key)) for key in paths)])
                 lines.setdefault((label, run["device_name"]), []).append(run)
     shown = sorted(lines.items(), key=lambda pair: -len(pair[1]))[: figure.MOST_SERIES]
     if not shown:
