@@ -1,7 +1,10 @@
 """Reads an audio file, or a part of one, for a model."""
 
+import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 
 import numpy
@@ -10,7 +13,39 @@ from torch import Tensor
 
 from bench_runner.data.items import DataError
 
-SUFFIXES = (".wav", ".flac", ".aif", ".aiff", ".ogg", ".mp3")  # Of two files of one name, the first kind is used.
+# Of two files of one name, the first kind is used.
+SUFFIXES = (".wav", ".flac", ".aif", ".aiff", ".ogg", ".mp3", ".opus")
+
+_NO_LENGTH = 2**63 - 1  # what libsndfile reports for a FLAC file that was written to a pipe
+_BLOCK = 2**16
+# libsndfile reads a file that is cut short as a shorter one, and says so only in its log.
+_SIZES = re.compile(r"^ *(?:data|SSND|riff|Riff size|Data Size) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
+_OGG_WITHOUT_END = "Last page lacks an end-of-stream bit"
+# What a program that writes to a pipe puts in place of the size: about 2 or 4 GiB.
+_OPEN_SIZES = (range(0x7F000000, 0x80000100), range(0xFFFF0000, 2**32))
+
+
+@cache
+def _file_class() -> Any:
+    import soundfile
+
+    class ForwardFile(soundfile.SoundFile):  # type: ignore[misc]
+        def seekable(self) -> bool:
+            """Or soundfile would seek after each read, which fails at the end of a file with no length."""
+            return False
+
+    return ForwardFile
+
+
+def _cut_short(path: str) -> DataError:
+    return DataError(f"{path} is cut short: it ends before its header says. Copy it again, or convert what is left.")
+
+
+def _is_cut_short(log: str) -> bool:
+    sizes = [(int(stated), int(found)) for stated, found in _SIZES.findall(log)]
+    # One byte may be the padding of an odd size.
+    lacking = [stated for stated, found in sizes if stated > found + 1]
+    return _OGG_WITHOUT_END in log or any(all(size not in own for own in _OPEN_SIZES) for size in lacking)
 
 
 @contextmanager
@@ -18,28 +53,49 @@ def _opened(path: str, sample_rate: int) -> Iterator[Any]:
     import soundfile
 
     try:
-        with soundfile.SoundFile(path) as file:
+        with _file_class()(os.fsencode(path)) as file:
             if file.samplerate != sample_rate:
                 raise DataError(
                     f"{path} has {file.samplerate} samples a second, and the model takes {sample_rate}. Resample it."
                 )
+            if _is_cut_short(file.extra_info):
+                raise _cut_short(path)
             if not file.frames:
                 raise DataError(f"{path} holds no samples.")
             yield file
     except soundfile.SoundFileError as error:
-        raise DataError(f"{path} cannot be read as audio. Convert it to WAV or FLAC. ({error})") from None
+        raise DataError(f"{path} cannot be read as audio. Copy it again, or convert it to WAV. ({error})") from None
+
+
+def _reaches_its_end(file: Any) -> bool:
+    with suppress(RuntimeError):  # which libsndfile's errors are
+        return bool(file.seek(file.frames - 1) == file.frames - 1 and len(file.read(1)))
+    return False
 
 
 def length_of(path: str, sample_rate: int) -> int:
+    """Where the header gives none, or in MP3 a wrong guess, the whole file is decoded to count."""
     with _opened(path, sample_rate) as file:
-        return int(file.frames)
+        if file.frames != _NO_LENGTH and (file.format != "MP3" or _reaches_its_end(file)):
+            return int(file.frames)
+    with _opened(path, sample_rate) as file:
+        if not (length := sum(iter(lambda: len(file.read(_BLOCK, dtype="float32")), 0))):
+            raise DataError(f"{path} holds no samples.")
+        return length
 
 
-def read_audio(path: str, sample_rate: int, channels: int, length: int | None = None, start: int = 0) -> Tensor:
-    """Up to `length` samples, as (channels, time), in memory that numpy owns."""
+def read_audio(
+    path: str, sample_rate: int, channels: int, length: int | None = None, start: int = 0, total: int | None = None
+) -> Tensor:
+    """Up to `length` samples, as (channels, time), in memory that numpy owns. `total` is the file's, if known."""
+    left = max(0, (total or length_of(path, sample_rate)) - start)
+    count = min(length or left, left)
     with _opened(path, sample_rate) as file:
-        file.seek(min(start, file.frames))
-        samples = file.read(length or -1, dtype="float32", always_2d=True)
+        if start and count:
+            file.seek(start)
+        samples = file.read(count, dtype="float32", always_2d=True)
+    if len(samples) < count:
+        raise _cut_short(path)
     if channels == 1:
         samples = samples.mean(axis=1, keepdims=True)
     elif samples.shape[1] not in (1, channels):

@@ -15,7 +15,23 @@ from bench_runner.experiment.data_config import AnyData
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif")
+SUFFIXES: tuple[str, ...] = (
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".webp",
+    ".tif",
+    ".tiff",
+    ".ppm",
+    ".pgm",
+    ".gif",
+)
+SUFFIXES += (".avif", ".jp2", ".j2k", ".pbm", ".pnm", ".tga")
+
+_WHITES = (255, 2**16 - 1, 2**31 - 1)
 
 
 @contextmanager
@@ -40,11 +56,26 @@ def decode(source: str | bytes, name: str, channels: int, is_turned_upright: boo
     with opened(source, name) as image:
         if is_turned_upright:
             ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I"):  # 16 bits, which converting would clip, not scale
-            image = Image.fromarray((numpy.asarray(image) >> 8).astype(numpy.uint8))
+        if image.mode.startswith(("I", "F")):  # Converting would clip these, not scale them.
+            image = Image.fromarray(_in_8_bits(image, name))
         elif image.mode == "P":  # Straight to RGB, a transparent palette warns.
             image = image.convert("RGBA")
         return image.convert("RGB" if channels == 3 else "L")
+
+
+def _in_8_bits(image: "Image", name: str) -> numpy.ndarray:
+    """A file of 32-bit values does not say what white is. Its largest value must be near one of the usual choices."""
+    values = numpy.asarray(image)
+    if image.mode != "F" and (image.mode != "I" or image.format != "TIFF"):
+        return (values >> 8).astype(numpy.uint8)
+    least, most = float(values.min()), float(values.max())
+    for place, white in enumerate((1, *_WHITES) if image.mode == "F" else _WHITES):
+        if least >= 0 and most <= white and (not place or most > white / 16):
+            return (values * (255 / white)).round().astype(numpy.uint8)
+    raise DataError(
+        f"{name} holds values from {least:g} to {most:g}, so its black and white are unknown. "
+        "Save it with 8 or 16 bits, or as floats from 0 to 1."
+    )
 
 
 def pixels_of(image: "Image") -> Tensor:

@@ -1,8 +1,9 @@
 """What a data set is asked for, and what it offers a loader."""
 
 import random
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +27,8 @@ class Wanted:
     sample_rate: int | None = None
     sources: Sequence[str] | None = None
     example: Sequence[Tensor] = field(default=(), repr=False)  # a batch of noise
+    with_dotted: bool = True  # whether the signature covers names such as "...Baby One More Time"
+    warn: Callable[[str], None] = field(default=warnings.warn, repr=False)  # adds to the row's warnings
 
 
 class Items(ABC):

@@ -1,7 +1,6 @@
 """What the image data sets share: crops, flips and collating, and classes from folder names."""
 
 import random
-from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -12,8 +11,10 @@ from torch.utils.data import default_collate
 from bench_runner.data import crops
 from bench_runner.data.image_file import SUFFIXES, Normaliser, pixels_of
 from bench_runner.data.items import DataError, Items, Wanted
-from bench_runner.data.splits import FOR_TRAINING, SPLITS, within_split
+from bench_runner.data.left_out import left_out, of_kind
+from bench_runner.data.splits import WHOLE, best_named, folders_of, is_usual_split, within_split
 from bench_runner.experiment.data_config import FileData
+from bench_runner.experiment.listing import Listing
 
 _LEAST_AREA, _CENTRE_SHARE = 0.08, 0.875  # as in ImageNet training
 
@@ -56,35 +57,39 @@ class ClassifiedImages(Images):
                 f"Set model.num_classes={count}."
             )
 
-    def classify(self, names: Iterable[str]) -> list[tuple[str, int]]:
+    def classify(self, listing: Listing) -> list[tuple[str, int]]:
         """Each image's path and class. Classes are the folders of its split, in sorted order."""
-        config = self.config
-        images = [name for name in names if name.lower().endswith(SUFFIXES)]
-        if not images:
-            raise DataError(f"{config.path} holds no images. It should have a folder of them for each class.")
+        config, wanted = self.config, self.wanted
+        if not (images := of_kind(listing, SUFFIXES)):
+            raise DataError(
+                f"{config.path} holds no images. It should have a folder of them for each class, "
+                f"in files that end in {', '.join(SUFFIXES)}."
+            )
         wrapper = _wrapper_of(images, config.split)
         inner = [name.removeprefix(wrapper) for name in images]
-        split, images = within_split(inner, config.split, self.wanted.is_training, config.path)
+        split, images = within_split(inner, config.split, wanted.is_training, config.path, wanted.warn)
         in_classes = [name for name in images if "/" in name]  # A picture beside the class folders has no class.
-        if not in_classes and not self.wanted.is_training:
+        if not in_classes and not wanted.is_training:
             raise DataError(f"{config.path}/{split} has no folder for each class, so its images have no labels.")
         own = {name.partition("/")[0] for name in in_classes}
         # A split that lacks some classes must still number the others as the training split does.
-        trained = _trained_classes(inner) if split else set()
+        splits = folders_of(inner) if split else {}
+        trained = {folder for name in best_named(splits, is_training=True) for folder in splits[name]}
         folders = sorted(trained if own <= trained and own else own)
         self.check_classes(len(folders))
         classes = {folder: index for index, folder in enumerate(folders)}
-        return [(wrapper + split + name, classes.get(name.partition("/")[0], 0)) for name in in_classes or images]
-
-
-def _trained_classes(names: list[str]) -> set[str]:
-    paths = (name.split("/") for name in names)
-    return {parts[1] for parts in paths if len(parts) > 2 and parts[0].lower() in FOR_TRAINING}
+        labels = {wrapper + split + name: classes.get(name.partition("/")[0], 0) for name in in_classes or images}
+        for name in listing.broken:
+            labels.pop(name, None)
+        within = (wrapper + split if split else "",)
+        for warning in left_out(listing, SUFFIXES, labels, within, "An image is in no class folder"):
+            wanted.warn(warning)
+        return list(labels.items())
 
 
 def _wrapper_of(names: list[str], split: str | None) -> str:
     """The one folder around everything that zipping or unpacking often adds."""
     top = names[0].partition("/")[0]
-    if top == split or top.lower() in SPLITS:
+    if split in (top, WHOLE) or is_usual_split(top):
         return ""
     return f"{top}/" if all(name.startswith(f"{top}/") and name.count("/") > 1 for name in names) else ""

@@ -51,7 +51,7 @@ class FileData(AnyData):
     path: Text
     """The folder or file."""
     split: Text | None = None
-    """The subfolder to use, if it has splits. Default: `train`, and for `validate` `val`, `valid` or `test`."""
+    """The subfolder to use, or `.` if the top folders are not splits. Default: [by their names](data.md#splits)."""
 
 
 class ImageFolderData(FileData):

@@ -14,6 +14,7 @@ from bench_runner.data.contents import tensors_of
 from bench_runner.data.image_file import Normaliser
 from bench_runner.data.items import Wanted
 from bench_runner.data.loader import Loader
+from bench_runner.experiment.listing import takes_dotted
 from bench_runner.models.model import Model
 from bench_runner.models.source_files import newly_imported_sources
 from bench_runner.suite.benchmark import Benchmark
@@ -30,6 +31,8 @@ def wanted_by(benchmark: Benchmark, model: Model, example: tuple[Tensor, ...], i
         model.audio.sample_rate if model.audio else None,
         model.audio.sources if model.audio else None,
         [_as_loaded(tensor) for tensor in example] if config.data.source == "synthetic" else (),
+        takes_dotted(config.pins),
+        benchmark.facts.setdefault("warnings", []).append,
     )
 
 
@@ -52,10 +55,9 @@ class Feed:
         benchmark.facts.update(data_items=self.loader.items, workers=self.loader.workers, round=self.loader.round)
         if self.loader.makes_own_batches:
             benchmark.facts["workers"] = None
-            warning = (
+            wanted.warn(
                 "The data is an iterable of whole batches, so batch_size and the data.* loader keys do not reach it."
             )
-            benchmark.facts.setdefault("warnings", []).append(warning)
 
     def start(self, batches: Iterator[Batch], on_device: bool = True) -> None:
         self.stop()

@@ -26,8 +26,8 @@ class Hdf5(ClassifiedImages):
     def __init__(self, config: Hdf5Data, wanted: Wanted) -> None:
         super().__init__(config, wanted)
         with _open(config.path) as file:
-            groups = [name for name in file if isinstance(file[name], h5py.Group)]
-            group = file[choose_split(groups, config.split, wanted.is_training, config.path) or "/"]
+            groups = {name: [config.images] for name in file if isinstance(file.get(name), h5py.Group)}
+            group = file[choose_split(groups, config.split, wanted.is_training, config.path, wanted.warn) or "/"]
             images, labels = (self._array(group, key, getattr(config, key)) for key in ("images", "labels"))
             self._name, self._labels = images.name, numpy.asarray(labels).reshape(-1)
             has_pixels = images.dtype == numpy.uint8 and (images.ndim == 3 or images.shape[3:] in ((1,), (3,), (4,)))

@@ -8,13 +8,13 @@ from bench_runner.data.image_file import decode
 from bench_runner.data.items import Wanted
 from bench_runner.data.labelled_images import ClassifiedImages
 from bench_runner.experiment.data_config import ImageFolderData
-from bench_runner.experiment.listing import files_in
+from bench_runner.experiment.listing import list_folder
 
 
 class ImageFolder(ClassifiedImages):
     def __init__(self, config: ImageFolderData, wanted: Wanted) -> None:
         super().__init__(config, wanted)
-        self._images = self.classify(files_in(Path(config.path)))
+        self._images = self.classify(list_folder(Path(config.path), wanted.with_dotted))
 
     def __len__(self) -> int:
         return len(self._images)

@@ -2,6 +2,7 @@
 
 import random
 import re
+from itertools import chain
 from pathlib import Path, PurePosixPath
 
 import numpy
@@ -13,9 +14,10 @@ from bench_runner.data import crops
 from bench_runner.data.image_file import SUFFIXES, decode, opened, pixels_of
 from bench_runner.data.items import DataError, Wanted
 from bench_runner.data.labelled_images import Images
+from bench_runner.data.left_out import left_out, of_kind
 from bench_runner.data.splits import within_split
 from bench_runner.experiment.data_config import SegmentationData
-from bench_runner.experiment.listing import files_in
+from bench_runner.experiment.listing import list_folder
 from bench_runner.models.tasks import IGNORED_LABEL
 
 _FOLDERS = {
@@ -23,6 +25,7 @@ _FOLDERS = {
     "masks": ("masks", "mask", "labels", "segmentationclass", "gtfine", "annotations", "ann_dir"),
 }
 _ENDINGS = re.compile(r"(_leftImg8bit|_gtFine_labelIds|[_-](mask|label|seg|gt))$")
+_OTHER_CITYSCAPES = re.compile(r"_gtFine_(?!labelIds)")
 _LEAST_AREA = 0.25
 
 # Cityscapes' ids of the 19 classes that it is scored on, in the order of their training ids.
@@ -36,18 +39,27 @@ class SegmentationFolder(Images):
 
     def __init__(self, config: SegmentationData, wanted: Wanted) -> None:
         super().__init__(config, wanted)
-        names = [name for name in files_in(Path(config.path)) if name.lower().endswith(SUFFIXES)]
+        listing = list_folder(Path(config.path), wanted.with_dotted)
+        names = of_kind(listing, SUFFIXES)
         self._split = config.split
         outer = ""
         if not self._folder_of("images", config.images, names):  # The splits may lie above the two folders.
-            outer, names = within_split(names, config.split, wanted.is_training, config.path)
+            outer, names = within_split(names, config.split, wanted.is_training, config.path, wanted.warn)
             self._split = None
-        images, masks = (self._by_name(kind, getattr(config, kind), names, outer) for kind in _FOLDERS)
-        # Pascal VOC has masks for only some of its images, but a mask without its image is a fault.
-        self._pairs = [(path, masks[key]) for key, path in images.items() if key in masks]
-        is_voc = any("/SegmentationClass/" in path for path in masks.values())
+        (of_images, images), (of_masks, masks) = (
+            self._by_name(kind, getattr(config, kind), names, outer) for kind in _FOLDERS
+        )
+        broken = set(listing.broken)
+        pairs = [(path, masks[key]) for key, path in images.items() if key in masks and not {path, masks[key]} & broken]
+        self._pairs = [(f"{config.path}/{image}", f"{config.path}/{mask}") for image, mask in pairs]
+        is_voc = "SegmentationClass" in of_masks.split("/")  # which has masks for only some of its images
         if (alone := [path for key, path in images.items() if key not in masks]) and not (is_voc and self._pairs):
-            raise DataError(f"{len(alone)} of {len(images)} images have no mask of their name, such as {alone[0]}.")
+            raise DataError(
+                f"{len(alone)} of {len(images)} images have no mask of their name, such as {config.path}/{alone[0]}."
+            )
+        used = {*chain.from_iterable(pairs), *filter(_OTHER_CITYSCAPES.search, listing.files)}
+        for warning in left_out(listing, SUFFIXES, used, (of_images, of_masks), "A file is in no image and mask pair"):
+            wanted.warn(warning)
 
     @staticmethod
     def _folder_of(kind: str, given: str | None, names: list[str]) -> str | None:
@@ -56,13 +68,15 @@ class SegmentationFolder(Images):
         folders = {name.partition("/")[0].lower(): name.partition("/")[0] for name in names if "/" in name}
         return next((folders[name] for name in _FOLDERS[kind] if name in folders), None)
 
-    def _by_name(self, kind: str, given: str | None, names: list[str], outer: str) -> dict[str, str]:
+    def _by_name(self, kind: str, given: str | None, names: list[str], outer: str) -> tuple[str, dict[str, str]]:
+        """The folder that is read and its files, all relative to the data set."""
         if not (folder := self._folder_of(kind, given, names)):
             raise DataError(f"{self.config.path} has no folder {given or kind} of image files. Set data.{kind}.")
         where = f"{self.config.path}/{outer}{folder}"
-        inside = (name.removeprefix(f"{folder}/") for name in names if name.startswith(f"{folder}/"))
-        split, own = within_split(inside, self._split, self.wanted.is_training, where)
-        return {_ENDINGS.sub("", str(PurePosixPath(name).with_suffix(""))): f"{where}/{split}{name}" for name in own}
+        inside = [name.removeprefix(f"{folder}/") for name in names if name.startswith(f"{folder}/")]
+        split, own = within_split(inside, self._split, self.wanted.is_training, where, self.wanted.warn)
+        prefix = f"{outer}{folder}/{split}"
+        return prefix, {_ENDINGS.sub("", str(PurePosixPath(name).with_suffix(""))): prefix + name for name in own}
 
     def __len__(self) -> int:
         return len(self._pairs)
@@ -84,6 +98,8 @@ class SegmentationFolder(Images):
             if labels.shape[2] > 2 and (labels[..., :3] != labels[..., :1]).any():
                 raise DataError(f"{path} holds colours, not class indices. Save it as a grey or palette PNG.")
             labels = labels[..., 0]
+        if labels.dtype.kind in "if" and (wrong := labels[(labels < 0) | (labels != labels.round())]).size:
+            raise DataError(f"{path} holds {wrong[0]:g}, which is no class index. Mark what to ignore with 255.")
         classes = self.wanted.num_classes
         if "_gtFine_labelIds." in path:
             labels = _CITYSCAPES[labels]

@@ -13,10 +13,11 @@ from torch import Tensor
 
 from bench_runner.data.audio_file import SUFFIXES, length_of, read_audio
 from bench_runner.data.items import DataError, Items, Wanted
+from bench_runner.data.left_out import left_out, of_kind
 from bench_runner.data.splits import within_split
 from bench_runner.experiment.chunk import Chunk
 from bench_runner.experiment.data_config import StemsData
-from bench_runner.experiment.listing import files_in
+from bench_runner.experiment.listing import list_folder
 from bench_runner.models.separator import host_zeros
 
 _MUSDB = ("drums", "bass", "other", "vocals")
@@ -28,7 +29,11 @@ _THE_REST = ("other", "instrumental", "accompaniment", "no_vocals")
 class Track:
     name: str
     files: list[str]  # in the order of the data set's sources
-    length: int
+    lengths: list[int]
+
+    @property
+    def length(self) -> int:
+        return max(self.lengths)
 
 
 class Stems(Items):
@@ -38,12 +43,29 @@ class Stems(Items):
         if len(wanted.shape) != 2 or not wanted.sample_rate:
             raise DataError(f"Stems need a model that takes [batch, channels, chunk], not {list(wanted.shape)}.")
         self._rate, self._channels = wanted.sample_rate, wanted.shape[0]
-        folders = _track_folders(config, wanted)
+        listing = list_folder(Path(config.path), wanted.with_dotted)
+        split, names = within_split(
+            of_kind(listing, SUFFIXES), config.split, wanted.is_training, config.path, wanted.warn
+        )
+        folders = _track_folders(config, split, names)
         self.sources = [name.lower() for name in config.sources or _sources_in(folders, wanted.sources)]
         self.outputs = list(config.sources or wanted.sources or self.sources)
         self.routing = _routing(self.sources, [name.lower() for name in self.outputs], config.path)
         top = os.path.commonpath([Path(folder).parent for folder in folders])
-        self.tracks = [self._track(folder, files, top) for folder, files in folders.items()]
+        broken = {str(Path(config.path, name)) for name in listing.broken}
+        whole = {folder: files for folder, files in folders.items() if not broken & set(map(files.get, self.sources))}
+        if not whole:
+            raise DataError(f"Each track of {config.path} has a link that leads nowhere, such as {min(broken)}.")
+        self._uneven: list[str] = []
+        self.tracks = [self._track(folder, files, top) for folder, files in whole.items()]
+        if self._uneven:
+            wanted.warn(
+                f"In {len(self._uneven):,} of the tracks the stems differ in length, and are padded with silence: "
+                f"{self._uneven[0]}."
+            )
+        used = {split + name for name in names if str(Path(config.path, split, name).parent) in whole}
+        for warning in left_out(listing, SUFFIXES, used, (split,), "A file is in no whole track"):
+            wanted.warn(warning)
         shift = Chunk.parse(config.shift).length(self._rate) if config.shift else 0
         self._length, self._stride = wanted.shape[1] + shift, shift or wanted.shape[1]
         counts = (max(0, math.ceil((track.length - self._length) / self._stride)) + 1 for track in self.tracks)
@@ -53,7 +75,10 @@ class Stems(Items):
         if missing := [name for name in self.sources if name not in files]:
             raise DataError(f"{folder} has no {missing[0]}.wav or .flac. Add it, or set data.sources.")
         paths = [files[name] for name in self.sources]
-        return Track(os.path.relpath(folder, top), paths, max(length_of(path, self._rate) for path in paths))
+        lengths = [length_of(path, self._rate) for path in paths]
+        if (shortest := min(lengths)) < (longest := max(lengths)):
+            self._uneven.append(f"{paths[lengths.index(shortest)]} has {shortest:,} of {longest:,} samples")
+        return Track(os.path.relpath(folder, top), paths, lengths)
 
     def __len__(self) -> int:
         return self._firsts[-1]
@@ -65,16 +90,14 @@ class Stems(Items):
     def segment(self, track: Track, start: int, length: int) -> Tensor:
         """With silence beyond a file's end."""
         stems = host_zeros(len(track.files), self._channels, length)
-        for stem, path in zip(stems, track.files, strict=True):
-            samples = read_audio(path, self._rate, self._channels, length, start)
+        for stem, path, total in zip(stems, track.files, track.lengths, strict=True):
+            samples = read_audio(path, self._rate, self._channels, length, start, total)
             stem[:, : samples.shape[1]] = samples
         return stems
 
 
-def _track_folders(config: StemsData, wanted: Wanted) -> dict[str, dict[str, str]]:
+def _track_folders(config: StemsData, split: str, names: list[str]) -> dict[str, dict[str, str]]:
     """Each folder's files, by source."""
-    names = [name for name in files_in(Path(config.path)) if name.lower().endswith(SUFFIXES)]
-    split, names = within_split(names, config.split, wanted.is_training, config.path)
     folders: dict[str, dict[str, str]] = {}
     for path in (Path(config.path, split, name) for name in names):
         files, source = folders.setdefault(str(path.parent), {}), path.stem.lower()

@@ -10,7 +10,7 @@ from bench_runner.data.items import DataError, Wanted
 from bench_runner.data.labelled_images import ClassifiedImages
 from bench_runner.data.own_handle import own_handle
 from bench_runner.experiment.data_config import ZipData
-from bench_runner.experiment.listing import members_of
+from bench_runner.experiment.listing import list_archive, members_of
 
 
 class Zip(ClassifiedImages):
@@ -21,7 +21,7 @@ class Zip(ClassifiedImages):
                 self._members = members_of(archive)
         except zipfile.BadZipFile:
             raise DataError(f"{config.path} is not a zip archive.") from None
-        self._images = self.classify(self._members)
+        self._images = self.classify(list_archive(self._members, wanted.with_dotted))
 
     def __len__(self) -> int:
         return len(self._images)
