@@ -22,6 +22,7 @@ from bench_runner.experiment.planner import Planner
 from bench_runner.experiment.signature import signature
 from bench_runner.launch import local, sweeps
 from bench_runner.launch.devices import Devices
+from bench_runner.launch.free_gpus import avoiding_busy_gpus
 from bench_runner.launch.growing import growing
 from bench_runner.launch.preflight import check_and_fetch
 from bench_runner.launch.slurm.packing import granted_device
@@ -87,7 +88,11 @@ def _tune_in_job(store: Store, sweep: Sweep, search: _Search) -> int:
 
 def _tune(store: Store, sweep: Sweep, search: _Search, devices: Devices) -> Tuning:
     experiments, key, step, limits = search.experiments, search.key, search.step, search.limits
-    with Progress(sys.stderr, store) as progress, growing(store, sweep, devices, progress) as measure:
+    with (
+        Progress(sys.stderr, store) as progress,
+        avoiding_busy_gpus(devices, [experiments[0].config], progress.note) as devices,
+        growing(store, sweep, devices, progress) as measure,
+    ):
         # A machine that runs out of memory takes other programs with it.
         if devices.resolve(experiments[0].config["device"]) == "cpu" and not limits.memory_bytes:
             limits = Limits(_free_host_bytes() // 4, limits.latency_s)

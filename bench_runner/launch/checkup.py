@@ -6,15 +6,18 @@ import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from bench_runner import extras, scheduler, units
 from bench_runner.errors import BenchError, UsageError
 from bench_runner.experiment.config import Config
 from bench_runner.experiment.planner import plan_sweep
 from bench_runner.launch.devices import Devices
+from bench_runner.launch.free_gpus import avoiding_busy_gpus
 from bench_runner.launch.pairing import measure_pairs
 from bench_runner.launch.subject import Site, Subject
 from bench_runner.launch.workers import Deadline, WorkerFailed, WorkerPool
+from bench_runner.measure.nvml import Card
 from bench_runner.models.compile_switches import compile_switched_off_by
 from bench_runner.results.verdict import Ratio
 
@@ -41,31 +44,60 @@ def check_up(store_root: Path, note: Callable[[str], None]) -> Iterator[Finding]
         names = ("bench_runner", "python", "torch", "cuda", "cudnn")
         yield Finding("versions", ", ".join(f"{n} {machine[f'{n}_version']}" for n in names if machine[f"{n}_version"]))
         yield Finding("cpu", f"{machine['cpu_name']}, {units.counted(machine['cpu_count'], 'usable core')}")
-        yield from _gpus(pool, devices)
+        try:
+            yield from _gpus(devices, machine)
+            wanted = "auto"
+        except UsageError as error:
+            yield Finding(
+                "gpu", str(error), "Check each with nvidia-smi, and hide a bad one with CUDA_VISIBLE_DEVICES."
+            )
+            wanted = "cpu"
         yield _compiler()
         yield _slurm()
         yield from _extras(pool, machine["libraries"])
         yield _store(store_root)
-        with devices.reserved([device := devices.resolve("auto")], note):
-            yield from _noise(pool, device)
+        options = plan_sweep([*_NOISE_MODEL, f"device={wanted}"]).options
+        with (
+            avoiding_busy_gpus(devices, [options], note) as devices,
+            devices.reserved([device := devices.resolve(wanted)], note),
+        ):
+            yield from _noise(devices.pool, Config.model_validate(options), device)
 
 
-def _gpus(pool: WorkerPool, devices: Devices) -> Iterator[Finding]:
-    gpus = pool.ask("gpus")
-    if not gpus["count"]:
+def _gpus(devices: Devices, machine: dict[str, Any]) -> Iterator[Finding]:
+    if not devices.gpus:
         fix = "nvidia-smi is here, so check CUDA_VISIBLE_DEVICES, and install a CUDA build of torch for this driver."
-        yield Finding("gpu", f"none: {gpus['reason']}", fix if shutil.which("nvidia-smi") else None)
-    for index in range(gpus["count"]):
-        try:
-            gpu = devices.describe(f"cuda:{index}")
-        except UsageError as error:
-            yield Finding("gpu", str(error), "Check it with nvidia-smi, or hide it with CUDA_VISIBLE_DEVICES.")
-            continue
+        yield Finding("gpu", f"none: {devices.why_no_gpu}", fix if shutil.which("nvidia-smi") else None)
+        return
+    for gpu in devices.gpus:
         memory = units.size(gpu["device_memory_bytes"])
-        text = f"cuda:{index} {gpu['device_name']}, {memory}, driver {gpu['driver_version']}"
+        text = f"{gpu['device']} {gpu['device_name']}, {memory}, driver {gpu['driver_version']}"
         yield Finding(
             "gpu", text, None if gpu["driver_version"] else "NVML does not answer, so context memory will be null."
         )
+        if cause := Card(gpu["device_uuid"]).why_busy():
+            yield Finding("gpu", f"{gpu['device']} is busy: {cause}", "Wait for it, or use another.")
+    if not machine["cudnn_version"]:
+        yield Finding(
+            "cudnn",
+            "torch finds none that suits it and these GPUs",
+            'For the cause, run: python -c "import torch; torch.backends.cudnn.version()"',
+        )
+    yield _cuda_toolkit()
+
+
+def _cuda_toolkit() -> Finding:
+    """Looks where torch.utils.cpp_extension does."""
+    nvcc = shutil.which("nvcc")
+    guess = Path(nvcc).parents[1] if nvcc else Path("/usr/local/cuda")
+    home = Path(os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or guess)
+    if os.access(home / "include/cuda.h", os.R_OK):
+        return Finding("cuda toolkit", str(home))
+    return Finding(
+        "cuda toolkit",
+        f"none in {home}",
+        "aot on a GPU needs its headers: install it, and set CUDA_HOME to its folder.",
+    )
 
 
 def _compiler() -> Finding:
@@ -107,15 +139,15 @@ def _store(root: Path) -> Finding:
     return Finding("store", f"{root}, {units.size(free)} free", "Free some space." if free < 2**28 else None)
 
 
-def _noise(pool: WorkerPool, device: str) -> Iterator[Finding]:
+def _noise(pool: WorkerPool, config: Config, device: str) -> Iterator[Finding]:
     """Compares a small model with itself, so that every difference is the machine's."""
-    config = Config.model_validate(plan_sweep(_NOISE_MODEL).options)
     site = Site(pool, device, Path(os.devnull), Deadline(300))
     try:
         with Subject(config, "inference", site) as subject:
             pairing = measure_pairs(subject, subject, config.timing)
     except WorkerFailed as failure:
-        yield Finding("noise", f"a small model does not run on {device}: {failure}", "Reinstall torch.", is_fatal=True)
+        fix = "Reinstall torch." if device == "cpu" else "Free the GPU if it is busy, or else reinstall torch."
+        yield Finding("noise", f"a small model does not run on {device}: {failure}", fix, is_fatal=True)
         return
     medians = [statistics.median(samples) for pair in pairing.seconds for samples in pair]
     drift, ratio = max(medians) / min(medians) - 1, Ratio.of_pairs(pairing.ratios)

@@ -8,7 +8,7 @@ import hashlib
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +21,15 @@ _RETRY_S = 0.2
 class DeviceLock:
     def __init__(self, described: dict[str, Any]) -> None:
         """`described` holds the device's columns."""
-        # Two allocations on one node have different cores, and need not wait for each other.
-        cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
-        name = hashlib.sha256(str(described.get("device_uuid") or cores).encode()).hexdigest()[:16]
-        self._path = FOLDER / f"bench-runner-{name}.lock"
-        self._device = "the CPU" if described["device"] == "cpu" else f"GPU {described['device_uuid']}"
+        if described["device"] == "cpu":
+            # One for each core, so that two commands wait for each other just if they have a core in common.
+            # All take them in one order, so that two never hold what the other waits for.
+            cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else [0]
+            self._device, names = "the CPU", [f"core-{core}" for core in cores]
+        else:
+            uuid = described["device_uuid"]
+            self._device, names = f"GPU {uuid}", [hashlib.sha256(uuid.encode()).hexdigest()[:16]]
+        self._paths = [FOLDER / f"bench-runner-{name}.lock" for name in names]
 
     @contextmanager
     def held(self, note: Callable[[str], None], stop: threading.Event | None = None) -> Iterator[None]:
@@ -39,16 +43,21 @@ class DeviceLock:
                 if stop.wait(_RETRY_S):
                     raise KeyboardInterrupt
 
-        with _opened(self._path) as device:
-            # Who waits holds the gate, so that the holder cannot release the device and take it straight back.
-            with _opened(self._path.with_suffix(".gate")) as gate:
-                take(gate)
-                take(device)
+        with ExitStack() as locks:
+            for path in self._paths:
+                # Who waits holds the gate, so that the holder cannot release the lock and take it straight back.
+                with _opened(path.with_suffix(".gate")) as gate:
+                    take(gate)
+                    take(locks.enter_context(_opened(path)))
             yield
 
     def is_free(self) -> bool:
-        with _opened(self._path.with_suffix(".gate")) as gate, _opened(self._path) as device:
-            return _try(gate) and _try(device)
+        return all(map(_is_free, self._paths))
+
+
+def _is_free(path: Path) -> bool:
+    with _opened(path.with_suffix(".gate")) as gate, _opened(path) as lock:
+        return _try(gate) and _try(lock)
 
 
 def _try(descriptor: int) -> bool:

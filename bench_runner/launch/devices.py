@@ -26,7 +26,6 @@ class Devices:
         """`granted` is `cpu` or `cuda` in a job that a scheduler gave that to. It is then what `auto` means."""
         self.pool = pool
         self._granted, self.other_nodes = granted, other_nodes
-        self._described: dict[str, dict[str, Any]] = {}
 
     @cached_property
     def _gpus(self) -> dict[str, Any]:
@@ -35,9 +34,29 @@ class Devices:
         except WorkerFailed as failure:
             raise UsageError(f"Cannot look for GPUs: {failure} To do without, add device=cpu.") from None
 
+    @cached_property
+    def _cpu(self) -> dict[str, Any]:
+        try:
+            return dict(self.pool.ask("describe", device="cpu"))
+        except WorkerFailed as failure:
+            raise UsageError(f"Cannot describe this machine: {failure}") from None
+
+    @property
+    def is_granted(self) -> bool:
+        return self._granted is not None
+
+    @property
+    def gpus(self) -> list[dict[str, Any]]:
+        """The device columns of each."""
+        return list(self._gpus["cards"])
+
     @property
     def gpu_count(self) -> int:
-        return int(self._gpus["count"])
+        return len(self.gpus)
+
+    @property
+    def why_no_gpu(self) -> str:
+        return str(self._gpus["reason"])
 
     def resolve(self, wanted: str) -> str:
         """`cpu` or `cuda:N`. A GPU that was asked for is never replaced by the CPU."""
@@ -48,7 +67,7 @@ class Devices:
         mask = "" if visible is None else f" (CUDA_VISIBLE_DEVICES={visible})"
         if not self.gpu_count:
             who = "This job asked for" if wanted == "auto" else f"device={wanted} needs"
-            raise UsageError(f"{who} a GPU, but {self._gpus['reason']}{mask}. Use device=cpu.")
+            raise UsageError(f"{who} a GPU, but {self.why_no_gpu}{mask}. Use device=cpu.")
         if index >= self.gpu_count:
             names = ", ".join(f"cuda:{number}" for number in range(self.gpu_count))
             raise UsageError(f"device={wanted} does not exist{mask}. Choose from: {names}.")
@@ -65,12 +84,7 @@ class Devices:
         return devices
 
     def describe(self, device: str) -> dict[str, Any]:
-        if device not in self._described:
-            try:
-                self._described[device] = self.pool.ask("describe", device=device)
-            except WorkerFailed as failure:
-                raise UsageError(f"Cannot use {device}: {failure}") from None
-        return self._described[device]
+        return self._cpu if device == "cpu" else self._cpu | self.gpus[int(device.partition(":")[2])]
 
     def describe_machine(self) -> dict[str, Any]:
         return {name: value for name, value in self.describe("cpu").items() if not name.startswith("device")}

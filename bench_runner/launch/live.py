@@ -14,6 +14,7 @@ from bench_runner.experiment.pins import checkout_of, split_target
 from bench_runner.experiment.tree import Tree
 from bench_runner.launch.code.mirror import Mirror, Mirrors, config_to_run, git_columns
 from bench_runner.launch.devices import Devices
+from bench_runner.launch.free_gpus import gpus_in_place_of_first, seeing_only
 from bench_runner.launch.job import Listener
 from bench_runner.launch.pairing import measure_pairs
 from bench_runner.launch.preflight import libraries_of
@@ -79,6 +80,9 @@ def compare_live(
             python: Devices(stack.enter_context(WorkerPool(preloads, python=python)), granted)
             for python in dict.fromkeys(pythons)
         }
+        configs = [row["config"] for pair in whole for row in pair]
+        chosen = gpus_in_place_of_first(machines[pythons[0]], configs, listener.note)
+        machines = {python: stack.enter_context(seeing_only(one, chosen)) for python, one in machines.items()}
         mirrors = stack.enter_context(Mirrors(store, machines[pythons[0]].pool.scratch_dir))
         comparisons = []
         for pair in whole:

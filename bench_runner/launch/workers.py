@@ -155,6 +155,12 @@ class WorkerPool:
         if preloads is not None:
             self.preload(preloads)
 
+    def seeing_only(self, indices: Iterable[int]) -> "WorkerPool":
+        """Another like it, for which these of its GPUs are cuda:0 and so on."""
+        masks = self.visible_gpus.split(",") if self.visible_gpus else None
+        visible = ",".join(masks[index].strip() if masks else str(index) for index in indices)
+        return WorkerPool(self.preloads, python=self._python, visible_gpus=visible)
+
     def preload(self, modules: Iterable[str]) -> None:
         self.preloads = list(modules)
         with suppress(ConnectionError):  # Waiting for it says why it died.

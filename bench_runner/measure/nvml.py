@@ -6,6 +6,11 @@ from typing import Any
 
 import pynvml
 
+from bench_runner import units
+
+_POWER_INSTANT = 186  # NVML_FI_DEV_POWER_INSTANT, which early releases of pynvml 12 do not name
+_IDLE_MEMORY = 0.25  # The driver and a desktop take less than this share.
+
 
 def _ask(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
@@ -36,6 +41,30 @@ class Card:
 
     def process_ids(self) -> set[int]:
         return {process.pid for process in self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses) or []}
+
+    def why_busy(self) -> str | None:
+        """What would disturb or stop a new worker, as far as NVML tells."""
+        mode = self._ask(pynvml.nvmlDeviceGetComputeMode)
+        if mode == pynvml.NVML_COMPUTEMODE_PROHIBITED:
+            return "its compute mode admits no process"
+        # This process only waits, so its own context is in the way only where there can be no second.
+        harmless = set() if mode == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS else {os.getpid()}
+        if others := self.process_ids() - harmless:
+            return f"process {min(others)} is using it"
+        memory = self._ask(pynvml.nvmlDeviceGetMemoryInfo)  # which also has the processes of other containers
+        if memory and memory.used > _IDLE_MEMORY * memory.total:
+            return f"{units.size(memory.used)} of its memory are taken"
+        return None
+
+    def free_bytes(self) -> int | None:
+        return getattr(self._ask(pynvml.nvmlDeviceGetMemoryInfo), "free", None)
+
+    def instant_power_w(self) -> float | None:
+        """From Ampere on, nvmlDeviceGetPowerUsage is the mean of the last second instead."""
+        fields = self._ask(pynvml.nvmlDeviceGetFieldValues, [_POWER_INSTANT])
+        if fields is None or fields[0].nvmlReturn != pynvml.NVML_SUCCESS:
+            return None
+        return _scaled(fields[0].value.uiVal, 1e-3)
 
     def energy_j(self) -> float | None:
         """Of the whole card, since the driver was loaded."""

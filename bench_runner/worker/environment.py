@@ -12,6 +12,7 @@ import torch
 import bench_runner
 from bench_runner.extras import EXTRA_OF_MODULE
 from bench_runner.measure.cpu import cpu_name
+from bench_runner.measure.nvml import Card
 from bench_runner.measure.threads import usable_cores
 from bench_runner.scheduler import own_job_id
 
@@ -57,13 +58,29 @@ def _describe_job() -> dict[str, Any]:
     }
 
 
-def find_gpus() -> dict[str, Any]:
-    """How many GPUs torch can use, and why none if none."""
+def find_gpus(api: Any = torch.cuda) -> dict[str, Any]:
+    """The columns of each GPU that torch can use, and why there is none if so.
+
+    It makes no CUDA context, which a full or exclusive card would refuse.
+    """
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        if is_available := api.is_available():
+            api.init()  # Until then the count is NVML's, which can differ from CUDA's.
+        cards = [_describe_gpu(api, index) for index in range(api.device_count() if is_available else 0)]
     if not torch.backends.cuda.is_built():
         reason = f"torch {torch.__version__} is a build without CUDA"
     else:
         reason = str(caught[0].message).splitlines()[0] if caught else "torch sees no GPU"
-    return {"count": count, "reason": None if count else reason}
+    return {"cards": cards, "reason": None if cards else reason}
+
+
+def _describe_gpu(api: Any, index: int) -> dict[str, Any]:
+    properties = api.get_device_properties(index)
+    return {
+        "device": f"cuda:{index}",
+        "device_name": properties.name,
+        "device_uuid": str(properties.uuid),
+        "device_memory_bytes": properties.total_memory,
+        "driver_version": Card(str(properties.uuid)).driver_version(),
+    }

@@ -1,7 +1,13 @@
-"""With this folder on PYTHONPATH, real workers find the GPUs that PRETEND_GPUS names, and compute on the CPU."""
+"""With this folder on PYTHONPATH, real workers find the GPUs that PRETEND_GPUS names, and compute on the CPU.
+
+The cards whose numbers PRETEND_FULL lists refuse a context.
+"""
 
 import os
 import sys
+from contextlib import contextmanager
+from functools import partial
+from types import SimpleNamespace
 
 if "fork_server" in " ".join(sys.orig_argv):
     from bench_runner.measure import cpu, cuda
@@ -15,10 +21,22 @@ if "fork_server" in " ".join(sys.orig_argv):
         def __init__(self, index):
             super().__init__()
             self.index, self.card = index, visible[index]
+            if str(self.card) in os.environ.get("PRETEND_FULL", "").split(","):
+                raise RuntimeError("CUDA error: out of memory")
             os.environ["CARD"] = str(self.card)
 
-        def describe(self):
-            return {"device": f"cuda:{self.index}", "device_name": names[self.card], "device_uuid": f"card-{self.card}"}
+        @contextmanager
+        def watch_memory(self):
+            with super().watch_memory() as watch:
+                yield watch
+            watch.reserved_bytes = watch.peak_bytes
 
+    def properties(index):
+        return SimpleNamespace(name=names[visible[index]], uuid=f"card-{visible[index]}", total_memory=2**33)
+
+    # Only the calls that make no context.
+    api = SimpleNamespace(
+        is_available=lambda: True, init=lambda: None, device_count=visible.__len__, get_device_properties=properties
+    )
     cuda.Cuda = Pretend
-    environment.find_gpus = lambda: {"count": len(visible), "reason": None}
+    environment.find_gpus = partial(environment.find_gpus, api)
