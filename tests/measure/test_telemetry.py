@@ -98,7 +98,8 @@ def test_a_shared_or_throttled_card_is_flagged(on_card, listed, is_shared):
 
 def test_on_the_cpu_there_is_its_load_and_nothing_of_a_card(sweep):
     (row,) = sweep(*WORK)
-    assert 0 <= row["cpu_load_percent"] <= 100 and row["gpu_power_w"] is row["throttled"] is None and not warnings_of(row)
+    assert 0 <= row["cpu_load_percent"] <= 100 and row["gpu_power_w"] is row["throttled"] is None
+    assert not warnings_of(row)
 
 
 @pytest.fixture
