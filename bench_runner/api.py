@@ -29,9 +29,11 @@ from bench_runner.launch.slurm.follow import follow
 from bench_runner.launch.task import planned_rows, tasks_of
 from bench_runner.report.comparisons import as_json
 from bench_runner.report.progress import Progress
+from bench_runner.report.text import printable
 from bench_runner.results.arrow_tables import results_table
 from bench_runner.results.collect import refresh
 from bench_runner.results.drift import DEFAULT_DRIFT
+from bench_runner.results.ownership import NotOurs
 from bench_runner.results.selection import select
 from bench_runner.results.store import Store
 from bench_runner.results.table import Row, sweep_rows
@@ -155,7 +157,7 @@ def _progress(store: Store, is_shown: bool) -> Progress:
 def _run(plan: Plan, words: list[str], is_shown: bool) -> pandas.DataFrame:
     store = Store(plan.options["output_dir"])
     for warning in plan.warnings:
-        warnings.warn(warning, stacklevel=3)
+        warnings.warn(printable(warning), stacklevel=3)
     if plan.options["dry_run"]:
         store.save_experiments(plan.experiments)
         return _frame(store, planned_rows(tasks_of(plan.experiments), None))
@@ -163,7 +165,10 @@ def _run(plan: Plan, words: list[str], is_shown: bool) -> pandas.DataFrame:
         outcome = sweeps.start(store, plan, shlex.join(["bench-runner", *words]), progress)
         if outcome.submission and plan.options["launcher"]["wait"]:
             follow(store, outcome.sweep, progress, lambda states: None, outcome.submission.jobs)
-    refresh(store)
+    try:
+        refresh(store)
+    except NotOurs as error:
+        store.notices.append(str(error))
     if outcome.stopped_by:
         rest = f"{outcome.stopped_by} To run the rest: bench-runner resume {outcome.sweep.id}"
         raise KeyboardInterrupt(rest) if outcome.stopped_by == INTERRUPTED else BenchError(rest)
@@ -173,7 +178,7 @@ def _run(plan: Plan, words: list[str], is_shown: bool) -> pandas.DataFrame:
 
 
 def _frame(store: Store, rows: list[Row]) -> pandas.DataFrame:
-    for message in store.damaged:
-        warnings.warn(f"{message} It is left out.", stacklevel=3)
+    for message in store.warnings:
+        warnings.warn(printable(message), stacklevel=3)
     frame: pandas.DataFrame = results_table(rows).to_pandas()
     return frame

@@ -13,7 +13,7 @@ from bench_runner.launch.slurm.packing import known_partitions, settled_launcher
 from bench_runner.report.jobs import describe_queue, explain_endings
 from bench_runner.report.progress import Progress
 from bench_runner.report.terminal import make_console, say
-from bench_runner.report.text import store_option
+from bench_runner.report.text import printable, store_option
 from bench_runner.results.store import Store
 from bench_runner.results.submission import Activity, JobState, Submission
 from bench_runner.results.sweep import Sweep
@@ -83,14 +83,14 @@ def follow_command(store: Store, sweep: Sweep, submission: Submission) -> int:
         with signals_interrupt():
             for _ in follow.until_ended(sweep, Activity.of(sweep), _noting_changes(lambda text: say(messages, text))):
                 text = submission.messages.read_text("utf-8", "replace") if submission.messages.exists() else ""
-                sys.stderr.write(text[relayed : (end := text.rfind("\n") + 1)])
+                sys.stderr.write(printable(text[relayed : (end := text.rfind("\n") + 1)]))
                 relayed = max(relayed, end)
     except KeyboardInterrupt:
         _detached(store, sweep)
         return 1
     ending = submission.jobs[0].ending
     if ending and submission.output.exists():
-        sys.stdout.write(submission.output.read_text("utf-8", "replace"))
+        sys.stdout.write(printable(submission.output.read_text("utf-8", "replace")))
     if not ending or ending.reason:
         for line in explain_endings(submission.states()):
             say(messages, line, "red")

@@ -1,6 +1,5 @@
 """The commands that look into the store: its sweeps, their progress and their logs."""
 
-import shutil
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ from bench_runner.errors import BenchError, UsageError
 from bench_runner.report.fields import Field
 from bench_runner.report.jobs import describe_queue, lost_jobs
 from bench_runner.report.terminal import failure_note, make_console, print_table, say
-from bench_runner.report.text import describe_counts, short_path, store_option
+from bench_runner.report.text import describe_counts, printable, short_path, store_option
 from bench_runner.results.files import CannotWrite, DamagedFile
 from bench_runner.results.record import RunId
 from bench_runner.results.store import Store
@@ -25,8 +24,8 @@ _MOST_FAILURES = 5
 
 
 def warn_of_damage(store: Store) -> None:
-    for message in store.damaged:
-        say(make_console(sys.stderr), f"warning: {message} It is left out.", "yellow")
+    for message in store.warnings:
+        say(make_console(sys.stderr), f"warning: {message}", "yellow")
 
 
 def refresh_parquet(store: Store) -> bool:
@@ -99,7 +98,7 @@ def list_sweeps(arguments: Namespace) -> int:
         fields = [Field(name, itemgetter(name), is_number=False) for name in lines[0]]
         print_table(make_console(sys.stdout), fields, lines)
     else:
-        print(f"{store.root} holds no sweeps.", file=sys.stderr)
+        say(make_console(sys.stderr), f"{store.root} holds no sweeps.")
     warn_of_damage(store)
     return 0
 
@@ -124,9 +123,9 @@ def logs(arguments: Namespace) -> int:
     if not paths:
         raise BenchError(f"{arguments.reference} has not run yet, so it has no log.")
     for path in paths:
-        print(f"==> {short_path(path)} <==", flush=True)
-        with path.open("rb") as file:
-            shutil.copyfileobj(file, sys.stdout.buffer)
+        print(printable(f"==> {short_path(path)} <=="))
+        with path.open(encoding="utf-8", errors="backslashreplace") as file:
+            sys.stdout.writelines(map(printable, file))
     return 0
 
 
@@ -136,6 +135,6 @@ def collect(arguments: Namespace) -> int:
     store = Store(arguments.output_dir)
     store.check_exists()
     count = collect_store(store)
-    print(f"{units.counted(count, 'row')} in {short_path(store.results_path)}, with its samples beside it")
+    print(printable(f"{units.counted(count, 'row')} in {short_path(store.results_path)}, with its samples beside it"))
     warn_of_damage(store)
     return 0

@@ -6,7 +6,7 @@ from typing import Any
 from rich.console import Console
 
 from bench_runner import units
-from bench_runner.report.fields import Field, figure
+from bench_runner.report.fields import Field, figure, interval_text
 from bench_runner.report.terminal import print_table, say
 from bench_runner.report.text import setting_text
 from bench_runner.results.comparison import Comparison
@@ -48,7 +48,9 @@ _FIELDS = (
     _time("a"),
     _time("b"),
     figure("B/A", "ratio", "{:.3f}".format),
-    Field("interval", lambda line: f"{line['ratio_low']:.3f}-{line['ratio_high']:.3f}" if line["ratio_high"] else ""),
+    Field(
+        "interval", lambda line: interval_text(line["ratio_low"], line["ratio_high"], 3) if line["ratio_high"] else ""
+    ),
     Field("B is", lambda line: line["verdict"] if line["ratio"] else "", False),
     figure("memory B/A", "memory_ratio", "{:.3f}".format),
 )

@@ -78,7 +78,9 @@ def _as_cell(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula."""
     if isinstance(value, list | dict):
         return json.dumps(value, separators=(",", ":"))
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+    if not isinstance(value, str):
+        return value
+    return "'" * value.startswith(("=", "+", "-", "@", "\t", "\r")) + printable(value)
 
 
 def write_markdown(rows: Sequence[Row], stream: TextIO, columns: Sequence[str]) -> None:

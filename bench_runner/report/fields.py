@@ -10,6 +10,7 @@ from bench_runner.results.columns import COLUMNS
 from bench_runner.results.differences import MAIN_SETTINGS, setting, varying_keys
 from bench_runner.results.selection import value_of
 from bench_runner.results.table import Row
+from bench_runner.results.verdict import says_nothing
 
 
 @dataclass(frozen=True)
@@ -27,14 +28,23 @@ def figure(heading: str, column: str, spell: Callable[[Any], str]) -> Field:
 def half_width(row: Row) -> str:
     if row["time_low_s"] is None:
         return ""
+    if says_nothing(row["time_low_s"], row["time_high_s"]):
+        return "inconclusive"
     share = (row["time_high_s"] - row["time_low_s"]) / 2 / row["time_s"]
     return f"±{share:.1%}" if share < 0.0995 else f"±{share:.0%}"
+
+
+def interval_text(low: float, high: float, digits: int) -> str:
+    """Of a ratio. Of a very wide one, only an end that keeps it clear of 1."""
+    if not says_nothing(low, high):
+        return f"{low:.{digits}f}-{high:.{digits}f}"
+    return f"at least {low:.{digits}f}" if low > 1 else f"at most {high:.{digits}f}" if high < 1 else "too noisy"
 
 
 def speedup_text(row: Row) -> str:
     if row["speedup"] is None:
         return ""
-    interval = f" ({row['speedup_low']:.2f}-{row['speedup_high']:.2f})" if row["speedup_low"] else ""
+    interval = f" ({interval_text(row['speedup_low'], row['speedup_high'], 2)})" if row["speedup_low"] else ""
     return f"{row['speedup']:.2f}x{interval}"
 
 

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from bench_runner import units
 from bench_runner.report.fields import speedup_text
+from bench_runner.report.forecast import Forecast
 from bench_runner.report.terminal import failure_note, make_console, say, status_style
 from bench_runner.report.text import describe_row, printable
 from bench_runner.results.differences import MAIN_SETTINGS, varying_keys
@@ -31,11 +32,14 @@ class Progress:
         self._is_terminal = stream.isatty()
         self._total = self._done = 0
         self._varying: list[str] = []
+        self._forecast = Forecast([], [])
+        self._left_s: float | None = None
         self._current = self._advance = ""
         self._start = self._last_result = self._last_advance = time.monotonic()
 
     def sweep_started(self, sweep_id: str, rows: Sequence[Row]) -> None:
         self._total, self._varying = len(rows), varying_keys(rows)
+        self._forecast = Forecast(rows, self._varying)
         self._start = time.monotonic()
         if not rows:
             self._varying = list(MAIN_SETTINGS)
@@ -68,6 +72,8 @@ class Progress:
     def _report(self, row: Row) -> None:
         self._done += 1
         self._last_result = time.monotonic()
+        self._forecast.finished(row, self._last_result - self._start)
+        self._left_s = self._forecast.left_s()
         if row["status"] == Status.OK:
             result = units.seconds(row["time_s"])
             result += "" if row["peak_memory_bytes"] is None else f", {units.size(row['peak_memory_bytes'])}"
@@ -75,19 +81,18 @@ class Progress:
         else:
             result = failure_note(row, self._store)
         total = f"/{self._total}" if self._total else ""
-        left = "" if self._is_terminal or self._done >= self._total else f", {self._time_left()}"
+        left = "" if self._is_terminal or self._done >= self._total else self._time_left(", ")
         line = f"[{self._done}{total}{left}] {describe_row(row, self._varying)}: {result}"
         say(self._console, line, status_style(row["status"]))
 
-    def _time_left(self) -> str:
-        if not self._done:
-            return "-:-- left"
-        each_s = (self._last_result - self._start) / self._done
-        current_s = max(0.0, each_s - (time.monotonic() - self._last_result))
-        return f"{units.clock(current_s + each_s * max(0, self._total - self._done - 1))} left"
+    def _time_left(self, before: str) -> str:
+        """Nothing if there is no estimate, or it has run out."""
+        if self._left_s is None or (left_s := self._left_s - (time.monotonic() - self._last_result)) < -1:
+            return ""
+        return f"{before}{units.clock(max(0.0, left_s))} left"
 
     def _bar(self) -> Table:
-        counts = f"{self._done}/{self._total}  {units.clock(time.monotonic() - self._start)}  {self._time_left()}"
+        counts = f"{self._done}/{self._total}  {units.clock(time.monotonic() - self._start)}{self._time_left('  ')}"
         line = Table.grid(padding=(0, 2), expand=True)
         line.add_column(width=20)
         line.add_column(no_wrap=True)

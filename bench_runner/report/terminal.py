@@ -1,6 +1,8 @@
 """The results as tables for a terminal: one for each model, benchmark and kind of device."""
 
+import sys
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TextIO
@@ -43,7 +45,9 @@ def make_console(stream: TextIO) -> Console:
 
 
 def say(console: Console, text: str = "", style: str = "") -> None:
-    console.print(Text(printable(text), style), soft_wrap=True)
+    """A message that standard error cannot take is no reason to stop a sweep."""
+    with suppress(OSError) if console.file is sys.stderr else nullcontext():
+        console.print(Text(printable(text), style), soft_wrap=True)
 
 
 def status_style(status: str | None) -> str:

@@ -14,12 +14,16 @@ from bench_runner.results.table import Row
 from bench_runner.status import Status
 
 _SHORT_KEYS = {"batch_size": "batch", "chunk_size": "chunk"}
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")  # The last ones reverse text.
+
+
+def _escaped(code: int) -> str:
+    return f"\\x{code:02x}" if code < 256 else f"\\u{code:04x}"
 
 
 def printable(text: str) -> str:
     """Shows control characters instead of sending them."""
-    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+    return _CONTROL.sub(lambda match: _escaped(ord(match[0])), text)
 
 
 def short_path(path: Path | str) -> str:

@@ -8,6 +8,7 @@ from itertools import islice
 from bench_runner.results import arrow_tables
 from bench_runner.results.files import DamagedFile, remove_abandoned
 from bench_runner.results.inventory import Holding, Stamp, activities, checking_records, take_inventory
+from bench_runner.results.ownership import holds_more, keep_aside
 from bench_runner.results.parquet_file import CannotCopy, EarlierFile, NextFile, Part, next_file
 from bench_runner.results.store import Store
 from bench_runner.results.table import Entry
@@ -18,11 +19,13 @@ _MOST_ROUNDS = 3
 
 def collect(store: Store) -> int:
     """Checks every record's size and time, and returns the number of rows."""
+    own = Store(store.root)  # whose notes of damage are dropped, since the parts have them
+    own.notices = store.notices
     with checking_records(store) as agrees_with:
-        parts = _collect(Store(store.root), is_thorough=False)
+        parts = _collect(own, is_thorough=False)
         is_current = agrees_with({key: part.stamp for key, part in parts.items()})
         if not is_current or any(part.damage for part in parts.values()):
-            parts = _collect(Store(store.root), is_thorough=True)
+            parts = _collect(own, is_thorough=True)
     store.sweeps()  # notes those that are damaged
     store.damaged.update((message, None) for part in parts.values() for message in part.damage)
     return sum(part.count for part in parts.values())
@@ -67,6 +70,8 @@ def _update(store: Store, is_thorough: bool, may_copy: bool) -> tuple[dict[str, 
         is_current = stamps == {key: holding.stamp for key, holding in inventory.items()}
         if is_current and earlier[0].parts is not None and earlier[0].parts.keys() == inventory.keys():
             return earlier[0].parts, False
+        for path in [file.path for file in earlier if holds_more(file, inventory)]:
+            store.notices.extend(filter(None, [keep_aside(path)]))
         remove_abandoned(store.root)
         files = [stack.enter_context(next_file(file)) for file in earlier]
         for key, holding in inventory.items():

@@ -17,6 +17,7 @@ from bench_runner.results.files import FORMAT, replacing
 from bench_runner.results.inventory import Stamp
 
 FORMAT_KEY, _PARTS_KEY = b"bench_runner.format", b"bench_runner.parts"
+_REWRITTEN_KEY = b"ARROW:schema"  # Other writers add it, also when they carry our keys over.
 _GROUP_BYTES = 32 * 2**20
 _UNIQUE = ("config", "time_s")  # A dictionary of these would only cost time.
 
@@ -45,6 +46,7 @@ class EarlierFile:
     def __init__(self, path: Path, schema: Any) -> None:
         self.path, self.schema = path, schema
         self.parts: dict[str, Part] | None = None
+        self.sweeps: set[str] | None = None  # those with rows in it, if it is as some release wrote it
         self._file: Any = None
         self._group = self._passed = 0
         self._table = schema.empty_table()
@@ -54,8 +56,10 @@ class EarlierFile:
             state = json.loads(self._file.metadata.metadata[_PARTS_KEY])
             parts = {key: Part(Stamp(*stamp), *rest) for key, (stamp, *rest) in state["parts"].items()}
             is_whole = sum(part.count for part in parts.values()) == self._file.metadata.num_rows
-            if state["layout"] == _layout(schema) and is_whole and self._file.schema_arrow.equals(schema):
-                self.parts = parts
+            if is_whole and _REWRITTEN_KEY not in self._file.metadata.metadata:
+                self.sweeps = {key for key, part in parts.items() if part.count}
+                if state["layout"] == _layout(schema) and self._file.schema_arrow.equals(schema):
+                    self.parts = parts
 
     def rows(self, first: int, end: int) -> Iterator[Any]:
         """Those rows, in a few tables. It is quickest to ask in the file's order."""

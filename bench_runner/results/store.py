@@ -44,6 +44,11 @@ class Store:
         self.modules_dir = self.root / "modules"
         self.snapshots_dir = self.root / "snapshots"
         self.damaged: dict[str, None] = {}  # a message for each file that a reader had to leave out
+        self.notices: list[str] = []  # what else was done to it that the user should know
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*(f"{message} It is left out." for message in self.damaged), *self.notices]
 
     def note_damage(self, error: DamagedFile) -> None:
         self.damaged[str(error)] = None

@@ -63,6 +63,8 @@ def measured_row(record: Record, result: Result) -> Row:
     row.update(record.environment, **result.values)
     row.update(run_id=record.run_id, started_at=result.started_at, status=result.status, error=result.error)
     row["warnings"] = "\n".join(result.warnings) or None
+    for name in ("error", "warnings"):  # They can name a file whose name is not UTF-8, which parquet cannot hold.
+        row[name] = row[name] and row[name].encode(errors="backslashreplace").decode()
     return row
 
 

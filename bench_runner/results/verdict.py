@@ -11,7 +11,13 @@ from bench_runner.results.table import Row
 CONFIDENCE = 0.99
 _LEAST_DIFFERENCE, _SAME_WITHIN = 1.005, 1.02
 _ENOUGH_TO_TRIM = 7
+_WIDEST_USEFUL = 10
 _WIDEST = 50  # of a logarithm's interval, so that its ends stay finite and above zero
+
+
+def says_nothing(low: float, high: float) -> bool:
+    """Whether an interval is too wide for its ends to be worth reading, as from two or three noisy pairs."""
+    return high > _WIDEST_USEFUL * low
 
 
 def confidence_for(comparisons: int) -> float:

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy
+import pandas
 import pytest
 import torch
 
@@ -18,7 +19,7 @@ from bench_runner.experiment.config import Config
 from bench_runner.experiment.planner import Planner
 from bench_runner.measure.cpu import Cpu
 from bench_runner.suite import build_benchmark
-from tests.harness import config_of, convnet, experiment, separator, write, write_track
+from tests.harness import QUICK, config_of, convnet, experiment, separator, write, write_track
 from tests.in_process import built
 
 Image = pytest.importorskip("PIL.Image")
@@ -138,6 +139,13 @@ def test_whatever_is_left_out_is_in_the_rows_warnings(sweep):
         "An image is in no class folder, so train/loose.png is left out of the data set.",
     ]
     assert items(opened()[0]) == [(0, 1), (0, 2)]  # The dangling link's class keeps its number.
+
+
+def test_a_warning_about_a_name_that_is_not_utf_8_costs_no_row(cli):
+    save("a/1.png")
+    write("set/a/caf\udce9.heic", "x")
+    cli(*QUICK, *IMAGES, "suite=loader")
+    assert r"caf\udce9.heic is left out" in pandas.read_parquet("outputs/results.parquet").warnings.item()
 
 
 def test_dotted_names_in_an_archive():

@@ -4,8 +4,10 @@ import shutil
 from pathlib import Path
 
 import pandas
+import pyarrow.parquet
 import pytest
 
+import bench_runner
 from bench_runner.results import parquet_file
 from bench_runner.results.record import Record
 from tests.harness import QUICK, known
@@ -107,3 +109,42 @@ def test_what_a_killed_writer_left_is_removed_after_an_hour(three_sweeps, cli):
 def test_labels_are_plain_text_for_pandas(three_sweeps):
     samples = pandas.read_parquet(FILES[1])
     assert samples.run_id.dtype == three_sweeps.run_id.dtype and samples.iteration.tolist() == [0, 1] * 6
+
+
+@pytest.mark.parametrize("path", FILES[:2], ids=str)
+@pytest.mark.parametrize("is_a_store", [True, False])
+def test_someone_elses_file_is_left_as_it_is(cli, path, is_a_store):
+    path.parent.mkdir()
+    if is_a_store:
+        cli(*SCALES, "batch_size=1,2", "output_dir=theirs")
+        shutil.copy(Path("theirs", path.name), path)
+    else:
+        pandas.DataFrame({"price": range(5)}).to_parquet(path)
+    theirs = path.read_bytes()
+    assert f"{path}: it was not made from this store's records" in cli(*SCALES, code=1).err
+    assert "1 ok" in cli("show").out and "Move it elsewhere" in cli("collect", code=1).err
+    with pytest.warns(UserWarning, match="left as it is"):
+        assert len(bench_runner.sweep(*SCALES[1:], progress=False)) == 1
+    assert path.read_bytes() == theirs
+    path.rename("moved.parquet")
+    assert "2 rows" in cli("collect").out
+
+
+def test_a_file_that_holds_more_than_the_records_is_kept_aside(cli):
+    def annotate():
+        table = pyarrow.parquet.read_table(FILES[0])  # Arrow carries our metadata over.
+        pyarrow.parquet.write_table(table.append_column("note", [["mine"]]), FILES[0])
+
+    def take_from_a_fuller_copy():
+        shutil.copytree("outputs", "theirs")
+        cli(*SCALES, "output_dir=theirs")
+        shutil.copy("theirs/results.parquet", FILES[0])
+
+    cli(*SCALES)
+    for change in (annotate, take_from_a_fuller_copy, lambda: FILES[0].write_text("a,b")):
+        change()
+        before = FILES[0].read_bytes()
+        err = cli("collect").err
+        (kept,) = Path("outputs").glob("*.kept-*")
+        assert kept.read_bytes() == before and kept.name in err and len(pandas.read_parquet(FILES[0])) == 1
+        kept.unlink()
