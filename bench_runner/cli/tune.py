@@ -40,6 +40,9 @@ _GPU_SETTINGS = {"precision": "fp32,tf32,amp_fp16,amp_bf16", "optimize": "defaul
 _CPU_SETTINGS = {"optimize": "default,channels_last"}
 _CHUNK_STEPS = {"classification": 32, "segmentation": 32, "separation": 1024, "generic": 1}
 _MOST_STEPS = 4096
+# A model that fails at every size up to these is not failing for too small an input.
+_ENOUGH_BATCH = 64
+_ENOUGH_CHUNK = {"classification": 1024, "segmentation": 1024, "separation": 2**17, "generic": 4096}
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ class _Search:
     step: int
     least: int
     most: int
+    surely_enough: int
     limits: Limits
 
 
@@ -65,7 +69,9 @@ def run(arguments: Namespace) -> int:
     most = (arguments.max_size or _MOST_STEPS * step) // step
     if most < least:
         raise UsageError(f"--max-size is below the smallest {key} to try, {least * step}.")
-    search = _Search(plan.experiments, key, step, least, most, Limits(arguments.max_memory, arguments.max_latency))
+    enough = (_ENOUGH_BATCH if key == "batch_size" else _ENOUGH_CHUNK[config.model.task_name]) // step
+    limits = Limits(arguments.max_memory, arguments.max_latency)
+    search = _Search(plan.experiments, key, step, least, most, enough, limits)
     store, configs = Store(config.output_dir), [experiment.config for experiment in plan.experiments]
     check_and_fetch(store, configs)
     if sweeps.is_on_slurm(plan.options):
@@ -108,7 +114,7 @@ def _tune(store: Store, sweep: Sweep, search: _Search, devices: Devices) -> Tuni
             return measure(Experiment(signature(own), own))[0]
 
         names = [setting_label(experiment.config, with_keys=False) for experiment in experiments]
-        return Tuner(names, probe, limits, search.least, search.most).run()
+        return Tuner(names, probe, limits, search.least, search.most, search.surely_enough).run()
 
 
 def _free_host_bytes() -> int:

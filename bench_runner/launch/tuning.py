@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from bench_runner import units
-from bench_runner.errors import BenchError
 from bench_runner.results.advice import is_trusted, work_rate
 from bench_runner.results.table import Row
 from bench_runner.status import Status
@@ -36,6 +35,15 @@ def memory_needed(row: Row) -> int:
     return int(row["reserved_memory_bytes"] + (row["context_memory_bytes"] or ASSUMED_CONTEXT_BYTES))
 
 
+def is_too_large(row: Row) -> bool:
+    return row["status"] in (Status.OOM, Status.TIMEOUT) or "SIGKILL" in (row["error"] or "")
+
+
+def has_failed(row: Row) -> bool:
+    """In a way that does not tell whether its size was too large, too small or not to blame."""
+    return row["status"] != Status.OK and not is_too_large(row)
+
+
 def largest_that_fits(fits: Callable[[int], bool], start: int, least: int, most: int) -> int | None:
     """Doubles or halves from `start` until the answer is bracketed, then bisects."""
     low, high, size = least - 1, most + 1, start  # low fits and high does not, if they were tried at all
@@ -52,6 +60,7 @@ class Candidate:
     index: int
     name: str
     probes: dict[int, Row] = field(default_factory=dict)
+    smallest: int | None = None  # that does not fail
     largest: int | None = None
     best: int | None = None  # the fitting size with the highest throughput
     dropped: str | None = None
@@ -81,55 +90,84 @@ class Tuning:
 class Tuner:
     """The first candidate is the plainest, and wins unless another is confirmed to be faster."""
 
-    def __init__(self, names: Sequence[str], probe: Probe, limits: Limits, least: int, most: int) -> None:
+    def __init__(
+        self, names: Sequence[str], probe: Probe, limits: Limits, least: int, most: int, surely_enough: int = 64
+    ) -> None:
+        """A model that fails at every size up to `surely_enough` is taken to be broken."""
         self._candidates = [Candidate(index, name) for index, name in enumerate(names)]
         self._probe, self._limits, self._least, self._most = probe, limits, least, most
+        self._surely_enough = min(most, max(surely_enough, 2 * least))
 
     def run(self) -> Tuning:
         anchor = None
         for candidate in self._candidates:
             if anchor is None:
-                self._search(candidate, self._least)
+                self._find_smallest(candidate)
+                self._find_largest(candidate)
                 anchor = candidate if candidate.largest else None
             else:
                 assert anchor.best is not None
                 candidate.probes[anchor.best] = self._probe(candidate, anchor.best, Rival(anchor, anchor.best))
         if anchor is None:
-            return Tuning(self._candidates, None, "No setting fits, even at the smallest size.")
-        for candidate in self._survivors(self._candidates[anchor.index + 1 :]):
-            self._search(candidate, *candidate.probes)
+            if any(candidate.smallest for candidate in self._candidates):
+                return Tuning(self._candidates, None, "No setting fits, even at the smallest size that works.")
+            return Tuning(self._candidates, None, "No setting ran at any size that was tried.")
+        for candidate in self._survivors(anchor):
+            self._find_largest(candidate)
         return self._confirm(anchor)
 
-    def _search(self, candidate: Candidate, start: int) -> None:
-        def fits(size: int) -> bool:
-            if size not in candidate.probes:
-                candidate.probes[size] = self._probe(candidate, size, None)
-            row = candidate.probes[size]
-            is_too_large = row["status"] in (Status.OOM, Status.TIMEOUT) or "SIGKILL" in (row["error"] or "")
-            if row["status"] != Status.OK and not is_too_large:
-                raise _Unusable(f"{row['status']} at {row['input_shape'] or 'one size'}: {row['error']}")
-            return self._limits.broken_by(row) is None
+    def _row(self, candidate: Candidate, size: int) -> Row:
+        if size not in candidate.probes:
+            candidate.probes[size] = self._probe(candidate, size, None)
+        return candidate.probes[size]
 
-        try:
-            candidate.largest = largest_that_fits(fits, start, self._least, self._most)
-        except _Unusable as reason:
-            candidate.dropped = str(reason)
+    def _find_smallest(self, candidate: Candidate) -> None:
+        """Batch normalisation cannot train on one item, and a convolution needs its kernel's length."""
+
+        def may_be_too_small(size: int) -> bool:
+            row = self._row(candidate, size)
+            return has_failed(row) and row["status"] != Status.UNSUPPORTED  # which blames the setting
+
+        failing = largest_that_fits(may_be_too_small, self._least, self._least, self._surely_enough)
+        size = min(failing + 1, self._surely_enough) if failing else self._least
+        if not has_failed(row := candidate.probes[size]):
+            candidate.smallest = size
             return
-        if fitting := [size for size, row in candidate.probes.items() if not self._limits.broken_by(row)]:
-            candidate.best = max(fitting, key=lambda size: work_rate(candidate.probes[size]))
-        else:
-            candidate.dropped = (
-                f"the smallest size does not fit ({self._limits.broken_by(candidate.probes[self._least])})"
-            )
+        candidate.dropped = f"{row['status']}: {row['error']}"
+        if row["status"] == Status.ERROR:  # which is the model's own, so the other settings would only repeat it
+            self._surely_enough = self._least
 
-    def _survivors(self, screened: Sequence[Candidate]) -> list[Candidate]:
-        rows = [next(iter(candidate.probes.values())) for candidate in screened]
+    def _find_largest(self, candidate: Candidate) -> None:
+        """Above a size that works, any failure is a bound, as at the limit of a kernel's 32-bit indices."""
+        if candidate.smallest is None:
+            return
+
+        def fits(size: int) -> bool:
+            return self._limits.broken_by(self._row(candidate, size)) is None
+
+        start = max(filter(fits, candidate.probes), default=max(candidate.probes))
+        candidate.largest = largest_that_fits(fits, start, candidate.smallest, self._most)
+        if candidate.largest:
+            candidate.best = max(filter(fits, candidate.probes), key=lambda size: work_rate(candidate.probes[size]))
+        else:
+            cause = self._limits.broken_by(candidate.probes[candidate.smallest])
+            candidate.dropped = f"the smallest size does not fit ({cause})"
+
+    def _survivors(self, anchor: Candidate) -> list[Candidate]:
+        assert anchor.best is not None and anchor.smallest is not None
+        screened = self._candidates[anchor.index + 1 :]
+        rows = [candidate.probes[anchor.best] for candidate in screened]
         bar = _CLEAR_LOSS * max([1.0, *(row["speedup_low"] or 0 for row in rows if is_trusted(row))])
         for candidate, row in zip(screened, rows, strict=True):
-            if row["status"] not in (Status.OK, Status.OOM):
+            is_wrong = row["status"] == Status.MISMATCH and row["verification"] is not None
+            if is_wrong or (
+                row["status"] != Status.OK and self._row(candidate, anchor.smallest)["status"] != Status.OK
+            ):
                 candidate.dropped = f"{row['status']}: {row['error']}"
             elif row["speedup_high"] and row["speedup_high"] < bar:
                 candidate.dropped = f"clearly slower ({row['speedup']:.2f}x)"
+            else:
+                candidate.smallest = anchor.smallest
         return [candidate for candidate in screened if not candidate.dropped]
 
     def _confirm(self, anchor: Candidate) -> Tuning:
@@ -153,7 +191,3 @@ class Tuner:
             if is_trusted(row) and row["verdict"] != "slower" and not self._limits.broken_by(row):
                 return Tuning(self._candidates, row, note.strip())
         return Tuning(self._candidates, None, "No size that had fitted also passed the confirming run.")
-
-
-class _Unusable(BenchError):
-    """A probe failed for another reason than its size."""

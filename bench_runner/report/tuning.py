@@ -1,15 +1,18 @@
 """What `tune` found."""
 
+from collections.abc import Iterator
+
 from rich.console import Console
 
 from bench_runner import units
 from bench_runner.experiment.labels import setting_label
-from bench_runner.launch.tuning import ASSUMED_CONTEXT_BYTES, Candidate, Tuning, memory_needed
+from bench_runner.launch.tuning import ASSUMED_CONTEXT_BYTES, Candidate, Tuning, has_failed, memory_needed
 from bench_runner.report.fields import Field, speedup_text
 from bench_runner.report.recommendation import print_how_to_apply
 from bench_runner.report.terminal import baseline_text, print_table, say
 from bench_runner.results.advice import Choice
 from bench_runner.results.store import Store
+from bench_runner.status import Status
 
 
 def print_tuning(console: Console, tuning: Tuning, key: str, step: int, most: int, store: Store) -> None:
@@ -32,8 +35,8 @@ def print_tuning(console: Console, tuning: Tuning, key: str, step: int, most: in
     headings = ("setting", "probes", f"largest {key}", "memory", "p99", "quickest at", "items/s")
     print_table(console, [field(name) for name in headings], [line(candidate) for candidate in tuning.candidates])
     for candidate in tuning.candidates:
-        if candidate.dropped:
-            say(console, f"{candidate.name} was dropped: {candidate.dropped}")
+        for text in _explain(candidate, key, step):
+            say(console, text)
     say(console)
     if row := tuning.winner:
         choice = Choice(row, False, [row])
@@ -52,3 +55,16 @@ def print_tuning(console: Console, tuning: Tuning, key: str, step: int, most: in
         print_how_to_apply(console, choice, store)
     if tuning.note:
         say(console, tuning.note)
+
+
+def _explain(candidate: Candidate, key: str, step: int) -> Iterator[str]:
+    """Why it was dropped, and the failures that bound its sizes."""
+    if candidate.dropped:
+        yield f"{candidate.name} was dropped: {candidate.dropped}"
+    failed = {size: row for size, row in candidate.probes.items() if has_failed(row)}
+    if candidate.smallest is None and len(failed) > 2 and failed[max(failed)]["status"] != Status.UNSUPPORTED:
+        yield f"  It failed at each {key} tried, up to {max(failed) * step}. If it needs more, give that {key}."
+    for bound, beyond, words in ((candidate.smallest, -1, "starts"), (candidate.largest, 1, "ends")):
+        if bound and (row := failed.get(bound + beyond)):
+            cause = f"{(bound + beyond) * step} gave {row['status']}: {row['error']}"
+            yield f"{candidate.name} {words} at {key}={bound * step}, since {cause}"

@@ -5,7 +5,7 @@ import pandas
 import pytest
 
 from bench_runner.launch.tuning import Limits, Tuner, largest_that_fits, memory_needed
-from tests.harness import COMPARED, known
+from tests.harness import COMPARED, ROOT, known
 
 TUNE = ["tune", *COMPARED]
 
@@ -54,6 +54,14 @@ def test_nothing_fits(cli):
     assert "No setting fits" in cli(*TUNE, *known("Sleeps"), "--max-latency", "1ms", code=1).out
 
 
+def test_the_search_runs_between_a_size_that_is_too_small_and_one_that_fails(cli):
+    model = ["model=custom", f"model.target={ROOT}/tests/cli/picky_models.py:Normalised", "model.input=[batch,64]"]
+    out = " ".join(cli(*TUNE, *model, "suite=train", "precision=fp32").out.split())
+    assert re.search(r"fp32 default \d+ 5 ", out) and re.search("Best throughput: batch_size=[2-5] ", out)
+    assert "starts at batch_size=2, since 1 gave error: ValueError: Expected more than 1 value per channel" in out
+    assert "ends at batch_size=5, since 6 gave error: RuntimeError: Expected canUse32BitIndexMath" in out
+
+
 def row(size, time_s, **more):
     known_columns = dict.fromkeys(("error", "realtime_factor", "speedup", "speedup_low", "speedup_high", "verdict"))
     plain = {"status": "ok", "precision": "fp32", "optimize": "default", "verification": "passed", "device": "cpu"}
@@ -74,6 +82,52 @@ def test_latency_is_the_p99_losers_go_early_and_luck_does_not_win():
     tuning = Tuner(["plain", "loser", "lucky"], probe, Limits(latency_s=40), 1, 100).run()
     assert [candidate.largest for candidate in tuning.candidates] == [10, None, 11]
     assert probed.count("loser") == 1 and probed[-2:] == ["lucky", "plain"] and tuning.winner["input_shape"] == [10]
+
+
+def tuned(ranges, status="error", latency_s=None):
+    """Each setting works within its range. The later ones are faster."""
+
+    def probe(candidate, size, rival):
+        if size not in ranges[candidate.index]:
+            return row(size, 0, status=status, error="Broken.", verification=None)
+        return row(size, (100 + size) / 3**candidate.index, verdict="faster")
+
+    return Tuner(list(map(str, ranges)), probe, Limits(latency_s=latency_s), 1, 4096).run()
+
+
+@pytest.mark.parametrize("status", ["error", "mismatch", "crashed"])
+@pytest.mark.parametrize("works", [range(1, 38), range(2, 3), range(3, 1000), range(40, 4097)])
+def test_both_bounds_are_exact_whatever_the_failure(works, status):
+    tuning = tuned([works], status)
+    (only,) = tuning.candidates
+    assert (only.smallest, only.largest, tuning.winner["input_shape"]) == (works[0], works[-1], [works[-1]])
+
+
+def test_a_limit_between_the_smallest_size_and_the_next_doubling():
+    assert tuned([range(5, 100)], latency_s=2 * 106).candidates[0].largest == 6
+    assert "No setting fits" in tuned([range(5, 100)], latency_s=2 * 104).note
+
+
+@pytest.mark.parametrize("status", ["error", "unsupported", "timeout"])
+def test_a_setting_that_fails_at_the_first_ones_best_size_keeps_its_smaller_ones(status):
+    tuning = tuned([range(1, 101), range(1, 71), range(0)], status)
+    assert [candidate.largest for candidate in tuning.candidates] == [100, 70, None]
+    assert tuning.winner["input_shape"] == [70] and len(tuning.candidates[2].probes) == 2
+
+
+def test_an_unsupported_setting_is_named_as_such_also_behind_a_size_that_is_too_small():
+    def probe(candidate, size, rival):
+        status = "error" if size == 1 else "unsupported" if candidate.name == "half" else "ok"
+        return row(size, 1, status=status, error=None if status == "ok" else f"At {size}.")
+
+    half, full = Tuner(["half", "full"], probe, Limits(), 1, 8).run().candidates
+    assert (half.dropped, list(half.probes), full.smallest, full.largest) == ("unsupported: At 2.", [1, 2], 2, 8)
+
+
+def test_a_broken_model_is_not_said_to_be_too_large_and_is_soon_given_up():
+    tuning = tuned([range(0), range(0)])
+    assert [list(candidate.probes) for candidate in tuning.candidates] == [[1, 2, 4, 8, 16, 32, 64], [1]]
+    assert "No setting ran" in tuning.note and tuning.candidates[0].dropped == "error: Broken."
 
 
 def test_on_cuda_the_limit_counts_the_cache_and_the_context():
