@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from bench_runner.experiment.experiment import Experiment
+from bench_runner.launch.code.version import CodeVersion
 from bench_runner.launch.devices import Devices
 from bench_runner.launch.job import Job, Listener
 from bench_runner.launch.local import signals_interrupt
@@ -32,6 +33,6 @@ def growing(
         store.save_experiments([experiment])
         return job.run_task(Task(sweep.extend(experiment), experiment, tuple(experiment.benchmarks)))
 
-    with signals_interrupt(), Job(store, sweep.id, devices, listener) as job:
+    with signals_interrupt(), Job(store, sweep.id, devices, listener, CodeVersion(store, listener.note)) as job:
         listener.sweep_started(sweep.id, [])
         yield measure

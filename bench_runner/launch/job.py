@@ -3,15 +3,13 @@
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
 from bench_runner.errors import UsageError
-from bench_runner.experiment.config import Config
 from bench_runner.experiment.experiment import Experiment
 from bench_runner.experiment.listing import Listings
-from bench_runner.experiment.tree import Tree
 from bench_runner.launch.code.mirror import Mirror, Mirrors, config_to_run, git_columns
-from bench_runner.launch.code.snapshots import Snapshots
+from bench_runner.launch.code.version import CodeVersion
 from bench_runner.launch.devices import Devices
 from bench_runner.launch.measurement import measure
 from bench_runner.launch.subject import Site
@@ -42,6 +40,7 @@ class Job:
     sweep_id: str
     devices: Devices
     listener: Listener
+    code: CodeVersion
     # Set by another thread to end this job with KeyboardInterrupt, and save nothing more.
     stop: threading.Event = field(default_factory=threading.Event)
     has_failed_fast: bool = False
@@ -49,7 +48,6 @@ class Job:
     def __post_init__(self) -> None:
         self._listings = Listings()
         self._mirrors = Mirrors(self.store, self.devices.pool.scratch_dir)
-        self._snapshots = Snapshots(self.store, self.listener.note)
 
     def run(self, tasks: Iterable[Task], may_go_on: Callable[[], bool] = lambda: True) -> None:
         for task in tasks:
@@ -60,17 +58,14 @@ class Job:
     def run_task(self, task: Task) -> list[Row]:
         rows = []
         experiment, signature = task.experiment, task.experiment.signature
-        mirror = self._mirrors.of(experiment.config)
-        config = config_to_run(experiment.config, mirror)
-        environment = self._describe_code(experiment.config, mirror)
+        environment = {"snapshot": self.code.snapshot_of(experiment.config)}
         run_id = self.store.start_run(signature, self.sweep_id, task.position)
         record = Record(str(run_id), signature, experiment.config, environment, [])
         for benchmark in task.benchmarks:
             self.listener.benchmark_started(planned_row(experiment, benchmark, self.sweep_id, task.position))
-            result = self._measure(config, benchmark, record, mirror)
+            result = self._measure_one_version(benchmark, record)
             if self.stop.is_set():
                 raise KeyboardInterrupt
-            result.warnings.extend(mirror.warnings(experiment.config) if mirror else ())
             record.results.append(result)
             rows.append(measured_row(record, result))
             try:
@@ -82,12 +77,21 @@ class Job:
                 break
         return rows
 
-    def _describe_code(self, config: Tree, mirror: Mirror | None) -> dict[str, Any]:
-        snapshot = mirror.snapshot.id if mirror else self._snapshots.of(config, is_rechecked=True)
-        return git_columns(config, mirror) | {"snapshot": snapshot}
+    def _measure_one_version(self, benchmark: str, record: Record) -> Result:
+        config = record.config
+        mirror = self._mirrors.of(self.code.to_run_from(config))
+        result = self._measure(benchmark, record, mirror)
+        # Some of its processes may have seen an edit.
+        if not mirror and not self.stop.is_set() and (mirror := self._mirrors.of(self.code.to_run_from(config))):
+            result = self._measure(benchmark, record, mirror)
+        result.warnings.extend(mirror.warnings(config) if mirror else ())
+        result.warnings.extend(self.code.warnings(config, result.values.get("source_files")))
+        return result
 
-    def _measure(self, config: Config, benchmark: str, record: Record, mirror: Mirror | None) -> Result:
-        """Also fills in the record's environment, once the device is known."""
+    def _measure(self, benchmark: str, record: Record, mirror: Mirror | None) -> Result:
+        """Also fills in the record's environment, once the code and the device are known."""
+        config = config_to_run(record.config, mirror)
+        record.environment.update(git_columns(record.config, mirror))
         log, pool = self.store.log_path(record.signature, record.run_id), self.devices.pool
         pool.wait_until_ready()
         try:

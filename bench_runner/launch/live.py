@@ -88,7 +88,7 @@ def compare_live(
         for pair in whole:
             listener.note(f"{pair[0]['signature']} {pair[0]['model']} {pair[0]['benchmark']}")
             sides = [
-                _Side(row, machines[python], mirrors.of(row["config"]))
+                _Side(row, machines[python], mirrors.of(row["config"].get("snapshot")))
                 for row, python in zip(pair, pythons, strict=True)
             ]
             # One Python reserves for both, or the second would wait for the first. It must be one that sees the GPUs.

@@ -11,6 +11,7 @@ import psutil
 
 from bench_runner.errors import BenchError, UsageError
 from bench_runner.experiment.tree import Tree
+from bench_runner.launch.code.version import CodeVersion
 from bench_runner.launch.devices import Devices
 from bench_runner.launch.head_start import take_pool
 from bench_runner.launch.job import Listener
@@ -20,6 +21,7 @@ from bench_runner.launch.task import Task, planned_rows
 from bench_runner.launch.workers import WorkerPool
 from bench_runner.results.store import Store
 from bench_runner.results.sweep import Sweep
+from bench_runner.results.table import Row
 
 INTERRUPTED = "Interrupted."
 _CANCEL_WAIT_S = 90
@@ -44,12 +46,17 @@ def has_gpu() -> bool:
         return Devices(pool).gpu_count > 0
 
 
-def run(store: Store, sweep: Sweep, tasks: Sequence[Task], devices: Devices, listener: Listener) -> str | None:
-    """Returns why it ended early, if it did."""
+def run(
+    store: Store, sweep: Sweep, tasks: Sequence[Task], devices: Devices, listener: Listener, earlier: Sequence[Row] = ()
+) -> str | None:
+    """Returns why it ended early, if it did. `earlier` are the rows that the sweep has already."""
     try:
         with signals_interrupt():
+            code = CodeVersion(store, listener.note, earlier)
+            for task in tasks:  # also of the models whose turn comes later
+                code.snapshot_of(task.experiment.config)
             listener.sweep_started(sweep.id, planned_rows(tasks, sweep.id))
-            run_tasks(store, sweep.id, tasks, devices, listener)
+            run_tasks(store, sweep.id, tasks, devices, listener, code)
     except KeyboardInterrupt:
         return INTERRUPTED
     except BenchError as error:

@@ -11,6 +11,7 @@ from bench_runner.experiment.launcher_config import SlurmLauncher
 from bench_runner.experiment.tree import Tree
 from bench_runner.launch import local
 from bench_runner.launch.code.snapshots import Snapshots
+from bench_runner.launch.code.version import as_measured_so_far
 from bench_runner.launch.job import Listener
 from bench_runner.launch.preflight import check_and_fetch
 from bench_runner.launch.slurm import control, submit
@@ -100,19 +101,21 @@ def resume(
         activity = Activity.of(sweep)
         if doubts := [state.doubt for state in activity.jobs if state.doubt]:
             raise UsageError(f"Cannot tell which jobs of sweep {sweep.id} are still queued. {doubts[0]}")
-        queued = activity.queued_positions
+        queued, earlier = activity.queued_positions, sweep_rows(store, sweep, activity)
         tasks = [
             replace(task, experiment=replace(task.experiment, config=relaunch(task.experiment.config)))
-            for task in tasks_of(sweep.experiments, sweep_rows(store, sweep, activity), retry)
+            for task in tasks_of(sweep.experiments, earlier, retry)
             if task.position not in queued
         ]
         if not tasks:
             return Outcome(sweep)
+        if not retry:  # which is how mended code is tried
+            tasks = as_measured_so_far(store, tasks, earlier, listener.note)
         configs = [task.experiment.config for task in tasks]
         check_and_fetch(store, configs)
         if not is_on_slurm(configs[0]):
             with local.machine(configs) as devices:
-                return Outcome(sweep, local.run(store, sweep, tasks, devices, listener))
+                return Outcome(sweep, local.run(store, sweep, tasks, devices, listener, earlier))
         submit.check_cluster(store)
         frozen = freeze(store, [task.experiment for task in tasks], listener.note)
         tasks = [replace(task, experiment=experiment) for task, experiment in zip(tasks, frozen, strict=True)]

@@ -85,8 +85,8 @@ class Mirrors:
         self._top: Path | None = None
         self._unpacked: dict[str, Mirror] = {}
 
-    def of(self, config: Tree) -> Mirror | None:
-        if not (snapshot_id := config.get("snapshot")):
+    def of(self, snapshot_id: str | None) -> Mirror | None:
+        if not snapshot_id:
             return None
         if snapshot_id not in self._unpacked:
             self._top = self._top or Path(tempfile.mkdtemp(prefix="code-", dir=self._scratch_dir))

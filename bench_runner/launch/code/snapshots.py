@@ -1,6 +1,7 @@
 """Takes snapshots of the code that experiments run."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,18 +16,30 @@ from bench_runner.results.files import DamagedFile
 from bench_runner.results.snapshot import Snapshot
 from bench_runner.results.store import Store
 
+CodeKey = tuple[str, ...]
+
+
+def code_key(config: Tree) -> CodeKey:
+    """The same for experiments that run the same code."""
+    return tuple(str(tree.get(config, name)) for name in (*keys.TARGETS, "model.root", "workdir"))
+
 
 class Snapshots:
     def __init__(self, store: Store, warn: Callable[[str], None]) -> None:
         self._store, self._warn = store, warn
-        self._taken: dict[tuple[str, ...], tuple[str | None, Survey]] = {}
+        self._taken: dict[CodeKey, tuple[str | None, Survey]] = {}
 
-    def of(self, config: Tree, is_rechecked: bool = False) -> str | None:
+    def of(self, config: Tree) -> str | None:
         """The id of a snapshot of an experiment's code, or None if it has no code of the user's."""
-        key = tuple(str(tree.get(config, name)) for name in (*keys.TARGETS, "model.root", "workdir"))
-        if key not in self._taken or (is_rechecked and _was_edited(self._taken[key][1])):
+        if (key := code_key(config)) not in self._taken:
             self._taken[key] = self._take(code_roots(config))
         return self._taken[key][0]
+
+    def edited_file(self, config: Tree) -> str | None:
+        """One that was written since its snapshot was taken, even if it has been changed back."""
+        found = self._taken[code_key(config)][1]
+        written = (path for path, before in found.stamps.items() if stamp(path) != before)
+        return next((path for path in written if not _is_a_log(Path(path), found.contents[path])), None)
 
     def frozen(self, experiments: Iterable[Experiment]) -> list[Experiment]:
         """The experiments, set to run their code as it is now. One that has a snapshot keeps it."""
@@ -46,8 +59,11 @@ class Snapshots:
         return Snapshot.save(self._store.snapshots_dir, found.contents, **described).id, found
 
 
-def _was_edited(found: Survey) -> bool:
-    return any(stamp(path) != before for path, before in found.stamps.items() if path.endswith(".py"))
+def _is_a_log(path: Path, before: bytes) -> bool:
+    """A text file that has only grown, as this command's own output may."""
+    with suppress(OSError), path.open("rb") as file:
+        return path.suffix == ".txt" and file.read(len(before)) == before and bool(file.read(1))
+    return False
 
 
 def check_snapshots(store: Store, configs: Iterable[Tree]) -> None:

@@ -15,6 +15,7 @@ from typing import NoReturn
 
 from bench_runner import scheduler, units
 from bench_runner.errors import BenchError, UsageError
+from bench_runner.launch.code.version import CodeVersion
 from bench_runner.launch.devices import Devices
 from bench_runner.launch.job import Job
 from bench_runner.launch.preflight import libraries_of
@@ -181,7 +182,9 @@ def _measure(store: Store, sweep: Sweep, submission: Submission, job: SubmittedJ
             WorkerPool(libraries_of(configs)) as pool,
             other_nodes(_address_file(job), int(os.environ.get("SLURM_JOB_NUM_NODES", 1)) - 1) as others,
             Progress(sys.stdout, store) as progress,
-            Job(store, sweep.id, Devices(pool, granted_device(configs[0]), others), progress) as running,
+            Job(
+                store, sweep.id, Devices(pool, granted_device(configs[0]), others), progress, CodeVersion(store, print)
+            ) as running,
         ):
             progress.sweep_started(sweep.id, planned_rows(tasks, sweep.id))
             running.run(tasks)
