@@ -2,12 +2,49 @@
 
 import json
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from bench_runner.errors import UsageError
 
 _CUT_OFF = "is cut off: its download or copy did not finish. Fetch it again."
+# The first that a folder has is its checkpoint.
+_IN_A_FOLDER = ("*.safetensors.index.json", "*.index.json", "*.safetensors", "*model.bin")
+
+
+def checkpoint_in(folder: Path) -> Path:
+    """The weights, or their index, in a folder such as `save_pretrained` writes."""
+    found = next(filter(None, (sorted(folder.glob(pattern)) for pattern in _IN_A_FOLDER)), [])
+    if len(found) != 1:
+        listed = ", ".join(file.name for file in found or sorted(folder.iterdir())[:8]) or "nothing"
+        raise UsageError(f"model.checkpoint: {folder} is a folder. Name one weights file or index. It holds {listed}.")
+    return found[0]
+
+
+def shards_of(path: Path) -> dict[Path, list[str]]:
+    """If the file is the index of a sharded checkpoint, each shard with its keys."""
+    with path.open("rb") as file:
+        head = file.read(1024)
+        # A safetensors file starts with a length, whose last bytes are zero.
+        if head[6:8] == bytes(2) or not head.decode(json.detect_encoding(head), "ignore").lstrip().startswith("{"):
+            return {}
+        text = head + file.read()
+    shards: dict[Path, list[str]] = {}
+    with suppress(ValueError, KeyError, AttributeError, TypeError):
+        files = {key: path.parent / name for key, name in json.loads(text)["weight_map"].items()}
+        for key, shard in files.items():
+            shards.setdefault(shard, []).append(key)
+    if not shards:
+        raise UsageError(f"{path} is neither a checkpoint nor a whole index of shards, which has a weight_map.")
+    if gone := next((shard for shard in shards if not shard.is_file()), None):
+        raise UsageError(f"{path} lists the shard {gone}, which does not exist. Keep all shards beside their index.")
+    return dict(sorted(shards.items()))
+
+
+def check_checkpoint(path: Path) -> None:
+    for file in shards_of(path) or [path]:
+        checkpoint_kind(file)
 
 
 def checkpoint_kind(path: Path) -> Literal["torch", "safetensors"]:

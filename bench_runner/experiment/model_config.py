@@ -44,7 +44,9 @@ class AnyModel(Section):
     """`cross_entropy` for images, and `l1` or `mse` otherwise; `model` for a `model(x, target)` that returns its
     loss; or your own `file.py:name`, called with the output and the target. Default: the source's or task's."""
     checkpoint: Text | None = None
-    """A weights file. Default: seeded random weights."""
+    """A weights file, the index of a sharded one, or a folder with either. Default: seeded random weights."""
+    checkpoint_key: Text | None = None
+    """Which set of weights in it, such as `ema`. Default: the one that is not an average."""
     strict: bool = True
     """False loads what matches of the checkpoint, and records the rest."""
     trust_checkpoint: bool = False

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from bench_runner.errors import UsageError, nearest
 from bench_runner.experiment import keys, tree
-from bench_runner.experiment.checkpoint_file import checkpoint_kind
+from bench_runner.experiment.checkpoint_file import check_checkpoint, checkpoint_in, shards_of
 from bench_runner.experiment.digests import digests_for
 from bench_runner.experiment.listing import Listings
 from bench_runner.experiment.tree import Tree
@@ -38,7 +38,7 @@ def check_pinned_files(config: Tree) -> None:
         path = Path(tree.get(config, key))
         if not path.is_file():
             raise UsageError(f"{path} is gone. If it was moved, reproduce with {key}=NEW_PATH.")
-        if _digest(path, config) != config["pins"][key]:
+        if _pin_of(key, path, config) != config["pins"][key]:
             raise UsageError(
                 f"{path} was replaced: it is not the file that this experiment was planned with. "
                 f"Reproduce with {key}=PATH, of the original or, for a new experiment, of this file."
@@ -52,7 +52,18 @@ def digest_model_folder(config: Tree) -> str:
     """Of a folder that transformers' `save_pretrained` wrote."""
     folder, patterns = Path(config["model"]["name"]), ("*.safetensors", "pytorch_model*.bin")
     weights = sorted(file for pattern in patterns for file in folder.glob(pattern) if config["model"]["pretrained"])
-    digests = [_digest(file, config) for file in (folder / "config.json", *weights)]
+    return _joint_digest([folder / "config.json", *weights], config)
+
+
+def _pin_of(key: str, path: Path, config: Tree) -> str:
+    """The index of a sharded checkpoint says nothing of the weights, so its shards count too."""
+    digest = _digest(path, config)
+    shards = shards_of(path) if key == "model.checkpoint" else None
+    return _joint_digest([path, *shards], config) if shards else digest
+
+
+def _joint_digest(files: Sequence[Path], config: Tree) -> str:
+    digests = [_digest(file, config) for file in files]
     return "sha256:" + hashlib.sha256(" ".join(digests).encode()).hexdigest()
 
 
@@ -68,7 +79,7 @@ class Pinner:
         """A relative path is looked up in the config's `workdir`, then in `search_dirs`."""
         self._search_dirs = list(search_dirs)
         self._locate_target = cache(self._find_target)
-        self._check_checkpoint = cache(checkpoint_kind)
+        self._check_checkpoint = cache(check_checkpoint)
         self._listings = Listings()
 
     def pin(self, config: Tree) -> None:
@@ -82,22 +93,34 @@ class Pinner:
                 located, pin = self._locate_target(key, target, workdir)
                 tree.put(config, key, located)
                 pins.setdefault(key, pin)
+        self._find_checkpoint(config)
         check_pinned_files(config)
         if config["data"].get("path"):
             self._pin_data(config)
         for key in keys.FILES:
             if tree.get(config, key) and key not in pins:
                 path = self.locate(config, key)
-                pins[key] = _digest(path, config)
+                pins[key] = _pin_of(key, path, config)
                 if key == "model.checkpoint":
                     self._check_checkpoint(path)
 
+    def _find_checkpoint(self, config: Tree) -> None:
+        model = config["model"]
+        if not model.get("checkpoint"):
+            if model.get("checkpoint_key") is not None:
+                raise UsageError("model.checkpoint_key chooses among a checkpoint's weights. Give model.checkpoint.")
+        elif self._is_folder(config, "model.checkpoint"):
+            model["checkpoint"] = str(checkpoint_in(self.locate(config, "model.checkpoint", is_folder=True)))
+
     def _pin_data(self, config: Tree) -> None:
         if "data.path" not in config["pins"]:
-            typed = Path(config["data"]["path"]).expanduser()
-            is_folder = any((folder / typed).is_dir() for folder in (Path(config["workdir"]), *self._search_dirs))
+            is_folder = self._is_folder(config, "data.path")
             config["pins"]["data.path"] = self._listings.digest(self.locate(config, "data.path", is_folder))
         self._listings.check(config)
+
+    def _is_folder(self, config: Tree, key: str) -> bool:
+        typed = Path(tree.get(config, key)).expanduser()
+        return any((folder / typed).is_dir() for folder in (Path(config["workdir"]), *self._search_dirs))
 
     def locate(self, config: Tree, key: str, is_folder: bool = False) -> Path:
         """Makes one key's path absolute."""

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from bench_runner.experiment.chunk import Chunk
 from bench_runner.experiment.input_config import audio
+from bench_runner.experiment.model_config import AnyModel
 from bench_runner.models.checkpoint import load_weights
 from bench_runner.models.model import Audio, Model
 from bench_runner.models.tasks import Separation
@@ -58,10 +59,11 @@ def _seconds(value: float | Fraction) -> Chunk:
     return Chunk(seconds=Fraction(str(value)))
 
 
-def load_package_weights(module: nn.Module, package: Any, name: str, strict: bool) -> dict[str, Any]:
+def load_package_weights(module: nn.Module, package: Any, config: AnyModel) -> dict[str, Any]:
+    name = str(config.checkpoint)
     state = package.get("state") if isinstance(package, dict) else None
-    if not (isinstance(state, dict) and state.get("__quantized")):
-        return load_weights(module, package, name, strict)
+    if not (isinstance(state, dict) and state.get("__quantized") and config.checkpoint_key in (None, "state")):
+        return load_weights(module, package, name, config.strict, config.checkpoint_key)
     try:
         diffq = importlib.import_module("diffq")
     except ImportError:

@@ -14,7 +14,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from bench_runner.experiment.checkpoint_file import checkpoint_kind
+from bench_runner.experiment.checkpoint_file import checkpoint_kind, shards_of
 
 
 class Inert:
@@ -76,6 +76,18 @@ def class_name(cls: Any) -> str:
 
 
 def read_checkpoint(path: Path, trust: bool) -> Any:
+    if not (shards := shards_of(path)):
+        return _read_file(path, trust)
+    merged = {}
+    for shard, keys in shards.items():
+        state = _read_file(shard, trust)
+        if absent := [key for key in keys if not isinstance(state, dict) or key not in state]:
+            raise ValueError(f"{shard} lacks {absent[0]}, which {path.name} lists for it. Fetch all shards again.")
+        merged.update({key: state[key] for key in keys})
+    return merged
+
+
+def _read_file(path: Path, trust: bool) -> Any:
     if checkpoint_kind(path) == "safetensors":
         return safetensors.torch.load_file(path)
     try:

@@ -29,6 +29,6 @@ def build_model(config: ModelConfig) -> Model:
     facts |= model.facts
     if config.checkpoint and facts["weights"] not in ("checkpoint", "partial"):
         checkpoint = read_checkpoint(Path(config.checkpoint), config.trust_checkpoint)
-        facts |= load_weights(model.module, checkpoint, config.checkpoint, config.strict)
+        facts |= load_weights(model.module, checkpoint, config.checkpoint, config.strict, config.checkpoint_key)
     module = model.adapter(model.module) if model.adapter else model.module
     return dataclasses.replace(model, module=module, facts=facts)

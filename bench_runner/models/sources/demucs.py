@@ -38,7 +38,7 @@ def build(config: DemucsModel) -> Model:
     module = class_of(architecture)(*positional, **arguments | config.kwargs)
     facts = {"model": architecture} if config.label in CLASS_NAMES else {}
     if config.checkpoint:
-        facts |= load_package_weights(module, package, config.checkpoint, config.strict)
+        facts |= load_package_weights(module, package, config)
     return replace(as_model(module, config.loss, keep_padding="use_train_segment" in config.kwargs), facts=facts)
 
 

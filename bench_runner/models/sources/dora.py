@@ -20,7 +20,7 @@ def build(config: DoraModel) -> Model:
     facts: dict[str, Any] = {}
     if config.checkpoint:
         package = read_checkpoint(Path(config.checkpoint), config.trust_checkpoint)
-        facts = load_package_weights(module, package, config.checkpoint, config.strict)
+        facts = load_package_weights(module, package, config)
     facts["warnings"] = [*warnings, *facts.get("warnings", ())]
     return replace(as_model(module, config.loss, config.training_length_s), facts=facts)
 
