@@ -58,11 +58,20 @@ def to_msst_yaml(contents: Tree) -> str:
     return yaml.dump(restore(contents), sort_keys=False)
 
 
+def arguments_in(contents: Tree) -> Tree:
+    """The section with the model's arguments, wherever this type of model keeps them."""
+    return contents.get(_arguments_key(contents)) or {}
+
+
+def _arguments_key(contents: Tree) -> str:
+    name = contents.get("model")
+    return name if isinstance(name, str) else "model" if name else "kwargs"
+
+
 def with_arguments(contents: Tree, arguments: Tree) -> Tree:
-    """The contents with changes to the model's arguments, wherever this type of model keeps them."""
+    """The contents with changes to the model's arguments."""
     changed: Tree = tree.copy(contents)
-    name = changed.get("model")
-    section = changed.setdefault(name if isinstance(name, str) else "model" if name else "kwargs", {})
+    section = changed.setdefault(_arguments_key(changed), {})
     for key, value in arguments.items():
         was_tuple = isinstance(section.get(key), dict) and TUPLE in section[key]
         section[key] = {TUPLE: value} if was_tuple and isinstance(value, list) else value

@@ -1,12 +1,15 @@
 import importlib.util
+import os
 import re
 from pathlib import Path
 
 import pandas
 import pytest
+import torch
 
 from bench_runner.errors import UsageError
-from tests.harness import SHARED_DATA, column, expected_rows, experiment, needs_shared_data, write
+from bench_runner.models.sources import build_model
+from tests.harness import SHARED_DATA, column, config_of, expected_rows, experiment, needs_shared_data, write
 
 needs_msst = pytest.mark.skipif(not importlib.util.find_spec("msst"), reason="needs the msst package")
 
@@ -103,6 +106,98 @@ def test_every_benchmark_runs_and_reproduces_without_the_file(sweep, cli):
     assert after < before
 
 
+ONE_STEM = {
+    "bs_roformer": TINY,
+    "bs_conformer": TINY,
+    "mel_band_roformer": (MEL := re.sub(r"  freqs_per_bands.*17\n", "  num_bands: 4\n", TINY, flags=re.DOTALL)),
+    "mel_band_conformer": MEL,
+}
+
+
+@needs_msst
+@pytest.mark.parametrize("kind", ONE_STEM)
+def test_the_loss_of_one_stem_compares_each_item_with_its_own_target(kind):
+    write("tiny.yaml", ONE_STEM[kind])
+    module = build_model(config_of(*msst(kind=kind)).model).module.eval()
+    mix = torch.randn(3, 2, 8192)
+    with torch.no_grad():
+        separated = module(mix).reshape(3, 1, 2, 8192)
+        assert module(mix, separated) == 0
+        total, (waveform, spectra) = module(mix, separated + 1, return_loss_breakdown=True)
+    assert waveform.item() == pytest.approx(1) and spectra > 0 and total == waveform + spectra
+
+
+@needs_msst
+def test_one_stem_trains(sweep):
+    write("tiny.yaml", MEL)
+    rows = sweep(*msst(kind="mel_band_roformer"), "suite=[inference,train,pipeline]", "batch_size=2")
+    assert column(rows, "status") == ["ok"] * 3, column(rows, "error")
+    assert rows[0]["output_shape"] == [2, 2, 8192] and rows[1]["config"]["model"]["loss"] == "model"
+
+
+@needs_msst
+def test_an_argument_that_the_class_lacks_is_left_out_only_if_it_is_off():
+    def build(*overrides):
+        return build_model(config_of(*msst(), *overrides).model)
+
+    write("tiny.yaml", TINY.replace("  depth: 1", "  depth: 1\n  fast: true\n  noise: 0.0"))
+    with pytest.raises(ValueError, match=r"BSRoformer has no argument fast.*add \+model.kwargs.fast=null"):
+        build()
+    torch.save(build("+model.kwargs.fast=null").module.state_dict(), "m.ckpt")
+    warnings = build("+model.kwargs.fast=null", "model.checkpoint=m.ckpt").facts["warnings"]
+    assert re.findall(r"no argument (\w+)", " ".join(warnings)) == ["fast", "noise"]
+
+
+@pytest.mark.parametrize(
+    "load",
+    [
+        "from nets.one import Net",
+        "try:\n  from nets.one import Net\n except ImportError as e:\n  raise ImportError('pip install a') from e",
+    ],
+)
+def test_one_command_installs_all_that_a_type_lacks(sweep, load):
+    write("tiny.yaml", TINY)
+    write("fork/utils.py", f"def get_model_from_config(kind, path):\n {load}")
+    write("fork/nets/one.py", "import absent_first\nfrom .two import Net")
+    write("fork/nets/two.py", "import torch\nfrom absent_second.layers import Net")
+    write("fork/nets/unused.py", "import absent_third")
+    (row,) = sweep(*msst(), "model.root=fork", "suite=inference")
+    assert row["error"].endswith("Run: pip install absent-first absent-second")
+
+
+def test_a_library_that_is_installed_and_does_not_import(sweep):
+    write("tiny.yaml", TINY)
+    write("site-packages/fast_audio.py", "raise OSError('libcudart.so: cannot open')")
+    write("fork/utils.py", "import sys\nsys.path.append('site-packages')\nimport fast_audio")
+    (row,) = sweep(*msst(), "model.root=fork", "suite=inference")
+    assert "libcudart.so" in row["error"] and "pip uninstall -y fast-audio && pip install fast-audio" in row["error"]
+
+
+CLONE = Path(os.environ.get("MSST_CLONE", "unset")).absolute()
+
+
+@pytest.mark.skipif(not CLONE.is_dir(), reason="set MSST_CLONE to a clone of Music-Source-Separation-Training")
+@pytest.mark.parametrize(
+    ("kind", "file"),
+    [
+        *((kind, f"musdb18_{kind}") for kind in ("bs_mamba2", "bs_roformer", "htdemucs", "mdx23c", "moises_light")),
+        *((kind, f"musdb18_{kind}") for kind in ("scnet", "scnet_tran", "segm_models", "torchseg")),
+        *((kind, f"vocals_{kind}") for kind in ("bs_conformer", "mel_band_conformer", "mel_band_roformer")),
+        *((kind, f"vocals_{kind}") for kind in ("scnet_unofficial", "swin_upernet")),
+        ("mel_band_conformer", "musdb18_mel_band_conformer"),
+        ("experimental_mdx23c_stht", "musdb18_mdx23c_stht"),
+        ("conformer", "musdb_conformers"),
+        ("apollo", "apollo"),
+        ("bandit", "dnr_bandit_bsrnn_multi_mus64"),
+        ("bandit_v2", "dnr_bandit_v2_mus64"),
+    ],
+)
+def test_each_type_of_a_full_clone_runs_or_gives_its_command(sweep, kind, file):
+    short = ["suite=inference", f"chunk_size={4096 if 'former' in kind else 31744}", "timing.iterations=1"]
+    (row,) = sweep(*msst(CLONE / f"configs/config_{file}.yaml", kind), f"model.root={CLONE}", *short)
+    assert row["status"] == "ok" or re.search(r"(?i)run: pip (un)?install", row["error"]), row["error"]
+
+
 @pytest.mark.parametrize("module", ["utils/settings.py", "utils.py"])
 def test_a_checkout_builds_the_model_with_its_own_code(sweep, module):
     write("tiny.yaml", TINY)
@@ -138,12 +233,14 @@ def test_real_files(sweep, expected):
         pytest.importorskip("torchaudio")
     model = msst(SHARED_DATA / "msst" / expected["file"], expected["model_type"])
     assert experiment(*model).config["chunk_size"] == int(expected["chunk_size"])
-    (row,) = sweep(*model, "suite=inference", "chunk_size=31744", "timing.iterations=1", "threads=auto")
+    chunk = 4096 if "conformer" in expected["model_type"] else 31744
+    (row,) = sweep(*model, "suite=inference", f"chunk_size={chunk}", "timing.iterations=1", "threads=auto")
     if expected["parameters"]:
         assert row["parameters"] == int(expected["parameters"]), row["error"]
+    elif "sage" in expected["note"]:
+        assert row["status"] == "ok" and "no argument sage_attention" in row["warnings"], row["error"]
     else:
-        cause = "sage_attention" if "sage" in expected["note"] else "mamba"
-        assert row["status"] == "error" and cause in row["error"] and "\n" not in row["error"]
+        assert row["status"] == "error" and "pip install mamba-ssm" in row["error"] and "\n" not in row["error"]
 
 
 @needs_msst

@@ -29,6 +29,7 @@ def build_model(config: ModelConfig) -> Model:
     facts |= model.facts
     if config.checkpoint and facts["weights"] not in ("checkpoint", "partial"):
         checkpoint = read_checkpoint(Path(config.checkpoint), config.trust_checkpoint)
-        facts |= load_weights(model.module, checkpoint, config.checkpoint, config.strict, config.checkpoint_key)
+        loaded = load_weights(model.module, checkpoint, config.checkpoint, config.strict, config.checkpoint_key)
+        facts |= loaded | {"warnings": [*facts.get("warnings", ()), *loaded.get("warnings", ())]}
     module = model.adapter(model.module) if model.adapter else model.module
     return dataclasses.replace(model, module=module, facts=facts)
