@@ -5,6 +5,8 @@ TORCH ?= 2.13.0
 # A folder of wheels, for a GPU machine with no internet. `make wheels` fills it.
 WHEELS ?= $(wildcard wheels)
 ARGS ?=
+# Where `make test-gpu` writes what it measured.
+FIGURES ?= gpu-figures.jsonl
 
 BIN := $(VENV)/bin
 TORCH_REQUIREMENT := $(if $(shell echo '$(TORCH)' | grep '^[0-9]'),torch==$(TORCH),$(TORCH))
@@ -77,7 +79,9 @@ test-extras:
 test-gpu:
 	@$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit(f"torch {torch.__version__} sees no GPU.")'
 	$(PYTHON) tests/install_missing.py $(GPU_PACKAGES) $(WHEELS)
-	PYTHONPATH=$(CURDIR):$(CURDIR)/$(GPU_PACKAGES) $(PYTHON) -m pytest -m gpu -s tests/gpu $(ARGS)
+	rm -f $(FIGURES)
+	GPU_FIGURES=$(abspath $(FIGURES)) PYTHONPATH=$(CURDIR):$(CURDIR)/$(GPU_PACKAGES) \
+		$(PYTHON) -m pytest -m gpu --continue-on-collection-errors --tb=short --durations=5 tests/gpu $(ARGS)
 
 # The packages that a PyTorch image seldom has. FOR_PYTHON is the GPU machine's version.
 FOR_PYTHON ?= 3.12

@@ -1,5 +1,6 @@
 """How a benchmark can end."""
 
+import re
 from enum import StrEnum
 
 
@@ -14,6 +15,12 @@ class Status(StrEnum):
     CANCELLED = "cancelled"
 
 
+# Starts the cause of an `error` that says nothing about the model or its setting.
+MACHINE_FAULT = "The machine is at fault:"
+# Errors that come of a full card, and of other things too.
+PERHAPS_OUT_OF_MEMORY = re.compile(
+    "CUFFT_INTERNAL_ERROR|unable to find an engine|Unable to find a valid cuDNN algorithm"
+)
 ANSWERS = frozenset({Status.OK, Status.OOM, Status.UNSUPPORTED, Status.MISMATCH})
 
 

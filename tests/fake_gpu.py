@@ -51,6 +51,15 @@ class FakeCuda:
         assert enable_timing
         return _Event(self)
 
+    def mem_get_info(self, index=None):
+        return 2**33 - self.allocated[self._use(index)], 2**33
+
+    def memory_stats(self, index=None):
+        return {"num_ooms": 0}
+
+    def get_rng_state(self, index=None):
+        return torch.zeros(16, dtype=torch.uint8)
+
     def empty_cache(self):
         pass
 

@@ -15,6 +15,7 @@ SHARED_DATA = ROOT.parent / "shared" / "data"
 QUICK = ["device=cpu", "timing.warmup=1", "timing.iterations=2", "timing.processes=1", "threads=1"]
 COMPARED = [*QUICK, "timing.processes=3", "timing.iterations=6"]
 QUICK += ["baseline.enabled=false", "verify.enabled=false"]
+VERIFIED = [*QUICK, "verify.enabled=true"]
 
 needs_shared_data = pytest.mark.skipif(not SHARED_DATA.exists(), reason="needs the real configs in ../shared/data")
 
@@ -22,6 +23,10 @@ needs_shared_data = pytest.mark.skipif(not SHARED_DATA.exists(), reason="needs t
 def known(name, shape="[batch,4]", **kwargs):
     target = f"model.target={ROOT}/tests/known_models.py:{name}"
     return ["model=custom", target, f"model.input={shape}", *(f"+model.kwargs.{k}={v}" for k, v in kwargs.items())]
+
+
+def ordinary(name, shape="[batch,16]", **kwargs):
+    return [*known(name, shape, **kwargs), f"model.target={ROOT}/tests/ordinary_models.py:{name}"]
 
 
 def convnet(**kwargs):

@@ -199,11 +199,6 @@ class SlowInFp32(Scales):
         return super().forward(x)
 
 
-class Noisy(Scales):
-    def forward(self, x):
-        return super().forward(x + torch.randn_like(x))
-
-
 class Unseeded(Scales):
     def __init__(self):
         super().__init__()

@@ -1,10 +1,11 @@
 """`model.input` and `model.labels`: the tensors that a user's model takes."""
 
+import math
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, PlainValidator, model_validator
+from pydantic import BeforeValidator, PlainValidator, SerializerFunctionWrapHandler, model_serializer, model_validator
 
-from bench_runner.experiment.section import Count, Section, Text
+from bench_runner.experiment.section import Count, Section, Text, Whole
 
 
 def _shape(value: Any) -> list[int | str]:
@@ -15,20 +16,49 @@ def _shape(value: Any) -> list[int | str]:
     return value
 
 
+def _fill(value: Any) -> int | float | str:
+    if value in ("batch", "chunk"):
+        return str(value)
+    if not isinstance(value, int | float) or not math.isfinite(value):
+        raise ValueError("give a number, true, false, or one of the words batch and chunk")
+    return int(value) if value == int(value) and abs(value) < 2**63 else value  # 1, 1.0 and true are one experiment.
+
+
 Shape = Annotated[list[int | str], PlainValidator(_shape)]
+Fill = Annotated[int | float | str, PlainValidator(_fill)]
+_RANGES = {"bool": (0, 1), "uint8": (0, 255), "int32": (-(2**31), 2**31 - 1), "int64": (-(2**63), 2**63 - 1)}
 
 
 class TensorSpec(Section):
     shape: Shape
     dtype: Literal["float", "int64", "int32", "uint8", "bool"] = "float"
-    high: Count | None = None  # integers are drawn from 0 up to below this
+    high: Count | None = None  # integers are drawn from `low` up to below this
     name: Text | None = None  # the keyword that it is passed by
+    low: Whole | None = None  # default: 0
+    fill: Fill | None = None  # the one value of all its elements
 
     @model_validator(mode="after")
-    def _integers_have_a_range(self) -> Self:
-        if (self.high is None) != (self.dtype in ("float", "bool")):
+    def _values_suit_the_type(self) -> Self:
+        if self.fill is None and (self.high is None) != (self.dtype in ("float", "bool")):
             raise ValueError("an integer dtype and high, the number of values, go together")
+        if self.fill is not None and (self.low, self.high) != (None, None):
+            raise ValueError("give fill, or low and high, but not both")
+        if self.low is not None and (self.high is None or self.low >= self.high):
+            raise ValueError("low needs an integer dtype and a high above it, since high itself is never drawn")
+        least, most = _RANGES.get(self.dtype, (0, 0))
+        for key, value in (("fill", self.fill), ("low", self.low)):
+            if (
+                self.dtype != "float"
+                and isinstance(value, int | float)
+                and not (least <= value <= most and value % 1 == 0)
+            ):
+                raise ValueError(f"{key} must be a whole number from {least} to {most} for {self.dtype}")
         return self
+
+    @model_serializer(mode="wrap")
+    def _without_unset_values(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Nulls within a list are hashed, so they would change the signatures of stored experiments."""
+        return {key: value for key, value in serialize(self).items() if value is not None or key not in ("low", "fill")}
 
 
 def _one(value: Any) -> Any:

@@ -3,37 +3,71 @@
 import re
 from contextlib import suppress
 
-from bench_runner.experiment.config import Optimize, Precision
+from bench_runner.experiment.baseline import with_options
+from bench_runner.experiment.config import Config, Optimize, Precision
 from bench_runner.experiment.labels import setting_label
+from bench_runner.experiment.model_config import CustomModel
 from bench_runner.launch.subject import Subject
 from bench_runner.launch.workers import WorkerFailed
-from bench_runner.status import Status
+from bench_runner.status import MACHINE_FAULT, PERHAPS_OUT_OF_MEMORY, Status
 
 _ABOUT_SIZE = re.compile(
     r"^(Runtime|Value|Einops|Index)Error.*(size|shape|dimension|divisible|length|padding|height|width)|^AssertionError",
     re.IGNORECASE,
 )
+_SMALL_BATCH = 4
 
 
 def diagnose(subject: Subject, error: str) -> tuple[Status, str]:
     """The precision or mode is to blame only if the model runs without them."""
-    config = subject.config
+    config, batch_size = subject.config, subject.config.batch_size_of(subject.benchmark)
+    if MACHINE_FAULT in error:
+        return Status.ERROR, error
+    if PERHAPS_OUT_OF_MEMORY.search(error) and batch_size > subject.ranks:
+        smaller = max(1, batch_size // subject.ranks // 2) * subject.ranks
+        if not _failure_of(subject, with_options(config, subject.benchmark, batch_size=smaller), "a smaller batch"):
+            return Status.OOM, f"{error} It runs with batch_size={smaller}."
     plain = config.model_copy(update={"precision": Precision(), "optimize": Optimize()})
     if plain != config:
-        try:
-            with Subject(plain, subject.benchmark, subject.site) as control, control.worker("fp32 eager") as worker:
-                worker.call("prepare", **control.request)
-        except WorkerFailed as failure:
-            error = str(failure) if failure.status == Status.ERROR else error
-        else:
+        if not (failure := _failure_of(subject, plain, "fp32 eager")):
             setting = setting_label(config.tree() | {"cudnn_benchmark": False})  # which the control has too
             return Status.UNSUPPORTED, f"The model runs in eager fp32, but not with {setting}: {error}"
-    return Status.ERROR, error + _name_valid_chunks(subject, error)
+        error = str(failure) if failure.status == Status.ERROR else error
+    sizes = _name_valid_sizes(subject, plain) if _ABOUT_SIZE.search(error) else ""
+    hint = sizes or made_up_inputs_hint(config)
+    return Status.ERROR, error.removesuffix(".") + "." + hint if hint else error
 
 
-def _name_valid_chunks(subject: Subject, error: str) -> str:
-    if _ABOUT_SIZE.search(error):
-        with suppress(WorkerFailed), subject.worker("trying other chunk sizes") as worker:
-            if sizes := worker.call("valid_chunks", **subject.request):
-                return f" The model does not take this chunk size. It takes {' and '.join(map(str, sizes))}."
+def made_up_inputs_hint(config: Config) -> str:
+    specs = config.model.inputs if isinstance(config.model, CustomModel) else []
+    guesses = [
+        f"{spec.name or f'input {place}'} is "
+        + ("true everywhere" if spec.dtype == "bool" else f"drawn from {spec.low or 0} to {(spec.high or 0) - 1}")
+        for place, spec in enumerate(specs, 1)
+        if spec.dtype != "float" and spec.fill is None
+    ]
+    advice = "If the model cannot take that, give them low or fill in model.input."
+    return f" The inputs are made up: {', and '.join(guesses)}. {advice}" if guesses else ""
+
+
+def _failure_of(subject: Subject, config: Config, purpose: str) -> WorkerFailed | None:
+    try:
+        with Subject(config, subject.benchmark, subject.site) as control, control.worker(purpose) as worker:
+            worker.call("prepare", **control.request)
+            if subject.config.optimize.mode == "jit":  # whose `prepare` got that far
+                worker.call("sample", count=2)
+    except WorkerFailed as failure:
+        return failure
+    return None
+
+
+def _name_valid_sizes(subject: Subject, plain: Config) -> str:
+    """The batch goes first: a norm over one value is cured by a larger chunk too, but the chunk is not at fault."""
+    batch_size = plain.batch_size_of(subject.benchmark)
+    larger = with_options(plain, subject.benchmark, batch_size=2 * batch_size)
+    if batch_size <= _SMALL_BATCH * subject.ranks and not _failure_of(subject, larger, "a larger batch"):
+        return f" The batch is too small for this model. It runs with batch_size={2 * batch_size}."
+    with suppress(WorkerFailed), subject.worker("trying other chunk sizes") as worker:
+        if sizes := worker.call("valid_chunks", **subject.request):
+            return f" The model does not take this chunk size. It takes {' and '.join(map(str, sizes))}."
     return ""

@@ -7,14 +7,16 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from bench_runner import units
 from bench_runner.experiment.sources import source_warnings
+from bench_runner.launch.growth import keeps_slowing
 from bench_runner.launch.subject import Subject
 from bench_runner.launch.timing import Process
 from bench_runner.results.statistics import summarise_times
 
 _WIDE_INTERVAL = 0.25
 _NO_COLUMNS = ("items", "work", "audio_s", "warnings", "round", "steps")
-_AVERAGED = ("loader_s", "compute_s", "epoch_start_s", "loader_startup_s")
+_AVERAGED = ("loader_s", "compute_s", "epoch_start_s", "loader_startup_s", "queued_time_s")
 
 
 def fact_columns(facts: dict[str, Any]) -> dict[str, Any]:
@@ -46,6 +48,11 @@ def time_columns(subject: Subject, processes: Sequence[Process]) -> dict[str, An
         values.update(time_limit_s=limit_s, time_limit_met=step_s <= limit_s, time_margin_s=limit_s - step_s)
     values |= dict(counters) | first.figures
     values |= {name: statistics.fmean(p.figures[name] for p in processes) for name in _AVERAGED if name in values}
+    if "queued_time_s" in values:
+        values["queued_throughput"] = items / values["queued_time_s"]
+    if not subject.reads_data:
+        slows = keeps_slowing([process.seconds["step"] for process in processes])
+        values["keeps_growing"] = slows or bool(values.get("memory_growth_bytes"))
     if "compute_s" in values:
         values |= _loader_verdict(values, facts["items"])
     if values.get("epoch_steps"):
@@ -75,12 +82,23 @@ def warnings_of(subject: Subject, values: dict[str, Any], processes: Sequence[Pr
         )
     if "time_limit_s" in values and (values["time_low_s"] or 0) < values["time_limit_s"] < (values["time_high_s"] or 0):
         warnings.append("The time limit lies within the time's interval, so another run could end on its other side.")
+    if values.get("keeps_growing"):
+        grown = values.get("memory_growth_bytes")
+        how = f"Memory keeps growing, by {units.size(grown)} a step" if grown else "The time keeps growing"
+        warnings.append(
+            f"{how}, so the figures depend on how many steps ran, and there is no speed-up. "
+            "Have the model clear or bound what it keeps between calls."
+        )
+    if values.get("output_has_infinity"):
+        warnings.append("The output holds infinities. That is right only if the model means them, as a mask.")
     if values.get("skipped_steps"):
         warnings.append("Some timed steps skipped their update, and are quicker than a whole step.")
     if values.get("recompiles"):
         warnings.append("The model recompiled during the timed steps, which inflates the mean and the tail.")
     if values.get("recompile_limit_hit"):
         warnings.append("Part of the model ran eagerly, after reaching torch.compile's recompile limit.")
+    if values.get("cuda_graph_skips"):
+        warnings.append(f"{values['cuda_graph_skips']} of the compiled graphs ran without a CUDA graph.")
     if values.get("cut_tracks"):
         warnings.append(f"{values['cut_tracks']} of the tracks were cut at suite.validate.max_length.")
     if subject.options.is_one_pass and values["weights"] == "random":

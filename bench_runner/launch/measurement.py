@@ -9,7 +9,7 @@ from bench_runner.experiment.baseline import is_baseline, is_out_of_the_box, on_
 from bench_runner.experiment.config import Config
 from bench_runner.experiment.pins import check_pinned_files
 from bench_runner.experiment.suite_config import PipelineOptions
-from bench_runner.launch.diagnosis import diagnose
+from bench_runner.launch.diagnosis import diagnose, made_up_inputs_hint
 from bench_runner.launch.figures import fact_columns, time_columns, warnings_of
 from bench_runner.launch.passes import run_epochs, run_validation
 from bench_runner.launch.profile import profile
@@ -62,6 +62,7 @@ def _alone(subject: Subject, facts: dict[str, Any], started_at: str) -> Result:
         problem = (
             f"The gradients overflowed in every step, so no update ran. Lower suite.{subject.benchmark}.loss_scale."
         )
+    problem = problem and problem + made_up_inputs_hint(subject.config) * ("NaN" in problem)
     warnings = [*warnings_of(subject, values, processes), *telemetry.warnings()]
     if subject.config.profile and options.runs_model:
         profiled, failures = profile(subject, values)
@@ -77,14 +78,16 @@ def _compared(subject: Subject, result: Result) -> Result:
         return result
     if subject.ranks > 1:
         _add_scaling(subject, result)
-    if config.verify.enabled and (differs or not is_out_of_the_box(config)):
+    # Only the reference tells an overflow from a mask.
+    must_verify = result.values.get("output_has_infinity") and not is_out_of_the_box(config)
+    if must_verify or (config.verify.enabled and (differs or not is_out_of_the_box(config))):
         with _one_rank_of(subject, result) as single:
             verification = verify(single if subject.ranks > 1 else subject, result.values["weights"])
         result.values.update(verification.values)
-        result.warnings.extend(filter(None, [verification.warning]))
+        result.warnings.extend(verification.warnings)
         if verification.problem:
             result = replace(result, status=Status.MISMATCH, error=verification.problem)
-    if config.baseline.enabled and differs:
+    if config.baseline.enabled and differs and not result.values.get("keeps_growing"):
         speedup = measure_speedup(subject, result.values)
         result.values.update(speedup.values)
         result.warnings.extend(filter(None, [speedup.warning]))

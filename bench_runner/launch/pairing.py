@@ -144,6 +144,8 @@ def _side_by_side(order: list[Subject], timing: Timing, least: int, latest_end: 
     start, plan = time.monotonic(), _plan_for(*order)
     with ExitStack() as stack:
         first, second = (_open(stack, subject, timing) for subject in order)
+        if first.worker.call("is_crowded") or second.worker.call("is_crowded"):
+            raise WorkerFailed(Status.OOM, "Together they leave so little memory that cuDNN may take slower plans.")
         iterations = None if timing.iterations == "auto" else timing.iterations
         logs: list[float] = []
 

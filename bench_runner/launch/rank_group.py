@@ -39,6 +39,8 @@ class RankGroup:
             return largest | {"columns": largest["columns"] | {"rank_memory_bytes": peaks}}
         if op == "finish":
             return replies[0] | {"problem": next((reply["problem"] for reply in replies if reply["problem"]), None)}
+        if op == "time_with_full_queue":
+            return None if None in replies else max(replies)
         if op == "parts_alone":
             return {name: max(reply[name] for reply in replies) for name in replies[0]}
         return replies[0]

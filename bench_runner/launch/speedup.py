@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bench_runner.experiment.baseline import baseline_of
+from bench_runner.launch.growth import keeps_slowing
 from bench_runner.launch.pairing import measure_pairs
 from bench_runner.launch.subject import Subject
 from bench_runner.launch.workers import WorkerFailed
@@ -19,21 +20,31 @@ class Speedup:
     samples: list[dict[str, list[float]]] = field(default_factory=list)
 
 
+_GROWING_BASELINE = Speedup(
+    {"baseline_status": Status.OK}, "The baseline's time or memory keeps growing, so there is no speed-up."
+)
+
+
 def measure_speedup(subject: Subject, own: dict[str, Any]) -> Speedup:
     """`own` has the figures that the subject gave alone. Nothing that fails here costs it those."""
     with Subject(baseline_of(subject.config, subject.benchmark), subject.benchmark, subject.site) as baseline:
         try:
             with baseline.worker("the baseline's memory") as worker:
                 peak = worker.call("memory", **baseline.request)["columns"]["peak_memory_bytes"]
+                grows = not baseline.reads_data and baseline.ranks == 1 and worker.call("growth")
         except WorkerFailed as failure:
             cause = "does not fit in memory" if failure.status == Status.OOM else f"failed ({failure})"
             return Speedup({"baseline_status": failure.status}, f"The baseline {cause}, so there is no speed-up.")
+        if grows:
+            return _GROWING_BASELINE
         values = {"baseline_status": Status.OK, "memory_saved_bytes": peak - own["peak_memory_bytes"]}
         try:
             pairing = measure_pairs(baseline, subject, subject.config.timing)
         except WorkerFailed as failure:
             return Speedup(values, f"There is no speed-up, because the paired measurement failed: {failure}")
 
+    if not subject.reads_data and keeps_slowing([theirs for theirs, _ in pairing.seconds]):
+        return _GROWING_BASELINE
     ratio = Ratio.of_pairs([ratio / pairing.work_ratio for ratio in pairing.ratios])
     values |= {
         "speedup": 1 / ratio.estimate,

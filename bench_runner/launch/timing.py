@@ -84,6 +84,10 @@ def time_alone(subject: Subject, facts: dict[str, Any], telemetry: Telemetry) ->
         with subject.worker(f"timing process {len(processes)}") as worker:
             watches_memory = not processes and _warm_up_can_give_memory(subject)
             prepared = prepare(subject, worker, facts, watches_memory)
+            # A loader's queue comes and goes, and ranks must all take the same steps.
+            watches_growth = not processes and not subject.reads_data and subject.ranks == 1
+            if watches_growth:
+                worker.call("watch_growth")
             peak = worker.call("peak") if watches_memory else {"columns": {}, "seconds": []}
             prepared["first_steps"] += peak["seconds"]
             process = Process(prepared, warm_up(worker, prepared, config.timing))
@@ -93,6 +97,10 @@ def time_alone(subject: Subject, facts: dict[str, Any], telemetry: Telemetry) ->
             process.problem = finished["problem"]
             process.figures = finished["figures"] | peak["columns"]
             process.figures["resident_memory_bytes"] = worker.call("resident_peak")
+            if watches_growth:
+                process.figures["memory_growth_bytes"] = worker.call("growth")
+            if queued_s := worker.call("time_with_full_queue", step_s=statistics.median(process.seconds["step"])):
+                process.figures["queued_time_s"] = queued_s
             process.figures |= worker.call("parts_alone")
             processes.append(process)
             if config.save_artifact and len(processes) == 1:

@@ -1,100 +1,202 @@
-"""Checks an experiment's output against that of eager fp32, in workers of their own."""
+"""Checks an experiment's results against those of eager fp32, and finds out whether that check could have failed."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+import math
+import tempfile
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 from typing import Any
 
 from bench_runner.experiment.baseline import reference_of, with_options
 from bench_runner.experiment.config import Config
+from bench_runner.launch.judging import Findings, Judgement, judge
 from bench_runner.launch.subject import Subject
 from bench_runner.launch.workers import WorkerFailed
 from bench_runner.status import Status
 
 # The relative error that is allowed. docs/verdicts.md has the evidence.
 TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 1e-2, "bf16": 5e-2}
-_OWN_NOISE_FACTOR = 3
-_JITTER_SHARE, _SENSITIVITY_FACTOR = 0.2, 2
 _STAND_IN_WEIGHTS = {"random": "random weights", "partial": "partly random weights", "factory": "the factory's weights"}
+_ALL_KINDS = ("output", "labels", "loss", "gradient", "layer", "state")
+_HIDDEN = TOLERANCES["fp32"]  # the effect below which no precision's check would see a layer
+_MOST_HIDDEN_SHARE = 0.01
+_NAMED = 3
+
+# Runs a method of the worker's `Trials` in a fresh process: its name, its purpose, the config, and its arguments.
+Ask = Callable[..., Any]
 
 
 @dataclass(frozen=True)
 class Verification:
     values: dict[str, Any]  # by column
     problem: str | None = None  # makes the row a mismatch
-    warning: str | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+def _computes_in(config: Config, device: str) -> str:
+    precision = config.precision
+    name: str = precision.autocast or precision.weights
+    return "tf32" if name == "fp32" and device != "cpu" and precision.tf32 is not False else name
 
 
 def tolerance_of(config: Config, device: str) -> float:
-    precision = config.precision
-    name: str = precision.autocast or precision.weights
-    uses_tf32 = name == "fp32" and device != "cpu" and precision.tf32 is not False
-    return config.verify.tolerance or TOLERANCES["tf32" if uses_tf32 else name]
+    return config.verify.tolerance or TOLERANCES[_computes_in(config, device)]
 
 
 def verify(subject: Subject, weights: str) -> Verification:
+    def ask(trial: str, purpose: str, config: Config, **arguments: Any) -> Any:
+        with subject.worker(purpose) as worker:
+            request = subject.request | {"config": config.tree()}
+            return worker.call("trial", **request, folder=folder, name=trial, arguments=arguments)
+
     batch_size = subject.config.batch_size_of(subject.benchmark)
     while True:
+        config = with_options(subject.config, subject.benchmark, batch_size=batch_size)
         try:
-            return _verify_at(subject, batch_size, weights)
+            with tempfile.TemporaryDirectory(dir=subject.request["cache_dir"]) as folder:
+                return Check(config, subject.benchmark, subject.site.device, weights, ask).run()
         except WorkerFailed as failure:
             # The kernel's own way of saying out of memory is SIGKILL.
             if batch_size == 1 or not (failure.status == Status.OOM or "SIGKILL" in str(failure)):
-                return Verification({"verification": "skipped"}, warning=f"The output could not be verified: {failure}")
+                warning = f"The output could not be verified: {failure}"
+                return Verification({"verification": "skipped"}, warnings=[warning])
             batch_size //= 2
 
 
-def _verify_at(subject: Subject, batch_size: int, weights: str) -> Verification:
-    config = with_options(subject.config, subject.benchmark, batch_size=batch_size)
-    file = str(Path(subject.request["cache_dir"], "reference.pt"))
+class Check:
+    """Compares on the model's own weights. Where those could hide a fault, it compares on made-up ones too."""
 
-    def ask(op: str, purpose: str, asked: Config, **more: Any) -> Any:
-        with subject.worker(purpose) as worker:
-            return worker.call(op, **subject.request | {"config": asked.tree()}, file=file, **more)
+    def __init__(self, config: Config, benchmark: str, device: str, weights: str, ask: Ask) -> None:
+        self._config, self._benchmark, self._ask = config, benchmark, ask
+        self._reference, self._type = reference_of(config), _computes_in(config, device)
+        self._tolerance, self._stand_in = tolerance_of(config, device), _STAND_IN_WEIGHTS.get(weights)
+        self._is_training = benchmark in ("train", "pipeline")
 
-    def control(jitter: float) -> Any:
-        return ask("check_output", "eager fp32 against itself", reference_of(config), jitter=jitter)
+    def run(self) -> Verification:
+        # Through ReLUs and batch statistics, rounding can move a right gradient a thousand times more than an output.
+        widened = [kind for kind in _ALL_KINDS if kind != "loss"] if self._is_training else ["labels"]
+        own_columns, own = self._compare(
+            "verification", self._tolerance, ["layer"] if self._is_users_limit else widened
+        )
+        values = own_columns | self._basis() | self._limit_of(own)
+        if own.own:
+            values["self_error"] = _headline_error(own.own)
+        if ended := _ended_by(own, values):
+            return ended
 
-    ask("save_reference", "the reference output", reference_of(config))
-    errors = ask("check_output", "verification", config)
-    has_real_input = config.verify.input or (subject.benchmark == "track" and config.tree()["suite"]["track"]["file"])
-    stand_ins = filter(None, [None if has_real_input else "noise", _STAND_IN_WEIGHTS.get(weights)])
-    basis = {"verified_batch_size": batch_size, "verified_on": " and ".join(stand_ins) or "real input and weights"}
-    return _judge(errors | basis, tolerance_of(config, subject.site.device), not config.verify.tolerance, control)
+        survey, last = self._survey(), own
+        values["verified_with_made_up_weights"] = survey["is_changed"]
+        if survey["is_changed"]:
+            columns, last = self._compare("made-up weights", max(self._tolerance, TOLERANCES[self._type]), _ALL_KINDS)
+            if self._type == "fp16" and "holds NaN" in (last.problem or ""):
+                warning = "The model's own weights may hide a fault, and made-up ones overflow in fp16."
+                return Verification(values | {"verification": "partial"}, warnings=[warning])
+            shown = dict.fromkeys(own_columns) | columns | self._limit_of(last)
+            if ended := _ended_by(last, values | shown, "With made-up weights, under which more of the model shows: "):
+                return ended
+        return self._by_what_was_seen(values, survey["layers"], own, last)
 
+    @property
+    def _is_users_limit(self) -> bool:
+        return bool(self._config.verify.tolerance)
 
-def _judge(values: dict[str, Any], tolerance: float, may_widen: bool, control: Callable[[float], Any]) -> Verification:
-    """`control` gives eager fp32's errors against itself, with its weights jittered by that share."""
-    values |= {"tolerance": tolerance, "verification": "failed"}
-    if problem := values.pop("problem"):
-        return Verification(values, problem)
-    is_training = "loss_error" in values
-    names = {"loss_error": "loss", "relative_error": "gradient"} if is_training else {"relative_error": "output"}
-    exceeded = [name for name in names if values[name] > tolerance]
-    if not exceeded:
-        return Verification(values | {"verification": "passed"})
+    def _limit_of(self, judgement: Judgement) -> dict[str, float | None]:
+        limit = judgement.limits.get("gradient", self._tolerance)
+        return {"tolerance": limit if math.isfinite(limit) else None}
 
-    own = control(0.0)
-    values["self_error"] = own.get("relative_error")
-    if own["problem"] or all(
-        own[name] > tolerance or values[name] <= _OWN_NOISE_FACTOR * own[name] for name in exceeded
-    ):
-        warning = "The model differs from itself between two eager runs, so this setting cannot be verified."
-        return Verification(values | {"verification": "unstable"}, warning=warning)
+    def _basis(self) -> dict[str, Any]:
+        track = self._config.suite.track if self._benchmark == "track" else None
+        stand_ins = [None if self._config.verify.input or (track and track.file) else "noise", self._stand_in]
+        return {
+            "verified_batch_size": self._config.batch_size_of(self._benchmark),
+            "verified_on": " and ".join(filter(None, stand_ins)) or "real input and weights",
+        }
 
-    name = exceeded[0]
-    # Through ReLUs and batch statistics, rounding can move a correct gradient a thousand times more than the output.
-    if names[name] == "gradient" and may_widen and not (jittered := control(_JITTER_SHARE * tolerance))["problem"]:
-        values["tolerance"] = tolerance = tolerance + _SENSITIVITY_FACTOR * jittered[name]
-        if values[name] <= tolerance < 1:
-            return Verification(values | {"verification": "passed"})
-        if values[name] <= tolerance:  # which even a gradient of zero would be
-            warning = (
-                "Only the loss was verified: rounding alone changes this model's gradients too much to check them."
+    def _compare(self, purpose: str, tolerance: float, widened: Collection[str]) -> tuple[dict[str, Any], Judgement]:
+        def control(jitter_share: float, seed: int) -> Findings:
+            asked = {"jitter_share": jitter_share, "seed": seed}
+            found: Findings = self._ask("check", "eager fp32 against itself", self._reference, **asked)["findings"]
+            return found
+
+        self._ask("reference", "the reference output", self._reference)
+        compared = self._ask("check", purpose, self._config)
+        optimize = self._config.optimize
+        # There one seed may give other random numbers, and then a difference is chance's, not the setting's.
+        draws_otherwise = (
+            self._type in ("fp16", "bf16") or optimize.channels_last or (self._is_training and optimize.mode != "eager")
+        )
+        judgement = judge(
+            compared["findings"],
+            tolerance,
+            self._type != "fp32",
+            widened,
+            lambda: control(0.0, int(draws_otherwise)),
+            control,
+        )
+        return compared["columns"], judgement
+
+    def _survey(self) -> dict[str, Any]:
+        def at(config: Config) -> dict[str, Any]:
+            asked = {"tolerance": self._tolerance, "may_amplify": bool(self._stand_in)}
+            found: dict[str, Any] = self._ask("survey", "what the check can see", config, **asked)
+            return found
+
+        if not self._is_training and self._config.batch_size_of(self._benchmark) > 2:
+            try:
+                return at(with_options(self._reference, self._benchmark, batch_size=2))
+            except WorkerFailed as failure:
+                if failure.status != Status.ERROR:  # which may be a model that takes only its own batch size
+                    raise
+        return at(self._reference)
+
+    def _by_what_was_seen(
+        self, values: dict[str, Any], layers: dict[str, list[float]], own: Judgement, last: Judgement
+    ) -> Verification:
+        """With trained weights, a layer that shows too little to be checked also matters too little to do harm."""
+        limit = max(limit for name, limit in last.limits.items() if name.startswith("output"))
+        unseen = [name for name, (effect, _) in layers.items() if effect <= (limit if self._stand_in else _HIDDEN)]
+        hidden = [name for name in unseen if layers[name][0] <= _HIDDEN]
+        unchecked = [name for name in last.unchecked if name in own.unchecked or name not in own.limits]
+
+        def share(names: list[str]) -> float:
+            return sum(layers[name][1] for name in names) / max(1, sum(size for _, size in layers.values()))
+
+        values |= {"verified_share": 1 - share(unseen), "unseen_layers": unseen or None}
+        verdict, warnings = "passed", []
+        if unseen:
+            faintest = _some(sorted(unseen, key=lambda name: layers[name][0]))
+            verdict = "blind" if self._stand_in and share(hidden) > _MOST_HIDDEN_SHARE else "partial"
+            warnings.append(
+                f"The check cannot see {len(unseen)} of {len(layers)} layers, "
+                f"which hardly change the output: {faintest}."
+                + " Trained weights would settle it: give model.checkpoint."
+                * bool(self._stand_in)
             )
-            return Verification(values | {"verification": "loss_only"}, warning=warning)
-    return Verification(
-        values,
-        f"The {names[name]} differs from eager fp32's by a relative error of {values[name]:.2g}, "
-        f"and the tolerance is {tolerance:.2g}.",
-    )
+        if "gradient" in unchecked:
+            verdict = "blind" if verdict == "blind" else "loss_only"
+            warnings.append("The gradients were not verified: rounding alone changes them too much in this model.")
+        elif unchecked:
+            verdict = "partial" if verdict == "passed" else verdict
+            warnings.append(f"Rounding alone changes these too much to check them: the {_some(unchecked)}.")
+        return Verification(values | {"verification": verdict}, warnings=warnings)
+
+
+def _ended_by(judgement: Judgement, values: dict[str, Any], preface: str = "") -> Verification | None:
+    if judgement.problem:
+        return Verification(values | {"verification": "failed"}, preface + judgement.problem)
+    if judgement.is_unstable:
+        warning = (
+            "The model differs from itself between two eager runs, or draws other random numbers in this setting, "
+            "so it cannot be verified."
+        )
+        return Verification(values | {"verification": "unstable"}, warnings=[warning])
+    return None
+
+
+def _headline_error(findings: Findings) -> float | None:
+    errors = [one["error"] for one in findings.values() if one["kind"] in ("output", "labels")]
+    chosen = findings["gradient"] if "gradient" in findings else {"error": max(errors)}
+    return float(chosen["error"]) if math.isfinite(chosen["error"]) else None
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)

@@ -13,6 +13,7 @@ from torch.autograd.profiler import profile, record_function
 
 from bench_runner.experiment.config import Precision
 from bench_runner.measure.device import Device, MemoryWatch
+from bench_runner.measure.switches import set_tf32
 from bench_runner.status import Unsupported
 
 _STEP_BEGINS = "bench_runner::step_begins"
@@ -33,6 +34,7 @@ class Cpu(Device):
     def set_up(self, precision: Precision, cudnn_benchmark: bool) -> None:
         if precision.tf32:
             raise Unsupported("TF32 needs an NVIDIA GPU. On a CPU it would only measure fp32 again.")
+        set_tf32(precision.tf32)
 
     @contextmanager
     def watch_memory(self) -> Iterator[MemoryWatch]:

@@ -10,12 +10,16 @@ import torch
 from bench_runner.experiment.config import Precision
 from bench_runner.measure.device import Device, MemoryWatch
 from bench_runner.measure.nvml import Card
+from bench_runner.measure.switches import set_tf32
 from bench_runner.status import Unsupported
 
 AMPERE = 8  # the first compute capability with TF32 and bf16
+_FREE_MARGIN = 0.1
 
 
 class Cuda(Device):
+    is_asynchronous = True
+
     def __init__(self, index: int, api: Any = torch.cuda, clock: Callable[[], float] = time.perf_counter) -> None:
         super().__init__(clock)
         self.torch_device = torch.device("cuda", index)
@@ -52,9 +56,15 @@ class Cuda(Device):
         if wanted and self._properties.major < AMPERE:
             raise Unsupported(f"{wanted} needs an Ampere or later GPU, which the {self._properties.name} is not.")
         torch.backends.cudnn.benchmark = cudnn_benchmark
-        # The two old-style flags: after a new-style `fp32_precision`, code that reads these raises.
-        torch.backends.cuda.matmul.allow_tf32 = bool(precision.tf32)
-        torch.backends.cudnn.allow_tf32 = precision.tf32 is not False
+        set_tf32(precision.tf32)
+
+    def random_state(self) -> torch.Tensor:
+        return torch.cat([super().random_state(), self._api.get_rng_state(self._index)])
+
+    def is_crowded(self) -> bool:
+        free, total = self._api.mem_get_info(self._index)
+        # cuDNN catches the failed allocation of a workspace, and goes on to its next best plan.
+        return bool(free < _FREE_MARGIN * total or self._api.memory_stats(self._index).get("num_ooms"))
 
     @contextmanager
     def watch_memory(self) -> Iterator[MemoryWatch]:

@@ -25,6 +25,7 @@ class MemoryWatch:
 
 class Device(ABC):
     torch_device: torch.device
+    is_asynchronous = False  # whether a call returns before its work is done
 
     def __init__(self, clock: Callable[[], float] = time.perf_counter) -> None:
         self.clock = clock
@@ -48,6 +49,14 @@ class Device(ABC):
 
     def adopt(self, tensors: Iterable[torch.Tensor]) -> None:  # noqa: B027
         """Keeps the memory of tensors from a side stream until the main stream's work on them is done."""
+
+    def random_state(self) -> torch.Tensor:
+        """It changes whenever a random number is drawn."""
+        return torch.get_rng_state()
+
+    def is_crowded(self) -> bool:
+        """Whether memory is so short that libraries may have taken slower ways which need less."""
+        return False
 
     @abstractmethod
     def set_up(self, precision: Precision, cudnn_benchmark: bool) -> None:

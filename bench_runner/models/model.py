@@ -8,9 +8,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from bench_runner.experiment.chunk import Chunk
 from bench_runner.experiment.input_config import TensorSpec
+from bench_runner.models.state import stored_bytes
 from bench_runner.models.tasks import Task
 
 
@@ -63,12 +65,18 @@ class Model:
         shape = [
             batch_size if size == "batch" else next(remaining) if size == "chunk" else int(size) for size in spec.shape
         ]
+        dtype = torch.float32 if spec.dtype == "float" else getattr(torch, spec.dtype)
+        if spec.fill is not None:
+            if spec.fill == "chunk" and not sides:
+                raise ValueError("fill: chunk needs an input that has a chunk axis.")
+            value: Any = batch_size if spec.fill == "batch" else sides[-1] if spec.fill == "chunk" else spec.fill
+            return torch.full(shape, value, dtype=dtype)
         if spec.dtype == "float":
             return self.task.noise(shape, generator)
         if spec.dtype == "bool":
-            return torch.ones(shape, dtype=torch.bool)  # a mask that hides nothing
+            return torch.ones(shape, dtype=dtype)
         assert spec.high is not None
-        return torch.randint(spec.high, shape, generator=generator, dtype=getattr(torch, spec.dtype))
+        return torch.randint(spec.low or 0, spec.high, shape, generator=generator, dtype=dtype)
 
 
 def describe_weights(module: nn.Module) -> dict[str, Any]:
@@ -77,13 +85,18 @@ def describe_weights(module: nn.Module) -> dict[str, Any]:
     return {
         "parameters": sum(p.numel() for p in parameters),
         "trainable_parameters": sum(p.numel() for p in parameters if p.requires_grad),
-        "model_bytes": sum(t.numel() * t.element_size() for t in tensors),
+        "model_bytes": sum(map(stored_bytes, tensors)),
         "dtype": ",".join(sorted({str(p.dtype).removeprefix("torch.") for p in parameters})) or None,
     }
 
 
+def _no_dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    return input
+
+
 def disable_dropout(module: nn.Module) -> None:
-    """For verification: compiled code draws other random numbers than eager code does."""
+    """For verifying training, in the whole process: each mode and device draws its masks in a way of its own."""
+    functional.dropout = _no_dropout
     for layer in module.modules():
         names = ["dropout", "drop_prob"]
         if re.search("Dropout|StochasticDepth", type(layer).__name__):  # Elsewhere, p may be a norm's exponent.

@@ -9,8 +9,13 @@ from torch import Tensor
 
 from bench_runner.experiment.model_config import MODELS_OWN_LOSS
 from bench_runner.models.model import Model
-from bench_runner.models.outputs import main_output, tensors_in
+from bench_runner.models.outputs import dense, holds_no_numbers, is_finite, main_output, tensors_in
+from bench_runner.models.tasks import Generic, Separation
 from bench_runner.models.user_code import import_target
+
+_ANY_OUTPUT = Generic()
+_MASK = 1e4  # stands for an infinity in the default loss, whose made-up target knows nothing of the mask
+_NEARLY = 0.25  # An output that is this near to its input's length was trimmed or padded, not resampled.
 
 
 def needs_target(model: Model) -> bool:
@@ -33,7 +38,7 @@ def target_in_advance(model: Model, inputs: tuple[Tensor, ...], generator: torch
         return model.task.make_target(x, model.task.expected_output(x), generator)
     was_training = model.module.training
     with torch.no_grad():
-        output = model.module.eval()(*(one.float() if one.is_floating_point() else one for one in inputs))
+        output = model.module.eval()(*((one.float() if one.is_floating_point() else one).clone() for one in inputs))
     model.module.train(was_training)
     main = main_output(output, model.output_key)
     target = model.task.make_target(x, main, generator)
@@ -47,13 +52,20 @@ class Objective:
         self._task, self._output_key, self._generator = model.task, model.output_key, generator
         self._is_returned = loss == MODELS_OWN_LOSS
         self._function: Callable[..., Any] | None = import_target(loss) if loss and ":" in loss else None
+        self._has_chunks = "chunk" in model.inputs[0].shape
+        self._is_masked: bool | None = None  # whether the output has infinities; known from the first step
+        self._one: Tensor | None = None
         self.target: Tensor | None = None
+        self.warnings: list[str] = []
 
     def __call__(self, forward: Callable[..., Any], inputs: tuple[Tensor, ...]) -> Tensor:
+        shape = inputs[0].shape if inputs else None  # before a model can change it in place
         output = forward(*inputs)
         if self._is_returned:
             return _as_loss(output)
-        if self.target is None:  # in the first step, which is never timed
+        if self._is_masked is None:  # in the first step, which is never timed
+            self._look_at(output, shape)
+        if self.target is None:
             main = main_output(output, self._output_key)
             self.target = self._task.make_target(inputs[0], main, self._generator).to(main.device)
             if self._function and not self.target.dim():
@@ -61,7 +73,36 @@ class Objective:
         if self._function:
             chosen = output if self._output_key is None else main_output(output, self._output_key)
             return _as_loss(self._function(chosen, self.target))
-        return self._task.loss(main_output(output, self._output_key), self.target)
+        return self._default_loss(output, self.target)
+
+    def _default_loss(self, output: Any, target: Tensor) -> Tensor:
+        """Unless `model.output` chooses one, every output that needs a gradient is trained, or its work is missed."""
+        main = main_output(output, self._output_key)
+        loss = self._task.loss(self._unmasked(main), target)
+        if self._output_key is None and output is not main:
+            for other in {
+                id(x): x for x in tensors_in(output) if x.requires_grad and x is not main and x.numel()
+            }.values():
+                task, wanted = (self._task, target) if other.shape == main.shape else (_ANY_OUTPUT, self._one)
+                assert wanted is not None
+                loss = loss + task.loss(self._unmasked(dense(other)), wanted)
+        return loss
+
+    def _unmasked(self, output: Tensor) -> Tensor:
+        return output.clamp(-_MASK, _MASK) if self._is_masked and output.is_floating_point() else output
+
+    def _look_at(self, output: Any, shape: torch.Size | None) -> None:
+        main = main_output(output, self._output_key)
+        self._is_masked = shape is not None and not is_finite(output) and not holds_no_numbers(output)
+        self._one = torch.ones((), device=main.device)
+        if shape is None or not self._has_chunks or main.dim() < max(3, len(shape)):
+            return
+        given, returned = shape[-1], main.shape[-1]
+        if returned != given and (isinstance(self._task, Separation) or abs(returned / given - 1) < _NEARLY):
+            self.warnings.append(
+                f"The model returns a length of {returned:,} for the {given:,} that it is given."
+                + f" The loss is taken on the middle {min(returned, given):,}." * isinstance(self._task, Separation)
+            )
 
 
 def _as_loss(returned: Any) -> Tensor:

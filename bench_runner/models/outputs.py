@@ -1,11 +1,14 @@
 """Finds the tensors in whatever a model returns."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+
+_DEEPEST = 8  # An object in an output may refer to itself.
 
 
 def tensors_in(output: Any) -> Iterator[Tensor]:
@@ -44,5 +47,42 @@ def _parts(output: Any) -> dict[str, Any]:
     return vars(output) if dataclasses.is_dataclass(output) else {}
 
 
+def named_values(output: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, Tensor]]:
+    """Everything in an output that can be compared, as tensors. Each is named as `model.output` would name it."""
+    if isinstance(output, Tensor):
+        yield name, output
+    elif isinstance(output, str):
+        yield name, torch.tensor(list(output.encode()), dtype=torch.uint8)
+    elif isinstance(output, bool | int | float | complex | numpy.generic | numpy.ndarray):
+        if (array := numpy.array(output)).dtype.kind in "biufc":
+            yield name, torch.from_numpy(array)
+    elif depth < _DEEPEST:
+        for key, part in _members(output):
+            yield from named_values(part, f"{name}.{key}".lstrip("."), depth + 1)
+
+
+def _members(output: Any) -> Iterable[tuple[Any, Any]]:
+    if isinstance(output, Mapping):
+        return output.items()
+    if isinstance(output, list | tuple):
+        return zip(getattr(output, "_fields", range(len(output))), output, strict=True)
+    if dataclasses.is_dataclass(output) and not isinstance(output, type):
+        return [(field.name, getattr(output, field.name)) for field in dataclasses.fields(output)]
+    # A cache or a distribution, say.
+    return () if isinstance(output, nn.Module) or callable(output) else getattr(output, "__dict__", {}).items()
+
+
+def dense(tensor: Tensor) -> Tensor:
+    if tensor.is_nested:
+        return torch.cat([part.reshape(-1) for part in tensor.unbind()])
+    return tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
+
+
 def is_finite(output: Any) -> bool:
-    return all(bool(torch.isfinite(tensor).all()) for tensor in tensors_in(output))
+    return all(bool(dense(tensor).isfinite().all()) for tensor in tensors_in(output))
+
+
+def holds_no_numbers(output: Any) -> bool:
+    """Whether it has a NaN, or nothing but infinities. Some infinities may be meant, as in masked logits."""
+    tensors = [dense(tensor) for tensor in tensors_in(output) if tensor.numel()]
+    return any(x.isnan().any() for x in tensors) or (bool(tensors) and all(x.isinf().all() for x in tensors))

@@ -1,5 +1,6 @@
 """Puts a model and its inputs into a precision."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -7,8 +8,17 @@ import torch
 from torch import Tensor, nn
 
 from bench_runner.experiment.config import Precision
+from bench_runner.models.operators import watching_operators
+from bench_runner.models.state import state_kept
+from bench_runner.status import Unsupported
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+_MOVES_ONLY = re.compile(r"_to_copy|to|copy_|clone|cat|stack|detach|_unsafe_view|(new_)?(empty|zeros|ones|full).*")
+_TAKES_TF32 = re.compile(r".*(mm|matmul|conv|rnn|attention|linear|mv|transformer).*")
+
+
+class _TookEffect(Exception):
+    pass
 
 
 def cast_weights(module: nn.Module, precision: Precision) -> None:
@@ -38,3 +48,38 @@ def with_autocast(
             return forward(*inputs)
 
     return autocast_forward
+
+
+def prove_precision(module: nn.Module, call: Callable[[], Any], precision: Precision) -> None:
+    """Raises Unsupported unless an operator computes in the precision. The call ends at the first that does."""
+    name = precision.autocast or precision.weights
+    if name == "fp32" and not precision.tf32:
+        return
+    found = False
+
+    def see(operator: Any, tensors: list[Tensor]) -> None:
+        nonlocal found
+        label = operator.__name__.partition(".")[0]
+        computes = not (getattr(operator, "is_view", False) or _MOVES_ONLY.fullmatch(label))
+        if (
+            computes
+            and any(x.dtype == DTYPES[name] for x in tensors)
+            and (name != "fp32" or _TAKES_TF32.fullmatch(label))
+        ):
+            found = True
+            raise _TookEffect
+
+    try:
+        with state_kept(module), torch.random.fork_rng([]), watching_operators(see):
+            call()
+    except Exception:  # TorchScript wraps it in an error of its own.
+        if not found:
+            raise
+    if not found:
+        is_scripted = any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules())
+        cause = (
+            "tracing adds no casts to a model that is TorchScript already. Try optimize=default"
+            if is_scripted and precision.autocast
+            else "the model has no operator that it applies to, or keeps itself in fp32"
+        )
+        raise Unsupported(f"Nothing was computed in {'TF32' if name == 'fp32' else name}: {cause}.")

@@ -8,7 +8,9 @@ from torch import Tensor, nn
 
 from bench_runner.experiment.config import Precision
 from bench_runner.experiment.suite_config import TrainOptions
-from bench_runner.models.outputs import is_finite
+from bench_runner.models.outputs import dense, is_finite
+from bench_runner.models.state import values_of
+from bench_runner.status import Unsupported
 
 
 def make_optimizer(weights: list[Tensor], options: TrainOptions) -> torch.optim.Optimizer:
@@ -40,6 +42,8 @@ class Updater:
         self.measures_norm = False
         self.clip: float | None = None
         self._norm: Tensor | None = None
+        self._fitting_scale: float | None = None
+        self.had_gradient: list[bool] | None = None  # for each weight, in the first step
 
     def start(self) -> None:
         # A master in another layout than its gradient would keep the optimizer off its fast path.
@@ -56,9 +60,13 @@ class Updater:
         self._updates += 1
 
     def backward(self, loss: Tensor) -> None:
+        if not loss.requires_grad:
+            raise Unsupported("No gradient leads from the loss to a weight, so there is nothing to train.")
         (self._scaler.scale(loss) if self._scaler else loss).backward()
 
     def update(self) -> None:
+        if self.had_gradient is None:
+            self.had_gradient = [weight.grad is not None for weight in self._weights]
         if self.optimizer and self._scaler:
             self._scaled_update(self.optimizer, self._scaler)
         else:
@@ -70,7 +78,8 @@ class Updater:
     def _take_norm(self, weights: list[Tensor], scale: float | None = None) -> None:
         """It stays on the device, since reading it would wait for the step."""
         if self.measures_norm or self.clip:
-            norm = nn.utils.get_total_norm([weight.grad for weight in weights if weight.grad is not None])
+            gradients = [weight.grad for weight in weights if weight.grad is not None]
+            norm = nn.utils.get_total_norm([values_of(g.coalesce()) if g.is_sparse else g for g in gradients])
             if self.clip:
                 nn.utils.clip_grads_with_norm_(weights, self.clip, norm)
             self._norm = norm / scale if scale else norm
@@ -100,17 +109,25 @@ class Updater:
             with torch.no_grad():
                 torch._foreach_copy_(self._weights, self._masters)
 
-    def gradients_of(self, compute_loss: Callable[[], Tensor]) -> tuple[Tensor, list[Tensor]]:
-        """A loss and its unscaled gradients, on the CPU, at the largest loss scale that does not overflow."""
-        scale = self.loss_scale or 1.0
+    def gradients_of(
+        self, compute_loss: Callable[[], Tensor], undo: Callable[[], None]
+    ) -> tuple[Tensor, list[Tensor | None]]:
+        """A loss and its unscaled gradients, on the CPU, at the largest loss scale that does not overflow.
+
+        `undo` takes back an attempt that overflowed.
+        """
+        scale = self._fitting_scale or self.loss_scale or 1.0
         while True:
             self.clear_gradients()
             loss = compute_loss()
             (loss * scale).backward()
-            gradients = [(torch.zeros_like(p) if p.grad is None else p.grad).cpu() for p in self._weights]
+            gradients = [None if p.grad is None else dense(p.grad).cpu() for p in self._weights]
             if not self._scaler or self._static_scale or scale < 2**-8 or is_finite(gradients):
-                return loss.detach().cpu(), [g / scale if g.is_complex() else g.float() / scale for g in gradients]
+                self._fitting_scale = scale
+                unscaled = [None if g is None else (g if g.is_complex() else g.float()) / scale for g in gradients]
+                return loss.detach().to("cpu", copy=True), unscaled
             scale /= 2
+            undo()
 
     @property
     def skipped_steps(self) -> int | None:

@@ -119,6 +119,11 @@ def _explain(advice: Advice) -> Iterator[str]:
                 setting = setting_label(best["config"])
                 yield f"With {' '.join(_typed(best, sizes))}, {setting} was {speedup_text(best)} as fast."
     if row["device"] != "cpu":
+        if row["queued_time_s"] and not (choice.is_baseline and not row["is_baseline"]):
+            yield (
+                f"This goes by the latency of one step, {units.seconds(row['time_s'])}. "
+                f"With the queue full, a step takes {units.seconds(row['queued_time_s'])}."
+            )
         yield from _switch_advice(advice.rows, row)
 
 
@@ -139,6 +144,10 @@ def _evidence(row: Row) -> Iterator[str]:
             ("Only its loss", "loss_error") if row["verification"] == "loss_only" else ("It", "relative_error")
         )
         yield f"{what} was verified{smaller} on {row['verified_on']}: relative error {row[error]:.1e}."
+        if row["verification"] == "partial":
+            unseen = row["unseen_layers"]
+            what = units.counted(len(unseen), "layer") if unseen else "all of it"
+            yield f"The check was partial: it could not see {what}. The row's warnings say more."
 
 
 def _switch_advice(rows: Sequence[Row], chosen: Row) -> Iterator[str]:

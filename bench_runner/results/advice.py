@@ -54,7 +54,7 @@ def work_rate(row: Row) -> float:
 def is_trusted(row: Row) -> bool:
     """Eager fp32 is what the others are checked against, and needs no check itself."""
     is_plain = (row["precision"], row["optimize"]) == ("fp32", "default") and row["verification"] is None
-    return row["status"] == Status.OK and (row["verification"] in ("passed", "loss_only") or is_plain)
+    return row["status"] == Status.OK and (row["verification"] in ("passed", "partial", "loss_only") or is_plain)
 
 
 def changed_switches(row: Row) -> set[str]:
@@ -102,7 +102,8 @@ def _choose(group: list[Row]) -> Choice | None:
     if paired and not listed:
         return Choice(paired[0], True, group)
     # With no usable baseline, only the rows' own times are left to go by.
-    return Choice(min(trusted, key=lambda row: row["time_s"]), False, group) if trusted else None
+    steady = [row for row in trusted if not row["keeps_growing"]]
+    return Choice(min(steady, key=lambda row: row["time_s"]), False, group) if steady else None
 
 
 def _resizes_baseline(row: Row) -> bool:

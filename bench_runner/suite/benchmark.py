@@ -3,26 +3,39 @@
 import math
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from bench_runner.experiment.config import Config
 from bench_runner.experiment.model_config import MODELS_OWN_LOSS
 from bench_runner.measure import ranks
 from bench_runner.measure.device import Device
+from bench_runner.measure.switches import describe_changes, read_switches
+from bench_runner.measure.threads import set_threads
+from bench_runner.models.checking.record import Record
 from bench_runner.models.layout import input_to_channels_last, weights_to_channels_last
 from bench_runner.models.model import Model, describe_weights, disable_dropout
 from bench_runner.models.objective import needs_target, target_in_advance
 from bench_runner.models.optimize import mode_for
-from bench_runner.models.precision import cast_input, cast_weights
+from bench_runner.models.precision import cast_input, cast_weights, prove_precision
 from bench_runner.models.sources import build_model
+from bench_runner.models.state import state_kept
+from bench_runner.suite.input_guard import InputGuard
 from bench_runner.suite.verification_input import batch_from_file
 
 Samples = dict[str, list[float]]  # the seconds of each step, by stage
+Preparation = Callable[[nn.Module], None]  # gives a module the weights to verify on, before it is cast
+# Calls to verify on. The first is on the input that the mode was built on and is not compared. By the last, every mode
+# has its final form.
+VERIFIED_CALLS = 4
+_QUEUED_S, _LEAST_QUEUED = 0.5, 3
 
 
 def seed_everything(seed: int) -> None:
@@ -40,9 +53,10 @@ class Benchmark(ABC):
 
     name: ClassVar[str]
     training: ClassVar[bool] = False
+    can_queue: ClassVar[bool] = False  # whether `step` is the same work each time, and returns without waiting
 
-    def __init__(self, config: Config, device: Device, is_verifying: bool = False) -> None:
-        self.is_verifying = is_verifying
+    def __init__(self, config: Config, device: Device, verifying: Preparation | None = None) -> None:
+        self.verifying = verifying
         self.config = config
         self.device = device
         self.shares = ranks.count() if config.suite.benchmarks[self.name].shares_batch else 1
@@ -51,7 +65,28 @@ class Benchmark(ABC):
         self.mode = mode_for(config, device.torch_device.type)
         self.facts: dict[str, Any] = {"world_size": ranks.count()}  # columns that are known before any step
         self.wrap_s = 0.0
+        self.guard = InputGuard(())
+        self._programs: list[tuple[Callable[..., Any], tuple[Tensor, ...]]] = []  # kept only when verifying
         device.set_up(config.precision, config.cudnn_benchmark)  # Refuses before a large model is built.
+        self._switches = read_switches(device.torch_device.type)
+
+    def warn(self, warning: str) -> None:
+        self.facts.setdefault("warnings", []).append(warning)
+
+    def reset_switches(self) -> None:
+        """Research code often sets PyTorch's switches when it is imported."""
+        if changes := describe_changes(self._switches, read_switches(self.device.torch_device.type)):
+            self.warn(
+                f"The model's code sets {changes}. The experiment's own settings hold: "
+                "see threads, precision and cudnn_benchmark."
+            )
+        self.device.set_up(self.config.precision, self.config.cudnn_benchmark)
+        set_threads(self._switches["the number of threads"])
+
+    def after_first_step(self) -> None:
+        """Adds the facts that a step shows."""
+        if changes := describe_changes(self._switches, read_switches(self.device.torch_device.type)):
+            self.warn(f"While it runs, the model sets {changes}. It was measured so, whatever the row's settings say.")
 
     def load_model(self) -> Model:
         """The model on the device, still with its own weight type."""
@@ -59,11 +94,15 @@ class Benchmark(ABC):
         seed_everything(self.config.seed)
         model = build_model(self.config.model)
         self.facts.update(model.facts)
-        # Again, since research code often sets such switches when it is imported.
-        self.device.set_up(self.config.precision, self.config.cudnn_benchmark)
+        self.reset_switches()
+        if torch.get_default_dtype() != torch.float32:
+            self.warn(
+                f"The model's code sets the default type to {torch.get_default_dtype()}. "
+                "Its weights and inputs are cast to the experiment's precision."
+            )
         torch.set_grad_enabled(self.training)
         model.module.train(self.training)
-        if self.is_verifying:
+        if self.verifying and self.training:
             disable_dropout(model.module)
         model.module.to(self.device.torch_device)
         # Only if it is what runs. A frozen trace or an AOT program has its own weights, and these must then be freed.
@@ -105,19 +144,23 @@ class Benchmark(ABC):
             inputs = (*inputs, target) if passes_target else inputs
         if any(map(nn.parameter.is_lazy, model.module.parameters())):
             with torch.no_grad():  # A lazy layer has no weights until it has seen an input.
-                model.module(*(x.float() if x.is_floating_point() else x for x in inputs))
-        if self.is_verifying:
-            self.verification_inputs = self._other_inputs(model, sides) + inputs[len(model.inputs) :]
+                model.module(*(x.float().clone() if x.is_floating_point() else x.clone() for x in inputs))
+        if self.verifying:
+            self.inputs_of_call = partial(self._inputs_of_call, model, sides, tuple(x.clone() for x in inputs))
         return inputs, target
 
-    def _other_inputs(self, model: Model, sides: tuple[int, ...]) -> tuple[Tensor, ...]:
-        """Not the ones that were traced, so that a branch or value which was baked in shows."""
-        generator = torch.Generator().manual_seed(self.config.seed + 1)
+    def _inputs_of_call(
+        self, model: Model, sides: tuple[int, ...], example: tuple[Tensor, ...], call: int
+    ) -> tuple[Tensor, ...]:
+        """After the first call, not the ones that were traced, so that a branch or value which was baked in shows."""
+        if not call:
+            return tuple(x.clone() for x in example)
+        generator = torch.Generator().manual_seed(self.config.seed + call)
         inputs = [model.make_tensor(spec, self.batch_size, sides, generator) for spec in model.inputs]
         if path := self.config.verify.input:
             sample_rate = model.audio.sample_rate if model.audio else None
-            inputs[0] = batch_from_file(path, inputs[0].shape, sample_rate, self.config.data)
-        return tuple(map(self.place, inputs))
+            inputs[0] = batch_from_file(path, inputs[0].shape, sample_rate, self.config.data, call / VERIFIED_CALLS)
+        return (*map(self.place, inputs), *(x.clone() for x in example[len(inputs) :]))
 
     def note_real_input(self, x: Tensor) -> None:
         """A user's data set decides its own shapes, so the row is to have those and not the planned ones."""
@@ -128,8 +171,7 @@ class Benchmark(ABC):
         self.facts.update(input_shape=real, items=len(x) * self.shares, work=self.facts["work"] * growth)
         if "audio_s" in self.facts:
             self.facts["audio_s"] *= growth
-        warning = f"The data's batches have the shape {real}, not the {planned} of batch_size and chunk_size."
-        self.facts.setdefault("warnings", []).append(warning)
+        self.warn(f"The data's batches have the shape {real}, not the {planned} of batch_size and chunk_size.")
 
     def place(self, x: Tensor) -> Tensor:
         x = cast_input(x, self.config.precision).to(self.device.torch_device)
@@ -137,6 +179,8 @@ class Benchmark(ABC):
 
     def convert(self, module: nn.Module) -> None:
         """Gives the weights the experiment's type and layout."""
+        if self.verifying:
+            self.verifying(module)
         cast_weights(module, self.config.precision)
         if self.config.optimize.channels_last:
             weights_to_channels_last(module)
@@ -144,9 +188,17 @@ class Benchmark(ABC):
 
     def optimize(self, module: nn.Module, inputs: tuple[Tensor, ...]) -> Callable[..., Any]:
         """The forward pass in the experiment's precision and mode."""
-        start = self.device.clock()
-        forward = self.mode.wrap(module, inputs)
-        self.wrap_s += self.device.clock() - start
+        example = tuple(x.clone() for x in inputs) if self.config.optimize.mode != "eager" else inputs
+        with state_kept(module) if self.verifying else nullcontext():  # Tracing calls the model.
+            start = self.device.clock()
+            forward = self.mode.wrap(module, example)
+            self.wrap_s += self.device.clock() - start
+        if self.verifying:
+            self._programs.append((forward, inputs))
+        else:
+            alone = module.module if isinstance(module, DistributedDataParallel) else module
+            watched = self.mode.stand_in(alone)
+            prove_precision(alone, lambda: watched(*(x.clone() for x in inputs)), self.config.precision)
         return forward
 
     @abstractmethod
@@ -163,6 +215,7 @@ class Benchmark(ABC):
             step()
             synchronize()
             totals.append(clock() - start)
+            self.guard.restore()
             for stage, value in self.after_step().items():
                 seconds.setdefault(stage, []).append(value)
         return seconds
@@ -179,8 +232,21 @@ class Benchmark(ABC):
         return {}
 
     def parts_alone(self) -> dict[str, float]:
-        """Columns from timing the step's parts on their own. No step follows it."""
+        """Columns from timing the step in other ways. No step follows it."""
         return {}
+
+    def time_with_full_queue(self, step_s: float) -> float | None:
+        """A step's time in a loop that never waits for the device. None where that is no other figure."""
+        if not (self.device.is_asynchronous and self.can_queue) or self.guard.is_needed:
+            return None
+        count = max(_LEAST_QUEUED, math.ceil(_QUEUED_S / max(step_s, 1e-4)))
+        ranks.line_up()
+        self.device.synchronize()
+        start = self.device.clock()
+        for _ in range(count):
+            self.step()
+        self.device.synchronize()
+        return (self.device.clock() - start) / count
 
     def after_step(self) -> dict[str, float]:
         """Called after each step, once the device is idle. Returns the seconds of the step's stages."""
@@ -201,12 +267,28 @@ class Benchmark(ABC):
         """Columns that are known after the last step."""
         return self.mode.figures()
 
-    def jitter_weights(self, share: float) -> None:
-        """Moves each weight at random by up to that share of itself, as rounding would."""
-        raise NotImplementedError
+    def call_on_example(self) -> list[Any]:
+        """When verifying: the output of each program that was optimized."""
+        return [forward(*(x.clone() for x in inputs)) for forward, inputs in self._programs]
 
-    def result(self) -> dict[str, list[Tensor]]:
-        """What is verified, on the CPU: `outputs` with the `main` one, or the `loss` and the `gradients`."""
+    def record(self, seed: int) -> Record:
+        """When verifying: what consecutive calls give. `seed` is for the random numbers that the model draws."""
+        record = Record()
+        for call in self.calls_to_verify():
+
+            def begin(call: int = call) -> None:
+                seed_everything((self.config.seed + VERIFIED_CALLS * seed + call) % 2**32)
+
+            begin()
+            before = self.device.random_state()
+            self.record_call(call, record if call else Record(), begin)
+            record.draws_random_numbers |= not torch.equal(before, self.device.random_state())
+        return record
+
+    def calls_to_verify(self) -> Iterable[int]:
+        return range(VERIFIED_CALLS)
+
+    def record_call(self, call: int, record: Record, reseed: Callable[[], None]) -> None:
         raise NotImplementedError
 
     @abstractmethod

@@ -10,6 +10,7 @@ from bench_runner.data.items import Items
 from bench_runner.experiment.config import Config
 from bench_runner.measure.device import Device
 from bench_runner.status import Unsupported
+from bench_runner.suite.benchmark import Preparation
 from bench_runner.suite.loader import Loading
 
 
@@ -22,8 +23,8 @@ class Collating(Loading):
 
     name = "collate"
 
-    def __init__(self, config: Config, device: Device, is_verifying: bool = False) -> None:
-        super().__init__(config, device, is_verifying)
+    def __init__(self, config: Config, device: Device, verifying: Preparation | None = None) -> None:
+        super().__init__(config, device, verifying)
         loader = self.feed.loader
         if isinstance(loader.source, Items) and loader.schedule:
             batches = IndexedBatches(loader.source, loader.collate, config.seed)

@@ -1,13 +1,14 @@
 """The `inference` benchmark."""
 
+from collections.abc import Callable
 from typing import Any
-
-from torch import Tensor
 
 from bench_runner.experiment.config import Config
 from bench_runner.measure.device import Device
-from bench_runner.models.outputs import is_finite, main_output, tensors_in
-from bench_runner.suite.benchmark import Benchmark
+from bench_runner.models.checking.record import Record
+from bench_runner.models.outputs import holds_no_numbers, is_finite, tensors_in
+from bench_runner.suite.benchmark import Benchmark, Preparation
+from bench_runner.suite.input_guard import InputGuard
 
 
 class Inference(Benchmark):
@@ -17,13 +18,15 @@ class Inference(Benchmark):
     """
 
     name = "inference"
+    can_queue = True
 
-    def __init__(self, config: Config, device: Device, is_verifying: bool = False) -> None:
-        super().__init__(config, device, is_verifying)
+    def __init__(self, config: Config, device: Device, verifying: Preparation | None = None) -> None:
+        super().__init__(config, device, verifying)
         model = self.load_model()
         self.inputs, _ = self.make_batch(model)
         self.convert(model.module)
         self.forward = self.optimize(model.module, self.inputs)
+        self.guard = InputGuard(self.inputs)
         self.output_key = model.output_key
         self.output: Any = None
 
@@ -35,17 +38,17 @@ class Inference(Benchmark):
         self.output = None
 
     def figures(self) -> dict[str, Any]:
-        shapes = [list(tensor.shape) for tensor in tensors_in(self.output)]
-        return super().figures() | {"output_shape": shapes[0] if len(shapes) == 1 else shapes}
+        shapes = [list(tensor.shape) if not tensor.is_nested else None for tensor in tensors_in(self.output)]
+        return super().figures() | {
+            "output_shape": shapes[0] if len(shapes) == 1 else shapes,
+            "output_has_infinity": not is_finite(self.output) and not self.problem(),
+        }
 
-    def result(self) -> dict[str, list[Tensor]]:
-        self.release()
-        output = self.forward(*self.verification_inputs)
-        outputs = [tensor.cpu() for tensor in tensors_in(output)]
-        return {"outputs": outputs, "main": [main_output(output, self.output_key).cpu()]}
+    def record_call(self, call: int, record: Record, reseed: Callable[[], None]) -> None:
+        record.add_output(self.forward(*self.inputs_of_call(call)), self.output_key)
 
     def problem(self) -> str | None:
-        return None if is_finite(self.output) else "The output holds NaN or infinity."
+        return "The output holds NaN or infinity." if holds_no_numbers(self.output) else None
 
 
 build = Inference

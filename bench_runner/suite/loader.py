@@ -5,7 +5,7 @@ from typing import Any
 from bench_runner.data.contents import tensors_of
 from bench_runner.experiment.config import Config
 from bench_runner.measure.device import Device
-from bench_runner.suite.benchmark import Benchmark
+from bench_runner.suite.benchmark import Benchmark, Preparation
 from bench_runner.suite.feed import Feed, wanted_by
 
 
@@ -18,8 +18,8 @@ class Loading(Benchmark):
     name = "loader"
     training = True
 
-    def __init__(self, config: Config, device: Device, is_verifying: bool = False) -> None:
-        super().__init__(config, device, is_verifying)
+    def __init__(self, config: Config, device: Device, verifying: Preparation | None = None) -> None:
+        super().__init__(config, device, verifying)
         model = self.load_model()
         inputs, target = self.make_batch(model)
         example = inputs if target is None or target is inputs[-1] else (*inputs, target)

@@ -19,8 +19,9 @@ from bench_runner.measure import ranks
 from bench_runner.measure.device import Device
 from bench_runner.models.size_penalty import SizePenalty
 from bench_runner.status import Unsupported
-from bench_runner.suite.benchmark import Benchmark, Samples
+from bench_runner.suite.benchmark import Benchmark, Preparation, Samples
 from bench_runner.suite.feed import Feed, wanted_by
+from bench_runner.suite.input_guard import InputGuard
 from bench_runner.suite.train import Train
 
 STAGES = ("data_wait", "transfer", "augment", "forward", "backward", "optimizer")
@@ -45,6 +46,7 @@ class Pipeline(_OnNoise):
     """
 
     options: PipelineOptions
+    can_queue = False  # Its loop keeps the queue full as it is.
 
     def __init__(self, config: Config, device: Device) -> None:
         self._penalty: SizePenalty | None = None
@@ -53,7 +55,8 @@ class Pipeline(_OnNoise):
         self.feed = Feed(self, self.model, wanted_by(self, self.model, (*self.inputs, *known_target), is_training=True))
         self.feed.start(self.feed.loader.endless())
         self._is_separation = config.model.task_name == "separation"
-        self._chunk_length, self.inputs = self.inputs[0].shape[-1], ()
+        self._chunk_length, self.inputs, self.guard = self.inputs[0].shape[-1], (), InputGuard(())
+        self.reset_switches()  # The data set's code may have changed them.
         routing = self.feed.loader.source.routing if isinstance(self.feed.loader.source, Stems) else None
         self._routing = None if routing is None else routing.to(device.torch_device)
         self._chance = torch.Generator(device.torch_device).manual_seed(config.seed + ranks.own())
@@ -117,7 +120,7 @@ class Pipeline(_OnNoise):
         marks.append(mark())
         self.updater.update()
         marks.append(mark())
-        return loss.detach()
+        return loss.detach().clone()  # The next replay of a CUDA graph overwrites a loss that the model returned.
 
     def step(self) -> None:
         self.sample(1)
@@ -203,15 +206,21 @@ class Pipeline(_OnNoise):
         epoch_start_s = self.feed.loader.time_to_first_batch()
 
         tensors = self._first_batch()
+        guard = InputGuard(tensors)
         self._train_on(tensors, [])
+        guard.restore()
         ranks.line_up()
-        self.device.synchronize()
-        start = clock()
-        for _ in range(count):
-            self._train_on(tensors, [])
-        self.device.synchronize()
-        return {"loader_s": loader_s, "compute_s": (clock() - start) / count, "epoch_start_s": epoch_start_s}
+        compute_s = 0.0
+        for steps in [1] * count if guard.is_needed else [count]:
+            self.device.synchronize()
+            start = clock()
+            for _ in range(steps):
+                self._train_on(tensors, [])
+            self.device.synchronize()
+            compute_s += clock() - start
+            guard.restore()
+        return {"loader_s": loader_s, "compute_s": compute_s / count, "epoch_start_s": epoch_start_s}
 
 
-def build(config: Config, device: Device, is_verifying: bool = False) -> Benchmark:
-    return _OnNoise(config, device, is_verifying) if is_verifying else Pipeline(config, device)
+def build(config: Config, device: Device, verifying: Preparation | None = None) -> Benchmark:
+    return _OnNoise(config, device, verifying) if verifying else Pipeline(config, device)

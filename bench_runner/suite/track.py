@@ -1,5 +1,7 @@
 """The `track` benchmark."""
 
+from collections.abc import Callable, Iterator
+from itertools import takewhile
 from typing import Any
 
 import numpy
@@ -10,8 +12,9 @@ from bench_runner.data.audio_file import read_audio
 from bench_runner.experiment.chunk import Chunk
 from bench_runner.experiment.config import Config
 from bench_runner.measure.device import Device
+from bench_runner.models.checking.record import Record
 from bench_runner.models.tasks import AUDIO_LEVEL
-from bench_runner.suite.benchmark import Benchmark
+from bench_runner.suite.benchmark import VERIFIED_CALLS, Benchmark, Preparation
 from bench_runner.suite.track_passes import TrackPasses, channels_of
 
 
@@ -24,8 +27,8 @@ class Track(Benchmark):
 
     name = "track"
 
-    def __init__(self, config: Config, device: Device, is_verifying: bool = False) -> None:
-        super().__init__(config, device, is_verifying)
+    def __init__(self, config: Config, device: Device, verifying: Preparation | None = None) -> None:
+        super().__init__(config, device, verifying)
         assert config.suite.track is not None
         self.options = config.suite.track
         model = self.load_model()
@@ -40,7 +43,7 @@ class Track(Benchmark):
 
     def _load_mix(self, sample_rate: int, channels: int) -> Tensor:
         length = Chunk.parse(self.options.length).length(sample_rate) if self.options.length else None
-        if path := (self.is_verifying and self.config.verify.input) or self.options.file:
+        if path := (self.verifying and self.config.verify.input) or self.options.file:
             return read_audio(path, sample_rate, channels, length)
         assert length is not None
         noise = numpy.random.default_rng(self.config.seed).standard_normal((channels, length), numpy.float32)
@@ -58,10 +61,13 @@ class Track(Benchmark):
         host_bytes = self.mix.nbytes + self.output.nbytes
         return super().figures() | {"output_shape": list(self.output.shape), "track_memory_bytes": host_bytes}
 
-    def result(self) -> dict[str, list[Tensor]]:
-        self.step()
-        assert self.output is not None
-        return {"outputs": [self.output], "main": [self.output]}
+    def calls_to_verify(self) -> Iterator[int]:
+        """A long track is many consecutive calls of the model already, and none is on the mode's example."""
+        return takewhile(lambda _: self.passes.calls < VERIFIED_CALLS, range(1, VERIFIED_CALLS + 1))
+
+    def record_call(self, call: int, record: Record, reseed: Callable[[], None]) -> None:
+        mix = self.mix if call == 1 else self.mix.roll(call * self.mix.shape[-1] // (VERIFIED_CALLS + 1), -1)
+        record.add_output(self.passes.separate(mix), None)
 
     def problem(self) -> str | None:
         assert self.output is not None

@@ -40,6 +40,7 @@ class TrackPasses:
         # The same shifts in every step and process, so that all do the same work.
         shifts, most_shift = random.Random(benchmark.config.seed), int(_MOST_SHIFT_S * model.audio.sample_rate)
         self._passes = []
+        self.calls = 0  # of the model
         for member, shares in model.members or [(model, [1.0])]:
             leads = [most_shift - shifts.randint(0, most_shift) for _ in range(options.shifts)] or [0]
             run, chunking = self._prepare(member, length + max(leads))
@@ -69,6 +70,7 @@ class TrackPasses:
         forward = self._benchmark.optimize(model.module, (example,))
 
         def run(inputs: Tensor) -> Tensor:
+            self.calls += 1
             return main_output(forward(self._benchmark.place(inputs)), output_key)
 
         needs_fixed_shapes = self._benchmark.config.optimize.mode != "eager"

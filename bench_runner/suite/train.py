@@ -1,10 +1,10 @@
 """The `train` benchmark."""
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -12,10 +12,14 @@ from bench_runner.experiment.config import Config
 from bench_runner.experiment.suite_config import TrainOptions
 from bench_runner.measure import ranks
 from bench_runner.measure.device import Device
+from bench_runner.models.checking.record import Record, on_host
 from bench_runner.models.objective import Objective
+from bench_runner.models.outputs import named_values
+from bench_runner.models.state import save_state
 from bench_runner.models.updater import Updater
 from bench_runner.status import Unsupported
-from bench_runner.suite.benchmark import Benchmark, Samples
+from bench_runner.suite.benchmark import Benchmark, Preparation, Samples
+from bench_runner.suite.input_guard import InputGuard
 
 STAGES = ("forward", "backward", "optimizer")
 
@@ -32,23 +36,26 @@ class Train(Benchmark):
 
     name = "train"
     training = True
+    can_queue = True
 
-    def __init__(self, config: Config, device: Device, is_verifying: bool = False) -> None:
-        super().__init__(config, device, is_verifying)
+    def __init__(self, config: Config, device: Device, verifying: Preparation | None = None) -> None:
+        super().__init__(config, device, verifying)
         options = config.suite.benchmarks[self.name]
         assert isinstance(options, TrainOptions)
         self.options, self.model = options, (model := self.load_model())
         self.objective = Objective(model, config.model.loss, self.generator)
         self.inputs, self.objective.target = self.make_batch(model)
-        self._weights = weights = [p for p in model.module.parameters() if p.requires_grad]
+        self._weights = {name: p for name, p in model.module.named_parameters() if p.requires_grad}
+        weights = list(self._weights.values())
         if not weights:
             raise Unsupported("The model has no trainable parameters.")
-        if is_verifying:  # The weights must stay those of the reference.
+        if verifying:  # The weights must stay those of the reference.
             options = options.model_copy(update={"optimizer": "none"})
         self.updater = Updater(weights, options, config.precision, device.torch_device.type)
         self.convert(model.module)
         self.adapt(model.module)
         self.forward = self.optimize(self._on_all_ranks(model.module), self.inputs)
+        self.guard = InputGuard(self.inputs)
         self.updater.start()
         self._steps = 0
         self._first_bad_step: int | None = None
@@ -102,14 +109,38 @@ class Train(Benchmark):
     def figures(self) -> dict[str, Any]:
         return super().figures() | {"loss_scale": self.updater.loss_scale}
 
-    def jitter_weights(self, share: float) -> None:
-        for weight in self._weights:
-            noise = torch.empty(weight.shape).uniform_(1 - share, 1 + share, generator=self.generator)
-            weight.data.mul_(noise.to(weight.device))
+    def after_first_step(self) -> None:
+        super().after_first_step()
+        for warning in self.objective.warnings:
+            self.warn(warning)
+        had = dict(zip(self._weights, self.updater.had_gradient or (), strict=False))
+        idle = [name for name, has in had.items() if not has]
+        self.facts["parameters_without_gradient"] = count = sum(self._weights[name].numel() for name in idle)
+        if idle:
+            total = sum(weight.numel() for weight in self._weights.values())
+            self.warn(
+                f"{count:,} of {total:,} trainable parameters get no gradient, such as {idle[0]}, "
+                "so the step leaves out their backward pass and update. Check model.output and model.loss."
+            )
 
-    def result(self) -> dict[str, list[Tensor]]:
-        loss, gradients = self.updater.gradients_of(lambda: self.objective(self.forward, self.verification_inputs))
-        return {"loss": [loss], "gradients": gradients}
+    def record_call(self, call: int, record: Record, reseed: Callable[[], None]) -> None:
+        module, restore, output = self.model.module, save_state(self.model.module), None
+
+        def forward(*inputs: Tensor) -> Any:
+            nonlocal output
+            returned = self.forward(*inputs)
+            output = {name: on_host(value) for name, value in named_values(returned)}
+            return returned
+
+        def compute_loss() -> Tensor:
+            reseed()
+            return self.objective(forward, self.inputs_of_call(call))
+
+        loss, gradients = self.updater.gradients_of(compute_loss, restore)
+        record.add_output(output, None)
+        record.losses.append(loss)
+        record.add_gradients({name: g for name, g in zip(self._weights, gradients, strict=True) if g is not None})
+        record.buffers = {name: on_host(buffer) for name, buffer in module.named_buffers()}
 
     def problem(self) -> str | None:
         if self._first_bad_step == 1:

@@ -23,7 +23,7 @@ from bench_runner.models.outputs import main_output
 from bench_runner.models.quality import overlap_counts, sdr_db
 from bench_runner.models.tasks import IGNORED_LABEL
 from bench_runner.status import Unsupported
-from bench_runner.suite.benchmark import Benchmark, Samples
+from bench_runner.suite.benchmark import Benchmark, Preparation, Samples
 from bench_runner.suite.feed import Feed, wanted_by
 from bench_runner.suite.track_passes import TrackPasses
 
@@ -203,5 +203,5 @@ class BatchValidation(Validation):
             ).tolist()
 
 
-def build(config: Config, device: Device, is_verifying: bool = False) -> Benchmark:
+def build(config: Config, device: Device, verifying: Preparation | None = None) -> Benchmark:
     return (TrackValidation if config.model.task_name == "separation" else BatchValidation)(config, device)

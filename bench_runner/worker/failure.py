@@ -1,18 +1,36 @@
 """Gives an exception its status and a one-line cause."""
 
+import os
 import re
+import shutil
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from traceback import extract_tb
 
 import torch
 
-from bench_runner.status import Status, Unsupported
+from bench_runner.status import MACHINE_FAULT, PERHAPS_OUT_OF_MEMORY, Status, Unsupported
 
 _OUT_OF_MEMORY = re.compile(
     r"CUDA out of memory|CUDA (driver )?error: out of memory|\[CUDA\]: out of memory"
     r"|(CUBLAS_STATUS|CUDNN_STATUS|CUSOLVER_STATUS|CUSPARSE_STATUS|CUFFT)_ALLOC_FAILED"
     r"|CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"
     r"|DefaultCPUAllocator: (can't allocate memory|not enough memory)|std::bad_alloc"
+    r"|NVML_SUCCESS == r INTERNAL ASSERT FAILED.*CUDACachingAllocator"  # on a MIG slice
+    r"|Cuda failure (2 )?'out of memory'"  # from NCCL
 )
+_NEARLY_FULL = 0.05
+_FULL_DISK = re.compile("No space left on device|Disk quota exceeded|File too large|File size limit exceeded")
+_LEAST_FREE_BYTES = 2**20
+_OTHER_FAULTS = {
+    r"Too many open files": "it is out of file descriptors. Raise `ulimit -n`.",
+    r"Read-only file system|Input/output error|Stale file handle": "a file system failed.",
+    r"InvalidCxxCompiler|Failed to find C compiler": "it has no compiler. Install g++, or set CXX.",
+    r"Killed signal terminated program|cc1plus: out of memory": "the compiler ran out of memory.",
+    r"Python\.h: No such file": "it lacks Python's headers. Install python3-dev.",
+    r"CUDA_HOME environment variable is not set": "it lacks the CUDA toolkit. Install it, and set CUDA_HOME.",
+}
 _LOADER_DEATH = re.compile(r"DataLoader worker \(pid.*?\) (?:is killed by signal: (\w[\w ]*)|exited unexpectedly)")
 _FROM_A_LOADER = re.compile(r"Caught (\w+) in DataLoader worker.*\n(?:[\w.]+\.)?\1: (.*)", re.DOTALL)
 _SHARED_MEMORY = (
@@ -33,7 +51,36 @@ def classify(error: BaseException) -> tuple[Status, str]:
     for cause in reversed(list(_causes(error))):
         if isinstance(cause, RuntimeError) and (found := _OUT_OF_MEMORY.search(str(cause))):
             return Status.OOM, _summary(cause, start=str(cause).rfind("\n", 0, found.start()) + 1)
+    text = "\n".join(f"{type(cause).__name__}: {cause}" for cause in _causes(error))
+    if PERHAPS_OUT_OF_MEMORY.search(text) and _card_is_nearly_full():
+        return Status.OOM, f"{_summary(error)} The card is nearly full."
+    if fault := _machine_fault(text):
+        return Status.ERROR, f"{MACHINE_FAULT} {fault} {_summary(error)}"
+    if isinstance(error, SystemExit) and any("argparse" in frame.filename for frame in extract_tb(error.__traceback__)):
+        return (
+            Status.ERROR,
+            f"{_summary(error)}. The code needs flags and gets none. Give them defaults, or parse them in a main().",
+        )
     return Status.ERROR, _summary(error)
+
+
+def _card_is_nearly_full() -> bool:
+    with suppress(RuntimeError):  # The failure may have poisoned the context.
+        if torch.cuda.is_initialized():
+            free, total = torch.cuda.mem_get_info()
+            return free < _NEARLY_FULL * total
+    return False
+
+
+def _machine_fault(text: str) -> str | None:
+    """Compilers and archives do not always say why they could not write, so the free space is read too."""
+    if "/torch_" in text and "No space" in text:  # shared memory, which `_summary` explains
+        return None
+    folder = os.environ.get("TMPDIR", "/tmp")
+    is_full = Path(folder).is_dir() and shutil.disk_usage(folder).free < _LEAST_FREE_BYTES
+    if is_full or _FULL_DISK.search(text):
+        return f"a disk is full or at its limit. Compiling and verifying write to {folder}: make room, or set TMPDIR."
+    return next((fault for pattern, fault in _OTHER_FAULTS.items() if re.search(pattern, text)), None)
 
 
 def _describe_loader_death(signal: str | None) -> str:

@@ -16,6 +16,7 @@ def serve(descriptor: int) -> None:
     faulthandler.enable()
     # Python trusts cached bytecode by size and whole seconds, so it could miss a quick edit of a model.
     sys.dont_write_bytecode = True
+    del sys.argv[1:]  # A script that parses its flags when it is imported must not see ours.
     connection, session = Connection(descriptor), Session()
 
     # A DataLoader raises from its handler of SIGCHLD, so at any moment, and again for each worker that dies.

@@ -7,28 +7,30 @@ import resource
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from bench_runner.experiment.config import Config
 from bench_runner.experiment.tree import Tree
 from bench_runner.measure import ranks
 from bench_runner.measure.device import Device, open_device
 from bench_runner.measure.flops import count_flops
+from bench_runner.measure.held_memory import held_bytes
 from bench_runner.measure.profiling import profile_steps
 from bench_runner.measure.threads import set_threads, wait_until_idle
-from bench_runner.models.agreement import compare_results
 from bench_runner.models.sources import build_model
 from bench_runner.models.valid_chunks import nearby_valid_chunks
 from bench_runner.results.files import replacing
 from bench_runner.suite import build_benchmark
+from bench_runner.suite.benchmark import Benchmark, Preparation
 from bench_runner.suite.pipeline import Pipeline
 from bench_runner.worker.environment import describe_environment, find_gpus
 from bench_runner.worker.frozen_imports import FrozenImports
+from bench_runner.worker.trials import Trials
 
 _MOST_SETTLING_STEPS = 40  # enough to halve a loss scale from 2**16 to below fp16's range
+_GROWING_STEPS = 3
 
 
 class Session:
@@ -58,6 +60,7 @@ class Session:
         self._start(config, benchmark, device, cache_dir, watches_memory)
         self._problem = self._benchmark.problem()
         self._benchmark.mode.confirm(self._benchmark.step)
+        self._benchmark.after_first_step()
         if self._frozen:
             self._benchmark.facts.setdefault("warnings", []).extend(self._frozen.warnings())
         return {
@@ -84,6 +87,25 @@ class Session:
         assert isinstance(self._benchmark, Pipeline)
         return self._benchmark.begin_epoch(number)
 
+    def time_with_full_queue(self, step_s: float) -> float | None:
+        return self._benchmark.time_with_full_queue(step_s)
+
+    def is_crowded(self) -> bool:
+        return self._device.is_crowded()
+
+    def watch_growth(self) -> None:
+        self._held = held_bytes()
+
+    def growth(self) -> int:
+        """The bytes that each step adds for good, or 0. It takes further steps only if some were added."""
+        readings = [self._held, held_bytes()]
+        while readings[-1] > readings[-2]:
+            if len(readings) == 2 + _GROWING_STEPS:
+                return readings[-1] - readings[-2]
+            self._benchmark.sample(1)
+            readings.append(held_bytes())
+        return 0
+
     def host_ranks(self, count: int) -> int:
         return ranks.host(count)
 
@@ -102,6 +124,7 @@ class Session:
         # The CPU's profiler sees only this thread, and a loader's workers hold nothing on a GPU.
         config = config | {"data": config["data"] | {"workers": 0} | ({"prefetcher": False} if device == "cpu" else {})}
         self._start(config, benchmark, device, cache_dir, watches_memory=True)
+        self.watch_growth()
         return self.peak()
 
     def peak(self) -> dict[str, Any]:
@@ -154,22 +177,12 @@ class Session:
             mode.save(temporary)
         return str(path)
 
-    def save_reference(self, config: Tree, benchmark: str, device: str, cache_dir: str, file: str) -> None:
+    def trial(
+        self, config: Tree, benchmark: str, device: str, cache_dir: str, folder: str, name: str, arguments: Tree
+    ) -> Any:
+        """Runs one of verification's `Trials`."""
         self._device = self._open_device(device)
-        self._build(config, benchmark, cache_dir, is_verifying=True)
-        torch.save(self._benchmark.result(), file)
-
-    def check_output(
-        self, config: Tree, benchmark: str, device: str, cache_dir: str, file: str, jitter: float = 0.0
-    ) -> dict[str, Any]:
-        """Compares with a saved reference, once the program has the form that was timed."""
-        self._device = self._open_device(device)
-        self._build(config, benchmark, cache_dir, is_verifying=True)
-        self.sample(self._benchmark.mode.settling_steps)
-        if jitter:
-            self._benchmark.jitter_weights(jitter)
-        ours, reference = self._benchmark.result(), torch.load(file, mmap=True)
-        return compare_results(ours, reference, self._benchmark.config.model.task_name)
+        return getattr(Trials(partial(self._build, config, benchmark, cache_dir), Path(folder)), name)(**arguments)
 
     def valid_chunks(self, config: Tree, benchmark: str, device: str, cache_dir: str) -> list[int | str]:
         """Chunk sizes near the experiment's own that the model takes, if it does not take that one."""
@@ -184,15 +197,16 @@ class Session:
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         return peak if sys.platform == "darwin" else peak * 1024
 
-    def _build(self, stored: Tree, benchmark: str, cache_dir: str, is_verifying: bool = False) -> None:
+    def _build(self, stored: Tree, benchmark: str, cache_dir: str, verifying: Preparation | None = None) -> Benchmark:
         config = Config.model_validate(stored)
         # The caches start empty, so that the first process of a measurement compiles cold.
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{cache_dir}/inductor"
         os.environ["TRITON_CACHE_DIR"] = f"{cache_dir}/triton"
         os.chdir(config.workdir or ".")
         threads = set_threads(config.threads_of(benchmark), self._neighbours)
-        self._benchmark = build_benchmark(benchmark, config, self._device, is_verifying)
-        self._benchmark.facts["threads"] = set_threads(threads)  # The model's code may have changed them.
+        self._benchmark = build_benchmark(benchmark, config, self._device, verifying)
+        self._benchmark.facts["threads"] = set_threads(threads)  # The data set's code may have changed them.
+        return self._benchmark
 
     def _start(self, config: Tree, benchmark: str, device: str, cache_dir: str, watches_memory: bool) -> None:
         """Builds the benchmark, and takes steps until they are of the kind to time."""
@@ -201,7 +215,7 @@ class Session:
             if watches_memory:
                 self._watch = watching.enter_context(self._device.watch_memory())
             self._build(config, benchmark, cache_dir)
-            self._first_seconds: list[float] = self.sample(1)["seconds"]["step"]
+            self._first_seconds: list[float] = self.sample(self._benchmark.mode.first_steps)["seconds"]["step"]
             while not self._benchmark.is_settled() and len(self._first_seconds) < _MOST_SETTLING_STEPS:
                 self._first_seconds += self.sample(1)["seconds"]["step"]
             self._watching = watching.pop_all()

@@ -1,78 +1,145 @@
-"""What `make test-gpu` runs."""
+"""Each CUDA and CUDA-graph path against a known answer. CUDA runs only in workers, so no failure spreads."""
 
-import pandas
 import pytest
 import torch
 
 from bench_runner.data.samples import write_stems
-from tests.harness import ROOT, column, convnet, delayed, known
+from tests.harness import ROOT, column, convnet, delayed, known, ordinary
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a CUDA device")]
+needs_two = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
 
-ON_GPU = ["device=cuda", "timing.warmup=3", "timing.iterations=10", "timing.processes=1"]
-SPINS = ["model=custom", f"model.target={ROOT}/tests/gpu/spins.py:Spins", "model.input=[batch,4]"]
+ON_GPU = ["device=cuda:0", "timing.warmup=3", "timing.iterations=10", "timing.processes=1", "timeout_s=120"]
+ALONE = ["baseline.enabled=false"]
+FIGURES = [
+    "benchmark", "precision", "optimize", "batch_size", "status", "error", "warnings", "device_name", "time_s",
+    "queued_time_s", "forward_s", "backward_s", "compile_s", "peak_memory_bytes", "reserved_memory_bytes", "speedup",
+    "speedup_low", "speedup_high", "verification", "relative_error", "cuda_graph_skips",
+]  # fmt: skip
 
 
-def test_asynchronous_work_is_timed_to_its_end(sweep):
-    inference, train = sweep(*SPINS, base=ON_GPU)
-    assert inference["time_s"] == pytest.approx(0.02, rel=0.1)
+def own(name, shape="[batch,4]"):
+    return ["model=custom", f"model.target={ROOT}/tests/gpu/spins.py:{name}", f"model.input={shape}"]
+
+
+@pytest.fixture
+def run(sweep, record_property):
+    """Records the rows before anything is asserted of them."""
+    figures = []
+    record_property("rows", figures)
+
+    def on_gpu(*overrides):
+        rows = sweep(*overrides, base=ON_GPU)
+        figures.extend({name: row[name] for name in FIGURES if row[name] is not None} for row in rows)
+        if any("Ampere" in (row["error"] or "") for row in rows):
+            pytest.skip("needs an Ampere or later GPU")
+        return rows
+
+    return on_gpu
+
+
+def test_a_kernel_of_known_length(run):
+    inference, train = run(*own("Spins"))
+    assert (inference["time_s"], inference["queued_time_s"]) == pytest.approx((0.02, 0.02), rel=0.1)
     assert (train["forward_s"], train["backward_s"]) == pytest.approx((0.02, 0.02), rel=0.1)
+    assert train["queued_time_s"] == pytest.approx(0.04, rel=0.1) and inference["driver_version"]
 
 
-def test_allocator_peak_and_out_of_memory(sweep):
-    rows = sweep(*known("Allocates"), "suite=inference", "batch_size=1,65536,2", base=ON_GPU)
+def test_a_small_step_is_quicker_with_the_queue_full(run):
+    (row,) = run(*known("Scales"), "suite=inference", "timing.iterations=500")
+    assert row["queued_time_s"] < row["time_s"]
+
+
+def test_a_known_allocation_and_a_real_out_of_memory(run):
+    rows = run(*known("Allocates"), "suite=inference", "batch_size=1,65536,2")
     assert column(rows, "status") == ["ok", "oom", "ok"]
     assert column(rows, "peak_memory_bytes")[::2] == pytest.approx([64 * 2**20, 128 * 2**20], rel=0.02)
     assert rows[0]["reserved_memory_bytes"] >= rows[0]["peak_memory_bytes"]
 
 
-@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
-def test_second_device(sweep):
-    (row,) = sweep(*SPINS, "suite=inference", "device=cuda:1", base=ON_GPU)
-    assert (row["device"], row["time_s"]) == ("cuda:1", pytest.approx(0.02, rel=0.1))
+def test_a_model_paired_against_itself(run):
+    """It has no convolution, so cuDNN's autotuning changes nothing."""
+    settings = ["suite=inference", "cudnn_benchmark=true", "timing.processes=4", "verify.enabled=false"]
+    (row,) = run(*own("Rounds", "[batch,512]"), "batch_size=65536", *settings)
+    assert row["paired"] and row["speedup"] == pytest.approx(1, abs=0.02)
 
 
-def test_cuda_graphs_and_aot_are_verified_and_their_memory_is_seen(sweep):
-    modes = "optimize=default,compile_reduce_overhead,aot"
-    eager, *others = sweep(*convnet(width=64), "chunk_size=256", "batch_size=8", "suite=inference", modes, base=ON_GPU)
-    for row in others:
-        assert (row["status"], row["verification"], row["paired"]) == ("ok", "passed", True), row["error"]
-        assert row["peak_memory_bytes"] > eager["peak_memory_bytes"] / 4
+def test_two_that_nearly_fill_the_card_are_not_paired(run):
+    (row,) = run(*own("HoldsNearlyHalfTheCard"), "suite=inference", "cudnn_benchmark=true", "verify.enabled=false")
+    assert row["paired"] is False, row["warnings"]
 
 
-def test_short_sweep(cli):
-    common = ["-m", *ON_GPU, "batch_size=8", "chunk_size=128"]
-    tables = [
-        cli(*common, "precision=glob(*)", "baseline.enabled=false").out,
-        cli(*common, "suite=inference", "optimize=channels_last,jit,compile", "cudnn_benchmark=true").out,
-        cli(*ON_GPU, "model=waveunet", "chunk_size=1s", "precision=amp_fp16").out,
-    ]
-    results = pandas.read_parquet("outputs/results.parquet")
-    print(*tables)
-    not_ok = results[results.status != "ok"]
-    assert not_ok.error.str.contains("Ampere").all(), not_ok.error.tolist()
-    assert results.device.eq("cuda:0").all() and results.driver_version.notna().all()
+@pytest.mark.parametrize(("precision", "result"), [("fp32_strict", 1 + 2**-12), ("tf32", 1)])
+def test_tf32_is_on_or_off_whatever_the_model_sets(run, precision, result):
+    model = own("AllowsTf32" if precision == "fp32_strict" else "Rounds", "[batch,512]")
+    (row,) = run(*model, "batch_size=512", "suite=inference", f"precision={precision}", *ALONE)
+    assert row["output_max"] == result
 
 
-def test_the_pipeline_sees_idle_time_and_the_card_is_read(sweep):
+@pytest.mark.parametrize("precision", ["amp_fp16", "amp_bf16", "fp16", "bf16"])
+def test_each_precision(run, precision):
+    for row in run(*convnet(width=64), "chunk_size=64", "batch_size=8", f"precision={precision}", *ALONE):
+        assert row["verification"] in ("passed", "partial"), row["error"]
+        assert row["relative_error"] > 1e-5
+
+
+@pytest.mark.parametrize(
+    "mode", ["channels_last", "jit", "compile", "compile_reduce_overhead", "compile_max_autotune", "aot"]
+)
+def test_each_mode_is_verified_and_its_memory_is_seen(run, mode):
+    model = convnet(width=64) if mode != "compile_max_autotune" else ordinary("OneLayer")
+    (row,) = run(*model, "chunk_size=128", "batch_size=8", "suite=inference", f"optimize={mode}", *ALONE)
+    assert (row["status"], row["verification"]) == ("ok", "passed"), row["error"]
+    assert not row["cuda_graph_skips"]
+    if mode != "compile_max_autotune":
+        assert row["peak_memory_bytes"] > 8 * 64 * 128 * 128 * 4  # the convolution's output
+
+
+def test_a_skipped_cuda_graph_is_not_called_one(run):
+    (row,) = run(*own("StaysOnTheCpu"), "suite=inference", "optimize=compile_reduce_overhead", *ALONE)
+    assert row["status"] == "unsupported" and "CUDA graph" in row["error"]
+
+
+def test_the_pipeline_keeps_a_loss_that_a_cuda_graph_overwrites(run):
+    model = [*own("ReturnsItsLoss", "[batch,64]"), "model.loss=model", "model.labels=[batch]", "batch_size=4"]
+    settings = ["suite=pipeline", "data.workers=0", "optimize=default,compile_reduce_overhead", "timing.warmup=5"]
+    eager, graphed = run(*model, *settings, *ALONE)
+    assert graphed["verification"] == "passed", graphed["error"]
+    assert graphed["loss"] == pytest.approx(eager["loss"], rel=0.01)
+
+
+def test_state_and_random_numbers(run):
+    settings = ["suite=inference", "batch_size=4", "optimize=jit", *ALONE]
+    rows = [run(*ordinary(name), *settings)[0] for name in ("Cached", "Noisy", "Streams")]
+    assert column(rows, "verification") == ["failed", "passed", "passed"]
+
+
+def test_the_pipeline_sees_idle_time_and_the_card_is_read(run):
     data = [*delayed(read_s=0.1), "data.workers=2", "data.prefetcher=false,true", "timing.iterations=20"]
-    for row in sweep(*SPINS, *data, "suite=pipeline", base=ON_GPU):
+    for row in run(*own("Spins"), *data, "suite=pipeline"):
         assert (row["forward_s"], row["backward_s"], row["time_s"]) == pytest.approx((0.02, 0.02, 0.05), rel=0.15)
         assert row["data_wait_s"] == pytest.approx(0.01, abs=0.005) and row["bottleneck"] == "data"
         assert row["gpu_utilization_percent"] > 20 and row["energy_per_item_j"] > 0 and row["gpu_shared"] is not True
 
 
-def test_demucs_step_and_validation(sweep, tmp_path):
+def test_a_separator_in_every_benchmark(run, tmp_path):
     pytest.importorskip("soundfile")
     write_stems(tmp_path / "stems")
-    overrides = ["model=waveunet", "chunk_size=1s", "batch_size=4", "data=stems", "data.path=stems"]
-    rows = sweep(*overrides, "precision=fp32,amp_fp16", "suite=[pipeline,validate]", base=ON_GPU)
-    assert column(rows, "status") == ["ok"] * 4, column(rows, "error")
-    assert rows[0]["gradient_norm"] > 0 and rows[1]["sdr_db"] == pytest.approx(rows[3]["sdr_db"], abs=0.1)
+    overrides = ["model=waveunet", "chunk_size=1s", "batch_size=4", "data=stems", "data.path=stems", *ALONE]
+    rows = run(*overrides, "precision=fp32,amp_fp16", "suite=[pipeline,validate,track]", "suite.track.length=5s")
+    assert column(rows, "status") == ["ok"] * 6, column(rows, "error")
+    full, half = (row["sdr_db"] for row in rows if row["benchmark"] == "validate")
+    assert half == pytest.approx(full, abs=0.1)
 
 
-@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
-def test_two_ranks_and_a_job_on_each_gpu(sweep):
-    (row,) = sweep(*SPINS, "suite=train", "world_size=2", "batch_size=2", base=ON_GPU)
+@needs_two
+def test_second_device(run):
+    (row,) = run(*own("Spins"), "suite=inference", "device=cuda:1")
+    assert (row["device"], row["time_s"]) == ("cuda:1", pytest.approx(0.02, rel=0.1))
+
+
+@needs_two
+def test_two_ranks_and_a_job_on_each_gpu(run):
+    (row,) = run(*own("Spins"), "suite=train", "device=cuda", "world_size=2", "batch_size=2")
     assert row["scaling_efficiency"] > 0.8
-    assert len(set(column(sweep(*SPINS, "suite=inference", "seed=range(8)", base=ON_GPU), "device_uuid"))) > 1
+    assert len(set(column(run(*own("Spins"), "suite=inference", "device=cuda", "seed=range(8)"), "device_uuid"))) > 1

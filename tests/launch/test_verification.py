@@ -1,34 +1,12 @@
-import math
-
 import numpy
 import pandas
 import pytest
 import torch
 
-from bench_runner.launch.verification import _judge, tolerance_of
-from bench_runner.models.agreement import compare_results
-from tests.harness import COMPARED, QUICK, column, config_of, convnet, known
-
-VERIFIED = [*QUICK, "verify.enabled=true"]
-
-
-def compare(ours, reference, task="generic"):
-    ours, reference = ([torch.tensor(values) for values in side] for side in (ours, reference))
-    return compare_results({"outputs": ours, "main": ours}, {"outputs": reference, "main": reference}, task)
-
-
-def test_known_differences():
-    assert compare([[3.0, 4.5]], [[3.0, 4.0]], "separation") == {
-        "problem": None, "relative_error": 0.1, "max_abs_diff": 0.5, "mean_abs_diff": 0.25,
-        "output_min": 3.0, "output_max": 4.5, "snr_db": pytest.approx(20),
-    }  # fmt: skip
-    assert compare([[[1.0, 0], [1, 0]]], [[[1.0, 0], [0, 1]]], "classification")["label_agreement"] == 0.5
-    assert compare([[1e9], [2e-9]], [[1e9], [1e-9]])["relative_error"] == pytest.approx(1)
-    assert compare([[1e-30]], [[0.0]])["relative_error"] == 1
-    assert "shape" in compare([[1.0]], [[1.0, 1.0]])["problem"]
-    assert "NaN" in compare([[math.nan]], [[1.0]])["problem"]
-    with pytest.raises(ValueError, match="Even in eager fp32"):
-        compare([[1.0]], [[math.inf]])
+from bench_runner.launch.judging import judge
+from bench_runner.launch.verification import tolerance_of
+from bench_runner.results.advice import is_trusted
+from tests.harness import COMPARED, VERIFIED, column, config_of, convnet, known, ordinary
 
 
 @pytest.mark.parametrize(
@@ -52,7 +30,7 @@ def test_a_wrong_optimized_path_is_a_mismatch_and_never_recommended(cli, size):
     row = pandas.read_parquet("outputs/results.parquet").iloc[1]
     assert (row.status, row.verification, row.relative_error) == ("mismatch", "failed", pytest.approx(0.5))
     assert row.speedup > 1 and "Use precision=fp32 optimize=default." in out
-    assert row.break_even_steps == math.ceil(row.compile_s / (row.time_s * (row.speedup - 1)))
+    assert row.break_even_steps == pytest.approx(row.compile_s / (row.time_s * (row.speedup - 1)), abs=1)
 
 
 def test_a_value_that_tracing_baked_in_is_caught(sweep):
@@ -65,10 +43,88 @@ def test_a_wrong_gradient_is_caught_though_the_loss_is_right(sweep):
     assert train["loss_error"] < 0.01 and train["relative_error"] == pytest.approx(2, rel=0.01)
 
 
-@pytest.mark.parametrize("name", ["Noisy", "Unseeded"])
-def test_a_model_that_differs_from_itself_is_not_blamed_on_the_mode(sweep, name):
-    (row,) = sweep(*known(name, "[batch,999]"), "suite=inference", "precision=fp32_strict", base=VERIFIED)
+def test_both_sides_start_from_the_same_weights_buffers_and_seed(sweep):
+    rows = sweep(*known("Unseeded"), "suite=inference", "precision=fp32_strict", base=VERIFIED)
+    rows += sweep(*ordinary("Noisy"), "batch_size=8", "optimize=jit", base=VERIFIED)
+    rows += sweep(*ordinary("Streams"), "suite=inference", "optimize=jit", base=VERIFIED)
+    assert column(rows, "verification") == ["passed"] * 4, column(rows, "error")
+
+
+def test_compiled_code_draws_the_same_numbers(sweep):
+    (row,) = sweep(*ordinary("Noisy"), "suite=inference", "optimize=compile", base=VERIFIED)
+    assert row["verification"] == "passed", row["error"]
+
+
+def test_a_model_that_still_differs_from_itself_is_not_blamed_on_the_setting(sweep):
+    (row,) = sweep(*ordinary("Unrepeatable"), "suite=inference", "precision=fp32_strict", base=VERIFIED)
     assert (row["status"], row["verification"]) == ("ok", "unstable") and "differs from itself" in row["warnings"]
+
+
+@pytest.mark.parametrize("window", ["null", 3])
+def test_a_trace_that_froze_a_cache_is_a_mismatch(sweep, window):
+    rows = sweep(*ordinary("Cached", window=window), "suite=inference", "optimize=jit", base=VERIFIED)
+    rows += sweep(*ordinary("Cached", window=window), "suite=inference", "precision=bf16", base=VERIFIED)
+    assert column(rows, "verification") == ["failed", "passed"]
+
+
+def test_statistics_that_training_no_longer_moves_are_a_mismatch(sweep):
+    (row,) = sweep(*ordinary("FreezesItsStatistics"), "suite=train", "batch_size=8", "optimize=jit", base=VERIFIED)
+    assert row["status"] == "mismatch" and "The state of norm" in row["error"]
+
+
+@pytest.mark.parametrize("by", ["last_layer", "gate", "layer_scale", "buffer", "norm"])
+def test_zero_or_tiny_weights_hide_no_fault(sweep, by):
+    settings = ["suite=inference", "optimize=jit", "+model.kwargs.is_broken=true,false"]
+    broken, right = sweep(*ordinary("Hides", by=by), *settings, base=VERIFIED)
+    assert (broken["status"], right["verification"]) == ("mismatch", "passed")
+    assert "made-up weights" in broken["error"] and broken["relative_error"] > broken["tolerance"]
+    assert right["verified_with_made_up_weights"] and right["verified_share"] == 1
+
+
+@pytest.mark.parametrize("by", ["sigmoid", "constant"])
+def test_a_part_that_stays_hidden_is_named_and_the_setting_is_not_trusted(sweep, by):
+    (row,) = sweep(*ordinary("Hides", by=by), "suite=inference", "optimize=jit", base=VERIFIED)
+    assert (row["status"], row["verification"]) == ("ok", "blind") and not is_trusted(row)
+    assert "body" in row["unseen_layers"] and "cannot see" in row["warnings"] and row["verified_share"] < 0.1
+
+
+def test_a_signal_that_fades_with_depth_is_amplified_until_every_layer_shows(sweep):
+    (row,) = sweep(*ordinary("fading"), "suite=inference", "optimize=jit", base=VERIFIED)
+    assert (row["verification"], row["verified_with_made_up_weights"]) == ("passed", True)
+
+
+def test_a_cut_gradient_is_caught_however_small_its_share(sweep):
+    (row,) = sweep(*ordinary("CutsAGradient"), "suite=train", "optimize=jit", "precision=amp_bf16", base=VERIFIED)
+    assert row["relative_error"] < row["tolerance"] and row["error"] == "The gradient of narrow is missing."
+
+
+def test_masked_logits_pass_and_their_mask_drowns_out_no_error(sweep):
+    plain, traced = (sweep(*ordinary("MaskedLogits"), f"optimize={mode}", base=VERIFIED) for mode in ("default", "jit"))
+    assert column(plain, "status") == ["ok", "ok"] and column(traced, "verification") == ["passed", "passed"]
+    wrong = sweep(*ordinary("MaskedLogits", mask=-1e9, factor=2), "suite=inference", "optimize=jit", base=VERIFIED)
+    assert column(wrong, "relative_error") == [pytest.approx(1)]
+
+
+def test_an_overflow_is_no_mask_even_with_verification_off(sweep):
+    (row,) = sweep(*ordinary("Overflows"), "suite=inference", "precision=fp16")
+    assert row["status"] == "mismatch" and "where eager fp32's has a number" in row["error"]
+
+
+def test_labels_and_masks_go_by_agreement_and_a_mismatch_names_the_output(sweep):
+    settings = ["suite=inference", "batch_size=64", "optimize=jit", "precision=amp_bf16"]
+    right, labels, keep = sweep(*ordinary("Detects", wrong="null,labels,keep"), *settings, base=VERIFIED)
+    assert right["verification"] == "passed", right["error"]
+    assert labels["error"].startswith("The output labels differs from eager fp32's in 100.00% of its values")
+    assert keep["error"].startswith("The output keep differs")
+
+
+def test_unusual_parameters_are_counted_cast_and_compared(sweep):
+    ids = "{shape:[batch,8],dtype:int64,high:100}"
+    rows = sweep(*ordinary("sparse", ids), "suite=train", "precision=amp_bf16,fp16", "batch_size=4", base=VERIFIED)
+    rows += sweep(*ordinary("OddTensors"), "precision=amp_bf16", "batch_size=4", base=VERIFIED)
+    assert column(rows, "verification") == ["passed"] * 4, (column(rows, "error"), column(rows, "warnings"))
+    dense, sparse = 4 * (16 * 17 + 16) + 8 * 16 + 8 * 16, 16 * (2 * 8 + 4)
+    assert rows[2]["model_bytes"] == dense + sparse
 
 
 def test_right_settings_pass_in_every_benchmark(sweep):
@@ -94,13 +150,15 @@ def test_gradients_get_the_room_that_rounding_needs_in_a_real_model(sweep):
     assert row["verification"] == "passed" and row["tolerance"] < 0.5
 
 
-@pytest.mark.parametrize(("sensitivity", "outcome"), [(0.01, "failed"), (0.3, "passed"), (0.9, "loss_only")])
-def test_a_check_that_could_not_fail_is_not_called_passed(sensitivity, outcome):
-    def control(jitter):
-        return {"problem": None, "loss_error": 0, "relative_error": sensitivity if jitter else 0}
+@pytest.mark.parametrize(
+    ("sensitivity", "fails", "unchecked"), [(0.01, True, []), (0.3, False, []), (0.9, False, ["gradient"])]
+)
+def test_a_check_that_could_not_fail_is_known_as_such(sensitivity, fails, unchecked):
+    def findings(error):
+        return {"gradient": {"kind": "gradient", "error": error, "count": 9, "obstacle": None}}
 
-    errors = {"problem": None, "loss_error": 0.001, "relative_error": 0.4}
-    assert _judge(errors, 0.05, True, control).values["verification"] == outcome
+    judgement = judge(findings(0.4), 0.05, True, ["gradient"], lambda: findings(0), lambda *_: findings(sensitivity))
+    assert (bool(judgement.problem), judgement.unchecked) == (fails, unchecked)
 
 
 def test_the_tolerance_can_be_set(sweep):

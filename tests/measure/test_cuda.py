@@ -6,6 +6,8 @@ import pytest
 import torch
 
 from bench_runner.experiment.config import Precision
+from bench_runner.measure.switches import read_switches
+from bench_runner.models.optimize import compile as compile_mode
 from bench_runner.status import Unsupported
 from bench_runner.worker.session import Session
 from tests import fake_gpu
@@ -76,3 +78,59 @@ def test_tf32_switches(cuda, tf32, matmul, conv):
 def test_an_old_card_does_not_emulate(precision):
     with pytest.raises(Unsupported, match="Ampere"):
         fake_gpu.FakeCuda(major=7).device(0).set_up(Precision(**precision), cudnn_benchmark=False)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "torch.backends.fp32_precision = 'tf32'",
+        "torch.backends.cudnn.fp32_precision = 'tf32'",
+        "torch.backends.cudnn.conv.fp32_precision = 'tf32'",
+        "torch.backends.cuda.matmul.fp32_precision = 'tf32'",
+        "torch.set_float32_matmul_precision('medium')",
+    ],
+)
+def test_strict_fp32_undoes_every_way_of_allowing_tf32(cuda, spelling):
+    exec(spelling)
+    cuda.device(0).set_up(Precision(tf32=False), cudnn_benchmark=False)
+    switches = read_switches("cuda") | read_switches("cpu")
+    assert {value for name, value in switches.items() if "fp32" in name} == {"ieee"}
+    assert not torch.backends.cudnn.allow_tf32 and not torch.backends.cuda.matmul.allow_tf32
+
+
+def test_a_full_queue_hides_the_wait_that_a_steps_latency_includes(cuda, monkeypatch):
+    def synchronize_slowly(index=None):
+        waits = cuda.busy_until[0] > cuda.now
+        fake_gpu.FakeCuda.synchronize(cuda, index)
+        cuda.now += 0.01 * waits
+
+    monkeypatch.setattr(cuda, "synchronize", synchronize_slowly)
+    session, request = session_and_request(cuda, "inference")
+    session.prepare(**request)
+    assert session.sample(1)["seconds"]["step"] == pytest.approx([0.03])
+    assert session.time_with_full_queue(0.03) == pytest.approx(0.02, rel=0.05)
+
+
+def test_a_card_is_crowded_when_little_is_free_or_an_allocation_has_failed(cuda, monkeypatch):
+    device = cuda.device(0)
+    assert not device.is_crowded()
+    cuda.allocate(0, 2**33 - 2**29)
+    assert device.is_crowded()
+    cuda.allocate(0, -(2**32))
+    monkeypatch.setattr(cuda, "memory_stats", lambda index: {"num_ooms": 1})
+    assert device.is_crowded()
+
+
+def test_a_graph_without_a_partition_counts_as_a_skipped_cuda_graph():
+    from torch._dynamo.utils import counters
+    from torch._inductor import output_code
+    from torch._inductor.utils import BoxedBool
+
+    compile_mode._count_skipped_partitions()
+    graph = SimpleNamespace(
+        cudagraph_info=SimpleNamespace(cudagraph_fail_reasons=[]), partition_maps=[], fx_kwargs={"is_backward": False},
+        current_callable=print,
+    )  # fmt: skip
+    before = counters["inductor"]["cudagraph_skips"]
+    output_code.cudagraph_partition_post_compile([], graph, BoxedBool(True), {}, None)
+    assert counters["inductor"]["cudagraph_skips"] == before + 1

@@ -1,3 +1,6 @@
+import tempfile
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -12,6 +15,13 @@ def test_aot_runs_is_verified_and_can_be_saved(sweep):
     assert inference["peak_memory_bytes"] == pytest.approx(2**20, rel=0.02)  # its weights, counted once
     assert torch._inductor.aoti_load_package(inference["artifact"])(torch.ones(1, 512)).shape == (1, 512)
     assert (train["status"], train["error"]) == ("unsupported", "AOTInductor compiles for inference only.")
+
+
+def test_aot_leaves_nothing_in_the_temporary_folder(start):
+    with tempfile.TemporaryDirectory() as folder:
+        run = start(*QUICK, *known("Scales"), "suite=inference", "optimize=aot", "strict=true", env={"TMPDIR": folder})
+        assert run.communicate() and run.returncode == 0
+        assert [path for path in Path(folder).rglob("*") if path.is_file() or path.name.startswith("aot")] == []
 
 
 def test_a_trace_can_be_saved(sweep):

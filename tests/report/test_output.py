@@ -21,7 +21,7 @@ def test_a_models_name_stays_text(cli):
 
 
 def test_the_table_shows_what_varies_within_100_columns(cli):
-    out = cli("-m", *QUICK, *known("Sleeps", seconds="0,0.001"), "precision=fp32,amp_bf16", "suite=train").out
+    out = cli("-m", *QUICK, *known("Sleeps", seconds="0,0.001"), "precision=fp32,bf16", "suite=train").out
     heading = next(line for line in out.splitlines() if line.startswith("signature"))
     assert heading.split()[:3] == ["signature", "precision", "seconds"] and "batch" not in heading
     assert max(map(len, out.splitlines())) <= 100

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch._dynamo.utils import counters
+from torch._inductor import output_code
+from torch._inductor.async_compile import shutdown_compile_workers
 from torch.autograd.profiler import profile
 
 from bench_runner.models.compile_switches import compile_switched_off_by
@@ -25,6 +27,7 @@ class Mode(eager.Mode):
         if mode == "reduce-overhead" and self.device_type != "cuda":
             raise Unsupported("reduce-overhead only adds CUDA graphs, so on a CPU it is optimize=compile again.")
         _keep_istft_eager()
+        _count_skipped_partitions()
         counters.clear()
         forward = with_autocast(torch.compile(module, mode=mode), self.config.precision, self.device_type)
         self.replays_graphs = mode is not None and self.device_type == "cuda"
@@ -38,6 +41,7 @@ class Mode(eager.Mode):
         return graphed_forward
 
     def confirm(self, step: Callable[[], None]) -> None:
+        shutdown_compile_workers()  # It waits for them. They may still be starting, on the cores about to be timed.
         if not counters["stats"]["unique_graphs"]:
             switches = compile_switched_off_by()
             cause = f"{switches[0]}=1 turns it off" if switches else "it found no graph in the model"
@@ -55,6 +59,7 @@ class Mode(eager.Mode):
         return {
             "graph_breaks": sum(counters["graph_break"].values()),
             "recompile_limit_hit": _hit_recompile_limit(),
+            "cuda_graph_skips": counters["inductor"]["cudagraph_skips"] if self.replays_graphs else None,
         }
 
 
@@ -63,6 +68,20 @@ def _keep_istft_eager() -> None:
     """Tracing torch.istft stalls for minutes, as in HTDemucs. It becomes a graph break."""
     istft = torch.istft
     torch.istft = torch.compiler.disable(lambda *args, **kwargs: istft(*args, **kwargs))
+
+
+@cache
+def _count_skipped_partitions() -> None:
+    """With `graph_partition`, Inductor gives up on a graph's CUDA graphs without counting that."""
+    post_compile = output_code.cudagraph_partition_post_compile
+
+    def counting(inputs: Any, graph: Any, uses_cuda_graphs: Any, *others: Any) -> None:
+        before = counters["inductor"]["cudagraph_skips"]
+        post_compile(inputs, graph, uses_cuda_graphs, *others)
+        if not uses_cuda_graphs:
+            counters["inductor"]["cudagraph_skips"] = before + 1
+
+    setattr(output_code, post_compile.__name__, counting)
 
 
 def _hit_recompile_limit() -> bool:

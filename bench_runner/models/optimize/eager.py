@@ -12,6 +12,7 @@ from bench_runner.models.precision import with_autocast
 
 class Mode:
     settling_steps = 1  # the calls before the program has its final form
+    first_steps = 1  # Those in which an error may be the mode's doing.
     replays_graphs = False  # A replayed CUDA graph allocates nothing, so its memory shows only while it is recorded.
     unseen_bytes = 0  # what it holds outside torch's allocator
     artifact_suffix: str | None = None  # if it builds something that `save` can keep
@@ -22,6 +23,10 @@ class Mode:
 
     def wrap(self, module: nn.Module, inputs: tuple[Tensor, ...]) -> Callable[..., Any]:
         """The forward pass to time, autocast included."""
+        return with_autocast(module, self.config.precision, self.device_type)
+
+    def stand_in(self, module: nn.Module) -> Callable[..., Any]:
+        """What the last `wrap` made, or code with the same operators and types, in a form that can be watched."""
         return with_autocast(module, self.config.precision, self.device_type)
 
     def confirm(self, step: Callable[[], None]) -> None:

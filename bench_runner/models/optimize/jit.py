@@ -10,13 +10,16 @@ from torch import Tensor, nn
 
 from bench_runner.models.optimize import eager
 from bench_runner.models.precision import with_autocast
+from bench_runner.status import Unsupported
 
 
 class Mode(eager.Mode):
-    settling_steps = 3  # TorchScript profiles one call and optimises on the next.
+    settling_steps = first_steps = 3  # TorchScript profiles one call and optimises on the next.
     artifact_suffix = ".pt"
 
     def wrap(self, module: nn.Module, inputs: tuple[Tensor, ...]) -> Callable[..., Any]:
+        if module.training and isinstance(module, torch.jit.ScriptModule):
+            raise Unsupported("The model is TorchScript already, so in training this is optimize=default again.")
         # The trace records autocast's casts as operations, so TorchScript must not add its own.
         torch._C._jit_set_autocast_mode(False)
 
@@ -29,6 +32,9 @@ class Mode(eager.Mode):
                 trace, self.config.precision, self.device_type, cache_enabled=False
             )(*inputs)
             self._program: Callable[..., Any] = traced if module.training else torch.jit.freeze(traced)
+        return self._program
+
+    def stand_in(self, module: nn.Module) -> Callable[..., Any]:
         return self._program
 
     def save(self, path: Path) -> None:

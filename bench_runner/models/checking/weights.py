@@ -1,0 +1,73 @@
+"""Changes a model's weights for the sake of a check."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from bench_runner.models.state import values_of
+
+_TINY = 0.02  # of the size at which a weight passes its input on
+
+
+def reveal(module: nn.Module, generator: torch.Generator) -> int:
+    """Gives ordinary values to weights behind which a fault could hide, and returns how many tensors that changed.
+
+    Zero or tiny ones hide what they multiply, and a scale of one or a shift of zero hides its own absence.
+    """
+    statistics = [(name, x) for name, x in module.named_buffers() if name.endswith(("running_mean", "running_var"))]
+    gates = [(name, x) for name, x in module.named_buffers() if _is_real(x) and _is_tiny(values_of(x))]
+    changed = 0
+    for name, tensor in dict([*module.named_parameters(), *statistics, *gates]).items():
+        if _is_real(tensor) and (new := _revealing(name, values_of(tensor), generator)) is not None:
+            values_of(tensor).copy_(new)
+            changed += 1
+    return changed
+
+
+def amplify(weights: Mapping[str, Tensor]) -> None:
+    for name, weight in weights.items():
+        if _is_real(weight) and not _is_shift(name):
+            values_of(weight).mul_(2)
+
+
+def jitter(weights: Sequence[Tensor], share: float, generator: torch.Generator) -> None:
+    """Moves each weight at random by up to that share of itself, as rounding would."""
+    for values in map(values_of, weights):
+        if values.is_floating_point() or values.is_complex():
+            values.mul_(_uniform(values, 1 - share, 1 + share, generator))
+
+
+def _revealing(name: str, values: Tensor, generator: torch.Generator) -> Tensor | None:
+    if _is_shift(name):
+        if not values.any():
+            return _uniform(values, -0.1, 0.1, generator)
+    elif _is_tiny(values):
+        if (inputs := _fan_in(values)) > 1:
+            return _uniform(values, -1, 1, generator) * math.sqrt(3 / inputs)
+        return _uniform(values, 0.25, 0.75, generator).copysign(values)  # An epsilon must stay positive.
+    if values.numel() > 1 and values.min() == values.max():
+        return values * _uniform(values, 0.75, 1.25, generator)
+    return None
+
+
+def _is_shift(name: str) -> bool:
+    return "bias" in name.rpartition(".")[2] or name.endswith("running_mean")
+
+
+def _is_real(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() and values_of(tensor).numel() > 0 and 0 not in values_of(tensor).stride()
+
+
+def _is_tiny(values: Tensor) -> bool:
+    return float(values.float().norm()) * math.sqrt(_fan_in(values) / values.numel()) < _TINY
+
+
+def _fan_in(values: Tensor) -> int:
+    """1 for a gate or a scale, in whatever shape it is broadcast."""
+    return values.numel() // len(values) if values.squeeze().dim() > 1 else 1
+
+
+def _uniform(like: Tensor, low: float, high: float, generator: torch.Generator) -> Tensor:
+    return torch.empty(like.shape).uniform_(low, high, generator=generator).to(like.device)

@@ -1,0 +1,21 @@
+"""Shows the operators that eager or scripted code runs, with the tensors that they get after autocast."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from bench_runner.models.outputs import tensors_in
+
+
+class watching_operators(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(self, see: Callable[[Any, list[Tensor]], None]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._see = see
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self._see(operator, list(tensors_in([args, kwargs])))
+        return operator(*args, **kwargs or {})

@@ -1,0 +1,40 @@
+"""Gives each step the same input, even if the model changes its input in place."""
+
+from collections.abc import Sequence
+
+import numpy
+import torch
+from torch import Tensor
+
+
+def _host_copy(x: Tensor) -> Tensor:
+    """In memory that numpy owns, so that no peak counts it."""
+    memory = torch.from_numpy(numpy.empty(x.numel() * x.element_size(), numpy.uint8))
+    return memory.view(x.dtype).view(x.shape).copy_(x.detach())
+
+
+class InputGuard:
+    """Keeps copies through the first step, and after that only those of the inputs that it changed."""
+
+    def __init__(self, inputs: Sequence[Tensor]) -> None:
+        self._kept = [(x, _host_copy(x), x.stride(), x._version) for x in inputs]
+        self._has_looked = False
+
+    @property
+    def is_needed(self) -> bool:
+        """Known once `restore` has followed a step."""
+        return bool(self._kept)
+
+    def restore(self) -> None:
+        if not self._has_looked:
+            # By value too, since writing through `.data`, numpy or an AOT program leaves the version as it was.
+            self._kept = [
+                (x, copy, strides, version)
+                for x, copy, strides, version in self._kept
+                if x._version != version or not torch.equal(x.cpu(), copy)
+            ]
+            self._has_looked = True
+        for x, copy, strides, _ in self._kept:
+            if x.requires_grad:  # `x += weight` has tied it to the last step's graph.
+                x.detach_().requires_grad_(False)
+            x.as_strided_(copy.shape, strides).copy_(copy)
