@@ -7,6 +7,7 @@ from itertools import combinations
 _BLOCKS = 8
 # Of the 28 pairs of blocks, those in which the later is slower; and the last block's time over the first's.
 _IN_SEVERAL, _IN_FEW = (23, 1.1), (27, 1.5)
+_IN_A_HALF = 1.02
 
 
 def keeps_slowing(processes: Sequence[Sequence[float]]) -> bool:
@@ -16,6 +17,9 @@ def keeps_slowing(processes: Sequence[Sequence[float]]) -> bool:
     def slows(seconds: Sequence[float]) -> bool:
         size = len(seconds) // _BLOCKS
         blocks = [statistics.median(seconds[at * size : (at + 1) * size]) for at in range(_BLOCKS)]
-        return sum(a < b for a, b in combinations(blocks, 2)) >= rising and blocks[-1] > factor * blocks[0]
+        # A machine that changes its speed once rises in one half only.
+        halves_rise = all(min(half[-2:]) > min(half[:2]) * _IN_A_HALF for half in (blocks[:4], blocks[4:]))
+        is_ordered = sum(a < b for a, b in combinations(blocks, 2)) >= rising
+        return is_ordered and halves_rise and blocks[-1] > factor * blocks[0]
 
     return all(len(seconds) >= _BLOCKS and slows(seconds) for seconds in processes)

@@ -8,6 +8,7 @@ from rich.console import Console
 from bench_runner import units
 from bench_runner.experiment.keys import SETTING
 from bench_runner.experiment.labels import setting_label
+from bench_runner.experiment.overrides import quoted
 from bench_runner.report.bottleneck import bottlenecks
 from bench_runner.report.fields import speedup_text
 from bench_runner.report.snippet import snippet
@@ -22,7 +23,7 @@ from bench_runner.results.advice import (
     is_improvement,
     is_trusted,
 )
-from bench_runner.results.differences import settings_of, varying_choices
+from bench_runner.results.differences import settings_of, varying_choices, varying_paths
 from bench_runner.results.store import Store
 from bench_runner.results.table import Row
 from bench_runner.status import Status
@@ -48,7 +49,7 @@ def recommendations(rows: Sequence[Row], store: Store) -> list[Recommendation]:
     for advice in advise(rows):
         first = advice.rows[0]
         name = " ".join([first["model"], *_typed(first, model_keys), first["benchmark"]])
-        how = _how_to_apply(advice.choice, store) if advice.choice else (None, ())
+        how = _how_to_apply(advice.choice, store, varying_paths(advice.rows)) if advice.choice else (None, ())
         found.append(
             Recommendation(f"Recommendation for {name} on {first['device_name']}", list(_explain(advice)), *how)
         )
@@ -78,11 +79,12 @@ def _print_how(console: Console, command: str, code: Sequence[str]) -> None:
         say(console, f"    {line}", "dim")
 
 
-def _how_to_apply(choice: Choice, store: Store) -> tuple[str, Sequence[str]]:
-    """The command that reproduces a choice, and its lines of PyTorch."""
+def _how_to_apply(choice: Choice, store: Store, paths: Sequence[str] = ()) -> tuple[str, Sequence[str]]:
+    """The command that reproduces a choice, and its lines of PyTorch. The signature leaves `paths` open."""
     row, config = choice.row, choice.config
     stands_in = choice.is_baseline and not row["is_baseline"]
     overrides = [f"{key}={setting_text(row['config']['baseline'][key])}" for key in SETTING if stands_in]
+    overrides += [f"{key}={quoted(path)}" for key in paths if (path := settings_of(row).get(key))]
     is_plain = setting_label(config, with_keys=False) == "fp32 default"
     code = () if is_plain else snippet(config, row["benchmark"], row["device"], len(first_input_shape(row)))
     return reproduce_command(row["signature"], store, overrides), code

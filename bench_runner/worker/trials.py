@@ -10,7 +10,7 @@ from torch import nn
 
 from bench_runner.models.checking.record import Record, compare_records
 from bench_runner.models.checking.survey import survey
-from bench_runner.models.checking.weights import jitter
+from bench_runner.models.checking.weights import jitter, own_generator
 from bench_runner.models.state import held_tensors, load_tensors
 from bench_runner.suite.benchmark import Benchmark, Preparation
 
@@ -42,7 +42,7 @@ class Trials:
         def prepare(module: nn.Module) -> None:
             self._load_weights(module)
             if jitter_share:
-                jitter(list(module.parameters()), jitter_share, torch.Generator().manual_seed(seed))
+                jitter(list(module.parameters()), jitter_share, own_generator(seed))
 
         # Or compiled code would draw other numbers than eager code does from the same seed.
         torch._inductor.config.fallback_random = reference.draws_random_numbers

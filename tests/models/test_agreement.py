@@ -8,6 +8,7 @@ import torch
 
 from bench_runner.models.checking.record import Record, compare_records
 from bench_runner.models.checking.visibility import layer_effects
+from bench_runner.models.checking.weights import own_generator
 from bench_runner.models.outputs import named_values
 
 T = torch.tensor
@@ -70,5 +71,5 @@ def test_a_layers_effect_is_its_share_in_the_output(finish):
     torch.manual_seed(0)
     net = torch.nn.ModuleDict({name: torch.nn.Linear(256, 256, bias=False) for name in ("loud", "quiet", "unused")})
     x = torch.randn(4, 256)
-    effects = layer_effects(net, lambda: finish(net.loud(x) + 1e-3 * net.quiet(x)), torch.Generator().manual_seed(0))
+    effects = layer_effects(net, lambda: finish(net.loud(x) + 1e-3 * net.quiet(x)), own_generator())
     assert effects == pytest.approx({"loud": 1, "quiet": 1e-3}, rel=0.2)

@@ -25,6 +25,7 @@ from bench_runner.launch.slurm.packing import granted_device
 from bench_runner.launch.task import Task, planned_rows
 from bench_runner.launch.workers import WorkerPool
 from bench_runner.report.progress import Progress
+from bench_runner.results.files import CannotWrite
 from bench_runner.results.store import Store
 from bench_runner.results.submission import Ending, Submission, SubmittedJob, submissions_of
 from bench_runner.results.sweep import Sweep
@@ -95,7 +96,10 @@ def _address_file(job: SubmittedJob) -> Path:
 def _collect(store: Store) -> None:
     from bench_runner.results.collect import refresh
 
-    refresh(store)
+    try:
+        refresh(store)
+    except CannotWrite as error:  # The records are whole, so the job has not failed.
+        print(f"Warning: {error}", file=sys.stderr)
 
 
 def _wait_for(folder: Path) -> Submission:

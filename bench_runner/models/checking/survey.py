@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from bench_runner.models.checking.visibility import layer_effects, layer_of
-from bench_runner.models.checking.weights import amplify, reveal
+from bench_runner.models.checking.weights import amplify, own_generator, reveal
 from bench_runner.models.outputs import holds_no_numbers
 from bench_runner.models.state import held_tensors, load_tensors, state_kept
 
@@ -20,7 +20,7 @@ _DEAD = 1e-9
 
 def survey(module: nn.Module, call: Callable[[], Any], tolerance: float, may_amplify: bool) -> dict[str, Any]:
     """Leaves those weights in the module. Gives each layer's effect and parameters, and whether any weight changed."""
-    generator = torch.Generator().manual_seed(0)
+    generator = own_generator()
 
     def is_sound() -> bool:
         try:

@@ -11,6 +11,11 @@ from bench_runner.models.state import values_of
 _TINY = 0.02  # of the size at which a weight passes its input on
 
 
+def own_generator(seed: int = 0) -> torch.Generator:
+    """Its numbers are unrelated to those that made the weights under a small seed."""
+    return torch.Generator().manual_seed(0x5EED_CA5E + seed)
+
+
 def reveal(module: nn.Module, generator: torch.Generator) -> int:
     """Gives ordinary values to weights behind which a fault could hide, and returns how many tensors that changed.
 
