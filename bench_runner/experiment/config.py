@@ -93,7 +93,7 @@ class Verify(Section):
     enabled: bool = True
     """False checks no outputs, so that no setting can be recommended."""
     tolerance: Positive | None = None
-    """The relative error that is allowed. Default: [by precision](verdicts.md#verification)."""
+    """The relative error that is allowed. Default: [by precision](verification.md#what-is-compared)."""
     input: Text | None = None
     """An audio or image file to verify on. Default: noise."""
 

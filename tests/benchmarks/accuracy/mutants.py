@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
+from pydoc_data.topics import topics
 
 import torch
 from torch import nn
@@ -209,10 +209,10 @@ def _stems(count):
 
 
 def trained(family, steps=300):
-    """Its weights after training on tones and beats, or on the project's manual, and its first and last loss."""
+    """Its weights after training on tones and beats, or on Python's help texts, and its first and last loss."""
     torch.manual_seed(0)
     net, losses = build(family).train(), []
-    text = torch.tensor(list((Path(__file__).parents[3] / "docs" / "data.md").read_text().encode("ascii", "ignore")))
+    text = torch.tensor(list("".join(topics.values()).encode("ascii", "ignore")))
     optimizer = torch.optim.Adam(net.parameters(), 3e-3)
     for _ in range(steps):
         if family == "decoder":
