@@ -23,7 +23,8 @@ def written(request):
 
 
 def work_of(rows):
-    return rows[SAME_WORK].to_csv(index=False, float_format="%d")
+    """A check that format 1 called passed may be found to be partial."""
+    return rows[SAME_WORK].replace("partial", "passed").to_csv(index=False, float_format="%d")
 
 
 def decoded(table):

@@ -24,6 +24,8 @@ class DriftingMachine:
     def subject(self, name, step_s, device="cpu", threads=1):
         def call(op, count=0, **_):
             self.log.append((name, op, count))
+            if op == "is_crowded":
+                return False
             if op == "prepare":
                 return {"facts": {"threads": threads, "work": 1}, "first_steps": [step_s], "settling_steps": 1}
             seconds = [step_s * next(self.slowness) for _ in range(count)]

@@ -53,7 +53,7 @@ def _revealing(name: str, values: Tensor, generator: torch.Generator) -> Tensor 
             return _uniform(values, -1, 1, generator) * math.sqrt(3 / inputs)
         return _uniform(values, 0.25, 0.75, generator).copysign(values)  # An epsilon must stay positive.
     if values.numel() > 1 and values.min() == values.max():
-        return values * _uniform(values, 0.75, 1.25, generator)
+        return values * _uniform(values, 0.5, 1.5, generator)
     return None
 
 

@@ -40,7 +40,7 @@ def _resnet():
 def _htdemucs():
     from demucs.htdemucs import HTDemucs
 
-    return HTDemucs(list("abcd"), channels=8, nfft=1024, t_layers=3, t_heads=4, use_train_segment=False)
+    return HTDemucs(list("abcd"), channels=8, t_layers=3, t_heads=4, use_train_segment=False)
 
 
 def _roformer():

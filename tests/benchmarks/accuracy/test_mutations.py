@@ -74,6 +74,9 @@ def true_change(family, breakage, checkpoint):
 
 def test_breakages_are_caught(family, checkpoint):
     own, counts, missed = mutants.FAMILIES[family], Counter(), []
+    for benchmark in ("inference", "train"):  # Or this way of asking might refuse everything.
+        whole = config_of(*VERIFIED, *model(family, checkpoint), f"suite={benchmark}")
+        assert verdict_of(whole, benchmark) in ("passed", "partial")
     for breakage in own.in_inference | own.in_training:
         benchmark = "train" if breakage in own.in_training else "inference"
         change, verdicts = true_change(family, breakage, checkpoint), []
