@@ -24,6 +24,11 @@ class OneLayer(nn.Module):
         return self.linear(x)
 
 
+class Faint(OneLayer):
+    def forward(self, x):
+        return self.linear(x).float() * 1e-10
+
+
 class Cached(OneLayer):
     """Attends over all that it has seen, or over the last `window` rows of it."""
 

@@ -1,5 +1,6 @@
 """The backward pass and the weight update, with what fp16 needs: a loss scale and fp32 master weights."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,6 +21,12 @@ def make_optimizer(weights: list[Tensor], options: TrainOptions) -> torch.optim.
         return torch.optim.RMSprop(weights, options.lr, momentum=options.momentum, weight_decay=options.weight_decay)
     adam = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "radam": torch.optim.RAdam}[options.optimizer]
     return adam(weights, options.lr, weight_decay=options.weight_decay)
+
+
+def _room_above(gradients: list[Tensor | None]) -> float:
+    """The power of two that lifts the largest to a sixteenth of fp16's range, up to 2**16."""
+    largest = max((float(g.abs().max()) for g in gradients if g is not None and g.numel()), default=0.0)
+    return 2.0 ** min(16, 12 - math.frexp(largest)[1])
 
 
 class Updater:
@@ -112,22 +119,29 @@ class Updater:
     def gradients_of(
         self, compute_loss: Callable[[], Tensor], undo: Callable[[], None]
     ) -> tuple[Tensor, list[Tensor | None]]:
-        """A loss and its unscaled gradients, on the CPU, at the largest loss scale that does not overflow.
+        """A loss and its unscaled gradients, on the CPU. A dynamic loss scale is taken to where it would settle.
 
-        `undo` takes back an attempt that overflowed.
+        `undo` takes back an attempt at another scale.
         """
-        scale = self._fitting_scale or self.loss_scale or 1.0
+        scale, may_rise = self._fitting_scale or self.loss_scale or 1.0, self._fitting_scale is None
         while True:
             self.clear_gradients()
             loss = compute_loss()
             (loss * scale).backward()
             gradients = [None if p.grad is None else dense(p.grad).cpu() for p in self._weights]
-            if not self._scaler or self._static_scale or scale < 2**-8 or is_finite(gradients):
-                self._fitting_scale = scale
-                unscaled = [None if g is None else (g if g.is_complex() else g.float()) / scale for g in gradients]
-                return loss.detach().to("cpu", copy=True), unscaled
-            scale /= 2
+            if not self._scaler or self._static_scale or scale < 2**-8:
+                break
+            if not is_finite(gradients):
+                scale /= 2
+            elif may_rise and (room := _room_above(gradients)) > 1:
+                scale *= room
+            else:
+                break
+            may_rise = False
             undo()
+        self._fitting_scale = scale
+        unscaled = [None if g is None else (g if g.is_complex() else g.float()) / scale for g in gradients]
+        return loss.detach().to("cpu", copy=True), unscaled
 
     @property
     def skipped_steps(self) -> int | None:

@@ -273,7 +273,7 @@ class Benchmark(ABC):
 
     def record(self, seed: int) -> Record:
         """When verifying: what consecutive calls give. `seed` is for the random numbers that the model draws."""
-        record = Record()
+        record = Record(is_fp16="fp16" in (self.config.precision.autocast, self.config.precision.weights))
         for call in self.calls_to_verify():
 
             def begin(call: int = call) -> None:

@@ -178,3 +178,10 @@ def test_real_files_as_the_input(sweep):
     (picture,) = sweep(*known("Scales", "[batch,3,chunk,chunk]"), *common, "verify.input=white.JPG", base=VERIFIED)
     assert (audio["output_min"], audio["output_max"], audio["verified_on"]) == (0.25, 0.25, "real input and weights")
     assert picture["output_max"] == pytest.approx((1 - 0.406) / 0.225, rel=0.01)
+
+
+def test_gradients_that_underflow_at_the_first_loss_scale_are_checked_at_a_later_one(sweep):
+    settings = ["suite=train", "precision=amp_fp16", "batch_size=4", "suite.train.loss_scale=dynamic,65536"]
+    dynamic, static = sweep(*ordinary("Faint"), *settings, base=VERIFIED)
+    assert dynamic["verification"] == "passed", dynamic["error"]
+    assert static["verification"] == "failed" and "gradient" in static["error"]

@@ -14,7 +14,8 @@ from bench_runner.models.outputs import dense, main_output, named_values
 
 Values = dict[str, list[Tensor]]  # by name, one for each call
 _SMALL = 2**14  # Larger gradients are summed over the calls. A small one's sum may cancel to little but rounding.
-_NEGLIGIBLE = 1e-2  # of the typical layer's gradient. Below that, a gradient may be all rounding, or underflow.
+_NEGLIGIBLE = 1e-2  # of the typical layer's gradient. Below that, a gradient may be all rounding.
+_UNDERFLOW = 1e-4  # of the largest layer's. No loss scale keeps both that one and much smaller ones in fp16's range.
 
 
 def on_host(tensor: Tensor) -> Tensor:
@@ -30,6 +31,7 @@ class Record:
     gradients: Values = field(default_factory=dict)
     buffers: dict[str, Tensor] = field(default_factory=dict)  # in training, after the last call
     draws_random_numbers: bool = False
+    is_fp16: bool = False
 
     def add_output(self, output: Any, key: str | int | None) -> None:
         main = main_output(output, key)
@@ -104,6 +106,7 @@ def _layer_findings(layers: dict[str, Difference], ours: Record, reference: Reco
     """One vector of all gradients would hide a layer whose own are small."""
     levels = sorted(one.energy / one.count for one in layers.values() if one.energy)
     floor = _NEGLIGIBLE**2 * levels[len(levels) // 2] if levels else 0.0
+    floor = max(floor, _UNDERFLOW**2 * levels[-1]) if levels and ours.is_fp16 else floor
     lacking = {layer_of(name) for name, x in reference.gradients.items() if name not in ours.gradients and _any(x)}
     for name, difference in layers.items():
         difference.energy = max(difference.energy, floor * difference.count)
