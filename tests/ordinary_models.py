@@ -29,6 +29,13 @@ class Faint(OneLayer):
         return self.linear(x).float() * 1e-10
 
 
+def mapped():
+    net = nn.Sequential(nn.Conv2d(256, 256, 3), nn.BatchNorm2d(256))
+    torch.save(net.state_dict(), file := f"weights-{os.getpid()}.pt")
+    net.load_state_dict(torch.load(file, mmap=True), assign=True)
+    return net
+
+
 class Cached(OneLayer):
     """Attends over all that it has seen, or over the last `window` rows of it."""
 

@@ -21,7 +21,7 @@ from bench_runner.measure.switches import describe_changes, read_switches
 from bench_runner.measure.threads import set_threads
 from bench_runner.models.checking.record import Record
 from bench_runner.models.layout import input_to_channels_last, weights_to_channels_last
-from bench_runner.models.model import Model, describe_weights, disable_dropout
+from bench_runner.models.model import Model, describe_weights, disable_dropout, unmap_weights
 from bench_runner.models.objective import needs_target, target_in_advance
 from bench_runner.models.optimize import mode_for
 from bench_runner.models.precision import cast_input, cast_weights, prove_precision
@@ -104,7 +104,7 @@ class Benchmark(ABC):
         model.module.train(self.training)
         if self.verifying and self.training:
             disable_dropout(model.module)
-        model.module.to(self.device.torch_device)
+        unmap_weights(model.module.to(self.device.torch_device))
         # Only if it is what runs. A frozen trace or an AOT program has its own weights, and these must then be freed.
         self.eager_module = model.module if self.config.optimize.mode == "eager" else None
         return model

@@ -40,6 +40,15 @@ def test_a_saved_hf_model_enters_by_content_and_no_layer_is_left_random():
         build_model(config_of("model=hf", "model.name=one").model)
 
 
+def test_a_saved_hf_models_weights_count_once(sweep):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.ResNetConfig(depths=[1], hidden_sizes=[512], layer_type="basic")
+    transformers.ResNetForImageClassification(config).save_pretrained("saved")
+    rows = sweep("model=hf", "model.name=saved", "chunk_size=8", "suite=inference", "optimize=default,channels_last")
+    kept = [row["peak_memory_bytes"] - row["step_memory_bytes"] for row in rows]
+    assert kept == pytest.approx(column(rows, "model_bytes"), rel=0.05)
+
+
 def test_timm(sweep, on_hub):
     pytest.importorskip("timm")
     rows = sweep("model=timm", "model.name=resnet18", "model.num_classes=10", *SMALL)

@@ -221,3 +221,9 @@ def test_the_pipeline_keeps_each_steps_loss_though_the_model_reuses_its_memory()
 def test_two_that_crowd_the_device_are_not_paired(sweep):
     (row,) = sweep(*ordinary("Crowds"), "suite=inference", "optimize=jit", base=COMPARED)
     assert row["paired"] is False and "so little memory" in row["warnings"]
+
+
+def test_weights_from_a_mapped_file_count_once(sweep):
+    rows = sweep(*ordinary("mapped", "[batch,256,3,3]"), "suite=inference", "optimize=default,channels_last")
+    kept = [row["peak_memory_bytes"] - row["step_memory_bytes"] for row in rows]
+    assert kept == pytest.approx([256 * 256 * 9 * 4] * 2, rel=0.05)
