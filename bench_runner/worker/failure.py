@@ -32,7 +32,10 @@ _OTHER_FAULTS = {
     r"CUDA_HOME environment variable is not set": "it lacks the CUDA toolkit. Install it, and set CUDA_HOME.",
 }
 _LOADER_DEATH = re.compile(r"DataLoader worker \(pid.*?\) (?:is killed by signal: (\w[\w ]*)|exited unexpectedly)")
-_FROM_A_LOADER = re.compile(r"Caught (\w+) in DataLoader worker.*\n(?:[\w.]+\.)?\1: (.*)", re.DOTALL)
+_FROM_A_LOADER = re.compile(r"Caught (\w+) in DataLoader worker.*\n(?:[\w.]+\.)?\1: (?P<cause>.*)", re.DOTALL)
+_FROM_TORCHSCRIPT = re.compile(
+    r"operation failed in the TorchScript interpreter.*\n[\w.]*(?:Error|Exception): (?P<cause>.*)", re.DOTALL
+)
 _SHARED_MEMORY = (
     "Batches pass through shared memory (/dev/shm), so enlarge it, or lower data.workers or data.prefetch_factor."
 )
@@ -101,8 +104,9 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
 
 
 def _summary(error: BaseException, start: int = 0) -> str:
-    # A loader worker's error comes with its whole traceback as its message.
-    message = inner[2] if (inner := _FROM_A_LOADER.match(str(error))) else str(error)[start:]
+    # A loader worker's error, and TorchScript's, come after a whole traceback.
+    inner = _FROM_A_LOADER.match(str(error)) or _FROM_TORCHSCRIPT.search(str(error))
+    message = inner["cause"] if inner else str(error)[start:]
     paragraph = " ".join(message.strip().split("\n\n")[0].split())
     if re.search(r"shared memory|/torch_\d+.*No space", paragraph):
         paragraph += f" {_SHARED_MEMORY}"

@@ -35,3 +35,29 @@ def test_a_bug_in_an_out_of_memory_handler_is_a_bug():
     error = KeyError("fallback")
     error.__context__ = MemoryError()
     assert classify(error) == ("error", "KeyError: 'fallback'")
+
+
+def product(x):
+    if x.size(0) == 3:
+        raise ValueError("three rows")
+    return x @ torch.ones(2, 2)
+
+
+@pytest.mark.parametrize(
+    ("convert", "size", "cause"),
+    [
+        (torch.jit.script, 4, "RuntimeError: mat1 and mat2 shapes cannot be multiplied (4x4 and 2x2)"),
+        (torch.jit.script, 3, "Error: three rows"),
+        (
+            lambda f: torch.jit.trace(f, torch.ones(2, 2)),
+            4,
+            "RuntimeError: mat1 and mat2 shapes cannot be multiplied (4x4 and 2x2)",
+        ),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_torchscripts_traceback_does_not_bury_the_cause(convert, size, cause):
+    program = convert(product)
+    with pytest.raises((RuntimeError, torch.jit.Error)) as raised:
+        program(torch.ones(size, size))
+    assert classify(raised.value) == ("error", cause)
