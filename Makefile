@@ -14,6 +14,7 @@ INSTALLED := $(VENV)/.installed-$(shell echo '$(TORCH)' | cksum | cut -d' ' -f1)
 TESTABLE := $(VENV)/.testable
 GPU_PACKAGES := .venv-gpu
 OPTIMUM := .venv-optimum
+PYTEST_ON_EACH_CORE := $(BIN)/python -m pytest -n auto --dist loadgroup
 
 .PHONY: run test lint bench bench-accuracy docs install test-extras test-gpu test-slurm test-stress wheels
 
@@ -21,7 +22,7 @@ run: $(INSTALLED)
 	$(BIN)/bench-runner sweep=demo $(ARGS)
 
 test: $(TESTABLE)
-	$(BIN)/python -m pytest $(ARGS)
+	$(PYTEST_ON_EACH_CORE) $(ARGS)
 
 test-stress: $(TESTABLE)
 	$(BIN)/python -m pytest -m stress -s tests/stress $(ARGS)

@@ -18,6 +18,19 @@ from tests.cluster import started
 from tests.harness import QUICK, ROOT
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    return min(len(os.sched_getaffinity(0)), 8) if hasattr(os, "sched_getaffinity") else 0
+
+
+def pytest_configure(config):
+    """Each of xdist's processes gets cores of its own, since sweeps that share one wait for each other."""
+    if (own := getattr(config, "workerinput", None)) and hasattr(os, "sched_setaffinity"):
+        cores = sorted(os.sched_getaffinity(0))
+        first = int(own["workerid"].removeprefix("gw")) % len(cores)
+        os.sched_setaffinity(0, cores[first :: own["workercount"]])
+
+
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

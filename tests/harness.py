@@ -1,6 +1,7 @@
 """Overrides that many tests share, and waiting for real processes."""
 
 import csv
+import re
 import time
 from pathlib import Path
 
@@ -47,6 +48,14 @@ def steps(**kwargs):
 
 def delayed(**kwargs):
     return _of_known_data("data", "Delayed", kwargs)
+
+
+def on_fake_clock(*overrides):
+    return [re.sub(r"/known_(models|data)\.py:", "/fake_clock.py:", override) for override in overrides]
+
+
+def clocked(name, **kwargs):
+    return on_fake_clock(*known(name, **kwargs))
 
 
 def separator():

@@ -66,8 +66,8 @@ class Steps(nn.Module):
 
 
 class OnOneRank(Steps):
-    def __init__(self, how):
-        super().__init__()
+    def __init__(self, how, forward_s=0.0):
+        super().__init__(forward_s)
         self.how, self.calls = how, 0
         Path(f"pid-{os.environ.get('RANK', 0)}").write_text(str(os.getpid()))
 

@@ -173,12 +173,14 @@ def linear(size=1024):
 class WrongWhenOptimized(Scales):
     """Its traced or compiled path is off by half. `size` scales all of its outputs."""
 
-    def __init__(self, size=1.0, seconds=0.0):
+    def __init__(self, size=1.0, seconds=0.0, tracing_s=0.0):
         super().__init__()
-        self.size, self.seconds = size, seconds
+        self.size, self.seconds, self.tracing_s = size, seconds, tracing_s
 
     def forward(self, x):
         if torch.jit.is_tracing() or torch.compiler.is_compiling():
+            if self.tracing_s:
+                wait(self.tracing_s)
             return super().forward(x) * self.size * 1.5
         wait(self.seconds)
         return super().forward(x) * self.size

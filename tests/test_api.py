@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import bench_runner
-from tests.harness import QUICK, known, write
+from tests.harness import QUICK, clocked, known, write
 
 pytestmark = pytest.mark.usefixtures("warm_server")
 
@@ -48,7 +48,7 @@ def test_a_sweep_gives_the_rows_of_the_parquet_file():
 
 
 def test_a_live_comparison():
-    quick, slow = bench_runner.sweep(*QUICK, *known("Sleeps", seconds="0.001,0.01"), suite="inference").signature
+    quick, slow = bench_runner.sweep(*QUICK, *clocked("Sleeps", seconds="0.001,0.01"), suite="inference").signature
     table = bench_runner.compare(quick, slow, live=True, fail_above=0.05, timing={"processes": 4, "iterations": 6})
     assert (table.verdict[0], table.paired[0]) == ("slower", True) and "longer" in table.regressions[0][0]
 

@@ -9,14 +9,16 @@ import pandas
 import pytest
 
 from bench_runner.results.comparison import compare_stored
-from tests.harness import QUICK, write
+from tests.harness import QUICK, ROOT, write
 
 NET = """
-import time, torch
+import sys, torch
+sys.path.append({tests!r})
+from fake_clock import spend
 class Net(torch.nn.Module):
     def forward(self, x):
         assert len(x) != {fails_at}
-        time.sleep({seconds})
+        spend({seconds} * getattr(sys, "slowness", 1))
         torch.empty({mib} * 2**18)
         return x
 """
@@ -24,7 +26,7 @@ OWN = [*QUICK, "timing.processes=4", "timing.iterations=4", "suite=inference", "
 
 
 def edit(folder=".", seconds=0.004, mib=1, fails_at=0):
-    write(f"{folder}/net.py", NET.format(seconds=seconds, mib=mib, fails_at=fails_at))
+    write(f"{folder}/net.py", NET.format(tests=str(ROOT / "tests"), seconds=seconds, mib=mib, fails_at=fails_at))
 
 
 @pytest.fixture
@@ -104,6 +106,7 @@ def test_live_catches_a_slowdown_between_two_checkouts(cli, record):
     command = ["compare", signature, "--live", "--b-checkout", "branch", "--fail-above", "5%", "--format", "json"]
     (line,) = json.loads(cli(*command, "timing.processes=6", code=1).out)
     assert (line["verdict"], line["paired"], line["memory_ratio"]) == ("slower", True, 1)
+    assert line["ratio"] == pytest.approx(3, rel=1e-3)
     assert "source of net" in line["differences"]
     assert "does not exist" in cli("compare", signature, "--live", "--b-checkout", "outputs", code=2).err
 
@@ -114,6 +117,5 @@ def test_live_with_another_python(cli, record):
     command = ["compare", signature, "--live", "--b-python", "other/bin/python"]
     assert "torch is not installed there" in cli(*command, code=1).err
     (site,) = Path("other").glob("lib/*/site-packages")
-    slow_sleep = "import time; time.sleep = lambda s, sleep=time.sleep: sleep(4 * s)"
-    write(site / "torch.pth", f"{sysconfig.get_path('purelib')}\n{slow_sleep}\n")
+    write(site / "torch.pth", f"{sysconfig.get_path('purelib')}\nimport sys; sys.slowness = 4\n")
     assert "slower" in cli(*command, "timing.processes=6").out

@@ -19,6 +19,7 @@ def test_doctor_reports_and_says_what_to_do(cli, monkeypatch):
     assert re.search(r"no C\+\+ compiler\n +-> .*install g\+\+", out) and "cannot be written" in out
 
 
+@pytest.mark.xdist_group("shared_machine")
 def test_doctor_names_a_busy_gpu_and_what_aot_lacks(monkeypatch, tmp_path):
     def findings():
         early = takewhile(lambda finding: finding.topic != "compiler", check_up(tmp_path, print))

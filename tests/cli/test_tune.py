@@ -5,7 +5,7 @@ import pandas
 import pytest
 
 from bench_runner.launch.tuning import Limits, Tuner, largest_that_fits, memory_needed
-from tests.harness import COMPARED, ROOT, known
+from tests.harness import COMPARED, ROOT, clocked, known
 
 TUNE = ["tune", *COMPARED]
 
@@ -28,13 +28,14 @@ def test_the_exact_largest_batch_for_a_known_use_of_memory(cli):
 
 
 def test_a_faster_setting_gets_its_own_search_and_a_fresh_confirmation(cli):
-    model = known("SlowInFp32", seconds=0.01, mib=1, fits_up_to_mib=3)
+    model = clocked("SlowInFp32", seconds=0.01, mib=1, fits_up_to_mib=3)
     out = cli(*TUNE, *model, "precision=fp32,fp16,tf32", "timing.processes=4").out
     assert re.search(r"fp32 default +\d+ +3 ", out) and re.search(r"fp16 default +\d+ +6 ", out)
     assert "tf32 default was dropped: unsupported" in out
     last = pandas.read_parquet("outputs/results.parquet").iloc[-1]
     assert (last.precision, last.verdict, last.verification) == ("fp16", "faster", "passed")
-    assert f"Best throughput: batch_size={last.batch_size} precision=fp16" in out and last.speedup > 3
+    assert f"Best throughput: batch_size={last.batch_size} precision=fp16" in out
+    assert last.speedup == pytest.approx(3 * 6 / 3, rel=1e-3)  # a third of the time, for twice the batch
 
 
 def test_the_largest_chunk_in_training(cli):

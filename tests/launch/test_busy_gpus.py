@@ -11,6 +11,8 @@ from bench_runner.results.table import sweep_rows
 from tests.fake_nvml import pretend, refuse
 from tests.harness import QUICK, column, known
 
+pytestmark = pytest.mark.xdist_group("shared_machine")
+
 GIB = 2**30
 
 

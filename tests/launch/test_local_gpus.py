@@ -6,6 +6,8 @@ import pytest
 from bench_runner.results.table import sweep_rows
 from tests.harness import QUICK, ROOT, column, is_running, wait_until, write
 
+pytestmark = pytest.mark.xdist_group("shared_machine")
+
 # It fails if another process is on its device, and goes on only once `together` devices have been in use.
 MODEL = """
 import fcntl, os, time

@@ -6,7 +6,7 @@ import pytest
 from bench_runner.data.batches import Schedule
 from bench_runner.launch.subject import Site, Subject
 from bench_runner.launch.workers import Deadline
-from tests.harness import QUICK, ROOT, config_of, delayed, is_running, known, steps
+from tests.harness import QUICK, ROOT, config_of, delayed, is_running, known, on_fake_clock, steps
 
 TWO = ["world_size=2", "batch_size=4", "suite=train"]
 
@@ -42,10 +42,9 @@ def test_the_schedule_is_that_of_torchs_distributed_sampler():
 
 
 def test_the_slowest_rank_each_ranks_memory_and_the_scaling(sweep):
-    (slow,) = sweep(*on_rank_1("slow"), *TWO)
-    assert slow["time_s"] >= 0.05 > slow["one_rank_time_s"]
-    assert slow["scaling_efficiency"] == pytest.approx(slow["one_rank_time_s"] / slow["time_s"])
-    assert slow["throughput"] == pytest.approx(4 / slow["time_s"])
+    (slow,) = sweep(*on_fake_clock(*on_rank_1("slow")), "+model.kwargs.forward_s=0.0125", *TWO)
+    known_figures = {"time_s": 0.0625, "one_rank_time_s": 0.0125, "scaling_efficiency": 0.2, "throughput": 64}
+    assert {name: slow[name] for name in known_figures} == pytest.approx(known_figures, rel=1e-3)
     (large,) = sweep(*on_rank_1("large"), *TWO)
     small, big = large["rank_memory_bytes"]
     assert small < 2**20 and large["peak_memory_bytes"] == big == pytest.approx(2**24, rel=0.01)

@@ -1,7 +1,6 @@
 import itertools
 import statistics
 from contextlib import contextmanager
-from pathlib import Path
 from types import SimpleNamespace
 
 import pandas
@@ -9,7 +8,7 @@ import pytest
 
 from bench_runner.launch import pairing
 from bench_runner.results.verdict import Ratio
-from tests.harness import COMPARED, column, config_of, known
+from tests.harness import COMPARED, clocked, column, config_of
 
 MIB = 2**20
 
@@ -81,7 +80,11 @@ def test_verdicts(ratio, verdict):
 
 def test_an_unlisted_baseline_is_paired_but_adds_no_row(cli):
     out = cli(
-        *COMPARED, *known("SlowInFp32", mib=8, seconds=0.005), "suite=inference", "precision=fp16", "timing.processes=5"
+        *COMPARED,
+        *clocked("SlowInFp32", mib=8, seconds=0.005),
+        "suite=inference",
+        "precision=fp16",
+        "timing.processes=5",
     ).out
     (row,) = pandas.read_parquet("outputs/results.parquet").itertuples()
     assert 1 < row.speedup_low < row.speedup < row.speedup_high and (row.verdict, row.paired, row.pairs) == (
@@ -89,7 +92,8 @@ def test_an_unlisted_baseline_is_paired_but_adds_no_row(cli):
         True,
         5,
     )
-    assert row.improvement_percent == pytest.approx(100 - 100 / row.speedup)
+    assert (row.speedup, row.improvement_percent) == pytest.approx((3, 66.67), rel=1e-3)
+    assert (row.time_s, row.baseline_time_s) == pytest.approx((0.005, 0.015), rel=1e-3)
     assert row.memory_saved_bytes == pytest.approx(4 * MIB, rel=0.001)
     counts = pandas.read_parquet("outputs/samples.parquet").stage.value_counts()
     assert counts["paired"] == counts["paired_baseline"] == 30
@@ -99,9 +103,13 @@ def test_an_unlisted_baseline_is_paired_but_adds_no_row(cli):
 
 def test_another_baseline(sweep):
     fp32, fp16 = sweep(
-        *known("SlowInFp32"), "suite=inference", "precision=fp32,fp16", "baseline.precision=fp16", base=COMPARED
+        *clocked("SlowInFp32"), "suite=inference", "precision=fp32,fp16", "baseline.precision=fp16", base=COMPARED
     )
-    assert fp32["speedup"] < 1 and (fp16["is_baseline"], fp16["speedup"], fp16["verification"]) == (
+    assert fp32["speedup"] == pytest.approx(1 / 3, rel=1e-3) and (
+        fp16["is_baseline"],
+        fp16["speedup"],
+        fp16["verification"],
+    ) == (
         True,
         None,
         "passed",
@@ -109,12 +117,12 @@ def test_another_baseline(sweep):
 
 
 def test_the_default_is_recommended_when_nothing_beats_it(cli):
-    out = cli(*COMPARED, *known("SlowInFp32", factor=0.2), "suite=inference", "precision=fp16").out
+    out = cli(*COMPARED, *clocked("SlowInFp32", factor=0.2), "suite=inference", "precision=fp16").out
     assert "The default is as good as any" in out and "precision=fp32 optimize=default cudnn_benchmark=false" in out
 
 
 def test_a_baseline_that_does_not_fit_is_said_so_and_the_row_is_verified_smaller(cli):
-    model = known("SlowInFp32", mib=1, fits_up_to_mib=5)
+    model = clocked("SlowInFp32", mib=1, fits_up_to_mib=5)
     out = cli("-m", *COMPARED, *model, "suite=inference", "batch_size=8", "precision=fp32,fp16").out
     table = pandas.read_parquet("outputs/results.parquet")
     assert table.status.tolist() == ["oom", "ok"] and table.speedup.isna().all()
@@ -123,6 +131,6 @@ def test_a_baseline_that_does_not_fit_is_said_so_and_the_row_is_verified_smaller
 
 
 def test_workers_that_cannot_share_the_device_alternate_whole(sweep):
-    rows = sweep(*known("NeedsTheDeviceAlone"), "suite=inference", "precision=fp16", base=COMPARED)
-    assert column(rows, "paired") == [False] and rows[0]["speedup"] > 1 and "busy or unavailable" in rows[0]["warnings"]
-    assert Path("device.lock").exists()
+    rows = sweep(*clocked("NeedsTheDeviceAlone"), "suite=inference", "precision=fp16", base=COMPARED)
+    assert column(rows, "paired") == [False] and "busy or unavailable" in rows[0]["warnings"]
+    assert rows[0]["speedup"] == pytest.approx(3, rel=1e-3)

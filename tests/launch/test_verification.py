@@ -6,7 +6,7 @@ import torch
 from bench_runner.launch.judging import judge
 from bench_runner.launch.verification import tolerance_of
 from bench_runner.results.advice import is_trusted
-from tests.harness import COMPARED, VERIFIED, column, config_of, convnet, known, ordinary
+from tests.harness import COMPARED, VERIFIED, clocked, column, config_of, convnet, known, ordinary
 
 
 @pytest.mark.parametrize(
@@ -25,12 +25,12 @@ def test_tolerance_follows_what_the_device_computes_in(precision, device, tolera
 
 @pytest.mark.parametrize("size", [1, 1e-25])
 def test_a_wrong_optimized_path_is_a_mismatch_and_never_recommended(cli, size):
-    model = known("WrongWhenOptimized", size=size, seconds=0.005)
+    model = clocked("WrongWhenOptimized", size=size, seconds=0.005, tracing_s=1.002)
     out = cli("-m", *COMPARED, *model, "suite=inference", "optimize=default,jit", "timing.processes=5").out
     row = pandas.read_parquet("outputs/results.parquet").iloc[1]
     assert (row.status, row.verification, row.relative_error) == ("mismatch", "failed", pytest.approx(0.5))
     assert row.speedup > 1 and "Use precision=fp32 optimize=default." in out
-    assert row.break_even_steps == pytest.approx(row.compile_s / (row.time_s * (row.speedup - 1)), abs=1)
+    assert (row.compile_s, row.break_even_steps) == (pytest.approx(1.002, rel=1e-3), 201)
 
 
 def test_a_value_that_tracing_baked_in_is_caught(sweep):

@@ -57,7 +57,7 @@ def test_events_waits_and_memory_all_use_the_chosen_device(cuda):
     assert memory["reserved_memory_bytes"] == 66 * 2**20 + 1000
 
 
-@pytest.mark.parametrize(("listed_pid", "expected"), [(os.getpid(), 500 * 2**20), (1, None)])
+@pytest.mark.parametrize(("listed_pid", "expected"), [(os.getpid(), 500 * 2**20), (1, None)], ids=["ours", "anothers"])
 def test_context_memory_is_ours_alone_or_null(cuda, monkeypatch, listed_pid, expected):
     processes = {"GPU-0000-1": [SimpleNamespace(pid=listed_pid, usedGpuMemory=566 * 2**20 + 1000)]}
     monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByUUID", lambda uuid: uuid)

@@ -27,9 +27,10 @@ def test_resnet18_has_its_known_flops_a_trace_and_its_leaders(cli, store):
 
 
 def test_a_modules_time_is_its_own(sweep):
+    """The profiler's clock cannot be faked, so the upper bound is in tests/benchmarks/accuracy."""
     (row,) = sweep(*known("Sleeps", seconds=0.02), "suite=inference", "profile=true")
     (module,) = row["top_modules"]
-    assert (module["name"], module["calls"]) == ("Sleeps", 1) and 0.02 <= module["time_s"] < 0.06
+    assert (module["name"], module["calls"]) == ("Sleeps", 1) and module["time_s"] >= 0.02
 
 
 def test_an_uncounted_operator_makes_the_count_partial(sweep):

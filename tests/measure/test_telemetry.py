@@ -18,6 +18,8 @@ from bench_runner.results.table import sweep_rows
 from tests.fake_nvml import instant_power, pretend, refuse, workers
 from tests.harness import QUICK, steps, wait_until
 
+pytestmark = pytest.mark.xdist_group("shared_machine")
+
 WORK = [*QUICK, *steps(forward_s=0.02), "suite=inference", "timing.iterations=40"]
 
 
@@ -39,12 +41,12 @@ def on_card(monkeypatch, store):
 
 @pytest.mark.parametrize("mask", ["1", "1,0", "GPU-card-1"])
 def test_the_card_is_found_by_its_uuid_and_read_only_while_measuring(on_card, store, mask):
-    row = on_card("timing.warmup=50", mask=mask)
+    row = on_card("timing.warmup=50", mask=mask, TotalEnergyConsumption=refuse)
     count = row["telemetry"]["gpu_temperature_c"].pop("count")
     assert row["telemetry"]["gpu_temperature_c"] == {"mean": 41, "std": 0, "min": 41, "max": 41}
     assert 2 <= count <= 40 * row["time_mean_s"] / 0.25 + 1
     assert (row["gpu_utilization_percent"], row["gpu_memory_free_bytes"], row["gpu_clock_mhz"]) == (90, 7, 1500)
-    assert row["energy_per_item_j"] == pytest.approx(105 * row["time_s"], rel=0.07)
+    assert row["energy_per_item_j"] == pytest.approx(110 * row["time_s"])
     assert (row["throttled"], row["power_capped"], row["gpu_shared"], warnings_of(row)) == (False, True, False, [])
     series = pandas.read_parquet(store.telemetry_path).query("metric == 'gpu_power_w'")
     assert list(series.value) == [110] * count and series.time_s.diff().min() > 0.24
@@ -117,7 +119,7 @@ def on_one_core():
             stack.callback(process.kill)
             return process.pid
 
-        start.other_cores = cores - {max(cores)}
+        start.other_cores = os.sched_getaffinity(os.getppid()) - {max(cores)}  # xdist may leave this process one
         yield start
 
 

@@ -11,7 +11,8 @@ def test_aot_runs_is_verified_and_can_be_saved(sweep):
     model = [*known("linear", "[batch,512]", size=512), "optimize=aot", "save_artifact=true", "timing.processes=2"]
     inference, train = sweep(*model, base=COMPARED)
     assert (inference["status"], inference["verification"]) == ("ok", "passed"), inference["error"]
-    assert inference["compile_s"] > 0 and inference["speedup"]
+    assert inference["compile_s"] > 1000 * inference["time_s"]  # A C++ compiler ran.
+    assert (inference["paired"], inference["pairs"], inference["baseline_status"]) == (True, 2, "ok")
     assert inference["peak_memory_bytes"] == pytest.approx(2**20, rel=0.02)  # its weights, counted once
     assert torch._inductor.aoti_load_package(inference["artifact"])(torch.ones(1, 512)).shape == (1, 512)
     assert (train["status"], train["error"]) == ("unsupported", "AOTInductor compiles for inference only.")

@@ -13,7 +13,7 @@ from bench_runner.report.html.page import write_report
 from bench_runner.results.selection import select
 from bench_runner.results.store import Store
 from bench_runner.results.table import Entry
-from tests.harness import COMPARED, QUICK, delayed, known, steps
+from tests.harness import COMPARED, QUICK, clocked, delayed, known, steps
 
 sync_api = pytest.importorskip("playwright.sync_api")
 CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
@@ -61,7 +61,7 @@ def results(tmp_path_factory):
     """A store of real sweeps, with failures among them."""
     folder = tmp_path_factory.mktemp("report")
     common = {"output_dir": folder, "workdir": folder, "progress": False}
-    model = [*known("SlowInFp32", mib=4, fits_up_to_mib=8), "model.label=slow", "suite=inference"]
+    model = [*clocked("SlowInFp32", mib=4, fits_up_to_mib=8), "model.label=slow", "suite=inference"]
     first = bench_runner.sweep(
         *COMPARED, *model, batch_size=[1, 2, 4], precision=["fp32", "bf16"], name="main", **common
     )

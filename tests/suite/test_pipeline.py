@@ -12,7 +12,7 @@ from bench_runner.launch import sweeps
 from bench_runner.measure.cpu import Cpu
 from bench_runner.report.progress import Progress
 from bench_runner.results.table import signature_rows
-from tests.harness import QUICK, ROOT, column, delayed, experiment, steps
+from tests.harness import QUICK, ROOT, column, delayed, experiment, on_fake_clock, steps
 from tests.in_process import built
 
 STEADY = [*QUICK, "timing.iterations=12", "suite.pipeline.optimizer=sgd"]
@@ -28,32 +28,20 @@ WAVEUNET = [
 
 
 def test_known_delays_give_each_stage_the_overhead_and_the_bottleneck(cli, store):
-    """Loose, since tests share their machine. tests/benchmarks/test_loader.py holds them to 10%."""
-    data = delayed(read_s=0.02, transform_s=0.01)
-    out = cli(
-        "-m",
-        *STEADY,
-        *steps(forward_s=0.02, backward_s=0.03),
-        *data,
-        "batch_size=2",
-        "suite=pipeline",
-        "data.workers=0,2,3",
-    ).out
+    """The wait for loader workers needs the real clock: see tests/benchmarks/accuracy/test_loader.py."""
+    work = on_fake_clock(*steps(forward_s=0.02, backward_s=0.03), *delayed(read_s=0.02, transform_s=0.01))
+    out = cli("-m", *STEADY, *work, "batch_size=2", "suite=pipeline", "data.workers=0,2,3").out
     none, two, _ = sorted(
         (row for name in store.signatures() for row in signature_rows(store, name)), key=lambda row: row["workers"]
     )
     shared = {"read_s": 0.04, "transform_s": 0.02, "forward_s": 0.02, "backward_s": 0.03, "compute_s": 0.05}
     for row, own in (
-        (none, {"data_wait_s": 0.06, "time_s": 0.11, "loader_s": 0.06}),
-        (two, {"time_s": 0.05, "loader_s": 0.03}),
+        (none, {"data_wait_s": 0.06, "time_s": 0.11, "loader_s": 0.06, "loader_overhead": 0.2}),
+        (two, {"time_s": 0.05, "loader_overhead": 0}),
     ):
-        assert {name: row[name] for name in shared | own} == pytest.approx(shared | own, rel=0.3)
+        assert {name: row[name] for name in shared | own} == pytest.approx(shared | own, rel=1e-3)
         stages = ("data_wait", "transfer", "augment", "forward", "backward", "optimizer")
         assert sum(row[f"{stage}_s"] for stage in stages) == pytest.approx(row["time_s"])
-    assert (
-        none["loader_overhead"] == pytest.approx(none["loader_s"] / none["compute_s"] - 1)
-        and two["loader_overhead"] == 0
-    )
     assert (none["bottleneck"], two["bottleneck"]) == ("data", "compute")
     assert [worker["worker"] for worker in two["by_worker"]] == [0, 1]
     assert "data.workers=2 is the fewest that keep the device fed" in out and "(projected)" in out
@@ -125,12 +113,11 @@ def test_iterables(sweep, target, items):
 
 def test_collate_functions_alone_and_the_prefetchers_times(sweep):
     collates = f"data.collate=default,{ROOT}/tests/known_data.py:slow_collate"
-    quick, slow = sweep(*steps(), *delayed(read_s=0.05), "suite=collate", collates)
-    assert quick["time_s"] < 0.02 <= slow["collate_s"] < 0.05
-    (row,) = sweep(
-        *steps(forward_s=0.04), *delayed(read_s=0.02), "suite=pipeline", "data.workers=0", "data.prefetcher=true"
-    )
-    assert row["prefetch_load_s"] >= 0.02 > max(row["prefetch_copy_s"], row["data_wait_s"])
+    quick, slow = sweep(*on_fake_clock(*steps(), *delayed(read_s=0.05), collates), "suite=collate")
+    assert (quick["time_s"], slow["collate_s"]) == pytest.approx((0, 0.02), abs=1e-5)
+    work = on_fake_clock(*steps(forward_s=0.04), *delayed(read_s=0.02))
+    (row,) = sweep(*work, "suite=pipeline", "data.workers=0", "data.prefetcher=true")
+    assert (row["prefetch_load_s"], row["prefetch_copy_s"], row["data_wait_s"]) == pytest.approx((0.02, 0, 0), abs=1e-5)
 
 
 def test_the_loop_waits_for_the_device_only_at_its_two_ends(monkeypatch, samples):
