@@ -49,6 +49,8 @@ def classify(error: BaseException) -> tuple[Status, str]:
         if isinstance(cause, RuntimeError) and (death := _LOADER_DEATH.search(str(cause))):
             deaths = filter(None, (_LOADER_DEATH.search(str(one)) for one in _causes(error)))
             return Status.CRASHED, _describe_loader_death(next((one[1] for one in deaths if one[1]), death[1]))
+        if _is_from_a_dead_sender(cause):
+            return Status.CRASHED, _describe_loader_death(None)
         if isinstance(cause, torch.OutOfMemoryError | MemoryError):
             return Status.OOM, _summary(cause)
     for cause in reversed(list(_causes(error))):
@@ -84,6 +86,13 @@ def _machine_fault(text: str) -> str | None:
     if is_full or _FULL_DISK.search(text):
         return f"a disk is full or at its limit. Compiling and verifying write to {folder}: make room, or set TMPDIR."
     return next((fault for pattern, fault in _OTHER_FAULTS.items() if re.search(pattern, text)), None)
+
+
+def _is_from_a_dead_sender(error: BaseException) -> bool:
+    """A batch's memory is fetched from the loader worker that made it, which can fail before its death is noticed."""
+    return isinstance(error, ConnectionError | EOFError | FileNotFoundError) and any(
+        frame.name == "rebuild_storage_fd" for frame in extract_tb(error.__traceback__)
+    )
 
 
 def _describe_loader_death(signal: str | None) -> str:

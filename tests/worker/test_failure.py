@@ -1,3 +1,7 @@
+import multiprocessing
+import os
+import sys
+
 import pytest
 import torch
 from torch._dynamo.exc import BackendCompilerFailed
@@ -61,3 +65,17 @@ def test_torchscripts_traceback_does_not_bury_the_cause(convert, size, cause):
     with pytest.raises((RuntimeError, torch.jit.Error)) as raised:
         program(torch.ones(size, size))
     assert classify(raised.value) == ("error", cause)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux passes batches as file descriptors")
+def test_a_loader_worker_that_dies_while_it_hands_over_a_batch():
+    batches = multiprocessing.get_context("fork").SimpleQueue()
+    if not (pid := os.fork()):
+        batches.put(torch.ones(4))
+        os._exit(1)
+    os.waitpid(pid, 0)
+    with pytest.raises(OSError) as raised:
+        batches.get()
+    status, message = classify(raised.value)
+    assert status == "crashed" and message.startswith("A loader worker exited unexpectedly.")
+    assert classify(ConnectionResetError("of the user's own server"))[0] == "error"
