@@ -15,8 +15,14 @@ TESTABLE := $(VENV)/.testable
 GPU_PACKAGES := .venv-gpu
 OPTIMUM := .venv-optimum
 PYTEST_ON_EACH_CORE := $(BIN)/python -m pytest -n auto --dist loadgroup
+# Some of each package's tests, and none that compiles or builds a large model.
+QUICK_TESTS := $(addprefix tests/, cli/test_tune.py compatibility data/test_stems.py data/test_unusual_files.py \
+	experiment/test_planner.py experiment/test_signature.py launch/test_packing.py launch/test_sampling.py \
+	launch/test_snapshots.py launch/test_speedups.py measure/test_cuda.py models/test_agreement.py \
+	models/test_custom.py models/test_updater.py report/test_output.py report/test_show.py results/test_files.py \
+	results/test_statistics.py suite/test_validate.py worker)
 
-.PHONY: run test lint bench bench-accuracy docs install test-extras test-gpu test-slurm test-stress wheels
+.PHONY: run test lint bench bench-accuracy docs install test-extras test-gpu test-quick test-slurm test-stress wheels
 
 run: $(INSTALLED)
 	$(BIN)/bench-runner sweep=demo $(ARGS)
@@ -24,12 +30,15 @@ run: $(INSTALLED)
 test: $(TESTABLE)
 	$(PYTEST_ON_EACH_CORE) $(ARGS)
 
+test-quick: $(TESTABLE)
+	$(PYTEST_ON_EACH_CORE) $(QUICK_TESTS) $(ARGS)
+
 test-stress: $(TESTABLE)
 	$(BIN)/python -m pytest -m stress -s tests/stress $(ARGS)
 
 # Both start a throwaway SLURM cluster, which needs root and Debian.
 test-slurm: $(TESTABLE)
-	TEST_CLUSTER=required $(BIN)/python -m pytest -m 'slurm and not benchmark' tests/slurm $(ARGS)
+	TEST_CLUSTER=required $(PYTEST_ON_EACH_CORE) -m 'slurm and not benchmark' tests/slurm $(ARGS)
 
 bench-accuracy: $(TESTABLE)
 	TEST_CLUSTER=wanted $(BIN)/python -m pytest -m benchmark -s tests/benchmarks/accuracy $(ARGS)

@@ -1,5 +1,6 @@
 """The throwaway SLURM cluster that tests submit to. They never use one that is already there."""
 
+import fcntl
 import os
 import shutil
 import subprocess
@@ -29,7 +30,7 @@ class Cluster:
     def state(self, job_id):
         return self.run("squeue", "-h", "-r", "-t", "all", "-j", job_id, "-o", "%T").strip()
 
-    def wait_until_empty(self, seconds=180):
+    def wait_until_empty(self, seconds=400):
         wait_until(lambda: not self.jobs(), seconds, pause_s=0.5)
 
     def daemon(self, name):
@@ -51,13 +52,17 @@ class Cluster:
 
 
 @contextmanager
-def started(**settings):
+def started(port=16817, **settings):
+    """Each of xdist's processes has a cluster of its own."""
     wish = os.environ.get("TEST_CLUSTER")
     if not wish:
         pytest.skip("needs the test cluster: `make test-slurm` starts it")
     folder = Path(tempfile.mkdtemp(prefix="slurm-", dir="/tmp"))  # short, for its sockets
+    settings["port"] = port + 100 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
     environment = os.environ | {f"LOCAL_SLURM_{name.upper()}": str(value) for name, value in settings.items()}
-    up = subprocess.run([SCRIPT, "up", folder], env=environment, capture_output=True, text=True)
+    with SCRIPT.open() as script:
+        fcntl.flock(script, fcntl.LOCK_EX)  # Only one may install packages at a time.
+        up = subprocess.run([SCRIPT, "up", folder], env=environment, capture_output=True, text=True)
     if up.returncode:
         (pytest.fail if wish == "required" else pytest.skip)(f"the test cluster does not start: {up.stderr[-2000:]}")
     try:

@@ -243,6 +243,12 @@ def test_real_files(sweep, expected):
         assert row["status"] == "error" and "pip install mamba-ssm" in row["error"] and "\n" not in row["error"]
 
 
+def narrowed(name):
+    """The real file, with MDX23C's channels cut to an eighth. At full width it takes minutes to train on one core."""
+    text = (SHARED_DATA / f"msst/config_{name}.yaml").read_text()
+    return write(f"{name}.yaml", re.sub(r"(num_channels|growth): 128", r"\1: 16", text))
+
+
 @needs_msst
 @needs_shared_data
 @pytest.mark.parametrize(
@@ -254,7 +260,7 @@ def test_real_files(sweep, expected):
     ],
 )
 def test_real_files_run_every_benchmark(sweep, name, kind, chunk):
-    model = msst(SHARED_DATA / f"msst/config_{name}.yaml", kind)
+    model = msst(narrowed(name), kind)
     short = [f"chunk_size={chunk}", f"suite.track.length={chunk + 99}", "suite.track.overlap=0", "timing.iterations=1"]
     rows = sweep(*model, *short, "suite=[inference,train,track]", "threads=auto")
     assert column(rows, "status") == ["ok"] * 3, column(rows, "error")
@@ -264,7 +270,7 @@ def test_real_files_run_every_benchmark(sweep, name, kind, chunk):
 @needs_shared_data
 def test_a_chunk_that_does_not_suit_the_hop(sweep):
     once = ["suite=inference", "timing.iterations=1", "threads=auto"]
-    (mdx,) = sweep(*msst(SHARED_DATA / "msst/config_vocals_mdx23c.yaml", "mdx23c"), "chunk_size=44100", *once)
+    (mdx,) = sweep(*msst(narrowed("vocals_mdx23c"), "mdx23c"), "chunk_size=44100", *once)
     assert "It takes 31744 and 64512." in mdx["error"]
     mel = msst(SHARED_DATA / "msst/config_vocals_mel_band_roformer.yaml", "mel_band_roformer")
     assert sweep(*mel, "chunk_size=11025", *once)[0]["output_shape"] == [1, 2, 10752]

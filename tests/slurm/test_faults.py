@@ -130,7 +130,9 @@ def test_a_dead_nodes_job_goes_on_on_another(cli, store, cluster):
     node = cluster.run("squeue", "-h", "-j", job_ids(store)[0], "-o", "%N").strip()
     job = job_ids(store)[0]
     steps = [
-        p for p in psutil.process_iter(["cmdline"]) if " ".join(p.info["cmdline"]).startswith(f"slurmstepd: [{job}.")
+        p
+        for p in psutil.process_iter(["cmdline"])
+        if " ".join(p.info["cmdline"] or ()).startswith(f"slurmstepd: [{job}.")
     ]
     own = [
         step
