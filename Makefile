@@ -36,7 +36,7 @@ test-quick: $(TESTABLE)
 test-stress: $(TESTABLE)
 	$(BIN)/python -m pytest -m stress -s tests/stress $(ARGS)
 
-# Both start a throwaway SLURM cluster, which needs root and Debian.
+# Both start throwaway SLURM clusters, which need root and Debian.
 test-slurm: $(TESTABLE)
 	TEST_CLUSTER=required $(PYTEST_ON_EACH_CORE) -m 'slurm and not benchmark' tests/slurm $(ARGS)
 

@@ -105,15 +105,8 @@ def test_another_baseline(sweep):
     fp32, fp16 = sweep(
         *clocked("SlowInFp32"), "suite=inference", "precision=fp32,fp16", "baseline.precision=fp16", base=COMPARED
     )
-    assert fp32["speedup"] == pytest.approx(1 / 3, rel=1e-3) and (
-        fp16["is_baseline"],
-        fp16["speedup"],
-        fp16["verification"],
-    ) == (
-        True,
-        None,
-        "passed",
-    )
+    assert fp32["speedup"] == pytest.approx(1 / 3, rel=1e-3)
+    assert (fp16["is_baseline"], fp16["speedup"], fp16["verification"]) == (True, None, "passed")
 
 
 def test_the_default_is_recommended_when_nothing_beats_it(cli):
