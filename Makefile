@@ -16,11 +16,11 @@ GPU_PACKAGES := .venv-gpu
 OPTIMUM := .venv-optimum
 PYTEST_ON_EACH_CORE := $(BIN)/python -m pytest -n auto --dist loadgroup
 # Some of each package's tests, and none that compiles or builds a large model.
-QUICK_TESTS := $(addprefix tests/, cli/test_tune.py compatibility data/test_stems.py data/test_unusual_files.py \
-	experiment/test_planner.py experiment/test_signature.py launch/test_packing.py launch/test_sampling.py \
-	launch/test_snapshots.py launch/test_speedups.py measure/test_cuda.py models/test_agreement.py \
-	models/test_custom.py models/test_updater.py report/test_output.py report/test_show.py results/test_files.py \
-	results/test_statistics.py suite/test_validate.py worker)
+QUICK_TESTS := $(addprefix tests/, analysis benchmarks/test_validate.py cli/test_tune.py compatibility data/test_stems.py \
+	data/test_unusual_files.py devices launch/test_packing.py measure/test_sampling.py measure/test_speedups.py \
+	models/test_agreement.py models/test_custom.py models/test_updater.py plan/test_planner.py plan/test_signature.py \
+	report/test_output.py report/test_show.py snapshots/test_snapshots.py store/test_files.py \
+	supervisor/test_device_lock.py test_layout.py worker)
 
 .PHONY: run test lint bench bench-accuracy docs install test-extras test-gpu test-quick test-slurm test-stress wheels
 
@@ -41,12 +41,12 @@ test-slurm: $(TESTABLE)
 	TEST_CLUSTER=required $(PYTEST_ON_EACH_CORE) -m 'slurm and not benchmark' tests/slurm $(ARGS)
 
 bench-accuracy: $(TESTABLE)
-	TEST_CLUSTER=wanted $(BIN)/python -m pytest -m benchmark -s tests/benchmarks/accuracy $(ARGS)
+	TEST_CLUSTER=wanted $(BIN)/python -m pytest -m benchmark -s tests/bench/accuracy $(ARGS)
 
 # With bytecode, as an installed package has it.
 bench: $(TESTABLE) $(OPTIMUM)/.installed
 	$(BIN)/python -m compileall -q bench_runner
-	$(BIN)/python -m pytest -m benchmark --tb=short tests/benchmarks/targets $(ARGS)
+	$(BIN)/python -m pytest -m benchmark --tb=short tests/bench/targets $(ARGS)
 
 $(OPTIMUM)/.installed:
 	$(PYTHON) -m venv $(OPTIMUM)
@@ -60,6 +60,7 @@ lint: $(TESTABLE)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 docs: $(INSTALLED)
 	$(BIN)/python docs/generate.py
@@ -98,4 +99,4 @@ FOR_PYTHON ?= 3.12
 wheels: $(INSTALLED)
 	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir wheels hydra-core==1.3.* omegaconf==2.3.* antlr4-python3-runtime==4.9.*
 	$(BIN)/python -m pip download --quiet --dest wheels --only-binary :all: --python-version $(FOR_PYTHON) \
-		nvidia-ml-py plotly psutil pydantic pytest pyyaml rich soundfile submitit $(MORE_WHEELS)
+		beautifulsoup4 nvidia-ml-py plotly psutil pydantic pytest pyyaml rich soundfile submitit $(MORE_WHEELS)

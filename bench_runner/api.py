@@ -5,38 +5,47 @@ sets a key of a section. A wrong one raises UsageError. An experiment that fails
 """
 
 import io
+import math
 import shlex
 import sys
 import warnings
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas
 
+from bench_runner import units
+from bench_runner.analysis.drift import DEFAULT_DRIFT
+from bench_runner.analysis.tuning import Limits
+from bench_runner.cli import tune as tune_command
+from bench_runner.config.output_dir import output_dir_of
 from bench_runner.errors import BenchError, UsageError
-from bench_runner.experiment.composer import Composer
-from bench_runner.experiment.experiment import Plan
-from bench_runner.experiment.keywords import as_overrides, spell
-from bench_runner.experiment.output_dir import output_dir_of
-from bench_runner.experiment.planner import Planner
-from bench_runner.launch import sweeps
-from bench_runner.launch.comparing import LiveComparison, Party, compare_as_stored
-from bench_runner.launch.local import INTERRUPTED
-from bench_runner.launch.replaying import find_originals, plan_replay
-from bench_runner.launch.slurm.follow import follow
-from bench_runner.launch.task import planned_rows, tasks_of
+from bench_runner.launch.listener import Listener
+from bench_runner.launch.slurm.follow import follow, until_ended
+from bench_runner.plan.compose.composer import Composer
+from bench_runner.plan.compose.keywords import as_overrides, spell
+from bench_runner.plan.experiment import Plan
+from bench_runner.plan.planner import Planner
 from bench_runner.report.comparisons import as_json
 from bench_runner.report.progress import Progress
 from bench_runner.report.text import printable
-from bench_runner.results.arrow_tables import results_table
-from bench_runner.results.collect import refresh
-from bench_runner.results.drift import DEFAULT_DRIFT
-from bench_runner.results.ownership import NotOurs
-from bench_runner.results.selection import select
-from bench_runner.results.store import Store
-from bench_runner.results.table import Row, sweep_rows
+from bench_runner.specs.columns import added_columns
+from bench_runner.store.parquet.arrow_tables import results_table
+from bench_runner.store.parquet.collect import refresh
+from bench_runner.store.parquet.ownership import NotOurs
+from bench_runner.store.rows import Row, sweep_rows
+from bench_runner.store.selection import select
+from bench_runner.store.store import Store
+from bench_runner.store.submission import Activity
+from bench_runner.workflows import sweep as sweeps
+from bench_runner.workflows.compare import LiveComparison, Party, compare_as_stored
+from bench_runner.workflows.reproduce import find_originals, plan_replay
+from bench_runner.workflows.sweep import INTERRUPTED
+from bench_runner.workflows.tune import Search, answer_of, submit_tuning, tune_here
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -98,6 +107,57 @@ def reproduce(
     return _run(plan, ["reproduce", *filter(None, [reference]), "-m", *lines], progress)
 
 
+def tune(
+    *overrides: str,
+    max_memory: int | str | None = None,
+    max_latency: float | str | None = None,
+    over: str = "batch_size",
+    step: int | None = None,
+    max_size: int | None = None,
+    config_dir: StrPath | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> pandas.DataFrame:
+    """Finds the largest size that fits, and the setting with the best throughput. Returns the rows of its probes.
+
+    The limits are bytes and seconds, or text such as "8GiB" and "50ms". `is_best` marks the row that confirmed the
+    answer, and `attrs` has the object of `tune --format json`.
+    """
+    if over not in ("batch_size", "chunk_size"):
+        raise UsageError(f"over must be batch_size or chunk_size, not {over!r}.")
+    lines = [*overrides, *as_overrides(settings)]
+    limits = Limits(
+        _amount("max_memory", max_memory, units.parse_size), _amount("max_latency", max_latency, units.parse_seconds)
+    )
+    search = Search.plan(_composer(config_dir), lines, limits, over, _whole("step", step), _whole("max_size", max_size))
+    options = {
+        "max-memory": limits.memory_bytes and f"{limits.memory_bytes:.0f}B",
+        "max-latency": limits.latency_s and f"{limits.latency_s:.9f}s",
+        "over": over,
+        "step": step,
+        "max-size": max_size,
+    }
+    command = shlex.join(
+        ["bench-runner", "tune", *lines, *(f"--{name}={value}" for name, value in options.items() if value)]
+    )
+    store = Store(search.config.output_dir)
+    with _progress(store, progress) as listener:
+        if search.config.launcher.runs_here:
+            own = tune_here(store, search, command, listener)[0]
+        else:
+            own = submit_tuning(store, search, command, listener, tune_command.run_in_job).sweep
+            if search.config.launcher.waits:
+                deque(until_ended(own, Activity.of(own), lambda states: None), maxlen=0)
+    _refresh(store)
+    if (answer := answer_of(own)) is None and search.config.launcher.waits:
+        raise BenchError(f"The job of sweep {own.id} ended without an answer. See: bench-runner logs {own.id}")
+    frame = _frame(store, sweep_rows(store, own))
+    frame["is_best"] = frame.run_id.isin([answer["best"]["run_id"]] if answer and answer["best"] else [])
+    for name, value in (answer or {"sweep_id": own.id}).items():
+        frame.attrs[name] = value
+    return frame
+
+
 def load(reference: str | None = None, *, output_dir: StrPath = "outputs") -> pandas.DataFrame:
     """The rows of a sweep or a signature, or with neither those of the whole store."""
     store = Store(Path(output_dir))
@@ -127,9 +187,9 @@ def compare(
     ]
     if live:
         planned = LiveComparison.plan(store, parties, lines, Composer(), trust)
-        if any(map(sweeps.is_on_slurm, planned.configs)):
+        if not planned.runs_here:
             raise UsageError("A live comparison on SLURM prints its result, so run it as `bench-runner compare`.")
-        comparisons = planned.run(_progress(store, progress))
+        comparisons = planned.run(store, _progress(store, progress))
     else:
         comparisons = compare_as_stored(store, parties, lines, drift)
     return pandas.DataFrame([as_json(comparison, fail_above) for comparison in comparisons])
@@ -155,20 +215,16 @@ def _progress(store: Store, is_shown: bool) -> Progress:
 
 
 def _run(plan: Plan, words: list[str], is_shown: bool) -> pandas.DataFrame:
-    store = Store(plan.options["output_dir"])
+    store = Store(plan.config.output_dir)
     for warning in plan.warnings:
         warnings.warn(printable(warning), stacklevel=3)
-    if plan.options["dry_run"]:
-        store.save_experiments(plan.experiments)
-        return _frame(store, planned_rows(tasks_of(plan.experiments), None))
+    if plan.config.dry_run:
+        return _frame(store, sweeps.dry_run(store, plan, Listener())[0])
     with _progress(store, is_shown) as progress:
         outcome = sweeps.start(store, plan, shlex.join(["bench-runner", *words]), progress)
-        if outcome.submission and plan.options["launcher"]["wait"]:
+        if outcome.submission and plan.config.launcher.waits:
             follow(store, outcome.sweep, progress, lambda states: None, outcome.submission.jobs)
-    try:
-        refresh(store)
-    except NotOurs as error:
-        store.notices.append(str(error))
+    _refresh(store)
     if outcome.stopped_by:
         rest = f"{outcome.stopped_by} To run the rest: bench-runner resume {outcome.sweep.id}"
         raise KeyboardInterrupt(rest) if outcome.stopped_by == INTERRUPTED else BenchError(rest)
@@ -177,8 +233,32 @@ def _run(plan: Plan, words: list[str], is_shown: bool) -> pandas.DataFrame:
     return frame
 
 
+def _refresh(store: Store) -> None:
+    try:
+        refresh(store)
+    except NotOurs as error:
+        store.notices.append(str(error))
+
+
+def _amount(name: str, value: float | str | None, parse: Callable[[str], float]) -> Any:
+    """A number, or text with its unit."""
+    try:
+        amount = parse(value) if isinstance(value, str) else value
+    except ValueError as error:
+        raise UsageError(f"{name}: {error}.") from None
+    if amount is not None and (isinstance(amount, bool) or not isinstance(amount, Real) or not 0 < amount < math.inf):
+        raise UsageError(f"{name} must be a number above zero, not {value!r}.")
+    return amount
+
+
+def _whole(name: str, value: int | None) -> int | None:
+    if value is not None and (isinstance(value, bool) or not isinstance(value, Integral) or value < 1):
+        raise UsageError(f"{name} must be a whole number from 1, not {value!r}.")
+    return value and int(value)
+
+
 def _frame(store: Store, rows: list[Row]) -> pandas.DataFrame:
     for message in store.warnings:
         warnings.warn(printable(message), stacklevel=3)
-    frame: pandas.DataFrame = results_table(rows).to_pandas()
+    frame: pandas.DataFrame = results_table(rows, added_columns(rows).values()).to_pandas()
     return frame

@@ -93,7 +93,10 @@ def _beside_this_torch() -> str:
 
 def require(module: str, needed_for: str) -> None:
     if not is_installed(module):
-        raise UsageError(
-            f"{needed_for} needs {module}, which is not installed. "
+        is_extra = module in EXTRA_OF_MODULE
+        fix = (
             f"In the bench-runner checkout, run: {install_command(module)}"
+            if is_extra
+            else f"Run: {pip_command([module])}"
         )
+        raise UsageError(f"{needed_for} needs {module}, which is not installed. {fix}")

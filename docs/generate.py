@@ -7,18 +7,27 @@ from typing import Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from bench_runner.experiment import keys, tree
-from bench_runner.experiment.composer import Composer
-from bench_runner.experiment.config import Config
-from bench_runner.experiment.data_config import AnyData
-from bench_runner.experiment.model_config import AnyModel, HubModel
-from bench_runner.experiment.section import Section
-from bench_runner.experiment.suite_config import BenchmarkOptions, Suite
-from bench_runner.experiment.validation import sections_of, variant_name
+from bench_runner import tree
+from bench_runner.config.config import Config
+from bench_runner.config.keys import Keys, sections_of
+from bench_runner.plan.compose.composer import Composer
 from bench_runner.report.text import setting_text
-from bench_runner.results import columns
+from bench_runner.specs import columns
+from bench_runner.specs.benchmarks import BenchmarkSpec
+from bench_runner.specs.data import DataSpec
+from bench_runner.specs.models import HubModel, ModelSpec
+from bench_runner.specs.plugins import BENCHMARKS, DATA, LAUNCHERS, MODELS, MODES
+from bench_runner.specs.roles import Role
+from bench_runner.specs.section import Section
 
 NOTICE = "<!-- Written by `make docs`. Edit the definitions in the code instead. -->"
+
+
+UNHASHED = Keys(()).having(Role.UNHASHED)
+
+
+def is_unhashed(field: FieldInfo) -> bool:
+    return any(isinstance(mark, Role) and Role.UNHASHED in mark for mark in field.metadata)
 
 
 def choices_of(annotation: object) -> list[str]:
@@ -33,10 +42,10 @@ def key_table(title: str, prefix: str, fields: dict[str, FieldInfo], defaults: t
         yield f"\n## {title}\n\n| Key | Default | Meaning |\n|---|---|---|"
     for key, field in described.items():
         default = tree.get(defaults, key, None if field.is_required() else field.default)
-        choices = choices_of(field.annotation)
+        choices = [f"`{name}`" for name in MODES.own] if key == "optimize.mode" else choices_of(field.annotation)
         meaning = " ".join(str(field.description).split())
         meaning += f" One of {', '.join(choices)}." if len(choices) > 1 else ""
-        mark = " †" if tree.is_under(key, keys.UNHASHED) else ""
+        mark = " †" if tree.is_under(key, UNHASHED) or is_unhashed(field) else ""
         yield f"| `{key}`{mark} | {'' if default in (None, {}, []) else f'`{setting_text(default)}`'} | {meaning} |"
 
 
@@ -52,23 +61,24 @@ def config_page() -> Iterator[str]:
     for group in composer.compose(()).choices:
         yield f"| `{group}` | {', '.join(f'`{option}`' for option in composer.options(group))} |"
     yield from key_table("Top level", "", Config.model_fields, defaults)
-    yield from key_table("Every model", "model.", AnyModel.model_fields, {})
-    for model in sections_of(Config.model_fields["model"].annotation):
-        shared = HubModel if issubclass(model, HubModel) else AnyModel
-        yield from key_table(f"Models with `source: {variant_name(model)}`", "model.", own_fields(model, shared), {})
-    yield from key_table("`hf`, `timm` and `torchvision`", "model.", own_fields(HubModel, AnyModel), {})
-    yield from key_table("Every benchmark", "suite.NAME.", BenchmarkOptions.model_fields, {})
-    for name, field in Suite.model_fields.items():
-        options = own_fields(sections_of(field.annotation)[0], BenchmarkOptions)
+    yield from key_table("Every model", "model.", ModelSpec.model_fields, {})
+    for name in MODELS.own:
+        model = MODELS.spec(name)
+        shared = HubModel if issubclass(model, HubModel) else ModelSpec
+        yield from key_table(f"Models with `source: {name}`", "model.", own_fields(model, shared), {})
+    yield from key_table("`hf`, `timm` and `torchvision`", "model.", own_fields(HubModel, ModelSpec), {})
+    yield from key_table("Every benchmark", "suite.NAME.", BenchmarkSpec.model_fields, {})
+    for name in BENCHMARKS.own:
+        options = own_fields(BENCHMARKS.spec(name), BenchmarkSpec)
         yield from key_table(f"The `{name}` benchmark", f"suite.{name}.", options, {})
-    yield from key_table("Every kind of data", "data.", AnyData.model_fields, {})
-    for data in sections_of(Config.model_fields["data"].annotation):
-        yield from key_table(f"`data={variant_name(data)}`", "data.", own_fields(data, AnyData), {})
+    yield from key_table("Every kind of data", "data.", DataSpec.model_fields, {})
+    for name in DATA.own:
+        yield from key_table(f"`data={name}`", "data.", own_fields(DATA.spec(name), DataSpec), {})
     for name, field in Config.model_fields.items():
-        sections = sections_of(field.annotation) if name not in ("model", "suite", "data") else []
-        for section in sections:
-            title = f"`{name}={variant_name(section)}`" if len(sections) > 1 else f"`{name}`"
-            yield from key_table(title, f"{name}.", section.model_fields, defaults)
+        for section in sections_of(field.annotation) if name not in ("model", "suite", "data", "launcher") else []:
+            yield from key_table(f"`{name}`", f"{name}.", section.model_fields, defaults)
+    for name in LAUNCHERS.own:
+        yield from key_table(f"`launcher={name}`", "launcher.", LAUNCHERS.spec(name).model_fields, defaults)
 
 
 def columns_page() -> Iterator[str]:

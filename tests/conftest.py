@@ -8,12 +8,15 @@ from pathlib import Path
 import pytest
 
 from bench_runner.cli.main import main
-from bench_runner.experiment.planner import plan_sweep
-from bench_runner.launch import checkup, live, local, sweeps
-from bench_runner.launch.workers import WorkerPool
+from bench_runner.launch import local
+from bench_runner.plan.planner import plan_sweep
 from bench_runner.report.progress import Progress
-from bench_runner.results.store import Store
-from bench_runner.results.table import sweep_rows
+from bench_runner.store.rows import sweep_rows
+from bench_runner.store.store import Store
+from bench_runner.supervisor.pool import WorkerPool
+from bench_runner.workflows import doctor as checkup
+from bench_runner.workflows import live
+from bench_runner.workflows import sweep as sweeps
 from tests.cluster import started
 from tests.harness import QUICK, ROOT
 

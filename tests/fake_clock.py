@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import known_data
 import known_models
 
-from bench_runner.measure.device import Device
+from bench_runner.devices.device import Device
 
 _TICK_S = 1e-9  # of each reading, so that nothing takes no time at all
 _PACE = 1 + random.Random(os.getpid()).uniform(0, 1e-5)  # A time has an interval only if processes differ.

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import torch
 
-from bench_runner.measure.cuda import Cuda
+from bench_runner.devices.cuda import Cuda
 
 
 class FakeCuda:

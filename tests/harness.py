@@ -8,8 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from bench_runner.experiment.config import Config
-from bench_runner.experiment.planner import plan_sweep
+from bench_runner.plan.planner import plan_sweep
 
 ROOT = Path(__file__).parents[1]
 SHARED_DATA = ROOT.parent / "shared" / "data"
@@ -76,7 +75,7 @@ def experiment(*overrides, **options):
 
 
 def config_of(*overrides):
-    return Config.model_validate(experiment(*overrides).config)
+    return experiment(*overrides).config
 
 
 def write(path, text):

@@ -4,8 +4,8 @@ import random
 
 import torch
 
-from bench_runner.measure.cpu import Cpu
-from bench_runner.suite import build_benchmark
+from bench_runner.benchmarks.benchmark import build_benchmark
+from bench_runner.devices.cpu import Cpu
 from tests.harness import config_of
 
 

@@ -290,6 +290,6 @@ class Crowds(OneLayer):
 
     def __init__(self):
         super().__init__()
-        from bench_runner.measure.device import Device
+        from bench_runner.devices.device import Device
 
         Device.is_crowded = lambda self: True

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from bench_runner.cli.parsers import COMMANDS, parse
-from bench_runner.experiment.planner import plan_sweep
+from bench_runner.plan.planner import plan_sweep
 from tests.harness import ROOT, write
 
 PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}

@@ -11,19 +11,18 @@ import pytest
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
-from bench_runner import units
-from bench_runner.experiment import tree
-from bench_runner.experiment.chunk import Chunk
-from bench_runner.experiment.experiment import Experiment
-from bench_runner.experiment.keywords import spell
-from bench_runner.experiment.signature import signature
-from bench_runner.results.collect import collect
-from bench_runner.results.columns import COLUMNS
-from bench_runner.results.foreign import read_rows
-from bench_runner.results.record import Record, Result, now
-from bench_runner.results.store import Store
-from bench_runner.results.sweep import Sweep
-from bench_runner.results.table import sweep_rows
+from bench_runner import tree, units
+from bench_runner.plan.compose.keywords import spell
+from bench_runner.plan.experiment import Experiment
+from bench_runner.plan.signature import signature
+from bench_runner.specs.chunk import Chunk
+from bench_runner.specs.columns import COLUMNS
+from bench_runner.store.parquet.collect import collect
+from bench_runner.store.parquet.foreign import read_rows
+from bench_runner.store.record import Record, Result, now
+from bench_runner.store.rows import sweep_rows
+from bench_runner.store.store import Store
+from bench_runner.store.sweep import Sweep
 from tests.harness import experiment, known
 
 
@@ -117,8 +116,8 @@ def test_a_change_to_any_hashed_key_changes_the_signature_and_no_other_does(over
     @seeded(15)
     @given(scalars)
     def check(value):
-        for key, before in tree.leaves(planned.config):
-            changed = tree.copy(planned.config)
+        for key, before in tree.leaves(planned.plain):
+            changed = tree.copy(planned.plain)
             tree.put(changed, key, value)
             is_kept = tree.is_under(key, LEFT_OUT) or json.dumps(before) == json.dumps(value)
             assert (signature(changed) == planned.signature) == is_kept, key
@@ -202,7 +201,7 @@ runs = st.lists(st.tuples(st.dictionaries(texts, values, max_size=2), figures, s
 
 
 def test_what_is_stored_comes_back():
-    base = experiment(*known("Scales"), "suite=inference").config
+    base = experiment(*known("Scales"), "suite=inference").plain
 
     @seeded(40)
     @given(st.lists(runs, min_size=1, max_size=2), texts)
@@ -218,10 +217,10 @@ def test_what_is_stored_comes_back():
                     for position, (one, (_, own, taken)) in enumerate(zip(experiments, planned, strict=True)):
                         run_id = store.start_run(one.signature, sweep.id, position)
                         result = Result("inference", "ok", now(), values=own, samples=taken)
-                        record = Record(str(run_id), one.signature, one.config, {}, [result])
+                        record = Record(str(run_id), one.signature, one.plain, {}, [result])
                         record.save(store.record_path(one.signature, run_id))
                         assert Record.load(store.record_path(one.signature, run_id)) == record
-                        assert repr(store.load_experiment(one.signature).config["model"]) == repr(one.config["model"])
+                        assert repr(store.load_experiment(one.signature).plain["model"]) == repr(one.plain["model"])
                         times += [seconds for process in taken for seconds in process["step"]]
                 stored = Sweep.load(sweep.folder)
                 assert (stored.name, repr(stored.experiments)) == (name, repr(experiments))

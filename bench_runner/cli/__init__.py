@@ -1,1 +1,1 @@
-"""Parses a command, calls the library and sets the exit code."""
+"""Parses a command, calls a workflow and sets the exit code."""

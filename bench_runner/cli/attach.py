@@ -3,20 +3,18 @@
 import sys
 from collections.abc import Callable, Sequence
 
-from bench_runner import scheduler, units
-from bench_runner.errors import UsageError
-from bench_runner.experiment.tree import Tree
-from bench_runner.launch import sweeps
-from bench_runner.launch.local import signals_interrupt
-from bench_runner.launch.slurm import follow, submit
-from bench_runner.launch.slurm.packing import known_partitions, settled_launcher
+from bench_runner import units
+from bench_runner.launch.interrupts import signals_interrupt
+from bench_runner.launch.slurm import follow
+from bench_runner.report.console import make_console, say
 from bench_runner.report.jobs import describe_queue, explain_endings
 from bench_runner.report.progress import Progress
-from bench_runner.report.terminal import make_console, say
 from bench_runner.report.text import printable, store_option
-from bench_runner.results.store import Store
-from bench_runner.results.submission import Activity, JobState, Submission
-from bench_runner.results.sweep import Sweep
+from bench_runner.store.store import Store
+from bench_runner.store.submission import Activity, JobState, Submission
+from bench_runner.store.sweep import Sweep
+from bench_runner.system import scheduler
+from bench_runner.workflows.sweep import Outcome
 
 
 def say_how_to_follow(store: Store, sweep: Sweep) -> None:
@@ -64,16 +62,11 @@ def follow_sweep(store: Store, sweep: Sweep, submission: Submission | None = Non
     return True
 
 
-def run_as_job(
-    store: Store, configs: Sequence[Tree], command_line: str, command_for: Callable[[Sweep], Callable[[], int]]
-) -> int:
-    """Runs a command in one job. An empty sweep stands for it, so that `status`, `logs` and `cancel` find it."""
-    launcher = settled_launcher(configs, known_partitions())
-    if launcher.nodes != 1:
-        raise UsageError("This command runs on one node. Lower world_size, or ask for more GPUs on each.")
-    with sweeps.new_sweep(store, [], configs[0]["name"], command_line) as sweep:
-        submission = submit.submit_command(sweep, launcher, command_for(sweep))
-    return follow_command(store, sweep, submission) if announce(store, sweep, submission) else 0
+def see_command_through(store: Store, outcome: Outcome) -> int:
+    """For a command that was sent to a job."""
+    assert outcome.submission is not None
+    is_awaited = announce(store, outcome.sweep, outcome.submission)
+    return follow_command(store, outcome.sweep, outcome.submission) if is_awaited else 0
 
 
 def follow_command(store: Store, sweep: Sweep, submission: Submission) -> int:

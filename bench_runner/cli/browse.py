@@ -8,17 +8,17 @@ from pathlib import Path
 
 from bench_runner import units
 from bench_runner.errors import BenchError, UsageError
-from bench_runner.report.fields import Field
+from bench_runner.files.atomic import CannotWrite
+from bench_runner.report.console import Field, failure_note, make_console, print_table, say
 from bench_runner.report.jobs import describe_queue, lost_jobs
-from bench_runner.report.terminal import failure_note, make_console, print_table, say
 from bench_runner.report.text import describe_counts, printable, short_path, store_option
-from bench_runner.results.files import CannotWrite, DamagedFile
-from bench_runner.results.record import RunId
-from bench_runner.results.store import Store
-from bench_runner.results.submission import Activity, submissions_of
-from bench_runner.results.sweep import Sweep
-from bench_runner.results.table import Row, sweep_rows
 from bench_runner.status import Status, is_failure
+from bench_runner.store.json_files import DamagedFile
+from bench_runner.store.record import RunId
+from bench_runner.store.rows import Row, sweep_rows
+from bench_runner.store.store import Store
+from bench_runner.store.submission import Activity, submissions_of
+from bench_runner.store.sweep import Sweep
 
 _MOST_FAILURES = 5
 
@@ -29,7 +29,7 @@ def warn_of_damage(store: Store) -> None:
 
 
 def refresh_parquet(store: Store) -> bool:
-    from bench_runner.results.collect import refresh  # pyarrow takes a while to import
+    from bench_runner.store.parquet.collect import refresh  # pyarrow takes a while to import
 
     try:
         refresh(store)
@@ -130,7 +130,7 @@ def logs(arguments: Namespace) -> int:
 
 
 def collect(arguments: Namespace) -> int:
-    from bench_runner.results.collect import collect as collect_store
+    from bench_runner.store.parquet.collect import collect as collect_store
 
     store = Store(arguments.output_dir)
     store.check_exists()

@@ -3,22 +3,23 @@
 import json
 import sys
 from argparse import Namespace
+from dataclasses import asdict
 from functools import partial
+from types import SimpleNamespace
 
+from bench_runner.analysis.comparison import Comparison
 from bench_runner.cli import attach
 from bench_runner.cli.browse import warn_of_damage
 from bench_runner.errors import UsageError
-from bench_runner.experiment.composer import Composer
-from bench_runner.experiment.experiment import Experiment
-from bench_runner.launch import sweeps
-from bench_runner.launch.comparing import LiveComparison, Party, compare_as_stored
-from bench_runner.launch.slurm.packing import granted_device
-from bench_runner.launch.slurm.submit import check_cluster
+from bench_runner.launch.launcher import JobCommand
+from bench_runner.plan.compose.composer import Composer
 from bench_runner.report.comparisons import as_json, print_comparisons, print_gate
+from bench_runner.report.console import make_console, say
 from bench_runner.report.progress import Progress
-from bench_runner.report.terminal import make_console, say
-from bench_runner.results.comparison import Comparison
-from bench_runner.results.store import Store
+from bench_runner.specs.devices import kind_of
+from bench_runner.store.store import Store
+from bench_runner.tree import Tree
+from bench_runner.workflows.compare import LiveComparison, Party, compare_as_stored
 
 
 def run(arguments: Namespace) -> int:
@@ -36,21 +37,27 @@ def run(arguments: Namespace) -> int:
         return _conclude(comparisons, arguments)
     planned = LiveComparison.plan(store, parties, overrides, Composer(arguments.config_dir), arguments.trust)
     warn_of_damage(store)
-    if not any(map(sweeps.is_on_slurm, planned.configs)):
-        return _measure(planned, arguments, None)
-    check_cluster(store)
-    experiments = [Experiment(row["signature"], row["config"]) for row in planned.rows]
-    for row, frozen in zip(
-        planned.rows, sweeps.freeze(store, experiments, Progress(sys.stderr, store).note), strict=True
-    ):
-        row["config"] = frozen.config
-    configs = sorted(planned.configs, key=lambda config: granted_device(config) == "cpu")  # a GPU if any row needs one
-    command = partial(_measure, planned, arguments, granted_device(configs[0]))
-    return attach.run_as_job(store, configs, arguments.command_line, lambda sweep: command)
+    progress = Progress(sys.stderr, store)
+    if planned.runs_here:
+        return _conclude(planned.run(store, progress), arguments)
+
+    def job_for(granted: str) -> JobCommand:
+        return partial(run_in_job, str(store.root), asdict(planned), granted, arguments.format, arguments.fail_above)
+
+    return attach.see_command_through(store, planned.submit(store, arguments.command_line, progress, job_for))
 
 
-def _measure(planned: LiveComparison, arguments: Namespace, granted: str | None) -> int:
-    return _conclude(planned.run(Progress(sys.stderr, planned.store), granted), arguments)
+def run_in_job(root: str, planned: Tree, granted: str, form: str, fail_above: float | None) -> int:
+    """Queued jobs have pickled its name and arguments."""
+    store = Store(root)
+    comparisons = LiveComparison(**planned).run(store, Progress(sys.stderr, store), kind_of(granted))
+    return _conclude(comparisons, Namespace(format=form, fail_above=fail_above, live=True))
+
+
+def _measure(planned: SimpleNamespace, arguments: Namespace, granted: str) -> int:
+    """What the jobs that format 1's release queued have pickled."""
+    plain = {"pairs": planned.pairs, "pythons": planned.pythons}
+    return run_in_job(str(planned.store.root), plain, granted, arguments.format, arguments.fail_above)
 
 
 def _conclude(comparisons: list[Comparison], arguments: Namespace) -> int:

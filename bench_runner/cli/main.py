@@ -4,20 +4,12 @@ import errno
 import gc
 import importlib
 import sys
-from argparse import Namespace
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 from bench_runner.cli import streams
-from bench_runner.cli.parsers import COMMANDS, SWEEP, parse
+from bench_runner.cli.parsers import COMMANDS, parse
 from bench_runner.errors import BenchError, UsageError
-
-
-def _surely_runs_here(arguments: Namespace) -> bool:
-    """A login node is not to import torch, and a preset or a user's file may name SLURM."""
-    keys = [line.lstrip("+~") for line in arguments.overrides]
-    has_options = arguments.cfg or arguments.info or arguments.config_dir or arguments.config_name
-    return not has_options and not any(key.startswith(("launcher", "hydra", "sweep", "dry_run")) for key in keys)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -49,12 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(words: list[str], owns_process: bool) -> int:
     name, arguments = parse(words)
     module, _, function = COMMANDS[name].handler.partition(":")
-    with ExitStack() as stack:
-        if owns_process and name == SWEEP and _surely_runs_here(arguments):
-            from bench_runner.launch.head_start import head_start
-
-            stack.enter_context(head_start())
-        code: int = getattr(importlib.import_module(f"bench_runner.cli.{module}"), function)(arguments)
+    code: int = getattr(importlib.import_module(f"bench_runner.cli.{module}"), function)(arguments)
     if owns_process:
         gc.freeze()  # The process is about to exit, and need not collect pandas first.
     return code

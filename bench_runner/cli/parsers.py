@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench_runner import __version__, units
+from bench_runner.analysis.drift import DEFAULT_DRIFT
+from bench_runner.config.output_dir import output_dir_of
 from bench_runner.errors import UsageError, nearest
-from bench_runner.experiment.output_dir import output_dir_of
-from bench_runner.results.drift import DEFAULT_DRIFT
 
 Parser = argparse.ArgumentParser
 
@@ -119,6 +119,7 @@ def _tune_options(parser: Parser) -> None:
     add("--over", choices=["batch_size", "chunk_size"], default="batch_size", help="the size to search (batch_size)")
     add("--step", type=_count, metavar="N", help="try multiples of this (1; for chunks 32 pixels or 1024 samples)")
     add("--max-size", type=_count, metavar="N", help="the largest size to try (4096 steps)")
+    add("--format", choices=["table", "json"], default="table", help="json gives one object")
 
 
 def _compare_options(parser: Parser) -> None:

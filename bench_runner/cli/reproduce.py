@@ -5,13 +5,13 @@ from argparse import Namespace
 
 from bench_runner.cli.browse import warn_of_damage
 from bench_runner.cli.sweep import launch
-from bench_runner.experiment.composer import Composer
-from bench_runner.experiment.planner import Planner
-from bench_runner.launch.replaying import find_originals, plan_replay
+from bench_runner.plan.compose.composer import Composer
+from bench_runner.plan.planner import Planner
+from bench_runner.report.console import make_console
 from bench_runner.report.reproduction import print_reproduction
-from bench_runner.report.terminal import make_console
-from bench_runner.results.store import Store
-from bench_runner.results.table import Row
+from bench_runner.store.rows import Row
+from bench_runner.store.store import Store
+from bench_runner.workflows.reproduce import find_originals, plan_replay
 
 
 def run(arguments: Namespace) -> int:

@@ -6,9 +6,9 @@ from argparse import Namespace
 from pathlib import Path
 
 from bench_runner import extras
-from bench_runner.data.samples import FORMATS
 from bench_runner.errors import UsageError, nearest
-from bench_runner.results.files import CannotWrite
+from bench_runner.files.atomic import CannotWrite
+from bench_runner.workflows.sample_data import FORMATS
 
 
 def run(arguments: Namespace) -> int:

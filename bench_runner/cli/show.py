@@ -8,13 +8,14 @@ from dataclasses import replace
 from bench_runner.cli.browse import describe_progress, refresh_parquet, warn_of_damage
 from bench_runner.errors import UsageError
 from bench_runner.report import exports
+from bench_runner.report.console import make_console, print_table, say
 from bench_runner.report.fields import column_field
 from bench_runner.report.profiles import print_profiles
 from bench_runner.report.recommendation import print_advice
-from bench_runner.report.terminal import make_console, print_results, print_table, say
+from bench_runner.report.terminal import print_results
 from bench_runner.report.text import describe_counts, reproduce_command, short_path
-from bench_runner.results.selection import Selection, check_key, select
-from bench_runner.results.store import Store
+from bench_runner.store.selection import Selection, check_key, select
+from bench_runner.store.store import Store
 
 
 def _listed(values: list[str]) -> list[str]:
@@ -45,7 +46,7 @@ def show(arguments: Namespace) -> int:
 def _print(store: Store, whole: Selection, chosen: Selection, columns: list[str]) -> None:
     console, rows, is_part = make_console(sys.stdout), chosen.rows, len(chosen.entries) < len(whole.entries)
     if columns:
-        print_table(console, [column_field(name) for name in columns], rows, may_drop=False)
+        print_table(console, [column_field(name, rows) for name in columns], rows, may_drop=False)
     else:
         print_results(console, rows, store, with_history=bool(whole.signature))
         print_profiles(console, rows[::-1] if whole.signature else rows)

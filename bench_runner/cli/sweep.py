@@ -7,30 +7,28 @@ from collections.abc import Callable
 
 import yaml
 
-from bench_runner import units
+from bench_runner import tree, units
 from bench_runner.cli import attach
 from bench_runner.cli.browse import refresh_parquet, warn_of_damage
 from bench_runner.errors import UsageError
-from bench_runner.experiment import tree
-from bench_runner.experiment.composer import Composer
-from bench_runner.experiment.experiment import Plan
-from bench_runner.experiment.planner import Planner
-from bench_runner.launch import sweeps
-from bench_runner.launch.slurm.packing import pack
-from bench_runner.launch.sweeps import Outcome
-from bench_runner.launch.task import planned_rows, tasks_of
+from bench_runner.plan.compose.composer import Composer
+from bench_runner.plan.experiment import Plan
+from bench_runner.plan.planner import Planner
+from bench_runner.report.console import make_console, say
 from bench_runner.report.jobs import describe_queue, lost_jobs
 from bench_runner.report.packing import print_packing
 from bench_runner.report.profiles import print_profiles
 from bench_runner.report.progress import Progress
 from bench_runner.report.recommendation import print_advice
-from bench_runner.report.terminal import make_console, print_plan, print_results, say
+from bench_runner.report.terminal import print_plan, print_results
 from bench_runner.report.text import describe_counts, short_path, store_option
-from bench_runner.results.store import Store
-from bench_runner.results.submission import Activity, submissions_of
-from bench_runner.results.sweep import Sweep
-from bench_runner.results.table import Row, sweep_rows
 from bench_runner.status import Status, is_failure
+from bench_runner.store.rows import Row, sweep_rows
+from bench_runner.store.store import Store
+from bench_runner.store.submission import Activity, submissions_of
+from bench_runner.store.sweep import Sweep
+from bench_runner.workflows import sweep as sweeps
+from bench_runner.workflows.sweep import Outcome
 
 Epilogue = Callable[[list[Row]], None]
 
@@ -49,10 +47,10 @@ def run(arguments: Namespace) -> int:
 
 def launch(plan: Plan, command_line: str, epilogue: Epilogue | None = None, with_advice: bool = True) -> int:
     """Runs a plan and prints its results. `epilogue` prints more below them."""
-    store, messages = Store(plan.options["output_dir"]), make_console(sys.stderr)
+    store, messages = Store(plan.config.output_dir), make_console(sys.stderr)
     for warning in plan.warnings:
         say(messages, f"warning: {warning}", "yellow")
-    if plan.options["dry_run"]:
+    if plan.config.dry_run:
         _dry_run(store, plan)
         return 0
     with Progress(sys.stderr, store) as progress:
@@ -61,15 +59,11 @@ def launch(plan: Plan, command_line: str, epilogue: Epilogue | None = None, with
 
 
 def _dry_run(store: Store, plan: Plan) -> None:
-    console, messages, tasks = make_console(sys.stdout), make_console(sys.stderr), tasks_of(plan.experiments)
-    store.save_experiments(plan.experiments)
-    print_plan(console, planned_rows(tasks, None))
-    if sweeps.is_on_slurm(plan.options):
-        from bench_runner.launch.slurm.batch import Batch  # submitit takes a while to import
-
-        arrays = pack(store, tasks, lambda text: say(messages, f"warning: {text}", "yellow"))
-        folder = store.sweeps_dir / "SWEEP" / "slurm" / "1"
-        print_packing(console, arrays, [Batch(folder, array.launcher).script(len(array.loads)) for array in arrays])
+    console, messages = make_console(sys.stdout), make_console(sys.stderr)
+    rows, preview = sweeps.dry_run(store, plan, Progress(sys.stderr, store))
+    print_plan(console, rows)
+    if preview:
+        print_packing(console, preview)
     planned = units.counted(len(plan.experiments), "experiment")
     say(messages, f"{planned}; nothing ran. To run one: bench-runner reproduce SIGNATURE{store_option(store)}")
 
@@ -141,9 +135,9 @@ def _conclude(store: Store, outcome: Outcome, epilogue: Epilogue | None = None, 
 def _print_configs(plan: Plan, package: str | None) -> None:
     documents = []
     for experiment in plan.experiments:
-        if package and not tree.has(experiment.config, package):
+        if package and not tree.has(experiment.plain, package):
             raise UsageError(f"The config has no section {package}.")
-        shown = tree.get(experiment.config, package) if package else experiment.config
+        shown = tree.get(experiment.plain, package) if package else experiment.plain
         text = yaml.safe_dump(shown, sort_keys=False, allow_unicode=True)
         documents.append(f"# signature {experiment.signature}\n{text}")
     print("---\n".join(documents), end="")

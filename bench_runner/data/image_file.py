@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from bench_runner.data.items import DataError
-from bench_runner.experiment.data_config import AnyData
+from bench_runner.specs.data import DataSpec
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -94,7 +94,7 @@ class Normaliser:
         return pixels.to(torch.float32, memory_format=torch.contiguous_format).sub_(mean).div_(std)
 
 
-def read_image(path: str, channels: int, height: int, width: int, data: AnyData) -> Tensor:
+def read_image(path: str, channels: int, height: int, width: int, data: DataSpec) -> Tensor:
     """Resized and normalised, as (channels, height, width)."""
     from PIL import Image
 

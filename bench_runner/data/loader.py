@@ -11,12 +11,12 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
+from bench_runner.config.config import Config
 from bench_runner.data.batches import Batch, IndexedBatches, Schedule, StreamedBatches
 from bench_runner.data.contents import tensors_of
 from bench_runner.data.items import DataError, Items, Wanted
 from bench_runner.data.sets import build_data
-from bench_runner.experiment.config import Config
-from bench_runner.measure import ranks
+from bench_runner.devices import ranks
 from bench_runner.models.user_code import import_target
 
 
@@ -33,7 +33,7 @@ class Loader:
         if ":" in options.collate:
             self.collate = import_target(options.collate)
         drops = config.model.task_name == "separation" if options.drop_last is None else options.drop_last
-        self._drop_last = wanted.is_training and (drops or options.source == "synthetic")
+        self._drop_last = wanted.is_training and (drops or not options.is_real)
         self.makes_own_batches = not isinstance(source, Items | IterableDataset)
         self.workers = 0 if self.makes_own_batches else options.workers
         self._of_epochs: DataLoader[Batch] | None = None

@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from bench_runner.data.batches import Batch
-from bench_runner.measure.device import Device
+from bench_runner.devices.device import Device
 
 DEPTH = 2  # one batch that is ready, and one in the thread's hands
 Place = Callable[[Any], list[Tensor]]  # takes a batch's content, and returns its tensors on the device

@@ -1,1 +1,1 @@
-"""Runs a sweep's jobs and supervises their workers. Never imports torch."""
+"""Where jobs run."""

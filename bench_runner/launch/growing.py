@@ -3,15 +3,16 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from bench_runner.experiment.experiment import Experiment
-from bench_runner.launch.code.version import CodeVersion
-from bench_runner.launch.devices import Devices
-from bench_runner.launch.job import Job, Listener
-from bench_runner.launch.local import signals_interrupt
-from bench_runner.launch.task import Task
-from bench_runner.results.store import Store
-from bench_runner.results.sweep import Sweep
-from bench_runner.results.table import Row, sweep_rows
+from bench_runner.launch.interrupts import signals_interrupt
+from bench_runner.launch.job import Job
+from bench_runner.launch.listener import Listener
+from bench_runner.plan.experiment import Experiment
+from bench_runner.snapshots.version import CodeVersion
+from bench_runner.store.rows import Row, sweep_rows
+from bench_runner.store.store import Store
+from bench_runner.store.sweep import Sweep
+from bench_runner.store.task import Task
+from bench_runner.supervisor.machine import Devices
 
 
 @contextmanager
@@ -26,7 +27,7 @@ def growing(
     kind = devices.describe(devices.resolve(earlier[0]["config"]["device"]))["device_name"] if earlier else None
 
     def measure(experiment: Experiment) -> list[Row]:
-        same = [row for row in earlier if row["config"] == experiment.config and row["device_name"] == kind]
+        same = [row for row in earlier if row["config"] == experiment.plain and row["device_name"] == kind]
         if rows := [row for row in same if row["position"] == same[0]["position"]]:
             earlier[:] = [row for row in earlier if row not in rows]
             return rows

@@ -3,35 +3,26 @@
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from bench_runner.errors import UsageError
-from bench_runner.experiment.experiment import Experiment
-from bench_runner.experiment.listing import Listings
-from bench_runner.launch.code.mirror import Mirror, Mirrors, config_to_run, git_columns
-from bench_runner.launch.code.version import CodeVersion
-from bench_runner.launch.devices import Devices
-from bench_runner.launch.measurement import measure
-from bench_runner.launch.subject import Site
-from bench_runner.launch.task import Task
-from bench_runner.launch.workers import Deadline
-from bench_runner.results.record import Record, Result, now
-from bench_runner.results.store import Store
-from bench_runner.results.table import Row, measured_row, planned_row
+from bench_runner.files.listing import Listings
+from bench_runner.launch.listener import Listener
+from bench_runner.launch.preflight import libraries_of
+from bench_runner.measure.measurement import measure
+from bench_runner.measure.subject import Site
+from bench_runner.plan.experiment import Experiment
+from bench_runner.snapshots.mirror import Mirror, Mirrors, config_to_run, git_columns
+from bench_runner.snapshots.version import CodeVersion
+from bench_runner.specs.devices import CPU, DeviceKind
 from bench_runner.status import Status, is_failure
-
-
-class Listener(Protocol):
-    def sweep_started(self, sweep_id: str, rows: Sequence[Row]) -> None:
-        """`rows` are those about to be measured, if that is known."""
-
-    def benchmark_started(self, row: Row) -> None: ...
-
-    def benchmark_advanced(self, text: str) -> None: ...
-
-    def benchmark_finished(self, row: Row) -> None: ...
-
-    def note(self, text: str) -> None: ...
+from bench_runner.store.record import Record, Result, now
+from bench_runner.store.rows import Row, measured_row, planned_row
+from bench_runner.store.store import Store
+from bench_runner.store.task import Task, planned_rows
+from bench_runner.supervisor.machine import Devices
+from bench_runner.supervisor.other_nodes import OtherNode
+from bench_runner.supervisor.pool import WorkerPool
+from bench_runner.supervisor.process import Deadline
 
 
 @dataclass
@@ -58,9 +49,9 @@ class Job:
     def run_task(self, task: Task) -> list[Row]:
         rows = []
         experiment, signature = task.experiment, task.experiment.signature
-        environment = {"snapshot": self.code.snapshot_of(experiment.config)}
+        environment = {"snapshot": self.code.snapshot_of(experiment.plain)}
         run_id = self.store.start_run(signature, self.sweep_id, task.position)
-        record = Record(str(run_id), signature, experiment.config, environment, [])
+        record = Record(str(run_id), signature, experiment.plain, environment, [])
         for benchmark in task.benchmarks:
             self.listener.benchmark_started(planned_row(experiment, benchmark, self.sweep_id, task.position))
             result = self._measure_one_version(benchmark, record)
@@ -78,30 +69,30 @@ class Job:
         return rows
 
     def _measure_one_version(self, benchmark: str, record: Record) -> Result:
-        config = record.config
-        mirror = self._mirrors.of(self.code.to_run_from(config))
+        plain = record.config
+        mirror = self._mirrors.of(self.code.to_run_from(plain))
         result = self._measure(benchmark, record, mirror)
         # Some of its processes may have seen an edit.
-        if not mirror and not self.stop.is_set() and (mirror := self._mirrors.of(self.code.to_run_from(config))):
+        if not mirror and not self.stop.is_set() and (mirror := self._mirrors.of(self.code.to_run_from(plain))):
             result = self._measure(benchmark, record, mirror)
-        result.warnings.extend(mirror.warnings(config) if mirror else ())
-        result.warnings.extend(self.code.warnings(config, result.values.get("source_files")))
+        result.warnings.extend(mirror.warnings(plain) if mirror else ())
+        result.warnings.extend(self.code.warnings(plain, result.values.get("source_files")))
         return result
 
     def _measure(self, benchmark: str, record: Record, mirror: Mirror | None) -> Result:
         """Also fills in the record's environment, once the code and the device are known."""
-        config = config_to_run(record.config, mirror)
         record.environment.update(git_columns(record.config, mirror))
         log, pool = self.store.log_path(record.signature, record.run_id), self.devices.pool
         pool.wait_until_ready()
         try:
+            config = config_to_run(record.config, mirror)
             main = self.devices.describe(self.devices.resolve(config.device))
             devices = self.devices.for_ranks(config.device_of(benchmark), config.ranks_of(benchmark))
             described = self.devices.describe(devices[0])
             self._listings.check(record.config)
         except UsageError as refusal:  # On a cluster, only the job can find that out.
             record.environment.update(self.devices.describe_machine())
-            Site(pool, config.device, log, Deadline(None)).note(f"{benchmark}: {refusal}")
+            Site(pool, CPU.name, log, Deadline(None)).note(f"{benchmark}: {refusal}")
             return Result(benchmark, Status.ERROR, now(), str(refusal))
         record.environment.update(main)
         with self.devices.reserved(devices, self.listener.note, self.stop):
@@ -119,4 +110,26 @@ class Job:
 
 
 def _stops(experiment: Experiment, row: Row) -> bool:
-    return experiment.config["fail_fast"] and is_failure(row["status"], experiment.config["strict"])
+    return bool(experiment.plain["fail_fast"]) and is_failure(row["status"], experiment.plain["strict"])
+
+
+def run_job(
+    store: Store,
+    sweep_id: str,
+    tasks: Sequence[Task],
+    listener: Listener | None = None,
+    granted: DeviceKind | None = None,
+    other_nodes: Sequence[OtherNode] = (),
+) -> bool:
+    """Measures the tasks in this process and saves them. A launcher calls it wherever it has placed them.
+
+    `granted` is the kind of device that a scheduler has reserved. Returns False if `fail_fast` ended it.
+    """
+    listener = listener or Listener()
+    with (
+        WorkerPool(libraries_of(task.experiment for task in tasks)) as pool,
+        Job(store, sweep_id, Devices(pool, granted, other_nodes), listener, CodeVersion(store, listener.note)) as job,
+    ):
+        listener.sweep_started(sweep_id, planned_rows(tasks, sweep_id))
+        job.run(tasks)
+    return not job.has_failed_fast

@@ -6,20 +6,21 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 
-from bench_runner.launch.code.version import CodeVersion
-from bench_runner.launch.devices import Devices
-from bench_runner.launch.free_gpus import ANY_GPU, avoiding_busy_gpus, free_gpus, seeing_only
-from bench_runner.launch.job import Job, Listener
-from bench_runner.launch.task import Task, in_groups
-from bench_runner.results.store import Store
+from bench_runner.launch.job import Job
+from bench_runner.launch.listener import Listener
+from bench_runner.snapshots.version import CodeVersion
+from bench_runner.store.store import Store
+from bench_runner.store.task import Task, in_groups
+from bench_runner.supervisor.free_gpus import ANY_GPU, avoiding_busy_gpus, free_gpus, seeing_only
+from bench_runner.supervisor.machine import Devices
 
 
 def run_tasks(
     store: Store, sweep_id: str, tasks: Sequence[Task], devices: Devices, listener: Listener, code: CodeVersion
 ) -> None:
     """Experiments that name their device, take several or take the CPU run one at a time after the others."""
-    single = [task for task in tasks if task.experiment.config["world_size"] == 1]
-    free = [task for task in single if task.experiment.config["device"] in ANY_GPU and devices.gpu_count > 1]
+    single = [task for task in tasks if task.experiment.config.world_size == 1]
+    free = [task for task in single if task.experiment.config.device in ANY_GPU and devices.gpu_count > 1]
     if free and not _run_on_all_gpus(store, sweep_id, free, devices, listener, code):
         return
     shared_out = {task.position for task in free}

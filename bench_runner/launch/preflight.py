@@ -1,35 +1,36 @@
 """What is checked and downloaded before a sweep exists, wherever it is to run."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from bench_runner import extras
-from bench_runner.experiment.config import Config
-from bench_runner.experiment.pins import check_pinned_files
-from bench_runner.experiment.sources import fetch_source
-from bench_runner.experiment.tree import Tree
-from bench_runner.launch.code.snapshots import check_snapshots
-from bench_runner.results.store import Store
+from bench_runner.errors import UsageError
+from bench_runner.plan.experiment import Experiment
+from bench_runner.plan.pins import check_pinned_files
+from bench_runner.plan.sources import fetch_source
+from bench_runner.snapshots.taking import check_snapshots
+from bench_runner.store.store import Store
 
 
-def libraries_of(configs: Iterable[Tree]) -> dict[str, str]:
+def libraries_of(experiments: Iterable[Experiment]) -> dict[str, str]:
     """The optional modules to preload, each with what needs it."""
-    distinct = {repr([config[key] for key in ("model", "suite", "data", "verify")]): config for config in configs}
-    typed = map(Config.model_validate, distinct.values())
-    return {
-        library: f"model={config.model.label}" if library in config.model.libraries else "This experiment"
-        for config in typed
-        for library in config.libraries
-    }
+    libraries: dict[str, str] = {}
+    for experiment in experiments:
+        with suppress(UsageError):  # A plug-in that fails on a job's node costs only its own rows.
+            libraries |= experiment.config.libraries
+    return libraries
 
 
-def check_and_fetch(store: Store, configs: Sequence[Tree], has_own_python: bool = False) -> None:
-    """Raises UsageError if a library or a file is missing. Downloads what workers will read."""
-    check_snapshots(store, configs)
-    for config in configs:
-        check_pinned_files(config)
+def check_and_fetch(store: Store, experiments: Sequence[Experiment], has_own_python: bool = False) -> None:
+    """Raises UsageError if a plug-in, a library or a file is missing. Downloads what workers will read."""
     # Another Python has libraries of its own, and so may a snapshot's checkout.
-    here = [c for c in configs if not (has_own_python or c["launcher"].get("python") or c.get("snapshot"))]
+    here = [
+        one for one in experiments if not (one.config.launcher.has_own_python or one.config.snapshot or has_own_python)
+    ]
+    check_snapshots(store, (experiment.plain for experiment in experiments))
+    for experiment in experiments:
+        check_pinned_files(experiment.plain)
     for library, needed_for in libraries_of(here).items():
         extras.require(library.partition(".")[0], needed_for)
-    for model in {repr(config["model"]): config["model"] for config in configs}.values():
+    for model in {repr(one.plain["model"]): one.plain["model"] for one in experiments}.values():
         fetch_source(model)

@@ -1,1 +1,1 @@
-"""Devices, clocks and memory."""
+"""The method: sampling, pairing, verification and telemetry."""

@@ -10,7 +10,7 @@ from typing import Any
 import psutil
 
 from bench_runner.measure.core_sharing import CoreSharing
-from bench_runner.measure.nvml import Card
+from bench_runner.system.nvml import Card
 
 PERIOD_S = 0.25
 _LEAST_CPU_S = 0.1  # The kernel counts CPU time in hundredths of a second.

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bench_runner.experiment.chunk import Chunk
-from bench_runner.experiment.input_config import audio
-from bench_runner.experiment.model_config import AnyModel
 from bench_runner.models.checkpoint import load_weights
 from bench_runner.models.model import Audio, Model
 from bench_runner.models.tasks import Separation
+from bench_runner.specs.chunk import Chunk
+from bench_runner.specs.inputs import audio
+from bench_runner.specs.models import ModelSpec
 
 CLASS_NAMES = {"htdemucs": "HTDemucs", "hdemucs": "HDemucs", "demucs": "Demucs"}
 TRAINING_LENGTH_S = 10  # Demucs and HDemucs state a segment of 40 s or more, which is for whole tracks.
@@ -59,7 +59,7 @@ def _seconds(value: float | Fraction) -> Chunk:
     return Chunk(seconds=Fraction(str(value)))
 
 
-def load_package_weights(module: nn.Module, package: Any, config: AnyModel) -> dict[str, Any]:
+def load_package_weights(module: nn.Module, package: Any, config: ModelSpec) -> dict[str, Any]:
     name = str(config.checkpoint)
     state = package.get("state") if isinstance(package, dict) else None
     if not (isinstance(state, dict) and state.get("__quantized") and config.checkpoint_key in (None, "state")):

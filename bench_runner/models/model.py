@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bench_runner.experiment.chunk import Chunk
-from bench_runner.experiment.input_config import TensorSpec
 from bench_runner.models.state import stored_bytes
-from bench_runner.models.tasks import Task
+from bench_runner.models.tasks import ModelTask
+from bench_runner.specs.chunk import Chunk
+from bench_runner.specs.inputs import TensorSpec
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Audio:
 @dataclass(frozen=True)
 class Model:
     module: nn.Module
-    task: Task
+    task: ModelTask
     inputs: Sequence[TensorSpec]
     own_chunk: Chunk | None = None
     training_chunk: Chunk | None = None  # if it differs from own_chunk

@@ -13,8 +13,8 @@ import torch
 from torch import nn
 
 from bench_runner.errors import UsageError
+from bench_runner.files.atomic import replacing
 from bench_runner.models.source_files import is_users
-from bench_runner.results.files import replacing
 
 
 def save_module(module: nn.Module, folder: Path) -> Path:

@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor, nn
 
-from bench_runner.experiment.suite_config import PipelineOptions
+from bench_runner.specs.benchmarks import PipelineSpec
 
 _BITS_IN_A_MIB = 8 * 2**20
 
 
 class SizePenalty:
-    def __init__(self, module: nn.Module, options: PipelineOptions) -> None:
+    def __init__(self, module: nn.Module, options: PipelineSpec) -> None:
         from diffq import DiffQuantizer
 
         self._weight = options.diffq or 0.0

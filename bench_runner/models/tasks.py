@@ -16,7 +16,7 @@ _DISTANCES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
-class Task(ABC):
+class ModelTask(ABC):
     def __init__(self, loss: str | None = None, num_classes: int | None = None) -> None:
         self.loss_name = loss or "l1"
         self.num_classes = num_classes
@@ -51,7 +51,7 @@ class Task(ABC):
         return self.num_classes or output.shape[1]
 
 
-class Classification(Task):
+class Classification(ModelTask):
     def expected_output(self, x: Tensor) -> Tensor:
         return self._logits(x)
 
@@ -63,7 +63,7 @@ class Classification(Task):
         return functional.cross_entropy(output.float(), target)
 
 
-class Segmentation(Task):
+class Segmentation(ModelTask):
     def expected_output(self, x: Tensor) -> Tensor:
         return self._logits(x, *x.shape[-2:])
 
@@ -79,7 +79,7 @@ class Segmentation(Task):
         return functional.cross_entropy(resized_to_labels(output.float(), target), target, ignore_index=IGNORED_LABEL)
 
 
-class Separation(Task):
+class Separation(ModelTask):
     def noise(self, shape: Sequence[int], generator: torch.Generator) -> Tensor:
         return super().noise(shape, generator).mul_(AUDIO_LEVEL)
 
@@ -97,7 +97,7 @@ class Separation(Task):
         return _DISTANCES[self.loss_name](centre_trim(output, length).float(), centre_trim(target, length))
 
 
-class Generic(Task):
+class Generic(ModelTask):
     """Nothing is known of the output, so the loss is its distance from 1.
 
     From 0, weights would decay into denormal numbers, which are many times slower on a CPU.
@@ -112,7 +112,7 @@ class Generic(Task):
         return _DISTANCES[self.loss_name](values, fitted)
 
 
-TASKS: dict[str, type[Task]] = {
+TASKS: dict[str, type[ModelTask]] = {
     "classification": Classification,
     "segmentation": Segmentation,
     "separation": Separation,

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bench_runner.experiment.config import Precision
-from bench_runner.experiment.suite_config import TrainOptions
 from bench_runner.models.outputs import dense, is_finite
 from bench_runner.models.state import values_of
+from bench_runner.specs.benchmarks import TrainSpec
+from bench_runner.specs.precision import Precision
 from bench_runner.status import Unsupported
 
 
-def make_optimizer(weights: list[Tensor], options: TrainOptions) -> torch.optim.Optimizer:
+def make_optimizer(weights: list[Tensor], options: TrainSpec) -> torch.optim.Optimizer:
     if options.optimizer == "sgd":
         return torch.optim.SGD(weights, options.lr, options.momentum, weight_decay=options.weight_decay)
     if options.optimizer == "rmsprop":
@@ -32,9 +32,7 @@ def _room_above(gradients: list[Tensor | None]) -> float:
 class Updater:
     """Make it while the weights are fp32, and call `start` once they have their final type and layout."""
 
-    def __init__(
-        self, weights: list[nn.Parameter], options: TrainOptions, precision: Precision, device_type: str
-    ) -> None:
+    def __init__(self, weights: list[nn.Parameter], options: TrainSpec, precision: Precision, device_type: str) -> None:
         self._weights: list[Tensor] = list(weights)
         self._options = options
         self.optimizer: torch.optim.Optimizer | None = None

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from bench_runner.errors import nearest
-from bench_runner.experiment.pins import checkout_of, split_target
+from bench_runner.files.targets import checkout_of, split_target
 
 
 def import_target(target: str) -> Callable[..., Any]:

@@ -1,1 +1,1 @@
-"""Results for people to read. Never imports torch."""
+"""Results for people to read."""

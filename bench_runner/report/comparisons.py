@@ -6,10 +6,10 @@ from typing import Any
 from rich.console import Console
 
 from bench_runner import units
-from bench_runner.report.fields import Field, figure, interval_text
-from bench_runner.report.terminal import print_table, say
+from bench_runner.analysis.comparison import Comparison
+from bench_runner.report.console import Field, print_table, say
+from bench_runner.report.fields import figure, interval_text
 from bench_runner.report.text import setting_text
-from bench_runner.results.comparison import Comparison
 
 
 def as_json(comparison: Comparison, threshold: float | None) -> dict[str, Any]:

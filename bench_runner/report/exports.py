@@ -7,12 +7,13 @@ import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TextIO
 
+from bench_runner.analysis.differences import MAIN_SETTINGS, setting, varying_keys
+from bench_runner.analysis.settings import ran_on
 from bench_runner.report.fields import all_fields, column_field
 from bench_runner.report.text import printable
-from bench_runner.results.columns import COLUMNS
-from bench_runner.results.differences import MAIN_SETTINGS, setting, varying_keys
-from bench_runner.results.selection import value_of
-from bench_runner.results.table import Entry, Row
+from bench_runner.specs.columns import COLUMNS, added_columns
+from bench_runner.store.rows import Entry, Row
+from bench_runner.store.selection import value_of
 
 _STATISTICS = ("Metric", "Average", "Deviation", "Min", "Max", "count")
 _SINGLE_METRICS = (
@@ -23,12 +24,13 @@ _SINGLE_METRICS = (
 
 
 def write_json(rows: Sequence[Row], stream: TextIO, columns: Sequence[str]) -> None:
-    json.dump([{name: value_of(row, name) for name in columns or COLUMNS} for row in rows], stream, indent=1)
+    names = columns or [*COLUMNS, *added_columns(rows)]
+    json.dump([{name: value_of(row, name) for name in names} for row in rows], stream, indent=1)
     stream.write("\n")
 
 
 def write_csv(rows: Sequence[Row], stream: TextIO, columns: Sequence[str]) -> None:
-    names = columns or list(COLUMNS)
+    names = columns or [*COLUMNS, *added_columns(rows)]
     _write_lines(stream, names, ([value_of(row, name) for name in names] for row in rows))
 
 
@@ -38,7 +40,7 @@ def write_metrics(entries: Sequence[Entry], stream: TextIO) -> None:
 
     def lines(entry: Entry) -> Iterator[list[Any]]:
         row = entry.row
-        gpu = None if row["device"] == "cpu" else row["device_name"]
+        gpu = row["device_name"] if row["device"] and ran_on(row).is_accelerator else None
         about = [
             row["signature"],
             row["benchmark"],
@@ -63,8 +65,10 @@ def _metrics(entry: Entry) -> Iterator[tuple[Any, ...]]:
         yield name, statistics.fmean(seconds), deviation, min(seconds), max(seconds), len(seconds)
     for name, own in (entry.row["telemetry"] or {}).items():
         yield name, *(own[key] for key in ("mean", "std", "min", "max", "count"))
-    for name in _SINGLE_METRICS:
-        if (value := entry.row[name]) is not None:
+    added = [name for name, column in added_columns([entry.row]).items() if column.kind in ("int", "float")]
+    of_stages = {f"{stage}_s" for process in entry.samples for stage in process}
+    for name in (*_SINGLE_METRICS, *(name for name in added if name not in of_stages)):
+        if (value := entry.row.get(name)) is not None:
             yield name, value, None, value, value, 1
 
 
@@ -84,7 +88,9 @@ def _as_cell(value: Any) -> Any:
 
 
 def write_markdown(rows: Sequence[Row], stream: TextIO, columns: Sequence[str]) -> None:
-    fields = list(map(column_field, columns)) or [f for f in all_fields(rows) if any(f.text(row) for row in rows)]
+    fields = [column_field(name, rows) for name in columns] or [
+        f for f in all_fields(rows) if any(f.text(row) for row in rows)
+    ]
     lines = [[_escape(field.heading) for field in fields], ["---:" if f.is_number else "---" for f in fields]]
     lines += [[_escape(field.text(row)) for field in fields] for row in rows]
     stream.writelines(f"| {' | '.join(cells)} |\n" for cells in lines if cells)

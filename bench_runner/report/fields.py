@@ -1,24 +1,16 @@
 """The columns of every table that people read: their headings, and their figures with units."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from bench_runner import units
+from bench_runner.analysis.differences import MAIN_SETTINGS, setting, settings_of, varying_keys
+from bench_runner.analysis.verdict import says_nothing
+from bench_runner.report.console import Field
 from bench_runner.report.text import setting_text, short_key
-from bench_runner.results.columns import COLUMNS
-from bench_runner.results.differences import MAIN_SETTINGS, setting, varying_keys
-from bench_runner.results.selection import value_of
-from bench_runner.results.table import Row
-from bench_runner.results.verdict import says_nothing
-
-
-@dataclass(frozen=True)
-class Field:
-    heading: str
-    text: Callable[[Row], str]
-    is_number: bool = True
-    column: str | None = None  # what it sorts by
+from bench_runner.specs.columns import COLUMNS, added_columns
+from bench_runner.store.rows import Row
+from bench_runner.store.selection import value_of
 
 
 def figure(heading: str, column: str, spell: Callable[[Any], str]) -> Field:
@@ -114,9 +106,10 @@ def setting_fields(varying: Sequence[str]) -> list[Field]:
     return [Field("signature", lambda row: row["signature"], False), *map(field, varying)]
 
 
-def column_field(key: str) -> Field:
+def column_field(key: str, rows: Sequence[Row] = ()) -> Field:
     """Any column or config key, under its own name and in the unit that its name gives."""
-    is_number = key in COLUMNS and COLUMNS[key].kind in ("int", "float")
+    column = COLUMNS.get(key) or added_columns(rows).get(key)
+    is_number = column is not None and column.kind in ("int", "float")
 
     def text(row: Row) -> str:
         if (value := value_of(row, key)) is None:
@@ -129,7 +122,12 @@ def column_field(key: str) -> Field:
             return f"{value:,.0f}" if abs(value) >= 1e4 else f"{value:.4g}"
         return " ".join(setting_text(value).split())
 
-    return Field(key, text, is_number, key if key in COLUMNS else None)
+    return Field(key, text, is_number, key if column else None)
+
+
+def added_fields(rows: Sequence[Row]) -> list[Field]:
+    """The columns that plug-ins gave these rows."""
+    return [column_field(name, rows) for name in added_columns(rows)]
 
 
 def all_fields(rows: Sequence[Row]) -> list[Field]:
@@ -137,4 +135,21 @@ def all_fields(rows: Sequence[Row]) -> list[Field]:
     signature, *settings = setting_fields(list(dict.fromkeys([*MAIN_SETTINGS, *varying_keys(rows)])))
     benchmark, status, device, bottleneck = map(column_field, ("benchmark", "status", "device_name", "bottleneck"))
     start = [signature, settings[0], benchmark, *settings[1:], status]
-    return [*start, *FIGURES, *SPEEDUP_FIGURES, *STAGE_FIGURES[:3], *LOADER_FIGURES, bottleneck, device]
+    return [
+        *start,
+        *FIGURES,
+        *added_fields(rows),
+        *SPEEDUP_FIGURES,
+        *STAGE_FIGURES[:3],
+        *LOADER_FIGURES,
+        bottleneck,
+        device,
+    ]
+
+
+def describe_row(row: Row, varying: Sequence[str]) -> str:
+    settings = settings_of(row)
+    words = [
+        f"{key}={setting_text(settings[key])}" for key in varying if key != "model" and settings.get(key) is not None
+    ]
+    return " ".join([row["signature"], row["model"], *words, row["benchmark"]])

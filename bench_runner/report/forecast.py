@@ -4,9 +4,10 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from bench_runner.experiment.chunk import Chunk
-from bench_runner.results.differences import setting
-from bench_runner.results.table import Row
+from bench_runner.analysis.differences import setting
+from bench_runner.specs.chunk import Chunk
+from bench_runner.specs.plugins import LAUNCHERS
+from bench_runner.store.rows import Row
 
 _MOST_GROWTH = 4  # A row tells nothing of one that is more than so many times its size.
 _MOST_SIZES = 8  # that are remembered of one kind
@@ -20,7 +21,7 @@ class Forecast:
     """Compiling, pairing or another model can take a hundred times as long, so each kind of row is timed first."""
 
     def __init__(self, rows: Sequence[Row], varying: Sequence[str]) -> None:
-        self._is_queued = any(row["config"]["launcher"]["kind"] != "local" for row in rows)
+        self._is_queued = any(not LAUNCHERS.spec_or_base(row["config"]["launcher"]["kind"]).runs_here for row in rows)
         keys = [key for key in varying if key not in _OF_LITTLE_WEIGHT]
         self._planned = {
             (row["position"], row["benchmark"]): (

@@ -11,19 +11,20 @@ from rich.table import Table
 from rich.text import Text
 
 from bench_runner import units
-from bench_runner.report.fields import speedup_text
+from bench_runner.analysis.differences import MAIN_SETTINGS, varying_keys
+from bench_runner.launch.listener import Listener
+from bench_runner.report.console import failure_note, make_console, say, status_style
+from bench_runner.report.fields import describe_row, speedup_text
 from bench_runner.report.forecast import Forecast
-from bench_runner.report.terminal import failure_note, make_console, say, status_style
-from bench_runner.report.text import describe_row, printable
-from bench_runner.results.differences import MAIN_SETTINGS, varying_keys
-from bench_runner.results.store import Store
-from bench_runner.results.table import Row
+from bench_runner.report.text import printable
 from bench_runner.status import Status
+from bench_runner.store.rows import Row
+from bench_runner.store.store import Store
 
 _QUIET_S = 30  # between two lines on a long benchmark, where there is no bar to show it
 
 
-class Progress:
+class Progress(Listener):
     def __init__(self, stream: TextIO, store: Store) -> None:
         self._console = make_console(stream)
         self._store = store

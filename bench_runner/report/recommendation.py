@@ -5,16 +5,8 @@ from dataclasses import dataclass
 
 from rich.console import Console
 
-from bench_runner import units
-from bench_runner.experiment.keys import SETTING
-from bench_runner.experiment.labels import setting_label
-from bench_runner.experiment.overrides import quoted
-from bench_runner.report.bottleneck import bottlenecks
-from bench_runner.report.fields import speedup_text
-from bench_runner.report.snippet import snippet
-from bench_runner.report.terminal import baseline_text, say
-from bench_runner.report.text import reproduce_command, setting_text
-from bench_runner.results.advice import (
+from bench_runner import tree, units
+from bench_runner.analysis.advice import (
     Advice,
     Choice,
     advise,
@@ -23,10 +15,21 @@ from bench_runner.results.advice import (
     is_improvement,
     is_trusted,
 )
-from bench_runner.results.differences import settings_of, varying_choices, varying_paths
-from bench_runner.results.store import Store
-from bench_runner.results.table import Row
+from bench_runner.analysis.differences import settings_of, varying_choices, varying_paths
+from bench_runner.analysis.settings import baseline_in, benchmark_of, ran_on, setting_of
+from bench_runner.config.setting import SETTING, Setting
+from bench_runner.plan.compose.overrides import quoted
+from bench_runner.report.bottleneck import bottlenecks
+from bench_runner.report.console import say
+from bench_runner.report.fields import speedup_text
+from bench_runner.report.snippet import snippet
+from bench_runner.report.terminal import baseline_text
+from bench_runner.report.text import reproduce_command, setting_text
+from bench_runner.specs.modes import Usage
+from bench_runner.specs.plugins import MODELS
 from bench_runner.status import Status
+from bench_runner.store.rows import Row
+from bench_runner.store.store import Store
 
 _MOST_PRINTED = 24
 _SWITCHES = {
@@ -81,12 +84,16 @@ def _print_how(console: Console, command: str, code: Sequence[str]) -> None:
 
 def _how_to_apply(choice: Choice, store: Store, paths: Sequence[str] = ()) -> tuple[str, Sequence[str]]:
     """The command that reproduces a choice, and its lines of PyTorch. The signature leaves `paths` open."""
-    row, config = choice.row, choice.config
+    row, setting = choice.row, choice.setting
     stands_in = choice.is_baseline and not row["is_baseline"]
-    overrides = [f"{key}={setting_text(row['config']['baseline'][key])}" for key in SETTING if stands_in]
+    overrides = [f"{key}={setting_text(getattr(baseline_in(row), key))}" for key in SETTING if stands_in]
     overrides += [f"{key}={quoted(path)}" for key in paths if (path := settings_of(row).get(key))]
-    is_plain = setting_label(config, with_keys=False) == "fp32 default"
-    code = () if is_plain else snippet(config, row["benchmark"], row["device"], len(first_input_shape(row)))
+    is_plain = setting == Setting()
+    usage, model = (
+        Usage(ran_on(row), benchmark_of(row).is_training),
+        MODELS.spec_or_base(row["config"]["model"]["source"]),
+    )
+    code = () if is_plain else snippet(setting, usage, model, len(first_input_shape(row)))
     return reproduce_command(row["signature"], store, overrides), code
 
 
@@ -101,8 +108,8 @@ def _explain(advice: Advice) -> Iterator[str]:
         yield "None: no setting both ran and passed its check."
         return
     row, others = choice.row, [row for row in choice.group if row["verdict"]]
-    sizes = [key for key in varying_choices(advice.rows) if key not in SETTING and not key.startswith("launcher.")]
-    yield f"Use {' '.join([*_typed(row, sizes), setting_label(choice.config)])}."
+    sizes = [key for key in varying_choices(advice.rows) if not tree.is_under(key, (*SETTING, "launcher"))]
+    yield f"Use {' '.join([*_typed(row, sizes), choice.setting.label()])}."
     if choice.is_baseline and others:
         unclear = sum(other["verdict"] == "inconclusive" for other in others)
         more = f" {units.counted(unclear, 'comparison')} could not tell; raise timing.budget_s." if unclear else ""
@@ -118,14 +125,14 @@ def _explain(advice: Advice) -> Iterator[str]:
             yield "No other precision or mode was tried with it."
             if winners := [other for other in advice.rows if is_improvement(other)]:
                 best = max(winners, key=lambda other: other["speedup"])
-                setting = setting_label(best["config"])
+                setting = setting_of(best).label()
                 yield f"With {' '.join(_typed(best, sizes))}, {setting} was {speedup_text(best)} as fast."
-    if row["device"] != "cpu":
-        if row["queued_time_s"] and not (choice.is_baseline and not row["is_baseline"]):
-            yield (
-                f"This goes by the latency of one step, {units.seconds(row['time_s'])}. "
-                f"With the queue full, a step takes {units.seconds(row['queued_time_s'])}."
-            )
+    if row["queued_time_s"] and not (choice.is_baseline and not row["is_baseline"]):
+        yield (
+            f"This goes by the latency of one step, {units.seconds(row['time_s'])}. "
+            f"With the queue full, a step takes {units.seconds(row['queued_time_s'])}."
+        )
+    if ran_on(row).has_cuda_switches:
         yield from _switch_advice(advice.rows, row)
 
 
@@ -160,7 +167,7 @@ def _switch_advice(rows: Sequence[Row], chosen: Row) -> Iterator[str]:
             for row in rows
             if row["verdict"]
             and changed_switches(row) == {switch}
-            and (row["config"] | row["config"]["precision"])[switch]
+            and setting_of(row).switches[switch]
             and row["input_shape"] == chosen["input_shape"]
         ]
         if measured:

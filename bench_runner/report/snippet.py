@@ -1,63 +1,46 @@
 """The lines of PyTorch that apply a setting to a user's `model` and input `x`, both already on the device."""
 
-from bench_runner.experiment.tree import Tree
+from bench_runner.config.setting import Setting
+from bench_runner.specs.models import ModelSpec
+from bench_runner.specs.modes import Usage
 
 _DTYPES = {"fp16": "torch.float16", "bf16": "torch.bfloat16"}
 _CASTS = {"fp16": ".half()", "bf16": ".bfloat16()", "fp32": ""}
 
 
-def snippet(config: Tree, benchmark: str, device: str, input_axes: int) -> list[str]:
-    """Training also uses the user's `target`, `loss_fn` and `optimizer`."""
-    precision, optimize, is_training = config["precision"], config["optimize"], benchmark in ("train", "pipeline")
-    device = device.partition(":")[0]
+def snippet(setting: Setting, usage: Usage, model: type[ModelSpec], input_axes: int) -> list[str]:
+    """Training also uses the user's `target`, `loss_fn` and `optimizer`. Nothing if the mode gives no code."""
+    precision, optimize, is_training, device = setting.precision, setting.optimize, usage.is_training, usage.device.name
+    if (code := optimize.code(usage)) is None:
+        return []
     lines = ["import torch"]
-    if device == "cuda" and config["cudnn_benchmark"]:
+    if usage.device.has_cuda_switches and setting.cudnn_benchmark:
         lines.append("torch.backends.cudnn.benchmark = True")
-    if device == "cuda" and precision["tf32"] is not None:
-        lines.append(f"torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = {precision['tf32']}")
-
-    has_masters = is_training and precision["weights"] == "fp16"
+    if usage.device.has_cuda_switches and precision.tf32 is not None:
+        lines.append(f"torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = {precision.tf32}")
+    has_masters = is_training and precision.weights == "fp16"
     if has_masters:
         lines.append("masters = [p.detach().clone() for p in model.parameters()]")
         lines.append("optimizer = type(optimizer)(masters, lr=optimizer.defaults['lr'])  # and your other options")
-    cast, layout = _CASTS[precision["weights"]], ".to(memory_format=torch.channels_last)" * optimize["channels_last"]
+    cast, layout = _CASTS[precision.weights], ".to(memory_format=torch.channels_last)" * optimize.channels_last
     lines.append(f"model = model.{'train' if is_training else 'eval'}(){cast}{layout}")
     if changes := cast + (layout if input_axes == 4 else ""):
         lines.append(f"x = x{changes}")
 
-    autocast = [f'torch.autocast("{device}", {_DTYPES[precision["autocast"]]})'] if precision["autocast"] else []
+    autocast = [f'torch.autocast("{device}", {_DTYPES[precision.autocast]})'] if precision.autocast else []
     no_grad = [] if is_training else ["torch.no_grad()"]
-    if optimize["mode"] == "compile":
-        mode = f', mode="{optimize["compile_mode"]}"' if optimize["compile_mode"] else ""
-        if config["model"]["source"] in ("demucs", "dora", "msst"):
-            lines.append("istft = torch.istft  # Compiling it stalls.")
-            lines.append("torch.istft = torch.compiler.disable(lambda *args, **kwargs: istft(*args, **kwargs))")
-        lines.append(f"model = torch.compile(model{mode})")
-    elif optimize["mode"] != "eager":
-        if optimize["mode"] == "jit" and autocast:
-            lines.append("torch._C._jit_set_autocast_mode(False)  # The trace records the casts itself.")
+    lines += optimize.set_up_code(precision, model)
+    if optimize.records_autocast:
         uncached = [context[:-1] + ", cache_enabled=False)" for context in autocast]
-        lines += _within([*no_grad, *uncached], _build(optimize["mode"], is_training))
-        autocast = []
+        code, autocast = _within([*no_grad, *uncached], code), []
+    lines += code
     if not is_training:
         return lines + _within([*no_grad, *autocast], ["y = model(x)"])
-    return lines + _training_step(
-        autocast, device, "fp16" in (precision["weights"], precision["autocast"]), has_masters
-    )
+    return lines + _training_step(autocast, device, "fp16" in (precision.weights, precision.autocast), has_masters)
 
 
 def _within(contexts: list[str], body: list[str]) -> list[str]:
     return [f"with {', '.join(contexts)}:", *(f"    {line}" for line in body)] if contexts else body
-
-
-def _build(mode: str, is_training: bool) -> list[str]:
-    if mode == "aot":
-        return [
-            "package = torch._inductor.aoti_compile_and_package(torch.export.export(model, (x,)))",
-            "model = torch._inductor.aoti_load_package(package)",
-        ]
-    trace = "torch.jit.trace(model, x, strict=False, check_trace=False)"
-    return [f"model = {trace if is_training else f'torch.jit.freeze({trace})'}"]
 
 
 def _training_step(autocast: list[str], device: str, scales_loss: bool, has_masters: bool) -> list[str]:

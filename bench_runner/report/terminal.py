@@ -1,114 +1,30 @@
 """The results as tables for a terminal: one for each model, benchmark and kind of device."""
 
-import sys
-from collections.abc import Iterable, Sequence
-from contextlib import nullcontext, suppress
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TextIO
+from collections.abc import Sequence
 
-from rich.cells import cell_len
 from rich.console import Console
-from rich.text import Text
 
-from bench_runner.experiment.keys import SETTING
-from bench_runner.report.fields import FIGURES, LOADER_FIGURES, SPEEDUP_FIGURES, STAGE_FIGURES, Field, setting_fields
+from bench_runner import tree
+from bench_runner.analysis.differences import MAIN_SETTINGS, in_sections, settings_of, varying_keys, varying_paths
+from bench_runner.analysis.settings import baseline_in
+from bench_runner.config.setting import SETTING
+from bench_runner.report.console import Field, failure_note, print_table, say
+from bench_runner.report.fields import (
+    FIGURES,
+    LOADER_FIGURES,
+    SPEEDUP_FIGURES,
+    STAGE_FIGURES,
+    added_fields,
+    setting_fields,
+)
 from bench_runner.report.notes import causes_and_warnings
-from bench_runner.report.text import printable, setting_text, short_path
-from bench_runner.results.differences import MAIN_SETTINGS, settings_of, varying_keys, varying_paths
-from bench_runner.results.store import Store
-from bench_runner.results.table import Row, in_sections
-from bench_runner.status import Status, is_failure
+from bench_runner.report.text import setting_text
+from bench_runner.status import Status
+from bench_runner.store.rows import Row
+from bench_runner.store.store import Store
 
 _MODEL_NAMES = ("model.name", "model.type", "model.config", "model.sig", "model.checkpoint")
 _MOST_NOTES = 20
-
-
-# Dropped in this order from a table that is too wide.
-_DISPENSABLE = (
-    ("step",),
-    ("forward", "backward", "update"),
-    ("compile",),
-    ("items/s",),
-    ("real time",),
-    ("pays after",),
-    ("time saved",),
-    ("error",),
-    ("memory saved",),
-)
-
-
-def make_console(stream: TextIO) -> Console:
-    """Markup is off, so that a model named [red] stays text."""
-    width = None if stream.isatty() else 100
-    return Console(file=stream, markup=False, highlight=False, emoji=False, force_jupyter=False, width=width)
-
-
-def say(console: Console, text: str = "", style: str = "") -> None:
-    """A message that standard error cannot take is no reason to stop a sweep."""
-    with suppress(OSError) if console.file is sys.stderr else nullcontext():
-        console.print(Text(printable(text), style), soft_wrap=True)
-
-
-def status_style(status: str | None) -> str:
-    return "" if status is None or status == Status.OK else "red" if is_failure(status) else "yellow"
-
-
-def print_table(console: Console, fields: Sequence[Field], rows: Sequence[Row], may_drop: bool = True) -> None:
-    """Leaves out empty columns. If it is still too wide it goes on below, with its first column again."""
-    columns = [_Column(field, [printable(field.text(row)) for row in rows]) for field in fields]
-    columns = [column.shortened(console.width // 2) for column in columns if any(column.cells)]
-    for headings in _DISPENSABLE if may_drop else ():
-        if _width(columns) > console.width:
-            columns = [column for column in columns if column.field.heading not in headings]
-    part = columns[:1]
-    for column in columns[1:]:
-        if len(part) > 1 and _width([*part, column]) > console.width:
-            _print_columns(console, part, rows)
-            part = columns[:1]
-        part.append(column)
-    _print_columns(console, part, rows)
-
-
-@dataclass(frozen=True)
-class _Column:
-    field: Field
-    cells: list[str]
-
-    @cached_property
-    def width(self) -> int:
-        return max(map(cell_len, (self.field.heading, *self.cells)))
-
-    def shortened(self, most: int) -> "_Column":
-        """Long text loses its middle. No figure is ever cut."""
-        if self.width <= most or self.field.is_number:
-            return self
-        return _Column(
-            self.field,
-            [
-                cell if len(cell) <= most else f"{cell[: most // 3]}…{cell[most // 3 + 1 - most :]}"
-                for cell in self.cells
-            ],
-        )
-
-
-def _width(columns: Sequence[_Column]) -> int:
-    return sum(column.width + 2 for column in columns) - 2
-
-
-def _print_columns(console: Console, columns: Sequence[_Column], rows: Sequence[Row]) -> None:
-    def line(cells: Iterable[str]) -> str:
-        padded = (
-            (cell, " " * (column.width - cell_len(cell)), column.field.is_number)
-            for cell, column in zip(cells, columns, strict=True)
-        )
-        return "  ".join(gap + cell if is_number else cell + gap for cell, gap, is_number in padded).rstrip()
-
-    if columns:
-        text = Text.assemble((line(column.field.heading for column in columns), "dim"))
-        for row, cells in zip(rows, zip(*(column.cells for column in columns), strict=True), strict=True):
-            text.append("\n" + line(cells), status_style(row.get("status")))
-        console.print(text, soft_wrap=True)
 
 
 def print_results(console: Console, rows: Sequence[Row], store: Store, with_history: bool = False) -> None:
@@ -128,7 +44,7 @@ def print_results(console: Console, rows: Sequence[Row], store: Store, with_hist
         _print_figures(console, fields, section)
         if compared := [row for row in section if row["verdict"] or row["verification"]]:
             say(console, f"against {baseline_text(compared)}", "dim")
-            own = set(varying_keys(compared)) | {key for key in varying if key in SETTING}
+            own = set(varying_keys(compared)) | {key for key in varying if tree.is_under(key, SETTING)}
             print_table(
                 console,
                 [fields[0], *setting_fields([key for key in varying if key in own])[1:], *SPEEDUP_FIGURES],
@@ -144,7 +60,9 @@ def _print_figures(console: Console, fields: Sequence[Field], rows: Sequence[Row
         return
     loaded = [row for row in rows if row["loader_startup_s"] is not None]
     in_stages = [field.heading for field in STAGE_FIGURES if loaded]
-    print_table(console, [*fields, *(field for field in FIGURES if field.heading not in in_stages)], rows)
+    print_table(
+        console, [*fields, *(field for field in FIGURES if field.heading not in in_stages), *added_fields(rows)], rows
+    )
     for title, figures in (("a step's stages", STAGE_FIGURES), ("the loader, for each batch", LOADER_FIGURES)):
         if any(field.text(row) for field in figures for row in loaded):
             say(console, title, "dim")
@@ -152,17 +70,12 @@ def _print_figures(console: Console, fields: Sequence[Field], rows: Sequence[Row
 
 
 def baseline_text(rows: Sequence[Row]) -> str:
-    described = set()
-    for row in rows:
-        baseline = row["config"]["baseline"]
-        keys = (*SETTING, "batch_size", "chunk_size")
-        described.add(" ".join(f"{key}={setting_text(baseline[key])}" for key in keys if baseline[key]))
+    keys = (*SETTING, "batch_size", "chunk_size")
+    described = {
+        " ".join(f"{key}={setting_text(value)}" for key in keys if (value := getattr(baseline, key)))
+        for baseline in map(baseline_in, rows)
+    }
     return described.pop() if len(described) == 1 else "each row's baseline"
-
-
-def failure_note(row: Row, store: Store) -> str:
-    log = f"\n  log: {short_path(store.log_path(row['signature'], row['run_id']))}"
-    return f"{row['status']}: {row['error']}" + (log if is_failure(row["status"]) else "")
 
 
 def _print_notes(console: Console, rows: Sequence[Row], store: Store) -> None:

@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from bench_runner.results.differences import settings_of
-from bench_runner.results.store import Store
-from bench_runner.results.table import Row
 from bench_runner.status import Status
+from bench_runner.store.rows import Row
+from bench_runner.store.store import Store
 
 _SHORT_KEYS = {"batch_size": "batch", "chunk_size": "chunk"}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")  # The last ones reverse text.
@@ -55,11 +54,3 @@ def setting_text(value: Any) -> str:
     if isinstance(value, str):
         return short_path(value) if value.startswith("/") else value
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False).replace('"', "")
-
-
-def describe_row(row: Row, varying: Sequence[str]) -> str:
-    settings = settings_of(row)
-    words = [
-        f"{key}={setting_text(settings[key])}" for key in varying if key != "model" and settings.get(key) is not None
-    ]
-    return " ".join([row["signature"], row["model"], *words, row["benchmark"]])

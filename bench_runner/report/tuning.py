@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from rich.console import Console
 
 from bench_runner import units
-from bench_runner.experiment.labels import setting_label
-from bench_runner.launch.tuning import ASSUMED_CONTEXT_BYTES, Candidate, Tuning, has_failed, memory_needed
-from bench_runner.report.fields import Field, speedup_text
+from bench_runner.analysis.advice import Choice
+from bench_runner.analysis.settings import ran_on
+from bench_runner.analysis.tuning import ASSUMED_CONTEXT_BYTES, Candidate, Tuning, has_failed, memory_needed
+from bench_runner.report.console import Field, print_table, say
+from bench_runner.report.fields import speedup_text
 from bench_runner.report.recommendation import print_how_to_apply
-from bench_runner.report.terminal import baseline_text, print_table, say
-from bench_runner.results.advice import Choice
-from bench_runner.results.store import Store
+from bench_runner.report.terminal import baseline_text
 from bench_runner.status import Status
+from bench_runner.store.store import Store
 
 
 def print_tuning(console: Console, tuning: Tuning, key: str, step: int, most: int, store: Store) -> None:
@@ -40,14 +41,14 @@ def print_tuning(console: Console, tuning: Tuning, key: str, step: int, most: in
     say(console)
     if row := tuning.winner:
         choice = Choice(row, False, [row])
-        say(console, f"Best throughput: {key}={row[key]} {setting_label(choice.config)}", "bold")
+        say(console, f"Best throughput: {key}={row[key]} {choice.setting.label()}", "bold")
         figures = f"{units.rate(row['throughput'])} items/s, p99 {units.seconds(row['time_p99_s'])}"
         say(console, f"  In a fresh run: {figures}, {units.size(memory_needed(row))} of memory.")
         if row["verdict"]:
             say(console, f"  Paired with {baseline_text([row])}: {speedup_text(row)}, {row['verdict']}.")
         if row["verified_on"]:
             say(console, f"  Its check on {row['verified_on']}: {row['verification']}.")
-        if row["device"] != "cpu" and row["context_memory_bytes"] is None:
+        if ran_on(row).is_accelerator and row["context_memory_bytes"] is None:
             say(
                 console,
                 f"  NVML does not give the CUDA context's size, so {units.size(ASSUMED_CONTEXT_BYTES)} was counted.",

@@ -1,1 +1,1 @@
-"""What runs inside a worker process, and the protocol that reaches it."""
+"""What runs inside a worker process."""

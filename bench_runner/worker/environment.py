@@ -3,18 +3,20 @@
 import os
 import platform
 import socket
-import warnings
 from importlib import metadata
 from typing import Any
 
 import torch
 
 import bench_runner
+from bench_runner.devices.cpu import cpu_name
+from bench_runner.devices.device import back_end
+from bench_runner.devices.threads import usable_cores
 from bench_runner.extras import EXTRA_OF_MODULE
-from bench_runner.measure.cpu import cpu_name
-from bench_runner.measure.nvml import Card
-from bench_runner.measure.threads import usable_cores
-from bench_runner.scheduler import own_job_id
+from bench_runner.protocol import Accelerators
+from bench_runner.specs.devices import ACCELERATORS
+from bench_runner.specs.plugins import REGISTRIES
+from bench_runner.system.scheduler import own_job_id
 
 
 def describe_environment() -> dict[str, Any]:
@@ -24,6 +26,8 @@ def describe_environment() -> dict[str, Any]:
             versions[library] = metadata.version(library)
         except metadata.PackageNotFoundError:
             continue
+    plugins = (plugin for registry in REGISTRIES.values() for plugin in registry.outside())
+    versions |= {str(plugin.package): str(plugin.version) for plugin in plugins}
     return {
         "hostname": socket.gethostname(),
         "cpu_name": cpu_name(),
@@ -58,29 +62,6 @@ def _describe_job() -> dict[str, Any]:
     }
 
 
-def find_gpus(api: Any = torch.cuda) -> dict[str, Any]:
-    """The columns of each GPU that torch can use, and why there is none if so.
-
-    It makes no CUDA context, which a full or exclusive card would refuse.
-    """
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        if is_available := api.is_available():
-            api.init()  # Until then the count is NVML's, which can differ from CUDA's.
-        cards = [_describe_gpu(api, index) for index in range(api.device_count() if is_available else 0)]
-    if not torch.backends.cuda.is_built():
-        reason = f"torch {torch.__version__} is a build without CUDA"
-    else:
-        reason = str(caught[0].message).splitlines()[0] if caught else "torch sees no GPU"
-    return {"cards": cards, "reason": None if cards else reason}
-
-
-def _describe_gpu(api: Any, index: int) -> dict[str, Any]:
-    properties = api.get_device_properties(index)
-    return {
-        "device": f"cuda:{index}",
-        "device_name": properties.name,
-        "device_uuid": str(properties.uuid),
-        "device_memory_bytes": properties.total_memory,
-        "driver_version": Card(str(properties.uuid)).driver_version(),
-    }
+def find_accelerators() -> Accelerators:
+    found = [back_end(kind).find() for kind in ACCELERATORS]
+    return next((one for one in found if one["cards"]), found[0])

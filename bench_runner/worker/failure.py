@@ -10,6 +10,7 @@ from traceback import extract_tb
 
 import torch
 
+from bench_runner.specs.plugins import BrokenPlugin
 from bench_runner.status import MACHINE_FAULT, PERHAPS_OUT_OF_MEMORY, Status, Unsupported
 
 _OUT_OF_MEMORY = re.compile(
@@ -44,6 +45,8 @@ _MOST_CHARACTERS = 600
 
 def classify(error: BaseException) -> tuple[Status, str]:
     for cause in _causes(error):
+        if isinstance(cause, BrokenPlugin):
+            return Status.ERROR, str(cause)
         if isinstance(cause, Unsupported):
             return Status.UNSUPPORTED, str(cause)
         if isinstance(cause, RuntimeError) and (death := _LOADER_DEATH.search(str(cause))):

@@ -4,9 +4,9 @@ It never runs a tensor operation or touches CUDA, since either breaks a forked c
 multiprocessing's server it does not import the user's main script, and it ends every worker, with
 all that the worker started, as soon as its supervisor hangs up or dies.
 
-The control socket first brings a line of further modules to import. Then a request is one byte, with
-three descriptors: the worker's end of its channel, a lifeline and its log. One byte acknowledges it. On the lifeline
-the server sends the worker's process id and later its exit code. Shutting the lifeline's other end kills the worker.
+A request on the control socket is one byte, with three descriptors: the worker's end of its channel, a lifeline and
+its log. One byte acknowledges it. On the lifeline the server sends the worker's process id and later its exit code.
+Shutting the lifeline's other end kills the worker.
 """
 
 import gc
@@ -18,7 +18,7 @@ import signal
 import socket
 import sys
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -29,12 +29,13 @@ from bench_runner.worker.process_tree import adopt_orphans, die_with_parent, kil
 # torch._dynamo, because the first optimizer step imports it, which takes over a second.
 PRELOADS = ("torch", "torch._dynamo", "numpy.random", "bench_runner.worker.serve")
 _OWN_PRELOADS = (
-    "suite.inference",
-    "suite.train",
-    "suite.track",
-    "suite.loader",
-    "suite.validate",
-    "measure.cuda",
+    "benchmarks.inference",
+    "benchmarks.train",
+    "benchmarks.track",
+    "benchmarks.loader",
+    "benchmarks.validate",
+    "devices.cpu",
+    "devices.cuda",
     "models.sources.custom",
     "models.sources.resnet",
     "models.sources.segnet",
@@ -50,7 +51,7 @@ def preload(modules: Iterable[str]) -> None:
     os.environ.setdefault(_NVML_CHECK, "1")  # Lets a library ask torch.cuda.is_available() on import.
     for name in (*PRELOADS, *(f"bench_runner.{own}" for own in _OWN_PRELOADS)):
         importlib.import_module(name)
-    sys.modules["bench_runner.experiment.config"].Config.model_rebuild()  # or each worker would build its schema
+    sys.modules["bench_runner.worker.session"].build_schemas()
     for name in modules:
         with suppress(Exception):  # The worker that needs it will report the error.
             importlib.import_module(name)
@@ -167,18 +168,10 @@ class ForkServer:
         os._exit(0)
 
 
-def _modules_asked_for(control: socket.socket) -> Iterator[str]:
-    """Read only once they are needed, by when the supervisor has planned its sweep."""
-    with suppress(ConnectionError), control.makefile() as messages:
-        yield from messages.readline().split()
-
-
-def main(descriptor: str, scratch_dir: str, start_method: str) -> None:
+def main(descriptor: str, scratch_dir: str, start_method: str, *modules: str) -> None:
     control = socket.socket(fileno=int(descriptor))
-    modules = _modules_asked_for(control)
     if may_fork := start_method == "fork":
         preload(modules)
-    list(modules)  # also if nothing is preloaded, or the line would be taken for requests
     ForkServer(control, may_fork).run()
     # The supervisor has hung up, and may be dead. After any other end it still needs the folder.
     shutil.rmtree(scratch_dir, ignore_errors=True)

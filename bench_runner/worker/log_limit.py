@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from bench_runner.experiment.limits import MAX_LOG_BYTES
+from bench_runner.limits import MAX_LOG_BYTES
 
 _KEPT_BYTES = MAX_LOG_BYTES // 8  # at each end
 _MARK = f"\n[bench-runner] The log passed {MAX_LOG_BYTES // 2**20} MiB, so its middle is cut out here.\n".encode()

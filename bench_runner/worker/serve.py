@@ -6,7 +6,7 @@ import sys
 import traceback
 from multiprocessing.connection import Connection
 
-from bench_runner.worker import protocol
+from bench_runner import protocol
 from bench_runner.worker.failure import classify
 from bench_runner.worker.session import Session
 
@@ -22,7 +22,7 @@ def serve(descriptor: int) -> None:
     # A DataLoader raises from its handler of SIGCHLD, so at any moment, and again for each worker that dies.
     try:
         while request := _next_request(connection):
-            _reply(connection, {"value": getattr(session, request.pop("op"))(**request)})
+            _reply(connection, {"value": getattr(session, request["op"])(*request["args"], **request["kwargs"])})
     except BaseException as error:  # also a model that calls sys.exit()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         traceback.print_exc()

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import nn
 
-from bench_runner.models.checking.record import Record, compare_records
+from bench_runner.benchmarks.benchmark import Benchmark, Preparation
 from bench_runner.models.checking.survey import survey
+from bench_runner.models.checking.transcript import Transcript, compare_transcripts
 from bench_runner.models.checking.weights import jitter, own_generator
 from bench_runner.models.state import held_tensors, load_tensors
-from bench_runner.suite.benchmark import Benchmark, Preparation
+from bench_runner.protocol import Compared, Seen
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,7 @@ class Trials:
     build: Callable[[Preparation], Benchmark]
     folder: Path
 
-    def survey(self, tolerance: float, may_amplify: bool) -> dict[str, Any]:
-        """Replaces the saved weights by those under which the most can be seen."""
+    def survey(self, tolerance: float, may_amplify: bool) -> Seen:
         modules: list[nn.Module] = []
         benchmark = self.build(modules.append)
         self._load_weights(modules[0])
@@ -30,14 +29,12 @@ class Trials:
         return found
 
     def reference(self) -> None:
-        """The first one also saves the weights and buffers that all the others start from."""
         has_weights = (self.folder / "weights.pt").exists()
         record = self.build(self._load_weights if has_weights else self._save_weights).record(seed=0)
         torch.save(vars(record), self.folder / "reference.pt")
 
-    def check(self, jitter_share: float = 0.0, seed: int = 0) -> dict[str, Any]:
-        """`seed` is for the model's random numbers and the jitter. The inputs stay the same."""
-        reference = Record(**torch.load(self.folder / "reference.pt", mmap=True))
+    def check(self, jitter_share: float, seed: int) -> Compared:
+        reference = Transcript(**torch.load(self.folder / "reference.pt", mmap=True))
 
         def prepare(module: nn.Module) -> None:
             self._load_weights(module)
@@ -48,7 +45,7 @@ class Trials:
         torch._inductor.config.fallback_random = reference.draws_random_numbers
         benchmark = self.build(prepare)
         ours = benchmark.record(0 if jitter_share else seed)
-        return compare_records(ours, reference, benchmark.config.model.task_name)
+        return compare_transcripts(ours, reference, benchmark.config.model.task_name)
 
     def _save_weights(self, module: nn.Module) -> None:
         tensors = {name: tensor.detach().cpu() for name, tensor in held_tensors(module).items() if not tensor.is_meta}

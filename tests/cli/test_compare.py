@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas
 import pytest
 
-from bench_runner.results.comparison import compare_stored
+from bench_runner.analysis.comparison import compare_stored
 from tests.harness import QUICK, ROOT, write
 
 NET = """

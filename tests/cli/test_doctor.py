@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from bench_runner import units
-from bench_runner.launch.checkup import check_up
+from bench_runner.workflows.doctor import check_up
 from tests.fake_nvml import pretend
 from tests.harness import write
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pandas
 import pytest
 
-from bench_runner.experiment import composer
-from bench_runner.results.replay import Original
+from bench_runner.plan.compose import composer
+from bench_runner.workflows.originals import Original
 from tests.harness import QUICK, experiment, known, write
 
 TINY = [*QUICK, "suite=inference", "model=waveunet", "model.width=2", "model.depth=2", "chunk_size=256"]
@@ -78,7 +78,7 @@ def test_an_edited_neighbour_keeps_the_signature_and_is_named(cli, monkeypatch, 
 
 @pytest.mark.parametrize(("ran_on", "expected"), [("cuda:3", "cuda"), ("cpu", "cpu"), (None, "auto")])
 def test_it_runs_on_the_same_kind_of_device(ran_on, expected):
-    assert Original(experiment().config, [{"device": ran_on}]).replayed_config["device"] == expected
+    assert Original(experiment().plain, [{"device": ran_on}]).replayed["device"] == expected
 
 
 def test_a_colleagues_file_of_our_own_models_needs_no_trust(cli):

@@ -4,7 +4,7 @@ import re
 import pandas
 import pytest
 
-from bench_runner.launch.tuning import Limits, Tuner, largest_that_fits, memory_needed
+from bench_runner.analysis.tuning import Limits, Tuner, largest_that_fits, memory_needed
 from tests.harness import COMPARED, ROOT, clocked, known
 
 TUNE = ["tune", *COMPARED]

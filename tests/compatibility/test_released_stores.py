@@ -8,8 +8,8 @@ import pandas
 import pytest
 
 import bench_runner
-from bench_runner.results.columns import COLUMNS
-from bench_runner.results.files import FORMAT
+from bench_runner.specs.columns import COLUMNS
+from bench_runner.store.json_files import FORMAT
 
 HERE = Path(__file__).parent
 SAME_WORK = ["signature", "benchmark", "status", "parameters", "input_shape", "output_shape", "verification"]

@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 from bench_runner.results.files import FORMAT
+
 from tests.cluster import started
 from tests.harness import ROOT, write
 

@@ -9,16 +9,16 @@ import pandas
 import pytest
 import torch
 
+from bench_runner.benchmarks.benchmark import build_benchmark
+from bench_runner.config.config import Config
 from bench_runner.data.audio_file import length_of, read_audio
 from bench_runner.data.image_file import decode
 from bench_runner.data.items import DataError, Wanted
 from bench_runner.data.sets import build_data
+from bench_runner.devices.cpu import Cpu
 from bench_runner.errors import UsageError
-from bench_runner.experiment.composer import Composer
-from bench_runner.experiment.config import Config
-from bench_runner.experiment.planner import Planner
-from bench_runner.measure.cpu import Cpu
-from bench_runner.suite import build_benchmark
+from bench_runner.plan.compose.composer import Composer
+from bench_runner.plan.planner import Planner
 from tests.harness import QUICK, config_of, convnet, experiment, separator, write, write_track
 from tests.in_process import built
 
@@ -169,7 +169,7 @@ def test_a_dangling_mask_and_one_with_no_image():
 
 
 def tracks_of(benchmark):
-    return [track.name for track in benchmark.feed.loader.source.tracks], "\n".join(benchmark.facts["warnings"])
+    return [track.name for track in benchmark.feed.loader.source.tracks], "\n".join(benchmark.warnings)
 
 
 def test_dotted_uneven_and_dangling_tracks():
@@ -189,12 +189,12 @@ def test_a_signature_made_without_dotted_tracks_still_runs_without_them():
     write_track("set/a", [RAMP] * 4)
     old = experiment(*STEMS, "suite=loader")
     listed = "".join(f"a/{path.name}\0{path.stat().st_size}\0" for path in sorted(Path("set/a").iterdir()))
-    assert old.config["pins"]["data.path"] == "listing:" + hashlib.sha256(listed.encode()).hexdigest()
+    assert old.plain["pins"]["data.path"] == "listing:" + hashlib.sha256(listed.encode()).hexdigest()
     write_track("set/...b", [RAMP] * 4)
-    (again,) = Planner(Composer(), [], multirun=False).derive([old.config]).experiments
+    (again,) = Planner(Composer(), [], multirun=False).derive([old.plain]).experiments
     assert again.signature == old.signature != experiment(*STEMS, "suite=loader").signature
     with torch.enable_grad():
-        names, warnings = tracks_of(build_benchmark("loader", Config.model_validate(again.config), Cpu()))
+        names, warnings = tracks_of(build_benchmark("loader", Config.model_validate(again.plain), Cpu()))
     assert names == ["a"] and "...b/ is left out" in warnings
 
 

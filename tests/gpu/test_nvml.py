@@ -11,12 +11,14 @@ from pathlib import Path
 import pytest
 import torch
 
-from bench_runner.launch.checkup import check_up
-from bench_runner.launch.devices import Devices
-from bench_runner.launch.free_gpus import free_gpus
-from bench_runner.launch.workers import Deadline, WorkerPool
-from bench_runner.measure.nvml import Card
 from bench_runner.measure.telemetry import Telemetry
+from bench_runner.protocol import Requests
+from bench_runner.supervisor.free_gpus import free_gpus
+from bench_runner.supervisor.machine import Devices
+from bench_runner.supervisor.pool import WorkerPool
+from bench_runner.supervisor.process import Deadline
+from bench_runner.system.nvml import Card
+from bench_runner.workflows.doctor import check_up
 from tests.harness import ROOT, experiment, known, write
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a CUDA device")]
@@ -90,8 +92,8 @@ def test_the_description_is_that_of_nvidia_smi(gpu, record_property):
 
 def test_describing_makes_no_context(pool, card, record_property):
     free, processes = told(card.free_bytes(), "the free memory"), card.process_ids()
-    with pool.start(None, Deadline(60)) as worker:
-        assert worker.call("gpus")["cards"] and worker.call("describe", device="cpu")
+    with pool.client(None, Deadline(60)) as worker:
+        assert worker.call(Requests.accelerators)["cards"] and worker.call(Requests.describe, device="cpu")
         record_property("describing_takes_bytes", taken := free - card.free_bytes())
         assert taken < 64 * MIB and card.process_ids() <= processes
 
@@ -188,9 +190,9 @@ def test_a_row_says_that_its_card_was_shared(sweep, card, tenant, record_propert
 def test_workers_can_use_cuda_after_a_library_has_counted_the_gpus_without_nvml(monkeypatch, tmp_path):
     write("counts_gpus.py", "import torch\ntorch._C._cuda_getDeviceCount()")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
-    request = {"config": experiment(*known("Scales")).config, "benchmark": "inference", "cache_dir": str(tmp_path)}
-    with WorkerPool(["counts_gpus"]) as pool, pool.start(None, Deadline(60)) as worker:
-        assert worker.call("prepare", **request, device="cuda:0")["facts"]["parameters"] == 1
+    request = {"config": experiment(*known("Scales")).plain, "benchmark": "inference", "cache_dir": str(tmp_path)}
+    with WorkerPool(["counts_gpus"]) as pool, pool.client(None, Deadline(60)) as worker:
+        assert worker.call(Requests.prepare, request | {"device": "cuda:0"})["facts"]["parameters"] == 1
 
 
 def test_doctor_finds_the_toolkit_that_torch_would_use(warm_server, tmp_path, record_property):

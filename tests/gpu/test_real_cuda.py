@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from bench_runner.data.samples import write_stems
+from bench_runner.workflows.sample_data import write_stems
 from tests.harness import ROOT, column, convnet, delayed, known, ordinary
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a CUDA device")]

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from bench_runner.results.table import sweep_rows
+from bench_runner.store.rows import sweep_rows
 from tests.harness import QUICK, ROOT, column, is_running, wait_until, write
 
 pytestmark = pytest.mark.xdist_group("shared_machine")

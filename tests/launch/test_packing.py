@@ -3,9 +3,9 @@
 import pytest
 
 from bench_runner.errors import UsageError
-from bench_runner.experiment.planner import plan_sweep
 from bench_runner.launch.slurm.packing import pack
-from bench_runner.launch.task import tasks_of
+from bench_runner.plan.planner import plan_sweep
+from bench_runner.store.task import tasks_of
 from tests.harness import QUICK, config_of, experiment, known, write
 
 
@@ -23,7 +23,7 @@ def test_groups_stay_whole_and_jobs_fit_their_time_limit(store):
     (array,) = packed(store, "batch_size=range(1,41)", "precision=fp32,amp_bf16", "optimize=default,compile")
     tasks = [task for load in array.loads for task in load.tasks]
     assert sorted(task.position for task in tasks) == list(range(160))
-    assert sum(len({task.experiment.config["batch_size"] for task in load.tasks}) for load in array.loads) == 40
+    assert sum(len({task.experiment.plain["batch_size"] for task in load.tasks}) for load in array.loads) == 40
     assert 8 < len(array.loads) < 40 and all(load.estimate_s < 3600 for load in array.loads)
 
 
@@ -93,7 +93,7 @@ def test_hydras_names_mean_the_same_also_in_a_file(tmp_path):
     text = "defaults: [config, _self_, override hydra/launcher: submitit_slurm]\n"
     write("conf/lab.yaml", text + "hydra: {launcher: {partition: gpu, timeout_min: 5, name: '${hydra.job.name}'}}")
     from_file = experiment(config_dirs=[tmp_path / "conf"], config_name="lab")
-    assert from_file.config["launcher"] == ours.tree()["launcher"] and from_file.signature == experiment().signature
+    assert from_file.plain["launcher"] == ours.plain()["launcher"] and from_file.signature == experiment().signature
 
 
 @pytest.mark.parametrize(

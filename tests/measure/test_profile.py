@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from bench_runner.measure.flops import count_flops
-from bench_runner.results.table import sweep_rows
+from bench_runner.store.rows import sweep_rows
+from bench_runner.worker.flops import count_flops
 from tests.harness import QUICK, convnet, delayed, experiment, known, steps
 
 
@@ -27,7 +27,7 @@ def test_resnet18_has_its_known_flops_a_trace_and_its_leaders(cli, store):
 
 
 def test_a_modules_time_is_its_own(sweep):
-    """The profiler's clock cannot be faked, so the upper bound is in tests/benchmarks/accuracy."""
+    """The profiler's clock cannot be faked, so the upper bound is in tests/bench/accuracy."""
     (row,) = sweep(*known("Sleeps", seconds=0.02), "suite=inference", "profile=true")
     (module,) = row["top_modules"]
     assert (module["name"], module["calls"]) == ("Sleeps", 1) and module["time_s"] >= 0.02

@@ -14,7 +14,7 @@ import pytest
 
 from bench_runner.cli.main import main
 from bench_runner.measure import telemetry
-from bench_runner.results.table import sweep_rows
+from bench_runner.store.rows import sweep_rows
 from tests.fake_nvml import instant_power, pretend, refuse, workers
 from tests.harness import QUICK, steps, wait_until
 

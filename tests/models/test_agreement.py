@@ -6,7 +6,7 @@ import numpy
 import pytest
 import torch
 
-from bench_runner.models.checking.record import Record, compare_records
+from bench_runner.models.checking.transcript import Transcript, compare_transcripts
 from bench_runner.models.checking.visibility import layer_effects
 from bench_runner.models.checking.weights import own_generator
 from bench_runner.models.outputs import named_values
@@ -15,10 +15,10 @@ T = torch.tensor
 
 
 def compare(ours, reference, task="generic"):
-    records = Record(), Record()
+    records = Transcript(), Transcript()
     for record, output in zip(records, (ours, reference), strict=True):
         record.add_output(output, None)
-    return compare_records(*records, task)
+    return compare_transcripts(*records, task)
 
 
 def findings(ours, reference):

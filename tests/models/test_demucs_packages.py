@@ -53,7 +53,7 @@ def cached_bag(tmp_path, monkeypatch):
 
 
 def test_a_pretrained_name_is_pinned_and_its_bag_separates_as_in_demucs(cached_bag):
-    model = experiment("model=htdemucs", "model.name=htdemucs_ft").config["model"]
+    model = experiment("model=htdemucs", "model.name=htdemucs_ft").plain["model"]
     assert (model["label"], model["revision"]) == ("htdemucs_ft", COMMIT)
     mix, ours = separate("model=demucs", "model.name=htdemucs_ft", "suite.track.length=1.7s", "suite.track.shifts=2")[
         1:

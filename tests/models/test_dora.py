@@ -10,8 +10,8 @@ import torch
 from omegaconf import OmegaConf
 
 from bench_runner.errors import UsageError
-from bench_runner.experiment.planner import plan_sweep
 from bench_runner.models.sources import build_model
+from bench_runner.plan.planner import plan_sweep
 from tests.harness import QUICK, SHARED_DATA, column, config_of, expected_rows, experiment, needs_shared_data, write
 
 demucs = pytest.importorskip("demucs")
@@ -89,7 +89,7 @@ def test_the_experiments_own_weights_are_loaded(checkout):
     torch.save(saved, "repo/outputs/xps/97d170e1/checkpoint.th")
     assert all(p.eq(1).all() for p in build_model(config_of(*checkout).model).module.parameters())
     plan = plan_sweep([*checkout, 'model.overrides=["demucs.channels=8"]'])
-    assert plan.options["model"]["checkpoint"] is None and "has no weights" in plan.warnings[0]
+    assert plan.experiments[0].plain["model"]["checkpoint"] is None and "has no weights" in plan.warnings[0]
 
 
 def test_the_checkouts_own_code_is_used(checkout, sweep):

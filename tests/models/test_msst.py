@@ -47,10 +47,10 @@ def msst(file="tiny.yaml", kind="bs_roformer"):
 
 def test_the_file_gives_sizes_optimizer_and_overlap_unless_they_are_typed():
     write("tiny.yaml", TINY)
-    config = experiment(*msst(), "suite=[train,track]").config
+    config = experiment(*msst(), "suite=[train,track]").plain
     train, track = config["suite"]["train"], config["suite"]["track"]
     assert (config["chunk_size"], train["optimizer"], train["lr"], track["overlap"]) == (8192, "adamw", 0.001, 0.5)
-    assert experiment(*msst(), "suite.train.optimizer=sgd").config["suite"]["train"]["optimizer"] == "sgd"
+    assert experiment(*msst(), "suite.train.optimizer=sgd").plain["suite"]["train"]["optimizer"] == "sgd"
 
 
 @pytest.mark.parametrize(
@@ -232,7 +232,7 @@ def test_real_files(sweep, expected):
     if "torchaudio" in expected["note"]:
         pytest.importorskip("torchaudio")
     model = msst(SHARED_DATA / "msst" / expected["file"], expected["model_type"])
-    assert experiment(*model).config["chunk_size"] == int(expected["chunk_size"])
+    assert experiment(*model).plain["chunk_size"] == int(expected["chunk_size"])
     chunk = 4096 if "conformer" in expected["model_type"] else 31744
     (row,) = sweep(*model, "suite=inference", f"chunk_size={chunk}", "timing.iterations=1", "threads=auto")
     if expected["parameters"]:

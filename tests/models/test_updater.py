@@ -1,15 +1,15 @@
 import pytest
 import torch
 
-from bench_runner.experiment.config import Precision
-from bench_runner.experiment.suite_config import TrainOptions
 from bench_runner.models.updater import Updater
+from bench_runner.specs.benchmarks import TrainSpec
+from bench_runner.specs.precision import Precision
 
 
 def train(steps, gradient, weights="fp32", **options):
     layer = torch.nn.Linear(1, 1, bias=False)
     torch.nn.init.ones_(layer.weight)
-    updater = Updater([layer.weight], TrainOptions(**options), Precision(weights=weights), "cpu")
+    updater = Updater([layer.weight], TrainSpec(**options), Precision(weights=weights), "cpu")
     if weights == "fp16":
         layer.half()
     updater.start()

@@ -10,8 +10,7 @@ from functools import partial
 from types import SimpleNamespace
 
 if "fork_server" in " ".join(sys.orig_argv):
-    from bench_runner.measure import cpu, cuda
-    from bench_runner.worker import environment
+    from bench_runner.devices import cpu, cuda
 
     names = os.environ["PRETEND_GPUS"].split(",")
     mask = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -39,4 +38,4 @@ if "fork_server" in " ".join(sys.orig_argv):
         is_available=lambda: True, init=lambda: None, device_count=visible.__len__, get_device_properties=properties
     )
     cuda.Cuda = Pretend
-    environment.find_gpus = partial(environment.find_gpus, api)
+    Pretend.find = partial(cuda.find_gpus, api)

@@ -4,10 +4,12 @@ import io
 import pytest
 import torch
 
+from bench_runner.report.console import make_console
 from bench_runner.report.recommendation import print_advice
 from bench_runner.report.snippet import snippet
-from bench_runner.report.terminal import make_console
-from bench_runner.results.table import planned_row
+from bench_runner.specs.devices import CPU
+from bench_runner.specs.modes import Usage
+from bench_runner.store.rows import planned_row
 from tests.harness import experiment
 from tests.known_models import small_convnet
 
@@ -76,7 +78,8 @@ def test_the_printed_lines_run(benchmark, overrides):
     before = copy.deepcopy(model)
     names = {"model": model, "x": x, "target": target, "loss_fn": torch.nn.functional.cross_entropy}
     names["optimizer"] = torch.optim.SGD(model.parameters(), lr=0.1)
-    exec("\n".join(snippet(experiment(*overrides.split()).config, benchmark, "cpu", 4)), names)
+    config = experiment(*overrides.split()).config
+    exec("\n".join(snippet(config.setting, Usage(CPU, benchmark == "train"), type(config.model), 4)), names)
     if benchmark == "inference":
         assert names["y"].dtype == (torch.bfloat16 if "bf16" in overrides else torch.float32)
         torch.testing.assert_close(names["y"].float(), before.eval()(x), atol=0.02, rtol=0.02)

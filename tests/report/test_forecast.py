@@ -1,9 +1,9 @@
 import pytest
 
-from bench_runner.experiment.planner import plan_sweep
-from bench_runner.launch.task import planned_rows, tasks_of
+from bench_runner.analysis.differences import varying_keys
+from bench_runner.plan.planner import plan_sweep
 from bench_runner.report.forecast import Forecast
-from bench_runner.results.differences import varying_keys
+from bench_runner.store.task import planned_rows, tasks_of
 
 
 def forecasts(line, seconds_of, lanes=1):

@@ -10,9 +10,9 @@ import pytest
 
 import bench_runner
 from bench_runner.report.html.page import write_report
-from bench_runner.results.selection import select
-from bench_runner.results.store import Store
-from bench_runner.results.table import Entry
+from bench_runner.store.rows import Entry
+from bench_runner.store.selection import select
+from bench_runner.store.store import Store
 from tests.harness import COMPARED, QUICK, clocked, delayed, known, steps
 
 sync_api = pytest.importorskip("playwright.sync_api")

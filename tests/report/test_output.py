@@ -5,8 +5,8 @@ import json
 import pytest
 
 from bench_runner import units
+from bench_runner.analysis.verdict import Ratio
 from bench_runner.report.fields import speedup_text
-from bench_runner.results.verdict import Ratio
 from tests.harness import QUICK, known, write
 
 

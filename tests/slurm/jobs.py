@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pandas
 
-from bench_runner.results.submission import submissions_of
-from bench_runner.results.table import sweep_rows
+from bench_runner.store.rows import sweep_rows
+from bench_runner.store.submission import submissions_of
 from tests.harness import QUICK, wait_until, write
 
 MODEL = """

@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from bench_runner.results.submission import submissions_of
+from bench_runner.store.submission import submissions_of
 from tests.cluster import started
 from tests.harness import is_running, wait_until
 from tests.slurm.jobs import (

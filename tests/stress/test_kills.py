@@ -15,7 +15,7 @@ import pandas
 import psutil
 import pytest
 
-from bench_runner.results.store import Store
+from bench_runner.store.store import Store
 from tests.harness import QUICK, is_running, known, wait_until
 
 KILLS, SEED = int(os.environ.get("KILLS", 200)), int(os.environ.get("SEED", 0))

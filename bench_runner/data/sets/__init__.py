@@ -1,12 +1,12 @@
-"""Data sets. The module named by `data.source` has a `build(config, wanted)`."""
+"""Data sets. A data set's spec names a function of that spec and what the model wants."""
 
-import importlib
 from collections.abc import Iterable
 from typing import Any
 
 from bench_runner.data.items import Items, Wanted
-from bench_runner.experiment.data_config import DataConfig
+from bench_runner.specs.data import DataSpec
+from bench_runner.specs.plugins import DATA
 
 
-def build_data(config: DataConfig, wanted: Wanted) -> Items | Iterable[Any]:
-    return importlib.import_module(f"{__name__}.{config.source}").build(config, wanted)
+def build_data(config: DataSpec, wanted: Wanted) -> Items | Iterable[Any]:
+    return DATA.implementation(config.source)(config, wanted)

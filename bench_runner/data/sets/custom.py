@@ -8,9 +8,9 @@ from typing import Any
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from bench_runner.data.items import DataError, Items, Wanted
-from bench_runner.experiment.data_config import CustomData
-from bench_runner.measure import ranks
+from bench_runner.devices import ranks
 from bench_runner.models.user_code import import_target
+from bench_runner.specs.data import CustomData
 
 
 class _Timed:

@@ -12,7 +12,7 @@ from bench_runner.data.labelled_images import ClassifiedImages
 from bench_runner.data.own_handle import own_handle
 from bench_runner.data.splits import choose_split
 from bench_runner.errors import nearest
-from bench_runner.experiment.data_config import Hdf5Data
+from bench_runner.specs.data import Hdf5Data
 
 
 def _open(path: str) -> Any:

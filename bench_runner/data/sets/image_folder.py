@@ -7,8 +7,8 @@ from PIL.Image import Image
 from bench_runner.data.image_file import decode
 from bench_runner.data.items import Wanted
 from bench_runner.data.labelled_images import ClassifiedImages
-from bench_runner.experiment.data_config import ImageFolderData
-from bench_runner.experiment.listing import list_folder
+from bench_runner.files.listing import list_folder
+from bench_runner.specs.data import ImageFolderData
 
 
 class ImageFolder(ClassifiedImages):

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from bench_runner.data.items import DataError, Items, Wanted
-from bench_runner.experiment.data_config import SyntheticData
+from bench_runner.specs.data import SyntheticData
 
 
 class Noise(Items):

@@ -13,8 +13,8 @@ from typing import Any
 import submitit
 
 import bench_runner
-from bench_runner import scheduler
-from bench_runner.experiment.launcher_config import SlurmLauncher
+from bench_runner.specs.launchers import SlurmSpec
+from bench_runner.system import scheduler
 
 _PASSED_ON = (
     *("partition", "constraint", "account", "qos", "comment", "nodelist", "exclude", "exclusive", "gres"),
@@ -27,52 +27,60 @@ _OF_AN_ALLOCATION = ("TMPDIR", "GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES")
 _OF_THE_SITE = re.compile("SLURM_(CONF|CONF_SERVER|JWT)$|SBATCH_")
 
 
-class Batch(submitit.SlurmExecutor):
-    def __init__(self, folder: Path, launcher: SlurmLauncher, after: Sequence[str] = ()) -> None:
+class _Executor(submitit.SlurmExecutor):
+    @classmethod
+    def affinity(cls) -> int:
+        return 1  # submitit would insist on srun here, which only the nodes need.
+
+
+class Sbatch:
+    def __init__(self, folder: Path, launcher: SlurmSpec, after: Sequence[str] = ()) -> None:
         """The jobs start once those of `after` have ended, in whatever way."""
-        super().__init__(folder, python=launcher.python or _this_python())
         assert launcher.timeout_min is not None
-        options = launcher.extra_options | {"requeue" if launcher.max_num_timeout else "no-requeue": True}
+        self._folder, self._launcher, self._python = folder, launcher, launcher.python or _this_python()
+        options: dict[str, Any] = {name.replace("_", "-"): getattr(launcher, name) for name in _PASSED_ON}
+        options |= {"job-name": launcher.name, "time": launcher.timeout_min, "nodes": launcher.nodes or 1}
+        options |= {"ntasks-per-node": 1, "mem": launcher.mem_gb and f"{math.ceil(launcher.mem_gb * 1024)}M"}
+        options = {name: value for name, value in options.items() if value} | launcher.extra_options
+        options["requeue" if launcher.max_num_timeout else "no-requeue"] = True
         warning = scheduler.warning_signal().name.removeprefix("SIG")
         options["signal"] = f"{warning}@{min(launcher.signal_delay_s, 15 * launcher.timeout_min)}"
-        # The job inherits none of submitit's variables.
-        exports = [f"export {scheduler.SIGNAL_VARIABLE}={warning}"] if scheduler.SIGNAL_VARIABLE in os.environ else []
         if after:
             own = f"afterany:{':'.join(after)}"
             options["dependency"] = f"{options['dependency']},{own}" if "dependency" in options else own
+        self._options = options
+        # The job inherits none of submitit's variables.
+        exports = [f"export {scheduler.SIGNAL_VARIABLE}={warning}"] if scheduler.SIGNAL_VARIABLE in os.environ else []
+        self._setup = [*exports, *launcher.setup]
         # From SLURM 22.05 to 23.02, srun does not inherit the job's cores.
         cores = launcher.cpus_per_task or options.get("cpus-per-task")
-        passed_on = {name: getattr(launcher, name) or None for name in _PASSED_ON}
-        self.update_parameters(
-            **{name: value for name, value in passed_on.items() if name.replace("_", "-") not in options},
-            job_name=launcher.name,
-            time=launcher.timeout_min,
-            mem=launcher.mem_gb and f"{math.ceil(launcher.mem_gb * 1024)}M",
-            array_parallelism=launcher.array_parallelism,
-            nodes=launcher.nodes or 1,
-            ntasks_per_node=1,
-            setup=[*exports, *launcher.setup] or None,
-            srun_args=["--export=ALL", *([f"--cpus-per-task={cores}"] if cores else []), *launcher.srun_args],
-            stderr_to_stdout=True,
-            wckey=None,
-            additional_parameters={name.replace("-", "_"): value for name, value in options.items()},
+        self._srun_args = ["--export=ALL", *([f"--cpus-per-task={cores}"] if cores else []), *launcher.srun_args]
+
+    def outline(self, jobs: int) -> str:
+        """The script that submitit will write, less where the logs go and its own entry point."""
+        array = {"array": f"0-{jobs - 1}%{min(jobs, self._launcher.array_parallelism)}"} if jobs > 1 else {}
+        flags = [
+            f"#SBATCH --{name}" + ("" if value is True else f"={shlex.quote(str(value))}")
+            for name, value in sorted((self._options | array).items())
+        ]
+        return "\n".join(
+            ["#!/bin/bash", *flags, *self._setup, f"srun {shlex.join(self._srun_args)} {self._python} ..."]
         )
-
-    @classmethod
-    def affinity(cls) -> int:
-        return 1  # A script can be shown without SLURM.
-
-    def script(self, jobs: int) -> str:
-        self.parameters["map_count"] = jobs if jobs > 1 else None
-        try:
-            return self._make_submission_file_text(self._submitit_command_str, "")
-        finally:
-            del self.parameters["map_count"]
 
     def send(self, calls: Sequence[Callable[[], Any]]) -> list[str]:
         """One job for each call, as one array. Returns their ids."""
-        with _environment_for(self.script(len(calls))):
-            return [job.job_id for job in self.submit_array(list(calls))]
+        executor = _Executor(self._folder, python=self._python)
+        executor.update_parameters(
+            time=self._launcher.timeout_min,
+            array_parallelism=self._launcher.array_parallelism,
+            setup=self._setup or None,
+            srun_args=self._srun_args,
+            stderr_to_stdout=True,
+            wckey=None,
+            additional_parameters={name.replace("-", "_"): value for name, value in self._options.items()},
+        )
+        with _environment_for([*self._options, "output", "open-mode"]):
+            return [job.job_id for job in executor.submit_array(list(calls))]
 
 
 def _this_python() -> str:
@@ -83,9 +91,8 @@ def _this_python() -> str:
 
 
 @contextmanager
-def _environment_for(script: str) -> Iterator[None]:
+def _environment_for(options: Sequence[str]) -> Iterator[None]:
     """Hides what belongs to an allocation that this command runs in, and what would outrank the script."""
-    options = re.findall(r"^#SBATCH --([\w-]+)", script, re.MULTILINE)
     outranking = {"SBATCH_" + _VARIABLES.get(option, option.upper().replace("-", "_")) for option in options}
     hidden = {*_NEVER_INHERITED, *outranking, *(_OF_AN_ALLOCATION if "SLURM_JOB_ID" in os.environ else ())}
     kept = {name: value for name, value in os.environ.items() if _OF_THE_SITE.match(name) and name not in hidden}

@@ -3,10 +3,10 @@
 import time
 from contextlib import suppress
 
-from bench_runner import scheduler
 from bench_runner.errors import BenchError, UsageError
-from bench_runner.results.submission import Activity, Submission, SubmittedJob, submissions_of
-from bench_runner.results.sweep import Sweep
+from bench_runner.store.submission import Activity, Submission, SubmittedJob, submissions_of
+from bench_runner.store.sweep import Sweep
+from bench_runner.system import scheduler
 
 _END_WAIT_S = 90
 

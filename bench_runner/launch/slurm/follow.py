@@ -5,12 +5,12 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from bench_runner.launch.job import Listener
-from bench_runner.launch.task import Task, planned_rows
-from bench_runner.results.store import Store
-from bench_runner.results.submission import Activity, Assignment, JobState, SubmittedJob
-from bench_runner.results.sweep import Sweep
-from bench_runner.results.table import Row, assigned_rows
+from bench_runner.launch.listener import Listener
+from bench_runner.store.rows import Row, assigned_rows
+from bench_runner.store.store import Store
+from bench_runner.store.submission import Activity, Assignment, JobState, SubmittedJob
+from bench_runner.store.sweep import Sweep
+from bench_runner.store.task import Task, planned_rows
 
 _LOOK_S = 1.0
 FIRST_POLL_S, _SLOWING, LONGEST_POLL_S = 3.0, 1.5, 30.0

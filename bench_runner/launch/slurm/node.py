@@ -1,6 +1,7 @@
-"""What a job does on its compute node."""
+"""What a job does on its compute node. Queued jobs have pickled the `run_` functions, so their names must stay."""
 
 import os
+import pkgutil
 import shutil
 import signal
 import sys
@@ -8,30 +9,29 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout, suppress
-from dataclasses import replace
 from pathlib import Path
 from types import FrameType
 from typing import NoReturn
 
-from bench_runner import scheduler, units
+from bench_runner import units
 from bench_runner.errors import BenchError, UsageError
-from bench_runner.launch.code.version import CodeVersion
-from bench_runner.launch.devices import Devices
-from bench_runner.launch.job import Job
+from bench_runner.files.atomic import CannotWrite
+from bench_runner.launch.job import run_job
+from bench_runner.launch.launcher import JobCommand
 from bench_runner.launch.preflight import libraries_of
 from bench_runner.launch.slurm import control
-from bench_runner.launch.slurm.other_nodes import other_nodes, serve_first_node
-from bench_runner.launch.slurm.packing import granted_device
-from bench_runner.launch.task import Task, planned_rows
-from bench_runner.launch.workers import WorkerPool
-from bench_runner.report.progress import Progress
-from bench_runner.results.files import CannotWrite
-from bench_runner.results.store import Store
-from bench_runner.results.submission import Ending, Submission, SubmittedJob, submissions_of
-from bench_runner.results.sweep import Sweep
-from bench_runner.results.table import assigned_rows
+from bench_runner.specs.launchers import SlurmSpec
 from bench_runner.status import is_failure
+from bench_runner.store.rows import assigned_rows
+from bench_runner.store.store import Store
+from bench_runner.store.submission import Ending, Submission, SubmittedJob, submissions_of
+from bench_runner.store.sweep import Sweep
+from bench_runner.store.task import Task
+from bench_runner.supervisor.other_nodes import other_nodes, serve_first_node
+from bench_runner.supervisor.pool import WorkerPool
+from bench_runner.system import scheduler
 
+_PROGRESS = "bench_runner.report.progress:Progress"  # A job is a program of its own, and its log is its terminal.
 _RECORD_WAIT_S = 180  # for the rest of the submission, and for NFS to show it
 _SENT_TO_ENDING_JOBS = (signal.SIGCONT, signal.SIGTERM)
 _NO_SCONTROL = "scontrol is not on the PATH of the job. Add its folder in launcher.setup, or to the container."
@@ -60,7 +60,7 @@ def run_sweep_job(folder: str) -> None:
     store, sweep = _store_and_sweep(submission)
     if int(os.environ.get("SLURM_NODEID", 0)):
         _handle_signals(lambda *_: sys.exit(0))  # The first node speaks for the job.
-        with WorkerPool(libraries_of(sweep.experiments[one.position].config for one in job.assignments)) as pool:
+        with WorkerPool(libraries_of(sweep.experiments[one.position] for one in job.assignments)) as pool:
             serve_first_node(_address_file(job), pool, lambda: job.ending is not None)
         return
     ending = _guarded(job, lambda: _measure(store, sweep, submission, job))
@@ -69,7 +69,7 @@ def run_sweep_job(folder: str) -> None:
     sys.exit(ending.code)
 
 
-def run_command_job(folder: str, command: Callable[[], int]) -> None:
+def run_command_job(folder: str, command: JobCommand) -> None:
     submission, job = _find_own(Path(folder))
 
     def run() -> Ending:
@@ -94,7 +94,7 @@ def _address_file(job: SubmittedJob) -> Path:
 
 
 def _collect(store: Store) -> None:
-    from bench_runner.results.collect import refresh
+    from bench_runner.store.parquet.collect import refresh
 
     try:
         refresh(store)
@@ -180,22 +180,17 @@ def _after_signal(job: SubmittedJob, number: int, may_requeue: bool) -> Ending:
 
 def _measure(store: Store, sweep: Sweep, submission: Submission, job: SubmittedJob) -> Ending:
     tasks = _remaining(store, sweep, submission, job)
-    configs = [task.experiment.config for task in tasks]
     if tasks:
+        granted = SlurmSpec.model_validate(job.launcher).granted(tasks[0].experiment.plain["device"])
         with (
-            WorkerPool(libraries_of(configs)) as pool,
             other_nodes(_address_file(job), int(os.environ.get("SLURM_JOB_NUM_NODES", 1)) - 1) as others,
-            Progress(sys.stdout, store) as progress,
-            Job(
-                store, sweep.id, Devices(pool, granted_device(configs[0]), others), progress, CodeVersion(store, print)
-            ) as running,
+            pkgutil.resolve_name(_PROGRESS)(sys.stdout, store) as progress,
         ):
-            progress.sweep_started(sweep.id, planned_rows(tasks, sweep.id))
-            running.run(tasks)
-        if running.has_failed_fast:
+            is_whole = run_job(store, sweep.id, tasks, progress, granted, others)
+        if not is_whole:
             control.cancel_others(submission, job)
             return Ending(1, "fail_fast stopped the sweep.")
-    strict = sweep.experiments[0].config["strict"]
+    strict = sweep.experiments[0].plain["strict"]
     rows = [row for assignment in job.assignments for row in assigned_rows(store, sweep, assignment)]
     return Ending(int(any(is_failure(row["status"], strict) for row in rows)))
 
@@ -210,6 +205,6 @@ def _remaining(store: Store, sweep: Sweep, submission: Submission, job: Submitte
         benchmarks = tuple(name for name in assignment.benchmarks if name not in done)
         if benchmarks and assignment.position not in taken:
             planned = sweep.experiments[assignment.position]
-            config = planned.config | {"launcher": job.launcher, "snapshot": assignment.snapshot}
-            tasks.append(Task(assignment.position, replace(planned, config=config), benchmarks))
+            placed = planned.with_unhashed(launcher=job.launcher, snapshot=assignment.snapshot)
+            tasks.append(Task(assignment.position, placed, benchmarks))
     return tasks

@@ -6,15 +6,16 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from bench_runner import scheduler, units
+from bench_runner import units
+from bench_runner.config.config import Config
 from bench_runner.errors import UsageError, nearest
-from bench_runner.experiment.groups import place_of
-from bench_runner.experiment.labels import READ_DATA, benchmark_names
-from bench_runner.experiment.launcher_config import SlurmLauncher
-from bench_runner.experiment.tree import Tree
 from bench_runner.launch.slurm.estimate import estimate_s
-from bench_runner.launch.task import Task, in_groups
-from bench_runner.results.store import Store
+from bench_runner.plan.groups import place_of
+from bench_runner.specs.launchers import SlurmSpec
+from bench_runner.store.store import Store
+from bench_runner.store.task import Task, in_groups
+from bench_runner.system import scheduler
+from bench_runner.tree import Tree
 
 _DEFAULT_LIMIT_MIN = 60
 _FILL = 0.5  # of the time limit, since the estimates are rough
@@ -34,18 +35,14 @@ class Load:
 class Array:
     """One call of sbatch."""
 
-    launcher: SlurmLauncher  # with its defaults worked out
+    launcher: SlurmSpec  # with its defaults worked out
     loads: list[Load]
     waits_for_previous: bool = False  # to keep within array_parallelism, which SLURM applies to each array
 
 
-def granted_device(config: Tree) -> str:
-    """What `auto` comes to in this experiment's job: `cuda` or `cpu`."""
-    return _granted(config["device"], SlurmLauncher.model_validate(config["launcher"]))
-
-
-def _granted(device: str, launcher: SlurmLauncher) -> str:
-    return "cpu" if device == "cpu" or (device == "auto" and launcher.asks_for_gpus is False) else "cuda"
+def slurm_spec(config: Config) -> SlurmSpec:
+    assert isinstance(config.launcher, SlurmSpec)
+    return config.launcher
 
 
 def known_partitions() -> list[scheduler.Partition]:
@@ -55,12 +52,12 @@ def known_partitions() -> list[scheduler.Partition]:
     return []
 
 
-def settled_launcher(configs: Sequence[Tree], partitions: Sequence[scheduler.Partition]) -> SlurmLauncher:
+def settled_launcher(configs: Sequence[Config], partitions: Sequence[scheduler.Partition]) -> SlurmSpec:
     """The launcher of experiments that share one, with the GPUs, cores and time that it leaves open."""
-    launcher = SlurmLauncher.model_validate(configs[0]["launcher"])
+    launcher = slurm_spec(configs[0])
     settled: Tree = {"timeout_min": _time_limit(launcher, partitions)}
-    settled["name"] = launcher.name or " ".join((configs[0]["name"] or "").split()) or "bench-runner"
-    ranks, on_gpus = configs[0]["world_size"], _granted(configs[0]["device"], launcher) == "cuda"
+    settled["name"] = launcher.name or " ".join((configs[0].name or "").split()) or "bench-runner"
+    ranks, on_gpus = configs[0].world_size, launcher.granted(configs[0].device).is_accelerator
     needed = math.ceil(ranks / launcher.gpus) if on_gpus and launcher.gpus else 1
     on_each = math.ceil(ranks / (launcher.nodes or needed))
     settled["nodes"] = math.ceil(ranks / on_each)
@@ -75,13 +72,13 @@ def settled_launcher(configs: Sequence[Tree], partitions: Sequence[scheduler.Par
     return launcher.model_copy(update=settled)
 
 
-def _cores(config: Tree) -> int:
-    counts = [config["threads"], *(options["threads"] for options in config["suite"].values() if options)]
-    workers = config["data"]["workers"] if set(benchmark_names(config)) & set(READ_DATA) else 0
-    return int(max((count for count in counts if isinstance(count, int)), default=1) + workers)
+def _cores(config: Config) -> int:
+    counts = [config.threads, *(options.threads for options in config.suite.values())]
+    workers = config.data.workers if config.reads_data else 0
+    return max((count for count in counts if isinstance(count, int)), default=1) + workers
 
 
-def _time_limit(launcher: SlurmLauncher, partitions: Sequence[scheduler.Partition]) -> int:
+def _time_limit(launcher: SlurmSpec, partitions: Sequence[scheduler.Partition]) -> int:
     """SLURM may take a job that is over its partition's limit, and then never start it."""
     names, known = launcher.partition.split(",") if launcher.partition else [], [one.name for one in partitions]
     for name in names:
@@ -100,12 +97,12 @@ def _time_limit(launcher: SlurmLauncher, partitions: Sequence[scheduler.Partitio
 def pack(store: Store, tasks: Sequence[Task], warn: Callable[[str], None]) -> list[Array]:
     places: dict[str, list[Task]] = {}
     for task in tasks:
-        places.setdefault(place_of(task.experiment.config), []).append(task)
+        places.setdefault(place_of(task.experiment.plain), []).append(task)
     partitions, arrays = known_partitions(), []
     size = scheduler.cluster().most_array_tasks if partitions else _USUAL_ARRAY_TASKS
     for own in places.values():
         launcher = settled_launcher([task.experiment.config for task in own], partitions)
-        device = _granted(own[0].experiment.config["device"], launcher)
+        device = launcher.granted(own[0].experiment.config.device)
         groups = [Load(group, sum(estimate_s(store, task, device) for task in group)) for group in in_groups(own)]
         assert launcher.timeout_min is not None
         loads = _share_out(groups, launcher, 60 * launcher.timeout_min)
@@ -119,7 +116,7 @@ def pack(store: Store, tasks: Sequence[Task], warn: Callable[[str], None]) -> li
     return arrays
 
 
-def _share_out(groups: list[Load], launcher: SlurmLauncher, limit_s: float) -> list[Load]:
+def _share_out(groups: list[Load], launcher: SlurmSpec, limit_s: float) -> list[Load]:
     """The longest group first, each to the job with the least work. A job keeps the plan's order."""
     needed = math.ceil(sum(group.estimate_s for group in groups) / (_FILL * limit_s))
     count = min(len(groups), launcher.jobs or max(needed, min(_LEAST_JOBS, launcher.array_parallelism)))

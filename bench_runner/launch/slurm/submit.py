@@ -8,14 +8,15 @@ from contextlib import contextmanager, redirect_stderr, suppress
 from functools import partial
 from pathlib import Path
 
-from bench_runner import scheduler
 from bench_runner.errors import UsageError
-from bench_runner.experiment.launcher_config import SlurmLauncher
+from bench_runner.launch.launcher import JobCommand, Refused
 from bench_runner.launch.slurm import node
 from bench_runner.launch.slurm.packing import Array, Load
-from bench_runner.results.store import Store
-from bench_runner.results.submission import Assignment, Submission, SubmittedJob, next_submission_folder
-from bench_runner.results.sweep import Sweep, current_user
+from bench_runner.specs.launchers import SlurmSpec
+from bench_runner.store.store import Store
+from bench_runner.store.submission import Assignment, Submission, SubmittedJob, next_submission_folder
+from bench_runner.store.sweep import Sweep, current_user
+from bench_runner.system import scheduler
 
 _COLLECTOR_MINUTES = 15
 _HINTS = {
@@ -25,10 +26,6 @@ _HINTS = {
     "submit.?(job)?.?limit|MaxSubmit": "Pack the sweep into fewer jobs with launcher.jobs=N.",
     "qos": "Check launcher.qos.",
 }
-
-
-class Refused(UsageError):
-    """SLURM did not take a job, and none is left in its queue."""
 
 
 def check_cluster(store: Store) -> None:
@@ -48,7 +45,7 @@ def submit_sweep(store: Store, sweep: Sweep, arrays: Sequence[Array], warn: Call
             calls = [partial(node.run_sweep_job, str(folder))] * len(array.loads)
             ids = _send(folder, array.launcher, calls, array_ids[-1:] if array.waits_for_previous else [])
             array_ids.append(scheduler.array_of(ids[0]))
-            launcher = array.loads[0].tasks[0].experiment.config["launcher"]
+            launcher = array.loads[0].tasks[0].experiment.plain["launcher"]
             jobs += [
                 SubmittedJob(folder, job_id, launcher, _assignments(store, sweep, load))
                 for job_id, load in zip(ids, array.loads, strict=True)
@@ -63,8 +60,8 @@ def submit_sweep(store: Store, sweep: Sweep, arrays: Sequence[Array], warn: Call
         return _recorded(folder, jobs, collector)
 
 
-def submit_command(sweep: Sweep, launcher: SlurmLauncher, command: Callable[[], int]) -> Submission:
-    """One job that runs a whole command. It is pickled, so all that it needs must be in its arguments."""
+def submit_command(sweep: Sweep, launcher: SlurmSpec, command: JobCommand) -> Submission:
+    """One job that runs a whole command."""
     folder = next_submission_folder(sweep)
     with _all_or_none(folder) as array_ids:
         array_ids += _send(folder, launcher, [partial(node.run_command_job, str(folder), command)], [])
@@ -82,20 +79,18 @@ def _assignments(store: Store, sweep: Sweep, load: Load) -> list[Assignment]:
     for task in load.tasks:
         runs = store.run_ids(task.experiment.signature)
         attempts = max((run.attempt for run in runs if run[:2] == (sweep.id, task.position)), default=0)
-        assignments.append(
-            Assignment(task.position, list(task.benchmarks), attempts, task.experiment.config["snapshot"])
-        )
+        assignments.append(Assignment(task.position, list(task.benchmarks), attempts, task.experiment.config.snapshot))
     return assignments
 
 
-def _for_collecting(launcher: SlurmLauncher) -> SlurmLauncher:
+def _for_collecting(launcher: SlurmSpec) -> SlurmSpec:
     """One core and no GPU, on the same account and partition."""
     kept = launcher.model_dump(
         include={"kind", "partition", "account", "qos", "exclude", "setup", "python", "srun_args"}
     )
     options = {k: v for k, v in launcher.extra_options.items() if k in ("reservation", "wckey", "export", "comment")}
     minutes = min(_COLLECTOR_MINUTES, launcher.timeout_min or _COLLECTOR_MINUTES)
-    return SlurmLauncher(**kept, name=launcher.name, timeout_min=minutes, mem_gb=1.5, additional_parameters=options)
+    return SlurmSpec(**kept, name=launcher.name, timeout_min=minutes, mem_gb=1.5, additional_parameters=options)
 
 
 @contextmanager
@@ -112,14 +107,14 @@ def _all_or_none(folder: Path) -> Iterator[list[str]]:
         raise
 
 
-def _send(folder: Path, launcher: SlurmLauncher, calls: Sequence[Callable[[], None]], after: list[str]) -> list[str]:
+def _send(folder: Path, launcher: SlurmSpec, calls: Sequence[Callable[[], None]], after: list[str]) -> list[str]:
     from submitit.core.utils import FailedJobError, FailedSubmissionError
 
-    from bench_runner.launch.slurm.batch import Batch
+    from bench_runner.launch.slurm.batch import Sbatch
 
     try:
         with redirect_stderr(io.StringIO()):  # submitit prints what its error says too.
-            return Batch(folder, launcher, after).send(calls)
+            return Sbatch(folder, launcher, after).send(calls)
     except (FailedJobError, FailedSubmissionError, OSError) as error:
         lines = (line.removeprefix("sbatch: ").removeprefix("error: ") for line in str(error).splitlines())
         cause = "; ".join(line.rstrip(".") for line in lines if line.strip())

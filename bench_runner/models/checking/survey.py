@@ -12,14 +12,15 @@ from bench_runner.models.checking.visibility import layer_effects, layer_of
 from bench_runner.models.checking.weights import amplify, own_generator, reveal
 from bench_runner.models.outputs import holds_no_numbers
 from bench_runner.models.state import held_tensors, load_tensors, state_kept
+from bench_runner.protocol import Seen
 
 _ROUNDS = 4
 _FAINT = 2e-3  # Lifting layers that show more than this turns deep models chaotic in bf16.
 _DEAD = 1e-9
 
 
-def survey(module: nn.Module, call: Callable[[], Any], tolerance: float, may_amplify: bool) -> dict[str, Any]:
-    """Leaves those weights in the module. Gives each layer's effect and parameters, and whether any weight changed."""
+def survey(module: nn.Module, call: Callable[[], Any], tolerance: float, may_amplify: bool) -> Seen:
+    """Leaves those weights in the module."""
     generator = own_generator()
 
     def is_sound() -> bool:

@@ -1,27 +1,27 @@
-"""Model sources. The module named by `model.source` has a `build(config) -> Model`.
+"""Model sources. A source's spec names a function from that spec to a `Model`.
 
 A source that loads weights itself says so in the model's `weights` fact.
 """
 
 import dataclasses
-import importlib
 import sys
 from pathlib import Path
 
-from bench_runner.experiment.model_config import ModelConfig
 from bench_runner.models.checkpoint import load_weights
 from bench_runner.models.missing_packages import naming_missing_packages
 from bench_runner.models.model import Model
 from bench_runner.models.safe_pickle import read_checkpoint
 from bench_runner.models.source_files import defining_modules, hash_sources
 from bench_runner.models.user_code import import_target
+from bench_runner.specs.models import ModelSpec
+from bench_runner.specs.plugins import MODELS
 
 
-def build_model(config: ModelConfig) -> Model:
+def build_model(config: ModelSpec) -> Model:
     """The model on the CPU, with its weights."""
     before = dict(sys.modules)
     with naming_missing_packages(may_be_own=config.source == "custom"):
-        model: Model = importlib.import_module(f"{__name__}.{config.source}").build(config)
+        model: Model = MODELS.implementation(config.source)(config)
         if config.loss and ":" in config.loss:
             import_target(config.loss)
     imported = [name for name, module in list(sys.modules.items()) if before.get(name) is not module]

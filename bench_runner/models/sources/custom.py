@@ -7,11 +7,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from bench_runner.experiment.model_config import DEFAULT_SAMPLE_RATE, CustomModel
 from bench_runner.models.model import Audio, Model
 from bench_runner.models.pickled import load_module
 from bench_runner.models.tasks import TASKS
 from bench_runner.models.user_code import add_import_folder, import_target
+from bench_runner.specs.models import DEFAULT_SAMPLE_RATE, CustomModel
 
 
 class ByKeyword(nn.Module):

@@ -4,8 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from bench_runner.experiment.model_config import DemucsModel
-from bench_runner.experiment.sources.demucs import pretrained_files
+from bench_runner.files.demucs_hub import pretrained_files
 from bench_runner.models.demucs_family import (
     CLASS_NAMES,
     as_bag,
@@ -16,6 +15,7 @@ from bench_runner.models.demucs_family import (
 )
 from bench_runner.models.model import Model
 from bench_runner.models.safe_pickle import class_name, read_checkpoint
+from bench_runner.specs.models import DemucsModel
 
 SOURCES = ["drums", "bass", "other", "vocals"]
 

@@ -5,10 +5,10 @@ from typing import Any
 import transformers
 from torch import Tensor, nn
 
-from bench_runner.experiment.input_config import image
-from bench_runner.experiment.model_config import HfModel
 from bench_runner.models.model import Model
 from bench_runner.models.tasks import TASKS
+from bench_runner.specs.inputs import image
+from bench_runner.specs.models import HfModel
 
 
 class Logits(nn.Module):

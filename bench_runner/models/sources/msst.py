@@ -10,14 +10,14 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from bench_runner.experiment import tree
-from bench_runner.experiment.input_config import audio
-from bench_runner.experiment.model_config import MsstModel
-from bench_runner.experiment.msst_file import TUPLE, MsstAudio, arguments_in, to_msst_yaml, with_arguments
-from bench_runner.experiment.tree import Tree
+from bench_runner import tree
+from bench_runner.files.msst_file import TUPLE, MsstAudio, arguments_in, to_msst_yaml, with_arguments
 from bench_runner.models.model import Audio, Model
 from bench_runner.models.tasks import Separation
 from bench_runner.models.user_code import prefer_checkout
+from bench_runner.specs.inputs import audio
+from bench_runner.specs.models import MsstModel
+from bench_runner.tree import Tree
 
 _REFUSED = re.compile(r"(\w+)\.__init__\(\) got an unexpected keyword argument '(\w+)'")
 _DROPS_STEM_AXIS = "b 1 s t -> b s t"

@@ -1,8 +1,8 @@
-from bench_runner.experiment.input_config import image
-from bench_runner.experiment.model_config import ResNetModel
 from bench_runner.models.model import Model
 from bench_runner.models.nets.resnet import ResNet
 from bench_runner.models.tasks import Classification
+from bench_runner.specs.inputs import image
+from bench_runner.specs.models import ResNetModel
 
 
 def build(config: ResNetModel) -> Model:

@@ -1,8 +1,8 @@
-from bench_runner.experiment.input_config import image
-from bench_runner.experiment.model_config import SegNetModel
 from bench_runner.models.model import Model
 from bench_runner.models.nets.segnet import SegNet
 from bench_runner.models.tasks import Segmentation
+from bench_runner.specs.inputs import image
+from bench_runner.specs.models import SegNetModel
 
 
 def build(config: SegNetModel) -> Model:

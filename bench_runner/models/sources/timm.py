@@ -5,14 +5,13 @@ from typing import Any
 import timm
 
 from bench_runner.errors import nearest
-from bench_runner.experiment import hub
-from bench_runner.experiment.input_config import image
-from bench_runner.experiment.model_config import TimmModel
-from bench_runner.experiment.sources.timm import WEIGHTS
+from bench_runner.files import hub
 from bench_runner.models.checkpoint import load_weights
 from bench_runner.models.model import Model
 from bench_runner.models.safe_pickle import read_checkpoint
 from bench_runner.models.tasks import Classification
+from bench_runner.specs.inputs import image
+from bench_runner.specs.models import TimmModel
 
 
 def look_up(name: str) -> dict[str, Any]:
@@ -35,7 +34,7 @@ def build(config: TimmModel) -> Model:
     )
     facts: dict[str, Any] = {}
     if config.pretrained:
-        file = hub.download(str(config.weights_from), WEIGHTS, config.revision, offline=True)
+        file = hub.download(str(config.weights_from), hub.TIMM_WEIGHTS, config.revision, offline=True)
         facts = load_weights(module, read_checkpoint(file, trust=False), str(config.weights_from), config.strict)
         facts["weights"] = facts["weights"].replace("checkpoint", "pretrained")
     channels = arguments.get("in_chans") or module.pretrained_cfg.get("input_size", (3,))[0]

@@ -7,10 +7,10 @@ import torch
 from torchvision import models
 
 from bench_runner.errors import nearest
-from bench_runner.experiment.input_config import image
-from bench_runner.experiment.model_config import TorchvisionModel
 from bench_runner.models.model import Model
 from bench_runner.models.tasks import TASKS
+from bench_runner.specs.inputs import image
+from bench_runner.specs.models import TorchvisionModel
 
 
 def look_up(name: str, weights_name: str | None) -> dict[str, Any]:

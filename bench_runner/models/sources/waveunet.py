@@ -1,8 +1,8 @@
-from bench_runner.experiment.input_config import audio
-from bench_runner.experiment.model_config import WaveUNetModel
 from bench_runner.models.model import Audio, Model
 from bench_runner.models.nets.waveunet import WaveUNet
 from bench_runner.models.tasks import Separation
+from bench_runner.specs.inputs import audio
+from bench_runner.specs.models import WaveUNetModel
 
 
 def build(config: WaveUNetModel) -> Model:

@@ -10,18 +10,19 @@ from typing import Any
 import jinja2
 
 from bench_runner import __version__
+from bench_runner.analysis.differences import in_sections
+from bench_runner.files.atomic import replacing
 from bench_runner.report.html import setting_charts, size_charts, time_charts
 from bench_runner.report.html.figure import Chart, Panel
 from bench_runner.report.html.table import table_data
 from bench_runner.report.notes import causes_and_warnings
 from bench_runner.report.recommendation import recommendations
 from bench_runner.report.text import describe_counts, printable
-from bench_runner.results.files import replacing
-from bench_runner.results.record import now
-from bench_runner.results.selection import Selection
-from bench_runner.results.store import Store
-from bench_runner.results.table import Row, in_sections, signature_rows
 from bench_runner.status import is_failure
+from bench_runner.store.record import now
+from bench_runner.store.rows import Row, signature_rows
+from bench_runner.store.selection import Selection
+from bench_runner.store.store import Store
 
 _HERE = Path(__file__).parent
 _MOST_OPEN, _MOST_NOTES = 6, 200

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from bench_runner import units
+from bench_runner.analysis.advice import is_trusted
+from bench_runner.analysis.differences import varying_choices
 from bench_runner.report.fields import speedup_text
 from bench_runner.report.html import figure
 from bench_runner.report.html.figure import Chart, Panel, axis, errors, left_out, rows_axis, styled, text
-from bench_runner.results.advice import is_trusted
-from bench_runner.results.differences import varying_choices
-from bench_runner.results.table import Row
 from bench_runner.status import Status
+from bench_runner.store.rows import Row
 
 _STAGES = (
     ("data wait", "data_wait_s", figure.RED),

@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from bench_runner import units
-from bench_runner.experiment.chunk import Chunk
+from bench_runner.analysis.advice import is_trusted, work_rate
+from bench_runner.analysis.settings import benchmark_of
 from bench_runner.report.html import figure
 from bench_runner.report.html.figure import Chart, Panel, axis, errors, left_out, rows_axis, styled, text
-from bench_runner.results.advice import is_trusted, work_rate
-from bench_runner.results.table import Row
+from bench_runner.specs.chunk import Chunk
 from bench_runner.status import Status
+from bench_runner.store.rows import Row
 
 _SIZES = {"batch_size": "batch size", "chunk_size": "chunk size"}
 _MOST_POINTS, _MOST_SIZES, _MOST_LABELLED = 1500, 60, 8
@@ -71,7 +72,7 @@ def throughput(panel: Panel) -> Iterator[Chart]:
 
 
 def frontier(panel: Panel) -> Iterator[Chart]:
-    rows = [row for row in panel.timed if row["peak_memory_bytes"] and row["benchmark"] != "validate"]
+    rows = [row for row in panel.timed if row["peak_memory_bytes"] and not benchmark_of(row).is_one_pass]
     if len(rows) < 2:
         return
     unit, speed = _speed(rows, "chunk_size" in panel.varying)

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from bench_runner.experiment.overrides import quoted
-from bench_runner.report.fields import Field, all_fields
+from bench_runner.analysis.differences import setting, varying_paths
+from bench_runner.plan.compose.overrides import quoted
+from bench_runner.report.console import Field
+from bench_runner.report.fields import all_fields
 from bench_runner.report.text import printable, reproduce_command, short_path
-from bench_runner.results.differences import setting, varying_paths
-from bench_runner.results.store import Store
-from bench_runner.results.table import Row
 from bench_runner.status import Status, is_failure
+from bench_runner.store.rows import Row
+from bench_runner.store.store import Store
 
 
 def table_data(rows: Sequence[Row], devices: Sequence[str | None], store: Store) -> dict[str, Any]:
@@ -44,7 +45,7 @@ def table_data(rows: Sequence[Row], devices: Sequence[str | None], store: Store)
 
 def _order(field: Field, row: Row) -> float | None:
     """What a cell sorts by, if not by its text."""
-    value = row[field.column] if field.column else None
+    value = row.get(field.column) if field.column else None
     return value if isinstance(value, int | float) and not isinstance(value, bool) else None
 
 

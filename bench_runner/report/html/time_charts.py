@@ -5,12 +5,12 @@ from itertools import pairwise
 from typing import Any
 
 from bench_runner import units
+from bench_runner.analysis.differences import setting, varying_paths
 from bench_runner.report.html import figure
 from bench_runner.report.html.figure import Chart, Panel, axis, errors, left_out, styled, text
 from bench_runner.report.text import setting_text
-from bench_runner.results.differences import setting, varying_paths
-from bench_runner.results.table import Row
 from bench_runner.status import Status
+from bench_runner.store.rows import Row
 
 _METRICS = (
     ("gpu_utilization_percent", "GPU (%)", 1),

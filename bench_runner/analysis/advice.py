@@ -1,0 +1,106 @@
+"""Which setting to use: the fastest one that is verified and whose interval clears the baseline."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bench_runner.analysis.settings import baseline_in, benchmark_of, ran_on, setting_of
+from bench_runner.config.setting import Setting
+from bench_runner.plan.groups import work_of
+from bench_runner.plan.signature import identity
+from bench_runner.status import Status
+from bench_runner.store.rows import Row
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The setting for one group of rows that do the same work."""
+
+    row: Row  # If `is_baseline` and the baseline was not listed, a row that was paired with it.
+    is_baseline: bool
+    group: Sequence[Row]
+
+    @property
+    def setting(self) -> Setting:
+        stands_in = self.is_baseline and not self.row["is_baseline"]
+        return baseline_in(self.row).setting if stands_in else setting_of(self.row)
+
+    @property
+    def rate(self) -> float:
+        """Input values a second, which compares across batch and chunk sizes."""
+        stands_in = self.is_baseline and not self.row["is_baseline"]
+        return work_rate(self.row) / (self.row["speedup"] if stands_in else 1)
+
+
+@dataclass(frozen=True)
+class Advice:
+    """For one model, benchmark and kind of device."""
+
+    rows: Sequence[Row]
+    choice: Choice | None  # None if nothing both ran and can be trusted
+    groups: int
+
+
+def first_input_shape(row: Row) -> list[int]:
+    return row["input_shape"][0] if isinstance(row["input_shape"][0], list) else row["input_shape"]
+
+
+def work_rate(row: Row) -> float:
+    return float(row["realtime_factor"] or math.prod(first_input_shape(row)) * (row["world_size"] or 1) / row["time_s"])
+
+
+def is_trusted(row: Row) -> bool:
+    """Eager fp32 is what the others are checked against, and needs no check itself."""
+    is_plain = (row["precision"], row["optimize"]) == ("fp32", "default") and row["verification"] is None
+    return row["status"] == Status.OK and (row["verification"] in ("passed", "partial", "loss_only") or is_plain)
+
+
+def changed_switches(row: Row) -> set[str]:
+    """What sets a row apart from its baseline and can matter on its device."""
+    ours, theirs = setting_of(row).switches, baseline_in(row).setting.switches
+    changed = {key for key in ours | theirs if ours.get(key) != theirs.get(key)}
+    return changed if ran_on(row).has_cuda_switches else changed - {"tf32", "cudnn_benchmark"}
+
+
+def is_improvement(row: Row) -> bool:
+    return is_trusted(row) and row["verdict"] == "faster" and bool(changed_switches(row))
+
+
+def advise(rows: Sequence[Row]) -> list[Advice]:
+    """Leaves out a model that had only one row and nothing to compare it with."""
+    subjects: dict[tuple[str, ...], dict[str, list[Row]]] = {}
+    for row in rows:
+        # A loader has advice of its own, and validation is a trade of time for quality that only the user can make.
+        if row["run_id"] and benchmark_of(row).pairs:
+            hashed, work = identity(row["config"]), work_of(row["config"])
+            subject = (json.dumps(hashed["model"], sort_keys=True), row["benchmark"], row["device_name"])
+            against = row["config"]["baseline"]
+            subjects.setdefault(subject, {}).setdefault(json.dumps([work, against], sort_keys=True), []).append(row)
+    advice = []
+    for groups in subjects.values():
+        own = [row for group in groups.values() for row in group]
+        has_choice = len(own) > 1 and not benchmark_of(own[0]).reads_data
+        if any(row["time_s"] for row in own) and (has_choice or any(row["baseline_status"] for row in own)):
+            choices = filter(None, map(_choose, groups.values()))
+            advice.append(Advice(own, max(choices, key=lambda choice: choice.rate, default=None), len(groups)))
+    return advice
+
+
+def _choose(group: list[Row]) -> Choice | None:
+    trusted = [row for row in group if is_trusted(row)]
+    if faster := list(filter(is_improvement, group)):
+        return Choice(max(faster, key=lambda row: row["speedup"]), False, group)
+    listed = [row for row in group if row["is_baseline"]]
+    if usable := [row for row in listed if is_trusted(row)]:
+        return Choice(usable[0], True, group)
+    paired = [row for row in group if row["speedup"] and not _resizes_baseline(row)]
+    if paired and not listed:
+        return Choice(paired[0], True, group)
+    # With no usable baseline, only the rows' own times are left to go by.
+    steady = [row for row in trusted if not row["keeps_growing"]]
+    return Choice(min(steady, key=lambda row: row["time_s"]), False, group) if steady else None
+
+
+def _resizes_baseline(row: Row) -> bool:
+    return bool(baseline_in(row).batch_size or baseline_in(row).chunk_size)

@@ -1,0 +1,122 @@
+"""Matches two sets of rows, and judges what changed between them."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from bench_runner.analysis.differences import changed_environment, changed_settings, changed_sources, swept_over_paths
+from bench_runner.analysis.verdict import Ratio, confidence_for
+from bench_runner.errors import UsageError, nearest
+from bench_runner.plan.groups import paths_of
+from bench_runner.status import Status
+from bench_runner.store.rows import Row
+
+
+@dataclass(frozen=True)
+class Side:
+    rows: list[Row]  # oldest first
+    is_one_experiment: bool  # named by a signature or a run
+    is_foreign: bool = False
+
+    def on(self, kind: str | None) -> "Side":
+        """The rows of the one kind of device whose name contains `kind`."""
+        if kind is None:
+            return self
+        names = sorted({row["device_name"] for row in self.rows} - {None})
+        matching = [name for name in names if name == kind] or [name for name in names if kind.lower() in name.lower()]
+        if len(matching) != 1:
+            raise UsageError(f"{kind} does not name one kind of device. {nearest(kind, matching or names)}")
+        rows = [row for row in self.rows if row["device_name"] in (matching[0], None)]
+        return Side(rows, self.is_one_experiment, self.is_foreign)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    a: Row
+    b: Row | None  # None if B lacks it
+    ratio: Ratio | None = None
+    memory_ratio: float | None = None
+    paired: bool = False
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def verdict(self) -> str:
+        return self.ratio.verdict if self.ratio else "inconclusive"
+
+    def regressions(self, threshold: float) -> list[str]:
+        found = []
+        if self.a["status"] == Status.OK and (self.b is None or self.b["status"] != Status.OK):
+            found.append(f"was ok and is now {self.b['status'] if self.b else 'missing'}")
+        if self.ratio and self.verdict == "slower" and self.ratio.estimate > 1 + threshold:
+            found.append(f"takes {self.ratio.estimate - 1:.1%} longer")
+        if self.memory_ratio and self.memory_ratio > 1 + threshold:
+            found.append(f"needs {self.memory_ratio - 1:.1%} more memory")
+        return found
+
+    def is_undecided(self, threshold: float) -> bool:
+        """Whether a slowdown beyond the threshold was neither confirmed nor ruled out."""
+        if self.ratio is None or self.regressions(threshold):
+            return False
+        return self.ratio.high is None or self.ratio.high > 1 + threshold
+
+    def differences(self) -> dict[str, tuple[Any, Any]]:
+        if self.b is None or not (self.a["device"] and self.b["device"]):
+            return {}
+        sources = {f"source of {name}": ("old", "changed") for name in changed_sources(self.a, self.b)}
+        return changed_settings(self.a, self.b) | changed_environment(self.a, self.b) | sources
+
+
+def without_latest_run(side: Side, name: str) -> Side:
+    """A signature compared with itself means its last run but one against its last."""
+    earlier = [row for row in side.rows if row["run_id"] != side.rows[-1]["run_id"]]
+    if not earlier:
+        raise UsageError(f"{name} has fewer than two runs. Reproduce it first, or add --live.")
+    return Side(earlier, side.is_one_experiment)
+
+
+def match(a: Side, b: Side, across_devices: bool) -> list[tuple[Row, Row | None]]:
+    """The latest row of each experiment, benchmark and kind of device in A, with its counterpart in B."""
+    signatures = [{row["signature"] for row in side.rows} for side in (a, b)]
+    by_experiment = not all(len(own) == 1 for own in signatures)
+    by_paths = {one for side in (a, b) if not side.is_one_experiment for one in swept_over_paths(side.rows)}
+
+    def key_of(row: Row) -> tuple[Any, ...]:
+        paths = row["signature"] in by_paths and paths_of(row["config"])
+        return by_experiment and row["signature"], paths, row["benchmark"], across_devices or row["device_name"]
+
+    def latest(side: Side) -> dict[tuple[Any, ...], Row]:
+        return {key_of(row): row for row in side.rows if row["status"] != Status.CANCELLED}
+
+    ours, theirs = latest(a), latest(b)
+    pairs = [(row, theirs.get(key)) for key, row in ours.items()]
+    if ours and not theirs:  # B finished nothing, so all of A is missing from it.
+        return pairs
+    if not any(counterpart for _, counterpart in pairs):
+        kinds = [", ".join(sorted({str(row["device_name"]) for row in side.values()})) for side in (ours, theirs)]
+        if kinds[0] != kinds[1] and not across_devices and ours:
+            raise UsageError(
+                f"A ran on {kinds[0]}, and B on {kinds[1]}. To compare those, add --a-device and --b-device."
+            )
+        raise UsageError("A and B have no experiment and benchmark in common. Compare two signatures instead.")
+    # Naming two experiments asks only about what both have.
+    return [pair for pair in pairs if pair[1]] if a.is_one_experiment and b.is_one_experiment else pairs
+
+
+def compare_stored(pairs: list[tuple[Row, Row | None]], drift: float) -> list[Comparison]:
+    def is_timed(a: Row, b: Row | None) -> bool:
+        return bool(b and a["time_s"] and b["time_s"])
+
+    if any(row and row["status"] is None for pair in pairs for row in pair):
+        raise UsageError("An experiment has not run yet. Reproduce it first, or add --live.")
+    confidence = confidence_for(sum(is_timed(*pair) for pair in pairs))
+    return [
+        Comparison(a, b, Ratio.of_stored(a, b, drift, confidence), memory_ratio(a, b))
+        if b and is_timed(a, b)
+        else Comparison(a, b)
+        for a, b in pairs
+    ]
+
+
+def memory_ratio(a: Row, b: Row) -> float | None:
+    return (
+        b["peak_memory_bytes"] / a["peak_memory_bytes"] if a["peak_memory_bytes"] and b["peak_memory_bytes"] else None
+    )

@@ -1,0 +1,325 @@
+"""What every benchmark shares: a seeded model and inputs, set to the experiment's precision and mode."""
+
+import math
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from bench_runner.benchmarks.input_guard import InputGuard
+from bench_runner.benchmarks.verification_input import batch_from_file
+from bench_runner.config.config import Config
+from bench_runner.devices import ranks
+from bench_runner.devices.device import Device
+from bench_runner.devices.switches import describe_changes, read_switches
+from bench_runner.devices.threads import set_threads
+from bench_runner.models.checking.transcript import Transcript
+from bench_runner.models.layout import input_to_channels_last, weights_to_channels_last
+from bench_runner.models.model import Model, describe_weights, disable_dropout, unmap_weights
+from bench_runner.models.objective import needs_target, target_in_advance
+from bench_runner.models.precision import cast_input, cast_weights, prove_precision
+from bench_runner.models.sources import build_model
+from bench_runner.models.state import state_kept
+from bench_runner.modes.mode import Mode
+from bench_runner.protocol import Samples, Workload
+from bench_runner.specs.columns import ByColumn
+from bench_runner.specs.devices import kind_of
+from bench_runner.specs.models import MODELS_OWN_LOSS
+from bench_runner.specs.modes import Usage
+from bench_runner.specs.plugins import BENCHMARKS, MODES
+from bench_runner.status import Unsupported
+
+Preparation = Callable[[nn.Module], None]  # gives a module the weights to verify on, before it is cast
+# Calls to verify on. The first is on the input that the mode was built on and is not compared. By the last, every mode
+# has its final form.
+VERIFIED_CALLS = 4
+_QUEUED_S, _LEAST_QUEUED = 0.5, 3
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    numpy.random.seed(seed)
+    torch.manual_seed(seed)
+
+
+def _chunk_axes(model: Model, sides: tuple[int, ...]) -> tuple[int, ...]:
+    return sides if len(sides) == 2 else sides * max(spec.shape.count("chunk") for spec in model.inputs)
+
+
+@dataclass(frozen=True)
+class Setup:
+    name: str  # of the benchmark
+    config: Config
+    device: Device
+    verifying: Preparation | None = None
+
+
+def build_benchmark(name: str, config: Config, device: Device, verifying: Preparation | None = None) -> "Benchmark":
+    benchmark: Benchmark = BENCHMARKS.implementation(name)(Setup(name, config, device, verifying))
+    return benchmark
+
+
+class Benchmark(ABC):
+    """Only `step` is timed. A benchmark owns its process, and sets process-wide switches."""
+
+    can_queue: ClassVar[bool] = False  # whether `step` is the same work each time, and returns without waiting
+
+    def __init__(self, setup: Setup) -> None:
+        config, device = setup.config, setup.device
+        self.name, self.config, self.device, self.verifying = setup.name, config, device, setup.verifying
+        self.options = config.suite[self.name]
+        self.training = self.options.is_training
+        self.shares = ranks.count() if self.options.shares_batch else 1
+        self.batch_size = config.batch_size_of(self.name) // self.shares  # on this rank
+        self.generator = torch.Generator().manual_seed(config.seed + ranks.own())
+        self.mode: Mode = MODES.implementation(config.optimize.mode)(config, device.torch_device.type)
+        self.facts: ByColumn = {"world_size": ranks.count()}  # those that are known before any step
+        self.workload = Workload(items=1, work=1, round=1)
+        self.warnings: list[str] = []
+        self.wrap_s = 0.0
+        self.guard = InputGuard(())
+        self._programs: list[tuple[Callable[..., Any], tuple[Tensor, ...]]] = []  # kept only when verifying
+        device.set_up(config.precision, config.cudnn_benchmark)  # Refuses before a large model is built.
+        self._switches = read_switches(device.torch_device.type)
+
+    def warn(self, warning: str) -> None:
+        self.warnings.append(warning)
+
+    def reset_switches(self) -> None:
+        """Research code often sets PyTorch's switches when it is imported."""
+        if changes := describe_changes(self._switches, read_switches(self.device.torch_device.type)):
+            self.warn(
+                f"The model's code sets {changes}. The experiment's own settings hold: "
+                "see threads, precision and cudnn_benchmark."
+            )
+        self.device.set_up(self.config.precision, self.config.cudnn_benchmark)
+        set_threads(self._switches["the number of threads"])
+
+    def after_first_step(self) -> None:
+        """Adds the facts that a step shows."""
+        if changes := describe_changes(self._switches, read_switches(self.device.torch_device.type)):
+            self.warn(f"While it runs, the model sets {changes}. It was measured so, whatever the row's settings say.")
+
+    def load_model(self) -> Model:
+        """The model on the device, still with its own weight type."""
+        torch.set_grad_enabled(True)
+        seed_everything(self.config.seed)
+        model = build_model(self.config.model)
+        self.facts.update(model.facts)
+        self.warnings += self.facts.pop("warnings", ())
+        self.reset_switches()
+        if torch.get_default_dtype() != torch.float32:
+            self.warn(
+                f"The model's code sets the default type to {torch.get_default_dtype()}. "
+                "Its weights and inputs are cast to the experiment's precision."
+            )
+        torch.set_grad_enabled(self.training)
+        model.module.train(self.training)
+        if self.verifying and self.training:
+            disable_dropout(model.module)
+        unmap_weights(model.module.to(self.device.torch_device))
+        # Only if it is what runs. A frozen trace or an AOT program has its own weights, and these must then be freed.
+        self.eager_module = model.module if self.config.optimize.is_eager else None
+        return model
+
+    def settle_chunk(self, model: Model) -> tuple[int, ...]:
+        """The size of the input's chunk axes, which is also recorded."""
+        chunk = model.chunk_or_own(self.config.chunk_of(self.name), self.training)
+        sides = model.sides(chunk)
+        if chunk:
+            self.facts["chunk_size"] = str(chunk.spelling)
+            self.facts["chunk_samples"] = sides[-1] if model.audio else None
+        return sides
+
+    def make_batch(self, model: Model) -> tuple[tuple[Tensor, ...], Tensor | None]:
+        """The model's arguments, on the device, and the target if it does not depend on the output."""
+        sides = self.settle_chunk(model)
+        inputs = tuple(
+            self.place(model.make_tensor(spec, self.batch_size, sides, self.generator)) for spec in model.inputs
+        )
+        shapes = [list(x.shape) for x in inputs]
+        self.facts["input_shape"] = shapes[0] if len(shapes) == 1 else shapes
+        items = self.batch_size * self.shares
+        self.workload |= {"items": items, "work": items * math.prod(_chunk_axes(model, sides))}
+        if sides and model.audio:
+            self.workload["audio_s"] = items * sides[-1] / model.audio.sample_rate
+
+        passes_target = self.config.model.loss == MODELS_OWN_LOSS and (self.training or needs_target(model))
+        target = None
+        if model.labels and (self.training or passes_target):
+            target = model.make_tensor(model.labels, self.batch_size, sides, self.generator)
+        elif passes_target:
+            target = target_in_advance(model, inputs, self.generator)
+        if target is not None:
+            target = (cast_input(target, self.config.precision) if passes_target else target).to(
+                self.device.torch_device
+            )
+            inputs = (*inputs, target) if passes_target else inputs
+        if any(map(nn.parameter.is_lazy, model.module.parameters())):
+            with torch.no_grad():  # A lazy layer has no weights until it has seen an input.
+                model.module(*(x.float().clone() if x.is_floating_point() else x.clone() for x in inputs))
+        if self.verifying:
+            self.inputs_of_call = partial(self._inputs_of_call, model, sides, tuple(x.clone() for x in inputs))
+        return inputs, target
+
+    def _inputs_of_call(
+        self, model: Model, sides: tuple[int, ...], example: tuple[Tensor, ...], call: int
+    ) -> tuple[Tensor, ...]:
+        """After the first call, not the ones that were traced, so that a branch or value which was baked in shows."""
+        if not call:
+            return tuple(x.clone() for x in example)
+        generator = torch.Generator().manual_seed(self.config.seed + call)
+        inputs = [model.make_tensor(spec, self.batch_size, sides, generator) for spec in model.inputs]
+        if path := self.config.verify.input:
+            sample_rate = model.audio.sample_rate if model.audio else None
+            inputs[0] = batch_from_file(path, inputs[0].shape, sample_rate, self.config.data, call / VERIFIED_CALLS)
+        return (*map(self.place, inputs), *(x.clone() for x in example[len(inputs) :]))
+
+    def note_real_input(self, x: Tensor) -> None:
+        """A user's data set decides its own shapes, so the row is to have those and not the planned ones."""
+        planned, real = self.facts["input_shape"], list(x.shape)
+        if isinstance(planned[0], list) or real == planned:
+            return
+        growth = math.prod(real) / math.prod(planned)
+        self.facts["input_shape"] = real
+        self.workload |= {"items": len(x) * self.shares, "work": self.workload["work"] * growth}
+        if "audio_s" in self.workload:
+            self.workload["audio_s"] *= growth
+        self.warn(f"The data's batches have the shape {real}, not the {planned} of batch_size and chunk_size.")
+
+    def place(self, x: Tensor) -> Tensor:
+        x = cast_input(x, self.config.precision).to(self.device.torch_device)
+        return input_to_channels_last(x) if self.config.optimize.channels_last else x
+
+    def convert(self, module: nn.Module) -> None:
+        """Gives the weights the experiment's type and layout."""
+        if self.verifying:
+            self.verifying(module)
+        cast_weights(module, self.config.precision)
+        if self.config.optimize.channels_last:
+            weights_to_channels_last(module)
+        self.facts.update(describe_weights(module))
+
+    def optimize(self, module: nn.Module, inputs: tuple[Tensor, ...]) -> Callable[..., Any]:
+        """The forward pass in the experiment's precision and mode."""
+        if refusal := self.config.optimize.refusal(
+            Usage(kind_of(self.device.torch_device.type), self.training, ranks.count())
+        ):
+            raise Unsupported(refusal)
+        example = tuple(x.clone() for x in inputs) if not self.config.optimize.is_eager else inputs
+        with state_kept(module) if self.verifying else nullcontext():  # Tracing calls the model.
+            start = self.device.clock()
+            forward = self.mode.wrap(module, example)
+            self.wrap_s += self.device.clock() - start
+        if self.verifying:
+            self._programs.append((forward, inputs))
+        else:
+            alone = module.module if isinstance(module, DistributedDataParallel) else module
+            watched = self.mode.stand_in(alone)
+            prove_precision(alone, lambda: watched(*(x.clone() for x in inputs)), self.config.precision)
+        return forward
+
+    @abstractmethod
+    def step(self) -> None: ...
+
+    def sample(self, count: int) -> Samples:
+        """Times that many steps, each from an idle device to an idle device."""
+        step, synchronize, clock = self.step, self.device.synchronize, self.device.clock
+        totals: list[float] = []
+        seconds = {"step": totals}
+        for _ in range(count):
+            synchronize()
+            start = clock()
+            step()
+            synchronize()
+            totals.append(clock() - start)
+            self.guard.restore()
+            for stage, value in self.after_step().items():
+                seconds.setdefault(stage, []).append(value)
+        return seconds
+
+    def full_step(self) -> None:
+        """A step on a whole batch."""
+        self.step()
+
+    def settle(self) -> None:  # noqa: B027
+        """Called between the warm-up and the timed steps."""
+
+    def recent_loss(self) -> float | None:
+        """Of the last steps, if there is one to show."""
+        return None
+
+    def begin_epoch(self, number: int) -> int | None:
+        raise NotImplementedError
+
+    def parts_alone(self) -> dict[str, float]:
+        """Columns from timing the step in other ways. No step follows it."""
+        return {}
+
+    def time_with_full_queue(self, step_s: float) -> float | None:
+        """A step's time in a loop that never waits for the device. None where that is no other figure."""
+        if not (self.device.is_asynchronous and self.can_queue) or self.guard.is_needed:
+            return None
+        count = max(_LEAST_QUEUED, math.ceil(_QUEUED_S / max(step_s, 1e-4)))
+        ranks.line_up()
+        self.device.synchronize()
+        start = self.device.clock()
+        for _ in range(count):
+            self.step()
+        self.device.synchronize()
+        return (self.device.clock() - start) / count
+
+    def after_step(self) -> dict[str, float]:
+        """Called after each step, once the device is idle. Returns the seconds of the step's stages."""
+        return {}
+
+    def release(self) -> None:  # noqa: B027
+        """Frees what the last step left behind and the next would free."""
+
+    def is_settled(self) -> bool:
+        """False while steps are not yet the kind to time."""
+        return True
+
+    def counters(self) -> dict[str, int]:
+        """Running totals, by column. What is recorded is their growth during the timed steps."""
+        return self.mode.counters()
+
+    def figures(self) -> dict[str, Any]:
+        """Columns that are known after the last step."""
+        return self.mode.figures()
+
+    def call_on_example(self) -> list[Any]:
+        """When verifying: the output of each program that was optimized."""
+        return [forward(*(x.clone() for x in inputs)) for forward, inputs in self._programs]
+
+    def record(self, seed: int) -> Transcript:
+        """When verifying: what consecutive calls give. `seed` is for the random numbers that the model draws."""
+        record = Transcript(is_fp16="fp16" in (self.config.precision.autocast, self.config.precision.weights))
+        for call in self.calls_to_verify():
+
+            def begin(call: int = call) -> None:
+                seed_everything((self.config.seed + VERIFIED_CALLS * seed + call) % 2**32)
+
+            begin()
+            before = self.device.random_state()
+            self.record_call(call, record if call else Transcript(), begin)
+            record.draws_random_numbers |= not torch.equal(before, self.device.random_state())
+        return record
+
+    def calls_to_verify(self) -> Iterable[int]:
+        return range(VERIFIED_CALLS)
+
+    def record_call(self, call: int, record: Transcript, reseed: Callable[[], None]) -> None:
+        raise NotImplementedError(f"{type(self).__name__} needs record_call, or `verifies = False` in its spec.")
+
+    @abstractmethod
+    def problem(self) -> str | None:
+        """Why the results so far cannot be right, if they cannot."""

@@ -1,0 +1,108 @@
+"""Brings a data set's batches to a benchmark's model."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Generator, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bench_runner.benchmarks.benchmark import Benchmark
+from bench_runner.data import prefetcher
+from bench_runner.data.batches import Batch
+from bench_runner.data.contents import tensors_of
+from bench_runner.data.image_file import Normaliser
+from bench_runner.data.items import Wanted
+from bench_runner.data.loader import Loader
+from bench_runner.files.listing import takes_dotted
+from bench_runner.models.model import Model
+from bench_runner.models.source_files import newly_imported_sources
+
+
+def wanted_by(benchmark: Benchmark, model: Model, example: tuple[Tensor, ...], is_training: bool) -> Wanted:
+    config = benchmark.config
+    return Wanted(
+        tuple(example[0].shape[1:]),
+        benchmark.batch_size,
+        is_training,
+        config.seed,
+        model.task.num_classes or getattr(config.model, "num_classes", None),
+        model.audio.sample_rate if model.audio else None,
+        model.audio.sources if model.audio else None,
+        [_as_loaded(tensor) for tensor in example] if not config.data.is_real else (),
+        takes_dotted(config.pins),
+        benchmark.warn,
+    )
+
+
+def _as_loaded(tensor: Tensor) -> Tensor:
+    return tensor.to("cpu", torch.float32 if tensor.is_floating_point() else None).contiguous()
+
+
+class Feed:
+    def __init__(self, benchmark: Benchmark, model: Model, wanted: Wanted) -> None:
+        config, self._device = benchmark.config, benchmark.device
+        with newly_imported_sources(benchmark.facts["source_files"]):
+            self.loader = Loader(config, wanted, self._device.torch_device.type != "cpu")
+        self._names = [spec.name for spec in model.inputs]
+        self._takes_floats = model.inputs[0].dtype == "float"
+        self._normalise = Normaliser(config.data.mean, config.data.std, self._device.torch_device)
+        self.prefetches = config.data.prefetcher
+        self._batches: Generator[Batch, None, None] | None = None
+        self._by_worker: dict[int, Counter[str]] = defaultdict(Counter)
+        self.startup_s: float | None = None
+        benchmark.facts.update(data_items=self.loader.items, workers=self.loader.workers)
+        benchmark.workload["round"] = self.loader.round
+        if self.loader.makes_own_batches:
+            benchmark.facts["workers"] = None
+            wanted.warn(
+                "The data is an iterable of whole batches, so batch_size and the data.* loader keys do not reach it."
+            )
+
+    def start(self, batches: Iterator[Batch], on_device: bool = True) -> None:
+        self.stop()
+        self._batches = self._through(batches, on_device)
+
+    def _through(self, batches: Iterator[Batch], on_device: bool) -> Generator[Batch, None, None]:
+        yield from (
+            prefetcher.prefetched(batches, self.to_device, self._device) if self.prefetches and on_device else batches
+        )
+
+    def stop(self) -> None:
+        if self._batches:
+            self._batches.close()
+
+    def next(self) -> Batch | None:
+        assert self._batches is not None
+        start = time.perf_counter()
+        batch = next(self._batches, None)
+        self.startup_s = self.startup_s or time.perf_counter() - start
+        if batch and batch.seconds:
+            self._by_worker[batch.worker].update(batch.seconds, batches=1, items=batch.items)
+        return batch
+
+    def drain(self) -> None:
+        """Takes the batches that were made while nobody was asking, which would make the loader look faster."""
+        for _ in range(self.loader.depth + self.loader.round + prefetcher.DEPTH * self.prefetches):
+            self.next()
+        self._by_worker.clear()
+
+    def to_device(self, content: Any) -> list[Tensor]:
+        return [tensor.to(self._device.torch_device, non_blocking=True) for tensor in tensors_of(content, self._names)]
+
+    def placed(self, batch: Batch) -> list[Tensor]:
+        return batch.content if self.prefetches else self.to_device(batch.content)
+
+    def as_floats(self, x: Tensor) -> Tensor:
+        """Normalises 8-bit images, on the device."""
+        return self._normalise(x) if x.dtype == torch.uint8 and x.dim() == 4 and self._takes_floats else x
+
+    def figures(self) -> dict[str, Any]:
+        stages = ("read", "transform", "collate")
+        workers = [
+            {"worker": worker, "batches": sums["batches"], "items": sums["items"]}
+            | {f"{stage}_s": sums[stage] / sums["batches"] for stage in stages if stage in sums}
+            for worker, sums in sorted(self._by_worker.items())
+        ]
+        return {"loader_startup_s": self.startup_s, "by_worker": workers or None}

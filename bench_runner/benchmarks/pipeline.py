@@ -1,0 +1,220 @@
+"""The `pipeline` benchmark."""
+
+import math
+from collections import deque
+from itertools import islice, pairwise
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from bench_runner.benchmarks.benchmark import Benchmark, Setup
+from bench_runner.benchmarks.feed import Feed, wanted_by
+from bench_runner.benchmarks.input_guard import InputGuard
+from bench_runner.benchmarks.train import Train
+from bench_runner.data.augment import augment
+from bench_runner.data.items import DataError
+from bench_runner.data.sets.stems import Stems, targets_of
+from bench_runner.devices import ranks
+from bench_runner.models.size_penalty import SizePenalty
+from bench_runner.protocol import Samples
+from bench_runner.specs.benchmarks import PipelineSpec
+from bench_runner.specs.models import MODELS_OWN_LOSS
+from bench_runner.status import Unsupported
+
+STAGES = ("data_wait", "transfer", "augment", "forward", "backward", "optimizer")
+_RECENT_STEPS = 10
+
+
+class Pipeline(Train):
+    """Timed: one turn of a training loop, which never waits for the device on our account.
+
+    Stages are marked on the device's own timeline, so each moment belongs to exactly one:
+
+    - data_wait: the device is idle until the loader has a batch
+    - transfer: the copy to the device
+    - augment: normalising 8-bit images, Demucs' augmentations and the mix, and casting
+    - forward, backward, optimizer: as in `train`, with the size penalty and the gradient norm
+    """
+
+    options: PipelineSpec
+    can_queue = False  # Its loop keeps the queue full as it is.
+
+    def __init__(self, setup: Setup) -> None:
+        self._penalty: SizePenalty | None = None
+        super().__init__(setup)
+        known_target = () if self.objective.target is None or self.passes_target else (self.objective.target,)
+        self.feed = Feed(self, self.model, wanted_by(self, self.model, (*self.inputs, *known_target), is_training=True))
+        self.feed.start(self.feed.loader.endless())
+        self._is_separation = self.config.model.task_name == "separation"
+        self._chunk_length, self.inputs, self.guard = self.inputs[0].shape[-1], (), InputGuard(())
+        self.reset_switches()  # The data set's code may have changed them.
+        routing = self.feed.loader.source.routing if isinstance(self.feed.loader.source, Stems) else None
+        self._routing = None if routing is None else routing.to(self.device.torch_device)
+        self._chance = torch.Generator(self.device.torch_device).manual_seed(self.config.seed + ranks.own())
+        self.updater.measures_norm, self.updater.clip = self._is_separation, self.options.clip_grad
+        if self._penalty:
+            assert self.updater.optimizer is not None
+            self._penalty.join(self.updater.optimizer)
+            self.updater.also_clear(self._penalty.parameters)
+        self._items = self._timed_steps = 0
+        self._first_losses: list[float] = []
+        self._losses: deque[float] = deque(maxlen=_RECENT_STEPS)
+
+    @property
+    def passes_target(self) -> bool:
+        return self.config.model.loss == MODELS_OWN_LOSS
+
+    def adapt(self, module: nn.Module) -> None:
+        if self.options.diffq is not None:
+            if (
+                not self.config.optimize.is_eager
+                or self.config.optimize.channels_last
+                or self.config.precision.weights != "fp32"
+            ):
+                raise Unsupported(
+                    "DiffQ swaps the weights in each step, so it needs optimize=default and fp32 weights."
+                )
+            self._penalty = SizePenalty(module, self.options)
+
+    def _arguments(self, tensors: list[Tensor]) -> tuple[Tensor, ...]:
+        """The model's arguments. Gives the objective its target."""
+        count = len(self.model.inputs)
+        if self._is_separation and tensors[0].dim() == 4:
+            stems = tensors[0]
+            stems = (
+                augment(stems, self._chunk_length, self._chance)
+                if self.options.augment
+                else stems[..., : self._chunk_length]
+            )
+            tensors = [stems.sum(1), targets_of(stems, self._routing)]
+        if len(tensors) < count + (self.config.data.is_real and self.config.model.task_name != "generic"):
+            raise DataError(f"A batch holds {len(tensors)} of the model's {count} inputs and its target.")
+        inputs = (self.place(self.feed.as_floats(tensors[0])), *map(self.place, tensors[1:count]))
+        # A model of no known task is trained towards the data's targets only by a loss of the user's.
+        uses_target = self.config.model.task_name != "generic" or self.config.model.loss not in ("l1", "mse")
+        if len(tensors) > count and (uses_target or tensors[count].is_floating_point()):
+            target = tensors[count]
+            self.objective.target = target if target.is_floating_point() else target.long()
+            return (*inputs, self.place(self.objective.target)) if self.passes_target else inputs
+        return inputs
+
+    def _train_on(self, tensors: list[Tensor], marks: list[Any]) -> Tensor:
+        mark = self.device.mark
+        inputs = self._arguments(tensors)
+        if not self._items:
+            self.note_real_input(inputs[0])
+        marks.append(mark())
+        loss = self.objective(self.forward, inputs)
+        total = loss + self._penalty() if self._penalty else loss
+        marks.append(mark())
+        self.updater.backward(total)
+        marks.append(mark())
+        self.updater.update()
+        marks.append(mark())
+        return loss.detach().clone()  # The next replay of a CUDA graph overwrites a loss that the model returned.
+
+    def step(self) -> None:
+        self.sample(1)
+
+    def full_step(self) -> None:
+        self._train_on(self._first_batch(), [])
+
+    def _first_batch(self) -> list[Tensor]:
+        """On the device, with the loader stopped. It is never the short last one, unless that is the only one."""
+        self.feed.start(self.feed.loader.endless(), on_device=False)
+        first = self.feed.next()
+        assert first is not None
+        self.feed.stop()
+        return self.feed.to_device(first.content)
+
+    def sample(self, count: int) -> Samples:
+        """Fewer steps if an epoch ends first."""
+        mark, losses, seconds = self.device.mark, [], dict[str, list[float]]()
+        ranks.line_up()
+        self.device.synchronize()
+        marks = [mark()]
+        for batch in islice(iter(self.feed.next, None), count):
+            marks.append(mark())
+            tensors = self.feed.placed(batch)
+            marks.append(mark())
+            losses.append(self._train_on(tensors, marks))
+            del tensors  # or the next batch would be copied while this one still holds its memory
+            self._items += batch.items
+            for stage, value in batch.seconds.items():
+                seconds.setdefault(stage, []).append(value)
+        self.device.synchronize()
+        spans = [self.device.between(*pair) for pair in pairwise(marks)]
+        seconds |= {stage: spans[index :: len(STAGES)] for index, stage in enumerate(STAGES)}
+        seconds["step"] = [sum(spans[first : first + len(STAGES)]) for first in range(0, len(spans), len(STAGES))]
+        self._note_losses(torch.stack(losses).tolist() if losses else [])
+        self._timed_steps += len(losses)
+        return seconds
+
+    def _note_losses(self, losses: list[float]) -> None:
+        for loss in losses:
+            self.note_loss(loss)
+        self._first_losses = (self._first_losses + losses)[:1]
+        self._losses.extend(losses)
+        self._sampled_losses = losses
+
+    def recent_loss(self) -> float | None:
+        return fmean(self._sampled_losses) if self._sampled_losses else None
+
+    def settle(self) -> None:
+        self.feed.drain()
+        self.sample(self.feed.loader.round)  # until the workers are as far ahead as they will stay
+        self._timed_steps = 0
+
+    def begin_epoch(self, number: int) -> int | None:
+        if self.feed.loader.batches is None and ranks.count() > 1:
+            raise Unsupported("Epochs on several ranks need a data set with a length, so that all take as many steps.")
+        self.feed.start(self.feed.loader.epoch(number, self.options.repeat))
+        return self._epoch_steps()
+
+    def _epoch_steps(self) -> int | None:
+        return self.feed.loader.batches and self.feed.loader.batches * self.options.repeat
+
+    def counters(self) -> dict[str, int]:
+        return super().counters() | {"items": self._items}
+
+    def figures(self) -> dict[str, Any]:
+        norm = self.updater.last_norm
+        values = {"first_loss": self._first_losses[0], "loss": fmean(self._losses), "gradient_norm": norm}
+        figures = {name: value for name, value in values.items() if value is not None and math.isfinite(value)}
+        figures |= {"quantized_size_bytes": self._penalty.size_bytes()} if self._penalty else {}
+        return super().figures() | figures | self.feed.figures() | {"epoch_steps": self._epoch_steps()}
+
+    def parts_alone(self) -> dict[str, float]:
+        """The loader without the model and the model without the loader, for as many steps as were timed."""
+        count, clock = self._timed_steps, self.device.clock
+        if self.feed.prefetches:
+            self.feed.start(self.feed.loader.endless(), on_device=False)
+        self.feed.drain()
+        start = clock()
+        deque(islice(iter(self.feed.next, None), count), maxlen=0)
+        loader_s = (clock() - start) / count
+        self.feed.stop()
+        epoch_start_s = self.feed.loader.time_to_first_batch()
+
+        tensors = self._first_batch()
+        guard = InputGuard(tensors)
+        self._train_on(tensors, [])
+        guard.restore()
+        ranks.line_up()
+        compute_s = 0.0
+        for steps in [1] * count if guard.is_needed else [count]:
+            self.device.synchronize()
+            start = clock()
+            for _ in range(steps):
+                self._train_on(tensors, [])
+            self.device.synchronize()
+            compute_s += clock() - start
+            guard.restore()
+        return {"loader_s": loader_s, "compute_s": compute_s / count, "epoch_start_s": epoch_start_s}
+
+
+def build(setup: Setup) -> Benchmark:
+    """Its loss and gradients are verified on the same step without a loader."""
+    return Train(setup) if setup.verifying else Pipeline(setup)

@@ -1,0 +1,96 @@
+"""Sets a model up to separate whole tracks, for `track` and `validate`."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from bench_runner.benchmarks.benchmark import Benchmark
+from bench_runner.models.model import Model
+from bench_runner.models.outputs import main_output
+from bench_runner.models.precision import with_autocast
+from bench_runner.models.separator import Chunking, add_pass
+from bench_runner.specs.benchmarks import SeparationSpec
+from bench_runner.status import Unsupported
+
+_MOST_SHIFT_S = 0.5
+
+
+@dataclass(frozen=True)
+class _Pass:
+    run: Callable[[Tensor], Tensor]
+    lead: int
+    chunking: Chunking
+    shares: Sequence[float]
+
+
+def channels_of(model: Model) -> int:
+    shape = model.inputs[0].shape
+    if model.audio is None or len(model.inputs) > 1 or (len(shape), shape[0], shape[-1]) != (3, "batch", "chunk"):
+        raise Unsupported("Separating a track needs a model whose only input is [batch, channels, chunk].")
+    return int(shape[1])
+
+
+class TrackPasses:
+    def __init__(self, benchmark: Benchmark, model: Model, options: SeparationSpec, length: int) -> None:
+        """`length` is the track's, which matters only if it is not split."""
+        self._benchmark, self._options, self._channels = benchmark, options, channels_of(model)
+        assert model.audio is not None
+        # The same shifts in every step and process, so that all do the same work.
+        shifts, most_shift = random.Random(benchmark.config.seed), int(_MOST_SHIFT_S * model.audio.sample_rate)
+        self._passes = []
+        self.calls = 0  # of the model
+        for member, shares in model.members or [(model, [1.0])]:
+            leads = [most_shift - shifts.randint(0, most_shift) for _ in range(options.shifts)] or [0]
+            run, chunking = self._prepare(member, length + max(leads))
+            self._passes += [_Pass(run, lead, chunking, [share / len(leads) for share in shares]) for lead in leads]
+
+    def separate(self, mix: Tensor) -> Tensor:
+        stems = None
+        for one in self._passes:
+            stems = add_pass(one.run, mix, stems, one.lead, one.chunking, one.shares)
+        assert stems is not None
+        return stems
+
+    def _prepare(self, model: Model, longest_pass: int) -> tuple[Callable[[Tensor], Tensor], Chunking]:
+        assert model.audio is not None
+        audio, options, output_key = model.audio, self._options, model.output_key
+        chunk = self._benchmark.settle_chunk(model)[0] if options.split else longest_pass
+        context = audio.valid_length or (lambda length: length)
+        batch_size = self._benchmark.batch_size if options.split else 1
+        full_length = context(chunk)
+        returned = chunk if audio.keeps_length else self._output_length(model, full_length)
+        if returned < chunk and not options.split:  # It needs that much more input, to return the whole track.
+            full_length += chunk - returned + (audio.hop or 0)
+        example = self._benchmark.place(
+            model.task.noise((batch_size, self._channels, full_length), self._benchmark.generator)
+        )
+        self._benchmark.facts["input_shape"] = list(example.shape)
+        forward = self._benchmark.optimize(model.module, (example,))
+
+        def run(inputs: Tensor) -> Tensor:
+            self.calls += 1
+            return main_output(forward(self._benchmark.place(inputs)), output_key)
+
+        needs_fixed_shapes = not self._benchmark.config.optimize.is_eager
+        is_full = needs_fixed_shapes if options.full_chunks is None else options.full_chunks
+        if needs_fixed_shapes and not is_full:
+            raise Unsupported("This mode needs chunks of one shape, and full_chunks is false.")
+        pads = is_full or audio.valid_length is None or returned < chunk
+        chunking = Chunking(
+            min(chunk, returned) if options.split else None,
+            (lambda _: full_length) if pads else context,
+            options.overlap,
+            batch_size,
+            fills_batches=is_full,
+            is_centred=audio.is_centred,
+        )
+        return run, chunking
+
+    def _output_length(self, model: Model, length: int) -> int:
+        example = self._benchmark.place(model.task.noise((1, self._channels, length), self._benchmark.generator))
+        forward = with_autocast(
+            model.module, self._benchmark.config.precision, self._benchmark.device.torch_device.type
+        )
+        return main_output(forward(example), model.output_key).shape[-1]

@@ -1,0 +1,144 @@
+"""The `train` benchmark."""
+
+import math
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from bench_runner.benchmarks.benchmark import Benchmark, Setup
+from bench_runner.benchmarks.input_guard import InputGuard
+from bench_runner.devices import ranks
+from bench_runner.models.checking.transcript import Transcript, on_host
+from bench_runner.models.objective import Objective
+from bench_runner.models.outputs import named_values
+from bench_runner.models.state import save_state
+from bench_runner.models.updater import Updater
+from bench_runner.protocol import Samples
+from bench_runner.specs.benchmarks import TrainSpec
+from bench_runner.status import Unsupported
+
+STAGES = ("forward", "backward", "optimizer")
+
+
+class Train(Benchmark):
+    """Timed: one training step on a batch that is already on the device, and the wait for the device.
+
+    - forward: the model and the loss
+    - backward: scaling the loss, and the backward pass
+    - optimizer: unscaling, the update, fp16's master copies, and freeing the gradients
+
+    Stages are marked on the device's own timeline, so timing them adds no wait between them.
+    """
+
+    options: TrainSpec
+    can_queue = True
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        options, self.model = self.options, (model := self.load_model())
+        self.objective = Objective(model, self.config.model.loss, self.generator)
+        self.inputs, self.objective.target = self.make_batch(model)
+        self._weights = {name: p for name, p in model.module.named_parameters() if p.requires_grad}
+        weights = list(self._weights.values())
+        if not weights:
+            raise Unsupported("The model has no trainable parameters.")
+        if self.verifying:  # The weights must stay those of the reference.
+            options = options.model_copy(update={"optimizer": "none"})
+        self.updater = Updater(weights, options, self.config.precision, self.device.torch_device.type)
+        self.convert(model.module)
+        self.adapt(model.module)
+        self.forward = self.optimize(self._on_all_ranks(model.module), self.inputs)
+        self.guard = InputGuard(self.inputs)
+        self.updater.start()
+        self._steps = 0
+        self._first_bad_step: int | None = None
+
+    def adapt(self, module: nn.Module) -> None:
+        """The last chance to change the module."""
+
+    def _on_all_ranks(self, module: nn.Module) -> nn.Module:
+        if ranks.count() == 1:
+            return module
+        device = self.device.torch_device
+        ids = None if device.index is None else [device.index]
+        return DistributedDataParallel(module, ids, find_unused_parameters=self.options.find_unused_parameters)
+
+    def sample(self, count: int) -> Samples:
+        ranks.line_up()
+        return super().sample(count)
+
+    def step(self) -> None:
+        mark = self.device.mark
+        start = mark()
+        loss = self.objective(self.forward, self.inputs)
+        forward_end = mark()
+        self.updater.backward(loss)
+        backward_end = mark()
+        self.updater.update()
+        self._marks = (start, forward_end, backward_end, mark())
+        self._loss = loss.detach()
+
+    def note_loss(self, loss: float) -> None:
+        self._steps += 1
+        if self._first_bad_step is None and not math.isfinite(loss):
+            self._first_bad_step = self._steps
+
+    def after_step(self) -> dict[str, float]:
+        self.note_loss(self._loss.item())
+        stages = dict(zip(STAGES, (self.device.between(*pair) for pair in pairwise(self._marks)), strict=True))
+        if self.updater.optimizer is None:
+            del stages["optimizer"]
+        return stages
+
+    def is_settled(self) -> bool:
+        return not self.updater.is_searching_for_scale
+
+    def counters(self) -> dict[str, int]:
+        skipped = self.updater.skipped_steps
+        return super().counters() | ({} if skipped is None else {"skipped_steps": skipped})
+
+    def figures(self) -> dict[str, Any]:
+        return super().figures() | {"loss_scale": self.updater.loss_scale}
+
+    def after_first_step(self) -> None:
+        super().after_first_step()
+        for warning in self.objective.warnings:
+            self.warn(warning)
+        had = dict(zip(self._weights, self.updater.had_gradient or (), strict=False))
+        idle = [name for name, has in had.items() if not has]
+        self.facts["parameters_without_gradient"] = count = sum(self._weights[name].numel() for name in idle)
+        if idle:
+            total = sum(weight.numel() for weight in self._weights.values())
+            self.warn(
+                f"{count:,} of {total:,} trainable parameters get no gradient, such as {idle[0]}, "
+                "so the step leaves out their backward pass and update. Check model.output and model.loss."
+            )
+
+    def record_call(self, call: int, record: Transcript, reseed: Callable[[], None]) -> None:
+        module, restore, output = self.model.module, save_state(self.model.module), None
+
+        def forward(*inputs: Tensor) -> Any:
+            nonlocal output
+            returned = self.forward(*inputs)
+            output = {name: on_host(value) for name, value in named_values(returned)}
+            return returned
+
+        def compute_loss() -> Tensor:
+            reseed()
+            return self.objective(forward, self.inputs_of_call(call))
+
+        loss, gradients = self.updater.gradients_of(compute_loss, restore)
+        record.add_output(output, None)
+        record.losses.append(loss)
+        record.add_gradients({name: g for name, g in zip(self._weights, gradients, strict=True) if g is not None})
+        record.buffers = {name: on_host(buffer) for name, buffer in module.named_buffers()}
+
+    def problem(self) -> str | None:
+        if self._first_bad_step == 1:
+            return "The loss is NaN or infinite from the first step."
+        if self._first_bad_step:
+            return f"The loss turned NaN or infinite at step {self._first_bad_step}. Try a lower suite.{self.name}.lr."
+        return None

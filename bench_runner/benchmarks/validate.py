@@ -1,0 +1,207 @@
+"""The `validate` benchmark."""
+
+import math
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+
+from bench_runner.benchmarks.benchmark import Benchmark, Setup
+from bench_runner.benchmarks.feed import Feed, wanted_by
+from bench_runner.benchmarks.track_passes import TrackPasses
+from bench_runner.data.items import DataError
+from bench_runner.data.sets.stems import Stems, Track, targets_of
+from bench_runner.devices import ranks
+from bench_runner.models.objective import Objective, needs_target
+from bench_runner.models.outputs import main_output
+from bench_runner.models.quality import overlap_counts, sdr_db
+from bench_runner.models.tasks import IGNORED_LABEL
+from bench_runner.protocol import Samples
+from bench_runner.specs.benchmarks import ValidateSpec
+from bench_runner.specs.models import MODELS_OWN_LOSS
+from bench_runner.status import Unsupported
+
+
+class Validation(Benchmark):
+    """Goes once through this rank's share of the data. Reading and scoring are not timed.
+
+    Until `settle`, each step takes one example again, so that the pass itself is warm.
+    """
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.model = self.load_model()
+        if self.config.model.loss == MODELS_OWN_LOSS and needs_target(self.model):
+            raise Unsupported("validate needs a model that can be called without its target.")
+        loss = None if self.config.model.loss == MODELS_OWN_LOSS else self.config.model.loss
+        if loss is None:  # A model's own loss would take another forward pass, and gives no output to score.
+            self.model.task.loss_name = "l1"
+        self.objective = Objective(self.model, loss, self.generator)
+        self.tally: dict[str, Any] = {}
+        self._sums: dict[str, float] = defaultdict(float)
+        self._examples: Iterator[Any] | None = None
+        self._example: Any = None
+        self._is_finite = True
+
+    @abstractmethod
+    def examples(self) -> Iterator[Any]: ...
+
+    @abstractmethod
+    def score(self) -> None:
+        """Adds the last step's output to the tally."""
+
+    def let_go_of_module(self) -> None:
+        """Once a traced or compiled program holds the weights, or they could count twice in the peak."""
+        if self.eager_module is None:
+            audio = self.model.audio and replace(self.model.audio, valid_length=None)
+            self.model = replace(self.model, module=nn.Identity(), members=(), audio=audio)
+
+    def settle(self) -> None:
+        self._examples = self.examples()
+
+    def sample(self, count: int) -> Samples:
+        """Fewer steps at the data's end."""
+        if self._examples is None:
+            return super().sample(count)
+        seconds = []
+        for example in islice(self._examples, count):
+            self._example = example
+            seconds += super().sample(1)["step"]
+            self.score()
+        return {"step": seconds}
+
+    def add(self, **amounts: float) -> None:
+        for name, amount in amounts.items():
+            self._sums[name] += amount
+
+    def add_loss(self, output: Any, target: Tensor, weight: int) -> None:
+        self.objective.target = target
+        loss = float(self.objective(lambda: output, ())) if weight else 0.0
+        self._is_finite &= math.isfinite(loss)
+        self.add(loss=loss * weight, loss_weight=weight)
+
+    def recent_loss(self) -> float | None:
+        return self._sums["loss"] / self._sums["loss_weight"] if self._sums["loss_weight"] else None
+
+    def figures(self) -> dict[str, Any]:
+        return super().figures() | {"tally": self.tally | self._sums}
+
+    def problem(self) -> str | None:
+        return None if self._is_finite else "The loss is NaN or infinite."
+
+
+class TrackValidation(Validation):
+    """Timed: separating one track, as in `track`."""
+
+    options: ValidateSpec
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        assert self.model.audio is not None
+        if not self.options.split and not self.config.optimize.is_eager:
+            raise Unsupported("This mode needs one length, and with suite.validate.split=false each track has its own.")
+        example = self.model.make_tensor(self.model.inputs[0], 1, self.settle_chunk(self.model), self.generator)
+        data = Feed(self, self.model, wanted_by(self, self.model, (example,), is_training=False)).loader.source
+        if not isinstance(data, Stems):
+            raise Unsupported("Validating a separation model needs whole tracks. Use data=stems.")
+        self._data, self._own = data, data.tracks[ranks.own() :: ranks.count()]
+        self.facts.update(data_items=len(data.tracks), workers=None)
+        self.workload["steps"] = len(self._own)
+        self.convert(self.model.module)
+        # In chunks the peak is that of one batch. A whole track's is that of the longest.
+        longest = min(max(track.length for track in self._own or data.tracks), self.options.max_length)
+        length = min(longest, example.shape[-1] * self.batch_size) if self.options.split else longest
+        self._example = self._load(max(self._own or data.tracks, key=lambda track: track.length), length)
+        self._passes = TrackPasses(self, self.model, self.options, length)
+        self._stems: Tensor | None = None
+        self.let_go_of_module()
+
+    def _load(self, track: Track, length: int) -> tuple[Track, Tensor, Tensor]:
+        stems = self._data.segment(track, 0, length)
+        return track, stems, torch.from_numpy(stems.numpy().sum(0))  # by numpy, so that the peak leaves it out
+
+    def examples(self) -> Iterator[Any]:
+        for track in self._own:
+            length = min(track.length, self.options.max_length)
+            if not self.options.split:
+                self._passes = TrackPasses(self, self.model, self.options, length)
+            yield self._load(track, length)
+
+    def step(self) -> None:
+        self._stems = None
+        self._stems = self._passes.separate(self._example[2])
+
+    def score(self) -> None:
+        assert self._stems is not None and self.model.audio is not None
+        track, stems, mix = self._example
+        references = targets_of(stems, self._data.routing)
+        estimates = self._stems if self._stems.dim() == 3 else self._stems[None]
+        if len(estimates) != len(references):
+            raise DataError(
+                f"The model gives {len(estimates)} sources, and the data {len(references)}. Set data.sources."
+            )
+        self.add_loss(estimates[None], references[None], 1)
+        if self._is_finite:
+            self.tally.setdefault("sdr", {})[track.name] = dict(
+                zip(self._data.outputs, sdr_db(references, estimates), strict=True)
+            )
+        self.add(items=1, cut_tracks=track.length > mix.shape[-1], audio_s=mix.shape[-1] / self.model.audio.sample_rate)
+
+
+class BatchValidation(Validation):
+    """Timed: copying one batch to the device, and the forward pass."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        inputs, _ = self.make_batch(self.model)
+        self._feed = Feed(self, self.model, wanted_by(self, self.model, inputs, is_training=False))
+        if self._feed.loader.schedule is None and ranks.count() > 1:
+            raise Unsupported("Sharing validation out among ranks needs a data set with indices.")
+        self.workload["steps"] = self._feed.loader.batches
+        self.convert(self.model.module)
+        self._forward, self._noise = self.optimize(self.model.module, inputs), inputs
+        self.let_go_of_module()
+
+    def examples(self) -> Iterator[Any]:
+        self._feed.start(self._feed.loader.epoch(0), on_device=False)
+        return iter(self._feed.next, None)
+
+    def step(self) -> None:
+        self._output, count = None, len(self._noise)
+        if self._example is None:
+            self._output = self._forward(*self._noise)
+            return
+        self._tensors = self._feed.to_device(self._example.content)
+        inputs = [self._feed.as_floats(self._tensors[0]), *self._tensors[1:count]]
+        if not self.config.optimize.is_eager and (missing := self.batch_size - len(inputs[0])) > 0:
+            inputs = [torch.cat([x, x[:1].expand(missing, *x.shape[1:])]) for x in inputs]  # It takes one shape only.
+        self._output = self._forward(*map(self.place, inputs))
+
+    def release(self) -> None:
+        self._output = None
+
+    def score(self) -> None:
+        if len(self._tensors) <= len(self._noise):
+            raise DataError("validate needs a target in each batch, after the model's inputs.")
+        target, task = self._tensors[len(self._noise)], self.config.model.task_name
+        target = target if target.is_floating_point() else target.long()
+        output = tree_map_only(Tensor, lambda x: x[: len(target)] if x.dim() else x, self._output)
+        main = main_output(output, self.model.output_key)
+        self.add_loss(output, target, int((target != IGNORED_LABEL).sum()) if task == "segmentation" else len(target))
+        self.add(items=len(target))
+        if task == "classification":
+            self.add(right=int((main.argmax(1) == target).sum()))
+        elif task == "segmentation":
+            self.tally["overlaps"] = (
+                overlap_counts(main, target).cpu() + torch.tensor(self.tally.get("overlaps", 0))
+            ).tolist()
+
+
+def build(setup: Setup) -> Benchmark:
+    return (TrackValidation if setup.config.model.task_name == "separation" else BatchValidation)(setup)

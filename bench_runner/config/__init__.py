@@ -1,0 +1,1 @@
+"""The typed config of one experiment, and what its keys mean."""

@@ -1,0 +1,67 @@
+"""The sections whose keys depend on the plug-in that they name."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ConfigDict, SerializeAsAny, ValidationError, ValidationInfo
+
+from bench_runner.errors import UsageError, nearest
+from bench_runner.specs.benchmarks import BenchmarkSpec
+from bench_runner.specs.data import DataSpec
+from bench_runner.specs.launchers import LauncherSpec
+from bench_runner.specs.models import ModelSpec
+from bench_runner.specs.modes import ModeSpec
+from bench_runner.specs.plugins import BENCHMARKS, DATA, LAUNCHERS, MODELS, MODES, Registry
+
+STORED = {"stored": True}  # as a validation's context, for results that are only read
+
+
+class _GoneMode(ModeSpec):
+    """Stands for a stored row's mode, if its plug-in is missing or has changed."""
+
+    model_config = ConfigDict(extra="allow")
+    takes_compile_mode = True
+
+
+def _chosen(registry: Registry[Any]) -> BeforeValidator:
+    def choose(section: Any, info: ValidationInfo) -> Any:
+        if not isinstance(section, dict):
+            return section
+        if registry.tag not in section:
+            hint = nearest("", registry.names())
+            raise UsageError(f"{registry.section}.{registry.tag} is missing from its YAML file. {hint}")
+        try:
+            return registry.spec(str(section[registry.tag])).model_validate(section)
+        except (UsageError, ValidationError):
+            if info.context == STORED and registry is MODES:
+                return _GoneMode.model_validate(section)
+            raise
+
+    return BeforeValidator(choose)
+
+
+def _benchmarks(suite: Any) -> Any:
+    """Those whose section is present: ours in their usual order, and then the others by name."""
+    if not isinstance(suite, dict):
+        return suite
+    order = [*BENCHMARKS.own, *sorted(map(str, suite.keys() - BENCHMARKS.own.keys()))]
+    chosen: dict[str, BenchmarkSpec] = {}
+    for name in (name for name in order if suite.get(name) is not None):
+        try:
+            chosen[name] = BENCHMARKS.spec(name).model_validate(suite[name])
+        except ValidationError as error:
+            raise WithinBenchmark(name, error) from None
+    if not chosen:
+        raise ValueError("The suite holds no benchmark. Use suite=default")
+    return chosen
+
+
+class WithinBenchmark(ValueError):
+    def __init__(self, name: str, error: ValidationError) -> None:
+        self.details = [{**one, "loc": ("suite", name, *one["loc"])} for one in error.errors()]
+
+
+ChosenModel = Annotated[SerializeAsAny[ModelSpec], _chosen(MODELS)]
+ChosenMode = Annotated[SerializeAsAny[ModeSpec], _chosen(MODES)]
+ChosenData = Annotated[SerializeAsAny[DataSpec], _chosen(DATA)]
+ChosenLauncher = Annotated[SerializeAsAny[LauncherSpec], _chosen(LAUNCHERS)]
+Suite = Annotated[dict[str, SerializeAsAny[BenchmarkSpec]], BeforeValidator(_benchmarks)]

@@ -1,0 +1,166 @@
+"""The typed config of one experiment. The defaults of its top-level keys are in conf/config.yaml.
+
+Stored configs must keep opening with the same signature, so a hashed key that a later release adds
+has to default to None.
+"""
+
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field
+
+from bench_runner.config.choices import ChosenData, ChosenLauncher, ChosenMode, ChosenModel, Suite
+from bench_runner.config.setting import SETTING, Baseline, Setting
+from bench_runner.limits import MAX_RANKS, MAX_TIMEOUT_S
+from bench_runner.specs.chunk import Chunk
+from bench_runner.specs.devices import DeviceId
+from bench_runner.specs.plugins import BENCHMARKS
+from bench_runner.specs.precision import Precision
+from bench_runner.specs.roles import Role
+from bench_runner.specs.section import (
+    AutoCount,
+    AutoThreads,
+    AutoWhole,
+    ChunkSize,
+    Count,
+    Positive,
+    Section,
+    Text,
+    Whole,
+    at_most,
+)
+from bench_runner.specs.spec import Spec
+from bench_runner.tree import Tree
+
+
+def _device(name: str) -> str:
+    if name != "auto":
+        DeviceId.parse(name)
+    return name
+
+
+class Verify(Section):
+    enabled: bool = True
+    """False checks no outputs, so that no setting can be recommended."""
+    tolerance: Positive | None = None
+    """The relative error that is allowed. Default: [by precision](verification.md#what-is-compared)."""
+    input: Annotated[Text | None, Role.PATH] = None
+    """An audio or image file to verify on. Default: noise."""
+
+
+class Timing(Section):
+    warmup: AutoWhole
+    """Untimed steps in each process. `auto` goes on until times settle. The first step is never timed."""
+    iterations: AutoCount
+    """Timed steps in each process."""
+    processes: AutoCount
+    """Fresh processes to measure in, and pairs of them for a speed-up. One gives no interval."""
+    budget_s: Positive
+    """Seconds of timed steps after which `auto` stops sampling a benchmark. A speed-up gets as long again."""
+    target: Annotated[Positive, Field(lt=1)]
+    """The interval's half-width, as a share of the time, at which `auto` stops sampling."""
+
+
+class Config(Section):
+    model: ChosenModel
+    precision: Precision
+    optimize: ChosenMode
+    suite: Suite
+    data: ChosenData
+    batch_size: Count
+    """Items in a step, on all ranks together."""
+    world_size: Annotated[Count, Field(le=MAX_RANKS)] = 1
+    """The ranks that run `train`, `pipeline` and `validate`, each on a GPU of its own, or all on the CPU."""
+    chunk_size: ChunkSize | None
+    """Audio: samples (`131584`) or seconds (`7.8s`). Images: `224` or `512x1024`. Null: the model's own."""
+    cudnn_benchmark: bool
+    """Lets cuDNN time its algorithms and pick the fastest. It does nothing on a CPU."""
+    threads: AutoThreads
+    """PyTorch's CPU threads. `auto` is PyTorch's own choice, within the cores that the job may use."""
+    seed: Annotated[Whole, Field(ge=0, lt=2**32)]
+    """Seeds the weights and the inputs."""
+
+    device: Annotated[Annotated[Text, AfterValidator(_device)], Role.UNHASHED]
+    """`auto` (a GPU if there is one, else the CPU), `cpu`, `cuda` or `cuda:N`."""
+    timing: Annotated[Timing, Role.EFFORT]
+    baseline: Annotated[Baseline, Role.UNHASHED] = Baseline()
+    verify: Annotated[Verify, Role.EFFORT] = Verify()
+    profile: Annotated[bool, Role.EFFORT] = False
+    """Adds an untimed pass that saves a trace, finds the top operators and modules, and counts FLOPs."""
+    save_artifact: Annotated[bool, Role.EFFORT] = False
+    """Keeps what `jit` or `aot` built beside the run's record, and names it in the `artifact` column."""
+    timeout_s: Annotated[
+        Annotated[Positive, at_most(MAX_TIMEOUT_S, ". For no time limit, set timeout_s=null")] | None, Role.EFFORT
+    ]
+    """Seconds that one benchmark of one experiment may take, compiling included. Null: no limit."""
+    launcher: Annotated[ChosenLauncher, Role.UNHASHED]
+    name: Annotated[Text | None, Role.SWEEP_WIDE | Role.TEXT]
+    """A name for the sweep, which commands take in place of its id."""
+    output_dir: Annotated[Text, Role.SWEEP_WIDE | Role.PATH]
+    """The store."""
+    dry_run: Annotated[bool, Role.SWEEP_WIDE]
+    """Lists the experiments and saves their signatures, but runs nothing."""
+    fail_fast: Annotated[bool, Role.SWEEP_WIDE]
+    """Stops at the first failure. The rest are `cancelled`."""
+    strict: Annotated[bool, Role.SWEEP_WIDE]
+    """Counts every status but `ok` as a failure."""
+    workdir: Annotated[Text | None, Role.UNHASHED | Role.PATH] = None
+    """The folder that relative paths start from and that workers run in. Default: the current one."""
+    # The code to run, if not today's.
+    snapshot: Annotated[Annotated[str, Field(pattern="^[0-9a-f]{12}$")] | None, Role.UNHASHED | Role.FILLED_IN] = None
+    pins: Annotated[dict[str, str], Role.UNHASHED | Role.FILLED_IN] = {}
+
+    def plain(self) -> Tree:
+        """As it is stored and hashed. Our own benchmarks are null there if they do not run."""
+        plain = self.model_dump(mode="json")
+        return plain | {"suite": dict.fromkeys(BENCHMARKS.own) | plain["suite"]}
+
+    @property
+    def setting(self) -> Setting:
+        return Setting(**{key: getattr(self, key) for key in SETTING})
+
+    def with_setting(self, setting: Setting) -> Self:
+        return self.model_copy(update=dict(setting))
+
+    def with_options(self, benchmark: str, **changes: Any) -> Self:
+        """With changes to one benchmark's options. None changes nothing."""
+        options = self.suite[benchmark].model_copy(update={k: v for k, v in changes.items() if v is not None})
+        return self.model_copy(update={"suite": self.suite | {benchmark: options}})
+
+    def batch_size_of(self, benchmark: str) -> int:
+        return self.suite[benchmark].batch_size or self.batch_size
+
+    @property
+    def reads_data(self) -> bool:
+        return any(options.reads_data for options in self.suite.values())
+
+    def ranks_of(self, benchmark: str) -> int:
+        return self.world_size if self.suite[benchmark].uses_ranks else 1
+
+    def chunk_of(self, benchmark: str) -> Chunk | None:
+        options = self.suite[benchmark]
+        if (size := options.chunk_size or self.chunk_size) is None:
+            return None
+        chunk = Chunk.parse(size)
+        if options.aspect and len(chunk.sides) == 1:
+            return Chunk(sides=(chunk.sides[0], chunk.sides[0] * options.aspect))
+        return chunk
+
+    def threads_of(self, benchmark: str) -> int | None:
+        return self.suite[benchmark].threads or (None if self.threads == "auto" else self.threads)
+
+    def device_of(self, benchmark: str) -> str:
+        return "cpu" if self.suite[benchmark].cpu_only else self.device
+
+    @property
+    def libraries(self) -> dict[str, str]:
+        """The optional modules that this experiment needs, each with what needs it."""
+        specs: list[Spec] = [self.optimize, *self.suite.values(), *([self.data] if self.reads_data else [])]
+        if self.baseline.enabled and self.baseline.resolved:
+            specs.append(self.baseline.resolved.optimize)
+        others = [library for spec in specs for library in spec.libraries]
+        if self.verify.input:
+            is_audio = self.model.task_name == "separation" or getattr(self.model, "sample_rate", None)
+            others.append("soundfile" if is_audio else "PIL")
+        return dict.fromkeys(others, "This experiment") | dict.fromkeys(
+            self.model.libraries, f"model={self.model.label}"
+        )

@@ -1,0 +1,125 @@
+"""Finds the keys that have a role. A section's name stands for all of its keys.
+
+A key's role depends on the plug-in that defines it: `model.config` is hashed for one source, and not for another.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import cache, cached_property
+from typing import Annotated, Any, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from bench_runner import tree
+from bench_runner.config.config import Config
+from bench_runner.specs.plugins import REGISTRIES
+from bench_runner.specs.roles import DerivedFrom, Role
+from bench_runner.specs.section import Section
+from bench_runner.tree import Tree
+
+Fields = dict[str, FieldInfo]  # by dotted key
+
+
+def sections_of(annotation: Any) -> list[type[Section]]:
+    """The sections that a field can hold."""
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        return [annotation]
+    if get_origin(annotation) in (dict, list):
+        return []
+    parts = get_args(annotation)[:1] if get_origin(annotation) is Annotated else get_args(annotation)
+    return [section for part in parts for section in sections_of(part)]
+
+
+def _fields_of(section: type[Section], prefix: str) -> Fields:
+    found = {}
+    for name, info in section.model_fields.items():
+        found[prefix + name] = info
+        for inner in sections_of(info.annotation):
+            found |= _fields_of(inner, f"{prefix}{name}.")
+    return found
+
+
+class Keys:
+    def __init__(self, chosen: Iterable[tuple[str, str]]) -> None:
+        """`chosen` has the section and the name of each plug-in whose keys count."""
+        self._fields = list(_fields_of(Config, "").items())
+        for section, name in chosen:
+            registry = REGISTRIES[section]
+            prefix = f"{section}." if registry.tag else f"{section}.{name}."
+            self._fields += [] if registry.tag else [(prefix[:-1], FieldInfo())]
+            self._fields += _fields_of(registry.spec_or_base(name), prefix).items()
+        self.all = tuple(dict(self._fields))
+        self.having = cache(self._having)
+
+    def _having(self, role: Role) -> tuple[str, ...]:
+        marked = (
+            key for key, info in self._fields for mark in info.metadata if isinstance(mark, Role) and role in mark
+        )
+        return tuple(dict.fromkeys(marked))
+
+    @cached_property
+    def derived(self) -> dict[str, tuple[str, ...]]:
+        """What planning fills in, and the keys that it is filled in from."""
+        return {
+            key: tuple(f"{key.rpartition('.')[0]}.{name}".rstrip(".") for name in mark.keys)
+            for key, info in self._fields
+            for mark in info.metadata
+            if isinstance(mark, DerivedFrom)
+        }
+
+
+_keys = cache(Keys)
+
+
+def _chosen(plain: Tree) -> Iterator[tuple[str, str]]:
+    for section, registry in REGISTRIES.items():
+        if isinstance(own := plain.get(section), dict):
+            names = [own.get(registry.tag)] if registry.tag else [name for name in own if own[name] is not None]
+            yield from ((section, str(name)) for name in names)
+
+
+def keys_of(plain: Tree) -> Keys:
+    """Those of the plug-ins that one config names."""
+    return _keys(tuple(_chosen(plain)))
+
+
+def require_plugins(plain: Tree) -> None:
+    """Raises UsageError if one that it names is missing or broken."""
+    for section, name in _chosen(plain):
+        REGISTRIES[section].spec(name)
+
+
+@cache
+def own_keys() -> Keys:
+    """Those of all our own plug-ins."""
+    return Keys((section, name) for section, registry in REGISTRIES.items() for name in registry.own)
+
+
+def keys_around(key: str) -> Keys:
+    """For a key that is typed, before its plug-in is known. Others' are imported only if none of ours has the key."""
+    section, _, rest = key.partition(".")
+    registry, parts = REGISTRIES.get(section), key.split(".")
+    if not (registry and rest) or ".".join(parts[:2]) in own_keys().all:
+        return own_keys()
+    return _keys(tuple((section, name) for name in (registry.names() if registry.tag else parts[1:2])))
+
+
+def has_role(key: str, role: Role) -> bool:
+    return key in keys_around(key).having(role)
+
+
+def is_free_form(key: str) -> bool:
+    return tree.is_under(key, keys_around(key).having(Role.FREE_FORM))
+
+
+def values_having(plain: Tree, role: Role) -> dict[str, Any]:
+    """Those that are set, by key."""
+    return {key: value for key in keys_of(plain).having(role) if (value := tree.get(plain, key))}
+
+
+def runs_code(plain: Tree) -> list[str]:
+    """The keys of this config that make a worker run code from outside the installed model sources."""
+    named = [key for key, target in values_having(plain, Role.FUNCTION).items() if ":" in target]
+    named += values_having(plain, Role.RUNS_CODE)
+    if plain["model"]["source"] == "demucs" and "/" in (plain["model"].get("name") or ""):
+        named.append("model.name")  # A demucs package names the classes that unpack it.
+    return named

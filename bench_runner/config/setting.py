@@ -1,0 +1,77 @@
+"""A setting: a way to do an experiment's work that should not change its result. And the baseline, which is one."""
+
+import json
+from typing import Annotated, Any, Self
+
+from bench_runner.config.choices import STORED, ChosenMode
+from bench_runner.config.labels import optimize_label, precision_label
+from bench_runner.specs.modes import EagerSpec, ModeSpec
+from bench_runner.specs.precision import Precision
+from bench_runner.specs.roles import DerivedFrom, Role
+from bench_runner.specs.section import ChunkSize, Count, Section, Text
+from bench_runner.tree import Tree
+
+
+class Setting(Section):
+    precision: Precision = Precision()
+    optimize: ChosenMode = EagerSpec()
+    cudnn_benchmark: bool = False
+
+    @classmethod
+    def stored(cls, plain: Tree) -> Self:
+        """That of a stored config, also once its mode's plug-in is gone."""
+        return cls.model_validate({key: plain[key] for key in SETTING}, context=STORED)
+
+    @property
+    def is_out_of_the_box(self) -> bool:
+        """Eager fp32, which needs no check. Autotuning only picks among cuDNN's own algorithms."""
+        return self.precision == Precision() and self.optimize == EagerSpec()
+
+    @property
+    def switches(self) -> dict[str, Any]:
+        return {**dict(self.precision), **dict(self.optimize), "cudnn_benchmark": self.cudnn_benchmark}
+
+    def label(self, with_keys: bool = True) -> str:
+        """As it would be typed, or for a table without the keys."""
+        plain = self.model_dump(mode="json")
+        labels = {"precision": precision_label(plain), "optimize": optimize_label(plain)}
+        words = [f"{key}={label}" if with_keys else label for key, label in labels.items()]
+        own = {name: value for name, value in plain["optimize"].items() if name not in ModeSpec.model_fields}
+        words += [f"optimize.{name}={json.dumps(value)}" for name, value in own.items() if value is not None]
+        return " ".join([*words, *["cudnn_benchmark=true"] * self.cudnn_benchmark])
+
+
+SETTING = tuple(Setting.model_fields)  # the keys that the experiments of a group differ in
+REFERENCE = Setting(precision=Precision(tf32=False))  # what outputs are checked against
+
+
+class Resolved(Section):
+    """What the names of the baseline's precision and mode stood for when it was planned."""
+
+    precision: Precision
+    optimize: ChosenMode
+
+
+class Baseline(Section):
+    enabled: Annotated[bool, Role.EFFORT] = True
+    """False measures no speed-ups."""
+    precision: Text = "fp32"
+    """The precision that speed-ups are measured against."""
+    optimize: Text = "default"
+    """Its optimize mode."""
+    cudnn_benchmark: bool = False
+    """Whether it has cuDNN's autotuning on."""
+    batch_size: Count | None = None
+    """Its batch size, if not the experiment's. The speed-up is then in throughput."""
+    chunk_size: ChunkSize | None = None
+    """Likewise its chunk size."""
+    resolved: Annotated[Resolved | None, DerivedFrom("", "precision", "optimize")] = None
+
+    @classmethod
+    def stored(cls, plain: Tree) -> Self:
+        return cls.model_validate(plain["baseline"], context=STORED)
+
+    @property
+    def setting(self) -> Setting:
+        assert self.resolved is not None
+        return Setting(**dict(self.resolved), cudnn_benchmark=self.cudnn_benchmark)

@@ -1,0 +1,84 @@
+"""The CPU as a device."""
+
+import platform
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.autograd.profiler import profile, record_function
+
+from bench_runner.devices.device import Device, MemoryWatch
+from bench_runner.devices.switches import set_tf32
+from bench_runner.specs.precision import Precision
+from bench_runner.status import Unsupported
+
+_STEP_BEGINS = "bench_runner::step_begins"
+
+
+class Cpu(Device):
+    torch_device = torch.device("cpu")
+
+    def synchronize(self) -> None:
+        pass
+
+    def mark(self) -> float:
+        return self.clock()
+
+    def between(self, start: float, end: float) -> float:
+        return end - start
+
+    def set_up(self, precision: Precision, cudnn_benchmark: bool) -> None:
+        if precision.tf32:
+            raise Unsupported("TF32 needs an NVIDIA GPU. On a CPU it would only measure fp32 again.")
+        set_tf32(precision.tf32)
+
+    @contextmanager
+    def watch_memory(self) -> Iterator[MemoryWatch]:
+        """Sums the profiler's allocation events, which is exact where the resident set is not.
+
+        The profiler misses the free of a block older than itself, so it has to see the model built.
+        """
+
+        def begin_step() -> None:
+            with _recording_operators(True), record_function(_STEP_BEGINS):
+                pass
+
+        watch = MemoryWatch(begin_step)
+        with profile(profile_memory=True, use_kineto=True) as profiler, _recording_operators(False):
+            yield watch
+        assert profiler.kineto_results is not None
+        events = [e for e in profiler.kineto_results.events() if e.name() in ("[memory]", _STEP_BEGINS)]
+        held = 0
+        for event in sorted(events, key=lambda e: e.start_ns()):
+            if event.name() == _STEP_BEGINS:
+                watch.before_step_bytes = watch.peak_bytes = held
+            else:
+                held += event.nbytes()
+                if watch.peak_bytes is not None:
+                    watch.peak_bytes = max(watch.peak_bytes, held)
+
+    def describe(self) -> dict[str, Any]:
+        return {"device": "cpu", "device_name": cpu_name()}
+
+
+@contextmanager
+def _recording_operators(is_on: bool) -> Iterator[None]:
+    """Allocations are recorded either way. A long step's operators would take time, and swell the resident set."""
+    torch._C._autograd._enable_record_function(is_on)
+    try:
+        yield
+    finally:
+        torch._C._autograd._enable_record_function(not is_on)
+
+
+def cpu_name() -> str:
+    if sys.platform == "darwin":
+        return subprocess.check_output(["sysctl", "-n", "machdep.cpu.brand_string"], text=True).strip()
+    for line in Path("/proc/cpuinfo").read_text().splitlines():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.machine()

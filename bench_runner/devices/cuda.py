@@ -1,0 +1,128 @@
+"""An NVIDIA GPU as a device. Every call names the GPU's index, since a bare call means the current one."""
+
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from bench_runner.devices.device import Device, MemoryWatch
+from bench_runner.devices.switches import set_tf32
+from bench_runner.protocol import Accelerators
+from bench_runner.specs.columns import ByColumn
+from bench_runner.specs.precision import Precision
+from bench_runner.status import Unsupported
+from bench_runner.system.nvml import Card
+
+AMPERE = 8  # the first compute capability with TF32 and bf16
+_FREE_MARGIN = 0.1
+
+
+class Cuda(Device):
+    is_asynchronous = True
+    collectives = "nccl"
+    profiler_activity = torch.profiler.ProfilerActivity.CUDA
+
+    @classmethod
+    def find(cls) -> Accelerators:
+        return find_gpus()
+
+    def __init__(self, index: int, api: Any = torch.cuda, clock: Callable[[], float] = time.perf_counter) -> None:
+        super().__init__(clock)
+        self.torch_device = torch.device("cuda", index)
+        self._index = index
+        self._api = api
+        api.set_device(index)  # for a model that says .cuda() itself
+        self._properties = api.get_device_properties(index)
+
+    def synchronize(self) -> None:
+        self._api.synchronize(self._index)
+
+    def mark(self) -> Any:
+        event = self._api.Event(enable_timing=True)
+        event.record(self._api.current_stream(self._index))
+        return event
+
+    def between(self, start: Any, end: Any) -> float:
+        return float(start.elapsed_time(end)) / 1000
+
+    @contextmanager
+    def side_stream(self) -> Iterator[Callable[[], None]]:
+        self._api.set_device(self._index)  # A new thread starts on device 0.
+        stream = self._api.Stream(self._index)
+        with self._api.stream(stream):
+            yield stream.synchronize
+
+    def adopt(self, tensors: Iterable[torch.Tensor]) -> None:
+        for tensor in tensors:
+            if tensor.is_cuda:
+                tensor.record_stream(self._api.current_stream(self._index))
+
+    def set_up(self, precision: Precision, cudnn_benchmark: bool) -> None:
+        wanted = "TF32" if precision.tf32 else "bf16" if "bf16" in (precision.weights, precision.autocast) else None
+        if wanted and self._properties.major < AMPERE:
+            raise Unsupported(f"{wanted} needs an Ampere or later GPU, which the {self._properties.name} is not.")
+        torch.backends.cudnn.benchmark = cudnn_benchmark
+        set_tf32(precision.tf32)
+
+    def random_state(self) -> torch.Tensor:
+        return torch.cat([super().random_state(), self._api.get_rng_state(self._index)])
+
+    def is_crowded(self) -> bool:
+        free, total = self._api.mem_get_info(self._index)
+        # cuDNN catches the failed allocation of a workspace, and goes on to its next best plan.
+        return bool(free < _FREE_MARGIN * total or self._api.memory_stats(self._index).get("num_ooms"))
+
+    @contextmanager
+    def watch_memory(self) -> Iterator[MemoryWatch]:
+        def begin_step() -> None:
+            self.synchronize()
+            self._api.empty_cache()  # or what the first step tried out would count as reserved
+            self._api.reset_peak_memory_stats(self._index)
+            watch.before_step_bytes = self._api.memory_allocated(self._index)
+
+        watch = MemoryWatch(begin_step)
+        yield watch
+        self.synchronize()
+        watch.peak_bytes = self._api.max_memory_allocated(self._index)
+        watch.reserved_bytes = self._api.max_memory_reserved(self._index)
+        # The device-wide figure would include other processes, so this is null unless NVML lists ours.
+        if (process_bytes := Card(self.uuid).own_bytes()) is not None:
+            watch.context_bytes = process_bytes - self._api.memory_reserved(self._index)
+
+    @property
+    def uuid(self) -> str:
+        return str(self._properties.uuid)
+
+    def describe(self) -> ByColumn:
+        return _describe_gpu(self._api, self._index)
+
+
+def find_gpus(api: Any = torch.cuda) -> Accelerators:
+    """The columns of each GPU that torch can use, and why there is none if so.
+
+    It makes no CUDA context, which a full or exclusive card would refuse.
+    """
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        if is_available := api.is_available():
+            api.init()  # Until then the count is NVML's, which can differ from CUDA's.
+        cards = [_describe_gpu(api, index) for index in range(api.device_count() if is_available else 0)]
+    if not torch.backends.cuda.is_built():
+        reason = f"torch {torch.__version__} is a build without CUDA"
+    else:
+        reason = str(caught[0].message).splitlines()[0] if caught else "torch sees no GPU"
+    return {"cards": cards, "reason": None if cards else reason}
+
+
+def _describe_gpu(api: Any, index: int) -> dict[str, Any]:
+    properties = api.get_device_properties(index)
+    return {
+        "device": f"cuda:{index}",
+        "device_name": properties.name,
+        "device_uuid": str(properties.uuid),
+        "device_memory_bytes": properties.total_memory,
+        "driver_version": Card(str(properties.uuid)).driver_version(),
+    }

@@ -1,0 +1,95 @@
+"""What a benchmark needs from a device."""
+
+import pkgutil
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from bench_runner.protocol import Accelerators
+from bench_runner.specs.devices import DeviceId, DeviceKind
+from bench_runner.specs.precision import Precision
+
+
+@dataclass
+class MemoryWatch:
+    """Call `begin_step` before the step of interest. The figures are filled in when the watch ends."""
+
+    begin_step: Callable[[], None]
+    peak_bytes: int | None = None
+    before_step_bytes: int | None = None
+    reserved_bytes: int | None = None
+    context_bytes: int | None = None
+
+
+class Device(ABC):
+    """An accelerator's back end takes its index."""
+
+    torch_device: torch.device
+    is_asynchronous = False  # whether a call returns before its work is done
+    collectives = "gloo"  # the back end of torch.distributed
+    profiler_activity: torch.profiler.ProfilerActivity | None = None  # beside the CPU's
+
+    @classmethod
+    def find(cls) -> Accelerators:
+        """The columns of each accelerator of this kind, without starting work on any."""
+        return {"cards": [], "reason": None}
+
+    def __init__(self, clock: Callable[[], float] = time.perf_counter) -> None:
+        self.clock = clock
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Waits until all launched work has ended."""
+
+    @abstractmethod
+    def mark(self) -> Any:
+        """Notes when the work launched so far will have ended, without waiting for it."""
+
+    @abstractmethod
+    def between(self, start: Any, end: Any) -> float:
+        """The seconds between two marks. Synchronise first."""
+
+    @contextmanager
+    def side_stream(self) -> Iterator[Callable[[], None]]:
+        """Within it, this thread's copies overlap the other threads' work. Yields the function that waits for them."""
+        yield lambda: None
+
+    def adopt(self, tensors: Iterable[torch.Tensor]) -> None:  # noqa: B027
+        """Keeps the memory of tensors from a side stream until the main stream's work on them is done."""
+
+    def random_state(self) -> torch.Tensor:
+        """It changes whenever a random number is drawn."""
+        return torch.get_rng_state()
+
+    def is_crowded(self) -> bool:
+        """Whether memory is so short that libraries may have taken slower ways which need less."""
+        return False
+
+    @abstractmethod
+    def set_up(self, precision: Precision, cudnn_benchmark: bool) -> None:
+        """Sets the process-wide switches, or raises Unsupported."""
+
+    @abstractmethod
+    def watch_memory(self) -> AbstractContextManager[MemoryWatch]:
+        """Enter before the model is built."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """The device's columns."""
+
+
+def back_end(kind: DeviceKind) -> type[Device]:
+    found: type[Device] = pkgutil.resolve_name(kind.implementation)
+    return found
+
+
+def open_device(name: str) -> Device:
+    """`name` is such as `cpu` or `cuda:0`."""
+    device = DeviceId.parse(name)
+    opener: Callable[..., Device] = back_end(device.kind)
+    return opener() if device.index is None else opener(device.index)

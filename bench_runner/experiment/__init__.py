@@ -1,1 +1,0 @@
-"""Typed config, signatures and sweep planning. Never imports torch."""

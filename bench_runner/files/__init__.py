@@ -1,0 +1,1 @@
+"""Readers and writers that the supervisor and its workers both need. No torch."""

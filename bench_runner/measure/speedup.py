@@ -1,0 +1,65 @@
+"""An experiment's speed-up over its baseline, and the memory that it saves."""
+
+import math
+from dataclasses import dataclass, field
+
+from bench_runner.analysis.growth import keeps_slowing
+from bench_runner.analysis.verdict import Ratio
+from bench_runner.config.baseline import baseline_of
+from bench_runner.measure.pairing import measure_pairs
+from bench_runner.measure.subject import Subject
+from bench_runner.protocol import Requests
+from bench_runner.specs.columns import ByColumn
+from bench_runner.status import Status
+from bench_runner.supervisor.process import WorkerFailed
+
+
+@dataclass(frozen=True)
+class Speedup:
+    values: ByColumn  # by column
+    warning: str | None = None
+    samples: list[dict[str, list[float]]] = field(default_factory=list)
+
+
+_GROWING_BASELINE = Speedup(
+    {"baseline_status": Status.OK}, "The baseline's time or memory keeps growing, so there is no speed-up."
+)
+
+
+def measure_speedup(subject: Subject, own: ByColumn) -> Speedup:
+    """`own` has the figures that the subject gave alone. Nothing that fails here costs it those."""
+    with Subject(baseline_of(subject.config, subject.benchmark), subject.benchmark, subject.site) as baseline:
+        try:
+            with baseline.worker("the baseline's memory") as worker:
+                peak = worker.call(Requests.memory, baseline.build)["columns"]["peak_memory_bytes"]
+                grows = not baseline.reads_data and baseline.ranks == 1 and worker.call(Requests.growth)
+        except WorkerFailed as failure:
+            cause = "does not fit in memory" if failure.status == Status.OOM else f"failed ({failure})"
+            return Speedup({"baseline_status": failure.status}, f"The baseline {cause}, so there is no speed-up.")
+        if grows:
+            return _GROWING_BASELINE
+        values = {"baseline_status": Status.OK, "memory_saved_bytes": peak - own["peak_memory_bytes"]}
+        try:
+            pairing = measure_pairs(baseline, subject, subject.config.timing)
+        except WorkerFailed as failure:
+            return Speedup(values, f"There is no speed-up, because the paired measurement failed: {failure}")
+
+    if not subject.reads_data and keeps_slowing([theirs for theirs, _ in pairing.seconds]):
+        return _GROWING_BASELINE
+    ratio = Ratio.of_pairs([ratio / pairing.work_ratio for ratio in pairing.ratios])
+    values |= {
+        "speedup": 1 / ratio.estimate,
+        "speedup_low": ratio.high and 1 / ratio.high,
+        "speedup_high": ratio.low and 1 / ratio.low,
+        "improvement_percent": 100 * (1 - ratio.estimate),
+        "verdict": ratio.verdict,
+        "paired": pairing.unpaired_because is None,
+        "pairs": len(pairing.ratios),
+        "baseline_time_s": pairing.time_s(0),
+    }
+    if own.get("compile_s") and ratio.verdict == "faster":
+        values["break_even_steps"] = math.ceil(own["compile_s"] / (own["time_s"] * (1 / ratio.estimate - 1)))
+    warning = (
+        pairing.unpaired_because and f"The speed-up is from alternating whole processes. {pairing.unpaired_because}"
+    )
+    return Speedup(values, warning, [{"paired_baseline": theirs, "paired": ours} for theirs, ours in pairing.seconds])

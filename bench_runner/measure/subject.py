@@ -1,0 +1,103 @@
+"""One benchmark of one config, as the thing that workers are started for."""
+
+import secrets
+import shutil
+import statistics
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench_runner.config.config import Config
+from bench_runner.protocol import Build, Requests
+from bench_runner.snapshots.mirror import Mirror
+from bench_runner.specs.devices import DeviceId, DeviceKind, kind_of
+from bench_runner.supervisor.client import Client
+from bench_runner.supervisor.machine import ranks_on_each
+from bench_runner.supervisor.other_nodes import OtherNode
+from bench_runner.supervisor.pool import WorkerPool
+from bench_runner.supervisor.process import Deadline, Worker
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a measurement runs."""
+
+    pool: WorkerPool
+    device: str
+    log: Path
+    deadline: Deadline
+    mirror: Mirror | None = None  # where the code comes from, if from a snapshot
+    device_uuid: str | None = None
+    other_nodes: Sequence[OtherNode] = ()
+    report: Callable[[str], None] = lambda text: None  # takes a few words on how far a long benchmark is
+
+    @property
+    def kind(self) -> DeviceKind:
+        return kind_of(self.device)
+
+    def note(self, line: str) -> None:
+        """A line that cannot be logged is no reason to lose a measurement."""
+        with suppress(OSError), self.log.open("a", encoding="utf-8") as file:
+            file.write(f"[bench-runner] {line}\n")
+
+
+class Subject:
+    """Its processes share one compile cache, which starts empty."""
+
+    def __init__(self, config: Config, benchmark: str, site: Site) -> None:
+        self.config = config
+        self.benchmark = benchmark
+        self.site = site
+        self.options, self.ranks = config.suite[benchmark], config.ranks_of(benchmark)
+        self.reads_data = self.options.reads_data
+        self._cache_dir = tempfile.mkdtemp(dir=site.pool.scratch_dir)
+
+    @contextmanager
+    def worker(self, purpose: str) -> Iterator[Client]:
+        """One for each rank. Those fill the job's nodes in turn."""
+        site = self.site
+        site.note(f"{self.benchmark}: {purpose}")
+        on_each = ranks_on_each(self.ranks, site.other_nodes)
+        with Client((self._start(rank // on_each) for rank in range(self.ranks)), site.deadline) as client:
+            if site.mirror:
+                client.call(Requests.freeze_imports, str(site.mirror.top))
+            if self.ranks > 1:
+                devices = list(map(str, DeviceId.parse(site.device).and_following(on_each)))
+                client.join(devices, f"{self._cache_dir}/ranks-{secrets.token_hex(4)}")
+            yield client
+
+    def _start(self, node: int) -> Worker:
+        site = self.site
+        if node:
+            return site.other_nodes[node - 1].start(site.log, site.deadline, self._cache_dir, site.mirror)
+        return site.pool.start(site.log, site.deadline)
+
+    @property
+    def centre(self) -> Callable[[Sequence[float]], float]:
+        """Behind a queue, most steps may not wait at all while a few wait long, so the median would hide the loader."""
+        return statistics.fmean if self.reads_data else statistics.median
+
+    @property
+    def is_on_one_core(self) -> bool:
+        return not self.site.kind.is_accelerator and self.config.threads_of(self.benchmark) == 1 and not self.reads_data
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.config.optimize.is_compiled
+
+    @property
+    def build(self) -> Build:
+        return {
+            "config": self.config.plain(),
+            "benchmark": self.benchmark,
+            "device": self.site.device,
+            "cache_dir": self._cache_dir,
+        }
+
+    def __enter__(self) -> "Subject":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        shutil.rmtree(self._cache_dir, ignore_errors=True)

@@ -1,0 +1,141 @@
+"""Times a benchmark in fresh processes that have the device to themselves."""
+
+import math
+import statistics
+from dataclasses import dataclass, field, replace
+
+from bench_runner import units
+from bench_runner.config.config import Timing
+from bench_runner.measure import sampling
+from bench_runner.measure.subject import Subject
+from bench_runner.measure.telemetry import Telemetry
+from bench_runner.protocol import Peak, Prepared, Requests, Sampled, Samples
+from bench_runner.specs.columns import ByColumn
+from bench_runner.status import Status
+from bench_runner.supervisor.client import Client
+from bench_runner.supervisor.process import WorkerFailed
+
+_REPORT_EVERY_S = 1.0
+_WATCHED_STEPS = 2
+
+
+@dataclass
+class Process:
+    """What one timing process gave."""
+
+    prepared: Prepared
+    warm_up: sampling.WarmUp
+    seconds: Samples = field(default_factory=dict)
+    counters: dict[str, int] = field(default_factory=dict)
+    problem: str | None = None
+    figures: ByColumn = field(default_factory=dict)
+
+    def add(self, reply: Sampled) -> list[float]:
+        for stage, seconds in reply["seconds"].items():
+            self.seconds.setdefault(stage, []).extend(seconds)
+        for name, grown in reply["counters"].items():
+            self.counters[name] = self.counters.get(name, 0) + grown
+        return list(reply["seconds"]["step"])
+
+
+def in_rounds(seconds: list[float], size: int) -> list[float]:
+    """A loader's workers deliver together, so only the mean over a round of them is steady."""
+    return seconds if size == 1 else [statistics.fmean(seconds[at : at + size]) for at in range(0, len(seconds), size)]
+
+
+def describe_progress(reply: Sampled) -> str:
+    seconds, loss = reply["seconds"]["step"], reply["loss"]
+    words = [] if loss is None else [f"loss {loss:.4g}"]
+    if sum(seconds) and "items" in reply["counters"]:
+        words.append(f"{units.rate(reply['counters']['items'] / sum(seconds))} items/s")
+    return ", ".join(words)
+
+
+def steps_to_report(step_s: float) -> int:
+    return max(1, int(_REPORT_EVERY_S / max(step_s, 1e-6)))
+
+
+def prepare(subject: Subject, worker: Client, facts: ByColumn, watches_memory: bool = False) -> Prepared:
+    """Fills in `facts` as soon as the first step has run."""
+    prepared = worker.call(Requests.prepare, subject.build, watches_memory=watches_memory)
+    if facts and facts["source_files"] != prepared["facts"]["source_files"]:
+        raise WorkerFailed(Status.ERROR, "The model's source was edited while it was being measured.")
+    facts.update(prepared["facts"])
+    return prepared
+
+
+def warm_up(worker: Client, prepared: Prepared, timing: Timing) -> sampling.WarmUp:
+    """Leaves a loader's queue drained, so take the timed steps at once."""
+    size = prepared["workload"]["round"] if timing.warmup == "auto" else 1
+    steps = list(prepared["first_steps"])
+
+    def take(count: int) -> list[float]:
+        steps.extend(seconds := worker.call(Requests.sample, count=count * size)["seconds"]["step"])
+        return in_rounds(seconds, size)
+
+    warm = sampling.warm_up(take, timing, prepared["first_steps"], prepared["settling_steps"])
+    worker.call(Requests.settle)
+    return replace(warm, seconds=steps)
+
+
+def time_alone(subject: Subject, facts: ByColumn, telemetry: Telemetry) -> list[Process]:
+    config, processes = subject.config, list[Process]()
+    is_costly = subject.is_compiled or subject.reads_data or subject.ranks > 1
+
+    while sampling.wants_process([process.seconds["step"] for process in processes], config.timing, is_costly):
+        with subject.worker(f"timing process {len(processes)}") as worker:
+            watches_memory = not processes and _warm_up_can_give_memory(subject)
+            prepared = prepare(subject, worker, facts, watches_memory)
+            # A loader's queue comes and goes, and ranks must all take the same steps.
+            watches_growth = not processes and not subject.reads_data and subject.ranks == 1
+            if watches_growth:
+                worker.call(Requests.watch_growth)
+            peak = worker.call(Requests.peak) if watches_memory else Peak(columns={}, seconds=[])
+            prepared["first_steps"] += peak["seconds"]
+            process = Process(prepared, warm_up(worker, prepared, config.timing))
+            with telemetry.measuring(worker.pids):
+                _sample(subject, worker, process, len(processes[0].seconds["step"]) if processes else None)
+            finished = worker.call(Requests.finish)
+            process.problem = finished["problem"]
+            process.figures = finished["figures"] | peak["columns"]
+            process.figures["resident_memory_bytes"] = worker.call(Requests.resident_peak)
+            if watches_growth:
+                process.figures["memory_growth_bytes"] = worker.call(Requests.growth)
+            if queued_s := worker.call(
+                Requests.time_with_full_queue, step_s=statistics.median(process.seconds["step"])
+            ):
+                process.figures["queued_time_s"] = queued_s
+            process.figures |= worker.call(Requests.parts_alone)
+            processes.append(process)
+            if config.save_artifact and len(processes) == 1:
+                stem = f"{subject.site.log.with_suffix('')}.{subject.benchmark}"
+                facts["artifact"] = worker.call(Requests.save_artifact, stem=stem)
+    return processes
+
+
+def _warm_up_can_give_memory(subject: Subject) -> bool:
+    """That saves building the model once more. A watch would slow compiling, and misses a loader's workers."""
+    warmup = subject.config.timing.warmup
+    is_plain = subject.config.optimize.is_eager and not subject.reads_data
+    return is_plain and (warmup == "auto" or warmup > _WATCHED_STEPS)
+
+
+def _sample(subject: Subject, worker: Client, process: Process, count: int | None) -> None:
+    """`count` is what the first process took. The others take as many, to weigh the same."""
+    timing, size = subject.config.timing, process.prepared["workload"]["round"]
+    most = subject.options.most_steps
+
+    def take(rounds: int) -> list[float]:
+        reply = worker.call(Requests.sample, count=rounds * size)
+        if subject.reads_data:
+            subject.site.report(describe_progress(reply))
+        return in_rounds(process.add(reply), size)
+
+    if count is None and timing.iterations == "auto":
+        # After the queue is drained, a loader may be slower than it was in the warm-up.
+        step_s = take(1)[0] if subject.reads_data and (most or math.inf) > size else process.warm_up.step_s
+        most = most and most - len(process.seconds.get("step", ()))
+        sampling.sample(take, timing, step_s, size, most and math.ceil(most / size))
+    else:
+        fixed = count or min(filter(None, (int(timing.iterations), most)))
+        take(math.ceil(fixed / size))

@@ -1,0 +1,222 @@
+"""Checks an experiment's results against those of eager fp32, and finds out whether that check could have failed."""
+
+import math
+import tempfile
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Concatenate, ParamSpec, Protocol, TypeVar
+
+from bench_runner.analysis.judging import Judgement, judge
+from bench_runner.config.baseline import reference_of
+from bench_runner.config.config import Config
+from bench_runner.measure.subject import Subject
+from bench_runner.protocol import Build, Findings, Requests, Seen
+from bench_runner.specs.columns import ByColumn
+from bench_runner.specs.devices import kind_of
+from bench_runner.status import Status
+from bench_runner.supervisor.process import WorkerFailed
+
+# The relative error that is allowed. docs/verification.md has the evidence.
+TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 1e-2, "bf16": 5e-2}
+_STAND_IN_WEIGHTS = {"random": "random weights", "partial": "partly random weights", "factory": "the factory's weights"}
+_ALL_KINDS = ("output", "labels", "loss", "gradient", "layer", "state")
+_HIDDEN = TOLERANCES["fp32"]  # the effect below which no precision's check would see a layer
+_MOST_HIDDEN_SHARE = 0.01
+_NAMED = 3
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Examiner(Protocol):
+    def __call__(
+        self,
+        purpose: str,
+        config: Config,
+        request: Callable[Concatenate[Requests, Build, str, P], R],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> R:
+        """Has a fresh process serve one of verification's requests for that config."""
+
+
+@dataclass(frozen=True)
+class Verification:
+    values: ByColumn  # by column
+    problem: str | None = None  # makes the row a mismatch
+    warnings: list[str] = field(default_factory=list)
+
+
+def _computes_in(config: Config, device: str) -> str:
+    precision = config.precision
+    name = precision.computes_in
+    return "tf32" if name == "fp32" and kind_of(device).has_cuda_switches and precision.tf32 is not False else name
+
+
+def tolerance_of(config: Config, device: str) -> float:
+    return config.verify.tolerance or TOLERANCES[_computes_in(config, device)]
+
+
+def verify(subject: Subject, weights: str) -> Verification:
+    def ask(
+        purpose: str,
+        config: Config,
+        request: Callable[Concatenate[Requests, Build, str, P], R],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> R:
+        with subject.worker(purpose) as worker:
+            return worker.call(request, subject.build | {"config": config.plain()}, folder, *args, **kwargs)
+
+    batch_size = subject.config.batch_size_of(subject.benchmark)
+    while True:
+        config = subject.config.with_options(subject.benchmark, batch_size=batch_size)
+        try:
+            with tempfile.TemporaryDirectory(dir=subject.build["cache_dir"]) as folder:
+                return Check(config, subject.benchmark, subject.site.device, weights, ask).run()
+        except WorkerFailed as failure:
+            # The kernel's own way of saying out of memory is SIGKILL.
+            if batch_size == 1 or not (failure.status == Status.OOM or "SIGKILL" in str(failure)):
+                warning = f"The output could not be verified: {failure}"
+                return Verification({"verification": "skipped"}, warnings=[warning])
+            batch_size //= 2
+
+
+class Check:
+    """Compares on the model's own weights. Where those could hide a fault, it compares on made-up ones too."""
+
+    def __init__(self, config: Config, benchmark: str, device: str, weights: str, ask: Examiner) -> None:
+        self._config, self._benchmark, self._ask = config, benchmark, ask
+        self._reference, self._type = reference_of(config), _computes_in(config, device)
+        self._tolerance, self._stand_in = tolerance_of(config, device), _STAND_IN_WEIGHTS.get(weights)
+        self._is_training = config.suite[benchmark].is_training
+
+    def run(self) -> Verification:
+        # Through ReLUs and batch statistics, rounding can move a right gradient a thousand times more than an output.
+        widened = [kind for kind in _ALL_KINDS if kind != "loss"] if self._is_training else ["labels"]
+        own_columns, own = self._compare(
+            "verification", self._tolerance, ["layer"] if self._is_users_limit else widened
+        )
+        values = own_columns | self._basis() | self._limit_of(own)
+        if own.own:
+            values["self_error"] = _headline_error(own.own)
+        if ended := _ended_by(own, values):
+            return ended
+
+        survey, last = self._survey(), own
+        values["verified_with_made_up_weights"] = survey["is_changed"]
+        if survey["is_changed"]:
+            columns, last = self._compare("made-up weights", max(self._tolerance, TOLERANCES[self._type]), _ALL_KINDS)
+            if self._type == "fp16" and "holds NaN" in (last.problem or ""):
+                warning = "The model's own weights may hide a fault, and made-up ones overflow in fp16."
+                return Verification(values | {"verification": "partial"}, warnings=[warning])
+            shown = dict.fromkeys(own_columns) | columns | self._limit_of(last)
+            if ended := _ended_by(last, values | shown, "With made-up weights, under which more of the model shows: "):
+                return ended
+        return self._by_what_was_seen(values, survey["layers"], own, last)
+
+    @property
+    def _is_users_limit(self) -> bool:
+        return bool(self._config.verify.tolerance)
+
+    def _limit_of(self, judgement: Judgement) -> dict[str, float | None]:
+        limit = judgement.limits.get("gradient", self._tolerance)
+        return {"tolerance": limit if math.isfinite(limit) else None}
+
+    def _basis(self) -> ByColumn:
+        is_real = self._config.verify.input or self._config.suite[self._benchmark].has_real_input
+        stand_ins = [None if is_real else "noise", self._stand_in]
+        return {
+            "verified_batch_size": self._config.batch_size_of(self._benchmark),
+            "verified_on": " and ".join(filter(None, stand_ins)) or "real input and weights",
+        }
+
+    def _compare(self, purpose: str, tolerance: float, widened: Collection[str]) -> tuple[ByColumn, Judgement]:
+        def control(jitter_share: float, seed: int) -> Findings:
+            return self._ask("eager fp32 against itself", self._reference, Requests.check, jitter_share, seed)[
+                "findings"
+            ]
+
+        self._ask("the reference output", self._reference, Requests.reference)
+        compared = self._ask(purpose, self._config, Requests.check)
+        optimize = self._config.optimize
+        # There one seed may give other random numbers, and then a difference is chance's, not the setting's.
+        draws_otherwise = (
+            self._type in ("fp16", "bf16") or optimize.channels_last or (self._is_training and not optimize.is_eager)
+        )
+        judgement = judge(
+            compared["findings"],
+            tolerance,
+            self._type != "fp32",
+            widened,
+            lambda: control(0.0, int(draws_otherwise)),
+            control,
+        )
+        return compared["columns"], judgement
+
+    def _survey(self) -> Seen:
+        def at(config: Config) -> Seen:
+            return self._ask("what the check can see", config, Requests.survey, self._tolerance, bool(self._stand_in))
+
+        if not self._is_training and self._config.batch_size_of(self._benchmark) > 2:
+            try:
+                return at(self._reference.with_options(self._benchmark, batch_size=2))
+            except WorkerFailed as failure:
+                if failure.status != Status.ERROR:  # which may be a model that takes only its own batch size
+                    raise
+        return at(self._reference)
+
+    def _by_what_was_seen(
+        self, values: ByColumn, layers: dict[str, list[float]], own: Judgement, last: Judgement
+    ) -> Verification:
+        """With trained weights, a layer that shows too little to be checked also matters too little to do harm."""
+        limit = max(limit for name, limit in last.limits.items() if name.startswith("output"))
+        unseen = [name for name, (effect, _) in layers.items() if effect <= (limit if self._stand_in else _HIDDEN)]
+        hidden = [name for name in unseen if layers[name][0] <= _HIDDEN]
+        unchecked = [name for name in last.unchecked if name in own.unchecked or name not in own.limits]
+
+        def share(names: list[str]) -> float:
+            return sum(layers[name][1] for name in names) / max(1, sum(size for _, size in layers.values()))
+
+        values |= {"verified_share": 1 - share(unseen), "unseen_layers": unseen or None}
+        verdict, warnings = "passed", []
+        if unseen:
+            faintest = _some(sorted(unseen, key=lambda name: layers[name][0]))
+            verdict = "blind" if self._stand_in and share(hidden) > _MOST_HIDDEN_SHARE else "partial"
+            warnings.append(
+                f"The check cannot see {len(unseen)} of {len(layers)} layers, "
+                f"which hardly change the output: {faintest}."
+                + " Trained weights would settle it: give model.checkpoint."
+                * bool(self._stand_in)
+            )
+        if "gradient" in unchecked:
+            verdict = "blind" if verdict == "blind" else "loss_only"
+            warnings.append("The gradients were not verified: rounding alone changes them too much in this model.")
+        elif unchecked:
+            verdict = "partial" if verdict == "passed" else verdict
+            warnings.append(f"Rounding alone changes these too much to check them: the {_some(unchecked)}.")
+        return Verification(values | {"verification": verdict}, warnings=warnings)
+
+
+def _ended_by(judgement: Judgement, values: ByColumn, preface: str = "") -> Verification | None:
+    if judgement.problem:
+        return Verification(values | {"verification": "failed"}, preface + judgement.problem)
+    if judgement.is_unstable:
+        warning = (
+            "The model differs from itself between two eager runs, or draws other random numbers in this setting, "
+            "so it cannot be verified."
+        )
+        return Verification(values | {"verification": "unstable"}, warnings=[warning])
+    return None
+
+
+def _headline_error(findings: Findings) -> float | None:
+    errors = [one["error"] for one in findings.values() if one["kind"] in ("output", "labels")]
+    error = findings["gradient"]["error"] if "gradient" in findings else max(errors)
+    return error if math.isfinite(error) else None
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)

@@ -1,0 +1,38 @@
+"""TorchScript, by tracing. For inference the trace is also frozen."""
+
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from bench_runner.models.precision import with_autocast
+from bench_runner.modes.mode import Mode
+from bench_runner.status import Unsupported
+
+
+class JitMode(Mode):
+    def wrap(self, module: nn.Module, inputs: tuple[Tensor, ...]) -> Callable[..., Any]:
+        if module.training and isinstance(module, torch.jit.ScriptModule):
+            raise Unsupported("The model is TorchScript already, so in training this is optimize=default again.")
+        # The trace records autocast's casts as operations, so TorchScript must not add its own.
+        torch._C._jit_set_autocast_mode(False)
+
+        def trace(*example: Tensor) -> Any:
+            return torch.jit.trace(module, example, strict=False, check_trace=False)
+
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)
+            traced: Callable[..., Any] = with_autocast(
+                trace, self.config.precision, self.device_type, cache_enabled=False
+            )(*inputs)
+            self._program: Callable[..., Any] = traced if module.training else torch.jit.freeze(traced)
+        return self._program
+
+    def stand_in(self, module: nn.Module) -> Callable[..., Any]:
+        return self._program
+
+    def save(self, path: Path) -> None:
+        torch.jit.save(self._program, path)

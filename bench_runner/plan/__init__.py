@@ -1,0 +1,1 @@
+"""From overrides to experiments and their signatures."""

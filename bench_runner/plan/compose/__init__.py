@@ -1,0 +1,1 @@
+"""Hydra's part of planning: overrides, presets and YAML files."""

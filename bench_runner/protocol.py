@@ -1,0 +1,194 @@
+"""How a supervisor and its workers talk: one JSON object a message. This module imports no torch.
+
+A request is `{"op": NAME, "args": [...], "kwargs": {...}}`, where NAME is a method of `Requests`. The reply is
+`{"value": ...}`, or `{"status": ..., "error": ...}` after which the worker exits.
+"""
+
+import json
+from multiprocessing.connection import Connection
+from typing import Any, NotRequired, Protocol, TypedDict
+
+from bench_runner.specs.columns import ByColumn
+from bench_runner.tree import Tree
+
+Message = dict[str, Any]
+Samples = dict[str, list[float]]  # the seconds of each step, by stage
+
+
+class Build(TypedDict):
+    """What a worker is to build."""
+
+    config: Tree
+    benchmark: str
+    device: str
+    cache_dir: str
+
+
+class Workload(TypedDict):
+    """What one step gets through."""
+
+    items: int
+    work: float  # in any unit that is proportional to the input's size
+    audio_s: NotRequired[float]
+    round: int  # the steps over which a loader's workers each deliver once
+    steps: NotRequired[int | None]  # of a whole pass, if that is known
+
+
+class Described(TypedDict):
+    facts: ByColumn
+    workload: Workload
+    warnings: list[str]
+
+
+class Prepared(Described):
+    wrap_s: float
+    first_steps: list[float]
+    settling_steps: int
+
+
+class Sampled(TypedDict):
+    seconds: Samples
+    counters: dict[str, int]  # how much each grew
+    loss: float | None
+
+
+class Peak(TypedDict):
+    columns: ByColumn
+    seconds: list[float]
+
+
+class Finished(TypedDict):
+    problem: str | None  # why the results cannot be right
+    figures: ByColumn
+
+
+class Discrepancy(TypedDict):
+    kind: str
+    error: float
+    count: int
+    obstacle: str | None  # why no error could be taken
+
+
+Findings = dict[str, Discrepancy]  # by what a message calls the thing compared
+
+
+class Compared(TypedDict):
+    findings: Findings
+    columns: ByColumn
+
+
+class Seen(TypedDict):
+    is_changed: bool  # whether any weight was made up
+    layers: dict[str, list[float]]  # each one's effect on the output, and its parameters
+
+
+class Accelerators(TypedDict):
+    cards: list[ByColumn]
+    reason: str | None  # why there is none
+
+
+class Requests(Protocol):
+    """What a worker serves."""
+
+    def accelerators(self) -> Accelerators:
+        """Those of the first kind that has any."""
+
+    def describe(self, device: str) -> ByColumn:
+        """The device and the machine."""
+
+    def imports(self, module: str) -> None:
+        """Fails unless the module imports."""
+
+    def freeze_imports(self, top: str) -> None:
+        """Takes the user's modules from the snapshot that is unpacked there."""
+
+    def host_ranks(self, count: int) -> int:
+        """Opens the meeting place for ranks on several machines, and returns its port."""
+
+    def join(self, rank: int, count: int, neighbours: int, meeting: str | list[str | int], device: str) -> None:
+        """`neighbours` is the number of ranks on this machine. `device` takes the place of any later build's."""
+
+    def prepare(self, build: Build, watches_memory: bool = False) -> Prepared:
+        """Builds the benchmark and takes its first step, which compiles, and is never a sample.
+
+        With `watches_memory`, the next step must be that of `peak`.
+        """
+
+    def described(self) -> Described:
+        """What is known of the benchmark that was built."""
+
+    def sample(self, count: int) -> Sampled:
+        """Times that many steps."""
+
+    def settle(self) -> None:
+        """Between the warm-up and the timed steps."""
+
+    def rest(self) -> None:
+        """Waits until its threads have stopped spinning."""
+
+    def begin_epoch(self, number: int) -> int | None:
+        """Returns its steps, if they are known."""
+
+    def finish(self) -> Finished:
+        """After the timed steps."""
+
+    def parts_alone(self) -> dict[str, float]:
+        """Columns from timing the step in other ways. No step follows it."""
+
+    def time_with_full_queue(self, step_s: float) -> float | None:
+        """A step's time in a loop that never waits for the device."""
+
+    def peak(self) -> Peak:
+        """The memory of one step after the first, when optimizer state exists and autotuning is over.
+
+        That ends the watch, so the steps that follow can be timed.
+        """
+
+    def memory(self, build: Build) -> Peak:
+        """`peak`, in a process that does nothing else."""
+
+    def resident_peak(self) -> int:
+        """In bytes."""
+
+    def is_crowded(self) -> bool:
+        """Whether the device's memory is so short that libraries may have taken slower ways."""
+
+    def watch_growth(self) -> None:
+        """Notes what is held now, for `growth`."""
+
+    def growth(self) -> int:
+        """The bytes that each step adds for good, or 0. It takes further steps only if some were added."""
+
+    def profile(self, build: Build, steps: int, trace: str) -> ByColumn:
+        """Also writes the trace."""
+
+    def flops(self, build: Build) -> ByColumn:
+        """Of one step."""
+
+    def save_artifact(self, stem: str) -> str | None:
+        """Returns its path, if the mode builds one."""
+
+    def valid_chunks(self, build: Build) -> list[int | str]:
+        """Chunk sizes near the experiment's own that the model takes, if it does not take that one."""
+
+    def reference(self, build: Build, folder: str) -> None:
+        """Saves what the model gives into the folder. The first one also saves the weights that the others take."""
+
+    def check(self, build: Build, folder: str, jitter_share: float = 0.0, seed: int = 0) -> Compared:
+        """Against the saved reference. `seed` is for the model's random numbers and the jitter."""
+
+    def survey(self, build: Build, folder: str, tolerance: float, may_amplify: bool) -> Seen:
+        """Replaces the saved weights by those under which the most can be seen."""
+
+
+def send(connection: Connection, message: Message) -> None:
+    connection.send_bytes(json.dumps(message).encode())
+
+
+def receive(connection: Connection) -> Message:
+    """Raises EOFError once the other side is gone."""
+    try:
+        message: Message = json.loads(connection.recv_bytes())
+    except OSError:
+        raise EOFError from None
+    return message

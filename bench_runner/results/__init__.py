@@ -1,1 +1,0 @@
-"""The store, the table and its statistics. Never imports torch."""

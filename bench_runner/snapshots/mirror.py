@@ -1,0 +1,116 @@
+"""Unpacks a snapshot for workers to run from."""
+
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+from bench_runner import tree
+from bench_runner.config.config import Config
+from bench_runner.config.keys import keys_of
+from bench_runner.config.validation import validate
+from bench_runner.files.targets import split_target
+from bench_runner.snapshots.checkout import code_path, describe_checkout
+from bench_runner.snapshots.snapshot import Snapshot
+from bench_runner.snapshots.survey import stamp
+from bench_runner.specs.roles import Role
+from bench_runner.store.store import Store
+from bench_runner.tree import Tree
+
+_MOST_NEIGHBOURS = 2000
+
+
+class Mirror:
+    """A copy of the file tree, in which the snapshot's files are real and all else links to the original.
+
+    So `../data` and a path from `__file__` lead where they did.
+    """
+
+    def __init__(self, snapshot: Snapshot, top: Path) -> None:
+        self.snapshot, self.top = snapshot, top
+        snapshot.extract(top)
+        covered = {Path(folder): names for folder, names in snapshot.left_out.items()}
+        above = {parent for folder in covered for parent in folder.parents} - set(covered)
+        for folder in (*above, *covered):
+            self._twin(folder).mkdir(parents=True, exist_ok=True)
+        for checkout in snapshot.checkouts:  # marks the folder to import from, also if the original is gone
+            if not Path(checkout, ".git").exists():
+                self._twin(Path(checkout, ".git")).touch()
+        for folder, names in (covered | {folder: _names_in(folder) for folder in above}).items():
+            for name in names:
+                with suppress(FileExistsError):
+                    self._twin(folder / name).symlink_to(folder / name)
+
+    def _twin(self, path: Path) -> Path:
+        return self.top / path.relative_to("/")
+
+    def relocate(self, plain: Tree) -> Tree:
+        """The config with its code and its working folder taken from here."""
+        moved: Tree = tree.copy(plain)
+        for key in keys_of(plain).having(Role.FUNCTION):
+            file, _, name = split_target(tree.get(plain, key) or "")
+            if file:
+                tree.put(moved, key, f"{self._twin(file)}:{name}")
+        for key in ("model.root", "workdir"):
+            if (folder := tree.get(plain, key)) and (twin := self._twin(Path(folder).resolve())).is_dir():
+                tree.put(moved, key, str(twin))
+        return moved
+
+    def checkout_columns(self, plain: Tree) -> dict[str, Any]:
+        path, checkouts = code_path(plain).resolve(), self.snapshot.checkouts
+        return next((checkouts[str(top)] for top in (path, *path.parents) if str(top) in checkouts), {})
+
+    def warnings(self, plain: Tree) -> list[str]:
+        pinned = {
+            str(Path(path).resolve()) for key in keys_of(plain).having(Role.CONTENT) if (path := tree.get(plain, key))
+        }
+        watched = self.snapshot.watched.items()
+        changed = [path for path, before in watched if path not in pinned and stamp(path) != before]
+        more = f" and {len(changed) - 1} more" if len(changed) > 1 else ""
+        return [
+            f"{path}{more} changed after the snapshot, which holds no copy. Does the model read it?"
+            for path in changed[:1]
+        ]
+
+
+def _names_in(folder: Path) -> list[str]:
+    with suppress(OSError), os.scandir(folder) as listing:
+        return [entry.name for entry in islice(listing, _MOST_NEIGHBOURS)]
+    return []
+
+
+class Mirrors:
+    """Unpacks each snapshot once, on this machine's own disk."""
+
+    def __init__(self, store: Store, scratch_dir: Path) -> None:
+        self._store, self._scratch_dir = store, scratch_dir
+        self._top: Path | None = None
+        self._unpacked: dict[str, Mirror] = {}
+
+    def of(self, snapshot_id: str | None) -> Mirror | None:
+        if not snapshot_id:
+            return None
+        if snapshot_id not in self._unpacked:
+            self._top = self._top or Path(tempfile.mkdtemp(prefix="code-", dir=self._scratch_dir))
+            snapshot = Snapshot.load(self._store.snapshots_dir, snapshot_id)
+            self._unpacked[snapshot_id] = Mirror(snapshot, self._top / snapshot_id)
+        return self._unpacked[snapshot_id]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._top:
+            shutil.rmtree(self._top, ignore_errors=True)  # removes links, and never follows one
+
+
+def config_to_run(plain: Tree, mirror: Mirror | None) -> Config:
+    return validate(mirror.relocate(plain) if mirror else plain)
+
+
+def git_columns(plain: Tree, mirror: Mirror | None) -> dict[str, Any]:
+    """Of the code that runs: the snapshot's, or else today's."""
+    return mirror.checkout_columns(plain) if mirror else describe_checkout(code_path(plain))

@@ -1,0 +1,210 @@
+"""The `suite` section: the benchmarks to run, each with its own options."""
+
+import sys
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+
+from bench_runner.errors import UsageError
+from bench_runner.specs.chunk import Chunk
+from bench_runner.specs.models import ModelSpec
+from bench_runner.specs.modes import ModeSpec
+from bench_runner.specs.roles import Role
+from bench_runner.specs.section import ChunkSize, Count, NotNegative, Positive, Text, Threads, Whole
+from bench_runner.specs.spec import Spec
+
+OptimizerName = Literal["sgd", "adam", "adamw", "radam", "rmsprop", "none"]
+
+
+def _loss_scale(value: Any) -> Any:
+    if value == "dynamic":
+        return value
+    if type(value) not in (int, float) or not 0 < value <= sys.float_info.max:
+        raise ValueError("give dynamic, or a number above zero")
+    return float(value)
+
+
+class BenchmarkSpec(Spec):
+    batch_size: Count | None = None
+    """This benchmark's own batch size. Default: `batch_size`."""
+    chunk_size: ChunkSize | None = None
+    """This benchmark's own chunk size. Default: `chunk_size`."""
+    aspect: Count | None = None
+    """For images, makes a chunk size of one number h mean h by `aspect` times h."""
+    threads: Threads | None = None
+    """This benchmark's own number of threads. Default: `threads`."""
+    cpu_only: Annotated[bool | None, AfterValidator(lambda value: value or None)] = None
+    """Runs this benchmark on the CPU, whatever `device` says."""
+
+    runs_model: ClassVar[bool] = True
+    is_training: ClassVar[bool] = False  # It takes the model in training mode, with gradients.
+    reads_data: ClassVar[bool] = False  # the `data` section's
+    needs_real_data: ClassVar[bool] = False
+    pairs: ClassVar[bool] = True  # with the baseline, for a speed-up
+    verifies: ClassVar[bool] = True  # against eager fp32
+    is_one_pass: ClassVar[bool] = False  # over the data, scoring it, in place of repeating one step
+    is_tunable: ClassVar[bool] = False  # whether `tune` can search its sizes
+    uses_ranks: ClassVar[bool] = False
+    shares_batch: ClassVar[bool] = False  # among its ranks
+
+    @property
+    def most_steps(self) -> int | None:
+        """That one process may time."""
+        return None
+
+    @property
+    def has_real_input(self) -> bool:
+        return False
+
+    def check(self, model: ModelSpec) -> None:
+        """Raises UsageError if it cannot apply."""
+
+    def defaults_for(self, model: ModelSpec) -> dict[str, Any]:
+        """Values for keys that neither the user nor the model's source has set. The signature takes them."""
+        return {}
+
+    def as_reference_for(self, mode: ModeSpec) -> Self:
+        """Its options for the eager fp32 that this mode is checked against."""
+        return self
+
+    def columns_for(self, time_s: float) -> dict[str, Any]:
+        """Those that follow from a step's time."""
+        return {}
+
+    @classmethod
+    def check_declaration(cls) -> None:
+        super().check_declaration()
+        if cls.is_one_pass and (cls.pairs or cls.verifies):
+            raise ValueError("a benchmark that is one pass can neither pair nor verify")
+
+
+class InferenceSpec(BenchmarkSpec):
+    implementation = "bench_runner.benchmarks.inference:Inference"
+    is_tunable = True
+
+
+class TrainSpec(BenchmarkSpec):
+    implementation = "bench_runner.benchmarks.train:Train"
+    is_training = is_tunable = uses_ranks = shares_batch = True
+    optimizer: Annotated[OptimizerName, BeforeValidator(lambda name: name or "none")] = "sgd"
+    """With `none`, a step is forward and backward only."""
+    lr: Positive = 0.001
+    """The learning rate."""
+    momentum: NotNegative = 0.9
+    """The momentum of SGD and RMSprop."""
+    weight_decay: NotNegative = 0.0
+    """The optimizer's weight decay."""
+    loss_scale: Annotated[Literal["dynamic"] | float, PlainValidator(_loss_scale)] = "dynamic"
+    """For `fp16` and `amp_fp16`: `dynamic`, or a fixed number."""
+    find_unused_parameters: bool = False
+    """As in DistributedDataParallel, for a model that leaves some weights out of a step."""
+
+
+class LoaderSpec(BenchmarkSpec):
+    implementation = "bench_runner.benchmarks.loader:Loading"
+    is_training = reads_data = True
+    runs_model = pairs = verifies = False
+    only_with_data: Annotated[bool | None, Role.UNHASHED] = None
+    """Leaves this benchmark out of the suite if the data is synthetic."""
+
+
+class CollateSpec(LoaderSpec):
+    implementation = "bench_runner.benchmarks.collate:Collating"
+
+
+class PipelineSpec(TrainSpec):
+    implementation = "bench_runner.benchmarks.pipeline:build"
+    reads_data, is_tunable = True, False
+    only_with_data: Annotated[bool | None, Role.UNHASHED] = None
+    """Leaves this benchmark out of the suite if the data is synthetic."""
+    epochs: Count | None = None
+    """Also trains for this many epochs, and measures their time. Default: the epoch's time is projected."""
+    repeat: Count = 1
+    """Passes over the data in one epoch."""
+    max_steps: Count | None = None
+    """The most steps in an epoch, and the most that a process times."""
+    augment: bool = True
+    """For stems: shift, channel and sign flips, scale and remix."""
+    clip_grad: Positive | None = None
+    """The largest gradient norm."""
+    diffq: NotNegative | None = None
+    """Trains with DiffQ, and adds this times the model's size in MiB to the loss. Demucs uses 1e-4."""
+    diffq_min_size: NotNegative = 0.2
+    """Weights of fewer MiB are not quantized."""
+    diffq_group_size: Count = 8
+    """The weights that share a number of bits."""
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        return () if self.diffq is None else ("diffq",)
+
+    @property
+    def most_steps(self) -> int | None:
+        return self.max_steps
+
+    def defaults_for(self, model: ModelSpec) -> dict[str, Any]:
+        takes_demucs_own = model.task_name == "separation" and "optimizer" not in self.model_fields_set
+        return {"optimizer": "adam", "lr": 3e-4} if takes_demucs_own else {}
+
+    @model_validator(mode="after")
+    def _diffq_is_trained(self) -> Self:
+        if self.diffq is not None and self.optimizer == "none":
+            raise ValueError("suite.pipeline.diffq needs an optimizer")
+        return self
+
+
+class SeparationSpec(BenchmarkSpec):
+    overlap: Annotated[NotNegative, Field(lt=1)] = 0.25
+    """The share of a chunk that overlaps the next."""
+    shifts: Annotated[Whole, Field(ge=0)] = 1
+    """Passes over the track to average, each shifted at random by up to 0.5 s. 0 is one pass with no shift."""
+    split: bool = True
+    """False gives the model the whole track at once."""
+    full_chunks: bool | None = None
+    """Pads the last chunk and batch to full size. Null: only if the model or the mode needs fixed shapes."""
+
+
+class ValidateSpec(SeparationSpec):
+    implementation = "bench_runner.benchmarks.validate:build"
+    reads_data = needs_real_data = is_one_pass = uses_ranks = True
+    pairs = verifies = False
+    max_length: Count = 15_000_000
+    """A longer track is cut to this many samples, and the row says so."""
+
+
+class TrackSpec(SeparationSpec):
+    implementation = "bench_runner.benchmarks.track:Separating"
+    file: Annotated[Text | None, Role.FILE] = None
+    """An audio file to separate. Default: noise."""
+    length: ChunkSize | None = None
+    """The track's length, in seconds (`40s`) or samples. Default: the whole file, or 40 s of noise."""
+    time_limit_s: Annotated[Positive | None, Role.UNHASHED] = None
+    """Records whether the track takes less than this, and by what margin."""
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        return ("soundfile",) if self.file else ()
+
+    @property
+    def has_real_input(self) -> bool:
+        return self.file is not None
+
+    def check(self, model: ModelSpec) -> None:
+        if model.task_name != "separation":
+            raise UsageError(
+                f"The track benchmark needs a separation model, which {model.label or model.source} is not."
+            )
+        if self.length and len(Chunk.parse(self.length).sides) == 2:
+            raise UsageError(f"suite.track.length={self.length} is not valid: give seconds (40s) or samples.")
+
+    def defaults_for(self, model: ModelSpec) -> dict[str, Any]:
+        return {} if self.file else {"length": "40s"}
+
+    def as_reference_for(self, mode: ModeSpec) -> Self:
+        """Both must pad the track's end alike."""
+        return self if mode.is_eager else self.model_copy(update={"full_chunks": True})
+
+    def columns_for(self, time_s: float) -> dict[str, Any]:
+        if (limit_s := self.time_limit_s) is None:
+            return {}
+        return {"time_limit_s": limit_s, "time_limit_met": time_s <= limit_s, "time_margin_s": limit_s - time_s}

@@ -1,0 +1,124 @@
+"""The `optimize` section: the ways to execute a model."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal, Self
+
+from pydantic import model_validator
+
+from bench_runner.specs.devices import CUDA, DeviceKind
+from bench_runner.specs.models import ModelSpec
+from bench_runner.specs.precision import Precision
+from bench_runner.specs.spec import Spec
+
+
+@dataclass(frozen=True)
+class Usage:
+    """How a mode is about to be used."""
+
+    device: DeviceKind
+    is_training: bool
+    ranks: int = 1
+
+
+class ModeSpec(Spec):
+    mode: str
+    """How the model is executed."""
+    channels_last: bool = False
+    """Keeps 4-D weights and inputs in the channels-last layout. It combines with any mode."""
+    compile_mode: Literal["reduce-overhead", "max-autotune"] | None = None
+    """The mode of `torch.compile`."""
+
+    is_eager: ClassVar[bool] = False  # It calls the module as it is, with inputs of any shape.
+    is_compiled: ClassVar[bool] = False  # Each process takes seconds to start, even with a warm cache.
+    trains: ClassVar[bool] = True
+    takes_compile_mode: ClassVar[bool] = False
+    first_steps: ClassVar[int] = 1  # the calls in which an error may be the mode's doing
+    settling_steps: ClassVar[int] = 1  # the calls before the program has its final form
+    artifact_suffix: ClassVar[str | None] = None  # if it builds a file that `save_artifact` can keep
+    records_autocast: ClassVar[bool] = False  # What `code` builds has the casts in it.
+
+    def refusal(self, usage: Usage) -> str | None:
+        """Why the row is `unsupported`, if it is."""
+        return None if self.trains or not usage.is_training else f"optimize={self.mode} is for inference only."
+
+    def set_up_code(self, precision: Precision, model: type[ModelSpec]) -> list[str]:
+        """The lines that go before `code`."""
+        return []
+
+    def code(self, usage: Usage) -> list[str] | None:
+        """The lines that turn a user's `model` into this mode, given its input `x`. None if there are none to give."""
+        return None
+
+    @model_validator(mode="after")
+    def _compile_mode_applies(self) -> Self:
+        if self.compile_mode and not self.takes_compile_mode:
+            raise ValueError("optimize.compile_mode needs optimize=compile")
+        return self
+
+
+class EagerSpec(ModeSpec):
+    implementation = "bench_runner.modes.mode:Mode"
+    is_eager = True
+    mode: str = "eager"
+
+    def code(self, usage: Usage) -> list[str]:
+        return []
+
+
+class JitSpec(ModeSpec):
+    implementation = "bench_runner.modes.jit:JitMode"
+    first_steps = settling_steps = 3  # TorchScript profiles one call and optimises on the next.
+    artifact_suffix = ".pt"
+    records_autocast = True
+
+    def refusal(self, usage: Usage) -> str | None:
+        if usage.is_training and usage.ranks > 1:
+            return "A trace would leave out the exchange of gradients between the ranks."
+        return None
+
+    def set_up_code(self, precision: Precision, model: type[ModelSpec]) -> list[str]:
+        line = "torch._C._jit_set_autocast_mode(False)  # The trace records the casts itself."
+        return [line] if precision.autocast else []
+
+    def code(self, usage: Usage) -> list[str]:
+        trace = "torch.jit.trace(model, x, strict=False, check_trace=False)"
+        return [f"model = {trace if usage.is_training else f'torch.jit.freeze({trace})'}"]
+
+
+class CompileSpec(ModeSpec):
+    implementation = "bench_runner.modes.compile:CompileMode"
+    is_compiled = takes_compile_mode = True
+    settling_steps = 3
+
+    def refusal(self, usage: Usage) -> str | None:
+        if self.compile_mode == "reduce-overhead" and usage.device != CUDA:
+            return "reduce-overhead only adds CUDA graphs, so on a CPU it is optimize=compile again."
+        return None
+
+    def set_up_code(self, precision: Precision, model: type[ModelSpec]) -> list[str]:
+        lines = [
+            "istft = torch.istft  # Compiling it stalls.",
+            "torch.istft = torch.compiler.disable(lambda *args, **kwargs: istft(*args, **kwargs))",
+        ]
+        return lines if model.may_use_istft else []
+
+    def code(self, usage: Usage) -> list[str]:
+        mode = f', mode="{self.compile_mode}"' if self.compile_mode else ""
+        return [f"model = torch.compile(model{mode})"]
+
+
+class AotSpec(ModeSpec):
+    implementation = "bench_runner.modes.aot:AotMode"
+    is_compiled = records_autocast = True
+    trains = False
+    settling_steps = 2
+    artifact_suffix = ".pt2"
+
+    def refusal(self, usage: Usage) -> str | None:
+        return super().refusal(usage) and "AOTInductor compiles for inference only."
+
+    def code(self, usage: Usage) -> list[str]:
+        return [
+            "package = torch._inductor.aoti_compile_and_package(torch.export.export(model, (x,)))",
+            "model = torch._inductor.aoti_load_package(package)",
+        ]

@@ -1,0 +1,1 @@
+"""Records, sweeps and the rows that they make."""

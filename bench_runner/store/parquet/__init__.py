@@ -1,0 +1,1 @@
+"""The parquet files, which are derived from the records."""

@@ -1,0 +1,149 @@
+"""Brings the parquet files up to date. Only the sweeps that have changed are read from their records."""
+
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from itertools import islice
+
+from bench_runner.specs.columns import Column, added_columns, joined
+from bench_runner.store.json_files import DamagedFile, remove_abandoned
+from bench_runner.store.parquet import arrow_tables
+from bench_runner.store.parquet.inventory import Holding, Stamp, activities, checking_records, take_inventory
+from bench_runner.store.parquet.ownership import holds_more, keep_aside
+from bench_runner.store.parquet.parquet_file import CannotCopy, EarlierFile, NextFile, Part, next_file
+from bench_runner.store.rows import Entry
+from bench_runner.store.store import Store
+
+_BATCH_ROWS = 250
+_MOST_ROUNDS = 3
+
+
+class _NeedsColumns(Exception):
+    """A row has a plug-in's column that the file which is being written lacks."""
+
+    def __init__(self, added: list[Column]) -> None:
+        self.added = added
+
+
+def collect(store: Store) -> int:
+    """Checks every record's size and time, and returns the number of rows."""
+    own = Store(store.root)  # whose notes of damage are dropped, since the parts have them
+    own.notices = store.notices
+    with checking_records(store) as agrees_with:
+        parts = _collect(own, is_thorough=False)
+        is_current = agrees_with({key: part.stamp for key, part in parts.items()})
+        if not is_current or any(part.damage for part in parts.values()):
+            parts = _collect(own, is_thorough=True)
+    store.sweeps()  # notes those that are damaged
+    store.damaged.update((message, None) for part in parts.values() for message in part.damage)
+    return sum(part.count for part in parts.values())
+
+
+def refresh(store: Store) -> None:
+    """Looks only at the records of sweeps that a command or a job has worked on since the files were written."""
+    _collect(store, is_thorough=False)
+
+
+def _collect(store: Store, is_thorough: bool) -> dict[str, Part]:
+    for _ in range(_MOST_ROUNDS):
+        parts, has_written = _update_somehow(store, is_thorough)
+        # A command that ended meanwhile may have written newer files, which ours have just replaced.
+        if not has_written or all(
+            key in parts and parts[key].stamp.activity == holding.stamp.activity
+            for key, holding in activities(store).items()
+        ):
+            break
+        is_thorough = False
+    return parts
+
+
+def _update_somehow(store: Store, is_thorough: bool) -> tuple[dict[str, Part], bool]:
+    with closing(EarlierFile(store.results_path, arrow_tables.results_schema(()))) as earlier:
+        added, may_copy = earlier.added, True
+    while True:
+        try:
+            return _update(store, is_thorough, may_copy, added)
+        except CannotCopy:
+            may_copy = False
+        except _NeedsColumns as needs:
+            added = needs.added
+
+
+def _update(store: Store, is_thorough: bool, may_copy: bool, added: list[Column]) -> tuple[dict[str, Part], bool]:
+    """Returns the parts of results.parquet, and whether the files had to be written."""
+    with _without_gc(), ExitStack() as stack:
+        earlier = [
+            stack.enter_context(closing(EarlierFile(path, schema)))
+            for path, schema in (
+                (store.results_path, arrow_tables.results_schema(added)),
+                (store.samples_path, arrow_tables.SAMPLES),
+                (store.telemetry_path, arrow_tables.TELEMETRY),
+            )
+        ]
+        stamps = _shared_stamps(earlier) if may_copy else None
+        if is_thorough and stamps and (parts := earlier[0].parts):  # A file that could not be read may be now.
+            stamps = {key: stamp for key, stamp in stamps.items() if not parts[key].damage}
+        inventory = take_inventory(store, None if is_thorough else stamps)
+        is_current = stamps == {key: holding.stamp for key, holding in inventory.items()}
+        if is_current and earlier[0].parts is not None and earlier[0].parts.keys() == inventory.keys():
+            return earlier[0].parts, False
+        for path in [file.path for file in earlier if holds_more(file, inventory)]:
+            store.notices.extend(filter(None, [keep_aside(path)]))
+        remove_abandoned(store.root)
+        files = [stack.enter_context(next_file(file, added)) for file in earlier]
+        for key, holding in inventory.items():
+            if stamps and stamps.get(key) == holding.stamp:
+                for file in files:
+                    file.copy_part(key)
+            else:
+                _read_part(store, key, holding, files, added)
+        for file in files:
+            file.start_closing()
+    return files[0].parts, True
+
+
+@contextmanager
+def _without_gc() -> Iterator[None]:
+    """Records hold no cycles, and looking for them would take an eighth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _shared_stamps(files: Sequence[EarlierFile]) -> dict[str, Stamp] | None:
+    """None unless all files have the same. A command may have been killed between two of them."""
+    stamps = [None if file.parts is None else {key: part.stamp for key, part in file.parts.items()} for file in files]
+    return stamps[0] if all(own == stamps[0] for own in stamps) else None
+
+
+def _read_part(store: Store, key: str, holding: Holding, files: Sequence[NextFile], added: list[Column]) -> None:
+    own = Store(store.root)  # which notes this sweep's damage alone
+    entries = holding.entries(own)
+    while batch := list(islice(entries, _BATCH_ROWS)):
+        if (needed := list(joined([*added, *added_columns(entry.row for entry in batch).values()]).values())) != added:
+            raise _NeedsColumns(needed)
+        for file, table in zip(files, _tables(own, batch, added), strict=True):
+            file.add(table)
+    for file in files:
+        file.end_part(key, holding.stamp, list(own.damaged))
+    store.damaged |= own.damaged
+
+
+def _tables(store: Store, batch: list[Entry], added: list[Column]) -> list[arrow_tables.Table]:
+    """A record that holds a value of the wrong type is noted and left out."""
+    try:
+        return arrow_tables.tables_of(batch, added)
+    except (TypeError, ValueError, AttributeError, OverflowError):
+        fitting = []
+        for entry in batch:
+            try:
+                arrow_tables.tables_of([entry], added)
+                fitting.append(entry)
+            except (TypeError, ValueError, AttributeError, OverflowError):
+                path = store.record_path(entry.row["signature"], entry.row["run_id"])
+                store.note_damage(DamagedFile(path, "is damaged: a value in it has the wrong type"))
+        return arrow_tables.tables_of(fitting, added)

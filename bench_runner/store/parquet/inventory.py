@@ -1,0 +1,117 @@
+"""Finds out what the store holds of each sweep, without reading a record."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from bench_runner.store.json_files import DamagedFile, names_in, read_ahead
+from bench_runner.store.parquet import record_files
+from bench_runner.store.parquet.record_files import digest_of, list_records
+from bench_runner.store.record import RunId
+from bench_runner.store.rows import Entry, as_index, latest_entries, sweep_entries
+from bench_runner.store.store import Store
+from bench_runner.store.submission import Activity
+from bench_runner.store.sweep import Sweep
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """While this stays the same, so do a sweep's rows."""
+
+    activity: str | None  # of its plan and those who have worked on it. None if its folder is gone.
+    records: str
+
+
+@dataclass(frozen=True)
+class Holding:
+    """A sweep, and how it stood at one moment."""
+
+    sweep: Sweep | None
+    activity: Activity | None
+    stamp: Stamp
+    files: list[str] | None = None  # None if they were not looked at
+
+    def entries(self, store: Store) -> Iterator[Entry]:
+        assert self.files is not None
+        names = [file.split("/")[:2] for file in self.files]
+        read_ahead(f"{store.experiments_dir}/{signature}/runs/{name}" for signature, name in names)
+        runs = [(run_id, signature) for signature, name in names if (run_id := RunId.parse(name.removesuffix(".json")))]
+        index = as_index(sorted(runs))
+        if self.sweep:
+            try:
+                # A sweep keeps its plan once it has read it, and a store's plans need not all fit in memory.
+                yield from sweep_entries(store, Sweep.load(self.sweep.folder), index, self.activity)
+                return
+            except DamagedFile as error:
+                store.note_damage(error)
+        for attempts in index.values():  # A record stands on its own, also without its sweep's folder.
+            yield from latest_entries(store, attempts).values()
+
+
+def activities(store: Store) -> dict[str, Holding]:
+    """By sweep, oldest first, and with nothing yet on their records."""
+    found = {}
+    for sweep in store.sweeps():
+        # The folders first: a command that starts after this look must change them for the next one.
+        folders = [names_in(sweep.folder / "claims"), *_plan_and_jobs(sweep)]
+        activity = working = None
+        with suppress(DamagedFile):
+            activity = Activity.of(sweep)
+            working = (activity.is_claimed, [state.job.id for state in activity.live_jobs])
+        found[sweep.id] = Holding(sweep, activity, Stamp(digest_of([repr([folders, working])]), ""))
+    return found
+
+
+def _plan_and_jobs(sweep: Sweep) -> Iterator[object]:
+    with suppress(OSError):
+        plan = (sweep.folder / "plan.json").stat()
+        yield plan.st_size, plan.st_mtime_ns
+    for submission in names_in(sweep.folder / "slurm"):
+        yield names_in(sweep.folder / "slurm" / submission)
+
+
+def take_inventory(store: Store, trusted: Mapping[str, Stamp] | None = None) -> dict[str, Holding]:
+    """Looks at every record, or with `trusted` only at those of sweeps that were worked on since those stamps."""
+    sweeps = activities(store)
+    if trusted is not None and all(key in sweeps for key, stamp in trusted.items() if stamp.activity):
+        with suppress(DamagedFile):
+            return _since(store, sweeps, trusted)
+    files = list_records(str(store.experiments_dir), store.signatures())
+    orphans = {key: Holding(None, None, Stamp(None, "")) for key in sorted(files.keys() - sweeps.keys())}
+    return {key: _with_files(holding, files[key]) for key, holding in (sweeps | orphans).items()}
+
+
+def _since(store: Store, sweeps: dict[str, Holding], trusted: Mapping[str, Stamp]) -> dict[str, Holding]:
+    found = {}
+    for key, holding in sweeps.items():
+        is_idle = holding.activity is not None and not holding.activity.is_live
+        if is_idle and key in trusted and trusted[key].activity == holding.stamp.activity:
+            found[key] = Holding(holding.sweep, holding.activity, trusted[key])
+        else:
+            signatures = {one.signature for one in Sweep.load(store.sweeps_dir / key).experiments}
+            found[key] = _with_files(holding, list_records(str(store.experiments_dir), signatures, f"{key}.")[key])
+    return found | {key: Holding(None, None, stamp) for key, stamp in trusted.items() if key not in sweeps}
+
+
+def _with_files(holding: Holding, files: list[str]) -> Holding:
+    return Holding(holding.sweep, holding.activity, Stamp(holding.stamp.activity, digest_of(files)), files)
+
+
+@contextmanager
+def checking_records(store: Store) -> Iterator[Callable[[Mapping[str, Stamp]], bool]]:
+    """Looks at every record on another core. Yields the function that waits, and says if those stamps are right."""
+    command = [sys.executable, "-IS", record_files.__file__, str(store.experiments_dir)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as looking:
+
+        def agrees_with(stamps: Mapping[str, Stamp]) -> bool:
+            printed = looking.communicate()[0]
+            expected = {key: stamp.records for key, stamp in stamps.items() if stamp.records != digest_of([])}
+            return not looking.returncode and json.loads(printed) == expected
+
+        try:
+            yield agrees_with
+        finally:
+            looking.kill()

@@ -1,0 +1,175 @@
+"""The store's layout, and finding things in it. docs/store.md describes the files."""
+
+import json
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from bench_runner.config.output_dir import with_home
+from bench_runner.errors import UsageError, nearest
+from bench_runner.files.atomic import CannotWrite, replacing
+from bench_runner.files.yaml_file import SafeLoader
+from bench_runner.plan.digests import digests_for
+from bench_runner.plan.experiment import Experiment
+from bench_runner.store.json_files import FORMAT, DamagedFile, check_format, names_in
+from bench_runner.store.record import RunId
+from bench_runner.store.sweep import Sweep, current_user, new_id
+
+
+class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+    """Also quotes text like 955717e8, which PyYAML would leave bare and OmegaConf read as a number."""
+
+
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[\d.]+[eE][-+]?\d+$"), "0123456789")
+
+
+@lru_cache(1024)
+def _as_yaml(key: str, as_json: str) -> str:
+    """A sweep's experiments have most sections in common, and writing YAML would be half of planning."""
+    return yaml.dump({key: json.loads(as_json)}, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+class Store:
+    def __init__(self, root: Path | str) -> None:
+        self.root = with_home("output_dir", root).absolute()
+        self.results_path = self.root / "results.parquet"
+        self.samples_path = self.root / "samples.parquet"
+        self.telemetry_path = self.root / "telemetry.parquet"
+        self.experiments_dir = self.root / "xps"
+        self.sweeps_dir = self.root / "sweeps"
+        self.modules_dir = self.root / "modules"
+        self.snapshots_dir = self.root / "snapshots"
+        self.damaged: dict[str, None] = {}  # a message for each file that a reader had to leave out
+        self.notices: list[str] = []  # what else was done to it that the user should know
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*(f"{message} It is left out." for message in self.damaged), *self.notices]
+
+    def note_damage(self, error: DamagedFile) -> None:
+        self.damaged[str(error)] = None
+
+    def check_exists(self) -> None:
+        if not (self.experiments_dir.is_dir() or self.sweeps_dir.is_dir()):
+            raise UsageError(f"{self.root} holds no results. If they are elsewhere, add output_dir=DIR.")
+
+    def signatures(self) -> list[str]:
+        return names_in(self.experiments_dir)
+
+    def save_experiments(self, experiments: Iterable[Experiment]) -> None:
+        for experiment in {experiment.signature: experiment for experiment in experiments}.values():
+            self.save_experiment(experiment)
+        digests_for(str(self.root)).save()
+
+    def save_experiment(self, experiment: Experiment) -> None:
+        """Replaces the stored copy, so that it has the latest paths and timing for this signature."""
+        content = {"format": FORMAT, "signature": experiment.signature, **experiment.plain}
+        text = "".join(_as_yaml(key, json.dumps(value)) for key, value in content.items())
+        with replacing(self.experiments_dir / experiment.signature / "config.yaml") as temporary:
+            temporary.write_text(text, encoding="utf-8")
+
+    def load_experiment(self, signature: str) -> Experiment:
+        from bench_runner.config.keys import require_plugins
+        from bench_runner.plan.signature import signature as signature_of  # which `status` need not wait for
+
+        path = self.experiments_dir / signature / "config.yaml"
+        try:
+            content: Any = yaml.load(path.read_bytes(), SafeLoader)
+        except (OSError, yaml.YAMLError):
+            raise DamagedFile(path, "is missing or damaged") from None
+        plain = check_format(path, content, ("signature", "model", "pins"))
+        del plain["format"], plain["signature"]
+        if signature_of(plain) != signature:
+            require_plugins(plain)  # Only they know which of their keys are hashed.
+            raise DamagedFile(path, "was edited or cut short: it no longer gives its signature")
+        return Experiment(signature, plain)
+
+    def runs_dir(self, signature: str) -> Path:
+        return self.experiments_dir.joinpath(signature, "runs")
+
+    def record_path(self, signature: str, run_id: RunId | str) -> Path:
+        return self.experiments_dir.joinpath(signature, "runs", f"{run_id}.json")
+
+    def log_path(self, signature: str, run_id: RunId | str) -> Path:
+        return self.runs_dir(signature) / f"{run_id}.log"
+
+    def run_ids(self, signature: str, suffix: str = ".json") -> list[RunId]:
+        stems = (name.removesuffix(suffix) for name in names_in(self.runs_dir(signature)) if name.endswith(suffix))
+        return sorted(filter(None, map(RunId.parse, stems)))
+
+    def start_run(self, signature: str, sweep_id: str, position: int) -> RunId:
+        """Takes the next attempt's number, by creating its log."""
+        attempt = 0
+        while True:
+            attempt += 1
+            run_id = RunId(sweep_id, position, attempt)
+            log = self.log_path(signature, run_id)
+            try:
+                log.parent.mkdir(parents=True, exist_ok=True)
+                if not self.record_path(signature, run_id).exists():
+                    log.touch(exist_ok=False)
+                    return run_id
+            except OSError as error:
+                if not log.exists():
+                    raise CannotWrite(log, error) from error
+
+    def start_comparison_log(self) -> Path:
+        log = self.root / "comparisons" / f"{new_id()}.log"
+        with replacing(log) as temporary:
+            temporary.touch()
+        return log
+
+    def sweeps(self) -> list[Sweep]:
+        """Oldest first."""
+        sweeps = []
+        for name in names_in(self.sweeps_dir):
+            try:
+                if (self.sweeps_dir / name / "sweep.json").exists():
+                    sweeps.append(Sweep.load(self.sweeps_dir / name))
+            except DamagedFile as error:
+                self.note_damage(error)
+        return sorted(sweeps, key=lambda sweep: sweep.created_at)
+
+    def latest_sweep(self, of_anyone: bool = False) -> Sweep:
+        self.check_exists()
+        sweeps = self.sweeps()
+        own = [sweep for sweep in sweeps if sweep.owner == current_user()] or (sweeps if of_anyone else [])
+        if not own:
+            hint = " `bench-runner list` shows those of others." if sweeps else ""
+            raise UsageError(f"{self.root} holds no sweep of {current_user()}.{hint}")
+        return own[-1]
+
+    def find(self, reference: str) -> Sweep | str:
+        """A sweep by its name or id, or a signature. A unique prefix of an id or a signature is enough."""
+        self.check_exists()
+        sweeps, signatures = self.sweeps(), self.signatures()
+        if reference in signatures:
+            return reference
+        if named := [sweep for sweep in sweeps if reference in (sweep.id, sweep.name)]:
+            return ([sweep for sweep in named if sweep.owner == current_user()] or named)[-1]
+        by_id = {sweep.id: sweep for sweep in sweeps}
+        names = dict.fromkeys(sweep.name for sweep in sweeps if sweep.name)
+        found = match_prefix(reference, [*signatures, *by_id], str(self.root), names)
+        return by_id.get(found, found)
+
+    def find_sweep(self, reference: str | None) -> Sweep:
+        found = self.latest_sweep() if reference is None else self.find(reference)
+        if not isinstance(found, Sweep):
+            raise UsageError(f"{reference} is a signature, not a sweep. `bench-runner list` shows the sweeps.")
+        return found
+
+
+def match_prefix(prefix: str, candidates: Iterable[str], where: str, names: Iterable[str] = ()) -> str:
+    candidates = list(dict.fromkeys(candidates))
+    matches = [candidate for candidate in candidates if prefix and candidate.startswith(prefix.lower())]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        listed = ", ".join(matches[:6]) + (", ..." if len(matches) > 6 else "")
+        raise UsageError(f"{prefix} could mean {listed}. Give more of it.")
+    hint = nearest(prefix, [*names, *candidates[-2000:]], most_listed=3)
+    raise UsageError(f"{where} has no signature or sweep {prefix}. {hint}".strip())

@@ -1,0 +1,1 @@
+"""Worker processes, their client, and the devices that they may use."""

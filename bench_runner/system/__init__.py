@@ -1,0 +1,1 @@
+"""Asks SLURM, NVML and the environment about this machine. No torch."""

@@ -1,0 +1,96 @@
+"""Profiles a few steps: a trace, and the operators and modules that take the most time and memory."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from torch import jit, nn, profiler
+
+from bench_runner.devices.device import Device
+
+_MODULE = "module: "
+_TOP = 15
+_ALLOCATORS = ("aten::empty", "aten::new_empty", "aten::resize_")
+_NO_OPERATORS = ("[memory]", "ProfilerStep", "Optimizer.", "autograd::engine", "enumerate(DataLoader)")
+
+
+@contextmanager
+def _named_modules(model: nn.Module | None) -> Iterator[None]:
+    """Marks each module's forward pass in the trace."""
+    open_ranges: list[Any] = []
+
+    def enter(name: str) -> Callable[..., None]:
+        return lambda *_: open_ranges.append(profiler.record_function(_MODULE + name).__enter__())
+
+    def leave(*_: Any) -> None:
+        open_ranges.pop().__exit__(None, None, None)
+
+    with ExitStack() as hooks:
+        for name, module in model.named_modules() if model is not None else ():
+            if not isinstance(module, jit.ScriptModule):  # which takes no hooks
+                label = f"{name} ({type(module).__name__})" if name else type(module).__name__
+                hooks.enter_context(module.register_forward_pre_hook(enter(label)))
+                hooks.enter_context(module.register_forward_hook(leave, always_call=True))
+        yield
+
+
+def profile_steps(
+    take: Callable[[int], object], steps: int, model: nn.Module | None, device: Device, trace: Path | None
+) -> dict[str, Any]:
+    """Figures are for one step. On a GPU they are the kernels' time and the card's memory."""
+    on_gpu = device.profiler_activity is not None
+    activities = [profiler.ProfilerActivity.CPU, *([device.profiler_activity] if device.profiler_activity else [])]
+    with (
+        _named_modules(model),
+        profiler.profile(activities=activities, profile_memory=True, record_shapes=True) as found,
+    ):
+        take(steps)
+    if trace:
+        found.export_chrome_trace(str(trace))
+    operators: dict[str, Counter[str]] = defaultdict(Counter)
+    modules: dict[str, Counter[str]] = defaultdict(Counter)
+    for event in found.events() or ():
+        if event.device_type.name != "CPU" or event.name.startswith(_NO_OPERATORS):
+            continue
+        microseconds = event.self_device_time_total if on_gpu else event.self_cpu_time_total
+        allocated = max(0, event.self_device_memory_usage if on_gpu else event.self_cpu_memory_usage)
+        is_module = event.name.startswith(_MODULE)
+        if not is_module:
+            operators[event.name].update(calls=1, time=microseconds)
+            operators[_asker(event).name].update(allocated=allocated)
+        if owner := _nearest_module(event):
+            modules[owner].update(calls=int(is_module), time=microseconds, allocated=allocated)
+    return {"top_operators": _top(operators, steps), "top_modules": _top(modules, steps)}
+
+
+def _asker(event: Any) -> Any:
+    """The operator that memory was allocated for, which is seldom the one that allocated it."""
+    while event.name.startswith(_ALLOCATORS) and event.cpu_parent and event.cpu_parent.name.startswith("aten::"):
+        event = event.cpu_parent
+    return event
+
+
+def _nearest_module(event: Any) -> str | None:
+    while event is not None and not event.name.startswith(_MODULE):
+        event = event.cpu_parent
+    return event and event.name.removeprefix(_MODULE)
+
+
+def _top(sums: dict[str, Counter[str]], steps: int) -> list[dict[str, Any]] | None:
+    """The leaders by time and those by memory, with the slowest first."""
+    by_time, by_memory = (sorted(sums, key=lambda name: -sums[name][key]) for key in ("time", "allocated"))
+    kept, total = {*by_time[:_TOP], *by_memory[:_TOP]}, sum(own["time"] for own in sums.values())
+    entries = [
+        {
+            "name": name,
+            "calls": sums[name]["calls"] / steps,
+            "time_s": sums[name]["time"] / steps / 1e6,
+            "share": sums[name]["time"] / total if total else None,
+            "allocated_bytes": sums[name]["allocated"] // steps,
+        }
+        for name in by_time
+        if name in kept
+    ]
+    return entries or None

@@ -1,0 +1,29 @@
+"""A dry run composes, validates, signs, saves and lists every experiment."""
+
+import shutil
+
+import pytest
+
+from tests.bench.targets.commands import growth, median_of, run
+
+pytestmark = pytest.mark.benchmark
+
+
+def plan(count):
+    grid = [f"batch_size=range(1,{count // 4 + 1})", "precision=fp32,amp_bf16", "optimize=default,compile"]
+    cost = run("-m", *grid, "dry_run=true")
+    assert len(cost.out.splitlines()) == count + 1
+    shutil.rmtree("outputs")
+    return cost
+
+
+def test_planning(row):
+    small, large = median_of(3, lambda: plan(1000)), plan(10_000)
+    row("Planning 1,000 experiments", small, "3 s", small.seconds <= 3)
+    row("Planning 10,000", large, "20 s", large.seconds <= 20)
+    growth(row, "Planning 100,000", large, plan(100_000))
+
+
+def test_help(row):
+    cost = median_of(5, lambda: run("--help"))
+    row("`--help`", cost, "0.5 s", cost.seconds <= 0.5)

@@ -1,0 +1,136 @@
+import os
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+import torch
+
+from bench_runner.devices.switches import read_switches
+from bench_runner.modes import compile as compile_mode
+from bench_runner.specs.precision import Precision
+from bench_runner.status import Unsupported
+from bench_runner.worker.session import Session
+from tests import fake_gpu
+from tests.harness import experiment
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    monkeypatch.setattr(fake_gpu, "CUDA", fake_gpu.FakeCuda())
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    with torch.enable_grad():
+        yield fake_gpu.CUDA
+    fake_gpu.FakeCuda().device(0).set_up(Precision(), cudnn_benchmark=False)
+
+
+def session_and_request(cuda, benchmark, index=0):
+    model = ["model=custom", "model.target=tests.fake_gpu:Launches", "model.input=[batch,4]"]
+    config = experiment(*model, f"+model.kwargs.index={index}").plain
+    request = {"config": config, "benchmark": benchmark, "device": f"cuda:{index}", "cache_dir": "cache"}
+    return Session(lambda name: cuda.device(int(name[-1]))), request
+
+
+@pytest.mark.parametrize("count", [1, 2, 100])
+def test_a_step_lasts_until_the_device_has_finished(cuda, count):
+    session, request = session_and_request(cuda, "inference")
+    session.prepare(request)
+    cuda.launch(0, 5.0)  # earlier work, which is not the step's
+    assert session.sample(count)["seconds"] == {"step": pytest.approx([0.02] * count)}
+
+
+@pytest.mark.parametrize("count", [1, 2, 100])
+def test_forward_and_backward_each_get_their_own_device_time(cuda, count):
+    session, request = session_and_request(cuda, "train")
+    session.prepare(request)
+    seconds = session.sample(count)["seconds"]
+    for stage, expected in {"step": 0.04, "forward": 0.02, "backward": 0.02, "optimizer": 0}.items():
+        assert seconds[stage] == pytest.approx([expected] * count)
+
+
+def test_events_waits_and_memory_all_use_the_chosen_device(cuda):
+    session, request = session_and_request(cuda, "train", index=1)
+    memory = session.memory(request)["columns"]
+    assert session.sample(1)["seconds"]["backward"] == pytest.approx([0.02])
+    assert (cuda.touched, cuda.current) == ({1}, 1)
+    assert memory["peak_memory_bytes"] == 64 * 2**20 + 1000  # with the weights, without the first step's spike
+    assert memory["step_memory_bytes"] == 64 * 2**20
+    assert memory["reserved_memory_bytes"] == 66 * 2**20 + 1000
+
+
+@pytest.mark.parametrize(("listed_pid", "expected"), [(os.getpid(), 500 * 2**20), (1, None)], ids=["ours", "anothers"])
+def test_context_memory_is_ours_alone_or_null(cuda, monkeypatch, listed_pid, expected):
+    processes = {"GPU-0000-1": [SimpleNamespace(pid=listed_pid, usedGpuMemory=566 * 2**20 + 1000)]}
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByUUID", lambda uuid: uuid)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeRunningProcesses", processes.get)
+    session, request = session_and_request(cuda, "inference", index=1)
+    assert session.memory(request)["columns"]["context_memory_bytes"] == expected
+
+
+@pytest.mark.parametrize(("tf32", "matmul", "conv"), [(None, False, True), (False, False, False), (True, True, True)])
+def test_tf32_switches(cuda, tf32, matmul, conv):
+    cuda.device(0).set_up(Precision(tf32=tf32), cudnn_benchmark=True)
+    backends = torch.backends
+    assert (backends.cuda.matmul.allow_tf32, backends.cudnn.allow_tf32) == (matmul, conv)
+    assert backends.cudnn.benchmark
+
+
+@pytest.mark.parametrize("precision", [{"tf32": True}, {"autocast": "bf16"}, {"weights": "bf16"}])
+def test_an_old_card_does_not_emulate(precision):
+    with pytest.raises(Unsupported, match="Ampere"):
+        fake_gpu.FakeCuda(major=7).device(0).set_up(Precision(**precision), cudnn_benchmark=False)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "torch.backends.fp32_precision = 'tf32'",
+        "torch.backends.cudnn.fp32_precision = 'tf32'",
+        "torch.backends.cudnn.conv.fp32_precision = 'tf32'",
+        "torch.backends.cuda.matmul.fp32_precision = 'tf32'",
+        "torch.set_float32_matmul_precision('medium')",
+    ],
+)
+def test_strict_fp32_undoes_every_way_of_allowing_tf32(cuda, spelling):
+    exec(spelling)
+    cuda.device(0).set_up(Precision(tf32=False), cudnn_benchmark=False)
+    switches = read_switches("cuda") | read_switches("cpu")
+    assert {value for name, value in switches.items() if "fp32" in name} == {"ieee"}
+    assert not torch.backends.cudnn.allow_tf32 and not torch.backends.cuda.matmul.allow_tf32
+
+
+def test_a_full_queue_hides_the_wait_that_a_steps_latency_includes(cuda, monkeypatch):
+    def synchronize_slowly(index=None):
+        waits = cuda.busy_until[0] > cuda.now
+        fake_gpu.FakeCuda.synchronize(cuda, index)
+        cuda.now += 0.01 * waits
+
+    monkeypatch.setattr(cuda, "synchronize", synchronize_slowly)
+    session, request = session_and_request(cuda, "inference")
+    session.prepare(request)
+    assert session.sample(1)["seconds"]["step"] == pytest.approx([0.03])
+    assert session.time_with_full_queue(0.03) == pytest.approx(0.02, rel=0.05)
+
+
+def test_a_card_is_crowded_when_little_is_free_or_an_allocation_has_failed(cuda, monkeypatch):
+    device = cuda.device(0)
+    assert not device.is_crowded()
+    cuda.allocate(0, 2**33 - 2**29)
+    assert device.is_crowded()
+    cuda.allocate(0, -(2**32))
+    monkeypatch.setattr(cuda, "memory_stats", lambda index: {"num_ooms": 1})
+    assert device.is_crowded()
+
+
+def test_a_graph_without_a_partition_counts_as_a_skipped_cuda_graph():
+    from torch._dynamo.utils import counters
+    from torch._inductor import output_code
+    from torch._inductor.utils import BoxedBool
+
+    compile_mode._count_skipped_partitions()
+    graph = SimpleNamespace(
+        cudagraph_info=SimpleNamespace(cudagraph_fail_reasons=[]), partition_maps=[], fx_kwargs={"is_backward": False},
+        current_callable=print,
+    )  # fmt: skip
+    before = counters["inductor"]["cudagraph_skips"]
+    output_code.cudagraph_partition_post_compile([], graph, BoxedBool(True), {}, None)
+    assert counters["inductor"]["cudagraph_skips"] == before + 1

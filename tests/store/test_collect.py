@@ -1,0 +1,150 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pandas
+import pyarrow.parquet
+import pytest
+
+import bench_runner
+from bench_runner.store.parquet import parquet_file
+from bench_runner.store.record import Record
+from tests.harness import QUICK, known
+
+SCALES = ["-m", *QUICK, *known("Scales"), "suite=inference"]
+FILES = [Path(f"outputs/{name}.parquet") for name in ("results", "samples", "telemetry")]
+
+
+@pytest.fixture
+def three_sweeps(cli, monkeypatch):
+    monkeypatch.setattr(parquet_file, "_GROUP_BYTES", 1)  # so that copies cross row groups
+    for name, sizes in (("a", "1,2"), ("b", "2,3,4"), ("c", "5")):
+        cli(*SCALES, f"name={name}", f"batch_size={sizes}")
+    return pandas.read_parquet(FILES[0])
+
+
+def record_of(row):
+    return Path(f"outputs/xps/{row.signature}/runs/{row.run_id}.json")
+
+
+def collected(cli):
+    """What `collect` makes of the files that are there, which must be what it makes from nothing."""
+    cli("collect")
+    updated = list(map(pandas.read_parquet, FILES))
+    FILES[0].unlink()
+    cli("collect")
+    for table, path in zip(updated, FILES, strict=True):
+        pandas.testing.assert_frame_equal(table, pandas.read_parquet(path))
+    return updated[0]
+
+
+def test_only_a_sweep_that_changed_is_read_again(three_sweeps, cli, monkeypatch):
+    read, load = [], Record.load
+    monkeypatch.setattr(Record, "load", lambda path: read.append(path.stem) or load(path))
+    written = FILES[0].stat().st_mtime_ns
+    assert "6 rows" in cli("collect").out and not read and FILES[0].stat().st_mtime_ns == written
+    path = record_of(three_sweeps.loc[3])
+    path.write_text(path.read_text().replace('"hostname": "', '"hostname": "new '))
+    cli("collect")
+    assert read == three_sweeps.run_id[2:5].tolist()
+    assert collected(cli).hostname.str.startswith("new ").tolist() == [False] * 3 + [True, False, False]
+
+
+def test_records_and_sweeps_that_come_and_go_by_hand(three_sweeps, cli):
+    record_of(three_sweeps.loc[2]).rename("aside.json")
+    shutil.rmtree(f"outputs/sweeps/{three_sweeps.sweep_id[0]}")
+    assert collected(cli)[["batch_size", "status"]].to_numpy().tolist() == [
+        [2, "cancelled"],
+        *([size, "ok"] for size in (3, 4, 5, 1, 2)),
+    ]
+    Path("aside.json").rename(record_of(three_sweeps.loc[2]))
+    assert sorted(collected(cli).run_id) == sorted(three_sweeps.run_id)
+
+
+def test_a_damaged_or_edited_table_is_not_copied_on(three_sweeps, cli):
+    def flip_a_bit():
+        data = bytearray(FILES[1].read_bytes())
+        data[data.index(pandas.read_parquet(FILES[1]).time_s.to_numpy()[:1].tobytes()[:4])] ^= 1
+        FILES[1].write_bytes(data)
+
+    older = FILES[1].read_bytes()
+    for harm in (flip_a_bit, lambda: FILES[1].write_bytes(older), lambda: three_sweeps[:2].to_parquet(FILES[0])):
+        harm()
+        cli(*SCALES)
+        assert collected(cli).run_id[:6].tolist() == three_sweeps.run_id.tolist()
+
+
+def test_a_value_of_the_wrong_type_costs_one_row(three_sweeps, cli):
+    record = json.loads((path := record_of(three_sweeps.loc[3])).read_text())
+    record["results"][0]["values"]["time_s"] = "fast"
+    path.write_text(json.dumps(record))
+    assert all(str(path) in cli("collect").err for _ in range(2))
+    assert collected(cli).batch_size.tolist() == [1, 2, 2, 4, 5]
+
+
+def test_a_record_that_could_not_be_read_is_tried_again(three_sweeps, cli):
+    path = record_of(three_sweeps.loc[3])
+    text, written = path.read_text(), path.stat().st_mtime_ns
+    for content, status in (("?" * len(text), "cancelled"), (text, "ok")):
+        path.write_text(content)
+        os.utime(path, ns=(written + 1, written + 1))
+        cli("collect")
+        assert pandas.read_parquet(FILES[0]).status[3] == status
+
+
+def test_a_table_of_a_later_format_is_refused(cli, monkeypatch):
+    monkeypatch.setattr(parquet_file, "FORMAT", 99)
+    cli(*SCALES)
+    assert "needs a newer bench-runner" in cli("reproduce", "--from", FILES[0], code=2).err
+
+
+def test_what_a_killed_writer_left_is_removed_after_an_hour(three_sweeps, cli):
+    old, new = (Path(f"outputs/.results.parquet.{name}.tmp") for name in ("old", "new"))
+    old.touch(), new.touch(), os.utime(old, (0, 0))
+    cli(*SCALES)
+    assert not old.exists() and new.exists()
+
+
+def test_labels_are_plain_text_for_pandas(three_sweeps):
+    samples = pandas.read_parquet(FILES[1])
+    assert samples.run_id.dtype == three_sweeps.run_id.dtype and samples.iteration.tolist() == [0, 1] * 6
+
+
+@pytest.mark.parametrize("path", FILES[:2], ids=str)
+@pytest.mark.parametrize("is_a_store", [True, False])
+def test_someone_elses_file_is_left_as_it_is(cli, path, is_a_store):
+    path.parent.mkdir()
+    if is_a_store:
+        cli(*SCALES, "batch_size=1,2", "output_dir=theirs")
+        shutil.copy(Path("theirs", path.name), path)
+    else:
+        pandas.DataFrame({"price": range(5)}).to_parquet(path)
+    theirs = path.read_bytes()
+    assert f"{path}: it was not made from this store's records" in cli(*SCALES, code=1).err
+    assert "1 ok" in cli("show").out and "Move it elsewhere" in cli("collect", code=1).err
+    with pytest.warns(UserWarning, match="left as it is"):
+        assert len(bench_runner.sweep(*SCALES[1:], progress=False)) == 1
+    assert path.read_bytes() == theirs
+    path.rename("moved.parquet")
+    assert "2 rows" in cli("collect").out
+
+
+def test_a_file_that_holds_more_than_the_records_is_kept_aside(cli):
+    def annotate():
+        table = pyarrow.parquet.read_table(FILES[0])  # Arrow carries our metadata over.
+        pyarrow.parquet.write_table(table.append_column("note", [["mine"]]), FILES[0])
+
+    def take_from_a_fuller_copy():
+        shutil.copytree("outputs", "theirs")
+        cli(*SCALES, "output_dir=theirs")
+        shutil.copy("theirs/results.parquet", FILES[0])
+
+    cli(*SCALES)
+    for change in (annotate, take_from_a_fuller_copy, lambda: FILES[0].write_text("a,b")):
+        change()
+        before = FILES[0].read_bytes()
+        err = cli("collect").err
+        (kept,) = Path("outputs").glob("*.kept-*")
+        assert kept.read_bytes() == before and kept.name in err and len(pandas.read_parquet(FILES[0])) == 1
+        kept.unlink()
