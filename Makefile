@@ -16,7 +16,7 @@ GPU_PACKAGES := .venv-gpu
 OPTIMUM := .venv-optimum
 PYTEST_ON_EACH_CORE := $(BIN)/python -m pytest -n auto --dist loadgroup
 # Some of each package's tests, and none that compiles or builds a large model.
-QUICK_TESTS := $(addprefix tests/, analysis benchmarks/test_validate.py cli/test_tune.py compatibility data/test_stems.py \
+QUICK_TESTS := $(addprefix tests/, benchmarks/test_validate.py cli/test_tune.py compatibility data/test_stems.py \
 	data/test_unusual_files.py devices launch/test_packing.py measure/test_sampling.py measure/test_speedups.py \
 	models/test_agreement.py models/test_custom.py models/test_updater.py plan/test_planner.py plan/test_signature.py \
 	report/test_output.py report/test_show.py snapshots/test_snapshots.py store/test_files.py \

@@ -1,4 +1,4 @@
-# docs/config.md describes every key.
+# docs/reference/config.md describes every key.
 defaults:
   - _self_
   - model: resnet18

@@ -1,4 +1,4 @@
-"""Writes config.md and columns.md from the code's own definitions. `--check` only compares them."""
+"""Writes reference/config.md and columns.md from the code's own definitions. `--check` only compares them."""
 
 import sys
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from bench_runner.specs import columns
 from bench_runner.specs.benchmarks import BenchmarkSpec
 from bench_runner.specs.data import DataSpec
 from bench_runner.specs.models import HubModel, ModelSpec
-from bench_runner.specs.plugins import BENCHMARKS, DATA, LAUNCHERS, MODELS, MODES
+from bench_runner.specs.registry import BENCHMARKS, DATA, LAUNCHERS, MODELS, MODES
 from bench_runner.specs.roles import Role
 from bench_runner.specs.section import Section
 
@@ -93,7 +93,7 @@ def columns_page() -> Iterator[str]:
 
 
 for file_name, lines in (("config.md", config_page()), ("columns.md", columns_page())):
-    path, text = Path(__file__).with_name(file_name), "\n".join(lines) + "\n"
+    path, text = Path(__file__).parent / "reference" / file_name, "\n".join(lines) + "\n"
     if "--check" not in sys.argv:
         path.write_text(text, encoding="utf-8")
     elif path.read_text(encoding="utf-8") != text:

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import bench_runner
-from tests.harness import QUICK, clocked, known, write
+from tests.harness import COMPARED, QUICK, clocked, known, write
 
 pytestmark = pytest.mark.usefixtures("warm_server")
 
@@ -102,3 +102,26 @@ def test_importing_the_package_and_planning_need_no_torch():
     code = "import sys, bench_runner; assert 'pandas' not in sys.modules\n"
     code += "bench_runner.sweep(dry_run=True); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_tune_marks_the_run_that_confirmed_its_answer(warm_server, cli):
+    model = [*COMPARED, *clocked("SlowInFp32", seconds=0.01, mib=1, fits_up_to_mib=3), "timing.processes=4"]
+    probes = bench_runner.tune(*model, precision=["fp32", "fp16"], max_memory="1GiB", max_latency=0.5, progress=False)
+    (best,) = probes[probes.is_best].itertuples()
+    assert (best.precision, best.batch_size, best.verdict, best.position) == ("fp16", 6, "faster", len(probes) - 1)
+    assert [(one["setting"], one["largest"]) for one in probes.attrs["settings"]] == [
+        ("fp32 default", 3),
+        ("fp16 default", 6),
+    ]
+    assert probes.attrs["best"]["signature"] == best.signature
+    assert "--max-memory=1073741824B --max-latency=0.500000000s" in cli("status").out
+    nothing = json.loads(cli("tune", *model, "precision=fp32", "--max-latency=1ms", "--format=json", code=1).out)
+    assert nothing["best"] is None and "No setting fits" in nothing["note"]
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"max_memory": "8"}, {"max_memory": 0}, {"max_latency": True}, {"step": 1.5}, {"over": "seed"}], ids=str
+)
+def test_tune_names_a_wrong_argument(wrong):
+    with pytest.raises(bench_runner.UsageError, match=next(iter(wrong))):
+        bench_runner.tune(**wrong)

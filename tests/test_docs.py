@@ -13,8 +13,14 @@ from bench_runner.cli.parsers import COMMANDS, parse
 from bench_runner.plan.planner import plan_sweep
 from tests.harness import ROOT, write
 
-PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
-NEEDS_USERS_FILES = re.compile(r"\.py:|\.path=|\.root=|\.checkpoint=|\.config=|\.name=|\.file=|--config-dir")
+PAGES = {
+    str(page.relative_to(ROOT)).removeprefix("docs/"): page
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))
+}
+NOT_TASKS = ("README.md", "architecture.md", "development.md")
+NEEDS_USERS_FILES = re.compile(
+    r"\.py:|\.path=|\.root=|\.checkpoint=|\.config=|\.name=|\.file=|--config-dir|no_autograd|photo"
+)
 
 
 def blocks(page):
@@ -26,16 +32,21 @@ def test_the_reference_pages_are_current():
 
 
 @pytest.mark.parametrize(
-    "pages", [("quickstart.md", "results.md"), ("python.md",), ("data.md",), ("extending.md",)], ids=lambda p: p[0]
+    "pages",
+    [("quickstart.md", "results.md"), ("python.md",), ("data.md",), ("extending.md",), ("plugins.md",)],
+    ids=lambda p: p[0],
 )
 def test_a_tutorial_runs_as_it_is_written(pages):
     """A block whose first line is a comment with a file's name is that file."""
     if pages == ("data.md",):
         pytest.importorskip("PIL"), pytest.importorskip("soundfile")
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    # What a tutorial installs goes into its own folder.
+    environment |= {"PIP_TARGET": "site", "PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0"}
+    environment["PYTHONPATH"] = os.pathsep.join([str(Path("site").absolute()), str(ROOT)])
     scripts = {"sh": [], "python": []}
     for kind, text in (block for page in pages for block in blocks(page)):
-        if named := re.match(r"# (\S+\.(py|yaml))\n", text):
+        if named := re.match(r"# (\S+\.(py|yaml|toml))\n", text):
             write(named[1], text)
         elif kind in scripts:
             scripts[kind].append(text)
@@ -58,6 +69,13 @@ def test_commands_and_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if "/" not in page and page not in NOT_TASKS])
+def test_a_tasks_page_starts_with_a_command_and_its_output(page):
+    kinds = [kind for kind, text in blocks(page) if not text.startswith("# net.py")]
+    assert kinds[0] in ("sh", "python") and kinds[1] == "text"
+    assert f"(docs/{page})" in PAGES["README.md"].read_text()
 
 
 @pytest.mark.parametrize("name", COMMANDS)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from graphlib import TopologicalSorter
 from importlib.metadata import entry_points
 
-from bench_runner.specs.plugins import REGISTRIES
+from bench_runner.specs.registry import REGISTRIES
 from tests.harness import ROOT
 
 MODULES = {

@@ -10,7 +10,7 @@ from bench_runner.config.keys import has_role, own_keys
 from bench_runner.plan.groups import paths_of, place_of
 from bench_runner.specs.columns import ENVIRONMENT
 from bench_runner.specs.modes import ModeSpec
-from bench_runner.specs.plugins import BENCHMARKS
+from bench_runner.specs.registry import BENCHMARKS
 from bench_runner.specs.roles import Role
 from bench_runner.store.rows import Row
 

@@ -3,7 +3,7 @@
 from bench_runner.config.setting import Baseline, Setting
 from bench_runner.specs.benchmarks import BenchmarkSpec
 from bench_runner.specs.devices import DeviceKind, kind_of
-from bench_runner.specs.plugins import BENCHMARKS
+from bench_runner.specs.registry import BENCHMARKS
 from bench_runner.store.rows import Row
 
 

@@ -25,7 +25,7 @@ from bench_runner.models.checking.transcript import Transcript
 from bench_runner.models.layout import input_to_channels_last, weights_to_channels_last
 from bench_runner.models.model import Model, describe_weights, disable_dropout, unmap_weights
 from bench_runner.models.objective import needs_target, target_in_advance
-from bench_runner.models.precision import cast_input, cast_weights, prove_precision
+from bench_runner.models.precision import cast_input, cast_weights, prove_precision, with_autocast
 from bench_runner.models.sources import build_model
 from bench_runner.models.state import state_kept
 from bench_runner.modes.mode import Mode
@@ -34,7 +34,7 @@ from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.devices import kind_of
 from bench_runner.specs.models import MODELS_OWN_LOSS
 from bench_runner.specs.modes import Usage
-from bench_runner.specs.plugins import BENCHMARKS, MODES
+from bench_runner.specs.registry import BENCHMARKS, MODES
 from bench_runner.status import Unsupported
 
 Preparation = Callable[[nn.Module], None]  # gives a module the weights to verify on, before it is cast
@@ -223,7 +223,8 @@ class Benchmark(ABC):
             self._programs.append((forward, inputs))
         else:
             alone = module.module if isinstance(module, DistributedDataParallel) else module
-            watched = self.mode.stand_in(alone)
+            on_this_rank = with_autocast(alone, self.config.precision, self.device.torch_device.type)
+            watched = self.mode.stand_in(alone) or (forward if alone is module else on_this_rank)
             prove_precision(alone, lambda: watched(*(x.clone() for x in inputs)), self.config.precision)
         return forward
 

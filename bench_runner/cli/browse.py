@@ -7,8 +7,8 @@ from operator import itemgetter
 from pathlib import Path
 
 from bench_runner import units
+from bench_runner.cli.upkeep import warn_of_damage
 from bench_runner.errors import BenchError, UsageError
-from bench_runner.files.atomic import CannotWrite
 from bench_runner.report.console import Field, failure_note, make_console, print_table, say
 from bench_runner.report.jobs import describe_queue, lost_jobs
 from bench_runner.report.text import describe_counts, printable, short_path, store_option
@@ -21,22 +21,6 @@ from bench_runner.store.submission import Activity, submissions_of
 from bench_runner.store.sweep import Sweep
 
 _MOST_FAILURES = 5
-
-
-def warn_of_damage(store: Store) -> None:
-    for message in store.warnings:
-        say(make_console(sys.stderr), f"warning: {message}", "yellow")
-
-
-def refresh_parquet(store: Store) -> bool:
-    from bench_runner.store.parquet.collect import refresh  # pyarrow takes a while to import
-
-    try:
-        refresh(store)
-    except CannotWrite as error:
-        say(make_console(sys.stderr), f"warning: {error} `bench-runner collect` rebuilds it.", "yellow")
-        return False
-    return True
 
 
 def describe_progress(sweep: Sweep, rows: Sequence[Row], activity: Activity) -> str:

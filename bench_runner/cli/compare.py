@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 from bench_runner.analysis.comparison import Comparison
 from bench_runner.cli import attach
-from bench_runner.cli.browse import warn_of_damage
+from bench_runner.cli.upkeep import warn_of_damage
 from bench_runner.errors import UsageError
 from bench_runner.launch.launcher import JobCommand
 from bench_runner.plan.compose.composer import Composer

@@ -3,8 +3,8 @@
 import sys
 from argparse import Namespace
 
-from bench_runner.cli.browse import warn_of_damage
 from bench_runner.cli.sweep import launch
+from bench_runner.cli.upkeep import warn_of_damage
 from bench_runner.plan.compose.composer import Composer
 from bench_runner.plan.planner import Planner
 from bench_runner.report.console import make_console

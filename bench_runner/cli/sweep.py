@@ -9,7 +9,7 @@ import yaml
 
 from bench_runner import tree, units
 from bench_runner.cli import attach
-from bench_runner.cli.browse import refresh_parquet, warn_of_damage
+from bench_runner.cli.upkeep import refresh_parquet, warn_of_damage
 from bench_runner.errors import UsageError
 from bench_runner.plan.compose.composer import Composer
 from bench_runner.plan.experiment import Plan

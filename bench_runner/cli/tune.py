@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 from bench_runner.analysis.tuning import Limits, Tuning
 from bench_runner.cli import attach
-from bench_runner.cli.browse import refresh_parquet
+from bench_runner.cli.upkeep import refresh_parquet
 from bench_runner.plan.compose.composer import Composer
 from bench_runner.report.console import make_console, say
 from bench_runner.report.progress import Progress

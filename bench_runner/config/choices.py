@@ -10,7 +10,7 @@ from bench_runner.specs.data import DataSpec
 from bench_runner.specs.launchers import LauncherSpec
 from bench_runner.specs.models import ModelSpec
 from bench_runner.specs.modes import ModeSpec
-from bench_runner.specs.plugins import BENCHMARKS, DATA, LAUNCHERS, MODELS, MODES, Registry
+from bench_runner.specs.registry import BENCHMARKS, DATA, LAUNCHERS, MODELS, MODES, Registry
 
 STORED = {"stored": True}  # as a validation's context, for results that are only read
 

@@ -13,8 +13,8 @@ from bench_runner.config.setting import SETTING, Baseline, Setting
 from bench_runner.limits import MAX_RANKS, MAX_TIMEOUT_S
 from bench_runner.specs.chunk import Chunk
 from bench_runner.specs.devices import DeviceId
-from bench_runner.specs.plugins import BENCHMARKS
 from bench_runner.specs.precision import Precision
+from bench_runner.specs.registry import BENCHMARKS
 from bench_runner.specs.roles import Role
 from bench_runner.specs.section import (
     AutoCount,
@@ -42,7 +42,7 @@ class Verify(Section):
     enabled: bool = True
     """False checks no outputs, so that no setting can be recommended."""
     tolerance: Positive | None = None
-    """The relative error that is allowed. Default: [by precision](verification.md#what-is-compared)."""
+    """The relative error that is allowed. Default: [by precision](../verification.md#change-the-tolerance)."""
     input: Annotated[Text | None, Role.PATH] = None
     """An audio or image file to verify on. Default: noise."""
 

@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 
 from bench_runner import tree
 from bench_runner.config.config import Config
-from bench_runner.specs.plugins import REGISTRIES
+from bench_runner.specs.registry import REGISTRIES
 from bench_runner.specs.roles import DerivedFrom, Role
 from bench_runner.specs.section import Section
 from bench_runner.tree import Tree

@@ -9,7 +9,7 @@ from bench_runner.errors import UsageError
 from bench_runner.launch.listener import Listener
 from bench_runner.plan.experiment import Experiment
 from bench_runner.specs.launchers import LauncherSpec
-from bench_runner.specs.plugins import LAUNCHERS
+from bench_runner.specs.registry import LAUNCHERS
 from bench_runner.store.rows import Row
 from bench_runner.store.store import Store
 from bench_runner.store.submission import Submission

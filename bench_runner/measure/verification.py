@@ -16,7 +16,7 @@ from bench_runner.specs.devices import kind_of
 from bench_runner.status import Status
 from bench_runner.supervisor.process import WorkerFailed
 
-# The relative error that is allowed. docs/verification.md has the evidence.
+# The relative error that is allowed. docs/reference/verification.md has the evidence.
 TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 1e-2, "bf16": 5e-2}
 _STAND_IN_WEIGHTS = {"random": "random weights", "partial": "partly random weights", "factory": "the factory's weights"}
 _ALL_KINDS = ("output", "labels", "loss", "gradient", "layer", "state")

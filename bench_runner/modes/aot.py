@@ -46,6 +46,9 @@ class AotMode(Mode):
             program: Callable[..., Any] = torch._inductor.aoti_load_package(str(self._package))
         return program
 
+    def stand_in(self, module: nn.Module) -> Callable[..., Any]:
+        return with_autocast(module, self.config.precision, self.device_type)
+
     def confirm(self, step: Callable[[], None]) -> None:
         shutdown_compile_workers()
 

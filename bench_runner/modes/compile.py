@@ -36,6 +36,9 @@ class CompileMode(Mode):
 
         return graphed_forward
 
+    def stand_in(self, module: nn.Module) -> Callable[..., Any]:
+        return with_autocast(module, self.config.precision, self.device_type)
+
     def confirm(self, step: Callable[[], None]) -> None:
         shutdown_compile_workers()  # It waits for them. They may still be starting, on the cores about to be timed.
         if not counters["stats"]["unique_graphs"]:

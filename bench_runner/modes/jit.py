@@ -31,8 +31,5 @@ class JitMode(Mode):
             self._program: Callable[..., Any] = traced if module.training else torch.jit.freeze(traced)
         return self._program
 
-    def stand_in(self, module: nn.Module) -> Callable[..., Any]:
-        return self._program
-
     def save(self, path: Path) -> None:
         torch.jit.save(self._program, path)

@@ -23,9 +23,9 @@ class Mode:
         """The forward pass to time, autocast included."""
         return with_autocast(module, self.config.precision, self.device_type)
 
-    def stand_in(self, module: nn.Module) -> Callable[..., Any]:
-        """What the last `wrap` made, or code with the same operators and types, in a form that can be watched."""
-        return with_autocast(module, self.config.precision, self.device_type)
+    def stand_in(self, module: nn.Module) -> Callable[..., Any] | None:
+        """If `wrap` hides its operators: code with the same types, to watch for proof that the precision applies."""
+        return None
 
     def confirm(self, step: Callable[[], None]) -> None:
         """Raises Unsupported if steps do not run in this mode. It may take an untimed step to find out."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from bench_runner.analysis.differences import setting
 from bench_runner.specs.chunk import Chunk
-from bench_runner.specs.plugins import LAUNCHERS
+from bench_runner.specs.registry import LAUNCHERS
 from bench_runner.store.rows import Row
 
 _MOST_GROWTH = 4  # A row tells nothing of one that is more than so many times its size.

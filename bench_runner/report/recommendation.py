@@ -26,7 +26,7 @@ from bench_runner.report.snippet import snippet
 from bench_runner.report.terminal import baseline_text
 from bench_runner.report.text import reproduce_command, setting_text
 from bench_runner.specs.modes import Usage
-from bench_runner.specs.plugins import MODELS
+from bench_runner.specs.registry import MODELS
 from bench_runner.status import Status
 from bench_runner.store.rows import Row
 from bench_runner.store.store import Store

@@ -1,4 +1,4 @@
-"""The columns of results.parquet. This one table gives the schema and the reference in docs/columns.md."""
+"""The columns of results.parquet. This one table gives the schema and the reference in docs/reference/columns.md."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace

@@ -108,7 +108,7 @@ class SlurmSpec(LauncherSpec):
     max_num_timeout: NotNegativeWhole = 3
     """How often a job may be requeued, after its time limit, a preemption or a dead node."""
     jobs: Count | None = None
-    """The jobs to pack each partition's or constraint's experiments into. Default: [by time](slurm.md#packing)."""
+    """The jobs to pack each partition's or constraint's experiments into. Default: [by time](../slurm.md#packing)."""
     array_parallelism: Count = 256
     """The most of those that run at once."""
     setup: Lines = []

@@ -209,7 +209,7 @@ class CustomModel(ModelSpec):
     target: Annotated[Annotated[Text, AfterValidator(check_target)] | None, Role.TARGET] = None
     """The function or class that returns the `nn.Module`: `file.py:name` or `package.module:name`."""
     pickle: Annotated[Text | None, Role.FILE | Role.RUNS_CODE] = None
-    """In its place, the file that [`benchmark()`](python.md) saved a module in."""
+    """In its place, the file that [`benchmark()`](../python.md) saved a module in."""
     kwargs: Annotated[Arguments, Role.FREE_FORM] = {}
     """Its arguments, such as `+model.kwargs.width=32`."""
     root: Annotated[Text | None, Role.UNHASHED | Role.PATH | Role.RUNS_CODE] = None
@@ -217,7 +217,7 @@ class CustomModel(ModelSpec):
     task: TaskName = "generic"
     """What the model does, which gives its targets and loss."""
     input: Inputs | None = None
-    """The input's shape, or [several inputs](models.md#inputs-outputs-and-losses). Default: the task's."""
+    """The input's shape, or [several inputs](../models.md#inputs-outputs-and-losses). Default: the task's."""
     labels: Labels | None = None
     """The training target's shape and type, written like one input. Default: the task's."""
     output: Text | Annotated[Whole, Field(ge=0)] | None = None

@@ -85,7 +85,9 @@ def check_key(key: str, rows: Sequence[Row]) -> None:
     ):
         hint = nearest(key, [*COLUMNS, *added, *dict(tree.leaves(rows[0]["config"]))], most_listed=0)
         raise UsageError(
-            f"{key} is neither a column nor a config key. {hint} docs/columns.md lists the columns.".replace("  ", " ")
+            f"{key} is neither a column nor a config key. {hint} docs/reference/columns.md lists the columns.".replace(
+                "  ", " "
+            )
         )
 
 

@@ -15,7 +15,7 @@ from bench_runner.devices.threads import usable_cores
 from bench_runner.extras import EXTRA_OF_MODULE
 from bench_runner.protocol import Accelerators
 from bench_runner.specs.devices import ACCELERATORS
-from bench_runner.specs.plugins import REGISTRIES
+from bench_runner.specs.registry import REGISTRIES
 from bench_runner.system.scheduler import own_job_id
 
 

@@ -10,7 +10,7 @@ from traceback import extract_tb
 
 import torch
 
-from bench_runner.specs.plugins import BrokenPlugin
+from bench_runner.specs.registry import BrokenPlugin
 from bench_runner.status import MACHINE_FAULT, PERHAPS_OUT_OF_MEMORY, Status, Unsupported
 
 _OUT_OF_MEMORY = re.compile(

@@ -33,7 +33,7 @@ from bench_runner.protocol import (
 )
 from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.devices import kind_of
-from bench_runner.specs.plugins import REGISTRIES
+from bench_runner.specs.registry import REGISTRIES
 from bench_runner.worker.environment import describe_environment, find_accelerators
 from bench_runner.worker.flops import count_flops
 from bench_runner.worker.frozen_imports import FrozenImports

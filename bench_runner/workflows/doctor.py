@@ -17,7 +17,7 @@ from bench_runner.plan.planner import plan_sweep
 from bench_runner.protocol import Requests
 from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.devices import CPU
-from bench_runner.specs.plugins import REGISTRIES, BrokenPlugin
+from bench_runner.specs.registry import REGISTRIES, BrokenPlugin
 from bench_runner.supervisor.free_gpus import avoiding_busy_gpus
 from bench_runner.supervisor.machine import Devices
 from bench_runner.supervisor.pool import WorkerPool

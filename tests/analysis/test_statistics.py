@@ -37,3 +37,13 @@ def test_identical_programs_are_called_different_about_once_in_100(pairs, outlie
 def test_one_wild_pair_does_not_hide_a_difference():
     ratio = Ratio.of_pairs([1.028, 1.031, 1.029, 0.88, 1.032, 1.03, 1.027, 1.033])
     assert (ratio.verdict, ratio.estimate) == ("slower", pytest.approx(1.03, abs=0.001))
+
+
+def test_the_interval_of_known_ratios():
+    """Of ten logarithms from 0 to 0.09, six are kept, and the winsorised ones have a sum of squares of 0.00425."""
+    ratio = Ratio.of_pairs(numpy.exp(numpy.arange(10) / 100).tolist())
+    reach = 4.0321 * (0.00425 / (6 * 5)) ** 0.5  # Student's 99% quantile for 5 degrees of freedom
+    assert numpy.log([ratio.low, ratio.estimate, ratio.high]) == pytest.approx(
+        [0.045 - reach, 0.045, 0.045 + reach], 1e-3
+    )
+    assert Ratio.of_pairs([2.0] * 4) == Ratio(2.0, 2.0, 2.0)

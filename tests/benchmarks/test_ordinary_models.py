@@ -215,7 +215,7 @@ def test_the_pipeline_keeps_each_steps_loss_though_the_model_reuses_its_memory()
     )
     with torch.enable_grad():
         pipeline.sample(3)
-    assert pipeline.progress() == {"loss": 2}
+    assert pipeline.recent_loss() == 2
 
 
 def test_two_that_crowd_the_device_are_not_paired(sweep):

@@ -4,7 +4,7 @@ import pandas
 import pytest
 import torch
 
-from tests.harness import QUICK, ROOT, is_running, known, write
+from tests.harness import QUICK, ROOT, known, write
 
 
 @pytest.mark.parametrize(
@@ -89,25 +89,12 @@ def test_a_store_that_cannot_be_written(cli):
     assert "another output_dir" in cli(*known("Scales"), "output_dir=file/store", code=2).err
 
 
-@pytest.mark.parametrize(
-    ("words", "imports_torch"),
-    [("batch_sise=1", True), ("dry_run=true", False), ("--cfg job", False), ("launcher=slurm batch_sise=1", False)],
-)
-def test_only_a_local_sweep_starts_torch_before_planning_and_none_leaves_it_behind(
-    start, tmp_path, words, imports_torch
-):
-    """A stand-in for torch notes its importer and hangs, and Hydra is held up to give it the time."""
-    write("site/torch.py", "import os, time\nopen(f'torch-{os.getpid()}', 'w')\ntime.sleep(600)")
-    write("site/sitecustomize.py", SLOW_PLANNING)
-    start(*words.split(), env={"PYTHONPATH": f"{tmp_path}/site:{ROOT}"}).communicate(timeout=60)
-    pids = [int(path.name.removeprefix("torch-")) for path in tmp_path.glob("torch-*")]
-    assert len(pids) == imports_torch and not any(map(is_running, pids))
-
-
-SLOW_PLANNING = """
-import sys, time
-sys.addaudithook(lambda event, details: event == "import" and details[0] == "hydra" and time.sleep(2))
-"""
+@pytest.mark.parametrize("words", ["batch_sise=1", "dry_run=true", "--cfg job", "launcher=slurm batch_sise=1"])
+def test_planning_starts_no_torch(start, tmp_path, words):
+    """A stand-in for torch notes that it was imported."""
+    write("site/torch.py", "open('torch-was-imported', 'w')")
+    out, err = start(*words.split(), env={"PYTHONPATH": f"{tmp_path}/site:{ROOT}"}).communicate(timeout=60)
+    assert ("signature" in out or "Did you mean batch_size?" in err) and not (tmp_path / "torch-was-imported").exists()
 
 
 def test_the_largest_values_give_whole_rows(cli):

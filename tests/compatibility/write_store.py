@@ -10,8 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bench_runner.results.files import FORMAT
-
+from bench_runner.store.json_files import FORMAT
 from tests.cluster import started
 from tests.harness import ROOT, write
 

@@ -192,3 +192,15 @@ def test_planning_and_reading_results_never_import_torch():
         "assert main(['sweep=demo', 'dry_run=true']) == main(['collect']) == 0 and 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", f"import sys; sys.path.append({str(ROOT)!r})\n{code}"], check=True)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_text_reads_the_same_however_it_was_saved(encoding):
+    write("mine/model/own.yaml", "").write_bytes("defaults: [segnet, _self_]\rlabel: “café”\r\x1a".encode(encoding))
+    assert values("model.label", "model=own") == [("“café”",)]
+
+
+def test_a_file_that_is_no_text_is_named():
+    write("mine/model/own.yaml", "").write_bytes(bytes(range(256)))
+    with pytest.raises(UsageError, match=r"own\.yaml is not valid YAML"):
+        values("model.label", "model=own")

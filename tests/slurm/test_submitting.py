@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import bench_runner
 from tests.harness import COMPARED, wait_until, write
 from tests.slurm.jobs import (
     DETACHED,
@@ -206,3 +207,16 @@ def test_msst_takes_the_launcher(cli, store):
     flags = ["--model_type", "bs_roformer", "--config_path", "tiny.yaml", "--device", "cpu"]
     assert "passed" in cli("msst", "test", *flags, "optimize=jit", "threads=1", "launcher=slurm").out
     assert set(parquet(store).slurm_job_id) == set(job_ids(store))
+
+
+def test_python_tunes_in_a_job_whose_script_is_the_one_that_a_dry_run_shows(cli, store):
+    launcher = ["launcher=slurm", "launcher.mem_gb=1.5", "launcher.comment=a b", "launcher.setup=true"]
+    shown = cli(*NET, *launcher, "dry_run=true").out.splitlines()
+    probes = bench_runner.tune(*NET, *launcher, optimize="default", max_size=2, progress=False)
+    assert probes.is_best.sum() == 1 and set(probes.slurm_job_id) == set(job_ids(store))
+    (script,) = store.sweeps_dir.glob("*/slurm/1/*_submission.sh")
+    written = [line for line in script.read_text().splitlines() if not line.startswith(("#SBATCH --o", "#!"))]
+    assert {line for line in written if line.startswith("#SBATCH")} == {
+        line for line in shown if line.startswith("#SBATCH")
+    }
+    assert "true" in written and "true" in shown

@@ -148,3 +148,12 @@ def test_a_file_that_holds_more_than_the_records_is_kept_aside(cli):
         (kept,) = Path("outputs").glob("*.kept-*")
         assert kept.read_bytes() == before and kept.name in err and len(pandas.read_parquet(FILES[0])) == 1
         kept.unlink()
+
+
+def test_a_column_that_two_plug_ins_declare_with_different_types_loses_no_value(three_sweeps, cli):
+    for index, kind, value in ((0, "int", 7), (5, "text", "seven")):
+        record = json.loads((path := record_of(three_sweeps.loc[index])).read_text())
+        record["results"][0]["values"] |= {"own": value, "added_columns": {"own": [kind, "Its own."]}}
+        path.write_text(json.dumps(record))
+        assert collected(cli).own[0] == (7 if index == 0 else "7")
+    assert collected(cli).own.dropna().tolist() == bench_runner.load().own.dropna().tolist() == ["7", '"seven"']

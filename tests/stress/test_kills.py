@@ -19,7 +19,7 @@ from bench_runner.store.store import Store
 from tests.harness import QUICK, is_running, known, wait_until
 
 KILLS, SEED = int(os.environ.get("KILLS", 200)), int(os.environ.get("SEED", 0))
-EXPERIMENTS = 100
+EXPERIMENTS = min(100, KILLS // 2)  # in each sweep. What is left after the last kill is only waited for.
 VICTIMS = {"worker": 9, "collect": 6, "supervisor": 4, "server": 1}  # by how often they are chosen
 QUIET = {"stdout": subprocess.DEVNULL}
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from bench_runner.data.items import Items, Wanted
 from bench_runner.specs.data import DataSpec
-from bench_runner.specs.plugins import DATA
+from bench_runner.specs.registry import DATA
 
 
 def build_data(config: DataSpec, wanted: Wanted) -> Items | Iterable[Any]:

@@ -14,7 +14,7 @@ from bench_runner.models.safe_pickle import read_checkpoint
 from bench_runner.models.source_files import defining_modules, hash_sources
 from bench_runner.models.user_code import import_target
 from bench_runner.specs.models import ModelSpec
-from bench_runner.specs.plugins import MODELS
+from bench_runner.specs.registry import MODELS
 
 
 def build_model(config: ModelSpec) -> Model:

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
 from hydra.core.object_type import ObjectType
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from omegaconf import OmegaConf
 
-from bench_runner.specs.plugins import REGISTRIES
+from bench_runner.specs.registry import REGISTRIES
 from bench_runner.tree import Tree
 
 _PROVIDER = "plug-ins"
@@ -65,5 +65,5 @@ def with_plugin_options(search_path: ConfigSearchPath) -> Iterator[ConfigSearchP
             for name, content in _options(group).items():
                 OmegaConf.save(content, Path(folder, group, f"{name}.yaml"))
         extended = copy.deepcopy(search_path)
-        extended.append(_PROVIDER, f"file://{folder}")
+        extended.append(_PROVIDER, f"file://{folder}", SearchPathQuery(provider="main"))
         yield extended

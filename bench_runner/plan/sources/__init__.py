@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from bench_runner.plan.pins import Pinner
-from bench_runner.specs.plugins import MODELS
+from bench_runner.specs.registry import MODELS
 from bench_runner.tree import Tree
 
 

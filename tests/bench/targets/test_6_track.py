@@ -40,7 +40,7 @@ class Watch:
 
 @pytest.mark.parametrize(("length", "turns"), [("5s", 8), ("50s", 2)])
 def test_track_is_no_slower_than_apply_model(row, length, turns):
-    """The model's own time drifts by more than the two differ, so the target is set on all the rest."""
+    """The model's own time drifts by more than the two differ, so the close comparison is of all the rest."""
     apply_model = pytest.importorskip("demucs.apply").apply_model
     config = config_of("model=htdemucs", "+model.kwargs.segment=2", "suite=track", f"suite.track.length={length}")
     with torch.enable_grad():
@@ -52,6 +52,6 @@ def test_track_is_no_slower_than_apply_model(row, length, turns):
         turns = [{side: watch(side) for side in sides[:: (-1) ** turn]} for turn in range(turns)]
     ratio = statistics.median(turn[sides[0]][0] / turn[sides[1]][0] for turn in turns)
     ours, theirs = (statistics.median(turn[side][1] for turn in turns) for side in sides)
-    is_met = ours <= theirs and turns[0][sides[0]][2] <= turns[0][sides[1]][2]
+    is_met = ratio <= 1.15 and ours <= theirs and turns[0][sides[0]][2] <= turns[0][sides[1]][2]
     measured = f"{ratio:.2f} of its time; outside the model {units.seconds(ours)} against {units.seconds(theirs)}"
-    row(f"`track` on HTDemucs against `apply_model`, {length[:-1]} s", measured, "no slower", is_met)
+    row(f"`track` on HTDemucs against `apply_model`, {length[:-1]} s", measured, "at most 1.15; less outside", is_met)

@@ -1,0 +1,23 @@
+"""What most commands do for the store once they have done their work."""
+
+import sys
+
+from bench_runner.files.atomic import CannotWrite
+from bench_runner.report.console import make_console, say
+from bench_runner.store.store import Store
+
+
+def warn_of_damage(store: Store) -> None:
+    for message in store.warnings:
+        say(make_console(sys.stderr), f"warning: {message}", "yellow")
+
+
+def refresh_parquet(store: Store) -> bool:
+    from bench_runner.store.parquet.collect import refresh  # pyarrow takes a while to import
+
+    try:
+        refresh(store)
+    except CannotWrite as error:
+        say(make_console(sys.stderr), f"warning: {error} `bench-runner collect` rebuilds it.", "yellow")
+        return False
+    return True
