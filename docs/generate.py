@@ -8,6 +8,12 @@ from typing import Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from bench_runner import tree
+from bench_runner.specs.section import Section
+
+# Before any section is defined. Reading the docstrings would slow every other start.
+Section.model_config["use_attribute_docstrings"] = True
+
+# isort: split
 from bench_runner.config.config import Config
 from bench_runner.config.keys import Keys, sections_of
 from bench_runner.plan.compose.composer import Composer
@@ -18,7 +24,6 @@ from bench_runner.specs.data import DataSpec
 from bench_runner.specs.models import HubModel, ModelSpec
 from bench_runner.specs.registry import BENCHMARKS, DATA, LAUNCHERS, MODELS, MODES
 from bench_runner.specs.roles import Role
-from bench_runner.specs.section import Section
 
 NOTICE = "<!-- Written by `make docs`. Edit the definitions in the code instead. -->"
 

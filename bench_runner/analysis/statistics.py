@@ -4,8 +4,6 @@ import math
 import statistics
 from collections.abc import Callable, Sequence
 
-import numpy
-
 Centre = Callable[[Sequence[float]], float]
 _SHORTEST_S = 1e-9  # A coarse clock can read zero, which has no logarithm.
 
@@ -50,6 +48,8 @@ def median_uncertainty(samples: Sequence[float]) -> float:
 def summarise_times(
     processes: Sequence[Sequence[float]], centre: Centre = statistics.median
 ) -> dict[str, float | int | None]:
+    import numpy  # which planning need not wait for
+
     pooled = numpy.concatenate(processes)
     median, low, high = median_with_interval(processes, centre)
     return {

@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy
-
 from bench_runner.analysis.statistics import t_quantile
 from bench_runner.store.rows import Row
 
@@ -40,7 +38,8 @@ class Ratio:
 
         The outer fifth at each end is trimmed, since a burst of noise can put a whole pair 10% off.
         """
-        from scipy import stats  # which takes a while to import
+        import numpy
+        from scipy import stats  # which take a while to import
 
         logs, trim = numpy.log(ratios), 0.2 if len(ratios) >= _ENOUGH_TO_TRIM else 0.0
         centre = float(stats.trim_mean(logs, trim))

@@ -249,7 +249,7 @@ class Planner:
                 config = validate(plain)
         stored = config.plain()
         write_out_defaults(config, stored)
-        self._warnings.update(dict.fromkeys(check_sizes(validate(stored))))
+        self._warnings.update(dict.fromkeys(check_sizes(config, stored)))
         self._pinner.pin(stored)
         self._warnings.update(dict.fromkeys(check_data(config, stored["data"].get("path"))))
         check_ranks(config)

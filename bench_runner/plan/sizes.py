@@ -36,11 +36,15 @@ def let_typed_sizes_apply(plain: Tree, typed_keys: Collection[str]) -> None:
                 benchmarks[name][key] = None
 
 
-def check_sizes(config: Config) -> Iterator[str]:
-    """Raises for a size that cannot apply, and yields a warning for one that changes nothing."""
+def check_sizes(config: Config, plain: Tree) -> Iterator[str]:
+    """Raises for a size that cannot apply, and yields a warning for one that changes nothing.
+
+    The chunk sizes are those that `write_out_defaults` gave `plain`.
+    """
+    config = config.model_copy(update={"chunk_size": plain["chunk_size"]})
     for name, options in config.suite.items():
         options.check(config.model)
-        chunk = config.chunk_of(name)
+        chunk = config.with_options(name, chunk_size=plain["suite"][name]["chunk_size"]).chunk_of(name)
         if isinstance(config.model, CustomModel):
             yield from _check_custom(config.model, config.batch_size_of(name), chunk)
         elif chunk is not None:

@@ -11,9 +11,7 @@ from bench_runner.specs.chunk import Chunk
 class Section(BaseModel):
     """A field's docstring is its entry in docs/reference/config.md."""
 
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 def _not_bool(value: Any) -> Any:

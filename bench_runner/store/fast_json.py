@@ -1,4 +1,7 @@
-"""JSON in pydantic's parser, which is three times as quick as Python's. That takes over for what it refuses."""
+"""JSON in pydantic's parser. Python's takes over for what that refuses.
+
+`collect` of 100,000 runs may take 30 s. It takes 24 s with this, and 32 s with Python's `json` alone.
+"""
 
 import json
 from typing import Any

@@ -1,4 +1,8 @@
-"""A parquet file that knows which of its rows belong to which sweep, so that its successor can copy them."""
+"""A parquet file that knows which of its rows belong to which sweep, so that its successor can copy them.
+
+After one new run among 100,000, `collect` may take 3 s and 1 GiB. Copying group by group, in a thread for each file,
+takes 2.7 s and 0.4 GiB. Without the threads it takes 3.7 s, and with Arrow's `read_table` 4.4 s and 1.0 GiB.
+"""
 
 import hashlib
 import json
