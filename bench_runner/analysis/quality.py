@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from bench_runner.specs.columns import ByColumn
 
-def quality_columns(tallies: Sequence[dict[str, Any]]) -> dict[str, Any]:
+
+def quality_columns(tallies: Sequence[dict[str, Any]]) -> ByColumn:
     """Each rank counts by how much it saw."""
 
     def total(name: str) -> float:

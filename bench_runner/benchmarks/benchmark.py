@@ -293,7 +293,7 @@ class Benchmark(ABC):
         """Running totals, by column. What is recorded is their growth during the timed steps."""
         return self.mode.counters()
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> ByColumn:
         """Columns that are known after the last step."""
         return self.mode.figures()
 

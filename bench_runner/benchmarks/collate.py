@@ -1,7 +1,6 @@
 """The `collate` benchmark."""
 
 from itertools import islice
-from typing import Any
 
 from torch.utils.data import IterableDataset
 
@@ -9,6 +8,7 @@ from bench_runner.benchmarks.benchmark import Setup
 from bench_runner.benchmarks.loader import Loading
 from bench_runner.data.batches import IndexedBatches
 from bench_runner.data.items import Items
+from bench_runner.specs.columns import ByColumn
 from bench_runner.status import Unsupported
 
 
@@ -46,5 +46,5 @@ class Collating(Loading):
     def settle(self) -> None:
         pass
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> ByColumn:
         return {}

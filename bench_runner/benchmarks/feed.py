@@ -18,6 +18,7 @@ from bench_runner.data.loader import Loader
 from bench_runner.files.listing import takes_dotted
 from bench_runner.models.model import Model
 from bench_runner.models.source_files import newly_imported_sources
+from bench_runner.specs.columns import ByColumn
 
 
 def wanted_by(benchmark: Benchmark, model: Model, example: tuple[Tensor, ...], is_training: bool) -> Wanted:
@@ -98,7 +99,7 @@ class Feed:
         """Normalises 8-bit images, on the device."""
         return self._normalise(x) if x.dtype == torch.uint8 and x.dim() == 4 and self._takes_floats else x
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> ByColumn:
         stages = ("read", "transform", "collate")
         workers = [
             {"worker": worker, "batches": sums["batches"], "items": sums["items"]}

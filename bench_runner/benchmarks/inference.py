@@ -7,6 +7,7 @@ from bench_runner.benchmarks.benchmark import Benchmark, Setup
 from bench_runner.benchmarks.input_guard import InputGuard
 from bench_runner.models.checking.transcript import Transcript
 from bench_runner.models.outputs import holds_no_numbers, is_finite, tensors_in
+from bench_runner.specs.columns import ByColumn
 
 
 class Inference(Benchmark):
@@ -34,7 +35,7 @@ class Inference(Benchmark):
     def release(self) -> None:
         self.output = None
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> ByColumn:
         shapes = [list(tensor.shape) if not tensor.is_nested else None for tensor in tensors_in(self.output)]
         return super().figures() | {
             "output_shape": shapes[0] if len(shapes) == 1 else shapes,

@@ -1,10 +1,9 @@
 """The `loader` benchmark."""
 
-from typing import Any
-
 from bench_runner.benchmarks.benchmark import Benchmark, Setup
 from bench_runner.benchmarks.feed import Feed, wanted_by
 from bench_runner.data.contents import tensors_of
+from bench_runner.specs.columns import ByColumn
 
 
 class Loading(Benchmark):
@@ -38,7 +37,7 @@ class Loading(Benchmark):
     def counters(self) -> dict[str, int]:
         return {"items": self._items}
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> ByColumn:
         figures = self.feed.figures()
         self.feed.stop()
         return figures | {

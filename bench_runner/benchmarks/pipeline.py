@@ -20,6 +20,7 @@ from bench_runner.devices import ranks
 from bench_runner.models.size_penalty import SizePenalty
 from bench_runner.protocol import Samples
 from bench_runner.specs.benchmarks import PipelineSpec
+from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.models import MODELS_OWN_LOSS
 from bench_runner.status import Unsupported
 
@@ -179,7 +180,7 @@ class Pipeline(Train):
     def counters(self) -> dict[str, int]:
         return super().counters() | {"items": self._items}
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> ByColumn:
         norm = self.updater.last_norm
         values = {"first_loss": self._first_losses[0], "loss": fmean(self._losses), "gradient_norm": norm}
         figures = {name: value for name, value in values.items() if value is not None and math.isfinite(value)}

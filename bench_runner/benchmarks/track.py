@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from itertools import takewhile
-from typing import Any
 
 import numpy
 import torch
@@ -15,6 +14,7 @@ from bench_runner.models.checking.transcript import Transcript
 from bench_runner.models.tasks import AUDIO_LEVEL
 from bench_runner.specs.benchmarks import TrackSpec
 from bench_runner.specs.chunk import Chunk
+from bench_runner.specs.columns import ByColumn
 
 
 class Separating(Benchmark):
@@ -52,7 +52,7 @@ class Separating(Benchmark):
     def release(self) -> None:
         self.output = None
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> ByColumn:
         assert self.output is not None
         host_bytes = self.mix.nbytes + self.output.nbytes
         return super().figures() | {"output_shape": list(self.output.shape), "track_memory_bytes": host_bytes}

@@ -18,6 +18,7 @@ from bench_runner.models.state import save_state
 from bench_runner.models.updater import Updater
 from bench_runner.protocol import Samples
 from bench_runner.specs.benchmarks import TrainSpec
+from bench_runner.specs.columns import ByColumn
 from bench_runner.status import Unsupported
 
 STAGES = ("forward", "backward", "optimizer")
@@ -100,7 +101,7 @@ class Train(Benchmark):
         skipped = self.updater.skipped_steps
         return super().counters() | ({} if skipped is None else {"skipped_steps": skipped})
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> ByColumn:
         return super().figures() | {"loss_scale": self.updater.loss_scale}
 
     def after_first_step(self) -> None:

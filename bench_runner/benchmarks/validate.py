@@ -24,6 +24,7 @@ from bench_runner.models.quality import overlap_counts, sdr_db
 from bench_runner.models.tasks import IGNORED_LABEL
 from bench_runner.protocol import Samples
 from bench_runner.specs.benchmarks import ValidateSpec
+from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.models import MODELS_OWN_LOSS
 from bench_runner.status import Unsupported
 
@@ -89,7 +90,7 @@ class Validation(Benchmark):
     def recent_loss(self) -> float | None:
         return self._sums["loss"] / self._sums["loss_weight"] if self._sums["loss_weight"] else None
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> ByColumn:
         return super().figures() | {"tally": self.tally | self._sums}
 
     def problem(self) -> str | None:

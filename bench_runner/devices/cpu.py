@@ -6,13 +6,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch.autograd.profiler import profile, record_function
 
 from bench_runner.devices.device import Device, MemoryWatch
 from bench_runner.devices.switches import set_tf32
+from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.precision import Precision
 from bench_runner.status import Unsupported
 
@@ -61,7 +61,7 @@ class Cpu(Device):
                 if watch.peak_bytes is not None:
                     watch.peak_bytes = max(watch.peak_bytes, held)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> ByColumn:
         return {"device": "cpu", "device_name": cpu_name()}
 
 

@@ -117,7 +117,7 @@ def find_gpus(api: Any = torch.cuda) -> Accelerators:
     return {"cards": cards, "reason": None if cards else reason}
 
 
-def _describe_gpu(api: Any, index: int) -> dict[str, Any]:
+def _describe_gpu(api: Any, index: int) -> ByColumn:
     properties = api.get_device_properties(index)
     return {
         "device": f"cuda:{index}",

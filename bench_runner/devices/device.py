@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from bench_runner.protocol import Accelerators
+from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.devices import DeviceId, DeviceKind
 from bench_runner.specs.precision import Precision
 
@@ -79,7 +80,7 @@ class Device(ABC):
         """Enter before the model is built."""
 
     @abstractmethod
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> ByColumn:
         """The device's columns."""
 
 

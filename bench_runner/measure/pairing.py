@@ -19,13 +19,30 @@ from bench_runner.status import Status
 from bench_runner.supervisor.client import Client
 from bench_runner.supervisor.process import WorkerFailed
 
-LEAST_PAIRS, LEAST_COMPILED_PAIRS, MOST_PAIRS = 4, 3, 10
+LEAST_PAIRS, LEAST_COMPILED_PAIRS = 4, 3
 _SHORT_STEP_S = 0.05  # Below this, a turn's first step pays noticeably for the other worker's use of the caches.
 _GPU_TURN_S, _THREADED_TURN_S, _CPU_TURN_S = 0.05, 0.02, 0.002
-_PLANNED, _WITH_RESERVE = 0.55, 0.9  # of the budget. The reserve goes to pairs that meet a burst of noise.
+_WITH_RESERVE = 0.9  # of the budget. The reserve goes to pairs that meet a burst of noise.
 _LATEST = 0.95
 _STEADY = 0.008  # the standard error at which a pair needs no reserve
 _MOST_EXTENSION = 3
+
+
+@dataclass(frozen=True)
+class _Plan:
+    most_pairs: int
+    share: float  # of the budget, without the reserve
+    least_rounds: int
+
+
+# With one thread, turns are short and the pairs' own differences are what is left to average out. With longer turns
+# a pair has few rounds, and needs the reserve to outvote a burst of noise.
+_SHORT_TURNS, _LONG_TURNS = _Plan(18, 0.8, 8), _Plan(10, 0.55, 0)
+_MOST_FOR_ROUNDS = 0.08  # of the budget, for one pair to reach its least rounds
+
+
+def _plan_for(*subjects: Subject) -> _Plan:
+    return _SHORT_TURNS if all(subject.is_on_one_core for subject in subjects) else _LONG_TURNS
 
 
 @dataclass(frozen=True)
@@ -91,11 +108,12 @@ def _run_pairs(a: Subject, b: Subject, timing: Timing, unpaired_because: str | N
     seconds = []
     least = LEAST_COMPILED_PAIRS if a.is_compiled or b.is_compiled else LEAST_PAIRS
     count = None if timing.processes == "auto" else timing.processes
-    start, each_s = time.monotonic(), _PLANNED * timing.budget_s / MOST_PAIRS
+    plan = _plan_for(a, b)
+    start, each_s = time.monotonic(), plan.share * timing.budget_s / plan.most_pairs
     while len(ratios) < (count or 1):
         is_a_first, began = len(ratios) % 2 == 0, time.monotonic()
         order = [a, b] if is_a_first else [b, a]
-        latest_end = start + _WITH_RESERVE * timing.budget_s - each_s * ((count or MOST_PAIRS) - len(ratios) - 1)
+        latest_end = start + _WITH_RESERVE * timing.budget_s - each_s * ((count or plan.most_pairs) - len(ratios) - 1)
         if timing.processes == "auto" and len(ratios) >= least and began + each_s > start + _LATEST * timing.budget_s:
             break  # The machine has slowed down since the first pair.
         pair = (
@@ -105,7 +123,9 @@ def _run_pairs(a: Subject, b: Subject, timing: Timing, unpaired_because: str | N
         side_a, side_b = (pair.first, pair.second) if is_a_first else (pair.second, pair.first)
         seconds.append((side_a.seconds, side_b.seconds))
         each_s = time.monotonic() - began - pair.extended_s
-        count = count or max(least, min(MOST_PAIRS, int((_PLANNED + _WITH_RESERVE) / 2 * timing.budget_s / each_s)))
+        count = count or max(
+            least, min(plan.most_pairs, int((plan.share + _WITH_RESERVE) / 2 * timing.budget_s / each_s))
+        )
     return Pairing(ratios, seconds, side_b.work / side_a.work, unpaired_because, a.centre)
 
 
@@ -113,7 +133,7 @@ def _open(stack: ExitStack, subject: Subject, timing: Timing) -> _Contestant:
     worker = stack.enter_context(subject.worker("paired"))
     prepared = worker.call(Requests.prepare, subject.build)
     # Both sides go on warming up alike while they take turns, so a short warm-up does.
-    brief = timing.model_copy(update={"budget_s": timing.budget_s / MOST_PAIRS / 2})
+    brief = timing.model_copy(update={"budget_s": timing.budget_s / _plan_for(subject).most_pairs / 2})
     step_s, workload = warm_up(worker, prepared, brief).step_s, prepared["workload"]
     is_threaded = prepared["facts"]["threads"] > 1 and not subject.reads_data
     turn_s = _GPU_TURN_S if subject.site.kind.is_accelerator else _THREADED_TURN_S if is_threaded else _CPU_TURN_S
@@ -123,7 +143,7 @@ def _open(stack: ExitStack, subject: Subject, timing: Timing) -> _Contestant:
 
 
 def _side_by_side(order: list[Subject], timing: Timing, least: int, latest_end: float) -> _Pair:
-    start = time.monotonic()
+    start, plan = time.monotonic(), _plan_for(*order)
     with ExitStack() as stack:
         first, second = (_open(stack, subject, timing) for subject in order)
         if first.worker.call(Requests.is_crowded) or second.worker.call(Requests.is_crowded):
@@ -144,8 +164,15 @@ def _side_by_side(order: list[Subject], timing: Timing, least: int, latest_end: 
 
         # Where starting is slow, pairs are few and long, so that sampling gets at least as much time as starting.
         set_up_s = time.monotonic() - start
-        planned_s = min(timing.budget_s / least, max(_PLANNED * timing.budget_s / MOST_PAIRS - set_up_s, set_up_s))
-        while not logs or time.monotonic() - start < set_up_s + planned_s:
+        planned_s = min(
+            timing.budget_s / least, max(plan.share * timing.budget_s / plan.most_pairs - set_up_s, set_up_s)
+        )
+        for_rounds_s = _MOST_FOR_ROUNDS * timing.budget_s
+        while (
+            not logs
+            or (spent_s := time.monotonic() - start) < set_up_s + planned_s
+            or (len(logs) < plan.least_rounds and spent_s < for_rounds_s)
+        ):
             take_round()
             take_round()  # in the other order
         planned_end = time.monotonic()

@@ -16,7 +16,7 @@ from bench_runner.supervisor.process import WorkerFailed
 
 @dataclass(frozen=True)
 class Speedup:
-    values: ByColumn  # by column
+    values: ByColumn
     warning: str | None = None
     samples: list[dict[str, list[float]]] = field(default_factory=list)
 

@@ -80,6 +80,10 @@ class Subject:
         return statistics.fmean if self.reads_data else statistics.median
 
     @property
+    def is_on_one_core(self) -> bool:
+        return not self.site.kind.is_accelerator and self.config.threads_of(self.benchmark) == 1 and not self.reads_data
+
+    @property
     def is_compiled(self) -> bool:
         return self.config.optimize.is_compiled
 

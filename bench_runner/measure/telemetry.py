@@ -10,6 +10,7 @@ from typing import Any
 import psutil
 
 from bench_runner.measure.core_sharing import CoreSharing
+from bench_runner.specs.columns import ByColumn
 from bench_runner.system.nvml import Card
 
 PERIOD_S = 0.25
@@ -87,7 +88,7 @@ class Telemetry:
         shares = {"cpu_load_percent": 100 * (1 - (spent["idle"] + spent.get("iowait", 0)) / total)}
         return shares | ({"io_wait_percent": 100 * max(0, spent["iowait"]) / total} if "iowait" in spent else {})
 
-    def columns(self, items_a_second: float) -> dict[str, Any]:
+    def columns(self, items_a_second: float) -> ByColumn:
         """`items_a_second` is that of this card."""
         summary = {name: _summarise([value for _, value in pairs]) for name, pairs in self.series.items()}
         values: dict[str, Any] = {name: own["mean"] for name, own in summary.items()} | {"telemetry": summary or None}

@@ -43,7 +43,7 @@ class Examiner(Protocol):
 
 @dataclass(frozen=True)
 class Verification:
-    values: ByColumn  # by column
+    values: ByColumn
     problem: str | None = None  # makes the row a mismatch
     warnings: list[str] = field(default_factory=list)
 

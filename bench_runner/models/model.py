@@ -13,6 +13,7 @@ from torch.nn import functional
 from bench_runner.models.state import stored_bytes
 from bench_runner.models.tasks import ModelTask
 from bench_runner.specs.chunk import Chunk
+from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.inputs import TensorSpec
 
 
@@ -42,7 +43,7 @@ class Model:
     adapter: Callable[[nn.Module], nn.Module] | None = None
     # For a bag of models: each member, with its share in each source.
     members: Sequence[tuple["Model", Sequence[float]]] = ()
-    facts: dict[str, Any] = field(default_factory=dict)  # by column
+    facts: ByColumn = field(default_factory=dict)
 
     def chunk_or_own(self, chunk: Chunk | None, training: bool) -> Chunk | None:
         if not any("chunk" in spec.shape for spec in self.inputs):
@@ -79,7 +80,7 @@ class Model:
         return torch.randint(spec.low or 0, spec.high, shape, generator=generator, dtype=dtype)
 
 
-def describe_weights(module: nn.Module) -> dict[str, Any]:
+def describe_weights(module: nn.Module) -> ByColumn:
     parameters = list(module.parameters())
     tensors = [*parameters, *module.buffers()]
     return {

@@ -13,6 +13,7 @@ from torch.autograd.profiler import profile
 
 from bench_runner.models.precision import with_autocast
 from bench_runner.modes.mode import Mode
+from bench_runner.specs.columns import ByColumn
 from bench_runner.status import Unsupported
 from bench_runner.system.compile_switches import compile_switched_off_by
 
@@ -54,7 +55,7 @@ class CompileMode(Mode):
     def counters(self) -> dict[str, int]:
         return {"recompiles": counters["stats"]["unique_graphs"]}
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> ByColumn:
         return {
             "graph_breaks": sum(counters["graph_break"].values()),
             "recompile_limit_hit": _hit_recompile_limit(),

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from bench_runner.config.config import Config
 from bench_runner.models.precision import with_autocast
+from bench_runner.specs.columns import ByColumn
 
 
 class Mode:
@@ -37,5 +38,5 @@ class Mode:
         """Running totals, by column. What is recorded is their growth during the timed steps."""
         return {}
 
-    def figures(self) -> dict[str, Any]:
+    def figures(self) -> ByColumn:
         return {}

@@ -3,9 +3,9 @@
 import os
 import subprocess
 from pathlib import Path
-from typing import Any
 
 from bench_runner.files.targets import checkout_of, split_target
+from bench_runner.specs.columns import ByColumn
 from bench_runner.tree import Tree
 
 
@@ -24,7 +24,7 @@ def _git(checkout: Path, *arguments: str) -> bytes:
         return b""
 
 
-def describe_checkout(path: Path) -> dict[str, Any]:
+def describe_checkout(path: Path) -> ByColumn:
     checkout = checkout_of(path)
     lines = _git(checkout, "status", "--porcelain=v2", "--branch", "-uno").splitlines() if checkout else []
     commit = next((line.split()[-1].decode() for line in lines if line.startswith(b"# branch.oid")), "(initial)")

@@ -6,7 +6,7 @@ import tempfile
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from bench_runner import tree
 from bench_runner.config.config import Config
@@ -16,6 +16,7 @@ from bench_runner.files.targets import split_target
 from bench_runner.snapshots.checkout import code_path, describe_checkout
 from bench_runner.snapshots.snapshot import Snapshot
 from bench_runner.snapshots.survey import stamp
+from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.roles import Role
 from bench_runner.store.store import Store
 from bench_runner.tree import Tree
@@ -59,7 +60,7 @@ class Mirror:
                 tree.put(moved, key, str(twin))
         return moved
 
-    def checkout_columns(self, plain: Tree) -> dict[str, Any]:
+    def checkout_columns(self, plain: Tree) -> ByColumn:
         path, checkouts = code_path(plain).resolve(), self.snapshot.checkouts
         return next((checkouts[str(top)] for top in (path, *path.parents) if str(top) in checkouts), {})
 
@@ -111,6 +112,6 @@ def config_to_run(plain: Tree, mirror: Mirror | None) -> Config:
     return validate(mirror.relocate(plain) if mirror else plain)
 
 
-def git_columns(plain: Tree, mirror: Mirror | None) -> dict[str, Any]:
+def git_columns(plain: Tree, mirror: Mirror | None) -> ByColumn:
     """Of the code that runs: the snapshot's, or else today's."""
     return mirror.checkout_columns(plain) if mirror else describe_checkout(code_path(plain))

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, mod
 
 from bench_runner.errors import UsageError
 from bench_runner.specs.chunk import Chunk
+from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.models import ModelSpec
 from bench_runner.specs.modes import ModeSpec
 from bench_runner.specs.roles import Role
@@ -67,7 +68,7 @@ class BenchmarkSpec(Spec):
         """Its options for the eager fp32 that this mode is checked against."""
         return self
 
-    def columns_for(self, time_s: float) -> dict[str, Any]:
+    def columns_for(self, time_s: float) -> ByColumn:
         """Those that follow from a step's time."""
         return {}
 
@@ -204,7 +205,7 @@ class TrackSpec(SeparationSpec):
         """Both must pad the track's end alike."""
         return self if mode.is_eager else self.model_copy(update={"full_chunks": True})
 
-    def columns_for(self, time_s: float) -> dict[str, Any]:
+    def columns_for(self, time_s: float) -> ByColumn:
         if (limit_s := self.time_limit_s) is None:
             return {}
         return {"time_limit_s": limit_s, "time_limit_met": time_s <= limit_s, "time_margin_s": limit_s - time_s}

@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from bench_runner.specs.columns import ByColumn
 from bench_runner.store.json_files import DamagedFile, read_json, write_json
 from bench_runner.tree import Tree
 
@@ -36,7 +37,7 @@ class Result:
     status: str
     started_at: str
     error: str | None = None
-    values: dict[str, Any] = field(default_factory=dict)  # by column
+    values: ByColumn = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     samples: list[dict[str, list[float]]] = field(default_factory=list)  # for each process, seconds by stage
     telemetry: dict[str, list[list[float]]] = field(default_factory=dict)  # for each metric, (seconds, value) pairs
@@ -49,7 +50,7 @@ class Record:
     run_id: str
     signature: str
     config: Tree
-    environment: dict[str, Any]  # by column
+    environment: ByColumn
     results: list[Result]
 
     def save(self, path: Path) -> None:

@@ -3,11 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from bench_runner.config.labels import benchmark_names, model_label, optimize_label, precision_label
 from bench_runner.plan.experiment import Experiment
-from bench_runner.specs.columns import COLUMNS, Column, added_columns
+from bench_runner.specs.columns import COLUMNS, ByColumn, Column, added_columns
 from bench_runner.status import Status
 from bench_runner.store import fast_json
 from bench_runner.store.json_files import DamagedFile
@@ -16,7 +15,7 @@ from bench_runner.store.store import Store
 from bench_runner.store.submission import Activity, Assignment
 from bench_runner.store.sweep import Sweep
 
-Row = dict[str, Any]  # every column; JSON columns are not yet encoded, and times are ISO text
+Row = ByColumn  # every column; JSON columns are not yet encoded, and times are ISO text
 RunIndex = dict[tuple[str, int], list[tuple[str, RunId]]]  # (sweep, position) -> (signature, run), oldest first
 
 _EMPTY: Row = dict.fromkeys(COLUMNS)

@@ -10,9 +10,9 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from bench_runner.errors import BenchError
+from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.devices import kind_of
 
 FOLDER = Path("/tmp")  # not TMPDIR, which differs between shells
@@ -20,7 +20,7 @@ _RETRY_S = 0.2
 
 
 class DeviceLock:
-    def __init__(self, described: dict[str, Any]) -> None:
+    def __init__(self, described: ByColumn) -> None:
         """`described` holds the device's columns."""
         if not kind_of(described["device"]).is_accelerator:
             # One for each core, so that two commands wait for each other just if they have a core in common.

@@ -4,7 +4,6 @@ import os
 import platform
 import socket
 from importlib import metadata
-from typing import Any
 
 import torch
 
@@ -14,12 +13,13 @@ from bench_runner.devices.device import back_end
 from bench_runner.devices.threads import usable_cores
 from bench_runner.extras import EXTRA_OF_MODULE
 from bench_runner.protocol import Accelerators
+from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.devices import ACCELERATORS
 from bench_runner.specs.registry import REGISTRIES
 from bench_runner.system.scheduler import own_job_id
 
 
-def describe_environment() -> dict[str, Any]:
+def describe_environment() -> ByColumn:
     versions = {}
     for library in ("numpy", "triton", *EXTRA_OF_MODULE):
         try:
@@ -51,7 +51,7 @@ def _cudnn_version() -> int | None:
         return None
 
 
-def _describe_job() -> dict[str, Any]:
+def _describe_job() -> ByColumn:
     return {
         "slurm_job_id": own_job_id(),
         "slurm_node": os.environ.get("SLURMD_NODENAME"),

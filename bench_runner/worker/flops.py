@@ -8,6 +8,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode, conv_flop_count
 
+from bench_runner.specs.columns import ByColumn
+
 # Operators that do such work too. Element-wise ones are left out by convention, and do not make a count partial.
 _HEAVY = re.compile(
     r"fft|stft|rnn|lstm|gru|attention|transformer|conv(?!ert)|linear$|matmul|mm$|mv$|dot$|addr$|cdist|linalg_(?!vector_norm)"
@@ -31,7 +33,7 @@ def _convolution_backward(grad_shape: Any, x_shape: Any, weight_shape: Any, *res
     return int(conv_flop_count(x_shape, weight_shape, grad_shape, is_transposed) * sum(wanted[:2]))
 
 
-def count_flops(step: Callable[[], object]) -> dict[str, Any]:
+def count_flops(step: Callable[[], object]) -> ByColumn:
     formulas = {torch.ops.aten.convolution_backward: _convolution_backward}
     with _Witness() as witness, FlopCounterMode(display=False, custom_mapping=formulas) as counter:
         step()

@@ -45,6 +45,7 @@ class DriftingMachine:
             yield SimpleNamespace(call=call)
 
         plain = {"is_compiled": False, "reads_data": False, "ranks": 1, "centre": statistics.median}
+        plain["is_on_one_core"] = (device, threads) == ("cpu", 1)
         return SimpleNamespace(worker=worker, build={}, **plain, site=SimpleNamespace(kind=kind_of(device)))
 
 

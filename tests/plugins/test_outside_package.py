@@ -10,7 +10,12 @@ from pathlib import Path
 import pandas
 import pytest
 
-from tests.harness import COMPARED, QUICK, ROOT, known
+from bench_runner.launch.job import run_job
+from bench_runner.plan.experiment import Experiment
+from bench_runner.store.rows import sweep_rows
+from bench_runner.store.sweep import Sweep
+from bench_runner.store.task import tasks_of
+from tests.harness import COMPARED, QUICK, ROOT, experiment, known, write
 
 pytestmark = pytest.mark.xdist_group("outside_package")
 
@@ -25,10 +30,13 @@ def site(tmp_path_factory):
     return folder
 
 
+def environment_with(site):
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (site, ROOT, ROOT / "tests")))}
+
+
 def command(site, *words, code=0, folder=None):
-    path = os.pathsep.join(map(str, (site, ROOT, ROOT / "tests")))
     words = [sys.executable, "-m", "bench_runner", *map(str, words)]
-    done = subprocess.run(words, env=os.environ | {"PYTHONPATH": path}, cwd=folder, capture_output=True, text=True)
+    done = subprocess.run(words, env=environment_with(site), cwd=folder, capture_output=True, text=True)
     assert done.returncode == code, done.stdout + done.stderr
     return done.stdout + done.stderr
 
@@ -121,3 +129,33 @@ def test_a_broken_implementation_costs_only_its_own_rows(site):
     broken, ours = pandas.read_parquet("outputs/results.parquet").itertuples()
     assert (broken.status, ours.status, ours.compile_s > 0) == ("error", "ok", True)
     assert broken.error.startswith("A plug-in is broken: no_code in bench_runner.modes, of the package outside 1.2")
+
+
+def test_a_name_that_two_packages_use_is_refused(site):
+    write("other/other-2.0.dist-info/METADATA", "Name: other\nVersion: 2.0\n")
+    write("other/other-2.0.dist-info/entry_points.txt", "[bench_runner.modes]\nhurried = other:Spec\n")
+    both = f"{site}{os.pathsep}{Path('other').absolute()}"
+    assert "other and outside both add optimize.mode=hurried" in command(both, "optimize=hurried", code=2)
+    assert "serve" in command(both, "suite=serve", "dry_run=true")
+
+
+def test_a_job_that_lacks_a_plug_in_loses_only_its_rows(store):
+    here = experiment(*QUICK, *known("Scales"), "suite=inference")
+    elsewhere = Experiment("0" * 12, here.plain | {"optimize": here.plain["optimize"] | {"mode": "hurried"}})
+    sweep = Sweep.create(store.sweeps_dir, [elsewhere, here], None, "test")
+    with sweep.claimed():
+        assert run_job(store, sweep.id, tasks_of(sweep.experiments))
+    lacking, measured = sweep_rows(store, sweep)
+    assert (lacking["status"], measured["status"]) == ("error", "ok")
+    assert "optimize.mode=hurried does not exist" in lacking["error"]
+
+
+def test_doctor_tries_each_plug_in(site):
+    code = "from bench_runner.workflows.doctor import _plugins, WorkerPool\n"
+    code += "with WorkerPool() as pool: print(*(f'{one.text}: {one.fix}' for one in _plugins(pool)), sep='\\n')"
+    lines = subprocess.check_output([sys.executable, "-c", code], env=environment_with(site), text=True).splitlines()
+    fixes = {line.partition(",")[0]: line.partition(": ")[2] for line in lines}
+    working = ["model=waiting", "optimize=hurried", "suite=serve", "data=ramp", "launcher=forked"]
+    assert [name for name, fix in fixes.items() if fix == "None"] == working
+    assert "bench-runner has one of that name" in fixes["optimize=jit"]
+    assert all("a_package_that_is_gone" in fixes[f"optimize={name}"] for name in ("no_code", "no_import"))

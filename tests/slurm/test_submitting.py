@@ -210,7 +210,7 @@ def test_msst_takes_the_launcher(cli, store):
 
 
 def test_python_tunes_in_a_job_whose_script_is_the_one_that_a_dry_run_shows(cli, store):
-    launcher = ["launcher=slurm", "launcher.mem_gb=1.5", "launcher.comment=a b", "launcher.setup=true"]
+    launcher = ["launcher=slurm", "launcher.mem_gb=1.5", "launcher.comment=a b", "launcher.setup=hostname"]
     shown = cli(*NET, *launcher, "dry_run=true").out.splitlines()
     probes = bench_runner.tune(*NET, *launcher, optimize="default", max_size=2, progress=False)
     assert probes.is_best.sum() == 1 and set(probes.slurm_job_id) == set(job_ids(store))
@@ -219,4 +219,4 @@ def test_python_tunes_in_a_job_whose_script_is_the_one_that_a_dry_run_shows(cli,
     assert {line for line in written if line.startswith("#SBATCH")} == {
         line for line in shown if line.startswith("#SBATCH")
     }
-    assert "true" in written and "true" in shown
+    assert "hostname" in written and "hostname" in shown
