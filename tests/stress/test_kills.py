@@ -27,7 +27,7 @@ QUIET = {"stdout": subprocess.DEVNULL}
 COLLECTOR = """
 import os, sys
 from bench_runner.cli.main import main
-import bench_runner.results.collect, pandas
+import bench_runner.store.parquet.collect, pandas
 while sys.stdin.readline():
     if not (pid := os.fork()):
         print(os.getpid(), flush=True)
