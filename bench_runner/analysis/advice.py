@@ -22,15 +22,18 @@ class Choice:
     group: Sequence[Row]
 
     @property
+    def row_stands_in(self) -> bool:
+        """The baseline is chosen, and has no row of its own."""
+        return self.is_baseline and not self.row["is_baseline"]
+
+    @property
     def setting(self) -> Setting:
-        stands_in = self.is_baseline and not self.row["is_baseline"]
-        return baseline_in(self.row).setting if stands_in else setting_of(self.row)
+        return baseline_in(self.row).setting if self.row_stands_in else setting_of(self.row)
 
     @property
     def rate(self) -> float:
         """Input values a second, which compares across batch and chunk sizes."""
-        stands_in = self.is_baseline and not self.row["is_baseline"]
-        return work_rate(self.row) / (self.row["speedup"] if stands_in else 1)
+        return work_rate(self.row) / (self.row["speedup"] if self.row_stands_in else 1)
 
 
 @dataclass(frozen=True)

@@ -223,8 +223,9 @@ class Benchmark(ABC):
             self._programs.append((forward, inputs))
         else:
             alone = module.module if isinstance(module, DistributedDataParallel) else module
-            on_this_rank = with_autocast(alone, self.config.precision, self.device.torch_device.type)
-            watched = self.mode.stand_in(alone) or (forward if alone is module else on_this_rank)
+            watched = forward
+            if self.mode.hides_operators or alone is not module:
+                watched = with_autocast(alone, self.config.precision, self.device.torch_device.type)
             prove_precision(alone, lambda: watched(*(x.clone() for x in inputs)), self.config.precision)
         return forward
 

@@ -52,7 +52,7 @@ def with_autocast(
 
 def prove_precision(module: nn.Module, call: Callable[[], Any], precision: Precision) -> None:
     """Raises Unsupported unless an operator computes in the precision. The call ends at the first that does."""
-    name = precision.autocast or precision.weights
+    name = precision.computes_in
     if name == "fp32" and not precision.tf32:
         return
     found = False

@@ -20,6 +20,8 @@ from bench_runner.modes.mode import Mode
 
 
 class AotMode(Mode):
+    hides_operators = True
+
     def wrap(self, module: nn.Module, inputs: tuple[Tensor, ...]) -> Callable[..., Any]:
         # A measurement's later processes load what its first one compiled. Verification's may have other weights.
         sums = [
@@ -45,9 +47,6 @@ class AotMode(Mode):
                 with_autocast(export, self.config.precision, self.device_type, cache_enabled=False)(*inputs)
             program: Callable[..., Any] = torch._inductor.aoti_load_package(str(self._package))
         return program
-
-    def stand_in(self, module: nn.Module) -> Callable[..., Any]:
-        return with_autocast(module, self.config.precision, self.device_type)
 
     def confirm(self, step: Callable[[], None]) -> None:
         shutdown_compile_workers()

@@ -19,6 +19,8 @@ from bench_runner.system.compile_switches import compile_switched_off_by
 
 
 class CompileMode(Mode):
+    hides_operators = True
+
     def wrap(self, module: nn.Module, inputs: tuple[Tensor, ...]) -> Callable[..., Any]:
         # Any value of TORCHDYNAMO_SUPPRESS_ERRORS turns a compiler failure into a silent eager run.
         torch._dynamo.config.suppress_errors = False
@@ -36,9 +38,6 @@ class CompileMode(Mode):
             return forward(*inputs)
 
         return graphed_forward
-
-    def stand_in(self, module: nn.Module) -> Callable[..., Any]:
-        return with_autocast(module, self.config.precision, self.device_type)
 
     def confirm(self, step: Callable[[], None]) -> None:
         shutdown_compile_workers()  # It waits for them. They may still be starting, on the cores about to be timed.

@@ -13,6 +13,7 @@ from bench_runner.specs.columns import ByColumn
 
 class Mode:
     replays_graphs = False  # A replayed CUDA graph allocates nothing, so its memory shows only while it is recorded.
+    hides_operators = False  # Then the proof that the precision applies comes from watching the module run eagerly.
     unseen_bytes = 0  # what it holds outside torch's allocator
 
     def __init__(self, config: Config, device_type: str) -> None:
@@ -23,10 +24,6 @@ class Mode:
     def wrap(self, module: nn.Module, inputs: tuple[Tensor, ...]) -> Callable[..., Any]:
         """The forward pass to time, autocast included."""
         return with_autocast(module, self.config.precision, self.device_type)
-
-    def stand_in(self, module: nn.Module) -> Callable[..., Any] | None:
-        """If `wrap` hides its operators: code with the same types, to watch for proof that the precision applies."""
-        return None
 
     def confirm(self, step: Callable[[], None]) -> None:
         """Raises Unsupported if steps do not run in this mode. It may take an untimed step to find out."""

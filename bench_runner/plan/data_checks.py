@@ -20,9 +20,7 @@ def check_data(config: Config, path: str | None) -> Iterator[str]:
     """Raises for what cannot apply, and yields a warning for what changes nothing."""
     data, benchmarks = config.data, config.suite
     if (task := config.model.task_name) not in data.tasks:
-        raise UsageError(
-            f"data={data.source} is for {data.tasks[0]}, and {config.model.label or config.model.source} does {task}."
-        )
+        raise UsageError(f"data={data.source} is for {data.tasks[0]}, and {config.model.shown_name} does {task}.")
     if path and data.is_folder is not None and Path(path).is_dir() != data.is_folder:
         raise UsageError(f"data={data.source} takes a {'folder' if data.is_folder else 'file'}, which {path} is not.")
     if not data.is_real and data.collate == "uint8":

@@ -74,7 +74,7 @@ class Pinner:
         self._listings = Listings()
 
     def pin(self, plain: Tree) -> None:
-        """Makes the paths in `config` absolute, and pins each file that has no pin yet."""
+        """Makes the paths in `plain` absolute, and pins each file that has no pin yet."""
         pins, workdir = plain["pins"], plain["workdir"]
         for key in keys_of(plain).having(Role.FUNCTION):
             target = tree.get(plain, key)

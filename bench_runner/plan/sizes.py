@@ -60,7 +60,7 @@ def _check_kind(config: Config, chunk: Chunk) -> None:
     else:
         return
     raise UsageError(
-        f"chunk_size={chunk.spelling} does not suit {config.model.label or config.model.source}, which takes {wanted}. "
+        f"chunk_size={chunk.spelling} does not suit {config.model.shown_name}, which takes {wanted}. "
         "A sweep preset can give each model its own sizes."
     )
 

@@ -85,8 +85,7 @@ def _print_how(console: Console, command: str, code: Sequence[str]) -> None:
 def _how_to_apply(choice: Choice, store: Store, paths: Sequence[str] = ()) -> tuple[str, Sequence[str]]:
     """The command that reproduces a choice, and its lines of PyTorch. The signature leaves `paths` open."""
     row, setting = choice.row, choice.setting
-    stands_in = choice.is_baseline and not row["is_baseline"]
-    overrides = [f"{key}={setting_text(getattr(baseline_in(row), key))}" for key in SETTING if stands_in]
+    overrides = [f"{key}={setting_text(getattr(baseline_in(row), key))}" for key in SETTING if choice.row_stands_in]
     overrides += [f"{key}={quoted(path)}" for key in paths if (path := settings_of(row).get(key))]
     is_plain = setting == Setting()
     usage, model = (

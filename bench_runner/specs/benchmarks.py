@@ -192,9 +192,7 @@ class TrackSpec(SeparationSpec):
 
     def check(self, model: ModelSpec) -> None:
         if model.task_name != "separation":
-            raise UsageError(
-                f"The track benchmark needs a separation model, which {model.label or model.source} is not."
-            )
+            raise UsageError(f"The track benchmark needs a separation model, which {model.shown_name} is not.")
         if self.length and len(Chunk.parse(self.length).sides) == 2:
             raise UsageError(f"suite.track.length={self.length} is not valid: give seconds (40s) or samples.")
 

@@ -61,6 +61,10 @@ class ModelSpec(Spec):
     may_use_istft: ClassVar[bool] = False
 
     @property
+    def shown_name(self) -> str:
+        return self.label or self.source
+
+    @property
     def task_name(self) -> TaskName:
         return getattr(self, "task", None) or self.fixed_task
 

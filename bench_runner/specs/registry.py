@@ -73,9 +73,6 @@ class Registry(Generic[S]):
     def names(self) -> list[str]:
         return list(dict.fromkeys([*self.own, *(plugin.name for plugin in self.outside())]))
 
-    def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and (name in self.own or name in self.names())
-
     def spec(self, name: str) -> type[S]:
         """Raises UsageError if the plug-in is missing or broken."""
         if name not in self._loaded:
