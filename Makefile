@@ -16,9 +16,10 @@ GPU_PACKAGES := .venv-gpu
 OPTIMUM := .venv-optimum
 PYTEST_ON_EACH_CORE := $(BIN)/python -m pytest -n auto --dist loadgroup
 # Some of each package's tests, and none that compiles or builds a large model.
-QUICK_TESTS := $(addprefix tests/, benchmarks/test_validate.py cli/test_tune.py compatibility data/test_stems.py \
+QUICK_TESTS := $(addprefix tests/, analysis benchmarks/test_validate.py cli/test_tune.py compatibility data/test_stems.py \
 	data/test_unusual_files.py devices launch/test_packing.py measure/test_sampling.py measure/test_speedups.py \
 	models/test_agreement.py models/test_custom.py models/test_updater.py plan/test_planner.py plan/test_signature.py \
+	modes/test_modes.py::test_a_trace_can_be_saved \
 	plugins/test_outside_package.py::test_its_own_fields_say_what_is_hashed \
 	report/test_output.py report/test_show.py snapshots/test_snapshots.py store/test_files.py \
 	supervisor/test_device_lock.py test_layout.py worker)
