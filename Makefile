@@ -79,7 +79,7 @@ $(INSTALLED): pyproject.toml
 	touch $@
 
 $(TESTABLE): $(INSTALLED)
-	$(BIN)/python -m pip install --quiet -e '.[demucs,audio,image,hdf5,msst,hf,test]' $(MORE_PACKAGES)
+	$(BIN)/python -m pip install --quiet -e '.[demucs,audio,image,hdf5,msst,hf,onnxruntime,openvino,torchao,test]' $(MORE_PACKAGES)
 	$(BIN)/python -m pip install --quiet --no-deps msst==0.1.0
 	touch $@
 

@@ -18,6 +18,13 @@ EXTRA_OF_MODULE = {
     "PIL": "image",
     "h5py": "hdf5",
     "diffq": "diffq",
+    "onnxruntime": "onnxruntime",
+    "openvino": "openvino",
+    "nncf": "openvino",
+    "tensorrt": "tensorrt",
+    "onnx": "onnx",
+    "onnxscript": "onnx",
+    "torchao": "torchao",
 }
 # msst's own pin would replace torch, so its extra holds only its dependencies.
 _AFTERWARDS = {"msst": " && pip install --no-deps msst==0.1.0"}

@@ -6,13 +6,15 @@ A request is `{"op": NAME, "args": [...], "kwargs": {...}}`, where NAME is a met
 
 import json
 from multiprocessing.connection import Connection
-from typing import Any, NotRequired, Protocol, TypedDict
+from typing import Any, Literal, NotRequired, Protocol, TypedDict
 
 from bench_runner.specs.columns import ByColumn
 from bench_runner.tree import Tree
 
 Message = dict[str, Any]
 Samples = dict[str, list[float]]  # the seconds of each step, by stage
+SampleSet = Literal["held_out", "any"]
+RUNTIME_NS = "runtime_ns"  # the counter that `runtime_share` comes from
 
 
 class Build(TypedDict):
@@ -21,7 +23,9 @@ class Build(TypedDict):
     config: Tree
     benchmark: str
     device: str
-    cache_dir: str
+    cache_dir: str  # the measurement's own
+    exports_dir: NotRequired[str]  # the job's
+    samples: NotRequired[SampleSet]  # To verify on many real samples: those that int8 was not calibrated on, or any.
 
 
 class Workload(TypedDict):
@@ -72,9 +76,18 @@ class Discrepancy(TypedDict):
 Findings = dict[str, Discrepancy]  # by what a message calls the thing compared
 
 
+class Overlap(TypedDict):
+    """Between the weights of a variant and those of its first value."""
+
+    share: float  # of the variant's parameters, that have the name and shape of one of the other's
+    is_whole: bool  # whether each has all of the other's
+    differing: int  # the tensors among those whose values were not the same
+
+
 class Compared(TypedDict):
     findings: Findings
     columns: ByColumn
+    overlap: NotRequired[Overlap]
 
 
 class Seen(TypedDict):
@@ -177,8 +190,11 @@ class Requests(Protocol):
     def check(self, build: Build, folder: str, jitter_share: float = 0.0, seed: int = 0) -> Compared:
         """Against the saved reference. `seed` is for the model's random numbers and the jitter."""
 
-    def survey(self, build: Build, folder: str, tolerance: float, may_amplify: bool) -> Seen:
-        """Replaces the saved weights by those under which the most can be seen."""
+    def check_variant(self, build: Build, folder: str, shares_weights: bool) -> Compared:
+        """Likewise for another model than the reference's, which may take those of its weights that fit."""
+
+    def survey(self, build: Build, folder: str, tolerance: float, may_amplify: bool, may_change: bool = True) -> Seen:
+        """With `may_change`, it replaces the saved weights by those under which the most can be seen."""
 
 
 def send(connection: Connection, message: Message) -> None:

@@ -18,6 +18,7 @@ class Status(StrEnum):
 # Starts the cause of an `error` that says nothing about the model or its setting.
 MACHINE_FAULT = "The machine is at fault:"
 BROKEN_PLUGIN = "A plug-in is broken:"
+BAKED_BRANCH = "The model branches on a tensor's value"
 # Errors that come of a full card, and of other things too.
 PERHAPS_OUT_OF_MEMORY = re.compile(
     "CUFFT_INTERNAL_ERROR|unable to find an engine|Unable to find a valid cuDNN algorithm"

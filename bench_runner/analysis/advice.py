@@ -4,9 +4,11 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from bench_runner.analysis.settings import baseline_in, benchmark_of, ran_on, setting_of
 from bench_runner.config.setting import Setting
+from bench_runner.config.variants import first_values, with_first_values
 from bench_runner.plan.groups import work_of
 from bench_runner.plan.signature import identity
 from bench_runner.status import Status
@@ -29,6 +31,11 @@ class Choice:
     @property
     def setting(self) -> Setting:
         return baseline_in(self.row).setting if self.row_stands_in else setting_of(self.row)
+
+    @property
+    def variant(self) -> dict[str, Any]:
+        """Its value of each key of `variants`."""
+        return first_values(self.row["config"]) | ({} if self.row_stands_in else self.row["variant"] or {})
 
     @property
     def rate(self) -> float:
@@ -56,13 +63,14 @@ def work_rate(row: Row) -> float:
 def is_trusted(row: Row) -> bool:
     """Eager fp32 is what the others are checked against, and needs no check itself."""
     is_plain = (row["precision"], row["optimize"]) == ("fp32", "default") and row["verification"] is None
+    is_plain = is_plain and not row["variant"]
     return row["status"] == Status.OK and (row["verification"] in ("passed", "partial", "loss_only") or is_plain)
 
 
 def changed_switches(row: Row) -> set[str]:
     """What sets a row apart from its baseline and can matter on its device."""
     ours, theirs = setting_of(row).switches, baseline_in(row).setting.switches
-    changed = {key for key in ours | theirs if ours.get(key) != theirs.get(key)}
+    changed = {key for key in ours | theirs if ours.get(key) != theirs.get(key)} | set(row["variant"] or ())
     return changed if ran_on(row).has_cuda_switches else changed - {"tf32", "cudnn_benchmark"}
 
 
@@ -76,9 +84,9 @@ def advise(rows: Sequence[Row]) -> list[Advice]:
     for row in rows:
         # A loader has advice of its own, and validation is a trade of time for quality that only the user can make.
         if row["run_id"] and benchmark_of(row).pairs:
-            hashed, work = identity(row["config"]), work_of(row["config"])
+            hashed, work = identity(with_first_values(row["config"])), work_of(row["config"])
             subject = (json.dumps(hashed["model"], sort_keys=True), row["benchmark"], row["device_name"])
-            against = row["config"]["baseline"]
+            against = baseline_in(row).model_dump(mode="json", exclude={"sections"})
             subjects.setdefault(subject, {}).setdefault(json.dumps([work, against], sort_keys=True), []).append(row)
     advice = []
     for groups in subjects.values():

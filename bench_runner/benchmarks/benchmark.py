@@ -6,7 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy
@@ -15,12 +16,14 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from bench_runner.benchmarks.input_guard import InputGuard
+from bench_runner.benchmarks.samples import SampleSource
 from bench_runner.benchmarks.verification_input import batch_from_file
 from bench_runner.config.config import Config
 from bench_runner.devices import ranks
 from bench_runner.devices.device import Device
 from bench_runner.devices.switches import describe_changes, read_switches
 from bench_runner.devices.threads import set_threads
+from bench_runner.exporting.shelf import Shelf, name_for
 from bench_runner.models.checking.transcript import Transcript
 from bench_runner.models.layout import input_to_channels_last, weights_to_channels_last
 from bench_runner.models.model import Model, describe_weights, disable_dropout, unmap_weights
@@ -28,8 +31,10 @@ from bench_runner.models.objective import needs_target, target_in_advance
 from bench_runner.models.precision import cast_input, cast_weights, prove_precision, with_autocast
 from bench_runner.models.sources import build_model
 from bench_runner.models.state import state_kept
+from bench_runner.modes.context import Context
+from bench_runner.modes.int8.in_torch import quantize_in_torch
 from bench_runner.modes.mode import Mode
-from bench_runner.protocol import Samples, Workload
+from bench_runner.protocol import Samples, SampleSet, Workload
 from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.devices import kind_of
 from bench_runner.specs.models import MODELS_OWN_LOSS
@@ -60,10 +65,15 @@ class Setup:
     config: Config
     device: Device
     verifying: Preparation | None = None
+    samples: SampleSet | None = None  # to verify on, in place of a few calls
+    cache_dir: Path = Path("cache")  # the measurement's own
+    exports_dir: Path | None = None  # the job's
 
 
-def build_benchmark(name: str, config: Config, device: Device, verifying: Preparation | None = None) -> "Benchmark":
-    benchmark: Benchmark = BENCHMARKS.implementation(name)(Setup(name, config, device, verifying))
+def build_benchmark(
+    name: str, config: Config, device: Device, verifying: Preparation | None = None, **more: Any
+) -> "Benchmark":
+    benchmark: Benchmark = BENCHMARKS.implementation(name)(Setup(name, config, device, verifying, **more))
     return benchmark
 
 
@@ -80,15 +90,29 @@ class Benchmark(ABC):
         self.shares = ranks.count() if self.options.shares_batch else 1
         self.batch_size = config.batch_size_of(self.name) // self.shares  # on this rank
         self.generator = torch.Generator().manual_seed(config.seed + ranks.own())
+        self._setup, self.sample_set = setup, setup.samples
+        self.precision = config.optimize.precision_in_torch(config.precision)
+        self._refuse_what_cannot_run()
         self.mode: Mode = MODES.implementation(config.optimize.mode)(config, device.torch_device.type)
         self.facts: ByColumn = {"world_size": ranks.count()}  # those that are known before any step
         self.workload = Workload(items=1, work=1, round=1)
         self.warnings: list[str] = []
         self.wrap_s = 0.0
         self.guard = InputGuard(())
+        self.verified_items: int | None = None
+        self._held_out: list[tuple[Tensor, ...]] = []
         self._programs: list[tuple[Callable[..., Any], tuple[Tensor, ...]]] = []  # kept only when verifying
         device.set_up(config.precision, config.cudnn_benchmark)  # Refuses before a large model is built.
         self._switches = read_switches(device.torch_device.type)
+
+    def _refuse_what_cannot_run(self) -> None:
+        precision, kind = self.config.precision, kind_of(self.device.torch_device.type)
+        if not self.options.runs_model:
+            return
+        if refusal := self.config.optimize.refusal(Usage(kind, self.training, ranks.count(), precision)):
+            raise Unsupported(refusal)
+        if precision.quantize and self.training:
+            raise Unsupported("int8 is for inference only: rounded weights take no gradients.")
 
     def warn(self, warning: str) -> None:
         self.warnings.append(warning)
@@ -105,6 +129,10 @@ class Benchmark(ABC):
 
     def after_first_step(self) -> None:
         """Adds the facts that a step shows."""
+        while self.mode.after_compiling:
+            self.mode.after_compiling.pop()()
+        self.facts |= self.mode.facts
+        self.warnings += dict.fromkeys(self.mode.warnings)
         if changes := describe_changes(self._switches, read_switches(self.device.torch_device.type)):
             self.warn(f"While it runs, the model sets {changes}. It was measured so, whatever the row's settings say.")
 
@@ -128,6 +156,7 @@ class Benchmark(ABC):
         unmap_weights(model.module.to(self.device.torch_device))
         # Only if it is what runs. A frozen trace or an AOT program has its own weights, and these must then be freed.
         self.eager_module = model.module if self.config.optimize.is_eager else None
+        self.samples = SampleSource(self.config, self.name, model.without_module(), self.warn)
         return model
 
     def settle_chunk(self, model: Model) -> tuple[int, ...]:
@@ -159,13 +188,13 @@ class Benchmark(ABC):
         elif passes_target:
             target = target_in_advance(model, inputs, self.generator)
         if target is not None:
-            target = (cast_input(target, self.config.precision) if passes_target else target).to(
-                self.device.torch_device
-            )
+            target = (cast_input(target, self.precision) if passes_target else target).to(self.device.torch_device)
             inputs = (*inputs, target) if passes_target else inputs
         if any(map(nn.parameter.is_lazy, model.module.parameters())):
             with torch.no_grad():  # A lazy layer has no weights until it has seen an input.
                 model.module(*(x.float().clone() if x.is_floating_point() else x.clone() for x in inputs))
+        if self.sample_set:
+            self._held_out, self.verified_items = self.samples.batches(self.sample_set, inputs)
         if self.verifying:
             self.inputs_of_call = partial(self._inputs_of_call, model, sides, tuple(x.clone() for x in inputs))
         return inputs, target
@@ -176,6 +205,8 @@ class Benchmark(ABC):
         """After the first call, not the ones that were traced, so that a branch or value which was baked in shows."""
         if not call:
             return tuple(x.clone() for x in example)
+        if self._held_out:
+            return tuple(self.place(x).clone() for x in self._held_out[call - 1])
         generator = torch.Generator().manual_seed(self.config.seed + call)
         inputs = [model.make_tensor(spec, self.batch_size, sides, generator) for spec in model.inputs]
         if path := self.config.verify.input:
@@ -196,38 +227,54 @@ class Benchmark(ABC):
         self.warn(f"The data's batches have the shape {real}, not the {planned} of batch_size and chunk_size.")
 
     def place(self, x: Tensor) -> Tensor:
-        x = cast_input(x, self.config.precision).to(self.device.torch_device)
+        x = cast_input(x, self.precision).to(self.device.torch_device)
         return input_to_channels_last(x) if self.config.optimize.channels_last else x
 
     def convert(self, module: nn.Module) -> None:
         """Gives the weights the experiment's type and layout."""
         if self.verifying:
             self.verifying(module)
-        cast_weights(module, self.config.precision)
+        cast_weights(module, self.precision)
         if self.config.optimize.channels_last:
             weights_to_channels_last(module)
         self.facts.update(describe_weights(module))
 
     def optimize(self, module: nn.Module, inputs: tuple[Tensor, ...]) -> Callable[..., Any]:
         """The forward pass in the experiment's precision and mode."""
-        if refusal := self.config.optimize.refusal(
-            Usage(kind_of(self.device.torch_device.type), self.training, ranks.count())
-        ):
-            raise Unsupported(refusal)
+        mode, precision = self.mode, self.config.precision
+        context = mode.context = self._context
         example = tuple(x.clone() for x in inputs) if not self.config.optimize.is_eager else inputs
+        if precision.quantize and not mode.applies_precision:
+            module = quantize_in_torch(mode, module, example)
         with state_kept(module) if self.verifying else nullcontext():  # Tracing calls the model.
-            start = self.device.clock()
-            forward = self.mode.wrap(module, example)
-            self.wrap_s += self.device.clock() - start
+            start, spent_s = self.device.clock(), context.spent_s
+            forward = mode.wrap(module, example)
+            self.wrap_s += mode.build_s or self.device.clock() - start - (context.spent_s - spent_s)
         if self.verifying:
             self._programs.append((forward, inputs))
-        else:
+        elif not (mode.applies_precision or precision.quantize):
             alone = module.module if isinstance(module, DistributedDataParallel) else module
             watched = forward
-            if self.mode.hides_operators or alone is not module:
-                watched = with_autocast(alone, self.config.precision, self.device.torch_device.type)
-            prove_precision(alone, lambda: watched(*(x.clone() for x in inputs)), self.config.precision)
+            if mode.hides_operators or alone is not module:
+                watched = with_autocast(alone, precision, self.device.torch_device.type)
+            prove_precision(alone, lambda: watched(*(x.clone() for x in inputs)), precision)
         return forward
+
+    @cached_property
+    def _context(self) -> Context:
+        config, cache_dir = self.config, self._setup.cache_dir
+        return Context(
+            self.device,
+            Shelf(self._setup.exports_dir or cache_dir / "exports", str(cache_dir)),
+            Shelf(cache_dir / "shelf", str(cache_dir)),
+            name_for(config.model, self.facts.get("source_files"), config.snapshot, config.workdir, config.seed),
+            self.samples.model.output_key,
+            self._calibration,
+            name_for(config.data, config.pins, config.verify.input, config.sample_sources(self.name)),
+        )
+
+    def _calibration(self, example: tuple[Tensor, ...]) -> list[tuple[Tensor, ...]]:
+        return [tuple(map(self.place, batch)) for batch in self.samples.batches("calibration", example)[0]]
 
     @abstractmethod
     def step(self) -> None: ...
@@ -317,7 +364,7 @@ class Benchmark(ABC):
         return record
 
     def calls_to_verify(self) -> Iterable[int]:
-        return range(VERIFIED_CALLS)
+        return range(len(self._held_out) + 1 if self._held_out else VERIFIED_CALLS)
 
     def record_call(self, call: int, record: Transcript, reseed: Callable[[], None]) -> None:
         raise NotImplementedError(f"{type(self).__name__} needs record_call, or `verifies = False` in its spec.")

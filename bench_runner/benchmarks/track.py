@@ -9,12 +9,15 @@ from torch import Tensor
 
 from bench_runner.benchmarks.benchmark import VERIFIED_CALLS, Benchmark, Setup
 from bench_runner.benchmarks.track_passes import TrackPasses, channels_of
+from bench_runner.config.config import NOISE
 from bench_runner.data.audio_file import read_audio
 from bench_runner.models.checking.transcript import Transcript
 from bench_runner.models.tasks import AUDIO_LEVEL
 from bench_runner.specs.benchmarks import TrackSpec
 from bench_runner.specs.chunk import Chunk
 from bench_runner.specs.columns import ByColumn
+
+_HELD_OUT_S = 40
 
 
 class Separating(Benchmark):
@@ -39,6 +42,9 @@ class Separating(Benchmark):
 
     def _load_mix(self, sample_rate: int, channels: int) -> Tensor:
         length = Chunk.parse(self.options.length).length(sample_rate) if self.options.length else None
+        source = self.config.sample_sources(self.name)[1] if self.sample_set else NOISE
+        if source == "data" or (source != NOISE and self.sample_set == "held_out"):
+            return self.samples.track(channels, length or _HELD_OUT_S * sample_rate)
         if path := (self.verifying and self.config.verify.input) or self.options.file:
             return read_audio(path, sample_rate, channels, length)
         assert length is not None

@@ -90,7 +90,5 @@ class TrackPasses:
 
     def _output_length(self, model: Model, length: int) -> int:
         example = self._benchmark.place(model.task.noise((1, self._channels, length), self._benchmark.generator))
-        forward = with_autocast(
-            model.module, self._benchmark.config.precision, self._benchmark.device.torch_device.type
-        )
+        forward = with_autocast(model.module, self._benchmark.precision, self._benchmark.device.torch_device.type)
         return main_output(forward(example), model.output_key).shape[-1]

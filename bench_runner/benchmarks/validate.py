@@ -4,12 +4,11 @@ import math
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from bench_runner.benchmarks.benchmark import Benchmark, Setup
@@ -60,8 +59,7 @@ class Validation(Benchmark):
     def let_go_of_module(self) -> None:
         """Once a traced or compiled program holds the weights, or they could count twice in the peak."""
         if self.eager_module is None:
-            audio = self.model.audio and replace(self.model.audio, valid_length=None)
-            self.model = replace(self.model, module=nn.Identity(), members=(), audio=audio)
+            self.model = self.model.without_module()
 
     def settle(self) -> None:
         self._examples = self.examples()

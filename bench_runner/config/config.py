@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field
 
+from bench_runner import tree
 from bench_runner.config.choices import ChosenData, ChosenLauncher, ChosenMode, ChosenModel, Suite
 from bench_runner.config.setting import SETTING, Baseline, Setting
 from bench_runner.limits import MAX_RANKS, MAX_TIMEOUT_S
@@ -31,6 +32,8 @@ from bench_runner.specs.section import (
 from bench_runner.specs.spec import Spec
 from bench_runner.tree import Tree
 
+NOISE = "noise"
+
 
 def _device(name: str) -> str:
     if name != "auto":
@@ -41,10 +44,20 @@ def _device(name: str) -> str:
 class Verify(Section):
     enabled: bool = True
     """False checks no outputs, so that no setting can be recommended."""
-    tolerance: Positive | None = None
+    tolerance: Annotated[Positive | None, Role.SHAPES_INT8] = None
     """The relative error that is allowed. Default: [by precision](../verification.md#change-the-tolerance)."""
-    input: Annotated[Text | None, Role.PATH] = None
-    """An audio or image file to verify on. Default: noise."""
+    input: Annotated[Text | None, Role.PATH | Role.SHAPES_INT8] = None
+    """An audio or image file to verify on, and to calibrate int8 on. Default: noise."""
+    min_agreement: Annotated[Annotated[Positive, Field(le=1)] | None, Role.SHAPES_INT8] = None
+    """Judges by the share of labels that agree, such as 0.99, in place of the relative error. int8's default: 0.95."""
+    min_snr_db: Annotated[Positive | None, Role.SHAPES_INT8] = None
+    """Likewise by the signal-to-noise ratio. int8's default, for separation: 30."""
+    min_cosine: Annotated[Annotated[Positive, Field(le=1)] | None, Role.SHAPES_INT8] = None
+    """Likewise by the mean cosine similarity of the items. int8's default, for other tasks: 0.99."""
+
+    @property
+    def has_task_limits(self) -> bool:
+        return bool(self.min_agreement or self.min_snr_db or self.min_cosine)
 
 
 class Timing(Section):
@@ -83,11 +96,14 @@ class Config(Section):
     """`auto` (a GPU if there is one, else the CPU), `cpu`, `cuda` or `cuda:N`."""
     timing: Annotated[Timing, Role.EFFORT]
     baseline: Annotated[Baseline, Role.UNHASHED] = Baseline()
+    variants: Annotated[list[Text] | None, Role.EFFORT] = None
+    """Swept keys that give the same result by another way. They are paired with, and verified against, their first
+    values."""
     verify: Annotated[Verify, Role.EFFORT] = Verify()
     profile: Annotated[bool, Role.EFFORT] = False
     """Adds an untimed pass that saves a trace, finds the top operators and modules, and counts FLOPs."""
     save_artifact: Annotated[bool, Role.EFFORT] = False
-    """Keeps what `jit` or `aot` built beside the run's record, and names it in the `artifact` column."""
+    """Keeps the program of `jit`, `aot` or a runtime beside the run's record, and names it in `artifact`."""
     timeout_s: Annotated[
         Annotated[Positive, at_most(MAX_TIMEOUT_S, ". For no time limit, set timeout_s=null")] | None, Role.EFFORT
     ]
@@ -123,8 +139,24 @@ class Config(Section):
 
     def with_options(self, benchmark: str, **changes: Any) -> Self:
         """With changes to one benchmark's options. None changes nothing."""
-        options = self.suite[benchmark].model_copy(update={k: v for k, v in changes.items() if v is not None})
-        return self.model_copy(update={"suite": self.suite | {benchmark: options}})
+        changes = {name: value for name, value in changes.items() if value is not None}
+        update: dict[str, Any] = {"suite": self.suite | {benchmark: self.suite[benchmark].model_copy(update=changes)}}
+        if (sections := tree.copy(self.baseline.sections)) and "suite" in sections:
+            sections["suite"][benchmark].update(changes)  # so that a variant and its first value stay alike in them
+            update["baseline"] = self.baseline.model_copy(update={"sections": sections})
+        return self.model_copy(update=update)
+
+    def is_lossy(self, benchmark: str) -> bool:
+        """Whether it is judged by what its task cares about, on many real samples, and not by rounding errors."""
+        options = self.suite[benchmark]
+        is_asked = bool(self.precision.quantize) or self.verify.has_task_limits
+        return is_asked and options.runs_model and not options.is_training
+
+    def sample_sources(self, benchmark: str) -> tuple[str, str]:
+        """What int8 is calibrated on, and what a lossy setting is verified on. Each is a key, or `noise`."""
+        given = ["data"] * self.data.is_real + ["verify.input"] * bool(self.verify.input)
+        given += [f"suite.{benchmark}.file"] * (self.suite[benchmark].has_real_input and not self.verify.input)
+        return (given[0], given[-1]) if given else (NOISE, NOISE)
 
     def batch_size_of(self, benchmark: str) -> int:
         return self.suite[benchmark].batch_size or self.batch_size
@@ -132,6 +164,11 @@ class Config(Section):
     @property
     def reads_data(self) -> bool:
         return any(options.reads_data for options in self.suite.values())
+
+    @property
+    def uses_data(self) -> bool:
+        """To run on, or to calibrate and verify on."""
+        return self.reads_data or any(map(self.is_lossy, self.suite))
 
     def ranks_of(self, benchmark: str) -> int:
         return self.world_size if self.suite[benchmark].uses_ranks else 1
@@ -154,10 +191,11 @@ class Config(Section):
     @property
     def libraries(self) -> dict[str, str]:
         """The optional modules that this experiment needs, each with what needs it."""
-        specs: list[Spec] = [self.optimize, *self.suite.values(), *([self.data] if self.reads_data else [])]
-        if self.baseline.enabled and self.baseline.resolved:
-            specs.append(self.baseline.resolved.optimize)
+        specs: list[Spec] = [*self.suite.values(), *([self.data] if self.uses_data else [])]
         others = [library for spec in specs for library in spec.libraries]
+        others += self.optimize.libraries_for(self.precision)
+        if self.baseline.enabled and (resolved := self.baseline.resolved):
+            others += resolved.optimize.libraries_for(resolved.precision)
         if self.verify.input:
             is_audio = self.model.task_name == "separation" or getattr(self.model, "sample_rate", None)
             others.append("soundfile" if is_audio else "PIL")

@@ -11,6 +11,7 @@ from pydantic.fields import FieldInfo
 
 from bench_runner import tree
 from bench_runner.config.config import Config
+from bench_runner.config.variants import with_its_original
 from bench_runner.specs.registry import REGISTRIES
 from bench_runner.specs.roles import DerivedFrom, Role
 from bench_runner.specs.section import Section
@@ -84,7 +85,7 @@ def keys_of(plain: Tree) -> Keys:
 
 def require_plugins(plain: Tree) -> None:
     """Raises UsageError if one that it names is missing or broken."""
-    for section, name in _chosen(plain):
+    for section, name in (chosen for own in with_its_original(plain) for chosen in _chosen(own)):
         REGISTRIES[section].spec(name)
 
 

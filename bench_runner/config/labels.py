@@ -14,6 +14,7 @@ def model_label(plain: Tree) -> str:
 def precision_label(plain: Tree) -> str:
     precision = plain["precision"]
     name: str = f"amp_{precision['autocast']}" if precision.get("autocast") else precision["weights"]
+    name = precision.get("quantize") or name
     if precision.get("tf32") is None:
         return name
     if precision["tf32"]:

@@ -3,6 +3,8 @@
 import json
 from typing import Annotated, Any, Self
 
+from pydantic import JsonValue
+
 from bench_runner.config.choices import STORED, ChosenMode
 from bench_runner.config.labels import optimize_label, precision_label
 from bench_runner.specs.modes import EagerSpec, ModeSpec
@@ -66,6 +68,9 @@ class Baseline(Section):
     chunk_size: ChunkSize | None = None
     """Likewise its chunk size."""
     resolved: Annotated[Resolved | None, DerivedFrom("", "precision", "optimize")] = None
+    # The first value of each key of `variants`, and the top-level keys that come out otherwise with those.
+    first_values: Annotated[dict[str, JsonValue] | None, Role.FREE_FORM | Role.FILLED_IN] = None
+    sections: Annotated[dict[str, JsonValue] | None, Role.FREE_FORM | Role.FILLED_IN] = None
 
     @classmethod
     def stored(cls, plain: Tree) -> Self:

@@ -3,13 +3,14 @@
 import platform
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import torch
 from torch.autograd.profiler import profile, record_function
 
+from bench_runner.devices import resident
 from bench_runner.devices.device import Device, MemoryWatch
 from bench_runner.devices.switches import set_tf32
 from bench_runner.specs.columns import ByColumn
@@ -21,6 +22,7 @@ _STEP_BEGINS = "bench_runner::step_begins"
 
 class Cpu(Device):
     torch_device = torch.device("cpu")
+    outside_method = "resident"
 
     def synchronize(self) -> None:
         pass
@@ -60,6 +62,17 @@ class Cpu(Device):
                 held += event.nbytes()
                 if watch.peak_bytes is not None:
                     watch.peak_bytes = max(watch.peak_bytes, held)
+
+    def watch_from_outside(self, step: Callable[[], object], drop: Callable[[], None]) -> MemoryWatch:
+        watch = super().watch_from_outside(step, drop)
+        if resident.can_be_watched():
+            resident.return_freed_blocks()
+            resident.restart_peak()
+            step()
+            peak = resident.peak_bytes()
+            drop()
+            watch.peak_bytes = max(0, peak - resident.settled_bytes())
+        return watch
 
     def describe(self) -> ByColumn:
         return {"device": "cpu", "device_name": cpu_name()}

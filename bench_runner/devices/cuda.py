@@ -1,5 +1,6 @@
 """An NVIDIA GPU as a device. Every call names the GPU's index, since a bare call means the current one."""
 
+import gc
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -23,6 +24,7 @@ _FREE_MARGIN = 0.1
 class Cuda(Device):
     is_asynchronous = True
     collectives = "nccl"
+    outside_method = "driver"
     profiler_activity = torch.profiler.ProfilerActivity.CUDA
 
     @classmethod
@@ -36,6 +38,7 @@ class Cuda(Device):
         self._api = api
         api.set_device(index)  # for a model that says .cuda() itself
         self._properties = api.get_device_properties(index)
+        self.has_tf32 = self._properties.major >= AMPERE
 
     def synchronize(self) -> None:
         self._api.synchronize(self._index)
@@ -91,6 +94,26 @@ class Cuda(Device):
         # The device-wide figure would include other processes, so this is null unless NVML lists ours.
         if (process_bytes := Card(self.uuid).own_bytes()) is not None:
             watch.context_bytes = process_bytes - self._api.memory_reserved(self._index)
+
+    def watch_from_outside(self, step: Callable[[], object], drop: Callable[[], None]) -> MemoryWatch:
+        """A runtime keeps what its step needed, so its peak is what the driver gets back when it is dropped."""
+
+        def outside_torch() -> int:
+            gc.collect()
+            self.synchronize()
+            free, total = self._api.mem_get_info(self._index)
+            return int(total - free - self._api.memory_reserved(self._index))
+
+        with self.watch_memory() as watch:
+            gc.collect()
+            watch.begin_step()
+            step()
+        held = outside_torch()
+        drop()
+        freed = max(0, held - outside_torch())
+        assert watch.peak_bytes is not None and watch.reserved_bytes is not None
+        context = watch.context_bytes and watch.context_bytes - freed
+        return MemoryWatch(watch.begin_step, watch.peak_bytes + freed, None, watch.reserved_bytes + freed, context)
 
     @property
     def uuid(self) -> str:

@@ -32,6 +32,8 @@ class Device(ABC):
 
     torch_device: torch.device
     is_asynchronous = False  # whether a call returns before its work is done
+    has_tf32 = False
+    outside_method = ""  # the `memory_method` of `watch_from_outside`
     collectives = "gloo"  # the back end of torch.distributed
     profiler_activity: torch.profiler.ProfilerActivity | None = None  # beside the CPU's
 
@@ -78,6 +80,10 @@ class Device(ABC):
     @abstractmethod
     def watch_memory(self) -> AbstractContextManager[MemoryWatch]:
         """Enter before the model is built."""
+
+    def watch_from_outside(self, step: Callable[[], object], drop: Callable[[], None]) -> MemoryWatch:
+        """The peak of a step whatever allocator serves it, less what remains once `drop` has freed the program."""
+        return MemoryWatch(lambda: None)
 
     @abstractmethod
     def describe(self) -> ByColumn:

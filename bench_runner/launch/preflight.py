@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from bench_runner import extras
+from bench_runner.config.baseline import original_of
+from bench_runner.config.variants import with_its_original
 from bench_runner.errors import UsageError
 from bench_runner.plan.experiment import Experiment
 from bench_runner.plan.pins import check_pinned_files
@@ -17,7 +19,7 @@ def libraries_of(experiments: Iterable[Experiment]) -> dict[str, str]:
     libraries: dict[str, str] = {}
     for experiment in experiments:
         with suppress(UsageError):  # A plug-in that fails on a job's node costs only its own rows.
-            libraries |= experiment.config.libraries
+            libraries |= experiment.config.libraries | original_of(experiment.config).libraries
     return libraries
 
 
@@ -27,10 +29,11 @@ def check_and_fetch(store: Store, experiments: Sequence[Experiment], has_own_pyt
     here = [
         one for one in experiments if not (one.config.launcher.has_own_python or one.config.snapshot or has_own_python)
     ]
-    check_snapshots(store, (experiment.plain for experiment in experiments))
-    for experiment in experiments:
-        check_pinned_files(experiment.plain)
+    plains = [plain for experiment in experiments for plain in with_its_original(experiment.plain)]
+    check_snapshots(store, plains)
+    for plain in plains:
+        check_pinned_files(plain)
     for library, needed_for in libraries_of(here).items():
         extras.require(library.partition(".")[0], needed_for)
-    for model in {repr(one.plain["model"]): one.plain["model"] for one in experiments}.values():
+    for model in {repr(plain["model"]): plain["model"] for plain in plains}.values():
         fetch_source(model)

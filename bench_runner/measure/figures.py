@@ -9,9 +9,11 @@ from collections.abc import Sequence
 from bench_runner import units
 from bench_runner.analysis.growth import keeps_slowing
 from bench_runner.analysis.statistics import summarise_times
+from bench_runner.config.config import NOISE
 from bench_runner.measure.subject import Subject
 from bench_runner.measure.timing import Process
 from bench_runner.plan.sources import source_warnings
+from bench_runner.protocol import RUNTIME_NS
 from bench_runner.specs.columns import ByColumn
 
 _WIDE_INTERVAL = 0.25
@@ -45,6 +47,11 @@ def time_columns(subject: Subject, processes: Sequence[Process]) -> ByColumn:
     if not config.optimize.is_eager and subject.options.runs_model:
         settling = first.warm_up.seconds[: first.prepared["settling_steps"]]
         values["compile_s"] = first.prepared["wrap_s"] + sum(max(0.0, s - step_s) for s in settling)
+    if RUNTIME_NS in counters:
+        whole_s = sum(sum(process.seconds["step"]) for process in processes)
+        values["runtime_share"] = min(1.0, counters.pop(RUNTIME_NS) / 1e9 / whole_s) if whole_s else None
+    if config.precision.quantize and subject.options.runs_model:
+        values["calibrated_on"] = config.sample_sources(subject.benchmark)[0]
     values |= subject.options.columns_for(step_s)
     values |= dict(counters) | first.figures
     values |= {name: statistics.fmean(p.figures[name] for p in processes) for name in _AVERAGED if name in values}
@@ -99,6 +106,10 @@ def warnings_of(subject: Subject, values: ByColumn, processes: Sequence[Process]
         warnings.append("Part of the model ran eagerly, after reaching torch.compile's recompile limit.")
     if values.get("cuda_graph_skips"):
         warnings.append(f"{values['cuda_graph_skips']} of the compiled graphs ran without a CUDA graph.")
+    if values.get("calibrated_on") == NOISE:
+        warnings.append("int8 was calibrated only on noise, so it is never recommended. Give data or verify.input.")
+    if "calibrated_on" in values and 2 * (types := values["layers_by_type"])["int8"] < sum(types.values()):
+        warnings.append(f"Only {types['int8']} of its {sum(types.values())} layers compute in int8.")
     if values.get("cut_tracks"):
         warnings.append(f"{values['cut_tracks']} of the tracks were cut at suite.validate.max_length.")
     if subject.options.is_one_pass and values["weights"] == "random":

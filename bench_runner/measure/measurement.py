@@ -3,8 +3,9 @@
 from dataclasses import replace
 from itertools import zip_longest
 
-from bench_runner.config.baseline import is_baseline, on_one_rank
+from bench_runner.config.baseline import is_baseline, on_one_rank, variant_of
 from bench_runner.config.config import Config
+from bench_runner.config.variants import with_its_original
 from bench_runner.errors import UsageError
 from bench_runner.measure.declared import keep_declared
 from bench_runner.measure.diagnosis import diagnose, made_up_inputs_hint
@@ -30,9 +31,9 @@ def measure(config: Config, benchmark: str, site: Site) -> Result:
     facts: ByColumn = {}
     with Subject(config, benchmark, site) as subject:
         try:
-            check_pinned_files(config.plain())
+            _check_files(config)
             result = _compared(subject, _alone(subject, facts, started_at))
-            check_pinned_files(config.plain())  # A training run may have overwritten the checkpoint meanwhile.
+            _check_files(config)  # A training run may have overwritten the checkpoint meanwhile.
         except UsageError as refusal:
             result = Result(benchmark, Status.ERROR, started_at, str(refusal))
         except WorkerFailed as failure:
@@ -41,9 +42,15 @@ def measure(config: Config, benchmark: str, site: Site) -> Result:
                 status, error = diagnose(subject, error)
             result = Result(benchmark, status, started_at, error, fact_columns(facts))
     site.note(f"{benchmark}: {result.status}" + (f": {result.error}" if result.error else ""))
+    result.values["variant"] = variant_of(config, benchmark) or None
     result.values.update(elapsed_s=site.deadline.elapsed_s, is_baseline=is_baseline(config, benchmark))
     keep_declared(config, result)
     return result
+
+
+def _check_files(config: Config) -> None:
+    for plain in with_its_original(config.plain()):
+        check_pinned_files(plain)
 
 
 def _alone(subject: Subject, facts: ByColumn, started_at: str) -> Result:
@@ -90,7 +97,7 @@ def _compared(subject: Subject, result: Result) -> Result:
         result.values.update(verification.values)
         result.warnings.extend(verification.warnings)
         if verification.problem:
-            result = replace(result, status=Status.MISMATCH, error=verification.problem)
+            result = replace(result, status=verification.status, error=verification.problem)
     if subject.options.pairs and config.baseline.enabled and differs and not result.values.get("keeps_growing"):
         speedup = measure_speedup(subject, result.values)
         result.values.update(speedup.values)

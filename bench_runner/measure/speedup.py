@@ -9,7 +9,7 @@ from bench_runner.config.baseline import baseline_of
 from bench_runner.measure.pairing import measure_pairs
 from bench_runner.measure.subject import Subject
 from bench_runner.protocol import Requests
-from bench_runner.specs.columns import ByColumn
+from bench_runner.specs.columns import ByColumn, set_up_time_s
 from bench_runner.status import Status
 from bench_runner.supervisor.process import WorkerFailed
 
@@ -38,7 +38,8 @@ def measure_speedup(subject: Subject, own: ByColumn) -> Speedup:
             return Speedup({"baseline_status": failure.status}, f"The baseline {cause}, so there is no speed-up.")
         if grows:
             return _GROWING_BASELINE
-        values = {"baseline_status": Status.OK, "memory_saved_bytes": peak - own["peak_memory_bytes"]}
+        saved = None if None in (peak, own["peak_memory_bytes"]) else peak - own["peak_memory_bytes"]
+        values = {"baseline_status": Status.OK, "memory_saved_bytes": saved}
         try:
             pairing = measure_pairs(baseline, subject, subject.config.timing)
         except WorkerFailed as failure:
@@ -57,8 +58,8 @@ def measure_speedup(subject: Subject, own: ByColumn) -> Speedup:
         "pairs": len(pairing.ratios),
         "baseline_time_s": pairing.time_s(0),
     }
-    if own.get("compile_s") and ratio.verdict == "faster":
-        values["break_even_steps"] = math.ceil(own["compile_s"] / (own["time_s"] * (1 / ratio.estimate - 1)))
+    if (set_up_s := set_up_time_s(own)) and ratio.verdict == "faster":
+        values["break_even_steps"] = math.ceil(set_up_s / (own["time_s"] * (1 / ratio.estimate - 1)))
     warning = (
         pairing.unpaired_because and f"The speed-up is from alternating whole processes. {pairing.unpaired_because}"
     )

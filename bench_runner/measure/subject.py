@@ -44,7 +44,7 @@ class Site:
 
 
 class Subject:
-    """Its processes share one compile cache, which starts empty."""
+    """Its processes share one compile cache, which starts empty. Exports are shared with the whole job."""
 
     def __init__(self, config: Config, benchmark: str, site: Site) -> None:
         self.config = config
@@ -94,6 +94,7 @@ class Subject:
             "benchmark": self.benchmark,
             "device": self.site.device,
             "cache_dir": self._cache_dir,
+            "exports_dir": str(self.site.pool.scratch_dir / "exports"),
         }
 
     def __enter__(self) -> "Subject":

@@ -17,6 +17,7 @@ from bench_runner.supervisor.process import WorkerFailed
 
 _REPORT_EVERY_S = 1.0
 _WATCHED_STEPS = 2
+_OF_THE_FIRST = ("export_s", "export_reused", "quantize_s")  # The other processes find that work done.
 
 
 @dataclass
@@ -60,7 +61,7 @@ def prepare(subject: Subject, worker: Client, facts: ByColumn, watches_memory: b
     prepared = worker.call(Requests.prepare, subject.build, watches_memory=watches_memory)
     if facts and facts["source_files"] != prepared["facts"]["source_files"]:
         raise WorkerFailed(Status.ERROR, "The model's source was edited while it was being measured.")
-    facts.update(prepared["facts"])
+    facts.update(prepared["facts"] | {name: facts[name] for name in _OF_THE_FIRST if name in facts})
     return prepared
 
 
@@ -116,7 +117,7 @@ def time_alone(subject: Subject, facts: ByColumn, telemetry: Telemetry) -> list[
 def _warm_up_can_give_memory(subject: Subject) -> bool:
     """That saves building the model once more. A watch would slow compiling, and misses a loader's workers."""
     warmup = subject.config.timing.warmup
-    is_plain = subject.config.optimize.is_eager and not subject.reads_data
+    is_plain = subject.config.optimize.is_eager and not (subject.reads_data or subject.config.precision.quantize)
     return is_plain and (warmup == "auto" or warmup > _WATCHED_STEPS)
 
 

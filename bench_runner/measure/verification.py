@@ -2,27 +2,30 @@
 
 import math
 import tempfile
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 from bench_runner.analysis.judging import Judgement, judge
-from bench_runner.config.baseline import reference_of
-from bench_runner.config.config import Config
+from bench_runner.config.baseline import reference_of, variant_of
+from bench_runner.config.config import NOISE, Config
+from bench_runner.config.task_limits import INT8_TOLERANCE, TaskLimits, limits_of
+from bench_runner.config.variants import first_values, typed
 from bench_runner.measure.subject import Subject
-from bench_runner.protocol import Build, Findings, Requests, Seen
+from bench_runner.protocol import Build, Compared, Findings, Overlap, Requests, Seen
 from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.devices import kind_of
-from bench_runner.status import Status
+from bench_runner.status import BAKED_BRANCH, Status
 from bench_runner.supervisor.process import WorkerFailed
 
 # The relative error that is allowed. docs/reference/verification.md has the evidence.
-TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 1e-2, "bf16": 5e-2}
+TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 1e-2, "bf16": 5e-2, "int8": INT8_TOLERANCE}
 _STAND_IN_WEIGHTS = {"random": "random weights", "partial": "partly random weights", "factory": "the factory's weights"}
 _ALL_KINDS = ("output", "labels", "loss", "gradient", "layer", "state")
 _HIDDEN = TOLERANCES["fp32"]  # the effect below which no precision's check would see a layer
 _MOST_HIDDEN_SHARE = 0.01
 _NAMED = 3
+_LEAST_LABELS = 20  # With fewer, one label is more than the 5% that may differ.
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -44,8 +47,9 @@ class Examiner(Protocol):
 @dataclass(frozen=True)
 class Verification:
     values: ByColumn
-    problem: str | None = None  # makes the row a mismatch
+    problem: str | None = None
     warnings: list[str] = field(default_factory=list)
+    status: Status = Status.MISMATCH  # if there is a problem
 
 
 def _computes_in(config: Config, device: str) -> str:
@@ -68,15 +72,21 @@ def verify(subject: Subject, weights: str) -> Verification:
         **kwargs: P.kwargs,
     ) -> R:
         with subject.worker(purpose) as worker:
-            return worker.call(request, subject.build | {"config": config.plain()}, folder, *args, **kwargs)
+            build = subject.build | {"config": config.plain()}
+            if subject.config.is_lossy(subject.benchmark):
+                build["samples"] = "held_out" if subject.config.precision.quantize else "any"
+            return worker.call(request, build, folder, *args, **kwargs)
 
     batch_size = subject.config.batch_size_of(subject.benchmark)
     while True:
-        config = subject.config.with_options(subject.benchmark, batch_size=batch_size)
+        is_halved = batch_size != subject.config.batch_size_of(subject.benchmark)
+        config = subject.config.with_options(subject.benchmark, batch_size=batch_size if is_halved else None)
         try:
             with tempfile.TemporaryDirectory(dir=subject.build["cache_dir"]) as folder:
                 return Check(config, subject.benchmark, subject.site.device, weights, ask).run()
         except WorkerFailed as failure:
+            if failure.status == Status.UNSUPPORTED and BAKED_BRANCH in str(failure):
+                return Verification({"verification": "failed"}, str(failure), status=Status.UNSUPPORTED)
             # The kernel's own way of saying out of memory is SIGKILL.
             if batch_size == 1 or not (failure.status == Status.OOM or "SIGKILL" in str(failure)):
                 warning = f"The output could not be verified: {failure}"
@@ -91,9 +101,72 @@ class Check:
         self._config, self._benchmark, self._ask = config, benchmark, ask
         self._reference, self._type = reference_of(config), _computes_in(config, device)
         self._tolerance, self._stand_in = tolerance_of(config, device), _STAND_IN_WEIGHTS.get(weights)
-        self._is_training = config.suite[benchmark].is_training
+        self._is_training, self._is_lossy = config.suite[benchmark].is_training, config.is_lossy(benchmark)
+        self._is_other_model = self._reference.model != config.model
+        # A distilled model is judged on the weights that it was trained to.
+        self._shares_weights = bool(self._stand_in) and not (self._is_lossy and weights == "factory")
+        self._weights = weights
+        self._overlap: Overlap | None = None  # with another model, from the first comparison
 
     def run(self) -> Verification:
+        found = self._by_task() if self._is_lossy else self._by_rounding()
+        if not (changed := variant_of(self._config, self._benchmark)):
+            return found
+        values, warnings, problem = dict(found.values), list(found.warnings), found.problem
+        if self._overlap:
+            values["shared_weights"] = self._overlap["share"] * (self._shares_weights or not self._overlap["differing"])
+        if self._overlap and self._overlap["differing"] and self._shares_weights and self._weights == "factory":
+            warnings.append(
+                f"For the check, the variant took the first value's weights in place of {self._overlap['differing']} "
+                "of its own. If those are trained ones, give them through model.checkpoint."
+            )
+        if problem:
+            first = {key: first_values(self._config.plain())[key] for key in changed}
+            problem = f"Against {typed(first)}: {problem}"
+            if not (self._is_lossy or self._is_training):
+                problem += " If it is meant to lose some quality, set verify.min_snr_db, min_agreement or min_cosine."
+        return Verification(values, problem, warnings)
+
+    def _by_task(self) -> Verification:
+        """Such a loss depends on the very weights and inputs, so made-up ones would say nothing about it."""
+        config, limits = self._config, limits_of(self._config)
+        compared = self._against_reference("verification")
+        values = compared["columns"] | self._basis() | {"verified_with_made_up_weights": False}
+        values["tolerance"] = limits.tolerance if math.isfinite(limits.tolerance) else None
+        if problem := limits.shortfall(compared):
+            return Verification(values | {"verification": "failed"}, problem)
+        if (source := config.sample_sources(self._benchmark)[1]) == NOISE:
+            warning = "Its loss was checked only on noise, so it is never recommended. Give data or verify.input."
+            return Verification(values | {"verification": "noise_only"}, warnings=[warning])
+        if self._weights in ("random", "partial"):
+            warning = "Untrained weights do not show what it costs in quality. Give model.checkpoint."
+            return Verification(values | {"verification": "blind"}, warnings=[warning])
+        judgement = Judgement({"output": _HIDDEN})
+        found = self._by_what_was_seen(values, self._survey(may_change=False)["layers"], judgement, judgement)
+        doubts = list(self._doubts(values, source, limits))
+        if doubts and found.values["verification"] == "passed":
+            found.values["verification"] = "partial"
+        return Verification(found.values, warnings=found.warnings + doubts)
+
+    def _doubts(self, values: ByColumn, source: str, limits: TaskLimits) -> Iterator[str]:
+        model = self._config.model
+        if source == "verify.input" and model.task_name != "separation" and not getattr(model, "sample_rate", None):
+            yield "It was checked on views of one picture. Give data, for a loss that holds for other pictures."
+        elif limits.min_agreement and values["verified_classes"] == 1:
+            yield "All samples have one label, so their agreement says little. Give data of several classes."
+        elif limits.min_agreement and model.task_name == "classification" and values["verified_items"] < _LEAST_LABELS:
+            yield f"Only {values['verified_items']} labels were compared. Give data with {2 * _LEAST_LABELS} or more."
+
+    def _against_reference(self, purpose: str) -> Compared:
+        self._ask("the reference output", self._reference, Requests.reference)
+        if not self._is_other_model:
+            return self._ask(purpose, self._config, Requests.check)
+        shares = self._shares_weights or self._overlap is not None
+        compared = self._ask(purpose, self._config, Requests.check_variant, shares)
+        self._overlap = self._overlap or compared["overlap"]
+        return compared
+
+    def _by_rounding(self) -> Verification:
         # Through ReLUs and batch statistics, rounding can move a right gradient a thousand times more than an output.
         widened = [kind for kind in _ALL_KINDS if kind != "loss"] if self._is_training else ["labels"]
         own_columns, own = self._compare(
@@ -105,7 +178,10 @@ class Check:
         if ended := _ended_by(own, values):
             return ended
 
-        survey, last = self._survey(), own
+        # Made-up weights mean the same to another model only if it has just the same ones.
+        overlap = self._overlap
+        may_change = not overlap or (overlap["is_whole"] and (self._shares_weights or not overlap["differing"]))
+        survey, last = self._survey(may_change), own
         values["verified_with_made_up_weights"] = survey["is_changed"]
         if survey["is_changed"]:
             columns, last = self._compare("made-up weights", max(self._tolerance, TOLERANCES[self._type]), _ALL_KINDS)
@@ -127,6 +203,7 @@ class Check:
 
     def _basis(self) -> ByColumn:
         is_real = self._config.verify.input or self._config.suite[self._benchmark].has_real_input
+        is_real = is_real or (self._is_lossy and self._config.data.is_real)
         stand_ins = [None if is_real else "noise", self._stand_in]
         return {
             "verified_batch_size": self._config.batch_size_of(self._benchmark),
@@ -139,8 +216,7 @@ class Check:
                 "findings"
             ]
 
-        self._ask("the reference output", self._reference, Requests.reference)
-        compared = self._ask(purpose, self._config, Requests.check)
+        compared = self._against_reference(purpose)
         optimize = self._config.optimize
         # There one seed may give other random numbers, and then a difference is chance's, not the setting's.
         draws_otherwise = (
@@ -156,9 +232,11 @@ class Check:
         )
         return compared["columns"], judgement
 
-    def _survey(self) -> Seen:
+    def _survey(self, may_change: bool) -> Seen:
         def at(config: Config) -> Seen:
-            return self._ask("what the check can see", config, Requests.survey, self._tolerance, bool(self._stand_in))
+            return self._ask(
+                "what the check can see", config, Requests.survey, self._tolerance, bool(self._stand_in), may_change
+            )
 
         if not self._is_training and self._config.batch_size_of(self._benchmark) > 2:
             try:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import cycle
 from typing import Any
 
@@ -52,6 +52,11 @@ class Model:
         if chunk is None:
             raise ValueError("This model has no chunk size of its own. Give chunk_size.")
         return chunk
+
+    def without_module(self) -> "Model":
+        """With nothing that keeps the weights alive."""
+        audio = self.audio and replace(self.audio, valid_length=None)
+        return replace(self, module=nn.Identity(), members=(), audio=audio)
 
     def sides(self, chunk: Chunk | None) -> tuple[int, ...]:
         if chunk is None:

@@ -70,7 +70,12 @@ def prove_precision(module: nn.Module, call: Callable[[], Any], precision: Preci
             raise _TookEffect
 
     try:
-        with state_kept(module), torch.random.fork_rng([]), watching_operators(see):
+        with (
+            state_kept(module),
+            torch.random.fork_rng([]),
+            torch.compiler.set_stance("force_eager"),
+            watching_operators(see),
+        ):
             call()
     except Exception:  # TorchScript wraps it in an error of its own.
         if not found:

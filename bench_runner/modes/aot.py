@@ -1,6 +1,5 @@
 """torch.export, compiled ahead of time by AOTInductor."""
 
-import hashlib
 import os
 import shutil
 from collections.abc import Callable
@@ -13,40 +12,36 @@ import torch._inductor
 from torch import Tensor, nn
 from torch._inductor.async_compile import shutdown_compile_workers
 
+from bench_runner.exporting.shelf import name_for
 from bench_runner.models.model import describe_weights
-from bench_runner.models.precision import with_autocast
-from bench_runner.models.state import held_tensors, values_of
-from bench_runner.modes.mode import Mode
+from bench_runner.modes.exported import ExportedMode
 
 
-class AotMode(Mode):
-    hides_operators = True
-
+class AotMode(ExportedMode):
     def wrap(self, module: nn.Module, inputs: tuple[Tensor, ...]) -> Callable[..., Any]:
+        export = self.export(module, inputs)
+        self.note_export(export.graph)
+        self.facts |= {"runtime_version": str(torch.__version__), "provider": "AOTInductor"}
         # A measurement's later processes load what its first one compiled. Verification's may have other weights.
-        sums = [
-            float(values_of(x).sum().real) for x in held_tensors(module).values() if not (x.is_meta or x.is_quantized)
-        ]
-        key = repr(
-            (sums, torch._inductor.config.fallback_random, self.unseen_bytes, [(x.shape, x.stride()) for x in inputs])
-        )
-        name = hashlib.sha256(key.encode()).hexdigest()[:12]
+        name = name_for(export.name, torch._inductor.config.fallback_random)
         self._package = Path(os.environ["TORCHINDUCTOR_CACHE_DIR"], f"{name}.pt2")
         self._package.parent.mkdir(parents=True, exist_ok=True)
-
-        def export(*example: Tensor) -> None:
-            program = torch.export.export(module, example)
-            # Precompiled headers are kept outside the cache, where they would stay, and warm the next cold compile.
-            options = {"aot_inductor.precompile_headers": False, "cpp_cache_precompile_headers": False}
-            torch._inductor.aoti_compile_and_package(program, package_path=str(self._package), inductor_configs=options)
-
         self.unseen_bytes += describe_weights(module)["model_bytes"]
         # Loading unpacks into the temporary folder, and a worker ends without cleaning up.
         with patch.dict(os.environ, TMPDIR=str(self._package.parent)):
             if not self._package.exists():
-                with_autocast(export, self.config.precision, self.device_type, cache_enabled=False)(*inputs)
-            program: Callable[..., Any] = torch._inductor.aoti_load_package(str(self._package))
-        return program
+                self._compile(export.program, inputs)
+            program = self.timed(torch._inductor.aoti_load_package(str(self._package)))
+        form = export.form
+        if form.is_returned_whole:
+            return program
+        return lambda *given: form.rebuild_from(program(*given))
+
+    def _compile(self, program: torch.export.ExportedProgram, inputs: tuple[Tensor, ...]) -> None:
+        # Precompiled headers are kept outside the cache, where they would stay, and warm the next cold compile.
+        options = {"aot_inductor.precompile_headers": False, "cpp_cache_precompile_headers": False}
+        program.example_inputs = (inputs, {})
+        torch._inductor.aoti_compile_and_package(program, package_path=str(self._package), inductor_configs=options)
 
     def confirm(self, step: Callable[[], None]) -> None:
         shutdown_compile_workers()

@@ -28,7 +28,7 @@ class CompileMode(Mode):
         _keep_istft_eager()
         _count_skipped_partitions()
         counters.clear()
-        forward = with_autocast(torch.compile(module, mode=mode), self.config.precision, self.device_type)
+        forward = with_autocast(self.compile(module, mode), self.config.precision, self.device_type)
         self.replays_graphs = mode is not None and self.device_type == "cuda"
         if not self.replays_graphs:
             return forward
@@ -38,6 +38,9 @@ class CompileMode(Mode):
             return forward(*inputs)
 
         return graphed_forward
+
+    def compile(self, module: nn.Module, mode: str | None) -> Callable[..., Any]:
+        return torch.compile(module, mode=mode)
 
     def confirm(self, step: Callable[[], None]) -> None:
         shutdown_compile_workers()  # It waits for them. They may still be starting, on the cores about to be timed.
@@ -56,6 +59,7 @@ class CompileMode(Mode):
 
     def figures(self) -> ByColumn:
         return {
+            "compiled_graphs": counters["stats"]["unique_graphs"],
             "graph_breaks": sum(counters["graph_break"].values()),
             "recompile_limit_hit": _hit_recompile_limit(),
             "cuda_graph_skips": counters["inductor"]["cudagraph_skips"] if self.replays_graphs else None,

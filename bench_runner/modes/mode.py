@@ -1,6 +1,7 @@
 """What a mode does in a worker. As it stands, it is eager PyTorch."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,18 +9,28 @@ from torch import Tensor, nn
 
 from bench_runner.config.config import Config
 from bench_runner.models.precision import with_autocast
+from bench_runner.modes.context import Context
+from bench_runner.modes.int8.repair import FloatLayers
 from bench_runner.specs.columns import ByColumn
+from bench_runner.status import Unsupported
 
 
 class Mode:
     replays_graphs = False  # A replayed CUDA graph allocates nothing, so its memory shows only while it is recorded.
     hides_operators = False  # Then the proof that the precision applies comes from watching the module run eagerly.
+    applies_precision = False  # It quantizes by its own means, and proves its precision through `note_types`.
     unseen_bytes = 0  # what it holds outside torch's allocator
+    build_s: float | None = None  # what the last `wrap` took to build its program, if that was only a part of it
+    quantized_name: str | None = None  # stands for a module that was quantized before `wrap`
+    context: Context  # from before `wrap` on
 
     def __init__(self, config: Config, device_type: str) -> None:
         self.config = config
         self.spec = config.optimize
         self.device_type = device_type
+        self.facts: ByColumn = {}  # the columns that are known after the first step
+        self.warnings: list[str] = []
+        self.after_compiling: list[Callable[[], None]] = []  # called after the first step
 
     def wrap(self, module: nn.Module, inputs: tuple[Tensor, ...]) -> Callable[..., Any]:
         """The forward pass to time, autocast included."""
@@ -37,3 +48,21 @@ class Mode:
 
     def figures(self) -> ByColumn:
         return {}
+
+    def note_types(self, layers: Mapping[str, int]) -> None:
+        """Takes the layers that compute in each type. Raises Unsupported if none does in the experiment's."""
+        wanted = self.config.precision.computes_in
+        if wanted != "fp32" and not layers.get(wanted):
+            found = " and ".join(layers) or "no type, since it has no convolution or matrix product"
+            raise Unsupported(
+                f"Nothing was computed in {wanted}: with optimize={self.spec.mode} on this device, "
+                f"the model computes in {found}.{self.spec.int8_reach(self.config.precision)}"
+            )
+        counts = Counter(self.facts.get("layers_by_type")) + Counter(layers)
+        self.facts["layers_by_type"] = dict(counts.most_common()) or None
+        self.facts["compute_type"] = "+".join(name for name, _ in counts.most_common()) or wanted
+
+    def note_int8(self, choice: FloatLayers, quantize_s: float) -> None:
+        self.facts["float_layers"] = [*self.facts.get("float_layers", ()), *choice.float_layers]
+        self.facts["quantize_s"] = self.facts.get("quantize_s", 0.0) + max(quantize_s, choice.seconds)
+        self.warnings += filter(None, [choice.warning])

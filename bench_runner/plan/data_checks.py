@@ -8,6 +8,8 @@ from bench_runner.errors import UsageError
 from bench_runner.specs.data import SyntheticData
 from bench_runner.tree import Tree
 
+UNUSED_DATA = "data changes nothing in this suite, which runs on noise. Use suite=pipeline, loader or validate."
+
 
 def settle_data_benchmarks(config: Config, plain: Tree) -> None:
     """Drops the benchmarks that are wanted only with real data."""
@@ -29,7 +31,7 @@ def check_data(config: Config, path: str | None) -> Iterator[str]:
         if options.needs_real_data and not data.is_real:
             raise UsageError(f"{name} needs real data. Add data=stems, image_folder or another, with data.path.")
     if data != SyntheticData(source="synthetic") and not config.reads_data:
-        yield "data changes nothing in this suite, which runs on noise. Use suite=pipeline, loader or validate."
+        yield UNUSED_DATA
 
 
 def check_ranks(config: Config) -> None:
@@ -42,3 +44,11 @@ def check_ranks(config: Config) -> None:
                 f"batch_size={batch_size} is for all ranks together, so world_size={ranks} must divide it. "
                 f"Try batch_size={-(-batch_size // ranks) * ranks}."
             )
+
+
+def check_limits(config: Config) -> None:
+    if config.verify.min_agreement and (task := config.model.task_name) not in ("classification", "segmentation"):
+        raise UsageError(
+            f"verify.min_agreement needs labels, and {config.model.shown_name} has the task {task}. "
+            "Use verify.min_snr_db or verify.min_cosine, or set model.task."
+        )

@@ -4,6 +4,7 @@ import json
 
 from bench_runner.config.keys import values_having
 from bench_runner.config.setting import SETTING
+from bench_runner.config.variants import with_first_values
 from bench_runner.plan.signature import identity
 from bench_runner.specs.roles import Role
 from bench_runner.tree import Tree
@@ -16,7 +17,8 @@ def paths_of(plain: Tree) -> str:
 
 def work_of(plain: Tree) -> str:
     """The same text for all experiments of a group."""
-    work = {key: value for key, value in identity(plain).items() if key not in SETTING}
+    plain = with_first_values(plain)
+    work = {key: value for key, value in identity(plain).items() if key not in (*SETTING, "verify")}
     return json.dumps([work, paths_of(plain)], sort_keys=True)
 
 

@@ -20,10 +20,12 @@ from bench_runner.plan.digests import digests_for
 from bench_runner.specs.roles import Role
 from bench_runner.tree import Tree
 
+_SAMPLES = "verify.input"  # pinned only where int8 is calibrated on it
+
 
 def check_pinned_files(plain: Tree) -> None:
     """Raises if a file is no longer the one that the signature stands for."""
-    for key in keys_of(plain).having(Role.CONTENT):
+    for key in (*keys_of(plain).having(Role.CONTENT), _SAMPLES):
         if key not in plain["pins"]:
             continue
         path = Path(tree.get(plain, key))
@@ -85,10 +87,12 @@ class Pinner:
                 tree.put(plain, key, located)
                 pins.setdefault(key, pin)
         self._find_checkpoint(plain)
+        if not (is_int8 := plain["precision"].get("quantize")):
+            pins.pop(_SAMPLES, None)
         check_pinned_files(plain)
         if plain["data"].get("path"):
             self._pin_data(plain)
-        for key in keys_of(plain).having(Role.CONTENT):
+        for key in (*keys_of(plain).having(Role.CONTENT), *[_SAMPLES] * bool(is_int8)):
             if tree.get(plain, key) and key not in pins:
                 path = self.locate(plain, key)
                 pins[key] = _pin_of(key, path, plain)

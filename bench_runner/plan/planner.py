@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,13 @@ from bench_runner import tree
 from bench_runner.config.keys import is_free_form, keys_around, keys_of, own_keys
 from bench_runner.config.output_dir import with_home
 from bench_runner.config.validation import validate
+from bench_runner.config.variants import first_values, with_first_values
 from bench_runner.errors import UsageError, nearest
 from bench_runner.plan.compose import grid, hydra_launcher, interpolation
 from bench_runner.plan.compose.composer import Composed, Composer
 from bench_runner.plan.compose.grid import Axes, Point, Preset
 from bench_runner.plan.compose.overrides import Change, NotInSuite, apply_change, check_count, parse_override
-from bench_runner.plan.data_checks import check_data, check_ranks, settle_data_benchmarks
+from bench_runner.plan.data_checks import UNUSED_DATA, check_data, check_limits, check_ranks, settle_data_benchmarks
 from bench_runner.plan.derived import forget_derived
 from bench_runner.plan.experiment import Experiment, Plan
 from bench_runner.plan.groups import paths_of
@@ -22,9 +24,12 @@ from bench_runner.plan.pins import Pinner
 from bench_runner.plan.signature import signature
 from bench_runner.plan.sizes import check_sizes, let_typed_sizes_apply, write_out_defaults
 from bench_runner.plan.sources import resolve_source, suggest
+from bench_runner.plan.variants import find_first_values, note_original
 from bench_runner.specs.chunk import Chunk
 from bench_runner.specs.roles import Role
 from bench_runner.tree import Tree
+
+_OF_VARIANTS = ("baseline.first_values", "baseline.sections")
 
 
 def plan_sweep(
@@ -44,6 +49,7 @@ class Planner:
         self._lines: dict[tuple[str, str, str], str] = {}
         self._unused: dict[str, NotInSuite] = {}
         self._used: set[str] = set()
+        self._samples_data = False  # whether an experiment calibrates or verifies on `data`
 
         axes = [parse_override(hydra_launcher.translate_override(line), composer.options) for line in overrides]
         self._typed: Axes = {axis.key: axis for axis in axes}
@@ -58,14 +64,17 @@ class Planner:
 
     def plan(self) -> Plan:
         """The sweep over today's conf/."""
-        return self._finish((0, self._fresh(point)) for point in grid.expand(self._preset, self._typed))
+        points = grid.expand(self._preset, self._typed)
+        return self._finish((0, self._experiment(point, axes)) for point, axes in points)
 
     def derive(self, stored: Sequence[Tree]) -> Plan:
         """The sweep over stored configs. conf/ gives only the groups that are typed and the sweep-wide keys."""
         points = list(grid.expand(self._preset, self._typed))
         check_count(len(stored) * len(points))
         return self._finish(
-            (origin, self._derived(plain, point)) for origin, plain in enumerate(stored) for point in points
+            (origin, self._experiment(point, axes, plain))
+            for origin, plain in enumerate(stored)
+            for point, axes in points
         )
 
     def relaunch(self, stored: Tree) -> Tree:
@@ -138,19 +147,33 @@ class Planner:
             self._lines[cache_key] = line
         return self._lines[cache_key]
 
-    def _fresh(self, point: Point) -> Tree | None:
+    def _experiment(self, point: Point, axes: Axes, stored: Tree | None = None) -> Experiment | None:
+        """From today's conf/, or from a stored config. None if the preset excludes it."""
+        plain, composed = self._derived(stored, point) if stored else self._fresh(point)
+        if self._is_excluded(plain, composed):
+            return None
+        experiment = self._resolve(plain)
+        if experiment.plain["variants"]:
+            first = find_first_values(validate(experiment.plain), axes, first_values(stored or {}))
+            point = tuple(replace(one, value=first[one.key]) if one.key in first else one for one in point)
+            original, _ = self._derived(with_first_values(stored), point) if stored else self._fresh(point)
+            note_original(experiment.plain, self._resolve(original).plain, first)
+        return experiment
+
+    def _fresh(self, point: Point) -> tuple[Tree, Composed]:
         choices, changes = self._split(point)
         composed = self._composer.compose(self._split(self._preset_point)[0] + choices)
         plain: Tree = tree.copy(composed.config)
         _label_model(plain, composed)
         self._apply(plain, changes)
-        plain = interpolation.resolve(plain)
-        return None if self._is_excluded(plain, composed) else plain
+        return interpolation.resolve(plain), composed
 
-    def _derived(self, stored: Tree, point: Point) -> Tree | None:
+    def _derived(self, stored: Tree, point: Point) -> tuple[Tree, Composed]:
         choices, changes = self._split(point)
         composed = self._composer.compose(choices)
         plain: Tree = tree.copy(stored)
+        for key in _OF_VARIANTS:
+            tree.remove(plain, key)
         groups = [change.key for change in point if change not in changes]
         for key in (*own_keys().having(Role.SHARED), "launcher"):
             plain[key] = tree.copy(composed.config[key])
@@ -165,7 +188,7 @@ class Planner:
         self._apply(plain, changes)
         if "${" not in repr(stored):  # In a stored config that is text, and must not be resolved again.
             plain = interpolation.resolve(plain)
-        return None if self._is_excluded(plain, composed) else plain
+        return plain, composed
 
     def _apply(self, plain: Tree, changes: list[Change]) -> None:
         hydra_launcher.adopt_section(plain)
@@ -174,6 +197,8 @@ class Planner:
         for change in changes:
             if tree.is_under(change.key, ("pins", "snapshot")):
                 raise UsageError(f"{change.key} is filled in from the files that the config names, and cannot be set.")
+            if tree.is_under(change.key, _OF_VARIANTS):
+                raise UsageError(f"{change.key} is filled in from `variants`, and cannot be set.")
             try:
                 apply_change(plain, change)
                 self._used.add(change.key)
@@ -196,12 +221,11 @@ class Planner:
             for entry in self._preset.exclude
         )
 
-    def _finish(self, configs: Iterable[tuple[int, Tree | None]]) -> Plan:
+    def _finish(self, planned: Iterable[tuple[int, Experiment | None]]) -> Plan:
         # Points that resolve to the very same config are measured once.
         unique: dict[tuple[str, str], tuple[int, Experiment]] = {}
-        for origin, plain in configs:
-            if plain is not None:
-                experiment = self._resolve(plain)
+        for origin, experiment in planned:
+            if experiment is not None:
                 stored = experiment.plain
                 unhashed = [tree.get(stored, key) for key in keys_of(stored).having(Role.UNHASHED)]
                 unique.setdefault((experiment.signature, repr([paths_of(stored), unhashed])), (origin, experiment))
@@ -214,6 +238,8 @@ class Planner:
         for key in (*own_keys().having(Role.SHARED), "launcher.kind", "launcher.wait"):
             if len({tree.get(experiment.plain, key) for experiment in experiments}) > 1:
                 raise UsageError(f"{key} holds for the whole sweep, so it takes one value.")
+        if self._samples_data:
+            self._warnings.pop(UNUSED_DATA, None)
         return Plan(experiments, tuple(self._warnings), tuple(origin for origin, _ in unique.values()))
 
     def _option(self, group: str, name: str) -> Any:
@@ -252,7 +278,9 @@ class Planner:
         self._warnings.update(dict.fromkeys(check_sizes(config, stored)))
         self._pinner.pin(stored)
         self._warnings.update(dict.fromkeys(check_data(config, stored["data"].get("path"))))
+        self._samples_data |= any(map(config.is_lossy, config.suite))
         check_ranks(config)
+        check_limits(config)
         return Experiment(signature(stored), stored)
 
 

@@ -16,6 +16,9 @@ def identity(plain: Tree) -> Tree:
     """What the signature covers: the hashed keys, less nulls, with each file replaced by its pin."""
     keys = keys_of(plain)
     kept = _hashed(plain, "", keys.having(Role.UNHASHED), keys.having(Role.FREE_FORM))
+    for key in keys.having(Role.SHAPES_INT8) if plain["precision"].get("quantize") else ():
+        if (value := tree.get(plain, key)) is not None:
+            tree.put(kept, key, value)
     for key, pin in plain.get("pins", {}).items():
         tree.put(kept, key, pin)
     return kept

@@ -40,6 +40,19 @@ def speedup_text(row: Row) -> str:
     return f"{row['speedup']:.2f}x{interval}"
 
 
+def quality_text(row: Row) -> str:
+    """Of a lossy setting, by the measure that it was judged by."""
+    if row["cosine_similarity"] is None:
+        return ""
+    limits = row["config"]["verify"]
+    asked = [name for name in ("min_agreement", "min_snr_db", "min_cosine") if limits.get(name)]
+    if row["label_agreement"] is not None and asked[:1] in ([], ["min_agreement"]):
+        return f"{row['label_agreement']:.1%} of labels"
+    if row["snr_db"] is not None and (asked[:1] == ["min_snr_db"] or (not asked and row["realtime_factor"])):
+        return f"SNR {row['snr_db']:.1f} dB"
+    return f"cosine {row['cosine_similarity']:.4f}"
+
+
 def _epoch_text(row: Row) -> str:
     return (
         ""
@@ -85,12 +98,20 @@ LOADER_FIGURES = (
     figure("overhead", "loader_overhead", "{:.0%}".format),
     Field("epoch", _epoch_text, column="epoch_s"),
 )
+RUNTIME_FIGURES = (
+    figure("computes in", "layers_by_type", lambda types: ", ".join(f"{n} {name}" for name, n in types.items())),
+    figure("kept in float", "float_layers", lambda layers: str(len(layers) or "")),
+    figure("in runtime", "runtime_share", "{:.0%}".format),
+    figure("export", "export_s", units.seconds),
+    figure("quantize", "quantize_s", units.seconds),
+)
 SPEEDUP_FIGURES = (
     Field("speed-up (99%)", speedup_text, column="speedup"),
     figure("verdict", "verdict", str),
     figure("time saved", "improvement_percent", "{:.1f}%".format),
     figure("memory saved", "memory_saved_bytes", units.size),
     figure("error", "relative_error", "{:.1e}".format),
+    Field("quality", quality_text),
     figure("check", "verification", str),
     figure("pays after", "break_even_steps", "{:,} steps".format),
 )
@@ -140,6 +161,7 @@ def all_fields(rows: Sequence[Row]) -> list[Field]:
         *FIGURES,
         *added_fields(rows),
         *SPEEDUP_FIGURES,
+        *RUNTIME_FIGURES,
         *STAGE_FIGURES[:3],
         *LOADER_FIGURES,
         bottleneck,

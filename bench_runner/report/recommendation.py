@@ -18,13 +18,15 @@ from bench_runner.analysis.advice import (
 from bench_runner.analysis.differences import settings_of, varying_choices, varying_paths
 from bench_runner.analysis.settings import baseline_in, benchmark_of, ran_on, setting_of
 from bench_runner.config.setting import SETTING, Setting
+from bench_runner.config.variants import first_values, typed
 from bench_runner.plan.compose.overrides import quoted
 from bench_runner.report.bottleneck import bottlenecks
 from bench_runner.report.console import say
-from bench_runner.report.fields import speedup_text
+from bench_runner.report.fields import quality_text, speedup_text
 from bench_runner.report.snippet import snippet
 from bench_runner.report.terminal import baseline_text
 from bench_runner.report.text import reproduce_command, setting_text
+from bench_runner.specs.columns import set_up_time_s
 from bench_runner.specs.modes import Usage
 from bench_runner.specs.registry import MODELS
 from bench_runner.status import Status
@@ -48,7 +50,7 @@ class Recommendation:
 
 def recommendations(rows: Sequence[Row], store: Store) -> list[Recommendation]:
     found = [Recommendation(heading, lines) for heading, lines in bottlenecks(rows)]
-    model_keys = [key for key in varying_choices(rows) if key.startswith("model.")]
+    model_keys = [key for key in _besides_variants(rows) if key.startswith("model.")]
     for advice in advise(rows):
         first = advice.rows[0]
         name = " ".join([first["model"], *_typed(first, model_keys), first["benchmark"]])
@@ -87,6 +89,8 @@ def _how_to_apply(choice: Choice, store: Store, paths: Sequence[str] = ()) -> tu
     row, setting = choice.row, choice.setting
     overrides = [f"{key}={setting_text(getattr(baseline_in(row), key))}" for key in SETTING if choice.row_stands_in]
     overrides += [f"{key}={quoted(path)}" for key in paths if (path := settings_of(row).get(key))]
+    if choice.row_stands_in:
+        overrides += [f"{key}={setting_text(choice.variant[key])}" for key in row["variant"] or ()]
     is_plain = setting == Setting()
     usage, model = (
         Usage(ran_on(row), benchmark_of(row).is_training),
@@ -94,6 +98,12 @@ def _how_to_apply(choice: Choice, store: Store, paths: Sequence[str] = ()) -> tu
     )
     code = () if is_plain else snippet(setting, usage, model, len(first_input_shape(row)))
     return reproduce_command(row["signature"], store, overrides), code
+
+
+def _besides_variants(rows: Sequence[Row]) -> list[str]:
+    """The keys that tell the rows apart and are no part of their setting."""
+    variants = tuple({key for row in rows for key in first_values(row["config"])})
+    return [key for key in varying_choices(rows) if not tree.is_under(key, variants)]
 
 
 def _typed(row: Row, keys: Sequence[str]) -> list[str]:
@@ -107,8 +117,8 @@ def _explain(advice: Advice) -> Iterator[str]:
         yield "None: no setting both ran and passed its check."
         return
     row, others = choice.row, [row for row in choice.group if row["verdict"]]
-    sizes = [key for key in varying_choices(advice.rows) if not tree.is_under(key, (*SETTING, "launcher"))]
-    yield f"Use {' '.join([*_typed(row, sizes), choice.setting.label()])}."
+    sizes = [key for key in _besides_variants(advice.rows) if not tree.is_under(key, (*SETTING, "launcher"))]
+    yield f"Use {' '.join([*_typed(row, sizes), *filter(None, [typed(choice.variant)]), choice.setting.label()])}."
     if choice.is_baseline and others:
         unclear = sum(other["verdict"] == "inconclusive" for other in others)
         more = f" {units.counted(unclear, 'comparison')} could not tell; raise timing.budget_s." if unclear else ""
@@ -139,23 +149,29 @@ def _evidence(row: Row) -> Iterator[str]:
     if row["verdict"] == "faster":
         saved = row["memory_saved_bytes"]
         memory = f"{units.size(abs(saved))} {'less' if saved > 0 else 'more'} memory" if saved else "the same memory"
-        yield f"It is {speedup_text(row)} as fast as {baseline_text([row])}, in {memory}."
+        yield f"It is {speedup_text(row)} as fast as {baseline_text([row])}{f', in {memory}' * (saved is not None)}."
     elif row["baseline_status"] == Status.OOM:
         yield "The baseline does not fit in memory, so there is no speed-up. This is the quickest verified setting."
     else:
         yield "There is no usable baseline to measure against. This is the quickest verified setting."
     if row["break_even_steps"]:
-        yield f"Its {units.seconds(row['compile_s'])} of compiling pay after {row['break_even_steps']:,} steps."
+        work = "compiling" if set_up_time_s(row) == row["compile_s"] else "setting up"
+        yield f"Its {units.seconds(set_up_time_s(row))} of {work} pay after {row['break_even_steps']:,} steps."
+    if row["float_layers"]:
+        yield f"To meet the tolerance it keeps {units.counted(len(row['float_layers']), 'layer')} in float."
     if row["verification"]:
         smaller = f" at batch {row['verified_batch_size']}" if row["verified_batch_size"] != row["batch_size"] else ""
         what, error = (
             ("Only its loss", "loss_error") if row["verification"] == "loss_only" else ("It", "relative_error")
         )
         yield f"{what} was verified{smaller} on {row['verified_on']}: relative error {row[error]:.1e}."
+        if row["cosine_similarity"] is not None:
+            yield f"By the measure of its task: {quality_text(row)}."
         if row["verification"] == "partial":
             unseen = row["unseen_layers"]
             what = units.counted(len(unseen), "layer") if unseen else "all of it"
-            yield f"The check was partial: it could not see {what}. The row's warnings say more."
+            cause = "its samples are few" if row["verified_items"] and not unseen else f"it could not see {what}"
+            yield f"The check was partial: {cause}. The row's warnings say more."
 
 
 def _switch_advice(rows: Sequence[Row], chosen: Row) -> Iterator[str]:

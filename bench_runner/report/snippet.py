@@ -9,9 +9,9 @@ _CASTS = {"fp16": ".half()", "bf16": ".bfloat16()", "fp32": ""}
 
 
 def snippet(setting: Setting, usage: Usage, model: type[ModelSpec], input_axes: int) -> list[str]:
-    """Training also uses the user's `target`, `loss_fn` and `optimizer`. Nothing if the mode gives no code."""
+    """Training also uses the user's `target`, `loss_fn` and `optimizer`. Nothing for int8 or a mode with no code."""
     precision, optimize, is_training, device = setting.precision, setting.optimize, usage.is_training, usage.device.name
-    if (code := optimize.code(usage)) is None:
+    if precision.quantize or (code := optimize.code(usage)) is None:
         return []
     lines = ["import torch"]
     if usage.device.has_cuda_switches and setting.cudnn_benchmark:

@@ -12,6 +12,7 @@ from bench_runner.report.console import Field, failure_note, print_table, say
 from bench_runner.report.fields import (
     FIGURES,
     LOADER_FIGURES,
+    RUNTIME_FIGURES,
     SPEEDUP_FIGURES,
     STAGE_FIGURES,
     added_fields,
@@ -42,9 +43,13 @@ def print_results(console: Console, rows: Sequence[Row], store: Store, with_hist
         if any(row["status"] != Status.OK for row in section):
             fields.append(Field("status", lambda row: row["status"], False))
         _print_figures(console, fields, section)
+        if outside := [row for row in section if row["compute_type"] or row["provider"]]:
+            say(console, "what ran", "dim")
+            print_table(console, [fields[0], *setting_fields(["precision", "optimize"])[1:], *RUNTIME_FIGURES], outside)
         if compared := [row for row in section if row["verdict"] or row["verification"]]:
             say(console, f"against {baseline_text(compared)}", "dim")
-            own = set(varying_keys(compared)) | {key for key in varying if tree.is_under(key, SETTING)}
+            settings_keys = (*SETTING, *(key for row in compared for key in row["variant"] or ()))
+            own = set(varying_keys(compared)) | {key for key in varying if tree.is_under(key, settings_keys)}
             print_table(
                 console,
                 [fields[0], *setting_fields([key for key in varying if key in own])[1:], *SPEEDUP_FIGURES],
@@ -72,7 +77,12 @@ def _print_figures(console: Console, fields: Sequence[Field], rows: Sequence[Row
 def baseline_text(rows: Sequence[Row]) -> str:
     keys = (*SETTING, "batch_size", "chunk_size")
     described = {
-        " ".join(f"{key}={setting_text(value)}" for key in keys if (value := getattr(baseline, key)))
+        " ".join(
+            [
+                *(f"{key}={setting_text(value)}" for key in keys if (value := getattr(baseline, key))),
+                *(f"{key}={setting_text(value)}" for key, value in (baseline.first_values or {}).items()),
+            ]
+        )
         for baseline in map(baseline_in, rows)
     }
     return described.pop() if len(described) == 1 else "each row's baseline"

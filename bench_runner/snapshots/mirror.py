@@ -12,6 +12,7 @@ from bench_runner import tree
 from bench_runner.config.config import Config
 from bench_runner.config.keys import keys_of, values_having
 from bench_runner.config.validation import validate
+from bench_runner.config.variants import with_first_values
 from bench_runner.files.targets import split_target
 from bench_runner.snapshots.checkout import code_path, describe_checkout
 from bench_runner.snapshots.snapshot import Snapshot
@@ -58,6 +59,9 @@ class Mirror:
         for key in ("model.root", "workdir"):
             if (folder := tree.get(plain, key)) and (twin := self._twin(Path(folder).resolve())).is_dir():
                 tree.put(moved, key, str(twin))
+        if sections := tree.get(plain, "baseline.sections"):
+            original = self.relocate(with_first_values(plain))
+            moved["baseline"]["sections"] = {key: original[key] for key in sections}
         return moved
 
     def checkout_columns(self, plain: Tree) -> ByColumn:

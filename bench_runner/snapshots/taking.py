@@ -6,6 +6,7 @@ from pathlib import Path
 
 from bench_runner import tree
 from bench_runner.config.keys import keys_of, values_having
+from bench_runner.config.variants import with_its_original
 from bench_runner.errors import UsageError
 from bench_runner.files.targets import checkout_of, split_target
 from bench_runner.plan.experiment import Experiment
@@ -22,7 +23,8 @@ CodeKey = tuple[str, ...]
 
 def code_key(plain: Tree) -> CodeKey:
     """The same for experiments that run the same code."""
-    return (repr(values_having(plain, Role.FUNCTION)), str(plain["model"].get("root")), str(plain["workdir"]))
+    named = ((values_having(own, Role.FUNCTION), own["model"].get("root")) for own in with_its_original(plain))
+    return (*map(repr, named), str(plain["workdir"]))
 
 
 class Snapshots:
@@ -33,7 +35,8 @@ class Snapshots:
     def of(self, plain: Tree) -> str | None:
         """The id of a snapshot of an experiment's code, or None if it has no code of the user's."""
         if (key := code_key(plain)) not in self._taken:
-            self._taken[key] = self._take(code_roots(plain))
+            roots = {root: depth for own in with_its_original(plain) for root, depth in code_roots(own).items()}
+            self._taken[key] = self._take(roots)
         return self._taken[key][0]
 
     def edited_file(self, plain: Tree) -> str | None:

@@ -63,6 +63,7 @@ SETTINGS = _columns(
     ("output_has_infinity", "bool", "Whether the output of `inference` held infinities, as masked logits do."),
     ("precision", "text", "The precision."),
     ("optimize", "text", "The optimize mode."),
+    ("variant", "json", "The keys of `variants` in which it differs from their first values."),
     ("cudnn_benchmark", "bool", "Whether cuDNN's autotuning was on."),
     ("threads", "int", "The CPU threads that PyTorch used."),
     ("seed", "int", "The seed."),
@@ -107,17 +108,33 @@ TIME = _columns(
     ("optimizer_s", "float", "That of the update. Null with no optimizer."),
     ("skipped_steps", "int", "Timed fp16 steps whose update was skipped because a gradient overflowed."),
     ("loss_scale", "float", "The fp16 loss scale after the last step."),
-    ("compile_s", "float", "The time that tracing or compiling added, with an empty cache."),
+    ("compile_s", "float", "The time that tracing, compiling or a runtime's own build added, with an empty cache."),
+    ("compiled_graphs", "int", "The graphs that `torch.compile` compiled."),
+    ("compiled_blocks", "json", "In `compile_regional`, how many blocks of each class share them."),
     ("graph_breaks", "int", "The graph breaks of `torch.compile`."),
     ("recompiles", "int", "Graphs compiled during the timed steps."),
     ("recompile_limit_hit", "bool", "Whether part of the model ran eagerly after too many recompiles."),
     ("cuda_graph_skips", "int", "In a mode with CUDA graphs, the compiled graphs that ran without one."),
-    ("artifact", "text", "With `save_artifact=true`, the file that `jit` or `aot` built."),
+    ("artifact", "text", "With `save_artifact=true`, the file with the mode's program."),
     ("elapsed_s", "float", "How long the whole benchmark took."),
 )
+RUNTIME = _columns(
+    ("runtime_version", "text", "The version of the runtime; in `aot`, of PyTorch."),
+    ("provider", "text", "Its back end, such as `CPUExecutionProvider`."),
+    ("compute_type", "text", "In a runtime or int8, the types that the layers really compute in, commonest first."),
+    ("layers_by_type", "json", "How many convolutions and matrix products compute in each."),
+    ("runtime_share", "float", "The share of the timed steps that ran in the runtime."),
+    ("torch_operators", "json", "The operators that it could not take, each with a line of the model that calls it."),
+    ("export_s", "float", "The time that exporting took, whichever experiment did it."),
+    ("export_reused", "bool", "Whether an earlier one had done it."),
+    ("quantize_s", "float", "The time of calibrating, quantizing and searching for `float_layers`."),
+    ("calibrated_on", "text", "In int8: `data`, `verify.input`, `suite.track.file` or `noise`."),
+    ("float_layers", "json", "The layers that were kept in float to meet the tolerance, the most sensitive first."),
+)
 MEMORY = _columns(
-    ("peak_memory_bytes", "int", "The allocator's peak in a step, with weights, optimizer state and inputs."),
-    ("step_memory_bytes", "int", "The part of that peak which the step itself added."),
+    ("peak_memory_bytes", "int", "The peak in a step, with weights, optimizer state and inputs."),
+    ("memory_method", "text", "How it was measured: `allocator`, or for a runtime `resident` or `driver`."),
+    ("step_memory_bytes", "int", "The part of that peak which the step itself added. Null in a runtime."),
     ("memory_growth_bytes", "int", "What each step adds to the tensors that are kept for good."),
     ("reserved_memory_bytes", "int", "On CUDA, the peak with the allocator's cache."),
     ("context_memory_bytes", "int", "On CUDA, what the process holds on the card outside the allocator."),
@@ -212,12 +229,22 @@ SPEEDUP = _columns(
     ("pairs", "int", "The pairs of processes."),
     ("baseline_time_s", "float", "The baseline's median step while it was paired."),
     ("memory_saved_bytes", "int", "The baseline's peak less this one's."),
-    ("break_even_steps", "int", "The steps after which the time saved has paid for `compile_s`."),
+    (
+        "break_even_steps",
+        "int",
+        "The steps after which the time saved has paid for exporting, quantizing and compiling.",
+    ),
 )
 VERIFICATION = _columns(
-    ("verification", "text", "`passed`, `partial`, `loss_only`, `failed`, `blind`, `unstable` or `skipped`."),
+    (
+        "verification",
+        "text",
+        "`passed`, `partial`, `loss_only`, `failed`, `blind`, `noise_only`, `unstable` or `skipped`.",
+    ),
     ("verified_on", "text", "What the check rests on, such as `noise and random weights`."),
     ("verified_batch_size", "int", "Smaller than `batch_size` if eager fp32 did not fit."),
+    ("verified_items", "int", "For int8 or a limit such as `verify.min_cosine`, the samples that were compared."),
+    ("verified_classes", "int", "The different labels among them."),
     ("verified_with_made_up_weights", "bool", "Whether it was repeated with weights under which more can be seen."),
     ("verified_share", "float", "The share of the parameters in use whose layers the check can see."),
     ("unseen_layers", "json", "The layers that it cannot."),
@@ -230,8 +257,14 @@ VERIFICATION = _columns(
     ("mean_abs_diff", "float", "The mean difference."),
     ("output_min", "float", "The smallest element of the verified output or gradients."),
     ("output_max", "float", "The largest."),
-    ("snr_db", "float", "For audio, the reference's energy over the difference's. Null if they are identical."),
+    (
+        "snr_db",
+        "float",
+        "For audio and lossy settings, the reference's energy over the difference's. Null if they are identical.",
+    ),
     ("label_agreement", "float", "For images, the share of labels that agree."),
+    ("cosine_similarity", "float", "For int8 or such a limit, that of the main output, as a mean over the items."),
+    ("shared_weights", "float", "For a variant, the share of its parameters that the check took from the first value."),
 )
 ENVIRONMENT = _columns(
     ("device", "text", "`cpu` or `cuda:N`."),
@@ -273,6 +306,7 @@ SECTIONS = {
     "Settings": SETTINGS,
     "Model": MODEL,
     "Time": TIME,
+    "Runtimes and int8": RUNTIME,
     "Memory": MEMORY,
     "Loading": LOADING,
     "Loss and quality": QUALITY,
@@ -323,3 +357,8 @@ def joined(columns: Iterable[Column]) -> dict[str, Column]:
         if found.setdefault(column.name, column).kind != column.kind:
             found[column.name] = replace(found[column.name], kind="json")
     return {name: found[name] for name in sorted(found) if name not in COLUMNS}
+
+
+def set_up_time_s(row: ByColumn) -> float:
+    """All that a setting costs before its first step."""
+    return sum(row.get(name) or 0.0 for name in ("export_s", "quantize_s", "compile_s"))

@@ -1,6 +1,6 @@
 """The `optimize` section: the ways to execute a model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Literal, Self
 
 from pydantic import model_validator
@@ -18,6 +18,7 @@ class Usage:
     device: DeviceKind
     is_training: bool
     ranks: int = 1
+    precision: Precision = field(default_factory=Precision)
 
 
 class ModeSpec(Spec):
@@ -36,6 +37,20 @@ class ModeSpec(Spec):
     settling_steps: ClassVar[int] = 1  # the calls before the program has its final form
     artifact_suffix: ClassVar[str | None] = None  # if it builds a file that `save_artifact` can keep
     records_autocast: ClassVar[bool] = False  # What `code` builds has the casts in it.
+    has_own_allocator: ClassVar[bool] = False  # Then its memory is measured from outside.
+    fuses_int8: ClassVar[bool] = False  # whether Inductor gets the whole graph
+
+    def libraries_for(self, precision: Precision) -> tuple[str, ...]:
+        return (*self.libraries, *["torchao"] * bool(precision.quantize))
+
+    def precision_in_torch(self, precision: Precision) -> Precision:
+        """What the module and its inputs are cast to, before the mode gets them."""
+        return precision
+
+    def int8_reach(self, precision: Precision) -> str:
+        """For a message: the layers that it can quantize."""
+        reach = " Here torchao takes only nn.Linear. For convolutions, use precision=int8 in aot or a runtime."
+        return reach if precision.quantize else ""
 
     def refusal(self, usage: Usage) -> str | None:
         """Why the row is `unsupported`, if it is."""
@@ -87,7 +102,7 @@ class JitSpec(ModeSpec):
 
 class CompileSpec(ModeSpec):
     implementation = "bench_runner.modes.compile:CompileMode"
-    is_compiled = takes_compile_mode = True
+    is_compiled = takes_compile_mode = fuses_int8 = True
     settling_steps = 3
 
     def refusal(self, usage: Usage) -> str | None:
@@ -107,9 +122,26 @@ class CompileSpec(ModeSpec):
         return [f"model = torch.compile(model{mode})"]
 
 
+class RegionalSpec(CompileSpec):
+    implementation = "bench_runner.modes.regional:RegionalMode"
+    fuses_int8 = False
+
+    def set_up_code(self, precision: Precision, model: type[ModelSpec]) -> list[str]:
+        return []
+
+    def code(self, usage: Usage) -> list[str]:
+        mode = f'mode="{self.compile_mode}", ' if self.compile_mode else ""
+        return [
+            "from bench_runner.modes.regional import repeated_blocks",
+            "torch._dynamo.config.recompile_limit = 256",
+            "for block in repeated_blocks(model):",
+            f"    block.compile({mode}dynamic=False)",
+        ]
+
+
 class AotSpec(ModeSpec):
     implementation = "bench_runner.modes.aot:AotMode"
-    is_compiled = records_autocast = True
+    is_compiled = records_autocast = fuses_int8 = True
     trains = False
     settling_steps = 2
     artifact_suffix = ".pt2"

@@ -15,6 +15,7 @@ class Role(Flag):
     CONTENT = auto()  # Its pin is the hash of its bytes.
     FUNCTION = auto()  # can name a function in the user's code, which snapshots then hold
     RUNS_CODE = auto()  # If it is set, replaying someone else's file needs --trust.
+    SHAPES_INT8 = auto()  # hashed all the same in int8, where it decides the scales or which layers stay in float
     FILLED_IN = auto()  # by planning, and no difference that a user would look for
 
     SWEEP_WIDE = SHARED | UNHASHED

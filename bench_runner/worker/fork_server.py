@@ -23,6 +23,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from bench_runner.system.usage_statistics import switch_off_usage_statistics
 from bench_runner.worker.log_limit import keep_within_limit
 from bench_runner.worker.process_tree import adopt_orphans, die_with_parent, kill_children, kill_group
 
@@ -170,6 +171,7 @@ class ForkServer:
 
 def main(descriptor: str, scratch_dir: str, start_method: str, *modules: str) -> None:
     control = socket.socket(fileno=int(descriptor))
+    switch_off_usage_statistics()
     if may_fork := start_method == "fork":
         preload(modules)
     ForkServer(control, may_fork).run()

@@ -14,7 +14,7 @@ from bench_runner.benchmarks.benchmark import Benchmark, Preparation, build_benc
 from bench_runner.config.config import Config
 from bench_runner.config.validation import validate
 from bench_runner.devices import ranks
-from bench_runner.devices.device import Device, open_device
+from bench_runner.devices.device import Device, MemoryWatch, open_device
 from bench_runner.devices.threads import set_threads, wait_until_idle
 from bench_runner.files.atomic import replacing
 from bench_runner.models.sources import build_model
@@ -51,6 +51,17 @@ def build_schemas() -> None:
     for registry in REGISTRIES.values():
         for name in registry.own:
             registry.spec(name).model_rebuild()
+
+
+def _memory_columns(watch: MemoryWatch, method: str) -> ByColumn:
+    peak, before = watch.peak_bytes, watch.before_step_bytes
+    return {
+        "peak_memory_bytes": peak,
+        "step_memory_bytes": None if peak is None or before is None else peak - before,
+        "reserved_memory_bytes": watch.reserved_bytes,
+        "context_memory_bytes": watch.context_bytes,
+        "memory_method": None if peak is None else method,
+    }
 
 
 class Session(Requests):
@@ -133,9 +144,21 @@ class Session(Requests):
         # The CPU's profiler sees only this thread, and a loader's workers hold nothing on a GPU.
         plain, on_cpu = build["config"], not kind_of(build["device"]).is_accelerator
         data = plain["data"] | {"workers": 0} | ({"prefetcher": False} if on_cpu else {})
-        self._start(build | {"config": plain | {"data": data}}, watches_memory=True)
+        is_outside = validate(plain).optimize.has_own_allocator
+        self._start(build | {"config": plain | {"data": data}}, watches_memory=not is_outside)
         self.watch_growth()
-        return self.peak()
+        return self._peak_from_outside() if is_outside else self.peak()
+
+    def _peak_from_outside(self) -> Peak:
+        """It goes by what dropping the benchmark frees, so no step can follow."""
+        self.sample(self._benchmark.mode.spec.settling_steps)
+
+        def drop() -> None:
+            del self._benchmark
+
+        self._benchmark.release()
+        watch = self._device.watch_from_outside(lambda: self.sample(1), drop)
+        return {"columns": _memory_columns(watch, self._device.outside_method), "seconds": []}
 
     def peak(self) -> Peak:
         mode, watch = self._benchmark.mode, self._watch
@@ -146,13 +169,8 @@ class Session(Requests):
             gc.collect()
             watch.begin_step()
             seconds = self.sample(1 + settling if mode.replays_graphs else 1)["seconds"]["step"]
-        assert watch.peak_bytes is not None and watch.before_step_bytes is not None
-        columns = {
-            "peak_memory_bytes": watch.peak_bytes + mode.unseen_bytes,
-            "step_memory_bytes": watch.peak_bytes - watch.before_step_bytes,
-            "reserved_memory_bytes": watch.reserved_bytes,
-            "context_memory_bytes": watch.context_bytes,
-        }
+        columns = _memory_columns(watch, "allocator")
+        columns["peak_memory_bytes"] += mode.unseen_bytes
         return {"columns": columns, "seconds": seconds}
 
     def profile(self, build: Build, steps: int, trace: str) -> ByColumn:
@@ -188,8 +206,11 @@ class Session(Requests):
     def check(self, build: Build, folder: str, jitter_share: float = 0.0, seed: int = 0) -> Compared:
         return self._trials(build, folder).check(jitter_share, seed)
 
-    def survey(self, build: Build, folder: str, tolerance: float, may_amplify: bool) -> Seen:
-        return self._trials(build, folder).survey(tolerance, may_amplify)
+    def check_variant(self, build: Build, folder: str, shares_weights: bool) -> Compared:
+        return self._trials(build, folder).check_variant(shares_weights)
+
+    def survey(self, build: Build, folder: str, tolerance: float, may_amplify: bool, may_change: bool = True) -> Seen:
+        return self._trials(build, folder).survey(tolerance, may_amplify, may_change)
 
     def valid_chunks(self, build: Build) -> list[int | str]:
         config, benchmark, where = validate(build["config"]), build["benchmark"], self._open(build).torch_device
@@ -218,7 +239,15 @@ class Session(Requests):
         os.environ["TRITON_CACHE_DIR"] = f"{cache_dir}/triton"
         os.chdir(config.workdir or ".")
         threads = set_threads(config.threads_of(benchmark), self._neighbours)
-        self._benchmark = build_benchmark(benchmark, config, self._device, verifying)
+        self._benchmark = build_benchmark(
+            benchmark,
+            config,
+            self._device,
+            verifying,
+            samples=build.get("samples"),
+            cache_dir=Path(cache_dir),
+            exports_dir=Path(build["exports_dir"]) if "exports_dir" in build else None,
+        )
         self._benchmark.facts["threads"] = set_threads(threads)  # The data set's code may have changed them.
         return self._benchmark
 

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from bench_runner.benchmarks.benchmark import Benchmark, Preparation
+from bench_runner.models.checking.sharing import SavedWeights, fitting_weights, keep_common_layers
 from bench_runner.models.checking.survey import survey
 from bench_runner.models.checking.transcript import Transcript, compare_transcripts
 from bench_runner.models.checking.weights import jitter, own_generator
@@ -20,11 +21,12 @@ class Trials:
     build: Callable[[Preparation], Benchmark]
     folder: Path
 
-    def survey(self, tolerance: float, may_amplify: bool) -> Seen:
+    def survey(self, tolerance: float, may_amplify: bool, may_change: bool) -> Seen:
         modules: list[nn.Module] = []
         benchmark = self.build(modules.append)
         self._load_weights(modules[0])
-        found = survey(modules[0], benchmark.call_on_example, tolerance, may_amplify)
+        found = survey(modules[0], benchmark.call_on_example, tolerance, may_amplify, may_change)
+        (self.folder / "weights.pt").rename(self.folder / "own-weights.pt")
         self._save_weights(modules[0])
         return found
 
@@ -34,22 +36,45 @@ class Trials:
         torch.save(vars(record), self.folder / "reference.pt")
 
     def check(self, jitter_share: float, seed: int) -> Compared:
-        reference = Transcript(**torch.load(self.folder / "reference.pt", mmap=True))
-
         def prepare(module: nn.Module) -> None:
             self._load_weights(module)
             if jitter_share:
                 jitter(list(module.parameters()), jitter_share, own_generator(seed))
 
+        return self._compare(prepare, 0 if jitter_share else seed)
+
+    def check_variant(self, shares_weights: bool) -> Compared:
+        overlaps, common = [], set[str]()
+
+        def prepare(module: nn.Module) -> None:
+            saved, own = self._saved("weights.pt"), self.folder / "own-weights.pt"
+            fitting, overlap = fitting_weights(module, saved, self._saved(own.name) if own.exists() else saved)
+            overlaps.append(overlap)
+            common.update(fitting)
+            load_tensors(module, fitting if shares_weights else {})
+
+        return self._compare(prepare, 0, common) | {"overlap": overlaps[0]}
+
+    def _compare(self, prepare: Preparation, seed: int, common: set[str] | None = None) -> Compared:
+        reference = Transcript(**torch.load(self.folder / "reference.pt", mmap=True))
         # Or compiled code would draw other numbers than eager code does from the same seed.
         torch._inductor.config.fallback_random = reference.draws_random_numbers
         benchmark = self.build(prepare)
-        ours = benchmark.record(0 if jitter_share else seed)
-        return compare_transcripts(ours, reference, benchmark.config.model.task_name)
+        ours = benchmark.record(seed)
+        if common is not None:
+            keep_common_layers(ours, reference, common)
+        compared = compare_transcripts(ours, reference, benchmark.config.model.task_name, bool(benchmark.sample_set))
+        compared["columns"] |= {"verified_items": benchmark.verified_items} if benchmark.verified_items else {}
+        return compared
 
     def _save_weights(self, module: nn.Module) -> None:
         tensors = {name: tensor.detach().cpu() for name, tensor in held_tensors(module).items() if not tensor.is_meta}
-        torch.save(tensors, self.folder / "weights.pt")
+        parameters = list(dict(module.named_parameters()))
+        torch.save(SavedWeights(tensors, parameters), self.folder / "weights.pt")
 
     def _load_weights(self, module: nn.Module) -> None:
-        load_tensors(module, torch.load(self.folder / "weights.pt", mmap=True, weights_only=False))
+        load_tensors(module, self._saved("weights.pt").tensors)
+
+    def _saved(self, name: str) -> SavedWeights:
+        saved: SavedWeights = torch.load(self.folder / name, mmap=True, weights_only=False)
+        return saved

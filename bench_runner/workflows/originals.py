@@ -8,6 +8,7 @@ from bench_runner.analysis.differences import swept_over_paths
 from bench_runner.config import keys
 from bench_runner.config.keys import keys_of
 from bench_runner.config.validation import validate
+from bench_runner.config.variants import with_its_original
 from bench_runner.errors import UsageError
 from bench_runner.plan.groups import paths_of
 from bench_runner.plan.signature import signature as signature_of
@@ -77,7 +78,8 @@ def from_rows(rows: list[Row], reference: str | None, source: Path) -> list[Orig
 
 def code_named_by(plain: Tree) -> list[str]:
     """The settings that would run code other than bench-runner's own model sources."""
-    return [f"{key}={tree.get(plain, key)}" for key in keys.runs_code(plain)]
+    named = (f"{key}={tree.get(own, key)}" for own in with_its_original(plain) for key in keys.runs_code(own))
+    return list(dict.fromkeys(named))
 
 
 def require_trust(plains: list[Tree], source: Path, is_trusted: bool) -> None:

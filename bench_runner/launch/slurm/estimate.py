@@ -13,7 +13,7 @@ from bench_runner.store.task import Task
 
 # Guesses, for a model that nothing is known of.
 _PROCESS_S, _GPU_PROCESS_S = 0.3, 3.0
-_STEP_S, _COMPILE_S, _PROCESSES = 0.05, 120.0, 5
+_STEP_S, _COMPILE_S, _QUANTIZE_S, _PROCESSES = 0.05, 120.0, 240.0, 5
 _EFFORT = {*own_keys().having(Role.CARE), "baseline"} - {"timeout_s"}
 
 
@@ -34,8 +34,11 @@ def _guess_s(config: Config, device: DeviceKind) -> float:
     processes = _PROCESSES if timing.processes == "auto" else timing.processes
     steps_s = timing.budget_s if timing.iterations == "auto" else processes * timing.iterations * _STEP_S
     seconds = (processes + 1) * (_GPU_PROCESS_S if device.is_accelerator else _PROCESS_S) + steps_s
-    if config.baseline.enabled and (config.precision, config.optimize) != (baseline.precision, baseline.optimize):
+    differs = (config.precision, config.optimize) != (baseline.precision, baseline.optimize) or config.baseline.sections
+    if config.baseline.enabled and differs:
         seconds *= 3
     if config.optimize.is_compiled:
         seconds += _COMPILE_S
+    if config.precision.quantize:
+        seconds += _QUANTIZE_S
     return min(seconds, config.timeout_s or seconds)

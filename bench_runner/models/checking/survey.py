@@ -19,7 +19,9 @@ _FAINT = 2e-3  # Lifting layers that show more than this turns deep models chaot
 _DEAD = 1e-9
 
 
-def survey(module: nn.Module, call: Callable[[], Any], tolerance: float, may_amplify: bool) -> Seen:
+def survey(
+    module: nn.Module, call: Callable[[], Any], tolerance: float, may_amplify: bool, may_change: bool = True
+) -> Seen:
     """Leaves those weights in the module."""
     generator = own_generator()
 
@@ -34,13 +36,13 @@ def survey(module: nn.Module, call: Callable[[], Any], tolerance: float, may_amp
         return sum(max(0.0, math.log(min(tolerance, _FAINT) / max(one, _DEAD))) for one in effects.values())
 
     kept = _copy_of(module)
-    is_changed = reveal(module, generator) > 0
+    is_changed = may_change and reveal(module, generator) > 0
     if is_changed and not is_sound():
         load_tensors(module, kept)
         is_changed = False
     effects = layer_effects(module, call, generator)
     # Under PyTorch's default initialisation, a signal fades with each layer that has no norm.
-    for _ in range(_ROUNDS if may_amplify else 0):
+    for _ in range(_ROUNDS if may_amplify and may_change else 0):
         faint = {name for name, effect in effects.items() if _DEAD < effect < 2 * min(tolerance, _FAINT)}
         if not faint or not shortfall(effects):
             break

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bench_runner.models.checking.agreement import Difference
+from bench_runner.models.checking.agreement import Difference, unmasked
 from bench_runner.models.checking.visibility import layer_of
 from bench_runner.models.outputs import dense, main_output, named_values
 from bench_runner.protocol import Compared, Discrepancy
@@ -46,7 +46,8 @@ class Transcript:
             earlier.append(gradient + earlier.pop() if earlier and gradient.numel() > _SMALL else gradient)
 
 
-def compare_transcripts(ours: Transcript, reference: Transcript, task: str) -> Compared:
+def compare_transcripts(ours: Transcript, reference: Transcript, task: str, is_lossy: bool = False) -> Compared:
+    """`is_lossy` adds the measures of every task, which a user may judge by."""
     if not any(value.numel() for values in reference.outputs.values() for value in values):
         raise ValueError("The model's result holds no numbers to compare.")
     if any(value.isnan().any() for values in (reference.losses, *reference.outputs.values()) for value in values):
@@ -69,7 +70,9 @@ def compare_transcripts(ours: Transcript, reference: Transcript, task: str) -> C
     else:
         columns = _columns(numbers)
         if reference.main is not None and not differences[reference.main].obstacle:
-            columns |= _task_columns(task, outputs[reference.main], reference.outputs[reference.main])
+            columns |= _task_columns(task, outputs[reference.main], reference.outputs[reference.main], is_lossy)
+    if is_lossy and reference.main is None:
+        raise ValueError("The model's main output could not be told from the others. Name it with model.output.")
     return {"findings": findings, "columns": {name: x for name, x in columns.items() if math.isfinite(x)}}
 
 
@@ -143,12 +146,23 @@ def _columns(differences: list[Difference]) -> dict[str, float]:
     }
 
 
-def _task_columns(task: str, ours: list[Tensor], reference: list[Tensor]) -> dict[str, float]:
-    if task == "separation" and (error := Difference.of(ours, reference).error):
-        return {"snr_db": -20 * math.log10(error)}
+def _task_columns(task: str, ours: list[Tensor], reference: list[Tensor], is_lossy: bool) -> dict[str, float]:
+    columns = {}
+    if (task == "separation" or is_lossy) and (error := Difference.of(ours, reference).error):
+        columns["snr_db"] = -20 * math.log10(error)
     if task in ("classification", "segmentation"):
-        labels = (
+        mine, theirs = (
             [x.argmax(1) if x.is_floating_point() and x.dim() > 1 else x for x in side] for side in (ours, reference)
         )
-        return {"label_agreement": 1 - Difference.of(*labels).error}
-    return {}
+        columns["label_agreement"] = 1 - Difference.of(mine, theirs).error
+        if is_lossy:
+            columns["verified_classes"] = len(torch.cat([x.unique() for x in theirs]).unique())
+    if is_lossy:
+        columns["cosine_similarity"] = float(torch.cat(list(map(_cosines, ours, reference))).mean())
+    return columns
+
+
+def _cosines(ours: Tensor, reference: Tensor) -> Tensor:
+    """Of each item. Two that are all zeros are alike."""
+    mine, theirs = (torch.atleast_2d(unmasked(x)).flatten(1).double() for x in (ours, reference))
+    return torch.cosine_similarity(mine, theirs, eps=1e-100).masked_fill((mine == theirs).all(1), 1.0)

@@ -69,11 +69,15 @@ def _dotted(entry: Tree, prefix: str) -> Iterator[tuple[str, Any]]:
             yield key, value
 
 
-def expand(preset: Preset, typed: Axes) -> Iterator[Point]:
-    """Every point, with the last key varying fastest. What was typed replaces the preset's values."""
+def expand(preset: Preset, typed: Axes) -> Iterator[tuple[Point, Axes]]:
+    """Every point with its grid's axes, the last key varying fastest. What was typed replaces the preset's values."""
     grids = [_overlay(preset.grid, combination, typed) for combination in _combinations(preset, typed)]
     check_count(sum(math.prod(len(axis.values) for axis in axes) for axes in grids))
-    return itertools.chain.from_iterable(itertools.product(*(axis.changes() for axis in axes)) for axes in grids)
+    whole = ({axis.key: axis for axis in axes} for axes in grids)
+    of_model = {key: axis for key, axis in typed.items() if key == "model"}  # which has a grid for each value
+    return (
+        (point, axes | of_model) for axes in whole for point in itertools.product(*map(Axis.changes, axes.values()))
+    )
 
 
 def _combinations(preset: Preset, typed: Axes) -> list[Axes]:

@@ -1,0 +1,168 @@
+"""Captures an unedited module as a graph with no side effects, for one shape of its input."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.overrides import TorchFunctionMode, resolve_name
+from torch.utils import _pytree as pytree
+
+from bench_runner.exporting.istft import istft
+from bench_runner.exporting.output_form import COMPUTED, Assumption, OutputForm, take_apart
+from bench_runner.exporting.users_lines import current_line, line_of_error
+from bench_runner.models.precision import with_autocast
+from bench_runner.models.state import state_kept
+from bench_runner.specs.precision import Precision
+from bench_runner.status import Unsupported
+
+_TESTS = (Tensor.__bool__, Tensor.is_nonzero, torch.is_nonzero)
+_READS = (Tensor.item, Tensor.tolist, Tensor.__int__, Tensor.__index__)
+_CONSTANTS = (type(None), bool, int, float, str)
+_MOST_READ = 1024  # values of one tensor
+Answers = dict[tuple[Any, str], deque[Any]]  # by the function and the line that called it
+
+
+@dataclass(frozen=True)
+class Captured:
+    program: ExportedProgram
+    form: OutputForm
+
+
+def _is_read(function: Any, args: Any) -> bool:
+    """A float is left out, since it would hardly be the same for the next input."""
+    return function in _TESTS or (
+        function in _READS
+        and not (args[0].is_floating_point() or args[0].is_complex())
+        and args[0].numel() <= _MOST_READ
+    )
+
+
+class _Listening(TorchFunctionMode):
+    """Notes what Python reads from tensors in a real call. While tracing, tensors have no values."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.answers: Answers = defaultdict(deque)
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **kwargs or {})
+        if _is_read(function, args):
+            self.answers[function, current_line()].append(result)
+        return result
+
+
+class _Tracing(TorchFunctionMode):
+    def __init__(self, answers: Answers) -> None:
+        super().__init__()
+        self._answers = {key: deque(own) for key, own in answers.items()}
+        self.assumed: list[tuple[Assumption, Tensor]] = []
+        self.last: Any = None
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if _is_read(function, args) and (answers := self._answers.get((function, line := current_line()))):
+            value = args[0] if function is Tensor.tolist else args[0].reshape(())
+            self.assumed.append((Assumption(line, answers[0]), value.bool() if function in _TESTS else value.clone()))
+            return answers.popleft()
+        if function in (torch.istft, Tensor.istft):
+            return istft(*args, **kwargs or {})
+        try:
+            return function(*args, **kwargs or {})
+        except Exception:
+            self.last = function
+            raise
+
+
+class _Wrapped(nn.Module):
+    """Returns the model's output as it is where torch.export can, so that a saved program works without us."""
+
+    def __init__(self, model: nn.Module, new_tracing: Callable[[], _Tracing], keep: Callable[[OutputForm], None]):
+        super().__init__()
+        self.model, self._new_tracing, self._keep = model, new_tracing, keep
+
+    def forward(self, *inputs: Tensor) -> Any:
+        with self._new_tracing() as tracing:
+            output = self.model(*inputs)
+        leaves, structure = pytree.tree_flatten(output)
+        values = [leaf for leaf in leaves if isinstance(leaf, COMPUTED)]
+        template = take_apart(output, values)
+        returned: Any = values
+        with suppress(NotImplementedError):
+            pytree.treespec_dumps(structure)
+            own = [leaf for leaf in leaves if not isinstance(leaf, _CONSTANTS)]
+            if list(map(id, own)) == list(map(id, values)):
+                returned = output
+        assumptions = tuple(one for one, _ in tracing.assumed)
+        self._keep(
+            OutputForm(template, isinstance(output, Tensor), assumptions, returned is output and not assumptions)
+        )
+        return (returned, [value for _, value in tracing.assumed]) if tracing.assumed else returned
+
+
+def weight_name(target: str) -> str:
+    """The model's own name for a weight of the captured program."""
+    return target.removeprefix("model.")
+
+
+def capture(module: nn.Module, inputs: tuple[Tensor, ...], precision: Precision) -> Captured:
+    """Raises Unsupported, with the operator and the line that stood in the way."""
+    device_type = inputs[0].device.type
+    with state_kept(module), torch.no_grad(), torch.random.fork_rng([]):
+        # This call also fills the model's caches, such as that of rotary embeddings, so that the graph only reads them.
+        with _Listening() as heard:
+            with_autocast(module, precision, device_type)(*(x.clone() for x in inputs))
+        export = with_autocast(lambda *example: _export(module, example, heard.answers), precision, device_type, False)
+        captured: Captured = export(*inputs)
+        _copy_caches(captured.program)
+    return captured
+
+
+def _export(module: nn.Module, inputs: tuple[Tensor, ...], answers: Answers) -> Captured:
+    """A number that is read stays a variable of the graph, unless Python needs its value."""
+    tests = {key: own for key, own in answers.items() if key[0] in _TESTS}
+    forms: list[OutputForm] = []
+    tracings: list[_Tracing] = []
+
+    def attempt(given: Answers) -> ExportedProgram:
+        def new_tracing() -> _Tracing:
+            tracings.append(_Tracing(given))
+            return tracings[-1]
+
+        return torch.export.export(_Wrapped(module, new_tracing, forms.append), inputs, strict=False)
+
+    try:
+        try:
+            program = attempt(tests)
+        except GuardOnDataDependentSymNode:
+            if len(tests) == len(answers):
+                raise
+            program = attempt(answers)
+    except (MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        raise Unsupported(_explain(error, tracings[-1].last if tracings else None)) from error
+    return Captured(program.run_decompositions({}), forms[-1])
+
+
+def _explain(error: Exception, function: Any) -> str:
+    if isinstance(error, GuardOnDataDependentSymNode):
+        what, cause = "A branch", "Python needs a number that only the input gives. Use torch.where or torch.cond."
+    else:
+        what, cause = "The code", " ".join(str(error).strip().split("\n\n")[0].split())[:300]
+    name = function and (resolve_name(function) or getattr(function, "__name__", None))
+    return f"{name or what} at {line_of_error(error)} cannot be exported: {cause}"
+
+
+def _copy_caches(program: ExportedProgram) -> None:
+    """The module's state is about to be restored. Only buffers that each call changes are to go back with it."""
+    signature = program.graph_signature
+    changing = {*signature.buffers_to_mutate.values(), *signature.parameters}
+    for held in (program.state_dict, program.constants):
+        for name, value in held.items():
+            if isinstance(value, Tensor) and name not in changing:
+                held[name] = value.clone()

@@ -1,0 +1,45 @@
+"""One module's export for one shape of input. Each stage is made once in a job, and then taken from its shelf."""
+
+import pickle
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch._export.serde.serialize import SerializeError
+
+from bench_runner.exporting.capture import Captured, capture
+from bench_runner.exporting.output_form import OutputForm
+from bench_runner.exporting.shelf import Entry, Shelf, name_for
+from bench_runner.specs.precision import Precision
+
+
+class Export:
+    def __init__(
+        self, shelf: Shelf, model_name: str, module: nn.Module, inputs: tuple[Tensor, ...], precision: Precision
+    ) -> None:
+        """`model_name` stands for the module's code and weights."""
+        self.shelf, self._module, self._inputs, self._precision = shelf, module, inputs, precision
+        shapes = [(x.shape, x.stride(), x.dtype, x.device) for x in inputs]
+        self.name = name_for(model_name, shapes, precision.weights, precision.autocast)
+        self._fresh: Captured | None = None
+        self.graph: Entry = shelf.get(f"graph-{self.name}", self._capture)
+
+    @cached_property
+    def form(self) -> OutputForm:
+        form: OutputForm = pickle.loads((self.graph.folder / "form.pickle").read_bytes())
+        return form
+
+    @cached_property
+    def program(self) -> torch.export.ExportedProgram:
+        if not self._fresh and (saved := self.graph.folder / "program.pt2").exists():
+            return torch.export.load(saved)
+        return (self._fresh or capture(self._module, self._inputs, self._precision)).program
+
+    def _capture(self, folder: Path) -> None:
+        self._fresh = capture(self._module, self._inputs, self._precision)
+        (folder / "form.pickle").write_bytes(pickle.dumps(self._fresh.form))
+        with suppress(SerializeError, NotImplementedError):  # Whoever else needs such a graph captures it again.
+            torch.export.save(self._fresh.program, folder / "unfinished.pt2")
+            (folder / "unfinished.pt2").rename(folder / "program.pt2")

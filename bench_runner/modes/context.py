@@ -1,0 +1,30 @@
+"""What a benchmark tells its mode, beyond the config."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from bench_runner.devices.device import Device
+from bench_runner.exporting.shelf import Shelf, digest_of_weights, name_for
+
+Inputs = tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Context:
+    device: Device
+    shared: Shelf  # with the job's other experiments
+    own: Shelf  # with this measurement's other processes
+    code_name: str  # differs wherever the model's code or arguments do
+    output_key: str | int | None
+    calibration: Callable[[Inputs], list[Inputs]]  # gives batches like an example
+    calibration_name: str  # differs wherever those do
+
+    def name_of(self, module: nn.Module) -> str:
+        return name_for(self.code_name, type(module).__name__, digest_of_weights(module))
+
+    @property
+    def spent_s(self) -> float:
+        """What this process has spent on exporting and quantizing."""
+        return self.shared.spent_s + self.own.spent_s

@@ -1,0 +1,20 @@
+"""Chooses which of torchao's two ways quantizes a model for one of PyTorch's modes."""
+
+import platform
+
+from torch import nn
+
+from bench_runner.modes.context import Inputs
+from bench_runner.modes.mode import Mode
+
+
+def quantize_in_torch(mode: Mode, module: nn.Module, inputs: Inputs) -> nn.Module:
+    """torchao is an extra, so it is imported only here."""
+    is_on_x86 = mode.device_type == "cpu" and platform.machine() == "x86_64"
+    if mode.spec.fuses_int8 and is_on_x86 and mode.config.precision.quantize == "int8":
+        from bench_runner.modes.int8 import whole_graph
+
+        return whole_graph.quantize(mode, module, inputs)
+    from bench_runner.modes.int8 import linear_layers
+
+    return linear_layers.quantize(mode, module, inputs)

@@ -1,0 +1,103 @@
+"""int8 for PyTorch's modes through torchao's `quantize_`, which takes `nn.Linear` and needs no export."""
+
+import copy
+import re
+import time
+from collections import Counter
+from collections.abc import Collection
+from contextlib import ExitStack
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torchao import quantization
+from torchao.quantization import MappingType, PerRow, PerTensor
+from torchao.utils import should_reduce_range
+
+from bench_runner.exporting.shelf import name_for
+from bench_runner.models.operators import watching_operators
+from bench_runner.models.state import state_kept
+from bench_runner.modes.context import Inputs
+from bench_runner.modes.int8.repair import choose_float_layers
+from bench_runner.modes.mode import Mode
+
+_PRODUCT = re.compile(r"_int_mm|out_dtype|.*convolution|(add|b|badd)?b?mm|.*attention.*|.*rnn.*|.*lstm.*")
+Ranges = dict[str, list[float]]  # of each layer's input
+
+
+def quantize(mode: Mode, module: nn.Module, inputs: Inputs) -> nn.Module:
+    """Changes the module itself."""
+    context, is_static = mode.context, mode.config.precision.quantize == "int8"
+    samples, name = cache(partial(context.calibration, inputs)), context.name_of(module)
+    # Not the subclass in nn.MultiheadAttention, which is never called.
+    layers = [path for path, layer in module.named_modules() if _is_linear(layer)]
+    ranges, calibrating_s = None, 0.0
+    if is_static:
+        entry = context.own.get(f"ranges-{name}", lambda _: _ranges(module, layers, samples()))
+        ranges, calibrating_s = entry.facts, entry.seconds
+        layers = list(ranges)
+
+    def converted(own: nn.Module, float_layers: Collection[str]) -> nn.Module:
+        for path in layers:
+            if path not in float_layers:
+                layer = own.get_submodule(path)
+                quantization.quantize_(layer, _recipe(ranges[path] if ranges else None, layer.weight))
+        return own
+
+    def trial(float_layers: Collection[str]) -> nn.Module:
+        weights = {id(weight): weight for weight in module.parameters()}  # which quantizing replaces, and leaves whole
+        return converted(copy.deepcopy(module, weights), float_layers)
+
+    choice = choose_float_layers(mode.config, context, module, layers, trial, samples)
+    start = time.perf_counter()
+    converted(module, choice.float_layers)
+    mode.note_int8(choice, calibrating_s + time.perf_counter() - start)
+    mode.quantized_name = name_for(name, ranges, choice.float_layers)
+    mode.note_types(context.own.get(f"types-{mode.quantized_name}", lambda _: _types(module, inputs)).facts)
+    return module
+
+
+def _is_linear(layer: nn.Module) -> bool:
+    return isinstance(layer, nn.Linear) and not isinstance(layer, nn.modules.linear.NonDynamicallyQuantizableLinear)
+
+
+def _recipe(ends: list[float] | None, weight: Any) -> Any:
+    options: dict[str, Any] = {"set_inductor_config": False}  # which would switch TF32 on, among other things
+    options["reduce_range"] = should_reduce_range(weight.device)
+    if ends is None:
+        return quantization.Int8DynamicActivationInt8WeightConfig(version=2, **options)
+    levels = 128 if options["reduce_range"] else 256
+    step = max(ends[1] - ends[0], torch.finfo().eps) / (levels - 1)
+    scale = torch.full((1, 1), step, device=weight.device)
+    zero = torch.full((1, 1), round(-ends[0] / step) - levels // 2, dtype=torch.int8, device=weight.device)
+    return quantization.Int8StaticActivationInt8WeightConfig(
+        scale, zero, [PerTensor(), PerRow()], MappingType.ASYMMETRIC, **options
+    )
+
+
+def _ranges(module: nn.Module, layers: list[str], batches: list[Inputs]) -> Ranges:
+    ranges: Ranges = {}
+
+    def see(path: str, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        low, high = ranges.get(path, (0.0, 0.0))
+        ranges[path] = [min(low, float(inputs[0].min())), max(high, float(inputs[0].max()))]
+
+    with state_kept(module), ExitStack() as hooks:
+        for path in layers:
+            hooks.enter_context(module.get_submodule(path).register_forward_pre_hook(partial(see, path)))
+        for batch in batches:
+            module(*(x.clone() for x in batch))
+    return ranges
+
+
+def _types(module: nn.Module, inputs: Inputs) -> Counter[str]:
+    types: Counter[str] = Counter()
+
+    def see(operator: Any, tensors: list[Tensor]) -> None:
+        if _PRODUCT.fullmatch(operator.__name__.partition(".")[0]):
+            types["fp32" if tensors[-1].is_floating_point() else "int8"] += 1
+
+    with state_kept(module), watching_operators(see):
+        module(*(x.clone() for x in inputs))
+    return types

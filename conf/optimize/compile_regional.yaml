@@ -1,0 +1,2 @@
+mode: compile_regional
+channels_last: false

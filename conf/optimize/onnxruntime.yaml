@@ -1,0 +1,2 @@
+mode: onnxruntime
+channels_last: false

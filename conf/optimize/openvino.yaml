@@ -1,0 +1,2 @@
+mode: openvino
+channels_last: false

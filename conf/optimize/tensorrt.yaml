@@ -1,0 +1,2 @@
+mode: tensorrt
+channels_last: false
