@@ -14,6 +14,7 @@ INSTALLED := $(VENV)/.installed-$(shell echo '$(TORCH)' | cksum | cut -d' ' -f1)
 TESTABLE := $(VENV)/.testable
 GPU_PACKAGES := .venv-gpu
 OPTIMUM := .venv-optimum
+INTEL := .venv-intel
 PYTEST_ON_EACH_CORE := $(BIN)/python -m pytest -n auto --dist loadgroup
 # Some of each package's tests, and none that compiles or builds a large model.
 QUICK_TESTS := $(addprefix tests/, analysis benchmarks/test_validate.py cli/test_tune.py compatibility data/test_stems.py \
@@ -24,7 +25,7 @@ QUICK_TESTS := $(addprefix tests/, analysis benchmarks/test_validate.py cli/test
 	report/test_output.py report/test_show.py snapshots/test_snapshots.py store/test_files.py \
 	supervisor/test_device_lock.py test_layout.py worker)
 
-.PHONY: run test lint bench bench-accuracy docs install test-extras test-gpu test-quick test-slurm test-stress wheels
+.PHONY: run test lint bench bench-accuracy bench-runtimes docs install test-extras test-gpu test-quick test-slurm test-stress wheels
 
 run: $(INSTALLED)
 	$(BIN)/bench-runner sweep=demo $(ARGS)
@@ -55,6 +56,15 @@ $(OPTIMUM)/.installed:
 	$(OPTIMUM)/bin/python -m pip install --quiet $(TORCH_REQUIREMENT)
 	$(OPTIMUM)/bin/python -m pip install --quiet optimum-benchmark==0.6.0 'transformers<5' datasets==4.1.1 \
 		'huggingface-hub<1' 'accelerate<1.11' 'pyarrow<22'
+	touch $@
+
+bench-runtimes: $(TESTABLE) $(INTEL)/.installed
+	$(BIN)/python -m pytest -m benchmark --tb=short tests/bench/runtimes $(ARGS)
+
+$(INTEL)/.installed:
+	$(PYTHON) -m venv $(INTEL)
+	$(INTEL)/bin/python -m pip install --quiet $(TORCH_REQUIREMENT)
+	$(INTEL)/bin/python -m pip install --quiet $(TORCH_REQUIREMENT) optimum-intel openvino nncf datasets pillow
 	touch $@
 
 lint: $(TESTABLE)

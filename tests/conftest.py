@@ -14,11 +14,14 @@ from bench_runner.report.progress import Progress
 from bench_runner.store.rows import sweep_rows
 from bench_runner.store.store import Store
 from bench_runner.supervisor.pool import WorkerPool
+from bench_runner.system.usage_statistics import switch_off_usage_statistics
 from bench_runner.workflows import doctor as checkup
 from bench_runner.workflows import live
 from bench_runner.workflows import sweep as sweeps
 from tests.cluster import started
 from tests.harness import QUICK, ROOT
+
+switch_off_usage_statistics()  # Some tests import the runtimes themselves.
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -1,6 +1,7 @@
 """Overrides that many tests share, and waiting for real processes."""
 
 import csv
+import importlib.util
 import re
 import time
 from pathlib import Path
@@ -116,3 +117,12 @@ def hanging_pids():
     """The processes of `Misbehaves(how=hang)`, once it hangs."""
     wait_until(Path("pids").exists)
     return [int(pid) for pid in Path("pids").read_text().split()]
+
+
+def exported(name, shape="[batch,16]", **kwargs):
+    return [*known(name, shape, **kwargs), f"model.target={ROOT}/tests/exported_models.py:{name}", "suite=inference"]
+
+
+def needs(*modules):
+    missing = [module for module in modules if not importlib.util.find_spec(module)]
+    return pytest.mark.skipif(bool(missing), reason=f"needs {' and '.join(missing)}")

@@ -49,7 +49,8 @@ class Verify(Section):
     input: Annotated[Text | None, Role.PATH | Role.SHAPES_INT8] = None
     """An audio or image file to verify on, and to calibrate int8 on. Default: noise."""
     min_agreement: Annotated[Annotated[Positive, Field(le=1)] | None, Role.SHAPES_INT8] = None
-    """Judges by the share of labels that agree, such as 0.99, in place of the relative error. int8's default: 0.95."""
+    """Judges by the share of labels that agree, such as 0.99, in place of the relative error. int8's default is 0.98,
+    with near ties forgiven."""
     min_snr_db: Annotated[Positive | None, Role.SHAPES_INT8] = None
     """Likewise by the signal-to-noise ratio. int8's default, for separation: 30."""
     min_cosine: Annotated[Annotated[Positive, Field(le=1)] | None, Role.SHAPES_INT8] = None

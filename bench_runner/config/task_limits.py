@@ -16,33 +16,28 @@ class TaskLimits:
     min_agreement: float | None = None
     min_snr_db: float | None = None
     min_cosine: float | None = None
+    forgives_ties: bool = False
 
-    def shortfall(self, compared: Compared, margin: float = 1.0) -> str | None:
-        """Which limit is missed. Only the share `margin` of the allowed loss counts as allowed."""
+    def shortfall(self, compared: Compared) -> str | None:
+        """Which limit is missed, if one is."""
         findings, columns = compared["findings"], compared["columns"]
         for name, finding in findings.items():
             if finding["obstacle"]:
                 return f"The {name} {finding['obstacle']}."
-        if self.min_agreement and (agreed := columns["label_agreement"]) < (least := _up(self.min_agreement, margin)):
-            return f"{agreed:.1%} of the labels agree with eager fp32's, and {least:.1%} must."
-        if self.min_snr_db and (snr := columns.get("snr_db", math.inf)) < (least := self.min_snr_db - _db(margin)):
+        agreement = "label_agreement_with_ties" if self.forgives_ties else "label_agreement"
+        if (least := self.min_agreement) and (agreed := columns[agreement]) < least:
+            ties = " or are a near tie there" * self.forgives_ties
+            return f"{agreed:.1%} of the labels agree with eager fp32's{ties}, and {least:.1%} must."
+        if (least := self.min_snr_db) and (snr := columns.get("snr_db", math.inf)) < least:
             return f"The output has an SNR of {snr:.1f} dB against eager fp32's, and needs {least:.1f} dB."
-        if self.min_cosine and (cosine := columns["cosine_similarity"]) < (least := _up(self.min_cosine, margin)):
+        if (least := self.min_cosine) and (cosine := columns["cosine_similarity"]) < least:
             return f"The output has a cosine similarity of {cosine:.4f} to eager fp32's, and needs {least:.4f}."
         for name, finding in findings.items():
-            if finding["error"] > (most := self.tolerance * math.sqrt(margin)):
+            if (error := finding["error"]) > self.tolerance:
                 return (
-                    f"The {name} differs from eager fp32's by {finding['error']:.2g}, and the tolerance is {most:.2g}."
+                    f"The {name} differs from eager fp32's by {error:.2g}, and the tolerance is {self.tolerance:.2g}."
                 )
         return None
-
-
-def _up(least: float, margin: float) -> float:
-    return least + (1 - least) * (1 - margin)
-
-
-def _db(share: float) -> float:
-    return 10 * math.log10(share)
 
 
 def limits_of(config: Config) -> TaskLimits:
@@ -54,4 +49,4 @@ def limits_of(config: Config) -> TaskLimits:
         return TaskLimits(INT8_TOLERANCE, min_snr_db=30.0)
     if config.model.task_name == "generic":
         return TaskLimits(INT8_TOLERANCE, min_cosine=0.99)
-    return TaskLimits(INT8_TOLERANCE, min_agreement=0.95)
+    return TaskLimits(INT8_TOLERANCE, min_agreement=0.98, forgives_ties=True)

@@ -12,7 +12,6 @@ from torch import Tensor
 from bench_runner.exporting.cutting import Cut, Part
 from bench_runner.exporting.glue import Glue
 
-_MARK = "#"  # A node is named `layer#number#`.
 Ports = dict[str, tuple[tuple[int, ...], torch.dtype]]  # the shape and type of each input or output, by its name
 
 
@@ -60,7 +59,7 @@ def write_part(part: Part, file: Path) -> OnnxPart:
     layer = next(iter(part.layers.values()), "")
     for number, node in enumerate(converted.model.graph):
         layer = next((part.layers[one.name] for one in node.inputs if one and one.name in part.layers), layer)
-        node.name = f"{layer}{_MARK}{number}{_MARK}"
+        node.name = f"{layer}#{node.op_type}{number}#"  # The end mark survives what a runtime appends.
         nodes.setdefault(layer, []).append(node.name)
         node.metadata_props.clear()  # the paths of this machine, and most of the file
     converted.save(file, external_data=True)

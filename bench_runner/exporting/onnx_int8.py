@@ -1,5 +1,7 @@
 """Quantizes an ONNX file with ONNX Runtime's quantizer."""
 
+import os
+import shutil
 import tempfile
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
@@ -11,10 +13,12 @@ from onnxruntime.quantization import QuantType
 from torch import Tensor
 
 from bench_runner.exporting.onnx_files import OnnxPart
+from bench_runner.exporting.shelf import name_for
 
 _WITH_WEIGHTS = ["Conv", "Gemm", "MatMul"]
 # Between two int8 convolutions, these would otherwise cost a conversion each way.
 _BETWEEN_CONVOLUTIONS = ["Add", "Relu", "Clip", "MaxPool", "AveragePool", "GlobalAveragePool"]
+_FOR_CPU = {"OpTypesToExcludeOutputQuantization": ["MatMul"]}  # whose kernel can return floats
 # TensorRT takes only symmetric int8, and biases in float.
 _FOR_TENSORRT = {
     "ActivationSymmetric": True,
@@ -48,8 +52,14 @@ def quantize_dynamic(part: OnnxPart, file: Path, float_layers: Collection[str]) 
 
 
 def quantize_static(
-    part: OnnxPart, file: Path, float_layers: Collection[str], batches: Iterable[Sequence[Tensor]], for_tensorrt: bool
+    part: OnnxPart,
+    file: Path,
+    float_layers: Collection[str],
+    batches: Iterable[Sequence[Tensor]],
+    keep_in: Path,
+    for_tensorrt: bool = False,
 ) -> None:
+    """The calibrated ranges are kept in `keep_in`, for another try with other layers in float."""
     graph = onnx.load(part.file, load_external_data=False).graph
     made_by = {name: node for node in graph.node for name in node.output}
     convolved: set[str] = set()
@@ -65,7 +75,7 @@ def quantize_static(
     with tempfile.TemporaryDirectory(dir=file.parent) as folder:
         source = Path(folder, part.file.name)  # The quantizer writes beside its input, which others may be reading.
         for own in part.file.parent.glob(f"{part.file.name}*"):
-            Path(folder, own.name).write_bytes(own.read_bytes())
+            shutil.copy(own, folder)
         quantization.quantize_static(
             source,
             file,
@@ -75,5 +85,6 @@ def quantize_static(
             per_channel=True,
             activation_type=QuantType.QInt8 if for_tensorrt else QuantType.QUInt8,
             use_external_data_format=True,
-            extra_options=_FOR_TENSORRT if for_tensorrt else {},
+            calibration_cache_path=keep_in / f"ranges-{name_for(part.file, os.getpid())}.json",
+            extra_options=_FOR_TENSORRT if for_tensorrt else _FOR_CPU,
         )

@@ -25,7 +25,7 @@ _ALL_KINDS = ("output", "labels", "loss", "gradient", "layer", "state")
 _HIDDEN = TOLERANCES["fp32"]  # the effect below which no precision's check would see a layer
 _MOST_HIDDEN_SHARE = 0.01
 _NAMED = 3
-_LEAST_LABELS = 20  # With fewer, one label is more than the 5% that may differ.
+_LEAST_LABELS = 20
 
 P = ParamSpec("P")
 R = TypeVar("R")

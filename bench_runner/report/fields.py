@@ -47,7 +47,7 @@ def quality_text(row: Row) -> str:
     limits = row["config"]["verify"]
     asked = [name for name in ("min_agreement", "min_snr_db", "min_cosine") if limits.get(name)]
     if row["label_agreement"] is not None and asked[:1] in ([], ["min_agreement"]):
-        return f"{row['label_agreement']:.1%} of labels"
+        return f"{row['label_agreement']:.1%} agree"
     if row["snr_db"] is not None and (asked[:1] == ["min_snr_db"] or (not asked and row["realtime_factor"])):
         return f"SNR {row['snr_db']:.1f} dB"
     return f"cosine {row['cosine_similarity']:.4f}"

@@ -166,7 +166,9 @@ def _evidence(row: Row) -> Iterator[str]:
         )
         yield f"{what} was verified{smaller} on {row['verified_on']}: relative error {row[error]:.1e}."
         if row["cosine_similarity"] is not None:
-            yield f"By the measure of its task: {quality_text(row)}."
+            with_ties = row["label_agreement_with_ties"]
+            ties = f", and {with_ties:.1%} with near ties" if with_ties != row["label_agreement"] else ""
+            yield f"By the measure of its task: {quality_text(row)}{ties}."
         if row["verification"] == "partial":
             unseen = row["unseen_layers"]
             what = units.counted(len(unseen), "layer") if unseen else "all of it"

@@ -263,6 +263,7 @@ VERIFICATION = _columns(
         "For audio and lossy settings, the reference's energy over the difference's. Null if they are identical.",
     ),
     ("label_agreement", "float", "For images, the share of labels that agree."),
+    ("label_agreement_with_ties", "float", "The same with near ties counted as right. By default int8 goes by it."),
     ("cosine_similarity", "float", "For int8 or such a limit, that of the main output, as a mean over the items."),
     ("shared_weights", "float", "For a variant, the share of its parameters that the check took from the first value."),
 )

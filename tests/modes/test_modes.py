@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.harness import COMPARED, QUICK, column, convnet, known
+from tests.harness import COMPARED, QUICK, VERIFIED, column, convnet, exported, known
 
 
 def test_aot_runs_is_verified_and_can_be_saved(sweep):
@@ -44,3 +44,15 @@ def test_recompiles_in_the_timed_loop_are_recorded_and_running_out_of_them_is_no
     assert column(rows, "status") == ["ok", "unsupported"], column(rows, "error")
     assert rows[0]["recompiles"] == 2 and "recompiled during the timed steps" in rows[0]["warnings"]
     assert "recompile limit" in rows[1]["error"]
+
+
+def test_regional_compiles_each_kind_of_block_once(sweep):
+    rows = sweep(*exported("blocks"), "suite=default", "optimize=compile_regional", "batch_size=2", base=VERIFIED)
+    for row in rows:
+        assert (row["verification"], row["compiled_blocks"], row["compiled_graphs"]) == (
+            "passed",
+            {"Block": 5},
+            2 + (row["benchmark"] == "train"),
+        )
+    (row,) = sweep(*exported("Spectral"), "optimize=compile_regional")
+    assert row["status"] == "unsupported" and "no repeated blocks" in row["error"]

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bench_runner.models.checking.agreement import Difference, unmasked
+from bench_runner.models.checking.agreement import Difference
+from bench_runner.models.checking.task_measures import task_columns
 from bench_runner.models.checking.visibility import layer_of
 from bench_runner.models.outputs import dense, main_output, named_values
 from bench_runner.protocol import Compared, Discrepancy
@@ -70,7 +71,7 @@ def compare_transcripts(ours: Transcript, reference: Transcript, task: str, is_l
     else:
         columns = _columns(numbers)
         if reference.main is not None and not differences[reference.main].obstacle:
-            columns |= _task_columns(task, outputs[reference.main], reference.outputs[reference.main], is_lossy)
+            columns |= task_columns(task, outputs[reference.main], reference.outputs[reference.main], is_lossy)
     if is_lossy and reference.main is None:
         raise ValueError("The model's main output could not be told from the others. Name it with model.output.")
     return {"findings": findings, "columns": {name: x for name, x in columns.items() if math.isfinite(x)}}
@@ -144,25 +145,3 @@ def _columns(differences: list[Difference]) -> dict[str, float]:
         "output_min": whole.low,
         "output_max": whole.high,
     }
-
-
-def _task_columns(task: str, ours: list[Tensor], reference: list[Tensor], is_lossy: bool) -> dict[str, float]:
-    columns = {}
-    if (task == "separation" or is_lossy) and (error := Difference.of(ours, reference).error):
-        columns["snr_db"] = -20 * math.log10(error)
-    if task in ("classification", "segmentation"):
-        mine, theirs = (
-            [x.argmax(1) if x.is_floating_point() and x.dim() > 1 else x for x in side] for side in (ours, reference)
-        )
-        columns["label_agreement"] = 1 - Difference.of(mine, theirs).error
-        if is_lossy:
-            columns["verified_classes"] = len(torch.cat([x.unique() for x in theirs]).unique())
-    if is_lossy:
-        columns["cosine_similarity"] = float(torch.cat(list(map(_cosines, ours, reference))).mean())
-    return columns
-
-
-def _cosines(ours: Tensor, reference: Tensor) -> Tensor:
-    """Of each item. Two that are all zeros are alike."""
-    mine, theirs = (torch.atleast_2d(unmasked(x)).flatten(1).double() for x in (ours, reference))
-    return torch.cosine_similarity(mine, theirs, eps=1e-100).masked_fill((mine == theirs).all(1), 1.0)

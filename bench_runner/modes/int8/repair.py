@@ -15,7 +15,9 @@ from bench_runner.models.state import state_kept
 from bench_runner.modes.context import Context, Inputs
 from bench_runner.modes.int8.sensitivity import by_sensitivity
 
-_MARGIN = 0.7  # of what the limits allow, so that they also hold on the samples that the search has not seen
+# The limits must hold with the error enlarged so, if they are also to hold on samples that the search has not seen.
+# A count of labels is noisy, and a search would otherwise end at the first lucky try.
+_MARGIN, _MARGIN_FOR_LABELS = 1.2, 1.5
 _RESOLUTION = 32  # The search ends within this part of the layers.
 
 
@@ -51,9 +53,11 @@ def choose_float_layers(
         reference, limits = record(module), limits_of(config)
 
         def passes(float_layers: Sequence[str]) -> bool:
-            compared = compare_transcripts(record(trial(float_layers)), reference, config.model.task_name, True)
-            problem = limits.shortfall(compared, _MARGIN)
-            print(f"int8 with {len(float_layers)} of {len(layers)} layers in float: {problem or 'within its limits'}")
+            margin = _MARGIN_FOR_LABELS if float_layers and limits.min_agreement else _MARGIN
+            ours = _with_error_times(margin, record(trial(float_layers)), reference)
+            problem = limits.shortfall(compare_transcripts(ours, reference, config.model.task_name, is_lossy=True))
+            setting = f"int8 with {len(float_layers)} of {len(layers)} layers in float, and {margin} times its error"
+            print(f"{setting}: {problem or 'within its limits'}")
             return problem is None
 
         if not layers or passes([]):
@@ -66,6 +70,14 @@ def choose_float_layers(
 
     entry = context.own.get(f"repair-{context.name_of(module)}", search)
     return FloatLayers(**entry.facts, seconds=entry.seconds)
+
+
+def _with_error_times(factor: float, ours: Transcript, reference: Transcript) -> Transcript:
+    for name, own in ours.outputs.items():
+        for x, right in zip(own, reference.outputs.get(name, ()), strict=False):
+            if x.is_floating_point() and x.shape == right.shape:
+                x.add_((x - right).nan_to_num_(0, 0, 0), alpha=factor - 1)
+    return ours
 
 
 def _least(passes: Callable[[int], bool], total: int) -> int | None:

@@ -70,7 +70,7 @@ class OnnxRuntimeMode(RuntimeMode):
 
         file = folder / part.file.name
         if self.config.precision.quantize == "int8":
-            onnx_int8.quantize_static(part, file, float_layers, batches, for_tensorrt=False)
+            onnx_int8.quantize_static(part, file, float_layers, batches, self.context.own.folder)
         else:
             onnx_int8.quantize_dynamic(part, file, float_layers)
         return file
@@ -102,7 +102,7 @@ class OnnxRuntimeMode(RuntimeMode):
             options.add_session_config_entry("session.force_spinning_stop", "1")
         if self.device_type == "cuda":  # Or it would move single nodes to the CPU, with at most a warning.
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-        else:  # Without VNNI, its quickest int8 products can overflow.
+        elif not torch.cpu._is_vnni_supported():  # There its quickest int8 products can overflow.
             options.add_session_config_entry("session.x64quantprecision", "1")
         return options
 

@@ -21,6 +21,8 @@ from bench_runner.status import Unsupported
 _HINTS = {"fp16": "f16", "bf16": "bf16"}
 _TYPES = {"f32": "fp32", "f16": "fp16", "u8": "int8", "i8": "int8"}
 _PRODUCT = re.compile("Convolution|Deconvolution|FullyConnected|MatMul|RNN|ScaledDotProductAttention")
+_FUSED_PRODUCT = re.compile(r"#(?:MatMul|Gemm)\d+#")
+_DESCRIPTION = ("layerType", "runtimePrecision", "originalLayersNames")
 _DYNAMIC_GROUP = 32  # the activations that share a scale, which is OpenVINO's own choice
 
 
@@ -91,12 +93,13 @@ class OpenVinoMode(RuntimeMode):
     def types_in(self, part: OnnxPart, run: RunPart) -> Counter[str]:
         assert isinstance(run, _Request)
         is_dynamic = run.compiled.get_property("DYNAMIC_QUANTIZATION_GROUP_SIZE") and torch.cpu._is_vnni_supported()
-
-        def type_of(op: Any) -> str:
-            name = op.get_rt_info()["runtimePrecision"].astype(str)
-            # It gives the type of the input, from before it is scaled.
-            name = op.get_input_element_type(1).get_type_name() if is_dynamic else name
-            return _TYPES.get(name, name)
-
-        layers = run.compiled.get_runtime_model().get_ops()
-        return Counter(type_of(op) for op in layers if _PRODUCT.match(op.get_rt_info()["layerType"].astype(str)))
+        types: Counter[str] = Counter()
+        for op in run.compiled.get_runtime_model().get_ops():
+            kind, own, fused = (op.get_rt_info()[key].astype(str) for key in _DESCRIPTION)
+            inputs = [one.get_element_type().get_type_name() for one in op.inputs()]
+            if _PRODUCT.match(kind):  # With dynamic scales, it gives the type of the input from before it is scaled.
+                types[inputs[1] if is_dynamic else own] += 1
+            elif kind == "Subgraph" and (count := len(set(_FUSED_PRODUCT.findall(fused)))):
+                in_int8 = min(count, inputs.count("i8"))
+                types += Counter({"i8": in_int8}) + Counter({"f32" if own in ("u8", "i8") else own: count - in_int8})
+        return sum((Counter({_TYPES.get(name, name): count}) for name, count in types.items()), Counter())

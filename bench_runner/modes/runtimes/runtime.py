@@ -54,6 +54,7 @@ class RuntimeMode(ExportedMode, ABC):
 
     def wrap(self, module: nn.Module, inputs: tuple[Tensor, ...]) -> Callable[..., Any]:
         self.facts |= self.describe()
+        self.context.own.folder.mkdir(parents=True, exist_ok=True)
         export = self.export(module, inputs)
         entry, model, runs = self._taken(export)
         self.note_export(export.graph, entry)

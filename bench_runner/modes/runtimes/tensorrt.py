@@ -62,7 +62,8 @@ class TensorRtMode(RuntimeMode):
         """TensorRT has no quantizer of its own. It takes the scales from the file."""
         from bench_runner.exporting import onnx_int8
 
-        onnx_int8.quantize_static(part, file := folder / part.file.name, float_layers, batches, for_tensorrt=True)
+        file = folder / part.file.name
+        onnx_int8.quantize_static(part, file, float_layers, batches, self.context.own.folder, for_tensorrt=True)
         return file
 
     def types_in(self, part: OnnxPart, run: RunPart) -> Counter[str]:

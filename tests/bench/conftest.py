@@ -1,4 +1,4 @@
-"""Gathers what the benchmarks measure into the table of docs/reference/performance.md."""
+"""Gathers what the benchmarks measure into a table for the manual."""
 
 import platform
 

@@ -1,0 +1,191 @@
+"""Models for the exporter, int8 and variants, each with one thing that those could get wrong."""
+
+import dataclasses
+import os
+import time
+
+import numpy
+import torch
+from torch import nn
+from torch.nn import functional
+
+
+class Layer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(16, 16)
+
+
+class Spectral(Layer):
+    """Two real-valued parts, with complex values between them."""
+
+    def __init__(self):
+        super().__init__()
+        self.last = nn.Linear(16, 16)
+
+    def forward(self, x):
+        spectrum = torch.fft.rfft(self.layer(x))  # SPECTRAL
+        return self.last(torch.fft.irfft(spectrum * spectrum.conj()))
+
+
+class Special(Layer):
+    def forward(self, x):
+        return torch.special.bessel_j0(self.layer(x))  # SPECIAL
+
+
+class Complex(Layer):
+    def forward(self, x):
+        return torch.fft.fft(x) @ self.layer.weight.cfloat()  # COMPLEX
+
+
+class ThroughNumpy(Layer):
+    def forward(self, x):
+        return torch.from_numpy(numpy.tanh(self.layer(x).numpy()))  # NUMPY
+
+
+class Branches(Layer):
+    def forward(self, x):
+        if x[0, 0] > 0:  # BRANCH
+            return self.layer(x)
+        return -self.layer(x)
+
+
+class Asserts(Layer):
+    def forward(self, x):
+        assert not x.isnan().any()
+        return self.layer(x)[:, : int(torch.tensor(4) + (x.abs() >= 0).all())]
+
+
+class Remembers(Layer):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("last", torch.zeros(16))
+
+    def forward(self, x):
+        y = self.layer(x) + self.last
+        self.last.copy_(y.mean(0))
+        x.mul_(2)
+        return y
+
+
+@dataclasses.dataclass
+class Result:
+    scores: torch.Tensor
+    kept: dict
+    name: str
+
+
+class Nested(Layer):
+    def forward(self, x):
+        y = self.layer(x)
+        return Result(y, {"large": y[y > 0].sum(), "best": y.argmax(1), "none": None, "again": y}, "result")
+
+
+class Draws(Layer):
+    def forward(self, x):
+        y = self.layer(x)
+        return y + torch.randn_like(y)
+
+
+class Wide(nn.Module):
+    """32 MiB of weights, and for a batch of 256 an activation of 64 MiB."""
+
+    def __init__(self):
+        super().__init__()
+        self.up, self.down = nn.Linear(64, 2**16, bias=False), nn.Linear(2**16, 64, bias=False)
+
+    def forward(self, x):
+        return self.down(self.up(x).relu_())
+
+
+class Outlier(nn.Module):
+    """One feature of the input of `layers.2` is so large that int8 rounds all the others to nothing."""
+
+    def __init__(self, size=1e4):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(64, 64) for _ in range(4))
+        self.register_buffer("spike", torch.zeros(64).index_fill(0, torch.tensor([0, 32]), size))
+        with torch.no_grad():
+            self.layers[2].weight[:, [0, 32]] = 0
+            for layer in self.layers:
+                layer.weight.mul_(2.5)
+                layer.bias.mul_(0.1)
+
+    def forward(self, x):
+        for place, layer in enumerate(self.layers):
+            x = layer(x.maximum(self.spike) if place == 2 else x.relu() if place else x)
+        return x
+
+
+def vectors(count=64):
+    return torch.utils.data.TensorDataset(torch.randn(count, 64, generator=torch.Generator().manual_seed(1)))
+
+
+class Block(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.norm, self.layer = nn.LayerNorm(width), nn.Linear(width, width)
+
+    def forward(self, x):
+        return x + self.layer(self.norm(x)).relu()
+
+
+def blocks():
+    return nn.Sequential(*(Block(16) for _ in range(3)), nn.Linear(16, 24), Block(24), Block(24), nn.Linear(24, 4))
+
+
+class Attention(nn.Module):
+    def __init__(self, kind="math", wait_s=0.0):
+        super().__init__()
+        self.kind, self.wait_s = kind, wait_s
+        names = ["query", "key", "value"]
+        for name in names if kind == "math" else reversed(names):  # so that one seed gives other weights
+            setattr(self, name, nn.Linear(8, 8))
+        self.register_buffer("scale", torch.tensor(1.0 if kind == "unscaled" else 8**-0.5))
+
+    def forward(self, x):
+        query, key, value = self.query(x), self.key(x), self.value(x)
+        if self.kind == "fused":
+            return functional.scaled_dot_product_attention(query, key, value)
+        time.sleep(self.wait_s)
+        return (query @ key.mT * self.scale).softmax(-1) @ value
+
+
+class Apart(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(16, 8), nn.Linear(16, 8)
+
+    def forward(self, x):
+        return torch.cat([self.first(x), self.second(x)], 1)
+
+
+class Joined(nn.Module):
+    """The same as `Apart`, in one layer of another name."""
+
+    def __init__(self):
+        super().__init__()
+        apart, self.both = Apart(), nn.Linear(16, 16)
+        self.both.load_state_dict(
+            {name: torch.cat([getattr(one, name) for one in apart.children()]) for name in ("weight", "bias")}
+        )
+
+    def forward(self, x):
+        return self.both(x)
+
+
+class Smooths(nn.Module):
+    """A separator that is wrong near a chunk's ends, so that overlap matters."""
+
+    def __init__(self):
+        super().__init__()
+        self.filters = nn.Conv1d(2, 8, 33, padding=16)
+
+    def forward(self, x):
+        return self.filters(x).unflatten(1, (4, 2))
+
+
+def reports_switches():
+    names = ("ORT_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT")
+    assert all(os.environ.get(name) == "1" for name in names)
+    return nn.Linear(16, 16)
