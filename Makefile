@@ -4,6 +4,8 @@ VENV ?= .venv
 TORCH ?= 2.13.0
 # A folder of wheels, for a GPU machine with no internet. `make wheels` fills it.
 WHEELS ?= $(wildcard wheels)
+# The runtimes that `make test-gpu` installs. They take gigabytes, so `make wheels` leaves them out.
+GPU_EXTRAS ?= $(if $(WHEELS),,onnxruntime-gpu tensorrt torchao)
 ARGS ?=
 # Where `make test-gpu` writes what it measured.
 FIGURES ?= gpu-figures.jsonl
@@ -18,7 +20,7 @@ INTEL := .venv-intel
 PYTEST_ON_EACH_CORE := $(BIN)/python -m pytest -n auto --dist loadgroup
 # Some of each package's tests, and none that compiles or builds a large model.
 QUICK_TESTS := $(addprefix tests/, analysis benchmarks/test_validate.py cli/test_tune.py compatibility data/test_stems.py \
-	data/test_unusual_files.py devices launch/test_packing.py measure/test_sampling.py measure/test_speedups.py \
+	data/test_unusual_files.py devices exporting/test_istft.py launch/test_packing.py measure/test_sampling.py measure/test_speedups.py \
 	models/test_agreement.py models/test_custom.py models/test_updater.py plan/test_planner.py plan/test_signature.py \
 	modes/test_modes.py::test_a_trace_can_be_saved \
 	plugins/test_outside_package.py::test_its_own_fields_say_what_is_hashed \
@@ -65,6 +67,7 @@ $(INTEL)/.installed:
 	$(PYTHON) -m venv $(INTEL)
 	$(INTEL)/bin/python -m pip install --quiet $(TORCH_REQUIREMENT)
 	$(INTEL)/bin/python -m pip install --quiet $(TORCH_REQUIREMENT) optimum-intel openvino nncf datasets pillow
+	$(INTEL)/bin/python -m pip uninstall --quiet --yes torchvision  # It is not used, and loads only beside its own torch.
 	touch $@
 
 lint: $(TESTABLE)
@@ -101,7 +104,7 @@ test-extras:
 # Uses the machine's own Python and torch, and puts what they lack into a folder of its own.
 test-gpu:
 	@$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit(f"torch {torch.__version__} sees no GPU.")'
-	$(PYTHON) tests/install_missing.py $(GPU_PACKAGES) $(WHEELS)
+	EXTRAS='$(GPU_EXTRAS)' $(PYTHON) tests/install_missing.py $(GPU_PACKAGES) $(WHEELS)
 	rm -f $(FIGURES)
 	GPU_FIGURES=$(abspath $(FIGURES)) PYTHONPATH=$(CURDIR):$(CURDIR)/$(GPU_PACKAGES) \
 		$(PYTHON) -m pytest -m gpu --continue-on-collection-errors --tb=short --durations=5 tests/gpu $(ARGS)

@@ -189,3 +189,16 @@ def reports_switches():
     names = ("ORT_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT")
     assert all(os.environ.get(name) == "1" for name in names)
     return nn.Linear(16, 16)
+
+
+class Gated(nn.Module):
+    """A convolution and a GLU. Only over the channels of an ungrouped one do the halves of its weights give theirs."""
+
+    def __init__(self, axis=1, groups=1, bias=True, is_reused=False):
+        super().__init__()
+        self.layer = nn.Conv1d(4, 8, 3, stride=2, padding=2, dilation=2, groups=groups, bias=bias)
+        self.axis, self.is_reused = axis, is_reused
+
+    def forward(self, x):
+        y = self.layer(x)
+        return functional.glu(y, self.axis) + (y.mean() if self.is_reused else 0)

@@ -15,6 +15,7 @@ class FakeCuda:
         self.busy_until = [0.0] * count
         self.allocated = [0] * count
         self.peak = [0] * count
+        self.outside = [0] * count  # what other allocators and other programs hold
         self.touched = set()
 
     def device(self, index):
@@ -52,7 +53,7 @@ class FakeCuda:
         return _Event(self)
 
     def mem_get_info(self, index=None):
-        return 2**33 - self.allocated[self._use(index)], 2**33
+        return 2**33 - self.memory_reserved(index) - self.outside[self._use(index)], 2**33
 
     def memory_stats(self, index=None):
         return {"num_ooms": 0}

@@ -1,9 +1,10 @@
-"""Installs into a folder the core requirements that this Python lacks, and leaves its torch alone.
+"""Installs into a folder the requirements that this Python lacks, and leaves its torch alone.
 
-usage: install_missing.py FOLDER [WHEELS]
+usage: [EXTRAS='NAME ...'] install_missing.py FOLDER [WHEELS]
 """
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -23,7 +24,8 @@ def is_missing(requirement):
 folder, *wheels = sys.argv[1:]
 sys.path.append(folder)
 project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
-if missing := [requirement for requirement in (*project["dependencies"], "pytest") if is_missing(requirement)]:
+extras = [one for name in os.environ.get("EXTRAS", "").split() for one in project["optional-dependencies"][name]]
+if missing := list(filter(is_missing, (*project["dependencies"], *extras, "pytest"))):
     offline = ["--no-index", "--find-links", *wheels] if wheels else []
     # --target would fetch every dependency again, so ask pip which of them this Python lacks.
     pip = [sys.executable, "-m", "pip", "install", "--quiet", *offline]

@@ -30,9 +30,12 @@ class Limits:
 
 
 def memory_needed(row: Row) -> int:
-    """On CUDA the card must also hold the allocator's cache and the context."""
+    """On CUDA the card must also hold the allocator's cache and the context.
+
+    Where a runtime's memory cannot be measured, that of its whole process bounds it.
+    """
     if not ran_on(row).is_accelerator:
-        return int(row["peak_memory_bytes"])
+        return int(row["resident_memory_bytes"] if row["peak_memory_bytes"] is None else row["peak_memory_bytes"])
     return int(row["reserved_memory_bytes"] + (row["context_memory_bytes"] or ASSUMED_CONTEXT_BYTES))
 
 

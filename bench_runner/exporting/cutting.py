@@ -15,12 +15,12 @@ from torch.utils import _pytree as pytree
 
 from bench_runner.exporting.capture import weight_name
 from bench_runner.exporting.glue import Glue
+from bench_runner.exporting.rewrites import rewrite_for_runtimes
 from bench_runner.exporting.users_lines import line_of_node
 
 aten = torch.ops.aten
 _HEAVY = re.compile(r"aten\.(.*conv.*|linear|bilinear|matmul|.*mm|einsum|.*attention.*|lstm|gru|rnn_.*)\.")
 _RANDOM = re.compile(r"aten\.(rand.*|normal.*|uniform.*|bernoulli.*|multinomial|poisson|exponential|.*dropout)\.")
-_VIEWS = (aten.view.default, aten._unsafe_view.default)
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Cutter:
         self._held: dict[Node, Any] = {}  # weights, and what follows from them alone
         self._layers: dict[Node, str] = {}
         self._read_signature(program, by_name)
-        self._simplify()
+        rewrite_for_runtimes(self._graph, self._layers)
         self._fold()
         self._calls = [node for node in self._graph.nodes if node.op == "call_function" and node not in self._held]
 
@@ -97,29 +97,6 @@ class Cutter:
                 self._layers[node] = weight_name(name).rpartition(".")[0]
         for node in self._graph.find_nodes(op="get_attr"):  # the branches of a torch.cond
             self._held[node] = program.graph_module.get_submodule(str(node.target))
-
-    def _simplify(self) -> None:
-        for node in list(self._graph.nodes):
-            if node.target is aten._assert_tensor_metadata.default:
-                self._graph.erase_node(node)
-            elif node.target in _VIEWS:  # A runtime returns other strides than those that were traced.
-                node.target = aten.reshape.default
-            elif node.target is aten.linear.default and node.args[1] in self._layers:
-                self._transpose_in_advance(node)
-        self._graph.eliminate_dead_code(lambda node: node.op != "call_function" or "assert" in str(node.target))
-
-    def _transpose_in_advance(self, linear: Node) -> None:
-        """Or the ONNX exporter would, and lose the weight's name, by which its layer is found."""
-        x, weight, bias = (*linear.args, None)[:3]
-        with self._graph.inserting_before(linear):
-            turned = self._graph.call_function(aten.t.default, (weight,))
-            product = self._graph.call_function(aten.matmul.default, (x, turned))
-            result = self._graph.call_function(aten.add.Tensor, (product, bias)) if bias is not None else product
-        assert isinstance(weight, Node)
-        product.meta, result.meta = dict(linear.meta), dict(linear.meta)
-        turned.meta = linear.meta | {"val": weight.meta["val"].t()}
-        linear.replace_all_uses_with(result)
-        self._graph.erase_node(linear)
 
     def _fold(self) -> None:
         changing = set(self._changing.values())

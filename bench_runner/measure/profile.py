@@ -14,8 +14,10 @@ def profile(subject: Subject, own: ByColumn) -> tuple[ByColumn, list[str]]:
     """Columns and warnings. `own` has the figures of the timed steps, and nothing that fails here costs it those."""
     values: ByColumn = {}
     trace = f"{subject.site.log.with_suffix('')}.{subject.benchmark}.trace.json"
-    # Compiled code hides its operators from the counter.
-    eager = on_one_rank(subject.config, subject.benchmark, own["threads"]).model_copy(update={"optimize": EagerSpec()})
+    # Compiled code and int8 hide their operators from the counter.
+    in_float = subject.config.precision.model_copy(update={"quantize": None, "float_layers": None})
+    one = on_one_rank(subject.config, subject.benchmark, own["threads"])
+    eager = one.model_copy(update={"optimize": EagerSpec(), "precision": in_float})
     try:
         with subject.worker("profile") as worker:
             steps = 1 if own["time_s"] > _LONG_STEP_S else _STEPS

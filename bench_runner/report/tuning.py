@@ -8,6 +8,7 @@ from bench_runner import units
 from bench_runner.analysis.advice import Choice
 from bench_runner.analysis.settings import ran_on
 from bench_runner.analysis.tuning import ASSUMED_CONTEXT_BYTES, Candidate, Tuning, has_failed, memory_needed
+from bench_runner.config.variants import typed
 from bench_runner.report.console import Field, print_table, say
 from bench_runner.report.fields import speedup_text
 from bench_runner.report.recommendation import print_how_to_apply
@@ -41,7 +42,8 @@ def print_tuning(console: Console, tuning: Tuning, key: str, step: int, most: in
     say(console)
     if row := tuning.winner:
         choice = Choice(row, False, [row])
-        say(console, f"Best throughput: {key}={row[key]} {choice.setting.label()}", "bold")
+        words = filter(None, [f"{key}={row[key]}", typed(choice.variant), choice.setting.label()])
+        say(console, f"Best throughput: {' '.join(words)}", "bold")
         figures = f"{units.rate(row['throughput'])} items/s, p99 {units.seconds(row['time_p99_s'])}"
         say(console, f"  In a fresh run: {figures}, {units.size(memory_needed(row))} of memory.")
         if row["verdict"]:

@@ -27,7 +27,7 @@ def _slowest(replies: list[Sampled]) -> Sampled:
 
 def _largest(replies: list[Peak]) -> Peak:
     peaks = [reply["columns"]["peak_memory_bytes"] for reply in replies]
-    largest = replies[peaks.index(max(peaks))]
+    largest = max(replies, key=lambda reply: reply["columns"]["peak_memory_bytes"] or 0)
     largest["columns"]["rank_memory_bytes"] = peaks
     return largest
 

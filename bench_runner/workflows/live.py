@@ -155,10 +155,13 @@ def _compare(sides: Sequence[_Side], log: Path, confidence: float) -> Comparison
 
 
 def _alone(subject: Subject) -> Row:
+    memory: ByColumn = {}
     try:
+        if subject.options.runs_model and subject.config.optimize.has_own_allocator:
+            with subject.worker("memory") as worker:  # which drops its model to measure it
+                memory = worker.call(Requests.memory, subject.build)["columns"]
         with subject.worker("memory") as worker:
-            memory: ByColumn = {}
-            if subject.options.runs_model:
+            if subject.options.runs_model and not memory:
                 memory = worker.call(Requests.memory, subject.build)["columns"]
             else:
                 worker.call(Requests.prepare, subject.build)

@@ -8,9 +8,11 @@ import psutil
 
 from bench_runner import tree, units
 from bench_runner.analysis.tuning import Candidate, Limits, Rival, Tuner, Tuning
+from bench_runner.config.baseline import variant_of
 from bench_runner.config.config import Config
 from bench_runner.config.labels import optimize_label, precision_label
 from bench_runner.config.setting import SETTING, Resolved
+from bench_runner.config.variants import typed
 from bench_runner.errors import UsageError
 from bench_runner.launch.growing import growing
 from bench_runner.launch.launcher import JobCommand
@@ -40,7 +42,7 @@ _CHUNK_STEPS = {"classification": 32, "segmentation": 32, "separation": 1024, "g
 _MOST_STEPS = 4096
 _ANSWER = "tuning.json"
 _OF_THE_BEST = (
-    *("signature", "run_id", "batch_size", "chunk_size", *SETTING),
+    *("signature", "run_id", "batch_size", "chunk_size", *SETTING, "variant"),
     *("throughput", "time_p99_s", "peak_memory_bytes", "speedup", "verdict", "verification"),
 )
 # A model that fails at every size up to these is not failing for too small an input.
@@ -70,8 +72,8 @@ class Search:
         max_size: int | None,
     ) -> "Search":
         plan = _plan(composer, overrides, key, {})
-        typed = {line.partition("=")[0].partition(".")[0] for line in overrides}
-        if not typed & {*SETTING, "sweep"}:
+        given = {line.partition("=")[0].partition(".")[0] for line in overrides}
+        if not given & {*SETTING, "sweep", "variants"}:
             on_gpu = device_kind_for(plan.config).is_accelerator
             plan = _plan(composer, overrides, key, _GPU_SETTINGS if on_gpu else _CPU_SETTINGS)
         step = step or (1 if key == "batch_size" else _CHUNK_STEPS[plan.config.model.task_name])
@@ -147,10 +149,15 @@ def _tune(store: Store, sweep: Sweep, search: Search, devices: Devices, listener
                 plain["baseline"] |= _as_baseline(experiments[rival.candidate.index].plain) | {key: rival.size * step}
             return measure(Experiment(signature(plain), plain))[0]
 
-        names = [experiment.config.setting.label(with_keys=False) for experiment in experiments]
+        names = [_name_of(experiment.config) for experiment in experiments]
         tuning = Tuner(names, probe, limits, search.least, search.most, search.surely_enough).run()
     write_json(sweep.folder / _ANSWER, {"sweep_id": sweep.id, "over": key, **_answer(tuning, step)})
     return tuning
+
+
+def _name_of(config: Config) -> str:
+    (benchmark,) = config.suite
+    return f"{config.setting.label(with_keys=False)} {typed(variant_of(config, benchmark))}".strip()
 
 
 def _answer(tuning: Tuning, step: int) -> Tree:
@@ -182,7 +189,7 @@ def _plan(composer: Composer, overrides: Sequence[str], key: str, settings: dict
     if plan.config.dry_run:
         raise UsageError("tune chooses each probe by the last one's result, so it has no dry run.")
     if len(in_groups(tasks_of(plan.experiments))) > 1:
-        raise UsageError("tune takes lists only for precision, optimize and cudnn_benchmark.")
+        raise UsageError("tune takes lists only for precision, optimize, cudnn_benchmark and the keys of variants.")
     return plan
 
 

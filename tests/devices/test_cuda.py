@@ -66,6 +66,23 @@ def test_context_memory_is_ours_alone_or_null(cuda, monkeypatch, listed_pid, exp
     assert session.memory(request)["columns"]["context_memory_bytes"] == expected
 
 
+def test_a_runtimes_memory_is_torchs_peak_and_what_dropping_it_frees(cuda):
+    runtime, others = 300 * 2**20, 2**30
+    cuda.outside[1] = runtime + others
+    cuda.allocate(1, 1000)
+
+    def step():
+        cuda.allocate(1, 2**20), cuda.allocate(1, -(2**20))
+
+    def drop():
+        cuda.outside[1] = others
+        cuda.allocate(1, -1000)
+
+    watch = cuda.device(1).watch_from_outside(step, drop)
+    assert (watch.peak_bytes, cuda.touched) == (runtime + 2**20 + 1000, {1})
+    assert watch.reserved_bytes == watch.peak_bytes + 2**21
+
+
 @pytest.mark.parametrize(("tf32", "matmul", "conv"), [(None, False, True), (False, False, False), (True, True, True)])
 def test_tf32_switches(cuda, tf32, matmul, conv):
     cuda.device(0).set_up(Precision(tf32=tf32), cudnn_benchmark=True)

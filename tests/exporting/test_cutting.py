@@ -52,6 +52,28 @@ def test_complex_values_stay_in_torch_and_say_where_they_come_from():
     assert cut.in_torch["aten.fft_rfft"].endswith(line_of("SPECTRAL"))
 
 
+@pytest.mark.parametrize(
+    ("arguments", "shape", "convolutions"),
+    [
+        ({}, (3, 4, 16), 2),
+        ({"axis": -2, "bias": False}, (3, 4, 16), 2),
+        ({"axis": 2}, (3, 4, 16), 1),
+        ({"axis": 1}, (4, 16), 1),
+        ({"axis": -2}, (4, 16), 1),
+        ({"groups": 2}, (3, 4, 16), 1),
+        ({"is_reused": True}, (3, 4, 16), 1),
+    ],
+)
+@torch.no_grad()
+def test_a_gated_convolution_is_halved_only_where_that_gives_the_same(arguments, shape, convolutions):
+    module = models.Gated(**arguments).eval()
+    cut, forward = cut_up(module, torch.randn(shape))
+    torch.testing.assert_close(forward(x := torch.randn(shape)), module(x))
+    (part,) = cut.parts
+    assert sum("conv" in str(node.target) for node in part.module.graph.nodes if node.args) == convolutions
+    assert set(part.layers.values()) == {"layer"}
+
+
 def test_a_branch_that_was_baked_in_is_never_taken_wrongly():
     module = models.Branches().eval()
     _, forward = cut_up(module, torch.ones(1, 16))

@@ -9,33 +9,11 @@ from tests.harness import ROOT, column, convnet, delayed, known, ordinary
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a CUDA device")]
 needs_two = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
 
-ON_GPU = ["device=cuda:0", "timing.warmup=3", "timing.iterations=10", "timing.processes=1", "timeout_s=120"]
 ALONE = ["baseline.enabled=false"]
-FIGURES = [
-    "benchmark", "precision", "optimize", "batch_size", "status", "error", "warnings", "device_name", "time_s",
-    "queued_time_s", "forward_s", "backward_s", "compile_s", "peak_memory_bytes", "reserved_memory_bytes", "speedup",
-    "speedup_low", "speedup_high", "verification", "relative_error", "cuda_graph_skips",
-]  # fmt: skip
 
 
 def own(name, shape="[batch,4]"):
     return ["model=custom", f"model.target={ROOT}/tests/gpu/spins.py:{name}", f"model.input={shape}"]
-
-
-@pytest.fixture
-def run(sweep, record_property):
-    """Records the rows before anything is asserted of them."""
-    figures = []
-    record_property("rows", figures)
-
-    def on_gpu(*overrides):
-        rows = sweep(*overrides, base=ON_GPU)
-        figures.extend({name: row[name] for name in FIGURES if row[name] is not None} for row in rows)
-        if any("Ampere" in (row["error"] or "") for row in rows):
-            pytest.skip("needs an Ampere or later GPU")
-        return rows
-
-    return on_gpu
 
 
 def test_a_kernel_of_known_length(run):

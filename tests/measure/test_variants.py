@@ -42,6 +42,13 @@ def test_it_is_paired_recommended_and_reproduced(cli, store):
     assert again["status"] == "ok" and again["baseline_time_s"] < 0.01
 
 
+def test_tune_chooses_among_them(cli):
+    words = [*COMPARED, *KINDS, "+model.kwargs.wait_s=0.02", "timing.processes=4"]
+    said = " ".join(cli("tune", *words, "--max-size", "1").out.split())
+    assert "fp32 default model.kwargs.kind=unscaled was dropped: mismatch" in said
+    assert "Best throughput: batch_size=1 model.kwargs.kind=fused precision=fp32" in said
+
+
 def test_a_rewritten_block_with_other_names(sweep):
     targets = f"model.target={MODELS}:Apart,{MODELS}:Joined"
     _, row = sweep(*exported("Apart"), targets, "variants=[model.target]", base=VERIFIED)

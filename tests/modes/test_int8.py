@@ -35,6 +35,11 @@ def test_the_sensitive_layer_is_kept_in_float_and_without_that_it_is_a_mismatch(
     assert plain["status"] == "mismatch" and "cosine similarity" in plain["error"]
 
 
+def test_its_flops_are_those_of_the_float_model(sweep):
+    (row,) = sweep(*OUTLIER, "precision=int8_dynamic", "precision.float_layers=[]", "profile=true")
+    assert row["flops"] == 4 * 2 * 8 * 64 * 64, row["warnings"]
+
+
 def test_a_limit_that_no_repair_meets_is_a_mismatch(sweep):
     (row,) = sweep(*OUTLIER, "precision=int8", "verify.min_snr_db=90", base=VERIFIED)
     assert (row["status"], row["float_layers"]) == ("mismatch", []) and "needs 90.0 dB" in row["error"]

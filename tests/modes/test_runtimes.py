@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 import zipfile
@@ -91,6 +92,13 @@ def test_tracks_and_validation(sweep, samples):
     data = ["data=image_folder", f"data.path={samples}/images", "data.workers=0", "batch_size=7"]
     rows = sweep(*convnet(classes=10), *data, "suite=validate", "optimize=default,onnxruntime,openvino")
     assert column(rows, "loss") == pytest.approx([rows[0]["loss"]] * 3, rel=1e-5), column(rows, "error")
+
+
+def test_two_runtimes_are_compared_live(cli, sweep):
+    signatures = column(sweep(*convnet(width=5), "suite=inference", BOTH), "signature")
+    (line,) = json.loads(cli("compare", *signatures, "--live", "--format", "json").out)
+    assert (line["status_a"], line["status_b"], line["paired"]) == ("ok", "ok", True)
+    assert line["ratio"] > 0 and line["memory_ratio"] > 0
 
 
 def test_a_missing_runtime_gives_its_install_command(cli, monkeypatch):

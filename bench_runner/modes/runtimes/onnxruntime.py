@@ -114,7 +114,11 @@ class OnnxRuntimeMode(RuntimeMode):
             "arena_extend_strategy": "kSameAsRequested",  # Or it would hold up to twice what it needs.
         }
         providers = [(self._provider, on_cuda if self.device_type == "cuda" else {})]
-        session = onnxruntime.InferenceSession(part.file, options, providers, enable_fallback=False)
+        # That fusion would take a product with a float bias before int8's could, and unpack its weights in every call.
+        without = ["MatMulAddFusion"] if self.config.precision.quantize == "int8" else []
+        session = onnxruntime.InferenceSession(
+            part.file, options, providers, enable_fallback=False, disabled_optimizers=without
+        )
         session.disable_fallback()
         if session.get_providers()[0] != self._provider:
             raise Unsupported(f"ONNX Runtime could not start its {self._provider}. The log says why.")

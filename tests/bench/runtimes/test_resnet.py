@@ -15,6 +15,7 @@ from bench_runner.measure.subject import Site, Subject
 from bench_runner.protocol import Requests
 from bench_runner.report.fields import speedup_text
 from bench_runner.supervisor.process import Deadline
+from bench_runner.system.usage_statistics import switch_off_usage_statistics
 from tests import real_samples
 from tests.harness import ROOT, config_of
 from tests.in_process import built
@@ -67,6 +68,7 @@ def time_over(subject, python, script):
 
 def test_resnet_50(sweep, pool, row, on_hub):
     on_hub(real_samples.RESNET)
+    switch_off_usage_statistics()  # for the scripts too
     real_samples.write_photographs("photographs")
     rows = sweep("optimize=onnxruntime,openvino", "precision=fp32,int8", "timing.budget_s=20", base=RESNET)
     eager = built("inference", *RESNET)
