@@ -1,6 +1,10 @@
 """The six separators, as their packages build them: at full size, and narrow."""
 
-from tests.harness import SHARED_DATA
+import torch
+
+from bench_runner.models.checking.weights import own_generator, reveal
+from bench_runner.models.sources import build_model
+from tests.harness import SHARED_DATA, config_of
 
 _MSST = {
     "BS-RoFormer": ("bs_roformer", "musdb18_bs_roformer"),
@@ -35,3 +39,12 @@ def narrow(name):
     chunk, arguments = _NARROW[name]
     arguments = arguments | ({"hop_size": 64} if name == "SCNet" else {})
     return [*full(name), f"chunk_size={chunk}", *(f"+model.kwargs.{key}={value}" for key, value in arguments.items())]
+
+
+def in_one_comparison(model):
+    """Made-up weights, so that no LayerScale hides a fault, and fp32's tolerance in dB, which needs only one export."""
+    torch.manual_seed(0)
+    module = build_model(config_of(*model).model).module
+    reveal(module, own_generator())
+    torch.save(module.state_dict(), "made-up.pt")
+    return [*model, "model.checkpoint=made-up.pt", "verify.min_snr_db=80"]
