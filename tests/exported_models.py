@@ -202,3 +202,19 @@ class Gated(nn.Module):
     def forward(self, x):
         y = self.layer(x)
         return functional.glu(y, self.axis) + (y.mean() if self.is_reused else 0)
+
+
+class LongSums(nn.Module):
+    """Each output adds up millions of values."""
+
+    def __init__(self):
+        super().__init__()
+        self.group, self.instance = nn.GroupNorm(1, 4), nn.InstanceNorm1d(4, affine=True)
+        self.layer = nn.LayerNorm([4, 1_500_000])
+        for weight in self.parameters():
+            nn.init.normal_(weight)
+
+    def forward(self, x):
+        x = x + 0.5
+        sums = x.std((1, 2), keepdim=True), x.var(correction=0), x.var(-1, False), x.square().mean(), x.sum((0, 2))
+        return self.group(x), self.instance(x), self.layer(x), *sums

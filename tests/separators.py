@@ -41,10 +41,10 @@ def narrow(name):
     return [*full(name), f"chunk_size={chunk}", *(f"+model.kwargs.{key}={value}" for key, value in arguments.items())]
 
 
-def in_one_comparison(model):
-    """Made-up weights, so that no LayerScale hides a fault, and fp32's tolerance in dB, which needs only one export."""
+def with_made_up_weights(model):
+    """As a checkpoint, so that no LayerScale hides a fault."""
     torch.manual_seed(0)
     module = build_model(config_of(*model).model).module
     reveal(module, own_generator())
     torch.save(module.state_dict(), "made-up.pt")
-    return [*model, "model.checkpoint=made-up.pt", "verify.min_snr_db=80"]
+    return [*model, "model.checkpoint=made-up.pt"]

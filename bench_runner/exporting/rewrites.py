@@ -1,10 +1,12 @@
 """Rewrites calls of a captured graph as others that give the same values, and that the runtimes do better on."""
 
 from collections.abc import Collection
-from typing import Any
 
 import torch
-from torch.fx import Graph, Node, map_arg
+from torch.fx import Graph, Node
+
+from bench_runner.exporting import long_sums
+from bench_runner.exporting.graph_calls import arguments, call
 
 aten = torch.ops.aten
 _VIEWS = (aten.view.default, aten._unsafe_view.default)
@@ -17,49 +19,38 @@ def rewrite_for_runtimes(graph: Graph, weights: Collection[Node]) -> None:
             graph.erase_node(node)
         elif node.target in _VIEWS:  # A runtime returns other strides than those that were traced.
             node.target = aten.reshape.default
-        elif rewrite := _REWRITES.get(node.target):
+        else:
+            rewrite = _REWRITES.get(node.target)
             with graph.inserting_before(node):
-                if result := rewrite(node, weights):
+                if result := rewrite(node, weights) if rewrite else long_sums.in_stages(node):
                     node.replace_all_uses_with(result)
     graph.eliminate_dead_code(lambda node: node.op != "call_function" or "assert" in str(node.target))
 
 
-def _call(origin: Node, target: Any, *args: Any) -> Node:
-    node = origin.graph.call_function(target, args)
-    node.meta = origin.meta | {"val": target(*map_arg(args, lambda one: one.meta["val"]))}
-    return node
-
-
-def _arguments(node: Node) -> list[Any]:
-    """All of them by position, with their defaults."""
-    given, schema = dict(enumerate(node.args)), node.target._schema  # type: ignore[union-attr]
-    return [given.get(at, node.kwargs.get(one.name, one.default_value)) for at, one in enumerate(schema.arguments)]
-
-
 def _transpose_in_advance(linear: Node, weights: Collection[Node]) -> Node | None:
     """Or the ONNX exporter would, and lose the weight's name, by which its layer is found."""
-    x, weight, bias = _arguments(linear)
+    x, weight, bias = arguments(linear)
     if weight not in weights:
         return None
-    product = _call(linear, aten.matmul.default, x, _call(linear, aten.t.default, weight))
-    return _call(linear, aten.add.Tensor, product, bias) if bias else product
+    product = call(linear, aten.matmul.default, x, call(linear, aten.t.default, weight))
+    return call(linear, aten.add.Tensor, product, bias) if bias else product
 
 
 def _convolve_each_half(glu: Node, weights: Collection[Node]) -> Node | None:
     """Halving the weights costs nothing at run time. Halving the output is a copy, and a change of layout."""
-    convolution, axis = _arguments(glu)
+    convolution, axis = arguments(glu)
     if convolution.target not in _CONVOLUTIONS or len(convolution.users) > 1:
         return None
-    x, weight, bias, *geometry, groups = _arguments(convolution)
+    x, weight, bias, *geometry, groups = arguments(convolution)
     shape = weight.meta["val"].shape
     if weight not in weights or groups != 1 or axis % len(shape) != 1 or x.meta["val"].dim() != len(shape):
         return None
 
     def half(start: int) -> Node:
-        own = (one and _call(glu, aten.slice.Tensor, one, 0, start, start + shape[0] // 2) for one in (weight, bias))
-        return _call(convolution, convolution.target, x, *own, *geometry)
+        own = (one and call(glu, aten.slice.Tensor, one, 0, start, start + shape[0] // 2) for one in (weight, bias))
+        return call(convolution, convolution.target, x, *own, *geometry)
 
-    return _call(glu, aten.mul.Tensor, half(0), _call(glu, aten.sigmoid.default, half(shape[0] // 2)))
+    return call(glu, aten.mul.Tensor, half(0), call(glu, aten.sigmoid.default, half(shape[0] // 2)))
 
 
 _REWRITES = {aten.linear.default: _transpose_in_advance, aten.glu.default: _convolve_each_half}

@@ -11,8 +11,9 @@ FROM_MSST = [needs("msst"), needs_shared_data]
     "name", [pytest.param(name, marks=[] if "Demucs" in name else FROM_MSST) for name in separators.NAMES]
 )
 def test_it_runs_unedited(sweep, name):
-    modes = ["optimize=onnxruntime,openvino,aot", "suite=inference"]
-    rows = sweep(*separators.in_one_comparison(separators.narrow(name)), *modes, base=VERIFIED)
+    """fp32's tolerance is given in dB, which spares a second comparison and its export."""
+    modes = ["optimize=onnxruntime,openvino,aot", "suite=inference", "verify.min_snr_db=80"]
+    rows = sweep(*separators.with_made_up_weights(separators.narrow(name)), *modes, base=VERIFIED)
     assert column(rows, "status") == ["ok"] * 3, column(rows, "error")
     assert all(row["relative_error"] < 1e-4 for row in rows), column(rows, "warnings")
     assert "aten.stft" in rows[0]["torch_operators"] and column(rows, "export_reused") == [False, True, True]

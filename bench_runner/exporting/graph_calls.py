@@ -1,0 +1,17 @@
+"""Reads and adds the calls of a captured graph."""
+
+from typing import Any
+
+from torch.fx import Node, map_arg
+
+
+def call(origin: Node, target: Any, *args: Any) -> Node:
+    node = origin.graph.call_function(target, args)
+    node.meta = origin.meta | {"val": target(*map_arg(args, lambda one: one.meta["val"]))}
+    return node
+
+
+def arguments(node: Node) -> list[Any]:
+    """All of them by position, with their defaults."""
+    given, schema = dict(enumerate(node.args)), node.target._schema  # type: ignore[union-attr]
+    return [given.get(at, node.kwargs.get(one.name, one.default_value)) for at, one in enumerate(schema.arguments)]
