@@ -5,10 +5,22 @@ from typing import TYPE_CHECKING, Any
 from bench_runner.errors import BenchError, UsageError
 
 if TYPE_CHECKING:
-    from bench_runner.api import benchmark, compare, load, reproduce, sweep, tune, write_report
+    from bench_runner.api import benchmark, check, compare, export, load, reproduce, sweep, tune, write_report
 
 __version__ = "0.1.0"
-__all__ = ["BenchError", "UsageError", "benchmark", "compare", "load", "reproduce", "sweep", "tune", "write_report"]
+__all__ = [
+    "BenchError",
+    "UsageError",
+    "benchmark",
+    "check",
+    "compare",
+    "export",
+    "load",
+    "reproduce",
+    "sweep",
+    "tune",
+    "write_report",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -11,6 +11,7 @@ import sys
 import warnings
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
@@ -24,12 +25,14 @@ from bench_runner.analysis.tuning import Limits
 from bench_runner.cli import tune as tune_command
 from bench_runner.config.output_dir import output_dir_of
 from bench_runner.errors import BenchError, UsageError
+from bench_runner.files.atomic import refuse_existing
 from bench_runner.launch.listener import Listener
 from bench_runner.launch.slurm.follow import follow, until_ended
 from bench_runner.plan.compose.composer import Composer
 from bench_runner.plan.compose.keywords import as_overrides, spell
 from bench_runner.plan.experiment import Plan
 from bench_runner.plan.planner import Planner
+from bench_runner.report import claims
 from bench_runner.report.comparisons import as_json
 from bench_runner.report.progress import Progress
 from bench_runner.report.text import printable
@@ -41,6 +44,8 @@ from bench_runner.store.rows import Row, sweep_rows
 from bench_runner.store.selection import select
 from bench_runner.store.store import Store
 from bench_runner.store.submission import Activity
+from bench_runner.workflows import check as checking
+from bench_runner.workflows import export as exporting
 from bench_runner.workflows import sweep as sweeps
 from bench_runner.workflows.compare import LiveComparison, Party, compare_as_stored
 from bench_runner.workflows.reproduce import find_originals, plan_replay
@@ -114,6 +119,7 @@ def tune(
     over: str = "batch_size",
     step: int | None = None,
     max_size: int | None = None,
+    out: StrPath | None = None,
     config_dir: StrPath | None = None,
     progress: bool = True,
     **settings: Any,
@@ -121,7 +127,7 @@ def tune(
     """Finds the largest size that fits, and the setting with the best throughput. Returns the rows of its probes.
 
     The limits are bytes and seconds, or text such as "8GiB" and "50ms". `is_best` marks the row that confirmed the
-    answer, and `attrs` has the object of `tune --format json`.
+    answer, and `attrs` has the object of `tune --format json`. With `out`, the answer is exported into that folder.
     """
     if over not in ("batch_size", "chunk_size"):
         raise UsageError(f"over must be batch_size or chunk_size, not {over!r}.")
@@ -140,12 +146,20 @@ def tune(
     command = shlex.join(
         ["bench-runner", "tune", *lines, *(f"--{name}={value}" for name, value in options.items() if value)]
     )
-    store = Store(search.config.output_dir)
+    store, exported = Store(search.config.output_dir), {}
+    if folder := None if out is None else Path(out).expanduser().absolute():
+        refuse_existing(folder)
     with _progress(store, progress) as listener:
         if search.config.launcher.runs_here:
-            own = tune_here(store, search, command, listener)[0]
+            own, tuning = tune_here(store, search, command, listener)
+            if folder and tuning.winner:
+                record = exporting.export(
+                    store, tuning.winner, folder, checking.effort_in(lines), listener, claims.page
+                )
+                exported = {"export": claims.export_as_json(record, folder)}
         else:
-            own = submit_tuning(store, search, command, listener, tune_command.run_in_job).sweep
+            job = partial(tune_command.run_in_job, out=folder, overrides=lines)
+            own = submit_tuning(store, search, command, listener, job).sweep
             if search.config.launcher.waits:
                 deque(until_ended(own, Activity.of(own), lambda states: None), maxlen=0)
     _refresh(store)
@@ -153,9 +167,27 @@ def tune(
         raise BenchError(f"The job of sweep {own.id} ended without an answer. See: bench-runner logs {own.id}")
     frame = _frame(store, sweep_rows(store, own))
     frame["is_best"] = frame.run_id.isin([answer["best"]["run_id"]] if answer and answer["best"] else [])
-    for name, value in (answer or {"sweep_id": own.id}).items():
+    for name, value in ((answer or {"sweep_id": own.id}) | exported).items():
         frame.attrs[name] = value
     return frame
+
+
+def export(
+    signature: str, out: StrPath, *overrides: str, benchmark: str | None = None, progress: bool = True, **settings: Any
+) -> dict[str, Any]:
+    """Writes a folder that runs without bench-runner. Returns the object of `export --format json`."""
+    lines, folder = [*overrides, *as_overrides(settings)], Path(out).expanduser()
+    store = Store(output_dir_of(lines))
+    row = exporting.row_to_export(store, signature, benchmark)
+    with _progress(store, progress) as listener:
+        return claims.export_as_json(exporting.export(store, row, folder, lines, listener, claims.page), folder)
+
+
+def check(folder: StrPath, *overrides: str, progress: bool = True, **settings: Any) -> dict[str, Any]:
+    """Verifies and times an export on this machine. `holds` says whether its claim does."""
+    lines = [*overrides, *as_overrides(settings)]
+    with _progress(Store(output_dir_of(lines)), progress) as listener:
+        return claims.check_as_json(checking.check(Path(folder), lines, listener))
 
 
 def load(reference: str | None = None, *, output_dir: StrPath = "outputs") -> pandas.DataFrame:

@@ -17,6 +17,14 @@ SampleSet = Literal["held_out", "any"]
 RUNTIME_NS = "runtime_ns"  # the counter that `runtime_share` comes from
 
 
+class ExportSide(TypedDict):
+    """What to run of an export's folder, in place of the config's model."""
+
+    folder: str
+    side: Literal["export", "reference", "baseline"]
+    calls: Literal["claim", "other sizes"]
+
+
 class Build(TypedDict):
     """What a worker is to build."""
 
@@ -26,6 +34,7 @@ class Build(TypedDict):
     cache_dir: str  # the measurement's own
     exports_dir: NotRequired[str]  # the job's
     samples: NotRequired[SampleSet]  # To verify on many real samples: those that int8 was not calibrated on, or any.
+    export: NotRequired[ExportSide]
 
 
 class Workload(TypedDict):
@@ -93,6 +102,24 @@ class Compared(TypedDict):
 class Seen(TypedDict):
     is_changed: bool  # whether any weight was made up
     layers: dict[str, list[float]]  # each one's effect on the output, and its parameters
+
+
+class HandOver(TypedDict):
+    """What to write into an export's folder."""
+
+    folder: str
+    side: Literal["export", "reference", "baseline"]  # The reference comes first, and writes the samples.
+    is_other_model: bool  # The export is of a variant, with another module than the reference's.
+    shares_weights: bool  # Then it takes those of the reference's weights that fit.
+
+
+class Handed(TypedDict):
+    requirements: dict[str, str | None]  # the release of each package, if it is installed
+    facts: ByColumn
+    inputs: list[str]  # each with its shape
+    other_sizes: str  # what becomes of them, in a sentence
+    separates: bool
+    has_other_sizes: bool  # among the samples
 
 
 class Accelerators(TypedDict):
@@ -195,6 +222,9 @@ class Requests(Protocol):
 
     def survey(self, build: Build, folder: str, tolerance: float, may_amplify: bool, may_change: bool = True) -> Seen:
         """With `may_change`, it replaces the saved weights by those under which the most can be seen."""
+
+    def hand_over(self, build: Build, folder: str, order: HandOver) -> Handed:
+        """Writes one side of an export. `folder` carries the weights from one side to the next."""
 
 
 def send(connection: Connection, message: Message) -> None:

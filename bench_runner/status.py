@@ -33,3 +33,7 @@ def is_failure(status: str, strict: bool = False) -> bool:
 
 class Unsupported(Exception):
     """Raised in a worker when a mode or precision cannot apply to this model or device."""
+
+
+class DataError(Exception):
+    """The data set cannot be used. The message names the file and the fix."""

@@ -10,11 +10,11 @@ import pytest
 from bench_runner.cli.main import main
 from bench_runner.launch import local
 from bench_runner.plan.planner import plan_sweep
+from bench_runner.portable.usage_statistics import switch_off_usage_statistics
 from bench_runner.report.progress import Progress
 from bench_runner.store.rows import sweep_rows
 from bench_runner.store.store import Store
 from bench_runner.supervisor.pool import WorkerPool
-from bench_runner.system.usage_statistics import switch_off_usage_statistics
 from bench_runner.workflows import doctor as checkup
 from bench_runner.workflows import live
 from bench_runner.workflows import sweep as sweeps

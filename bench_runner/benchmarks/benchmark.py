@@ -25,7 +25,6 @@ from bench_runner.devices.switches import describe_changes, read_switches
 from bench_runner.devices.threads import set_threads
 from bench_runner.exporting.shelf import Shelf, name_for
 from bench_runner.models.checking.transcript import Transcript
-from bench_runner.models.layout import input_to_channels_last, weights_to_channels_last
 from bench_runner.models.model import Model, describe_weights, disable_dropout, unmap_weights
 from bench_runner.models.objective import needs_target, target_in_advance
 from bench_runner.models.precision import cast_input, cast_weights, prove_precision, with_autocast
@@ -34,6 +33,7 @@ from bench_runner.models.state import state_kept
 from bench_runner.modes.context import Context
 from bench_runner.modes.int8.in_torch import quantize_in_torch
 from bench_runner.modes.mode import Mode
+from bench_runner.portable.layout import input_to_channels_last, weights_to_channels_last
 from bench_runner.protocol import Samples, SampleSet, Workload
 from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.devices import kind_of
@@ -68,6 +68,8 @@ class Setup:
     samples: SampleSet | None = None  # to verify on, in place of a few calls
     cache_dir: Path = Path("cache")  # the measurement's own
     exports_dir: Path | None = None  # the job's
+    # For an export: is told of each module that was optimized, what its mode was given, and the example.
+    on_program: Callable[["Benchmark", nn.Module, nn.Module, tuple[Tensor, ...]], None] | None = None
 
 
 def build_benchmark(
@@ -151,7 +153,7 @@ class Benchmark(ABC):
             )
         torch.set_grad_enabled(self.training)
         model.module.train(self.training)
-        if self.verifying and self.training:
+        if self.verifying and self.training and not self._setup.on_program:
             disable_dropout(model.module)
         unmap_weights(model.module.to(self.device.torch_device))
         # Only if it is what runs. A frozen trace or an AOT program has its own weights, and these must then be freed.
@@ -244,12 +246,15 @@ class Benchmark(ABC):
         mode, precision = self.mode, self.config.precision
         context = mode.context = self._context
         example = tuple(x.clone() for x in inputs) if not self.config.optimize.is_eager else inputs
+        original = module
         if precision.quantize and not mode.applies_precision:
             module = quantize_in_torch(mode, module, example)
         with state_kept(module) if self.verifying else nullcontext():  # Tracing calls the model.
             start, spent_s = self.device.clock(), context.spent_s
             forward = mode.wrap(module, example)
             self.wrap_s += mode.build_s or self.device.clock() - start - (context.spent_s - spent_s)
+        if self._setup.on_program:
+            self._setup.on_program(self, original, module, inputs)
         if self.verifying:
             self._programs.append((forward, inputs))
         elif not (mode.applies_precision or precision.quantize):

@@ -6,7 +6,7 @@ from typing import Any
 from bench_runner.benchmarks.benchmark import Benchmark, Setup
 from bench_runner.benchmarks.input_guard import InputGuard
 from bench_runner.models.checking.transcript import Transcript
-from bench_runner.models.outputs import holds_no_numbers, is_finite, tensors_in
+from bench_runner.portable.outputs import holds_no_numbers, is_finite, tensors_in
 from bench_runner.specs.columns import ByColumn
 
 

@@ -14,7 +14,6 @@ from bench_runner.benchmarks.feed import Feed, wanted_by
 from bench_runner.benchmarks.input_guard import InputGuard
 from bench_runner.benchmarks.train import Train
 from bench_runner.data.augment import augment
-from bench_runner.data.items import DataError
 from bench_runner.data.sets.stems import Stems, targets_of
 from bench_runner.devices import ranks
 from bench_runner.models.size_penalty import SizePenalty
@@ -22,7 +21,7 @@ from bench_runner.protocol import Samples
 from bench_runner.specs.benchmarks import PipelineSpec
 from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.models import MODELS_OWN_LOSS
-from bench_runner.status import Unsupported
+from bench_runner.status import DataError, Unsupported
 
 STAGES = ("data_wait", "transfer", "augment", "forward", "backward", "optimizer")
 _RECENT_STEPS = 10

@@ -14,17 +14,18 @@ from torch.utils.data import IterableDataset, default_collate
 from bench_runner import tree
 from bench_runner.config.config import NOISE, Config
 from bench_runner.data import crops
-from bench_runner.data.audio_file import read_audio
 from bench_runner.data.batches import IndexedBatches
 from bench_runner.data.contents import tensors_of
 from bench_runner.data.image_file import Normaliser, decode, pixels_of
-from bench_runner.data.items import DataError, Items, Wanted
+from bench_runner.data.items import Items, Wanted
 from bench_runner.data.sets import build_data
 from bench_runner.data.sets.stems import Stems
 from bench_runner.files.listing import takes_dotted
 from bench_runner.models.model import Model
 from bench_runner.models.user_code import import_target
+from bench_runner.portable.audio_file import read_audio
 from bench_runner.specs.data import StemsData
+from bench_runner.status import DataError
 
 Purpose = Literal["calibration", "held_out", "any"]
 Item = Sequence[Tensor]  # one of each input, with no batch axis

@@ -10,9 +10,9 @@ from torch import Tensor
 from bench_runner.benchmarks.benchmark import VERIFIED_CALLS, Benchmark, Setup
 from bench_runner.benchmarks.track_passes import TrackPasses, channels_of
 from bench_runner.config.config import NOISE
-from bench_runner.data.audio_file import read_audio
 from bench_runner.models.checking.transcript import Transcript
 from bench_runner.models.tasks import AUDIO_LEVEL
+from bench_runner.portable.audio_file import read_audio
 from bench_runner.specs.benchmarks import TrackSpec
 from bench_runner.specs.chunk import Chunk
 from bench_runner.specs.columns import ByColumn

@@ -1,28 +1,19 @@
 """Sets a model up to separate whole tracks, for `track` and `validate`."""
 
 import random
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 
 from torch import Tensor
 
 from bench_runner.benchmarks.benchmark import Benchmark
 from bench_runner.models.model import Model
-from bench_runner.models.outputs import main_output
 from bench_runner.models.precision import with_autocast
-from bench_runner.models.separator import Chunking, add_pass
+from bench_runner.portable.outputs import main_output
+from bench_runner.portable.separator import Chunking, Passes, separate
 from bench_runner.specs.benchmarks import SeparationSpec
 from bench_runner.status import Unsupported
 
 _MOST_SHIFT_S = 0.5
-
-
-@dataclass(frozen=True)
-class _Pass:
-    run: Callable[[Tensor], Tensor]
-    lead: int
-    chunking: Chunking
-    shares: Sequence[float]
 
 
 def channels_of(model: Model) -> int:
@@ -39,19 +30,15 @@ class TrackPasses:
         assert model.audio is not None
         # The same shifts in every step and process, so that all do the same work.
         shifts, most_shift = random.Random(benchmark.config.seed), int(_MOST_SHIFT_S * model.audio.sample_rate)
-        self._passes = []
+        self.models: list[Passes] = []
         self.calls = 0  # of the model
         for member, shares in model.members or [(model, [1.0])]:
             leads = [most_shift - shifts.randint(0, most_shift) for _ in range(options.shifts)] or [0]
             run, chunking = self._prepare(member, length + max(leads))
-            self._passes += [_Pass(run, lead, chunking, [share / len(leads) for share in shares]) for lead in leads]
+            self.models.append(Passes(run, chunking, leads, shares))
 
     def separate(self, mix: Tensor) -> Tensor:
-        stems = None
-        for one in self._passes:
-            stems = add_pass(one.run, mix, stems, one.lead, one.chunking, one.shares)
-        assert stems is not None
-        return stems
+        return separate(self.models, mix)
 
     def _prepare(self, model: Model, longest_pass: int) -> tuple[Callable[[Tensor], Tensor], Chunking]:
         assert model.audio is not None
@@ -80,7 +67,7 @@ class TrackPasses:
         pads = is_full or audio.valid_length is None or returned < chunk
         chunking = Chunking(
             min(chunk, returned) if options.split else None,
-            (lambda _: full_length) if pads else context,
+            full_length if pads else context,
             options.overlap,
             batch_size,
             fills_batches=is_full,

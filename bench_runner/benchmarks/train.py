@@ -13,9 +13,9 @@ from bench_runner.benchmarks.input_guard import InputGuard
 from bench_runner.devices import ranks
 from bench_runner.models.checking.transcript import Transcript, on_host
 from bench_runner.models.objective import Objective
-from bench_runner.models.outputs import named_values
 from bench_runner.models.state import save_state
 from bench_runner.models.updater import Updater
+from bench_runner.portable.outputs import named_values
 from bench_runner.protocol import Samples
 from bench_runner.specs.benchmarks import TrainSpec
 from bench_runner.specs.columns import ByColumn

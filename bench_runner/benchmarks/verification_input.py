@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from bench_runner.data.audio_file import read_audio
 from bench_runner.data.image_file import read_image
+from bench_runner.portable.audio_file import read_audio
 from bench_runner.specs.data import DataSpec
 
 

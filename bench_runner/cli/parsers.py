@@ -27,8 +27,9 @@ main keys (--cfg job prints them all):
   model       resnet18 resnet50 segnet waveunet htdemucs hdemucs demucs dora msst hf timm torchvision custom
   batch_size  a number
   chunk_size  131584 or 7.8s for audio; 224 or 512x1024 for images
-  precision   fp32 fp32_strict tf32 amp_fp16 amp_bf16 fp16 bf16
-  optimize    default channels_last jit compile compile_reduce_overhead compile_max_autotune aot
+  precision   fp32 fp32_strict tf32 amp_fp16 amp_bf16 fp16 bf16 int8 int8_dynamic
+  optimize    default channels_last jit compile compile_regional compile_reduce_overhead compile_max_autotune aot
+              onnxruntime openvino tensorrt
   suite       default inference train track loader collate pipeline validate demucs regseg
   data        synthetic image_folder segmentation_folder zip hdf5 stems custom; then data.path, data.workers
   device      auto cpu cuda cuda:N
@@ -119,7 +120,19 @@ def _tune_options(parser: Parser) -> None:
     add("--over", choices=["batch_size", "chunk_size"], default="batch_size", help="the size to search (batch_size)")
     add("--step", type=_count, metavar="N", help="try multiples of this (1; for chunks 32 pixels or 1024 samples)")
     add("--max-size", type=_count, metavar="N", help="the largest size to try (4096 steps)")
+    add("--out", type=Path, metavar="DIR", help="also export the answer into this new folder")
     add("--format", choices=["table", "json"], default="table", help="json gives one object")
+
+
+def _check_options(parser: Parser) -> None:
+    parser.add_argument("--format", choices=["table", "json"], default="table", help="json gives one object")
+
+
+def _export_options(parser: Parser) -> None:
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
+    benchmarks = ["track", "inference", "train"]
+    parser.add_argument("--benchmark", choices=benchmarks, help="default: the first of these that was measured")
+    _check_options(parser)
 
 
 def _compare_options(parser: Parser) -> None:
@@ -164,6 +177,8 @@ _COMMAND_EXAMPLES = {
     "reproduce": ("8aca", "8aca precision=amp_bf16", "my-sweep --snapshot", "8aca --from theirs.parquet"),
     "msst": ("--model_type bs_roformer --config_path vocals.yaml --start_check_point vocals.ckpt",),
     "tune": ("model=resnet50 --max-memory 8GiB", "model=htdemucs suite=train chunk_size=44100 --over chunk_size"),
+    "export": ("8aca --out fast", "8aca --benchmark train --out fast-step"),
+    "check": ("fast", "fast timing.budget_s=60"),
     "compare": ("last-week today --fail-above 5%", "8aca --live --b-checkout ../branch"),
     "sample-data": ("", "my-samples --format stems"),
     "doctor": ("",),
@@ -197,6 +212,15 @@ COMMANDS = {
         "tune:run", "key=value ...",
         "Finds the largest size that fits, and the setting with the best throughput.",
         _tune_options, most_references=0, takes_overrides=True,
+    ),
+    "export": Command(
+        "export:run", "SIGNATURE --out DIR",
+        "Writes a measured setting as a folder that runs without bench-runner, and proves it from there.",
+        _export_options, takes_overrides=True,
+    ),
+    "check": Command(
+        "export:run_check", "DIR", "Verifies and times an export on this machine. Exits 1 if its claim fails here.",
+        _check_options, takes_overrides=True,
     ),
     "compare": Command(
         "compare:run", "A B",

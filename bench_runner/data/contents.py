@@ -7,7 +7,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from bench_runner.data.items import DataError
+from bench_runner.status import DataError
 
 _INPUT_KEYS = ("pixel_values", "image", "images", "input", "inputs", "data", "x", "mix", "mixture")
 _TARGET_KEYS = ("labels", "label", "target", "targets", "mask", "masks", "y", "sources", "stems")

@@ -9,8 +9,8 @@ import numpy
 import torch
 from torch import Tensor
 
-from bench_runner.data.items import DataError
 from bench_runner.specs.data import DataSpec
+from bench_runner.status import DataError
 
 if TYPE_CHECKING:
     from PIL.Image import Image

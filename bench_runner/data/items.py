@@ -11,10 +11,6 @@ from torch import Tensor
 from torch.utils.data import default_collate
 
 
-class DataError(Exception):
-    """The data set cannot be used. The message names the file and the fix."""
-
-
 @dataclass(frozen=True)
 class Wanted:
     """What the model takes."""

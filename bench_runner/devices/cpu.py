@@ -12,7 +12,7 @@ from torch.autograd.profiler import profile, record_function
 
 from bench_runner.devices import resident
 from bench_runner.devices.device import Device, MemoryWatch
-from bench_runner.devices.switches import set_tf32
+from bench_runner.portable.switches import set_tf32
 from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.precision import Precision
 from bench_runner.status import Unsupported

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from bench_runner.devices.device import Device, MemoryWatch
-from bench_runner.devices.switches import set_tf32
+from bench_runner.portable.switches import set_tf32
 from bench_runner.protocol import Accelerators
 from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.precision import Precision

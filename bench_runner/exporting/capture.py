@@ -1,5 +1,6 @@
 """Captures an unedited module as a graph with no side effects, for one shape of its input."""
 
+import linecache
 from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,10 +15,11 @@ from torch.overrides import TorchFunctionMode, resolve_name
 from torch.utils import _pytree as pytree
 
 from bench_runner.exporting.istft import istft
-from bench_runner.exporting.output_form import COMPUTED, Assumption, OutputForm, take_apart
+from bench_runner.exporting.skeleton import skeleton_of, take_apart
 from bench_runner.exporting.users_lines import current_line, line_of_error
 from bench_runner.models.precision import with_autocast
 from bench_runner.models.state import state_kept
+from bench_runner.portable.output_form import COMPUTED, Assumption, OutputForm
 from bench_runner.specs.precision import Precision
 from bench_runner.status import Unsupported
 
@@ -26,6 +28,7 @@ _READS = (Tensor.item, Tensor.tolist, Tensor.__int__, Tensor.__index__)
 _CONSTANTS = (type(None), bool, int, float, str)
 _MOST_READ = 1024  # values of one tensor
 Answers = dict[tuple[Any, str], deque[Any]]  # by the function and the line that called it
+LateForm = Callable[[], OutputForm]  # to call once tracing is over
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,11 @@ def _is_read(function: Any, args: Any) -> bool:
         and not (args[0].is_floating_point() or args[0].is_complex())
         and args[0].numel() <= _MOST_READ
     )
+
+
+def _is_assertion(line: str) -> bool:
+    file, _, number = line.rpartition(":")
+    return number.isdecimal() and linecache.getline(file, int(number)).lstrip().startswith("assert")
 
 
 class _Listening(TorchFunctionMode):
@@ -67,7 +75,8 @@ class _Tracing(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if _is_read(function, args) and (answers := self._answers.get((function, line := current_line()))):
             value = args[0] if function is Tensor.tolist else args[0].reshape(())
-            self.assumed.append((Assumption(line, answers[0]), value.bool() if function in _TESTS else value.clone()))
+            assumption = Assumption(line, answers[0], _is_assertion(line))
+            self.assumed.append((assumption, value.bool() if function in _TESTS else value.clone()))
             return answers.popleft()
         if function in (torch.istft, Tensor.istft):
             return istft(*args, **kwargs or {})
@@ -81,7 +90,7 @@ class _Tracing(TorchFunctionMode):
 class _Wrapped(nn.Module):
     """Returns the model's output as it is where torch.export can, so that a saved program works without us."""
 
-    def __init__(self, model: nn.Module, new_tracing: Callable[[], _Tracing], keep: Callable[[OutputForm], None]):
+    def __init__(self, model: nn.Module, new_tracing: Callable[[], _Tracing], keep: Callable[[LateForm], None]):
         super().__init__()
         self.model, self._new_tracing, self._keep = model, new_tracing, keep
 
@@ -98,9 +107,8 @@ class _Wrapped(nn.Module):
             if list(map(id, own)) == list(map(id, values)):
                 returned = output
         assumptions = tuple(one for one, _ in tracing.assumed)
-        self._keep(
-            OutputForm(template, isinstance(output, Tensor), assumptions, returned is output and not assumptions)
-        )
+        is_whole = returned is output and not assumptions
+        self._keep(lambda: OutputForm(*skeleton_of(template), assumptions, is_whole))
         return (returned, [value for _, value in tracing.assumed]) if tracing.assumed else returned
 
 
@@ -125,7 +133,7 @@ def capture(module: nn.Module, inputs: tuple[Tensor, ...], precision: Precision)
 def _export(module: nn.Module, inputs: tuple[Tensor, ...], answers: Answers) -> Captured:
     """A number that is read stays a variable of the graph, unless Python needs its value."""
     tests = {key: own for key, own in answers.items() if key[0] in _TESTS}
-    forms: list[OutputForm] = []
+    forms: list[LateForm] = []
     tracings: list[_Tracing] = []
 
     def attempt(given: Answers) -> ExportedProgram:
@@ -146,7 +154,7 @@ def _export(module: nn.Module, inputs: tuple[Tensor, ...], answers: Answers) -> 
         raise
     except Exception as error:
         raise Unsupported(_explain(error, tracings[-1].last if tracings else None)) from error
-    return Captured(program.run_decompositions({}), forms[-1])
+    return Captured(program.run_decompositions({}), forms[-1]())
 
 
 def _explain(error: Exception, function: Any) -> str:

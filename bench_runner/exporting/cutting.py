@@ -14,9 +14,9 @@ from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.utils import _pytree as pytree
 
 from bench_runner.exporting.capture import weight_name
-from bench_runner.exporting.glue import Glue
 from bench_runner.exporting.rewrites import rewrite_for_runtimes
 from bench_runner.exporting.users_lines import line_of_node
+from bench_runner.portable.glue import Glue
 
 aten = torch.ops.aten
 _HEAVY = re.compile(r"aten\.(.*conv.*|linear|bilinear|matmul|.*mm|einsum|.*attention.*|lstm|gru|rnn_.*)\.")
@@ -24,7 +24,7 @@ _RANDOM = re.compile(r"aten\.(rand.*|normal.*|uniform.*|bernoulli.*|multinomial|
 
 
 @dataclass(frozen=True)
-class Part:
+class GraphPart:
     module: GraphModule  # returns a tuple
     example: tuple[Tensor, ...]
     layers: dict[str, str]  # the model's layer that each of its weights belongs to
@@ -33,7 +33,7 @@ class Part:
 @dataclass(frozen=True)
 class Cut:
     glue: Glue
-    parts: list[Part]
+    parts: list[GraphPart]
     in_torch: dict[str, str]  # the operators that no part could take, each with a line that calls it
 
 
@@ -73,7 +73,7 @@ class Cutter:
             in_torch.setdefault(str(node.target).removesuffix(".default"), line_of_node(node))
         return Cut(self._glue(groups), [self._part(nodes) for nodes, is_part in groups if is_part], in_torch)
 
-    def one_of_each_call(self) -> dict[str, Part]:
+    def one_of_each_call(self) -> dict[str, GraphPart]:
         """By kind, a part with only that call."""
         calls = [node for node in self._calls if not self._must_stay(node) and node.target is not operator.getitem]
         kinds = {kind_of_call(node): node for node in calls}
@@ -138,7 +138,7 @@ class Cutter:
         given = [one for one in sources if one not in self._held or one in changing]
         return given, [node for node in nodes if not inside.issuperset(node.users)]
 
-    def _part(self, nodes: list[Node]) -> Part:
+    def _part(self, nodes: list[Node]) -> GraphPart:
         (given, returned), graph, root = self._borders(nodes), Graph(), nn.Module()
         copies = {node: graph.placeholder(node.name) for node in given}
         layers = {}
@@ -156,7 +156,7 @@ class Cutter:
         graph.output(tuple(copies[node] for node in returned))
         values = [node.meta["val"] for node in given]
         example = tuple(torch.zeros(x.shape, dtype=x.dtype, device=x.device) for x in values)
-        return Part(GraphModule(root, graph).eval(), example, layers)
+        return GraphPart(GraphModule(root, graph).eval(), example, layers)
 
     def _glue(self, groups: list[tuple[list[Node], bool]]) -> Glue:
         graph, held = Graph(), list[Any]()

@@ -5,13 +5,14 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+import cloudpickle
 import torch
 from torch import Tensor, nn
 from torch._export.serde.serialize import SerializeError
 
 from bench_runner.exporting.capture import Captured, capture
-from bench_runner.exporting.output_form import OutputForm
-from bench_runner.exporting.shelf import Entry, Shelf, name_for
+from bench_runner.exporting.shelf import Shelf, Shelved, name_for
+from bench_runner.portable.output_form import OutputForm
 from bench_runner.specs.precision import Precision
 
 
@@ -24,7 +25,7 @@ class Export:
         shapes = [(x.shape, x.stride(), x.dtype, x.device) for x in inputs]
         self.name = name_for(model_name, shapes, precision.weights, precision.autocast)
         self._fresh: Captured | None = None
-        self.graph: Entry = shelf.get(f"graph-{self.name}", self._capture)
+        self.graph: Shelved = shelf.get(f"graph-{self.name}", self._capture)
 
     @cached_property
     def form(self) -> OutputForm:
@@ -39,7 +40,7 @@ class Export:
 
     def _capture(self, folder: Path) -> None:
         self._fresh = capture(self._module, self._inputs, self._precision)
-        (folder / "form.pickle").write_bytes(pickle.dumps(self._fresh.form))
+        (folder / "form.pickle").write_bytes(cloudpickle.dumps(self._fresh.form))
         with suppress(SerializeError, NotImplementedError):  # Whoever else needs such a graph captures it again.
             torch.export.save(self._fresh.program, folder / "unfinished.pt2")
             (folder / "unfinished.pt2").rename(folder / "program.pt2")

@@ -1,39 +1,15 @@
 """A cut graph as files: one in ONNX for each part, and the glue."""
 
 import logging
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from pathlib import Path
 
 import cloudpickle
 import torch
 from torch import Tensor
 
-from bench_runner.exporting.cutting import Cut, Part
-from bench_runner.exporting.glue import Glue
-
-Ports = dict[str, tuple[tuple[int, ...], torch.dtype]]  # the shape and type of each input or output, by its name
-
-
-@dataclass(frozen=True)
-class OnnxPart:
-    file: Path
-    inputs: Ports
-    outputs: Ports
-    nodes: dict[str, list[str]]  # by the model's layer. Those with no weights count to the layer before them.
-
-    def nodes_of(self, layers: Collection[str]) -> list[str]:
-        return [node for layer in layers for node in self.nodes.get(layer, ())]
-
-
-@dataclass(frozen=True)
-class OnnxModel:
-    glue: Glue
-    parts: list[OnnxPart]
-
-    @property
-    def layers(self) -> list[str]:
-        return list(dict.fromkeys(layer for part in self.parts for layer in part.nodes))
+from bench_runner.exporting.cutting import Cut, GraphPart
+from bench_runner.portable.parts import OnnxModel, OnnxPart, Ports
 
 
 def write_model(cut: Cut, folder: Path) -> None:
@@ -43,10 +19,10 @@ def write_model(cut: Cut, folder: Path) -> None:
 
 def read_model(folder: Path) -> OnnxModel:
     model: OnnxModel = torch.load(folder / "glue.pt", weights_only=False)
-    return OnnxModel(model.glue, [replace(part, file=folder / part.file.name) for part in model.parts])
+    return model.in_folder(folder)
 
 
-def write_part(part: Part, file: Path) -> OnnxPart:
+def write_part(part: GraphPart, file: Path) -> OnnxPart:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It lists each operator of torchvision that it lacks.
     program = torch.export.export(part.module, part.example, strict=False)
     returned = [node.meta["val"] for node in program.graph.output_node().args[0]]

@@ -12,8 +12,8 @@ from onnxruntime import quantization
 from onnxruntime.quantization import QuantType
 from torch import Tensor
 
-from bench_runner.exporting.onnx_files import OnnxPart
 from bench_runner.exporting.shelf import name_for
+from bench_runner.portable.parts import OnnxPart
 
 _WITH_WEIGHTS = ["Conv", "Gemm", "MatMul"]
 # Between two int8 convolutions, these would otherwise cost a conversion each way.

@@ -15,8 +15,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bench_runner.models.outputs import dense
 from bench_runner.models.state import held_tensors
+from bench_runner.portable.outputs import dense
 
 _ABOUT = "about.json"
 _MOST_OF_DISK = 0.25  # of the space that the shelf could take
@@ -41,7 +41,7 @@ def _bytes_of(tensor: Tensor) -> Any:
 
 
 @dataclass(frozen=True)
-class Entry:
+class Shelved:
     folder: Path
     seconds: float  # that making it took, whoever made it
     maker: str
@@ -54,14 +54,14 @@ class Shelf:
         self.folder, self.user = folder, user
         self.spent_s = 0.0  # on making entries, in this process
 
-    def find(self, name: str) -> Entry | None:
+    def find(self, name: str) -> Shelved | None:
         with suppress(FileNotFoundError):
             about = json.loads((self.folder / name / _ABOUT).read_text())
             os.utime(self.folder / name)
-            return Entry(self.folder / name, **about)
+            return Shelved(self.folder / name, **about)
         return None
 
-    def get(self, name: str, make: Callable[[Path], dict[str, Any] | None]) -> Entry:
+    def get(self, name: str, make: Callable[[Path], dict[str, Any] | None]) -> Shelved:
         """If it is not there yet, `make` fills a folder, and returns facts to keep with it."""
         if entry := self.find(name):
             return entry

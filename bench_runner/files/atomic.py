@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -53,3 +54,23 @@ def refusing_unwritable() -> Iterator[None]:
         yield
     except CannotWrite as error:
         raise UsageError(f"{error} Choose another output_dir.") from None
+
+
+def refuse_existing(folder: Path) -> None:
+    is_free = not folder.is_symlink() and (not folder.exists() or (folder.is_dir() and not any(folder.iterdir())))
+    if not is_free or folder.absolute() == Path.cwd():
+        raise UsageError(f"{folder} exists already, and is not overwritten. Choose another folder, or remove it.")
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yields a temporary folder, which then becomes `path`. That may only be there already if it is empty."""
+    temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    try:
+        temporary.mkdir(parents=True)
+        yield temporary
+        temporary.rename(path)
+    except OSError as error:
+        raise CannotWrite(path, error) from error
+    finally:
+        shutil.rmtree(temporary, ignore_errors=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from bench_runner.analysis.growth import keeps_slowing
 from bench_runner.analysis.verdict import Ratio
 from bench_runner.config.baseline import baseline_of
-from bench_runner.measure.pairing import measure_pairs
+from bench_runner.measure.pairing import Pairing, measure_pairs
 from bench_runner.measure.subject import Subject
 from bench_runner.protocol import Requests
 from bench_runner.specs.columns import ByColumn, set_up_time_s
@@ -48,7 +48,17 @@ def measure_speedup(subject: Subject, own: ByColumn) -> Speedup:
     if not subject.reads_data and keeps_slowing([theirs for theirs, _ in pairing.seconds]):
         return _GROWING_BASELINE
     ratio = Ratio.of_pairs([ratio / pairing.work_ratio for ratio in pairing.ratios])
-    values |= {
+    values |= speedup_columns(pairing, ratio)
+    if (set_up_s := set_up_time_s(own)) and ratio.verdict == "faster":
+        values["break_even_steps"] = math.ceil(set_up_s / (own["time_s"] * (1 / ratio.estimate - 1)))
+    warning = (
+        pairing.unpaired_because and f"The speed-up is from alternating whole processes. {pairing.unpaired_because}"
+    )
+    return Speedup(values, warning, [{"paired_baseline": theirs, "paired": ours} for theirs, ours in pairing.seconds])
+
+
+def speedup_columns(pairing: Pairing, ratio: Ratio) -> ByColumn:
+    return {
         "speedup": 1 / ratio.estimate,
         "speedup_low": ratio.high and 1 / ratio.high,
         "speedup_high": ratio.low and 1 / ratio.low,
@@ -58,9 +68,3 @@ def measure_speedup(subject: Subject, own: ByColumn) -> Speedup:
         "pairs": len(pairing.ratios),
         "baseline_time_s": pairing.time_s(0),
     }
-    if (set_up_s := set_up_time_s(own)) and ratio.verdict == "faster":
-        values["break_even_steps"] = math.ceil(set_up_s / (own["time_s"] * (1 / ratio.estimate - 1)))
-    warning = (
-        pairing.unpaired_because and f"The speed-up is from alternating whole processes. {pairing.unpaired_because}"
-    )
-    return Speedup(values, warning, [{"paired_baseline": theirs, "paired": ours} for theirs, ours in pairing.seconds])

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench_runner.config.config import Config
-from bench_runner.protocol import Build, Requests
+from bench_runner.protocol import Build, ExportSide, Requests
 from bench_runner.snapshots.mirror import Mirror
 from bench_runner.specs.devices import DeviceId, DeviceKind, kind_of
 from bench_runner.supervisor.client import Client
@@ -46,8 +46,8 @@ class Site:
 class Subject:
     """Its processes share one compile cache, which starts empty. Exports are shared with the whole job."""
 
-    def __init__(self, config: Config, benchmark: str, site: Site) -> None:
-        self.config = config
+    def __init__(self, config: Config, benchmark: str, site: Site, export: ExportSide | None = None) -> None:
+        self.config, self._export = config, export
         self.benchmark = benchmark
         self.site = site
         self.options, self.ranks = config.suite[benchmark], config.ranks_of(benchmark)
@@ -89,13 +89,14 @@ class Subject:
 
     @property
     def build(self) -> Build:
-        return {
+        build: Build = {
             "config": self.config.plain(),
             "benchmark": self.benchmark,
             "device": self.site.device,
             "cache_dir": self._cache_dir,
             "exports_dir": str(self.site.pool.scratch_dir / "exports"),
         }
+        return build | {"export": self._export} if self._export else build
 
     def __enter__(self) -> "Subject":
         return self

@@ -52,14 +52,46 @@ class Verification:
     status: Status = Status.MISMATCH  # if there is a problem
 
 
-def _computes_in(config: Config, device: str) -> str:
+def type_on(config: Config, device: str) -> str:
     precision = config.precision
     name = precision.computes_in
     return "tf32" if name == "fp32" and kind_of(device).has_cuda_switches and precision.tf32 is not False else name
 
 
 def tolerance_of(config: Config, device: str) -> float:
-    return config.verify.tolerance or TOLERANCES[_computes_in(config, device)]
+    return config.verify.tolerance or TOLERANCES[type_on(config, device)]
+
+
+def shares_weights(config: Config, benchmark: str, weights: str) -> bool:
+    """Whether a variant takes its first value's. A distilled model is judged on the weights that it was trained to."""
+    return weights in _STAND_IN_WEIGHTS and not (config.is_lossy(benchmark) and weights == "factory")
+
+
+def judged(
+    config: Config,
+    benchmark: str,
+    device: str,
+    findings: Findings,
+    control: Callable[[float, int], Findings],
+    tolerance: float,
+    widened: Collection[str],
+) -> Judgement:
+    """`control` gives eager fp32's findings against itself, for a jitter of its weights and a seed."""
+    optimize, name = config.optimize, type_on(config, device)
+    # There one seed may give other random numbers, and then a difference is chance's, not the setting's.
+    draws_otherwise = (
+        name in ("fp16", "bf16")
+        or optimize.channels_last
+        or (config.suite[benchmark].is_training and not optimize.is_eager)
+    )
+    return judge(findings, tolerance, name != "fp32", widened, lambda: control(0.0, int(draws_otherwise)), control)
+
+
+def widened_kinds(config: Config, benchmark: str) -> list[str]:
+    """Through ReLUs and batch statistics, rounding can move a right gradient a thousand times more than an output."""
+    if config.verify.tolerance:
+        return ["layer"]
+    return [kind for kind in _ALL_KINDS if kind != "loss"] if config.suite[benchmark].is_training else ["labels"]
 
 
 def verify(subject: Subject, weights: str) -> Verification:
@@ -98,13 +130,12 @@ class Check:
     """Compares on the model's own weights. Where those could hide a fault, it compares on made-up ones too."""
 
     def __init__(self, config: Config, benchmark: str, device: str, weights: str, ask: Examiner) -> None:
-        self._config, self._benchmark, self._ask = config, benchmark, ask
-        self._reference, self._type = reference_of(config), _computes_in(config, device)
+        self._config, self._benchmark, self._device, self._ask = config, benchmark, device, ask
+        self._reference, self._type = reference_of(config), type_on(config, device)
         self._tolerance, self._stand_in = tolerance_of(config, device), _STAND_IN_WEIGHTS.get(weights)
         self._is_training, self._is_lossy = config.suite[benchmark].is_training, config.is_lossy(benchmark)
         self._is_other_model = self._reference.model != config.model
-        # A distilled model is judged on the weights that it was trained to.
-        self._shares_weights = bool(self._stand_in) and not (self._is_lossy and weights == "factory")
+        self._shares_weights = shares_weights(config, benchmark, weights)
         self._weights = weights
         self._overlap: Overlap | None = None  # with another model, from the first comparison
 
@@ -167,11 +198,7 @@ class Check:
         return compared
 
     def _by_rounding(self) -> Verification:
-        # Through ReLUs and batch statistics, rounding can move a right gradient a thousand times more than an output.
-        widened = [kind for kind in _ALL_KINDS if kind != "loss"] if self._is_training else ["labels"]
-        own_columns, own = self._compare(
-            "verification", self._tolerance, ["layer"] if self._is_users_limit else widened
-        )
+        own_columns, own = self._compare("verification", self._tolerance, widened_kinds(self._config, self._benchmark))
         values = own_columns | self._basis() | self._limit_of(own)
         if own.own:
             values["self_error"] = _headline_error(own.own)
@@ -193,10 +220,6 @@ class Check:
                 return ended
         return self._by_what_was_seen(values, survey["layers"], own, last)
 
-    @property
-    def _is_users_limit(self) -> bool:
-        return bool(self._config.verify.tolerance)
-
     def _limit_of(self, judgement: Judgement) -> dict[str, float | None]:
         limit = judgement.limits.get("gradient", self._tolerance)
         return {"tolerance": limit if math.isfinite(limit) else None}
@@ -217,18 +240,8 @@ class Check:
             ]
 
         compared = self._against_reference(purpose)
-        optimize = self._config.optimize
-        # There one seed may give other random numbers, and then a difference is chance's, not the setting's.
-        draws_otherwise = (
-            self._type in ("fp16", "bf16") or optimize.channels_last or (self._is_training and not optimize.is_eager)
-        )
-        judgement = judge(
-            compared["findings"],
-            tolerance,
-            self._type != "fp32",
-            widened,
-            lambda: control(0.0, int(draws_otherwise)),
-            control,
+        judgement = judged(
+            self._config, self._benchmark, self._device, compared["findings"], control, tolerance, widened
         )
         return compared["columns"], judgement
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from bench_runner.models.outputs import tensors_in
+from bench_runner.portable.outputs import tensors_in
 
 
 class watching_operators(TorchDispatchMode):

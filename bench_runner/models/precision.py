@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from bench_runner.models.operators import watching_operators
 from bench_runner.models.state import state_kept
+from bench_runner.portable.precision import in_autocast, weights_to
 from bench_runner.specs.precision import Precision
 from bench_runner.status import Unsupported
 
@@ -22,13 +23,7 @@ class _TookEffect(Exception):
 
 
 def cast_weights(module: nn.Module, precision: Precision) -> None:
-    # Not module.to(dtype), which would also turn complex buffers into real ones.
-    if precision.weights == "fp16":
-        module.half()
-    elif precision.weights == "bf16":
-        module.bfloat16()
-    elif any(p.is_floating_point() and p.dtype != torch.float32 for p in module.parameters()):
-        module.float()
+    weights_to(module, DTYPES[precision.weights])
 
 
 def cast_input(x: Tensor, precision: Precision) -> Tensor:
@@ -38,16 +33,9 @@ def cast_input(x: Tensor, precision: Precision) -> Tensor:
 def with_autocast(
     forward: Callable[..., Any], precision: Precision, device_type: str, cache_enabled: bool = True
 ) -> Callable[..., Any]:
-    """Enters autocast on every call, as a user's loop does. Staying inside would keep cast weights cached."""
     if precision.autocast is None:
         return forward
-    context = torch.autocast(device_type, DTYPES[precision.autocast], cache_enabled=cache_enabled)
-
-    def autocast_forward(*inputs: Tensor) -> Any:
-        with context:
-            return forward(*inputs)
-
-    return autocast_forward
+    return in_autocast(forward, device_type, DTYPES[precision.autocast], cache_enabled)
 
 
 def prove_precision(module: nn.Module, call: Callable[[], Any], precision: Precision) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bench_runner.models.outputs import dense, is_finite
 from bench_runner.models.state import values_of
+from bench_runner.portable.outputs import dense, is_finite
 from bench_runner.specs.benchmarks import TrainSpec
 from bench_runner.specs.precision import Precision
 from bench_runner.status import Unsupported

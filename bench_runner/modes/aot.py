@@ -15,6 +15,7 @@ from torch._inductor.async_compile import shutdown_compile_workers
 from bench_runner.exporting.shelf import name_for
 from bench_runner.models.model import describe_weights
 from bench_runner.modes.exported import ExportedMode
+from bench_runner.modes.recipe import Recipe
 
 
 class AotMode(ExportedMode):
@@ -32,10 +33,8 @@ class AotMode(ExportedMode):
             if not self._package.exists():
                 self._compile(export.program, inputs)
             program = self.timed(torch._inductor.aoti_load_package(str(self._package)))
-        form = export.form
-        if form.is_returned_whole:
-            return program
-        return lambda *given: form.rebuild_from(program(*given))
+        self._form = export.form
+        return export.form.around(program)
 
     def _compile(self, program: torch.export.ExportedProgram, inputs: tuple[Tensor, ...]) -> None:
         # Precompiled headers are kept outside the cache, where they would stay, and warm the next cold compile.
@@ -48,3 +47,12 @@ class AotMode(ExportedMode):
 
     def save(self, path: Path) -> None:
         shutil.copyfile(self._package, path)
+
+    def hand_over(self, folder: Path) -> Recipe:
+        self.save(folder / "program.pt2")
+        self.write(self._form, folder / "output.pt")
+        code = [
+            'model = torch._inductor.aoti_load_package(str(folder / "program.pt2"))',
+            'model = storage.read(folder / "output.pt").around(model)',
+        ]
+        return Recipe(code, exactly=["torch"], is_native=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,9 +14,14 @@ from torch.autograd.profiler import profile
 
 from bench_runner.models.precision import with_autocast
 from bench_runner.modes.mode import Mode
+from bench_runner.modes.recipe import Recipe
+from bench_runner.portable.compiling import in_cuda_graphs
+from bench_runner.portable.switches import uncompiled_istft
 from bench_runner.specs.columns import ByColumn
 from bench_runner.status import Unsupported
 from bench_runner.system.compile_switches import compile_switched_off_by
+
+_RECOMPILES = 256  # An export never compiles for another shape, so this only has to cover its blocks.
 
 
 class CompileMode(Mode):
@@ -25,22 +31,29 @@ class CompileMode(Mode):
         # Any value of TORCHDYNAMO_SUPPRESS_ERRORS turns a compiler failure into a silent eager run.
         torch._dynamo.config.suppress_errors = False
         mode = self.config.optimize.compile_mode
-        _keep_istft_eager()
+        torch.istft = uncompiled_istft()
         _count_skipped_partitions()
         counters.clear()
         forward = with_autocast(self.compile(module, mode), self.config.precision, self.device_type)
         self.replays_graphs = mode is not None and self.device_type == "cuda"
-        if not self.replays_graphs:
-            return forward
-
-        def graphed_forward(*inputs: Tensor) -> Any:
-            torch.compiler.cudagraph_mark_step_begin()
-            return forward(*inputs)
-
-        return graphed_forward
+        return in_cuda_graphs(forward) if self.replays_graphs else forward
 
     def compile(self, module: nn.Module, mode: str | None) -> Callable[..., Any]:
         return torch.compile(module, mode=mode)
+
+    def compile_code(self, mode: str | None) -> str:
+        return f"model = torch.compile(model, mode={mode!r}, dynamic=False)"
+
+    def hand_over(self, folder: Path) -> Recipe:
+        code = [self.compile_code(self.spec.compile_mode), *self.autocast_code()]
+        switches = [
+            "switches.eager_istft()",
+            f'switches.attribute(torch._dynamo.config, "recompile_limit", {_RECOMPILES})',
+            'switches.attribute(torch._dynamo.config, "suppress_errors", False)',
+            *['switches.attribute(torch._inductor.config, "freezing", True)'] * torch._inductor.config.freezing,
+        ]
+        code += ["model = compiling.in_cuda_graphs(model)"] * self.replays_graphs
+        return Recipe(code, switches, takes_module=True, compiles_on_load=True)
 
     def confirm(self, step: Callable[[], None]) -> None:
         shutdown_compile_workers()  # It waits for them. They may still be starting, on the cores about to be timed.
@@ -64,13 +77,6 @@ class CompileMode(Mode):
             "recompile_limit_hit": _hit_recompile_limit(),
             "cuda_graph_skips": counters["inductor"]["cudagraph_skips"] if self.replays_graphs else None,
         }
-
-
-@cache
-def _keep_istft_eager() -> None:
-    """Tracing torch.istft stalls for minutes, as in HTDemucs. It becomes a graph break."""
-    istft = torch.istft
-    torch.istft = torch.compiler.disable(lambda *args, **kwargs: istft(*args, **kwargs))
 
 
 @cache

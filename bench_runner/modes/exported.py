@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from bench_runner.config.config import Config
 from bench_runner.exporting.export import Export
-from bench_runner.exporting.shelf import Entry
+from bench_runner.exporting.shelf import Shelved
 from bench_runner.modes.mode import Mode
 from bench_runner.protocol import RUNTIME_NS
 
@@ -32,7 +32,7 @@ class ExportedMode(Mode):
             )
         return export
 
-    def note_export(self, *entries: Entry) -> None:
+    def note_export(self, *entries: Shelved) -> None:
         self.facts["export_s"] = self.facts.get("export_s", 0.0) + sum(entry.seconds for entry in entries)
         self.facts["export_reused"] = self.facts.get("export_reused", True) and all(
             entry.maker != self.context.shared.user for entry in entries

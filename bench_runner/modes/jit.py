@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bench_runner.models.precision import with_autocast
+from bench_runner.models.precision import DTYPES, with_autocast
 from bench_runner.modes.mode import Mode
+from bench_runner.modes.recipe import Recipe
 from bench_runner.status import Unsupported
 
 
@@ -19,6 +20,7 @@ class JitMode(Mode):
             raise Unsupported("The model is TorchScript already, so in training this is optimize=default again.")
         # The trace records autocast's casts as operations, so TorchScript must not add its own.
         torch._C._jit_set_autocast_mode(False)
+        self._is_training = module.training
 
         def trace(*example: Tensor) -> Any:
             return torch.jit.trace(module, example, strict=False, check_trace=False)
@@ -33,3 +35,13 @@ class JitMode(Mode):
 
     def save(self, path: Path) -> None:
         torch.jit.save(self._program, path)
+
+    def hand_over(self, folder: Path) -> Recipe:
+        switches = ["switches.no_jit_autocast()"]
+        if not self._is_training:
+            self.save(folder / "trace.pt")
+            return Recipe(['model = torch.jit.load(folder / "trace.pt")'], switches)
+        code = ["trace = lambda *inputs: torch.jit.trace(model, inputs, strict=False, check_trace=False)"]
+        if name := self.config.precision.autocast:
+            code += [f"trace = precision.in_autocast(trace, {self.device_type!r}, {DTYPES[name]}, cache_enabled=False)"]
+        return Recipe([*code, "model = trace(*example)"], switches, takes_module=True)

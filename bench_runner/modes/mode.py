@@ -8,9 +8,10 @@ from typing import Any
 from torch import Tensor, nn
 
 from bench_runner.config.config import Config
-from bench_runner.models.precision import with_autocast
+from bench_runner.models.precision import DTYPES, with_autocast
 from bench_runner.modes.context import Context
 from bench_runner.modes.int8.repair import FloatLayers
+from bench_runner.modes.recipe import Recipe
 from bench_runner.specs.columns import ByColumn
 from bench_runner.status import Unsupported
 
@@ -23,6 +24,7 @@ class Mode:
     build_s: float | None = None  # what the last `wrap` took to build its program, if that was only a part of it
     quantized_name: str | None = None  # stands for a module that was quantized before `wrap`
     context: Context  # from before `wrap` on
+    write: Callable[[Any, Path], None]  # in `hand_over`: saves an object for `storage.read`
 
     def __init__(self, config: Config, device_type: str) -> None:
         self.config = config
@@ -41,6 +43,16 @@ class Mode:
 
     def save(self, path: Path) -> None:
         raise NotImplementedError
+
+    def hand_over(self, folder: Path) -> Recipe:
+        """For an export: writes what the last `wrap` built into the folder. A subclass does not inherit this one."""
+        if type(self) is not Mode:
+            raise Unsupported(f"optimize={self.spec.mode} cannot be exported, since its mode has no hand_over method.")
+        return Recipe(self.autocast_code(), takes_module=True)
+
+    def autocast_code(self) -> list[str]:
+        name = self.config.precision.autocast
+        return [f"model = precision.in_autocast(model, {self.device_type!r}, {DTYPES[name]})"] if name else []
 
     def counters(self) -> dict[str, int]:
         """Running totals, by column. What is recorded is their growth during the timed steps."""

@@ -8,6 +8,7 @@ from bench_runner.models.model import Audio, Model
 from bench_runner.models.precision import with_autocast
 from bench_runner.models.tasks import TASKS
 from bench_runner.modes.mode import Mode
+from bench_runner.modes.recipe import Recipe
 from bench_runner.status import Unsupported
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "Items",
     "Mode",
     "Model",
+    "Recipe",
     "Setup",
     "Train",
     "Unsupported",

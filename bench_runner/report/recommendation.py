@@ -25,11 +25,12 @@ from bench_runner.report.console import say
 from bench_runner.report.fields import quality_text, speedup_text
 from bench_runner.report.snippet import snippet
 from bench_runner.report.terminal import baseline_text
-from bench_runner.report.text import reproduce_command, setting_text
+from bench_runner.report.text import reproduce_command, setting_text, store_option
 from bench_runner.specs.columns import set_up_time_s
 from bench_runner.specs.modes import Usage
 from bench_runner.specs.registry import MODELS
 from bench_runner.status import Status
+from bench_runner.store.export_record import EXPORTABLE
 from bench_runner.store.rows import Row
 from bench_runner.store.store import Store
 
@@ -55,9 +56,8 @@ def recommendations(rows: Sequence[Row], store: Store) -> list[Recommendation]:
         first = advice.rows[0]
         name = " ".join([first["model"], *_typed(first, model_keys), first["benchmark"]])
         how = _how_to_apply(advice.choice, store, varying_paths(advice.rows)) if advice.choice else (None, ())
-        found.append(
-            Recommendation(f"Recommendation for {name} on {first['device_name']}", list(_explain(advice)), *how)
-        )
+        lines = [*_explain(advice), *(_how_to_export(advice.choice, store) if advice.choice else ())]
+        found.append(Recommendation(f"Recommendation for {name} on {first['device_name']}", lines, *how))
     return found
 
 
@@ -75,7 +75,17 @@ def print_advice(console: Console, rows: Sequence[Row], store: Store) -> None:
 
 
 def print_how_to_apply(console: Console, choice: Choice, store: Store) -> None:
+    for line in _how_to_export(choice, store):
+        say(console, f"  {line}")
     _print_how(console, *_how_to_apply(choice, store))
+
+
+def _how_to_export(choice: Choice, store: Store) -> Iterator[str]:
+    row = choice.row
+    if row["benchmark"] in EXPORTABLE and not choice.row_stands_in and (choice.setting != Setting() or row["variant"]):
+        chosen = [name for name in EXPORTABLE if row["config"]["suite"].get(name) is not None]
+        which = f" --benchmark {row['benchmark']}" * (chosen[0] != row["benchmark"])
+        yield f"For your program: bench-runner export {row['signature']}{which} --out DIR{store_option(store)}"
 
 
 def _print_how(console: Console, command: str, code: Sequence[str]) -> None:

@@ -132,7 +132,7 @@ class RegionalSpec(CompileSpec):
     def code(self, usage: Usage) -> list[str]:
         mode = f'mode="{self.compile_mode}", ' if self.compile_mode else ""
         return [
-            "from bench_runner.modes.regional import repeated_blocks",
+            "from bench_runner.portable.compiling import repeated_blocks",
             "torch._dynamo.config.recompile_limit = 256",
             "for block in repeated_blocks(model):",
             f"    block.compile({mode}dynamic=False)",

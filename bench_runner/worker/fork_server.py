@@ -23,7 +23,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from bench_runner.system.usage_statistics import switch_off_usage_statistics
+from bench_runner.portable.usage_statistics import switch_off_usage_statistics
 from bench_runner.worker.log_limit import keep_within_limit
 from bench_runner.worker.process_tree import adopt_orphans, die_with_parent, kill_children, kill_group
 

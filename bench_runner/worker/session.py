@@ -9,8 +9,9 @@ from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from bench_runner.benchmarks.benchmark import Benchmark, Preparation, build_benchmark
+from bench_runner.benchmarks.benchmark import Benchmark, Preparation, Setup, build_benchmark
 from bench_runner.config.config import Config
 from bench_runner.config.validation import validate
 from bench_runner.devices import ranks
@@ -25,6 +26,8 @@ from bench_runner.protocol import (
     Compared,
     Described,
     Finished,
+    Handed,
+    HandOver,
     Peak,
     Prepared,
     Requests,
@@ -212,6 +215,14 @@ class Session(Requests):
     def survey(self, build: Build, folder: str, tolerance: float, may_amplify: bool, may_change: bool = True) -> Seen:
         return self._trials(build, folder).survey(tolerance, may_amplify, may_change)
 
+    def hand_over(self, build: Build, folder: str, order: HandOver) -> Handed:
+        from bench_runner.handover.writer import FolderWriter
+
+        writer = FolderWriter(order)
+        trials = Trials(partial(self._build, build, on_program=writer.add_program), Path(folder))
+        self._open(build)
+        return writer.finish(trials.with_shared_weights(writer.add_module, order))
+
     def valid_chunks(self, build: Build) -> list[int | str]:
         config, benchmark, where = validate(build["config"]), build["benchmark"], self._open(build).torch_device
         os.chdir(config.workdir or ".")
@@ -232,22 +243,21 @@ class Session(Requests):
         self._open(build)
         return Trials(partial(self._build, build), Path(folder))
 
-    def _build(self, build: Build, verifying: Preparation | None = None) -> Benchmark:
+    def _build(self, build: Build, verifying: Preparation | None = None, **more: Any) -> Benchmark:
         config, benchmark, cache_dir = validate(build["config"]), build["benchmark"], build["cache_dir"]
         # The caches start empty, so that the first process of a measurement compiles cold.
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{cache_dir}/inductor"
         os.environ["TRITON_CACHE_DIR"] = f"{cache_dir}/triton"
         os.chdir(config.workdir or ".")
         threads = set_threads(config.threads_of(benchmark), self._neighbours)
-        self._benchmark = build_benchmark(
-            benchmark,
-            config,
-            self._device,
-            verifying,
-            samples=build.get("samples"),
-            cache_dir=Path(cache_dir),
-            exports_dir=Path(build["exports_dir"]) if "exports_dir" in build else None,
-        )
+        more |= {"samples": build.get("samples"), "cache_dir": Path(cache_dir)}
+        more |= {"exports_dir": Path(build["exports_dir"])} if "exports_dir" in build else {}
+        if "export" in build:
+            from bench_runner.handover.proof import open_side
+
+            self._benchmark = open_side(Setup(benchmark, config, self._device, verifying, **more), build["export"])
+        else:
+            self._benchmark = build_benchmark(benchmark, config, self._device, verifying, **more)
         self._benchmark.facts["threads"] = set_threads(threads)  # The data set's code may have changed them.
         return self._benchmark
 

@@ -13,7 +13,7 @@ from bench_runner.models.checking.survey import survey
 from bench_runner.models.checking.transcript import Transcript, compare_transcripts
 from bench_runner.models.checking.weights import jitter, own_generator
 from bench_runner.models.state import held_tensors, load_tensors
-from bench_runner.protocol import Compared, Seen
+from bench_runner.protocol import Compared, HandOver, Seen
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,20 @@ class Trials:
             load_tensors(module, fitting if shares_weights else {})
 
         return self._compare(prepare, 0, common) | {"overlap": overlaps[0]}
+
+    def with_shared_weights(self, then: Preparation, order: HandOver) -> Benchmark:
+        """One side of an export, with the weights that verification would give it."""
+
+        def prepare(module: nn.Module) -> None:
+            if order["side"] == "reference":
+                self._save_weights(module)
+            elif order["side"] == "baseline" or not order["is_other_model"]:
+                self._load_weights(module)
+            elif order["shares_weights"]:
+                load_tensors(module, fitting_weights(module, saved := self._saved("weights.pt"), saved)[0])
+            then(module)
+
+        return self.build(prepare)
 
     def _compare(self, prepare: Preparation, seed: int, common: set[str] | None = None) -> Compared:
         reference = Transcript(**torch.load(self.folder / "reference.pt", mmap=True))

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from bench_runner.data import augment
-from bench_runner.data.items import DataError
 from bench_runner.data.sets.stems import targets_of
+from bench_runner.status import DataError
 from tests.harness import separator, write, write_track
 from tests.in_process import built
 

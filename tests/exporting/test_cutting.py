@@ -10,7 +10,7 @@ import torch
 from bench_runner.exporting.cutting import Cutter
 from bench_runner.exporting.export import Export
 from bench_runner.exporting.shelf import Shelf, digest_of_weights
-from bench_runner.models.outputs import named_values
+from bench_runner.portable.outputs import named_values
 from bench_runner.specs.precision import Precision
 from bench_runner.status import Unsupported
 from tests import exported_models as models

@@ -9,7 +9,7 @@ import torch
 from bench_runner.models.checking.transcript import Transcript, compare_transcripts
 from bench_runner.models.checking.visibility import layer_effects
 from bench_runner.models.checking.weights import own_generator
-from bench_runner.models.outputs import named_values
+from bench_runner.portable.outputs import named_values
 
 T = torch.tensor
 

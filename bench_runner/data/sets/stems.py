@@ -11,14 +11,15 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from bench_runner.data.audio_file import SUFFIXES, length_of, read_audio
-from bench_runner.data.items import DataError, Items, Wanted
+from bench_runner.data.items import Items, Wanted
 from bench_runner.data.left_out import left_out, of_kind
 from bench_runner.data.splits import within_split
 from bench_runner.files.listing import list_folder
-from bench_runner.models.separator import host_zeros
+from bench_runner.portable.audio_file import SUFFIXES, length_of, read_audio
+from bench_runner.portable.separator import host_zeros
 from bench_runner.specs.chunk import Chunk
 from bench_runner.specs.data import StemsData
+from bench_runner.status import DataError
 
 _MUSDB = ("drums", "bass", "other", "vocals")
 _MIXTURES = ("mixture", "mix", "linear_mixture")

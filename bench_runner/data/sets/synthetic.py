@@ -2,8 +2,9 @@
 
 from torch import Tensor
 
-from bench_runner.data.items import DataError, Items, Wanted
+from bench_runner.data.items import Items, Wanted
 from bench_runner.specs.data import SyntheticData
+from bench_runner.status import DataError
 
 
 class Noise(Items):

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from bench_runner.models.checking.transcript import Transcript
-from bench_runner.models.outputs import dense
 from bench_runner.models.state import held_tensors
+from bench_runner.portable.outputs import dense
 from bench_runner.protocol import Overlap
 
 

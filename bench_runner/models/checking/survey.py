@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from bench_runner.models.checking.visibility import layer_effects, layer_of
 from bench_runner.models.checking.weights import amplify, own_generator, reveal
-from bench_runner.models.outputs import holds_no_numbers
 from bench_runner.models.state import held_tensors, load_tensors, state_kept
+from bench_runner.portable.outputs import holds_no_numbers
 from bench_runner.protocol import Seen
 
 _ROUNDS = 4

@@ -11,7 +11,7 @@ from torch import Tensor
 from bench_runner.models.checking.agreement import Difference
 from bench_runner.models.checking.task_measures import task_columns
 from bench_runner.models.checking.visibility import layer_of
-from bench_runner.models.outputs import dense, main_output, named_values
+from bench_runner.portable.outputs import dense, main_output, named_values
 from bench_runner.protocol import Compared, Discrepancy
 
 Values = dict[str, list[Tensor]]  # by name, one for each call

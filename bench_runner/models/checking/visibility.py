@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from bench_runner.models.checking.agreement import Difference, unmasked
 from bench_runner.models.checking.weights import jitter
 from bench_runner.models.operators import watching_operators
-from bench_runner.models.outputs import dense, named_values
 from bench_runner.models.state import state_kept, values_of
+from bench_runner.portable.outputs import dense, named_values
 
 _PROJECTIONS = 2
 _MOST_TRIALS = 8

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from bench_runner.models.checking.agreement import Difference
-from bench_runner.models.outputs import dense, named_values
 from bench_runner.models.state import state_kept
 from bench_runner.modes.context import Inputs
+from bench_runner.portable.outputs import dense, named_values
 
 # Each trial is a forward pass. Beyond these, neighbouring layers share one.
 _MOST_TRIALS, _MOST_LARGE_TRIALS = 96, 24

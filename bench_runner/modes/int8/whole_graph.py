@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch._dynamo.utils import counters
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
@@ -16,28 +16,18 @@ from torchao.utils import should_reduce_range
 
 from bench_runner.exporting.capture import weight_name
 from bench_runner.exporting.export import Export
-from bench_runner.exporting.output_form import OutputForm
 from bench_runner.exporting.shelf import name_for
 from bench_runner.modes.context import Inputs
 from bench_runner.modes.int8.repair import choose_float_layers
 from bench_runner.modes.mode import Mode
+from bench_runner.portable.int8_graph import Int8Graph
 from bench_runner.specs.precision import Precision
 
 aten = torch.ops.aten
 _LAYERS = (aten.conv1d.default, aten.conv2d.default, aten.linear.default)
 
 
-class _Quantized(nn.Module):
-    def __init__(self, graph: nn.Module, form: OutputForm) -> None:
-        super().__init__()
-        self.graph, self._form, self.training = graph, form, False
-
-    def forward(self, *inputs: Tensor) -> Any:
-        return self._form.rebuild_from(self.graph(*inputs))
-
-
 def quantize(mode: Mode, module: nn.Module, inputs: Inputs) -> nn.Module:
-    """The module that it returns only simulates int8, until Inductor fuses its operators."""
     context = mode.context
     torch._inductor.config.freezing = True
     export = Export(context.shared, context.name_of(module), module, inputs, Precision())
@@ -57,7 +47,7 @@ def quantize(mode: Mode, module: nn.Module, inputs: Inputs) -> nn.Module:
         return convert_pt2e(observed)
 
     def trial(float_layers: Collection[str]) -> nn.Module:
-        return _Quantized(simulated(frozenset(float_layers)), export.form)
+        return Int8Graph(simulated(frozenset(float_layers)), export.form)
 
     choice = choose_float_layers(mode.config, context, module, layers, trial, samples)
 
@@ -69,7 +59,9 @@ def quantize(mode: Mode, module: nn.Module, inputs: Inputs) -> nn.Module:
     entry = context.shared.get(f"int8-{mode.quantized_name}", save)
     mode.note_int8(choice, export.graph.seconds + entry.seconds)
     mode.after_compiling.append(partial(_note_types, mode, mode.quantized_name, len(layers)))
-    return _Quantized(torch.export.load(entry.folder / "program.pt2").module(), export.form)
+    quantized = Int8Graph(torch.export.load(file := entry.folder / "program.pt2").module(), export.form)
+    quantized.file = file
+    return quantized
 
 
 def _layers_of(program: torch.export.ExportedProgram) -> list[str]:

@@ -3,22 +3,20 @@
 import re
 from collections import Counter
 from collections.abc import Collection
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import openvino
-import psutil
 import torch
-from torch import Tensor
 
-from bench_runner.exporting.glue import RunPart
-from bench_runner.exporting.onnx_files import OnnxPart
-from bench_runner.modes.runtimes.runtime import Batches, RuntimeMode, new_outputs
+from bench_runner.modes.recipe import Recipe
+from bench_runner.modes.runtimes.runtime import Batches, RuntimeMode
+from bench_runner.portable.glue import RunPart
+from bench_runner.portable.in_openvino import OpenVinoRequest
+from bench_runner.portable.parts import OnnxPart
 from bench_runner.specs.columns import ByColumn
-from bench_runner.status import Unsupported
 
-_HINTS = {"fp16": "f16", "bf16": "bf16"}
 _TYPES = {"f32": "fp32", "f16": "fp16", "u8": "int8", "i8": "int8"}
 _PRODUCT = re.compile("Convolution|Deconvolution|FullyConnected|MatMul|RNN|ScaledDotProductAttention")
 _FUSED_PRODUCT = re.compile(r"#(?:MatMul|Gemm)\d+#")
@@ -26,50 +24,32 @@ _DESCRIPTION = ("layerType", "runtimePrecision", "originalLayersNames")
 _DYNAMIC_GROUP = 32  # the activations that share a scale, which is OpenVINO's own choice
 
 
-class _Request:
-    def __init__(self, compiled: Any, part: OnnxPart) -> None:
-        self.compiled, self._part, self._request = compiled, part, compiled.create_infer_request()
-
-    def __call__(self, *given: Tensor) -> list[Tensor]:
-        request, results = self._request, new_outputs(self._part, torch.device("cpu"))
-        for place, x in enumerate(given):
-            request.set_input_tensor(place, openvino.Tensor(x.numpy(), shared_memory=True))
-        for place, x in enumerate(results):
-            request.set_output_tensor(place, openvino.Tensor(x.numpy(), shared_memory=True))
-        request.infer(share_outputs=True)
-        return results
-
-
 class OpenVinoMode(RuntimeMode):
-    @cached_property
-    def _core(self) -> Any:
-        return openvino.Core()
+    start = OpenVinoRequest
 
     def describe(self) -> ByColumn:
         return {"runtime_version": openvino.__version__.partition("-")[0], "provider": "CPU"}
 
-    def load(self, part: OnnxPart) -> RunPart:
-        precision, threads = self.config.precision, torch.get_num_threads()
-        hint = _HINTS.get(precision.computes_in, "f32")
-        options = {
-            "INFERENCE_PRECISION_HINT": hint,  # Its default is bf16 wherever the CPU has that.
-            "DYNAMIC_QUANTIZATION_GROUP_SIZE": _DYNAMIC_GROUP if precision.quantize == "int8_dynamic" else 0,
-            "PERFORMANCE_HINT": "LATENCY",
-            "INFERENCE_NUM_THREADS": threads,
-            "ENABLE_HYPER_THREADING": threads > (psutil.cpu_count(logical=False) or threads),
-            "ENABLE_CPU_PINNING": False,  # as for PyTorch's threads
+    def options(self) -> dict[str, Any]:
+        precision = self.config.precision
+        return {
+            "floats": "fp32" if precision.quantize else precision.computes_in,
+            "dynamic_group": _DYNAMIC_GROUP if precision.quantize == "int8_dynamic" else 0,
         }
-        compiled = self._core.compile_model(self._core.read_model(part.file), "CPU", options)
-        if (used := compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()) != hint:
-            raise Unsupported(f"OpenVINO has no {precision.computes_in} on this CPU, and would compute in {used}.")
-        if (own := compiled.get_property("INFERENCE_NUM_THREADS")) != threads:
+
+    def load(self, part: OnnxPart) -> RunPart:
+        request, threads = OpenVinoRequest(part, **self.options()), torch.get_num_threads()
+        if (own := request.compiled.get_property("INFERENCE_NUM_THREADS")) != threads:
             self.warnings.append(f"OpenVINO uses {own} of the {threads} threads, since it finds no more cores.")
-        return _Request(compiled, part)
+        return request
+
+    def hand_over(self, folder: Path) -> Recipe:
+        return replace(super().hand_over(folder), least=["openvino", "psutil"])
 
     def quantize(self, part: OnnxPart, folder: Path, float_layers: Collection[str], batches: Batches) -> Path:
         import nncf
 
-        model, file = self._core.read_model(part.file), folder / f"{part.file.stem}.xml"
+        model, file = openvino.Core().read_model(part.file), folder / f"{part.file.stem}.xml"
         kept = set(part.nodes_of(float_layers))
         # One node of ONNX can become several, whose names start with its own.
         names = [name for op in model.get_ops() if (name := op.get_friendly_name())[: name.rfind("#") + 1] in kept]
@@ -91,7 +71,7 @@ class OpenVinoMode(RuntimeMode):
         return file
 
     def types_in(self, part: OnnxPart, run: RunPart) -> Counter[str]:
-        assert isinstance(run, _Request)
+        assert isinstance(run, OpenVinoRequest)
         is_dynamic = run.compiled.get_property("DYNAMIC_QUANTIZATION_GROUP_SIZE") and torch.cpu._is_vnni_supported()
         types: Counter[str] = Counter()
         for op in run.compiled.get_runtime_model().get_ops():

@@ -1,5 +1,6 @@
 """What the runtimes share: exporting, finding what must stay in torch, quantizing, and saying what really ran."""
 
+import shutil
 import tempfile
 import time
 import zipfile
@@ -9,18 +10,21 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
+from bench_runner import portable
 from bench_runner.exporting.cutting import Cutter
 from bench_runner.exporting.export import Export
-from bench_runner.exporting.glue import RunPart
-from bench_runner.exporting.onnx_files import OnnxModel, OnnxPart, read_model, write_model, write_part
-from bench_runner.exporting.shelf import Entry, name_for
+from bench_runner.exporting.onnx_files import read_model, write_model, write_part
+from bench_runner.exporting.shelf import Shelved, name_for
 from bench_runner.modes.exported import ExportedMode
 from bench_runner.modes.int8.repair import choose_float_layers
+from bench_runner.modes.recipe import Recipe
+from bench_runner.portable.glue import RunPart
+from bench_runner.portable.parts import OnnxModel, OnnxPart, contiguous
 from bench_runner.specs.columns import ByColumn
 from bench_runner.status import Unsupported
 
@@ -29,6 +33,8 @@ Batches = Iterable[Sequence[Tensor]]
 
 class RuntimeMode(ExportedMode, ABC):
     applies_precision = True
+    # Builds a part in the runtime. That is called with contiguous tensors, and returns new ones.
+    start: ClassVar[Callable[..., RunPart]]
     has_torch_between = False  # whether torch computes before or after a part, on the cores that the runtime uses
 
     @property
@@ -41,8 +47,11 @@ class RuntimeMode(ExportedMode, ABC):
         """Its `runtime_version` and `provider`. Raises Unsupported if it cannot run here."""
 
     @abstractmethod
+    def options(self) -> dict[str, Any]:
+        """The keywords of `start`, as plain values."""
+
     def load(self, part: OnnxPart) -> RunPart:
-        """Builds the part in the runtime. It is called with contiguous tensors, and returns new ones."""
+        return type(self).start(self.as_loaded(part), **self.options())
 
     @abstractmethod
     def quantize(self, part: OnnxPart, folder: Path, float_layers: Collection[str], batches: Batches) -> Path:
@@ -61,9 +70,9 @@ class RuntimeMode(ExportedMode, ABC):
         self.facts["torch_operators"] = entry.facts["in_torch"] or None
         if self.config.precision.quantize:
             model, runs = self._in_int8(module, inputs, export, model, runs)
-        self._model = model
+        self._model, self._form = model, export.form
         self._note_types(model, runs)
-        return _joined(export, model, list(map(self.timed, runs)))
+        return model.joined(list(map(self.timed, runs)), export.form)
 
     def save(self, path: Path) -> None:
         with zipfile.ZipFile(path, "w") as archive:
@@ -74,12 +83,30 @@ class RuntimeMode(ExportedMode, ABC):
             with archive.open("constants.pt", "w", force_zip64=True) as constants:
                 torch.save(self._model.glue.constants, constants)
 
-    def _taken(self, export: Export) -> tuple[Entry, OnnxModel, list[RunPart]]:
+    def hand_over(self, folder: Path) -> Recipe:
+        start = type(self).start
+        home, _, name = start.__module__.rpartition(".")
+        if home != portable.__name__:
+            return super().hand_over(folder)
+        model = OnnxModel(self._model.glue, list(map(self.as_loaded, self._model.parts)))
+        for part in model.parts:
+            for file in part.file.parent.glob(f"{part.file.stem}.*"):
+                shutil.copyfile(file, folder / file.name)
+        self.write((model.in_folder(Path()), self._form), folder / "glue.pt")
+        options = "".join(f", {key}={value!r}" for key, value in self.options().items())
+        code = [f"model = parts.load(folder, {name}.{start.__name__}{options})"]
+        return Recipe(code, computes_in_torch=self.has_torch_between, least=self.spec.libraries[:1])
+
+    def as_loaded(self, part: OnnxPart) -> OnnxPart:
+        """With the file that `start` takes."""
+        return part
+
+    def _taken(self, export: Export) -> tuple[Shelved, OnnxModel, list[RunPart]]:
         """Only if the runtime does not take everything that is real-valued is each operator tried on its own."""
         shelf, cutter = export.shelf, cache(lambda: Cutter(export.program))
         refusals = f"refusals-{name_for(export.name, self.spec.mode)}"
 
-        def cut_and_load(refused: list[str]) -> tuple[Entry, OnnxModel, list[RunPart]]:
+        def cut_and_load(refused: list[str]) -> tuple[Shelved, OnnxModel, list[RunPart]]:
             def make(folder: Path) -> dict[str, Any]:
                 write_model(cut := cutter().cut(refused), folder)
                 return {"in_torch": cut.in_torch}
@@ -132,7 +159,7 @@ class RuntimeMode(ExportedMode, ABC):
                 seen[place].append([x.clone() for x in given])
                 return runs[place](*given)
 
-            forward = model.glue.around([_contiguous(partial(noting, place)) for place in range(len(runs))])
+            forward = model.glue.around([contiguous(partial(noting, place)) for place in range(len(runs))])
             for batch in samples():
                 forward(*(x.clone() for x in batch))
             return seen
@@ -141,7 +168,7 @@ class RuntimeMode(ExportedMode, ABC):
             how = (self.spec.mode, self.config.precision.quantize, self.context.calibration_name, sorted(float_layers))
             return f"int8-{name_for(model.parts[0].file, *how)}"
 
-        def quantized(float_layers: Collection[str]) -> tuple[Entry, OnnxModel]:
+        def quantized(float_layers: Collection[str]) -> tuple[Shelved, OnnxModel]:
             def make(folder: Path) -> dict[str, Any]:
                 is_static = self.config.precision.quantize == "int8"
                 batches = inputs_of_parts() if is_static else [[] for _ in runs]
@@ -157,7 +184,7 @@ class RuntimeMode(ExportedMode, ABC):
         def trial(float_layers: Collection[str]) -> Callable[..., Any]:
             tried.append(float_layers)
             candidate = quantized(float_layers)[1]
-            return _joined(export, candidate, list(map(self.load, candidate.parts)))
+            return candidate.joined(list(map(self.load, candidate.parts)), export.form)
 
         choice = choose_float_layers(self.config, self.context, module, model.layers, trial, samples)
         for name in set(map(name_of, tried)) - {name_of(choice.float_layers)}:
@@ -178,16 +205,3 @@ class RuntimeMode(ExportedMode, ABC):
             return sum(map(self.types_in, model.parts, runs), Counter[str]())
 
         self.note_types(self.context.own.get(f"types-{name_for(model.parts[0].file)}", read).facts)
-
-
-def _contiguous(run: RunPart) -> RunPart:
-    return lambda *inputs: run(*[x.contiguous() for x in inputs])
-
-
-def _joined(export: Export, model: OnnxModel, runs: Sequence[RunPart]) -> Callable[..., Any]:
-    forward, rebuild = model.glue.around(list(map(_contiguous, runs))), export.form.rebuild
-    return lambda *inputs: rebuild(forward(*inputs))
-
-
-def new_outputs(part: OnnxPart, device: torch.device) -> list[Tensor]:
-    return [torch.empty(shape, dtype=dtype, device=device) for shape, dtype in part.outputs.values()]

@@ -12,10 +12,10 @@ import pytest
 import torch
 
 from bench_runner.measure.subject import Site, Subject
+from bench_runner.portable.usage_statistics import switch_off_usage_statistics
 from bench_runner.protocol import Requests
 from bench_runner.report.fields import speedup_text
 from bench_runner.supervisor.process import Deadline
-from bench_runner.system.usage_statistics import switch_off_usage_statistics
 from tests import real_samples
 from tests.harness import ROOT, config_of
 from tests.in_process import built

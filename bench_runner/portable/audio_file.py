@@ -11,7 +11,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from bench_runner.data.items import DataError
+from bench_runner.status import DataError
 
 # Of two files of one name, the first kind is used.
 SUFFIXES = (".wav", ".flac", ".aif", ".aiff", ".ogg", ".mp3", ".opus")
@@ -49,12 +49,12 @@ def _is_cut_short(log: str) -> bool:
 
 
 @contextmanager
-def _opened(path: str, sample_rate: int) -> Iterator[Any]:
+def _opened(path: str, sample_rate: int | None) -> Iterator[Any]:
     import soundfile
 
     try:
         with _file_class()(os.fsencode(path)) as file:
-            if file.samplerate != sample_rate:
+            if sample_rate and file.samplerate != sample_rate:
                 raise DataError(
                     f"{path} has {file.samplerate} samples a second, and the model takes {sample_rate}. Resample it."
                 )
@@ -101,3 +101,10 @@ def read_audio(
     elif samples.shape[1] not in (1, channels):
         raise DataError(f"{path} has {samples.shape[1]} channels, and the model takes {channels}. Mix it down.")
     return torch.from_numpy(numpy.broadcast_to(samples.T, (channels, len(samples))).copy())
+
+
+def read_track(path: str) -> tuple[Tensor, int]:
+    """With its own channels and rate."""
+    with _opened(path, None) as file:
+        rate, channels = file.samplerate, file.channels
+    return read_audio(path, rate, channels), rate

@@ -2,6 +2,9 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from unittest.mock import patch
 
 
 def switch_off_usage_statistics() -> None:
@@ -9,3 +12,16 @@ def switch_off_usage_statistics() -> None:
     os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1", NNCF_CI="1")
     # Older releases of this package know no such variable. Without it, OpenVINO and NNCF use a stub.
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+
+
+@contextmanager
+def switched_off() -> Iterator[None]:
+    """For the runtimes that are imported and started meanwhile. The environment is then put back."""
+    was_imported = "openvino_telemetry" in sys.modules
+    with patch.dict(os.environ):
+        switch_off_usage_statistics()
+        try:
+            yield
+        finally:
+            if not was_imported:
+                del sys.modules["openvino_telemetry"]

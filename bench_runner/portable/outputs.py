@@ -1,7 +1,8 @@
 """Finds the tensors in whatever a model returns."""
 
+import copy
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 import numpy
@@ -86,3 +87,23 @@ def holds_no_numbers(output: Any) -> bool:
     """Whether it has a NaN, or nothing but infinities. Some infinities may be meant, as in masked logits."""
     tensors = [dense(tensor) for tensor in tensors_in(output) if tensor.numel()]
     return any(x.isnan().any() for x in tensors) or (bool(tensors) and all(x.isinf().all() for x in tensors))
+
+
+def map_tensors(function: Callable[..., Tensor], *outputs: Any, depth: int = 0) -> Any:
+    """The first output, with each tensor replaced by `function` of those that all the outputs have in its place."""
+    first = outputs[0]
+    if isinstance(first, Tensor):
+        return function(*outputs)
+    members = [dict(_members(output)) for output in outputs] if depth < _DEEPEST else [{}]
+    mapped = {key: map_tensors(function, *(own[key] for own in members), depth=depth + 1) for key in members[0]}
+    if all(value is members[0][key] for key, value in mapped.items()):
+        return first
+    if isinstance(first, list | tuple):
+        return getattr(first, "_make", type(first))(list(mapped.values()))
+    changed = copy.copy(first)
+    for key, value in mapped.items():
+        if isinstance(changed, MutableMapping):
+            changed[key] = value
+        else:
+            object.__setattr__(changed, key, value)  # also of a frozen dataclass
+    return changed

@@ -22,11 +22,24 @@ class Chunking:
     """How one model covers a track."""
 
     length: int | None  # of a chunk's output; None takes the whole track at once
-    input_length: Callable[[int], int]  # what the model is given, to get that many samples back
+    input_length: int | Callable[[int], int]  # what the model is given: always that, or to get so many samples back
     overlap: float
     batch_size: int
     fills_batches: bool = False
     is_centred: bool = True
+
+    def input_for(self, length: int) -> int:
+        return self.input_length if isinstance(self.input_length, int) else self.input_length(length)
+
+
+@dataclass(frozen=True)
+class Passes:
+    """One model's passes over a track."""
+
+    run: Callable[[Tensor], Tensor]
+    chunking: Chunking
+    leads: Sequence[int] = (0,)  # the samples of silence that each pass starts with
+    shares: Sequence[float] = (1.0,)  # the model's weight in the stems: for all sources, or for each
 
 
 @dataclass(frozen=True)
@@ -40,10 +53,19 @@ def _pieces(total: int, chunking: Chunking) -> list[_Piece]:
     length = chunking.length or total
     stride = max(1, int((1 - chunking.overlap) * length)) if chunking.length else total
     lengths = {start: min(length, total - start) for start in range(0, total, stride)}
-    return [_Piece(start, own, chunking.input_length(own)) for start, own in lengths.items()]
+    return [_Piece(start, own, chunking.input_for(own)) for start, own in lengths.items()]
 
 
-def add_pass(
+def separate(models: Sequence[Passes], mix: Tensor) -> Tensor:
+    stems = None
+    for one in models:
+        for lead in one.leads:
+            stems = _add_pass(one.run, mix, stems, lead, one.chunking, [share / len(one.leads) for share in one.shares])
+    assert stems is not None
+    return stems
+
+
+def _add_pass(
     run: Callable[[Tensor], Tensor],
     mix: Tensor,
     stems: Tensor | None,

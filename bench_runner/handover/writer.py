@@ -1,0 +1,207 @@
+"""Writes one side of an export while its benchmark is built: the module, the mode's program, and the code."""
+
+import inspect
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from bench_runner.benchmarks.benchmark import Benchmark
+from bench_runner.benchmarks.track import Separating
+from bench_runner.benchmarks.train import Train
+from bench_runner.handover import pickling, sizes, support
+from bench_runner.handover.model_file import Member, ModelFile, Tracks, needs_code
+from bench_runner.handover.sizes import Inputs
+from bench_runner.models.model import Model
+from bench_runner.models.tasks import Separation
+from bench_runner.portable import needs
+from bench_runner.portable.calling import Argument
+from bench_runner.portable.int8_graph import Int8Graph
+from bench_runner.portable.outputs import main_output
+from bench_runner.portable.separator import Chunking, Passes
+from bench_runner.portable.storage import SavedModel
+from bench_runner.protocol import Handed, HandOver
+from bench_runner.specs.benchmarks import TrackSpec
+from bench_runner.status import Unsupported
+
+CODE = {"export": "model.py", "reference": "check/reference.py", "baseline": "check/baseline.py"}
+SAMPLES = "check/samples.pt"
+_MOST_TRACK_S, _SHORT_TRACK_S = 40, 0.1
+_STATEFUL = "the model keeps a state from one call to the next"
+
+
+class FolderWriter:
+    def __init__(self, order: HandOver) -> None:
+        self._folder, self._side = Path(order["folder"]), order["side"]
+        is_apart = order["is_other_model"] and self._side != "export"
+        self._saved = "check/original.pt" if is_apart else "original.pt"
+        self._members: list[Member] = []
+        self._packages = {"torch", "numpy"}
+
+    def add_module(self, module: nn.Module) -> None:
+        """Before it is cast, and before any call can change its state."""
+        self._parts = {part: name for name, part in module.named_modules()}
+        if not (self._folder / self._saved).exists():
+            self._write(module, self._folder / self._saved)
+
+    def add_program(self, benchmark: Benchmark, module: nn.Module, wrapped: nn.Module, example: Inputs) -> None:
+        mode, name = benchmark.mode, f"artifacts/{len(self._members) + 1}"
+        folder = self._folder / name
+        if self._side == "export":
+            folder.mkdir(parents=True)
+        mode.write = self._write
+        recipe = mode.hand_over(folder)
+        is_quantized = recipe.takes_module and bool(benchmark.config.precision.quantize)
+        if is_quantized:
+            self._write(wrapped, folder / "int8.pt")
+        arguments = _arguments(benchmark.samples.model, module, example)
+        member = Member(self._parts[module], name, recipe, arguments, is_quantized, None, False, 0)
+        if not (benchmark.training or mode.spec.is_eager):
+            original, samples = SavedModel(self._folder / self._saved, member.part), self._samples(benchmark, member)
+            if sizes.keeps_state(original, samples[0]):
+                member = replace(member, otherwise=repr(_STATEFUL))
+            else:
+                has_eager_form = recipe.takes_module and not isinstance(wrapped, Int8Graph)
+                member = replace(
+                    member,
+                    otherwise="compiling.uncompiled(model)" if has_eager_form else _IN_THE_ORIGINAL,
+                    splits_batches=sizes.splits_batches(original, arguments, samples),
+                    warm_up_calls=mode.spec.settling_steps * recipe.compiles_on_load,
+                )
+            if member.warm_up_calls:
+                self._write(_in_fp32(example), folder / "example.pt")
+        if self._side == "export" and not any(folder.iterdir()):
+            folder.rmdir()
+        self._members.append(member)
+
+    def finish(self, benchmark: Benchmark) -> Handed:
+        device, tracks = str(benchmark.device.torch_device), self._tracks(benchmark)
+        recipes = [member.recipe for member in self._members]
+        exactly = _releases([name for recipe in recipes for name in recipe.exactly])
+        least = _releases(["torch", *(name for recipe in recipes for name in recipe.least)])
+        least = {name: release for name, release in least.items() if name not in exactly}
+        features = needs.features_of(device) if any(recipe.is_native for recipe in recipes) else []
+        checks = needs_code(device, features, least, exactly)
+        file = ModelFile(
+            benchmark.config, benchmark.name, benchmark.precision, device, self._saved, self._members, checks, tracks
+        )
+        support.copy_into(self._folder)
+        (self._folder / "check").mkdir(exist_ok=True)
+        (self._folder / CODE[self._side]).write_text(file.text(CODE[self._side].count("/")), encoding="utf-8")
+        has_other_sizes = self._side == "reference" and self._write_samples(benchmark, tracks)
+        packages = self._packages | set(least) | set(exactly) | ({"scipy", "soundfile"} if tracks else set())
+        facts: dict[str, Any] = benchmark.facts | {"verified_items": benchmark.verified_items}
+        if isinstance(benchmark, Separating):
+            facts["track_s"] = min(facts["track_s"], _MOST_TRACK_S)
+        return {
+            "requirements": {name: needs.release_of(name) for name in sorted(packages)},
+            "facts": facts,
+            "inputs": [f"{one.name} {list(one.measured)}" for one in self._members[0].arguments],
+            "other_sizes": _of_other_sizes(self._members[0], benchmark.training),
+            "separates": bool(tracks),
+            "has_other_sizes": has_other_sizes,
+        }
+
+    def _write(self, value: Any, file: Path) -> None:
+        file.parent.mkdir(exist_ok=True)
+        self._packages |= pickling.write(value, file)
+
+    def _samples(self, benchmark: Benchmark, member: Member) -> list[Inputs]:
+        """Batches of the measured shape, other than the one that the program was built on."""
+        if not isinstance(benchmark, Separating):
+            return [_in_fp32(benchmark.inputs_of_call(call)) for call in benchmark.calls_to_verify() if call]
+        size, channels, length = member.arguments[0].measured
+        track = benchmark.mix.repeat(1, math.ceil(2 * size * length / benchmark.mix.shape[-1]))
+        batches = track[:, : 2 * size * length].reshape(channels, 2, size, length).permute(1, 2, 0, 3)
+        return [(batch.contiguous().to(benchmark.device.torch_device),) for batch in batches]
+
+    def _tracks(self, benchmark: Benchmark) -> Tracks | None:
+        model, member = benchmark.samples.model, self._members[0]
+        axes, audio = member.arguments[0].axes, model.audio
+        is_separator = isinstance(model.task, Separation) and len(member.arguments) == 1 and len(axes) == 3
+        if benchmark.training or not (audio and is_separator and axes[0] == "batch"):
+            return None
+        size, channels, length = member.arguments[0].measured
+        is_eager = benchmark.config.optimize.is_eager
+        if isinstance(benchmark, Separating):
+            if not (benchmark.options.split or is_eager):
+                raise Unsupported(
+                    "With split=false, this mode takes tracks of one length only. Measure with split=true."
+                )
+            passes = benchmark.passes.models
+        else:
+            original, returned = SavedModel(self._folder / self._saved), length
+            if not audio.keeps_length:
+                returned = main_output(original(*self._samples(benchmark, member)[0]), model.output_key).shape[-1]
+            overlap = TrackSpec().overlap
+            passes = [Passes(original, Chunking(min(length, returned), length, overlap, size, True, audio.is_centred))]
+        keywords = f"sample_rate={audio.sample_rate}, channels={channels}"
+        keywords += f", sources={list(map(str, audio.sources))}" if audio.sources else ""
+        return Tracks(passes, keywords + f", output_key={model.output_key!r}" * (model.output_key is not None))
+
+    def _write_samples(self, benchmark: Benchmark, tracks: Tracks | None) -> bool:
+        """Each call is a method's name, or None for the model itself, and its arguments."""
+        member, audio = self._members[0], benchmark.samples.model.audio
+        samples, rate = self._samples(benchmark, member), audio.sample_rate if audio else 0
+        claim: list[tuple[str | None, Any]] = [(None, inputs) for inputs in samples]
+        others: list[tuple[str | None, Any]] = []
+        if isinstance(benchmark, Separating):
+            claim = [("separate", (benchmark.mix[:, : _MOST_TRACK_S * rate].clone(), rate))]
+        original = SavedModel(self._folder / self._saved)
+        if not benchmark.training and not sizes.keeps_state(original, samples[0]):
+            resized = sizes.one_more_item(member.arguments, samples), sizes.half_a_chunk(member.arguments, samples[0])
+            others = [(None, inputs) for inputs in resized if sizes.takes(original, inputs)]
+            if tracks and tracks.passes[0].chunking.length:
+                others.append(("separate", (samples[0][0][0, :, : int(_SHORT_TRACK_S * rate)].cpu().clone(), rate)))
+        objective = benchmark.objective if isinstance(benchmark, Train) else None
+        saved = {"claim": claim, "other sizes": others, "objective": objective}
+        pickling.write(saved | {"output_key": benchmark.samples.model.output_key}, self._folder / SAMPLES)
+        return bool(others)
+
+
+_IN_THE_ORIGINAL = "precision.taking(original, torch.float32)"
+
+
+def _in_fp32(inputs: Inputs) -> Inputs:
+    return tuple(x.float().contiguous() if x.is_floating_point() else x for x in inputs)
+
+
+def _releases(modules: list[str]) -> dict[str, str | None]:
+    packages = (pickling.package_of(module) or module for module in modules)
+    return {package: needs.release_of(package) for package in packages}
+
+
+def _arguments(model: Model, module: nn.Module, example: Inputs) -> list[Argument]:
+    """They have the names that the model's own forward gives them."""
+    specs = [*model.inputs, *[None] * (len(example) - len(model.inputs))]  # The last may be a loss's target.
+    inner = getattr(module, "inner", module) if any(spec and spec.name for spec in specs) else module
+    try:
+        parameters = inspect.signature(inner.forward).parameters.values()
+    except ValueError:
+        parameters = {}.values()
+    names = iter([one.name for one in parameters if one.kind == one.POSITIONAL_OR_KEYWORD])
+
+    def argument(place: int, spec: Any, x: Tensor) -> Argument:
+        name = (spec and spec.name) or next(names, f"input_{place + 1}")
+        dtype = torch.float32 if x.is_floating_point() else x.dtype
+        return Argument(name, spec.shape if spec else ["batch", *x.shape[1:]], list(x.shape), dtype)
+
+    return [argument(place, *pair) for place, pair in enumerate(zip(specs, example, strict=True))]
+
+
+def _of_other_sizes(member: Member, is_training: bool) -> str:
+    if is_training:
+        return "The first batch's shapes get the mode. Others, such as a short last batch, run eagerly."
+    if member.otherwise is None:
+        return "It takes every batch and chunk size that the original takes."
+    if member.otherwise == repr(_STATEFUL):
+        return f"It takes no other shape, since {_STATEFUL}."
+    if member.splits_batches:
+        batches = "Other batch sizes are cut and padded to this one."
+    else:
+        batches = "Other batch sizes run in eager PyTorch, since this model's batches cannot be cut."
+    chunks = " A shorter chunk runs in eager PyTorch, with a warning, and a longer one is refused."
+    return batches + chunks * any("chunk" in one.axes for one in member.arguments)

@@ -1,0 +1,18 @@
+"""How an export's model.py gets a mode's program back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Its code may use `torch`, the modules of `bench_runner.portable` by their own names, and `folder`."""
+
+    code: Sequence[str]  # leaves the forward pass in `model`
+    switches: Sequence[str] = ()  # the contexts that loading and each call run in
+    takes_module: bool = False  # `model` starts as the module, in its precision and layout.
+    compiles_on_load: bool = False
+    computes_in_torch: bool = True  # If not, only loading needs torch's threads set.
+    least: Sequence[str] = ()  # the modules that it needs in the measured release or a later one
+    exactly: Sequence[str] = ()  # and in just that release
+    is_native: bool = False  # It has machine code for this kind of CPU or GPU.

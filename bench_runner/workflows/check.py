@@ -1,0 +1,84 @@
+"""Repeats an export's verification and paired timing on this machine."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench_runner.config.validation import validate
+from bench_runner.errors import UsageError
+from bench_runner.launch.interrupts import signals_interrupt
+from bench_runner.launch.listener import Listener
+from bench_runner.measure.export_proof import ExportProof
+from bench_runner.measure.subject import Site
+from bench_runner.plan.planner import plan_sweep
+from bench_runner.specs.columns import ByColumn
+from bench_runner.store.export_record import ExportRecord
+from bench_runner.supervisor.machine import Devices
+from bench_runner.supervisor.pool import WorkerPool
+from bench_runner.supervisor.process import Deadline, WorkerFailed
+from bench_runner.tree import Tree
+
+LEAST_SHARE = 0.9  # of the claimed speed-up
+_EFFORT = ("timing", "timeout_s")
+
+
+@dataclass(frozen=True)
+class Checked:
+    record: ExportRecord
+    measured: ByColumn
+    problem: str | None  # why the claim fails here
+
+    @property
+    def is_unsure(self) -> bool:
+        """It falls short, by no more than the noise."""
+        return not self.problem and self.measured["speedup"] < LEAST_SHARE * self.record.measured["speedup"]
+
+
+def effort_in(overrides: Sequence[str]) -> list[str]:
+    return [line for line in overrides if line.partition("=")[0].lstrip("+").partition(".")[0] in _EFFORT]
+
+
+def effort_of(overrides: Sequence[str], command: str) -> Tree:
+    """A claim does not take over the timing of its run, which may have been a quick probe."""
+    for line in overrides:
+        if not effort_in([line]) and not line.lstrip("+").startswith("output_dir="):
+            raise UsageError(f"{command} takes only timing.*, timeout_s and output_dir. For {line}, measure again.")
+    plain = plan_sweep(overrides).experiments[0].plain
+    return {key: plain[key] for key in _EFFORT}
+
+
+def check(folder: Path, overrides: Sequence[str], listener: Listener) -> Checked:
+    record = ExportRecord.load(folder := folder.expanduser().absolute())
+    config = validate(record.config | effort_of(overrides, "check"))
+    measured: ByColumn = {}
+    with signals_interrupt(), WorkerPool() as pool, tempfile.NamedTemporaryFile() as log:
+        devices = Devices(pool)
+        try:
+            device = devices.resolve(config.device)
+            measured |= devices.describe(device)
+            site = Site(pool, device, Path(log.name), Deadline(config.timeout_s))
+            with (
+                devices.reserved([device], listener.note),
+                ExportProof(config, record.benchmark, folder, site) as proof,
+            ):
+                listener.note("Verifying it.")
+                quality, problem = proof.verify(record.has_other_sizes)
+                measured |= quality
+                if not problem:
+                    listener.note("Timing it against the original.")
+                    measured |= proof.time()
+        except (WorkerFailed, UsageError) as failure:
+            problem = f"It does not run here. {failure}"
+    return Checked(record, measured, problem or _shortfall(record.measured, measured))
+
+
+def _shortfall(claimed: ByColumn, found: ByColumn) -> str | None:
+    """Either measurement's interval may excuse a gap, but not both together."""
+    claim, speedup = claimed["speedup"], found["speedup"]
+    is_short = (found["speedup_high"] or speedup) < LEAST_SHARE * claim
+    if is_short or speedup < LEAST_SHARE * (claimed["speedup_low"] or claim):
+        return f"It is {speedup:.2f}x as fast as the original here, and the claim is {claim:.2f}x."
+    if claimed["verdict"] == "faster" and found["verdict"] == "slower":
+        return "It is slower than the original here."
+    return None

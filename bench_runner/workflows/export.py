@@ -1,0 +1,163 @@
+"""Writes a measured experiment as a folder that runs without bench-runner, and proves it from there."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from bench_runner.config.baseline import original_of, reference_of, variant_of
+from bench_runner.config.config import NOISE, Config
+from bench_runner.config.setting import REFERENCE, Setting
+from bench_runner.errors import BenchError, UsageError
+from bench_runner.files.atomic import new_folder, refuse_existing
+from bench_runner.launch.interrupts import signals_interrupt
+from bench_runner.launch.listener import Listener
+from bench_runner.launch.local import machine
+from bench_runner.launch.preflight import check_and_fetch
+from bench_runner.measure.export_proof import ExportProof
+from bench_runner.measure.subject import Site, Subject
+from bench_runner.measure.verification import shares_weights
+from bench_runner.plan.compose.composer import Composer
+from bench_runner.plan.experiment import Experiment
+from bench_runner.plan.planner import Planner
+from bench_runner.protocol import Handed, Requests
+from bench_runner.specs.devices import DeviceKind, kind_of
+from bench_runner.status import Status
+from bench_runner.store.export_record import EXPORTABLE, ExportRecord
+from bench_runner.store.record import now
+from bench_runner.store.rows import Row, signature_rows, sweep_rows
+from bench_runner.store.store import Store
+from bench_runner.store.sweep import Sweep
+from bench_runner.supervisor.process import Deadline, WorkerFailed
+from bench_runner.workflows.check import effort_of
+
+_OF_THE_BUILD = ("model", "weights", "threads", "runtime_version", "provider", "compute_type", "float_layers")
+
+
+def row_to_export(store: Store, reference: str | None, benchmark: str | None) -> Row:
+    """The latest run of a signature. Raises unless it is right."""
+    if reference is None:
+        raise UsageError("Name the signature to export. `bench-runner show` lists those of your latest sweep.")
+    found = store.find(reference)
+    rows = sweep_rows(store, found) if isinstance(found, Sweep) else signature_rows(store, found)
+    if len(signatures := {row["signature"] for row in rows}) > 1:
+        raise UsageError(f"{reference} is a sweep of {len(signatures)} experiments. Name one by its signature.")
+    latest = {row["benchmark"]: row for row in rows if row["run_id"]}
+    if not (names := [name for name in EXPORTABLE if name in latest and benchmark in (None, name)]):
+        wanted = benchmark or "track, inference or train"
+        raise UsageError(
+            f"{reference} has no {wanted} result. Measure it first, with suite={benchmark or 'inference'}."
+        )
+    if (row := latest[names[0]])["status"] != Status.OK:
+        raise BenchError(f"{row['signature']} is not exported, since its status is {row['status']}: {row['error']}")
+    return row
+
+
+def export(
+    store: Store,
+    row: Row,
+    out: Path,
+    overrides: Sequence[str],
+    listener: Listener,
+    page: Callable[[ExportRecord], str],
+    granted: DeviceKind | None = None,
+) -> ExportRecord:
+    """`overrides` say where and how carefully to measure. `page` gives the text of README.md."""
+    refuse_existing(out := out.expanduser().absolute())
+    experiment, benchmark = _planned(row, overrides), row["benchmark"]
+    check_and_fetch(store, [experiment])
+    config, log = experiment.config, store.start_comparison_log()
+    with signals_interrupt(), new_folder(out) as folder, machine([experiment], granted) as devices, ExitStack() as held:
+        device = devices.resolve(config.device_of(benchmark))
+        held.enter_context(devices.reserved([device], listener.note))
+        site = Site(devices.pool, device, log, Deadline(config.timeout_s))
+        proof = held.enter_context(ExportProof(config, benchmark, folder, site))
+        try:
+            listener.note(f"Writing {config.setting.label()}.")
+            reference, handed = _write(config, row, folder, site)
+            listener.note("Verifying it from the folder.")
+            quality, problem = proof.verify(reference["has_other_sizes"])
+            if problem:
+                raise BenchError(f"Nothing was exported, since the folder's model is a mismatch. {problem}")
+            listener.note("Timing it against the original.")
+            speed = proof.time()
+        except WorkerFailed as failure:
+            raise BenchError(f"Nothing was exported. {failure} The log is {log}.") from None
+        facts = {name: handed["facts"].get(name, row.get(name)) for name in _OF_THE_BUILD}
+        facts |= {name: reference["facts"].get(name) for name in ("verified_items", "track_s")}
+        facts |= {"peak_memory_bytes": row["peak_memory_bytes"], "variant": variant_of(config, benchmark) or None}
+        measured = devices.describe(device) | facts | quality | speed
+        record = ExportRecord(
+            row["signature"],
+            benchmark,
+            experiment.plain | {"device": device},
+            now(),
+            measured | {"input": _input_of(config, benchmark)},
+            handed["inputs"],
+            handed["other_sizes"],
+            reference["has_other_sizes"],
+            handed["separates"],
+            list(_warnings(config, row, handed, speed["verdict"])),
+        )
+        record.save(folder)
+        pins = (reference["requirements"] | handed["requirements"]).items()
+        lines = [f"{name}=={release}\n" if release else f"{name}\n" for name, release in sorted(pins)]
+        (folder / "requirements.txt").write_text("".join(lines))
+        (folder / "README.md").write_text(page(record), encoding="utf-8")
+    return record
+
+
+def _planned(row: Row, overrides: Sequence[str]) -> Experiment:
+    """As it was measured, but with the usual effort, on this machine."""
+    plain = row["config"] | {"snapshot": None, "launcher": {"kind": "local"}, "device": kind_of(row["device"]).name}
+    plain = plain | effort_of(overrides, "export")
+    (experiment,) = Planner(Composer(), [], multirun=False).derive([plain]).experiments
+    if experiment.signature != row["signature"]:
+        raise UsageError(f"The files of {row['signature']} have changed since it was measured. Measure it again.")
+    return experiment
+
+
+def _write(config: Config, row: Row, folder: Path, site: Site) -> tuple[Handed, Handed]:
+    benchmark = row["benchmark"]
+    samples: Any = config.is_lossy(benchmark) and ("held_out" if config.precision.quantize else "any")
+    config = config.model_copy(update={"world_size": 1}).with_options(
+        benchmark, batch_size=config.batch_size_of(benchmark) // config.ranks_of(benchmark)
+    )
+    # In training the model is the user's own to bring, so a variant is no part of what is handed over.
+    reference = config.with_setting(REFERENCE) if config.suite[benchmark].is_training else reference_of(config)
+    # The layers that the measurement found, with no second search.
+    found = {"float_layers": list(dict.fromkeys(row["float_layers"] or ()))} if config.precision.quantize else {}
+    sides = {
+        "reference": reference,
+        "export": config.model_copy(update={"precision": config.precision.model_copy(update=found)}),
+    }
+    if benchmark == "track":
+        sides["baseline"] = original_of(config).with_setting(Setting())
+    order: Any = {"folder": str(folder), "is_other_model": reference.model != config.model}
+    order["shares_weights"] = shares_weights(config, benchmark, row["weights"])
+    handed = {}
+    with tempfile.TemporaryDirectory(dir=site.pool.scratch_dir) as scratch:
+        for side, own in sides.items():
+            with Subject(own, benchmark, site) as subject, subject.worker(f"writing the {side}") as worker:
+                build = subject.build | {"samples": samples} if samples else subject.build
+                handed[side] = worker.call(Requests.hand_over, build, scratch, order | {"side": side})
+    return handed["reference"], handed["export"]
+
+
+def _input_of(config: Config, benchmark: str) -> str:
+    file = config.verify.input or getattr(config.suite[benchmark], "file", None)
+    if config.is_lossy(benchmark) and config.sample_sources(benchmark)[1] == "data":
+        file = getattr(config.data, "path", None) or getattr(config.data, "target", None) or "the data set"
+    return Path(file).name if file else NOISE
+
+
+def _warnings(config: Config, row: Row, handed: Handed, verdict: str) -> Iterator[str]:
+    if verdict == "slower":
+        yield "It is slower than the original."
+    if config.is_lossy(row["benchmark"]) and _input_of(config, row["benchmark"]) == NOISE:
+        yield "Its loss was checked only on noise, and may be larger on real input. Measure with data or verify.input."
+    if handed["facts"]["weights"] in ("random", "partial") and row["benchmark"] != "train":
+        yield "Its weights are untrained, or some are. For a model to use, measure with model.checkpoint."
+    if handed["facts"]["source_files"] != row["source_files"]:
+        yield "The model's code has changed since its run. The export has today's code, and was checked on that."

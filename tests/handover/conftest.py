@@ -1,0 +1,17 @@
+import json
+
+import pytest
+
+from tests.handover.folders import BRIEFLY
+
+
+@pytest.fixture
+def exported_from(sweep, cli):
+    """Measures, exports the last row into `out`, and returns what the export says."""
+
+    def run(*overrides, out="out"):
+        row = sweep(*overrides)[-1]
+        assert row["status"] == "ok", row["error"]
+        return json.loads(cli("export", row["signature"], "--out", out, "--format", "json", *BRIEFLY).out)
+
+    return run
