@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import submitit  # noqa: F401  # It closes all log handlers when imported, and later one may hold pytest's stream.
 
 from bench_runner.cli.main import main
 from bench_runner.launch import local

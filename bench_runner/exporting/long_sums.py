@@ -90,7 +90,8 @@ def _scaled(origin: Node, x: Node, given: dict[str, Any], shape: Sequence[int] |
 def _by_groups(norm: Node, x: Node, given: dict[str, Any]) -> Node | None:
     batch, channels, *sides = shape = _shape(x)
     groups = given.get("num_groups", channels)
-    if math.prod(shape[1:]) // groups <= _LONG or given.get("running_mean") is not None:
+    most = _LONG_AXIS if groups == channels else _LONG  # A lone channel gets one lane of a vector, not all of them.
+    if math.prod(shape[1:]) // groups <= most or given.get("running_mean") is not None:
         return None
     grouped = call(norm, aten.reshape.default, x, [batch * groups, channels // groups, math.prod(sides)])
     normalised = call(norm, aten.reshape.default, _normalised(norm, grouped, [1, 2], given["eps"]), shape)

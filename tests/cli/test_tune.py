@@ -66,7 +66,7 @@ def test_the_search_runs_between_a_size_that_is_too_small_and_one_that_fails(cli
 def row(size, time_s, **more):
     known_columns = dict.fromkeys(("error", "realtime_factor", "speedup", "speedup_low", "speedup_high", "verdict"))
     plain = {"status": "ok", "precision": "fp32", "optimize": "default", "verification": "passed", "device": "cpu"}
-    plain["world_size"] = 1
+    plain |= {"world_size": 1, "variant": None}
     return known_columns | plain | {"input_shape": [size], "time_s": time_s, "time_p99_s": 2 * time_s} | more
 
 
