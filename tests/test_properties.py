@@ -96,7 +96,16 @@ def test_spelling_never_changes_a_signature(ways, data):
 # Written out, so that a key which joins keys.UNHASHED by mistake fails here.
 LEFT_OUT = (
     *("name", "output_dir", "dry_run", "fail_fast", "strict", "device", "launcher", "timing", "baseline", "verify"),
-    *("profile", "save_artifact", "timeout_s", "workdir", "snapshot", "model.label", "model.default_chunk_size"),
+    *(
+        "variants",
+        "profile",
+        "save_artifact",
+        "timeout_s",
+        "workdir",
+        "snapshot",
+        "model.label",
+        "model.default_chunk_size",
+    ),
     *("model.root", "model.trust_checkpoint", "suite.track.time_limit_s"),
     *(f"suite.{name}.only_with_data" for name in ("loader", "collate", "pipeline")),
 )

@@ -70,6 +70,12 @@ def _saved_script(script: Any) -> tuple[Any, ...]:
     return torch.jit.load, (io.BytesIO(script.save_to_buffer()),)
 
 
+def _alias_of(kind: type) -> str | None:
+    """A library may keep a class under another name than its own, as torch does with SDPBackend."""
+    names = vars(sys.modules[kind.__module__]) if kind.__module__ in sys.modules else {}
+    return None if names.get(kind.__qualname__) is kind else next((n for n, own in names.items() if own is kind), None)
+
+
 def _cached(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
@@ -93,6 +99,8 @@ def write(value: Any, file: Path) -> set[str]:
                 modules.add(str(one.__module__))
                 if isinstance(one, _Cached) and one.__module__ in copied:
                     return _cached, (one.__wrapped__, one.cache_parameters())
+                if isinstance(one, type) and one.__module__ not in copied and (alias := _alias_of(one)):
+                    return getattr, (sys.modules[one.__module__], alias)
             elif isinstance(one, torch.jit.ScriptModule | torch.jit.ScriptFunction):
                 return _saved_script(one)
             elif isinstance(one, torch.nn.Module) and parametrize.is_parametrized(one):  # It refuses by itself.

@@ -32,6 +32,10 @@ _USES = {
 }
 
 
+def _model(record: ExportRecord) -> str:
+    return str(record.config["model"].get("name") or record.measured["model"])
+
+
 def _setting(record: ExportRecord) -> str:
     return f"{typed(record.measured['variant'] or {})} {validate(record.config).setting.label()}".strip()
 
@@ -84,7 +88,7 @@ def _machine(measured: ByColumn) -> str:
 
 
 def print_export(console: Console, record: ExportRecord, folder: Path) -> None:
-    say(console, f"Exported {record.measured['model']} with {_setting(record)} to {short_path(folder)}", "bold")
+    say(console, f"Exported {_model(record)} with {_setting(record)} to {short_path(folder)}", "bold")
     say(console, f"  From the folder it is {_speed(record.measured)}.")
     say(console, f"  On {_input(record)}: {_loss(record, record.measured)}.")
     say(console, f"  {record.other_sizes}")
@@ -101,7 +105,7 @@ def export_as_json(record: ExportRecord, folder: Path) -> Tree:
 
 def print_check(console: Console, checked: Checked) -> None:
     record = checked.record
-    say(console, f"{record.measured['model']} with {_setting(record)}, on {_input(record)}", "bold")
+    say(console, f"{_model(record)} with {_setting(record)}, on {_input(record)}", "bold")
     for name, measured in (("Claimed", record.measured), ("Here", checked.measured)):
         lines = [_speed(measured)] if "speedup" in measured else []
         lines += [_loss(record, measured)] if "relative_error" in measured else []
@@ -131,7 +135,7 @@ def page(record: ExportRecord) -> str:
     names = [one.partition(" ")[0] for one in record.inputs]
     uses = _USES["train"] if is_training else _USES["call"] + _USES["separate"] * record.separates
     code = "\n".join(uses).replace("{names}", ", ".join(name if name.isidentifier() else "x" for name in names))
-    runtime = own["runtime_version"] and f"{own['provider']} {own['runtime_version']}"
+    runtime = own["runtime_version"] and f"{record.config['optimize']['mode']} {own['runtime_version']}"
     facts = {
         "Setting": _setting(record),
         "Speed": f"{_speed(own)}, in {units.counted(own['pairs'], 'pair')} of processes that took turns",
@@ -148,7 +152,7 @@ def page(record: ExportRecord) -> str:
     rows = "".join(f"| {name} | {_plain(text)} |\n" for name, text in facts.items() if text)
     warnings = "".join(f"**{_plain(warning)}**\n\n" for warning in record.warnings)
     shell = "From a shell, `python model.py song.flac stems` writes a WAV file for each source.\n\n" * record.separates
-    return f"""# {_plain(own["model"])}
+    return f"""# {_plain(_model(record))}
 
 {warnings}```sh
 pip install -r requirements.txt
