@@ -10,6 +10,7 @@ import submitit  # noqa: F401  # It closes all log handlers when imported, and l
 
 from bench_runner.cli.main import main
 from bench_runner.launch import local
+from bench_runner.measure.subject import Subject
 from bench_runner.plan.planner import plan_sweep
 from bench_runner.portable.usage_statistics import switch_off_usage_statistics
 from bench_runner.report.progress import Progress
@@ -69,6 +70,20 @@ def warm_server(pool, monkeypatch):
         monkeypatch.setattr(
             module, "WorkerPool", lambda *_, python=None: WorkerPool(python=python) if python else Lent()
         )
+
+
+@pytest.fixture
+def warm_compiler(pool, monkeypatch):
+    """One compile cache for all measurements, where a test is not about a cold compile, which takes half a minute."""
+    (shared := pool.scratch_dir / "inductor").mkdir(exist_ok=True)
+    begin = Subject.__init__
+
+    def with_shared_cache(subject, *arguments):
+        begin(subject, *arguments)
+        Path(subject.build["cache_dir"], "inductor").symlink_to(shared)
+
+    monkeypatch.setattr(Subject, "__init__", with_shared_cache)
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(shared))
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from tests.handover.folders import BRIEFLY
 
 
 @pytest.fixture
-def exported_from(sweep, cli):
+def exported_from(sweep, cli, warm_compiler):
     """Measures, exports the last row into `out`, and returns what the export says."""
 
     def run(*overrides, out="out"):

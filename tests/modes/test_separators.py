@@ -10,7 +10,7 @@ FROM_MSST = [needs("msst"), needs_shared_data]
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[] if "Demucs" in name else FROM_MSST) for name in separators.NAMES]
 )
-def test_it_runs_unedited(sweep, name):
+def test_it_runs_unedited(sweep, warm_compiler, name):
     """fp32's tolerance is given in dB, which spares a second comparison and its export."""
     modes = ["optimize=onnxruntime,openvino,aot", "suite=inference", "verify.min_snr_db=80"]
     rows = sweep(*separators.with_made_up_weights(separators.narrow(name)), *modes, base=VERIFIED)
