@@ -1,10 +1,11 @@
-"""TensorRT, ONNX Runtime's CUDA provider, torchao and regional compiles, each against a known answer."""
+"""TensorRT, ONNX Runtime's CUDA provider, torchao, regional compiles and exports, each against a known answer."""
 
 from importlib import metadata
 
 import pytest
 import torch
 
+from tests.handover.folders import BRIEFLY, alone
 from tests.harness import ROOT, column, convnet, exported, needs
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a CUDA device")]
@@ -62,3 +63,14 @@ def test_int8_keeps_the_sensitive_layer_in_float(run, mode, precision):
 def test_repeated_blocks_are_compiled(run):
     (row,) = run(*exported("blocks"), "optimize=compile_regional", *ALONE)
     assert (row["verification"], row["compiled_blocks"]) == ("passed", {"Block": 5}), row["error"]
+
+
+@pytest.mark.parametrize("mode", ["channels_last", "compile_reduce_overhead", TENSORRT, CUDA_PROVIDER])
+def test_an_export_runs_alone_and_keeps_its_earlier_outputs(run, cli, mode):
+    (row,) = run(*CONVNET, f"optimize={mode}", "precision=fp16", *ALONE)
+    cli("export", row["signature"], "--out", "out", *BRIEFLY)
+    alone("""
+        net, plain, inputs = model.load(), original(), [torch.randn(size, 3, 64, 64) for size in (8, 8, 19)]
+        for x, y in zip(inputs, list(map(net, inputs))):
+            assert 1e-5 < error(y, plain(x.cuda())) < 1e-2
+    """)
