@@ -11,7 +11,6 @@ import sys
 import warnings
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
@@ -50,7 +49,9 @@ from bench_runner.workflows import sweep as sweeps
 from bench_runner.workflows.compare import LiveComparison, Party, compare_as_stored
 from bench_runner.workflows.reproduce import find_originals, plan_replay
 from bench_runner.workflows.sweep import INTERRUPTED
-from bench_runner.workflows.tune import Search, answer_of, submit_tuning, tune_here
+from bench_runner.workflows.tune.running import submit_tuning, tune_here
+from bench_runner.workflows.tune.search import Search, Wishes
+from bench_runner.workflows.tune.stored import answer_of
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -119,15 +120,20 @@ def tune(
     over: str = "batch_size",
     step: int | None = None,
     max_size: int | None = None,
+    max_error: float | None = None,
+    min_snr: float | str | None = None,
+    min_agreement: float | str | None = None,
+    budget: float | str | None = None,
     out: StrPath | None = None,
     config_dir: StrPath | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> pandas.DataFrame:
-    """Finds the largest size that fits, and the setting with the best throughput. Returns the rows of its probes.
+    """Finds the fastest way to run a model within the limits, and confirms it. Returns the rows of its probes.
 
-    The limits are bytes and seconds, or text such as "8GiB" and "50ms". `is_best` marks the row that confirmed the
-    answer, and `attrs` has the object of `tune --format json`. With `out`, the answer is exported into that folder.
+    The limits are bytes, seconds, decibels and a share of one, or text such as "8GiB", "50ms", "40dB" and "99%".
+    `is_best` marks the row that confirmed the answer, and `attrs` has the object of `tune --format json`. With `out`,
+    the answer is exported into that folder.
     """
     if over not in ("batch_size", "chunk_size"):
         raise UsageError(f"over must be batch_size or chunk_size, not {over!r}.")
@@ -135,31 +141,27 @@ def tune(
     limits = Limits(
         _amount("max_memory", max_memory, units.parse_size), _amount("max_latency", max_latency, units.parse_seconds)
     )
-    search = Search.plan(_composer(config_dir), lines, limits, over, _whole("step", step), _whole("max_size", max_size))
-    options = {
-        "max-memory": limits.memory_bytes and f"{limits.memory_bytes:.0f}B",
-        "max-latency": limits.latency_s and f"{limits.latency_s:.9f}s",
-        "over": over,
-        "step": step,
-        "max-size": max_size,
-    }
-    command = shlex.join(
-        ["bench-runner", "tune", *lines, *(f"--{name}={value}" for name, value in options.items() if value)]
+    wishes = Wishes(
+        *(limits, over, _whole("step", step), _whole("max_size", max_size)),
+        _amount("max_error", max_error, units.parse_number),
+        _amount("min_snr", min_snr, units.parse_decibels),
+        _amount("min_agreement", min_agreement, units.parse_part),
+        _amount("budget", budget, units.parse_seconds),
+        None if out is None else str(Path(out).expanduser().absolute()),
     )
+    search = Search.plan(_composer(config_dir), lines, wishes)
+    command = shlex.join(["bench-runner", "tune", *lines, *wishes.as_options()])
     store, exported = Store(search.config.output_dir), {}
-    if folder := None if out is None else Path(out).expanduser().absolute():
-        refuse_existing(folder)
+    if wishes.out:
+        refuse_existing(Path(wishes.out))
     with _progress(store, progress) as listener:
         if search.config.launcher.runs_here:
-            own, tuning = tune_here(store, search, command, listener)
-            if folder and tuning.winner:
-                record = exporting.export(
-                    store, tuning.winner, folder, checking.effort_in(lines), listener, claims.page
-                )
-                exported = {"export": claims.export_as_json(record, folder)}
+            with tune_here(store, search, command, listener) as tuned:
+                own = tuned.sweep
+                if wishes.out and (record := tuned.export(listener, claims.page)):
+                    exported = {"export": claims.export_as_json(record, Path(wishes.out))}
         else:
-            job = partial(tune_command.run_in_job, out=folder, overrides=lines)
-            own = submit_tuning(store, search, command, listener, job).sweep
+            own = submit_tuning(store, search, command, listener, tune_command.run_in_job).sweep
             if search.config.launcher.waits:
                 deque(until_ended(own, Activity.of(own), lambda states: None), maxlen=0)
     _refresh(store)

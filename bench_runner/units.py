@@ -1,5 +1,6 @@
 """Numbers with units, as people read and write them."""
 
+import math
 import re
 from collections.abc import Mapping
 from fractions import Fraction
@@ -50,7 +51,8 @@ _SIZES = {"b": 1} | {
     for suffix, base in (("ib", 1024), ("", 1024), ("b", 1000))
 }
 _MICRO = Fraction(1, 10**6)
-_DURATIONS = {"min": Fraction(60), "s": Fraction(1), "ms": 1000 * _MICRO, "us": _MICRO, "µs".casefold(): _MICRO}
+_DURATIONS = {"h": Fraction(3600), "min": Fraction(60), "s": Fraction(1), "ms": 1000 * _MICRO}
+_DURATIONS |= {"us": _MICRO, "µs".casefold(): _MICRO}
 
 
 def _parse(text: str, scales: Mapping[str, int | Fraction], example: str) -> float:
@@ -77,3 +79,23 @@ def parse_seconds(text: str) -> float:
 
 def parse_share(text: str) -> float:
     return _parse(text, {"%": Fraction(1, 100)}, "5%")
+
+
+def parse_part(text: str) -> float:
+    if not 0 < (share := _parse(text, {"%": Fraction(1, 100)}, "99%")) <= 1:
+        raise ValueError(f"{text} must be more than 0% and at most 100%")
+    return share
+
+
+def parse_decibels(text: str) -> float:
+    return _above_zero(_parse(text, {"db": 1}, "40dB"), text)
+
+
+def parse_number(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise ValueError(f"cannot read {text}: give a number, such as 1e-3")
+    return _above_zero(value, text)

@@ -6,13 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from bench_runner import tree
 from bench_runner.analysis.settings import baseline_in, benchmark_of, ran_on, setting_of
-from bench_runner.config.setting import Setting
+from bench_runner.config.setting import SETTING, Setting
 from bench_runner.config.variants import first_values, with_first_values
 from bench_runner.plan.groups import work_of
 from bench_runner.plan.signature import identity
 from bench_runner.status import Status
 from bench_runner.store.rows import Row
+
+_SAME_WORK = ("verify", "threads", "seed", "data.workers")
 
 
 @dataclass(frozen=True)
@@ -45,11 +48,11 @@ class Choice:
 
 @dataclass(frozen=True)
 class Advice:
-    """For one model, benchmark and kind of device."""
+    """For one piece of work on one kind of device."""
 
     rows: Sequence[Row]
-    choice: Choice | None  # None if nothing both ran and can be trusted
-    groups: int
+    # One for each batch size, or the like, that was not paired with the others. Empty if nothing can be trusted.
+    choices: Sequence[Choice]
 
 
 def first_input_shape(row: Row) -> list[int]:
@@ -75,27 +78,59 @@ def changed_switches(row: Row) -> set[str]:
 
 
 def is_improvement(row: Row) -> bool:
-    return is_trusted(row) and row["verdict"] == "faster" and bool(changed_switches(row))
+    is_other_batch = _shares_baseline(row) and row["batch_size"] != baseline_in(row).batch_size
+    return is_trusted(row) and row["verdict"] == "faster" and bool(changed_switches(row) or is_other_batch)
 
 
 def advise(rows: Sequence[Row]) -> list[Advice]:
-    """Leaves out a model that had only one row and nothing to compare it with."""
+    """Leaves out work that had only one row and nothing to compare it with."""
     subjects: dict[tuple[str, ...], dict[str, list[Row]]] = {}
-    for row in rows:
+    for row in _without_probes(rows):
         # A loader has advice of its own, and validation is a trade of time for quality that only the user can make.
         if row["run_id"] and benchmark_of(row).pairs:
-            hashed, work = identity(with_first_values(row["config"])), work_of(row["config"])
-            subject = (json.dumps(hashed["model"], sort_keys=True), row["benchmark"], row["device_name"])
-            against = baseline_in(row).model_dump(mode="json", exclude={"sections"})
-            subjects.setdefault(subject, {}).setdefault(json.dumps([work, against], sort_keys=True), []).append(row)
+            subject = (_task_of(row), row["benchmark"], row["device_name"])
+            subjects.setdefault(subject, {}).setdefault(_group_of(row), []).append(row)
     advice = []
     for groups in subjects.values():
         own = [row for group in groups.values() for row in group]
         has_choice = len(own) > 1 and not benchmark_of(own[0]).reads_data
         if any(row["time_s"] for row in own) and (has_choice or any(row["baseline_status"] for row in own)):
-            choices = filter(None, map(_choose, groups.values()))
-            advice.append(Advice(own, max(choices, key=lambda choice: choice.rate, default=None), len(groups)))
+            advice.append(Advice(own, list(filter(None, map(_choose, groups.values())))))
     return advice
+
+
+def _without_probes(rows: Sequence[Row]) -> list[Row]:
+    """Of a search, only the run that ended it counts. Its probes are quick, and know nothing of its limits."""
+    staged = [row for row in rows if row["config"]["verify"].get("stage")]
+    searches = {row["sweep_id"] for row in staged}
+    last = {row["sweep_id"]: row for row in staged if row["config"]["verify"]["stage"] == "confirm"}
+    return [row for row in rows if row["sweep_id"] not in searches or row is last.get(row["sweep_id"])]
+
+
+def _task_of(row: Row) -> str:
+    """The same text for rows that do equal work. A resolution, an overlap or a training batch makes it another."""
+    work, own = tree.copy(identity(with_first_values(row["config"]))), f"suite.{row['benchmark']}"
+    work["suite"] = {row["benchmark"]: work["suite"][row["benchmark"]]}
+    work["chunk_size"] = work["suite"][row["benchmark"]].pop("chunk_size", work.get("chunk_size"))
+    work["batch_size"] = row["batch_size"] if benchmark_of(row).is_training else None
+    for key in (*SETTING, *_SAME_WORK, f"{own}.batch_size", f"{own}.threads"):
+        tree.remove(work, key)
+    return json.dumps(work, sort_keys=True)
+
+
+def _group_of(row: Row) -> str:
+    """The same text for rows whose speed-ups are over one baseline."""
+    plain = tree.copy(with_first_values(row["config"]))
+    if _shares_baseline(row):
+        plain["batch_size"] = plain["suite"][row["benchmark"]]["batch_size"] = None
+    plain["suite"] = {row["benchmark"]: plain["suite"][row["benchmark"]]}
+    return json.dumps([work_of(plain), baseline_in(row).model_dump(mode="json", exclude={"sections"})], sort_keys=True)
+
+
+def _shares_baseline(row: Row) -> bool:
+    """With the other batch sizes."""
+    baseline = baseline_in(row)
+    return bool(baseline.batch_size) and not (baseline.chunk_size or benchmark_of(row).is_training)
 
 
 def _choose(group: list[Row]) -> Choice | None:

@@ -209,7 +209,7 @@ class Benchmark(ABC):
             return tuple(x.clone() for x in example)
         if self._held_out:
             return tuple(self.place(x).clone() for x in self._held_out[call - 1])
-        generator = torch.Generator().manual_seed(self.config.seed + call)
+        generator = torch.Generator().manual_seed(self.config.input_seed + call)
         inputs = [model.make_tensor(spec, self.batch_size, sides, generator) for spec in model.inputs]
         if path := self.config.verify.input:
             sample_rate = model.audio.sample_rate if model.audio else None

@@ -45,7 +45,7 @@ class SampleSource:
         """Batches like the example, on the host, and how many different items they hold."""
         size = len(example[0]) if self.model.inputs[0].shape[:1] == ["batch"] else 1
         wanted = math.ceil(self._count(example[0].numel() // size, example[0].shape[-1]) / size) * size
-        generator = torch.Generator().manual_seed(self.config.seed + 1 + (purpose == "calibration"))
+        generator = torch.Generator().manual_seed(self._seed(purpose) + 1 + (purpose == "calibration"))
         items = list(islice(self._items(purpose, example, wanted), wanted))
         count = len(items) or wanted
         batches, remaining = [], cycle(items)
@@ -57,13 +57,20 @@ class SampleSource:
 
     def track(self, channels: int, length: int) -> Tensor:
         """At most that much real audio which int8 was not calibrated on."""
-        return torch.cat(self._recordings(self._source("held_out"), "held_out", channels, length), -1)[:, :length]
+        whole = torch.cat(self._recordings(self._source("held_out"), "held_out", channels, length), -1)
+        start = max(0, whole.shape[-1] - length) // 2 if self.config.verify.stage else 0  # A song may start quietly.
+        return whole[:, start : start + length]
+
+    def _seed(self, purpose: Purpose) -> int:
+        return self.config.seed if purpose == "calibration" else self.config.input_seed
 
     def _source(self, purpose: Purpose) -> str:
         return self.config.sample_sources(self.benchmark)[purpose != "calibration"]
 
     def _half(self, purpose: Purpose) -> int | None:
-        """Which half of its source it takes, if calibration and verification have the same."""
+        """Which half of its source it takes, if something else has the other."""
+        if purpose == "held_out" and (stage := self.config.verify.stage):
+            return int(stage == "confirm")
         is_shared = len(set(self.config.sample_sources(self.benchmark))) == 1
         return int(purpose == "held_out") if is_shared and purpose != "any" else None
 
@@ -138,7 +145,7 @@ class SampleSource:
         from PIL import Image
 
         path, size = str(self.config.verify.input), (shape[2], shape[1])
-        picture, chance = decode(path, path, shape[0]), random.Random(f"{self.config.seed} {purpose}")
+        picture, chance = decode(path, path, shape[0]), random.Random(f"{self._seed(purpose)} {purpose}")
         normalise = Normaliser(self.config.data.mean, self.config.data.std)
         while True:
             box = crops.random_box(picture.size, size, _LEAST_VIEW, chance)

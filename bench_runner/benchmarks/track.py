@@ -48,7 +48,7 @@ class Separating(Benchmark):
         if path := (self.verifying and self.config.verify.input) or self.options.file:
             return read_audio(path, sample_rate, channels, length)
         assert length is not None
-        noise = numpy.random.default_rng(self.config.seed).standard_normal((channels, length), numpy.float32)
+        noise = numpy.random.default_rng(self.config.input_seed).standard_normal((channels, length), numpy.float32)
         return torch.from_numpy(noise).mul_(AUDIO_LEVEL)
 
     def step(self) -> None:

@@ -81,7 +81,7 @@ def follow_command(store: Store, sweep: Sweep, submission: Submission) -> int:
     except KeyboardInterrupt:
         _detached(store, sweep)
         return 1
-    ending = submission.jobs[0].ending
+    ending = submission.jobs[-1].ending
     if ending and submission.output.exists():
         sys.stdout.write(printable(submission.output.read_text("utf-8", "replace")))
     if not ending or ending.reason:

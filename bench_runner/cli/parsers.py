@@ -115,6 +115,10 @@ def _count(text: str) -> int:
 def _tune_options(parser: Parser) -> None:
     _config_dir(parser)
     add = parser.add_argument
+    add("--max-error", type=_option_type(units.parse_number), metavar="1e-3", help="the output's relative error")
+    add("--min-snr", type=_option_type(units.parse_decibels), metavar="40dB", help="against your own setting's output")
+    add("--min-agreement", type=_option_type(units.parse_part), metavar="99%", help="the share of labels that stay")
+    add("--budget", type=_option_type(units.parse_seconds), metavar="10min", help="the time for the whole command")
     add("--max-memory", type=_option_type(units.parse_size), metavar="8GiB", help="on CUDA, with cache and context")
     add("--max-latency", type=_option_type(units.parse_seconds), metavar="50ms", help="a limit on a step's p99")
     add("--over", choices=["batch_size", "chunk_size"], default="batch_size", help="the size to search (batch_size)")
@@ -176,7 +180,10 @@ def _report_options(parser: Parser) -> None:
 _COMMAND_EXAMPLES = {
     "reproduce": ("8aca", "8aca precision=amp_bf16", "my-sweep --snapshot", "8aca --from theirs.parquet"),
     "msst": ("--model_type bs_roformer --config_path vocals.yaml --start_check_point vocals.ckpt",),
-    "tune": ("model=resnet50 --max-memory 8GiB", "model=htdemucs suite=train chunk_size=44100 --over chunk_size"),
+    "tune": (
+        "model=resnet50 --max-memory 8GiB",
+        "model=htdemucs suite=track suite.track.file=song.flac --min-snr 40dB --budget 10min --out fast",
+    ),
     "export": ("8aca --out fast", "8aca --benchmark train --out fast-step"),
     "check": ("fast", "fast timing.budget_s=60"),
     "compare": ("last-week today --fail-above 5%", "8aca --live --b-checkout ../branch"),
@@ -210,7 +217,7 @@ COMMANDS = {
     ),
     "tune": Command(
         "tune:run", "key=value ...",
-        "Finds the largest size that fits, and the setting with the best throughput.",
+        "Finds the fastest way to run a model within your limits, and confirms it.",
         _tune_options, most_references=0, takes_overrides=True,
     ),
     "export": Command(

@@ -4,11 +4,12 @@ import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Callable
+from dataclasses import replace
 
 import yaml
 
 from bench_runner import tree, units
-from bench_runner.cli import attach
+from bench_runner.cli import attach, tune
 from bench_runner.cli.upkeep import refresh_parquet, warn_of_damage
 from bench_runner.errors import UsageError
 from bench_runner.plan.compose.composer import Composer
@@ -29,6 +30,7 @@ from bench_runner.store.submission import Activity, submissions_of
 from bench_runner.store.sweep import Sweep
 from bench_runner.workflows import sweep as sweeps
 from bench_runner.workflows.sweep import Outcome
+from bench_runner.workflows.tune.stored import open_question
 
 Epilogue = Callable[[list[Row]], None]
 
@@ -72,6 +74,9 @@ def resume(arguments: Namespace) -> int:
     store = Store(arguments.output_dir)
     sweep = store.find_sweep(arguments.reference)
     planner = Planner(Composer(arguments.config_dir), arguments.overrides, multirun=True)
+    if (search := open_question(sweep)) and not Activity.of(sweep).live_jobs:
+        relaunched = [replace(one, plain=planner.relaunch(one.plain)) for one in search.experiments]
+        return tune.go_on(replace(search, experiments=relaunched), sweep.command, sweep=sweep)
     with Progress(sys.stderr, store) as progress:
         outcome = sweeps.resume(store, sweep, arguments.retry, progress, planner.relaunch)
     if not outcome.submission and (live := Activity.of(sweep).live_jobs):

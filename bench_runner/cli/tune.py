@@ -3,12 +3,11 @@
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
-from bench_runner.analysis.tuning import Limits, Tuning
+from bench_runner.analysis.tuning import Limits
 from bench_runner.cli import attach
 from bench_runner.cli.upkeep import refresh_parquet
 from bench_runner.files.atomic import refuse_existing
@@ -20,53 +19,55 @@ from bench_runner.report.tuning import print_tuning
 from bench_runner.store.store import Store
 from bench_runner.store.sweep import Sweep
 from bench_runner.tree import Tree
-from bench_runner.workflows.check import effort_in
-from bench_runner.workflows.export import export
-from bench_runner.workflows.sweep import device_kind_for
-from bench_runner.workflows.tune import Search, answer_of, submit_tuning, tune_here, tune_in_job
+from bench_runner.workflows.tune.running import Share, Tuned, do_share, submit_tuning, tune_here, tune_in_job
+from bench_runner.workflows.tune.search import Search, Wishes
+from bench_runner.workflows.tune.stored import answer_of
 
 
 def run(arguments: Namespace) -> int:
-    limits, out = Limits(arguments.max_memory, arguments.max_latency), arguments.out
-    composer = Composer(arguments.config_dir)
-    search = Search.plan(composer, arguments.overrides, limits, arguments.over, arguments.step, arguments.max_size)
-    store = Store(search.config.output_dir)
-    if out:
-        refuse_existing(out := out.expanduser().absolute())
+    wishes = Wishes(
+        Limits(arguments.max_memory, arguments.max_latency),
+        *(arguments.over, arguments.step, arguments.max_size),
+        *(arguments.max_error, arguments.min_snr, arguments.min_agreement, arguments.budget),
+        arguments.out and str(arguments.out.expanduser().absolute()),
+    )
+    search = Search.plan(Composer(arguments.config_dir), arguments.overrides, wishes)
+    return go_on(search, arguments.command_line, arguments.format)
+
+
+def go_on(search: Search, command: str, form: str = "table", sweep: Sweep | None = None) -> int:
+    store = Store(sweep.folder.parents[1] if sweep else search.config.output_dir)
+    if search.out:
+        refuse_existing(Path(search.out))
     with Progress(sys.stderr, store) as progress:
         if not search.config.launcher.runs_here:
-            job = partial(run_in_job, form=arguments.format, out=out, overrides=arguments.overrides)
-            return attach.see_command_through(
-                store, submit_tuning(store, search, arguments.command_line, progress, job)
-            )
-        sweep, tuning = tune_here(store, search, arguments.command_line, progress)
-    return _conclude(store, sweep, search, tuning, arguments.format, out, arguments.overrides)
+            job = partial(run_in_job, form=form)
+            return attach.see_command_through(store, submit_tuning(store, search, command, progress, job, sweep))
+        with tune_here(store, search, command, progress, sweep) as tuned:
+            return _conclude(tuned, form, progress)
 
 
-def run_in_job(
-    sweep_folder: str, plain_search: Tree, form: str = "table", out: Path | None = None, overrides: Sequence[str] = ()
-) -> int:
+def run_in_job(sweep_folder: str, plain_search: Tree, form: str = "table", share: Share | None = None) -> int:
     """Queued jobs have pickled its name and arguments."""
     sweep, search = Sweep.load(Path(sweep_folder)), Search.from_plain(plain_search)
     store = Store(sweep.folder.parents[1])
     with Progress(sys.stderr, store) as progress:
-        tuning = tune_in_job(store, sweep, search, progress)
-    return _conclude(store, sweep, search, tuning, form, out, overrides)
+        if share:
+            do_share(store, sweep, search, progress, share)
+            return 0
+        with tune_in_job(store, sweep, search, progress) as tuned:
+            return _conclude(tuned, form, progress)
 
 
-def _conclude(
-    store: Store, sweep: Sweep, search: Search, tuning: Tuning, form: str, out: Path | None, overrides: Sequence[str]
-) -> int:
-    refresh_parquet(store)
+def _conclude(tuned: Tuned, form: str, progress: Progress) -> int:
+    refresh_parquet(tuned.store)
     say(make_console(sys.stderr))
-    answer, console = answer_of(sweep) or {}, make_console(sys.stdout)
+    answer, console = answer_of(tuned.sweep) or {}, make_console(sys.stdout)
     if form != "json":
-        print_tuning(console, tuning, search.key, search.step, search.most, store)
+        print_tuning(console, tuned.found.tuning, tuned.search, answer, tuned.store)
     try:
-        if out and tuning.winner:
-            granted = None if search.config.launcher.runs_here else device_kind_for(search.config)
-            with Progress(sys.stderr, store) as progress:
-                record = export(store, tuning.winner, out, effort_in(overrides), progress, claims.page, granted)
+        if tuned.search.out and (record := tuned.export(progress, claims.page)):
+            out = Path(tuned.search.out)
             answer["export"] = claims.export_as_json(record, out)
             if form != "json":
                 say(console)
@@ -74,7 +75,7 @@ def _conclude(
     finally:  # A failed export does not cost the answer.
         if form == "json":
             print(json.dumps(answer, indent=1))
-    return 0 if tuning.winner else 1
+    return 0 if tuned.found.tuning.winner else 1
 
 
 # What the jobs that format 1's release queued have pickled.

@@ -4,7 +4,7 @@ Stored configs must keep opening with the same signature, so a hashed key that a
 has to default to None.
 """
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field
 
@@ -33,6 +33,7 @@ from bench_runner.specs.spec import Spec
 from bench_runner.tree import Tree
 
 NOISE = "noise"
+_SCREENING_SEEDS = 1000
 
 
 def _device(name: str) -> str:
@@ -55,6 +56,9 @@ class Verify(Section):
     """Likewise by the signal-to-noise ratio. int8's default, for separation: 30."""
     min_cosine: Annotated[Annotated[Positive, Field(le=1)] | None, Role.SHAPES_INT8] = None
     """Likewise by the mean cosine similarity of the items. int8's default, for other tasks: 0.99."""
+    stage: Literal["screen", "confirm"] | None = None
+    """`tune` sets it. `screen` is one comparison, on the first half of the real input. `confirm` is the whole check,
+    on the second half."""
 
     @property
     def has_task_limits(self) -> bool:
@@ -149,9 +153,24 @@ class Config(Section):
 
     def is_lossy(self, benchmark: str) -> bool:
         """Whether it is judged by what its task cares about, on many real samples, and not by rounding errors."""
-        options = self.suite[benchmark]
-        is_asked = bool(self.precision.quantize) or self.verify.has_task_limits
-        return is_asked and options.runs_model and not options.is_training
+        return (bool(self.precision.quantize) or self.verify.has_task_limits) and self._infers(benchmark)
+
+    def has_samples(self, benchmark: str) -> bool:
+        return self._infers(benchmark) and self.sample_sources(benchmark)[1] != NOISE
+
+    def sample_set(self, benchmark: str) -> Literal["held_out", "any"] | None:
+        """The samples that it is verified on, if not on a few calls."""
+        if self.verify.stage and self.has_samples(benchmark):
+            return "held_out"
+        return ("held_out" if self.precision.quantize else "any") if self.is_lossy(benchmark) else None
+
+    def _infers(self, benchmark: str) -> bool:
+        return self.suite[benchmark].runs_model and not self.suite[benchmark].is_training
+
+    @property
+    def input_seed(self) -> int:
+        """For what it is verified on. A confirming run must not meet the inputs that chose it."""
+        return self.seed + _SCREENING_SEEDS * (self.verify.stage == "screen")
 
     def sample_sources(self, benchmark: str) -> tuple[str, str]:
         """What int8 is calibrated on, and what a lossy setting is verified on. Each is a key, or `noise`."""
@@ -169,7 +188,7 @@ class Config(Section):
     @property
     def uses_data(self) -> bool:
         """To run on, or to calibrate and verify on."""
-        return self.reads_data or any(map(self.is_lossy, self.suite))
+        return self.reads_data or any(map(self.sample_set, self.suite))
 
     def ranks_of(self, benchmark: str) -> int:
         return self.world_size if self.suite[benchmark].uses_ranks else 1

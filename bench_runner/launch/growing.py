@@ -1,6 +1,7 @@
 """A sweep that starts empty, for a command that chooses each experiment by the last one's result."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from bench_runner.launch.interrupts import signals_interrupt
@@ -15,25 +16,51 @@ from bench_runner.store.task import Task
 from bench_runner.supervisor.machine import Devices
 
 
-@contextmanager
-def growing(
-    store: Store, sweep: Sweep, devices: Devices, listener: Listener
-) -> Iterator[Callable[[Experiment], list[Row]]]:
-    """Yields the function that adds an experiment, runs it and returns its rows.
+def was_cut_off(row: Row) -> bool:
+    """Its time may also have run out in its check or its pairs, which leaves it `ok`."""
+    return bool((row["elapsed_s"] or 0) >= (row["config"]["timeout_s"] or math.inf))
 
-    In a job that was requeued, the experiments that come again as before are answered from the store.
-    """
-    earlier = [row for row in sweep_rows(store, sweep) if row["run_id"]]
-    kind = devices.describe(devices.resolve(earlier[0]["config"]["device"]))["device_name"] if earlier else None
 
-    def measure(experiment: Experiment) -> list[Row]:
-        same = [row for row in earlier if row["config"] == experiment.plain and row["device_name"] == kind]
-        if rows := [row for row in same if row["position"] == same[0]["position"]]:
-            earlier[:] = [row for row in earlier if row not in rows]
+class Growing:
+    """When the command is run again, the experiments that come as before are answered from the store."""
+
+    def __init__(self, sweep: Sweep, job: Job) -> None:
+        self._sweep, self._job = sweep, job
+        self.earlier = [row for row in sweep_rows(job.store, sweep) if row["run_id"]]
+        self._unused = list(self.earlier)
+
+    def __call__(self, experiment: Experiment) -> list[Row]:
+        """Adds the experiment, runs it and returns its rows."""
+        if rows := self.stored(experiment):
+            self._unused = [row for row in self._unused if row not in rows]
             return rows
-        store.save_experiments([experiment])
-        return job.run_task(Task(sweep.extend(experiment), experiment, tuple(experiment.benchmarks)))
+        return self.run(self.add(experiment))
 
+    def stored(self, experiment: Experiment) -> list[Row]:
+        same = [row for row in self._unused if self._answers(row, experiment)]
+        return [row for row in same if row["position"] == same[0]["position"]]
+
+    def add(self, experiment: Experiment) -> int:
+        self._job.store.save_experiments([experiment])
+        return self._sweep.extend(experiment)
+
+    def run(self, position: int) -> list[Row]:
+        experiment = self._sweep.experiments[position]
+        return self._job.run_task(Task(position, experiment, tuple(experiment.benchmarks)))
+
+    def _answers(self, row: Row, experiment: Experiment) -> bool:
+        plain, devices = experiment.plain, self._job.devices
+        limit_s = row["config"]["timeout_s"]
+        return (
+            row["config"] == plain | {"timeout_s": limit_s}
+            and not (was_cut_off(row) and (plain["timeout_s"] or math.inf) > limit_s)
+            and self._job.code.has_code_of(plain, row["snapshot"])
+            and row["device_name"] == devices.describe(devices.resolve(plain["device"]))["device_name"]
+        )
+
+
+@contextmanager
+def growing(store: Store, sweep: Sweep, devices: Devices, listener: Listener) -> Iterator[Growing]:
     with signals_interrupt(), Job(store, sweep.id, devices, listener, CodeVersion(store, listener.note)) as job:
         listener.sweep_started(sweep.id, [])
-        yield measure
+        yield Growing(sweep, job)

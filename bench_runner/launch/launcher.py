@@ -70,6 +70,10 @@ class Launcher(ABC):
         """Follows `prepare_command`."""
         raise NotImplementedError
 
+    def submit_stages(self, sweep: Sweep, stages: Sequence[Sequence[JobCommand]]) -> Submission:
+        """Each stage's jobs run side by side. The last is one job, which does whatever the others have left undone."""
+        return self.submit_command(sweep, stages[-1][0])
+
 
 def launcher_for(spec: LauncherSpec, store: Store, listener: Listener) -> Launcher:
     launcher: Launcher = LAUNCHERS.implementation(spec.kind)(store, listener)

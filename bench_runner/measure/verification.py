@@ -105,8 +105,8 @@ def verify(subject: Subject, weights: str) -> Verification:
     ) -> R:
         with subject.worker(purpose) as worker:
             build = subject.build | {"config": config.plain()}
-            if subject.config.is_lossy(subject.benchmark):
-                build["samples"] = "held_out" if subject.config.precision.quantize else "any"
+            if samples := subject.config.sample_set(subject.benchmark):
+                build["samples"] = samples
             return worker.call(request, build, folder, *args, **kwargs)
 
     batch_size = subject.config.batch_size_of(subject.benchmark)
@@ -172,6 +172,8 @@ class Check:
         if self._weights in ("random", "partial"):
             warning = "Untrained weights do not show what it costs in quality. Give model.checkpoint."
             return Verification(values | {"verification": "blind"}, warnings=[warning])
+        if config.verify.stage == "screen":
+            return Verification(values | {"verification": "screened"})
         judgement = Judgement({"output": _HIDDEN})
         found = self._by_what_was_seen(values, self._survey(may_change=False)["layers"], judgement, judgement)
         doubts = list(self._doubts(values, source, limits))
@@ -204,6 +206,8 @@ class Check:
             values["self_error"] = _headline_error(own.own)
         if ended := _ended_by(own, values):
             return ended
+        if self._config.verify.stage == "screen":
+            return Verification(values | {"verification": "screened"})
 
         # Made-up weights mean the same to another model only if it has just the same ones.
         overlap = self._overlap
@@ -226,7 +230,7 @@ class Check:
 
     def _basis(self) -> ByColumn:
         is_real = self._config.verify.input or self._config.suite[self._benchmark].has_real_input
-        is_real = is_real or (self._is_lossy and self._config.data.is_real)
+        is_real = is_real or (self._config.data.is_real and bool(self._config.sample_set(self._benchmark)))
         stand_ins = [None if is_real else "noise", self._stand_in]
         return {
             "verified_batch_size": self._config.batch_size_of(self._benchmark),

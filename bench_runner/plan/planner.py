@@ -278,7 +278,7 @@ class Planner:
         self._warnings.update(dict.fromkeys(check_sizes(config, stored)))
         self._pinner.pin(stored)
         self._warnings.update(dict.fromkeys(check_data(config, stored["data"].get("path"))))
-        self._samples_data |= any(map(config.is_lossy, config.suite))
+        self._samples_data |= any(map(config.sample_set, config.suite))
         check_ranks(config)
         check_limits(config)
         return Experiment(signature(stored), stored)

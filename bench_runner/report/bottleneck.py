@@ -27,7 +27,7 @@ def bottlenecks(rows: Sequence[Row]) -> Iterator[tuple[str, list[str]]]:
     for series in all_series:
         fed = [row for row in series if is_fed(row)]
         row = fed[0] if fed else min(series, key=lambda one: one["time_s"])
-        lines = list(_explain(row))
+        lines = list(_explain(row, has_most_workers=row is series[-1]))
         if len({one["workers"] for one in series}) > 1:
             workers = f"data.workers={row['workers']}"
             found = f"{workers} is the fewest that keep the device fed."
@@ -35,18 +35,24 @@ def bottlenecks(rows: Sequence[Row]) -> Iterator[tuple[str, list[str]]]:
         yield f"Bottleneck of {describe_row(row, varying)} on {row['device_name']}: {row['bottleneck']}", lines
 
 
-def _explain(row: Row) -> Iterator[str]:
+def _explain(row: Row, has_most_workers: bool) -> Iterator[str]:
     yield (
         f"The device waits for data {wait_share(row):.0%} of the time. It gets through {units.rate(row['throughput'])} "
         f"items/s, and could do {units.rate(row['compute_throughput'])} with no loader."
     )
     if row["bottleneck"] != "data":
         yield _FIXES[row["bottleneck"]]
-    if not is_fed(row):
-        if row["workers"] is not None:
-            has_room = row["workers"] + 1 < row["cpu_count"] or not row["workers"]
-            yield (
-                "Try more data.workers." if has_room else f"More workers need more than these {row['cpu_count']} cores."
-            )
-        if row["bottleneck"] == "data" and (stage := slowest_loading_stage(row)):
-            yield _LOADING_FIXES[stage]
+        if not is_fed(row):
+            yield f"The loader comes second: a quicker one would save at most that {wait_share(row):.0%}."
+        return
+    if is_fed(row):
+        yield "The loader only just keeps up, so a faster model would wait for it."
+    elif row["workers"] is not None:
+        if not has_most_workers:
+            yield "More workers were no quicker."
+        elif row["workers"] + 1 < row["cpu_count"] or not row["workers"]:
+            yield "Try more data.workers."
+        else:
+            yield f"More workers need more than these {row['cpu_count']} cores."
+    if stage := slowest_loading_stage(row):
+        yield _LOADING_FIXES[stage]

@@ -12,7 +12,6 @@ from bench_runner.analysis.advice import (
     advise,
     changed_switches,
     first_input_shape,
-    is_improvement,
     is_trusted,
 )
 from bench_runner.analysis.differences import settings_of, varying_choices, varying_paths
@@ -51,14 +50,65 @@ class Recommendation:
 
 def recommendations(rows: Sequence[Row], store: Store) -> list[Recommendation]:
     found = [Recommendation(heading, lines) for heading, lines in bottlenecks(rows)]
-    model_keys = [key for key in _besides_variants(rows) if key.startswith("model.")]
     for advice in advise(rows):
         first = advice.rows[0]
-        name = " ".join([first["model"], *_typed(first, model_keys), first["benchmark"]])
-        how = _how_to_apply(advice.choice, store, varying_paths(advice.rows)) if advice.choice else (None, ())
-        lines = [*_explain(advice), *(_how_to_export(advice.choice, store) if advice.choice else ())]
-        found.append(Recommendation(f"Recommendation for {name} on {first['device_name']}", lines, *how))
+        alike = [row for row in rows if (row["model"], row["benchmark"]) == (first["model"], first["benchmark"])]
+        keys = [] if first["config"]["verify"].get("stage") else _sizes(alike)
+        task = [key for key in keys if key not in _sizes(advice.rows)]
+        name = " ".join([first["model"], *_typed(first, task), first["benchmark"]])
+        found.append(_recommendation(f"Recommendation for {name} on {first['device_name']}", advice, store))
     return found
+
+
+def _recommendation(heading: str, advice: Advice, store: Store) -> Recommendation:
+    if not advice.choices:
+        return Recommendation(heading, ["None: no setting both ran and passed its check."])
+    sizes, is_open = _sizes(advice.rows), len(advice.choices) > 1
+    compared = [one for one in advice.choices if not is_open or len(one.group) > 1 or one.row["baseline_status"]]
+    if not compared:
+        lines, command = _open_question(advice, sizes, store)
+        return Recommendation(heading, lines, command)
+    choice, *others = compared
+    if "batch_size" not in sizes and baseline_in(choice.row).batch_size:
+        sizes = ["batch_size", *sizes]
+    lines = [_instruction(choice, sizes, is_open), *_explain(choice, advice.rows), *_how_to_export(choice, store)]
+    for other in others:
+        gain = f" It is {speedup_text(other.row)} as fast." * (
+            not other.is_baseline and other.row["verdict"] == "faster"
+        )
+        lines.append(_instruction(other, sizes, is_open) + gain)
+    if is_open:
+        more, command = _open_question(advice, sizes, store)
+        lines += [*more[:-1], f"{more[-1]} {command}"] if command else more
+    return Recommendation(heading, lines, *_how_to_apply(choice, store, varying_paths(advice.rows)))
+
+
+def _sizes(rows: Sequence[Row]) -> list[str]:
+    return [key for key in _besides_variants(rows) if not tree.is_under(key, (*SETTING, "launcher", "verify"))]
+
+
+def _instruction(choice: Choice, sizes: Sequence[str], is_open: bool) -> str:
+    setting, own = [*filter(None, [typed(choice.variant)]), choice.setting.label()], _typed(choice.row, sizes)
+    return (
+        f"With {' '.join(own)}, use {' '.join(setting)}." if is_open and own else f"Use {' '.join([*own, *setting])}."
+    )
+
+
+def _open_question(advice: Advice, sizes: Sequence[str], store: Store) -> tuple[list[str], str | None]:
+    """Times from different minutes can differ by a third, so they choose nothing. They only say what to pair."""
+    first, second, *_ = sorted(advice.choices, key=lambda choice: -choice.rate)
+    lines = [
+        f"No {' or '.join(sizes) or 'row'} is preferred, since they did not take turns. "
+        f"{' '.join(_typed(first.row, sizes)) or first.row['signature']} got through the most input a second."
+    ]
+    if "threads" in sizes:
+        lines.append("To pair the threads, add variants=[threads].")
+    if list(sizes) != ["batch_size"] or first.row_stands_in or second.row_stands_in or second.row["variant"]:
+        return lines + ["To pair the batch sizes, add baseline.batch_size=N."] * ("batch_size" in sizes), None
+    against = [f"baseline.batch_size={second.row['batch_size']}"]
+    against += [f"baseline.{key}={setting_text(second.row[key])}" for key in SETTING if second.setting != Setting()]
+    lines.append(f"To pair it with batch_size={second.row['batch_size']}, the next best:")
+    return lines, reproduce_command(first.row["signature"], store, against)
 
 
 def print_advice(console: Console, rows: Sequence[Row], store: Store) -> None:
@@ -121,14 +171,8 @@ def _typed(row: Row, keys: Sequence[str]) -> list[str]:
     return [f"{key}={setting_text(settings[key])}" for key in keys if settings.get(key) is not None]
 
 
-def _explain(advice: Advice) -> Iterator[str]:
-    choice = advice.choice
-    if choice is None:
-        yield "None: no setting both ran and passed its check."
-        return
+def _explain(choice: Choice, rows: Sequence[Row]) -> Iterator[str]:
     row, others = choice.row, [row for row in choice.group if row["verdict"]]
-    sizes = [key for key in _besides_variants(advice.rows) if not tree.is_under(key, (*SETTING, "launcher"))]
-    yield f"Use {' '.join([*_typed(row, sizes), *filter(None, [typed(choice.variant)]), choice.setting.label()])}."
     if choice.is_baseline and others:
         unclear = sum(other["verdict"] == "inconclusive" for other in others)
         more = f" {units.counted(unclear, 'comparison')} could not tell; raise timing.budget_s." if unclear else ""
@@ -138,21 +182,13 @@ def _explain(advice: Advice) -> Iterator[str]:
     for other in others:
         if other["verdict"] == "faster" and not is_trusted(other) and other["speedup"] > (row["speedup"] or 1):
             yield f"{other['signature']} is faster, but its check is {other['verification'] or 'off'}."
-    if advice.groups > 1 and sizes:
-        yield f"This {' and '.join(sizes)} got through the most input a second, in times that were not paired."
-        if not others and any(other["verdict"] for other in advice.rows):
-            yield "No other precision or mode was tried with it."
-            if winners := [other for other in advice.rows if is_improvement(other)]:
-                best = max(winners, key=lambda other: other["speedup"])
-                setting = setting_of(best).label()
-                yield f"With {' '.join(_typed(best, sizes))}, {setting} was {speedup_text(best)} as fast."
     if row["queued_time_s"] and not (choice.is_baseline and not row["is_baseline"]):
         yield (
             f"This goes by the latency of one step, {units.seconds(row['time_s'])}. "
             f"With the queue full, a step takes {units.seconds(row['queued_time_s'])}."
         )
     if ran_on(row).has_cuda_switches:
-        yield from _switch_advice(advice.rows, row)
+        yield from _switch_advice(rows, row)
 
 
 def _evidence(row: Row) -> Iterator[str]:

@@ -6,58 +6,103 @@ from rich.console import Console
 
 from bench_runner import units
 from bench_runner.analysis.advice import Choice
+from bench_runner.analysis.search.candidates import Candidate
+from bench_runner.analysis.search.fitting import ASSUMED_CONTEXT_BYTES, has_failed, memory_needed
 from bench_runner.analysis.settings import ran_on
-from bench_runner.analysis.tuning import ASSUMED_CONTEXT_BYTES, Candidate, Tuning, has_failed, memory_needed
+from bench_runner.analysis.tuning import Tuning
 from bench_runner.config.variants import typed
+from bench_runner.report import front
 from bench_runner.report.console import Field, print_table, say
-from bench_runner.report.fields import speedup_text
+from bench_runner.report.fields import quality_text, speedup_text
 from bench_runner.report.recommendation import print_how_to_apply
 from bench_runner.report.terminal import baseline_text
 from bench_runner.status import Status
+from bench_runner.store.rows import Row
 from bench_runner.store.store import Store
+from bench_runner.tree import Tree
+from bench_runner.workflows.tune.search import Search
 
 
-def print_tuning(console: Console, tuning: Tuning, key: str, step: int, most: int, store: Store) -> None:
+def print_tuning(console: Console, tuning: Tuning, search: Search, answer: Tree, store: Store) -> None:
+    _print_candidates(console, tuning, search)
+    skipped: dict[str, list[str]] = {}
+    for name, reason in answer["skipped"].items():
+        skipped.setdefault(reason, []).append(name)
+    for reason, names in skipped.items():
+        say(console, f"Not tried, since {reason}: {', '.join(names)}.")
+    if len(answer["front"]) > 1:
+        say(console, "\nSpeed against quality and memory", "bold")
+        print_table(console, front.fields_of(answer), answer["front"], may_drop=False)
+        say(
+            console,
+            "All but the answer are from one quick probe. `bench-runner export SIGNATURE` proves another point.",
+        )
+    say(console)
+    if row := tuning.winner:
+        choice = Choice(row, False, [row])
+        words = filter(None, [f"{search.key}={row[search.key]}", typed(choice.variant), choice.setting.label()])
+        say(console, f"Best throughput: {' '.join(words)}", "bold")
+        for line in _evidence(row):
+            say(console, f"  {line}")
+        if not search.out:
+            print_how_to_apply(console, choice, store)
+    for text in filter(None, [tuning.note, *answer["hints"]]):
+        say(console, text)
+
+
+def _print_candidates(console: Console, tuning: Tuning, search: Search) -> None:
+    key, step, tried = search.key, search.step, [one for one in tuning.candidates if not one.skipped]
+
     def line(candidate: Candidate) -> dict[str, str]:
         cells = {"setting": candidate.name, "probes": str(len(candidate.probes))}
-        if candidate.largest and candidate.best:
-            at_largest, at_best = candidate.probes[candidate.largest], candidate.probes[candidate.best]
-            cells |= {
-                f"largest {key}": f"{candidate.largest * step}{' (--max-size)' if candidate.largest == most else ''}",
-                "memory": units.size(memory_needed(at_largest)),
-                "p99": units.seconds(at_largest["time_p99_s"]),
-                "quickest at": str(candidate.best * step),
-                "items/s": units.rate(at_best["throughput"]),
-            }
+        if candidate.largest:
+            cells[f"largest {key}"] = str(candidate.largest * step) + " (--max-size)" * (
+                candidate.largest == search.most
+            )
+        if candidate.best:
+            shown, at_best = candidate.probes[candidate.largest or candidate.best], candidate.probes[candidate.best]
+            cells |= {"memory": units.size(memory_needed(shown)), "p99": units.seconds(shown["time_p99_s"])}
+            cells |= {"quickest at": str(candidate.best * step), "speed-up": f"{candidate.gain:.2f}x"}
+            if search.benchmark == "track":
+                cells |= {"p99": "", "x real time": units.rate(at_best["realtime_factor"])}
+            else:
+                cells["items/s"] = units.rate(at_best["throughput"])
         return cells
 
     def field(name: str) -> Field:
         return Field(name, lambda cells: cells.get(name, ""), is_number=name != "setting")
 
-    headings = ("setting", "probes", f"largest {key}", "memory", "p99", "quickest at", "items/s")
-    print_table(console, [field(name) for name in headings], [line(candidate) for candidate in tuning.candidates])
-    for candidate in tuning.candidates:
+    headings = (
+        "setting",
+        "probes",
+        f"largest {key}",
+        "memory",
+        "p99",
+        "quickest at",
+        "items/s",
+        "x real time",
+        "speed-up",
+    )
+    print_table(console, [field(name) for name in headings], [line(candidate) for candidate in tried])
+    for candidate in tried:
         for text in _explain(candidate, key, step):
             say(console, text)
-    say(console)
-    if row := tuning.winner:
-        choice = Choice(row, False, [row])
-        words = filter(None, [f"{key}={row[key]}", typed(choice.variant), choice.setting.label()])
-        say(console, f"Best throughput: {' '.join(words)}", "bold")
-        figures = f"{units.rate(row['throughput'])} items/s, p99 {units.seconds(row['time_p99_s'])}"
-        say(console, f"  In a fresh run: {figures}, {units.size(memory_needed(row))} of memory.")
-        if row["verdict"]:
-            say(console, f"  Paired with {baseline_text([row])}: {speedup_text(row)}, {row['verdict']}.")
-        if row["verified_on"]:
-            say(console, f"  Its check on {row['verified_on']}: {row['verification']}.")
-        if ran_on(row).is_accelerator and row["context_memory_bytes"] is None:
-            say(
-                console,
-                f"  NVML does not give the CUDA context's size, so {units.size(ASSUMED_CONTEXT_BYTES)} was counted.",
-            )
-        print_how_to_apply(console, choice, store)
-    if tuning.note:
-        say(console, tuning.note)
+
+
+def _evidence(row: Row) -> Iterator[str]:
+    figures = f"{units.rate(row['throughput'])} items/s, p99 {units.seconds(row['time_p99_s'])}"
+    if row["benchmark"] == "track":
+        figures = f"{units.rate(row['realtime_factor'])} times real time on {row['track_s']:.3g} s"
+    run = "a fresh run" if row["config"]["verify"].get("stage") else "its probe"
+    yield f"In {run}: {figures}, {units.size(memory_needed(row))} of memory."
+    if row["verdict"]:
+        yield f"Paired with {baseline_text([row])}: {speedup_text(row)}, {row['verdict']}."
+    if row["verified_on"]:
+        loss = ", ".join(filter(None, [f"relative error {row['relative_error']:.1e}", quality_text(row)]))
+        yield f"Its check on {row['verified_on']}: {row['verification']}. On input that the search did not use: {loss}."
+    yield from (f"Warning: {line}" for line in (row["warnings"] or "").splitlines())
+    if ran_on(row).is_accelerator and row["context_memory_bytes"] is None:
+        yield f"NVML does not give the CUDA context's size, so {units.size(ASSUMED_CONTEXT_BYTES)} was counted."
 
 
 def _explain(candidate: Candidate, key: str, step: int) -> Iterator[str]:

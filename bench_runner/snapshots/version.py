@@ -25,7 +25,7 @@ class CodeVersion:
 
     def __init__(self, store: Store, note: Callable[[str], None], earlier: Iterable[Row] = ()) -> None:
         """`earlier` are the rows that the sweep has already."""
-        self._snapshots, self._note = Snapshots(store, note), note
+        self._store, self._snapshots, self._note = store, Snapshots(store, note), note
         self._edited: set[str] = set()  # the ids of snapshots
         self._hashes: dict[tuple[CodeKey, str], str] = {}  # of each module, as it first ran
         self._lock = threading.Lock()
@@ -36,6 +36,17 @@ class CodeVersion:
         """The first call takes it."""
         with self._lock:
             return plain.get("snapshot") or self._snapshots.of(plain)
+
+    def has_code_of(self, plain: Tree, earlier: str | None) -> bool:
+        """Whether that snapshot has today's Python files. A log beside them may well have changed."""
+        if (own := self.snapshot_of(plain)) == earlier or not (own and earlier):
+            return own == earlier
+        try:
+            files = [Snapshot.load(self._store.snapshots_dir, one).files for one in (own, earlier)]
+        except DamagedFile:
+            return False
+        ours, theirs = ({path: digest for path, digest in one.items() if path.endswith(".py")} for one in files)
+        return ours == theirs
 
     def to_run_from(self, plain: Tree) -> str | None:
         """The snapshot, unless the files are still as it has them."""

@@ -175,6 +175,7 @@ class ValidateSpec(SeparationSpec):
 
 class TrackSpec(SeparationSpec):
     implementation = "bench_runner.benchmarks.track:Separating"
+    is_tunable = True
     file: Annotated[Text | None, Role.FILE] = None
     """An audio file to separate. Default: noise."""
     length: ChunkSize | None = None

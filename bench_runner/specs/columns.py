@@ -239,7 +239,7 @@ VERIFICATION = _columns(
     (
         "verification",
         "text",
-        "`passed`, `partial`, `loss_only`, `failed`, `blind`, `noise_only`, `unstable` or `skipped`.",
+        "`passed`, `partial`, `loss_only`, `failed`, `blind`, `noise_only`, `screened`, `unstable` or `skipped`.",
     ),
     ("verified_on", "text", "What the check rests on, such as `noise and random weights`."),
     ("verified_batch_size", "int", "Smaller than `batch_size` if eager fp32 did not fit."),

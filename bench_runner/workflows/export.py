@@ -22,13 +22,14 @@ from bench_runner.plan.compose.composer import Composer
 from bench_runner.plan.experiment import Experiment
 from bench_runner.plan.planner import Planner
 from bench_runner.protocol import Handed, Requests
-from bench_runner.specs.devices import DeviceKind, kind_of
+from bench_runner.specs.devices import kind_of
 from bench_runner.status import Status
 from bench_runner.store.export_record import EXPORTABLE, ExportRecord
 from bench_runner.store.record import now
 from bench_runner.store.rows import Row, signature_rows, sweep_rows
 from bench_runner.store.store import Store
 from bench_runner.store.sweep import Sweep
+from bench_runner.supervisor.machine import Devices
 from bench_runner.supervisor.process import Deadline, WorkerFailed
 from bench_runner.workflows.check import effort_of
 
@@ -61,14 +62,18 @@ def export(
     overrides: Sequence[str],
     listener: Listener,
     page: Callable[[ExportRecord], str],
-    granted: DeviceKind | None = None,
+    devices: Devices | None = None,
 ) -> ExportRecord:
-    """`overrides` say where and how carefully to measure. `page` gives the text of README.md."""
+    """`overrides` say how carefully to measure. `page` gives the text of README.md.
+
+    `devices` are those that measured the row, whose workers find its graph exported already.
+    """
     refuse_existing(out := out.expanduser().absolute())
     experiment, benchmark = _planned(row, overrides), row["benchmark"]
     check_and_fetch(store, [experiment])
     config, log = experiment.config, store.start_comparison_log()
-    with signals_interrupt(), new_folder(out) as folder, machine([experiment], granted) as devices, ExitStack() as held:
+    with signals_interrupt(), new_folder(out) as folder, ExitStack() as held:
+        devices = devices or held.enter_context(machine([experiment]))
         device = devices.resolve(config.device_of(benchmark))
         held.enter_context(devices.reserved([device], listener.note))
         site = Site(devices.pool, device, log, Deadline(config.timeout_s))
@@ -112,6 +117,8 @@ def _planned(row: Row, overrides: Sequence[str]) -> Experiment:
     """As it was measured, but with the usual effort, on this machine."""
     plain = row["config"] | {"snapshot": None, "launcher": {"kind": "local"}, "device": kind_of(row["device"]).name}
     plain = plain | effort_of(overrides, "export")
+    if plain["verify"].get("stage"):  # Also a point that `tune` only screened is proven on the unused input.
+        plain["verify"] = plain["verify"] | {"stage": "confirm"}
     (experiment,) = Planner(Composer(), [], multirun=False).derive([plain]).experiments
     if experiment.signature != row["signature"]:
         raise UsageError(f"The files of {row['signature']} have changed since it was measured. Measure it again.")
@@ -120,7 +127,7 @@ def _planned(row: Row, overrides: Sequence[str]) -> Experiment:
 
 def _write(config: Config, row: Row, folder: Path, site: Site) -> tuple[Handed, Handed]:
     benchmark = row["benchmark"]
-    samples: Any = config.is_lossy(benchmark) and ("held_out" if config.precision.quantize else "any")
+    samples = config.sample_set(benchmark)
     config = config.model_copy(update={"world_size": 1}).with_options(
         benchmark, batch_size=config.batch_size_of(benchmark) // config.ranks_of(benchmark)
     )
@@ -147,7 +154,7 @@ def _write(config: Config, row: Row, folder: Path, site: Site) -> tuple[Handed, 
 
 def _input_of(config: Config, benchmark: str) -> str:
     file = config.verify.input or getattr(config.suite[benchmark], "file", None)
-    if config.is_lossy(benchmark) and config.sample_sources(benchmark)[1] == "data":
+    if config.sample_set(benchmark) and config.sample_sources(benchmark)[1] == "data":
         file = getattr(config.data, "path", None) or getattr(config.data, "target", None) or "the data set"
     return Path(file).name if file else NOISE
 

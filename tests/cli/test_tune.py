@@ -19,7 +19,7 @@ def test_the_search_is_exact_and_logarithmic(start):
 
 
 def test_the_exact_largest_batch_for_a_known_use_of_memory(cli):
-    out = cli(*TUNE, *known("Allocates", mib=1), "--max-memory", "37.5MiB").out
+    out = cli(*TUNE, *known("Allocates", mib=1), "optimize=default,channels_last", "--max-memory", "37.5MiB").out
     table = pandas.read_parquet("outputs/results.parquet")
     probed = table[(table.optimize == "default") & (table.processes == 1)]
     assert probed.batch_size.tolist() == [1, 2, 4, 8, 16, 32, 64, 48, 40, 36, 38, 37]
@@ -52,7 +52,7 @@ def test_the_largest_chunk_in_training(cli):
 
 
 def test_nothing_fits(cli):
-    assert "No setting fits" in cli(*TUNE, *known("Sleeps"), "--max-latency", "1ms", code=1).out
+    assert "No setting fits" in cli(*TUNE, *known("Sleeps"), "precision=fp32", "--max-latency", "1ms", code=1).out
 
 
 def test_the_search_runs_between_a_size_that_is_too_small_and_one_that_fails(cli):

@@ -14,8 +14,10 @@ from tests.harness import experiment
 from tests.known_models import small_convnet
 
 
-def measured(overrides, time_s, speedup=None, verdict="faster", verification="passed", device_name="Card"):
-    row = planned_row(experiment(*overrides.split()), "inference", "sweep", 0)
+def measured(
+    overrides, time_s, speedup=None, verdict="faster", verification="passed", device_name="Card", benchmark="inference"
+):
+    row = planned_row(experiment(*overrides.split()), benchmark, "sweep", 0)
     row |= {"run_id": "run", "status": "ok", "time_s": time_s, "device": "cuda:0", "device_name": device_name}
     row |= {"input_shape": [row["batch_size"], 3, 8, 8], "is_baseline": speedup is None}
     if speedup:
@@ -42,17 +44,59 @@ def test_the_fastest_setting_that_is_verified_and_clears_the_baseline(store):
     assert "Use precision=amp_fp16 optimize=default." in text and "is faster, but its check is unstable" in text
 
 
-def test_one_recommendation_for_each_model_and_kind_of_device_at_its_best_batch(store):
+def test_a_batch_size_is_not_preferred_until_it_is_paired(store):
     rows = [measured(f"batch_size={size}", seconds) for size, seconds in ((1, 1.0), (8, 2.0), (64, 32.0))]
-    rows += [measured(f"batch_size={size}", 1.0, device_name="Other") for size in (1, 64)]
-    rows += [measured("model=resnet50 precision=tf32", 1.0, 1.3)]
     text = advice(store, *rows)
-    assert text.count("Recommendation for") == 3 and "Use batch_size=8 " in text and "Use batch_size=64 " in text
+    assert "Use " not in text and f"reproduce {rows[1]['signature']} baseline.batch_size=64" in text
+
+    rows = [measured("baseline.batch_size=1", 1.0)]
+    rows += [measured(f"baseline.batch_size=1 batch_size={size}", 0.1, gain) for size, gain in ((8, 2.0), (64, 1.5))]
+    text = advice(store, *rows)
+    assert "Use batch_size=8 precision=fp32" in text and "2.00x" in text and "preferred" not in text
 
 
-def test_a_speed_up_at_another_size_is_not_hidden(store):
-    text = advice(store, measured("batch_size=8", 1.0), measured("precision=amp_fp16", 0.5, 2.0))
-    assert "Use batch_size=8 precision=fp32" in text and "With batch_size=1, precision=amp_fp16" in text
+def test_each_unpaired_batch_size_keeps_its_own_answer(store):
+    rows = [measured("precision=amp_fp16", 0.5, 2.0), measured("batch_size=8 precision=tf32", 1.0, 1.3)]
+    text = advice(store, *rows, measured("precision=tf32", 1.0, 1.3, device_name="Other"))
+    assert "With batch_size=1, use precision=amp_fp16" in text and "With batch_size=8, use precision=tf32" in text
+    assert text.count("Recommendation for") == 2
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "key", "values", "more"),
+    [
+        ("inference", "chunk_size", (64, 128), ""),
+        ("train", "batch_size", (2, 8), ""),
+        ("track", "suite.track.overlap", (0.25, 0.5), "model=htdemucs suite=track"),
+    ],
+)
+def test_other_work_gets_another_answer_and_is_never_advised(store, benchmark, key, values, more):
+    def rows(setting, *figures):
+        return [measured(f"{more} {key}={value} {setting}", *figures, benchmark=benchmark) for value in values]
+
+    assert advice(store, *rows("", 1.0)) == ""
+    text = advice(store, *rows("", 1.0), *rows("precision=tf32", 0.5, 2.0))
+    assert all(f" {key}={value} {benchmark} on Card" in text for value in values)
+    assert text.count("Use precision=tf32") == 2
+
+
+@pytest.mark.parametrize(
+    ("bottleneck", "waits", "said", "unsaid"),
+    [
+        ("compute", [0.2], "would save at most that 20%", "more data.workers"),
+        ("data", [0.6], "Try more data.workers", "The model is"),
+        ("data", [0.6, 0.7], "More workers were no quicker", "Try more"),
+        ("data", [0.01], "only just keeps up", "Try more"),
+    ],
+)
+def test_the_advice_on_a_pipeline_does_not_contradict_itself(store, bottleneck, waits, said, unsaid):
+    rows = [
+        measured(f"suite=pipeline data.workers={workers}", 1 + wait, benchmark="pipeline")
+        | {"workers": workers, "data_wait_s": wait * (1 + wait), "bottleneck": bottleneck, "cpu_count": 16}
+        | {"throughput": 1, "compute_throughput": 2}
+        for workers, wait in enumerate(waits, 1)
+    ]
+    assert said in (text := advice(store, *rows)) and unsaid not in text
 
 
 def test_advice_on_tf32_and_autotuning_is_only_what_was_measured(store):

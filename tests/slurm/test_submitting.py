@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import bench_runner
-from tests.harness import COMPARED, wait_until, write
+from tests.harness import COMPARED, clocked, wait_until, write
 from tests.slurm.jobs import (
     DETACHED,
     NET,
@@ -220,3 +220,12 @@ def test_python_tunes_in_a_job_whose_script_is_the_one_that_a_dry_run_shows(cli,
         line for line in shown if line.startswith("#SBATCH")
     }
     assert "hostname" in written and "hostname" in shown
+
+
+def test_tune_spreads_its_candidates_over_jobs(cli, store):
+    model = [*COMPARED, *clocked("SlowInFp32", seconds=0.01, mib=1, fits_up_to_mib=3), "precision=fp32,fp16,bf16"]
+    out = cli("tune", *model, "--max-size", "1", "launcher=slurm").out
+    own, *screened, final = parquet(store).sort_values("position").itertuples()
+    assert len({row.slurm_job_id for row in (own, *screened, final)}) == len(job_ids(store)) == 4
+    assert [row.verification for row in screened] == ["screened"] * 2 and final.verification == "passed"
+    assert f"Best throughput: batch_size=1 precision={final.precision}" in out

@@ -53,7 +53,10 @@ class SlurmLauncher(Launcher):
         return frozen
 
     def submit_command(self, sweep: Sweep, command: JobCommand) -> Submission:
-        return submit.submit_command(sweep, self._settled, command)
+        return self.submit_stages(sweep, [[command]])
+
+    def submit_stages(self, sweep: Sweep, stages: Sequence[Sequence[JobCommand]]) -> Submission:
+        return submit.submit_command(sweep, self._settled, stages)
 
     def _frozen(self, experiments: Sequence[Experiment]) -> list[Experiment]:
         submit.check_cluster(self.store)

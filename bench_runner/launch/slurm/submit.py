@@ -60,12 +60,16 @@ def submit_sweep(store: Store, sweep: Sweep, arrays: Sequence[Array], warn: Call
         return _recorded(folder, jobs, collector)
 
 
-def submit_command(sweep: Sweep, launcher: SlurmSpec, command: JobCommand) -> Submission:
-    """One job that runs a whole command."""
-    folder = next_submission_folder(sweep)
+def submit_command(sweep: Sweep, launcher: SlurmSpec, stages: Sequence[Sequence[JobCommand]]) -> Submission:
+    """The jobs of a whole command. Each stage waits for the one before it, and the last job has the result."""
+    folder, jobs = next_submission_folder(sweep), list[SubmittedJob]()
     with _all_or_none(folder) as array_ids:
-        array_ids += _send(folder, launcher, [partial(node.run_command_job, str(folder), command)], [])
-        return _recorded(folder, [SubmittedJob(folder, array_ids[0], launcher.model_dump(mode="json"), [])], None)
+        for stage in stages:
+            calls = [partial(node.run_command_job, str(folder), command) for command in stage]
+            ids = _send(folder, launcher, calls, array_ids[-1:])
+            array_ids.append(scheduler.array_of(ids[0]))
+            jobs += [SubmittedJob(folder, job_id, launcher.model_dump(mode="json"), []) for job_id in ids]
+        return _recorded(folder, jobs, None)
 
 
 def _recorded(folder: Path, jobs: list[SubmittedJob], collector: str | None) -> Submission:

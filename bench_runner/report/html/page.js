@@ -92,7 +92,7 @@ function showPage(page) {
   table.page = page;
   const first = page * PAGE_ROWS;
   const rows = table.shown.slice(first, first + PAGE_ROWS);
-  const body = document.querySelector("tbody");
+  const body = document.querySelector("#rows tbody");
   body.replaceChildren();
   for (const row of rows) {
     const line = add(body, "tr", "", `figures ${row.tone}`);
@@ -117,7 +117,7 @@ for (const facet of ROW_FACETS) {
   };
 }
 data.columns.forEach(({ heading, isNumber }, column) => {
-  const cell = add(document.querySelector("thead tr"), "th", "", isNumber ? "number" : "");
+  const cell = add(document.querySelector("#rows thead tr"), "th", "", isNumber ? "number" : "");
   add(cell, "button", heading).onclick = () => sortBy(cell, column);
 });
 byId("search").oninput = filterRows;

@@ -3,7 +3,7 @@
 import importlib.util
 import json
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,8 @@ import jinja2
 from bench_runner import __version__
 from bench_runner.analysis.differences import in_sections
 from bench_runner.files.atomic import replacing
-from bench_runner.report.html import setting_charts, size_charts, time_charts
+from bench_runner.report import front
+from bench_runner.report.html import front_charts, setting_charts, size_charts, time_charts
 from bench_runner.report.html.figure import Chart, Panel
 from bench_runner.report.html.table import table_data
 from bench_runner.report.notes import causes_and_warnings
@@ -23,6 +24,8 @@ from bench_runner.store.record import now
 from bench_runner.store.rows import Row, signature_rows
 from bench_runner.store.selection import Selection
 from bench_runner.store.store import Store
+from bench_runner.tree import Tree
+from bench_runner.workflows.tune.stored import answer_of
 
 _HERE = Path(__file__).parent
 _MOST_OPEN, _MOST_NOTES = 6, 200
@@ -70,9 +73,15 @@ def _cards(panels: Sequence[Panel], draw: Callable[[Panel], Iterator[Chart]]) ->
 
 def _render(store: Store, selection: Selection) -> str:
     rows, panels = selection.rows, _panels(store, selection)
+    answer = (selection.sweep and answer_of(selection.sweep)) or {}
+    of_the_search = (
+        "Speed against quality and memory",
+        "Up and to the left is better.",
+        partial(front_charts.charts, answer),
+    )
     sections = [
         {"title": title, "note": note, "cards": cards}
-        for title, note, draw in _SECTIONS
+        for title, note, draw in (of_the_search, *_SECTIONS)
         if (cards := _cards(panels, draw))
     ]
     device_of = {id(row): panel.device for panel in panels for row in panel.rows}
@@ -90,6 +99,7 @@ def _render(store: Store, selection: Selection) -> str:
         is_live=selection.activity.is_live,
         machines=sorted({f"{row['device_name']}, torch {row['torch_version']}" for row in rows if row["device_name"]}),
         recommendations=recommendations(rows, store),
+        front=_front_table(answer),
         notes=notes[:_MOST_NOTES],
         unlisted_notes=max(0, len(notes) - _MOST_NOTES),
         damaged=list(store.damaged),
@@ -102,6 +112,14 @@ def _render(store: Store, selection: Selection) -> str:
         plotly=_plotly_script(),
         written=f"Written by bench-runner {__version__} on {now()[:16].replace('T', ' at ')} UTC.",
     )
+
+
+def _front_table(answer: Tree) -> list[list[str]]:
+    """With its headings first, and no empty column."""
+    if len(points := answer.get("front", ())) < 2:
+        return []
+    columns = [[field.heading, *map(field.text, points)] for field in front.fields_of(answer)]
+    return [list(line) for line in zip(*(column for column in columns if any(column[1:])), strict=True)]
 
 
 def _plotly_script() -> str:

@@ -1,0 +1,1 @@
+"""The parts that `analysis.tuning` decides by."""

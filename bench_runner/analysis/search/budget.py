@@ -1,0 +1,66 @@
+"""The time that a search may take, and what has to be left of it at the end."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from bench_runner.store.rows import Row
+
+# A confirming run and an export, in multiples of what recurs of a probe that was paired, and of one that was not.
+_TO_CONFIRM, _TO_EXPORT = {True: 3.0, False: 4.0}, {True: 2.0, False: 3.0}
+_MOST_FOR_ONE = 0.5  # of what is left. A probe that takes longer could not be confirmed.
+
+
+class OutOfTime(Exception):
+    """A probe was cut off to keep to the budget."""
+
+
+class Budget:
+    def __init__(
+        self, limit_s: float | None = None, exports: bool = False, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self.limit_s, self._exports, self._clock = limit_s or math.inf, exports, clock
+        self._start, self._to_confirm_s, self._to_export_s = clock(), 0.0, 0.0
+
+    def charge(self, earlier: Iterable[Row]) -> None:
+        """For what was measured before an interruption, or in other jobs. An array's jobs run side by side."""
+        arrays: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+        for row in earlier:
+            array, _, task = (row["slurm_job_id"] or "").partition("_")
+            arrays[array][task] += row["elapsed_s"] or 0
+        self._start -= sum(max(tasks.values()) for tasks in arrays.values())
+
+    @property
+    def spent_s(self) -> float:
+        return self._clock() - self._start
+
+    @property
+    def left_s(self) -> float:
+        return self.limit_s - self.spent_s
+
+    @property
+    def for_a_probe_s(self) -> float:
+        return min(self.spare_s - self._to_confirm_s, _MOST_FOR_ONE * self.left_s)
+
+    @property
+    def spare_s(self) -> float:
+        """Once the answer is confirmed."""
+        return self.left_s - self._to_export_s
+
+    def can_confirm(self, probe: Row) -> bool:
+        return _multiple(_TO_CONFIRM, probe) < self.left_s
+
+    def reserve_for(self, leader: Row, needs_confirming: bool) -> None:
+        self._to_confirm_s = _multiple(_TO_CONFIRM, leader) * needs_confirming
+        self._to_export_s = _multiple(_TO_EXPORT, leader) * self._exports
+
+
+def _multiple(times: dict[bool, float], probe: Row) -> float:
+    return times[probe["speedup"] is not None] * recurring_s(probe)
+
+
+def recurring_s(row: Row) -> float:
+    """What a probe took, less the exporting and quantizing that later ones find done."""
+    once_s = (0 if row.get("export_reused") else row.get("export_s") or 0) + (row.get("quantize_s") or 0)
+    return float(max(0.0, (row.get("elapsed_s") or 0) - once_s))

@@ -1,0 +1,55 @@
+"""Whether a probe stays within the limits on memory and latency, and the largest size that does."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from bench_runner import units
+from bench_runner.analysis.settings import ran_on
+from bench_runner.status import Status
+from bench_runner.store.rows import Row
+
+ASSUMED_CONTEXT_BYTES = 2**30  # where NVML cannot tell us the CUDA context's size
+
+
+@dataclass(frozen=True)
+class Limits:
+    memory_bytes: int | None = None
+    latency_s: float | None = None
+
+    def broken_by(self, row: Row) -> str | None:
+        """Why a probe does not fit, or None if it does."""
+        if row["status"] != Status.OK:
+            return str(row["status"])
+        if self.memory_bytes and memory_needed(row) > self.memory_bytes:
+            return f"needs {units.size(memory_needed(row))}"
+        if self.latency_s and row["time_p99_s"] > self.latency_s:
+            return f"p99 of {units.seconds(row['time_p99_s'])}"
+        return None
+
+
+def memory_needed(row: Row) -> int:
+    """On CUDA the card must also hold the allocator's cache and the context.
+
+    Where a runtime's memory cannot be measured, that of its whole process bounds it.
+    """
+    if not ran_on(row).is_accelerator:
+        return int(row["resident_memory_bytes"] if row["peak_memory_bytes"] is None else row["peak_memory_bytes"])
+    return int(row["reserved_memory_bytes"] + (row["context_memory_bytes"] or ASSUMED_CONTEXT_BYTES))
+
+
+def is_too_large(row: Row) -> bool:
+    return row["status"] in (Status.OOM, Status.TIMEOUT) or "SIGKILL" in (row["error"] or "")
+
+
+def has_failed(row: Row) -> bool:
+    """In a way that does not tell whether its size was too large, too small or not to blame."""
+    return row["status"] != Status.OK and not is_too_large(row)
+
+
+def largest_that_fits(fits: Callable[[int], bool], start: int, least: int, most: int) -> int | None:
+    """Doubles or halves from `start` until the answer is bracketed, then bisects."""
+    low, high, size = least - 1, most + 1, start  # low fits and high does not, if they were tried at all
+    while high - low > 1:
+        low, high = (size, high) if fits(size) else (low, size)
+        size = min(2 * low, most) if high > most else max(least, (low + high) // 2)
+    return low if low >= least else None

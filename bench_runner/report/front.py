@@ -1,0 +1,47 @@
+"""The front of a search's answer, in words that the terminal and the report share."""
+
+from bench_runner import units
+from bench_runner.report.console import Field
+from bench_runner.tree import Tree
+
+_SCORES = {"top1_accuracy": ("accuracy", 100, "%"), "miou": ("mIoU", 100, "%"), "sdr_db": ("SDR", 1, " dB")}
+
+
+def quality_of(point: Tree) -> str:
+    if point["is_own"]:
+        return "reference"
+    if point["label_agreement"] is not None:
+        return f"{point['label_agreement']:.1%} agree"
+    if point["snr_db"] is not None and point["realtime_factor"]:
+        return f"SNR {point['snr_db']:.1f} dB"
+    return "" if point["cosine_similarity"] is None else f"cosine {point['cosine_similarity']:.4f}"
+
+
+def score_of(point: Tree) -> str:
+    if not (score := point["score"]):
+        return ""
+    name, scale, unit = _SCORES[score["name"]]
+    change = "" if point["is_own"] else f" ({scale * score['change']:+.2f})"
+    return f"{name} {scale * score['value']:.2f}{unit}{change}"
+
+
+def standing_of(point: Tree, answer: Tree) -> str:
+    if point["beyond"]:
+        return "over limit"
+    is_best = answer["best"] and answer["best"]["signature"] == point["signature"]
+    return "answer" if is_best else "yours" if point["is_own"] else ""
+
+
+def fields_of(answer: Tree) -> list[Field]:
+    over = answer["over"]
+    return [
+        Field("signature", lambda point: point["signature"], is_number=False),
+        Field("", lambda point: standing_of(point, answer), is_number=False),
+        Field("setting", lambda point: point["setting"], is_number=False),
+        Field(over.removesuffix("_size"), lambda point: str(point[over])),
+        Field("speed-up", lambda point: f"{point['speedup']:.2f}x"),
+        Field("error", lambda point: "" if (error := point["relative_error"]) is None else f"{error:.1e}"),
+        Field("quality", quality_of, is_number=False),
+        Field("on labels", score_of, is_number=False),
+        Field("memory", lambda point: units.size(point["memory_bytes"])),
+    ]

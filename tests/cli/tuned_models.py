@@ -1,0 +1,59 @@
+"""Models for searches whose right answer is known. Their time passes on the fake clock."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import torch
+from torch import nn
+
+sys.path.append(str(Path(__file__).parents[1]))
+from fake_clock import spend
+
+
+class Shortcut(nn.Module):
+    """Each level is faster and further off. A call has a fixed cost, and a batch above 4 spills the cache."""
+
+    def __init__(self, level=0, wrong_above=None):
+        super().__init__()
+        self.weight, self.level, self.wrong_above = nn.Parameter(torch.tensor(2.0)), level, wrong_above
+
+    def forward(self, x):
+        if self.level == 2 and Path("interrupt").exists():
+            pid = int(Path("interrupt").read_text())
+            Path("interrupt").unlink()
+            os.kill(pid, signal.SIGINT)
+        spend((0.02 + 0.01 * len(x) * (3 if len(x) > 4 else 1)) / (1 + self.level))
+        error = [0, 1e-4, 3e-3, 0.1][self.level]
+        if self.level == 2 and self.wrong_above and 1 > x.mean() > self.wrong_above:
+            error = 0.2
+        return x * self.weight * (1 + error)
+
+
+class Colours(nn.Module):
+    """Calls a picture by its strongest channel. The quick one has no third class."""
+
+    def __init__(self, is_quick=False):
+        super().__init__()
+        self.weight, self.is_quick = nn.Parameter(torch.ones(3)), is_quick
+
+    def forward(self, x):
+        spend(0.01 if self.is_quick else 0.02)
+        return x.mean((2, 3)) * self.weight - self.is_quick * torch.tensor([0, 0, 100.0])
+
+
+class BlindAtTheEdges(nn.Module):
+    """A separator that errs in the first and last 200 samples of a chunk, which an overlap fades out."""
+
+    sources = ("voice", "rest")
+
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.tensor(0.5))
+
+    def forward(self, mix):
+        spend(mix.numel() * 1e-6)
+        gain = torch.ones(mix.shape[-1])
+        gain[:200] = gain[-200:] = 0.5
+        return (self.weight * gain * mix)[:, None].expand(-1, 2, -1, -1)
