@@ -296,17 +296,14 @@ class Tuner:
         faster = list(takewhile(lambda one: one is not own, self._ranked()))
         for candidate in faster:
             assert candidate.best is not None
-            late = (
-                f"There was no time to confirm {candidate.name}. Exporting {candidate.row['signature']} would prove it."
-            )
             behind = faster[faster.index(candidate) :]
             if not self._budget.can_confirm(candidate.row) and any(self._budget.can_confirm(one.row) for one in behind):
-                note = note or late
+                note = note or _too_late_for(candidate)
                 continue
             try:
                 row = self._probe(candidate, candidate.best, replace(self._own, is_final=True))
             except OutOfTime:
-                note = note or late
+                note = note or _too_late_for(candidate)
                 break
             if is_trusted(row) and (row["verdict"] == "faster" or not own.best) and self._fits(row):
                 return candidate, row, note
@@ -362,3 +359,7 @@ class Tuner:
                     yield Point(candidate.name, row, self._gain(row), self._limits.broken_by(row))
                 elif row["verification"] == "failed" and row.get("relative_error") is not None:
                     yield Point(candidate.name, row, self._gain(row), "quality")
+
+
+def _too_late_for(candidate: Candidate) -> str:
+    return f"There was no time to confirm {candidate.name}. Exporting {candidate.row['signature']} would prove it."

@@ -29,7 +29,8 @@ from bench_runner.workflows.tune.stored import answer_of
 
 _HERE = Path(__file__).parent
 _MOST_OPEN, _MOST_NOTES = 6, 200
-_SECTIONS: tuple[tuple[str, str, Callable[[Panel], Iterator[Chart]]], ...] = (
+_Section = tuple[str, str, Callable[[Panel], Iterator[Chart]]]
+_SECTIONS: tuple[_Section, ...] = (
     ("Throughput", "Higher is faster. The bars are 95% intervals within one run.", size_charts.throughput),
     ("Speed and memory", "Up and to the left is better.", size_charts.frontier),
     ("Speed-ups", "Against each row's baseline, with 99% intervals.", setting_charts.speedups),
@@ -74,7 +75,7 @@ def _cards(panels: Sequence[Panel], draw: Callable[[Panel], Iterator[Chart]]) ->
 def _render(store: Store, selection: Selection) -> str:
     rows, panels = selection.rows, _panels(store, selection)
     answer = (selection.sweep and answer_of(selection.sweep)) or {}
-    of_the_search = (
+    of_the_search: _Section = (
         "Speed against quality and memory",
         "Up and to the left is better.",
         partial(front_charts.charts, answer),

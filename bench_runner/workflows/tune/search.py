@@ -111,7 +111,8 @@ class Search:
     def from_plain(cls, plain: Tree) -> "Search":
         known = {one.name: plain[one.name] for one in fields(cls) if one.name in plain}
         experiments = [Experiment(**experiment) for experiment in plain["experiments"]]
-        return cls(**known | {"experiments": experiments, "limits": Limits(**plain["limits"])})
+        known.update(experiments=experiments, limits=Limits(**plain["limits"]))
+        return cls(**known)
 
     @property
     def config(self) -> Config:
