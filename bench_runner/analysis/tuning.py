@@ -22,7 +22,7 @@ from bench_runner.store.rows import Row
 __all__ = ["Limits", "Probe", "Strategy", "Tuner", "Tuning", "largest_that_fits", "memory_needed"]
 
 _WORTH = 1.04  # what a larger size or a tweak must gain
-_FOR_OWN_SIZES, _FOR_EAGER = 0.08, 0.2  # of the budget, before the settings that gain more have had their turn
+_FOR_OWN_SIZES, _FOR_EAGER = 0.08, 0.15  # of the budget, before the settings that gain more have had their turn
 _LEAST_S = {Cost.NONE: 0, Cost.EXPORT: 10, Cost.COMPILE: 45}  # on top of an eager probe
 _CONTENDERS = 2
 

@@ -65,7 +65,8 @@ class Separating(Benchmark):
 
     def calls_to_verify(self) -> Iterator[int]:
         """A long track is many consecutive calls of the model already, and none is on the mode's example."""
-        return takewhile(lambda _: self.passes.calls < VERIFIED_CALLS, range(1, VERIFIED_CALLS + 1))
+        wanted = 1 if self.config.verify.stage == "screen" else VERIFIED_CALLS
+        return takewhile(lambda _: self.passes.calls < wanted, range(1, VERIFIED_CALLS + 1))
 
     def record_call(self, call: int, record: Transcript, reseed: Callable[[], None]) -> None:
         mix = self.mix if call == 1 else self.mix.roll(call * self.mix.shape[-1] // (VERIFIED_CALLS + 1), -1)

@@ -26,6 +26,7 @@ _HIDDEN = TOLERANCES["fp32"]  # the effect below which no precision's check woul
 _MOST_HIDDEN_SHARE = 0.01
 _NAMED = 3
 _LEAST_LABELS = 20
+_USUAL_RATE = 44_100
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -255,13 +256,22 @@ class Check:
                 "what the check can see", config, Requests.survey, self._tolerance, bool(self._stand_in), may_change
             )
 
-        if not self._is_training and self._config.batch_size_of(self._benchmark) > 2:
+        if smaller := self._smaller_input():
             try:
-                return at(self._reference.with_options(self._benchmark, batch_size=2))
+                return at(self._reference.with_options(self._benchmark, **smaller))
             except WorkerFailed as failure:
-                if failure.status != Status.ERROR:  # which may be a model that takes only its own batch size
+                if failure.status != Status.ERROR:  # which may be a model that takes only its own sizes
                     raise
         return at(self._reference)
+
+    def _smaller_input(self) -> dict[str, int | str]:
+        """A layer shows in a small input as it does in a large one, and a survey takes dozens of calls."""
+        config, chunk = self._config, self._config.chunk_of(self._benchmark)
+        smaller: dict[str, int | str] = {"batch_size": 2} if config.batch_size_of(self._benchmark) > 2 else {}
+        is_audio = config.verify.stage and config.model.task_name == "separation"
+        if is_audio and chunk and chunk.length(_USUAL_RATE) > 2 * _USUAL_RATE:
+            smaller["chunk_size"] = "1s"
+        return {} if self._is_training else smaller
 
     def _by_what_was_seen(
         self, values: ByColumn, layers: dict[str, list[float]], own: Judgement, last: Judgement

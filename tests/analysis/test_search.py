@@ -102,5 +102,5 @@ def test_an_excerpt_compares_two_tilings_as_the_whole_song_does(chunk_s, overlap
         )
         return own / (math.ceil(other / batch_size) * batch_size)
 
-    length_s = fair_length_s(240, 1, [Tiling(chunk_s, 0.25, 1, True), Tiling(chunk_s, overlap, batch_size, True)])
+    length_s = fair_length_s(240, [Tiling(chunk_s, 0.25, 1, True), Tiling(chunk_s, overlap, batch_size, True)])
     assert length_s < 100 and ratio(length_s) == pytest.approx(ratio(24_000), rel=0.04)

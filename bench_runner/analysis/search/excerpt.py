@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 _MOST_SHIFT_S, _GRAIN_S = 0.5, 0.1
-_EACH_WITHIN, _RATIO_WITHIN = 0.05, 0.03
+_EACH_WITHIN, _RATIO_WITHIN = 0.08, 0.03
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,9 @@ class Tiling:
         return math.ceil(chunks / self.batch_size) * self.batch_size * stride_s / length_s
 
 
-def fair_length_s(whole_s: float, least_s: float, tilings: Sequence[Tiling]) -> float:
+def fair_length_s(whole_s: float, tilings: Sequence[Tiling], needs_seams: bool = True) -> float:
     """The shortest on which each tiling, and their ratio, costs as much a second as on a long song."""
-    least_s = max(least_s, *(2 * tiling.chunk_s for tiling in tilings))
+    least_s = max(one.chunk_s for one in tilings) * (2 if needs_seams else 0.5)
     for grains in range(math.ceil(least_s / _GRAIN_S), int(whole_s / _GRAIN_S)):
         if all(_is_fair([one.excess(grains * _GRAIN_S, lead_s) for one in tilings]) for lead_s in (0, _MOST_SHIFT_S)):
             return round(grains * _GRAIN_S, 1)

@@ -25,6 +25,7 @@ from bench_runner.workflows.tune.search import Search
 from bench_runner.workflows.tune.song import FIRST_LOOK, Song
 
 _SLOW_STEP_S = 0.7  # From here on steps are counted out. They outlast most of the noise that pairing cancels.
+_LONG_STEP_S = 3.0
 _QUICK_S, _SCREENING_S = 4.0, 6.0
 _CONFIRMING_SHARE = 1 / 60  # of the budget
 _LEAST_S = 1.0
@@ -34,16 +35,17 @@ class Prober:
     def __init__(self, search: Search, measure: Growing, budget: Budget, listener: Listener) -> None:
         self._search, self._measure, self._budget, self._listener = search, measure, budget, listener
         self.quality = Quality(search)
-        self.song: Song | None = None
+        options = search.config.suite[search.benchmark]
+        self._has_song = isinstance(options, TrackSpec) and options.split
+        self.song = Song.as_planned(search.config) if self._has_song else None
         self._first: Row | None = None  # that ran
         self._float_layers: dict[int, list[str]] = {}  # by experiment
 
     def __call__(self, candidate: Candidate, size: int, rival: Rival | None) -> Row:
-        options = self._search.config.suite[self._search.benchmark]
-        if isinstance(options, TrackSpec) and options.split and not self.song:
+        if self._has_song and not self.song:
             if (row := self._look_at_song(candidate, size))["status"] != Status.OK:
                 return row
-            self.song = Song(self._search.config, row)
+            self.song = Song.as_measured(self._search.config, row)
         doing = "Confirming" if rival and rival.is_final else "Trying"
         row = self.run(
             self.experiment(candidate, size, rival),
@@ -78,7 +80,9 @@ class Prober:
     def ladders(self) -> Sequence[Ladder]:
         assert self._first is not None
         threads = self._first["threads"]
-        ladders: list[Ladder] = list(self.song.ladders()) if self.song and self.quality.sees_seams(self.song) else []
+        ladders: list[Ladder] = (
+            list(self.song.ladders()) if self.song and self.quality.sees_seams(self.song, self._first) else []
+        )
         if not ran_on(self._first).is_accelerator:
             ladders.append([{"threads": threads >> halvings} for halvings in range(1, threads.bit_length())])
         return [ladder for ladder in ladders if ladder and set(ladder[0]) <= set(self._search.tweaks)]
@@ -98,8 +102,10 @@ class Prober:
             plain["baseline"] |= _as_baseline(theirs) | {search.key: rival.size * search.step}
         if self.song and not search.limits.latency_s:  # which is for the whole song
             sides = [plain, original | {"batch_size": rival.size * search.step}] if rival and is_paired else [plain]
-            for own in (plain, original) if (length := self.song.length_for(*sides)) else ():
-                own["suite"]["track"]["length"] = length
+            needs_seams = bool(set(firsts) - {"threads"})  # to show their loss
+            excerpt = self.song.excerpt_for(sides, needs_seams)
+            for own in (plain, original):
+                own["suite"]["track"] |= excerpt
         if firsts:
             original |= {"precision": plain["precision"]}
             note_original(plain, original, firsts)
@@ -120,7 +126,7 @@ class Prober:
         if rival:
             return float(rival.row["time_s"])
         known = [row["time_s"] * size / own for own, row in candidate.probes.items() if row["time_s"]]
-        return float(known[-1] if known else self.song.first["time_s"] * 3 if self.song else 0)
+        return float(known[-1] if known else 0)
 
     def _timing(self, plain: Tree, step_s: float, rival: Rival | None) -> Tree:
         timing, is_final = dict(plain["timing"]), bool(rival and rival.is_final)
@@ -130,8 +136,12 @@ class Prober:
             return timing
         most_s = _CONFIRMING_SHARE * self._budget.limit_s if is_final else _SCREENING_S if rival else _QUICK_S
         timing["budget_s"] = min(timing["budget_s"], max(most_s, _QUICK_S))
-        if step_s >= _SLOW_STEP_S:  # One pass over a song calls the model often enough to warm it up.
-            counted = {"warmup": 1 if self.song else "auto", "iterations": 2, "processes": 3}
+        if step_s >= _SLOW_STEP_S:
+            counted = {
+                "warmup": 1 if step_s >= _LONG_STEP_S else "auto",
+                "iterations": 1 + (step_s < _LONG_STEP_S),
+                "processes": 3,
+            }
             timing |= {name: count for name, count in counted.items() if timing[name] == "auto"}
         return timing
 

@@ -41,11 +41,11 @@ class Quality:
             return "the weights are untrained"
         return None
 
-    def sees_seams(self, song: Song) -> bool:
+    def sees_seams(self, song: Song, first: Row) -> bool:
         """Whether the loss from another overlap, number of shifts or chunk can be measured."""
         if not self._search.config.has_samples("track"):
             hint = f"With no real song, {_SEAMS} not tried. Give suite.track.file."
-        elif _is_untrained(song.first):
+        elif _is_untrained(first):
             hint = _UNTRAINED.format(_SEAMS)
         elif not song.shows_seams:
             hint = f"The song is shorter than four chunks, so {_SEAMS} not tried."
