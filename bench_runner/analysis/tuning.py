@@ -21,9 +21,11 @@ from bench_runner.store.rows import Row
 # Queued jobs have pickled `Limits` under this module's name.
 __all__ = ["Limits", "Probe", "Strategy", "Tuner", "Tuning", "largest_that_fits", "memory_needed"]
 
+CLEARLY_SLOWER = "clearly slower"
 _WORTH = 1.04  # what a larger size or a tweak must gain
 _FOR_OWN_SIZES, _FOR_EAGER = 0.08, 0.15  # of the budget, before the settings that gain more have had their turn
 _LEAST_S = {Cost.NONE: 0, Cost.EXPORT: 10, Cost.COMPILE: 45}  # on top of an eager probe
+_COMPILE_OVER_EXPORT = 6
 _CONTENDERS = 2
 
 # Runs a stored experiment. With a rival it is also verified and compared.
@@ -205,6 +207,9 @@ class Tuner:
         cost, waiting = candidate.traits.cost, self._candidates[candidate.index :]
         alike = [row for one in self._candidates if one.traits.cost == cost for row in one.probes.values()]
         expected_s = max(recurring_s(self._own.row) + _LEAST_S[cost], min(map(recurring_s, alike), default=0))
+        if cost == Cost.COMPILE:
+            exports_s = [row.get("export_s") or 0 for one in self._candidates for row in one.probes.values()]
+            expected_s = max(expected_s, _COMPILE_OVER_EXPORT * max(exports_s))
         holds_up = cost == Cost.NONE and candidate.traits.is_optional and any(one.traits.cost for one in waiting)
         if expected_s > self._budget.for_a_probe_s or (
             holds_up and self._budget.spent_s + 2 * expected_s > _FOR_EAGER * self._budget.limit_s
@@ -239,7 +244,7 @@ class Tuner:
 
     def _note_lead(self) -> None:
         for leader in self._ranked()[:1]:
-            self._budget.reserve_for(leader.row, leader is not self._own.candidate)
+            self._budget.reserve_for(leader.row, self._own.row)
             if leader is not self._leader:
                 self._leader = leader
                 self._strategy.on_lead(leader)
@@ -296,8 +301,8 @@ class Tuner:
         faster = list(takewhile(lambda one: one is not own, self._ranked()))
         for candidate in faster:
             assert candidate.best is not None
-            behind = faster[faster.index(candidate) :]
-            if not self._budget.can_confirm(candidate.row) and any(self._budget.can_confirm(one.row) for one in behind):
+            is_in_time = [self._budget.can_confirm(one.row, self._own.row) for one in faster[faster.index(candidate) :]]
+            if not is_in_time[0] and any(is_in_time):
                 note = note or _too_late_for(candidate)
                 continue
             try:
@@ -341,7 +346,7 @@ class Tuner:
     def _result(self, winner: Candidate | None, row: Row | None, note: str) -> Tuning:
         for loser in self._behind:
             if loser is not winner and not loser.dropped:
-                loser.dropped = f"clearly slower ({loser.gain:.2f}x)"
+                loser.dropped = f"{CLEARLY_SLOWER} than the best ({loser.gain:.2f}x)"
         anchor = self._own.candidate
         own = Point(anchor.name, self._own.row, 1.0, self._limits.broken_by(self._own.row))
         always = [own]

@@ -9,7 +9,7 @@ from bench_runner.analysis.advice import Choice
 from bench_runner.analysis.search.candidates import Candidate
 from bench_runner.analysis.search.fitting import ASSUMED_CONTEXT_BYTES, has_failed, memory_needed
 from bench_runner.analysis.settings import ran_on
-from bench_runner.analysis.tuning import Tuning
+from bench_runner.analysis.tuning import CLEARLY_SLOWER, Tuning
 from bench_runner.config.variants import typed
 from bench_runner.report import front
 from bench_runner.report.console import Field, print_table, say
@@ -107,7 +107,7 @@ def _evidence(row: Row) -> Iterator[str]:
 
 def _explain(candidate: Candidate, key: str, step: int) -> Iterator[str]:
     """Why it was dropped, and the failures that bound its sizes."""
-    if candidate.dropped:
+    if candidate.dropped and not candidate.dropped.startswith(CLEARLY_SLOWER):  # which the table shows
         yield f"{candidate.name} was dropped: {candidate.dropped}"
     failed = {size: row for size, row in candidate.probes.items() if has_failed(row)}
     if candidate.smallest is None and len(failed) > 2 and failed[max(failed)]["status"] != Status.UNSUPPORTED:

@@ -14,7 +14,7 @@ COSTS = {"default": Cost.NONE, "openvino": Cost.EXPORT, "compile": Cost.COMPILE,
 PROBE_S = {Cost.NONE: 5, Cost.EXPORT: 20, Cost.COMPILE: 100}
 
 
-def searched(gains, budget_s=None, limits=None, ladders=(), step_s=lambda size: 1 + size + (size > 8) * size):
+def searched(gains, budget_s=None, limits=None, ladders=(), step_s=lambda size: (1 + size + (size > 8) * size) / 100):
     """`gains` has each setting's speed-up, or None for a wrong one. Returns the result, the probes and their time."""
     now, probed = [0.0], []
     budget = Budget(budget_s, clock=lambda: now[0])
@@ -49,12 +49,12 @@ def test_sizes_rise_only_while_throughput_does():
 
 
 def test_a_limit_that_stops_the_rise_is_approached():
-    tuning, _, _ = searched({"fp32 default": 1}, limits=Limits(memory_bytes=30), step_s=lambda size: 100 + size)
+    tuning, _, _ = searched({"fp32 default": 1}, limits=Limits(memory_bytes=30), step_s=lambda size: 1 + size / 100)
     assert 24 <= tuning.winner["input_shape"][0] <= 30
 
 
 def test_a_setting_can_meet_a_latency_that_the_users_own_cannot():
-    tuning, _, _ = searched({"fp32 default": 1, "fp32 openvino": 4}, limits=Limits(latency_s=1.3))
+    tuning, _, _ = searched({"fp32 default": 1, "fp32 openvino": 4}, limits=Limits(latency_s=0.013))
     assert (tuning.winner["optimize"], tuning.winner["input_shape"]) == ("openvino", [4])
 
 

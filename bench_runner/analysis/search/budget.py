@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 
 from bench_runner.store.rows import Row
 
-# A confirming run and an export, in multiples of what recurs of a probe that was paired, and of one that was not.
-_TO_CONFIRM, _TO_EXPORT = {True: 3.0, False: 4.0}, {True: 2.0, False: 3.0}
+# What a confirming run and an export take: so many times what recurs of the probe, and so many of the rival's steps.
+_TO_CONFIRM, _TO_EXPORT = (3.5, 28), (2.5, 16)
 _MOST_FOR_ONE = 0.5  # of what is left. A probe that takes longer could not be confirmed.
 
 
@@ -48,16 +48,16 @@ class Budget:
         """Once the answer is confirmed."""
         return self.left_s - self._to_export_s
 
-    def can_confirm(self, probe: Row) -> bool:
-        return _multiple(_TO_CONFIRM, probe) < self.left_s
+    def can_confirm(self, probe: Row, rival: Row) -> bool:
+        return _estimate_s(_TO_CONFIRM, probe, rival) < self.left_s
 
-    def reserve_for(self, leader: Row, needs_confirming: bool) -> None:
-        self._to_confirm_s = _multiple(_TO_CONFIRM, leader) * needs_confirming
-        self._to_export_s = _multiple(_TO_EXPORT, leader) * self._exports
+    def reserve_for(self, leader: Row, rival: Row) -> None:
+        self._to_confirm_s = 0 if leader is rival else _estimate_s(_TO_CONFIRM, leader, rival)
+        self._to_export_s = _estimate_s(_TO_EXPORT, leader, rival) * self._exports
 
 
-def _multiple(times: dict[bool, float], probe: Row) -> float:
-    return times[probe["speedup"] is not None] * recurring_s(probe)
+def _estimate_s(counts: tuple[float, int], probe: Row, rival: Row) -> float:
+    return float(counts[0] * recurring_s(probe) + counts[1] * rival["time_s"])
 
 
 def recurring_s(row: Row) -> float:

@@ -34,7 +34,7 @@ def why_hopeless(candidate: Candidate, others: Sequence[Candidate], on_accelerat
     eager = relative(optimize="default")
     if eager and plain and own.cost != Cost.EXPORT and eager.gain < CLEAR_LOSS * plain.gain:
         return "its precision is slow or wrong in plain PyTorch"
-    if own.cost == Cost.COMPILE:
+    if own.cost == Cost.COMPILE or own.optimize == "jit":
         alike = [one for one in tried if (one.traits.precision, one.traits.variant) == (own.precision, own.variant)]
         compiled = [one.gain for one in alike if one.traits.cost == Cost.COMPILE and one.gain]
         in_torch = [one.gain for one in alike if one.traits.cost == Cost.NONE]
