@@ -27,10 +27,11 @@ QUICK_TESTS := $(addprefix tests/, analysis benchmarks/test_validate.py cli/test
 	report/test_output.py report/test_show.py snapshots/test_snapshots.py store/test_files.py \
 	supervisor/test_device_lock.py test_layout.py worker)
 
-.PHONY: run test lint bench bench-accuracy bench-runtimes docs install test-extras test-gpu test-quick test-slurm test-stress wheels
+.PHONY: run test lint bench bench-accuracy bench-runtimes bench-tuning docs install test-extras test-gpu test-quick test-slurm test-stress wheels
 
 run: $(INSTALLED)
 	$(BIN)/bench-runner sweep=demo $(ARGS)
+	$(BIN)/bench-runner tune model=resnet18 --max-error 1e-2 --budget 3min --out outputs/resnet18-$(shell date +%Y%m%d-%H%M%S)
 
 test: $(TESTABLE)
 	$(PYTEST_ON_EACH_CORE) $(ARGS)
@@ -63,6 +64,9 @@ $(OPTIMUM)/.installed:
 bench-runtimes: $(TESTABLE) $(INTEL)/.installed
 	$(BIN)/python -m pytest -m benchmark --tb=short tests/bench/runtimes $(ARGS)
 
+bench-tuning: $(TESTABLE) $(INTEL)/.installed
+	$(BIN)/python -m pytest -m benchmark --tb=short tests/bench/tuning $(ARGS)
+
 $(INTEL)/.installed:
 	$(PYTHON) -m venv $(INTEL)
 	$(INTEL)/bin/python -m pip install --quiet $(TORCH_REQUIREMENT)
@@ -87,7 +91,7 @@ $(INSTALLED): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("bench-runner needs Python 3.11 or later. Try: make PYTHON=python3.11")'
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet $(TORCH_REQUIREMENT)
-	$(BIN)/python -m pip install --quiet -e '.[demucs,audio,image,hdf5]'
+	$(BIN)/python -m pip install --quiet -e '.[demucs,audio,image,hdf5,onnxruntime]'
 	rm -f $(VENV)/.installed-*
 	touch $@
 

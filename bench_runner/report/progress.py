@@ -78,7 +78,8 @@ class Progress(Listener):
         if row["status"] == Status.OK:
             result = units.seconds(row["time_s"])
             result += "" if row["peak_memory_bytes"] is None else f", {units.size(row['peak_memory_bytes'])}"
-            result += f", {speedup_text(row)} {row['verdict']}" if row["verdict"] else ""
+            result += f", {speedup_text(row)}" if row["verdict"] else ""
+            result += f" {row['verdict']}" if row["verdict"] and row["verification"] != "screened" else ""
         else:
             result = failure_note(row, self._store)
         total = f"/{self._total}" if self._total else ""

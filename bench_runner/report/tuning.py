@@ -22,6 +22,8 @@ from bench_runner.store.store import Store
 from bench_runner.tree import Tree
 from bench_runner.workflows.tune.search import Search
 
+_LIMITS = ("tolerance", "min_agreement", "min_snr_db", "min_cosine")
+
 
 def print_tuning(console: Console, tuning: Tuning, search: Search, answer: Tree, store: Store) -> None:
     _print_candidates(console, tuning, search)
@@ -100,6 +102,11 @@ def _evidence(row: Row) -> Iterator[str]:
     if row["verified_on"]:
         loss = ", ".join(filter(None, [f"relative error {row['relative_error']:.1e}", quality_text(row)]))
         yield f"Its check on {row['verified_on']}: {row['verification']}. On input that the search did not use: {loss}."
+    verify = row["config"]["verify"]
+    if row["config"]["precision"].get("quantize") and not any(verify.get(name) for name in _LIMITS):
+        ties = row["label_agreement_with_ties"]
+        counted = f", which count near ties as right: {ties:.1%}" if ties else ""
+        yield f"It meets int8's default limits{counted}. For your own, give --min-agreement, --min-snr or --max-error."
     yield from (f"Warning: {line}" for line in (row["warnings"] or "").splitlines())
     if ran_on(row).is_accelerator and row["context_memory_bytes"] is None:
         yield f"NVML does not give the CUDA context's size, so {units.size(ASSUMED_CONTEXT_BYTES)} was counted."

@@ -19,31 +19,32 @@ _SCORES = {"classification": "top1_accuracy", "segmentation": "miou", "separatio
 
 def scores_of(search: Search, tuning: Tuning, prober: Prober, budget: Budget) -> dict[str, Tree]:
     """By the run of each point. The user's own setting and the answer go first, and the rest as time allows."""
-    config, scores = search.config, dict[str, Tree]()
-    name = _SCORES.get(config.model.task_name)
-    is_labelled = name and config.data.is_real and config.has_samples(search.benchmark)
+    name, values = _SCORES.get(search.config.model.task_name), dict[str, float]()
+    is_labelled = search.config.data.is_real and search.config.has_samples(search.benchmark)
     if not (name and is_labelled and tuning.own and len(tuning.front) > 1):
-        return scores
+        return {}
     points = sorted(tuning.front, key=lambda point: (point is not tuning.own, point.row is not tuning.winner))
-    with suppress(OutOfTime, UsageError):
+    with suppress(OutOfTime):
         for point in points:
             experiment = _validation_of(point.row).with_unhashed(timeout_s=prober.time_limit(budget.spare_s))
             row = prober.run(experiment, f"Scoring {point.name} on the labelled data")
+            if point is tuning.own and not row[name]:
+                cause = row["error"] or "The data's labels do not seem to be the model's."
+                prober.quality.hints[f"There is no {name} to compare. {cause}"] = None
+                return {}
             if row[name] is not None:
-                own = scores.get(tuning.own.row["run_id"], {"value": row[name]})["value"]
-                scores[point.row["run_id"]] = {"name": name, "value": row[name], "change": row[name] - own}
-            elif point is tuning.own:
-                prober.quality.hints[f"The data gave no {name}: {row['error'] or 'it has no labels'}"] = None
-                break
-    if tuning.own.row["run_id"] not in scores or len(scores) == 1:
-        scores.clear()
-        if not any(hint.startswith("The data gave no") for hint in prober.quality.hints):
-            prober.quality.hints[f"There was no time to measure the change in {name}. Raise --budget."] = None
-    return scores
+                values[point.row["run_id"]] = row[name]
+    if len(values) < 2:
+        prober.quality.hints[f"There was no time to measure the change in {name}. Raise --budget."] = None
+        return {}
+    own = values[tuning.own.row["run_id"]]
+    return {run: {"name": name, "value": value, "change": value - own} for run, value in values.items()}
 
 
 def _validation_of(row: Row) -> Experiment:
     plain, separates = row["config"], row["config"]["suite"].get("track") or {}
+    if row["float_layers"] is not None:
+        plain = plain | {"precision": plain["precision"] | {"float_layers": list(dict.fromkeys(row["float_layers"]))}}
     kept = [name for name in SeparationSpec.model_fields if separates.get(name) is not None]
     overrides = ["suite=validate", *(f"suite.validate.{name}={separates[name]}" for name in kept), "variants=null"]
     (experiment,) = Planner(Composer(), overrides, multirun=False).derive([plain]).experiments
