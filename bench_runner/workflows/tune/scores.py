@@ -4,7 +4,6 @@ from contextlib import suppress
 
 from bench_runner.analysis.search.budget import Budget, OutOfTime
 from bench_runner.analysis.tuning import Tuning
-from bench_runner.errors import UsageError
 from bench_runner.plan.compose.composer import Composer
 from bench_runner.plan.experiment import Experiment
 from bench_runner.plan.planner import Planner
