@@ -18,6 +18,7 @@ from bench_runner.specs.chunk import Chunk
 from bench_runner.specs.columns import ByColumn
 
 _HELD_OUT_S = 40
+_CALLS_BY_STAGE: dict[str | None, int] = {"screen": 1, "confirm": 2}  # A separator's call takes seconds.
 
 
 class Separating(Benchmark):
@@ -65,7 +66,7 @@ class Separating(Benchmark):
 
     def calls_to_verify(self) -> Iterator[int]:
         """A long track is many consecutive calls of the model already, and none is on the mode's example."""
-        wanted = 1 if self.config.verify.stage == "screen" else VERIFIED_CALLS
+        wanted = _CALLS_BY_STAGE.get(self.config.verify.stage, VERIFIED_CALLS)
         return takewhile(lambda _: self.passes.calls < wanted, range(1, VERIFIED_CALLS + 1))
 
     def record_call(self, call: int, record: Transcript, reseed: Callable[[], None]) -> None:

@@ -14,7 +14,7 @@ from bench_runner.specs.modes import Usage
 _ON_A_CPU = {
     "default": "fp32 amp_bf16",
     "channels_last": "fp32 amp_bf16",
-    "openvino": "fp32 amp_bf16 int8",
+    "openvino": "amp_bf16 fp32 int8",
     "onnxruntime": "fp32 int8 int8_dynamic",
     "jit": "fp32",
     "compile": "amp_bf16 fp32",

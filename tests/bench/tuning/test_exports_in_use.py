@@ -37,7 +37,9 @@ def tuned(start, row):
         folder, began = Path(os.environ.get("EXPORTS", "."), name).absolute(), time.monotonic()
         if not folder.exists():
             command = start("tune", *words, "--budget=10min", "--out", str(folder))
-            assert (said := command.communicate()) and command.returncode == 0, said
+            said = command.communicate()
+            assert command.returncode == 0, said
+            Path(f"{folder}.txt").write_text("".join(said))
             spent_s = time.monotonic() - began
             row(f"{name}: the command", units.clock(spent_s), "10:00", spent_s <= 600)
         venv.create("fresh", with_pip=True)
@@ -69,7 +71,8 @@ def times_in_turns(commands, rounds, steps):
 
         def turn(name):
             print(steps, file=live[name].stdin, flush=True)
-            assert (answer := live[name].stdout.readline()), Path("log").read_text()[-3000:]
+            answer = live[name].stdout.readline()
+            assert answer, Path("log").read_text()[-3000:]
             time.sleep(0.05)
             return float(answer)
 
