@@ -9,7 +9,7 @@ _SCORES = {"top1_accuracy": ("accuracy", 100, "%"), "miou": ("mIoU", 100, "%"), 
 
 def quality_of(point: Tree) -> str:
     if point["is_own"]:
-        return "reference"
+        return "reference" if (point["precision"], point["optimize"]) == ("fp32", "default") else ""
     if point["label_agreement"] is not None:
         return f"{point['label_agreement']:.1%} agree"
     if point["snr_db"] is not None and point["realtime_factor"]:

@@ -1,9 +1,11 @@
 """What `tune` chooses among."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
+from bench_runner.analysis.advice import work_rate
 from bench_runner.store.rows import Row
 
 
@@ -55,3 +57,11 @@ class Rival:
     @property
     def row(self) -> Row:
         return self.candidate.probes[self.size]
+
+    def gain_of(self, row: Row) -> float:
+        """Its throughput over this one's, from their pairs if it has any."""
+        return float(row["speedup"] or work_rate(row) / work_rate(self.row))
+
+
+# Runs a stored experiment. With a rival it is also verified and compared.
+Probe = Callable[[Candidate, int, Rival | None], Row]

@@ -60,7 +60,13 @@ class Tuned:
         plain = row["config"] if row["config"]["verify"].get("stage") else self.search.experiments[0].plain
         effort = [f"timing.{name}={value}" for name, value in plain["timing"].items()]
         effort.append(f"timeout_s={self.search.config.timeout_s or 'null'}")
-        return export(self.store, row, Path(out), effort, listener, page, self.devices)
+        try:
+            return export(self.store, row, Path(out), effort, listener, page, self.devices)
+        except KeyboardInterrupt:
+            listener.note(
+                f"The search has ended. To export its answer: bench-runner export {row['signature']} --out DIR"
+            )
+            raise
 
 
 class _Planned(Exception):
