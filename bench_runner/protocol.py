@@ -13,7 +13,7 @@ from bench_runner.tree import Tree
 
 Message = dict[str, Any]
 Samples = dict[str, list[float]]  # the seconds of each step, by stage
-SampleSet = Literal["held_out", "any"]
+SampleSet = Literal["held_out", "few", "any"]
 RUNTIME_NS = "runtime_ns"  # the counter that `runtime_share` comes from
 
 

@@ -84,6 +84,7 @@ class Tuner:
             candidate.skipped = self._why_skipped(candidate)
             if not candidate.skipped:
                 self._screen(candidate, self._own.size)
+                self._note_lead()
         self._refine(others)
         confirmation = Confirmation(self._probe, self._limits, self._budget, self._own)
         return self._result(*confirmation.run(self._ranked()), confirmation.refuted)
@@ -144,7 +145,6 @@ class Tuner:
         else:
             candidate.smallest, candidate.gain = smallest, self._own.gain_of(row)
             candidate.best = next((own for own, row in candidate.probes.items() if self._sizer.fits(row)), None)
-            self._note_lead()
 
     def _ranked(self) -> list[Candidate]:
         fitting = [one for one in self._candidates if one.best and not one.dropped]
@@ -192,11 +192,9 @@ class Tuner:
                 ):
                     tried.skipped = "the budget has no time for it"
                     break
-                gain, self._leader = leader.gain, tried  # which is announced only if it holds
                 self._screen(tried, leader.best)
-                if not tried.dropped and (not tried.best or tried.gain < WORTH * gain):
+                if not tried.dropped and (not tried.best or tried.gain < WORTH * leader.gain):
                     tried.dropped = f"no faster ({tried.gain:.2f}x)" if tried.best else "it breaks a limit"
-                self._leader = leader
                 self._note_lead()
                 if tried.dropped:
                     break

@@ -27,11 +27,11 @@ from bench_runner.portable.audio_file import read_audio
 from bench_runner.specs.data import StemsData
 from bench_runner.status import DataError
 
-Purpose = Literal["calibration", "held_out", "any"]
+Purpose = Literal["calibration", "held_out", "few", "any"]
 Item = Sequence[Tensor]  # one of each input, with no batch axis
 _MOST_ITEMS, _LEAST_ITEMS, _MOST_VALUES = 128, 4, 2**24
 _AUDIO_S, _MOST_CHUNKS, _LEAST_CHUNKS = 20, 16, 2
-_FOR_ROUNDING = 16  # items, in a first look at a setting that is meant to lose nothing
+_FEW = 16  # items, in a first look at a setting that is meant to lose nothing
 _LEAST_VIEW = 0.35  # of a picture's area
 
 
@@ -46,8 +46,8 @@ class SampleSource:
         """Batches like the example, on the host, and how many different items they hold."""
         size = len(example[0]) if self.model.inputs[0].shape[:1] == ["batch"] else 1
         wanted = self._count(example[0].numel() // size, example[0].shape[-1])
-        if self.config.verify.stage == "screen" and not self.config.is_lossy(self.benchmark):
-            wanted = min(wanted, _FOR_ROUNDING)
+        if purpose == "few":
+            purpose, wanted = "held_out", min(wanted, _FEW)
         wanted = math.ceil(wanted / size) * size
         generator = torch.Generator().manual_seed(self._seed(purpose) + 1 + (purpose == "calibration"))
         items = list(islice(self._items(purpose, example, wanted), wanted))

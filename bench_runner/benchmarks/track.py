@@ -44,7 +44,7 @@ class Separating(Benchmark):
     def _load_mix(self, sample_rate: int, channels: int) -> Tensor:
         length = Chunk.parse(self.options.length).length(sample_rate) if self.options.length else None
         source = self.config.sample_sources(self.name)[1] if self.sample_set else NOISE
-        if source == "data" or (source != NOISE and self.sample_set == "held_out"):
+        if source == "data" or (source != NOISE and self.sample_set != "any"):
             return self.samples.track(channels, length or _HELD_OUT_S * sample_rate)
         if path := (self.verifying and self.config.verify.input) or self.options.file:
             return read_audio(path, sample_rate, channels, length)

@@ -158,10 +158,10 @@ class Config(Section):
     def has_samples(self, benchmark: str) -> bool:
         return self._infers(benchmark) and self.sample_sources(benchmark)[1] != NOISE
 
-    def sample_set(self, benchmark: str) -> Literal["held_out", "any"] | None:
-        """The samples that it is verified on, if not on a few calls."""
+    def sample_set(self, benchmark: str) -> Literal["held_out", "few", "any"] | None:
+        """The samples that it and its reference are run on, if not on a few calls."""
         if self.verify.stage and self.has_samples(benchmark):
-            return "held_out"
+            return "few" if self.verify.stage == "screen" and not self.is_lossy(benchmark) else "held_out"
         return ("held_out" if self.precision.quantize else "any") if self.is_lossy(benchmark) else None
 
     def _infers(self, benchmark: str) -> bool:

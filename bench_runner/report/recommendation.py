@@ -84,7 +84,9 @@ def _recommendation(heading: str, advice: Advice, store: Store) -> Recommendatio
 
 
 def _sizes(rows: Sequence[Row]) -> list[str]:
-    return [key for key in _besides_variants(rows) if not tree.is_under(key, (*SETTING, "launcher", "device", "verify"))]
+    return [
+        key for key in _besides_variants(rows) if not tree.is_under(key, (*SETTING, "launcher", "device", "verify"))
+    ]
 
 
 def _instruction(choice: Choice, sizes: Sequence[str], is_open: bool) -> str:

@@ -45,7 +45,7 @@ def searched(gains, budget_s=None, limits=None, ladders=(), step_s=lambda size: 
 
 def test_sizes_rise_only_while_throughput_does():
     tuning, probed, _ = searched({"fp32 default": 1})
-    assert [size for _, size in probed] == [1, 2, 4, 8, 16, 8] and tuning.winner["input_shape"] == [8]
+    assert [size for _, size in probed] == [1, 2, 4, 8, 16, 32, 8] and tuning.winner["input_shape"] == [8]
 
 
 def test_a_limit_that_stops_the_rise_is_approached():

@@ -33,7 +33,7 @@ def test_the_fastest_within_the_limit_wins_at_its_best_batch_and_the_front_shows
     assert re.findall(r"(\d\.\d\d)x +(\S+e-0\d)", front)[:2] == [("4.00", "1.0e-01"), ("3.00", "3.0e-03")]
     assert re.search("over limit .*level=3", front) and re.search("answer .*level=2", front)
     table = pandas.read_parquet("outputs/results.parquet")
-    assert table.batch_size.max() == 8 and table.verification.iloc[-1] == "passed"
+    assert table.batch_size.max() == 16 and table.verification.iloc[-1] == "passed"
     assert set(table.verification.iloc[:-1].dropna()) == {"screened", "failed"}
     assert cli("show").out.count("Recommendation for") == 1 and "model.kwargs.level=2" in cli("show").out
 
@@ -138,6 +138,27 @@ def test_with_no_lists_it_tries_what_is_installed_and_names_the_rest(cli, monkey
     on_data, hints = settings("data=custom", "data.target=items.py:items")
     assert {"int8 onnxruntime", "amp_bf16 default"} < set(on_data) and "int8" not in hints and "noise" not in hints
     assert settings("suite=train")[0] == [f"fp32 {mode}" for mode in ("default", "channels_last", "jit", "compile")]
+
+
+@needs("onnxruntime", "onnxscript")
+def test_int8_and_fp32_are_each_screened_on_the_samples_of_their_reference(cli):
+    lines = ["import torch", "def net():", "    return torch.nn.Linear(64, 64)", "def items():"]
+    lines += [
+        "    return torch.utils.data.TensorDataset(torch.randn(80, 64, generator=torch.Generator().manual_seed(0)))"
+    ]
+    write("net.py", "\n".join(lines))
+    model = [
+        "model=custom",
+        "model.target=net.py:net",
+        "model.input=[batch,64]",
+        "data=custom",
+        "data.target=net.py:items",
+    ]
+    cli(*TUNE, *model, "optimize=onnxruntime", "precision=tf32,fp32,int8", "--max-size=1")
+    cli(*TUNE, *model, "optimize=default,jit", "--max-size=1")
+    table = pandas.read_parquet("outputs/results.parquet")
+    screened = table[table.verification == "screened"]
+    assert dict(zip(screened.precision, screened.verified_items, strict=True)) == {"int8": 40, "fp32": 16}
 
 
 def test_a_training_batch_is_held_when_the_answer_is_for_use():

@@ -86,8 +86,9 @@ class Sizer:
         size = start = candidate.best or (max(probes) if rival else candidate.smallest)
         while not candidate.best and not gains(size, 1) and size > candidate.smallest:
             size = max(size // 2, candidate.smallest)
-        while candidate.best == size < self._most and gains(size := min(2 * size, self._most), WORTH):
-            pass
+        patience = 1 if rival else 2  # Without a rival, one probe in a slow moment must not end the search.
+        while candidate.best and size < min(self._most, patience * candidate.best + 1) and self.fits(probes[size]):
+            gains(size := min(2 * size, self._most), WORTH)
         if not candidate.best:
             return
         if not self.fits(probes[size]) and (candidate.best != start or start == candidate.smallest):
