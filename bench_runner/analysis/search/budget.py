@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from bench_runner.store.rows import Row
 
 # What a confirming run and an export take: so many times what recurs of the probe, and so many of the rival's steps.
-_TO_CONFIRM, _TO_EXPORT = (3.5, 29), (3, 20)
+_TO_CONFIRM, _TO_EXPORT = (4, 36), (3, 25)
 _MOST_FOR_ONE = 0.5  # of what is left. A probe that takes longer could not be confirmed.
 
 
