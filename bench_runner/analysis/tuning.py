@@ -1,7 +1,6 @@
 """Searches for the setting and the size with the best throughput, and confirms it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -91,11 +90,7 @@ class Tuner:
 
     def _becomes_anchor(self, candidate: Candidate) -> bool:
         """The others are measured against the first that runs, even if it breaks a limit."""
-        if candidate.index and (reason := self._strategy.obstacle(candidate)):
-            candidate.skipped = reason
-            return False
-        with suppress(OutOfTime):
-            self._sizer.find_smallest(candidate)
+        self._sizer.find_smallest(candidate)
         if candidate.smallest is None:
             return False
         self._sizer.find_best(candidate, None)

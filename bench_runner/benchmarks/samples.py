@@ -24,10 +24,11 @@ from bench_runner.files.listing import takes_dotted
 from bench_runner.models.model import Model
 from bench_runner.models.user_code import import_target
 from bench_runner.portable.audio_file import read_audio
+from bench_runner.protocol import SampleSet
 from bench_runner.specs.data import StemsData
 from bench_runner.status import DataError
 
-Purpose = Literal["calibration", "held_out", "few", "any"]
+Purpose = Literal["calibration"] | SampleSet
 Item = Sequence[Tensor]  # one of each input, with no batch axis
 _MOST_ITEMS, _LEAST_ITEMS, _MOST_VALUES = 128, 4, 2**24
 _AUDIO_S, _MOST_CHUNKS, _LEAST_CHUNKS = 20, 16, 2

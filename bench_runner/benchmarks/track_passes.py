@@ -10,10 +10,8 @@ from bench_runner.models.model import Model
 from bench_runner.models.precision import with_autocast
 from bench_runner.portable.outputs import main_output
 from bench_runner.portable.separator import Chunking, Passes, separate
-from bench_runner.specs.benchmarks import SeparationSpec
+from bench_runner.specs.benchmarks import MOST_SHIFT_S, SeparationSpec
 from bench_runner.status import Unsupported
-
-_MOST_SHIFT_S = 0.5
 
 
 def channels_of(model: Model) -> int:
@@ -29,7 +27,7 @@ class TrackPasses:
         self._benchmark, self._options, self._channels = benchmark, options, channels_of(model)
         assert model.audio is not None
         # The same shifts in every step and process, so that all do the same work.
-        shifts, most_shift = random.Random(benchmark.config.seed), int(_MOST_SHIFT_S * model.audio.sample_rate)
+        shifts, most_shift = random.Random(benchmark.config.seed), int(MOST_SHIFT_S * model.audio.sample_rate)
         self.models: list[Passes] = []
         self.calls = 0  # of the model
         for member, shares in model.members or [(model, [1.0])]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 import yaml
 
 from bench_runner import tree, units
-from bench_runner.cli import attach, tune
+from bench_runner.cli import attach
 from bench_runner.cli.upkeep import refresh_parquet, warn_of_damage
 from bench_runner.errors import UsageError
 from bench_runner.plan.compose.composer import Composer
@@ -30,7 +30,6 @@ from bench_runner.store.submission import Activity, submissions_of
 from bench_runner.store.sweep import Sweep
 from bench_runner.workflows import sweep as sweeps
 from bench_runner.workflows.sweep import Outcome
-from bench_runner.workflows.tune.stored import open_question
 
 Epilogue = Callable[[list[Row]], None]
 
@@ -71,6 +70,9 @@ def _dry_run(store: Store, plan: Plan) -> None:
 
 
 def resume(arguments: Namespace) -> int:
+    from bench_runner.cli import tune  # which an ordinary sweep need not wait for
+    from bench_runner.workflows.tune.stored import open_question
+
     store = Store(arguments.output_dir)
     sweep = store.find_sweep(arguments.reference)
     planner = Planner(Composer(arguments.config_dir), arguments.overrides, multirun=True)

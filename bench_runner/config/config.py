@@ -12,6 +12,7 @@ from bench_runner import tree
 from bench_runner.config.choices import ChosenData, ChosenLauncher, ChosenMode, ChosenModel, Suite
 from bench_runner.config.setting import SETTING, Baseline, Setting
 from bench_runner.limits import MAX_RANKS, MAX_TIMEOUT_S
+from bench_runner.protocol import SampleSet
 from bench_runner.specs.chunk import Chunk
 from bench_runner.specs.devices import DeviceId
 from bench_runner.specs.precision import Precision
@@ -158,7 +159,7 @@ class Config(Section):
     def has_samples(self, benchmark: str) -> bool:
         return self._infers(benchmark) and self.sample_sources(benchmark)[1] != NOISE
 
-    def sample_set(self, benchmark: str) -> Literal["held_out", "few", "any"] | None:
+    def sample_set(self, benchmark: str) -> SampleSet | None:
         """The samples that it and its reference are run on, if not on a few calls."""
         if self.verify.stage and self.has_samples(benchmark):
             return "few" if self.verify.stage == "screen" and not self.is_lossy(benchmark) else "held_out"

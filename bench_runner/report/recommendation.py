@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from rich.console import Console
 
@@ -50,20 +51,23 @@ class Recommendation:
 
 def recommendations(rows: Sequence[Row], store: Store) -> list[Recommendation]:
     found = [Recommendation(heading, lines) for heading, lines in bottlenecks(rows)]
+
+    @cache
+    def swept(model: str, benchmark: str) -> list[str]:
+        return _sizes([row for row in rows if (row["model"], row["benchmark"]) == (model, benchmark)])
+
     for advice in advise(rows):
-        first = advice.rows[0]
-        alike = [row for row in rows if (row["model"], row["benchmark"]) == (first["model"], first["benchmark"])]
-        keys = [] if first["config"]["verify"].get("stage") else _sizes(alike)
-        task = [key for key in keys if key not in _sizes(advice.rows)]
-        name = " ".join([first["model"], *_typed(first, task), first["benchmark"]])
-        found.append(_recommendation(f"Recommendation for {name} on {first['device_name']}", advice, store))
+        first, sizes = advice.rows[0], _sizes(advice.rows)
+        keys = [] if first["config"]["verify"].get("stage") else swept(first["model"], first["benchmark"])
+        name = " ".join([first["model"], *_typed(first, [key for key in keys if key not in sizes]), first["benchmark"]])
+        found.append(_recommendation(f"Recommendation for {name} on {first['device_name']}", advice, sizes, store))
     return found
 
 
-def _recommendation(heading: str, advice: Advice, store: Store) -> Recommendation:
+def _recommendation(heading: str, advice: Advice, sizes: Sequence[str], store: Store) -> Recommendation:
     if not advice.choices:
         return Recommendation(heading, ["None: no setting both ran and passed its check."])
-    sizes, is_open = _sizes(advice.rows), len(advice.choices) > 1
+    is_open = len(advice.choices) > 1
     compared = [one for one in advice.choices if not is_open or len(one.group) > 1 or one.row["baseline_status"]]
     if not compared:
         lines, command = _open_question(advice, sizes, store)

@@ -10,6 +10,7 @@ from bench_runner.analysis.search.candidates import Candidate
 from bench_runner.analysis.search.fitting import ASSUMED_CONTEXT_BYTES, has_failed, memory_needed
 from bench_runner.analysis.settings import ran_on
 from bench_runner.analysis.tuning import CLEARLY_SLOWER, Tuning
+from bench_runner.config.config import Verify
 from bench_runner.config.variants import typed
 from bench_runner.report import front
 from bench_runner.report.console import Field, print_table, say
@@ -21,8 +22,6 @@ from bench_runner.store.rows import Row
 from bench_runner.store.store import Store
 from bench_runner.tree import Tree
 from bench_runner.workflows.tune.search import Search
-
-_LIMITS = ("tolerance", "min_agreement", "min_snr_db", "min_cosine")
 
 
 def print_tuning(console: Console, tuning: Tuning, search: Search, answer: Tree, store: Store) -> None:
@@ -62,7 +61,7 @@ def _print_candidates(console: Console, tuning: Tuning, search: Search) -> None:
                 candidate.largest == search.most
             )
         if candidate.best:
-            shown, at_best = candidate.probes[candidate.largest or candidate.best], candidate.probes[candidate.best]
+            shown, at_best = candidate.probes[candidate.largest or candidate.best], candidate.row
             cells |= {"memory": units.size(memory_needed(shown)), "p99": units.seconds(shown["time_p99_s"])}
             cells |= {"quickest at": str(candidate.best * step), "speed-up": f"{candidate.gain:.2f}x"}
             if search.benchmark == "track":
@@ -102,8 +101,8 @@ def _evidence(row: Row) -> Iterator[str]:
     if row["verified_on"]:
         loss = ", ".join(filter(None, [f"relative error {row['relative_error']:.1e}", quality_text(row)]))
         yield f"Its check on {row['verified_on']}: {row['verification']}. On input that the search did not use: {loss}."
-    verify = row["config"]["verify"]
-    if row["config"]["precision"].get("quantize") and not any(verify.get(name) for name in _LIMITS):
+    verify = Verify(**row["config"]["verify"])
+    if row["config"]["precision"].get("quantize") and not (verify.has_task_limits or verify.tolerance):
         ties = row["label_agreement_with_ties"]
         counted = f", which count near ties as right: {ties:.1%}" if ties else ""
         yield f"It meets int8's default limits{counted}. For your own, give --min-agreement, --min-snr or --max-error."

@@ -14,6 +14,7 @@ from bench_runner.specs.roles import Role
 from bench_runner.specs.section import ChunkSize, Count, NotNegative, Positive, Text, Threads, Whole
 from bench_runner.specs.spec import Spec
 
+MOST_SHIFT_S = 0.5
 OptimizerName = Literal["sgd", "adam", "adamw", "radam", "rmsprop", "none"]
 
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from bench_runner.store.rows import Row
+from bench_runner.system import scheduler
 
 # What a confirming run and an export take: so many times what recurs of the probe, and so many of the rival's steps.
 _TO_CONFIRM, _TO_EXPORT = (4, 36), (3, 25)
@@ -27,8 +28,8 @@ class Budget:
         """For what was measured before an interruption, or in other jobs. An array's jobs run side by side."""
         arrays: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
         for row in earlier:
-            array, _, task = (row["slurm_job_id"] or "").partition("_")
-            arrays[array][task] += row["elapsed_s"] or 0
+            job = row["slurm_job_id"] or ""
+            arrays[scheduler.array_of(job)][job] += row["elapsed_s"] or 0
         self._start -= sum(max(tasks.values()) for tasks in arrays.values())
 
     @property

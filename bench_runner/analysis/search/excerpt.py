@@ -7,7 +7,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-_MOST_SHIFT_S, _GRAIN_S = 0.5, 0.1
+from bench_runner.specs.benchmarks import MOST_SHIFT_S
+
+_GRAIN_S = 0.1
 _EACH_WITHIN, _RATIO_WITHIN = 0.08, 0.03
 
 
@@ -29,7 +31,7 @@ def fair_length_s(whole_s: float, tilings: Sequence[Tiling], needs_seams: bool =
     """The shortest on which each tiling, and their ratio, costs as much a second as on a long song."""
     least_s = max(one.chunk_s for one in tilings) * (2 if needs_seams else 0.5)
     for grains in range(math.ceil(least_s / _GRAIN_S), int(whole_s / _GRAIN_S)):
-        if all(_is_fair([one.excess(grains * _GRAIN_S, lead_s) for one in tilings]) for lead_s in (0, _MOST_SHIFT_S)):
+        if all(_is_fair([one.excess(grains * _GRAIN_S, lead_s) for one in tilings]) for lead_s in (0, MOST_SHIFT_S)):
             return round(grains * _GRAIN_S, 1)
     return whole_s
 

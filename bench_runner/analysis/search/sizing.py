@@ -68,7 +68,7 @@ class Sizer:
             )
             candidate.dropped = f"the smallest size does not fit ({cause})"
         elif rival:
-            candidate.gain = rival.gain_of(candidate.probes[candidate.best])
+            candidate.gain = rival.gain_of(candidate.row)
 
     def _climb(self, candidate: Candidate, rival: Rival | None) -> None:
         """Doubles or halves the size while that gains, and goes on up to a limit that stops it."""

@@ -107,7 +107,6 @@ class Prober:
             for own in (plain, original):
                 own["suite"]["track"] |= excerpt
         if firsts:
-            original |= {"precision": plain["precision"]}
             note_original(plain, original, firsts)
             plain["variants"] = list(firsts)
         plain["baseline"]["enabled"] &= is_paired
