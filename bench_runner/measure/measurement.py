@@ -93,7 +93,7 @@ def _compared(subject: Subject, result: Result) -> Result:
     is_wanted = config.verify.enabled and (differs or not config.setting.is_out_of_the_box)
     if subject.options.verifies and (must_verify or is_wanted):
         with _one_rank_of(subject, result) as single:
-            verification = verify(single if subject.ranks > 1 else subject, result.values["weights"])
+            verification = verify(single if subject.ranks > 1 else subject, result.values)
         result.values.update(verification.values)
         result.warnings.extend(verification.warnings)
         if verification.problem:

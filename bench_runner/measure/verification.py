@@ -26,7 +26,7 @@ _HIDDEN = TOLERANCES["fp32"]  # the effect below which no precision's check woul
 _MOST_HIDDEN_SHARE = 0.01
 _NAMED = 3
 _LEAST_LABELS = 20
-_USUAL_RATE = 44_100
+_LONG_CHUNK = 2 * 44_100
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -95,7 +95,7 @@ def widened_kinds(config: Config, benchmark: str) -> list[str]:
     return [kind for kind in _ALL_KINDS if kind != "loss"] if config.suite[benchmark].is_training else ["labels"]
 
 
-def verify(subject: Subject, weights: str) -> Verification:
+def verify(subject: Subject, measured: ByColumn) -> Verification:
     def ask(
         purpose: str,
         config: Config,
@@ -116,7 +116,7 @@ def verify(subject: Subject, weights: str) -> Verification:
         config = subject.config.with_options(subject.benchmark, batch_size=batch_size if is_halved else None)
         try:
             with tempfile.TemporaryDirectory(dir=subject.build["cache_dir"]) as folder:
-                return Check(config, subject.benchmark, subject.site.device, weights, ask).run()
+                return Check(config, subject.benchmark, subject.site.device, measured, ask).run()
         except WorkerFailed as failure:
             if failure.status == Status.UNSUPPORTED and BAKED_BRANCH in str(failure):
                 return Verification({"verification": "failed"}, str(failure), status=Status.UNSUPPORTED)
@@ -130,7 +130,8 @@ def verify(subject: Subject, weights: str) -> Verification:
 class Check:
     """Compares on the model's own weights. Where those could hide a fault, it compares on made-up ones too."""
 
-    def __init__(self, config: Config, benchmark: str, device: str, weights: str, ask: Examiner) -> None:
+    def __init__(self, config: Config, benchmark: str, device: str, measured: ByColumn, ask: Examiner) -> None:
+        weights, self._chunk_samples = measured["weights"], measured.get("chunk_samples") or 0
         self._config, self._benchmark, self._device, self._ask = config, benchmark, device, ask
         self._reference, self._type = reference_of(config), type_on(config, device)
         self._tolerance, self._stand_in = tolerance_of(config, device), _STAND_IN_WEIGHTS.get(weights)
@@ -266,10 +267,10 @@ class Check:
 
     def _smaller_input(self) -> dict[str, int | str]:
         """A layer shows in a small input as it does in a large one, and a survey takes dozens of calls."""
-        config, chunk = self._config, self._config.chunk_of(self._benchmark)
+        config = self._config
         smaller: dict[str, int | str] = {"batch_size": 2} if config.batch_size_of(self._benchmark) > 2 else {}
         is_audio = config.verify.stage and config.model.task_name == "separation"
-        if is_audio and chunk and chunk.length(_USUAL_RATE) > 2 * _USUAL_RATE:
+        if is_audio and self._chunk_samples > _LONG_CHUNK:
             smaller["chunk_size"] = "1s"
         return {} if self._is_training else smaller
 

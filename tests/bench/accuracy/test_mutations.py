@@ -43,7 +43,7 @@ def verdict_of(config, benchmark):
 
     with tempfile.TemporaryDirectory() as folder:
         weights = "checkpoint" if config.model.checkpoint else "factory"
-        return Check(config, benchmark, "cpu", weights, ask).run().values["verification"]
+        return Check(config, benchmark, "cpu", {"weights": weights}, ask).run().values["verification"]
 
 
 def true_change(family, breakage, checkpoint):
