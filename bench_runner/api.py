@@ -10,7 +10,7 @@ import shlex
 import sys
 import warnings
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
@@ -35,7 +35,6 @@ from bench_runner.report import claims
 from bench_runner.report.comparisons import as_json
 from bench_runner.report.progress import Progress
 from bench_runner.report.text import printable
-from bench_runner.specs.columns import added_columns
 from bench_runner.store.parquet.arrow_tables import results_table
 from bench_runner.store.parquet.collect import refresh
 from bench_runner.store.parquet.ownership import NotOurs
@@ -43,6 +42,7 @@ from bench_runner.store.rows import Row, sweep_rows
 from bench_runner.store.selection import select
 from bench_runner.store.store import Store
 from bench_runner.store.submission import Activity
+from bench_runner.store.swept import extra_columns
 from bench_runner.workflows import check as checking
 from bench_runner.workflows import export as exporting
 from bench_runner.workflows import sweep as sweeps
@@ -54,7 +54,7 @@ from bench_runner.workflows.tune.search import Search, Wishes
 from bench_runner.workflows.tune.stored import answer_of
 
 if TYPE_CHECKING:
-    from torch import Tensor, nn
+    from torch import nn
 
 StrPath = str | PathLike[str]
 
@@ -69,29 +69,31 @@ def sweep(
 
 def benchmark(
     module: "nn.Module",
-    example: "Tensor | Sequence[Tensor] | Mapping[str, Tensor] | Sequence[int | str]",
+    example: Any,
     *overrides: str,
     task: str = "generic",
+    keep_values: bool = False,
     config_dir: StrPath | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> pandas.DataFrame:
     """Sweeps a copy of a module, with its weights.
 
-    `example` is its input, several of them, or a shape such as `("batch", 3, "chunk", "chunk")`. Of a tensor only the
-    shape and type are used, and its first axis is the batch.
+    `example` is its input, several of them, or a shape such as `("batch", 3, "chunk", "chunk")`. A tensor's first
+    axis is the batch. Only shapes and types are used, unless `keep_values` is set or it holds more than tensors.
     """
-    from bench_runner.models.examples import describe_example
+    from bench_runner.models.examples.describing import describe_example
     from bench_runner.models.pickled import save_module
 
     lines = [*overrides, *as_overrides(settings)]
-    inputs, batch_size = describe_example(example)
-    file = save_module(module, Store(output_dir_of(lines)).modules_dir)
+    folder = Store(output_dir_of(lines)).modules_dir
+    described, batch_size = describe_example(example, keep_values, folder)
+    file = save_module(module, folder)
     model = {"target": None, "pickle": file, "label": type(module).__name__, "task": task}
     own = [
         "model=custom",
         *as_overrides({"model": model, "batch_size": batch_size}),
-        f"model.input={spell(inputs, 'example')}",
+        *(f"model.{key}={spell(value, 'example')}" for key, value in described.items()),
     ]
     return sweep(*own, *lines, config_dir=config_dir, progress=progress)
 
@@ -294,5 +296,5 @@ def _whole(name: str, value: int | None) -> int | None:
 def _frame(store: Store, rows: list[Row]) -> pandas.DataFrame:
     for message in store.warnings:
         warnings.warn(printable(message), stacklevel=3)
-    frame: pandas.DataFrame = results_table(rows, added_columns(rows).values()).to_pandas()
+    frame: pandas.DataFrame = results_table(rows, extra_columns(rows).values()).to_pandas()
     return frame

@@ -10,6 +10,7 @@ MAX_WHOLE = 2**63 - 1  # what a tensor's size and a parquet column hold
 MAX_OVERRIDE_CHARACTERS = 2**16
 MAX_YAML_BYTES = 2**20
 MAX_YAML_VALUES = 20_000  # counted after aliases are expanded
+MAX_TEXT_BYTES = 16 * 2**20  # of verify.input
 MAX_SNAPSHOT_ENTRIES = 20_000
 MAX_SNAPSHOT_BYTES = 100 * 2**20
 MAX_SETTINGS_FILE_BYTES = 2**20  # in a snapshot

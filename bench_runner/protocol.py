@@ -43,6 +43,7 @@ class Workload(TypedDict):
     items: int
     work: float  # in any unit that is proportional to the input's size
     audio_s: NotRequired[float]
+    tokens: NotRequired[int]  # that it generates
     round: int  # the steps over which a loader's workers each deliver once
     steps: NotRequired[int | None]  # of a whole pass, if that is known
 

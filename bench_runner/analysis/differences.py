@@ -1,8 +1,9 @@
 """What differs between rows: in their settings, their environment and their model's source."""
 
+import os
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from bench_runner import tree
@@ -51,6 +52,12 @@ def settings_of(row: Row) -> dict[str, Any]:
     return {name: row[name] for name in MAIN_SETTINGS} | others
 
 
+@lru_cache(4096)
+def _one_spelling(key: str, value: str) -> str:
+    """A path may lead through a link, or through `..`."""
+    return os.path.realpath(value) if value.startswith("/") and has_role(key, Role.LOCATION) else value
+
+
 def varying_keys(rows: Sequence[Row]) -> list[str]:
     """The keys that tell the rows apart. One model's or benchmark's own keys count only among its rows."""
     seen: dict[tuple[str, str], set[str]] = defaultdict(set)
@@ -60,7 +67,7 @@ def varying_keys(rows: Sequence[Row]) -> list[str]:
         rows_of_model[row["model"]] += 1
         for key, value in settings_of(row).items():
             scope = row["model"] if key.startswith("model.") else ""
-            seen[key, scope].add(repr(value))
+            seen[key, scope].add(repr(_one_spelling(key, value) if isinstance(value, str) else value))
             rows_with[key, scope] += 1
     varying = (
         key

@@ -1,16 +1,14 @@
 """What every benchmark shares: a seeded model and inputs, set to the experiment's precision and mode."""
 
 import math
-import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
@@ -25,11 +23,14 @@ from bench_runner.devices.switches import describe_changes, read_switches
 from bench_runner.devices.threads import set_threads
 from bench_runner.exporting.shelf import Shelf, name_for
 from bench_runner.models.checking.transcript import Transcript
+from bench_runner.models.examples.binding import with_example
+from bench_runner.models.examples.draws import Draws
+from bench_runner.models.examples.source import Asked, Use
 from bench_runner.models.model import Model, describe_weights, disable_dropout, unmap_weights
 from bench_runner.models.objective import needs_target, target_in_advance
 from bench_runner.models.precision import cast_input, cast_weights, prove_precision, with_autocast
 from bench_runner.models.sources import build_model
-from bench_runner.models.state import state_kept
+from bench_runner.models.state import seed_everything, state_kept
 from bench_runner.modes.context import Context
 from bench_runner.modes.int8.in_torch import quantize_in_torch
 from bench_runner.modes.mode import Mode
@@ -49,10 +50,10 @@ VERIFIED_CALLS = 4
 _QUEUED_S, _LEAST_QUEUED = 0.5, 3
 
 
-def seed_everything(seed: int) -> None:
-    random.seed(seed)
-    numpy.random.seed(seed)
-    torch.manual_seed(seed)
+class BringsOwnStep(Unsupported):
+    def __init__(self, benchmark: str, model: Model) -> None:
+        super().__init__(f"{benchmark} trains with a step of its own, and cannot run {model.step}. Use suite=train.")
+        self.model = model
 
 
 def _chunk_axes(model: Model, sides: tuple[int, ...]) -> tuple[int, ...]:
@@ -70,6 +71,7 @@ class Setup:
     exports_dir: Path | None = None  # the job's
     # For an export: is told of each module that was optimized, what its mode was given, and the example.
     on_program: Callable[["Benchmark", nn.Module, nn.Module, tuple[Tensor, ...]], None] | None = None
+    model: Model | None = None  # if it is built already
 
 
 def build_benchmark(
@@ -83,6 +85,7 @@ class Benchmark(ABC):
     """Only `step` is timed. A benchmark owns its process, and sets process-wide switches."""
 
     can_queue: ClassVar[bool] = False  # whether `step` is the same work each time, and returns without waiting
+    runs_own_step: ClassVar[bool] = False  # the user's, in training
 
     def __init__(self, setup: Setup) -> None:
         config, device = setup.config, setup.device
@@ -142,10 +145,14 @@ class Benchmark(ABC):
         """The model on the device, still with its own weight type."""
         torch.set_grad_enabled(True)
         seed_everything(self.config.seed)
-        model = build_model(self.config.model)
+        model = self._setup.model or build_model(self.config.model)
         self.facts.update(model.facts)
         self.warnings += self.facts.pop("warnings", ())
         self.reset_switches()
+        if model.step and self.training and self.options.runs_model and not self.runs_own_step:
+            raise BringsOwnStep(self.name, replace(model, facts=model.facts | {"warnings": self.warnings}))
+        if model.example:
+            model = self._with_example(model)
         if torch.get_default_dtype() != torch.float32:
             self.warn(
                 f"The model's code sets the default type to {torch.get_default_dtype()}. "
@@ -161,6 +168,28 @@ class Benchmark(ABC):
         self.samples = SampleSource(self.config, self.name, model.without_module(), self.warn)
         return model
 
+    @property
+    def use(self) -> Use:
+        return "training" if self.training else "inference"
+
+    def _with_example(self, model: Model) -> Model:
+        chunk = self.config.chunk_of(self.name)
+        sides = model.sides(model.chunk_or_own(chunk, self.training))
+        asked = Asked(self.batch_size, sides, self.use, self.config.seed + ranks.own())
+        model = with_example(model, asked, self.runs_own_step)
+        assert model.draws is not None
+        self.warnings += model.draws.warnings
+        if chunk and not sides:
+            self.warn("chunk_size changes nothing, because the example does not take it.")
+        if self.config.model.has_real_example:
+            self.facts["example_hash"] = model.draws.digest()
+            if not (self.config.optimize.is_eager or model.draws.can_vary()):
+                self.warn(
+                    "The example has only the values that this mode was built on, so the check cannot see one that was "
+                    "baked in. Give it more items than batch_size, or a function that draws them at random."
+                )
+        return model
+
     def settle_chunk(self, model: Model) -> tuple[int, ...]:
         """The size of the input's chunk axes, which is also recorded."""
         chunk = model.chunk_or_own(self.config.chunk_of(self.name), self.training)
@@ -173,9 +202,8 @@ class Benchmark(ABC):
     def make_batch(self, model: Model) -> tuple[tuple[Tensor, ...], Tensor | None]:
         """The model's arguments, on the device, and the target if it does not depend on the output."""
         sides = self.settle_chunk(model)
-        inputs = tuple(
-            self.place(model.make_tensor(spec, self.batch_size, sides, self.generator)) for spec in model.inputs
-        )
+        noise = (model.make_tensor(spec, self.batch_size, sides, self.generator) for spec in model.inputs)
+        inputs = tuple(map(self.place, model.draws.take_timed() if model.draws else noise))
         shapes = [list(x.shape) for x in inputs]
         self.facts["input_shape"] = shapes[0] if len(shapes) == 1 else shapes
         items = self.batch_size * self.shares
@@ -183,9 +211,11 @@ class Benchmark(ABC):
         if sides and model.audio:
             self.workload["audio_s"] = items * sides[-1] / model.audio.sample_rate
 
-        passes_target = self.config.model.loss == MODELS_OWN_LOSS and (self.training or needs_target(model))
+        passes_target = self.passes_target_to(model)
         target = None
-        if model.labels and (self.training or passes_target):
+        if model.draws and model.draws.rest:
+            target = self._target_in(model.draws)
+        elif model.labels and (self.training or passes_target):
             target = model.make_tensor(model.labels, self.batch_size, sides, self.generator)
         elif passes_target:
             target = target_in_advance(model, inputs, self.generator)
@@ -201,6 +231,23 @@ class Benchmark(ABC):
             self.inputs_of_call = partial(self._inputs_of_call, model, sides, tuple(x.clone() for x in inputs))
         return inputs, target
 
+    def passes_target_to(self, model: Model) -> bool:
+        """An example holds all that the model takes."""
+        takes_one = self.config.model.loss == MODELS_OWN_LOSS and (self.training or needs_target(model))
+        return takes_one and not model.draws
+
+    def _target_in(self, draws: Draws) -> Tensor | None:
+        """Among the parts of the example that the model does not take."""
+        config = self.config.model
+        target = draws.target if self.training and config.loss != MODELS_OWN_LOSS else None
+        takes_labels = config.task_name != "generic" or ":" in str(config.loss)
+        if target is not None and (takes_labels or target.is_floating_point()):
+            return target
+        if self.training or isinstance(draws.rest, Mapping):
+            parts = ", ".join(map(str, draws.rest)) if isinstance(draws.rest, Mapping) else "last part"
+            self.warn(f"The model does not take the example's {parts}, which is left out.")
+        return None
+
     def _inputs_of_call(
         self, model: Model, sides: tuple[int, ...], example: tuple[Tensor, ...], call: int
     ) -> tuple[Tensor, ...]:
@@ -209,11 +256,16 @@ class Benchmark(ABC):
             return tuple(x.clone() for x in example)
         if self._held_out:
             return tuple(self.place(x).clone() for x in self._held_out[call - 1])
+        path = self.config.verify.input
+        if model.draws:
+            own = model.draws.for_call(call, self.config.input_seed, path)
+            if path and not model.draws.source.reads_files:
+                own[0] = batch_from_file(path, own[0].shape, model, self.config.data, call / VERIFIED_CALLS)
+            return tuple(map(self.place, own))
         generator = torch.Generator().manual_seed(self.config.input_seed + call)
         inputs = [model.make_tensor(spec, self.batch_size, sides, generator) for spec in model.inputs]
-        if path := self.config.verify.input:
-            sample_rate = model.audio.sample_rate if model.audio else None
-            inputs[0] = batch_from_file(path, inputs[0].shape, sample_rate, self.config.data, call / VERIFIED_CALLS)
+        if path:
+            inputs[0] = batch_from_file(path, inputs[0].shape, model, self.config.data, call / VERIFIED_CALLS)
         return (*map(self.place, inputs), *(x.clone() for x in example[len(inputs) :]))
 
     def note_real_input(self, x: Tensor) -> None:

@@ -2,22 +2,17 @@
 
 from collections.abc import Sequence
 
-import numpy
 import torch
 from torch import Tensor
 
-
-def _host_copy(x: Tensor) -> Tensor:
-    """In memory that numpy owns, so that no peak counts it."""
-    memory = torch.from_numpy(numpy.empty(x.numel() * x.element_size(), numpy.uint8))
-    return memory.view(x.dtype).view(x.shape).copy_(x.detach())
+from bench_runner.models.state import uncounted_copy
 
 
 class InputGuard:
     """Keeps copies through the first step, and after that only those of the inputs that it changed."""
 
     def __init__(self, inputs: Sequence[Tensor]) -> None:
-        self._kept = [(x, _host_copy(x), x.stride(), x._version) for x in inputs]
+        self._kept = [(x, uncounted_copy(x), x.stride(), x._version) for x in inputs]
         self._has_looked = False
 
     @property

@@ -64,7 +64,12 @@ class Pipeline(Train):
 
     @property
     def passes_target(self) -> bool:
-        return self.config.model.loss == MODELS_OWN_LOSS
+        return self.passes_target_to(self.model)
+
+    @property
+    def _needs_target(self) -> bool:
+        is_among_inputs = self.model.draws and self.config.model.loss == MODELS_OWN_LOSS
+        return self.config.data.is_real and self.config.model.task_name != "generic" and not is_among_inputs
 
     def adapt(self, module: nn.Module) -> None:
         if self.options.diffq is not None:
@@ -89,7 +94,7 @@ class Pipeline(Train):
                 else stems[..., : self._chunk_length]
             )
             tensors = [stems.sum(1), targets_of(stems, self._routing)]
-        if len(tensors) < count + (self.config.data.is_real and self.config.model.task_name != "generic"):
+        if len(tensors) < count + self._needs_target:
             raise DataError(f"A batch holds {len(tensors)} of the model's {count} inputs and its target.")
         inputs = (self.place(self.feed.as_floats(tensors[0])), *map(self.place, tensors[1:count]))
         # A model of no known task is trained towards the data's targets only by a loss of the user's.

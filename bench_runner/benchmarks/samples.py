@@ -12,15 +12,17 @@ from torch import Tensor
 from torch.utils.data import IterableDataset, default_collate
 
 from bench_runner import tree
-from bench_runner.config.config import NOISE, Config
-from bench_runner.data import crops
+from bench_runner.benchmarks.verification_input import as_the_model_takes
+from bench_runner.config.config import EXAMPLE, NOISE, Config
 from bench_runner.data.batches import IndexedBatches
 from bench_runner.data.contents import tensors_of
-from bench_runner.data.image_file import Normaliser, decode, pixels_of
+from bench_runner.data.image_file import Normaliser, pixels_of
 from bench_runner.data.items import Items, Wanted
 from bench_runner.data.sets import build_data
 from bench_runner.data.sets.stems import Stems
+from bench_runner.files import crops
 from bench_runner.files.listing import takes_dotted
+from bench_runner.files.pictures import decode
 from bench_runner.models.model import Model
 from bench_runner.models.user_code import import_target
 from bench_runner.portable.audio_file import read_audio
@@ -56,6 +58,7 @@ class SampleSource:
         batches, remaining = [], cycle(items)
         for _ in range(math.ceil(count / size)):
             real = [torch.stack(column) for column in zip(*islice(remaining, size), strict=True)]
+            real = [x if self._has_items(place) else x[:1] for place, x in enumerate(real)]
             made_up = [self._noise(place, x, generator) for place, x in enumerate(example) if place >= len(real)]
             batches.append((*(self._like(x, own) for x, own in zip(real, example, strict=False)), *made_up))
         return batches, count
@@ -65,6 +68,9 @@ class SampleSource:
         whole = torch.cat(self._recordings(self._source("held_out"), "held_out", channels, length), -1)
         start = max(0, whole.shape[-1] - length) // 2 if self.config.verify.stage else 0  # A song may start quietly.
         return whole[:, start : start + length]
+
+    def _has_items(self, place: int) -> bool:
+        return not self.model.draws or self.model.inputs[place].shape[:1] == ["batch"]
 
     def _seed(self, purpose: Purpose) -> int:
         return self.config.seed if purpose == "calibration" else self.config.input_seed
@@ -86,6 +92,9 @@ class SampleSource:
 
     def _items(self, purpose: Purpose, example: Sequence[Tensor], count: int) -> Iterator[Item]:
         source, shape = self._source(purpose), example[0].shape[1:]
+        draws, file = self.model.draws, self.config.verify.input if source == "verify.input" else None
+        if draws and (source == EXAMPLE or (source != "data" and draws.source.reads_files)):
+            return draws.items(count, self._seed(purpose), self._half(purpose), file)
         if source == NOISE:
             return iter(())
         if source == "data" and not isinstance(self.config.data, StemsData):
@@ -139,6 +148,8 @@ class SampleSource:
                 pairs = zip(tracks, lengths, strict=True)
                 return [data.segment(track, (track.length - own) // 2, own).sum(0) for track, own in pairs]
             whole = data.segment(data.tracks[0], 0, data.tracks[0].length).sum(0)
+        elif source == EXAMPLE and self.model.draws:
+            return [item[0] for item in self.model.draws.items(_MOST_CHUNKS, self._seed(purpose), half, None)]
         elif source == "data":
             shape = (channels, min(length, _AUDIO_S * self.model.audio.sample_rate))
             return [item[0] for item in islice(self._from_data(purpose, shape), _MOST_CHUNKS)]
@@ -151,7 +162,8 @@ class SampleSource:
 
         path, size = str(self.config.verify.input), (shape[2], shape[1])
         picture, chance = decode(path, path, shape[0]), random.Random(f"{self._seed(purpose)} {purpose}")
-        normalise = Normaliser(self.config.data.mean, self.config.data.std)
+        data = as_the_model_takes(self.config.data, self.model)
+        normalise = Normaliser(data.mean, data.std)
         while True:
             box = crops.random_box(picture.size, size, _LEAST_VIEW, chance)
             view = normalise(pixels_of(picture.resize(size, Image.Resampling.BILINEAR, box)))
@@ -168,7 +180,7 @@ class SampleSource:
         return x.reshape(example.shape).to(torch.float32 if example.is_floating_point() else example.dtype)
 
     def _noise(self, place: int, example: Tensor, generator: torch.Generator) -> Tensor:
-        if place >= len(self.model.inputs) or self.model.inputs[place].fill is not None:
+        if self.model.draws or place >= len(self.model.inputs) or self.model.inputs[place].fill is not None:
             return example.clone()
         spec = self.model.inputs[place].model_copy(update={"shape": list(example.shape)})
         return self.model.make_tensor(spec, 1, (), generator)

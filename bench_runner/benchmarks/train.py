@@ -12,6 +12,7 @@ from bench_runner.benchmarks.benchmark import Benchmark, Setup
 from bench_runner.benchmarks.input_guard import InputGuard
 from bench_runner.devices import ranks
 from bench_runner.models.checking.transcript import Transcript, on_host
+from bench_runner.models.lightning_step import is_lightning
 from bench_runner.models.objective import Objective
 from bench_runner.models.state import save_state
 from bench_runner.models.updater import Updater
@@ -42,6 +43,8 @@ class Train(Benchmark):
         options, self.model = self.options, (model := self.load_model())
         self.objective = Objective(model, self.config.model.loss, self.generator)
         self.inputs, self.objective.target = self.make_batch(model)
+        if is_lightning(model.bare_module, "training_step"):
+            self.warn("This is the task's loss and suite.train's optimizer. For its own, add model.step=training_step.")
         self._weights = {name: p for name, p in model.module.named_parameters() if p.requires_grad}
         weights = list(self._weights.values())
         if not weights:

@@ -4,6 +4,7 @@ Stored configs must keep opening with the same signature, so a hashed key that a
 has to default to None.
 """
 
+import mimetypes
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field
@@ -33,7 +34,7 @@ from bench_runner.specs.section import (
 from bench_runner.specs.spec import Spec
 from bench_runner.tree import Tree
 
-NOISE = "noise"
+NOISE, EXAMPLE = "noise", "model.example"
 _SCREENING_SEEDS = 1000
 
 
@@ -49,7 +50,7 @@ class Verify(Section):
     tolerance: Annotated[Positive | None, Role.SHAPES_INT8] = None
     """The relative error that is allowed. Default: [by precision](../verification.md#change-the-tolerance)."""
     input: Annotated[Text | None, Role.PATH | Role.SHAPES_INT8] = None
-    """An audio or image file to verify on, and to calibrate int8 on. Default: noise."""
+    """An audio, image or text file to verify on, and to calibrate int8 on. Default: `model.example`, or noise."""
     min_agreement: Annotated[Annotated[Positive, Field(le=1)] | None, Role.SHAPES_INT8] = None
     """Judges by the share of labels that agree, such as 0.99, in place of the relative error. int8's default is 0.98,
     with near ties forgiven."""
@@ -129,6 +130,7 @@ class Config(Section):
     """The folder that relative paths start from and that workers run in. Default: the current one."""
     # The code to run, if not today's.
     snapshot: Annotated[Annotated[str, Field(pattern="^[0-9a-f]{12}$")] | None, Role.UNHASHED | Role.FILLED_IN] = None
+    swept: Annotated[list[str] | None, Role.UNHASHED | Role.FILLED_IN] = None  # the keys that get columns
     pins: Annotated[dict[str, str], Role.UNHASHED | Role.FILLED_IN] = {}
 
     def plain(self) -> Tree:
@@ -177,7 +179,16 @@ class Config(Section):
         """What int8 is calibrated on, and what a lossy setting is verified on. Each is a key, or `noise`."""
         given = ["data"] * self.data.is_real + ["verify.input"] * bool(self.verify.input)
         given += [f"suite.{benchmark}.file"] * (self.suite[benchmark].has_real_input and not self.verify.input)
+        given = given or [EXAMPLE] * self.model.has_real_example
         return (given[0], given[-1]) if given else (NOISE, NOISE)
+
+    @property
+    def verifies_on_a_picture(self) -> bool:
+        if not (path := self.verify.input):
+            return False
+        if self.model.makes_own_input:
+            return (mimetypes.guess_type(path)[0] or "").startswith("image/")
+        return self.model.task_name != "separation" and not getattr(self.model, "sample_rate", None)
 
     def batch_size_of(self, benchmark: str) -> int:
         return self.suite[benchmark].batch_size or self.batch_size
@@ -217,9 +228,8 @@ class Config(Section):
         others += self.optimize.libraries_for(self.precision)
         if self.baseline.enabled and (resolved := self.baseline.resolved):
             others += resolved.optimize.libraries_for(resolved.precision)
-        if self.verify.input:
-            is_audio = self.model.task_name == "separation" or getattr(self.model, "sample_rate", None)
-            others.append("soundfile" if is_audio else "PIL")
+        if self.verify.input and not self.model.makes_own_input:
+            others.append("PIL" if self.verifies_on_a_picture else "soundfile")
         return dict.fromkeys(others, "This experiment") | dict.fromkeys(
             self.model.libraries, f"model={self.model.label}"
         )

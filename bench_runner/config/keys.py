@@ -12,6 +12,7 @@ from pydantic.fields import FieldInfo
 from bench_runner import tree
 from bench_runner.config.config import Config
 from bench_runner.config.variants import with_its_original
+from bench_runner.files.targets import is_saved_file, names_code
 from bench_runner.specs.registry import REGISTRIES
 from bench_runner.specs.roles import DerivedFrom, Role
 from bench_runner.specs.section import Section
@@ -117,10 +118,16 @@ def values_having(plain: Tree, role: Role) -> dict[str, Any]:
     return {key: value for key in keys_of(plain).having(role) if (value := tree.get(plain, key))}
 
 
+def files_by_content(plain: Tree) -> dict[str, str]:
+    """By key. Of the keys that take a function or a file, only those that have a file."""
+    either, named = keys_of(plain).having(Role.FUNCTION), values_having(plain, Role.CONTENT)
+    return {key: value for key, value in named.items() if key not in either or is_saved_file(value)}
+
+
 def runs_code(plain: Tree) -> list[str]:
     """The keys of this config that make a worker run code from outside the installed model sources."""
-    named = [key for key, target in values_having(plain, Role.FUNCTION).items() if ":" in target]
-    named += values_having(plain, Role.RUNS_CODE)
+    named = [key for key, target in values_having(plain, Role.FUNCTION).items() if names_code(target)]
+    named += [key for key in values_having(plain, Role.RUNS_CODE) if key not in named]
     if plain["model"]["source"] == "demucs" and "/" in (plain["model"].get("name") or ""):
         named.append("model.name")  # A demucs package names the classes that unpack it.
     return named

@@ -63,7 +63,9 @@ def _unknown_key(key: str, value: Any, plain: Tree) -> str:
     if key.startswith("launcher.") and tree.get(plain, "launcher.kind") == "local":
         return f"{key} has no effect on this machine. To submit to a cluster, add launcher=slurm."
     of_benchmarks = [candidate for candidate in own_keys().all if candidate.startswith("suite.")]
-    known = [one for one in dict.fromkeys([*keys_of(plain).all, *of_benchmarks]) if one not in ("pins", "snapshot")]
+    known = [
+        one for one in dict.fromkeys([*keys_of(plain).all, *of_benchmarks]) if one not in ("pins", "snapshot", "swept")
+    ]
     siblings = [candidate for candidate in known if candidate.rpartition(".")[0] == section]
     same_name = [candidate for candidate in known if candidate.endswith(f".{name}")]
     if same_name and not section:

@@ -8,12 +8,13 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from bench_runner.data import crops
-from bench_runner.data.image_file import SUFFIXES, Normaliser, pixels_of
+from bench_runner.data.image_file import Normaliser, pixels_of
 from bench_runner.data.items import Items, Wanted
 from bench_runner.data.left_out import left_out, of_kind
 from bench_runner.data.splits import WHOLE, best_named, folders_of, is_usual_split, within_split
+from bench_runner.files import crops
 from bench_runner.files.listing import Listing
+from bench_runner.files.pictures import SUFFIXES
 from bench_runner.specs.data import FileData
 from bench_runner.status import DataError
 

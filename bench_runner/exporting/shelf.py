@@ -12,11 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
-from bench_runner.models.state import held_tensors
-from bench_runner.portable.outputs import dense
+from bench_runner.models.state import bytes_of, held_tensors
 
 _ABOUT = "about.json"
 _MOST_OF_DISK = 0.25  # of the space that the shelf could take
@@ -31,13 +29,8 @@ def digest_of_weights(module: nn.Module) -> str:
     digest = hashlib.sha256()
     for name, tensor in held_tensors(module).items():
         digest.update(f"{name} {tensor.dtype} {tensor.is_nested or tensor.shape}".encode())
-        digest.update(b"" if tensor.is_meta else _bytes_of(tensor))
+        digest.update(b"" if tensor.is_meta else bytes_of(tensor))
     return digest.hexdigest()
-
-
-def _bytes_of(tensor: Tensor) -> Any:
-    flat = dense(tensor.detach()).cpu().resolve_conj().resolve_neg().contiguous().view(-1)
-    return flat.view(torch.uint8).numpy() if len(flat) > 1 else repr(flat.tolist()).encode()
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from bench_runner.errors import UsageError
 
 _CUT_OFF = "is cut off: its download or copy did not finish. Fetch it again."
 _NO_INDEX = "is neither a checkpoint nor a whole index of shards, which has a weight_map."
+ONLY_WEIGHTS = "holds weights, and no model. Give its class as model.target, and this file as model.checkpoint."
+_SCRIPTED = "is a TorchScript program. Name it as model=custom model.target=FILE instead."
 _MOST_INDEX_BYTES = 2**26
 # The first that a folder has is its checkpoint.
 _IN_A_FOLDER = ("*.safetensors.index.json", "*.index.json", "*.safetensors", "*model.bin")
@@ -83,6 +85,19 @@ def checkpoint_kind(path: Path) -> Literal["torch", "safetensors"]:
     raise UsageError(f"{path} {problem}")
 
 
+def program_kind(path: Path) -> Literal["exported", "scripted", "pickled"]:
+    """Of a file that holds a whole model. Raises for one that does not."""
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        names = {name.rpartition("/")[2] for name in archive.namelist()}
+        if names & {"archive_format", "serialized_exported_program.json"}:
+            return "exported"
+        if "constants.pkl" in names:
+            return "scripted"
+    if checkpoint_kind(path) != "torch":
+        raise UsageError(f"{path} {ONLY_WEIGHTS}")
+    return "pickled"
+
+
 def _is_whole_safetensors(path: Path, header_size: int) -> bool:
     with path.open("rb") as file:
         file.seek(8)
@@ -101,5 +116,5 @@ def _zip_problem(path: Path) -> str:
     except zipfile.BadZipFile:
         return _CUT_OFF
     if "constants.pkl" in names:
-        return "is a TorchScript program. Return torch.jit.load(...) from a custom model's factory instead."
+        return _SCRIPTED
     return "" if "data.pkl" in names else "is a zip archive. Unpack it, and name the checkpoint inside."

@@ -36,3 +36,17 @@ download_once = cache(download)  # so that all points of a sweep get one revisio
 def commit_of(cached_file: Path) -> str:
     """The cache keeps a file in a folder named after its commit."""
     return cached_file.parent.name
+
+
+@cache
+def download_small_files(repository: str, revision: str, patterns: tuple[str, ...]) -> None:
+    """Those that the repository has. With no network, those that are cached have to do."""
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import disable_progress_bars
+
+    disable_progress_bars()
+    try:
+        snapshot_download(repository, revision=revision, allow_patterns=list(patterns))
+    except Exception as error:
+        cause = str(error).strip().splitlines()[0]
+        raise UsageError(f"Cannot get the tokenizer and processor of {repository} from Hugging Face: {cause}") from None

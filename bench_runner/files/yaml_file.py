@@ -6,6 +6,7 @@ from pathlib import Path
 import yaml
 
 from bench_runner.errors import UsageError
+from bench_runner.files.text_file import text_of
 from bench_runner.limits import MAX_NESTING, MAX_YAML_BYTES, MAX_YAML_VALUES
 
 SafeLoader: type[yaml.SafeLoader] = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
@@ -14,8 +15,6 @@ _PASTED_SPACES = re.compile(r"(?:^|(?<=[:,-]))[ \xa0]+", re.MULTILINE)
 
 
 def read_yaml_text(path: Path) -> str:
-    from bs4.dammit import UnicodeDammit  # which takes a while to import
-
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_YAML_BYTES + 1)
@@ -23,9 +22,7 @@ def read_yaml_text(path: Path) -> str:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     if len(raw) > MAX_YAML_BYTES:
         raise UsageError(f"{path} is larger than a config file's limit of {MAX_YAML_BYTES:,} bytes.")
-    decoded = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
-    text = re.sub(r"\r\n?", "\n", decoded).rstrip("\x1a")
-    text = _PASTED_SPACES.sub(lambda match: " " * len(match[0]), text)
+    text = _PASTED_SPACES.sub(lambda match: " " * len(match[0]), text_of(raw))
     try:
         _check_size(text, path)
     except yaml.YAMLError as error:

@@ -47,6 +47,7 @@ class Member:
     otherwise: str | None  # the expression for inputs of other shapes
     splits_batches: bool
     warm_up_calls: int
+    positional: Sequence[str] | None = None  # if it takes more than flat tensors: its first parameters
 
 
 @dataclass(frozen=True)
@@ -153,6 +154,9 @@ class ModelFile:
         if member.warm_up_calls:
             code += [f"runner = {runner}"]
             runner = f'runner.warm_up(storage.read(folder / "example.pt"), calls={member.warm_up_calls})'
+        if member.positional is not None:
+            code += [f"runner = {runner}"]
+            runner = f'arguments.AsMeasured(runner, storage.read(HERE / "arguments.pt"), {list(member.positional)})'
         code.append(f"return {runner}")
         folder = [f"folder = HERE / {member.folder!r}"] * any("folder" in line for line in code)
         return [*_late_imports(code), f"original = storage.SavedModel(HERE / {self.saved!r}{part})", *folder, *code]

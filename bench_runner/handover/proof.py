@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bench_runner.benchmarks.benchmark import Benchmark, Setup, seed_everything
+from bench_runner.benchmarks.benchmark import Benchmark, Setup
 from bench_runner.benchmarks.input_guard import InputGuard
 from bench_runner.handover.writer import CODE, SAMPLES
 from bench_runner.models.checking.transcript import Transcript, on_host
 from bench_runner.models.model import disable_dropout
-from bench_runner.models.state import save_state
+from bench_runner.models.state import save_state, seed_everything
 from bench_runner.models.updater import make_optimizer
 from bench_runner.portable.outputs import dense, named_values
 from bench_runner.protocol import ExportSide
@@ -79,6 +79,13 @@ class ExportedInference(ExportedWork):
     def _method(self, call: int) -> Callable[..., Any]:
         name = self.calls[call][0]
         method: Callable[..., Any] = getattr(self.loaded, name) if name else self.loaded
+        if form := getattr(method, "form", None):  # The samples are flat.
+
+            def nested(*tensors: Tensor) -> Any:
+                given, named = form.filled(tensors)
+                return method(*given, **named)
+
+            return nested
         return method
 
 

@@ -2,7 +2,10 @@
 
 import inspect
 import math
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +21,7 @@ from bench_runner.handover.sizes import Inputs
 from bench_runner.models.model import Model
 from bench_runner.models.tasks import Separation
 from bench_runner.portable import needs
+from bench_runner.portable.arguments import Called, function_of
 from bench_runner.portable.calling import Argument
 from bench_runner.portable.int8_graph import Int8Graph
 from bench_runner.portable.outputs import main_output
@@ -73,6 +77,11 @@ class FolderWriter:
                 )
             if member.warm_up_calls:
                 self._write(_in_fp32(example), folder / "example.pt")
+        draws = benchmark.samples.model.draws
+        if draws and not (draws.form.is_flat or benchmark.training):
+            self._write(draws.form, self._folder / "arguments.pt")
+            names = _parameter_names(benchmark.samples.model, module)
+            member = replace(member, positional=[next(names) for name, _, _ in draws.form.parts if name is None])
         if self._side == "export" and not any(folder.iterdir()):
             folder.rmdir()
         self._members.append(member)
@@ -174,15 +183,20 @@ def _releases(modules: list[str]) -> dict[str, str | None]:
     return {package: needs.release_of(package) for package in packages}
 
 
+def _parameter_names(model: Model, module: nn.Module) -> Iterator[str]:
+    """Of those that can be given by position, and then made-up ones."""
+    function = function_of(module.inner, model.method) if isinstance(module, Called) else module.forward
+    with suppress(ValueError):
+        parameters = inspect.signature(function).parameters.values()
+        yield from (one.name for one in parameters if one.kind == one.POSITIONAL_OR_KEYWORD)
+    yield from (f"input_{place}" for place in count(1))
+
+
 def _arguments(model: Model, module: nn.Module, example: Inputs) -> list[Argument]:
     """They have the names that the model's own forward gives them."""
     specs = [*model.inputs, *[None] * (len(example) - len(model.inputs))]  # The last may be a loss's target.
-    inner = getattr(module, "inner", module) if any(spec and spec.name for spec in specs) else module
-    try:
-        parameters = inspect.signature(inner.forward).parameters.values()
-    except ValueError:
-        parameters = {}.values()
-    names = iter([one.name for one in parameters if one.kind == one.POSITIONAL_OR_KEYWORD])
+    is_flat = not model.draws or model.draws.form.is_flat
+    names = _parameter_names(model, module) if is_flat else iter(())
 
     def argument(place: int, spec: Any, x: Tensor) -> Argument:
         name = (spec and spec.name) or next(names, f"input_{place + 1}")

@@ -7,7 +7,7 @@ from bench_runner.config.config import Config
 from bench_runner.config.setting import Setting
 from bench_runner.measure.subject import Subject
 from bench_runner.protocol import Requests
-from bench_runner.specs.models import CustomModel
+from bench_runner.specs.models import UsersModel
 from bench_runner.status import BROKEN_PLUGIN, MACHINE_FAULT, PERHAPS_OUT_OF_MEMORY, Status
 from bench_runner.supervisor.process import WorkerFailed
 
@@ -39,14 +39,14 @@ def diagnose(subject: Subject, error: str) -> tuple[Status, str]:
 
 
 def made_up_inputs_hint(config: Config) -> str:
-    specs = config.model.inputs if isinstance(config.model, CustomModel) else []
+    specs = config.model.inputs if isinstance(config.model, UsersModel) and not config.model.makes_own_input else []
     guesses = [
         f"{spec.name or f'input {place}'} is "
         + ("true everywhere" if spec.dtype == "bool" else f"drawn from {spec.low or 0} to {(spec.high or 0) - 1}")
         for place, spec in enumerate(specs, 1)
         if spec.dtype != "float" and spec.fill is None
     ]
-    advice = "If the model cannot take that, give them low or fill in model.input."
+    advice = "If the model cannot take that, give them low or fill in model.input, or give model.example."
     return f" The inputs are made up: {', and '.join(guesses)}. {advice}" if guesses else ""
 
 

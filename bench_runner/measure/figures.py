@@ -42,6 +42,8 @@ def time_columns(subject: Subject, processes: Sequence[Process]) -> ByColumn:
     values["realtime_factor"] = (
         workload["audio_s"] / workload["items"] * items / step_s if "audio_s" in workload else None
     )
+    if "tokens" in workload:
+        values["tokens_per_s"] = workload["tokens"] / step_s
     for stage in first.seconds.keys() - {"step"}:
         values[f"{stage}_s"] = centre([s for process in processes for s in process.seconds[stage]])
     if not config.optimize.is_eager and subject.options.runs_model:

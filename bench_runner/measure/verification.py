@@ -185,7 +185,7 @@ class Check:
 
     def _doubts(self, values: ByColumn, source: str, limits: TaskLimits) -> Iterator[str]:
         model = self._config.model
-        if source == "verify.input" and model.task_name != "separation" and not getattr(model, "sample_rate", None):
+        if source == "verify.input" and self._config.verifies_on_a_picture:
             yield "It was checked on views of one picture. Give data, for a loss that holds for other pictures."
         elif limits.min_agreement and values["verified_classes"] == 1:
             yield "All samples have one label, so their agreement says little. Give data of several classes."
@@ -232,6 +232,7 @@ class Check:
 
     def _basis(self) -> ByColumn:
         is_real = self._config.verify.input or self._config.suite[self._benchmark].has_real_input
+        is_real = is_real or self._config.model.has_real_example
         is_real = is_real or (self._config.data.is_real and bool(self._config.sample_set(self._benchmark)))
         stand_ins = [None if is_real else "noise", self._stand_in]
         return {

@@ -10,11 +10,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from bench_runner.models.examples.draws import Draws
+from bench_runner.models.examples.source import ExampleSource
 from bench_runner.models.state import stored_bytes
 from bench_runner.models.tasks import ModelTask
+from bench_runner.portable.arguments import Called
 from bench_runner.specs.chunk import Chunk
 from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.inputs import TensorSpec
+
+_DROPOUT_RATE = re.compile(r"dropout(_p|_prob|_rate)?$")
 
 
 @dataclass(frozen=True)
@@ -44,8 +49,21 @@ class Model:
     # For a bag of models: each member, with its share in each source.
     members: Sequence[tuple["Model", Sequence[float]]] = ()
     facts: ByColumn = field(default_factory=dict)
+    method: str | None = None  # to call in place of `forward`
+    step: str | None = None  # the user's training step: a target, or a method
+    example: ExampleSource | None = None  # If it has one, `inputs` and `draws` follow from that.
+    caller: type[Called] = Called  # which passes the example on
+    draws: Draws | None = None
+    normalisation: tuple[Sequence[float], Sequence[float]] | None = None  # the mean and deviation of its processor
+
+    @property
+    def bare_module(self) -> nn.Module:
+        inner: nn.Module = getattr(self.module, "inner", self.module) if self.adapter else self.module
+        return inner
 
     def chunk_or_own(self, chunk: Chunk | None, training: bool) -> Chunk | None:
+        if self.example:
+            return (chunk or self.own_chunk) if self.example.takes_chunk else None
         if not any("chunk" in spec.shape for spec in self.inputs):
             return None
         chunk = chunk or (self.training_chunk if training else None) or self.own_chunk
@@ -120,7 +138,7 @@ def disable_dropout(module: nn.Module) -> None:
     """For verifying training, in the whole process: each mode and device draws its masks in a way of its own."""
     functional.dropout = _no_dropout
     for layer in module.modules():
-        names = ["dropout", "drop_prob"]
+        names = ["dropout", "drop_prob", *filter(_DROPOUT_RATE.search, vars(layer))]
         if re.search("Dropout|StochasticDepth", type(layer).__name__):  # Elsewhere, p may be a norm's exponent.
             names.append("p")
         for name in names:

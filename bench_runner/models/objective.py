@@ -10,6 +10,7 @@ from torch import Tensor
 from bench_runner.models.model import Model
 from bench_runner.models.tasks import Generic, Separation
 from bench_runner.models.user_code import import_target
+from bench_runner.portable.arguments import function_of
 from bench_runner.portable.outputs import dense, holds_no_numbers, is_finite, main_output, tensors_in
 from bench_runner.specs.models import MODELS_OWN_LOSS
 
@@ -20,12 +21,15 @@ _NEARLY = 0.25  # An output that is this near to its input's length was trimmed 
 
 def needs_target(model: Model) -> bool:
     """Whether the model cannot be called with its inputs alone."""
-    module = getattr(model.module, "inner", model.module) if model.adapter else model.module
     named = {spec.name: None for spec in model.inputs if spec.name}
     try:
-        inspect.signature(module.forward).bind(*(None for spec in model.inputs if not spec.name), **named)
+        inspect.signature(function_of(model.bare_module, model.method)).bind(
+            *(None for spec in model.inputs if not spec.name), **named
+        )
     except TypeError:
-        return True
+        return not model.draws
+    except ValueError:  # TorchScript has no signature.
+        pass
     return False
 
 

@@ -24,7 +24,7 @@ def save_module(module: nn.Module, folder: Path) -> Path:
     if isinstance(module, torch.jit.ScriptModule) or hasattr(module, "_orig_mod"):
         raise UsageError("Give benchmark the module as it was before tracing or compiling, and set `optimize`.")
     try:
-        with _users_code_by_value():
+        with users_code_by_value():
             content = _dump(module)
     except Exception:
         try:  # Some packages cannot be copied, such as those with compiled parts.
@@ -57,7 +57,7 @@ def _users_import_folders() -> list[str]:
 
 
 @contextmanager
-def _users_code_by_value() -> Iterator[None]:
+def users_code_by_value() -> Iterator[None]:
     """So that the file holds the classes as they are in memory, whatever becomes of their source."""
     files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
     names = {

@@ -77,21 +77,21 @@ def class_name(cls: Any) -> str:
 
 def read_checkpoint(path: Path, trust: bool) -> Any:
     if not (shards := shards_of(path)):
-        return _read_file(path, trust)
+        return read_file(path, trust)
     merged = {}
     for shard, keys in shards.items():
-        state = _read_file(shard, trust)
+        state = read_file(shard, trust)
         if absent := [key for key in keys if not isinstance(state, dict) or key not in state]:
             raise ValueError(f"{shard} lacks {absent[0]}, which {path.name} lists for it. Fetch all shards again.")
         merged.update({key: state[key] for key in keys})
     return merged
 
 
-def _read_file(path: Path, trust: bool) -> Any:
+def read_file(path: Path, trust: bool, harmless: list[Any] = _HARMLESS) -> Any:
     if checkpoint_kind(path) == "safetensors":
         return safetensors.torch.load_file(path)
     try:
-        with torch.serialization.safe_globals(_HARMLESS):
+        with torch.serialization.safe_globals(harmless):
             return torch.load(path, map_location="cpu", weights_only=not trust)
     except (pickle.UnpicklingError, EOFError, RuntimeError) as error:
         if re.search(r"EOF|Ran out of input|truncated|failed reading", f"{type(error).__name__} {error}"):

@@ -1,12 +1,16 @@
 """What a module holds from one call to the next: parameters, buffers and plain attributes."""
 
 import copy
+import random
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor, nn
+
+from bench_runner.portable.outputs import dense
 
 _SPARSE_PARTS = {
     torch.sparse_coo: ("_indices", "_values"),
@@ -100,3 +104,31 @@ def save_state(module: nn.Module) -> Callable[[], None]:
 
 def _contents(value: Any) -> Any:
     return copy.copy(value) if type(value) in (list, dict) else None
+
+
+def bytes_of(tensor: Tensor) -> Any:
+    flat = dense(tensor.detach()).cpu().resolve_conj().resolve_neg().contiguous().view(-1)
+    return flat.view(torch.uint8).numpy() if len(flat) > 1 else repr(flat.tolist()).encode()
+
+
+def seed_everything(seed: int) -> None:
+    random.seed(seed)
+    numpy.random.seed(seed)
+    torch.manual_seed(seed)
+
+
+@contextmanager
+def random_state_kept() -> Iterator[None]:
+    states = random.getstate(), numpy.random.get_state()
+    with torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
+        yield
+    random.setstate(states[0])
+    numpy.random.set_state(states[1])
+
+
+def uncounted_copy(x: Tensor) -> Tensor:
+    """In memory that numpy owns, so that no peak counts it."""
+    if not x.numel():
+        return torch.empty(x.shape, dtype=x.dtype)
+    memory = torch.from_numpy(numpy.empty(x.numel() * x.element_size(), numpy.uint8))
+    return memory.view(x.dtype).view(x.shape).copy_(x.detach())

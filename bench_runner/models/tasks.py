@@ -79,6 +79,17 @@ class Segmentation(ModelTask):
         return functional.cross_entropy(resized_to_labels(output.float(), target), target, ignore_index=IGNORED_LABEL)
 
 
+class Tokens(ModelTask):
+    """A label for each token, whose scores are the last axis."""
+
+    def make_target(self, x: Tensor, output: Tensor, generator: torch.Generator) -> Tensor:
+        classes = self._classes(output.movedim(-1, 1), 3, "[batch, tokens, classes]")
+        return torch.randint(classes, output.shape[:-1], generator=generator)
+
+    def loss(self, output: Tensor, target: Tensor) -> Tensor:
+        return functional.cross_entropy(output.flatten(0, -2).float(), target.flatten())
+
+
 class Separation(ModelTask):
     def noise(self, shape: Sequence[int], generator: torch.Generator) -> Tensor:
         return super().noise(shape, generator).mul_(AUDIO_LEVEL)
@@ -116,6 +127,7 @@ TASKS: dict[str, type[ModelTask]] = {
     "classification": Classification,
     "segmentation": Segmentation,
     "separation": Separation,
+    "tokens": Tokens,
     "generic": Generic,
 }
 

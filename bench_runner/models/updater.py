@@ -1,5 +1,6 @@
 """The backward pass and the weight update, with what fp16 needs: a loss scale and fp32 master weights."""
 
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,20 +8,35 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from bench_runner.models.missing_packages import naming_missing_packages
 from bench_runner.models.state import values_of
+from bench_runner.models.user_code import import_target
 from bench_runner.portable.outputs import dense, is_finite
 from bench_runner.specs.benchmarks import TrainSpec
 from bench_runner.specs.precision import Precision
 from bench_runner.status import Unsupported
 
+_OPTIMIZERS: dict[str, Callable[..., Any]] = {
+    "sgd": torch.optim.SGD,
+    "rmsprop": torch.optim.RMSprop,
+    "adam": torch.optim.Adam,
+    "adamw": torch.optim.AdamW,
+    "radam": torch.optim.RAdam,
+}
+
 
 def make_optimizer(weights: list[Tensor], options: TrainSpec) -> torch.optim.Optimizer:
-    if options.optimizer == "sgd":
-        return torch.optim.SGD(weights, options.lr, options.momentum, weight_decay=options.weight_decay)
-    if options.optimizer == "rmsprop":
-        return torch.optim.RMSprop(weights, options.lr, momentum=options.momentum, weight_decay=options.weight_decay)
-    adam = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "radam": torch.optim.RAdam}[options.optimizer]
-    return adam(weights, options.lr, weight_decay=options.weight_decay)
+    name = options.optimizer
+    with naming_missing_packages(may_be_own=True):
+        build = _OPTIMIZERS.get(name) or import_target(name)
+    own = {"lr": options.lr} | ({"momentum": options.momentum} if name in ("sgd", "rmsprop") else {})
+    own |= {"weight_decay": options.weight_decay} if options.weight_decay or name in _OPTIMIZERS else {}
+    optimizer = build(weights, **own | (options.optimizer_kwargs or {}))
+    if not isinstance(optimizer, torch.optim.Optimizer):
+        raise TypeError(f"{name} must return a torch.optim.Optimizer, and returned {type(optimizer).__name__}.")
+    if (closure := inspect.signature(optimizer.step).parameters.get("closure")) and closure.default is closure.empty:
+        raise Unsupported(f"{name} needs a closure. Step it in a function of your own, as model.step.")
+    return optimizer
 
 
 def _room_above(gradients: list[Tensor | None]) -> float:

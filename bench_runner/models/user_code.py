@@ -16,6 +16,9 @@ from bench_runner.files.targets import checkout_of, split_target
 def import_target(target: str) -> Callable[..., Any]:
     file, location, name = split_target(target)
     add_import_folder(Path.cwd())
+    while not file and "." in location and not _is_module(location):  # as in package.Class.from_pretrained
+        location, _, owner = location.rpartition(".")
+        name = f"{owner}.{name}"
     module = _import_file(file) if file else importlib.import_module(location)
     try:
         found: Any = reduce(getattr, name.split("."), module)
@@ -23,6 +26,18 @@ def import_target(target: str) -> Callable[..., Any]:
         own = [key for key, item in vars(module).items() if getattr(item, "__module__", "") == module.__name__]
         raise AttributeError(f"{location} defines no {name}. {nearest(name, own)}") from None
     return found
+
+
+def _is_module(name: str) -> bool:
+    """False only if its parent has an attribute of that name in place of a module."""
+    try:
+        importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        parent, _, last = (error.name or "").rpartition(".")
+        if not (f"{name}.".startswith(f"{error.name}.") and hasattr(sys.modules.get(parent), last)):
+            raise
+        return False
+    return True
 
 
 def add_import_folder(folder: Path) -> None:

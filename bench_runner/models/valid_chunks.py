@@ -40,7 +40,7 @@ def nearby_valid_chunks(model: Model, chunk: Chunk, batch_size: int, device: tor
                 tried[candidate] = False
         return tried[candidate]
 
-    if runs(sides):
+    if model.example or runs(sides):
         return []
     found = []
     for is_above in (False, True):

@@ -1,6 +1,6 @@
 """torch.compile, with checks that compiled code is really what runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,9 @@ class CompileMode(Mode):
         forward = with_autocast(self.compile(module, mode), self.config.precision, self.device_type)
         self.replays_graphs = mode is not None and self.device_type == "cuda"
         return in_cuda_graphs(forward) if self.replays_graphs else forward
+
+    def takes_call(self, module: nn.Module, given: Sequence[Any], named: Mapping[str, Any]) -> bool:
+        return True
 
     def compile(self, module: nn.Module, mode: str | None) -> Callable[..., Any]:
         return torch.compile(module, mode=mode)

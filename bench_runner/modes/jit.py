@@ -1,7 +1,7 @@
 """TorchScript, by tracing. For inference the trace is also frozen."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,10 @@ class JitMode(Mode):
             )(*inputs)
             self._program: Callable[..., Any] = traced if module.training else torch.jit.freeze(traced)
         return self._program
+
+    def takes_call(self, module: nn.Module, given: Sequence[Any], named: Mapping[str, Any]) -> bool:
+        """Freezing would keep the weights of a teacher or an average as they are now."""
+        return module.training and super().takes_call(module, given, named)
 
     def save(self, path: Path) -> None:
         torch.jit.save(self._program, path)

@@ -1,7 +1,7 @@
 """What a mode does in a worker. As it stands, it is eager PyTorch."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ class Mode:
     replays_graphs = False  # A replayed CUDA graph allocates nothing, so its memory shows only while it is recorded.
     hides_operators = False  # Then the proof that the precision applies comes from watching the module run eagerly.
     applies_precision = False  # It quantizes by its own means, and proves its precision through `note_types`.
+    changes_module = False  # `wrap` changes the module's parts in place, so it does not matter who calls them.
     unseen_bytes = 0  # what it holds outside torch's allocator
     build_s: float | None = None  # what the last `wrap` took to build its program, if that was only a part of it
     quantized_name: str | None = None  # stands for a module that was quantized before `wrap`
@@ -37,6 +38,10 @@ class Mode:
     def wrap(self, module: nn.Module, inputs: tuple[Tensor, ...]) -> Callable[..., Any]:
         """The forward pass to time, autocast included."""
         return with_autocast(module, self.config.precision, self.device_type)
+
+    def takes_call(self, module: nn.Module, given: Sequence[Any], named: Mapping[str, Any]) -> bool:
+        """Whether `wrap` suits a module that the user's step calls with these arguments."""
+        return not named and all(isinstance(x, Tensor) for x in given)
 
     def confirm(self, step: Callable[[], None]) -> None:
         """Raises Unsupported if steps do not run in this mode. It may take an untimed step to find out."""

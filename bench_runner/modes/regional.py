@@ -13,6 +13,8 @@ from bench_runner.status import Unsupported
 
 
 class RegionalMode(CompileMode):
+    changes_module = True
+
     def compile(self, module: nn.Module, mode: str | None) -> Callable[..., Any]:
         if not (blocks := compile_blocks(module, mode)):
             raise Unsupported("The model has no repeated blocks: no two of its parts are alike. Use optimize=compile.")

@@ -10,7 +10,7 @@ _ANOTHER_MODEL = ("model", "model.config", "model.name")
 def forget_derived(plain: Tree, stored: Tree, changed: tuple[str, ...]) -> None:
     model, was = plain["model"], stored["model"]
     for key, origins in keys_of(plain).derived.items():
-        if set(origins) & set(changed) and tree.has(plain, key):
+        if any(tree.is_under(one, origins) for one in changed) and tree.has(plain, key):
             tree.put(plain, key, None)
     if set(_ANOTHER_MODEL) & set(changed) and stored["chunk_size"] == was.get("default_chunk_size"):
         plain["chunk_size"] = None
@@ -20,6 +20,11 @@ def forget_derived(plain: Tree, stored: Tree, changed: tuple[str, ...]) -> None:
             model["label"] = None
     if "model.name" in changed and "task" in model:
         model["task"] = None
+    if "head" in model and {"model.name", "model.head"} & set(changed):
+        loss = model["loss"] if ":" in (model["loss"] or "") else None
+        model.update(head=None, task=None, loss=loss, default_chunk_size=None)
+    if "model.example" in changed and "input" in model:
+        model["input"] = None
     if {"model.task", "model.type"} & set(changed):
         model["loss"] = None
     if was.get("arguments") and not model.get("arguments") and "/xps/" in (model.get("checkpoint") or ""):

@@ -6,14 +6,15 @@ pinned by its path within its git checkout, so that it keeps one signature acros
 """
 
 import hashlib
+import zipfile
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 from bench_runner import tree
-from bench_runner.config.keys import keys_of
+from bench_runner.config.keys import files_by_content, keys_of
 from bench_runner.errors import UsageError, nearest
-from bench_runner.files.checkpoint_file import check_checkpoint, checkpoint_in, shards_of
+from bench_runner.files.checkpoint_file import check_checkpoint, checkpoint_in, program_kind, shards_of
 from bench_runner.files.listing import Listings
 from bench_runner.files.targets import checkout_of, split_target
 from bench_runner.plan.digests import digests_for
@@ -25,7 +26,7 @@ _SAMPLES = "verify.input"  # pinned only where int8 is calibrated on it
 
 def check_pinned_files(plain: Tree) -> None:
     """Raises if a file is no longer the one that the signature stands for."""
-    for key in (*keys_of(plain).having(Role.CONTENT), _SAMPLES):
+    for key in (*files_by_content(plain), _SAMPLES):
         if key not in plain["pins"]:
             continue
         path = Path(tree.get(plain, key))
@@ -51,8 +52,26 @@ def digest_model_folder(plain: Tree) -> str:
 def _pin_of(key: str, path: Path, plain: Tree) -> str:
     """The index of a sharded checkpoint says nothing of the weights, so its shards count too."""
     digest = _digest(path, plain)
+    if key == "model.example":
+        return _digest_of_members(path, digest)
     shards = shards_of(path) if key == "model.checkpoint" else None
     return _joint_digest([path, *shards], plain) if shards else digest
+
+
+@cache
+def _digest_of_members(path: Path, whole: str) -> str:
+    """torch.save writes the file's name and a random id into its archive, and numpy the time."""
+    digest = hashlib.sha256()
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for name in archive.namelist():
+                if not name.endswith("serialization_id"):
+                    with archive.open(name) as member:
+                        own = hashlib.file_digest(member, "sha256")  # type: ignore[call-overload]
+                    digest.update(name.split("/", 1)[-1].encode() + own.digest())
+    except zipfile.BadZipFile:
+        return whole
+    return "sha256:" + digest.hexdigest()
 
 
 def _joint_digest(files: Sequence[Path], plain: Tree) -> str:
@@ -92,12 +111,14 @@ class Pinner:
         check_pinned_files(plain)
         if plain["data"].get("path"):
             self._pin_data(plain)
-        for key in (*keys_of(plain).having(Role.CONTENT), *[_SAMPLES] * bool(is_int8)):
+        for key in (*files_by_content(plain), *[_SAMPLES] * bool(is_int8)):
             if tree.get(plain, key) and key not in pins:
                 path = self.locate(plain, key)
                 pins[key] = _pin_of(key, path, plain)
                 if key == "model.checkpoint":
                     self._check_checkpoint(path)
+                elif key == "model.target":
+                    program_kind(path)
 
     def _find_checkpoint(self, plain: Tree) -> None:
         model = plain["model"]

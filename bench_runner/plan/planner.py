@@ -12,18 +12,20 @@ from bench_runner.config.output_dir import with_home
 from bench_runner.config.validation import validate
 from bench_runner.config.variants import first_values, with_first_values
 from bench_runner.errors import UsageError, nearest
-from bench_runner.plan.compose import grid, hydra_launcher, interpolation
+from bench_runner.plan.compose import foreign_models, grid, hydra_launcher, interpolation
 from bench_runner.plan.compose.composer import Composed, Composer
 from bench_runner.plan.compose.grid import Axes, Point, Preset
 from bench_runner.plan.compose.overrides import Change, NotInSuite, apply_change, check_count, parse_override
 from bench_runner.plan.data_checks import UNUSED_DATA, check_data, check_limits, check_ranks, settle_data_benchmarks
 from bench_runner.plan.derived import forget_derived
+from bench_runner.plan.examples import take_examples_batch
 from bench_runner.plan.experiment import Experiment, Plan
 from bench_runner.plan.groups import paths_of
 from bench_runner.plan.pins import Pinner
 from bench_runner.plan.signature import signature
 from bench_runner.plan.sizes import check_sizes, let_typed_sizes_apply, write_out_defaults
 from bench_runner.plan.sources import resolve_source, suggest
+from bench_runner.plan.swept import SweptKeys
 from bench_runner.plan.variants import find_first_values, note_original
 from bench_runner.specs.chunk import Chunk
 from bench_runner.specs.roles import Role
@@ -49,6 +51,7 @@ class Planner:
         self._lines: dict[tuple[str, str, str], str] = {}
         self._unused: dict[str, NotInSuite] = {}
         self._used: set[str] = set()
+        self._swept = SweptKeys(composer.is_group)
         self._samples_data = False  # whether an experiment calibrates or verifies on `data`
 
         axes = [parse_override(hydra_launcher.translate_override(line), composer.options) for line in overrides]
@@ -149,18 +152,22 @@ class Planner:
 
     def _experiment(self, point: Point, axes: Axes, stored: Tree | None = None) -> Experiment | None:
         """From today's conf/, or from a stored config. None if the preset excludes it."""
+        self._swept.see(point)
+        point, axes = foreign_models.in_our_keys(point, axes, self._composer.foreign_models)
         plain, composed = self._derived(stored, point) if stored else self._fresh(point)
         if self._is_excluded(plain, composed):
             return None
-        experiment = self._resolve(plain)
+        has_batch = bool(stored) or "batch_size" in axes or plain["batch_size"] != 1
+        experiment = self._resolve(plain, has_batch)
         if experiment.plain["variants"]:
             first = find_first_values(validate(experiment.plain), axes, first_values(stored or {}))
             point = tuple(replace(one, value=first[one.key]) if one.key in first else one for one in point)
             original, _ = self._derived(with_first_values(stored), point) if stored else self._fresh(point)
-            note_original(experiment.plain, self._resolve(original).plain, first)
+            note_original(experiment.plain, self._resolve(original, has_batch).plain, first)
         return experiment
 
     def _fresh(self, point: Point) -> tuple[Tree, Composed]:
+        point = foreign_models.as_hydra_source(point, self._composer.foreign_models)
         choices, changes = self._split(point)
         composed = self._composer.compose(self._split(self._preset_point)[0] + choices)
         plain: Tree = tree.copy(composed.config)
@@ -169,6 +176,7 @@ class Planner:
         return interpolation.resolve(plain), composed
 
     def _derived(self, stored: Tree, point: Point) -> tuple[Tree, Composed]:
+        point = foreign_models.as_hydra_source(point, self._composer.foreign_models)
         choices, changes = self._split(point)
         composed = self._composer.compose(choices)
         plain: Tree = tree.copy(stored)
@@ -195,7 +203,7 @@ class Planner:
         for key in ("sweep", "hydra"):
             plain.pop(key, None)
         for change in changes:
-            if tree.is_under(change.key, ("pins", "snapshot")):
+            if tree.is_under(change.key, ("pins", "snapshot", "swept")):
                 raise UsageError(f"{change.key} is filled in from the files that the config names, and cannot be set.")
             if tree.is_under(change.key, _OF_VARIANTS):
                 raise UsageError(f"{change.key} is filled in from `variants`, and cannot be set.")
@@ -238,6 +246,7 @@ class Planner:
         for key in (*own_keys().having(Role.SHARED), "launcher.kind", "launcher.wait"):
             if len({tree.get(experiment.plain, key) for experiment in experiments}) > 1:
                 raise UsageError(f"{key} holds for the whole sweep, so it takes one value.")
+        self._swept.note_in([experiment.plain for experiment in experiments])
         if self._samples_data:
             self._warnings.pop(UNUSED_DATA, None)
         return Plan(experiments, tuple(self._warnings), tuple(origin for origin, _ in unique.values()))
@@ -248,7 +257,7 @@ class Planner:
         except UsageError as error:
             raise UsageError(f"baseline.{error}") from None
 
-    def _resolve(self, plain: Tree) -> Experiment:
+    def _resolve(self, plain: Tree, has_batch: bool) -> Experiment:
         typed = validate(plain)
         plain["model"] = typed.model.model_dump(mode="json")
         plain["pins"] = dict(typed.pins)
@@ -277,6 +286,8 @@ class Planner:
         write_out_defaults(config, stored)
         self._warnings.update(dict.fromkeys(check_sizes(config, stored)))
         self._pinner.pin(stored)
+        if not has_batch:
+            take_examples_batch(config, stored)
         self._warnings.update(dict.fromkeys(check_data(config, stored["data"].get("path"))))
         self._samples_data |= any(map(config.sample_set, config.suite))
         check_ranks(config)

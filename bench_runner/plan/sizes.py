@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from bench_runner.config.config import Config
 from bench_runner.errors import UsageError
 from bench_runner.specs.chunk import Chunk
-from bench_runner.specs.models import LOSSES, CustomModel
+from bench_runner.specs.models import LOSSES, UsersModel
 from bench_runner.tree import Tree
 
 
@@ -14,7 +14,7 @@ def write_out_defaults(config: Config, plain: Tree) -> None:
     model = config.model
     plain["chunk_size"] = config.chunk_size or model.default_chunk_size
     plain["model"]["loss"] = model.loss or LOSSES[model.task_name][0]
-    if isinstance(model, CustomModel):
+    if isinstance(model, UsersModel) and not model.makes_own_input:
         plain["model"]["input"] = [spec.model_dump() for spec in model.inputs]
     if any(options.aspect for options in config.suite.values()):
         return
@@ -45,7 +45,9 @@ def check_sizes(config: Config, plain: Tree) -> Iterator[str]:
     for name, options in config.suite.items():
         options.check(config.model)
         chunk = config.with_options(name, chunk_size=plain["suite"][name]["chunk_size"]).chunk_of(name)
-        if isinstance(config.model, CustomModel):
+        if config.model.makes_own_input:
+            continue
+        if isinstance(config.model, UsersModel):
             yield from _check_custom(config.model, config.batch_size_of(name), chunk)
         elif chunk is not None:
             _check_kind(config, chunk)
@@ -65,7 +67,7 @@ def _check_kind(config: Config, chunk: Chunk) -> None:
     )
 
 
-def _check_custom(model: CustomModel, batch_size: int, chunk: Chunk | None) -> Iterator[str]:
+def _check_custom(model: UsersModel, batch_size: int, chunk: Chunk | None) -> Iterator[str]:
     chunk_axes = max(spec.shape.count("chunk") for spec in model.inputs)
     if all("batch" not in spec.shape for spec in model.inputs) and batch_size != 1:
         raise UsageError(

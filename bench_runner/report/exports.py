@@ -14,6 +14,7 @@ from bench_runner.report.text import printable
 from bench_runner.specs.columns import COLUMNS, added_columns
 from bench_runner.store.rows import Entry, Row
 from bench_runner.store.selection import value_of
+from bench_runner.store.swept import extra_columns
 
 _STATISTICS = ("Metric", "Average", "Deviation", "Min", "Max", "count")
 _SINGLE_METRICS = (
@@ -24,13 +25,13 @@ _SINGLE_METRICS = (
 
 
 def write_json(rows: Sequence[Row], stream: TextIO, columns: Sequence[str]) -> None:
-    names = columns or [*COLUMNS, *added_columns(rows)]
+    names = columns or [*COLUMNS, *extra_columns(rows)]
     json.dump([{name: value_of(row, name) for name in names} for row in rows], stream, indent=1)
     stream.write("\n")
 
 
 def write_csv(rows: Sequence[Row], stream: TextIO, columns: Sequence[str]) -> None:
-    names = columns or [*COLUMNS, *added_columns(rows)]
+    names = columns or [*COLUMNS, *extra_columns(rows)]
     _write_lines(stream, names, ([value_of(row, name) for name in names] for row in rows))
 
 

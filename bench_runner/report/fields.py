@@ -53,6 +53,10 @@ def quality_text(row: Row) -> str:
     return f"cosine {row['cosine_similarity']:.4f}"
 
 
+def commit_text(row: Row) -> str:
+    return (row["git_commit"] or "")[:7] + " (edited)" * bool(row["git_dirty"])
+
+
 def _epoch_text(row: Row) -> str:
     return (
         ""
@@ -67,6 +71,9 @@ FIGURES = (
     figure("forward", "forward_s", units.seconds),
     figure("backward", "backward_s", units.seconds),
     figure("update", "optimizer_s", units.seconds),
+    figure("first token", "first_token_s", units.seconds),
+    figure("next token", "next_token_s", units.seconds),
+    figure("tokens/s", "tokens_per_s", units.rate),
     figure("items/s", "throughput", units.rate),
     figure("real time", "realtime_factor", lambda factor: units.rate(factor) + "x"),
     figure("memory", "peak_memory_bytes", units.size),
@@ -166,6 +173,7 @@ def all_fields(rows: Sequence[Row]) -> list[Field]:
         *LOADER_FIGURES,
         bottleneck,
         device,
+        Field("commit", commit_text, False, "git_commit"),
     ]
 
 

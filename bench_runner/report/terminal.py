@@ -16,6 +16,7 @@ from bench_runner.report.fields import (
     SPEEDUP_FIGURES,
     STAGE_FIGURES,
     added_fields,
+    commit_text,
     setting_fields,
 )
 from bench_runner.report.notes import causes_and_warnings
@@ -34,12 +35,16 @@ def print_results(console: Console, rows: Sequence[Row], store: Store, with_hist
         settings = settings_of(section[0])
         named = [key for key in (*_MODEL_NAMES, *MAIN_SETTINGS[1:]) if key not in varying and settings.get(key)]
         shared = [f"{key}={setting_text(settings[key])}" for key in named]
+        commits = {commit_text(row) for row in section if row["run_id"]}
+        shared += [f"at commit {commit}" for commit in commits if commit and len(commits) == 1]
         say(console, f"{model} {benchmark}" + (f" on {device}" if device else ""), "bold")
         if shared:
             say(console, " ".join(shared), "dim")
         fields = setting_fields(varying)
         if with_history:
             fields[0] = Field("started (UTC)", lambda row: row["started_at"][:19].replace("T", " "), False)
+        if len(commits) > 1:
+            fields.append(Field("commit", commit_text, False))
         if any(row["status"] != Status.OK for row in section):
             fields.append(Field("status", lambda row: row["status"], False))
         _print_figures(console, fields, section)

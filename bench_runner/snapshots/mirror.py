@@ -10,7 +10,7 @@ from typing import Self
 
 from bench_runner import tree
 from bench_runner.config.config import Config
-from bench_runner.config.keys import keys_of, values_having
+from bench_runner.config.keys import files_by_content, keys_of
 from bench_runner.config.validation import validate
 from bench_runner.config.variants import with_first_values
 from bench_runner.files.targets import split_target
@@ -69,7 +69,7 @@ class Mirror:
         return next((checkouts[str(top)] for top in (path, *path.parents) if str(top) in checkouts), {})
 
     def warnings(self, plain: Tree) -> list[str]:
-        pinned = {str(Path(path).resolve()) for path in values_having(plain, Role.CONTENT).values()}
+        pinned = {str(Path(path).resolve()) for path in files_by_content(plain).values()}
         watched = self.snapshot.watched.items()
         changed = [path for path, before in watched if path not in pinned and stamp(path) != before]
         more = f" and {len(changed) - 1} more" if len(changed) > 1 else ""

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import bench_runner
 from bench_runner.config.keys import values_having
-from bench_runner.files.targets import checkout_of, split_target
+from bench_runner.files.targets import checkout_of, names_code, split_target
 from bench_runner.limits import MAX_SETTINGS_FILE_BYTES, MAX_SNAPSHOT_BYTES, MAX_SNAPSHOT_ENTRIES
 from bench_runner.snapshots.checkout import ignored_in
 from bench_runner.specs.roles import Role
@@ -51,7 +51,7 @@ def code_roots(plain: Tree) -> dict[Path, int]:
     search = [Path(folder).resolve() for folder in (plain["model"].get("root"), plain["workdir"]) if folder]
     folders = search[:-1]
     named = values_having(plain, Role.FUNCTION)
-    targets = [named[key] for key in sorted(named, key=lambda key: key != "model.target") if ":" in named[key]]
+    targets = [named[key] for key in sorted(named, key=lambda key: key != "model.target") if names_code(named[key])]
     for target in targets:
         file, location, _ = split_target(target)
         folders += _around(file) if file else _module_folders(location.partition(".")[0], search)

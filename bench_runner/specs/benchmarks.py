@@ -1,14 +1,15 @@
 """The `suite` section: the benchmarks to run, each with its own options."""
 
 import sys
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
-from bench_runner.errors import UsageError
+from bench_runner.errors import UsageError, nearest
+from bench_runner.files.targets import with_colon
 from bench_runner.specs.chunk import Chunk
 from bench_runner.specs.columns import ByColumn
-from bench_runner.specs.models import ModelSpec
+from bench_runner.specs.models import Arguments, ModelSpec, check_target
 from bench_runner.specs.modes import ModeSpec
 from bench_runner.specs.roles import Role
 from bench_runner.specs.section import ChunkSize, Count, NotNegative, Positive, Text, Threads, Whole
@@ -16,6 +17,16 @@ from bench_runner.specs.spec import Spec
 
 MOST_SHIFT_S = 0.5
 OptimizerName = Literal["sgd", "adam", "adamw", "radam", "rmsprop", "none"]
+
+
+def _optimizer(value: Any) -> Any:
+    if (value := value or "none") in get_args(OptimizerName):
+        return value
+    if ":" not in with_colon(str(value)):
+        raise ValueError(
+            f"give a name, or a class such as torch.optim.Adagrad. {nearest(str(value), get_args(OptimizerName))}"
+        )
+    return check_target(str(value))
 
 
 def _loss_scale(value: Any) -> Any:
@@ -85,11 +96,27 @@ class InferenceSpec(BenchmarkSpec):
     is_tunable = True
 
 
+class GenerateSpec(BenchmarkSpec):
+    implementation = "bench_runner.benchmarks.generate:Generation"
+    is_tunable = True
+    new_tokens: Annotated[Count, Field(ge=2)] = 32
+    """The tokens to generate for each item. The prompt's length is `chunk_size`."""
+    cache: Literal["dynamic", "static", "none"] = "dynamic"
+    """The cache of keys and values. A `static` one has its full size from the start, which suits `compile`."""
+
+    def check(self, model: ModelSpec) -> None:
+        if model.task_name not in ("tokens", "generic"):
+            raise UsageError(f"The generate benchmark needs a model that writes text, which {model.shown_name} is not.")
+
+
 class TrainSpec(BenchmarkSpec):
-    implementation = "bench_runner.benchmarks.train:Train"
+    implementation = "bench_runner.benchmarks.own_training:build"
     is_training = is_tunable = uses_ranks = shares_batch = True
-    optimizer: Annotated[OptimizerName, BeforeValidator(lambda name: name or "none")] = "sgd"
-    """With `none`, a step is forward and backward only."""
+    optimizer: Annotated[str, BeforeValidator(_optimizer), Role.TARGET] = "sgd"
+    """`sgd`, `adam`, `adamw`, `radam`, `rmsprop`, or any other by its class, such as `torch.optim.Adagrad` or
+    `file.py:Lion`. With `none`, a step is forward and backward only."""
+    optimizer_kwargs: Annotated[Arguments | None, AfterValidator(lambda own: own or None), Role.FREE_FORM] = None
+    """Its further arguments, such as `+suite.train.optimizer_kwargs.eps=1e-6`."""
     lr: Positive = 0.001
     """The learning rate."""
     momentum: NotNegative = 0.9

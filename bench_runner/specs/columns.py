@@ -16,9 +16,10 @@ class Column:
     name: str  # It ends in its unit. Tables write those in `_s` and `_bytes` as times and sizes.
     kind: Kind
     meaning: str
+    is_key: bool = False  # of the config, which has its values
 
     def __post_init__(self) -> None:
-        if not self.name.isidentifier() or self.kind not in get_args(Kind):
+        if not (self.is_key or self.name.isidentifier()) or self.kind not in get_args(Kind):
             raise ValueError(f"the column {self.name} needs a plain name, and a kind of {', '.join(get_args(Kind))}")
 
     def takes(self, value: object) -> bool:
@@ -78,6 +79,7 @@ MODEL = _columns(
     ("dtype", "text", "The type of its parameters."),
     ("weights", "text", "`random`, `checkpoint`, `pretrained`, `partial`, or `factory` for a custom model's own."),
     ("checkpoint_mismatch", "json", "With `model.strict=false`, the keys that did not match."),
+    ("example_hash", "text", "A hash of the values that `model.example` gave."),
     ("source_hash", "text", "A hash of `source_files`."),
     ("source_files", "json", "A hash of each Python module that makes up the model."),
 )
@@ -99,6 +101,10 @@ TIME = _columns(
     ("queued_throughput", "float", "The items a second that this comes to."),
     ("keeps_growing", "bool", "Whether each step is slower or holds more than the last. There is then no speed-up."),
     ("realtime_factor", "float", "Seconds of audio processed in a second. Higher is faster."),
+    ("new_tokens", "int", "In `generate`, the tokens that a step generates for each item."),
+    ("first_token_s", "float", "The time to the first of them."),
+    ("next_token_s", "float", "That for each further one."),
+    ("tokens_per_s", "float", "The new tokens of the whole batch, over `time_s`."),
     ("track_s", "float", "The length of the track."),
     ("time_limit_s", "float", "The track's time limit."),
     ("time_limit_met", "bool", "Whether `time_s` is within it."),
@@ -106,6 +112,8 @@ TIME = _columns(
     ("forward_s", "float", "The time of the forward pass and the loss, in training."),
     ("backward_s", "float", "That of the backward pass."),
     ("optimizer_s", "float", "That of the update. Null with no optimizer."),
+    ("own_step", "text", "The user's training step, if that ran in place of ours."),
+    ("optimizers", "json", "The class of each optimizer that it stepped."),
     ("skipped_steps", "int", "Timed fp16 steps whose update was skipped because a gradient overflowed."),
     ("loss_scale", "float", "The fp16 loss scale after the last step."),
     ("compile_s", "float", "The time that tracing, compiling or a runtime's own build added, with an empty cache."),
@@ -262,7 +270,7 @@ VERIFICATION = _columns(
         "float",
         "For audio and lossy settings, the reference's energy over the difference's. Null if they are identical.",
     ),
-    ("label_agreement", "float", "For images, the share of labels that agree."),
+    ("label_agreement", "float", "The share of the labels of items, pixels or tokens that agree."),
     ("label_agreement_with_ties", "float", "The same with near ties counted as right. By default int8 goes by it."),
     ("cosine_similarity", "float", "For int8 or such a limit, that of the main output, as a mean over the items."),
     ("shared_weights", "float", "For a variant, the share of its parameters that the check took from the first value."),
@@ -352,11 +360,13 @@ def added_columns(rows: Iterable[ByColumn]) -> dict[str, Column]:
 
 
 def joined(columns: Iterable[Column]) -> dict[str, Column]:
-    """By name. One that was declared with two types becomes JSON, which holds both."""
+    """By name. One that was declared with two types gets a type that holds both."""
     found: dict[str, Column] = {}
     for column in columns:
         if found.setdefault(column.name, column).kind != column.kind:
-            found[column.name] = replace(found[column.name], kind="json")
+            kinds = {found[column.name].kind, column.kind}
+            wider: Kind = "float" if kinds == {"int", "float"} else "text"
+            found[column.name] = replace(found[column.name], kind=wider if column.is_key else "json")
     return {name: found[name] for name in sorted(found) if name not in COLUMNS}
 
 

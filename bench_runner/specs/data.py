@@ -1,6 +1,6 @@
 """The `data` section: one class for each kind of data set, and the loader's settings."""
 
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, ClassVar, Self, get_args
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -40,7 +40,7 @@ class DataSpec(Spec):
     """Likewise."""
     source: str
 
-    tasks: ClassVar[tuple[TaskName, ...]] = ("classification", "segmentation", "separation", "generic")
+    tasks: ClassVar[tuple[TaskName, ...]] = get_args(TaskName)
     is_real: ClassVar[bool] = True
     is_folder: ClassVar[bool | None] = None  # what its `path` must be. None: a folder or a file.
 

@@ -9,12 +9,13 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
+from bench_runner.files.targets import is_saved_file, with_colon
 from bench_runner.specs.inputs import Inputs, Labels, TensorSpec, audio, image
 from bench_runner.specs.roles import DerivedFrom, Role
 from bench_runner.specs.section import ChunkSize, Count, Positive, Text, Whole
 from bench_runner.specs.spec import Spec
 
-TaskName = Literal["classification", "segmentation", "separation", "generic"]
+TaskName = Literal["classification", "segmentation", "separation", "tokens", "generic"]
 ImageTask = Literal["classification", "segmentation"]
 Architecture = Literal["htdemucs", "hdemucs", "demucs"]
 Arguments = dict[str, JsonValue]
@@ -23,6 +24,7 @@ LOSSES: dict[str, tuple[str, ...]] = {  # The first is the task's default.
     "classification": ("cross_entropy",),
     "segmentation": ("cross_entropy",),
     "separation": ("l1", "mse"),
+    "tokens": ("cross_entropy",),
     "generic": ("l1", "mse"),
 }
 MODELS_OWN_LOSS = "model"
@@ -32,9 +34,22 @@ _TARGET = re.compile(r".+:[^\W\d][\w.]*")
 
 
 def check_target(value: str) -> str:
-    if not _TARGET.fullmatch(value):
+    if not _TARGET.fullmatch(value := with_colon(value)):
         raise ValueError("give file.py:name or package.module:name")
     return value
+
+
+def _target_or_file(value: str) -> str:
+    if not (is_saved_file(value) or _TARGET.fullmatch(value := with_colon(value))):
+        raise ValueError("give file.py:name or package.module:name, or a saved file such as NAME.pt")
+    return value
+
+
+def _target_or_method(value: str) -> str:
+    return value if value.isidentifier() else check_target(value)
+
+
+TargetOrFile = Annotated[Text, AfterValidator(_target_or_file)]
 
 
 class ModelSpec(Spec):
@@ -42,7 +57,7 @@ class ModelSpec(Spec):
     """The name in tables. Default: the name of the model's YAML file."""
     default_chunk_size: Annotated[ChunkSize | None, Role.UNHASHED | Role.FILLED_IN] = None
     """The chunk size to use where `chunk_size` is not given."""
-    loss: Annotated[Text | None, Role.TARGET] = None
+    loss: Annotated[Annotated[Text, AfterValidator(with_colon)] | None, Role.TARGET] = None
     """`cross_entropy` for images, and `l1` or `mse` otherwise; `model` for a `model(x, target)` that returns its
     loss; or your own `file.py:name`, called with the output and the target. Default: the source's or task's."""
     checkpoint: Annotated[Text | None, Role.FILE] = None
@@ -52,13 +67,33 @@ class ModelSpec(Spec):
     strict: bool = True
     """False loads what matches of the checkpoint, and records the rest."""
     trust_checkpoint: Annotated[bool, Role.UNHASHED | Role.RUNS_CODE] = False
-    """Loads the checkpoint as a full pickle, which can run any code."""
+    """Loads the checkpoint, and a saved example or module, as a full pickle, which can run any code."""
+    example: Annotated[TargetOrFile | None, Role.TARGET | Role.CONTENT] = None
+    """[A real input](../own-models.md#real-examples): `file.py:name`, called with the batch and chunk sizes, or a saved
+    file. Default: noise."""
+    step: Annotated[Annotated[Text, AfterValidator(_target_or_method)] | None, Role.TARGET] = None
+    """[Your own training step](../own-models.md#your-own-training-step): `file.py:name`, or a method of the model such
+    as `training_step`."""
 
     source: str
 
     fixed_task: ClassVar[TaskName] = "generic"
     planning: ClassVar[str | None] = None  # a module with the functions that `plan/sources/` describes
     may_use_istft: ClassVar[bool] = False
+
+    @property
+    def makes_own_input(self) -> bool:
+        """Then only a worker knows its shapes."""
+        return self.example is not None
+
+    @property
+    def saved_example(self) -> str | None:
+        """The key of the file that holds its input."""
+        return "example" if self.example and is_saved_file(self.example) else None
+
+    @property
+    def has_real_example(self) -> bool:
+        return bool(self.example or self.saved_example)
 
     @property
     def shown_name(self) -> str:
@@ -193,6 +228,16 @@ class HfModel(HubModel):
     )
     implementation = "bench_runner.models.sources.hf:build"
     planning = "bench_runner.plan.sources.hf"
+    task: TaskName | None = None  # type: ignore[assignment]
+    """Default: the model's own."""
+    head: Annotated[Text | None, Role.TEXT] = None
+    """The class of transformers to build, such as `AutoModel`. Default: the one that its config names."""
+    decoder_tokens: Count | None = None
+    """The length of a decoder's input, outside `generate`. Default: `chunk_size` for text, and else 32."""
+
+    @property
+    def makes_own_input(self) -> bool:
+        return super().makes_own_input or self.head is not None
 
 
 class TimmModel(HubModel):
@@ -207,15 +252,9 @@ class TorchvisionModel(HubModel):
     planning = "bench_runner.plan.sources.torchvision"
 
 
-class CustomModel(ModelSpec):
-    implementation = "bench_runner.models.sources.custom:build"
-    planning = "bench_runner.plan.sources.custom"
-    target: Annotated[Annotated[Text, AfterValidator(check_target)] | None, Role.TARGET] = None
-    """The function or class that returns the `nn.Module`: `file.py:name` or `package.module:name`."""
-    pickle: Annotated[Text | None, Role.FILE | Role.RUNS_CODE] = None
-    """In its place, the file that [`benchmark()`](../python.md) saved a module in."""
-    kwargs: Annotated[Arguments, Role.FREE_FORM] = {}
-    """Its arguments, such as `+model.kwargs.width=32`."""
+class UsersModel(ModelSpec):
+    method: Annotated[Text | None, Role.TEXT] = None
+    """The method to measure, such as `encode`. Default: `forward`."""
     root: Annotated[Text | None, Role.UNHASHED | Role.PATH | Role.RUNS_CODE] = None
     """A further folder to import from."""
     task: TaskName = "generic"
@@ -236,9 +275,59 @@ class CustomModel(ModelSpec):
         return self.input or (audio() if self.task == "separation" else image())
 
     @model_validator(mode="after")
+    def _has_one_input(self) -> Self:
+        if self.input and self.example:
+            raise ValueError("Give model.input or model.example, not both")
+        if self.input is None and self.task in ("generic", "tokens") and not self.makes_own_input:
+            raise ValueError(
+                "Give the input's shape, such as model.input='[batch,3,chunk,chunk]', or set model.task. "
+                "For a real input, give model.example"
+            )
+        return self
+
+
+class CustomModel(UsersModel):
+    implementation = "bench_runner.models.sources.custom:build"
+    planning = "bench_runner.plan.sources.custom"
+    target: Annotated[TargetOrFile | None, Role.TARGET | Role.CONTENT | Role.RUNS_CODE] = None
+    """The function or class that returns the `nn.Module`: `file.py:name`, `package.module:name` or
+    `package.module.name`. Or a TorchScript file, or an exported `.pt2` program."""
+    pickle: Annotated[Text | None, Role.FILE | Role.RUNS_CODE] = None
+    """In its place, the file that [`benchmark()`](../python.md) saved a module in."""
+    kwargs: Annotated[Arguments, Role.FREE_FORM] = {}
+    """Its arguments, such as `+model.kwargs.width=32`."""
+
+    @property
+    def makes_own_input(self) -> bool:
+        return self.has_real_example
+
+    @property
+    def saved_example(self) -> str | None:
+        """An exported program holds the example that it was exported on."""
+        is_exported = self.target and is_saved_file(self.target) and self.target.lower().endswith(".pt2")
+        return "target" if is_exported and not (self.example or self.input) else super().saved_example
+
+    @model_validator(mode="after")
     def _is_complete(self) -> Self:
         if (self.target is None) == (self.pickle is None):
             raise ValueError("Give model.target, such as net.py:build")
-        if self.input is None and self.task == "generic":
-            raise ValueError("Give the input's shape, such as model.input='[batch,3,chunk,chunk]', or set model.task")
+        if self.kwargs and self.target and is_saved_file(self.target):
+            raise ValueError("A saved model takes no model.kwargs")
         return self
+
+
+class HydraModel(UsersModel):
+    implementation = "bench_runner.models.sources.hydra:build"
+    planning = "bench_runner.plan.sources.hydra"
+    needs = ("hydra.utils",)
+    config: Annotated[Text, Role.UNHASHED | Role.PATH]
+    """A YAML file of your own project: the model's, or the main one."""
+    key: Annotated[Text | None, Role.UNHASHED | Role.TEXT] = None
+    """Where in it the `_target_` is. Default: at the top, or under `model`."""
+    overrides: Annotated[list[str], Role.UNHASHED] = []
+    """Overrides of your project's config, such as `'["experiment=large"]'`."""
+    kwargs: Annotated[Arguments, Role.UNHASHED | Role.FREE_FORM] = {}
+    """Changes to the model's keys, such as `+model.kwargs.net.width=32`."""
+    contents: Annotated[
+        Arguments | None, Role.FREE_FORM | Role.RUNS_CODE, DerivedFrom("config", "key", "overrides", "kwargs")
+    ] = None

@@ -1,7 +1,7 @@
 """Rows: the latest attempt at each benchmark of each planned experiment."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from bench_runner.config.labels import benchmark_names, model_label, optimize_label, precision_label
@@ -14,6 +14,7 @@ from bench_runner.store.record import Record, Result, RunId
 from bench_runner.store.store import Store
 from bench_runner.store.submission import Activity, Assignment
 from bench_runner.store.sweep import Sweep
+from bench_runner.store.swept import cell_of
 
 Row = ByColumn  # every column; JSON columns are not yet encoded, and times are ISO text
 RunIndex = dict[tuple[str, int], list[tuple[str, RunId]]]  # (sweep, position) -> (signature, run), oldest first
@@ -71,10 +72,11 @@ def experiment_of(row: Row) -> Experiment:
     return Experiment(row["signature"], row["config"])
 
 
-def flatten(row: Row, added: Iterable[Column]) -> Row:
-    """The row with its JSON columns as text, as in parquet. `added` are the table's columns from plug-ins."""
+def flatten(row: Row, added: Collection[Column]) -> Row:
+    """The row with its JSON columns as text, as in parquet. `added` are the table's extra columns."""
     names = [*_JSON_COLUMNS, *(column.name for column in added if column.kind == "json")]
-    return row | {name: fast_json.dumps(row[name]) for name in names if row.get(name) is not None}
+    swept = {column.name: cell_of(row, column) for column in added if column.is_key}
+    return row | {name: fast_json.dumps(row[name]) for name in names if row.get(name) is not None} | swept
 
 
 def index_runs(store: Store, signatures: Iterable[str]) -> RunIndex:

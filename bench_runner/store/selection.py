@@ -9,12 +9,13 @@ from typing import Any
 
 from bench_runner import tree, units
 from bench_runner.errors import UsageError, nearest
-from bench_runner.specs.columns import COLUMNS, added_columns
+from bench_runner.specs.columns import COLUMNS
 from bench_runner.store.json_files import DamagedFile
 from bench_runner.store.rows import Entry, Row, signature_entries, sweep_entries
 from bench_runner.store.store import Store
 from bench_runner.store.submission import Activity
 from bench_runner.store.sweep import Sweep
+from bench_runner.store.swept import extra_columns, value_in
 
 _CONDITION = re.compile(r"\s*([\w.-]+)\s*(<=|>=|!=|==|=|<|>)\s*(.*?)\s*", re.DOTALL)
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -73,14 +74,14 @@ def select(store: Store, reference: str | None, everything: bool = False) -> Sel
 
 def value_of(row: Row, key: str) -> Any:
     """A column, or else a key of the config."""
-    return row[key] if key in row else tree.get(row["config"], key)
+    return row[key] if key in row else value_in(row["config"], key)
 
 
 def check_key(key: str, rows: Sequence[Row]) -> None:
     if (
         rows
         and key not in COLUMNS
-        and key not in (added := added_columns(rows))
+        and key not in (added := extra_columns(rows))
         and not any(tree.has(row["config"], key) for row in rows)
     ):
         hint = nearest(key, [*COLUMNS, *added, *dict(tree.leaves(rows[0]["config"]))], most_listed=0)

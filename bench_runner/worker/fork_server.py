@@ -31,7 +31,7 @@ from bench_runner.worker.process_tree import adopt_orphans, die_with_parent, kil
 PRELOADS = ("torch", "torch._dynamo", "numpy.random", "bench_runner.worker.serve")
 _OWN_PRELOADS = (
     "benchmarks.inference",
-    "benchmarks.train",
+    "benchmarks.own_training",
     "benchmarks.track",
     "benchmarks.loader",
     "benchmarks.validate",

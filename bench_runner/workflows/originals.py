@@ -101,7 +101,12 @@ def checked_config(row: Row, source: Path) -> Tree:
         plain = validate(row["config"] if isinstance(row["config"], dict) else {}).plain()
     except UsageError as error:
         raise UsageError(f"{source}: the config of {row['signature']} cannot be used. {error}") from None
-    if not set(plain["pins"]) <= set(keys_of(plain).having(Role.PIN)) or signature_of(plain) != row["signature"]:
+    if (
+        not set(plain["pins"]) <= {*keys_of(plain).having(Role.PIN), "verify.input"}
+        or signature_of(plain) != row["signature"]
+    ):
         raise UsageError(f"{source}: the config of {row['signature']} does not give that signature.")
     plain["launcher"] = {"kind": "local"}  # Its setup lines are shell code.
-    return plain | {"workdir": None, "verify": plain["verify"] | {"input": None}, "save_artifact": False}
+    if "verify.input" not in plain["pins"]:  # as it is where int8 was calibrated on it
+        plain["verify"]["input"] = None
+    return plain | {"workdir": None, "save_artifact": False}

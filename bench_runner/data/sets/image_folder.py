@@ -4,10 +4,10 @@ from pathlib import Path
 
 from PIL.Image import Image
 
-from bench_runner.data.image_file import decode
 from bench_runner.data.items import Wanted
 from bench_runner.data.labelled_images import ClassifiedImages
 from bench_runner.files.listing import list_folder
+from bench_runner.files.pictures import decode
 from bench_runner.specs.data import ImageFolderData
 
 

@@ -14,7 +14,9 @@ def task_columns(task: str, ours: list[Tensor], reference: list[Tensor], is_loss
     columns = {}
     if (task == "separation" or is_lossy) and (error := Difference.of(ours, reference).error):
         columns["snr_db"] = -20 * math.log10(error)
-    if task in ("classification", "segmentation"):
+    if task == "tokens":
+        ours, reference = ([x.movedim(-1, 1) if x.dim() > 2 else x for x in side] for side in (ours, reference))
+    if task in ("classification", "segmentation", "tokens"):
         mine, theirs = (
             [x.argmax(1) if x.is_floating_point() and x.dim() > 1 else x for x in side] for side in (ours, reference)
         )

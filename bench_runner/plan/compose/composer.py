@@ -36,6 +36,7 @@ from bench_runner import tree
 from bench_runner.errors import UsageError, nearest
 from bench_runner.files.shipped import shipped
 from bench_runner.files.yaml_file import describe_yaml_error, read_yaml_text
+from bench_runner.plan.compose.foreign_models import is_of_a_project, models_in
 from bench_runner.plan.compose.hydra_launcher import translate_default
 from bench_runner.plan.compose.interpolation import resolve
 from bench_runner.plan.compose.plugin_options import PluginOptions, with_plugin_options
@@ -129,9 +130,12 @@ class Composer:
         self._search_path = create_config_search_path(f"file://{shipped_conf()}")
         for folder in self.config_dirs:
             _check_config_dir(folder)
+            if is_of_a_project(folder):
+                continue
             # Hydra puts --config-dir last, where a file with a shipped name would be ignored.
             self._search_path.prepend("command-line", f"file://{folder}", SearchPathQuery(provider="main"))
         self._repository = CachingConfigRepository(_OwnRepository(self._search_path))
+        self.foreign_models = {name: path for one in self.config_dirs for name, path in models_in(one).items()}
         self._files: dict[tuple[str, str | None], Tree] = {}
         self._composed: dict[tuple[str, ...], Composed] = {}
         self._is_group = cache(self._repository.group_exists)
@@ -140,7 +144,8 @@ class Composer:
         return self._is_group(key.partition("@")[0])
 
     def options(self, group: str) -> list[str]:
-        return self._repository.get_group_options(group.partition("@")[0], ObjectType.CONFIG)
+        own = self._repository.get_group_options(group.partition("@")[0], ObjectType.CONFIG)
+        return list(dict.fromkeys([*own, *self.foreign_models])) if group == "model" else own
 
     def check_option(self, group: str, option: str) -> None:
         if self._repository.config_exists(f"{group}/{option}"):
@@ -197,17 +202,25 @@ class Composer:
 
 
 def compose_foreign(conf_dir: Path, overrides: list[str]) -> Tree:
-    """Another application's config, as Hydra itself composes it, but without its logging plugins."""
+    plain = load_foreign(conf_dir, MAIN_CONFIG, overrides)
+    try:
+        return resolve(plain)
+    except UsageError as error:
+        raise UsageError(f"In {conf_dir}: {error}") from None
+
+
+def load_foreign(conf_dir: Path, name: str, overrides: list[str]) -> Tree:
+    """Another application's config, as Hydra itself composes it, but unresolved and without its plugins."""
     version.setbase("1.3")
     loader = ConfigLoaderImpl(create_config_search_path(f"file://{conf_dir}"))
     loader.repository = _Repository(loader.config_search_path)
-    plain_logging = ["hydra/hydra_logging=default", "hydra/job_logging=default"]
+    no_plugins = ["hydra/hydra_logging=default", "hydra/job_logging=default", "hydra/launcher=basic"]
     try:
         with _hydra_errors():
-            config = loader.load_configuration(MAIN_CONFIG, [*overrides, *plain_logging], RunMode.RUN)
+            config = loader.load_configuration(name, [*overrides, *no_plugins], RunMode.RUN)
             with open_dict(config):
                 del config["hydra"]
-            return resolve(cast(Tree, OmegaConf.to_container(config)))
+            return cast(Tree, OmegaConf.to_container(config))
     except UsageError as error:
         raise UsageError(f"In {conf_dir}: {error}") from None
 
@@ -215,7 +228,7 @@ def compose_foreign(conf_dir: Path, overrides: list[str]) -> Tree:
 def _check_config_dir(folder: Path) -> None:
     if not folder.is_dir():
         raise UsageError(f"--config-dir {folder} is not a folder.")
-    if (folder / f"{MAIN_CONFIG}.yaml").exists() and folder != shipped_conf():
+    if (folder / f"{MAIN_CONFIG}.yaml").exists() and folder != shipped_conf() and not is_of_a_project(folder):
         raise UsageError(
             f"{folder / MAIN_CONFIG}.yaml has the name of bench-runner's main config and would hide it. "
             f"Rename it to mine.yaml, start it with `defaults: [{MAIN_CONFIG}, _self_]`, "

@@ -17,16 +17,16 @@ _REFERENCE = re.compile(r"\$\{\s*(?:oc\.select:\s*)?(\.*)([\w.\[\]-]+)\s*[,}]")
 def resolve(plain: Tree) -> Tree:
     if "${" not in repr(plain):
         return plain
-    _check_effort(plain)
+    check_effort(plain, plain)
     try:
         return cast(Tree, OmegaConf.to_container(OmegaConf.create(plain), resolve=True))
     except OmegaConfBaseException as error:
         raise UsageError(f"Cannot resolve {error.full_key}: {str(error).splitlines()[0]}") from None
 
 
-def _check_effort(plain: Tree) -> None:
+def check_effort(plain: Tree, wanted: Tree) -> None:
     """Follows the references without building any text: ten that each repeat the last ten times are 10 GB."""
-    pending: list[tuple[str, Any]] = list(plain.items())
+    pending: list[tuple[str, Any]] = list(wanted.items())
     lookups = 0
     while pending:
         key, value = pending.pop()

@@ -28,7 +28,7 @@ def _schema(columns: Iterable[Column], types: dict[str, Any]) -> Any:
 
 
 def results_schema(added: Iterable[Column]) -> Any:
-    """`added` are the columns from plug-ins."""
+    """`added` are the columns of plug-ins and swept keys."""
     return _schema([*COLUMNS.values(), *added], _TYPES)
 
 

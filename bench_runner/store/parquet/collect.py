@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from itertools import islice
 
-from bench_runner.specs.columns import Column, added_columns, joined
+from bench_runner.specs.columns import Column, joined
 from bench_runner.store.json_files import DamagedFile, remove_abandoned
 from bench_runner.store.parquet import arrow_tables
 from bench_runner.store.parquet.inventory import Holding, Stamp, activities, checking_records, take_inventory
@@ -13,13 +13,14 @@ from bench_runner.store.parquet.ownership import holds_more, keep_aside
 from bench_runner.store.parquet.parquet_file import CannotCopy, EarlierFile, NextFile, Part, next_file
 from bench_runner.store.rows import Entry
 from bench_runner.store.store import Store
+from bench_runner.store.swept import extra_columns
 
 _BATCH_ROWS = 250
 _MOST_ROUNDS = 3
 
 
 class _NeedsColumns(Exception):
-    """A row has a plug-in's column that the file which is being written lacks."""
+    """A row has a plug-in's column or a swept key that the file which is being written lacks."""
 
     def __init__(self, added: list[Column]) -> None:
         self.added = added
@@ -124,7 +125,9 @@ def _read_part(store: Store, key: str, holding: Holding, files: Sequence[NextFil
     own = Store(store.root)  # which notes this sweep's damage alone
     entries = holding.entries(own)
     while batch := list(islice(entries, _BATCH_ROWS)):
-        if (needed := list(joined([*added, *added_columns(entry.row for entry in batch).values()]).values())) != added:
+        if (
+            needed := list(joined([*added, *extra_columns([entry.row for entry in batch]).values()]).values())
+        ) != added:
             raise _NeedsColumns(needed)
         for file, table in zip(files, _tables(own, batch, added), strict=True):
             file.add(table)

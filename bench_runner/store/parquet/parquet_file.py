@@ -51,7 +51,7 @@ class EarlierFile:
 
     def __init__(self, path: Path, schema: Any) -> None:
         self.path, self.schema = path, schema
-        self.added: list[Column] = []  # the columns that plug-ins had given the store's rows
+        self.added: list[Column] = []  # the columns of plug-ins and swept keys that the store's rows had
         self.parts: dict[str, Part] | None = None
         self.sweeps: set[str] | None = None  # those with rows in it, if it is as some release wrote it
         self._file: Any = None

@@ -18,11 +18,11 @@ from bench_runner.tree import Tree
 from bench_runner.workflows.sweep import device_kind_for
 from bench_runner.workflows.tune import defaults
 
-_CHUNK_STEPS = {"classification": 32, "segmentation": 32, "separation": 1024, "generic": 1}
+_CHUNK_STEPS = {"classification": 32, "segmentation": 32, "separation": 1024, "tokens": 1, "generic": 1}
 _MOST_STEPS = 4096
 # A model that fails at every size up to these is not failing for too small an input.
 _ENOUGH_BATCH = 64
-_ENOUGH_CHUNK = {"classification": 1024, "segmentation": 1024, "separation": 2**17, "generic": 4096}
+_ENOUGH_CHUNK = {"classification": 1024, "segmentation": 1024, "separation": 2**17, "tokens": 4096, "generic": 4096}
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,9 @@ def _plan(composer: Composer, overrides: Sequence[str], key: str) -> Plan:
         raise UsageError("model.input has no axis named chunk, so there is no chunk size to tune.")
     options, *others = plan.config.suite.values()
     if others or not options.is_tunable or getattr(options, key):
-        raise UsageError(f"tune takes suite=inference or suite=train or suite=track, with no {key} of its own.")
+        raise UsageError(
+            f"tune takes suite=inference or suite=train or suite=track or suite=generate, with no {key} of its own."
+        )
     if isinstance(options, TrackSpec) and key == "chunk_size":
         raise UsageError("With suite=track, tune tries other chunks by itself, and measures their loss. Drop --over.")
     if plan.config.world_size > 1:

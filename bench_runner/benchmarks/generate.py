@@ -1,0 +1,138 @@
+"""The `generate` benchmark."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from bench_runner.benchmarks.benchmark import Benchmark, Setup
+from bench_runner.benchmarks.entry_points import Unchanged, redirect
+from bench_runner.models.checking.transcript import Transcript
+from bench_runner.models.examples.source import Use
+from bench_runner.models.precision import prove_precision, with_autocast
+from bench_runner.modes.compile import CompileMode
+from bench_runner.modes.int8.in_torch import quantize_in_torch
+from bench_runner.portable.arguments import CallForm
+from bench_runner.portable.outputs import holds_no_numbers
+from bench_runner.specs.benchmarks import GenerateSpec
+from bench_runner.status import Unsupported
+
+Watcher = Callable[[Tensor, Tensor], Tensor]  # a logits processor: from the tokens so far and the scores, the scores
+
+
+class Generating(nn.Module):
+    """Greedy decoding of a fixed number of tokens. A call gives the logits along a forced sequence."""
+
+    def __init__(self, inner: Any, form: CallForm, options: GenerateSpec, seed: int) -> None:
+        super().__init__()
+        self.inner, self._form, self._seed, self._count = inner, form, seed, options.new_tokens
+        self._options = {"max_new_tokens": self._count, "min_new_tokens": self._count, "do_sample": False}
+        self._options |= {"num_beams": 1, "use_cache": options.cache != "none", "disable_compile": True}
+        self._options |= {"cache_implementation": "static"} if options.cache == "static" else {}  # type: ignore[dict-item]
+
+    def generate(self, tensors: tuple[Tensor, ...], watcher: Watcher) -> Any:
+        from transformers import LogitsProcessorList
+
+        given, named = self._form.filled(tensors)
+        return self.inner.generate(*given, **named, **self._options, logits_processor=LogitsProcessorList([watcher]))
+
+    def forward(self, *tensors: Tensor) -> Tensor:
+        """One token that flipped would change all the rest, so each side is led along the same ones."""
+        logits: list[Tensor] = []
+        generator = torch.Generator().manual_seed(self._seed)
+
+        def force(_: Tensor, scores: Tensor) -> Tensor:
+            logits.append(scores.clone())
+            # Special tokens lie at the vocabulary's ends.
+            tokens = torch.randint(scores.shape[1] // 8, scores.shape[1] // 2, (len(scores), 1), generator=generator)
+            return torch.full_like(scores, -torch.inf).scatter_(1, tokens.to(scores.device), 0.0)
+
+        self.generate(tensors, force)
+        return torch.stack(logits, 1)
+
+
+class Generation(Benchmark):
+    """Timed: one call of the model's `generate`, from a prompt that is on the device, and the wait for the device.
+
+    Each token is marked on the device's own timeline when its scores are ready.
+    """
+
+    options: GenerateSpec
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        if not (self.config.optimize.is_eager or isinstance(self.mode, CompileMode)) or setup.on_program:
+            what = "An export" if setup.on_program else f"optimize={self.config.optimize.mode}"
+            raise Unsupported(f"{what} holds one call of one shape, and generating makes many. Use default or compile.")
+        model = self.load_model()
+        inner: Any = model.bare_module
+        if not (hasattr(inner, "can_generate") and inner.can_generate()):
+            raise Unsupported(
+                f"{type(inner).__name__} is no model of transformers that generates. Use suite=inference."
+            )
+        self.inputs, _ = self.make_batch(model)
+        self._check_length(inner.config.get_text_config(decoder=True), inner.config.is_encoder_decoder)
+        self.convert(model.module)
+        form = model.draws.form if model.draws else CallForm.of_tensors([spec.name for spec in model.inputs])
+        self._generating = Generating(inner, form, self.options, self.config.seed).eval()
+        self._apply_setting(inner)
+        self._generate = with_autocast(self._generating.generate, self.precision, self.device.torch_device.type)
+        self.facts["new_tokens"] = self.options.new_tokens
+        self.workload |= {"tokens": self.batch_size * self.options.new_tokens, "work": self.batch_size}
+        self._marks: list[Any] = []
+        self._last_scores: Tensor | None = None
+
+    @property
+    def use(self) -> Use:
+        return "generation"
+
+    def _check_length(self, decoder: Any, has_encoder: bool) -> None:
+        limit = getattr(decoder, "max_target_positions", None) or getattr(decoder, "max_position_embeddings", None)
+        prompt = 1 if has_encoder or self.inputs[0].is_floating_point() else self.inputs[0].shape[-1]
+        if limit and prompt + self.options.new_tokens > limit:
+            raise ValueError(
+                f"The model holds {limit:,} tokens, and is asked for {self.options.new_tokens:,} after {prompt:,}. "
+                "Lower suite.generate.new_tokens or chunk_size."
+            )
+
+    def _apply_setting(self, inner: nn.Module) -> None:
+        mode, device_type = self.mode, self.device.torch_device.type
+        mode.context, self._forced = self._context, with_autocast(self._generating, self.precision, device_type)
+        if self.precision.quantize == "int8" and mode.spec.fuses_int8:
+            raise Unsupported("Compiled int8 holds one call of one shape. Use precision=int8_dynamic.")
+        if self.precision.quantize:
+            quantize_in_torch(mode, self._generating, self.inputs)
+        elif not self.verifying:
+            prove_precision(inner, lambda: self._forced(*self.inputs), self.precision)
+        start = self.device.clock()
+        if mode.changes_module:
+            mode.wrap(inner, ())
+        elif not mode.spec.is_eager:
+            redirect(inner, mode.wrap(Unchanged(inner), ()))
+        self.wrap_s += self.device.clock() - start
+        self._programs += [(self._forced, self.inputs)] * bool(self.verifying)
+
+    def _mark(self, _: Tensor, scores: Tensor) -> Tensor:
+        self._marks.append(self.device.mark())
+        self._last_scores = scores if len(self._marks) == self.options.new_tokens + 1 else None
+        return scores
+
+    def step(self) -> None:
+        self._marks = [self.device.mark()]
+        self._generate(self.inputs, self._mark)
+
+    def after_step(self) -> dict[str, float]:
+        start, first, *further = self._marks
+        if len(further) + 1 != self.options.new_tokens:
+            raise ValueError(f"The model generated {len(further) + 1} tokens in place of {self.options.new_tokens}.")
+        scores, self._last_scores = self._last_scores, None
+        self._has_numbers = scores is not None and not holds_no_numbers(scores)
+        between = self.device.between
+        return {"first_token": between(start, first), "next_token": between(first, further[-1]) / len(further)}
+
+    def record_call(self, call: int, record: Transcript, reseed: Callable[[], None]) -> None:
+        record.add_output({"logits": self._forced(*self.inputs_of_call(call))}, None)
+
+    def problem(self) -> str | None:
+        return None if self._has_numbers else "The logits hold NaN or nothing but infinities."

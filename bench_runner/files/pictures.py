@@ -1,0 +1,75 @@
+"""Decodes image files, as people really save them."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import numpy
+
+from bench_runner.status import DataError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+SUFFIXES: tuple[str, ...] = (
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".png",
+    ".bmp",
+    ".webp",
+    ".tif",
+    ".tiff",
+    ".ppm",
+    ".pgm",
+    ".gif",
+)
+SUFFIXES += (".avif", ".jp2", ".j2k", ".pbm", ".pnm", ".tga")
+
+_WHITES = (255, 2**16 - 1, 2**31 - 1)
+
+
+@contextmanager
+def opened(source: str | bytes, name: str) -> Iterator["Image"]:
+    from PIL import Image, UnidentifiedImageError
+
+    try:
+        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as file:
+            file.load()
+            yield file
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        cause = "its format is unknown" if isinstance(error, UnidentifiedImageError) else error
+        raise DataError(f"{name} cannot be read as an image: {cause}. Replace or remove it.") from None
+
+
+def decode(source: str | bytes, name: str, channels: int, is_turned_upright: bool = True) -> "Image":
+    """8-bit RGB, or grey for one channel, from a path or a file's bytes."""
+    from PIL import Image, ImageOps
+
+    if channels not in (1, 3):
+        raise DataError(f"{name} cannot be the input of a model with {channels} channels.")
+    with opened(source, name) as image:
+        if is_turned_upright:
+            ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith(("I", "F")):  # Converting would clip these, not scale them.
+            image = Image.fromarray(_in_8_bits(image, name))
+        elif image.mode == "P":  # Straight to RGB, a transparent palette warns.
+            image = image.convert("RGBA")
+        return image.convert("RGB" if channels == 3 else "L")
+
+
+def _in_8_bits(image: "Image", name: str) -> numpy.ndarray:
+    """A file of 32-bit values does not say what white is. Its largest value must be near one of the usual choices."""
+    values = numpy.asarray(image)
+    if image.mode != "F" and (image.mode != "I" or image.format != "TIFF"):
+        return (values >> 8).astype(numpy.uint8)
+    least, most = float(values.min()), float(values.max())
+    for place, white in enumerate((1, *_WHITES) if image.mode == "F" else _WHITES):
+        if least >= 0 and most <= white and (not place or most > white / 16):
+            return (values * (255 / white)).round().astype(numpy.uint8)
+    raise DataError(
+        f"{name} holds values from {least:g} to {most:g}, so its black and white are unknown. "
+        "Save it with 8 or 16 bits, or as floats from 0 to 1."
+    )

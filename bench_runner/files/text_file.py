@@ -1,0 +1,10 @@
+"""Turns a user's text file into text, however it was saved."""
+
+import re
+
+
+def text_of(raw: bytes) -> str:
+    from bs4.dammit import UnicodeDammit  # which takes a while to import
+
+    decoded = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    return re.sub(r"\r\n?", "\n", decoded).rstrip("\x1a")

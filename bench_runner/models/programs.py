@@ -1,0 +1,52 @@
+"""Loads a model that is a file: TorchScript, an exported program, or a whole pickled module."""
+
+import os
+from pathlib import Path
+from typing import Any, Self
+from unittest.mock import patch
+
+import torch
+from torch import nn
+
+from bench_runner.files.checkpoint_file import ONLY_WEIGHTS, program_kind
+from bench_runner.models.safe_pickle import read_file
+from bench_runner.status import Unsupported
+
+
+class ExportedModule(nn.Module):
+    def __init__(self, program: torch.export.ExportedProgram) -> None:
+        super().__init__()
+        self.program = program.module()
+
+    def train(self, mode: bool = True) -> Self:
+        if mode:
+            raise Unsupported("An exported program has no training mode. To train it, give its class as model.target.")
+        self.training = False
+        return self
+
+    def forward(self, *given: Any, **named: Any) -> Any:
+        return self.program(*given, **named)
+
+
+def load_exported(path: Path, is_trusted: bool) -> torch.export.ExportedProgram:
+    """torch.export.load would unpickle anything that the archive holds."""
+    try:
+        with patch.dict(os.environ, {} if is_trusted else {"TORCH_FORCE_WEIGHTS_ONLY_LOAD": "1"}):
+            return torch.export.load(path)
+    except (MemoryError, ImportError):
+        raise
+    except Exception as error:
+        fix = "" if is_trusted else " If it holds pickled objects and you trust it, add model.trust_checkpoint=true."
+        raise ValueError(
+            f"{path} does not load as a program of torch.export.save in torch {torch.__version__}.{fix}"
+        ) from error
+
+
+def load_saved(path: Path, is_trusted: bool) -> nn.Module:
+    """TorchScript, or a pickled module."""
+    module = torch.jit.load(path, "cpu") if program_kind(path) == "scripted" else read_file(path, is_trusted)
+    if not isinstance(module, nn.Module):
+        raise ValueError(f"{path} {ONLY_WEIGHTS}")
+    if isinstance(module, torch.jit.ScriptModule) and not hasattr(module, "training"):
+        vars(module)["training"] = False  # Freezing has removed it.
+    return module

@@ -1,0 +1,3 @@
+source: hydra
+config: ???
+kwargs: {}
