@@ -126,3 +126,9 @@ def exported(name, shape="[batch,16]", **kwargs):
 def needs(*modules):
     missing = [module for module in modules if not importlib.util.find_spec(module)]
     return pytest.mark.skipif(bool(missing), reason=f"needs {' and '.join(missing)}")
+
+
+def kept(name, example=None, step=None, file="kept_models.py"):
+    keys = {"example": example, "step": step}
+    own = [f"model.{key}={ROOT}/tests/kept_models.py:{value}" for key, value in keys.items() if value]
+    return ["model=custom", f"model.target={ROOT}/tests/{file}:{name}", *own]

@@ -98,6 +98,7 @@ LEFT_OUT = (
     *("name", "output_dir", "dry_run", "fail_fast", "strict", "device", "launcher", "timing", "baseline", "verify"),
     *(
         "variants",
+        "swept",
         "profile",
         "save_artifact",
         "timeout_s",

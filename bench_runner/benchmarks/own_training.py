@@ -110,7 +110,7 @@ class OwnTraining(Benchmark):
 
         mode, is_eager = self.mode, self.config.optimize.is_eager
         if not self.verifying:
-            prove_precision(module, one_step, self.precision)
+            prove_precision(module, one_step, self.precision, may_cut=False)  # Half a step may leave weights frozen.
         if is_eager and not self.verifying:
             return
         undo = self._undoing()

@@ -33,7 +33,8 @@ class LightningStep:
         lightning = importlib.import_module(package)
         logging.getLogger(package).setLevel(logging.ERROR)
         warnings.filterwarnings("ignore", ".*barebones.*")
-        plugins = [lightning.plugins.environments.LightningEnvironment()]  # or it would take SLURM's tasks for ranks
+        environments = importlib.import_module(f"{package}.plugins.environments")
+        plugins = [environments.LightningEnvironment()]  # or it would take SLURM's tasks for ranks
         if scaler.is_enabled():
             plugins.append(lightning.plugins.MixedPrecision("16-mixed", device.type, scaler))
         self._trainer = trainer = lightning.Trainer(
@@ -58,6 +59,8 @@ class LightningStep:
         self._optimizers = trainer.strategy._lightning_optimizers
         if module.automatic_optimization and len(self._optimizers) > 1:
             raise Unsupported("Lightning steps several optimizers only with automatic_optimization = False.")
+        if not module.automatic_optimization:  # Then each of its optimizers counts towards `global_step`.
+            trainer.fit_loop.epoch_loop.manual_optimization.on_run_start()
         for hook in (module.on_fit_start, module.on_train_start, module.on_train_epoch_start):
             hook()
         parameters = inspect.signature(module.training_step).parameters
@@ -75,15 +78,11 @@ class LightningStep:
             module.optimizer_zero_grad(0, index, optimizer)
             trainer.strategy.backward(loss, optimizer)
             module.optimizer_step(0, index, optimizer, lambda: loss)
+            trainer.fit_loop.epoch_loop.automatic_optimization.optim_progress.optimizer.step.increment_completed()
             for config in trainer.lr_scheduler_configs:
                 if config.interval == "step" and not config.reduce_on_plateau and not (index + 1) % config.frequency:
                     module.lr_scheduler_step(config.scheduler, None)
             returned = returned if isinstance(returned, Mapping) else {"loss": loss.detach()}
         module.on_train_batch_end(returned, batch, index)
-        loop = trainer.fit_loop.epoch_loop
-        progress = loop.automatic_optimization.optim_progress.optimizer.step
-        (
-            progress if module.automatic_optimization else loop.manual_optimization.optim_step_progress
-        ).increment_completed()
         self._index += 1
         return returned

@@ -38,8 +38,8 @@ def with_autocast(
     return in_autocast(forward, device_type, DTYPES[precision.autocast], cache_enabled)
 
 
-def prove_precision(module: nn.Module, call: Callable[[], Any], precision: Precision) -> None:
-    """Raises Unsupported unless an operator computes in the precision. The call ends at the first that does."""
+def prove_precision(module: nn.Module, call: Callable[[], Any], precision: Precision, may_cut: bool = True) -> None:
+    """Raises Unsupported unless an operator computes in the precision. With `may_cut` the call ends at the first."""
     name = precision.computes_in
     if name == "fp32" and not precision.tf32:
         return
@@ -55,7 +55,8 @@ def prove_precision(module: nn.Module, call: Callable[[], Any], precision: Preci
             and (name != "fp32" or _TAKES_TF32.fullmatch(label))
         ):
             found = True
-            raise _TookEffect
+            if may_cut:
+                raise _TookEffect
 
     try:
         with (
@@ -66,7 +67,7 @@ def prove_precision(module: nn.Module, call: Callable[[], Any], precision: Preci
         ):
             call()
     except Exception:  # TorchScript wraps it in an error of its own.
-        if not found:
+        if not (found and may_cut):
             raise
     if not found:
         is_scripted = any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules())

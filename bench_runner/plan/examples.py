@@ -8,6 +8,6 @@ from bench_runner.tree import Tree
 def take_examples_batch(config: Config, plain: Tree) -> None:
     """`plain` has its pins. The example's digest is only there to tell one version of the file from another."""
     if key := config.model.saved_example:
-        file, is_trusted = plain["model"][key], config.model.trust_checkpoint
+        file, is_trusted = plain["model"][key], config.model.trusts_example
         digest = plain["pins"][f"model.{key}"]
         plain["batch_size"] = ask("examples.saved", "items_in", f"model.{key}", file, is_trusted, digest)

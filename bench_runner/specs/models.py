@@ -4,7 +4,7 @@ A field with no docstring is filled in while planning, by the source's module in
 """
 
 import re
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, JsonValue, model_validator
@@ -90,6 +90,10 @@ class ModelSpec(Spec):
     def saved_example(self) -> str | None:
         """The key of the file that holds its input."""
         return "example" if self.example and is_saved_file(self.example) else None
+
+    @property
+    def trusts_example(self) -> bool:
+        return self.trust_checkpoint
 
     @property
     def has_real_example(self) -> bool:
@@ -300,6 +304,12 @@ class CustomModel(UsersModel):
     @property
     def makes_own_input(self) -> bool:
         return self.has_real_example
+
+    @property
+    def trusts_example(self) -> bool:
+        """`benchmark()` saves it beside the module, which is a pickle too."""
+        is_beside = self.pickle and self.example and PurePath(self.pickle).parent == PurePath(self.example).parent
+        return self.trust_checkpoint or bool(is_beside)
 
     @property
     def saved_example(self) -> str | None:

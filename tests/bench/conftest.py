@@ -1,5 +1,6 @@
 """Gathers what the benchmarks measure into a table for the manual."""
 
+import os
 import platform
 
 import psutil
@@ -18,6 +19,15 @@ def row():
     yield lambda what, measured, target="", is_met=None: _ROWS.append((what, measured, target, is_met))
     missed = [f"{what}: {measured}" for what, measured, _, is_met in _ROWS[first:] if is_met is False]
     assert not missed
+
+
+@pytest.fixture(scope="module")
+def on_one_core():
+    """Two cores of a virtual machine can differ by more than the 3% at stake."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})
+    yield
+    os.sched_setaffinity(0, cores)
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -11,6 +11,7 @@ from tests.harness import COMPARED, ROOT, VERIFIED, column, convnet, experiment,
 from tests.in_process import built
 
 pytestmark = needs("onnxruntime", "openvino", "nncf", "onnxscript", "torchao")
+HAS_VNNI = torch.cpu._is_vnni_supported()
 VECTORS = ["data=custom", f"data.target={ROOT}/tests/exported_models.py:vectors", "batch_size=8"]
 OUTLIER = [*exported("Outlier", "[batch,64]"), *VECTORS]
 SMOOTHS = [*exported("Smooths", "[batch,2,chunk]"), "model.task=separation", "model.sample_rate=8000", "chunk_size=500"]
@@ -24,12 +25,15 @@ def write_song(path, samples):
 @pytest.mark.parametrize("precision", ["int8", "int8_dynamic"])
 @pytest.mark.parametrize("mode", ["default", "onnxruntime", "openvino"])
 def test_the_sensitive_layer_is_kept_in_float_and_without_that_it_is_a_mismatch(sweep, mode, precision):
-    if (mode, precision) == ("openvino", "int8_dynamic") and not torch.cpu._is_vnni_supported():
+    if (mode, precision) == ("openvino", "int8_dynamic") and not HAS_VNNI:
         pytest.skip("needs a CPU with VNNI")
     setting = [f"optimize={mode}", f"precision={precision}", "precision.float_layers=null,[]"]
     repaired, plain = sweep(*OUTLIER, *setting, base=VERIFIED)
     assert (repaired["status"], repaired["verification"]) == ("ok", "passed"), repaired["error"] or repaired["warnings"]
-    assert repaired["float_layers"] == ["layers.2"] and repaired["layers_by_type"] == {"int8": 3, "fp32": 1}
+    # Without VNNI, OpenVINO's 16-bit sums can saturate, and a second layer may have to go.
+    count = len(repaired["float_layers"])
+    assert repaired["float_layers"][0] == "layers.2" and count <= 1 + (mode == "openvino" and not HAS_VNNI)
+    assert repaired["layers_by_type"] == {"int8": 4 - count, "fp32": count}
     assert 0.99 < repaired["cosine_similarity"] < 1 and repaired["relative_error"] > 1e-3
     assert (repaired["calibrated_on"], repaired["verified_items"]) == ("data", 32) and repaired["quantize_s"] > 0
     assert plain["status"] == "mismatch" and "cosine similarity" in plain["error"]

@@ -29,7 +29,7 @@ def describe_example(example: Any, keeps_values: bool, folder: Path) -> tuple[di
     named = list(example.items()) if isinstance(example, Mapping) else [(None, part) for part in parts]
     if keeps_values or not (all(isinstance(part, Tensor) for _, part in named) and tensors[0].dim()):
         file = _saved(tuple(example) if isinstance(example, list) else example, folder)
-        return {"example": file, "trust_checkpoint": True}, items_of(tensors)
+        return {"example": file}, items_of(tensors)
     batch_size = len(tensors[0])
     return {"input": [_describe(tensor, batch_size) | {"name": name} for name, tensor in named]}, batch_size
 

@@ -30,7 +30,7 @@ def build_model(config: ModelSpec) -> Model:
             if target and ":" in target:
                 import_target(target)
         if config.example:
-            model = dataclasses.replace(model, example=_example_of(config.example, config.trust_checkpoint))
+            model = dataclasses.replace(model, example=_example_of(config.example, config.trusts_example))
     imported = [name for name, module in list(sys.modules.items()) if before.get(name) is not module]
     facts = {"weights": "random", "source_files": hash_sources(defining_modules(model.module), imported)}
     facts |= model.facts

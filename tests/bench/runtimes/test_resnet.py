@@ -1,10 +1,7 @@
 """Pretrained ResNet-50 on real photographs, with one thread: against eager, hand-written scripts and optimum-intel."""
 
-import os
 import statistics
-import subprocess
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy
@@ -13,57 +10,19 @@ import torch
 
 from bench_runner.measure.subject import Site, Subject
 from bench_runner.portable.usage_statistics import switch_off_usage_statistics
-from bench_runner.protocol import Requests
 from bench_runner.report.fields import speedup_text
 from bench_runner.supervisor.process import Deadline
 from tests import real_samples
+from tests.bench.turns import time_over
 from tests.harness import ROOT, config_of
 from tests.in_process import built
 
-pytestmark = pytest.mark.benchmark
+pytestmark = [pytest.mark.benchmark, pytest.mark.usefixtures("on_one_core")]
 
 INTEL = ROOT / ".venv-intel/bin/python"
 RESNET = ["model=hf", f"model.name={real_samples.RESNET}", "data=image_folder", "data.path=photographs"]
 RESNET += ["suite=inference", "device=cpu", "threads=1"]
-PAIRS, ROUNDS, STEPS = 5, 24, 3
-
-
-@pytest.fixture(scope="module", autouse=True)
-def on_one_core():
-    """Two cores of a virtual machine can differ by more than the 3% at stake."""
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {max(cores)})
-    yield
-    os.sched_setaffinity(0, cores)
-
-
-def time_over(subject, python, script):
-    """Our step's time over the script's, in each of several pairs of live processes that take turns."""
-    ratios = []
-    for _ in range(PAIRS):
-        with ExitStack() as stack:
-            command = [python, Path(__file__).with_name("by_hand.py"), script, "1"]
-            pipes = {
-                "stdin": subprocess.PIPE,
-                "stdout": subprocess.PIPE,
-                "stderr": stack.enter_context(Path("log").open("w")),
-            }
-            other = stack.enter_context(subprocess.Popen(command, text=True, **pipes))
-            worker = stack.enter_context(subject.worker("paired"))
-            worker.call(Requests.prepare, subject.build)
-
-            def ours(worker=worker):
-                return statistics.median(worker.call(Requests.sample, count=STEPS)["seconds"]["step"])
-
-            def theirs(other=other):
-                print(STEPS, file=other.stdin, flush=True)
-                answer = other.stdout.readline()
-                assert answer, Path("log").read_text()[-3000:]
-                return float(answer)
-
-            rounds = [{side: side() for side in (ours, theirs)[:: (-1) ** turn]} for turn in range(ROUNDS + 2)]
-            ratios.append(statistics.median(times[ours] / times[theirs] for times in rounds[2:]))
-    return ratios
+BY_HAND = Path(__file__).with_name("by_hand.py")
 
 
 def test_resnet_50(sweep, pool, row, on_hub):
@@ -90,6 +49,6 @@ def test_resnet_50(sweep, pool, row, on_hub):
             rivals.append(("optimum-intel", INTEL, f"optimum-intel {own['precision']}", 1.0))
         with Subject(config, "inference", Site(pool, "cpu", Path("ours.log"), Deadline(None))) as subject:
             for rival, python, script, most in rivals:
-                ratio = statistics.median(ratios := time_over(subject, python, script))
+                ratio = statistics.median(ratios := time_over(subject, [python, BY_HAND, script, "1"]))
                 text = f"{ratio:.3f} ({min(ratios):.3f} to {max(ratios):.3f})"
                 row(f"Its time over that of {rival}", text, f"at most {most:.2f}", ratio <= most)

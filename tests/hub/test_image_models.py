@@ -37,7 +37,7 @@ def test_a_saved_hf_model_enters_by_content_and_no_layer_is_left_random():
         headless.save_pretrained(folder)
     assert experiment("model=hf", "model.name=one").signature == experiment("model=hf", "model.name=other").signature
     with pytest.raises(ValueError, match="no weights for 2 keys, such as classifier"):
-        build_model(config_of("model=hf", "model.name=one").model)
+        build_model(config_of("model=hf", "model.name=one", "model.task=classification").model)
 
 
 def test_a_saved_hf_models_weights_count_once(sweep):
