@@ -54,6 +54,14 @@ def labelled(batch_size):
     return torch.randn(batch_size, 4), torch.randint(3, (batch_size,))
 
 
+class EndsWithLoss(nn.Linear):
+    def __init__(self):
+        super().__init__(4, 3)
+
+    def forward(self, x, labels=None):
+        return (logits := super().forward(x)), None if labels is None else functional.cross_entropy(logits, labels)
+
+
 def plain_step(model, batch, optimizer):
     optimizer.zero_grad()
     functional.cross_entropy(model(batch[0]), batch[1]).backward()

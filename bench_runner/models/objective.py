@@ -110,9 +110,11 @@ class Objective:
 
 
 def _as_loss(returned: Any) -> Tensor:
-    """A loss comes alone, first in a tuple, under `loss`, or as a mapping of terms to add up."""
+    """A loss comes alone, as a tuple's first single number, under `loss`, or as a mapping of terms to add up."""
     if isinstance(returned, Mapping) and "loss" not in returned:
         terms = list(tensors_in(returned))
+    elif isinstance(returned, list | tuple) and (single := [x for x in tensors_in(returned) if x.numel() == 1]):
+        terms = single[:1]
     else:
         terms = [main_output(returned, "loss" if isinstance(returned, Mapping) else None)]
     if not terms or any(term.numel() != 1 for term in terms):

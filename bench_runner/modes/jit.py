@@ -22,6 +22,10 @@ class JitMode(Mode):
         torch._C._jit_set_autocast_mode(False)
         self._is_training = module.training
 
+        for layer in module.modules():
+            if hasattr(type(layer), "_jit_is_scripting"):  # or a LightningModule with no trainer fails to be read
+                vars(layer)["_jit_is_scripting"] = True
+
         def trace(*example: Tensor) -> Any:
             return torch.jit.trace(module, example, strict=False, check_trace=False)
 

@@ -1,5 +1,7 @@
 """Clears what planning filled into a stored config, where an override changes what it came from."""
 
+from pathlib import PurePath
+
 from bench_runner import tree
 from bench_runner.config.keys import keys_of
 from bench_runner.tree import Tree
@@ -16,7 +18,8 @@ def forget_derived(plain: Tree, stored: Tree, changed: tuple[str, ...]) -> None:
         plain["chunk_size"] = None
     if "model" not in changed and set(_ANOTHER_MODEL) & set(changed):
         model["default_chunk_size"] = None
-        if was.get("name") and was["label"] == was["name"]:
+        own_name = was.get("name") or (was["source"] == "hydra" and PurePath(was["config"]).stem)
+        if own_name and was["label"] == own_name:
             model["label"] = None
     if "model.name" in changed and "task" in model:
         model["task"] = None

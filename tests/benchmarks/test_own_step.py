@@ -1,6 +1,7 @@
 import pytest
 
 from tests.harness import ROOT, VERIFIED, column, kept, needs
+from tests.in_process import built
 from tests.kept_models import notes
 
 TRAIN = ["suite=train", "batch_size=8"]
@@ -70,3 +71,9 @@ def test_lightning_with_two_optimizers_is_verified(sweep):
     model = kept("Adversaries", "pictures", file="lightning_models.py")
     (row,) = sweep(*model, *TRAIN, "precision=amp_bf16", base=VERIFIED)
     assert (row["verification"], row["optimizers"]) == ("passed", ["SGD", "Adam"]), row["error"]
+
+
+@needs("lightning")
+def test_a_lightning_module_can_be_traced_with_no_trainer():
+    model = kept("Classifier", "labelled", file="lightning_models.py")
+    assert len(built("inference", *model, "optimize=jit").sample(1)["step"]) == 1

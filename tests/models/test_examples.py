@@ -6,6 +6,7 @@ import torch
 
 import bench_runner
 from bench_runner.errors import UsageError
+from bench_runner.portable.outputs import main_output
 from tests import kept_models
 from tests.harness import QUICK, VERIFIED, column, experiment, kept, needs
 from tests.in_process import built
@@ -80,11 +81,12 @@ def test_a_file_that_can_run_code_needs_trust(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_batchs_labels_are_the_target_in_training():
-    benchmark = built("train", *kept("mlp", "labelled"), "model.task=classification", "batch_size=5", "seed=3")
+@pytest.mark.parametrize(("name", "key"), [("mlp", "task=classification"), ("EndsWithLoss", "loss=model")])
+def test_a_batchs_labels_are_the_target_in_training(name, key):
+    benchmark = built("train", *kept(name, "labelled"), f"model.{key}", "batch_size=5", "seed=3")
     torch.manual_seed(3)
     x, y = kept_models.labelled(5)
-    expected = torch.nn.functional.cross_entropy(benchmark.eager_module(x), y).item()
+    expected = torch.nn.functional.cross_entropy(main_output(benchmark.eager_module(x), None), y).item()
     benchmark.sample(1)
     assert benchmark._loss.item() == pytest.approx(expected)
 

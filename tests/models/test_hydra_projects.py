@@ -29,7 +29,7 @@ SMALL = ["model=hydra", "model.config=project/conf/model/small.yaml", INPUT]
 @pytest.fixture(autouse=True)
 def project():
     write("project/src/nets/small.py", CODE)
-    write("project/conf/model/small.yaml", MODEL)
+    write("project/conf/model/small.yaml", MODEL), write("project/conf/nets/named_like_the_package.yaml", "")
     write("project/conf/model/wide.yaml", "defaults: [small]\nbody: {out_features: 32}")
     write("project/conf/data/few.yaml", "classes: 3"), write("project/conf/data/many.yaml", "classes: 10")
     write("project/conf/config.yaml", "defaults: [{model: small}, {data: few}, _self_]\nlogs: ${hydra:run.dir}")
@@ -39,6 +39,12 @@ def test_a_nested_config_is_composed_as_its_project_does_and_its_keys_sweep(swee
     rows = sweep(*SMALL, "+model.kwargs.body.out_features=8,16", "suite=inference")
     rows += sweep(*SMALL, 'model.overrides=["data=many"]', "suite=inference")
     assert column(rows, "parameters") == [40 + 27, 80 + 51, 40 + 90], column(rows, "error")
+    assert set(column(rows, "model")) == {"small"}
+
+
+def test_a_target_that_is_not_there_gives_its_own_error(sweep):
+    rows = sweep(*SMALL, "+model.kwargs._target_=nets.smal.Net,absent_package.Net", "suite=inference")
+    assert "No module named 'nets.smal'" in rows[0]["error"] and "pip install absent" in rows[1]["error"]
 
 
 def test_the_projects_own_names_work_with_config_dir(cli):

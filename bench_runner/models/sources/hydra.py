@@ -20,7 +20,8 @@ def build(config: HydraModel) -> Model:
         module = instantiate(OmegaConf.create(config.contents))
     except InstantiationException as error:
         cause: BaseException = error
-        while cause.__cause__ and (isinstance(cause, InstantiationException) or "Error loading" in str(cause)):
-            cause = cause.__cause__
-        raise cause from cause.__cause__
-    return model_of(module, config, str(config.contents["_target_"]))
+    else:
+        return model_of(module, config, str(config.contents["_target_"]))
+    while cause.__cause__ and (isinstance(cause, InstantiationException) or "Error loading" in str(cause)):
+        cause = cause.__cause__
+    raise cause  # Outside the handler, or Hydra's error and its cause would each lead to the other.

@@ -1,6 +1,7 @@
 """Copies a model's part of the user's own Hydra config into ours, as their program would compose it."""
 
 import json
+import re
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, cast
@@ -28,6 +29,7 @@ def resolve(plain: Tree, pinner: Pinner) -> None:
         edited_ns = max(file.stat().st_ctime_ns for file in (path, *folder.glob("*/*.yaml"), *folder.glob("*.yaml")))
         whole = _composed(path, folder, tuple(model["overrides"]), edited_ns)
         model["contents"] = contents = _contents(whole, model, path)
+        model["label"] = path.stem if model["label"] in (None, "hydra") else model["label"]
         model["root"] = model["root"] or str(_import_folder(folder, contents[_TARGET], plain["workdir"]))
     if model["root"]:
         pinner.locate(plain, "model.root", is_folder=True)
@@ -80,10 +82,12 @@ def _change(node: Tree, name: str, value: Any) -> None:
 
 
 def _import_folder(conf: Path, target: str, workdir: str) -> Path:
-    """The nearest folder around the config that has the target's package."""
-    package, top = str(target).partition(".")[0], checkout_of(conf) or conf.parent
+    """The nearest folder around the config that has the target's code. A folder of configs may share its name."""
+    package, inner, *_ = (*re.findall(r"\w+", str(target)), "_", "_")
+    top = checkout_of(conf) or conf.parent
     around = [folder for folder in (conf, *conf.parents) if folder.is_relative_to(top)]
     for folder in (own for place in (*around, Path(workdir)) for own in (place, place / "src")):
-        if (folder / package).is_dir() or (folder / f"{package}.py").is_file():
+        signs = (f"{package}.py", f"{package}/__init__.py", f"{package}/{inner}.py", f"{package}/{inner}/**/*.py")
+        if any(next(folder.glob(sign), None) for sign in signs):
             return folder
     return top
