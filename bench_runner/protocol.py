@@ -14,6 +14,8 @@ from bench_runner.tree import Tree
 Message = dict[str, Any]
 Samples = dict[str, list[float]]  # the seconds of each step, by stage
 SampleSet = Literal["held_out", "few", "any"]
+# For a check of eager fp32 against itself. A type or a layout changes what torch draws, but not what numpy does.
+OTHER_TORCH_SEED, OTHER_SEEDS = 1, 2
 RUNTIME_NS = "runtime_ns"  # the counter that `runtime_share` comes from
 
 

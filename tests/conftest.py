@@ -31,6 +31,14 @@ def pytest_xdist_auto_num_workers():
     return min(len(os.sched_getaffinity(0)), 8) if hasattr(os, "sched_getaffinity") else 0
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node, error):
+    """xdist does not say what killed one of its processes."""
+    if error:
+        print(f"\n{node.gateway.id} ended with {node.gateway._io.wait()}. The kernel's last messages:", file=sys.stderr)
+        subprocess.run("dmesg | tail -n 30 >&2", shell=True)
+
+
 def pytest_configure(config):
     """Each of xdist's processes gets cores of its own, since sweeps that share one wait for each other."""
     if (own := getattr(config, "workerinput", None)) and hasattr(os, "sched_setaffinity"):

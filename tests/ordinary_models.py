@@ -4,6 +4,7 @@ import os
 from collections import namedtuple
 from pathlib import Path
 
+import numpy
 import torch
 from torch import nn
 from torch.nn import functional
@@ -130,6 +131,17 @@ class TwoHeads(nn.Module):
 
     def forward(self, x):
         return {"small": self.small(x), "more": [self.large(x), x.argmax(-1)]}
+
+
+class MasksWithNumpy(nn.Linear):
+    """Augments its input, and is wrong in bf16."""
+
+    def __init__(self):
+        super().__init__(16, 16)
+
+    def forward(self, x):
+        y = super().forward(x * torch.from_numpy(numpy.random.rand(16) < 0.5))
+        return y * (1 if y.dtype == torch.float32 else 1.2)
 
 
 class Noisy(OneLayer):

@@ -35,7 +35,7 @@ from bench_runner.modes.context import Context
 from bench_runner.modes.int8.in_torch import quantize_in_torch
 from bench_runner.modes.mode import Mode
 from bench_runner.portable.layout import input_to_channels_last, weights_to_channels_last
-from bench_runner.protocol import Samples, SampleSet, Workload
+from bench_runner.protocol import OTHER_TORCH_SEED, Samples, SampleSet, Workload
 from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.devices import kind_of
 from bench_runner.specs.models import MODELS_OWN_LOSS
@@ -412,7 +412,9 @@ class Benchmark(ABC):
         for call in self.calls_to_verify():
 
             def begin(call: int = call) -> None:
-                seed_everything((self.config.seed + VERIFIED_CALLS * seed + call) % 2**32)
+                own = (self.config.seed + VERIFIED_CALLS * seed + call) % 2**32
+                seed_everything((self.config.seed + call) % 2**32 if seed == OTHER_TORCH_SEED else own)
+                torch.manual_seed(own)
 
             begin()
             before = self.device.random_state()

@@ -12,7 +12,7 @@ from bench_runner.config.config import NOISE, Config
 from bench_runner.config.task_limits import INT8_TOLERANCE, TaskLimits, limits_of
 from bench_runner.config.variants import first_values, typed
 from bench_runner.measure.subject import Subject
-from bench_runner.protocol import Build, Compared, Findings, Overlap, Requests, Seen
+from bench_runner.protocol import OTHER_SEEDS, OTHER_TORCH_SEED, Build, Compared, Findings, Overlap, Requests, Seen
 from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.devices import kind_of
 from bench_runner.status import BAKED_BRANCH, Status
@@ -80,12 +80,10 @@ def judged(
     """`control` gives eager fp32's findings against itself, for a jitter of its weights and a seed."""
     optimize, name = config.optimize, type_on(config, device)
     # There one seed may give other random numbers, and then a difference is chance's, not the setting's.
-    draws_otherwise = (
-        name in ("fp16", "bf16")
-        or optimize.channels_last
-        or (config.suite[benchmark].is_training and not optimize.is_eager)
-    )
-    return judge(findings, tolerance, name != "fp32", widened, lambda: control(0.0, int(draws_otherwise)), control)
+    seed = OTHER_TORCH_SEED if name in ("fp16", "bf16") or optimize.channels_last else 0
+    if config.suite[benchmark].is_training and not optimize.is_eager:
+        seed = OTHER_SEEDS
+    return judge(findings, tolerance, name != "fp32", widened, lambda: control(0.0, seed), control)
 
 
 def widened_kinds(config: Config, benchmark: str) -> list[str]:

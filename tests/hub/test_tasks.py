@@ -42,6 +42,14 @@ def test_each_kind_runs_from_its_config_and_trains_on_its_own_loss(name, options
     assert loss is None or train._loss.item() == pytest.approx(loss, rel=0.1)
 
 
+@pytest.mark.parametrize(("keys", "runs_all"), [([], True), (["+model.kwargs.layerdrop=1.0"], False)])
+def test_every_layer_trains_unless_layerdrop_is_asked_for(keys, runs_all):
+    with torch.enable_grad():
+        (train := built("train", *saved("Wav2Vec2ForCTC", layerdrop=1.0), "chunk_size=1s", *keys)).sample(1)
+    train.after_first_step()
+    assert (train.facts["parameters_without_gradient"] == 0) == runs_all == ("layerdrop" in train.warnings[0])
+
+
 def test_a_text_model_is_verified_in_both_benchmarks_on_a_text_file(sweep):
     write("lines.txt", "The café is open\nthe cafe is closed\nopen")
     setting = ["precision=amp_bf16", "verify.input=lines.txt", "batch_size=2"]

@@ -43,7 +43,7 @@ def test_it_is_paired_recommended_and_reproduced(cli, store):
 
 
 def test_tune_chooses_among_them(cli):
-    words = [*COMPARED, *KINDS, "+model.kwargs.wait_s=0.02", "timing.processes=4"]
+    words = [*COMPARED, *KINDS, "+model.kwargs.wait_s=0.02", "timing.processes=4", "optimize=default"]
     said = " ".join(cli("tune", *words, "--max-size", "1").out.split())
     assert "fp32 default model.kwargs.kind=unscaled was dropped: mismatch" in said
     assert "Best throughput: batch_size=1 model.kwargs.kind=fused precision=fp32" in said

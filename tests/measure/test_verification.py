@@ -50,9 +50,14 @@ def test_both_sides_start_from_the_same_weights_buffers_and_seed(sweep):
     assert column(rows, "verification") == ["passed"] * 4, column(rows, "error")
 
 
-def test_compiled_code_draws_the_same_numbers(sweep):
+def test_compiled_code_draws_the_same_numbers(sweep, warm_compiler):
     (row,) = sweep(*ordinary("Noisy"), "suite=inference", "optimize=compile", base=VERIFIED)
     assert row["verification"] == "passed", row["error"]
+
+
+def test_numpys_numbers_are_no_excuse_for_a_wrong_precision(sweep):
+    (row,) = sweep(*ordinary("MasksWithNumpy"), "suite=inference", "precision=amp_bf16", base=VERIFIED)
+    assert row["status"] == "mismatch"
 
 
 def test_a_model_that_still_differs_from_itself_is_not_blamed_on_the_setting(sweep):

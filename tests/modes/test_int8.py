@@ -51,7 +51,7 @@ def test_a_limit_that_no_repair_meets_is_a_mismatch(sweep):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 CPU")
 @pytest.mark.parametrize("mode", ["compile", "aot"])
-def test_compiled_modes_quantize_convolutions(sweep, samples, mode):
+def test_compiled_modes_quantize_convolutions(sweep, warm_compiler, samples, mode):
     data = ["data=image_folder", f"data.path={samples}/images", "batch_size=16", "verify.min_cosine=0.99"]
     (row,) = sweep(*convnet(), *data, "suite=inference", f"optimize={mode}", "precision=int8", base=VERIFIED)
     assert (row["status"], row["compute_type"]) == ("ok", "int8"), row["error"]
@@ -75,13 +75,15 @@ def test_what_cannot_be_int8_says_so(sweep):
         experiment(*OUTLIER, "verify.min_agreement=0.9")
 
 
-def test_a_song_is_calibrated_on_one_half_and_verified_on_the_other(sweep):
+def test_a_song_is_calibrated_on_one_half_and_verified_on_the_other(sweep, cli):
     noise = numpy.random.default_rng(0).uniform(-0.05, 0.05, 8000)
     write_song("even.wav", noise), write_song("louder.wav", noise * numpy.repeat([1, 10], 4000))
     setting = ["precision=int8", "optimize=onnxruntime", "verify.input=even.wav,louder.wav", "suite=[inference,track]"]
     rows = sweep(*SMOOTHS, *setting, "suite.track.length=1s", base=VERIFIED)
     assert column(rows, "status") == ["ok", "ok", "mismatch", "mismatch"], column(rows, "error")
     assert all(30 < row["snr_db"] < 60 for row in rows[:2]) and "SNR" in rows[3]["error"]
+    words = ["reproduce", rows[0]["signature"], "--from", "outputs/results.parquet", "--trust", "output_dir=theirs"]
+    assert rows[0]["signature"] in cli(*words, "dry_run=true").out
 
 
 @pytest.mark.parametrize("source", ["images", "picture", "stems", "stream"])

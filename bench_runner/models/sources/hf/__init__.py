@@ -10,7 +10,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_CLASSIFICATIO
 
 from bench_runner.models.model import Audio, Model
 from bench_runner.models.sources.hf.inputs import ProcessedInput
-from bench_runner.models.sources.hf.loading import class_named, folder_of, load, own_config
+from bench_runner.models.sources.hf.loading import class_named, folder_of, load, own_config, switch_off_layerdrop
 from bench_runner.models.tasks import TASKS
 from bench_runner.portable.arguments import Called
 from bench_runner.specs.inputs import image
@@ -45,8 +45,10 @@ def build(config: HfModel) -> Model:
             module, task, inputs, adapter=adapter, facts=facts, caller=TensorsOnly, normalisation=normalisation
         )
 
+    in_training = [] if config.example else switch_off_layerdrop(own, config)
+
     def source_for(module: Any) -> ProcessedInput:
-        return ProcessedInput(module, config, folder_of(config))
+        return ProcessedInput(module, config, folder_of(config), in_training)
 
     module, facts = load(class_named(config.head), own, config, None if config.example else source_for)
     if config.example:

@@ -29,7 +29,7 @@ _GIVE_EXAMPLE = "Give model.example, a function that returns the arguments of it
 class ProcessedInput(ExampleSource):
     reads_files = True
 
-    def __init__(self, module: Any, options: HfModel, folder: Path) -> None:
+    def __init__(self, module: Any, options: HfModel, folder: Path, training_warnings: list[str]) -> None:
         self._config, self._options, self._folder = module.config, options, folder
         self._class, self._head = type(module).__name__, head_of(str(options.head))
         self._takes = set(inspect.signature(module.forward).parameters)
@@ -40,7 +40,7 @@ class ProcessedInput(ExampleSource):
             raise ValueError(f"{self._class} takes {module.main_input_name}, which cannot be made up. {_GIVE_EXAMPLE}")
         self._kind = kinds[0] if has_processor or "text" not in kinds else "text"
         self._has_caption = self._kind != "text" and "input_ids" in self._takes
-        self._has_processor, self.warnings = has_processor, list[str]()
+        self._has_processor, self._training_warnings, self.warnings = has_processor, training_warnings, list[str]()
         self.sample_rate = getattr(self._processor, "sampling_rate", _USUAL_RATE) if self._kind == "audio" else None
 
     @cached_property
@@ -97,6 +97,8 @@ class ProcessedInput(ExampleSource):
         if "decoder_input_ids" in self._takes and self._head in ("text", None) and self._config.is_encoder_decoder:
             length = self._options.decoder_tokens or (asked.sides[0] if self._kind == "text" else _DECODER_TOKENS)
             named["decoder_input_ids"] = self._tokens((asked.batch_size, length), generator)
+        for warning in self._training_warnings if asked.use == "training" else ():
+            self._warn(warning)
         if asked.use == "training" and self._options.loss == MODELS_OWN_LOSS:
             named |= labels_for(self._head, named, self._config, self._takes, generator)
         elif asked.use == "training" and self._head is None and ":" not in str(self._options.loss):

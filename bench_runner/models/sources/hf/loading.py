@@ -38,6 +38,17 @@ def own_config(config: HfModel) -> Any:
     return own
 
 
+def switch_off_layerdrop(own: Any, config: HfModel) -> list[str]:
+    """Or each training step would be other work, and a trace or a peak would be that of one lucky step."""
+    warnings = []
+    for part in (own, *(getattr(own, name, None) for name in own.sub_configs)):
+        for key, rate in vars(part).items() if part else ():
+            if key.endswith("layerdrop") and rate and not (part is own and key in config.kwargs):
+                setattr(part, key, 0.0)
+                warnings.append(f"The model's {key} of {rate} is off, so that every step runs every layer.")
+    return warnings
+
+
 def class_named(name: str) -> Any:
     if not isinstance(kind := getattr(transformers, name, None), type) or not hasattr(kind, "from_pretrained"):
         hint = nearest(name, [one for one in dir(transformers) if one.startswith("AutoModel")], most_listed=0)
