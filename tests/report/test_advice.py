@@ -116,7 +116,7 @@ def test_advice_on_tf32_and_autotuning_is_only_what_was_measured(store):
         ("train", "precision=fp16 optimize=channels_last"),
     ],
 )
-def test_the_printed_lines_run(benchmark, overrides):
+def test_the_printed_lines_run(warm_compiler, benchmark, overrides):
     torch.manual_seed(0)
     model, x, target = small_convnet(), torch.randn(4, 3, 8, 8), torch.arange(4)
     before = copy.deepcopy(model)
