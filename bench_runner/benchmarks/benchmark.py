@@ -26,7 +26,8 @@ from bench_runner.models.checking.transcript import Transcript
 from bench_runner.models.examples.binding import with_example
 from bench_runner.models.examples.draws import Draws
 from bench_runner.models.examples.source import Asked, Use
-from bench_runner.models.model import Model, describe_weights, disable_dropout, unmap_weights
+from bench_runner.models.mapped_weights import unmap_weights
+from bench_runner.models.model import Model, describe_weights, disable_dropout
 from bench_runner.models.objective import needs_target, target_in_advance
 from bench_runner.models.precision import cast_input, cast_weights, prove_precision, with_autocast
 from bench_runner.models.sources import build_model

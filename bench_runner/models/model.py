@@ -118,22 +118,6 @@ def _no_dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: b
     return input
 
 
-def _is_mapped(x: Tensor) -> bool:
-    return type(x) in (Tensor, nn.Parameter) and x.layout == torch.strided and not x.untyped_storage().resizable()
-
-
-def unmap_weights(module: nn.Module) -> None:
-    """Weights that lie in a mapped file keep all of it in the peak, even once a mode has replaced most of them."""
-    for parameter in filter(_is_mapped, module.parameters()):
-        parameter.data = parameter.data.clone()
-    # Replaced whole, since a buffer may be a view, which holds on to its base.
-    copies = {buffer: buffer.clone() for buffer in filter(_is_mapped, module.buffers())}
-    for layer in module.modules():
-        for name, buffer in list(layer.named_buffers(recurse=False, remove_duplicate=False)):
-            if buffer in copies:
-                setattr(layer, name, copies[buffer])
-
-
 def disable_dropout(module: nn.Module) -> None:
     """For verifying training, in the whole process: each mode and device draws its masks in a way of its own."""
     functional.dropout = _no_dropout

@@ -1,0 +1,30 @@
+"""Weights that lie in a mapped file keep all of it in the peak, even once a mode has replaced most of them."""
+
+import torch
+from torch import Tensor, nn
+
+_ALIGNMENT = 64  # of torch's own allocations, in bytes
+
+
+def unmap_weights(module: nn.Module) -> None:
+    for parameter in filter(_is_mapped, module.parameters()):
+        parameter.data = _copied(parameter.data)
+    # Replaced whole, since a buffer may be a view, which holds on to its base.
+    copies = {buffer: _copied(buffer) for buffer in filter(_is_mapped, module.buffers())}
+    for layer in module.modules():
+        for name, buffer in list(layer.named_buffers(recurse=False, remove_duplicate=False)):
+            if buffer in copies:
+                setattr(layer, name, copies[buffer])
+
+
+def _is_mapped(x: Tensor) -> bool:
+    return type(x) in (Tensor, nn.Parameter) and x.layout == torch.strided and not x.untyped_storage().resizable()
+
+
+def _copied(x: Tensor) -> Tensor:
+    """As badly aligned as in the file. An aligned copy would run faster than the model does in the user's program."""
+    copy = x.clone()
+    if not (offset := x.data_ptr() % _ALIGNMENT):
+        return copy
+    storage = torch.UntypedStorage(offset + copy.nbytes)[offset:]
+    return copy.new_empty(0).set_(storage, 0, copy.shape, copy.stride()).copy_(copy)
