@@ -82,6 +82,7 @@ def test_a_song_is_calibrated_on_one_half_and_verified_on_the_other(sweep, cli):
     rows = sweep(*SMOOTHS, *setting, "suite.track.length=1s", base=VERIFIED)
     assert column(rows, "status") == ["ok", "ok", "mismatch", "mismatch"], column(rows, "error")
     assert all(30 < row["snr_db"] < 60 for row in rows[:2]) and "SNR" in rows[3]["error"]
+    cli("collect")
     words = ["reproduce", rows[0]["signature"], "--from", "outputs/results.parquet", "--trust", "output_dir=theirs"]
     assert rows[0]["signature"] in cli(*words, "dry_run=true").out
 

@@ -86,8 +86,10 @@ def _import_folder(conf: Path, target: str, workdir: str) -> Path:
     package, inner, *_ = (*re.findall(r"\w+", str(target)), "_", "_")
     top = checkout_of(conf) or conf.parent
     around = [folder for folder in (conf, *conf.parents) if folder.is_relative_to(top)]
-    for folder in (own for place in (*around, Path(workdir)) for own in (place, place / "src")):
-        signs = (f"{package}.py", f"{package}/__init__.py", f"{package}/{inner}.py", f"{package}/{inner}/**/*.py")
-        if any(next(folder.glob(sign), None) for sign in signs):
-            return folder
+    folders = [own for place in (*around, Path(workdir)) for own in (place, place / "src")]
+    sure = (f"{package}.py", f"{package}/__init__.py", f"{package}/{inner}.py", f"{package}/{inner}/**/*.py")
+    for signs in (sure, (f"{package}/*.py",)):  # The second finds the package of a misspelt module.
+        for folder in folders:
+            if any(next(folder.glob(sign), None) for sign in signs):
+                return folder
     return top
