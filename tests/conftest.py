@@ -41,6 +41,7 @@ def pytest_testnodedown(node, error):
 
 def pytest_configure(config):
     """Each of xdist's processes gets cores of its own, since sweeps that share one wait for each other."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background command starts with it ignored.
     if (own := getattr(config, "workerinput", None)) and hasattr(os, "sched_setaffinity"):
         cores = sorted(os.sched_getaffinity(0))
         first = int(own["workerid"].removeprefix("gw")) % len(cores)

@@ -1,5 +1,7 @@
 """Runs a part in OpenVINO, on the CPU."""
 
+from functools import cache
+
 import openvino
 import psutil
 import torch
@@ -11,10 +13,20 @@ from bench_runner.status import Unsupported
 _HINTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
 
 
+@cache
+def lasting_core() -> openvino.Core:
+    """Each Core gives its thread a signal stack, and puts the earlier one back when it is freed.
+
+    If two are freed in the order they were made, that one is gone, and the next signal, such as Ctrl-C or
+    the end of a loader's worker, is a segmentation fault.
+    """
+    return openvino.Core()
+
+
 class OpenVinoRequest:
     def __init__(self, part: OnnxPart, floats: str, dynamic_group: int) -> None:
         """`dynamic_group` activations share a scale in dynamic int8, which 0 switches off."""
-        core, threads = openvino.Core(), torch.get_num_threads()
+        core, threads = lasting_core(), torch.get_num_threads()
         options = {
             "INFERENCE_PRECISION_HINT": _HINTS[floats],  # Its default is bf16 wherever the CPU has that.
             "DYNAMIC_QUANTIZATION_GROUP_SIZE": dynamic_group,

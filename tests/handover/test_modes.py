@@ -84,6 +84,22 @@ def test_in_int8(exported_from, mode):
     """)
 
 
+@needs("openvino", "onnxscript")
+def test_a_program_survives_a_signal_after_it_has_dropped_its_models(exported_from):
+    exported_from(*convnet(), "suite=inference", "batch_size=2", "optimize=openvino")
+    alone("""
+        import gc, signal
+        first, second, seen = model.load(), model.load(), []
+        del first
+        gc.collect()
+        del second
+        gc.collect()
+        signal.signal(signal.SIGUSR1, lambda *_: seen.append(1))
+        signal.raise_signal(signal.SIGUSR1)
+        assert seen
+    """)
+
+
 def test_repeated_blocks_are_compiled_on_loading(exported_from):
     exported_from(*exported("blocks"), "optimize=compile_regional")
     alone("""

@@ -13,7 +13,7 @@ import torch
 from bench_runner.modes.recipe import Recipe
 from bench_runner.modes.runtimes.runtime import Batches, RuntimeMode
 from bench_runner.portable.glue import RunPart
-from bench_runner.portable.in_openvino import OpenVinoRequest
+from bench_runner.portable.in_openvino import OpenVinoRequest, lasting_core
 from bench_runner.portable.parts import OnnxPart
 from bench_runner.specs.columns import ByColumn
 
@@ -49,7 +49,7 @@ class OpenVinoMode(RuntimeMode):
     def quantize(self, part: OnnxPart, folder: Path, float_layers: Collection[str], batches: Batches) -> Path:
         import nncf
 
-        model, file = openvino.Core().read_model(part.file), folder / f"{part.file.stem}.xml"
+        model, file = lasting_core().read_model(part.file), folder / f"{part.file.stem}.xml"
         kept = set(part.nodes_of(float_layers))
         # One node of ONNX can become several, whose names start with its own.
         names = [name for op in model.get_ops() if (name := op.get_friendly_name())[: name.rfind("#") + 1] in kept]
