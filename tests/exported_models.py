@@ -98,6 +98,18 @@ class Wide(nn.Module):
         return self.down(self.up(x).relu_())
 
 
+class Ranks(nn.Module):
+    """Linear layers on inputs of 2, 3 and 4 dimensions, and one that gets two of these."""
+
+    def __init__(self):
+        super().__init__()
+        self.flat, self.tokens, self.grid, self.shared = (nn.Linear(size, size) for size in (64, 32, 16, 32))
+
+    def forward(self, x):
+        x = self.grid(self.tokens(self.flat(x).view(-1, 2, 32)).view(-1, 2, 2, 16)).view(-1, 2, 32)
+        return self.shared(self.shared(x).mean(1))
+
+
 class Outlier(nn.Module):
     """One feature of the input of `layers.2` is so large that int8 rounds all the others to nothing."""
 

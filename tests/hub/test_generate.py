@@ -16,6 +16,12 @@ def test_the_figures_add_up_and_a_setting_is_verified(sweep):
     assert 0 < row["first_token_s"] + 4 * row["next_token_s"] < row["time_s"]
 
 
+@needs("torchao")
+def test_static_int8_quantizes_the_decoder(sweep):
+    (row,) = sweep(*saved("T5ForConditionalGeneration"), *SHORT, "precision=int8", "precision.float_layers=[]")
+    assert row["status"] == "ok" and row["layers_by_type"]["int8"] > 5, row["error"]
+
+
 def test_another_model_is_a_mismatch_and_another_cache_is_not(sweep):
     model = [*saved("GPT2LMHeadModel"), *SHORT]
     _, cache = sweep(*model, "suite.generate.cache=dynamic,none", "variants=[suite.generate.cache]", base=VERIFIED)

@@ -39,6 +39,12 @@ def test_the_sensitive_layer_is_kept_in_float_and_without_that_it_is_a_mismatch(
     assert plain["status"] == "mismatch" and "cosine similarity" in plain["error"]
 
 
+def test_static_int8_takes_inputs_of_any_number_of_dimensions(sweep):
+    (row,) = sweep(*exported("Ranks", "[batch,64]"), *VECTORS, "precision=int8", base=VERIFIED)
+    assert (row["status"], row["layers_by_type"]) == ("ok", {"int8": 3, "fp32": 2}), row["error"]
+    assert 1e-4 < row["relative_error"] < 0.05
+
+
 def test_its_flops_are_those_of_the_float_model(sweep):
     (row,) = sweep(*OUTLIER, "precision=int8_dynamic", "precision.float_layers=[]", "profile=true")
     assert row["flops"] == 4 * 2 * 8 * 64 * 64, row["warnings"]

@@ -23,7 +23,7 @@ from bench_runner.modes.int8.repair import choose_float_layers
 from bench_runner.modes.mode import Mode
 
 _PRODUCT = re.compile(r"_int_mm|out_dtype|.*convolution|(add|b|badd)?b?mm|.*attention.*|.*rnn.*|.*lstm.*")
-Ranges = dict[str, list[float]]  # of each layer's input
+Ranges = dict[str, tuple[float, float, int]]  # each layer's least and greatest input, and its number of dimensions
 
 
 def quantize(mode: Mode, module: nn.Module, inputs: Inputs) -> nn.Module:
@@ -62,33 +62,38 @@ def _is_linear(layer: nn.Module) -> bool:
     return isinstance(layer, nn.Linear) and not isinstance(layer, nn.modules.linear.NonDynamicallyQuantizableLinear)
 
 
-def _recipe(ends: list[float] | None, weight: Any) -> Any:
+def _recipe(seen: tuple[float, float, int] | None, weight: Any) -> Any:
     options: dict[str, Any] = {"set_inductor_config": False}  # which would switch TF32 on, among other things
     options["reduce_range"] = should_reduce_range(weight.device)
-    if ends is None:
+    if seen is None:
         return quantization.Int8DynamicActivationInt8WeightConfig(version=2, **options)
-    levels = 128 if options["reduce_range"] else 256
-    step = max(ends[1] - ends[0], torch.finfo().eps) / (levels - 1)
-    scale = torch.full((1, 1), step, device=weight.device)
-    zero = torch.full((1, 1), round(-ends[0] / step) - levels // 2, dtype=torch.int8, device=weight.device)
+    (low, high, rank), levels = seen, 128 if options["reduce_range"] else 256
+    step = max(high - low, torch.finfo().eps) / (levels - 1)
+    scale = torch.full((1,) * rank, step, device=weight.device)
+    zero = torch.full((1,) * rank, round(-low / step) - levels // 2, dtype=torch.int8, device=weight.device)
     return quantization.Int8StaticActivationInt8WeightConfig(
         scale, zero, [PerTensor(), PerRow()], MappingType.ASYMMETRIC, **options
     )
 
 
 def _ranges(module: nn.Module, layers: list[str], batches: list[Inputs]) -> Ranges:
+    """Leaves out a layer whose inputs differ in their number of dimensions, since torchao's scale fits only one."""
     ranges: Ranges = {}
+    mixed: set[str] = set()
 
     def see(path: str, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        low, high = ranges.get(path, (0.0, 0.0))
-        ranges[path] = [min(low, float(inputs[0].min())), max(high, float(inputs[0].max()))]
+        x = inputs[0]
+        low, high, rank = ranges.get(path, (0.0, 0.0, x.ndim))
+        ranges[path] = min(low, float(x.min())), max(high, float(x.max())), rank
+        if x.ndim != rank:
+            mixed.add(path)
 
     with state_kept(module), ExitStack() as hooks:
         for path in layers:
             hooks.enter_context(module.get_submodule(path).register_forward_pre_hook(partial(see, path)))
         for batch in batches:
             module(*(x.clone() for x in batch))
-    return ranges
+    return {path: seen for path, seen in ranges.items() if path not in mixed}
 
 
 def _types(module: nn.Module, inputs: Inputs) -> Counter[str]:
