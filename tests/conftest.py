@@ -128,8 +128,6 @@ def start():
 
     def run(*words, env=(), **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
-        # A shell starts a background command with Ctrl-C ignored.
-        options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         path = os.pathsep.join(filter(None, (str(ROOT), os.environ.get("PYTHONPATH"))))
         environment = os.environ | {"PYTHONPATH": path} | dict(env)
         started.append(subprocess.Popen([sys.executable, "-m", "bench_runner", *words], env=environment, **options))
