@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from bench_runner.errors import BenchError, UsageError
 
 if TYPE_CHECKING:
-    from bench_runner.api import benchmark, check, compare, export, load, reproduce, sweep, tune, write_report
+    from bench_runner.api import benchmark, check, compare, export, fit, load, reproduce, sweep, tune, write_report
 
 __version__ = "0.1.0"
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "check",
     "compare",
     "export",
+    "fit",
     "load",
     "reproduce",
     "sweep",

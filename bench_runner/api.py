@@ -11,6 +11,7 @@ import sys
 import warnings
 from collections import deque
 from collections.abc import Callable
+from dataclasses import asdict
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
@@ -47,6 +48,7 @@ from bench_runner.workflows import check as checking
 from bench_runner.workflows import export as exporting
 from bench_runner.workflows import sweep as sweeps
 from bench_runner.workflows.compare import LiveComparison, Party, compare_as_stored
+from bench_runner.workflows.fit import fit_here, plan_fit
 from bench_runner.workflows.reproduce import find_originals, plan_replay
 from bench_runner.workflows.sweep import INTERRUPTED
 from bench_runner.workflows.tune.running import submit_tuning, tune_here
@@ -174,6 +176,26 @@ def tune(
     for name, value in ((answer or {"sweep_id": own.id}) | exported).items():
         frame.attrs[name] = value
     return frame
+
+
+def fit(
+    *overrides: str,
+    max_memory: int | str | None = None,
+    config_dir: StrPath | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> pandas.DataFrame:
+    """Predicts each benchmark's peak memory from small probes. The columns are the keys of `fit --format json`."""
+    lines, limit = [*overrides, *as_overrides(settings)], _amount("max_memory", max_memory, units.parse_size)
+    plan = plan_fit(_composer(config_dir), lines)
+    if not plan.config.launcher.runs_here:
+        raise UsageError("A prediction on SLURM prints its result, so run it as `bench-runner fit`.")
+    store, options = Store(plan.config.output_dir), [f"--max-memory={limit:.0f}B"] if limit else []
+    with _progress(store, progress) as listener:
+        command = shlex.join(["bench-runner", "fit", *lines, *options])
+        fits = fit_here(store, plan.experiments, limit and int(limit), command, listener)
+    _refresh(store)
+    return pandas.DataFrame(list(map(asdict, fits)))
 
 
 def export(

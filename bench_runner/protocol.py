@@ -1,7 +1,8 @@
 """How a supervisor and its workers talk: one JSON object a message. This module imports no torch.
 
 A request is `{"op": NAME, "args": [...], "kwargs": {...}}`, where NAME is a method of `Requests`. The reply is
-`{"value": ...}`, or `{"status": ..., "error": ...}` after which the worker exits.
+`{"value": ...}`, or `{"status": ..., "error": ...}` after which the worker exits. Any number of
+`{"progress": TEXT}` may come before it.
 """
 
 import json
@@ -9,6 +10,7 @@ from multiprocessing.connection import Connection
 from typing import Any, Literal, NotRequired, Protocol, TypedDict
 
 from bench_runner.specs.columns import ByColumn
+from bench_runner.specs.memory_parts import Block, Part
 from bench_runner.tree import Tree
 
 Message = dict[str, Any]
@@ -17,6 +19,8 @@ SampleSet = Literal["held_out", "few", "any"]
 # For a check of eager fp32 against itself. A type or a layout changes what torch draws, but not what numpy does.
 OTHER_TORCH_SEED, OTHER_SEEDS = 1, 2
 RUNTIME_NS = "runtime_ns"  # the counter that `runtime_share` comes from
+# In place of an exit code, less the MiB that the worker held: it was ended because the host ran short of memory.
+HOST_WAS_SHORT = -1000
 
 
 class ExportSide(TypedDict):
@@ -68,9 +72,30 @@ class Sampled(TypedDict):
     loss: float | None
 
 
+class Allocations(TypedDict):
+    """Those of one step."""
+
+    held: dict[Part, int]  # when it began
+    blocks: list[Block]  # In a message they are plain lists.
+    calls: list[tuple[str, str, int]]  # how often each module called each operator
+
+
 class Peak(TypedDict):
     columns: ByColumn
     seconds: list[float]
+    allocations: NotRequired[Allocations]  # with `save_allocations`
+
+
+class Extent(TypedDict):
+    """The sizes that an experiment comes to with its model."""
+
+    sides: list[int]  # of a chunk, or of a track that is not split. Empty if the model takes none.
+    chunk_axes: int
+    sample_rate: int | None
+    hop: int | None
+    threads: int
+    track_samples: NotRequired[int]
+    most_batch: NotRequired[int]  # the chunks of a track that can share a batch, unless batches are filled up
 
 
 class Finished(TypedDict):
@@ -190,8 +215,11 @@ class Requests(Protocol):
     def memory(self, build: Build) -> Peak:
         """`peak`, in a process that does nothing else."""
 
-    def resident_peak(self) -> int:
-        """In bytes."""
+    def extent(self, build: Build) -> Extent:
+        """Builds the model, and runs nothing."""
+
+    def host_memory(self) -> ByColumn:
+        """That of this process at its peak, and of its loader's workers."""
 
     def is_crowded(self) -> bool:
         """Whether the device's memory is so short that libraries may have taken slower ways."""

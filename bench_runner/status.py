@@ -19,6 +19,10 @@ class Status(StrEnum):
 MACHINE_FAULT = "The machine is at fault:"
 BROKEN_PLUGIN = "A plug-in is broken:"
 BAKED_BRANCH = "The model branches on a tensor's value"
+OTHER_STATISTICS = (
+    "BatchNorm takes its statistics from each piece, so accumulation is another computation than the whole batch. "
+    "Checkpointing is not."
+)
 # Errors that come of a full card, and of other things too.
 PERHAPS_OUT_OF_MEMORY = re.compile(
     "CUFFT_INTERNAL_ERROR|unable to find an engine|Unable to find a valid cuDNN algorithm"

@@ -73,6 +73,8 @@ class Setup:
     # For an export: is told of each module that was optimized, what its mode was given, and the example.
     on_program: Callable[["Benchmark", nn.Module, nn.Module, tuple[Tensor, ...]], None] | None = None
     model: Model | None = None  # if it is built already
+    is_brief: bool = False  # Only its memory is wanted, so a step that repeats its work may end early.
+    report: Callable[[str], None] = lambda text: None  # takes a few words on how far a long step is
 
 
 def build_benchmark(
@@ -105,6 +107,7 @@ class Benchmark(ABC):
         self.warnings: list[str] = []
         self.wrap_s = 0.0
         self.guard = InputGuard(())
+        self.eager_module: nn.Module | None = None
         self.verified_items: int | None = None
         self._held_out: list[tuple[Tensor, ...]] = []
         self._programs: list[tuple[Callable[..., Any], tuple[Tensor, ...]]] = []  # kept only when verifying
@@ -386,6 +389,14 @@ class Benchmark(ABC):
 
     def after_step(self) -> dict[str, float]:
         """Called after each step, once the device is idle. Returns the seconds of the step's stages."""
+        return {}
+
+    def given_tensors(self) -> Iterable[object]:
+        """Those that count as the inputs in a breakdown of the memory."""
+        return getattr(self, "inputs", ())
+
+    def memory_figures(self) -> ByColumn:
+        """Columns that go with the peak."""
         return {}
 
     def release(self) -> None:  # noqa: B027

@@ -13,6 +13,7 @@ from torch.optim import Optimizer
 from bench_runner.benchmarks.benchmark import Benchmark, BringsOwnStep, Setup
 from bench_runner.benchmarks.entry_points import Unchanged, called_from_outside, redirect
 from bench_runner.benchmarks.input_guard import InputGuard
+from bench_runner.benchmarks.step_settings import apply_step_settings
 from bench_runner.benchmarks.step_watch import StepWatch
 from bench_runner.benchmarks.train import Train
 from bench_runner.devices import ranks
@@ -22,7 +23,7 @@ from bench_runner.models.model import Model, describe_weights
 from bench_runner.models.own_step import users_step
 from bench_runner.models.precision import prove_precision, with_autocast
 from bench_runner.models.state import state_kept
-from bench_runner.models.updater import make_optimizer
+from bench_runner.models.updater import fused_update_error, make_optimizer
 from bench_runner.portable.outputs import map_tensors, named_values
 from bench_runner.specs.benchmarks import TrainSpec
 from bench_runner.specs.columns import ByColumn
@@ -58,7 +59,11 @@ class OwnTraining(Benchmark):
         scale = 2.0**16 if self.options.loss_scale == "dynamic" else float(self.options.loss_scale)
         self._scaler = torch.amp.GradScaler(self._type, scale, enabled=self.precision.autocast == "fp16")
         self._scale, self._skipped, self._is_settled = scale, 0, not self._scaler.is_enabled()
+        self._has_our_optimizer = False
         self._step = self._set_up(module, str(model.step))
+        apply_step_settings(self, model, self.options)
+        if self.options.fused and not self._has_our_optimizer:
+            raise Unsupported("The step brings its own optimizers, so suite.train.fused cannot apply. Fuse them there.")
         self._watch = StepWatch(self.device)
         self._run = with_autocast(self._on, self.precision, self._type)
         self._apply_mode(module)
@@ -92,6 +97,7 @@ class OwnTraining(Benchmark):
     def _optimizer_for(self, module: nn.Module) -> Optimizer:
         if self.options.optimizer == "none":
             raise Unsupported("The step takes an optimizer, and suite.train.optimizer is none.")
+        self._has_our_optimizer = True
         return make_optimizer([weight for weight in module.parameters() if weight.requires_grad], self.options)
 
     def _on(self, *tensors: Tensor) -> Any:
@@ -223,6 +229,9 @@ class OwnTraining(Benchmark):
         record.add_output({f"loss {place}": loss for place, loss in enumerate(losses, 1)}, None)
         record.losses.append(torch.stack(losses))
         record.add_gradients(stepped or computed)
+        if self.options.fused and call == 1:
+            weights, gradients = list[Tensor](names), [stepped.get(name) for name in names.values()]
+            record.update_error = fused_update_error(weights, gradients, self.options)
 
     def problem(self) -> str | None:
         return f"The loss is NaN or infinite from step {self._first_bad_step}." if self._first_bad_step else None

@@ -2,9 +2,8 @@
 
 import math
 from collections import deque
-from itertools import islice, pairwise
+from itertools import islice
 from statistics import fmean
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +11,7 @@ from torch import Tensor, nn
 from bench_runner.benchmarks.benchmark import Benchmark, Setup
 from bench_runner.benchmarks.feed import Feed, wanted_by
 from bench_runner.benchmarks.input_guard import InputGuard
-from bench_runner.benchmarks.train import Train
+from bench_runner.benchmarks.train import Marks, Train
 from bench_runner.data.augment import augment
 from bench_runner.data.sets.stems import Stems, targets_of
 from bench_runner.devices import ranks
@@ -75,11 +74,13 @@ class Pipeline(Train):
         if self.options.diffq is not None:
             if (
                 not self.config.optimize.is_eager
+                or self.options.checkpointing
                 or self.config.optimize.channels_last
                 or self.config.precision.weights != "fp32"
             ):
                 raise Unsupported(
-                    "DiffQ swaps the weights in each step, so it needs optimize=default and fp32 weights."
+                    "DiffQ swaps the weights in each step, so it needs optimize=default and fp32 weights, "
+                    "and no checkpointing."
                 )
             self._penalty = SizePenalty(module, self.options)
 
@@ -105,20 +106,15 @@ class Pipeline(Train):
             return (*inputs, self.place(self.objective.target)) if self.passes_target else inputs
         return inputs
 
-    def _train_on(self, tensors: list[Tensor], marks: list[Any]) -> Tensor:
-        mark = self.device.mark
+    def _train_on(self, tensors: list[Tensor], marks: Marks) -> Tensor:
         inputs = self._arguments(tensors)
         if not self._items:
             self.note_real_input(inputs[0])
-        marks.append(mark())
-        loss = self.objective(self.forward, inputs)
-        total = loss + self._penalty() if self._penalty else loss
-        marks.append(mark())
-        self.updater.backward(total)
-        marks.append(mark())
-        self.updater.update()
-        marks.append(mark())
-        return loss.detach().clone()  # The next replay of a CUDA graph overwrites a loss that the model returned.
+        marks.append(("augment", self.device.mark()))
+        return self.train_on(inputs, marks).clone()  # The next replay of a CUDA graph overwrites a returned loss.
+
+    def with_penalty(self, loss: Tensor) -> Tensor:
+        return loss + self._penalty() if self._penalty else loss
 
     def step(self) -> None:
         self.sample(1)
@@ -139,20 +135,22 @@ class Pipeline(Train):
         mark, losses, seconds = self.device.mark, [], dict[str, list[float]]()
         ranks.line_up()
         self.device.synchronize()
-        marks = [mark()]
+        steps: list[Marks] = []
+        start = mark()
         for batch in islice(iter(self.feed.next, None), count):
-            marks.append(mark())
+            steps.append(marks := [("", start), ("data_wait", mark())])
             tensors = self.feed.placed(batch)
-            marks.append(mark())
+            marks.append(("transfer", mark()))
             losses.append(self._train_on(tensors, marks))
+            start = marks[-1][1]
             del tensors  # or the next batch would be copied while this one still holds its memory
             self._items += batch.items
             for stage, value in batch.seconds.items():
                 seconds.setdefault(stage, []).append(value)
         self.device.synchronize()
-        spans = [self.device.between(*pair) for pair in pairwise(marks)]
-        seconds |= {stage: spans[index :: len(STAGES)] for index, stage in enumerate(STAGES)}
-        seconds["step"] = [sum(spans[first : first + len(STAGES)]) for first in range(0, len(spans), len(STAGES))]
+        spans = list(map(self.seconds_by_stage, steps))
+        seconds |= {stage: [own[stage] for own in spans] for stage in STAGES}
+        seconds["step"] = [sum(own.values()) for own in spans]
         self._note_losses(torch.stack(losses).tolist() if losses else [])
         self._timed_steps += len(losses)
         return seconds

@@ -1,5 +1,7 @@
 """The `track` benchmark."""
 
+import math
+import os
 from collections.abc import Callable, Iterator
 from itertools import takewhile
 
@@ -8,24 +10,29 @@ import torch
 from torch import Tensor
 
 from bench_runner.benchmarks.benchmark import VERIFIED_CALLS, Benchmark, Setup
-from bench_runner.benchmarks.track_passes import TrackPasses, channels_of
+from bench_runner.benchmarks.track_passes import TrackPasses, channels_of, track_length
 from bench_runner.config.config import NOISE
 from bench_runner.models.checking.transcript import Transcript
 from bench_runner.models.tasks import AUDIO_LEVEL
-from bench_runner.portable.audio_file import read_audio
+from bench_runner.portable.audio_file import read_blocks
+from bench_runner.portable.separator import host_zeros, separate, stream
+from bench_runner.portable.streams import StemFiles
 from bench_runner.specs.benchmarks import TrackSpec
 from bench_runner.specs.chunk import Chunk
 from bench_runner.specs.columns import ByColumn
 
 _HELD_OUT_S = 40
 _CALLS_BY_STAGE: dict[str | None, int] = {"screen": 1, "confirm": 2}  # A separator's call takes seconds.
+_BLOCK = 2**16
+_KEPT_ON_DISK = 2**22  # samples of each stem, after which its file starts over
+_REPORT_EVERY_S = 2.0
 
 
 class Separating(Benchmark):
     """Timed: separating one track that is in host memory into stems that are in host memory.
 
     That is cutting the chunks, copying them to the device, the model, copying back, and the cross-fade,
-    for every shift. Reading the file is not timed.
+    for every shift. Reading the file and writing the stems are timed only with `stream`.
     """
 
     options: TrackSpec
@@ -33,36 +40,93 @@ class Separating(Benchmark):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         model = self.load_model()
-        channels = channels_of(model)
         assert model.audio is not None
-        self.mix = self._load_mix(model.audio.sample_rate, channels)
-        self.facts["track_s"] = self.workload["audio_s"] = self.mix.shape[-1] / model.audio.sample_rate
+        self._rate, self._channels = model.audio.sample_rate, channels_of(model)
+        self._path = (self.verifying and self.config.verify.input) or self.options.file
+        sample = self._real_sample()
+        self._whole = track_length(self.options, self._path, self._rate) if sample is None else sample.shape[-1]
+        self.facts["track_s"] = self.workload["audio_s"] = self._whole / self._rate
         self.convert(model.module)
-        self.passes = TrackPasses(self, model, self.options, self.mix.shape[-1])
+        self.passes = TrackPasses(self, model, self.options, self._whole)
+        self._length = min(self._whole, self._needed_length())
+        if sample is not None:
+            self.mix = sample[:, : self._length]
+        elif self.verifying or not self.options.stream:
+            self.mix = self._load_mix()
         self.output: Tensor | None = None
+        self._shape, self._is_finite, self._reported_at = list[int](), True, 0.0
 
-    def _load_mix(self, sample_rate: int, channels: int) -> Tensor:
-        length = Chunk.parse(self.options.length).length(sample_rate) if self.options.length else None
+    def _needed_length(self) -> int:
+        """A track's memory shows in its first whole batch. A check holds its stems, which a stream is too long for."""
+        if self._setup.is_brief and self.options.split:
+            return self.batch_size * max(one.chunking.length or 0 for one in self.passes.models)
+        may_stream = self.options.stream or f"suite.{self.name}.stream" in (self.config.baseline.first_values or ())
+        return _HELD_OUT_S * self._rate if self.verifying and may_stream else self._whole
+
+    def _real_sample(self) -> Tensor | None:
         source = self.config.sample_sources(self.name)[1] if self.sample_set else NOISE
         if source == "data" or (source != NOISE and self.sample_set != "any"):
-            return self.samples.track(channels, length or _HELD_OUT_S * sample_rate)
-        if path := (self.verifying and self.config.verify.input) or self.options.file:
-            return read_audio(path, sample_rate, channels, length)
-        assert length is not None
-        noise = numpy.random.default_rng(self.config.input_seed).standard_normal((channels, length), numpy.float32)
-        return torch.from_numpy(noise).mul_(AUDIO_LEVEL)
+            length = Chunk.parse(self.options.length or f"{_HELD_OUT_S}s").length(self._rate)
+            return self.samples.track(self._channels, length)
+        return None
+
+    def _blocks(self) -> Iterator[Tensor]:
+        if self._path:
+            yield from read_blocks(self._path, self._rate, self._channels, self._length)
+            return
+        generator = numpy.random.default_rng(self.config.input_seed)
+        for start in range(0, self._length, _BLOCK):
+            shape = (self._channels, min(_BLOCK, self._length - start))
+            yield torch.from_numpy(generator.standard_normal(shape, numpy.float32) * numpy.float32(AUDIO_LEVEL))
+
+    def _load_mix(self) -> Tensor:
+        mix = host_zeros(self._channels, self._length)
+        for part, block in zip(mix.split(_BLOCK, -1), self._blocks(), strict=True):
+            part.copy_(block)
+        return mix
 
     def step(self) -> None:
-        self.output = None
-        self.output = self.passes.separate(self.mix)
+        self.output, self._reported_at = None, self.device.clock()
+        if self.options.stream:
+            self._stream()
+        else:
+            self.output = separate(self.passes.models, self.mix, self._report)
+
+    def _stream(self) -> None:
+        done, files = 0, None
+        for stems in stream(self.passes.models, self._blocks(), self._length):
+            self._shape = [*stems.shape[:-1], self._whole]
+            self._is_finite &= _is_finite(stems)
+            by_source = stems.reshape(-1, self._channels if stems.shape[-2] == self._channels else 1, stems.shape[-1])
+            if files is None:
+                paths = [self._setup.cache_dir / f"stem-{os.getpid()}-{place}.wav" for place in range(len(by_source))]
+                self._setup.cache_dir.mkdir(exist_ok=True)
+                files = StemFiles(paths, by_source.shape[1], self._rate, _KEPT_ON_DISK)
+            files.write(by_source)
+            for file in files.files:
+                if file.tell() > _KEPT_ON_DISK:
+                    file.seek(0)
+            self._report((done := done + stems.shape[-1]) / self._length)
+        assert files is not None
+        files.close()
+        for path in paths:
+            path.unlink()
+
+    def _report(self, share: float) -> None:
+        if (now := self.device.clock()) - self._reported_at > _REPORT_EVERY_S:
+            self._reported_at = now
+            self._setup.report(f"{share:.0%} of the track")
 
     def release(self) -> None:
         self.output = None
 
+    def memory_figures(self) -> ByColumn:
+        if self.output is None:
+            return {}
+        return {"track_memory_bytes": 4 * self._whole * (self._channels + math.prod(self.output.shape[:-1]))}
+
     def figures(self) -> ByColumn:
-        assert self.output is not None
-        host_bytes = self.mix.nbytes + self.output.nbytes
-        return super().figures() | {"output_shape": list(self.output.shape), "track_memory_bytes": host_bytes}
+        return super().figures() | {"output_shape": self._shape if self.output is None else list(self.output.shape)}
 
     def calls_to_verify(self) -> Iterator[int]:
         """A long track is many consecutive calls of the model already, and none is on the mode's example."""
@@ -71,8 +135,16 @@ class Separating(Benchmark):
 
     def record_call(self, call: int, record: Transcript, reseed: Callable[[], None]) -> None:
         mix = self.mix if call == 1 else self.mix.roll(call * self.mix.shape[-1] // (VERIFIED_CALLS + 1), -1)
-        record.add_output(self.passes.separate(mix), None)
+        if self.options.stream:
+            record.add_output(torch.cat([*stream(self.passes.models, mix.split(_BLOCK, -1), mix.shape[-1])], -1), None)
+        else:
+            record.add_output(self.passes.separate(mix), None)
 
     def problem(self) -> str | None:
-        assert self.output is not None
-        return None if numpy.isfinite(self.output.numpy()).all() else "The stems hold NaN or infinity."
+        is_finite = self._is_finite if self.output is None else _is_finite(self.output)
+        return None if is_finite else "The stems hold NaN or infinity."
+
+
+def _is_finite(stems: Tensor) -> bool:
+    """Without a mask of the stems' size."""
+    return math.isfinite(stems.numpy().min()) and math.isfinite(stems.numpy().max())

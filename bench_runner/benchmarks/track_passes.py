@@ -8,9 +8,11 @@ from torch import Tensor
 from bench_runner.benchmarks.benchmark import Benchmark
 from bench_runner.models.model import Model
 from bench_runner.models.precision import with_autocast
+from bench_runner.portable.audio_file import length_of
 from bench_runner.portable.outputs import main_output
 from bench_runner.portable.separator import Chunking, Passes, separate
-from bench_runner.specs.benchmarks import MOST_SHIFT_S, SeparationSpec
+from bench_runner.specs.benchmarks import MOST_SHIFT_S, SeparationSpec, TrackSpec
+from bench_runner.specs.chunk import Chunk
 from bench_runner.status import Unsupported
 
 
@@ -21,17 +23,27 @@ def channels_of(model: Model) -> int:
     return int(shape[1])
 
 
+def track_length(options: TrackSpec, path: str | None, sample_rate: int) -> int:
+    asked = [Chunk.parse(options.length).length(sample_rate)] if options.length else []
+    return min(asked + ([length_of(path, sample_rate)] if path else []))
+
+
+def draw_leads(shifts: random.Random, options: SeparationSpec, sample_rate: int) -> list[int]:
+    """Seeded, so that every step and process does the same work."""
+    most = int(MOST_SHIFT_S * sample_rate)
+    return [most - shifts.randint(0, most) for _ in range(options.shifts)] or [0]
+
+
 class TrackPasses:
     def __init__(self, benchmark: Benchmark, model: Model, options: SeparationSpec, length: int) -> None:
         """`length` is the track's, which matters only if it is not split."""
         self._benchmark, self._options, self._channels = benchmark, options, channels_of(model)
         assert model.audio is not None
-        # The same shifts in every step and process, so that all do the same work.
-        shifts, most_shift = random.Random(benchmark.config.seed), int(MOST_SHIFT_S * model.audio.sample_rate)
+        shifts = random.Random(benchmark.config.seed)
         self.models: list[Passes] = []
         self.calls = 0  # of the model
         for member, shares in model.members or [(model, [1.0])]:
-            leads = [most_shift - shifts.randint(0, most_shift) for _ in range(options.shifts)] or [0]
+            leads = draw_leads(shifts, options, model.audio.sample_rate)
             run, chunking = self._prepare(member, length + max(leads))
             self.models.append(Passes(run, chunking, leads, shares))
 

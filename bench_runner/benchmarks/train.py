@@ -1,7 +1,8 @@
 """The `train` benchmark."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from typing import Any
 
@@ -10,19 +11,20 @@ from torch.nn.parallel import DistributedDataParallel
 
 from bench_runner.benchmarks.benchmark import Benchmark, Setup
 from bench_runner.benchmarks.input_guard import InputGuard
+from bench_runner.benchmarks.step_settings import Piece, apply_step_settings, joined, piece_of
 from bench_runner.devices import ranks
 from bench_runner.models.checking.transcript import Transcript, on_host
 from bench_runner.models.lightning_step import is_lightning
-from bench_runner.models.objective import Objective
+from bench_runner.models.objective import Objective, numbered
 from bench_runner.models.state import save_state
-from bench_runner.models.updater import Updater
-from bench_runner.portable.outputs import named_values
+from bench_runner.models.updater import Updater, fused_update_error
+from bench_runner.portable.accumulation import pieces_of
 from bench_runner.protocol import Samples
 from bench_runner.specs.benchmarks import TrainSpec
 from bench_runner.specs.columns import ByColumn
 from bench_runner.status import Unsupported
 
-STAGES = ("forward", "backward", "optimizer")
+Marks = list[tuple[str, Any]]  # each with the stage that ends there
 
 
 class Train(Benchmark):
@@ -54,7 +56,9 @@ class Train(Benchmark):
         self.updater = Updater(weights, options, self.config.precision, self.device.torch_device.type)
         self.convert(model.module)
         self.adapt(model.module)
-        self.forward = self.optimize(self._on_all_ranks(model.module), self.inputs)
+        apply_step_settings(self, model, self.options)
+        self._no_exchange: Callable[[], AbstractContextManager[Any]] = nullcontext
+        self.forward = self.optimize(self._on_all_ranks(model.module), self._first_piece())
         self.guard = InputGuard(self.inputs)
         self.updater.start()
         self._steps = 0
@@ -68,22 +72,57 @@ class Train(Benchmark):
             return module
         device = self.device.torch_device
         ids = None if device.index is None else [device.index]
-        return DistributedDataParallel(module, ids, find_unused_parameters=self.options.find_unused_parameters)
+        shared = DistributedDataParallel(module, ids, find_unused_parameters=self.options.find_unused_parameters)
+        self._no_exchange = shared.no_sync
+        return shared
+
+    def _first_piece(self) -> tuple[Tensor, ...]:
+        piece: tuple[Tensor, ...] = next(pieces_of(self.inputs, self.options.accumulate or 1))[1]
+        return piece
 
     def sample(self, count: int) -> Samples:
         ranks.line_up()
         return super().sample(count)
 
     def step(self) -> None:
-        mark = self.device.mark
-        start = mark()
-        loss = self.objective(self.forward, self.inputs)
-        forward_end = mark()
-        self.updater.backward(loss)
-        backward_end = mark()
+        self._marks = marks = [("", self.device.mark())]
+        self._loss = self.train_on(self.inputs, marks)
+
+    def train_on(self, inputs: tuple[Tensor, ...], marks: Marks) -> Tensor:
+        """One update. Marks the end of each stage, and returns the loss."""
+        mark, total = self.device.mark, None
+        for loss in self._losses_of(self.forward, inputs):
+            whole = self.with_penalty(loss) if total is None else loss
+            marks.append(("forward", mark()))
+            self.updater.backward(whole)
+            marks.append(("backward", mark()))
+            total = loss.detach() if total is None else total + loss.detach()
         self.updater.update()
-        self._marks = (start, forward_end, backward_end, mark())
-        self._loss = loss.detach()
+        marks.append(("optimizer", mark()))
+        assert total is not None
+        return total
+
+    def with_penalty(self, loss: Tensor) -> Tensor:
+        return loss
+
+    def _losses_of(self, forward: Callable[..., Any], inputs: tuple[Tensor, ...]) -> Iterator[Tensor]:
+        """One for each piece of the batch, weighed by its share. Ranks exchange gradients only after the last."""
+        if not self.options.accumulate:
+            yield self.objective(forward, inputs)
+            return
+        pieces = list(pieces_of((inputs, numbered(len(inputs[0]))), self.options.accumulate))
+        for place, (share, (own, items)) in enumerate(pieces, 1):
+            with self._no_exchange() if place < len(pieces) else nullcontext():
+                yield share * self.objective(forward, own, items)
+
+    def seconds_by_stage(self, marks: Marks) -> dict[str, float]:
+        seconds: dict[str, float] = {}
+        for (_, start), (stage, end) in pairwise(marks):
+            seconds[stage] = seconds.get(stage, 0.0) + self.device.between(start, end)
+        return seconds
+
+    def given_tensors(self) -> Iterable[object]:
+        return (*self.inputs, self.objective.target)
 
     def note_loss(self, loss: float) -> None:
         self._steps += 1
@@ -92,7 +131,7 @@ class Train(Benchmark):
 
     def after_step(self) -> dict[str, float]:
         self.note_loss(self._loss.item())
-        stages = dict(zip(STAGES, (self.device.between(*pair) for pair in pairwise(self._marks)), strict=True))
+        stages = self.seconds_by_stage(self._marks)
         if self.updater.optimizer is None:
             del stages["optimizer"]
         return stages
@@ -122,20 +161,22 @@ class Train(Benchmark):
             )
 
     def record_call(self, call: int, record: Transcript, reseed: Callable[[], None]) -> None:
-        module, restore, output = self.model.module, save_state(self.model.module), None
+        module, restore, outputs = self.model.module, save_state(self.model.module), list[Piece]()
 
         def forward(*inputs: Tensor) -> Any:
-            nonlocal output
             returned = self.forward(*inputs)
-            output = {name: on_host(value) for name, value in named_values(returned)}
+            outputs.append(piece_of(inputs, returned))
             return returned
 
-        def compute_loss() -> Tensor:
+        def losses() -> Iterator[Tensor]:
             reseed()
-            return self.objective(forward, self.inputs_of_call(call))
+            outputs.clear()
+            return self._losses_of(forward, self.inputs_of_call(call))
 
-        loss, gradients = self.updater.gradients_of(compute_loss, restore)
-        record.add_output(output, None)
+        loss, gradients = self.updater.gradients_of(losses, restore)
+        if self.options.fused and call == 1:
+            record.update_error = fused_update_error(list(self._weights.values()), gradients, self.options)
+        record.add_output(joined(outputs), None)
         record.losses.append(loss)
         record.add_gradients({name: g for name, g in zip(self._weights, gradients, strict=True) if g is not None})
         record.buffers = {name: on_host(buffer) for name, buffer in module.named_buffers()}

@@ -128,6 +128,13 @@ def _tune_options(parser: Parser) -> None:
     add("--format", choices=["table", "json"], default="table", help="json gives one object")
 
 
+def _fit_options(parser: Parser) -> None:
+    _config_dir(parser)
+    add = parser.add_argument
+    add("--max-memory", type=_option_type(units.parse_size), metavar="12GiB", help="on CUDA, with cache and context")
+    add("--format", choices=["table", "json"], default="table", help="json gives a list of objects")
+
+
 def _check_options(parser: Parser) -> None:
     parser.add_argument("--format", choices=["table", "json"], default="table", help="json gives one object")
 
@@ -184,6 +191,7 @@ _COMMAND_EXAMPLES = {
         "model=resnet50 --max-memory 8GiB",
         "model=htdemucs suite=track suite.track.file=song.flac --min-snr 40dB --budget 10min --out fast",
     ),
+    "fit": ("model=htdemucs suite=train batch_size=64 chunk_size=10s --max-memory 12GiB", "model=resnet50 device=cuda"),
     "export": ("8aca --out fast", "8aca --benchmark train --out fast-step"),
     "check": ("fast", "fast timing.budget_s=60"),
     "compare": ("last-week today --fail-above 5%", "8aca --live --b-checkout ../branch"),
@@ -219,6 +227,10 @@ COMMANDS = {
         "tune:run", "key=value ...",
         "Finds the fastest way to run a model within your limits, and confirms it.",
         _tune_options, most_references=0, takes_overrides=True,
+    ),
+    "fit": Command(
+        "fit:run", "key=value ...", "Predicts the memory of a size without running it, and the largest that fits.",
+        _fit_options, most_references=0, takes_overrides=True,
     ),
     "export": Command(
         "export:run", "SIGNATURE --out DIR",

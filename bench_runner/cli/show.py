@@ -49,7 +49,7 @@ def _print(store: Store, whole: Selection, chosen: Selection, columns: list[str]
     if columns:
         print_table(console, [column_field(name, rows) for name in columns], rows, may_drop=False)
     else:
-        print_results(console, rows, store, with_history=bool(whole.signature))
+        print_results(console, rows, store, with_history=bool(whole.signature), with_memory=True)
         print_profiles(console, rows[::-1] if whole.signature else rows)
         if whole.sweep and not is_part:
             print_advice(console, rows, store)

@@ -121,7 +121,7 @@ def _conclude(store: Store, outcome: Outcome, epilogue: Epilogue | None = None, 
     activity = Activity.of(sweep)
     rows = sweep_rows(store, sweep, activity)
     say(messages)
-    print_results(make_console(sys.stdout), rows, store)
+    print_results(make_console(sys.stdout), rows, store, with_memory=len({row["position"] for row in rows}) == 1)
     print_profiles(make_console(sys.stdout), rows)
     if epilogue:
         epilogue(rows)

@@ -14,6 +14,7 @@ from bench_runner.config.choices import ChosenData, ChosenLauncher, ChosenMode, 
 from bench_runner.config.setting import SETTING, Baseline, Setting
 from bench_runner.limits import MAX_RANKS, MAX_TIMEOUT_S
 from bench_runner.protocol import SampleSet
+from bench_runner.specs.benchmarks import STEP_SETTINGS, TrainSpec
 from bench_runner.specs.chunk import Chunk
 from bench_runner.specs.devices import DeviceId
 from bench_runner.specs.precision import Precision
@@ -23,6 +24,7 @@ from bench_runner.specs.section import (
     AutoCount,
     AutoThreads,
     AutoWhole,
+    Bytes,
     ChunkSize,
     Count,
     Positive,
@@ -101,6 +103,9 @@ class Config(Section):
 
     device: Annotated[Annotated[Text, AfterValidator(_device)], Role.UNHASHED]
     """`auto` (a GPU if there is one, else the CPU), `cpu`, `cuda` or `cuda:N`."""
+    memory_limit: Annotated[Bytes | None, Role.UNHASHED] = None
+    """The memory that a run may use on its device, such as `12GiB`. Beyond it the row is `oom`. Default: what is
+    [free](memory.md#limits)."""
     timing: Annotated[Timing, Role.EFFORT]
     baseline: Annotated[Baseline, Role.UNHASHED] = Baseline()
     variants: Annotated[list[Text] | None, Role.EFFORT] = None
@@ -111,6 +116,8 @@ class Config(Section):
     """Adds an untimed pass that saves a trace, finds the top operators and modules, and counts FLOPs."""
     save_artifact: Annotated[bool, Role.EFFORT] = False
     """Keeps the program of `jit`, `aot` or a runtime beside the run's record, and names it in `artifact`."""
+    save_allocations: Annotated[bool, Role.EFFORT] = False
+    """Keeps a step's allocations beside the run's record, for predictions. `fit` and `tune` set it."""
     timeout_s: Annotated[
         Annotated[Positive, at_most(MAX_TIMEOUT_S, ". For no time limit, set timeout_s=null")] | None, Role.EFFORT
     ]
@@ -141,6 +148,15 @@ class Config(Section):
     @property
     def setting(self) -> Setting:
         return Setting(**{key: getattr(self, key) for key in SETTING})
+
+    @property
+    def has_step_settings(self) -> bool:
+        trainings = (options for options in self.suite.values() if isinstance(options, TrainSpec))
+        return any(getattr(options, name) for options in trainings for name in STEP_SETTINGS)
+
+    @property
+    def may_be_variant(self) -> bool:
+        return bool(self.baseline.sections) or self.has_step_settings
 
     def with_setting(self, setting: Setting) -> Self:
         return self.model_copy(update=dict(setting))

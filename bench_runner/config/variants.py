@@ -1,18 +1,39 @@
 """Variants: swept keys that the user declares to be part of the setting. These work on stored configs."""
 
 import json
+from collections.abc import Iterable
 from typing import Any
 
 from bench_runner import tree
+from bench_runner.specs.benchmarks import STEP_SETTINGS
 from bench_runner.tree import Tree
+
+_TRAINING = ("train", "pipeline")
+
+
+def step_settings(plain: Tree) -> dict[str, Any]:
+    """Those that are on. They are variants without being named, whose first value is to be off."""
+    return {
+        f"suite.{benchmark}.{name}": options[name]
+        for benchmark in _TRAINING
+        for name in STEP_SETTINGS
+        if (options := plain["suite"].get(benchmark)) and options.get(name)
+    }
+
+
+def switched_off(plain: Tree, keys: Iterable[str]) -> Tree:
+    for key in keys:
+        plain = plain | {"suite": tree.copy(plain["suite"])}
+        tree.put(plain, key, None)
+    return plain
 
 
 def with_first_values(plain: Tree) -> Tree:
     """The experiment that this one is a variant of, or else itself."""
     baseline = plain.get("baseline") or {}
-    if not baseline.get("sections"):
-        return plain
-    return plain | baseline["sections"] | {"baseline": baseline | {"sections": None}}
+    if baseline.get("sections"):
+        plain = plain | baseline["sections"] | {"baseline": baseline | {"sections": None}}
+    return switched_off(plain, step_settings(plain).keys() - (baseline.get("first_values") or {}).keys())
 
 
 def with_its_original(plain: Tree) -> list[Tree]:
@@ -22,7 +43,7 @@ def with_its_original(plain: Tree) -> list[Tree]:
 
 
 def first_values(plain: Tree) -> dict[str, Any]:
-    return tree.get(plain, "baseline.first_values") or {}
+    return dict.fromkeys(step_settings(plain)) | (tree.get(plain, "baseline.first_values") or {})
 
 
 def variant_values(plain: Tree, benchmark: str) -> dict[str, Any]:

@@ -11,13 +11,11 @@ import torch
 from torch.autograd.profiler import profile, record_function
 
 from bench_runner.devices import resident
-from bench_runner.devices.device import Device, MemoryWatch
+from bench_runner.devices.device import STEP_BEGINS, Device, MemoryWatch
 from bench_runner.portable.switches import set_tf32
 from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.precision import Precision
 from bench_runner.status import Unsupported
-
-_STEP_BEGINS = "bench_runner::step_begins"
 
 
 class Cpu(Device):
@@ -46,17 +44,19 @@ class Cpu(Device):
         """
 
         def begin_step() -> None:
-            with _recording_operators(True), record_function(_STEP_BEGINS):
+            torch._C._autograd._enable_record_function(True)
+            with record_function(STEP_BEGINS):
                 pass
 
         watch = MemoryWatch(begin_step)
-        with profile(profile_memory=True, use_kineto=True) as profiler, _recording_operators(False):
+        with profile(profile_memory=True, use_kineto=True) as profiler, _without_operators():
             yield watch
         assert profiler.kineto_results is not None
-        events = [e for e in profiler.kineto_results.events() if e.name() in ("[memory]", _STEP_BEGINS)]
+        watch.events = profiler.kineto_results.experimental_event_tree()
+        events = [e for e in profiler.kineto_results.events() if e.name() in ("[memory]", STEP_BEGINS)]
         held = 0
         for event in sorted(events, key=lambda e: e.start_ns()):
-            if event.name() == _STEP_BEGINS:
+            if event.name() == STEP_BEGINS:
                 watch.before_step_bytes = watch.peak_bytes = held
             else:
                 held += event.nbytes()
@@ -79,13 +79,13 @@ class Cpu(Device):
 
 
 @contextmanager
-def _recording_operators(is_on: bool) -> Iterator[None]:
-    """Allocations are recorded either way. A long step's operators would take time, and swell the resident set."""
-    torch._C._autograd._enable_record_function(is_on)
+def _without_operators() -> Iterator[None]:
+    """Allocations are recorded either way. The operators of building and compiling would swell the resident set."""
+    torch._C._autograd._enable_record_function(False)
     try:
         yield
     finally:
-        torch._C._autograd._enable_record_function(not is_on)
+        torch._C._autograd._enable_record_function(True)
 
 
 def cpu_name() -> str:

@@ -4,15 +4,17 @@ import gc
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+from torch.autograd.profiler import profile, record_function
 
-from bench_runner.devices.device import Device, MemoryWatch
+from bench_runner.devices.device import STEP_BEGINS, Device, MemoryWatch
 from bench_runner.portable.switches import set_tf32
 from bench_runner.protocol import Accelerators
 from bench_runner.specs.columns import ByColumn
+from bench_runner.specs.devices import ASSUMED_CONTEXT_BYTES
 from bench_runner.specs.precision import Precision
 from bench_runner.status import Unsupported
 from bench_runner.system.nvml import Card
@@ -85,15 +87,28 @@ class Cuda(Device):
             self._api.empty_cache()  # or what the first step tried out would count as reserved
             self._api.reset_peak_memory_stats(self._index)
             watch.before_step_bytes = self._api.memory_allocated(self._index)
+            profiling.enter_context(profiler)
+            with record_function(STEP_BEGINS):
+                pass
 
-        watch = MemoryWatch(begin_step)
-        yield watch
+        watch, profiler = MemoryWatch(begin_step), profile(profile_memory=True, use_kineto=True)
+        with ExitStack() as profiling:
+            yield watch
         self.synchronize()
+        watch.events = profiler.kineto_results.experimental_event_tree() if profiler.kineto_results else ()
         watch.peak_bytes = self._api.max_memory_allocated(self._index)
         watch.reserved_bytes = self._api.max_memory_reserved(self._index)
         # The device-wide figure would include other processes, so this is null unless NVML lists ours.
         if (process_bytes := Card(self.uuid).own_bytes()) is not None:
             watch.context_bytes = process_bytes - self._api.memory_reserved(self._index)
+
+    def limit_memory(self, limit_bytes: int) -> None:
+        """A card of that size would have to hold the context too."""
+        self.synchronize()  # which makes the context
+        own = Card(self.uuid).own_bytes()
+        context = ASSUMED_CONTEXT_BYTES if own is None else own - self._api.memory_reserved(self._index)
+        share = (limit_bytes - context) / self._properties.total_memory
+        self._api.set_per_process_memory_fraction(min(1.0, max(0.0, share)), self._index)
 
     def watch_from_outside(self, step: Callable[[], object], drop: Callable[[], None]) -> MemoryWatch:
         """A runtime keeps what its step needed, so its peak is what the driver gets back when it is dropped."""

@@ -3,7 +3,7 @@
 import pkgutil
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +15,8 @@ from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.devices import DeviceId, DeviceKind
 from bench_runner.specs.precision import Precision
 
+STEP_BEGINS = "bench_runner::step_begins"  # in a profile
+
 
 @dataclass
 class MemoryWatch:
@@ -25,6 +27,7 @@ class MemoryWatch:
     before_step_bytes: int | None = None
     reserved_bytes: int | None = None
     context_bytes: int | None = None
+    events: Sequence[Any] = ()  # the profiler's tree of them
 
 
 class Device(ABC):
@@ -80,6 +83,9 @@ class Device(ABC):
     @abstractmethod
     def watch_memory(self) -> AbstractContextManager[MemoryWatch]:
         """Enter before the model is built."""
+
+    def limit_memory(self, limit_bytes: int) -> None:  # noqa: B027
+        """Makes an allocation beyond it fail. The host's memory is bounded elsewhere."""
 
     def watch_from_outside(self, step: Callable[[], object], drop: Callable[[], None]) -> MemoryWatch:
         """The peak of a step whatever allocator serves it, less what remains once `drop` has freed the program."""

@@ -11,7 +11,7 @@ from bench_runner.models.precision import DTYPES
 from bench_runner.modes.recipe import Recipe
 from bench_runner.portable.calling import Argument
 from bench_runner.portable.separator import Passes
-from bench_runner.specs.benchmarks import TrainSpec
+from bench_runner.specs.benchmarks import STEP_SETTINGS, TrainSpec
 from bench_runner.specs.precision import Precision
 
 Releases = dict[str, str | None]
@@ -167,11 +167,17 @@ class ModelFile:
         numbers += [f"autocast={DTYPES[precision.autocast]}"] if precision.autocast else []
         numbers += ["channels_last=True"] * self.config.optimize.channels_last
         numbers += [f"loss_scale={options.loss_scale}"] * (options.loss_scale != "dynamic")
+        numbers += [f"{name}={value!r}" for name in STEP_SETTINGS if (value := getattr(options, name))]
         lines = [*self.needs, f"numbers = training.Numbers({', '.join(numbers)})"]
         about = """Returns `step`, which takes a batch through the forward pass, the backward pass and the update.
 
 `step(*batch)` calls your `loss_of(forward, *batch)`, in which `forward` stands for your model. Your model and
 optimizer are changed in place, to the setting's type and layout.
+"""
+        if options.accumulate:
+            about += f"""
+The batch's tensors are cut into {options.accumulate} pieces along their first axis, and `loss_of` is called for each.
+It must return a mean over the items.
 """
         return [
             _function("_forward(model, example)", [*_late_imports(code), *code, "return model"]),

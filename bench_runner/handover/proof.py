@@ -11,12 +11,14 @@ from torch import Tensor, nn
 
 from bench_runner.benchmarks.benchmark import Benchmark, Setup
 from bench_runner.benchmarks.input_guard import InputGuard
+from bench_runner.benchmarks.step_settings import Piece, joined, piece_of
 from bench_runner.handover.writer import CODE, SAMPLES
 from bench_runner.models.checking.transcript import Transcript, on_host
 from bench_runner.models.model import disable_dropout
+from bench_runner.models.objective import numbered
 from bench_runner.models.state import save_state, seed_everything
 from bench_runner.models.updater import make_optimizer
-from bench_runner.portable.outputs import dense, named_values
+from bench_runner.portable.outputs import dense
 from bench_runner.protocol import ExportSide
 from bench_runner.specs.benchmarks import TrainSpec
 
@@ -96,7 +98,10 @@ class _Keeping(torch.optim.Optimizer):
 
     def step(self, closure: Any = None) -> Any:
         weights = self.param_groups[0]["params"]
-        self.gradients = [None if weight.grad is None else on_host(dense(weight.grad)) for weight in weights]
+        if getattr(self, "found_inf", 0):  # A fused optimizer is left to skip and to unscale by itself.
+            return
+        scale = float(getattr(self, "grad_scale", None) or 1)
+        self.gradients = [None if weight.grad is None else on_host(dense(weight.grad)) / scale for weight in weights]
 
 
 class ExportedTraining(ExportedWork):
@@ -107,7 +112,8 @@ class ExportedTraining(ExportedWork):
     def __init__(self, setup: Setup, side: ExportSide) -> None:
         super().__init__(setup, side)
         torch.set_grad_enabled(True)
-        module, self._output = self.loaded, dict[str, Tensor]()
+        module, self._outputs = self.loaded, list[Piece]()
+        self._items = numbered(len(self.inputs[0]) if self.inputs[0].dim() else 1)
         if self.verifying:
             disable_dropout(module)
             self.verifying(module)
@@ -115,45 +121,47 @@ class ExportedTraining(ExportedWork):
             *((name, p) for name, p in module.named_parameters() if p.requires_grad), strict=True
         )
         if self.verifying:
-            self._optimizer: Any = _Keeping(weights, {})
+            self._optimizer: Any = _Keeping(weights, {"fused": None})
         elif self.options.optimizer == "none":
             self._optimizer = _Idle(weights, {})
         else:
             self._optimizer = make_optimizer(list(weights), self.options)
         self._step = self.code["wrap"](module, self._optimizer, self._loss) if self.side == "export" else self._bare
 
-    def _loss(self, forward: Callable[..., Any], *inputs: Tensor) -> Tensor:
+    def _loss(self, forward: Callable[..., Any], *inputs: Tensor, items: Tensor | None = None) -> Tensor:
         def noting(*own: Tensor) -> Any:
             output = forward(*own)
-            self._output = {name: on_host(value) for name, value in named_values(output)}
+            self._outputs.append(piece_of(own, output))
             return output
 
-        loss: Tensor = self.saved["objective"](noting if self.verifying else forward, inputs)
+        piece = () if items is None or len(items) == len(self._items) else (items,)
+        loss: Tensor = self.saved["objective"](noting if self.verifying else forward, inputs, *piece)
         return loss
 
-    def _bare(self, *inputs: Tensor) -> Tensor:
+    def _bare(self, *inputs: Tensor, items: Tensor) -> Tensor:
         (loss := self._loss(self.loaded, *inputs)).backward()
         self._optimizer.step()
         self._optimizer.zero_grad()
         return loss.detach()
 
     def step(self) -> None:
-        self._step(*self.inputs)
+        self._step(*self.inputs, items=self._items)
 
     def record_call(self, call: int, record: Transcript, reseed: Callable[[], None]) -> None:
         """The first step, which traces or compiles, is taken back. So is one that fp16's scaler skips."""
         restore = save_state(self.loaded)
         if call == 1:
-            self._step(*self.inputs_of(-1))
+            self._step(*self.inputs_of(-1), items=self._items)
         self._optimizer.gradients = None
         for _ in range(_MOST_SKIPPED):
             restore()
             reseed()
-            loss = self._step(*self.inputs_of(call - 1))
+            self._outputs.clear()
+            loss = self._step(*self.inputs_of(call - 1), items=self._items)
             if self._optimizer.gradients:
                 break
         pairs = zip(self._names, self._optimizer.gradients or (), strict=False)
-        record.add_output(self._output, None)
+        record.add_output(joined(self._outputs), None)
         record.losses.append(on_host(loss))
         record.add_gradients({name: x if x.is_complex() else x.float() for name, x in pairs if x is not None})
         record.buffers = {name: on_host(buffer) for name, buffer in self.loaded.named_buffers()}

@@ -4,16 +4,19 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from bench_runner.config.config import Config
 from bench_runner.launch.interrupts import signals_interrupt
 from bench_runner.launch.job import Job
 from bench_runner.launch.listener import Listener
 from bench_runner.plan.experiment import Experiment
+from bench_runner.protocol import Extent
 from bench_runner.snapshots.version import CodeVersion
 from bench_runner.store.rows import Row, sweep_rows
 from bench_runner.store.store import Store
 from bench_runner.store.sweep import Sweep
 from bench_runner.store.task import Task
 from bench_runner.supervisor.machine import Devices
+from bench_runner.tree import Tree
 
 
 def was_cut_off(row: Row) -> bool:
@@ -48,13 +51,19 @@ class Growing:
         experiment = self._sweep.experiments[position]
         return self._job.run_task(Task(position, experiment, tuple(experiment.benchmarks)))
 
+    def extent(self, config: Config, benchmark: str) -> Extent:
+        return self._job.extent(config, benchmark)
+
+    def has_code_of(self, plain: Tree, row: Row) -> bool:
+        return self._job.code.has_code_of(plain, row["snapshot"])
+
     def _answers(self, row: Row, experiment: Experiment) -> bool:
         plain, devices = experiment.plain, self._job.devices
         limit_s = row["config"]["timeout_s"]
         return (
             row["config"] == plain | {"timeout_s": limit_s}
             and not (was_cut_off(row) and (plain["timeout_s"] or math.inf) > limit_s)
-            and self._job.code.has_code_of(plain, row["snapshot"])
+            and self.has_code_of(plain, row)
             and row["device_name"] == devices.describe(devices.resolve(plain["device"]))["device_name"]
         )
 

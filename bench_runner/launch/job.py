@@ -1,16 +1,20 @@
 """A job: runs a part of a sweep, one benchmark at a time, and saves each result as it comes."""
 
+import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from bench_runner.config.config import Config
 from bench_runner.errors import UsageError
 from bench_runner.files.listing import Listings
 from bench_runner.launch.listener import Listener
 from bench_runner.launch.preflight import libraries_of
 from bench_runner.measure.measurement import measure
-from bench_runner.measure.subject import Site
+from bench_runner.measure.subject import Site, Subject
 from bench_runner.plan.experiment import Experiment
+from bench_runner.protocol import Extent, Requests
 from bench_runner.snapshots.mirror import Mirror, Mirrors, config_to_run, git_columns
 from bench_runner.snapshots.version import CodeVersion
 from bench_runner.specs.devices import CPU, DeviceKind
@@ -67,6 +71,15 @@ class Job:
                 self.has_failed_fast = True
                 break
         return rows
+
+    def extent(self, config: Config, benchmark: str) -> Extent:
+        """Raises WorkerFailed."""
+        mirror = self._mirrors.of(self.code.to_run_from(plain := config.plain()))
+        config = config_to_run(plain, mirror).model_copy(update={"world_size": 1})
+        self.devices.pool.wait_until_ready()
+        site = Site(self.devices.pool, CPU.name, Path(os.devnull), Deadline(config.timeout_s), mirror)
+        with Subject(config, benchmark, site) as subject, subject.worker("its sizes") as worker:
+            return worker.call(Requests.extent, subject.build)
 
     def _measure_one_version(self, benchmark: str, record: Record) -> Result:
         plain = record.config

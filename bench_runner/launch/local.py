@@ -20,13 +20,16 @@ _NEEDED_LATER = ("scipy.stats", "pandas", "bench_runner.store.parquet.collect")
 
 
 @contextmanager
-def machine(experiments: Sequence[Experiment], granted: DeviceKind | None = None) -> Iterator[Devices]:
+def machine(
+    experiments: Sequence[Experiment], granted: DeviceKind | None = None, checks_devices: bool = True
+) -> Iterator[Devices]:
     """Raises UsageError if a device is missing."""
     with WorkerPool(libraries_of(experiments)) as pool:
         for module in _NEEDED_LATER:  # This process would only wait while the fork server imports torch.
             importlib.import_module(module)
         devices = Devices(pool, granted)
-        for wanted, ranks in dict.fromkeys((one.config.device, one.config.world_size) for one in experiments):
+        needs = dict.fromkeys((one.config.device, one.config.world_size) for one in experiments if checks_devices)
+        for wanted, ranks in needs:
             devices.describe(devices.for_ranks(wanted, ranks)[0])
         yield devices
 

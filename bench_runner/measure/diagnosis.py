@@ -3,8 +3,10 @@
 import re
 from contextlib import suppress
 
+from bench_runner.config.baseline import without_step_settings
 from bench_runner.config.config import Config
 from bench_runner.config.setting import Setting
+from bench_runner.config.variants import step_settings, typed
 from bench_runner.measure.subject import Subject
 from bench_runner.protocol import Requests
 from bench_runner.specs.models import UsersModel
@@ -28,10 +30,12 @@ def diagnose(subject: Subject, error: str) -> tuple[Status, str]:
         if not _failure_of(subject, config.with_options(subject.benchmark, batch_size=smaller), "a smaller batch"):
             return Status.OOM, f"{error} It runs with batch_size={smaller}."
     eager = config.with_setting(Setting(cudnn_benchmark=config.cudnn_benchmark))
-    if not config.setting.is_out_of_the_box:
+    eager, steps = without_step_settings(eager), step_settings(config.plain())
+    if steps or not config.setting.is_out_of_the_box:
         if not (failure := _failure_of(subject, eager, "fp32 eager")):
             setting = Setting(precision=config.precision, optimize=config.optimize).label()
-            return Status.UNSUPPORTED, f"The model runs in eager fp32, but not with {setting}: {error}"
+            named = f"{setting} {typed(steps)}".strip()
+            return Status.UNSUPPORTED, f"The model runs in eager fp32, but not with {named}: {error}"
         error = str(failure) if failure.status == Status.ERROR else error
     sizes = _name_valid_sizes(subject, eager) if _ABOUT_SIZE.search(error) else ""
     hint = sizes or made_up_inputs_hint(config)

@@ -7,7 +7,7 @@ from typing import Any
 
 from bench_runner.analysis.judging import Judgement
 from bench_runner.analysis.verdict import Ratio
-from bench_runner.config.baseline import original_of
+from bench_runner.config.baseline import original_of, without_step_settings
 from bench_runner.config.config import Config
 from bench_runner.config.setting import REFERENCE, Setting
 from bench_runner.config.task_limits import limits_of
@@ -53,7 +53,9 @@ class ExportProof(ExitStack):
     def _subject(self, side: Any) -> Subject:
         """The export's process keeps PyTorch's own threads, as a user's would."""
         config = original_of(self.config).with_setting(REFERENCE if side == "reference" else Setting())
-        config = config.model_copy(update={"workdir": str(self.site.pool.scratch_dir), "world_size": 1})
+        config = without_step_settings(config).model_copy(
+            update={"memory_limit": None, "workdir": str(self.site.pool.scratch_dir), "world_size": 1}
+        )
         if side == "export":
             options = config.suite[self.benchmark].model_copy(update={"threads": None})
             config = config.model_copy(update={"threads": "auto", "suite": {self.benchmark: options}})

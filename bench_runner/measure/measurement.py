@@ -10,6 +10,7 @@ from bench_runner.errors import UsageError
 from bench_runner.measure.declared import keep_declared
 from bench_runner.measure.diagnosis import diagnose, made_up_inputs_hint
 from bench_runner.measure.figures import fact_columns, time_columns, warnings_of
+from bench_runner.measure.memory import check_limit, measure_memory, measures_memory_first
 from bench_runner.measure.passes import run_epochs, run_validation
 from bench_runner.measure.profile import profile
 from bench_runner.measure.speedup import measure_speedup
@@ -17,8 +18,8 @@ from bench_runner.measure.subject import Site, Subject
 from bench_runner.measure.telemetry import Telemetry
 from bench_runner.measure.timing import time_alone
 from bench_runner.measure.verification import verify
+from bench_runner.measure.what_fits import what_would_fit
 from bench_runner.plan.pins import check_pinned_files
-from bench_runner.protocol import Requests
 from bench_runner.specs.benchmarks import PipelineSpec
 from bench_runner.specs.columns import ByColumn
 from bench_runner.status import Status
@@ -40,7 +41,8 @@ def measure(config: Config, benchmark: str, site: Site) -> Result:
             status, error = failure.status, str(failure)
             if status == Status.ERROR and not facts and subject.options.runs_model:
                 status, error = diagnose(subject, error)
-            result = Result(benchmark, status, started_at, error, fact_columns(facts))
+            predicted, advice = what_would_fit(subject) if status == Status.OOM else ({}, "")
+            result = Result(benchmark, status, started_at, error + advice, fact_columns(facts) | predicted)
     site.note(f"{benchmark}: {result.status}" + (f": {result.error}" if result.error else ""))
     result.values["variant"] = variant_of(config, benchmark) or None
     result.values.update(elapsed_s=site.deadline.elapsed_s, is_baseline=is_baseline(config, benchmark))
@@ -56,15 +58,16 @@ def _check_files(config: Config) -> None:
 def _alone(subject: Subject, facts: ByColumn, started_at: str) -> Result:
     """Time and memory come from processes that have the device to themselves."""
     options, telemetry = subject.options, Telemetry(subject.site.device_uuid)
+    memory = measure_memory(subject) if measures_memory_first(subject) else {}
     processes = (run_validation if options.is_one_pass else time_alone)(subject, facts, telemetry)
-    values = fact_columns(facts) | time_columns(subject, processes)
+    values = fact_columns(facts) | time_columns(subject, processes) | memory
     values |= telemetry.columns(values["throughput"] / subject.ranks)
     if options.is_one_pass:  # whose readings also cover the untimed reading and scoring
         values["energy_per_item_j"] = None
     problem = next((process.problem for process in processes if process.problem), None)
     if options.runs_model and "peak_memory_bytes" not in values:
-        with subject.worker("memory") as worker:
-            values |= worker.call(Requests.memory, subject.build)["columns"]
+        values |= measure_memory(subject)
+    check_limit(subject, values)
     if isinstance(options, PipelineSpec) and options.epochs and not problem:
         of_epochs, problem = run_epochs(subject, options, values["time_s"])
         values |= of_epochs
@@ -90,7 +93,7 @@ def _compared(subject: Subject, result: Result) -> Result:
         _add_scaling(subject, result)
     # Only the reference tells an overflow from a mask.
     must_verify = result.values.get("output_has_infinity") and not config.setting.is_out_of_the_box
-    is_wanted = config.verify.enabled and (differs or not config.setting.is_out_of_the_box)
+    is_wanted = config.verify.enabled and (differs or config.has_step_settings or not config.setting.is_out_of_the_box)
     if subject.options.verifies and (must_verify or is_wanted):
         with _one_rank_of(subject, result) as single:
             verification = verify(single if subject.ranks > 1 else subject, result.values)

@@ -61,7 +61,7 @@ def run_validation(subject: Subject, facts: ByColumn, telemetry: Telemetry) -> l
             with telemetry.measuring(worker.pids):
                 spent_s = _run_pass(subject, worker, process)
             finished = worker.call_each(Requests.finish)
-            process.figures = {"resident_memory_bytes": worker.call(Requests.resident_peak)}
+            process.figures = worker.call(Requests.host_memory)
         tallies = [reply["figures"].pop("tally") for reply in finished]
         process.problem = next((reply["problem"] for reply in finished if reply["problem"]), None)
         items, audio_s = (sum(tally.get(name, 0) for tally in tallies) for name in ("items", "audio_s"))

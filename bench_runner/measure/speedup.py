@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from bench_runner.analysis.growth import keeps_slowing
 from bench_runner.analysis.verdict import Ratio
 from bench_runner.config.baseline import baseline_of
+from bench_runner.measure.memory import check_limit
 from bench_runner.measure.pairing import Pairing, measure_pairs
 from bench_runner.measure.subject import Subject
 from bench_runner.protocol import Requests
@@ -31,7 +32,8 @@ def measure_speedup(subject: Subject, own: ByColumn) -> Speedup:
     with Subject(baseline_of(subject.config, subject.benchmark), subject.benchmark, subject.site) as baseline:
         try:
             with baseline.worker("the baseline's memory") as worker:
-                peak = worker.call(Requests.memory, baseline.build)["columns"]["peak_memory_bytes"]
+                check_limit(baseline, memory := worker.call(Requests.memory, baseline.build)["columns"])
+                peak = memory["peak_memory_bytes"]
                 grows = not baseline.reads_data and baseline.ranks == 1 and worker.call(Requests.growth)
         except WorkerFailed as failure:
             cause = "does not fit in memory" if failure.status == Status.OOM else f"failed ({failure})"

@@ -52,6 +52,7 @@ class Subject:
         self.site = site
         self.options, self.ranks = config.suite[benchmark], config.ranks_of(benchmark)
         self.reads_data = self.options.reads_data
+        self._phase = ""
         self._cache_dir = tempfile.mkdtemp(dir=site.pool.scratch_dir)
 
     @contextmanager
@@ -59,6 +60,7 @@ class Subject:
         """One for each rank. Those fill the job's nodes in turn."""
         site = self.site
         site.note(f"{self.benchmark}: {purpose}")
+        self.begin_phase(purpose)
         on_each = ranks_on_each(self.ranks, site.other_nodes)
         with Client((self._start(rank // on_each) for rank in range(self.ranks)), site.deadline) as client:
             if site.mirror:
@@ -72,7 +74,14 @@ class Subject:
         site = self.site
         if node:
             return site.other_nodes[node - 1].start(site.log, site.deadline, self._cache_dir, site.mirror)
-        return site.pool.start(site.log, site.deadline)
+        worker = site.pool.start(site.log, site.deadline)
+        worker.on_progress = lambda text: site.report(f"{self._phase}, {text}")
+        return worker
+
+    def begin_phase(self, name: str) -> None:
+        self._phase = name
+        if self.options.is_whole_job:
+            self.site.report(name)
 
     @property
     def centre(self) -> Callable[[Sequence[float]], float]:

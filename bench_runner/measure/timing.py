@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from bench_runner import units
 from bench_runner.config.config import Timing
 from bench_runner.measure import sampling
+from bench_runner.measure.memory import columns_of, measures_memory_first
 from bench_runner.measure.subject import Subject
 from bench_runner.measure.telemetry import Telemetry
 from bench_runner.protocol import Peak, Prepared, Requests, Sampled, Samples
@@ -81,11 +82,12 @@ def warm_up(worker: Client, prepared: Prepared, timing: Timing) -> sampling.Warm
 
 def time_alone(subject: Subject, facts: ByColumn, telemetry: Telemetry) -> list[Process]:
     config, processes = subject.config, list[Process]()
-    is_costly = subject.is_compiled or subject.reads_data or subject.ranks > 1
+    is_costly = subject.is_compiled or subject.reads_data or subject.ranks > 1 or subject.options.is_whole_job
 
     while sampling.wants_process([process.seconds["step"] for process in processes], config.timing, is_costly):
         with subject.worker(f"timing process {len(processes)}") as worker:
             watches_memory = not processes and _warm_up_can_give_memory(subject)
+            subject.begin_phase(f"process {len(processes) + 1}, first step")
             prepared = prepare(subject, worker, facts, watches_memory)
             # A loader's queue comes and goes, and ranks must all take the same steps.
             watches_growth = not processes and not subject.reads_data and subject.ranks == 1
@@ -93,13 +95,15 @@ def time_alone(subject: Subject, facts: ByColumn, telemetry: Telemetry) -> list[
                 worker.call(Requests.watch_growth)
             peak = worker.call(Requests.peak) if watches_memory else Peak(columns={}, seconds=[])
             prepared["first_steps"] += peak["seconds"]
-            process = Process(prepared, warm_up(worker, prepared, config.timing))
+            subject.begin_phase(f"process {len(processes) + 1}, warming up")
+            process = Process(prepared, warm_up(worker, prepared, _for_warming_up(subject, prepared)))
+            subject.begin_phase(f"process {len(processes) + 1}, timing")
             with telemetry.measuring(worker.pids):
                 _sample(subject, worker, process, len(processes[0].seconds["step"]) if processes else None)
             finished = worker.call(Requests.finish)
             process.problem = finished["problem"]
-            process.figures = finished["figures"] | peak["columns"]
-            process.figures["resident_memory_bytes"] = worker.call(Requests.resident_peak)
+            process.figures = finished["figures"] | columns_of(subject, peak)
+            process.figures |= worker.call(Requests.host_memory)
             if watches_growth:
                 process.figures["memory_growth_bytes"] = worker.call(Requests.growth)
             if queued_s := worker.call(
@@ -116,9 +120,19 @@ def time_alone(subject: Subject, facts: ByColumn, telemetry: Telemetry) -> list[
 
 def _warm_up_can_give_memory(subject: Subject) -> bool:
     """That saves building the model once more. A watch would slow compiling, and misses a loader's workers."""
-    warmup = subject.config.timing.warmup
-    is_plain = subject.config.optimize.is_eager and not (subject.reads_data or subject.config.precision.quantize)
-    return is_plain and (warmup == "auto" or warmup > _WATCHED_STEPS)
+    config, warmup = subject.config, subject.config.timing.warmup
+    is_plain = config.optimize.is_eager and not (subject.reads_data or config.precision.quantize)
+    is_long_enough = warmup == "auto" or warmup + config.save_allocations > _WATCHED_STEPS
+    return is_plain and is_long_enough and not measures_memory_first(subject)
+
+
+def _for_warming_up(subject: Subject, prepared: Prepared) -> Timing:
+    """A whole job that outlasts the budget has warmed the model up many times over."""
+    timing = subject.config.timing
+    is_warm = subject.options.is_whole_job and subject.config.optimize.is_eager and timing.warmup == "auto"
+    return (
+        timing.model_copy(update={"warmup": 1}) if is_warm and prepared["first_steps"][-1] > timing.budget_s else timing
+    )
 
 
 def _sample(subject: Subject, worker: Client, process: Process, count: int | None) -> None:

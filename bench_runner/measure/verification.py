@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 from bench_runner.analysis.judging import Judgement, judge
-from bench_runner.config.baseline import reference_of, variant_of
+from bench_runner.config.baseline import at_batch, reference_of, variant_of
 from bench_runner.config.config import NOISE, Config
 from bench_runner.config.task_limits import INT8_TOLERANCE, TaskLimits, limits_of
 from bench_runner.config.variants import first_values, typed
@@ -15,7 +15,7 @@ from bench_runner.measure.subject import Subject
 from bench_runner.protocol import OTHER_SEEDS, OTHER_TORCH_SEED, Build, Compared, Findings, Overlap, Requests, Seen
 from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.devices import kind_of
-from bench_runner.status import BAKED_BRANCH, Status
+from bench_runner.status import BAKED_BRANCH, OTHER_STATISTICS, Status
 from bench_runner.supervisor.process import WorkerFailed
 
 # The relative error that is allowed. docs/reference/verification.md has the evidence.
@@ -109,9 +109,10 @@ def verify(subject: Subject, measured: ByColumn) -> Verification:
             return worker.call(request, build, folder, *args, **kwargs)
 
     batch_size = subject.config.batch_size_of(subject.benchmark)
+    least = 2 if getattr(subject.options, "accumulate", None) else 1
     while True:
         is_halved = batch_size != subject.config.batch_size_of(subject.benchmark)
-        config = subject.config.with_options(subject.benchmark, batch_size=batch_size if is_halved else None)
+        config = at_batch(subject.config, subject.benchmark, batch_size) if is_halved else subject.config
         try:
             with tempfile.TemporaryDirectory(dir=subject.build["cache_dir"]) as folder:
                 return Check(config, subject.benchmark, subject.site.device, measured, ask).run()
@@ -119,7 +120,7 @@ def verify(subject: Subject, measured: ByColumn) -> Verification:
             if failure.status == Status.UNSUPPORTED and BAKED_BRANCH in str(failure):
                 return Verification({"verification": "failed"}, str(failure), status=Status.UNSUPPORTED)
             # The kernel's own way of saying out of memory is SIGKILL.
-            if batch_size == 1 or not (failure.status == Status.OOM or "SIGKILL" in str(failure)):
+            if batch_size // 2 < least or not (failure.status == Status.OOM or "SIGKILL" in str(failure)):
                 warning = f"The output could not be verified: {failure}"
                 return Verification({"verification": "skipped"}, warnings=[warning])
             batch_size //= 2
@@ -137,10 +138,14 @@ class Check:
         self._is_other_model = self._reference.model != config.model
         self._shares_weights = shares_weights(config, benchmark, weights)
         self._weights = weights
+        accumulates = getattr(config.suite[benchmark], "accumulate", None)
+        self._has_other_statistics = bool(accumulates and measured.get("batch_norm_layers"))
         self._overlap: Overlap | None = None  # with another model, from the first comparison
 
     def run(self) -> Verification:
         found = self._by_task() if self._is_lossy else self._by_rounding()
+        if self._has_other_statistics:  # however small the difference is on this input
+            return Verification(found.values | {"verification": "failed"}, OTHER_STATISTICS)
         if not (changed := variant_of(self._config, self._benchmark)):
             return found
         values, warnings, problem = dict(found.values), list(found.warnings), found.problem

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor
 
@@ -62,7 +63,8 @@ class Objective:
         self.target: Tensor | None = None
         self.warnings: list[str] = []
 
-    def __call__(self, forward: Callable[..., Any], inputs: tuple[Tensor, ...]) -> Tensor:
+    def __call__(self, forward: Callable[..., Any], inputs: tuple[Tensor, ...], items: Tensor | None = None) -> Tensor:
+        """For a piece of a batch, `items` are its rows of `numbered`."""
         shape = inputs[0].shape if inputs else None  # before a model can change it in place
         output = forward(*inputs)
         if self._is_returned:
@@ -71,13 +73,19 @@ class Objective:
             self._look_at(output, shape)
         if self.target is None:
             main = main_output(output, self._output_key)
-            self.target = self._task.make_target(inputs[0], main, self._generator).to(main.device)
+            x = inputs[0]
+            if items is not None:  # the same target as for the whole batch
+                x, main = (_as_whole(one, items) for one in (x, main))
+            self.target = self._task.make_target(x, main, self._generator).to(main.device)
             if self._function and not self.target.dim():
                 self.target = self.target.expand(main.shape)
+        target = self.target
+        if items is not None and target.dim() and len(target) == items[0, 1]:
+            target = target.narrow(0, int(items[0, 0]), len(items))
         if self._function:
             chosen = output if self._output_key is None else main_output(output, self._output_key)
-            return _as_loss(self._function(chosen, self.target))
-        return self._default_loss(output, self.target)
+            return _as_loss(self._function(chosen, target))
+        return self._default_loss(output, target)
 
     def _default_loss(self, output: Any, target: Tensor) -> Tensor:
         """Unless `model.output` chooses one, every output that needs a gradient is trained, or its work is missed."""
@@ -107,6 +115,16 @@ class Objective:
                 f"The model returns a length of {returned:,} for the {given:,} that it is given."
                 + f" The loss is taken on the middle {min(returned, given):,}." * isinstance(self._task, Separation)
             )
+
+
+def numbered(count: int) -> Tensor:
+    """Each item's place, and their number. It is cut into pieces with the batch, and counts towards no peak."""
+    return torch.from_numpy(numpy.array([(place, count) for place in range(count)]))
+
+
+def _as_whole(piece: Tensor, items: Tensor) -> Tensor:
+    """A stand-in with the shape that the whole batch would have."""
+    return piece.detach()[:1].expand(int(items[0, 1]), *piece.shape[1:]) if piece.dim() else piece
 
 
 def _as_loss(returned: Any) -> Tensor:

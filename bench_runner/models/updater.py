@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from bench_runner.models.missing_packages import naming_missing_packages
 from bench_runner.models.state import values_of
 from bench_runner.models.user_code import import_target
 from bench_runner.portable.outputs import dense, is_finite
-from bench_runner.specs.benchmarks import TrainSpec
+from bench_runner.specs.benchmarks import FUSABLE, TrainSpec
 from bench_runner.specs.precision import Precision
 from bench_runner.status import Unsupported
 
@@ -23,6 +23,7 @@ _OPTIMIZERS: dict[str, Callable[..., Any]] = {
     "adamw": torch.optim.AdamW,
     "radam": torch.optim.RAdam,
 }
+_COMPARED_UPDATES, _SMALL = 3, 1e-3
 
 
 def make_optimizer(weights: list[Tensor], options: TrainSpec) -> torch.optim.Optimizer:
@@ -31,12 +32,34 @@ def make_optimizer(weights: list[Tensor], options: TrainSpec) -> torch.optim.Opt
         build = _OPTIMIZERS.get(name) or import_target(name)
     own = {"lr": options.lr} | ({"momentum": options.momentum} if name in ("sgd", "rmsprop") else {})
     own |= {"weight_decay": options.weight_decay} if options.weight_decay or name in _OPTIMIZERS else {}
-    optimizer = build(weights, **own | (options.optimizer_kwargs or {}))
+    if options.fused and "fused" not in inspect.signature(build).parameters:
+        raise Unsupported(f"The optimizer {name} has no fused kernel. {', '.join(FUSABLE)} have one.")
+    optimizer = build(weights, **own | ({"fused": True} if options.fused else {}) | (options.optimizer_kwargs or {}))
     if not isinstance(optimizer, torch.optim.Optimizer):
         raise TypeError(f"{name} must return a torch.optim.Optimizer, and returned {type(optimizer).__name__}.")
     if (closure := inspect.signature(optimizer.step).parameters.get("closure")) and closure.default is closure.empty:
         raise Unsupported(f"{name} needs a closure. Step it in a function of your own, as model.step.")
     return optimizer
+
+
+def fused_update_error(weights: list[Tensor], gradients: list[Tensor | None], options: TrainSpec) -> float:
+    """The relative error of a few fused updates against the plain optimizer's, on copies of one weight at a time."""
+    errors = energy = 0.0
+    for weight, gradient in zip(weights, gradients, strict=True):
+        if gradient is None:
+            continue
+        moves = []
+        for own in (options, options.model_copy(update={"fused": None})):
+            # Small, so that an update is not lost in the rounding of the weight that it is added to.
+            start = weight.detach().float() * min(options.lr, 1.0) * _SMALL
+            optimizer = make_optimizer([copy := start.clone()], own)
+            for step in range(_COMPARED_UPDATES):
+                copy.grad = torch.empty_like(copy).copy_(gradient * (step + 1))
+                optimizer.step()
+            moves.append((copy - start).double())
+        errors += float((moves[0] - moves[1]).square().sum())
+        energy += float(moves[1].square().sum())
+    return math.sqrt(errors / energy) if energy else 0.0
 
 
 def _room_above(gradients: list[Tensor | None]) -> float:
@@ -58,7 +81,8 @@ class Updater:
         self._scaler = None
         if "fp16" in (precision.weights, precision.autocast):
             self._scaler = torch.amp.GradScaler(device_type, init_scale=self._static_scale or 2.0**16)
-        self._attempts = self._updates = 0
+        self._attempts = 0
+        self._updates: Tensor | int = 0
         self._also_trained: list[Tensor] = []
         self.measures_norm = False
         self.clip: float | None = None
@@ -77,8 +101,9 @@ class Updater:
             if self._scaler:
                 self.optimizer.register_step_post_hook(self._count_update)
 
-    def _count_update(self, *_: Any) -> None:
-        self._updates += 1
+    def _count_update(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+        """A fused optimizer is stepped all the same after an overflow, and told of it. Reading that would wait."""
+        self._updates = self._updates + 1 - getattr(optimizer, "found_inf", 0)
 
     def backward(self, loss: Tensor) -> None:
         if not loss.requires_grad:
@@ -131,17 +156,19 @@ class Updater:
                 torch._foreach_copy_(self._weights, self._masters)
 
     def gradients_of(
-        self, compute_loss: Callable[[], Tensor], undo: Callable[[], None]
+        self, losses: Callable[[], Iterable[Tensor]], undo: Callable[[], None]
     ) -> tuple[Tensor, list[Tensor | None]]:
         """A loss and its unscaled gradients, on the CPU. A dynamic loss scale is taken to where it would settle.
 
-        `undo` takes back an attempt at another scale.
+        `losses` gives one for each piece of the batch. `undo` takes back an attempt at another scale.
         """
         scale, may_rise = self._fitting_scale or self.loss_scale or 1.0, self._fitting_scale is None
         while True:
             self.clear_gradients()
-            loss = compute_loss()
-            (loss * scale).backward()
+            parts = []
+            for loss in losses():
+                (loss * scale).backward()
+                parts.append(loss.detach().to("cpu", copy=True))
             gradients = [None if p.grad is None else dense(p.grad).cpu() for p in self._weights]
             if not self._scaler or self._static_scale or scale < 2**-8:
                 break
@@ -155,11 +182,11 @@ class Updater:
             undo()
         self._fitting_scale = scale
         unscaled = [None if g is None else (g if g.is_complex() else g.float()) / scale for g in gradients]
-        return loss.detach().to("cpu", copy=True), unscaled
+        return sum(parts[1:], parts[0]), unscaled
 
     @property
     def skipped_steps(self) -> int | None:
-        return self._attempts - self._updates if self._scaler and self.optimizer else None
+        return self._attempts - int(self._updates) if self._scaler and self.optimizer else None
 
     @property
     def is_searching_for_scale(self) -> bool:

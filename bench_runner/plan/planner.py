@@ -160,7 +160,7 @@ class Planner:
         has_batch = bool(stored) or "batch_size" in axes or plain["batch_size"] != 1
         experiment = self._resolve(plain, has_batch)
         if experiment.plain["variants"]:
-            first = find_first_values(validate(experiment.plain), axes, first_values(stored or {}))
+            first = find_first_values(validate(experiment.plain), axes, first_values(stored) if stored else {})
             point = tuple(replace(one, value=first[one.key]) if one.key in first else one for one in point)
             original, _ = self._derived(with_first_values(stored), point) if stored else self._fresh(point)
             note_original(experiment.plain, self._resolve(original, has_batch).plain, first)

@@ -96,6 +96,20 @@ def read_audio(
         samples = file.read(count, dtype="float32", always_2d=True)
     if len(samples) < count:
         raise _cut_short(path)
+    return _with_channels(samples, channels, path)
+
+
+def read_blocks(path: str, sample_rate: int, channels: int, length: int) -> Iterator[Tensor]:
+    """The first `length` samples, as `read_audio` gives them."""
+    with _opened(path, sample_rate) as file:
+        for start in range(0, length, _BLOCK):
+            samples = file.read(count := min(_BLOCK, length - start), dtype="float32", always_2d=True)
+            if len(samples) < count:
+                raise _cut_short(path)
+            yield _with_channels(samples, channels, path)
+
+
+def _with_channels(samples: numpy.ndarray, channels: int, path: str) -> Tensor:
     if channels == 1:
         samples = samples.mean(axis=1, keepdims=True)
     elif samples.shape[1] not in (1, channels):
@@ -103,8 +117,6 @@ def read_audio(
     return torch.from_numpy(numpy.broadcast_to(samples.T, (channels, len(samples))).copy())
 
 
-def read_track(path: str) -> tuple[Tensor, int]:
-    """With its own channels and rate."""
+def rate_and_channels(path: str) -> tuple[int, int]:
     with _opened(path, None) as file:
-        rate, channels = file.samplerate, file.channels
-    return read_audio(path, rate, channels), rate
+        return file.samplerate, file.channels

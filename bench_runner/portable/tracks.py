@@ -3,36 +3,26 @@
 import argparse
 import re
 import sys
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
 from functools import partial
+from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-import numpy
 import torch
 from torch import Tensor
 
 from bench_runner.portable import separator
-from bench_runner.portable.audio_file import read_track
+from bench_runner.portable.audio_file import length_of, rate_and_channels, read_blocks
 from bench_runner.portable.outputs import main_output
 from bench_runner.portable.separator import Passes
+from bench_runner.portable.streams import StemFiles, cut, resample, resampled
 from bench_runner.status import DataError, Unsupported
 
-_ZERO_CROSSINGS, _KAISER_BETA = 48, 10.0  # flat to 93% of the band, and 100 dB down beyond it
-
-
-def resample(audio: Tensor, rate: int, wanted: int) -> Tensor:
-    if rate == wanted:
-        return audio
-    from scipy import signal
-
-    up, down = Fraction(wanted, rate).as_integer_ratio()
-    taps: Any = signal.firwin(
-        2 * _ZERO_CROSSINGS * max(up, down) + 1, 1 / max(up, down), window=("kaiser", _KAISER_BETA)
-    )
-    return torch.from_numpy(signal.resample_poly(audio.numpy(), up, down, -1, taps.astype(numpy.float32)))
+Blocks = Callable[[], Iterable[Tensor]]  # a track from its start
 
 
 @dataclass(frozen=True)
@@ -63,9 +53,32 @@ class Separator:
             stems = torch.cat([self._stems(channel[None]) for channel in mix], 1)
         return resample(stems, self.sample_rate, int(sample_rate))[..., : track.shape[-1]]
 
+    def stream(self, blocks: Blocks, channels: int, length: int, sample_rate: int) -> Iterator[Tensor]:
+        """What `separate` gives, in blocks, and in memory that does not grow with the track."""
+
+        def stems_of(choose: Callable[[Tensor], Tensor]) -> Iterator[Tensor]:
+            mix = resampled((self._checked(x, sample_rate) for x in blocks()), sample_rate, self.sample_rate)
+            own_length = -(-length * self.sample_rate // sample_rate)
+            return map(self._by_source, separator.stream(self._passes, map(choose, mix), own_length))
+
+        if channels == self.channels:
+            stems = stems_of(lambda x: x)
+        elif channels == 1:
+            stems = (x.mean(1, keepdim=True) for x in stems_of(lambda x: x.expand(self.channels, -1)))
+        else:
+            each = [stems_of(itemgetter(slice(channel, channel + 1))) for channel in range(channels)]
+            stems = (torch.cat(parts, 1) for parts in zip(*each, strict=True))
+        return cut(resampled(stems, self.sample_rate, sample_rate), length)
+
+    @property
+    def _passes(self) -> list[Passes]:
+        return [replace(one, run=partial(self._main, one.run)) for one in self.models]
+
     def _stems(self, mix: Tensor) -> Tensor:
-        stems = separator.separate([replace(one, run=partial(self._main, one.run)) for one in self.models], mix)
-        return stems if stems.dim() == 3 else stems.view(-1, self.channels, mix.shape[-1])
+        return self._by_source(separator.separate(self._passes, mix))
+
+    def _by_source(self, stems: Tensor) -> Tensor:
+        return stems if stems.dim() == 3 else stems.unflatten(0, (-1, self.channels))
 
     def _main(self, run: Callable[[Tensor], Any], chunks: Tensor) -> Tensor:
         return main_output(run(chunks), self.output_key)
@@ -88,6 +101,25 @@ class Separator:
         return track.to("cpu", torch.float32)
 
 
+def _separate_file(load: Callable[[], Separator], path: str, folder: Path) -> list[Path]:
+    """The stems get their names only once they are whole."""
+    rate, channels = rate_and_channels(path)
+    length = length_of(path, rate)
+    folder.mkdir(parents=True, exist_ok=True)
+    model = load()
+    blocks = model.stream(partial(read_blocks, path, rate, channels, length), channels, length, rate)
+    first = next(blocks)
+    names = [re.sub(r"[^\w -]", "_", name) for name in model.sources or ()]
+    if len(set(names)) != len(first):
+        names = [f"source_{place + 1}" for place in range(len(first))]
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".unfinished-") as scratch:
+        paths = [Path(scratch, f"{name}.wav") for name in names]
+        with StemFiles(paths, channels, rate, length) as files:
+            for stems in chain([first], blocks):
+                files.write(stems)
+        return [unfinished.rename(folder / unfinished.name) for unfinished in paths]
+
+
 def main(load: Callable[[], Separator]) -> None:
     import soundfile
 
@@ -102,16 +134,6 @@ def main(load: Callable[[], Separator]) -> None:
             raise FileNotFoundError(f"{arguments.file} does not exist.")
         if folder.exists() and any(folder.glob("*.wav")):
             raise FileExistsError(f"{folder} holds WAV files already. Choose another folder.")
-        audio, rate = read_track(str(arguments.file))
-        folder.mkdir(parents=True, exist_ok=True)
-        model = load()
-        stems = model.separate(audio, rate)
-        names = [re.sub(r"[^\w -]", "_", name) for name in model.sources or ()]
-        if len(set(names)) != len(stems):
-            names = [f"source_{place + 1}" for place in range(len(stems))]
-        for name, stem in zip(names, stems, strict=True):
-            with (file := folder / f"{name}.wav").open("xb") as opened:
-                soundfile.write(opened, stem.T.numpy(), rate, "FLOAT", format="WAV")  # which never clips
-            print(file)
+        print(*_separate_file(load, str(arguments.file), folder), sep="\n")
     except (OSError, ValueError, DataError, Unsupported, soundfile.SoundFileError) as error:
         sys.exit(f"{parser.prog}: {error}")

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
+from bench_runner.portable.accumulation import pieces_of
 from bench_runner.portable.calling import Settings, as_measured
+from bench_runner.portable.checkpointing import checkpoint_blocks
 from bench_runner.portable.layout import weights_to_channels_last
 from bench_runner.portable.precision import Forward, in_autocast, taking, weights_to
 
@@ -20,6 +22,9 @@ class Numbers:
     autocast: torch.dtype | None = None
     channels_last: bool = False
     loss_scale: float | None = None  # for fp16. None is dynamic.
+    accumulate: int = 1  # the pieces of a batch
+    checkpointing: float = 0.0  # the share of the repeated blocks
+    fused: bool = False
 
 
 class TrainingStep:
@@ -45,8 +50,12 @@ class TrainingStep:
     def __call__(self, *batch: Any, **named: Any) -> Tensor:
         numbers = self._numbers
         with as_measured(self._settings, numbers.device_type, with_gradients=True):
-            loss = self._loss_of(taking(self._forward, numbers.weights, numbers.channels_last), *batch, **named)
-            self.scaler.scale(loss).backward()
+            forward, losses = taking(self._forward, numbers.weights, numbers.channels_last), []
+            for share, (given, by_name) in pieces_of((batch, named), numbers.accumulate):
+                loss = self._loss_of(forward, *given, **by_name)
+                loss = loss if share == 1 else share * loss
+                self.scaler.scale(loss).backward()
+                losses.append(loss.detach())
             for weight, master in self._masters.items():
                 master.grad, weight.grad = None if weight.grad is None else weight.grad.float(), None
             self.scaler.step(self._optimizer)
@@ -56,7 +65,7 @@ class TrainingStep:
             if self._masters:
                 with torch.no_grad():
                     torch._foreach_copy_(list(self._masters), list(self._masters.values()))
-        return loss.detach()
+        return sum(losses[1:], losses[0])
 
     def _forward(self, *inputs: Any, **named: Any) -> Any:
         """The first call's shapes get the mode. Others, such as a short last batch, run eagerly."""
@@ -79,6 +88,18 @@ def _convert(model: nn.Module, optimizer: torch.optim.Optimizer, numbers: Number
             if weight in optimizer.state:
                 optimizer.state[master] = optimizer.state.pop(weight)
     weights_to(model, numbers.weights)
+    if numbers.checkpointing and not checkpoint_blocks(model, numbers.checkpointing):
+        raise ValueError("This model has no repeated blocks to checkpoint, as the measured one had.")
+    if numbers.fused:
+        _fuse(optimizer)
     if optimizer.state:
         optimizer.load_state_dict(optimizer.state_dict())  # which casts the state to its weight's type
     return masters
+
+
+def _fuse(optimizer: torch.optim.Optimizer) -> None:
+    if "fused" not in optimizer.defaults:
+        raise ValueError(f"This setting needs a fused optimizer, and {type(optimizer).__name__} cannot be one.")
+    for group in (optimizer.defaults, *optimizer.param_groups):
+        group.update(fused=True, foreach=None)
+    optimizer._step_supports_amp_scaling = True  # type: ignore[attr-defined]  # as its constructor would have set

@@ -57,6 +57,12 @@ def commit_text(row: Row) -> str:
     return (row["git_commit"] or "")[:7] + " (edited)" * bool(row["git_dirty"])
 
 
+def telling_host_bytes(row: Row) -> int | None:
+    """Where the peak alone would mislead: it leaves out a track, a loader, and all that is not on the GPU."""
+    has_more = row["track_s"] or row["data_items"] or row["loader_startup_s"] or row["device_uuid"]
+    return (row["host_memory_bytes"] or row["resident_memory_bytes"]) if has_more else None
+
+
 def _epoch_text(row: Row) -> str:
     return (
         ""
@@ -78,6 +84,10 @@ FIGURES = (
     figure("real time", "realtime_factor", lambda factor: units.rate(factor) + "x"),
     figure("memory", "peak_memory_bytes", units.size),
     figure("step", "step_memory_bytes", units.size),
+    Field(
+        "host", lambda row: units.size(host) if (host := telling_host_bytes(row)) else "", column="host_memory_bytes"
+    ),
+    figure("its loader", "loader_memory_bytes", units.size),
     figure("limit", "time_margin_s", lambda s: f"{'met' if s >= 0 else 'missed'} by {units.seconds(abs(s))}"),
     figure("compile", "compile_s", units.seconds),
     figure("scaling", "scaling_efficiency", "{:.0%}".format),

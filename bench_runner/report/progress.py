@@ -14,14 +14,14 @@ from bench_runner import units
 from bench_runner.analysis.differences import MAIN_SETTINGS, varying_keys
 from bench_runner.launch.listener import Listener
 from bench_runner.report.console import failure_note, make_console, say, status_style
-from bench_runner.report.fields import describe_row, speedup_text
+from bench_runner.report.fields import describe_row, speedup_text, telling_host_bytes
 from bench_runner.report.forecast import Forecast
 from bench_runner.report.text import printable
 from bench_runner.status import Status
 from bench_runner.store.rows import Row
 from bench_runner.store.store import Store
 
-_QUIET_S = 30  # between two lines on a long benchmark, where there is no bar to show it
+_QUIET_S = 10  # between two lines on a long benchmark, where there is no bar to show it
 
 
 class Progress(Listener):
@@ -59,7 +59,7 @@ class Progress(Listener):
 
     def benchmark_advanced(self, text: str) -> None:
         self._advance = text and f"{text}  "
-        if text and not self._is_terminal and time.monotonic() - max(self._last_result, self._last_advance) > _QUIET_S:
+        if text and not self._live and time.monotonic() - max(self._last_result, self._last_advance) > _QUIET_S:
             self._last_advance = time.monotonic()
             self.note(f"{self._current}: {text}")
 
@@ -78,6 +78,7 @@ class Progress(Listener):
         if row["status"] == Status.OK:
             result = units.seconds(row["time_s"])
             result += "" if row["peak_memory_bytes"] is None else f", {units.size(row['peak_memory_bytes'])}"
+            result += f", {units.size(host)} on the host" if (host := telling_host_bytes(row)) else ""
             result += f", {speedup_text(row)}" if row["verdict"] else ""
             result += f" {row['verdict']}" if row["verdict"] and row["verification"] != "screened" else ""
         else:

@@ -19,6 +19,7 @@ from bench_runner.report.fields import (
     commit_text,
     setting_fields,
 )
+from bench_runner.report.memory import print_memory
 from bench_runner.report.notes import causes_and_warnings
 from bench_runner.report.text import setting_text
 from bench_runner.status import Status
@@ -29,7 +30,9 @@ _MODEL_NAMES = ("model.name", "model.type", "model.config", "model.sig", "model.
 _MOST_NOTES = 20
 
 
-def print_results(console: Console, rows: Sequence[Row], store: Store, with_history: bool = False) -> None:
+def print_results(
+    console: Console, rows: Sequence[Row], store: Store, with_history: bool = False, with_memory: bool = False
+) -> None:
     for (model, benchmark, device), section in in_sections(rows).items():
         varying = varying_keys(section)
         settings = settings_of(section[0])
@@ -48,6 +51,8 @@ def print_results(console: Console, rows: Sequence[Row], store: Store, with_hist
         if any(row["status"] != Status.OK for row in section):
             fields.append(Field("status", lambda row: row["status"], False))
         _print_figures(console, fields, section)
+        if with_memory:
+            print_memory(console, [*fields[:1], *setting_fields(varying)[1:]], section)
         if outside := [row for row in section if row["compute_type"] or row["provider"]]:
             say(console, "what ran", "dim")
             print_table(console, [fields[0], *setting_fields(["precision", "optimize"])[1:], *RUNTIME_FIGURES], outside)

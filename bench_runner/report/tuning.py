@@ -7,7 +7,7 @@ from rich.console import Console
 from bench_runner import units
 from bench_runner.analysis.advice import Choice
 from bench_runner.analysis.search.candidates import Candidate
-from bench_runner.analysis.search.fitting import ASSUMED_CONTEXT_BYTES, has_failed, memory_needed
+from bench_runner.analysis.search.fitting import has_failed, memory_needed
 from bench_runner.analysis.settings import ran_on
 from bench_runner.analysis.tuning import CLEARLY_SLOWER, Tuning
 from bench_runner.config.config import Verify
@@ -17,6 +17,7 @@ from bench_runner.report.console import Field, print_table, say
 from bench_runner.report.fields import quality_text, speedup_text
 from bench_runner.report.recommendation import print_how_to_apply
 from bench_runner.report.terminal import baseline_text
+from bench_runner.specs.devices import ASSUMED_CONTEXT_BYTES
 from bench_runner.status import Status
 from bench_runner.store.rows import Row
 from bench_runner.store.store import Store

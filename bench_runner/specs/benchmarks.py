@@ -16,6 +16,9 @@ from bench_runner.specs.section import ChunkSize, Count, NotNegative, Positive, 
 from bench_runner.specs.spec import Spec
 
 MOST_SHIFT_S = 0.5
+# A training step's own settings. Each is null where it is off, as it is in the baseline.
+STEP_SETTINGS = ("accumulate", "checkpointing", "fused")
+FUSABLE = ("sgd", "adam", "adamw")
 OptimizerName = Literal["sgd", "adam", "adamw", "radam", "rmsprop", "none"]
 
 
@@ -27,6 +30,12 @@ def _optimizer(value: Any) -> Any:
             f"give a name, or a class such as torch.optim.Adagrad. {nearest(str(value), get_args(OptimizerName))}"
         )
     return check_target(str(value))
+
+
+def _share(value: Any) -> Any:
+    if value is not None and (type(value) not in (bool, int, float) or not 0 <= value <= 1):
+        raise ValueError("give a share from 0 to 1, or true for all")
+    return float(value) if value else None
 
 
 def _loss_scale(value: Any) -> Any:
@@ -56,6 +65,7 @@ class BenchmarkSpec(Spec):
     pairs: ClassVar[bool] = True  # with the baseline, for a speed-up
     verifies: ClassVar[bool] = True  # against eager fp32
     is_one_pass: ClassVar[bool] = False  # over the data, scoring it, in place of repeating one step
+    is_whole_job: ClassVar[bool] = False  # A step calls the model many times, and may take minutes.
     is_tunable: ClassVar[bool] = False  # whether `tune` can search its sizes
     uses_ranks: ClassVar[bool] = False
     shares_batch: ClassVar[bool] = False  # among its ranks
@@ -127,6 +137,12 @@ class TrainSpec(BenchmarkSpec):
     """For `fp16` and `amp_fp16`: `dynamic`, or a fixed number."""
     find_unused_parameters: bool = False
     """As in DistributedDataParallel, for a model that leaves some weights out of a step."""
+    accumulate: Annotated[Count | None, AfterValidator(lambda count: None if count == 1 else count)] = None
+    """Takes the batch in this many pieces, and adds up their gradients. `batch_size` stays the whole batch."""
+    checkpointing: Annotated[float | None, PlainValidator(_share)] = None
+    """The share of the repeated blocks, from 0 to 1, that run again in the backward pass and keep no activations."""
+    fused: Annotated[bool | None, AfterValidator(lambda value: value or None)] = None
+    """Uses the optimizer's fused kernel, which `sgd`, `adam` and `adamw` have."""
 
 
 class LoaderSpec(BenchmarkSpec):
@@ -203,17 +219,19 @@ class ValidateSpec(SeparationSpec):
 
 class TrackSpec(SeparationSpec):
     implementation = "bench_runner.benchmarks.track:Separating"
-    is_tunable = True
+    is_tunable = is_whole_job = True
     file: Annotated[Text | None, Role.FILE] = None
     """An audio file to separate. Default: noise."""
     length: ChunkSize | None = None
     """The track's length, in seconds (`40s`) or samples. Default: the whole file, or 40 s of noise."""
     time_limit_s: Annotated[Positive | None, Role.UNHASHED] = None
     """Records whether the track takes less than this, and by what margin."""
+    stream: Annotated[bool | None, AfterValidator(lambda value: value or None)] = None
+    """Reads, separates and writes piece by piece, in memory that does not grow with the track."""
 
     @property
     def libraries(self) -> tuple[str, ...]:
-        return ("soundfile",) if self.file else ()
+        return ("soundfile",) if self.file or self.stream else ()
 
     @property
     def has_real_input(self) -> bool:
@@ -222,6 +240,8 @@ class TrackSpec(SeparationSpec):
     def check(self, model: ModelSpec) -> None:
         if model.task_name != "separation":
             raise UsageError(f"The track benchmark needs a separation model, which {model.shown_name} is not.")
+        if self.stream and not self.split:
+            raise UsageError("suite.track.stream needs chunks, and split=false has none. Drop one of the two.")
         if self.length and len(Chunk.parse(self.length).sides) == 2:
             raise UsageError(f"suite.track.length={self.length} is not valid: give seconds (40s) or samples.")
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from bench_runner.errors import nearest
 
+ASSUMED_CONTEXT_BYTES = 2**30  # where NVML cannot tell us the CUDA context's size
+
 
 @dataclass(frozen=True)
 class DeviceKind:

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
 
+from bench_runner import units
 from bench_runner.limits import MAX_THREADS, MAX_WHOLE
 from bench_runner.specs.chunk import Chunk
 
@@ -48,9 +49,14 @@ def _auto_or_from(least: int, limit: int = MAX_WHOLE) -> PlainValidator:
     return PlainValidator(check)
 
 
+def _size(value: Any) -> Any:
+    return units.parse_size(value) if isinstance(value, str) else value
+
+
 Integer = Annotated[int, BeforeValidator(_not_bool)]  # for a key with a limit of its own
 Whole = Annotated[Integer, at_most(MAX_WHOLE)]
 Count = Annotated[Integer, Field(ge=1), at_most(MAX_WHOLE)]
+Bytes = Annotated[Count, BeforeValidator(_size)]
 Threads = Annotated[Integer, Field(ge=1), at_most(MAX_THREADS)]
 Positive = Annotated[float, BeforeValidator(_not_bool), Field(gt=0)]
 NotNegative = Annotated[float, BeforeValidator(_not_bool), Field(ge=0)]

@@ -8,6 +8,7 @@ from multiprocessing.connection import wait
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 from bench_runner.protocol import Finished, Message, Peak, Requests, Sampled
+from bench_runner.specs.columns import ByColumn
 from bench_runner.status import Status
 from bench_runner.supervisor.process import Deadline, Worker, WorkerFailed
 
@@ -36,11 +37,17 @@ def _with_any_problem(replies: list[Finished]) -> Finished:
     return replies[0] | {"problem": next((reply["problem"] for reply in replies if reply["problem"]), None)}
 
 
+def _on_all_hosts(replies: list[ByColumn]) -> ByColumn:
+    summed = ("host_memory_bytes", "loader_memory_bytes")
+    return replies[0] | {name: sum(reply[name] or 0 for reply in replies) or None for name in summed}
+
+
 # How the replies of several ranks become one. For any other request, the first rank speaks for all.
 _MERGERS: dict[object, Callable[[list[Any]], Any]] = {
     Requests.sample: _slowest,
     Requests.memory: _largest,
     Requests.peak: _largest,
+    Requests.host_memory: _on_all_hosts,
     Requests.finish: _with_any_problem,
     Requests.time_with_full_queue: lambda replies: None if None in replies else max(replies),
     Requests.parts_alone: lambda replies: {name: max(reply[name] for reply in replies) for name in replies[0]},

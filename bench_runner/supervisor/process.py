@@ -3,12 +3,13 @@
 import signal
 import socket
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from bench_runner import protocol
-from bench_runner.protocol import Message
+from bench_runner import protocol, units
+from bench_runner.protocol import HOST_WAS_SHORT, Message
 from bench_runner.status import Status
 
 EXIT_WAIT_S = 60  # A process inside a GPU driver call can take a while to die.
@@ -47,6 +48,7 @@ class Worker:
         self._lifeline = lifeline
         self._deadline = deadline
         self._lifeline.settimeout(EXIT_WAIT_S)
+        self.on_progress: Callable[[str], None] = lambda text: None
         self.pid = self._read_number()
         # What to wait on for a reply. The lifeline too, since a dead worker's child may hold the channel open.
         self.ends: list[Connection | socket.socket] = [channel, lifeline]
@@ -56,19 +58,28 @@ class Worker:
             protocol.send(self._channel, request)
 
     def receive(self) -> Any:
-        ready = wait(self.ends, self._deadline.left_s)
-        if not ready:
-            raise WorkerFailed(Status.TIMEOUT, f"It did not finish within timeout_s={self._deadline.limit_s:g}.")
-        if self._channel in ready:
-            with suppress(EOFError):
+        with suppress(EOFError):
+            while self._channel in self._ready():
                 reply = protocol.receive(self._channel)
                 if "status" in reply:
                     raise WorkerFailed(Status(reply["status"]), reply["error"])
-                return reply["value"]
+                if "value" in reply:
+                    return reply["value"]
+                self.on_progress(reply["progress"])
         code = self._read_number()
+        if code is not None and code < HOST_WAS_SHORT:
+            held = units.size((HOST_WAS_SHORT - code) * 2**20)
+            raise WorkerFailed(
+                Status.OOM, f"The host's memory ran short, so the worker was ended at {held}. Its log shows where."
+            )
         if code is None or code < 0:
             time.sleep(_OWN_SIGNAL_WAIT_S)  # If this process is signalled too, the experiment is not to blame.
         raise WorkerFailed(Status.CRASHED, _describe_exit(code))
+
+    def _ready(self) -> list[Any]:
+        if not (ready := wait(self.ends, self._deadline.left_s)):
+            raise WorkerFailed(Status.TIMEOUT, f"It did not finish within timeout_s={self._deadline.limit_s:g}.")
+        return ready
 
     def _read_number(self) -> int | None:
         try:

@@ -12,6 +12,7 @@ import torch
 
 from bench_runner.specs.registry import BrokenPlugin
 from bench_runner.status import MACHINE_FAULT, PERHAPS_OUT_OF_MEMORY, Status, Unsupported
+from bench_runner.worker.memory.culprit import describe_allocation
 
 _OUT_OF_MEMORY = re.compile(
     r"CUDA out of memory|CUDA (driver )?error: out of memory|\[CUDA\]: out of memory"
@@ -20,6 +21,7 @@ _OUT_OF_MEMORY = re.compile(
     r"|DefaultCPUAllocator: (can't allocate memory|not enough memory)|std::bad_alloc"
     r"|NVML_SUCCESS == r INTERNAL ASSERT FAILED.*CUDACachingAllocator"  # on a MIG slice
     r"|Cuda failure (2 )?'out of memory'"  # from NCCL
+    r"|Failed to allocate (memory for requested buffer|\d+ bytes of memory)"  # from ONNX Runtime and OpenVINO
 )
 _NEARLY_FULL = 0.05
 _FULL_DISK = re.compile("No space left on device|Disk quota exceeded|File too large|File size limit exceeded")
@@ -55,10 +57,10 @@ def classify(error: BaseException) -> tuple[Status, str]:
         if _is_from_a_dead_sender(cause):
             return Status.CRASHED, _describe_loader_death(None)
         if isinstance(cause, torch.OutOfMemoryError | MemoryError):
-            return Status.OOM, _summary(cause)
+            return Status.OOM, _out_of_memory(cause)
     for cause in reversed(list(_causes(error))):
-        if isinstance(cause, RuntimeError) and (found := _OUT_OF_MEMORY.search(str(cause))):
-            return Status.OOM, _summary(cause, start=str(cause).rfind("\n", 0, found.start()) + 1)
+        if _is_from_a_library(cause) and (found := _OUT_OF_MEMORY.search(str(cause))):
+            return Status.OOM, _out_of_memory(cause, start=str(cause).rfind("\n", 0, found.start()) + 1)
     text = "\n".join(f"{type(cause).__name__}: {cause}" for cause in _causes(error))
     if PERHAPS_OUT_OF_MEMORY.search(text) and _card_is_nearly_full():
         return Status.OOM, f"{_summary(error)} The card is nearly full."
@@ -70,6 +72,15 @@ def classify(error: BaseException) -> tuple[Status, str]:
             f"{_summary(error)}. The code needs flags and gets none. Give them defaults, or parse them in a main().",
         )
     return Status.ERROR, _summary(error)
+
+
+def _is_from_a_library(error: BaseException) -> bool:
+    return isinstance(error, RuntimeError) or type(error).__module__.startswith("onnxruntime")
+
+
+def _out_of_memory(error: BaseException, start: int = 0) -> str:
+    said = re.sub(r"\[enforce fail at .*?\] .*?\. |Error code 12 \(.*\)", "", _summary(error, start))
+    return f"{said.rstrip('. ')}. {describe_allocation(error)}".rstrip()
 
 
 def _card_is_nearly_full() -> bool:

@@ -24,7 +24,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from bench_runner.portable.usage_statistics import switch_off_usage_statistics
+from bench_runner.protocol import HOST_WAS_SHORT
 from bench_runner.worker.log_limit import keep_within_limit
+from bench_runner.worker.memory.guard import HostGuard
 from bench_runner.worker.process_tree import adopt_orphans, die_with_parent, kill_children, kill_group
 
 # torch._dynamo, because the first optimizer step imports it, which takes over a second.
@@ -68,6 +70,7 @@ class ForkServer:
         self._may_fork = may_fork
         self._lifelines: dict[int, socket.socket] = {}
         self._logs: dict[int, int] = {}
+        self._guard = HostGuard()
         self._signals, self._signals_in = socket.socketpair()
         self._signals_in.setblocking(False)
         self._selector = selectors.DefaultSelector()
@@ -82,7 +85,8 @@ class ForkServer:
         try:
             self._control.sendall(b"r")
             while True:
-                ready = self._selector.select(_LOG_LOOK_S if self._logs else None)
+                wait_s = min(_LOG_LOOK_S, self._guard.look(self._lifelines)) if self._lifelines else None
+                ready = self._selector.select(wait_s)
                 for log in self._logs.values():
                     keep_within_limit(log)
                 if ready and not self._handle(ready[0][0]):
@@ -131,7 +135,8 @@ class ForkServer:
                 os.close(self._logs.pop(pid))
                 with suppress(KeyError):
                     self._selector.unregister(lifeline)
-                self._tell(lifeline, os.waitstatus_to_exitcode(status))
+                held = self._guard.stopped.pop(pid, None)
+                self._tell(lifeline, HOST_WAS_SHORT - held // 2**20 if held else os.waitstatus_to_exitcode(status))
 
     @staticmethod
     def _tell(lifeline: socket.socket, number: int) -> None:

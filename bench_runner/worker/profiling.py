@@ -1,39 +1,18 @@
 """Profiles a few steps: a trace, and the operators and modules that take the most time and memory."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from torch import jit, nn, profiler
+from torch import nn, profiler
 
 from bench_runner.devices.device import Device
+from bench_runner.worker.module_marks import MODULE, marked_modules
 
-_MODULE = "module: "
 _TOP = 15
 _ALLOCATORS = ("aten::empty", "aten::new_empty", "aten::resize_")
 _NO_OPERATORS = ("[memory]", "ProfilerStep", "Optimizer.", "autograd::engine", "enumerate(DataLoader)")
-
-
-@contextmanager
-def _named_modules(model: nn.Module | None) -> Iterator[None]:
-    """Marks each module's forward pass in the trace."""
-    open_ranges: list[Any] = []
-
-    def enter(name: str) -> Callable[..., None]:
-        return lambda *_: open_ranges.append(profiler.record_function(_MODULE + name).__enter__())
-
-    def leave(*_: Any) -> None:
-        open_ranges.pop().__exit__(None, None, None)
-
-    with ExitStack() as hooks:
-        for name, module in model.named_modules() if model is not None else ():
-            if not isinstance(module, jit.ScriptModule):  # which takes no hooks
-                label = f"{name} ({type(module).__name__})" if name else type(module).__name__
-                hooks.enter_context(module.register_forward_pre_hook(enter(label)))
-                hooks.enter_context(module.register_forward_hook(leave, always_call=True))
-        yield
 
 
 def profile_steps(
@@ -43,7 +22,7 @@ def profile_steps(
     on_gpu = device.profiler_activity is not None
     activities = [profiler.ProfilerActivity.CPU, *([device.profiler_activity] if device.profiler_activity else [])]
     with (
-        _named_modules(model),
+        marked_modules(model),
         profiler.profile(activities=activities, profile_memory=True, record_shapes=True) as found,
     ):
         take(steps)
@@ -56,7 +35,7 @@ def profile_steps(
             continue
         microseconds = event.self_device_time_total if on_gpu else event.self_cpu_time_total
         allocated = max(0, event.self_device_memory_usage if on_gpu else event.self_cpu_memory_usage)
-        is_module = event.name.startswith(_MODULE)
+        is_module = event.name.startswith(MODULE)
         if not is_module:
             operators[event.name].update(calls=1, time=microseconds)
             operators[_asker(event).name].update(allocated=allocated)
@@ -73,9 +52,9 @@ def _asker(event: Any) -> Any:
 
 
 def _nearest_module(event: Any) -> str | None:
-    while event is not None and not event.name.startswith(_MODULE):
+    while event is not None and not event.name.startswith(MODULE):
         event = event.cpu_parent
-    return event and event.name.removeprefix(_MODULE)
+    return event and event.name.removeprefix(MODULE)
 
 
 def _top(sums: dict[str, Counter[str]], steps: int) -> list[dict[str, Any]] | None:

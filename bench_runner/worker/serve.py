@@ -8,22 +8,28 @@ from multiprocessing.connection import Connection
 
 from bench_runner import protocol
 from bench_runner.worker.failure import classify
+from bench_runner.worker.memory import host
+from bench_runner.worker.memory.guard import SHOW_STACK
 from bench_runner.worker.session import Session
 
 
 def serve(descriptor: int) -> None:
     """Answers requests until the supervisor hangs up or one fails. A failure may have poisoned CUDA."""
     faulthandler.enable()
+    faulthandler.register(SHOW_STACK)
+    host.be_killed_first()
     # Python trusts cached bytecode by size and whole seconds, so it could miss a quick edit of a model.
     sys.dont_write_bytecode = True
     del sys.argv[1:]  # A script that parses its flags when it is imported must not see ours.
-    connection, session = Connection(descriptor), Session()
+    connection = Connection(descriptor)
+    session = Session(report=lambda text: protocol.send(connection, {"progress": text}))
 
     # A DataLoader raises from its handler of SIGCHLD, so at any moment, and again for each worker that dies.
     try:
         while request := _next_request(connection):
             _reply(connection, {"value": getattr(session, request["op"])(*request["args"], **request["kwargs"])})
     except BaseException as error:  # also a model that calls sys.exit()
+        host.lift_cap()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         traceback.print_exc()
         status, message = classify(error)

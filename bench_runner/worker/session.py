@@ -3,7 +3,6 @@
 import gc
 import importlib
 import os
-import resource
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
@@ -22,9 +21,11 @@ from bench_runner.models.sources import build_model
 from bench_runner.models.valid_chunks import nearby_valid_chunks
 from bench_runner.protocol import (
     Accelerators,
+    Allocations,
     Build,
     Compared,
     Described,
+    Extent,
     Finished,
     Handed,
     HandOver,
@@ -40,7 +41,13 @@ from bench_runner.specs.registry import REGISTRIES
 from bench_runner.worker.environment import describe_environment, find_accelerators
 from bench_runner.worker.flops import count_flops
 from bench_runner.worker.frozen_imports import FrozenImports
-from bench_runner.worker.held_memory import held_bytes
+from bench_runner.worker.memory import host
+from bench_runner.worker.memory.breakdown import breakdown_columns
+from bench_runner.worker.memory.extent import extent_of
+from bench_runner.worker.memory.held import held_bytes
+from bench_runner.worker.memory.owners import Owners
+from bench_runner.worker.memory.recording import allocations_of
+from bench_runner.worker.module_marks import marked_modules
 from bench_runner.worker.profiling import profile_steps
 from bench_runner.worker.trials import Trials
 
@@ -68,8 +75,11 @@ def _memory_columns(watch: MemoryWatch, method: str) -> ByColumn:
 
 
 class Session(Requests):
-    def __init__(self, open_device: Callable[[str], Device] = open_device) -> None:
-        self._open_device = open_device
+    def __init__(
+        self, open_device: Callable[[str], Device] = open_device, report: Callable[[str], None] = lambda text: None
+    ) -> None:
+        self._open_device, self._report = open_device, report
+        self._is_for_memory = False  # whether this process times nothing
         self._problem: str | None = None
         self._frozen: FrozenImports | None = None
         self._neighbours = 1
@@ -147,7 +157,7 @@ class Session(Requests):
         # The CPU's profiler sees only this thread, and a loader's workers hold nothing on a GPU.
         plain, on_cpu = build["config"], not kind_of(build["device"]).is_accelerator
         data = plain["data"] | {"workers": 0} | ({"prefetcher": False} if on_cpu else {})
-        is_outside = validate(plain).optimize.has_own_allocator
+        is_outside, self._is_for_memory = validate(plain).optimize.has_own_allocator, True
         self._start(build | {"config": plain | {"data": data}}, watches_memory=not is_outside)
         self.watch_growth()
         return self._peak_from_outside() if is_outside else self.peak()
@@ -159,22 +169,40 @@ class Session(Requests):
         def drop() -> None:
             del self._benchmark
 
+        figures, saves = self._benchmark.memory_figures(), self._benchmark.config.save_allocations
         self._benchmark.release()
         watch = self._device.watch_from_outside(lambda: self.sample(1), drop)
-        return {"columns": _memory_columns(watch, self._device.outside_method), "seconds": []}
+        peak = Peak(columns=_memory_columns(watch, self._device.outside_method) | figures, seconds=[])
+        if watch.peak_bytes is None:
+            return peak
+        peak["columns"]["memory_parts"] = {"runtime": watch.peak_bytes}
+        whole = Allocations(held={"runtime": watch.peak_bytes}, blocks=[], calls=[])
+        return peak | {"allocations": whole} if saves else peak
 
     def peak(self) -> Peak:
-        mode, watch = self._benchmark.mode, self._watch
+        benchmark, watch, device = self._benchmark, self._watch, self._device.torch_device
+        mode = benchmark.mode
         with self._watching:
             settling = max(0, mode.spec.settling_steps - len(self._first_seconds))
             self.sample(0 if mode.replays_graphs else settling)
-            self._benchmark.release()
+            benchmark.release()
             gc.collect()
-            watch.begin_step()
-            seconds = self.sample(1 + settling if mode.replays_graphs else 1)["seconds"]["step"]
-        columns = _memory_columns(watch, "allocator")
+            owners = Owners(benchmark.given_tensors, device)
+            before = owners.blocks()
+            with marked_modules(benchmark.eager_module), owners.marking_gradients():
+                watch.begin_step()
+                seconds = self.sample(1 + settling if mode.replays_graphs else 1)["seconds"]["step"]
+            host.lift_cap()  # Reading the profile is not the model's doing.
+        self._cap_by_default(benchmark.config, benchmark.name)
+        columns = _memory_columns(watch, "allocator") | benchmark.memory_figures()
         columns["peak_memory_bytes"] += mode.unseen_bytes
-        return {"columns": columns, "seconds": seconds}
+        weight_bytes = benchmark.facts.get("model_bytes", 0) - mode.unseen_bytes
+        allocations = allocations_of(watch, device, before, owners.blocks(), weight_bytes)
+        allocations["held"]["weights"] += mode.unseen_bytes
+        watch.events = ()
+        columns |= breakdown_columns(allocations, columns["peak_memory_bytes"], benchmark.eager_module)
+        peak = Peak(columns=columns, seconds=seconds)
+        return peak | {"allocations": allocations} if benchmark.config.save_allocations else peak
 
     def profile(self, build: Build, steps: int, trace: str) -> ByColumn:
         self.sample(self.prepare(build)["settling_steps"])
@@ -231,9 +259,13 @@ class Session(Requests):
         chunk = model.chunk_or_own(config.chunk_of(benchmark), training)
         return nearby_valid_chunks(model, chunk, config.batch_size_of(benchmark), where) if chunk else []
 
-    def resident_peak(self) -> int:
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        return peak if sys.platform == "darwin" else peak * 1024
+    def extent(self, build: Build) -> Extent:
+        config = validate(build["config"])
+        os.chdir(config.workdir or ".")
+        return extent_of(config, build["benchmark"], build_model(config.model))
+
+    def host_memory(self) -> ByColumn:
+        return host.host_columns(self._benchmark.options.reads_data)
 
     def _open(self, build: Build) -> Device:
         self._device = self._open_device(self._rank_device or build["device"])
@@ -250,7 +282,13 @@ class Session(Requests):
         os.environ["TRITON_CACHE_DIR"] = f"{cache_dir}/triton"
         os.chdir(config.workdir or ".")
         threads = set_threads(config.threads_of(benchmark), self._neighbours)
+        limit, is_on_host = config.memory_limit, not self._device.is_asynchronous
+        if limit and is_on_host:
+            host.cap_loosely(limit, threads)
+        elif limit:
+            self._device.limit_memory(limit)
         more |= {"samples": build.get("samples"), "cache_dir": Path(cache_dir)}
+        more |= {"is_brief": self._is_for_memory, "report": self._report}
         more |= {"exports_dir": Path(build["exports_dir"])} if "exports_dir" in build else {}
         if "export" in build:
             from bench_runner.handover.proof import open_side
@@ -259,7 +297,15 @@ class Session(Requests):
         else:
             self._benchmark = build_benchmark(benchmark, config, self._device, verifying, **more)
         self._benchmark.facts["threads"] = set_threads(threads)  # The data set's code may have changed them.
+        self._cap_by_default(config, benchmark)
+        if limit and is_on_host and self._is_for_memory and config.optimize.is_eager:
+            host.cap_tightly(limit - held_bytes(), threads)
         return self._benchmark
+
+    def _cap_by_default(self, config: Config, benchmark: str) -> None:
+        """Mapped files and a GPU's driver would count against it. The fork server's guard covers those cases."""
+        if not (self._device.is_asynchronous or config.suite[benchmark].reads_data):
+            host.cap_at_room()
 
     def _start(self, build: Build, watches_memory: bool) -> None:
         """Builds the benchmark, and takes steps until they are of the kind to time."""

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from bench_runner.config.baseline import original_of, reference_of, variant_of
+from bench_runner.config.baseline import at_batch, original_of, reference_of, variant_of, without_step_settings
 from bench_runner.config.config import NOISE, Config
 from bench_runner.config.setting import REFERENCE, Setting
 from bench_runner.errors import BenchError, UsageError
@@ -71,7 +71,9 @@ def export(
     refuse_existing(out := out.expanduser().absolute())
     experiment, benchmark = _planned(row, overrides), row["benchmark"]
     check_and_fetch(store, [experiment])
-    config, log = experiment.config, store.start_comparison_log()
+    config, log = experiment.config.model_copy(update={"memory_limit": None}), store.start_comparison_log()
+    if smaller := _smaller_batch(row):
+        config = at_batch(config, benchmark, smaller * config.ranks_of(benchmark))
     with signals_interrupt(), new_folder(out) as folder, ExitStack() as held:
         devices = devices or held.enter_context(machine([experiment]))
         device = devices.resolve(config.device_of(benchmark))
@@ -96,7 +98,7 @@ def export(
         record = ExportRecord(
             row["signature"],
             benchmark,
-            experiment.plain | {"device": device},
+            (config.plain() if smaller else experiment.plain) | {"device": device},
             now(),
             measured | {"input": _input_of(config, benchmark)},
             handed["inputs"],
@@ -111,6 +113,13 @@ def export(
         (folder / "requirements.txt").write_text("".join(lines))
         (folder / "README.md").write_text(page(record), encoding="utf-8")
     return record
+
+
+def _smaller_batch(row: Row) -> int | None:
+    """The one that a training step is proven at, if the plain step does not fit at its own."""
+    verified = row["verified_batch_size"]
+    is_smaller = row["benchmark"] == "train" and verified and verified * row["world_size"] < row["batch_size"]
+    return verified if is_smaller else None
 
 
 def _planned(row: Row, overrides: Sequence[str]) -> Experiment:
@@ -132,7 +141,8 @@ def _write(config: Config, row: Row, folder: Path, site: Site) -> tuple[Handed, 
         benchmark, batch_size=config.batch_size_of(benchmark) // config.ranks_of(benchmark)
     )
     # In training the model is the user's own to bring, so a variant is no part of what is handed over.
-    reference = config.with_setting(REFERENCE) if config.suite[benchmark].is_training else reference_of(config)
+    is_training = config.suite[benchmark].is_training
+    reference = without_step_settings(config).with_setting(REFERENCE) if is_training else reference_of(config)
     # The layers that the measurement found, with no second search.
     found = {"float_layers": list(dict.fromkeys(row["float_layers"] or ()))} if config.precision.quantize else {}
     sides = {
@@ -161,7 +171,9 @@ def _input_of(config: Config, benchmark: str) -> str:
 
 def _warnings(config: Config, row: Row, handed: Handed, verdict: str) -> Iterator[str]:
     if verdict == "slower":
-        yield "It is slower than the original."
+        yield "It is slower than the original." + " It is there to save memory." * config.has_step_settings
+    if smaller := _smaller_batch(row):
+        yield f"The plain step does not fit at batch_size={row['batch_size']}, so this was proven at {smaller}."
     if config.is_lossy(row["benchmark"]) and _input_of(config, row["benchmark"]) == NOISE:
         yield "Its loss was checked only on noise, and may be larger on real input. Measure with data or verify.input."
     if handed["facts"]["weights"] in ("random", "partial") and row["benchmark"] != "train":

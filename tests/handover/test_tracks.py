@@ -6,7 +6,7 @@ import numpy
 import pytest
 import torch
 
-from bench_runner.portable.tracks import resample
+from bench_runner.portable.streams import resample
 from tests import separators
 from tests.handover.folders import alone, python
 from tests.harness import exported, needs, needs_shared_data

@@ -20,7 +20,7 @@ torch.cuda._is_in_bad_fork = lambda: os.getpid() != counted_in
 
 def is_spawned(pool):
     with pool.client(None, Deadline(None)) as worker:
-        worker.call(Requests.resident_peak)
+        worker.call(Requests.accelerators)
         return "fork_server" not in " ".join(psutil.Process(worker.pids[0]).cmdline())
 
 

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 from bench_runner import units
 from bench_runner.analysis.settings import ran_on
+from bench_runner.specs.devices import ASSUMED_CONTEXT_BYTES
 from bench_runner.status import Status
 from bench_runner.store.rows import Row
-
-ASSUMED_CONTEXT_BYTES = 2**30  # where NVML cannot tell us the CUDA context's size
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ def _guess_s(config: Config, device: DeviceKind) -> float:
     processes = _PROCESSES if timing.processes == "auto" else timing.processes
     steps_s = timing.budget_s if timing.iterations == "auto" else processes * timing.iterations * _STEP_S
     seconds = (processes + 1) * (_GPU_PROCESS_S if device.is_accelerator else _PROCESS_S) + steps_s
-    differs = (config.precision, config.optimize) != (baseline.precision, baseline.optimize) or config.baseline.sections
+    differs = (config.precision, config.optimize) != (baseline.precision, baseline.optimize) or config.may_be_variant
     if config.baseline.enabled and differs:
         seconds *= 3
     if config.optimize.is_compiled:

@@ -34,6 +34,7 @@ class Transcript:
     buffers: dict[str, Tensor] = field(default_factory=dict)  # in training, after the last call
     draws_random_numbers: bool = False
     is_fp16: bool = False
+    update_error: float | None = None  # of a fused optimizer
 
     def add_output(self, output: Any, key: str | int | None) -> None:
         main = main_output(output, key)
@@ -68,6 +69,9 @@ def compare_transcripts(ours: Transcript, reference: Transcript, task: str, is_l
         findings |= {"loss": _finding("loss", loss), "gradient": _finding("gradient", whole)}
         findings.update([*_layer_findings(gradients, ours, reference), *_buffer_findings(ours, reference)])
         columns = _columns([whole]) | {"loss_error": loss.error, "output_error": max(one.error for one in numbers)}
+        if (error := ours.update_error) is not None:
+            findings["fused update"] = {"kind": "loss", "error": error, "count": whole.count, "obstacle": None}
+            columns["update_error"] = error
     else:
         columns = _columns(numbers)
         if reference.main is not None and not differences[reference.main].obstacle:

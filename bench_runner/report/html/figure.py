@@ -102,6 +102,11 @@ def styled(number: int, name: str) -> Trace:
     }
 
 
+def bars(lengths: list[float], hovers: list[str], colour: str) -> Trace:
+    look = {"type": "bar", "orientation": "h", "marker": {"color": colour}, "hoverinfo": "text"}
+    return look | {"x": lengths, "y": list(range(len(lengths))), "hovertext": hovers}
+
+
 def time_unit(longest_s: float) -> tuple[str, float]:
     """A unit that suits times up to this, and what to multiply seconds by."""
     return ("s", 1.0) if longest_s >= 1 else ("ms", 1e3) if longest_s >= 1e-3 else ("µs", 1e6)

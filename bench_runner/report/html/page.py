@@ -13,7 +13,7 @@ from bench_runner import __version__
 from bench_runner.analysis.differences import in_sections
 from bench_runner.files.atomic import replacing
 from bench_runner.report import front
-from bench_runner.report.html import front_charts, setting_charts, size_charts, time_charts
+from bench_runner.report.html import front_charts, memory_charts, setting_charts, size_charts, time_charts
 from bench_runner.report.html.figure import Chart, Panel
 from bench_runner.report.html.table import table_data
 from bench_runner.report.notes import causes_and_warnings
@@ -35,6 +35,7 @@ _SECTIONS: tuple[_Section, ...] = (
     ("Speed and memory", "Up and to the left is better.", size_charts.frontier),
     ("Speed-ups", "Against each row's baseline, with 99% intervals.", setting_charts.speedups),
     ("What fits", "The allocator's peak, with weights, inputs and optimizer state.", size_charts.what_fits),
+    ("Where the memory goes", "What is held at the moment of the peak.", memory_charts.parts),
     ("A training step", "Where its time goes.", setting_charts.stages),
     ("Operators", "From the profile, which runs slower than the timed steps.", setting_charts.operators),
     ("Quality", "Up and to the left is better.", setting_charts.quality),

@@ -7,7 +7,7 @@ from bench_runner.analysis.advice import is_trusted
 from bench_runner.analysis.differences import varying_choices
 from bench_runner.report.fields import speedup_text
 from bench_runner.report.html import figure
-from bench_runner.report.html.figure import Chart, Panel, axis, errors, left_out, rows_axis, styled, text
+from bench_runner.report.html.figure import Chart, Panel, axis, bars, errors, left_out, rows_axis, styled, text
 from bench_runner.status import Status
 from bench_runner.store.rows import Row
 
@@ -69,11 +69,6 @@ def speedups(panel: Panel) -> Iterator[Chart]:
     )
 
 
-def _bars(lengths: list[float], hovers: list[str], colour: str) -> figure.Trace:
-    look = {"type": "bar", "orientation": "h", "marker": {"color": colour}, "hoverinfo": "text"}
-    return look | {"x": lengths, "y": list(range(len(lengths))), "hovertext": hovers}
-
-
 def stages(panel: Panel) -> Iterator[Chart]:
     staged = [row for row in panel.timed if row["forward_s"] is not None]
     if not (rows := staged[: figure.MOST_BARS]):
@@ -84,7 +79,7 @@ def stages(panel: Panel) -> Iterator[Chart]:
         if any(row[column] is not None for row in rows):
             times = [(row[column] or 0) * scale for row in rows]
             hovers = [panel.hover(row, f"{name}: {units.seconds(row[column] or 0)}") for row in rows]
-            traces.append(_bars(times, hovers, colour) | {"name": name})
+            traces.append(bars(times, hovers, colour) | {"name": name})
     layout = rows_axis(list(map(panel.label, rows))) | {"xaxis": axis(f"time in a step ({unit})"), "barmode": "stack"}
     yield Chart(traces, layout, left_out(len(rows), len(staged), "first {}"))
 
@@ -97,7 +92,7 @@ def operators(panel: Panel) -> Iterator[Chart]:
         hovers = [text(f"{units.seconds(entry['time_s'])}, {units.size(entry['allocated_bytes'])}") for entry in top]
         layout = rows_axis([entry["name"].removeprefix("aten::") for entry in top])
         layout |= {"xaxis": axis(f"own time in a step ({unit})"), "showlegend": False}
-        yield Chart([_bars(times, hovers, figure.BLUE)], layout, f"{row['signature']} {panel.label(row)}")
+        yield Chart([bars(times, hovers, figure.BLUE)], layout, f"{row['signature']} {panel.label(row)}")
 
 
 def quality(panel: Panel) -> Iterator[Chart]:

@@ -58,7 +58,7 @@ class Quality:
         """Its `verify` section."""
         experiment = self._search.experiments[candidate.index]
         config, verify = experiment.config, tree.copy(experiment.plain["verify"])
-        is_variant = bool(config.baseline.sections or candidate.tweaks)
+        is_variant = bool(config.may_be_variant or candidate.tweaks)
         if rival is None or (config.setting.is_out_of_the_box and not is_variant):
             verify["enabled"] = False
         if rival is None or first is None:

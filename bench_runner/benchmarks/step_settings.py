@@ -1,0 +1,73 @@
+"""Applies a training step's own settings to a benchmark, and refuses those that could not take effect."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from bench_runner.benchmarks.benchmark import Benchmark
+from bench_runner.models.checking.transcript import on_host
+from bench_runner.models.model import Model
+from bench_runner.modes.compile import CompileMode
+from bench_runner.portable.checkpointing import checkpoint_blocks
+from bench_runner.portable.outputs import named_values
+from bench_runner.specs.benchmarks import TrainSpec
+from bench_runner.status import OTHER_STATISTICS, Unsupported
+
+Piece = tuple[int, dict[str, Tensor]]  # its items, and the outputs that they gave
+
+
+def apply_step_settings(benchmark: Benchmark, model: Model, options: TrainSpec) -> None:
+    norms = sum(isinstance(layer, _BatchNorm) and layer.training for layer in model.module.modules())
+    benchmark.facts["batch_norm_layers"] = norms
+    if options.accumulate:
+        _check_pieces(benchmark, model, options.accumulate)
+        benchmark.warnings += [OTHER_STATISTICS] * bool(norms)
+    if options.fused and options.optimizer == "none":
+        raise Unsupported("With optimizer=none there is no update to fuse.")
+    if options.checkpointing:
+        benchmark.facts["checkpointed_blocks"] = _checkpoint(benchmark, model.module, options.checkpointing)
+
+
+def _check_pieces(benchmark: Benchmark, model: Model, count: int) -> None:
+    items, key = benchmark.batch_size, f"suite.{benchmark.name}.accumulate={count}"
+    if benchmark.runs_own_step:
+        raise Unsupported(f"Your own step runs the backward pass, so {key} cannot apply. Accumulate in the step.")
+    if count > items:
+        raise Unsupported(f"{key} needs a batch of at least {count}, and it is {items}.")
+    if model.inputs[0].shape[:1] != ["batch"] or any("batch" in spec.shape[1:] for spec in model.inputs):
+        raise Unsupported(f"{key} cuts the inputs along their first axis, which is not this model's batch.")
+    if items % count and not benchmark.config.optimize.is_eager:
+        raise Unsupported(f"This mode needs pieces of one size, and {key} does not divide a batch of {items}.")
+    if getattr(benchmark.config.optimize, "compile_mode", None) and benchmark.device.is_asynchronous:
+        raise Unsupported(f"A CUDA graph overwrites the gradients that {key} adds up. Use optimize=compile.")
+
+
+def _checkpoint(benchmark: Benchmark, module: nn.Module, share: float) -> dict[str, int]:
+    is_scripted = any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules())
+    if is_scripted or not (benchmark.config.optimize.is_eager or isinstance(benchmark.mode, CompileMode)):
+        raise Unsupported("A trace keeps all activations, so checkpointing needs an eager or a compiled model.")
+    if not (blocks := checkpoint_blocks(module, share)):
+        raise Unsupported("The model has no repeated blocks to checkpoint: no class of module with parts recurs.")
+    return dict(Counter(type(block).__name__ for block in blocks))
+
+
+def piece_of(inputs: Sequence[Tensor], output: Any) -> Piece:
+    return len(inputs[0]) if inputs and inputs[0].dim() else 1, {name: on_host(x) for name, x in named_values(output)}
+
+
+def joined(pieces: Sequence[Piece]) -> dict[str, Tensor]:
+    """What the whole batch would have given."""
+    (items, first), total = pieces[0], sum(count for count, _ in pieces)
+
+    def whole(name: str) -> Tensor:
+        if first[name].dim() and len(first[name]) % items == 0:
+            return torch.cat([values[name] for _, values in pieces])
+        if first[name].is_floating_point():  # such as a loss that the model returns
+            return torch.stack([count / total * values[name] for count, values in pieces]).sum(0)
+        return first[name]
+
+    return {name: whole(name) for name in first} if pieces[1:] else first

@@ -1,0 +1,55 @@
+"""What `fit` predicts, for a terminal."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console
+
+from bench_runner import units
+from bench_runner.measure.prediction import MOST_BATCH
+from bench_runner.report.console import say
+from bench_runner.report.memory import parts_text
+from bench_runner.specs.devices import kind_of
+from bench_runner.workflows.fit import Fit
+
+
+def print_fits(console: Console, fits: Sequence[Fit]) -> None:
+    for fit in fits:
+        sizes = f"batch_size={fit.batch_size}" + (f" chunk_size={fit.chunk_size}" if fit.chunk_size else "")
+        say(console, f"{fit.model} {fit.benchmark} {sizes} {fit.setting} on {fit.device}", "bold")
+        for line in [fit.error] if fit.error else _lines(fit):
+            say(console, f"  {line}")
+    if left_out := dict.fromkeys(text for fit in fits for text in fit.leaves_out):
+        say(console, "There is no GPU here, so these are estimates from the CPU. They leave out:")
+        for text in left_out:
+            say(console, f"  - {text}")
+
+
+def _range(low: int | None, high: int | None) -> str:
+    return " to ".join(dict.fromkeys(units.size(size or 0) for size in (low, high)))
+
+
+def _lines(fit: Fit) -> Iterator[str]:
+    word, is_on_a_card = "Estimated" if fit.is_estimate else "Predicted", kind_of(fit.device).is_accelerator
+    yield f"{word} peak: {units.size(fit.predicted_bytes or 0)} ({_range(fit.low_bytes, fit.high_bytes)})"
+    yield f"Of that: {parts_text(fit.parts)}."
+    if fit.track_bytes:
+        yield f"The track and its stems take {units.size(fit.track_bytes)} more on the host. See suite.track.stream."
+    if fit.needed_high_bytes != fit.high_bytes:
+        more = "the allocator's cache and the context" if is_on_a_card else "them"
+        yield f"With {more}: {_range(fit.needed_low_bytes, fit.needed_high_bytes)}."
+    if fit.limit_bytes:
+        yield f"Fits in {units.size(fit.limit_bytes)}: {fit.fits}. {_largest(fit)}"
+    chunks = list(dict.fromkeys(str(one["chunk_size"]) for one in fit.probes if one["chunk_size"]))
+    batches = ",".join(dict.fromkeys(str(one["batch_size"]) for one in fit.probes))
+    at = f"batch_size={batches}" + f" chunk_size={','.join(chunks)}" * bool(chunks)
+    yield f"From {units.counted(len(fit.probes), 'probe')} at {at}."
+
+
+def _largest(fit: Fit) -> str:
+    verb = "is estimated to fit" if fit.is_estimate else "surely fits"
+    if (fit.largest_batch or 0) >= MOST_BATCH:
+        return "The batch size hardly changes its memory."
+    if fit.largest_batch:
+        return f"The largest batch that {verb} is {fit.largest_batch:,}."
+    shorter = f" The smallest does with a length of {fit.largest_chunk}." if fit.largest_chunk else ""
+    return f"No batch {verb}.{shorter}"

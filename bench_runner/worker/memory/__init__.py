@@ -1,0 +1,1 @@
+"""Finds out what a step allocates, and bounds it."""

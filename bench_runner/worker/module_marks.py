@@ -1,0 +1,40 @@
+"""Marks each module's forward pass in a running profile."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn, profiler
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
+
+MODULE = "module: "
+
+
+@contextmanager
+def marked_modules(model: nn.Module | None) -> Iterator[None]:
+    """The hooks are global, since one on a module would take a transformer off its fused path."""
+    if model is None or torch._dynamo.utils.counters["stats"]["unique_graphs"]:  # Compiled code would trace them.
+        yield
+        return
+    labels = {id(module): label_of(name, module) for name, module in model.named_modules()}
+    open_ranges: list[Any] = []
+
+    def enter(module: nn.Module, *_: Any) -> None:
+        if id(module) in labels:
+            open_ranges.append(profiler.record_function(MODULE + labels[id(module)]).__enter__())
+
+    def leave(module: nn.Module, *_: Any) -> None:
+        if id(module) in labels:
+            open_ranges.pop().__exit__(None, None, None)
+
+    with register_module_forward_pre_hook(enter), register_module_forward_hook(leave, always_call=True):
+        yield
+
+
+def label_of(name: str, module: nn.Module) -> str:
+    return f"{name} ({type(module).__name__})" if name else type(module).__name__
+
+
+def name_in(label: str) -> str:
+    return label.rpartition(" (")[0]

@@ -1,0 +1,51 @@
+"""Runs the probes of a prediction as stored experiments, or finds them in the store."""
+
+from functools import partial
+
+from bench_runner.config.config import Config
+from bench_runner.launch.growing import Growing
+from bench_runner.measure.prediction import Predictor, Probed
+from bench_runner.plan.experiment import Experiment
+from bench_runner.plan.signature import signature
+from bench_runner.protocol import Allocations
+from bench_runner.specs.devices import kind_of
+from bench_runner.status import Status
+from bench_runner.store.allocations import load_allocations
+from bench_runner.store.rows import Row, signature_rows
+from bench_runner.store.store import Store
+from bench_runner.supervisor.machine import Devices
+from bench_runner.supervisor.process import WorkerFailed
+from bench_runner.tree import Tree
+
+_ONE_STEP = {"warmup": 2, "iterations": 1, "processes": 1}  # The second is the one whose memory is watched.
+_SAME_MACHINE = ("device_name", "cpu_name", "cpu_count", "torch_version", "libraries", "bench_runner_version")
+
+
+def allocations_in(store: Store, row: Row) -> Allocations | None:
+    return load_allocations(store.log_path(row["signature"], row["run_id"]), row["benchmark"])
+
+
+class StoredProbes:
+    def __init__(self, store: Store, run: Growing, devices: Devices) -> None:
+        self._store, self._run, self.devices = store, run, devices
+
+    def predictor(self, config: Config, benchmark: str) -> Predictor:
+        """Raises WorkerFailed if the model cannot be built."""
+        kind = kind_of(self.devices.resolve(config.device_of(benchmark)))
+        extent = self._run.extent(config, benchmark)
+        return Predictor(config, benchmark, extent, kind, partial(self._probe, benchmark))
+
+    def _probe(self, benchmark: str, config: Config) -> Probed:
+        plain: Tree = config.plain() | {"memory_limit": None, "profile": False, "save_artifact": False, "swept": None}
+        plain |= {"timing": plain["timing"] | _ONE_STEP, "verify": plain["verify"] | {"enabled": False}}
+        experiment = Experiment(signature(plain), plain)
+        machine = self.devices.describe(self.devices.resolve(config.device_of(benchmark)))
+        for row in reversed(signature_rows(self._store, experiment.signature)):
+            is_current = all(row[name] == machine[name] for name in _SAME_MACHINE) and self._run.has_code_of(plain, row)
+            if is_current and row["status"] == Status.OK and (allocations := allocations_in(self._store, row)):
+                return allocations, row
+        (row,) = self._run.run(self._run.add(experiment))
+        if row["time_s"] is None or not (allocations := allocations_in(self._store, row)):
+            status = Status.ERROR if row["status"] == Status.OK else Status(row["status"])
+            raise WorkerFailed(status, row["error"] or "Its memory cannot be measured on this system.")
+        return allocations, row
