@@ -30,6 +30,10 @@ def ordinary(name, shape="[batch,16]", **kwargs):
     return [*known(name, shape, **kwargs), f"model.target={ROOT}/tests/ordinary_models.py:{name}"]
 
 
+def hungry(name, shape="[batch,256]", **kwargs):
+    return [*known(name, shape, **kwargs), f"model.target={ROOT}/tests/memory/hungry_models.py:{name}"]
+
+
 def convnet(**kwargs):
     return [*known("small_convnet", "[batch,3,chunk,chunk]", **kwargs), "model.task=classification", "chunk_size=8"]
 

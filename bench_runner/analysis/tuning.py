@@ -6,7 +6,7 @@ from typing import Any
 
 from bench_runner.analysis.advice import is_trusted
 from bench_runner.analysis.search.budget import Budget, OutOfTime, recurring_s
-from bench_runner.analysis.search.candidates import Candidate, Cost, Probe, Rival, Traits
+from bench_runner.analysis.search.candidates import Candidate, Cost, Guess, Probe, Rival, Traits
 from bench_runner.analysis.search.confirming import Confirmation
 from bench_runner.analysis.search.fitting import Limits, largest_that_fits, memory_needed
 from bench_runner.analysis.search.front import Point, front
@@ -39,6 +39,7 @@ class Strategy:
     is_stored: Callable[[Candidate, int, Rival], bool] = lambda candidate, size, rival: False
     before_screening: Callable[[Sequence[Candidate], Rival], None] = lambda candidates, rival: None
     on_lead: Callable[[Candidate], None] = lambda candidate: None
+    guess: Guess = lambda candidate: None
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,8 @@ class Tuner:
         traits = strategy.traits or [Traits()] * len(names)
         self._candidates = [Candidate(index, name, traits[index]) for index, name in enumerate(names)]
         self._probe, self._limits, self._budget = probe, limits, strategy.budget
-        self._sizer = Sizer(probe, limits, self._budget, range(least, most + 1), surely_enough, strategy.finds_largest)
+        sizes = range(least, most + 1)
+        self._sizer = Sizer(probe, limits, self._budget, sizes, surely_enough, strategy.finds_largest, strategy.guess)
         self._leader: Candidate | None = None
         self._behind: list[Candidate] = []  # They get no more probes, unless those ahead of them are refuted.
 

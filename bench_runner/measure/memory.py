@@ -37,7 +37,7 @@ def check_limit(subject: Subject, values: ByColumn) -> None:
         whole = peak and memory_needed(values | {"device": subject.site.device})
         parts["the allocator's cache and the context"] = whole - peak
     else:
-        parts["the track and its stems"] = values.get("track_memory_bytes") or 0
+        parts["the track and its stems (see suite.track.stream=true)"] = values.get("track_memory_bytes") or 0
         parts["the loader's workers"] = values.get("loader_memory_bytes") or 0
     if (needed := sum(parts.values())) > limit:
         largest = sorted(filter(parts.get, parts), key=parts.__getitem__, reverse=True)[:3]

@@ -13,6 +13,7 @@ from bench_runner.specs.benchmarks import TrackSpec
 from bench_runner.specs.chunk import Chunk
 from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.devices import DeviceKind
+from bench_runner.specs.memory_parts import Block
 from bench_runner.status import Status
 from bench_runner.supervisor.process import WorkerFailed
 
@@ -32,7 +33,7 @@ class Predictor:
         self, config: Config, benchmark: str, extent: Extent, kind: DeviceKind, run: Callable[[Config], Probed]
     ) -> None:
         """`run` probes a config, on a device of that `kind`."""
-        self._config, self._benchmark, self.extent, self._kind, self._run = config, benchmark, extent, kind, run
+        self._config, self._benchmark, self.extent, self.kind, self._run = config, benchmark, extent, kind, run
         options = config.suite[benchmark]
         self._pieces: int = getattr(options, "accumulate", None) or 1
         self._ranks = config.ranks_of(benchmark) if options.shares_batch else 1
@@ -55,15 +56,17 @@ class Predictor:
         """Whether it can predict other chunk sizes."""
         return len(self._ladders) > 1
 
-    def at(self, batch_size: int, sides: Sides | None = None) -> Prediction:
-        items = min(math.ceil(batch_size / self.unit), self.extent.get("most_batch", MOST_BATCH))
+    def at(self, batch_size: int, sides: Sides | None = None, pieces: int | None = None) -> Prediction:
+        """`pieces` takes the place of the config's, if that accumulates."""
+        unit = self._ranks * (pieces or self._pieces)
+        items = min(math.ceil(batch_size / unit), self.extent.get("most_batch", MOST_BATCH))
         more_inputs = batch_size / self._probed_batch(items) if self._pieces > 1 else 1.0
         while True:
             try:
                 return self._from_ladder(self._ladders[0], items, sides or self.sides, more_inputs)
             except WorkerFailed as failure:
                 # The model may take only some chunk sizes, or one.
-                if failure.status not in (Status.ERROR, Status.UNSUPPORTED) or not self.has_ladder:
+                if failure.status != Status.ERROR or not self.has_ladder:
                     raise
                 if items == 1 and any(key[0] > 1 for key in self._probes):  # or no batch of one
                     raise
@@ -109,13 +112,15 @@ class Predictor:
     def _from_ladder(self, ladder: list[Sides], items: int, sides: Sides, more_inputs: float) -> Prediction:
         top, has_rungs = ladder[-1], len(ladder) > 1
         own = min(items, _BATCHES[0 if has_rungs else -1])
-        is_onednn = items >= _ONEDNN_BATCH and self.extent["threads"] == 1 and not self._kind.is_accelerator
+        is_onednn = items >= _ONEDNN_BATCH and self.extent["threads"] == 1 and not self.kind.is_accelerator
         factors = []
         if has_rungs:
+            if own == 1 and _has_small_convolutions(self._probe(1, ladder[0], is_onednn)):
+                own = _BATCHES[0]
             probes = {_length(rung): self._probe(own, rung, is_onednn) for rung in ladder}
             axis = self._axis((own, top, is_onednn), probes, _length(top), max(1, self.extent["chunk_axes"]))
             factors.append(axis.factors(_length(sides)))
-        if items > own:
+        if items != own:
             probes = {count: self._probe(count, top, is_onednn) for count in _BATCHES[:: 1 + has_rungs]}
             factors.append(self._axis((top, is_onednn), probes, own, 1).factors(items))
         return predict(self._probe(own, top, is_onednn), factors, more_inputs)
@@ -176,6 +181,11 @@ class Predictor:
             rungs = [start + place * own for place in range(3)]
             if 2 * rungs[-1] <= side:
                 yield [tuple(_in_proportion(rung, one, side, own) for one in self.sides) for rung in rungs]
+
+
+def _has_small_convolutions(probe: Allocations) -> bool:
+    """For a batch of one, the CPU has another kernel for a small input, which says nothing about a large one."""
+    return any("slow_conv" in Block(*block).inner for block in probe["blocks"])
 
 
 def _in_proportion(rung: int, side: int, shortest: int, step: int) -> int:

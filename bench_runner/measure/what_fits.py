@@ -65,8 +65,6 @@ class _Shortage:
             key = "chunk_size" if getattr(config.suite[self._benchmark], "split", True) else "suite.track.length"
             sizes = f"batch_size={predictor.unit} {key}={chunk}"
             return {"predicted_largest_chunk": chunk}, f" {sizes} is predicted to fit {within}."
-        if predictor.track_bytes > limit / 2 and not site.kind.is_accelerator:
-            return {}, " suite.track.stream=true does not hold the track and its stems."
         return {}, f" No batch is predicted to fit {within}." * bool(predictor.probed)
 
     def _probe(self, config: Config) -> Probed:

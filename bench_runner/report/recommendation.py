@@ -18,7 +18,7 @@ from bench_runner.analysis.advice import (
 from bench_runner.analysis.differences import settings_of, varying_choices, varying_paths
 from bench_runner.analysis.settings import baseline_in, benchmark_of, ran_on, setting_of
 from bench_runner.config.setting import SETTING, Setting
-from bench_runner.config.variants import first_values, typed
+from bench_runner.config.variants import first_values, step_settings, typed
 from bench_runner.plan.compose.overrides import quoted
 from bench_runner.report.bottleneck import bottlenecks
 from bench_runner.report.console import say
@@ -138,7 +138,8 @@ def print_how_to_apply(console: Console, choice: Choice, store: Store) -> None:
 
 def _how_to_export(choice: Choice, store: Store) -> Iterator[str]:
     row = choice.row
-    if row["benchmark"] in EXPORTABLE and not choice.row_stands_in and (choice.setting != Setting() or row["variant"]):
+    differs = choice.setting != Setting() or row["variant"] or step_settings(row["config"])
+    if row["benchmark"] in EXPORTABLE and not choice.row_stands_in and differs:
         chosen = [name for name in EXPORTABLE if row["config"]["suite"].get(name) is not None]
         which = f" --benchmark {row['benchmark']}" * (chosen[0] != row["benchmark"])
         yield f"For your program: bench-runner export {row['signature']}{which} --out DIR{store_option(store)}"

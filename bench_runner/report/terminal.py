@@ -22,6 +22,7 @@ from bench_runner.report.fields import (
 from bench_runner.report.memory import print_memory
 from bench_runner.report.notes import causes_and_warnings
 from bench_runner.report.text import setting_text
+from bench_runner.specs.benchmarks import STEP_SETTINGS
 from bench_runner.status import Status
 from bench_runner.store.rows import Row
 from bench_runner.store.store import Store
@@ -90,7 +91,11 @@ def baseline_text(rows: Sequence[Row]) -> str:
         " ".join(
             [
                 *(f"{key}={setting_text(value)}" for key in keys if (value := getattr(baseline, key))),
-                *(f"{key}={setting_text(value)}" for key, value in (baseline.first_values or {}).items()),
+                *(
+                    f"{key}={setting_text(value)}"
+                    for key, value in (baseline.first_values or {}).items()
+                    if value is not None or key.rpartition(".")[2] not in STEP_SETTINGS
+                ),
             ]
         )
         for baseline in map(baseline_in, rows)

@@ -22,8 +22,8 @@ def test_the_exact_largest_batch_for_a_known_use_of_memory(cli):
     out = cli(*TUNE, *known("Allocates", mib=1), "optimize=default,channels_last", "--max-memory", "37.5MiB").out
     table = pandas.read_parquet("outputs/results.parquet")
     probed = table[(table.optimize == "default") & (table.processes == 1)]
-    assert probed.batch_size.tolist() == [1, 2, 4, 8, 16, 32, 64, 48, 40, 36, 38, 37]
-    assert re.search(r"fp32 default +12 +37 +37.0 MiB", out) and table.sweep_id.nunique() == 1
+    assert probed.batch_size.tolist() == [1, 2, 4, 8, 16, 32, 37, 38]  # The last two are where it is predicted to end.
+    assert re.search(r"fp32 default +8 +37 +37.0 MiB", out) and table.sweep_id.nunique() == 1
     cli("reproduce", re.search(r"reproduce (\w+)", out)[1])
 
 

@@ -63,5 +63,7 @@ class Rival:
         return float(row["speedup"] or work_rate(row) / work_rate(self.row))
 
 
+# Predicts the largest size that fits in memory, if it can.
+Guess = Callable[[Candidate], int | None]
 # Runs a stored experiment. With a rival it is also verified and compared.
 Probe = Callable[[Candidate, int, Rival | None], Row]

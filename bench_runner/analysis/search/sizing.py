@@ -2,10 +2,11 @@
 
 import math
 from contextlib import suppress
+from functools import partial
 
 from bench_runner.analysis.advice import work_rate
 from bench_runner.analysis.search.budget import Budget, OutOfTime, recurring_s
-from bench_runner.analysis.search.candidates import Candidate, Probe, Rival
+from bench_runner.analysis.search.candidates import Candidate, Guess, Probe, Rival
 from bench_runner.analysis.search.fitting import Limits, has_failed, largest_that_fits
 from bench_runner.status import Status
 from bench_runner.store.rows import Row
@@ -16,11 +17,18 @@ _FOR_OWN_SIZES = 0.08  # of the budget
 
 class Sizer:
     def __init__(
-        self, probe: Probe, limits: Limits, budget: Budget, sizes: range, surely_enough: int, finds_largest: bool
+        self,
+        probe: Probe,
+        limits: Limits,
+        budget: Budget,
+        sizes: range,
+        surely_enough: int,
+        finds_largest: bool,
+        guess: Guess,
     ) -> None:
         """A model that fails at every size up to `surely_enough` is taken to be broken."""
         self._probe, self._limits, self._budget, self._finds_largest = probe, limits, budget, finds_largest
-        self._least, self._most = sizes[0], sizes[-1]
+        self._least, self._most, self._guess = sizes[0], sizes[-1], guess
         self._surely_enough = min(self._most, max(surely_enough, 2 * self._least))
 
     def row(self, candidate: Candidate, size: int, rival: Rival | None = None) -> Row:
@@ -55,7 +63,11 @@ class Sizer:
                 (size for size, row in candidate.probes.items() if self.fits(row)), default=max(candidate.probes)
             )
             candidate.largest = largest_that_fits(
-                lambda size: self.fits(self.row(candidate, size)), start, candidate.smallest, self._most
+                lambda size: self.fits(self.row(candidate, size)),
+                start,
+                candidate.smallest,
+                self._most,
+                partial(self._guess, candidate),
             )
             fitting = [size for size, row in candidate.probes.items() if self.fits(row)]
             candidate.best = max(fitting, key=lambda size: work_rate(candidate.probes[size]), default=None)
@@ -88,7 +100,9 @@ class Sizer:
             size = max(size // 2, candidate.smallest)
         patience = 1 if rival else 2  # Without a rival, one probe in a slow moment must not end the search.
         while candidate.best and size < min(self._most, patience * candidate.best + 1) and self.fits(probes[size]):
-            gains(size := min(2 * size, self._most), WORTH)
+            if (predicted := self._guess(candidate) or self._most) <= size:
+                break
+            gains(size := min(2 * size, predicted), WORTH)
         if not candidate.best:
             return
         if not self.fits(probes[size]) and (candidate.best != start or start == candidate.smallest):

@@ -10,18 +10,18 @@ from bench_runner.analysis.settings import ran_on
 from bench_runner.analysis.tuning import Ladder
 from bench_runner.config.labels import optimize_label, precision_label
 from bench_runner.config.setting import SETTING, Resolved
-from bench_runner.config.variants import first_values, with_first_values
+from bench_runner.config.variants import first_values, step_settings, with_first_values
 from bench_runner.launch.growing import Growing, was_cut_off
 from bench_runner.launch.listener import Listener
 from bench_runner.plan.experiment import Experiment
 from bench_runner.plan.signature import signature
 from bench_runner.plan.variants import note_original
-from bench_runner.specs.benchmarks import TrackSpec
+from bench_runner.specs.benchmarks import FUSABLE, TrackSpec
 from bench_runner.status import Status
 from bench_runner.store.rows import Row
 from bench_runner.tree import Tree
 from bench_runner.workflows.tune.quality import Quality
-from bench_runner.workflows.tune.search import Search
+from bench_runner.workflows.tune.search import FUSED, Search
 from bench_runner.workflows.tune.song import FIRST_LOOK, Song
 
 _SLOW_STEP_S = 0.7  # From here on steps are counted out. They outlast most of the noise that pairing cancels.
@@ -83,6 +83,9 @@ class Prober:
         ladders: list[Ladder] = (
             list(self.song.ladders()) if self.song and self.quality.sees_seams(self.song, self._first) else []
         )
+        options = self._search.config.suite[self._search.benchmark]
+        if getattr(options, "optimizer", None) in FUSABLE and not getattr(options, "fused", None):
+            ladders.append([{FUSED: True}])
         if not ran_on(self._first).is_accelerator:
             ladders.append([{"threads": threads >> halvings} for halvings in range(1, threads.bit_length())])
         return [ladder for ladder in ladders if ladder and set(ladder[0]) <= set(self._search.tweaks)]
@@ -100,6 +103,9 @@ class Prober:
         if rival:
             theirs = search.experiments[rival.candidate.index].plain
             plain["baseline"] |= _as_baseline(theirs) | {search.key: rival.size * search.step}
+            for key, value in step_settings(theirs).items():
+                firsts[key] = value
+                tree.put(original, key, value)
         if self.song and not search.limits.latency_s:  # which is for the whole song
             sides = [plain, original | {"batch_size": rival.size * search.step}] if rival and is_paired else [plain]
             needs_seams = bool(set(firsts) - {"threads"})  # to show their loss
@@ -110,6 +116,7 @@ class Prober:
             note_original(plain, original, firsts)
             plain["variants"] = list(firsts)
         plain["baseline"]["enabled"] &= is_paired
+        plain["save_allocations"] = not is_final
         plain["verify"] = self.quality.of(candidate, rival, self._first)
         plain["timing"] = self._timing(plain, self._step_s(candidate, size, rival), rival)
         plain["timeout_s"] = self.time_limit(self._budget.left_s if is_final else self._budget.for_a_probe_s)

@@ -8,7 +8,7 @@ from bench_runner.measure.verification import TOLERANCES
 from bench_runner.store.rows import Row
 from bench_runner.system.processor import computes_in_bf16
 from bench_runner.tree import Tree
-from bench_runner.workflows.tune.search import Search
+from bench_runner.workflows.tune.search import FUSED, Search
 from bench_runner.workflows.tune.song import Song
 
 _LEAST_ERROR = {"int8": 3e-3, "bf16": 5e-4}  # that these types give
@@ -64,7 +64,9 @@ class Quality:
         if rival is None or first is None:
             return dict(verify)
         verify["stage"] = "confirm" if rival.is_final else "screen"
-        if set(candidate.tweaks) - {"threads"} and not (config.verify.has_task_limits or config.verify.tolerance):
+        if set(candidate.tweaks) - {"threads", FUSED} and not (
+            config.verify.has_task_limits or config.verify.tolerance
+        ):
             verify["min_snr_db"] = limits_of(config).min_snr_db
         shows_loss = config.has_samples(self._search.benchmark) and not _is_untrained(first)
         if config.verify.has_task_limits and not (shows_loss or config.precision.quantize):

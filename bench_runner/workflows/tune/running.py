@@ -6,8 +6,6 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import psutil
-
 from bench_runner import units
 from bench_runner.analysis.search.budget import Budget
 from bench_runner.analysis.search.candidates import Candidate, Rival, Traits
@@ -28,11 +26,14 @@ from bench_runner.store.store import Store
 from bench_runner.store.sweep import Sweep
 from bench_runner.supervisor.free_gpus import avoiding_busy_gpus
 from bench_runner.supervisor.machine import Devices
-from bench_runner.system import scheduler
+from bench_runner.system.host_memory import room_bytes
 from bench_runner.workflows.export import export
+from bench_runner.workflows.stored_probes import StoredProbes
 from bench_runner.workflows.sweep import Outcome, device_kind_for, new_sweep
 from bench_runner.workflows.tune import stored
 from bench_runner.workflows.tune.defaults import cost_of
+from bench_runner.workflows.tune.guesses import guess_largest
+from bench_runner.workflows.tune.mixes import with_mixes
 from bench_runner.workflows.tune.probes import Prober
 from bench_runner.workflows.tune.scores import scores_of
 from bench_runner.workflows.tune.search import Search
@@ -160,10 +161,16 @@ def _tune(
     limits = search.limits
     with growing(store, sweep, devices, listener) as measure:
         # A machine that runs out of memory takes other programs with it.
-        if not kind_of(devices.resolve(search.config.device)).is_accelerator and not limits.memory_bytes:
-            limits = Limits(_free_host_bytes() // 4, limits.latency_s)
+        device, given = devices.resolve(search.config.device), [limits.memory_bytes, search.config.memory_limit]
+        if not (kind_of(device).is_accelerator or any(given)):
+            limits = Limits(max(1, room_bytes() // 4), limits.latency_s)
             listener.note(f"Without --max-memory, the limit on a CPU is {units.size(limits.memory_bytes or 0)}.")
         budget.charge(measure.earlier)
+        bounds = [limits.memory_bytes, search.config.memory_limit, devices.describe(device).get("device_memory_bytes")]
+        limit_bytes = min(filter(None, bounds))
+        if search.may_mix:
+            listener.note(f"Predicting what batch_size={search.least * search.step} needs.")
+            search = with_mixes(search, StoredProbes(store, measure, devices), limit_bytes)
         prober = Prober(search, measure, budget, listener)
 
         def plan(candidates: Sequence[Candidate], rival: Rival) -> None:
@@ -178,7 +185,14 @@ def _tune(
             listener.note(f"Best so far: {leader.name} at {search.key}={size}, {leader.gain:.2f}x.")
 
         names, traits = zip(*(_describe(search, index) for index in range(len(search.experiments))), strict=True)
-        hooks = (prober.ladders, prober.obstacle, prober.is_stored, plan, announce)
+        hooks = (
+            prober.ladders,
+            prober.obstacle,
+            prober.is_stored,
+            plan,
+            announce,
+            partial(guess_largest, store, search, limit_bytes),
+        )
         strategy = Strategy(search.finds_largest, traits, budget, *hooks)
         tuning = Tuner(names, prober, limits, search.least, search.most, search.surely_enough, strategy).run()
         scores = scores_of(search, tuning, prober, budget)
@@ -194,8 +208,3 @@ def _describe(search: Search, index: int) -> tuple[str, Traits]:
     is_optional = is_optional and not config.setting.is_out_of_the_box
     traits = Traits(precision_label(plain), optimize_label(plain), variant, cost_of(config), is_optional)
     return f"{config.setting.label(with_keys=False)} {variant}".strip(), traits
-
-
-def _free_host_bytes() -> int:
-    free, of_the_job = psutil.virtual_memory().available, scheduler.own_memory_bytes()
-    return min(free, of_the_job or free)

@@ -20,6 +20,7 @@ from bench_runner.workflows.tune import defaults
 
 _CHUNK_STEPS = {"classification": 32, "segmentation": 32, "separation": 1024, "tokens": 1, "generic": 1}
 _MOST_STEPS = 4096
+FUSED = "suite.train.fused"
 # A model that fails at every size up to these is not failing for too small an input.
 _ENOUGH_BATCH = 64
 _ENOUGH_CHUNK = {"classification": 1024, "segmentation": 1024, "separation": 2**17, "tokens": 4096, "generic": 4096}
@@ -78,6 +79,8 @@ class Search:
     is_listed: bool = True  # whether the user chose the settings
     tweaks: list[str] = field(default_factory=list)  # the keys that may be changed on top of a setting
     hints: list[str] = field(default_factory=list)
+    may_mix: bool = False  # accumulation and checkpointing, to make its smallest batch fit
+    has_own: bool = True  # False if the user's own setting is left out, since it is predicted not to fit
 
     @classmethod
     def plan(cls, composer: Composer, overrides: Sequence[str], wishes: Wishes) -> "Search":
@@ -98,13 +101,18 @@ class Search:
         least, most = -(-_typed_size(typed, key, config) // step), (wishes.max_size or _MOST_STEPS * step) // step
         if most < least:
             raise UsageError(f"--max-size is below the smallest {key} to try, {least * step}.")
-        if is_for_use and options.is_training and key == "batch_size" and not wishes.max_size:
+        is_batch = options.is_training and key == "batch_size"
+        has_mix = any(one.config.has_step_settings for one in experiments)
+        if is_batch and (is_for_use or has_mix) and not wishes.max_size:
             most = least  # Another batch would train another model.
         tweaks = [] if typed & {"threads", f"suite.{benchmark}.threads", "sweep"} else ["threads"]
         tweaks += ["suite.track.shifts", "suite.track.overlap", "chunk_size"] * is_track
+        tweaks += [FUSED] * (is_batch and most == least and FUSED not in typed)
         tweaks = [name for name in tweaks if name not in (config.variants or ())]
         finds_largest = not (is_track or wishes.budget_s or (is_for_use and key == "batch_size"))
-        more = (wishes.budget_s, wishes.out, finds_largest, is_listed, tweaks, hints)
+        is_limited = bool(wishes.limits.memory_bytes or config.memory_limit) or most == least
+        may_mix = is_batch and benchmark == "train" and key in typed and is_limited and not has_mix
+        more = (wishes.budget_s, wishes.out, finds_largest, is_listed, tweaks, hints, may_mix)
         return cls(experiments, key, step, least, most, wishes.limits, *more)
 
     @classmethod
@@ -144,7 +152,7 @@ def _plan(composer: Composer, overrides: Sequence[str], key: str) -> Plan:
     if plan.config.dry_run:
         raise UsageError("tune chooses each probe by the last one's result, so it has no dry run.")
     if len(in_groups(tasks_of(plan.experiments))) > 1:
-        raise UsageError("tune takes lists only for precision, optimize, cudnn_benchmark and the keys of variants.")
+        raise UsageError("tune takes lists only for precision, optimize, cudnn_benchmark, step settings and variants.")
     return plan
 
 

@@ -71,7 +71,12 @@ def save_answer(sweep: Sweep, search: Search, found: Found) -> None:
     def of_point(point: Point) -> Tree:
         figures = {name: point.row[name] for name in _OF_A_POINT} | {"speedup": point.gain}
         figures |= {"memory_bytes": memory_needed(point.row), "score": found.scores.get(point.row["run_id"])}
-        return {"setting": point.name, **figures, "is_own": point is tuning.own, "beyond": point.beyond}
+        return {
+            "setting": point.name,
+            **figures,
+            "is_own": point is tuning.own and search.has_own,
+            "beyond": point.beyond,
+        }
 
     answer = {
         "best": tuning.winner and {name: tuning.winner[name] for name in _OF_A_POINT},

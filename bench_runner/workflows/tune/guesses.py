@@ -1,0 +1,29 @@
+"""Predicts a candidate's largest size from the probes that it has had, so that the search can go straight there."""
+
+from bench_runner.analysis.advice import first_input_shape
+from bench_runner.analysis.extrapolation import Axis, predict
+from bench_runner.analysis.search.candidates import Candidate
+from bench_runner.analysis.search.fitting import largest_that_fits, memory_needed
+from bench_runner.status import Status
+from bench_runner.store.store import Store
+from bench_runner.workflows.stored_probes import allocations_in
+from bench_runner.workflows.tune.search import Search
+
+_PROBES = 3
+
+
+def guess_largest(store: Store, search: Search, limit_bytes: int, candidate: Candidate) -> int | None:
+    rows = {size: row for size, row in sorted(candidate.probes.items()) if row["status"] == Status.OK}
+    probes = {float(size): saved for size in list(rows)[-_PROBES:] if (saved := allocations_in(store, rows[size]))}
+    if len(probes) < _PROBES:
+        return None
+    top = rows[own := max(rows)]
+    is_image = search.key == "chunk_size" and len(first_input_shape(top)) > 3
+    axis, peak = Axis(probes, own, 1 + is_image), top["peak_memory_bytes"]
+    cache = (top["reserved_memory_bytes"] or peak) / max(1, peak)
+
+    def fits(size: int) -> bool:
+        predicted = predict(probes[own], [axis.factors(size)]).bytes
+        return bool(memory_needed(top) + (predicted - peak) * cache <= limit_bytes)
+
+    return largest_that_fits(fits, own, search.least, search.most)

@@ -1,0 +1,102 @@
+"""Models whose use of memory is known. Tests name them as `hungry("Deep")`."""
+
+import numpy
+import torch
+from torch import nn
+
+MIB = 2**20
+
+
+def two_layers():
+    return nn.Sequential(nn.Linear(256, 1024, bias=False), nn.Tanh(), nn.Linear(1024, 256, bias=False))
+
+
+class Residual(nn.Module):
+    def __init__(self, width, norm):
+        super().__init__()
+        self.norm = nn.BatchNorm1d(width) if norm else nn.GroupNorm(1, width)
+        self.up, self.down = nn.Conv1d(width, 4 * width, 1), nn.Conv1d(4 * width, width, 1)
+
+    def forward(self, x):
+        return x + self.down(nn.functional.gelu(self.up(self.norm(x))))
+
+
+class Deep(nn.Module):
+    """For [batch, 8, chunk]. Nearly all of its memory is activations."""
+
+    def __init__(self, depth=6, norm=False):
+        super().__init__()
+        self.blocks = nn.Sequential(*(Residual(8, norm) for _ in range(depth)))
+
+    def forward(self, x):
+        return self.blocks(x).mean(-1)
+
+
+class Attends(nn.Module):
+    """For [batch, chunk, 64]. With few tokens its peak lies in `wide`, and with many in the attention."""
+
+    def __init__(self):
+        super().__init__()
+        self.wide, self.narrow = nn.Linear(64, 512), nn.Linear(512, 64)
+
+    def forward(self, x):
+        x = self.narrow(self.wide(x))
+        return (x @ x.transpose(1, 2)).softmax(-1) @ x
+
+
+class Recurs(nn.Module):
+    """For [batch, chunk, 64], with a turn of a Python loop for each token."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(64, 64)
+
+    def forward(self, x):
+        state, states = x[:, 0], []
+        for token in x.unbind(1):
+            states.append(state := torch.tanh(self.layer(state) + token))
+        return torch.stack(states, 1)
+
+
+class OneLength(Attends):
+    def forward(self, x):
+        assert x.shape[1] == 256
+        return super().forward(x)
+
+
+class Hoards(nn.Module):
+    """Takes `mib` MiB for each item, a piece at a time, or with no `mib` never stops."""
+
+    def __init__(self, mib=None, library="torch", in_constructor=False):
+        super().__init__()
+        self.mib, self.library, self.inner = mib, library, nn.Linear(256, 1)
+        if in_constructor:
+            self.hoard(1)
+
+    def hoard(self, items):
+        kept, ones = [], {"torch": torch.ones, "numpy": lambda size: numpy.ones(size, "float32")}[self.library]
+        while self.mib is None or 8 * len(kept) < self.mib * items:
+            kept.append(ones(2 * MIB))
+
+    def forward(self, x):
+        self.hoard(len(x))
+        return self.inner(x)
+
+
+class HalfFused(torch.optim.SGD):
+    """Its fused form is wrong."""
+
+    def __init__(self, weights, lr, fused=False):
+        super().__init__(weights, lr / (1 + fused))
+
+
+class Shifts(nn.Module):
+    """A separator whose stems depend on where a sample lies in its chunk."""
+
+    def __init__(self, channels=2):
+        super().__init__()
+        self.layer = nn.Conv1d(channels, 3 * channels, 9, padding=4)
+
+    def forward(self, x):
+        stems = self.layer(x) * torch.linspace(1, 2, x.shape[-1])
+        return stems.unflatten(1, (3, -1))

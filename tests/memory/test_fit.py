@@ -1,0 +1,81 @@
+import json
+
+import pytest
+
+import bench_runner
+from tests.harness import QUICK, column, hungry, known
+
+MIB = 2**20
+ATTENDS = [*hungry("Attends", "[batch,chunk,64]"), "suite=inference"]
+
+
+@pytest.fixture
+def fit(cli):
+    return lambda *words, code=0: json.loads(cli("fit", "device=cpu", *words, "--format=json", code=code).out)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        [*ATTENDS, "batch_size=32", "chunk_size=512"],  # The peak moves from one layer to another.
+        [*ATTENDS, "suite=train", "batch_size=1", "chunk_size=1000"],
+        [*hungry("Recurs", "[batch,chunk,64]"), "suite=train", "batch_size=32", "chunk_size=512"],
+        [
+            *hungry("Deep", "[batch,8,chunk]"),
+            "suite=train",
+            "batch_size=96",
+            "chunk_size=99",
+            "suite.train.accumulate=3",
+        ],
+        [*hungry("OneLength", "[batch,chunk,64]"), "suite=inference", "batch_size=32", "chunk_size=256"],
+        [
+            *hungry("Shifts", "[batch,2,chunk]"),
+            *["model.task=separation", "model.sample_rate=8000", "suite=track", "batch_size=64", "chunk_size=2s"],
+        ],
+    ],
+    ids=["attention", "batch of one", "loop", "accumulation", "one length", "a track of fewer chunks than the batch"],
+)
+def test_it_predicts_a_size_that_it_does_not_run(fit, sweep, overrides):
+    (found,) = fit("threads=1", *overrides)
+    probes = bench_runner.load()
+    (row,) = sweep(*overrides)
+    assert found["predicted_bytes"] == pytest.approx(row["peak_memory_bytes"], rel=0.02)
+    assert found["low_bytes"] <= row["peak_memory_bytes"] <= found["high_bytes"] and found["fits"] is None
+    assert probes.peak_memory_bytes.max() < row["peak_memory_bytes"] / 5 and row["signature"] not in set(
+        probes.signature
+    )
+    assert (found["signature"], found["track_bytes"]) == (row["signature"], row["track_memory_bytes"])
+
+
+def test_yes_only_above_the_range_and_stored_probes_are_used_again(fit, sweep):
+    model = [*ATTENDS, "batch_size=8", "chunk_size=512"]
+    (found,) = fit(*model)
+    stored, low, high = len(bench_runner.load()), found["low_bytes"], found["high_bytes"]
+    answers = [fit(*model, f"--max-memory={limit}B")[0] for limit in (low - 1, low, high - 1, high, 4 * high)]
+    assert column(answers, "fits") == ["no", "unsure", "unsure", "yes", "yes"]
+    assert column(answers, "largest_batch") == [7, 7, 7, 8, 32] and len(bench_runner.load()) == stored
+    assert sweep(*model, f"memory_limit={high}")[0]["status"] == "ok"
+
+
+def test_a_shorter_chunk_is_named_where_no_batch_fits(cli, sweep):
+    model = [*ATTENDS, "chunk_size=4096", "memory_limit=20MiB"]
+    (found,) = bench_runner.fit("device=cpu", *model, progress=False).to_dict("records")
+    assert (found["fits"], found["largest_batch"]) == ("no", 0)
+    assert 18 * MIB < sweep(*model, f"chunk_size={found['largest_chunk']}")[0]["peak_memory_bytes"] <= 20 * MIB
+    assert f"does with a length of {found['largest_chunk']}" in cli("fit", "device=cpu", *model).out
+
+
+def test_for_a_gpu_that_is_not_here_it_is_an_estimate_and_never_a_yes(cli, fit):
+    if pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("needs a machine with no GPU")
+    model = [*ATTENDS, "batch_size=64", "chunk_size=64", "device=cuda", "precision=tf32"]
+    roomy, tight = (fit(*model, f"--max-memory={limit}")[0] for limit in ("80GiB", "1MiB"))
+    assert (roomy["is_estimate"], roomy["fits"], roomy["device"], tight["fits"]) == (True, "unsure", "cuda", "no")
+    assert "Estimated peak" in (out := cli("fit", *model).out) and "the CUDA context" in out
+
+
+def test_mistakes(cli, fit):
+    (broken,) = fit(*known("Misbehaves", how="shape_error"), "suite=inference", "--max-memory=1GiB", code=1)
+    assert (broken["predicted_bytes"], broken["fits"]) == (None, "unsure") and "cannot be multiplied" in broken["error"]
+    assert "fit takes suite=" in cli("fit", *QUICK, "suite=loader", code=2).err
+    assert "with its unit" in cli(*QUICK, "memory_limit=lots", code=2).err
