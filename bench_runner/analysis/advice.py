@@ -104,7 +104,8 @@ def _without_probes(rows: Sequence[Row]) -> list[Row]:
     staged = [row for row in rows if row["config"]["verify"].get("stage")]
     searches = {row["sweep_id"] for row in staged}
     last = {row["sweep_id"]: row for row in staged if row["config"]["verify"]["stage"] == "confirm"}
-    return [row for row in rows if row["sweep_id"] not in searches or row is last.get(row["sweep_id"])]
+    rows = [row for row in rows if row["sweep_id"] not in searches or row is last.get(row["sweep_id"])]
+    return [row for row in rows if not (row["config"].get("save_allocations") and row["samples"] == 1)]  # of `fit`
 
 
 def _task_of(row: Row) -> str:

@@ -38,6 +38,7 @@ from bench_runner.tree import Tree
 
 NOISE, EXAMPLE = "noise", "model.example"
 _SCREENING_SEEDS = 1000
+PROBE_TIMING = {"warmup": 0, "iterations": 1, "processes": 1}
 
 
 def _device(name: str) -> str:
@@ -157,6 +158,11 @@ class Config(Section):
     @property
     def may_be_variant(self) -> bool:
         return bool(self.baseline.sections) or self.has_step_settings
+
+    @property
+    def is_memory_probe(self) -> bool:
+        """It takes no more steps than its memory needs."""
+        return self.save_allocations and all(getattr(self.timing, key) == x for key, x in PROBE_TIMING.items())
 
     def with_setting(self, setting: Setting) -> Self:
         return self.model_copy(update=dict(setting))

@@ -22,8 +22,8 @@ Probed = tuple[Allocations, ByColumn]
 MOST_BATCH = 2**20
 _BATCHES = (2, 3, 4)  # A batch of one takes short cuts that a larger one cannot.
 _ONEDNN_BATCH = 16  # On one thread, PyTorch gives 1x1 convolutions to oneDNN only from this batch on.
-_IMAGE_STEP, _AUDIO_STEP, _SPEECH_STEP_S, _LEAST_STEP, _MOST_STEP = 32, 8192, 0.4, 16, 4096
-_COARSER = 4
+_IMAGE_STEP, _AUDIO_STEP, _SPEECH_STEP_S, _LEAST_STEP, _MOST_STEP = 32, 4096, 0.4, 16, 4096
+_COARSER = (1, 4, 8)  # to try in turn
 
 
 class Predictor:
@@ -121,7 +121,7 @@ class Predictor:
             axis = self._axis((own, top, is_onednn), probes, _length(top), max(1, self.extent["chunk_axes"]))
             factors.append(axis.factors(_length(sides)))
         if items != own:
-            probes = {count: self._probe(count, top, is_onednn) for count in _BATCHES[:: 1 + has_rungs]}
+            probes = {count: self._probe(count, top, is_onednn) for count in _BATCHES[: 3 - has_rungs]}
             factors.append(self._axis((top, is_onednn), probes, own, 1).factors(items))
         return predict(self._probe(own, top, is_onednn), factors, more_inputs)
 
@@ -176,7 +176,7 @@ class Predictor:
             step, first = hop * 2 ** max(0, round(math.log2(_AUDIO_STEP / hop))), 1
         else:
             step = min(max(_LEAST_STEP, 2 ** (side // 32).bit_length() // 2), _MOST_STEP)
-        for own in (step, _COARSER * step):
+        for own in (step * factor for factor in _COARSER):
             start = first * own + side % own
             rungs = [start + place * own for place in range(3)]
             if 2 * rungs[-1] <= side:

@@ -91,15 +91,23 @@ def time_alone(subject: Subject, facts: ByColumn, telemetry: Telemetry) -> list[
             prepared = prepare(subject, worker, facts, watches_memory)
             # A loader's queue comes and goes, and ranks must all take the same steps.
             watches_growth = not processes and not subject.reads_data and subject.ranks == 1
+            watches_growth &= not config.is_memory_probe
             if watches_growth:
                 worker.call(Requests.watch_growth)
             peak = worker.call(Requests.peak) if watches_memory else Peak(columns={}, seconds=[])
-            prepared["first_steps"] += peak["seconds"]
+            is_its_sample = watches_memory and config.is_memory_probe
+            prepared["first_steps"] += [] if is_its_sample else peak["seconds"]
             subject.begin_phase(f"process {len(processes) + 1}, warming up")
             process = Process(prepared, warm_up(worker, prepared, _for_warming_up(subject, prepared)))
             subject.begin_phase(f"process {len(processes) + 1}, timing")
-            with telemetry.measuring(worker.pids):
-                _sample(subject, worker, process, len(processes[0].seconds["step"]) if processes else None)
+            if is_its_sample:
+                process.seconds["step"] = peak["seconds"]
+                prepared["warnings"].append(
+                    "It is a probe of memory. Its one step ran under the profiler, and reads slow."
+                )
+            else:
+                with telemetry.measuring(worker.pids):
+                    _sample(subject, worker, process, len(processes[0].seconds["step"]) if processes else None)
             finished = worker.call(Requests.finish)
             process.problem = finished["problem"]
             process.figures = finished["figures"] | columns_of(subject, peak)
@@ -122,7 +130,7 @@ def _warm_up_can_give_memory(subject: Subject) -> bool:
     """That saves building the model once more. A watch would slow compiling, and misses a loader's workers."""
     config, warmup = subject.config, subject.config.timing.warmup
     is_plain = config.optimize.is_eager and not (subject.reads_data or config.precision.quantize)
-    is_long_enough = warmup == "auto" or warmup + config.save_allocations > _WATCHED_STEPS
+    is_long_enough = warmup == "auto" or warmup > _WATCHED_STEPS or config.is_memory_probe
     return is_plain and is_long_enough and not measures_memory_first(subject)
 
 

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from bench_runner.config.config import Config
+from bench_runner.config.config import PROBE_TIMING, Config
 from bench_runner.launch.growing import Growing
 from bench_runner.measure.prediction import Predictor, Probed
 from bench_runner.plan.experiment import Experiment
@@ -17,7 +17,6 @@ from bench_runner.supervisor.machine import Devices
 from bench_runner.supervisor.process import WorkerFailed
 from bench_runner.tree import Tree
 
-_ONE_STEP = {"warmup": 2, "iterations": 1, "processes": 1}  # The second is the one whose memory is watched.
 _SAME_MACHINE = ("device_name", "cpu_name", "cpu_count", "torch_version", "libraries", "bench_runner_version")
 
 
@@ -37,7 +36,7 @@ class StoredProbes:
 
     def _probe(self, benchmark: str, config: Config) -> Probed:
         plain: Tree = config.plain() | {"memory_limit": None, "profile": False, "save_artifact": False, "swept": None}
-        plain |= {"timing": plain["timing"] | _ONE_STEP, "verify": plain["verify"] | {"enabled": False}}
+        plain |= {"timing": plain["timing"] | PROBE_TIMING, "verify": plain["verify"] | {"enabled": False}}
         experiment = Experiment(signature(plain), plain)
         machine = self.devices.describe(self.devices.resolve(config.device_of(benchmark)))
         for row in reversed(signature_rows(self._store, experiment.signature)):

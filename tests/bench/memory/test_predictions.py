@@ -57,7 +57,7 @@ def test_predictions(cli, sweep, row, capfd):
         if not re.search(os.environ.get("CASES", ""), name):
             continue
         (fit,) = json.loads(cli("fit", "device=cpu", *case, "--format=json").out)
-        (measured,) = sweep("threads=auto", *case, "timing.iterations=1", "timing.warmup=2", "save_allocations=true")
+        (measured,) = sweep("threads=auto", *case, "timing.iterations=1", "timing.warmup=0", "save_allocations=true")
         peak = measured["peak_memory_bytes"]
         assert growth(fit) >= 8 and peak, measured["error"]
         errors.append(fit["predicted_bytes"] / peak - 1)
