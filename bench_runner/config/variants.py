@@ -21,6 +21,10 @@ def step_settings(plain: Tree) -> dict[str, Any]:
     }
 
 
+def is_step_setting(key: str) -> bool:
+    return key in (f"suite.{benchmark}.{name}" for benchmark in _TRAINING for name in STEP_SETTINGS)
+
+
 def switched_off(plain: Tree, keys: Iterable[str]) -> Tree:
     for key in keys:
         plain = plain | {"suite": tree.copy(plain["suite"])}

@@ -19,6 +19,7 @@ from bench_runner.supervisor.process import Deadline, WorkerFailed
 from bench_runner.system.host_memory import room_bytes
 
 _MOST_S = 120
+_FOR_TENSORS = 0.7  # of the host's room. malloc keeps up to a third more than the tensors need.
 
 
 def what_would_fit(subject: Subject) -> tuple[ByColumn, str]:
@@ -45,7 +46,7 @@ class _Shortage:
         with Subject(config, self._benchmark, site) as own, own.worker("its sizes") as worker:
             extent = worker.call(Requests.extent, own.build)
             card_bytes = worker.call(Requests.describe, site.device).get("device_memory_bytes")
-        limit = min(filter(None, (config.memory_limit, card_bytes or room_bytes())))
+        limit = min(filter(None, (config.memory_limit, card_bytes or int(_FOR_TENSORS * room_bytes()))))
         predictor = Predictor(config, self._benchmark, extent, site.kind, self._probe)
         failed = config.batch_size_of(self._benchmark)
         if failed <= predictor.unit and not predictor.has_ladder:

@@ -11,7 +11,7 @@ from rich.console import Console
 from bench_runner import units
 from bench_runner.config.task_limits import limits_of
 from bench_runner.config.validation import validate
-from bench_runner.config.variants import typed
+from bench_runner.config.variants import is_step_setting, step_settings, typed
 from bench_runner.measure.verification import tolerance_of
 from bench_runner.report.console import say
 from bench_runner.report.fields import speedup_text
@@ -37,7 +37,8 @@ def _model(record: ExportRecord) -> str:
 
 
 def _setting(record: ExportRecord) -> str:
-    return f"{typed(record.measured['variant'] or {})} {validate(record.config).setting.label()}".strip()
+    variant = {key: x for key, x in (record.measured["variant"] or {}).items() if not is_step_setting(key)}
+    return f"{typed(variant | step_settings(record.config))} {validate(record.config).setting.label()}".strip()
 
 
 def _speed(measured: ByColumn) -> str:

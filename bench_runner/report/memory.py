@@ -7,6 +7,7 @@ from rich.console import Console
 
 from bench_runner import units
 from bench_runner.report.console import Field, print_table, say
+from bench_runner.report.fields import figure
 from bench_runner.specs.memory_parts import PARTS
 from bench_runner.store.rows import Row
 
@@ -26,7 +27,12 @@ def print_memory(console: Console, fields: Sequence[Field], rows: Sequence[Row])
     if not (rows := [row for row in rows if row["memory_parts"]]):
         return
     say(console, "memory at the peak", "dim")
-    print_table(console, [*fields, *map(_part, PARTS)], rows, may_drop=False)
+    print_table(
+        console,
+        [*fields, *map(_part, PARTS), figure("process on the host", "host_memory_bytes", units.size)],
+        rows,
+        may_drop=False,
+    )
     for row in rows if len(rows) <= _MOST_ROWS else ():
         name = f"{fields[0].text(row)}: " * (len(rows) > 1)
         if row["peak_at"]:

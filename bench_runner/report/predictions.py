@@ -37,6 +37,8 @@ def _lines(fit: Fit) -> Iterator[str]:
     if fit.needed_high_bytes != fit.high_bytes:
         more = "the allocator's cache and the context" if is_on_a_card else "them"
         yield f"With {more}: {_range(fit.needed_low_bytes, fit.needed_high_bytes)}."
+    if not fit.is_estimate:
+        yield f"Beside its tensors, a probe's process held {units.size(fit.process_bytes or 0)} on the host."
     if fit.limit_bytes:
         yield f"Fits in {units.size(fit.limit_bytes)}: {fit.fits}. {_largest(fit)}"
     chunks = list(dict.fromkeys(str(one["chunk_size"]) for one in fit.probes if one["chunk_size"]))

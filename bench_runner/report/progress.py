@@ -17,6 +17,7 @@ from bench_runner.report.console import failure_note, make_console, say, status_
 from bench_runner.report.fields import describe_row, speedup_text, telling_host_bytes
 from bench_runner.report.forecast import Forecast
 from bench_runner.report.text import printable
+from bench_runner.specs.benchmarks import STEP_SETTINGS
 from bench_runner.status import Status
 from bench_runner.store.rows import Row
 from bench_runner.store.store import Store
@@ -43,7 +44,7 @@ class Progress(Listener):
         self._forecast = Forecast(rows, self._varying)
         self._start = time.monotonic()
         if not rows:
-            self._varying = list(MAIN_SETTINGS)
+            self._varying = [*MAIN_SETTINGS, *(f"suite.train.{name}" for name in STEP_SETTINGS)]
             say(self._console, f"Sweep {sweep_id}")
             return
         experiments = units.counted(len({row["position"] for row in rows}), "experiment")

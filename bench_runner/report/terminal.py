@@ -8,6 +8,7 @@ from bench_runner import tree
 from bench_runner.analysis.differences import MAIN_SETTINGS, in_sections, settings_of, varying_keys, varying_paths
 from bench_runner.analysis.settings import baseline_in
 from bench_runner.config.setting import SETTING
+from bench_runner.config.variants import is_step_setting
 from bench_runner.report.console import Field, failure_note, print_table, say
 from bench_runner.report.fields import (
     FIGURES,
@@ -22,7 +23,6 @@ from bench_runner.report.fields import (
 from bench_runner.report.memory import print_memory
 from bench_runner.report.notes import causes_and_warnings
 from bench_runner.report.text import setting_text
-from bench_runner.specs.benchmarks import STEP_SETTINGS
 from bench_runner.status import Status
 from bench_runner.store.rows import Row
 from bench_runner.store.store import Store
@@ -94,7 +94,7 @@ def baseline_text(rows: Sequence[Row]) -> str:
                 *(
                     f"{key}={setting_text(value)}"
                     for key, value in (baseline.first_values or {}).items()
-                    if value is not None or key.rpartition(".")[2] not in STEP_SETTINGS
+                    if value is not None or not is_step_setting(key)
                 ),
             ]
         )

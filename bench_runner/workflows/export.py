@@ -9,6 +9,7 @@ from typing import Any
 from bench_runner.config.baseline import at_batch, original_of, reference_of, variant_of, without_step_settings
 from bench_runner.config.config import NOISE, Config
 from bench_runner.config.setting import REFERENCE, Setting
+from bench_runner.config.variants import step_settings, typed
 from bench_runner.errors import BenchError, UsageError
 from bench_runner.files.atomic import new_folder, refuse_existing
 from bench_runner.launch.interrupts import signals_interrupt
@@ -81,7 +82,7 @@ def export(
         site = Site(devices.pool, device, log, Deadline(config.timeout_s))
         proof = held.enter_context(ExportProof(config, benchmark, folder, site))
         try:
-            listener.note(f"Writing {config.setting.label()}.")
+            listener.note(f"Writing {config.setting.label()} {typed(step_settings(experiment.plain))}".strip() + ".")
             reference, handed = _write(config, row, folder, site)
             listener.note("Verifying it from the folder.")
             quality, problem = proof.verify(reference["has_other_sizes"])

@@ -54,6 +54,7 @@ class Fit:
     high_bytes: int | None = None
     parts: dict[Part, int] = field(default_factory=dict)
     track_bytes: int | None = None  # on the host
+    process_bytes: int | None = None  # what a probe's process held on the host beside its tensors
     limit_bytes: int | None = None
     needed_low_bytes: int | None = None  # the range that is set against the limit
     needed_high_bytes: int | None = None
@@ -145,6 +146,9 @@ def _fit(experiment: Experiment, config: Config, benchmark: str, limit: int | No
     except WorkerFailed as failure:
         return replace(fit, error=f"A probe gave {failure.status}: {failure}")
     sizes = [{"batch_size": batch, "chunk_size": _spelt(sides)} for batch, sides in predictor.probed]
+    probe = predictor.columns
+    on_host = 0 if predictor.kind.is_accelerator else probe["peak_memory_bytes"]
+    fit = replace(fit, process_bytes=max(0, probe["host_memory_bytes"] - on_host))
     return replace(fit, probes=sizes, track_bytes=predictor.track_bytes or None)
 
 

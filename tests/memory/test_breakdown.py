@@ -48,7 +48,7 @@ def test_the_parts_sum_to_the_peak(sweep, overrides):
 def test_the_terminal_and_the_report_show_it(cli):
     for words in ([*QUICK, *hungry("two_layers"), "suite=inference", "batch_size=1024"], ["show"]):
         out = " ".join(cli(*words).out.split())
-        assert "2.00 MiB 1.00 MiB 8.00 MiB The peak is at tanh in 1 (Tanh). Activations: 0 (Linear) 4.00 MiB" in out
+        assert "2.00 MiB 1.00 MiB 8.00 MiB" in out and "at tanh in 1 (Tanh). Activations: 0 (Linear) 4.00 MiB" in out
     cli("report")
     assert (
         "Where the memory goes" in (page := Path("report.html").read_text("utf-8"))

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
+from bench_runner.config.variants import step_settings
 from bench_runner.store.rows import Row
 from bench_runner.system import scheduler
 
@@ -53,7 +54,8 @@ class Budget:
         return _estimate_s(_TO_CONFIRM, probe, rival) < self.left_s
 
     def reserve_for(self, leader: Row, rival: Row) -> None:
-        self._to_confirm_s = 0 if leader is rival else _estimate_s(_TO_CONFIRM, leader, rival)
+        needs_no_check = leader is rival and not ("config" in leader and step_settings(leader["config"]))
+        self._to_confirm_s = 0 if needs_no_check else _estimate_s(_TO_CONFIRM, leader, rival)
         self._to_export_s = _estimate_s(_TO_EXPORT, leader, rival) * self._exports
 
 

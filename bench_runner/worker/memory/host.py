@@ -14,6 +14,7 @@ from bench_runner.system.host_memory import room_bytes
 _UNCAPPED = resource.getrlimit(resource.RLIMIT_DATA)
 # For the profiler's events, late imports, and each thread's stack and buffers.
 _SLACK_BYTES, _THREAD_BYTES = 2**27, 2**24
+_OF_THE_ROOM = 0.97
 _FOR_TOOLS_BYTES = 2**31  # such as a compiler
 
 
@@ -36,7 +37,8 @@ def cap_tightly(more_bytes: int, threads: int) -> None:
 
 
 def cap_at_room() -> None:
-    _cap(max(room_bytes(psutil.Process().memory_info().rss), _SLACK_BYTES))
+    """Short of where the fork server would end it, since a failed allocation can say more."""
+    _cap(max(int(_OF_THE_ROOM * room_bytes(psutil.Process().memory_info().rss)), _SLACK_BYTES))
 
 
 def lift_cap() -> None:
