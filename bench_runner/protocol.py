@@ -92,7 +92,7 @@ class Extent(TypedDict):
     sides: list[int]  # of a chunk, or of a track that is not split. Empty if the model takes none.
     chunk_axes: int
     sample_rate: int | None
-    hop: int | None
+    stride: int  # Lengths that differ by a multiple of it are rounded alike.
     threads: int
     track_samples: NotRequired[int]
     most_batch: NotRequired[int]  # the chunks of a track that can share a batch, unless batches are filled up

@@ -35,9 +35,11 @@ class Prediction:
 class Axis:
     """How the blocks of one probe grow with one size, from probes that differ from it in that size alone."""
 
-    def __init__(self, probes: Mapping[float, Allocations], own: float, degree: int) -> None:
+    def __init__(self, probes: Mapping[float, Allocations], own: float, degree: int, is_chunk: bool) -> None:
         """`own` is that probe's size. An input grows with the size to the power of `degree`."""
         self._own, self._degree = own, degree
+        self._most_degree = degree * (1 + is_chunk)
+        self._is_runtime = numpy.array([block.part == "runtime" for block in _blocks_of(probes[own])])
         counts = [Counter({(module, name): n for module, name, n in one["calls"]}) for one in probes.values()]
         steady = {call for call in counts[0] if len({own[call] for own in counts}) == 1}
         sites = {size: _by_site(_blocks_of(probes[size]), steady) for size in sorted(probes)}
@@ -57,7 +59,10 @@ class Axis:
     def factors(self, size: float) -> numpy.ndarray:
         """For each block: the estimate, the least and the most."""
         grown = [numpy.array(_grown(one, size, self._degree)) / max(1, dict(one)[self._own]) for one in self._series]
-        return numpy.array(grown)[self._numbers]
+        factors: numpy.ndarray = numpy.array(grown)[self._numbers]
+        # A runtime's one figure hides a peak that has yet to overtake it. None can outgrow the input, or its square.
+        factors[self._is_runtime, 2] = max(1.0, (size / self._own) ** self._most_degree)
+        return factors
 
 
 def predict(probe: Allocations, factors: Sequence[numpy.ndarray] = (), more_inputs: float = 1.0) -> Prediction:
@@ -67,8 +72,8 @@ def predict(probe: Allocations, factors: Sequence[numpy.ndarray] = (), more_inpu
     sizes = numpy.array([[block.bytes] * 3 for block in blocks], float) * math.prod(factors)
     sizes[parts == "inputs"] *= more_inputs
     if factors:
-        for part, doubt in (("workspace", _WORKSPACE_DOUBT), ("runtime", _RUNTIME_DOUBT)):
-            sizes[parts == part] *= (1, 1 - doubt, 1 + doubt)
+        sizes[parts == "workspace"] *= (1, 1 - _WORKSPACE_DOUBT, 1 + _WORKSPACE_DOUBT)
+        sizes[parts == "runtime", 1] *= 1 - _RUNTIME_DOUBT
     last = max(block.begin if block.end is None else block.end for block in blocks) + 2
     begins = numpy.array([block.begin + 1 for block in blocks])
     ends = numpy.array([last if block.end is None else block.end + 1 for block in blocks])

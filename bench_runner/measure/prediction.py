@@ -38,11 +38,13 @@ class Predictor:
         self._pieces: int = getattr(options, "accumulate", None) or 1
         self._ranks = config.ranks_of(benchmark) if options.shares_batch else 1
         self.unit = self._pieces * self._ranks  # of the batch sizes that cut evenly
+        self._has_batches: bool = getattr(options, "split", True)  # A track that is not split is one long chunk.
         self.sides: Sides = tuple(extent["sides"])
         self._ladders = [*self._ladders_below(), [self.sides]]
         self._probes: dict[tuple[int, Sides, bool], Allocations | WorkerFailed] = {}
         self.columns: ByColumn = {}  # of the latest probe
         self._bytes_a_sample = 0  # of a track and its stems
+        self._is_settled = False  # on its ladder
         self._axes: dict[object, Axis] = {}
 
     @property
@@ -63,14 +65,15 @@ class Predictor:
         more_inputs = batch_size / self._probed_batch(items) if self._pieces > 1 else 1.0
         while True:
             try:
-                return self._from_ladder(self._ladders[0], items, sides or self.sides, more_inputs)
+                found = self._from_ladder(self._ladders[0], items, sides or self.sides, more_inputs)
             except WorkerFailed as failure:
                 # The model may take only some chunk sizes, or one.
-                if failure.status != Status.ERROR or not self.has_ladder:
-                    raise
-                if items == 1 and any(key[0] > 1 for key in self._probes):  # or no batch of one
+                if failure.status != Status.ERROR or not self.has_ladder or self._is_settled:
                     raise
                 del self._ladders[0]
+            else:
+                self._is_settled = True
+                return found
 
     def largest_batch(self, fits: Callable[[Prediction], bool]) -> int | None:
         start = min(math.ceil(self._config.batch_size_of(self._benchmark) / self.unit), MOST_BATCH)
@@ -115,19 +118,19 @@ class Predictor:
         is_onednn = items >= _ONEDNN_BATCH and self.extent["threads"] == 1 and not self.kind.is_accelerator
         factors = []
         if has_rungs:
-            if own == 1 and _has_small_convolutions(self._probe(1, ladder[0], is_onednn)):
+            if own == 1 and self._has_batches and _has_small_convolutions(self._probe(1, ladder[0], is_onednn)):
                 own = _BATCHES[0]
             probes = {_length(rung): self._probe(own, rung, is_onednn) for rung in ladder}
-            axis = self._axis((own, top, is_onednn), probes, _length(top), max(1, self.extent["chunk_axes"]))
+            axis = self._axis((own, top, is_onednn), probes, _length(top), max(1, self.extent["chunk_axes"]), True)
             factors.append(axis.factors(_length(sides)))
         if items != own:
             probes = {count: self._probe(count, top, is_onednn) for count in _BATCHES[: 3 - has_rungs]}
-            factors.append(self._axis((top, is_onednn), probes, own, 1).factors(items))
+            factors.append(self._axis((top, is_onednn), probes, own, 1, False).factors(items))
         return predict(self._probe(own, top, is_onednn), factors, more_inputs)
 
-    def _axis(self, key: object, probes: dict[float, Allocations], own: float, degree: int) -> Axis:
+    def _axis(self, key: object, probes: dict[float, Allocations], own: float, degree: int, is_chunk: bool) -> Axis:
         if key not in self._axes:
-            self._axes[key] = Axis(probes, own, degree)
+            self._axes[key] = Axis(probes, own, degree, is_chunk)
         return self._axes[key]
 
     def _probe(self, items: int, sides: Sides, is_onednn: bool) -> Allocations:
@@ -151,9 +154,9 @@ class Predictor:
         changes: dict[str, object] = {"batch_size": None} | ({"accumulate": 2} if self._pieces > 1 else {})
         if isinstance(options, TrackSpec):
             changes |= {"length": items * sides[0], "file": None, "stream": None, "time_limit_s": None}
-            changes |= {"overlap": 0.0, "shifts": 0} if options.split else {}
+            changes |= {"overlap": 0.0, "shifts": 0}
             update["pins"] = {key: pin for key, pin in config.pins.items() if key != f"suite.{self._benchmark}.file"}
-        if sides != self.sides and getattr(options, "split", True):
+        if sides != self.sides and self._has_batches:
             update["chunk_size"] = Chunk(sides=sides).spelling
             changes |= {"chunk_size": None, "aspect": None}
         if is_onednn:
@@ -166,17 +169,19 @@ class Predictor:
         """Three short chunks, a whole number of strides below the real one, so that every layer rounds them alike."""
         if not self.sides:
             return
-        side, rate, hop = min(self.sides), self.extent["sample_rate"], self.extent["hop"] or 1
+        side, rate, stride = min(self.sides), self.extent["sample_rate"], self.extent["stride"]
         first = 2
         if self.extent["chunk_axes"] > 1:
             step = _IMAGE_STEP
         elif rate and self._config.model.task_name != "separation":
             step = round(_SPEECH_STEP_S * rate)
         elif rate:
-            step, first = hop * 2 ** max(0, round(math.log2(_AUDIO_STEP / hop))), 1
+            step, first = _AUDIO_STEP, 1
         else:
             step = min(max(_LEAST_STEP, 2 ** (side // 32).bit_length() // 2), _MOST_STEP)
-        for own in (step * factor for factor in _COARSER):
+        if step % stride:
+            step = stride * 2 ** max(0, round(math.log2(step / stride)))
+        for own in (step * factor for factor in _COARSER[:: 1 if self._has_batches else -1]):
             start = first * own + side % own
             rungs = [start + place * own for place in range(3)]
             if 2 * rungs[-1] <= side:

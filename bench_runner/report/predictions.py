@@ -32,6 +32,8 @@ def _lines(fit: Fit) -> Iterator[str]:
     word, is_on_a_card = "Estimated" if fit.is_estimate else "Predicted", kind_of(fit.device).is_accelerator
     yield f"{word} peak: {units.size(fit.predicted_bytes or 0)} ({_range(fit.low_bytes, fit.high_bytes)})"
     yield f"Of that: {parts_text(fit.parts)}."
+    if "runtime" in fit.parts:
+        yield "A runtime shows only its total, so this is rough, and its upper end a bound."
     if fit.track_bytes:
         yield f"The track and its stems take {units.size(fit.track_bytes)} more on the host. See suite.track.stream."
     if fit.needed_high_bytes != fit.high_bytes:

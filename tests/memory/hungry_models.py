@@ -58,6 +58,18 @@ class Recurs(nn.Module):
         return torch.stack(states, 1)
 
 
+class Patches(nn.Module):
+    """Steps of 16 pixels give it one patch more each, for a while, and steps of 14 always do."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed = nn.Conv2d(3, 16, 14, stride=14)
+
+    def forward(self, x):
+        tokens = self.embed(x).flatten(2)
+        return (tokens.transpose(1, 2) @ tokens).softmax(-1)
+
+
 class OneLength(Attends):
     def forward(self, x):
         assert x.shape[1] == 256

@@ -27,13 +27,22 @@ def fit(cli):
             "chunk_size=99",
             "suite.train.accumulate=3",
         ],
+        [*hungry("Patches", "[batch,3,chunk,chunk]"), "suite=inference", "batch_size=2", "chunk_size=768"],
         [*hungry("OneLength", "[batch,chunk,64]"), "suite=inference", "batch_size=32", "chunk_size=256"],
         [
             *hungry("Shifts", "[batch,2,chunk]"),
             *["model.task=separation", "model.sample_rate=8000", "suite=track", "batch_size=64", "chunk_size=2s"],
         ],
     ],
-    ids=["attention", "batch of one", "loop", "accumulation", "one length", "a track of fewer chunks than the batch"],
+    ids=[
+        "attention",
+        "batch of one",
+        "loop",
+        "accumulation",
+        "patches",
+        "one length",
+        "a track of fewer chunks than the batch",
+    ],
 )
 def test_it_predicts_a_size_that_it_does_not_run(fit, sweep, overrides):
     (found,) = fit("threads=1", *overrides)

@@ -222,6 +222,11 @@ def test_python_tunes_in_a_job_whose_script_is_the_one_that_a_dry_run_shows(cli,
     assert "hostname" in written and "hostname" in shown
 
 
+def test_fit_runs_its_probes_in_a_job(cli, store):
+    out = cli("fit", *NET, "batch_size=64", "--max-memory=1GiB", "launcher=slurm").out
+    assert "Fits in 1.00 GiB: yes" in out and set(parquet(store).slurm_job_id) == set(job_ids(store))
+
+
 def test_tune_spreads_its_candidates_over_jobs(cli, store):
     model = [*COMPARED, *clocked("SlowInFp32", seconds=0.01, mib=1, fits_up_to_mib=3), "precision=fp32,fp16,bf16"]
     out = cli("tune", *model, "--max-size", "1", "launcher=slurm").out

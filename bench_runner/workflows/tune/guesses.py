@@ -19,7 +19,7 @@ def guess_largest(store: Store, search: Search, limit_bytes: int, candidate: Can
         return None
     top = rows[own := max(rows)]
     is_image = search.key == "chunk_size" and len(first_input_shape(top)) > 3
-    axis, peak = Axis(probes, own, 1 + is_image), top["peak_memory_bytes"]
+    axis, peak = Axis(probes, own, 1 + is_image, search.key == "chunk_size"), top["peak_memory_bytes"]
     cache = (top["reserved_memory_bytes"] or peak) / max(1, peak)
 
     def fits(size: int) -> bool:
