@@ -21,13 +21,14 @@ PYTEST_ON_EACH_CORE := $(BIN)/python -m pytest -n auto --dist loadgroup
 # Some of each package's tests, and none that compiles or builds a large model.
 QUICK_TESTS := $(addprefix tests/, analysis benchmarks/test_validate.py cli/test_tune.py compatibility data/test_stems.py \
 	data/test_unusual_files.py devices exporting/test_istft.py launch/test_packing.py measure/test_sampling.py measure/test_speedups.py \
+	memory/test_breakdown.py::test_the_parts_are_exact_in_training \
 	models/test_agreement.py models/test_custom.py models/test_updater.py plan/test_planner.py plan/test_signature.py \
 	modes/test_modes.py::test_a_trace_can_be_saved \
 	plugins/test_outside_package.py::test_its_own_fields_say_what_is_hashed \
 	report/test_output.py report/test_show.py snapshots/test_snapshots.py store/test_files.py \
 	supervisor/test_device_lock.py test_layout.py worker)
 
-.PHONY: run test lint bench bench-accuracy bench-runtimes bench-tuning docs install test-extras test-gpu test-quick test-slurm test-stress wheels
+.PHONY: run test lint bench bench-accuracy bench-memory bench-runtimes bench-tuning docs install test-extras test-gpu test-quick test-slurm test-stress wheels
 
 run: $(INSTALLED)
 	$(BIN)/bench-runner sweep=demo $(ARGS)
@@ -48,6 +49,9 @@ test-slurm: $(TESTABLE)
 
 bench-accuracy: $(TESTABLE)
 	TEST_CLUSTER=wanted $(BIN)/python -m pytest -m benchmark -s tests/bench/accuracy $(ARGS)
+
+bench-memory: $(TESTABLE)
+	$(BIN)/python -m pytest -m benchmark --tb=short tests/bench/memory $(ARGS)
 
 # With bytecode, as an installed package has it.
 bench: $(TESTABLE) $(OPTIMUM)/.installed

@@ -57,7 +57,7 @@ def test_it_predicts_a_size_that_it_does_not_run(fit, sweep, overrides):
 
 
 def test_yes_only_above_the_range_and_stored_probes_are_used_again(fit, sweep):
-    model = [*ATTENDS, "batch_size=8", "chunk_size=512"]
+    model = [*ATTENDS, "batch_size=8", "chunk_size=512", "threads=2"]
     (found,) = fit(*model)
     stored, low, high = len(bench_runner.load()), found["low_bytes"], found["high_bytes"]
     answers = [fit(*model, f"--max-memory={limit}B")[0] for limit in (low - 1, low, high - 1, high, 4 * high)]
