@@ -100,6 +100,8 @@ LEFT_OUT = (
         "variants",
         "swept",
         "profile",
+        "memory_limit",
+        "save_allocations",
         "save_artifact",
         "timeout_s",
         "workdir",

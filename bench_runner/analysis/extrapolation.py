@@ -32,7 +32,7 @@ class Prediction:
     parts: dict[Part, int]
 
 
-class Axis:
+class Scaling:
     """How the blocks of one probe grow with one size, from probes that differ from it in that size alone."""
 
     def __init__(self, probes: Mapping[float, Allocations], own: float, degree: int, is_chunk: bool) -> None:

@@ -13,6 +13,7 @@ from bench_runner.benchmarks.benchmark import VERIFIED_CALLS, Benchmark, Setup
 from bench_runner.benchmarks.track_passes import TrackPasses, channels_of, track_length
 from bench_runner.config.config import NOISE
 from bench_runner.models.checking.transcript import Transcript
+from bench_runner.models.model import Model
 from bench_runner.models.tasks import AUDIO_LEVEL
 from bench_runner.portable.audio_file import read_blocks
 from bench_runner.portable.separator import host_zeros, separate, stream
@@ -46,20 +47,21 @@ class Separating(Benchmark):
         sample = self._real_sample()
         self._whole = track_length(self.options, self._path, self._rate) if sample is None else sample.shape[-1]
         self.facts["track_s"] = self.workload["audio_s"] = self._whole / self._rate
-        self.convert(model.module)
-        self.passes = TrackPasses(self, model, self.options, self._whole)
-        self._length = min(self._whole, self._needed_length())
+        self._length = min(self._whole, self._needed_length(model))
         if sample is not None:
             self.mix = sample[:, : self._length]
         elif self.verifying or not self.options.stream:
             self.mix = self._load_mix()
+        self.convert(model.module)
+        self.passes = TrackPasses(self, model, self.options, self._whole)
         self.output: Tensor | None = None
         self._shape, self._is_finite, self._reported_at = list[int](), True, 0.0
 
-    def _needed_length(self) -> int:
+    def _needed_length(self, model: Model) -> int:
         """A track's memory shows in its first whole batch. A check holds its stems, which a stream is too long for."""
         if self._setup.is_brief and self.options.split:
-            return self.batch_size * max(one.chunking.length or 0 for one in self.passes.models)
+            members = [member for member, _ in model.members] or [model]
+            return self.batch_size * max(self.settle_chunk(member)[0] for member in members)
         may_stream = self.options.stream or f"suite.{self.name}.stream" in (self.config.baseline.first_values or ())
         return _HELD_OUT_S * self._rate if self.verifying and may_stream else self._whole
 

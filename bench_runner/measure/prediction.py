@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from bench_runner.analysis.extrapolation import Axis, Prediction, predict
+from bench_runner.analysis.extrapolation import Prediction, Scaling, predict
 from bench_runner.analysis.memory_need import Overhead
 from bench_runner.analysis.search.fitting import largest_that_fits
 from bench_runner.config.config import Config
@@ -45,7 +45,7 @@ class Predictor:
         self.columns: ByColumn = {}  # of the latest probe
         self._bytes_a_sample = 0  # of a track and its stems
         self._is_settled = False  # on its ladder
-        self._axes: dict[object, Axis] = {}
+        self._axes: dict[object, Scaling] = {}
 
     @property
     def probed(self) -> list[tuple[int, Sides]]:
@@ -128,9 +128,9 @@ class Predictor:
             factors.append(self._axis((top, is_onednn), probes, own, 1, False).factors(items))
         return predict(self._probe(own, top, is_onednn), factors, more_inputs)
 
-    def _axis(self, key: object, probes: dict[float, Allocations], own: float, degree: int, is_chunk: bool) -> Axis:
+    def _axis(self, key: object, probes: dict[float, Allocations], own: float, degree: int, is_chunk: bool) -> Scaling:
         if key not in self._axes:
-            self._axes[key] = Axis(probes, own, degree, is_chunk)
+            self._axes[key] = Scaling(probes, own, degree, is_chunk)
         return self._axes[key]
 
     def _probe(self, items: int, sides: Sides, is_onednn: bool) -> Allocations:

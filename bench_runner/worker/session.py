@@ -305,7 +305,7 @@ class Session(Requests):
     def _cap_by_default(self, config: Config, benchmark: str) -> None:
         """Mapped files and a GPU's driver would count against it. The fork server's guard covers those cases."""
         if not (self._device.is_asynchronous or config.suite[benchmark].reads_data):
-            host.cap_at_room()
+            host.cap_at_room(self._benchmark.facts["threads"])
 
     def _start(self, build: Build, watches_memory: bool) -> None:
         """Builds the benchmark, and takes steps until they are of the kind to time."""

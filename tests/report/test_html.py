@@ -77,7 +77,8 @@ def test_a_report_of_real_sweeps(browser, results, cli, tmp_path):
     with opened(browser, tmp_path / "report.html") as page:
         assert page.locator("h2").all_inner_texts()[:2] == ["Recommendation", "Failures and warnings"]
         assert "precision=bf16" in page.inner_text("#recommendation") and "bug number 1" in page.inner_text("#warnings")
-        charts = ["Throughput", "Speed and memory", "Speed-ups", "What fits", "A training step", "Operators"]
+        charts = ["Throughput", "Speed and memory", "Speed-ups", "What fits", "Where the memory goes"]
+        charts += ["A training step", "Operators"]
         assert drawn(page) == [*charts, "Telemetry", "History"]
 
         page.select_option("#status", "oom")
@@ -98,7 +99,14 @@ def test_a_report_of_real_sweeps(browser, results, cli, tmp_path):
 def test_a_chart_with_no_data_is_left_out_and_a_phone_needs_no_sideways_scrolling(browser, results):
     path = bench_runner.write_report("main", output_dir=results.root)
     with opened(browser, path, width=380) as page:
-        assert drawn(page) == ["Throughput", "Speed and memory", "Speed-ups", "What fits", "History"]
+        assert drawn(page) == [
+            "Throughput",
+            "Speed and memory",
+            "Speed-ups",
+            "What fits",
+            "Where the memory goes",
+            "History",
+        ]
         assert page.evaluate("document.documentElement.scrollWidth") <= 380
         plotted = page.evaluate("document.querySelector('.plot').data")
     rows = bench_runner.load("main", output_dir=results.root).query("precision == 'bf16'")

@@ -36,9 +36,10 @@ def cap_tightly(more_bytes: int, threads: int) -> None:
         _cap(max(0, more_bytes) + _SLACK_BYTES + threads * _THREAD_BYTES)
 
 
-def cap_at_room() -> None:
+def cap_at_room(threads: int) -> None:
     """Short of where the fork server would end it, since a failed allocation can say more."""
-    _cap(max(int(_OF_THE_ROOM * room_bytes(psutil.Process().memory_info().rss)), _SLACK_BYTES))
+    room = int(_OF_THE_ROOM * room_bytes(psutil.Process().memory_info().rss))
+    _cap(max(room, _SLACK_BYTES) + threads * _THREAD_BYTES)
 
 
 def lift_cap() -> None:

@@ -1,7 +1,7 @@
 """Predicts a candidate's largest size from the probes that it has had, so that the search can go straight there."""
 
 from bench_runner.analysis.advice import first_input_shape
-from bench_runner.analysis.extrapolation import Axis, predict
+from bench_runner.analysis.extrapolation import Scaling, predict
 from bench_runner.analysis.search.candidates import Candidate
 from bench_runner.analysis.search.fitting import largest_that_fits, memory_needed
 from bench_runner.status import Status
@@ -19,7 +19,7 @@ def guess_largest(store: Store, search: Search, limit_bytes: int, candidate: Can
         return None
     top = rows[own := max(rows)]
     is_image = search.key == "chunk_size" and len(first_input_shape(top)) > 3
-    axis, peak = Axis(probes, own, 1 + is_image, search.key == "chunk_size"), top["peak_memory_bytes"]
+    axis, peak = Scaling(probes, own, 1 + is_image, search.key == "chunk_size"), top["peak_memory_bytes"]
     cache = (top["reserved_memory_bytes"] or peak) / max(1, peak)
 
     def fits(size: int) -> bool:
