@@ -177,6 +177,7 @@ class Train(Benchmark):
         if self.options.fused and call == 1:
             record.update_error = fused_update_error(list(self._weights.values()), gradients, self.options)
         record.add_output(joined(outputs), None)
+        record.is_accumulated = len(outputs) > 1
         record.losses.append(loss)
         record.add_gradients({name: g for name, g in zip(self._weights, gradients, strict=True) if g is not None})
         record.buffers = {name: on_host(buffer) for name, buffer in module.named_buffers()}

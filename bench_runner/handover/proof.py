@@ -162,6 +162,7 @@ class ExportedTraining(ExportedWork):
                 break
         pairs = zip(self._names, self._optimizer.gradients or (), strict=False)
         record.add_output(joined(self._outputs), None)
+        record.is_accumulated = len(self._outputs) > 1
         record.losses.append(on_host(loss))
         record.add_gradients({name: x if x.is_complex() else x.float() for name, x in pairs if x is not None})
         record.buffers = {name: on_host(buffer) for name, buffer in self.loaded.named_buffers()}

@@ -56,11 +56,11 @@ class Subject:
         self._cache_dir = tempfile.mkdtemp(dir=site.pool.scratch_dir)
 
     @contextmanager
-    def worker(self, purpose: str) -> Iterator[Client]:
+    def worker(self, purpose: str, phase: str | None = None) -> Iterator[Client]:
         """One for each rank. Those fill the job's nodes in turn."""
         site = self.site
         site.note(f"{self.benchmark}: {purpose}")
-        self.begin_phase(purpose)
+        self.begin_phase(phase or purpose)
         on_each = ranks_on_each(self.ranks, site.other_nodes)
         with Client((self._start(rank // on_each) for rank in range(self.ranks)), site.deadline) as client:
             if site.mirror:

@@ -85,9 +85,8 @@ def time_alone(subject: Subject, facts: ByColumn, telemetry: Telemetry) -> list[
     is_costly = subject.is_compiled or subject.reads_data or subject.ranks > 1 or subject.options.is_whole_job
 
     while sampling.wants_process([process.seconds["step"] for process in processes], config.timing, is_costly):
-        with subject.worker(f"timing process {len(processes)}") as worker:
+        with subject.worker(f"timing process {len(processes)}", f"process {len(processes) + 1}, first step") as worker:
             watches_memory = not processes and _warm_up_can_give_memory(subject)
-            subject.begin_phase(f"process {len(processes) + 1}, first step")
             prepared = prepare(subject, worker, facts, watches_memory)
             # A loader's queue comes and goes, and ranks must all take the same steps.
             watches_growth = not processes and not subject.reads_data and subject.ranks == 1

@@ -15,7 +15,9 @@ _MOST_ROWS, _MOST_MODULES = 4, 6
 
 
 def parts_text(parts: Mapping[Any, int]) -> str:
-    return ", ".join(f"{name} {units.size(size)}" for name, size in sorted(parts.items(), key=lambda one: -one[1]))
+    """The largest first, less crumbs such as the loss."""
+    shown = sorted((one for one in parts.items() if 1e5 * one[1] > sum(parts.values())), key=lambda one: -one[1])
+    return ", ".join(f"{name} {units.size(size)}" for name, size in shown)
 
 
 def _part(name: str) -> Field:
@@ -29,7 +31,7 @@ def print_memory(console: Console, fields: Sequence[Field], rows: Sequence[Row])
     say(console, "memory at the peak", "dim")
     print_table(
         console,
-        [*fields, *map(_part, PARTS), figure("process on the host", "host_memory_bytes", units.size)],
+        [*fields, *map(_part, PARTS), figure("host", "host_memory_bytes", units.size)],
         rows,
         may_drop=False,
     )

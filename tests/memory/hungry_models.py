@@ -95,6 +95,13 @@ class Hoards(nn.Module):
         return self.inner(x)
 
 
+class Contrasts(Deep):
+    """Each item's output depends on the others."""
+
+    def forward(self, x):
+        return super().forward(x - x.mean(0))
+
+
 class HalfFused(torch.optim.SGD):
     """Its fused form is wrong."""
 

@@ -46,6 +46,13 @@ def test_batch_norm_makes_accumulation_another_computation_but_not_checkpointing
     assert "BatchNorm" in sweep(*normed, "suite.train.accumulate=2")[0]["warnings"]
 
 
+def test_the_rounding_of_a_long_sum_is_no_mismatch_and_items_that_depend_on_each_other_are(sweep):
+    separator = ["model=waveunet", "model.width=4", "model.depth=2", "model.lstm_layers=0", "chunk_size=2s"]
+    (right,) = sweep(*separator, "suite=train", "batch_size=4", "suite.train.accumulate=2", base=VERIFIED)
+    (wrong,) = sweep(*DEEP, *hungry("Contrasts", "[batch,8,256]"), "suite.train.accumulate=2", base=VERIFIED)
+    assert (right["status"], wrong["status"]) == ("ok", "mismatch") and "Against the plain step" in wrong["error"]
+
+
 def test_a_wrong_fused_update_is_a_mismatch(sweep):
     optimizer = f"suite.train.optimizer={ROOT}/tests/memory/hungry_models.py:HalfFused"
     (row,) = sweep(*DEEP, optimizer, "suite.train.fused=true", base=VERIFIED)

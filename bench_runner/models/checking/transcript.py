@@ -34,6 +34,7 @@ class Transcript:
     buffers: dict[str, Tensor] = field(default_factory=dict)  # in training, after the last call
     draws_random_numbers: bool = False
     is_fp16: bool = False
+    is_accumulated: bool = False
     update_error: float | None = None  # of a fused optimizer
 
     def add_output(self, output: Any, key: str | int | None) -> None:
@@ -65,7 +66,10 @@ def compare_transcripts(ours: Transcript, reference: Transcript, task: str, is_l
     numbers = [one for one in differences.values() if not one.is_discrete] or list(differences.values())
     if reference.losses:
         loss, gradients = Difference.of(ours.losses, reference.losses), _gradient_differences(ours, reference)
-        whole = sum(gradients.values(), Difference())
+        # A bias's gradient is one long sum, which fp32 rounds by up to a percent, and otherwise in other pieces.
+        # Those are then left to their layers' limits.
+        summed = (ours.is_accumulated and _gradient_differences(ours, reference, least_axes=2)) or gradients
+        whole = sum(summed.values(), Difference())
         findings |= {"loss": _finding("loss", loss), "gradient": _finding("gradient", whole)}
         findings.update([*_layer_findings(gradients, ours, reference), *_buffer_findings(ours, reference)])
         columns = _columns([whole]) | {"loss_error": loss.error, "output_error": max(one.error for one in numbers)}
@@ -99,14 +103,15 @@ def _finding(kind: str, difference: Difference) -> Discrepancy:
     return {"kind": kind, "error": difference.error, "count": difference.count, "obstacle": difference.obstacle}
 
 
-def _gradient_differences(ours: Transcript, reference: Transcript) -> dict[str, Difference]:
+def _gradient_differences(ours: Transcript, reference: Transcript, least_axes: int = 0) -> dict[str, Difference]:
     """By layer, since some, such as a bias's before a norm, are nothing but rounding."""
     layers: dict[str, Difference] = {}
     for name in reference.gradients | ours.gradients:
         mine, theirs = ours.gradients.get(name), reference.gradients.get(name)
         zeros = [torch.zeros_like(gradient) for gradient in mine or theirs or ()]
         layer = layer_of(name)
-        layers[layer] = layers.get(layer, Difference()) + _difference(mine or zeros, theirs or zeros)
+        if zeros[0].dim() >= least_axes:
+            layers[layer] = layers.get(layer, Difference()) + _difference(mine or zeros, theirs or zeros)
     return layers
 
 
