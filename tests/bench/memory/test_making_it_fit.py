@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from bench_runner import units
+from tests.handover.folders import BRIEFLY
 from tests.harness import QUICK, column, hungry
 
 pytestmark = pytest.mark.benchmark
@@ -20,17 +21,17 @@ SEPARATOR = ["model=waveunet", "model.width=4", "model.depth=3", "model.lstm_lay
 @pytest.mark.parametrize(
     "model",
     [
-        ["model=hf", "model.name=sentence-transformers/all-MiniLM-L6-v2", "chunk_size=128", "batch_size=64"],
-        ["model=htdemucs", "chunk_size=0.5s", "batch_size=8"],
+        ["model=hf", "model.name=sentence-transformers/all-MiniLM-L6-v2", "chunk_size=128", "batch_size=32"],
+        ["model=waveunet", "model.width=8", "chunk_size=2s", "batch_size=16"],
     ],
-    ids=["MiniLM", "htdemucs"],
+    ids=["MiniLM", "waveunet"],
 )
 def test_a_batch_of_three_times_the_limit(cli, sweep, row, model, request):
     model = [*model, "suite=train", "device=cpu"]
     (plain,) = sweep(*model, "threads=auto")
     limit = plain["peak_memory_bytes"] // 3
     options = [f"--max-memory={limit}B", "--out=out", "--format=json"]
-    answer = json.loads(cli("tune", *model, "precision=fp32", "threads=auto", *options).out)
+    answer = json.loads(cli("tune", *model, "precision=fp32", "threads=2", *BRIEFLY, *options).out)
     best, name = answer["best"], request.node.callspec.id
     (setting,) = (point["setting"] for point in answer["front"] if point["run_id"] == best["run_id"])
     sizes = f"{units.size(plain['peak_memory_bytes'])} to {units.size(best['peak_memory_bytes'])}"
@@ -42,7 +43,7 @@ def test_a_batch_of_three_times_the_limit(cli, sweep, row, model, request):
         "1e-4",
         best["relative_error"] < 1e-4 and best["batch_size"] == plain["batch_size"],
     )
-    row("From the export, as fast as the plain step", f"{answer['export']['speedup']:.2f}x")
+    assert answer["export"]["relative_error"] < 1e-4
 
 
 def test_two_hours_stream_in_the_memory_of_twelve_minutes(cli, sweep, row):
