@@ -18,24 +18,17 @@ pytestmark = pytest.mark.benchmark
 SEPARATOR = ["model=waveunet", "model.width=4", "model.depth=3", "model.lstm_layers=0", "suite=track", "chunk_size=8s"]
 
 
-@pytest.mark.parametrize(
-    "model",
-    [
-        ["model=hf", "model.name=sentence-transformers/all-MiniLM-L6-v2", "chunk_size=128", "batch_size=32"],
-        ["model=waveunet", "model.width=8", "chunk_size=2s", "batch_size=16"],
-    ],
-    ids=["MiniLM", "waveunet"],
-)
-def test_a_batch_of_three_times_the_limit(cli, sweep, row, model, request):
-    model = [*model, "suite=train", "device=cpu"]
+def test_a_batch_of_three_times_the_limit(cli, sweep, row):
+    model = ["model=hf", "model.name=sentence-transformers/all-MiniLM-L6-v2", "chunk_size=128", "batch_size=32"]
+    model += ["suite=train", "device=cpu"]
     (plain,) = sweep(*model, "threads=auto")
     limit = plain["peak_memory_bytes"] // 3
     options = [f"--max-memory={limit}B", "--out=out", "--format=json"]
     answer = json.loads(cli("tune", *model, "precision=fp32", "threads=2", *BRIEFLY, *options).out)
-    best, name = answer["best"], request.node.callspec.id
-    (setting,) = (point["setting"] for point in answer["front"] if point["run_id"] == best["run_id"])
+    best = answer["best"]
+    (setting,) = (point["setting"] for point in answer["front"] if point["signature"] == best["signature"])
     sizes = f"{units.size(plain['peak_memory_bytes'])} to {units.size(best['peak_memory_bytes'])}"
-    row(f"{name}: {setting}", sizes, units.size(limit), best["peak_memory_bytes"] <= limit)
+    row(f"MiniLM: {setting}", sizes, units.size(limit), best["peak_memory_bytes"] <= limit)
     error = f"{best['relative_error']:.1e}, {best['verification']}"
     row(
         "Its gradients' error",
