@@ -15,7 +15,7 @@ from bench_runner.config.config import NOISE
 from bench_runner.models.checking.transcript import Transcript
 from bench_runner.models.model import Model
 from bench_runner.models.tasks import AUDIO_LEVEL
-from bench_runner.portable.audio_file import read_blocks
+from bench_runner.portable.audio_file import BLOCK, read_blocks
 from bench_runner.portable.separator import host_zeros, separate, stream
 from bench_runner.portable.streams import StemFiles
 from bench_runner.specs.benchmarks import TrackSpec
@@ -24,7 +24,6 @@ from bench_runner.specs.columns import ByColumn
 
 _HELD_OUT_S = 40
 _CALLS_BY_STAGE: dict[str | None, int] = {"screen": 1, "confirm": 2}  # A separator's call takes seconds.
-_BLOCK = 2**16
 _KEPT_ON_DISK = 2**22  # samples of each stem, after which its file starts over
 _REPORT_EVERY_S = 2.0
 
@@ -77,13 +76,13 @@ class Separating(Benchmark):
             yield from read_blocks(self._path, self._rate, self._channels, self._length)
             return
         generator = numpy.random.default_rng(self.config.input_seed)
-        for start in range(0, self._length, _BLOCK):
-            shape = (self._channels, min(_BLOCK, self._length - start))
+        for start in range(0, self._length, BLOCK):
+            shape = (self._channels, min(BLOCK, self._length - start))
             yield torch.from_numpy(generator.standard_normal(shape, numpy.float32) * numpy.float32(AUDIO_LEVEL))
 
     def _load_mix(self) -> Tensor:
         mix = host_zeros(self._channels, self._length)
-        for part, block in zip(mix.split(_BLOCK, -1), self._blocks(), strict=True):
+        for part, block in zip(mix.split(BLOCK, -1), self._blocks(), strict=True):
             part.copy_(block)
         return mix
 
@@ -138,7 +137,7 @@ class Separating(Benchmark):
     def record_call(self, call: int, record: Transcript, reseed: Callable[[], None]) -> None:
         mix = self.mix if call == 1 else self.mix.roll(call * self.mix.shape[-1] // (VERIFIED_CALLS + 1), -1)
         if self.options.stream:
-            record.add_output(torch.cat([*stream(self.passes.models, mix.split(_BLOCK, -1), mix.shape[-1])], -1), None)
+            record.add_output(torch.cat([*stream(self.passes.models, mix.split(BLOCK, -1), mix.shape[-1])], -1), None)
         else:
             record.add_output(self.passes.separate(mix), None)
 

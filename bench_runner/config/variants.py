@@ -25,6 +25,11 @@ def is_step_setting(key: str) -> bool:
     return key in (f"suite.{benchmark}.{name}" for benchmark in _TRAINING for name in STEP_SETTINGS)
 
 
+def worth_naming(values: dict[str, Any]) -> dict[str, Any]:
+    """Less the step settings that are off."""
+    return {key: value for key, value in values.items() if value is not None or not is_step_setting(key)}
+
+
 def switched_off(plain: Tree, keys: Iterable[str]) -> Tree:
     for key in keys:
         plain = plain | {"suite": tree.copy(plain["suite"])}

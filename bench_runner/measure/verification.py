@@ -10,7 +10,7 @@ from bench_runner.analysis.judging import Judgement, judge
 from bench_runner.config.baseline import at_batch, reference_of, variant_of
 from bench_runner.config.config import NOISE, Config
 from bench_runner.config.task_limits import INT8_TOLERANCE, TaskLimits, limits_of
-from bench_runner.config.variants import first_values, is_step_setting, typed
+from bench_runner.config.variants import first_values, typed, worth_naming
 from bench_runner.measure.subject import Subject
 from bench_runner.protocol import OTHER_SEEDS, OTHER_TORCH_SEED, Build, Compared, Findings, Overlap, Requests, Seen
 from bench_runner.specs.columns import ByColumn
@@ -158,8 +158,7 @@ class Check:
             )
         if problem:
             first = {key: first_values(self._config.plain())[key] for key in changed}
-            named = {key: x for key, x in first.items() if x is not None or not is_step_setting(key)}
-            problem = f"Against {typed(named) or 'the plain step'}: {problem}"
+            problem = f"Against {typed(worth_naming(first)) or 'the plain step'}: {problem}"
             if not (self._is_lossy or self._is_training):
                 problem += " If it is meant to lose some quality, set verify.min_snr_db, min_agreement or min_cosine."
         return Verification(values, problem, warnings)

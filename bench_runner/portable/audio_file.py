@@ -17,7 +17,7 @@ from bench_runner.status import DataError
 SUFFIXES = (".wav", ".flac", ".aif", ".aiff", ".ogg", ".mp3", ".opus")
 
 _NO_LENGTH = 2**63 - 1  # what libsndfile reports for a FLAC file that was written to a pipe
-_BLOCK = 2**16
+BLOCK = 2**16
 # libsndfile reads a file that is cut short as a shorter one, and says so only in its log.
 _SIZES = re.compile(r"^ *(?:data|SSND|riff|Riff size|Data Size) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
 _OGG_WITHOUT_END = "Last page lacks an end-of-stream bit"
@@ -79,7 +79,7 @@ def length_of(path: str, sample_rate: int) -> int:
         if file.frames != _NO_LENGTH and (file.format != "MP3" or _reaches_its_end(file)):
             return int(file.frames)
     with _opened(path, sample_rate) as file:
-        if not (length := sum(iter(lambda: len(file.read(_BLOCK, dtype="float32")), 0))):
+        if not (length := sum(iter(lambda: len(file.read(BLOCK, dtype="float32")), 0))):
             raise DataError(f"{path} holds no samples.")
         return length
 
@@ -102,8 +102,8 @@ def read_audio(
 def read_blocks(path: str, sample_rate: int, channels: int, length: int) -> Iterator[Tensor]:
     """The first `length` samples, as `read_audio` gives them."""
     with _opened(path, sample_rate) as file:
-        for start in range(0, length, _BLOCK):
-            samples = file.read(count := min(_BLOCK, length - start), dtype="float32", always_2d=True)
+        for start in range(0, length, BLOCK):
+            samples = file.read(count := min(BLOCK, length - start), dtype="float32", always_2d=True)
             if len(samples) < count:
                 raise _cut_short(path)
             yield _with_channels(samples, channels, path)

@@ -8,7 +8,7 @@ from bench_runner import tree
 from bench_runner.analysis.differences import MAIN_SETTINGS, in_sections, settings_of, varying_keys, varying_paths
 from bench_runner.analysis.settings import baseline_in
 from bench_runner.config.setting import SETTING
-from bench_runner.config.variants import is_step_setting
+from bench_runner.config.variants import worth_naming
 from bench_runner.report.console import Field, failure_note, print_table, say
 from bench_runner.report.fields import (
     FIGURES,
@@ -91,11 +91,7 @@ def baseline_text(rows: Sequence[Row]) -> str:
         " ".join(
             [
                 *(f"{key}={setting_text(value)}" for key in keys if (value := getattr(baseline, key))),
-                *(
-                    f"{key}={setting_text(value)}"
-                    for key, value in (baseline.first_values or {}).items()
-                    if value is not None or not is_step_setting(key)
-                ),
+                *(f"{key}={setting_text(value)}" for key, value in worth_naming(baseline.first_values or {}).items()),
             ]
         )
         for baseline in map(baseline_in, rows)

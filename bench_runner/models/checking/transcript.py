@@ -66,7 +66,7 @@ def compare_transcripts(ours: Transcript, reference: Transcript, task: str, is_l
     numbers = [one for one in differences.values() if not one.is_discrete] or list(differences.values())
     if reference.losses:
         loss, gradients = Difference.of(ours.losses, reference.losses), _gradient_differences(ours, reference)
-        # A bias's gradient is one long sum, which fp32 rounds by up to a percent, and otherwise in other pieces.
+        # A bias's gradient is one long sum, whose rounding in fp32 passes the tolerance and depends on the pieces.
         # Those are then left to their layers' limits.
         summed = (ours.is_accumulated and _gradient_differences(ours, reference, least_axes=2)) or gradients
         whole = sum(summed.values(), Difference())

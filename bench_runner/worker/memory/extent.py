@@ -22,7 +22,7 @@ def _stride_of(module: nn.Module) -> int:
     for layer in module.modules():
         own = next(filter(None, (vars(layer).get(name) for name in ("stride", "hop_length"))), 1)
         own = own[-1] if isinstance(own, tuple | list) else own
-        if isinstance(own, int) and own > 0 and own.bit_count() > 1 and stride % own:
+        if isinstance(own, int) and own > 0 and own.bit_count() > 1:
             stride = math.lcm(stride, own)
     return stride
 
