@@ -5,17 +5,34 @@ from typing import TYPE_CHECKING, Any
 from bench_runner.errors import BenchError, UsageError
 
 if TYPE_CHECKING:
-    from bench_runner.api import benchmark, check, compare, export, fit, load, reproduce, sweep, tune, write_report
+    from bench_runner.api import (
+        benchmark,
+        bisect,
+        check,
+        compare,
+        export,
+        fit,
+        history,
+        import_results,
+        load,
+        reproduce,
+        sweep,
+        tune,
+        write_report,
+    )
 
 __version__ = "0.1.0"
 __all__ = [
     "BenchError",
     "UsageError",
     "benchmark",
+    "bisect",
     "check",
     "compare",
     "export",
     "fit",
+    "history",
+    "import_results",
     "load",
     "reproduce",
     "sweep",

@@ -10,7 +10,7 @@ import shlex
 import sys
 import warnings
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from numbers import Integral, Real
 from os import PathLike
@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any
 import pandas
 
 from bench_runner import units
+from bench_runner.analysis.comparison import Gate
 from bench_runner.analysis.drift import DEFAULT_DRIFT
 from bench_runner.analysis.tuning import Limits
 from bench_runner.cli import tune as tune_command
@@ -33,22 +34,26 @@ from bench_runner.plan.compose.keywords import as_overrides, spell
 from bench_runner.plan.experiment import Plan
 from bench_runner.plan.planner import Planner
 from bench_runner.report import claims
-from bench_runner.report.comparisons import as_json
 from bench_runner.report.progress import Progress
 from bench_runner.report.text import printable
 from bench_runner.store.parquet.arrow_tables import results_table
 from bench_runner.store.parquet.collect import refresh
+from bench_runner.store.parquet.comparisons_file import collect_comparisons
+from bench_runner.store.parquet.index import whole_table
 from bench_runner.store.parquet.ownership import NotOurs
 from bench_runner.store.rows import Row, sweep_rows
-from bench_runner.store.selection import select
+from bench_runner.store.selection import name_and_file, reading, select, select_from_file
 from bench_runner.store.store import Store
 from bench_runner.store.submission import Activity
 from bench_runner.store.swept import extra_columns
+from bench_runner.workflows import bisect as bisecting
 from bench_runner.workflows import check as checking
 from bench_runner.workflows import export as exporting
 from bench_runner.workflows import sweep as sweeps
-from bench_runner.workflows.compare import LiveComparison, Party, compare_as_stored
+from bench_runner.workflows.compare import GATE_BUDGET_S, LiveComparison, Party, Terms, budget_for, compare_as_stored
 from bench_runner.workflows.fit import fit_here, plan_fit
+from bench_runner.workflows.history import history_of
+from bench_runner.workflows.importing import import_file
 from bench_runner.workflows.reproduce import find_originals, plan_replay
 from bench_runner.workflows.sweep import INTERRUPTED
 from bench_runner.workflows.tune.running import submit_tuning, tune_here
@@ -216,10 +221,22 @@ def check(folder: StrPath, *overrides: str, progress: bool = True, **settings: A
         return claims.check_as_json(checking.check(Path(folder), lines, listener))
 
 
-def load(reference: str | None = None, *, output_dir: StrPath = "outputs") -> pandas.DataFrame:
-    """The rows of a sweep or a signature, or with neither those of the whole store."""
-    store = Store(Path(output_dir))
-    return _frame(store, select(store, reference, everything=reference is None).rows)
+def load(
+    reference: StrPath | None = None, *, source: StrPath | None = None, output_dir: StrPath = "outputs"
+) -> pandas.DataFrame:
+    """The rows of a sweep, a signature or a parquet file, or with none of them those of the whole store.
+
+    With `source`, a sweep or a signature is taken from that file.
+    """
+    store, (name, file) = Store(Path(output_dir)), _name_and_file(reference, source)
+    if file:
+        with reading(file):
+            return _frame(store, select_from_file(file, name).rows)
+    if name is None and (table := whole_table(store)) is not None:
+        _warn(store)
+        frame: pandas.DataFrame = table.to_pandas(split_blocks=False, self_destruct=True)
+        return frame
+    return _frame(store, select(store, name, everything=name is None).rows)
 
 
 def compare(
@@ -232,36 +249,105 @@ def compare(
     devices: tuple[str | None, str | None] = (None, None),
     checkouts: tuple[StrPath | None, StrPath | None] = (None, None),
     pythons: tuple[str | None, str | None] = (None, None),
+    refs: tuple[str | None, str | None] = (None, None),
+    import_from: str | Sequence[str] = (),
     trust: bool = False,
     progress: bool = True,
     output_dir: StrPath = "outputs",
     **settings: Any,
 ) -> pandas.DataFrame:
-    """B against A, which B defaults to. With `fail_above=0.05`, `regressions` lists what would fail the gate."""
+    """B against A, which B defaults to. With `fail_above=0.05`, `gate` is "passed", "failed" or "undecided"."""
     store, lines = Store(Path(output_dir)), [*overrides, *as_overrides(settings)]
     parties = [
-        Party(str(name), device, None if checkout is None else Path(checkout), python)
-        for name, device, checkout, python in zip((a, b or a), devices, checkouts, pythons, strict=True)
+        Party(str(name), device, None if checkout is None else Path(checkout), python, ref)
+        for name, device, checkout, python, ref in zip((a, b or a), devices, checkouts, pythons, refs, strict=True)
     ]
+    terms = Terms(lines, trust, _several(import_from), budget_for(Gate(fail_above)))
     if live:
-        planned = LiveComparison.plan(store, parties, lines, Composer(), trust)
-        if not planned.runs_here:
-            raise UsageError("A live comparison on SLURM prints its result, so run it as `bench-runner compare`.")
-        comparisons = planned.run(store, _progress(store, progress))
+        planned = _here(LiveComparison.plan(store, parties, terms, Composer()), "compare")
+        comparisons = planned.run(store, _progress(store, progress), fail_above)
+        _refresh(store, collect_comparisons)
     else:
-        comparisons = compare_as_stored(store, parties, lines, drift)
-    return pandas.DataFrame([as_json(comparison, fail_above) for comparison in comparisons])
+        comparisons = compare_as_stored(store, parties, terms, drift)
+    return pandas.DataFrame([comparison.as_line(fail_above) for comparison in comparisons])
+
+
+def bisect(
+    signature: str,
+    good: str,
+    bad: str,
+    *overrides: str,
+    by: str | None = None,
+    benchmark: str | None = None,
+    import_from: str | Sequence[str] = (),
+    trust: bool = False,
+    progress: bool = True,
+    output_dir: StrPath = "outputs",
+    **settings: Any,
+) -> dict[str, Any]:
+    """Finds the commit that made it slower or hungrier. Returns the object of `bisect --format json`."""
+    if by not in (None, *bisecting.FIGURES):
+        raise UsageError(f"by must be time or memory, not {by!r}.")
+    store = Store(Path(output_dir))
+    terms = Terms([*overrides, *as_overrides(settings)], trust, _several(import_from), GATE_BUDGET_S)
+    planned = _here(bisecting.plan_bisect(store, (signature, good, bad), benchmark, terms, Composer()), "bisect")
+    result = bisecting.bisect(store, planned, by, _progress(store, progress))
+    _refresh(store, collect_comparisons)
+    return result.as_json()
+
+
+def history(
+    signature: StrPath, *, source: StrPath | None = None, out: StrPath | None = None, output_dir: StrPath = "outputs"
+) -> pandas.DataFrame:
+    """Each run and live comparison of a signature, in the order of their commits. `out` gets the charts."""
+    from bench_runner.report.html.history_page import write_history_page
+
+    store, (name, file) = Store(Path(output_dir)), _name_and_file(signature, source)
+    with reading(file):
+        lines = history_of(store, name, file)
+        if out is not None:
+            write_history_page(lines, Path(out).expanduser())
+    _warn(store)
+    return pandas.DataFrame(lines).astype({"started_at": "datetime64[ms, UTC]"})
+
+
+def import_results(file: StrPath, *, output_dir: StrPath = "outputs") -> dict[str, Any]:
+    """Merges someone else's results.parquet into the store. Returns the object of `import --format json`."""
+    merged = import_file(store := Store(Path(output_dir)), Path(file))
+    _refresh(store)
+    _refresh(store, collect_comparisons)
+    _warn(store)
+    return asdict(merged)
 
 
 def write_report(
-    reference: str | None = None, out: StrPath = "report.html", *, output_dir: StrPath = "outputs"
+    reference: StrPath | None = None,
+    out: StrPath = "report.html",
+    *,
+    source: StrPath | None = None,
+    output_dir: StrPath = "outputs",
 ) -> Path:
-    """Of a sweep or a signature. Default: your latest sweep."""
+    """Of a sweep, a signature or a parquet file. Default: your latest sweep."""
     from bench_runner.report.html import page
 
-    store, path = Store(Path(output_dir)), Path(out).expanduser()
-    page.write_report(store, select(store, reference), path)
+    store, path, (name, file) = Store(Path(output_dir)), Path(out).expanduser(), _name_and_file(reference, source)
+    with reading(file):
+        page.write_report(store, select_from_file(file, name, with_samples=True) if file else select(store, name), path)
     return path
+
+
+def _name_and_file(reference: StrPath | None, source: StrPath | None) -> tuple[str | None, Path | None]:
+    return name_and_file([] if reference is None else [str(reference)], None if source is None else Path(source))
+
+
+def _several(names: str | Sequence[str]) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names
+
+
+def _here(planned: LiveComparison, command: str) -> LiveComparison:
+    if not planned.runs_here:
+        raise UsageError(f"A live comparison on SLURM prints its result, so run it as `bench-runner {command}`.")
+    return planned
 
 
 def _composer(config_dir: StrPath | None) -> Composer:
@@ -291,9 +377,9 @@ def _run(plan: Plan, words: list[str], is_shown: bool) -> pandas.DataFrame:
     return frame
 
 
-def _refresh(store: Store) -> None:
+def _refresh(store: Store, update: Callable[[Store], None] = refresh) -> None:
     try:
-        refresh(store)
+        update(store)
     except NotOurs as error:
         store.notices.append(str(error))
 
@@ -315,8 +401,12 @@ def _whole(name: str, value: int | None) -> int | None:
     return value and int(value)
 
 
-def _frame(store: Store, rows: list[Row]) -> pandas.DataFrame:
+def _warn(store: Store, depth: int = 3) -> None:
     for message in store.warnings:
-        warnings.warn(printable(message), stacklevel=3)
+        warnings.warn(printable(message), stacklevel=depth)
+
+
+def _frame(store: Store, rows: list[Row]) -> pandas.DataFrame:
+    _warn(store, 4)
     frame: pandas.DataFrame = results_table(rows, extra_columns(rows).values()).to_pandas()
     return frame

@@ -72,6 +72,20 @@ class Sampled(TypedDict):
     loss: float | None
 
 
+class Stretch(TypedDict):
+    """A step or a few short ones, with the kernel's account of waiting for a core."""
+
+    seconds: list[float]
+    lost_s: float  # the wait that is known to have lengthened them
+    doubt_s: float  # the longest that may have
+    crowds_itself: bool  # whether the process had more threads at work than cores
+
+
+class Turned(TypedDict):
+    stretches: list[Stretch]
+    core: int | None  # for the next turn of either side
+
+
 class Allocations(TypedDict):
     """Those of one step."""
 
@@ -150,6 +164,23 @@ class Handed(TypedDict):
     has_other_sizes: bool  # among the samples
 
 
+class Imported(TypedDict):
+    module: str
+    file: str
+    twin_root: str | None  # the folder of the checkout in question that has its package too
+
+
+class Spent(TypedDict):
+    """By a module or an operator in one step, less what it calls."""
+
+    calls: float
+    time_s: float
+    allocated_bytes: int
+
+
+Costs = dict[str, dict[str, Spent]]  # by `module` or `operator`, and then by name
+
+
 class Accelerators(TypedDict):
     cards: list[ByColumn]
     reason: str | None  # why there is none
@@ -170,6 +201,12 @@ class Requests(Protocol):
     def freeze_imports(self, top: str) -> None:
         """Takes the user's modules from the snapshot that is unpacked there."""
 
+    def import_first(self, folders: list[str]) -> None:
+        """Has these come before any installed package."""
+
+    def imported_code(self, checkout: str | None) -> list[Imported]:
+        """The user's modules so far, and those that should have come from that checkout."""
+
     def host_ranks(self, count: int) -> int:
         """Opens the meeting place for ranks on several machines, and returns its port."""
 
@@ -187,6 +224,12 @@ class Requests(Protocol):
 
     def sample(self, count: int) -> Sampled:
         """Times that many steps."""
+
+    def turn(self, counts: list[int], core: int | None) -> Turned:
+        """Times each of those numbers of steps, with its main thread on that core."""
+
+    def hold_cores(self, core: int) -> None:
+        """Keeps its main thread on that one, and its other threads apart."""
 
     def settle(self) -> None:
         """Between the warm-up and the timed steps."""
@@ -232,6 +275,9 @@ class Requests(Protocol):
 
     def profile(self, build: Build, steps: int, trace: str) -> ByColumn:
         """Also writes the trace."""
+
+    def costs(self, steps: int) -> Costs:
+        """Profiles that many steps."""
 
     def flops(self, build: Build) -> ByColumn:
         """Of one step."""

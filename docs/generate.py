@@ -18,7 +18,7 @@ from bench_runner.config.config import Config
 from bench_runner.config.keys import Keys, sections_of
 from bench_runner.plan.compose.composer import Composer
 from bench_runner.report.text import setting_text
-from bench_runner.specs import columns
+from bench_runner.specs import columns, comparison_columns
 from bench_runner.specs.benchmarks import BenchmarkSpec
 from bench_runner.specs.data import DataSpec
 from bench_runner.specs.models import HubModel, ModelSpec
@@ -90,9 +90,13 @@ def columns_page() -> Iterator[str]:
     yield f"# Column reference\n\n{NOTICE}\n"
     yield "`results.parquet` has one row for each run and benchmark. An unknown value is null, never 0."
     yield "A `json` column holds JSON as text."
-    for title, section in (
-        columns.SECTIONS | {"samples.parquet": columns.SAMPLE_COLUMNS, "telemetry.parquet": columns.TELEMETRY_COLUMNS}
-    ).items():
+    other_files = {
+        "samples.parquet": columns.SAMPLE_COLUMNS,
+        "telemetry.parquet": columns.TELEMETRY_COLUMNS,
+        "comparisons.parquet": comparison_columns.OF_BOTH,
+        "comparisons.parquet, for each side with `_a` and `_b`": comparison_columns.OF_EACH_SIDE,
+    }
+    for title, section in (columns.SECTIONS | other_files).items():
         yield f"\n## {title}\n\n| Column | Type | Meaning |\n|---|---|---|"
         yield from (f"| `{column.name}` | {column.kind} | {column.meaning} |" for column in section)
 

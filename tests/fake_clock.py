@@ -7,11 +7,13 @@ import os
 import random
 import threading
 import time
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import known_data
 import known_models
 
+from bench_runner.devices import run_queue
 from bench_runner.devices.device import Device
 
 _TICK_S = 1e-9  # of each reading, so that nothing takes no time at all
@@ -35,6 +37,7 @@ def read():
 
 
 time.perf_counter = read
+run_queue._reader = lambda: nullcontext(dict)  # On this clock, nobody waits for a core.
 Device.clock = property(lambda _: read, lambda *_: None)  # also of the device that is open already
 known_models.wait = spend
 known_data.time = SimpleNamespace(sleep=spend)

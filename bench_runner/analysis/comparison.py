@@ -1,14 +1,20 @@
 """Matches two sets of rows, and judges what changed between them."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from bench_runner.analysis.culprits import Culprit
 from bench_runner.analysis.differences import changed_environment, changed_settings, changed_sources, swept_over_paths
 from bench_runner.analysis.verdict import Ratio, confidence_for
 from bench_runner.errors import UsageError, nearest
 from bench_runner.plan.groups import paths_of
-from bench_runner.status import Status
+from bench_runner.specs.columns import ByColumn
+from bench_runner.specs.comparison_columns import OF_EACH_SIDE
+from bench_runner.status import Status, is_failure
 from bench_runner.store.rows import Row
+
+_MORE_MEMORY = 0.02  # that is worth a word where no limit is set
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,13 @@ class Side:
         rows = [row for row in self.rows if row["device_name"] in (matching[0], None)]
         return Side(rows, self.is_one_experiment, self.is_foreign)
 
+    def latest_to_run(self) -> list[Row]:
+        """Of a signature's runs, the last of each benchmark. The user's own goes before an imported one."""
+        if not self.is_one_experiment:
+            return self.rows
+        in_order = sorted(self.rows, key=lambda row: not row["imported_from"])
+        return list({row["benchmark"]: row for row in in_order}.values())
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -37,32 +50,87 @@ class Comparison:
     memory_ratio: float | None = None
     paired: bool = False
     notes: list[str] = field(default_factory=list)
+    pair_ratios: list[float] | None = None
+    culprits: list[Culprit] | None = None  # None if they were not looked for
+    id: str | None = None  # once it is stored
 
     @property
     def verdict(self) -> str:
         return self.ratio.verdict if self.ratio else "inconclusive"
 
+    def is_slower(self, threshold: float) -> bool:
+        return self.ratio is not None and self.verdict == "slower" and self.ratio.estimate > 1 + threshold
+
+    def is_hungrier(self, threshold: float | None = None) -> bool:
+        return (self.memory_ratio or 1) > 1 + (_MORE_MEMORY if threshold is None else threshold)
+
     def regressions(self, threshold: float) -> list[str]:
         found = []
         if self.a["status"] == Status.OK and (self.b is None or self.b["status"] != Status.OK):
             found.append(f"was ok and is now {self.b['status'] if self.b else 'missing'}")
-        if self.ratio and self.verdict == "slower" and self.ratio.estimate > 1 + threshold:
+        if self.ratio and self.is_slower(threshold):
             found.append(f"takes {self.ratio.estimate - 1:.1%} longer")
-        if self.memory_ratio and self.memory_ratio > 1 + threshold:
+        if self.memory_ratio and self.is_hungrier(threshold):
             found.append(f"needs {self.memory_ratio - 1:.1%} more memory")
         return found
 
-    def is_undecided(self, threshold: float) -> bool:
-        """Whether a slowdown beyond the threshold was neither confirmed nor ruled out."""
-        if self.ratio is None or self.regressions(threshold):
+    def is_undecided(self, threshold: float | None) -> bool:
+        """Whether a slowdown beyond the threshold, or with none any change, is neither confirmed nor ruled out."""
+        if threshold is not None and self.regressions(threshold):
             return False
-        return self.ratio.high is None or self.ratio.high > 1 + threshold
+        if self.ratio is None:  # That A does not fit is an answer. That it is broken says nothing of B.
+            return threshold is None or self.b is None or is_failure(self.a["status"]) or is_failure(self.b["status"])
+        return self.verdict == "inconclusive" if threshold is None else not self.ratio.rules_out(threshold)
+
+    def gate(self, threshold: float) -> str:
+        return "failed" if self.regressions(threshold) else "undecided" if self.is_undecided(threshold) else "passed"
+
+    def as_line(self, threshold: float | None) -> ByColumn:
+        """With the columns of comparisons.parquet."""
+        ratio, sides = self.ratio, {"a": self.a, "b": self.b or {}}
+        return {
+            "comparison_id": self.id,
+            "started_at": self.id and self.a["started_at"],
+            "benchmark": self.a["benchmark"],
+            "ratio": ratio and ratio.estimate,
+            "ratio_low": ratio and ratio.low,
+            "ratio_high": ratio and ratio.high,
+            "typical_ratio": ratio and ratio.typical,
+            "verdict": self.verdict,
+            "ruled_out": ratio and ratio.most_slowdown,
+            "paired": self.paired,
+            "pairs": self.pair_ratios and len(self.pair_ratios),
+            "pair_ratios": self.pair_ratios,
+            "memory_ratio": self.memory_ratio,
+            "fail_above": threshold,
+            "gate": None if threshold is None else self.gate(threshold),
+            "regressions": None if threshold is None else self.regressions(threshold),
+            "culprits": self.culprits and list(map(asdict, self.culprits)),
+            "differences": self.differences(),
+            "notes": self.notes,
+            **{f"{one.name}_{side}": row.get(one.name) for one in OF_EACH_SIDE for side, row in sides.items()},
+        }
 
     def differences(self) -> dict[str, tuple[Any, Any]]:
         if self.b is None or not (self.a["device"] and self.b["device"]):
             return {}
         sources = {f"source of {name}": ("old", "changed") for name in changed_sources(self.a, self.b)}
         return changed_settings(self.a, self.b) | changed_environment(self.a, self.b) | sources
+
+
+@dataclass(frozen=True)
+class Gate:
+    limit: float | None = None  # the regression that it allows
+    is_strict: bool = False  # whether it needs a verdict on every row
+
+    @property
+    def is_set(self) -> bool:
+        return self.limit is not None or self.is_strict
+
+    def outcome(self, comparisons: Sequence[Comparison]) -> str:
+        if self.limit is not None and any(one.regressions(self.limit) for one in comparisons):
+            return "failed"
+        return "undecided" if self.is_strict and any(one.is_undecided(self.limit) for one in comparisons) else "passed"
 
 
 def without_latest_run(side: Side, name: str) -> Side:

@@ -31,6 +31,8 @@ class Ratio:
     estimate: float
     low: float | None = None
     high: float | None = None
+    total_high: float | None = None  # If it is that of the typical step: the upper end for all steps together.
+    typical: float | None = None  # If it is of all steps together: that of the typical step, which differs.
 
     @classmethod
     def of_pairs(cls, ratios: Sequence[float], confidence: float = CONFIDENCE) -> "Ratio":
@@ -64,6 +66,14 @@ class Ratio:
             reach = math.hypot(reach, t_quantile(freedom, confidence) * math.sqrt(variance))
         reach = min(reach, _WIDEST)
         return cls(estimate, estimate * math.exp(-reach), estimate * math.exp(reach))
+
+    @property
+    def most_slowdown(self) -> float | None:
+        """The share beyond which one is ruled out."""
+        return None if self.high is None else max(self.high, self.total_high or 0) - 1
+
+    def rules_out(self, slowdown: float) -> bool:
+        return self.most_slowdown is not None and self.most_slowdown <= slowdown
 
     @property
     def verdict(self) -> str:

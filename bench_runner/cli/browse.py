@@ -13,7 +13,6 @@ from bench_runner.report.console import Field, failure_note, make_console, print
 from bench_runner.report.jobs import describe_queue, lost_jobs
 from bench_runner.report.text import describe_counts, printable, short_path, store_option
 from bench_runner.status import Status, is_failure
-from bench_runner.store.json_files import DamagedFile
 from bench_runner.store.record import RunId
 from bench_runner.store.rows import Row, sweep_rows
 from bench_runner.store.store import Store
@@ -24,7 +23,8 @@ _MOST_FAILURES = 5
 
 
 def describe_progress(sweep: Sweep, rows: Sequence[Row], activity: Activity) -> str:
-    total = sum(len(experiment.benchmarks) for experiment in sweep.experiments)
+    """`rows` need only their status. Once nobody works on a sweep, it has one for all that was planned."""
+    total = sum(len(one.benchmarks) for one in sweep.experiments) if activity.is_live else len(rows)
     done = sum(row["status"] != Status.CANCELLED for row in rows)
     if activity.is_live:
         waits = not activity.is_claimed and all(job.state == "PENDING" for job in activity.live_jobs)
@@ -60,22 +60,17 @@ def status(arguments: Namespace) -> int:
         say(console, line)
     if any(state.job.ending and not state.job.assignments for state in activity.jobs):
         say(console, f"For what it printed: bench-runner status --follow {sweep.id}{store_option(store)}")
-    elif any(row["status"] == Status.CANCELLED for row in rows):
+    elif not sweep.imported and any(row["status"] == Status.CANCELLED for row in rows):
         say(console, f"To run the rest: bench-runner resume {sweep.id}{store_option(store)}")
     warn_of_damage(store)
     return 0
 
 
 def list_sweeps(arguments: Namespace) -> int:
-    store = Store(arguments.output_dir)
-    lines = []
-    for sweep in store.sweeps():
-        try:
-            activity = Activity.of(sweep)
-            rows = sweep_rows(store, sweep, activity)
-        except DamagedFile as error:
-            store.note_damage(error)
-            continue
+    from bench_runner.store.parquet.index import statuses_by_sweep
+
+    store, lines = Store(arguments.output_dir), []
+    for sweep, activity, rows in statuses_by_sweep(store):
         line = {"sweep": sweep.id, "name": sweep.name or "", "owner": sweep.owner}
         lines.append(line | {"progress": describe_progress(sweep, rows, activity), "rows": describe_counts(rows)})
     if lines:
@@ -95,7 +90,7 @@ def logs(arguments: Namespace) -> int:
     found = store.find(run_id.sweep_id if run_id else arguments.reference)
     if isinstance(found, Sweep):
         signatures = dict.fromkeys(experiment.signature for experiment in found.experiments)
-        runs = [(s, run) for s in signatures for run in store.run_ids(s, ".log") if run.sweep_id == found.id]
+        runs = [(s, run) for s in signatures for run in store.run_ids(s, ".log", found.id)]
         paths = [store.log_path(s, run) for s, run in runs if run_id in (None, run)]
         for submission in [] if run_id else submissions_of(found):
             paths += filter(

@@ -37,7 +37,8 @@ main keys (--cfg job prints them all):
   sweep       a preset of conf/sweep/, such as demo, batch or precision
   output_dir  the store, for every command (default: outputs)
 
-exit codes: 0 every row is an answer, 1 some row failed, 2 the command is wrong and nothing ran
+exit codes: 0 every row is an answer, 1 some row failed, 2 the command is wrong and nothing ran,
+            3 a gate with --require-verdict could not decide
 """
 
 
@@ -146,21 +147,50 @@ def _export_options(parser: Parser) -> None:
     _check_options(parser)
 
 
-def _compare_options(parser: Parser) -> None:
+def _live_options(parser: Parser) -> None:
     _config_dir(parser)
+    parser.add_argument(
+        "--import-from", action="append", default=[], metavar="DIR",
+        help="a folder of each commit or checkout to import from before any install, such as src; can be repeated",
+    )  # fmt: skip
+    parser.add_argument("--trust", action="store_true", help="run the code that someone else's rows name")
+
+
+def _bisect_options(parser: Parser) -> None:
+    _live_options(parser)
+    parser.add_argument("--benchmark", metavar="NAME", help="default: the one with the largest regression")
+    parser.add_argument("--by", choices=["time", "memory"], help="default: whichever grew more")
+    _check_options(parser)
+
+
+def _source_option(parser: Parser) -> None:
+    parser.add_argument("--from", dest="source", type=Path, metavar="FILE", help="read this results.parquet")
+
+
+def _history_options(parser: Parser) -> None:
+    _source_option(parser)
+    formats = ["table", "markdown", "csv", "json"]
+    parser.add_argument("--format", choices=formats, default="table", help="csv and json have every measurement")
+    parser.add_argument("--out", type=Path, metavar="FILE", help="also write charts into this HTML file")
+
+
+def _compare_options(parser: Parser) -> None:
+    _live_options(parser)
     add, share = parser.add_argument, _option_type(units.parse_share)
     add("--live", action="store_true", help="measure A against B now, in pairs; B defaults to A")
     add("--fail-above", type=share, metavar="5%", help="exit 1 on a confirmed regression in time or memory")
+    add("--require-verdict", action="store_true", help="exit 3 if a row could not be decided")
     add("--drift", type=share, default=DEFAULT_DRIFT, metavar="30%", help="how far stored times may differ by chance")
-    add("--format", choices=["table", "json"], default="table", help="json gives a list of objects")
+    add("--format", choices=["table", "json", "markdown"], default="table", help="markdown is for a pull request")
     for side in "ab":
+        add(f"--{side}-ref", metavar="COMMIT", help=f"with --live, run {side.upper()}'s code as this commit has it")
         add(f"--{side}-device", metavar="NAME", help=f"take {side.upper()}'s rows from this kind of device")
         add(f"--{side}-checkout", type=Path, metavar="DIR", help=f"with --live, run {side.upper()}'s code from here")
         add(f"--{side}-python", metavar="PYTHON", help=f"with --live, run {side.upper()} in this Python")
-    add("--trust", action="store_true", help="with --live, run the code that a parquet file names")
 
 
 def _selection_options(parser: Parser) -> None:
+    _source_option(parser)
     parser.add_argument("--all", action="store_true", help="take every sweep of the store")
     parser.add_argument(
         "--where", action="append", default=[], metavar="TEST",
@@ -194,7 +224,10 @@ _COMMAND_EXAMPLES = {
     "fit": ("model=htdemucs suite=train batch_size=64 chunk_size=10s --max-memory 12GiB", "model=resnet50 device=cuda"),
     "export": ("8aca --out fast", "8aca --benchmark train --out fast-step"),
     "check": ("fast", "fast timing.budget_s=60"),
-    "compare": ("last-week today --fail-above 5%", "8aca --live --b-checkout ../branch"),
+    "compare": ("last-week today --fail-above 5%", "8aca --live --a-ref main --b-ref HEAD --fail-above 3%"),
+    "bisect": ("8aca v1.2 HEAD", "8aca HEAD~30 HEAD --by memory"),
+    "history": ("8aca", "8aca --out history.html", "8aca --from theirs.parquet"),
+    "import": ("theirs/results.parquet",),
     "sample-data": ("", "my-samples --format stems"),
     "doctor": ("",),
     "list": ("", "output_dir=/shared/results"),
@@ -246,6 +279,17 @@ COMMANDS = {
         "Compares two signatures, runs, sweeps or parquet files, and can gate on regressions.",
         _compare_options, most_references=2, takes_overrides=True,
     ),
+    "bisect": Command(
+        "bisect:run", "SIGNATURE GOOD BAD", "Finds the commit that made an experiment slower or hungrier.",
+        _bisect_options, most_references=3, takes_overrides=True,
+    ),
+    "history": Command(
+        "history:run", "SIGNATURE", "Shows an experiment over commits and versions.", _history_options,
+        most_references=2,
+    ),
+    "import": Command(
+        "importing:run", "FILE.parquet", "Merges someone else's results into the store.", _check_options
+    ),
     "sample-data": Command(
         "sample_data:run", "[DIR]", "Writes a small data set in each format, and prints a command for each.",
         lambda parser: parser.add_argument(
@@ -255,11 +299,12 @@ COMMANDS = {
     "doctor": Command("doctor:run", "", "Checks this machine and measures its noise.", most_references=0),
     "list": Command("browse:list_sweeps", "", "Lists the sweeps, with name, owner and progress.", most_references=0),
     "show": Command(
-        "show:show", "[SIGNATURE|SWEEP]", "Prints or exports results. Default: your latest sweep.", _show_options
+        "show:show", "[SIGNATURE|SWEEP] [FILE.parquet]", "Prints or exports results. Default: your latest sweep.",
+        _show_options, most_references=2,
     ),
     "report": Command(
-        "show:report", "[SIGNATURE|SWEEP]", "Writes charts and tables into one HTML file. Default: your latest sweep.",
-        _report_options,
+        "show:report", "[SIGNATURE|SWEEP] [FILE.parquet]",
+        "Writes charts and tables into one HTML file. Default: your latest sweep.", _report_options, most_references=2,
     ),
     "status": Command(
         "browse:status", "[SWEEP]", "Says how far a sweep has come. Default: your latest.",

@@ -15,7 +15,7 @@ from bench_runner.report.profiles import print_profiles
 from bench_runner.report.recommendation import print_advice
 from bench_runner.report.terminal import print_results
 from bench_runner.report.text import describe_counts, reproduce_command, short_path
-from bench_runner.store.selection import Selection, check_key, select
+from bench_runner.store.selection import Selection, check_key, name_and_file, reading, select, select_from_file
 from bench_runner.store.store import Store
 
 
@@ -24,8 +24,24 @@ def _listed(values: list[str]) -> list[str]:
 
 
 def show(arguments: Namespace) -> int:
-    store, columns = Store(arguments.output_dir), _listed(arguments.columns)
-    whole = select(store, arguments.reference, arguments.all)
+    store = Store(arguments.output_dir)
+    whole = _selected(store, arguments, with_samples=arguments.format == "metrics")
+    with reading(whole.file):
+        _show(store, whole, arguments)
+    sys.stdout.flush()
+    if whole.file is None:
+        refresh_parquet(store)
+    warn_of_damage(store)
+    return 0
+
+
+def _selected(store: Store, arguments: Namespace, with_samples: bool) -> Selection:
+    name, file = name_and_file(arguments.references, arguments.source)
+    return select_from_file(file, name, with_samples) if file else select(store, name, arguments.all)
+
+
+def _show(store: Store, whole: Selection, arguments: Namespace) -> None:
+    columns = _listed(arguments.columns)
     for name in columns:
         check_key(name, whole.rows)
     chosen = whole.where(arguments.where).sorted_by(_listed(arguments.sort))
@@ -38,10 +54,6 @@ def show(arguments: Namespace) -> int:
         exports.WRITERS[arguments.format](chosen.rows, sys.stdout, columns)
     else:
         _print(store, whole, chosen, columns)
-    sys.stdout.flush()
-    refresh_parquet(store)
-    warn_of_damage(store)
-    return 0
 
 
 def _print(store: Store, whole: Selection, chosen: Selection, columns: list[str]) -> None:
@@ -51,7 +63,7 @@ def _print(store: Store, whole: Selection, chosen: Selection, columns: list[str]
     else:
         print_results(console, rows, store, with_history=bool(whole.signature), with_memory=True)
         print_profiles(console, rows[::-1] if whole.signature else rows)
-        if whole.sweep and not is_part:
+        if (whole.sweep or (whole.file and len({row["sweep_id"] for row in rows}) == 1)) and not is_part:
             print_advice(console, rows, store)
     counts = describe_counts(whole.rows) + (f"; {len(rows):,} shown" if is_part else "")
     if whole.sweep:
@@ -66,10 +78,11 @@ def report(arguments: Namespace) -> int:
     from bench_runner.report.html.page import write_report
 
     store, path = Store(arguments.output_dir), arguments.out.expanduser()
-    chosen = select(store, arguments.reference, arguments.all).where(arguments.where)
+    chosen = _selected(store, arguments, with_samples=True).where(arguments.where)
     if not chosen.entries:
         raise UsageError(f"{chosen.title} has no {'matching rows' if arguments.where else 'results yet'} to report.")
-    write_report(store, chosen, path)
+    with reading(chosen.file):
+        write_report(store, chosen, path)
     warn_of_damage(store)
     say(
         make_console(sys.stdout),

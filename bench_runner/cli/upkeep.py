@@ -12,6 +12,15 @@ def warn_of_damage(store: Store) -> None:
         say(make_console(sys.stderr), f"warning: {message}", "yellow")
 
 
+def refresh_comparisons(store: Store) -> None:
+    from bench_runner.store.parquet.comparisons_file import collect_comparisons
+
+    try:
+        collect_comparisons(store)
+    except CannotWrite as error:
+        say(make_console(sys.stderr), f"warning: {error} `bench-runner collect` rebuilds it.", "yellow")
+
+
 def refresh_parquet(store: Store) -> bool:
     from bench_runner.store.parquet.collect import refresh  # pyarrow takes a while to import
 

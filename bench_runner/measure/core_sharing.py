@@ -12,6 +12,7 @@ import psutil
 
 _LEAST_S = 0.09  # The kernel counts CPU time in hundredths of a second,
 _ROUNDING_S = 0.035  # and each of the counters that are added up here is rounded.
+_LOOK_S = 0.05
 _BUSY_CORES = 0.25
 _LONG_WAIT = 0.1  # as a share of the time
 
@@ -71,3 +72,26 @@ class CoreSharing:
         had_to_wait = self._waited_s > _LONG_WAIT * self._seconds
         harmless_cores = 0 if had_to_wait else len(self._cores) - 1
         return self._others_s > harmless_cores * self._seconds + max(_ROUNDING_S, _BUSY_CORES * self._seconds)
+
+
+@dataclass(frozen=True)
+class CoreLoad:
+    """How busy other programs keep the cores that this job may use."""
+
+    shares: dict[int, float]
+
+    @classmethod
+    def now(cls) -> "CoreLoad | None":
+        """Call it while no worker runs."""
+        if not hasattr(os, "sched_getaffinity"):
+            return None
+        allowed, percents = os.sched_getaffinity(0), psutil.cpu_percent(_LOOK_S, percpu=True)
+        return cls({core: percent / 100 for core, percent in enumerate(percents) if core in allowed})
+
+    @property
+    def busiest(self) -> int:
+        return max(self.shares, key=self.shares.__getitem__)
+
+    def is_short_for(self, threads: int) -> bool:
+        """Whether that many would have a core each, but for the other programs."""
+        return max(1, len(self.shares) - sum(self.shares.values()) + 0.5) < threads <= len(self.shares)

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from bench_runner.analysis.judging import Judgement
-from bench_runner.analysis.verdict import Ratio
 from bench_runner.config.baseline import original_of, without_step_settings
 from bench_runner.config.config import Config
 from bench_runner.config.setting import REFERENCE, Setting
@@ -48,7 +47,7 @@ class ExportProof(ExitStack):
 
     def time(self) -> ByColumn:
         pairing = measure_pairs(self._baseline, self._export, self.config.timing)
-        return speedup_columns(pairing, Ratio.of_pairs(pairing.ratios)) | {"time_s": pairing.time_s(1)}
+        return speedup_columns(pairing) | {"time_s": pairing.time_s(1)}
 
     def _subject(self, side: Any) -> Subject:
         """The export's process keeps PyTorch's own threads, as a user's would."""

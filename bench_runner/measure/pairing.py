@@ -1,17 +1,22 @@
 """Measures two programs against each other, in pairs of live processes that take turns.
 
 A machine's speed drifts over seconds, and only close alternation cancels that. Each pair of processes
-gives one ratio, and the interval is taken over those.
+gives one ratio, and pairs are added until the question is answered or the budget is spent.
 """
 
 import math
+import random
 import statistics
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
+from bench_runner.analysis.sequential import MOST_PAIRS, Question
+from bench_runner.analysis.turns import Pair, Round, Turn, undisturbed
+from bench_runner.analysis.verdict import Ratio
 from bench_runner.config.config import Timing
+from bench_runner.measure.core_sharing import CoreLoad
 from bench_runner.measure.subject import Subject
 from bench_runner.measure.timing import warm_up
 from bench_runner.protocol import Requests
@@ -20,42 +25,37 @@ from bench_runner.supervisor.client import Client
 from bench_runner.supervisor.process import WorkerFailed
 
 LEAST_PAIRS, LEAST_COMPILED_PAIRS = 4, 3
+UNEVEN = "Some steps are far slower than the rest,"
 _SHORT_STEP_S = 0.05  # Below this, a turn's first step pays noticeably for the other worker's use of the caches.
-_GPU_TURN_S, _THREADED_TURN_S, _CPU_TURN_S = 0.05, 0.02, 0.002
-_WITH_RESERVE = 0.9  # of the budget. The reserve goes to pairs that meet a burst of noise.
-_LATEST = 0.95
-_STEADY = 0.008  # the standard error at which a pair needs no reserve
-_MOST_EXTENSION = 3
-
-
-@dataclass(frozen=True)
-class _Plan:
-    most_pairs: int
-    share: float  # of the budget, without the reserve
-    least_rounds: int
-
-
-# With one thread, turns are short and the pairs' own differences are what is left to average out. With longer turns
-# a pair has few rounds, and needs the reserve to outvote a burst of noise.
-_SHORT_TURNS, _LONG_TURNS = _Plan(18, 0.8, 8), _Plan(10, 0.55, 0)
-_MOST_FOR_ROUNDS = 0.08  # of the budget, for one pair to reach its least rounds
-
-
-def _plan_for(*subjects: Subject) -> _Plan:
-    return _SHORT_TURNS if all(subject.is_on_one_core for subject in subjects) else _LONG_TURNS
+_GPU_TURN_S, _THREADED_TURN_S, _CPU_TURN_S = 0.05, 0.015, 0.002
+_STRETCH_S = 0.001  # The kernel's account is read no oftener, or reading it would slow short steps.
+_ROUNDS, _STEPS = 8, 20  # that a pair wants
+# Shares of the budget. Processes differ from each other, so many short pairs tell more than a few long ones.
+_FOR_STEPS, _FOR_ROUNDS, _FOR_WARMING_UP, _FOR_ALL = 1 / 8, 1 / 15, 1 / 30, 0.97
+_UNPAIRED_S = 2.0  # for each process, where the budget allows more than the least pairs
+_WHICH_IS_FASTER = Question()
 
 
 @dataclass(frozen=True)
 class Pairing:
-    ratios: list[float]  # B's time over A's, one for each pair
-    seconds: list[tuple[list[float], list[float]]]  # each pair's samples of A and of B
-    work_ratio: float  # B's work in a step over A's, which is 1 unless their batch or chunk sizes differ
+    ratio: Ratio
+    pairs: list[Pair]
     unpaired_because: str | None = None  # why whole processes alternated instead
     centre: Callable[[list[float]], float] = statistics.median
 
+    @property
+    def seconds(self) -> list[tuple[list[float], list[float]]]:
+        """Each pair's samples of A and of B."""
+        return [pair.seconds for pair in self.pairs]
+
+    @property
+    def disturbed_share(self) -> float:
+        return statistics.fmean(pair.disturbed_share for pair in self.pairs)
+
     def time_s(self, side: int) -> float:
-        """Of a step of A (0) or B (1)."""
-        return self.centre([sample for pair in self.seconds for sample in pair[side]])
+        """Of a step of A (0) or B (1), of the kind that the ratio is of."""
+        centre = self.centre if self.ratio.typical is None else statistics.fmean
+        return centre([sample for pair in self.pairs for sample in pair.counted[side]])
 
 
 @dataclass
@@ -66,74 +66,61 @@ class _Contestant:
     turn_s: float
     rests: bool
     round: int
-    seconds: list[float] = field(default_factory=list)
+    taken: int = 0
 
-    def turn(self, iterations: int | None) -> float:
-        """The median time of this turn. `iterations` is the most that this process is to take in all."""
-        is_short = self.step_s < _SHORT_STEP_S
-        count = max(2 if is_short else 1, math.ceil(self.turn_s / self.step_s))
-        count = min(count, max(1, iterations - len(self.seconds))) if iterations else count
-        kept = self.worker.call(Requests.sample, count=count + is_short)["seconds"]["step"][is_short:]
+    def turn(self, iterations: int | None, is_longer: bool, core: int | None) -> tuple[Turn, int | None]:
+        """`iterations` is the most that this process is to take in all. Also returns the core for the next turn."""
+        is_short, size = self.step_s < _SHORT_STEP_S, math.ceil(_STRETCH_S / self.step_s)
+        count = max(2, math.ceil(self.turn_s / self.step_s)) + is_longer if is_short else 1
+        count = min(count, max(1, iterations - self.taken)) if iterations else count
+        counts = [1] * is_short + [min(size, count - at) for at in range(0, count, size)]
+        turned = self.worker.call(Requests.turn, counts, core)
         if self.rests:
             self.worker.call(Requests.rest)
-        self.seconds += kept
-        return max(statistics.median(kept), 1e-9)
+        self.taken += count
+        return turned["stretches"][is_short:], turned["core"]
 
 
-@dataclass(frozen=True)
-class _Pair:
-    ratio: float  # the second's time over the first's
-    first: _Contestant
-    second: _Contestant
-    extended_s: float = 0.0
-
-
-def measure_pairs(a: Subject, b: Subject, timing: Timing) -> Pairing:
+def measure_pairs(a: Subject, b: Subject, timing: Timing, question: Question = _WHICH_IS_FASTER) -> Pairing:
     """Raises WorkerFailed if one of the two fails even alone."""
     if a.reads_data:
-        return _run_pairs(a, b, timing, "A loader that waits for its turn fills its queue.")
+        return _run_pairs(a, b, timing, question, "A loader that waits for its turn fills its queue.")
     if max(a.ranks, b.ranks) > 1:
-        return _run_pairs(a, b, timing, "Several ranks do not take turns.")
+        return _run_pairs(a, b, timing, question, "Several ranks do not take turns.")
     try:
-        return _run_pairs(a, b, timing, None)
+        return _run_pairs(a, b, timing, question, None)
     except WorkerFailed as failure:
         if failure.status == Status.TIMEOUT:
             raise
-        return _run_pairs(a, b, timing, f"The two could not share the device. {failure}")
+        return _run_pairs(a, b, timing, question, f"The two could not share the device. {failure}")
 
 
-def _run_pairs(a: Subject, b: Subject, timing: Timing, unpaired_because: str | None) -> Pairing:
-    """The first pair's cost fixes the number of pairs. No ratio bears on it, so the interval stays honest."""
-    ratios: list[float] = []
-    seconds = []
+def _run_pairs(a: Subject, b: Subject, timing: Timing, question: Question, unpaired_because: str | None) -> Pairing:
     least = LEAST_COMPILED_PAIRS if a.is_compiled or b.is_compiled else LEAST_PAIRS
-    count = None if timing.processes == "auto" else timing.processes
-    plan = _plan_for(a, b)
-    start, each_s = time.monotonic(), plan.share * timing.budget_s / plan.most_pairs
-    while len(ratios) < (count or 1):
-        is_a_first, began = len(ratios) % 2 == 0, time.monotonic()
-        order = [a, b] if is_a_first else [b, a]
-        latest_end = start + _WITH_RESERVE * timing.budget_s - each_s * ((count or plan.most_pairs) - len(ratios) - 1)
-        if timing.processes == "auto" and len(ratios) >= least and began + each_s > start + _LATEST * timing.budget_s:
-            break  # The machine has slowed down since the first pair.
-        pair = (
-            _one_by_one(order, timing, least) if unpaired_because else _side_by_side(order, timing, least, latest_end)
-        )
-        ratios.append(pair.ratio if is_a_first else 1 / pair.ratio)
-        side_a, side_b = (pair.first, pair.second) if is_a_first else (pair.second, pair.first)
-        seconds.append((side_a.seconds, side_b.seconds))
-        each_s = time.monotonic() - began - pair.extended_s
-        count = count or max(
-            least, min(plan.most_pairs, int((plan.share + _WITH_RESERVE) / 2 * timing.budget_s / each_s))
-        )
-    return Pairing(ratios, seconds, side_b.work / side_a.work, unpaired_because, a.centre)
+    end, durations = time.monotonic() + _FOR_ALL * timing.budget_s, []
+    pairs: list[Pair] = []
+    ratio = None
+    while ratio is None:
+        began = time.monotonic()
+        pair, work = (_one_by_one if unpaired_because else _side_by_side)((a, b), len(pairs), timing, least)
+        pairs.append(replace(pair, typical=pair.typical / work, total=pair.total / work) if question.per_work else pair)
+        durations.append(time.monotonic() - began)
+        if timing.processes != "auto":
+            ratio = question.last_answer(pairs, has_looked=False) if len(pairs) == timing.processes else None
+        elif len(pairs) == MOST_PAIRS or (len(pairs) >= least and time.monotonic() + max(durations[-2:]) > end):
+            ratio = question.last_answer(pairs)
+        else:
+            ratio = question.early_answer(pairs, timing.target)
+    return Pairing(ratio, pairs, unpaired_because, a.centre)
 
 
-def _open(stack: ExitStack, subject: Subject, timing: Timing) -> _Contestant:
+def _open(stack: ExitStack, subject: Subject, timing: Timing, load: CoreLoad | None = None) -> _Contestant:
     worker = stack.enter_context(subject.worker("paired"))
     prepared = worker.call(Requests.prepare, subject.build)
+    if load and load.is_short_for(prepared["facts"]["threads"]):
+        worker.call(Requests.hold_cores, load.busiest)
     # Both sides go on warming up alike while they take turns, so a short warm-up does.
-    brief = timing.model_copy(update={"budget_s": timing.budget_s / _plan_for(subject).most_pairs / 2})
+    brief = timing.model_copy(update={"budget_s": _FOR_WARMING_UP * timing.budget_s})
     step_s, workload = warm_up(worker, prepared, brief).step_s, prepared["workload"]
     is_threaded = prepared["facts"]["threads"] > 1 and not subject.reads_data
     turn_s = _GPU_TURN_S if subject.site.kind.is_accelerator else _THREADED_TURN_S if is_threaded else _CPU_TURN_S
@@ -142,63 +129,56 @@ def _open(stack: ExitStack, subject: Subject, timing: Timing) -> _Contestant:
     return _Contestant(worker, workload["work"], max(step_s, 1e-6), turn_s, is_threaded, workload["round"])
 
 
-def _side_by_side(order: list[Subject], timing: Timing, least: int, latest_end: float) -> _Pair:
-    start, plan = time.monotonic(), _plan_for(*order)
+def _in_turn(number: int) -> tuple[int, int]:
+    return (1, 0) if number % 2 else (0, 1)
+
+
+def _side_by_side(subjects: tuple[Subject, Subject], number: int, timing: Timing, least: int) -> tuple[Pair, float]:
+    """Also returns B's work in a step over A's, which is 1 unless their batch or chunk sizes differ."""
+    start, chance = time.monotonic(), random.Random(number)
     with ExitStack() as stack:
-        first, second = (_open(stack, subject, timing) for subject in order)
-        if first.worker.call(Requests.is_crowded) or second.worker.call(Requests.is_crowded):
+        load = CoreLoad.now() if any(subject.may_use_threads for subject in subjects) else None
+        sides = {side: _open(stack, subjects[side], timing, load) for side in _in_turn(number)}
+        if any(side.worker.call(Requests.is_crowded) for side in sides.values()):
             raise WorkerFailed(Status.OOM, "Together they leave so little memory that cuDNN may take slower plans.")
         iterations = None if timing.iterations == "auto" else timing.iterations
-        logs: list[float] = []
-
-        def take_round() -> None:
-            times = {
-                id(side): side.turn(iterations) for side in ((second, first) if len(logs) % 2 else (first, second))
-            }
-            logs.append(math.log(times[id(second)] / times[id(first)]))
-
-        if iterations:
-            while min(len(first.seconds), len(second.seconds)) < iterations:
-                take_round()
-            return _Pair(math.exp(statistics.median(logs)), first, second)
-
+        rounds: list[Round] = []
+        core = None
+        began = time.monotonic()
         # Where starting is slow, pairs are few and long, so that sampling gets at least as much time as starting.
-        set_up_s = time.monotonic() - start
-        planned_s = min(
-            timing.budget_s / least, max(plan.share * timing.budget_s / plan.most_pairs - set_up_s, set_up_s)
-        )
-        for_rounds_s = _MOST_FOR_ROUNDS * timing.budget_s
-        while (
-            not logs
-            or (spent_s := time.monotonic() - start) < set_up_s + planned_s
-            or (len(logs) < plan.least_rounds and spent_s < for_rounds_s)
-        ):
-            take_round()
-            take_round()  # in the other order
-        planned_end = time.monotonic()
-        while _standard_error(logs) > _STEADY and time.monotonic() < min(
-            latest_end, planned_end + _MOST_EXTENSION * planned_s
-        ):
-            take_round()
-            take_round()
-        return _Pair(math.exp(statistics.median(logs)), first, second, time.monotonic() - planned_end)
+        least_s = min(timing.budget_s / least, max(began - start, timing.budget_s / MOST_PAIRS / 2))
+
+        def wants_round() -> bool:
+            if iterations:
+                return min(side.taken for side in sides.values()) < iterations
+            if not rounds or len(rounds) % 2 or time.monotonic() - began < least_s:
+                return True
+            spent = (time.monotonic() - start) / timing.budget_s
+            if min(side.taken for side in sides.values()) < _STEPS:
+                return spent < _FOR_STEPS
+            return len(undisturbed(rounds) or rounds) < _ROUNDS and spent < _FOR_ROUNDS
+
+        while wants_round():
+            if len(rounds) % 2 == 0:  # Turns vary in length, or every n-th step might always be the one left out.
+                is_longer = chance.random() < 0.5
+            turns = {}
+            for side in _in_turn(number + len(rounds)):
+                turns[side], core = sides[side].turn(iterations, is_longer, core)
+            rounds.append((turns[0], turns[1]))
+        return Pair.of_rounds(rounds), sides[1].work / sides[0].work
 
 
-def _standard_error(logs: list[float]) -> float:
-    """Of their median, from their median absolute deviation."""
-    centre = statistics.median(logs)
-    return 1.86 * statistics.median(abs(value - centre) for value in logs) / math.sqrt(len(logs))
-
-
-def _one_by_one(order: list[Subject], timing: Timing, least: int) -> _Pair:
-    sides = []
-    for subject in order:
+def _one_by_one(subjects: tuple[Subject, Subject], number: int, timing: Timing, least: int) -> tuple[Pair, float]:
+    seconds, work = {}, {}
+    for place in _in_turn(number):
         with ExitStack() as stack:
-            side = _open(stack, subject, timing)
-            affordable = max(3, int(timing.budget_s / least / 2 / side.step_s))
-            count = min(affordable, 1000) if timing.iterations == "auto" else timing.iterations
+            side = _open(stack, subjects[place], timing)
+            allowed_s = min(timing.budget_s / least / 2, max(_UNPAIRED_S, timing.budget_s / MOST_PAIRS))
+            count = (
+                min(max(3, int(allowed_s / side.step_s)), 1000) if timing.iterations == "auto" else timing.iterations
+            )
             in_whole_rounds = math.ceil(count / side.round) * side.round
-            side.seconds = side.worker.call(Requests.sample, count=in_whole_rounds)["seconds"]["step"]
-            sides.append(side)
-    first, second = (max(order[0].centre(side.seconds), 1e-9) for side in sides)
-    return _Pair(second / first, sides[0], sides[1])
+            seconds[place] = side.worker.call(Requests.sample, count=in_whole_rounds)["seconds"]["step"]
+            work[place] = side.work
+    pair = Pair.of_steps([(seconds[0], seconds[1])], (seconds[0], seconds[1]))
+    return replace(pair, typical=pair.total) if subjects[0].reads_data else pair, work[1] / work[0]

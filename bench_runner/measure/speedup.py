@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, field
 
 from bench_runner.analysis.growth import keeps_slowing
-from bench_runner.analysis.verdict import Ratio
+from bench_runner.analysis.sequential import Question
 from bench_runner.config.baseline import baseline_of
 from bench_runner.measure.memory import check_limit
-from bench_runner.measure.pairing import Pairing, measure_pairs
+from bench_runner.measure.pairing import UNEVEN, Pairing, measure_pairs
 from bench_runner.measure.subject import Subject
 from bench_runner.protocol import Requests
 from bench_runner.specs.columns import ByColumn, set_up_time_s
@@ -43,23 +43,26 @@ def measure_speedup(subject: Subject, own: ByColumn) -> Speedup:
         saved = None if None in (peak, own["peak_memory_bytes"]) else peak - own["peak_memory_bytes"]
         values = {"baseline_status": Status.OK, "memory_saved_bytes": saved}
         try:
-            pairing = measure_pairs(baseline, subject, subject.config.timing)
+            pairing = measure_pairs(baseline, subject, subject.config.timing, Question(per_work=True))
         except WorkerFailed as failure:
             return Speedup(values, f"There is no speed-up, because the paired measurement failed: {failure}")
 
     if not subject.reads_data and keeps_slowing([theirs for theirs, _ in pairing.seconds]):
         return _GROWING_BASELINE
-    ratio = Ratio.of_pairs([ratio / pairing.work_ratio for ratio in pairing.ratios])
-    values |= speedup_columns(pairing, ratio)
+    ratio = pairing.ratio
+    values |= speedup_columns(pairing)
     if (set_up_s := set_up_time_s(own)) and ratio.verdict == "faster":
         values["break_even_steps"] = math.ceil(set_up_s / (own["time_s"] * (1 / ratio.estimate - 1)))
-    warning = (
-        pairing.unpaired_because and f"The speed-up is from alternating whole processes. {pairing.unpaired_because}"
-    )
+    warnings = [
+        pairing.unpaired_because and f"The speed-up is from alternating whole processes. {pairing.unpaired_because}",
+        ratio.typical and f"{UNEVEN} so the speed-up is of all together. A typical step's is {1 / ratio.typical:.2f}x.",
+    ]
+    warning = " ".join(str(text) for text in warnings if text) or None
     return Speedup(values, warning, [{"paired_baseline": theirs, "paired": ours} for theirs, ours in pairing.seconds])
 
 
-def speedup_columns(pairing: Pairing, ratio: Ratio) -> ByColumn:
+def speedup_columns(pairing: Pairing) -> ByColumn:
+    ratio = pairing.ratio
     return {
         "speedup": 1 / ratio.estimate,
         "speedup_low": ratio.high and 1 / ratio.high,
@@ -67,6 +70,6 @@ def speedup_columns(pairing: Pairing, ratio: Ratio) -> ByColumn:
         "improvement_percent": 100 * (1 - ratio.estimate),
         "verdict": ratio.verdict,
         "paired": pairing.unpaired_because is None,
-        "pairs": len(pairing.ratios),
+        "pairs": len(pairing.pairs),
         "baseline_time_s": pairing.time_s(0),
     }

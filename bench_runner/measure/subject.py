@@ -32,6 +32,7 @@ class Site:
     device_uuid: str | None = None
     other_nodes: Sequence[OtherNode] = ()
     report: Callable[[str], None] = lambda text: None  # takes a few words on how far a long benchmark is
+    import_first: Sequence[str] = ()
 
     @property
     def kind(self) -> DeviceKind:
@@ -65,6 +66,8 @@ class Subject:
         with Client((self._start(rank // on_each) for rank in range(self.ranks)), site.deadline) as client:
             if site.mirror:
                 client.call(Requests.freeze_imports, str(site.mirror.top))
+            if site.import_first:
+                client.call(Requests.import_first, list(site.import_first))
             if self.ranks > 1:
                 devices = list(map(str, DeviceId.parse(site.device).and_following(on_each)))
                 client.join(devices, f"{self._cache_dir}/ranks-{secrets.token_hex(4)}")
@@ -89,8 +92,8 @@ class Subject:
         return statistics.fmean if self.reads_data else statistics.median
 
     @property
-    def is_on_one_core(self) -> bool:
-        return not self.site.kind.is_accelerator and self.config.threads_of(self.benchmark) == 1 and not self.reads_data
+    def may_use_threads(self) -> bool:
+        return not self.site.kind.is_accelerator and self.config.threads_of(self.benchmark) != 1
 
     @property
     def is_compiled(self) -> bool:

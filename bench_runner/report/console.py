@@ -113,4 +113,4 @@ def _print_columns(console: Console, columns: Sequence[_Column], rows: Sequence[
 
 def failure_note(row: Row, store: Store) -> str:
     log = f"\n  log: {short_path(store.log_path(row['signature'], row['run_id']))}"
-    return f"{row['status']}: {row['error']}" + (log if is_failure(row["status"]) else "")
+    return f"{row['status']}: {row['error']}" + (log if is_failure(row["status"]) and not row["imported_from"] else "")

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import re
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TextIO
@@ -10,6 +9,7 @@ from typing import Any, TextIO
 from bench_runner.analysis.differences import MAIN_SETTINGS, setting, varying_keys
 from bench_runner.analysis.settings import ran_on
 from bench_runner.report.fields import all_fields, column_field
+from bench_runner.report.markdown import table_lines
 from bench_runner.report.text import printable
 from bench_runner.specs.columns import COLUMNS, added_columns
 from bench_runner.store.rows import Entry, Row
@@ -92,14 +92,7 @@ def write_markdown(rows: Sequence[Row], stream: TextIO, columns: Sequence[str]) 
     fields = [column_field(name, rows) for name in columns] or [
         f for f in all_fields(rows) if any(f.text(row) for row in rows)
     ]
-    lines = [[_escape(field.heading) for field in fields], ["---:" if f.is_number else "---" for f in fields]]
-    lines += [[_escape(field.text(row)) for field in fields] for row in rows]
-    stream.writelines(f"| {' | '.join(cells)} |\n" for cells in lines if cells)
-
-
-def _escape(text: str) -> str:
-    # An underscore within a word is no emphasis.
-    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(printable(text).split()))
+    stream.writelines(f"{line}\n" for line in table_lines(fields, rows))
 
 
 WRITERS = {"csv": write_csv, "json": write_json, "markdown": write_markdown}

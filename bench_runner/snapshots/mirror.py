@@ -37,16 +37,14 @@ class Mirror:
         covered = {Path(folder): names for folder, names in snapshot.left_out.items()}
         above = {parent for folder in covered for parent in folder.parents} - set(covered)
         for folder in (*above, *covered):
-            self._twin(folder).mkdir(parents=True, exist_ok=True)
+            self.twin(folder).mkdir(parents=True, exist_ok=True)
         for checkout in snapshot.checkouts:  # marks the folder to import from, also if the original is gone
             if not Path(checkout, ".git").exists():
-                self._twin(Path(checkout, ".git")).touch()
-        for folder, names in (covered | {folder: _names_in(folder) for folder in above}).items():
-            for name in names:
-                with suppress(FileExistsError):
-                    self._twin(folder / name).symlink_to(folder / name)
+                self.twin(Path(checkout, ".git")).touch()
+        for folder in (*covered, *above):
+            link_entries(folder, self.twin(folder), covered.get(folder))
 
-    def _twin(self, path: Path) -> Path:
+    def twin(self, path: Path) -> Path:
         return self.top / path.relative_to("/")
 
     def relocate(self, plain: Tree) -> Tree:
@@ -55,9 +53,9 @@ class Mirror:
         for key in keys_of(plain).having(Role.FUNCTION):
             file, _, name = split_target(tree.get(plain, key) or "")
             if file:
-                tree.put(moved, key, f"{self._twin(file)}:{name}")
+                tree.put(moved, key, f"{self.twin(file)}:{name}")
         for key in ("model.root", "workdir"):
-            if (folder := tree.get(plain, key)) and (twin := self._twin(Path(folder).resolve())).is_dir():
+            if (folder := tree.get(plain, key)) and (twin := self.twin(Path(folder).resolve())).is_dir():
                 tree.put(moved, key, str(twin))
         if sections := tree.get(plain, "baseline.sections"):
             original = self.relocate(with_first_values(plain))
@@ -77,6 +75,13 @@ class Mirror:
             f"{path}{more} changed after the snapshot, which holds no copy. Does the model read it?"
             for path in changed[:1]
         ]
+
+
+def link_entries(folder: Path, twin: Path, names: list[str] | None = None) -> None:
+    """Those that the twin lacks, of the named ones or else of all."""
+    for name in _names_in(folder) if names is None else names:
+        with suppress(FileExistsError):
+            (twin / name).symlink_to(folder / name)
 
 
 def _names_in(folder: Path) -> list[str]:

@@ -52,6 +52,7 @@ IDENTITY = _columns(
     ("status", "text", "How it ended."),
     ("error", "text", "The cause, if the status is not `ok`."),
     ("warnings", "text", "What to know before using the figures, one warning a line."),
+    ("imported_from", "text", "The file that `import` took this row from. Null in the store's own rows."),
     ("config", "json", "The resolved config, which is enough to replay the experiment."),
 )
 SETTINGS = _columns(

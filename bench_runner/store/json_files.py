@@ -66,8 +66,8 @@ def check_format(path: Path, content: Any, required: tuple[str, ...]) -> dict[st
     return content
 
 
-def names_in(folder: Path) -> list[str]:
+def names_in(folder: Path, prefix: str = "") -> list[str]:
     try:
-        return sorted(name for name in os.listdir(folder) if not name.startswith("."))  # noqa: PTH208
+        return sorted(name for name in os.listdir(folder) if name.startswith(prefix) and name[0] != ".")  # noqa: PTH208
     except (FileNotFoundError, NotADirectoryError):
         return []

@@ -79,8 +79,8 @@ def flatten(row: Row, added: Collection[Column]) -> Row:
     return row | {name: fast_json.dumps(row[name]) for name in names if row.get(name) is not None} | swept
 
 
-def index_runs(store: Store, signatures: Iterable[str]) -> RunIndex:
-    return as_index((run_id, one) for one in dict.fromkeys(signatures) for run_id in store.run_ids(one))
+def index_runs(store: Store, signatures: Iterable[str], of_sweep: str | None = None) -> RunIndex:
+    return as_index((run, one) for one in dict.fromkeys(signatures) for run in store.run_ids(one, of_sweep=of_sweep))
 
 
 def as_index(runs: Iterable[tuple[RunId, str]]) -> RunIndex:
@@ -115,14 +115,14 @@ def sweep_entries(
     activity = activity or Activity.of(sweep)
     is_held, queued = activity.holds_every_position, activity.queued_positions
     if index is None:
-        index = index_runs(store, (experiment.signature for experiment in sweep.experiments))
-    for position, experiment in enumerate(sweep.experiments):
+        index = index_runs(store, (experiment.signature for experiment in sweep.experiments), sweep.id)
+    for position, experiment in sweep.by_position.items():
         finished = latest_entries(store, index.get((sweep.id, position), []))
         for benchmark in experiment.benchmarks:
             if benchmark in finished:
                 yield finished[benchmark]
-            elif not is_held and position not in queued:
-                row = planned_row(experiment, benchmark, sweep.id, position)
+            elif not is_held and position not in queued and sweep.expects(position, benchmark):
+                row = planned_row(experiment, benchmark, sweep.id, position) | {"imported_from": sweep.imported}
                 yield Entry(row | {"status": Status.CANCELLED.value, "error": "It never finished."})
 
 
@@ -133,7 +133,11 @@ def sweep_rows(store: Store, sweep: Sweep, activity: Activity | None = None) -> 
 def assigned_rows(store: Store, sweep: Sweep, assignment: Assignment) -> list[Row]:
     """What a job has measured so far of one of its assignments."""
     signature, place = sweep.experiments[assignment.position].signature, (sweep.id, assignment.position)
-    runs = [run for run in store.run_ids(signature) if run[:2] == place and run.attempt > assignment.earlier_attempts]
+    runs = [
+        run
+        for run in store.run_ids(signature, of_sweep=sweep.id)
+        if run[:2] == place and run.attempt > assignment.earlier_attempts
+    ]
     return [entry.row for entry in latest_entries(store, [(signature, run) for run in runs]).values()]
 
 

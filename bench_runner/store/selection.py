@@ -2,17 +2,18 @@
 
 import operator
 import re
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from bench_runner import tree, units
 from bench_runner.errors import UsageError, nearest
 from bench_runner.specs.columns import COLUMNS
 from bench_runner.store.json_files import DamagedFile
-from bench_runner.store.rows import Entry, Row, signature_entries, sweep_entries
-from bench_runner.store.store import Store
+from bench_runner.store.rows import Entry, Row, experiment_of, index_runs, planned_row, signature_entries, sweep_entries
+from bench_runner.store.store import Store, match_prefix
 from bench_runner.store.submission import Activity
 from bench_runner.store.sweep import Sweep
 from bench_runner.store.swept import extra_columns, value_in
@@ -29,6 +30,7 @@ class Selection:
     sweep: Sweep | None = None
     signature: str | None = None
     activity: Activity = _NOBODY
+    file: Path | None = None  # someone else's, if the rows are from that
 
     @property
     def rows(self) -> list[Row]:
@@ -58,9 +60,10 @@ def select(store: Store, reference: str | None, everything: bool = False) -> Sel
             raise UsageError(f"Give {reference} or --all, not both.")
         store.check_exists()
         entries: list[Entry] = []
+        index = index_runs(store, store.signatures())
         for sweep in store.sweeps():
             try:
-                entries += sweep_entries(store, sweep)
+                entries += sweep_entries(store, sweep, index)
             except DamagedFile as error:
                 store.note_damage(error)
         return Selection("All sweeps", entries)
@@ -70,6 +73,58 @@ def select(store: Store, reference: str | None, everything: bool = False) -> Sel
     activity = Activity.of(found)
     entries = list(sweep_entries(store, found, activity=activity))
     return Selection(found.name or f"Sweep {found.id}", entries, found, activity=activity)
+
+
+def name_and_file(words: Sequence[str], file: Path | None = None) -> tuple[str | None, Path | None]:
+    """Of a signature or a sweep, and of a parquet file to take it from. Either may be left out."""
+    files = [
+        Path(word) for word in words if word.endswith((".parquet", ".pq")) or ("/" in word and Path(word).is_file())
+    ]
+    names, files = [word for word in words if Path(word) not in files], [*files, *filter(None, [file])]
+    if len(names) > 1 or len(files) > 1:
+        raise UsageError(
+            f"{words[-1]} is one word too many. Name a signature or a sweep, a parquet file, or one of each."
+        )
+    return next(iter(names), None), next(iter(files), None)
+
+
+@contextmanager
+def reading(file: Path | None) -> Iterator[None]:
+    """Its columns' types are checked as it is read, but not all that its JSON holds."""
+    try:
+        yield
+    except (KeyError, TypeError, AttributeError, IndexError, ValueError, ArithmeticError) as error:
+        if file is None:
+            raise
+        raise UsageError(f"{file} holds a value that bench-runner does not write ({error!r}). Copy it again.") from None
+
+
+def completed(row: Row) -> Row:
+    """With the columns that its config gives, if they were dropped from the file."""
+    planned = planned_row(experiment_of(row), row["benchmark"], row["sweep_id"], row["position"])
+    return row | {name: value for name, value in planned.items() if row[name] is None}
+
+
+def select_from_file(file: Path, reference: str | None, with_samples: bool = False) -> Selection:
+    """With no reference, all of it."""
+    from bench_runner.store.parquet.foreign import read_rows, with_series  # pyarrow takes a while to import
+
+    rows, found = read_rows(file, ("status",)), None
+    if reference is not None:
+        found, rows = named_in(rows, reference, file)
+    with reading(file):
+        rows = [completed(row) | {"imported_from": row["imported_from"] or str(file)} for row in rows]
+    entries = with_series(file, rows) if with_samples else list(map(Entry, rows))
+    return Selection(f"{found} in {file}" if found else str(file), entries, file=file)
+
+
+def named_in(rows: Sequence[Row], reference: str, file: Path) -> tuple[str, list[Row]]:
+    """The signature or sweep in full, and its rows."""
+    in_order = sorted(rows, key=lambda row: row["started_at"] or "")
+    names = {row["sweep_name"]: row["sweep_id"] for row in in_order if row["sweep_name"]}
+    candidates = [str(value) for row in rows for value in (row["signature"], row["sweep_id"]) if value]
+    found = names.get(reference) or match_prefix(reference, candidates, str(file), names)
+    return found, [row for row in rows if found in (row["signature"], row["sweep_id"])]
 
 
 def value_of(row: Row, key: str) -> Any:

@@ -17,7 +17,7 @@ from bench_runner.plan.digests import digests_for
 from bench_runner.plan.experiment import Experiment
 from bench_runner.store.json_files import FORMAT, DamagedFile, check_format, names_in
 from bench_runner.store.record import RunId
-from bench_runner.store.sweep import Sweep, current_user, new_id
+from bench_runner.store.sweep import Sweep, current_user
 
 
 class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
@@ -39,6 +39,8 @@ class Store:
         self.results_path = self.root / "results.parquet"
         self.samples_path = self.root / "samples.parquet"
         self.telemetry_path = self.root / "telemetry.parquet"
+        self.comparisons_path = self.root / "comparisons.parquet"
+        self.comparisons_dir = self.root / "comparisons"
         self.experiments_dir = self.root / "xps"
         self.sweeps_dir = self.root / "sweeps"
         self.modules_dir = self.root / "modules"
@@ -72,6 +74,10 @@ class Store:
         with replacing(self.experiments_dir / experiment.signature / "config.yaml") as temporary:
             temporary.write_text(text, encoding="utf-8")
 
+    def has_experiment(self, signature: str) -> bool:
+        """Whether it was planned here, and not only imported."""
+        return (self.experiments_dir / signature / "config.yaml").exists()
+
     def load_experiment(self, signature: str) -> Experiment:
         from bench_runner.config.keys import require_plugins
         from bench_runner.plan.signature import signature as signature_of  # which `status` need not wait for
@@ -97,8 +103,9 @@ class Store:
     def log_path(self, signature: str, run_id: RunId | str) -> Path:
         return self.runs_dir(signature) / f"{run_id}.log"
 
-    def run_ids(self, signature: str, suffix: str = ".json") -> list[RunId]:
-        stems = (name.removesuffix(suffix) for name in names_in(self.runs_dir(signature)) if name.endswith(suffix))
+    def run_ids(self, signature: str, suffix: str = ".json", of_sweep: str | None = None) -> list[RunId]:
+        names = names_in(self.runs_dir(signature), f"{of_sweep}." if of_sweep else "")
+        stems = (name.removesuffix(suffix) for name in names if name.endswith(suffix))
         return sorted(filter(None, map(RunId.parse, stems)))
 
     def start_run(self, signature: str, sweep_id: str, position: int) -> RunId:
@@ -116,12 +123,6 @@ class Store:
             except OSError as error:
                 if not log.exists():
                     raise CannotWrite(log, error) from error
-
-    def start_comparison_log(self) -> Path:
-        log = self.root / "comparisons" / f"{new_id()}.log"
-        with replacing(log) as temporary:
-            temporary.touch()
-        return log
 
     def sweeps(self) -> list[Sweep]:
         """Oldest first."""

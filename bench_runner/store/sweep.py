@@ -3,6 +3,7 @@
 import getpass
 import os
 import secrets
+import shlex
 import socket
 import threading
 import time
@@ -21,6 +22,7 @@ from bench_runner.store.json_files import DamagedFile, names_in, read_json, writ
 from bench_runner.store.record import now
 from bench_runner.tree import Tree
 
+_IMPORTED_OWNER = "(imported)"
 HEARTBEAT_S = 30
 SILENCE_S = 180  # after which a command on another host counts as dead
 
@@ -83,6 +85,7 @@ class Sweep:
     owner: str
     created_at: str
     command: str
+    imported: str | None = None  # the file that it first came from
 
     @property
     def id(self) -> str:
@@ -96,22 +99,51 @@ class Sweep:
         return cls(folder, name, current_user(), now(), command)
 
     @classmethod
+    def create_imported(cls, folder: Path, name: str | None, created_at: str, source: str) -> "Sweep":
+        with suppress(FileExistsError):
+            write_json(folder / "plan.json", {"experiments": [], "positions": [], "cancelled": []}, exclusive=True)
+        return cls(folder, name, _IMPORTED_OWNER, created_at, shlex.join(["bench-runner", "import", source]), source)
+
+    @classmethod
     def load(cls, folder: Path) -> "Sweep":
         fields = ("name", "owner", "created_at", "command")
         content = read_json(folder / "sweep.json", fields)
-        return cls(folder, *(content[field] for field in fields))
+        name, owner, created_at, command = (content[field] for field in fields)
+        return cls(folder, name, owner, created_at, command, content.get("imported"))
 
     @cached_property
-    def experiments(self) -> list[Experiment]:
-        """Their configs share sections, so copy one before changing it."""
+    def _plan(self) -> tuple[list[Experiment], list[int] | None, set[tuple[int, str]]]:
         path, experiments, plain = self.folder / "plan.json", [], Tree()
         try:
-            for entry in read_json(path, ("experiments",))["experiments"]:
+            content = read_json(path, ("experiments",))
+            for entry in content["experiments"]:
                 plain = entry["config"] if "config" in entry else plain | entry["changes"]
                 experiments.append(Experiment(entry["signature"], plain))
+            return experiments, content.get("positions"), set(map(tuple, content.get("cancelled", ())))
         except (KeyError, TypeError):
             raise DamagedFile(path, "is damaged: its experiments have the wrong form") from None
-        return experiments
+
+    @property
+    def experiments(self) -> list[Experiment]:
+        """Their configs share sections, so copy one before changing it."""
+        return self._plan[0]
+
+    @property
+    def by_position(self) -> dict[int, Experiment]:
+        """An imported sweep lacks the positions that its file lacked."""
+        return dict(zip(self._plan[1] or range(len(self.experiments)), self.experiments, strict=False))
+
+    def expects(self, position: int, benchmark: str) -> bool:
+        """Whether it is `cancelled` for as long as it has no result."""
+        return self.imported is None or (position, benchmark) in self._plan[2]
+
+    def imported_plan(self) -> tuple[dict[int, Experiment], set[tuple[int, str]]]:
+        """With what its files had as `cancelled`."""
+        return self.by_position, set(self._plan[2])
+
+    def save_imported_plan(self, plan: dict[int, Experiment], cancelled: set[tuple[int, str]]) -> None:
+        more = {"positions": sorted(plan), "cancelled": sorted(cancelled)}
+        write_json(self.folder / "plan.json", _as_plan([plan[position] for position in sorted(plan)]) | more)
 
     def extend(self, experiment: Experiment) -> int:
         """Adds to the plan of a sweep that this command has claimed, and returns the new position."""
@@ -156,7 +188,7 @@ class Sweep:
         try:
             if not (self.folder / "sweep.json").exists():
                 fields = {"name": self.name, "owner": self.owner, "created_at": self.created_at}
-                write_json(self.folder / "sweep.json", {**fields, "command": self.command})
+                write_json(self.folder / "sweep.json", {**fields, "command": self.command, "imported": self.imported})
             yield
         finally:
             stop.set()

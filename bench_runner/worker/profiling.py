@@ -8,6 +8,7 @@ from typing import Any
 from torch import nn, profiler
 
 from bench_runner.devices.device import Device
+from bench_runner.protocol import Costs, Spent
 from bench_runner.worker.module_marks import MODULE, marked_modules
 
 _TOP = 15
@@ -17,13 +18,13 @@ _NO_OPERATORS = ("[memory]", "ProfilerStep", "Optimizer.", "autograd::engine", "
 
 def profile_steps(
     take: Callable[[int], object], steps: int, model: nn.Module | None, device: Device, trace: Path | None
-) -> dict[str, Any]:
+) -> Costs:
     """Figures are for one step. On a GPU they are the kernels' time and the card's memory."""
     on_gpu = device.profiler_activity is not None
     activities = [profiler.ProfilerActivity.CPU, *([device.profiler_activity] if device.profiler_activity else [])]
     with (
         marked_modules(model),
-        profiler.profile(activities=activities, profile_memory=True, record_shapes=True) as found,
+        profiler.profile(activities=activities, profile_memory=True, record_shapes=trace is not None) as found,
     ):
         take(steps)
     if trace:
@@ -41,7 +42,7 @@ def profile_steps(
             operators[_asker(event).name].update(allocated=allocated)
         if owner := _nearest_module(event):
             modules[owner].update(calls=int(is_module), time=microseconds, allocated=allocated)
-    return {"top_operators": _top(operators, steps), "top_modules": _top(modules, steps)}
+    return {"operator": _per_step(operators, steps), "module": _per_step(modules, steps)}
 
 
 def _asker(event: Any) -> Any:
@@ -57,19 +58,23 @@ def _nearest_module(event: Any) -> str | None:
     return event and event.name.removeprefix(MODULE)
 
 
-def _top(sums: dict[str, Counter[str]], steps: int) -> list[dict[str, Any]] | None:
+def _per_step(sums: dict[str, Counter[str]], steps: int) -> dict[str, Spent]:
+    return {
+        name: Spent(
+            calls=own["calls"] / steps, time_s=own["time"] / steps / 1e6, allocated_bytes=own["allocated"] // steps
+        )
+        for name, own in sums.items()
+    }
+
+
+def leaders(costs: Costs) -> dict[str, Any]:
+    return {"top_operators": _top(costs["operator"]), "top_modules": _top(costs["module"])}
+
+
+def _top(spent: dict[str, Spent]) -> list[dict[str, Any]] | None:
     """The leaders by time and those by memory, with the slowest first."""
-    by_time, by_memory = (sorted(sums, key=lambda name: -sums[name][key]) for key in ("time", "allocated"))
-    kept, total = {*by_time[:_TOP], *by_memory[:_TOP]}, sum(own["time"] for own in sums.values())
-    entries = [
-        {
-            "name": name,
-            "calls": sums[name]["calls"] / steps,
-            "time_s": sums[name]["time"] / steps / 1e6,
-            "share": sums[name]["time"] / total if total else None,
-            "allocated_bytes": sums[name]["allocated"] // steps,
-        }
-        for name in by_time
-        if name in kept
-    ]
-    return entries or None
+    by_time = sorted(spent, key=lambda name: -spent[name]["time_s"])
+    by_memory = sorted(spent, key=lambda name: -spent[name]["allocated_bytes"])
+    kept, total = {*by_time[:_TOP], *by_memory[:_TOP]}, sum(own["time_s"] for own in spent.values())
+    shares = {name: spent[name]["time_s"] / total if total else None for name in by_time if name in kept}
+    return [{"name": name, **spent[name], "share": share} for name, share in shares.items()] or None

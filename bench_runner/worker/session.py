@@ -15,6 +15,8 @@ from bench_runner.config.config import Config
 from bench_runner.config.validation import validate
 from bench_runner.devices import ranks
 from bench_runner.devices.device import Device, MemoryWatch, open_device
+from bench_runner.devices.run_queue import take_stretches
+from bench_runner.devices.seats import Seats
 from bench_runner.devices.threads import set_threads, wait_until_idle
 from bench_runner.files.atomic import replacing
 from bench_runner.models.sources import build_model
@@ -24,16 +26,19 @@ from bench_runner.protocol import (
     Allocations,
     Build,
     Compared,
+    Costs,
     Described,
     Extent,
     Finished,
     Handed,
     HandOver,
+    Imported,
     Peak,
     Prepared,
     Requests,
     Sampled,
     Seen,
+    Turned,
 )
 from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.devices import kind_of
@@ -41,6 +46,7 @@ from bench_runner.specs.registry import REGISTRIES
 from bench_runner.worker.environment import describe_environment, find_accelerators
 from bench_runner.worker.flops import count_flops
 from bench_runner.worker.frozen_imports import FrozenImports
+from bench_runner.worker.imported_code import imported_code
 from bench_runner.worker.memory import host
 from bench_runner.worker.memory.breakdown import breakdown_columns
 from bench_runner.worker.memory.extent import extent_of
@@ -48,7 +54,7 @@ from bench_runner.worker.memory.held import held_bytes
 from bench_runner.worker.memory.owners import Owners
 from bench_runner.worker.memory.recording import allocations_of
 from bench_runner.worker.module_marks import marked_modules
-from bench_runner.worker.profiling import profile_steps
+from bench_runner.worker.profiling import leaders, profile_steps
 from bench_runner.worker.trials import Trials
 
 _MOST_SETTLING_STEPS = 40  # enough to halve a loss scale from 2**16 to below fp16's range
@@ -82,12 +88,18 @@ class Session(Requests):
         self._is_for_memory = False  # whether this process times nothing
         self._problem: str | None = None
         self._frozen: FrozenImports | None = None
-        self._neighbours = 1
+        self._neighbours, self._seats = 1, Seats()
         self._rank_device: str | None = None
 
     def freeze_imports(self, top: str) -> None:
         self._frozen = FrozenImports(Path(top))
         sys.meta_path.insert(0, self._frozen)
+
+    def import_first(self, folders: list[str]) -> None:
+        sys.path[:0] = folders
+
+    def imported_code(self, checkout: str | None) -> list[Imported]:
+        return imported_code(None if checkout is None else Path(checkout))
 
     def accelerators(self) -> Accelerators:
         return find_accelerators()
@@ -113,6 +125,17 @@ class Session(Requests):
         seconds = benchmark.sample(count)
         grown = {name: total - before[name] for name, total in benchmark.counters().items()}
         return {"seconds": seconds, "counters": grown, "loss": benchmark.recent_loss()}
+
+    def turn(self, counts: list[int], core: int | None) -> Turned:
+        self._seats.move_to(core)
+        stretches = take_stretches(
+            lambda count: self._benchmark.sample(count)["step"], counts, self._seats.count, self._device.is_asynchronous
+        )
+        return {"stretches": stretches, "core": self._seats.core}
+
+    def hold_cores(self, core: int) -> None:
+        self._seats.hold(self._benchmark.facts["threads"])
+        self._seats.move_to(core)
 
     def settle(self) -> None:
         self._benchmark.settle()
@@ -207,7 +230,10 @@ class Session(Requests):
     def profile(self, build: Build, steps: int, trace: str) -> ByColumn:
         self.sample(self.prepare(build)["settling_steps"])
         with replacing(Path(trace)) if ranks.own() == 0 else nullcontext() as temporary:
-            return profile_steps(self.sample, steps, self._benchmark.eager_module, self._device, temporary)
+            return leaders(profile_steps(self.sample, steps, self._benchmark.eager_module, self._device, temporary))
+
+    def costs(self, steps: int) -> Costs:
+        return profile_steps(self.sample, steps, self._benchmark.eager_module, self._device, None)
 
     def flops(self, build: Build) -> ByColumn:
         self.prepare(build)

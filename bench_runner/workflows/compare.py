@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench_runner import tree
-from bench_runner.analysis.comparison import Comparison, Side, compare_stored, match, without_latest_run
+from bench_runner.analysis.comparison import Comparison, Gate, Side, compare_stored, match, without_latest_run
+from bench_runner.analysis.sequential import Question
+from bench_runner.analysis.verdict import confidence_for
 from bench_runner.config.validation import validate
 from bench_runner.errors import UsageError
 from bench_runner.launch.launcher import JobCommand
@@ -17,16 +19,21 @@ from bench_runner.plan.compose.hydra_launcher import translate_override
 from bench_runner.plan.compose.overrides import apply_change, parse_override
 from bench_runner.plan.experiment import Experiment
 from bench_runner.plan.planner import Planner
+from bench_runner.snapshots.commits import Repository
 from bench_runner.specs.devices import CPU, DeviceKind
 from bench_runner.store.record import RunId
 from bench_runner.store.rows import Row, experiment_of, planned_row, signature_rows, sweep_rows
 from bench_runner.store.store import Store
 from bench_runner.store.sweep import Sweep
-from bench_runner.workflows.live import compare_live, in_checkout
+from bench_runner.workflows.checkouts import Origin, checkout_at_hand, in_checkout, require_own_code, stored_checkout
+from bench_runner.workflows.live import open_arena
 from bench_runner.workflows.originals import Original, checked_config, require_trust
 from bench_runner.workflows.sweep import Outcome, device_kind_for, submit_as_job
 
 _LIVE_KEYS = ("timing", "timeout_s", "device")
+_OWN_TIMING = {"warmup": "auto", "iterations": "auto", "processes": "auto", "target": 0.02}
+LIVE_BUDGET_S, GATE_BUDGET_S = 20.0, 45.0
+_LEAST_TIMEOUT_S = 3600.0
 
 
 @dataclass(frozen=True)
@@ -37,13 +44,27 @@ class Party:
     device: str | None = None
     checkout: Path | None = None
     python: str | None = None
+    ref: str | None = None
 
 
-def compare_as_stored(
-    store: Store, parties: Sequence[Party], overrides: Sequence[str], drift: float
-) -> list[Comparison]:
-    if overrides or any(party.checkout or party.python for party in parties):
-        raise UsageError("A checkout, a Python or a setting applies only to a new measurement. Add --live.")
+@dataclass(frozen=True)
+class Terms:
+    """What holds for both sides of a live comparison."""
+
+    overrides: Sequence[str] = ()
+    is_trusted: bool = False
+    import_from: Sequence[str] = ()
+    budget_s: float = LIVE_BUDGET_S
+
+
+def budget_for(gate: Gate) -> float:
+    """For each row."""
+    return GATE_BUDGET_S if gate.is_set else LIVE_BUDGET_S
+
+
+def compare_as_stored(store: Store, parties: Sequence[Party], terms: Terms, drift: float) -> list[Comparison]:
+    if terms.overrides or terms.import_from or any(party.checkout or party.python or party.ref for party in parties):
+        raise UsageError("A commit, a checkout, a Python or a setting applies only to a new measurement. Add --live.")
     a, b = (load_side(store, party.name).on(party.device) for party in parties)
     if a == b and a.is_one_experiment:
         a = without_latest_run(a, parties[0].name)
@@ -52,18 +73,22 @@ def compare_as_stored(
 
 @dataclass(frozen=True)
 class LiveComparison:
-    """Plain data, so that it can be sent to a compute node."""
+    """Its fields can be sent to a compute node."""
 
     pairs: list[tuple[Row, Row | None]]
     pythons: list[str | None]
 
     @classmethod
-    def plan(
-        cls, store: Store, parties: Sequence[Party], overrides: Sequence[str], composer: Composer, is_trusted: bool
-    ) -> "LiveComparison":
-        lines = list(map(translate_override, overrides))
-        a, b = (_runnable(store, party, lines, composer, is_trusted) for party in parties)
-        planned = cls(match(a, b, across_devices=True), [party.python for party in parties])
+    def plan(cls, store: Store, parties: Sequence[Party], terms: Terms, composer: Composer) -> "LiveComparison":
+        a, b = (_runnable(store, party, terms, composer) for party in parties)
+        pairs = match(a, b, across_devices=True)
+        if any(party.checkout or party.ref is not None for party in parties):
+            pairs = [_with_origins((one, other), parties, terms) if other else (one, None) for one, other in pairs]
+        elif terms.import_from:
+            raise UsageError(
+                "--import-from names a folder of each side's commit or checkout. Add --a-ref or --a-checkout."
+            )
+        planned = cls(pairs, [party.python for party in parties])
         check_and_fetch(store, list(map(experiment_of, planned.rows)), has_own_python=any(planned.pythons))
         return planned
 
@@ -76,10 +101,16 @@ class LiveComparison:
     def runs_here(self) -> bool:
         return all(experiment_of(row).config.launcher.runs_here for row in self.rows)
 
-    def run(self, store: Store, listener: Listener, granted: DeviceKind | None = None) -> list[Comparison]:
-        log = store.start_comparison_log()
-        listener.note(f"Measuring A against B. log: {log}")
-        return compare_live(store, self.pairs, self.pythons, log, listener, granted)
+    def run(
+        self, store: Store, listener: Listener, limit: float | None, granted: DeviceKind | None = None
+    ) -> list[Comparison]:
+        """`limit` is the gate's."""
+        whole, comparisons = [(a, b) for a, b in self.pairs if b], []
+        with open_arena(store, self.rows, self.pythons, listener, granted) as arena:
+            for a, b in whole:
+                listener.note(f"{a['signature']} {a['model']} {a['benchmark']}")
+                comparisons.append(arena.compare(a, b, Question(confidence_for(len(whole)), limit)))
+        return comparisons + [Comparison(a, None) for a, b in self.pairs if b is None]
 
     def submit(self, store: Store, command: str, listener: Listener, job_for: Callable[[str], JobCommand]) -> Outcome:
         """`job_for` takes the kind of device that the job gets: a GPU if any row needs one."""
@@ -93,15 +124,61 @@ class LiveComparison:
         return submit_as_job(store, list(map(experiment_of, rows)), command, listener, job)
 
 
-def _runnable(store: Store, party: Party, overrides: list[str], composer: Composer, is_trusted: bool) -> Side:
-    side = load_side(store, party.name).on(party.device)
+def _with_origins(rows: tuple[Row, Row], parties: Sequence[Party], terms: Terms) -> tuple[Row, Row]:
+    """A side that names no code takes the stored checkout, or the one at hand if the other side has taken that."""
+    tops = []
+    for side, row, party, other in zip("ab", rows, parties, reversed(parties), strict=True):
+        if party.checkout or party.ref is not None:
+            require_own_code(row["config"])
+        stored, rival = stored_checkout(row["config"]), other.checkout and other.checkout.expanduser().resolve()
+        if party.checkout:
+            if not (top := party.checkout.expanduser().resolve()).is_dir():
+                raise UsageError(f"{top} is not a folder.")
+        elif party.ref is not None or other.ref is not None or rival == stored or not stored.is_dir():
+            top = checkout_at_hand(row["config"])
+        else:
+            top = stored
+        is_alike = rows[0]["signature"] == rows[1]["signature"] and (party.python, party.ref) == (
+            other.python,
+            other.ref,
+        )
+        if (
+            not party.checkout
+            and top == rival
+            and is_alike
+            and rows[0]["config"]["device"] == rows[1]["config"]["device"]
+        ):
+            raise UsageError(f"Both sides would run the code in {top}. Add --{side}-checkout or --{side}-ref.")
+        tops.append(top)
+    rivals, placed = (*tops, *(stored_checkout(row["config"]) for row in rows)), []
+    for row, party, top in zip(rows, parties, tops, strict=True):
+        if party.ref is not None and not (top / ".git").exists():
+            raise UsageError(f"The model's code in {top} is in no git repository, so {party.ref} names nothing.")
+        commit = None if party.ref is None else Repository(top).resolve(party.ref)
+        for name in terms.import_from:
+            if Path(name).is_absolute() or ".." in Path(name).parts or not any((own / name).is_dir() for own in tops):
+                raise UsageError(f"--import-from takes a folder from the top of {top}, such as src, not {name}.")
+        stays = commit or (not party.checkout and top == stored_checkout(row["config"]))
+        origin = Origin(top, commit, party.ref, rivals, tuple(terms.import_from))
+        placed.append(row | {"origin": origin, "config": row["config"] if stays else in_checkout(row["config"], top)})
+    return placed[0], placed[1]
+
+
+def _runnable(store: Store, party: Party, terms: Terms, composer: Composer) -> Side:
+    side, overrides = load_side(store, party.name).on(party.device), list(map(translate_override, terms.overrides))
     of_launcher = [line for line in overrides if re.match(r"[+~]*launcher\b", line)]
     planner, rows = Planner(composer, of_launcher, multirun=False), []
-    for row in side.rows:
-        stored = checked_config(row, Path(party.name)) if side.is_foreign else row["config"]
+    for row in side.latest_to_run():
+        source = party.name if side.is_foreign else row["imported_from"]
+        stored = checked_config(row, Path(source)) if source else row["config"]
+        if source:
+            require_trust([stored], Path(source), terms.is_trusted)
         plain = tree.copy(Original(stored, [row]).replayed)
         plain = planner.relaunch(plain | {"launcher": {"kind": "local"}, "name": None})
         plain.update(workdir=plain["workdir"] or str(Path.cwd()), output_dir=str(store.root))
+        # How quickly an earlier run was taken has no bearing on what a verdict needs.
+        plain["timing"] = _OWN_TIMING | {"budget_s": terms.budget_s}
+        plain["timeout_s"] = plain["timeout_s"] and max(plain["timeout_s"], _LEAST_TIMEOUT_S)
         config = validate(plain)
         if config.launcher.asks_for_gpus:
             plain["device"] = stored["device"]
@@ -114,9 +191,7 @@ def _runnable(store: Store, party: Party, overrides: list[str], composer: Compos
                 )
             apply_change(plain, axis.changes()[0])
         rows.append(row | {"config": validate(plain).plain()})
-    if side.is_foreign:
-        require_trust([row["config"] for row in rows], Path(party.name), is_trusted)
-    return Side([row | {"config": in_checkout(row["config"], party.checkout)} for row in rows], side.is_one_experiment)
+    return Side(rows, side.is_one_experiment)
 
 
 def load_side(store: Store, reference: str) -> Side:
@@ -134,11 +209,8 @@ def load_side(store: Store, reference: str) -> Side:
         return Side([planned_row(experiment, name, None, None) for name in experiment.benchmarks], True)
     if run_id is None:
         return Side(sweep_rows(store, found), False)
-    history = (
-        signature_rows(store, found.experiments[run_id.position].signature)
-        if run_id.position < len(found.experiments)
-        else []
-    )
+    planned = found.by_position.get(run_id.position)
+    history = signature_rows(store, planned.signature) if planned else []
     if not (rows := [row for row in history if row["run_id"] == reference]):
         raise UsageError(f"{store.root} has no run {reference}, or a later attempt has replaced it.")
     return Side(rows, True)

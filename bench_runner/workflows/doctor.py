@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench_runner import extras, units
-from bench_runner.analysis.verdict import Ratio
 from bench_runner.config.config import Config
 from bench_runner.errors import BenchError, UsageError
 from bench_runner.measure.pairing import measure_pairs
@@ -172,7 +171,7 @@ def _noise(pool: WorkerPool, config: Config, device: str) -> Iterator[Finding]:
         yield Finding("noise", f"a small model does not run on {device}: {failure}", fix, is_fatal=True)
         return
     medians = [statistics.median(samples) for pair in pairing.seconds for samples in pair]
-    drift, ratio = max(medians) / min(medians) - 1, Ratio.of_pairs(pairing.ratios)
+    drift, ratio = max(medians) / min(medians) - 1, pairing.ratio
     assert ratio.low is not None and ratio.high is not None
     reach = (ratio.high - ratio.low) / 2
     yield Finding(

@@ -25,6 +25,7 @@ from bench_runner.plan.planner import Planner
 from bench_runner.protocol import Handed, Requests
 from bench_runner.specs.devices import kind_of
 from bench_runner.status import Status
+from bench_runner.store.comparisons import ComparisonLog
 from bench_runner.store.export_record import EXPORTABLE, ExportRecord
 from bench_runner.store.record import now
 from bench_runner.store.rows import Row, signature_rows, sweep_rows
@@ -45,7 +46,9 @@ def row_to_export(store: Store, reference: str | None, benchmark: str | None) ->
     rows = sweep_rows(store, found) if isinstance(found, Sweep) else signature_rows(store, found)
     if len(signatures := {row["signature"] for row in rows}) > 1:
         raise UsageError(f"{reference} is a sweep of {len(signatures)} experiments. Name one by its signature.")
-    latest = {row["benchmark"]: row for row in rows if row["run_id"]}
+    latest = {row["benchmark"]: row for row in rows if row["run_id"] and not row["imported_from"]}
+    if not latest and any(row["imported_from"] for row in rows):
+        raise UsageError(f"{reference} was imported, and has not run here. Reproduce it first.")
     if not (names := [name for name in EXPORTABLE if name in latest and benchmark in (None, name)]):
         wanted = benchmark or "track, inference or train"
         raise UsageError(
@@ -72,7 +75,7 @@ def export(
     refuse_existing(out := out.expanduser().absolute())
     experiment, benchmark = _planned(row, overrides), row["benchmark"]
     check_and_fetch(store, [experiment])
-    config, log = experiment.config.model_copy(update={"memory_limit": None}), store.start_comparison_log()
+    config, log = experiment.config.model_copy(update={"memory_limit": None}), ComparisonLog.start(store).path
     if smaller := _smaller_batch(row):
         config = at_batch(config, benchmark, smaller * config.ranks_of(benchmark))
     with signals_interrupt(), new_folder(out) as folder, ExitStack() as held:

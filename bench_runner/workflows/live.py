@@ -1,30 +1,34 @@
-"""Measures two stored experiments against each other now, each with its own checkout and Python if it names them."""
+"""Measures two stored experiments against each other now, each with its own code and Python if it names them."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+import py_compile
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from bench_runner import tree
 from bench_runner.analysis.comparison import Comparison, memory_ratio
-from bench_runner.analysis.verdict import Ratio, confidence_for
-from bench_runner.config import keys
+from bench_runner.analysis.culprits import hungrier_parts, slower_parts
+from bench_runner.analysis.sequential import Question
 from bench_runner.config.config import Config
-from bench_runner.config.keys import keys_of
 from bench_runner.errors import UsageError
+from bench_runner.files.atomic import CannotWrite
 from bench_runner.files.listing import Listings
-from bench_runner.files.targets import checkout_of, split_target
 from bench_runner.launch.listener import Listener
 from bench_runner.launch.preflight import libraries_of
-from bench_runner.measure.pairing import measure_pairs
+from bench_runner.measure.blame import profiles_in_turns
+from bench_runner.measure.figures import fact_columns
+from bench_runner.measure.pairing import UNEVEN, Pairing, measure_pairs
 from bench_runner.measure.subject import Site, Subject
-from bench_runner.protocol import Requests
+from bench_runner.protocol import Imported, Requests
+from bench_runner.snapshots.commits import Repository
 from bench_runner.snapshots.mirror import Mirror, Mirrors, config_to_run, git_columns
 from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.devices import DeviceKind, kind_of
-from bench_runner.specs.roles import Role
 from bench_runner.status import Status
+from bench_runner.store.comparisons import ComparisonLog, save_comparison
+from bench_runner.store.record import now
 from bench_runner.store.rows import Row, experiment_of
 from bench_runner.store.store import Store
 from bench_runner.supervisor.free_gpus import gpus_in_place_of_first, seeing_only
@@ -32,88 +36,28 @@ from bench_runner.supervisor.machine import Devices
 from bench_runner.supervisor.pool import WorkerPool
 from bench_runner.supervisor.process import Deadline, WorkerFailed
 from bench_runner.tree import Tree
+from bench_runner.workflows.checkouts import NotInCheckout, Origin, in_checkout, pinned_files_that_differ
 
-
-def in_checkout(plain: Tree, checkout: Path | None) -> Tree:
-    """The config with its code taken from the same places in another checkout."""
-    if checkout is None:
-        return plain
-    checkout = checkout.expanduser().absolute()
-    if not checkout.is_dir():
-        raise UsageError(f"{checkout} is not a folder.")
-    if not set(keys.runs_code(plain)) - {"model.trust_checkpoint", "model.name", "model.pickle"}:
-        raise UsageError(f"{plain['model']['label']} has no code of yours, so a checkout would change nothing.")
-    moved: Tree = tree.copy(plain)
-
-    def move(path: Path) -> Path:
-        top = checkout_of(path) or Path(plain["workdir"])
-        return checkout / path.relative_to(top) if path.is_relative_to(top) else checkout / path.name
-
-    for key in keys_of(plain).having(Role.FUNCTION):
-        file, _, name = split_target(tree.get(plain, key) or "")
-        if file:
-            pinned = Path(split_target(plain["pins"][key])[1])
-            own = move(file) if pinned.is_absolute() else checkout / pinned
-            if not own.is_file():
-                raise UsageError(f"{key}: {own} does not exist.")
-            tree.put(moved, key, f"{own}:{name}")
-    if root := plain["model"].get("root"):
-        moved["model"]["root"] = str(move(Path(root)) if checkout_of(Path(root)) else checkout)
-    workdir = move(Path(plain["workdir"]))
-    moved["workdir"] = str(workdir if workdir.is_dir() else checkout)
-    return moved
-
-
-def compare_live(
-    store: Store,
-    pairs: Sequence[tuple[Row, Row | None]],
-    pythons: Sequence[str | None],
-    log: Path,
-    listener: Listener,
-    granted: DeviceKind | None = None,
-) -> list[Comparison]:
-    """The rows' configs say what to run, and A's how carefully. Their figures are not used."""
-    whole = [(a, b) for a, b in pairs if b]
-    for a, _ in whole:
-        if experiment_of(a).config.suite[name := a["benchmark"]].is_one_pass:
-            raise UsageError(f"{name} goes through its data once, so it cannot be paired. Compare it without --live.")
-    listings = Listings()
-    for pair in whole:
-        for row in pair:
-            listings.check(row["config"])
-    preloads = libraries_of(experiment_of(row) for pair in whole for row in pair)
-    with ExitStack() as stack:
-        machines = {
-            python: Devices(stack.enter_context(WorkerPool(preloads, python=python)), granted)
-            for python in dict.fromkeys(pythons)
-        }
-        configs = [experiment_of(row).config for pair in whole for row in pair]
-        chosen = gpus_in_place_of_first(machines[pythons[0]], configs, listener.note)
-        machines = {python: stack.enter_context(seeing_only(one, chosen)) for python, one in machines.items()}
-        mirrors = stack.enter_context(Mirrors(store, machines[pythons[0]].pool.scratch_dir))
-        comparisons = []
-        for pair in whole:
-            listener.note(f"{pair[0]['signature']} {pair[0]['model']} {pair[0]['benchmark']}")
-            sides = [
-                _Side(row, machines[python], mirrors.of(row["config"].get("snapshot")))
-                for row, python in zip(pair, pythons, strict=True)
-            ]
-            # One Python reserves for both, or the second would wait for the first. It must be one that sees the GPUs.
-            holder = max(sides, key=lambda side: kind_of(side.device).is_accelerator)
-            with holder.devices.reserved([device for side in sides for device in side.rank_devices], listener.note):
-                comparisons.append(_compare(sides, log, confidence_for(len(whole))))
-    return comparisons + [Comparison(a, None) for a, b in pairs if b is None]
+_BUSY, _FEW_STEPS = 0.25, 10
+_FORGOTTEN = dict.fromkeys(("time_s", "peak_memory_bytes", "memory_parts", "error", "git_commit", "git_dirty"))
 
 
 @dataclass(frozen=True)
-class _Side:
-    row: Row
+class _Entrant:
+    name: str  # A or B
+    row: Row  # Its `origin`, if it has one, says where its code is to come from.
+    plain: Tree  # with the paths of that code
     devices: Devices
-    mirror: Mirror | None
+    mirror: Mirror | None = None
+    folder: Path | None = None  # with the origin's files
 
     @cached_property
     def config(self) -> Config:
-        return config_to_run(self.row["config"], self.mirror)
+        return config_to_run(self.plain, self.mirror)
+
+    @property
+    def origin(self) -> Origin | None:
+        return self.row.get("origin")
 
     @property
     def device(self) -> str:
@@ -123,40 +67,152 @@ class _Side:
     def rank_devices(self) -> list[str]:
         return self.devices.for_ranks(self.device, self.config.ranks_of(self.row["benchmark"]))
 
+    def subject(self, log: Path, deadline: Deadline) -> Subject:
+        top = self.folder and (self.mirror.twin(self.folder) if self.mirror else self.folder)
+        first = [str(top / name) for name in self.origin.import_from] if top and self.origin else []
+        site = Site(self.devices.pool, self.device, log, deadline, self.mirror, import_first=first)
+        return Subject(self.config, self.row["benchmark"], site)
+
     def described_now(self) -> Row:
-        code = git_columns(self.row["config"], self.mirror)
-        forgotten = dict.fromkeys(("time_s", "peak_memory_bytes", "error", "git_commit", "git_dirty"))
-        return self.row | forgotten | self.devices.describe(self.device) | code
+        commit = self.origin and self.origin.commit
+        code = {"git_commit": commit, "git_dirty": False} if commit else git_columns(self.plain, self.mirror)
+        about = {
+            "ref": self.origin and self.origin.ref,
+            "code": (self.origin and not commit and str(self.origin)) or None,
+        }
+        return self.row | _FORGOTTEN | self.devices.describe(self.device) | code | about | {"started_at": now()}
 
 
-def _compare(sides: Sequence[_Side], log: Path, confidence: float) -> Comparison:
-    rows, configs = [side.row for side in sides], [side.config for side in sides]
+@dataclass
+class Arena:
+    """The machine, for one command's comparisons."""
+
+    machines: Sequence[Devices]  # A's and B's
+    mirrors: Mirrors
+    log: ComparisonLog
+    listener: Listener
+    _unpacked: dict[tuple[Path, str], Path] = field(default_factory=dict)
+
+    def compare(self, a: Row, b: Row, question: Question | None, explains: bool = True) -> Comparison:
+        """The rows' configs say what to run, and A's how carefully. With no question, only memory is measured."""
+        sides = [self._entrant(*own) for own in zip("AB", (a, b), self.machines, strict=True)]
+        # One Python reserves for both, or the second would wait for the first. It must be one that sees the GPUs.
+        holder = max(sides, key=lambda side: kind_of(side.device).is_accelerator)
+        with holder.devices.reserved([one for side in sides for one in side.rank_devices], self.listener.note):
+            comparison = replace(_compare(sides, self.log.path, question, explains), id=self.log.next_id())
+        try:
+            save_comparison(self.log.store, comparison.as_line(question.limit if question else None))
+        except CannotWrite as error:  # The figures still reach the screen.
+            self.listener.note(f"warning: {error}")
+        return comparison
+
+    def _entrant(self, name: str, row: Row, devices: Devices) -> _Entrant:
+        origin: Origin | None = row.get("origin")
+        if not (origin and origin.commit):
+            mirror = self.mirrors.of(row["config"].get("snapshot"))
+            return _Entrant(name, row, row["config"], devices, mirror, origin.checkout if origin else None)
+        if (key := (origin.checkout, origin.commit)) not in self._unpacked:
+            parent = Path(tempfile.mkdtemp(prefix="commit-", dir=self.machines[0].pool.scratch_dir))
+            self._unpacked[key] = Repository(origin.checkout).unpack(origin.commit, parent)
+        plain = row["config"] | {"snapshot": None}
+        try:
+            return _Entrant(name, row, in_checkout(plain, self._unpacked[key]), devices, None, self._unpacked[key])
+        except NotInCheckout as error:
+            return _Entrant(name, row | {"lacks": f"{origin} has no {error.file}."}, plain, devices)
+
+
+@contextmanager
+def open_arena(
+    store: Store, rows: Sequence[Row], pythons: Sequence[str | None], listener: Listener, granted: DeviceKind | None
+) -> Iterator[Arena]:
+    listings, experiments = Listings(), list(map(experiment_of, rows))
+    for row, experiment in zip(rows, experiments, strict=True):
+        if experiment.config.suite[name := row["benchmark"]].is_one_pass:
+            raise UsageError(f"{name} goes through its data once, so it cannot be paired. Compare it without --live.")
+        listings.check(row["config"])
+    log = ComparisonLog.start(store)
+    listener.note(f"Measuring A against B. log: {log.path}")
     with ExitStack() as stack:
-        deadline, subjects, fresh = Deadline(configs[0].timeout_s), [], []
-        for one in sides:
-            site = Site(one.devices.pool, one.device, log, deadline, one.mirror)
-            subjects.append(stack.enter_context(Subject(one.config, one.row["benchmark"], site)))
-            fresh.append(one.described_now() | _alone(subjects[-1]))
-        a, b = fresh
-        notes = [f"{name}: {row['status']}: {row['error']}" for name, row in (("A", a), ("B", b)) if row["error"]]
-        if rows[0]["source_files"] != rows[1]["source_files"] and a["source_files"] == b["source_files"]:
-            notes.append("The stored runs had different code, but both sides now run the same. Give --a-checkout.")
+        machines = {
+            python: Devices(stack.enter_context(WorkerPool(libraries_of(experiments), python=python)), granted)
+            for python in dict.fromkeys(pythons)
+        }
+        chosen = gpus_in_place_of_first(machines[pythons[0]], [one.config for one in experiments], listener.note)
+        machines = {python: stack.enter_context(seeing_only(one, chosen)) for python, one in machines.items()}
+        mirrors = stack.enter_context(Mirrors(store, machines[pythons[0]].pool.scratch_dir))
+        yield Arena([machines[python] for python in pythons], mirrors, log, listener)
+
+
+def _compare(sides: Sequence[_Entrant], log: Path, question: Question | None, explains: bool) -> Comparison:
+    timing, limit_s = sides[0].config.timing, sides[0].config.timeout_s
+    with ExitStack() as stack:
+        deadline, notes = Deadline(limit_s and limit_s + timing.budget_s), list[str]()
+        subjects = [stack.enter_context(side.subject(log, deadline)) for side in sides]
+        a, b = (side.described_now() | _alone(side, own, notes) for side, own in zip(sides, subjects, strict=True))
+        notes += [f"{name}: {row['status']}: {row['error']}" for name, row in (("A", a), ("B", b)) if row["error"]]
+        notes += _on_equal_code(sides, a, b)
         if a["status"] != Status.OK or b["status"] != Status.OK:
             return Comparison(a, b, notes=notes)
-        try:
-            pairing = measure_pairs(subjects[0], subjects[1], configs[0].timing)
-        except WorkerFailed as failure:
-            return Comparison(a, b | {"status": failure.status, "error": str(failure)}, notes=[*notes, str(failure)])
-    for side, row in enumerate(fresh):
-        row["time_s"] = pairing.time_s(side)
-    notes += filter(None, [pairing.unpaired_because])
-    ratio = Ratio.of_pairs(pairing.ratios, confidence)
-    return Comparison(a, b, ratio, memory_ratio(a, b), pairing.unpaired_because is None, notes)
+        comparison = Comparison(a, b, None, memory_ratio(a, b), notes=notes)
+        if question:
+            comparison = _timed(comparison, subjects, question)
+        if explains and subjects[0].options.runs_model and subjects[0].ranks == 1:
+            return _with_culprits(comparison, subjects, question.limit if question else None)
+        return comparison
 
 
-def _alone(subject: Subject) -> Row:
+def _timed(comparison: Comparison, subjects: Sequence[Subject], question: Question) -> Comparison:
+    a, b, notes = comparison.a, comparison.b or {}, comparison.notes
+    try:
+        pairing = measure_pairs(subjects[0], subjects[1], subjects[0].config.timing, question)
+    except WorkerFailed as failure:
+        return Comparison(a, b | {"status": failure.status, "error": str(failure)}, notes=[*notes, str(failure)])
+    a, b = a | {"time_s": pairing.time_s(0)}, b | {"time_s": pairing.time_s(1)}
+    ratios = [pair.total if pairing.ratio.typical else pair.typical for pair in pairing.pairs]
+    is_paired = pairing.unpaired_because is None
+    return Comparison(a, b, pairing.ratio, comparison.memory_ratio, is_paired, [*notes, *_on_pairing(pairing)], ratios)
+
+
+def _on_equal_code(sides: Sequence[_Entrant], a: Row, b: Row) -> Iterator[str]:
+    was_different = sides[0].row["source_files"] != sides[1].row["source_files"]
+    if was_different and a["source_files"] and a["source_files"] == b["source_files"] and not sides[0].origin:
+        yield "The stored runs had different code, but both sides now run the same. Give --a-ref or --a-checkout."
+
+
+def _on_pairing(pairing: Pairing) -> Iterator[str]:
+    if pairing.unpaired_because:
+        yield pairing.unpaired_because
+    if pairing.ratio.typical:
+        yield f"{UNEVEN} so B/A is of all together. A typical step's is {pairing.ratio.typical:.3f}."
+    if pairing.disturbed_share > _BUSY:
+        yield "Other programs were using the cores. The time that they took is left out."
+    if (steps := max(len(a) for a, _ in pairing.seconds)) < _FEW_STEPS:
+        yield f"Each process took at most {steps} timed steps, so a step that is slow less often could not be seen."
+
+
+def _with_culprits(comparison: Comparison, subjects: Sequence[Subject], limit: float | None) -> Comparison:
+    a, b, ratio = comparison.a, comparison.b or {}, comparison.ratio
+    is_slower, is_hungrier = comparison.is_slower(limit or 0), comparison.is_hungrier(limit)
+    if not (is_slower or is_hungrier):
+        return comparison
+    try:
+        rounds = profiles_in_turns(
+            subjects[0], subjects[1], a["time_s"] if is_slower else None, bool(ratio and ratio.typical)
+        )
+    except WorkerFailed as failure:
+        return replace(comparison, notes=[*comparison.notes, f"The profile that would explain it failed: {failure}"])
+    found = slower_parts(rounds, a["time_s"] * (ratio.estimate - 1)) if ratio and is_slower else []
+    if is_hungrier:
+        added = b["peak_memory_bytes"] - a["peak_memory_bytes"]
+        found += hungrier_parts(rounds, (a["memory_parts"], b["memory_parts"]), added)
+    return replace(comparison, culprits=found)
+
+
+def _alone(side: _Entrant, subject: Subject, notes: list[str]) -> Row:
     memory: ByColumn = {}
     try:
+        if "lacks" in side.row:
+            raise WorkerFailed(Status.ERROR, side.row["lacks"])
         if subject.options.runs_model and subject.config.optimize.has_own_allocator:
             with subject.worker("memory") as worker:  # which drops its model to measure it
                 memory = worker.call(Requests.memory, subject.build)["columns"]
@@ -167,7 +223,25 @@ def _alone(subject: Subject) -> Row:
                 worker.call(Requests.prepare, subject.build)
             facts = worker.call(Requests.described)["facts"]
             problem = worker.call(Requests.finish)["problem"]
+            imported = worker.call(Requests.imported_code, str(side.folder) if side.folder else None)
     except WorkerFailed as failure:
-        return {"status": failure.status, "error": str(failure), "source_files": None}
-    known = {name: facts[name] for name in ("source_files", "threads")}
+        return {"status": failure.status, "error": str(failure), "source_files": None, "source_hash": None}
+    known = fact_columns({name: facts[name] for name in ("source_files", "threads")}) | {
+        "imported": _checked(side, imported, notes)
+    }
     return memory | known | {"status": Status.MISMATCH if problem else Status.OK, "error": problem}
+
+
+def _checked(side: _Entrant, imported: list[Imported], notes: list[str]) -> dict[str, str]:
+    """Each module's file, from the top of the side's checkout if it lies there."""
+    for one in imported if side.mirror else ():
+        one["file"] = one["file"].removeprefix(str(side.mirror and side.mirror.top))
+    if not (side.origin and side.folder):
+        return {one["module"]: one["file"] for one in imported}
+    notes += side.origin.check(side.name, side.folder, imported)
+    notes += pinned_files_that_differ(side.row["config"], side.origin, side.folder)
+    for file in (Path(one["file"]).resolve() for one in imported if side.origin.commit):
+        if file.suffix == ".py" and file.is_relative_to(side.folder):
+            with suppress(OSError):  # Or each process would compile it again.
+                py_compile.compile(str(file), quiet=2)
+    return {one["module"]: one["file"].removeprefix(f"{side.folder}/") for one in imported}

@@ -16,7 +16,8 @@ from bench_runner.specs.devices import kind_of
 from bench_runner.specs.roles import Role
 from bench_runner.store.json_files import DamagedFile
 from bench_runner.store.rows import Row, signature_rows, sweep_rows
-from bench_runner.store.store import Store, match_prefix
+from bench_runner.store.selection import named_in
+from bench_runner.store.store import Store
 from bench_runner.store.sweep import Sweep
 from bench_runner.tree import Tree
 
@@ -41,14 +42,20 @@ class Original:
         return recorded[-1] if recorded else self.plain.get("snapshot")
 
 
-def from_store(store: Store, reference: str) -> list[Original]:
+def from_store(store: Store, reference: str, is_trusted: bool = False) -> list[Original]:
+    """What was imported is as little trusted as the file that it came from."""
     found = store.find(reference)
+    if isinstance(found, Sweep) and found.imported:
+        return trusted_from_rows(sweep_rows(store, found), None, Path(found.imported), is_trusted)
     if isinstance(found, Sweep):
         rows: dict[int, list[Row]] = {}
         for row in sweep_rows(store, found):
             rows.setdefault(row["position"], []).append(row)
         return [Original(e.plain, rows.get(position, [])) for position, e in enumerate(found.experiments)]
-    history = signature_rows(store, found)
+    every = signature_rows(store, found)
+    history = [row for row in every if not row["imported_from"]]
+    if every and not history and not store.has_experiment(found):
+        return trusted_from_rows(every, found, Path(every[-1]["imported_from"]), is_trusted)
     try:
         return [Original(store.load_experiment(found).plain, _latest(history))]
     except DamagedFile as error:
@@ -64,16 +71,19 @@ def from_rows(rows: list[Row], reference: str | None, source: Path) -> list[Orig
         raise UsageError(f"{source} has no rows.")
     rows = sorted(rows, key=lambda row: row["started_at"] or "")
     if reference is not None:
-        names = {row["sweep_name"]: row["sweep_id"] for row in rows if row["sweep_name"]}
-        candidates = [str(value) for row in rows for value in (row["signature"], row["sweep_id"]) if value]
-        found = names.get(reference) or match_prefix(reference, candidates, str(source), names)
-        rows = [row for row in rows if found in (row["signature"], row["sweep_id"])]
+        found, rows = named_in(rows, reference, source)
     by_paths = set() if reference and found == rows[0]["signature"] else swept_over_paths(rows)
     histories: dict[tuple[str, str], list[Row]] = {}
     for row in rows:
         paths = paths_of(row["config"]) if row["signature"] in by_paths else ""
         histories.setdefault((row["signature"], paths), []).append(row)
     return [Original(checked_config(history[-1], source), _latest(history)) for history in histories.values()]
+
+
+def trusted_from_rows(rows: list[Row], reference: str | None, source: Path, is_trusted: bool) -> list[Original]:
+    originals = from_rows(rows, reference, source)
+    require_trust([original.plain for original in originals], source, is_trusted)
+    return originals
 
 
 def code_named_by(plain: Tree) -> list[str]:

@@ -8,22 +8,20 @@ from bench_runner.plan.planner import Planner
 from bench_runner.plan.signature import signature
 from bench_runner.snapshots.survey import code_roots
 from bench_runner.store.store import Store
-from bench_runner.workflows.originals import Original, from_rows, from_store, require_trust
+from bench_runner.workflows.originals import Original, from_store, trusted_from_rows
 
 
 def find_originals(store: Store, reference: str | None, source: Path | None, is_trusted: bool) -> list[Original]:
     if source is None:
         if reference is None:
             raise UsageError("Name a signature or a sweep to reproduce. `bench-runner list` shows the sweeps.")
-        if not (originals := from_store(store, reference)):
+        if not (originals := from_store(store, reference, is_trusted)):
             raise UsageError(f"{reference} holds no experiment to reproduce.")
         return originals
 
     from bench_runner.store.parquet.foreign import read_rows  # pyarrow takes a while to import
 
-    originals = from_rows(read_rows(source), reference, source)
-    require_trust([original.plain for original in originals], source, is_trusted)
-    return originals
+    return trusted_from_rows(read_rows(source), reference, source, is_trusted)
 
 
 def plan_replay(planner: Planner, originals: list[Original], from_snapshot: bool) -> Plan:

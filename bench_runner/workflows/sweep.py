@@ -97,6 +97,8 @@ def resume(
     relaunch: Callable[[Tree], Tree] = lambda plain: plain,
 ) -> Outcome:
     """Runs what is neither finished nor queued, and with `retry` what failed. `relaunch` changes the launcher."""
+    if sweep.imported:
+        raise UsageError(f"Sweep {sweep.id} was imported. To run it here: bench-runner reproduce {sweep.id}")
     if any(not job.assignments for submission in submissions_of(sweep) for job in submission.jobs):
         raise UsageError(f"Sweep {sweep.id} stands for a whole command. To finish it, run that again: {sweep.command}")
     with sweep.claimed():

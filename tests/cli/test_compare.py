@@ -9,24 +9,8 @@ import pandas
 import pytest
 
 from bench_runner.analysis.comparison import compare_stored
-from tests.harness import QUICK, ROOT, write
-
-NET = """
-import sys, torch
-sys.path.append({tests!r})
-from fake_clock import spend
-class Net(torch.nn.Module):
-    def forward(self, x):
-        assert len(x) != {fails_at}
-        spend({seconds} * getattr(sys, "slowness", 1))
-        torch.empty({mib} * 2**18)
-        return x
-"""
-OWN = [*QUICK, "timing.processes=4", "timing.iterations=4", "suite=inference", "model=custom", "model.input=[batch,4]"]
-
-
-def edit(folder=".", seconds=0.004, mib=1, fails_at=0):
-    write(f"{folder}/net.py", NET.format(tests=str(ROOT / "tests"), seconds=seconds, mib=mib, fails_at=fails_at))
+from tests.harness import write
+from tests.repository import OWN, edit
 
 
 @pytest.fixture
@@ -68,6 +52,7 @@ def test_the_gate_fails_on_memory_and_on_rows_that_fail_or_are_missing(cli, reco
     cli("compare", "before", "after")
     out = cli("compare", "before", "before", "--fail-above", "5%").out
     assert out.count("inconclusive: ") == 3 and "gate passed" in out
+    assert "not decide" in cli("compare", "before", "before", "--fail-above", "5%", "--require-verdict", code=3).out
 
 
 def test_kinds_of_device_are_compared_only_if_picked(cli, record):
@@ -108,6 +93,7 @@ def test_live_catches_a_slowdown_between_two_checkouts(cli, record):
     assert (line["verdict"], line["paired"], line["memory_ratio"]) == ("slower", True, 1)
     assert line["ratio"] == pytest.approx(3, rel=1e-3)
     assert "source of net" in line["differences"]
+    assert "Both sides would run" in cli("compare", signature, "--live", "--a-checkout", ".", code=2).err
     assert "does not exist" in cli("compare", signature, "--live", "--b-checkout", "outputs", code=2).err
 
 

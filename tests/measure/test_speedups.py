@@ -1,73 +1,10 @@
-import itertools
-import statistics
-from contextlib import contextmanager
-from types import SimpleNamespace
-
 import pandas
 import pytest
 
 from bench_runner.analysis.verdict import Ratio
-from bench_runner.measure import pairing
-from bench_runner.specs.devices import kind_of
-from tests.harness import COMPARED, clocked, column, config_of
+from tests.harness import COMPARED, clocked, column
 
 MIB = 2**20
-
-
-class DriftingMachine:
-    """Stands in for the clock: every step takes 1% longer than the one before, whoever takes it."""
-
-    def __init__(self, monkeypatch):
-        self.now, self.slowness, self.log = 0.0, (1.01**n for n in itertools.count()), []
-        monkeypatch.setattr(pairing, "time", SimpleNamespace(monotonic=lambda: self.now))
-
-    def subject(self, name, step_s, device="cpu", threads=1):
-        def call(request, *_, count=0):
-            op = request.__name__
-            self.log.append((name, op, count))
-            if op == "is_crowded":
-                return False
-            if op == "prepare":
-                return {
-                    "facts": {"threads": threads},
-                    "workload": {"work": 1, "round": 1},
-                    "first_steps": [step_s],
-                    "settling_steps": 1,
-                }
-            seconds = [step_s * next(self.slowness) for _ in range(count)]
-            self.now += sum(seconds)
-            if seconds and step_s < 0.05:
-                seconds[0] *= 5  # cold caches
-            return {"seconds": {"step": seconds}}
-
-        @contextmanager
-        def worker(_):
-            yield SimpleNamespace(call=call)
-
-        plain = {"is_compiled": False, "reads_data": False, "ranks": 1, "centre": statistics.median}
-        plain["is_on_one_core"] = (device, threads) == ("cpu", 1)
-        return SimpleNamespace(worker=worker, build={}, **plain, site=SimpleNamespace(kind=kind_of(device)))
-
-
-def timing(*overrides):
-    return config_of("timing.warmup=1", *(f"timing.{override}" for override in overrides)).timing
-
-
-def test_taking_turns_cancels_drift_and_cold_first_steps(monkeypatch):
-    machine = DriftingMachine(monkeypatch)
-    result = pairing.measure_pairs(
-        machine.subject("a", 0.01), machine.subject("b", 0.011), timing("processes=2", "iterations=8")
-    )
-    assert result.ratios == pytest.approx([1.1, 1.1])
-    assert "".join(name for name, op, _ in machine.log if op == "sample") == "abbaabba" + "baabbaab"
-
-
-def test_gpu_turns_last_50_ms_and_threads_come_to_rest_between_turns(monkeypatch):
-    machine = DriftingMachine(monkeypatch)
-    sides = [machine.subject(name, 0.001, "cuda:0", threads=2) for name in "ab"]
-    pairing.measure_pairs(*sides, timing("processes=1", "budget_s=0.1"))
-    turns = [(entry, following) for entry, following in itertools.pairwise(machine.log) if entry[1] == "sample"]
-    assert turns and all(count == 51 and following == (name, "rest", 0) for (name, _, count), following in turns)
 
 
 @pytest.mark.parametrize(

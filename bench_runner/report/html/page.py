@@ -4,6 +4,7 @@ import importlib.util
 import json
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -44,8 +45,18 @@ _SECTIONS: tuple[_Section, ...] = (
 )
 
 
-def write_report(store: Store, selection: Selection, path: Path) -> None:
-    page = _render(store, selection)
+def write_page(path: Path, template: str, data: object, **values: Any) -> None:
+    """`data` is for the page's script."""
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters["printable"] = printable
+    page = environment.from_string((_HERE / template).read_text("utf-8")).render(
+        # With no "<" in it, no text of the user's can end the script element.
+        data=json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
+        style=(_HERE / "page.css").read_text("utf-8"),
+        plotly=_plotly_script(),
+        written=f"Written by bench-runner {__version__} on {now()[:16].replace('T', ' at ')} UTC.",
+        **values,
+    )
     with replacing(path) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace")
 
@@ -55,6 +66,11 @@ def _panels(store: Store, selection: Selection) -> list[Panel]:
 
     @cache
     def history(signature: str) -> list[Row]:
+        if selection.file:
+            return sorted(
+                (row for row in selection.rows if row["signature"] == signature and row["started_at"]),
+                key=itemgetter("started_at"),
+            )
         return signature_rows(store, signature) if len(store.run_ids(signature)) > 1 else []
 
     sections = in_sections(selection.rows).items()
@@ -73,7 +89,7 @@ def _cards(panels: Sequence[Panel], draw: Callable[[Panel], Iterator[Chart]]) ->
     ]
 
 
-def _render(store: Store, selection: Selection) -> str:
+def write_report(store: Store, selection: Selection, path: Path) -> None:
     rows, panels = selection.rows, _panels(store, selection)
     answer = (selection.sweep and answer_of(selection.sweep)) or {}
     of_the_search: _Section = (
@@ -92,9 +108,10 @@ def _render(store: Store, selection: Selection) -> str:
         **table_data(rows, [device_of[id(row)] for row in rows], store),
     }
     notes = sorted(causes_and_warnings(rows), key=lambda note: note.kind == "warning" or not is_failure(note.kind))
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters["printable"] = printable
-    return environment.from_string((_HERE / "page.html").read_text("utf-8")).render(
+    write_page(
+        path,
+        "page.html",
+        data,
         title=selection.title,
         command=selection.sweep.command if selection.sweep else None,
         counts=describe_counts(rows),
@@ -107,12 +124,7 @@ def _render(store: Store, selection: Selection) -> str:
         damaged=list(store.damaged),
         most_open=_MOST_OPEN,
         sections=sections,
-        # With no "<" in it, no text of the user's can end the script element.
-        data=json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
-        style=(_HERE / "page.css").read_text("utf-8"),
         script=(_HERE / "page.js").read_text("utf-8"),
-        plotly=_plotly_script(),
-        written=f"Written by bench-runner {__version__} on {now()[:16].replace('T', ' at ')} UTC.",
     )
 
 

@@ -50,4 +50,8 @@ def _order(field: Field, row: Row) -> float | None:
 
 
 def _log(row: Row, store: Store) -> str | None:
-    return str(store.log_path(row["signature"], row["run_id"])) if row["run_id"] and row["error"] else None
+    return (
+        str(store.log_path(row["signature"], row["run_id"]))
+        if row["run_id"] and row["error"] and not row["imported_from"]
+        else None
+    )

@@ -1,6 +1,6 @@
 """Rows, samples and readings as Arrow tables, with the types of `columns.py`."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime
 from itertools import chain
 from typing import Any
@@ -8,7 +8,8 @@ from typing import Any
 import numpy
 import pyarrow
 
-from bench_runner.specs.columns import COLUMNS, SAMPLE_COLUMNS, TELEMETRY_COLUMNS, Column
+from bench_runner.specs.columns import COLUMNS, SAMPLE_COLUMNS, TELEMETRY_COLUMNS, ByColumn, Column
+from bench_runner.store import fast_json
 from bench_runner.store.rows import Entry, Row, flatten
 
 Table = Any  # pyarrow has no type annotations
@@ -20,6 +21,7 @@ _TYPES = {
     "bool": pyarrow.bool_(),
     "time": pyarrow.timestamp("ms", "UTC"),
 }
+_ENCODERS: dict[str, Callable[[Any], Any]] = {"json": fast_json.dumps, "time": datetime.fromisoformat}
 _LABEL = pyarrow.dictionary(pyarrow.int32(), pyarrow.string())  # Text that millions of rows repeat is held once.
 
 
@@ -46,6 +48,16 @@ def results_table(batch: Sequence[Row], added: Collection[Column]) -> Table:
         for row in rows:
             row[name] = row.get(name) and datetime.fromisoformat(row[name])
     return pyarrow.Table.from_struct_array(pyarrow.array(rows, pyarrow.struct(results_schema(added))))
+
+
+def table_of(lines: Sequence[ByColumn], columns: Collection[Column]) -> Table:
+    return pyarrow.table({column.name: _array([line.get(column.name) for line in lines], column) for column in columns})
+
+
+def _array(values: list[Any], column: Column) -> Any:
+    if column.kind in _ENCODERS:
+        values = [None if value is None else _ENCODERS[column.kind](value) for value in values]
+    return pyarrow.array(values, _TYPES[column.kind])
 
 
 def _samples_table(batch: Sequence[Entry]) -> Table:

@@ -8,7 +8,15 @@ from itertools import islice
 from bench_runner.specs.columns import Column, joined
 from bench_runner.store.json_files import DamagedFile, remove_abandoned
 from bench_runner.store.parquet import arrow_tables
-from bench_runner.store.parquet.inventory import Holding, Stamp, activities, checking_records, take_inventory
+from bench_runner.store.parquet.comparisons_file import collect_comparisons
+from bench_runner.store.parquet.inventory import (
+    NO_RECORDS,
+    Holding,
+    Stamp,
+    activities,
+    checking_records,
+    take_inventory,
+)
 from bench_runner.store.parquet.ownership import holds_more, keep_aside
 from bench_runner.store.parquet.parquet_file import CannotCopy, EarlierFile, NextFile, Part, next_file
 from bench_runner.store.rows import Entry
@@ -30,11 +38,14 @@ def collect(store: Store) -> int:
     """Checks every record's size and time, and returns the number of rows."""
     own = Store(store.root)  # whose notes of damage are dropped, since the parts have them
     own.notices = store.notices
-    with checking_records(store) as agrees_with:
+    with checking_records(store) as digests:
         parts = _collect(own, is_thorough=False)
-        is_current = agrees_with({key: part.stamp for key, part in parts.items()})
+        is_current = digests() == {
+            key: part.stamp.records for key, part in parts.items() if part.stamp.records != NO_RECORDS
+        }
         if not is_current or any(part.damage for part in parts.values()):
             parts = _collect(own, is_thorough=True)
+    collect_comparisons(store)
     store.sweeps()  # notes those that are damaged
     store.damaged.update((message, None) for part in parts.values() for message in part.damage)
     return sum(part.count for part in parts.values())

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bench_runner.store.json_files import DamagedFile, names_in, read_ahead
 from bench_runner.store.parquet import record_files
@@ -15,6 +15,8 @@ from bench_runner.store.rows import Entry, as_index, latest_entries, sweep_entri
 from bench_runner.store.store import Store
 from bench_runner.store.submission import Activity
 from bench_runner.store.sweep import Sweep
+
+NO_RECORDS = digest_of([])
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class Holding:
     activity: Activity | None
     stamp: Stamp
     files: list[str] | None = None  # None if they were not looked at
+
+    def is_idle_since(self, stamp: Stamp | None) -> bool:
+        is_idle = self.activity is not None and not self.activity.is_live
+        return is_idle and stamp is not None and stamp.activity == self.stamp.activity
 
     def entries(self, store: Store) -> Iterator[Entry]:
         assert self.files is not None
@@ -85,14 +91,13 @@ def take_inventory(store: Store, trusted: Mapping[str, Stamp] | None = None) -> 
 
 
 def _since(store: Store, sweeps: dict[str, Holding], trusted: Mapping[str, Stamp]) -> dict[str, Holding]:
-    found = {}
-    for key, holding in sweeps.items():
-        is_idle = holding.activity is not None and not holding.activity.is_live
-        if is_idle and key in trusted and trusted[key].activity == holding.stamp.activity:
-            found[key] = Holding(holding.sweep, holding.activity, trusted[key])
-        else:
-            signatures = {one.signature for one in Sweep.load(store.sweeps_dir / key).experiments}
-            found[key] = _with_files(holding, list_records(str(store.experiments_dir), signatures, f"{key}.")[key])
+    stale = {key for key, holding in sweeps.items() if not holding.is_idle_since(trusted.get(key))}
+    signatures = {one.signature for key in stale for one in Sweep.load(store.sweeps_dir / key).experiments}
+    files = list_records(str(store.experiments_dir), signatures, stale)
+    found = {
+        key: _with_files(holding, files[key]) if key in stale else replace(holding, stamp=trusted[key])
+        for key, holding in sweeps.items()
+    }
     return found | {key: Holding(None, None, stamp) for key, stamp in trusted.items() if key not in sweeps}
 
 
@@ -101,17 +106,16 @@ def _with_files(holding: Holding, files: list[str]) -> Holding:
 
 
 @contextmanager
-def checking_records(store: Store) -> Iterator[Callable[[Mapping[str, Stamp]], bool]]:
-    """Looks at every record on another core. Yields the function that waits, and says if those stamps are right."""
+def checking_records(store: Store) -> Iterator[Callable[[], dict[str, str] | None]]:
+    """Looks at every record on another core. Yields the function that waits for each sweep's `Stamp.records`."""
     command = [sys.executable, "-IS", record_files.__file__, str(store.experiments_dir)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as looking:
 
-        def agrees_with(stamps: Mapping[str, Stamp]) -> bool:
+        def digests() -> dict[str, str] | None:
             printed = looking.communicate()[0]
-            expected = {key: stamp.records for key, stamp in stamps.items() if stamp.records != digest_of([])}
-            return not looking.returncode and json.loads(printed) == expected
+            return None if looking.returncode else json.loads(printed)
 
         try:
-            yield agrees_with
+            yield digests
         finally:
             looking.kill()

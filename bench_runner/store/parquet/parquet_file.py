@@ -84,6 +84,12 @@ class EarlierFile:
             yield (piece := self._table.slice(first - self._passed, end - first))
             first += len(piece)
 
+    def read(self, columns: list[str] | None = None) -> Any:
+        try:
+            return self._file.read(columns)
+        except (OSError, pyarrow.ArrowException) as error:
+            raise CannotCopy from error
+
     def close(self) -> None:
         if self._file:
             self._file.close()

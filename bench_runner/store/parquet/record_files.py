@@ -5,20 +5,22 @@ import json
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
 
 
-def list_records(top: str, signatures: Iterable[str], prefix: str = "") -> dict[str, list[str]]:
+def list_records(top: str, signatures: Iterable[str], sweeps: Container[str] | None = None) -> dict[str, list[str]]:
     """Each as `signature/name/size/time`. In plain strings, since pathlib would take longer than the file system."""
     files = defaultdict(list)
     for signature in signatures:
         folder = f"{top}/{signature}/runs/"
         try:
             for name in os.listdir(folder):  # noqa: PTH208
-                if name.endswith(".json") and name.count(".") == 3 and name[0] != "." and name.startswith(prefix):
+                if name.endswith(".json") and name.count(".") == 3 and (sweep := name.partition(".")[0]):
+                    if sweeps is not None and sweep not in sweeps:
+                        continue
                     info = os.stat(folder + name)  # noqa: PTH116
-                    files[name.partition(".")[0]].append(f"{signature}/{name}/{info.st_size}/{info.st_mtime_ns}")
+                    files[sweep].append(f"{signature}/{name}/{info.st_size}/{info.st_mtime_ns}")
         except (FileNotFoundError, NotADirectoryError):
             continue
     return files

@@ -1,0 +1,34 @@
+"""The `history` command."""
+
+import shlex
+import sys
+from argparse import Namespace
+
+from bench_runner.analysis.history import HISTORY_KEYS
+from bench_runner.cli.upkeep import warn_of_damage
+from bench_runner.report import exports
+from bench_runner.report.console import make_console, say
+from bench_runner.report.history import print_history, write_history
+from bench_runner.report.text import short_path
+from bench_runner.store.selection import name_and_file, reading
+from bench_runner.store.store import Store
+from bench_runner.workflows.history import history_of
+
+
+def run(arguments: Namespace) -> int:
+    store, (name, file) = Store(arguments.output_dir), name_and_file(arguments.references, arguments.source)
+    with reading(file):
+        lines = history_of(store, name, file)
+        if arguments.format == "table":
+            print_history(make_console(sys.stdout), lines)
+        elif arguments.format == "markdown":
+            write_history(sys.stdout, lines)
+        else:
+            exports.WRITERS[arguments.format](lines, sys.stdout, HISTORY_KEYS)
+        if arguments.out:
+            from bench_runner.report.html.history_page import write_history_page
+
+            write_history_page(lines, path := arguments.out.expanduser())
+            say(make_console(sys.stderr), f"Chart: {shlex.quote(short_path(path))}")
+    warn_of_damage(store)
+    return 0

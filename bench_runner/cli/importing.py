@@ -1,0 +1,34 @@
+"""The `import` command."""
+
+import json
+import sys
+from argparse import Namespace
+from dataclasses import asdict
+from pathlib import Path
+
+from bench_runner import units
+from bench_runner.cli.upkeep import refresh_comparisons, refresh_parquet, warn_of_damage
+from bench_runner.errors import UsageError
+from bench_runner.report.console import make_console, say
+from bench_runner.report.text import store_option
+from bench_runner.store.store import Store
+from bench_runner.workflows.importing import import_file
+
+
+def run(arguments: Namespace) -> int:
+    if arguments.reference is None:
+        raise UsageError("Name the file: bench-runner import theirs/results.parquet")
+    store, console = Store(arguments.output_dir), make_console(sys.stdout)
+    merged = import_file(store, Path(arguments.reference))
+    is_written = not store.sweeps_dir.exists() or refresh_parquet(store)
+    refresh_comparisons(store)
+    if arguments.format == "json":
+        print(json.dumps(asdict(merged), indent=1))
+    else:
+        added = f"{units.counted(merged.rows, 'row')} of {units.counted(len(merged.sweeps), 'sweep')}"
+        added += f" and {units.counted(merged.comparisons, 'comparison')}" * bool(merged.comparisons)
+        say(console, f"Imported {added}." + f" The store had {merged.known_rows:,} already." * bool(merged.known_rows))
+        if merged.sweeps:
+            say(console, f"To see the last: bench-runner show {merged.sweeps[-1]}{store_option(store)}")
+    warn_of_damage(store)
+    return 0 if is_written else 1

@@ -1,0 +1,133 @@
+"""Points a side of a live comparison at a checkout or a commit, and makes sure that its code came from there."""
+
+import filecmp
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench_runner import tree
+from bench_runner.config import keys
+from bench_runner.config.keys import keys_of, values_having
+from bench_runner.errors import UsageError
+from bench_runner.files.targets import checkout_of, names_code, split_target
+from bench_runner.protocol import Imported
+from bench_runner.snapshots.checkout import code_path
+from bench_runner.snapshots.commits import Repository
+from bench_runner.snapshots.survey import code_roots
+from bench_runner.specs.roles import Role
+from bench_runner.tree import Tree
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a side's code is to come from."""
+
+    checkout: Path
+    commit: str | None = None  # of that checkout's repository, in place of its working tree
+    ref: str | None = None  # as it was typed
+    rivals: tuple[Path, ...] = ()  # other checkouts of the project
+    import_from: tuple[str, ...] = ()  # folders within it
+
+    def check(self, side: str, folder: Path, imported: Sequence[Imported]) -> list[str]:
+        """`folder` has its files. Raises if code came from elsewhere, and returns notes on that which git lacks."""
+        untracked = []
+        for one in imported:
+            file, real = Path(one["file"]), Path(one["file"]).resolve()
+            if real.is_relative_to(folder):
+                continue
+            if self.commit and file.is_relative_to(folder):
+                untracked.append(file.relative_to(folder))
+            elif root := self._rightful_root(one, real, folder):
+                raise UsageError(
+                    f"{side} was to run {self}, but it imported {one['module']} from {real}, as an install of the "
+                    f"project or PYTHONPATH has it do. Add --import-from {root}"
+                )
+        built = [file for file in untracked if file.suffix != ".py"]
+        if built and self.commit and Repository(self.checkout).changes_native_code(self.commit):
+            raise UsageError(
+                f"{side} was to run {self}, but {built[0]} was built from other sources than it has. "
+                f"Build that commit in a folder of its own, and give --{side.lower()}-checkout."
+            )
+        return [f"{file} is not in git, so the working tree's was imported." for file in untracked[:3]]
+
+    def _rightful_root(self, one: Imported, real: Path, folder: Path) -> Path | None:
+        """Within the checkout. None if the module is no part of the project."""
+        if one["twin_root"]:
+            return Path(one["twin_root"]).relative_to(folder)
+        holder = next((top for top in (self.checkout, *self.rivals) if real.is_relative_to(top)), None)
+        if holder is None or not (holder / ".git").exists():
+            return None
+        root = real.parents[one["module"].count(".") + (real.stem == "__init__")]
+        return root.relative_to(holder) if root.is_relative_to(holder) else Path()
+
+    def __str__(self) -> str:
+        if not self.commit:
+            return str(self.checkout)
+        return self.commit[:7] + (f" ({self.ref})" if self.ref and not self.commit.startswith(self.ref) else "")
+
+
+def require_own_code(plain: Tree) -> None:
+    if not set(keys.runs_code(plain)) - {"model.trust_checkpoint", "model.name", "model.pickle"}:
+        raise UsageError(f"{plain['model']['label']} has no code of yours, so a checkout would change nothing.")
+
+
+def stored_checkout(plain: Tree) -> Path:
+    """The one that the config names."""
+    tops = (checkout_of(path) for path in (*code_roots(plain), code_path(plain)))
+    return (next(filter(None, tops), None) or Path(plain["workdir"])).resolve()
+
+
+def checkout_at_hand(plain: Tree) -> Path:
+    """The current folder's, if that has the model's code too. The config may be from another clone."""
+    if top := checkout_of(Path.cwd()):
+        for key, target in values_having(plain, Role.FUNCTION).items():
+            if names_code(target) and _has_target(top, plain["pins"].get(key, target)):
+                return top.resolve()
+    return stored_checkout(plain)
+
+
+def _has_target(top: Path, pinned: str) -> bool:
+    file, module, _ = split_target(pinned)
+    if file:
+        return not file.is_absolute() and (top / file).is_file()
+    name = module.partition(".")[0]
+    return any((root / own).exists() for root in (top, top / "src") for own in (name, f"{name}.py"))
+
+
+class NotInCheckout(UsageError):
+    def __init__(self, key: str, checkout: Path, file: Path) -> None:
+        super().__init__(f"{key}: {file} does not exist.")
+        self.file = file.relative_to(checkout)
+
+
+def in_checkout(plain: Tree, checkout: Path) -> Tree:
+    """The config with its code taken from the same places in another checkout."""
+    moved: Tree = tree.copy(plain)
+
+    def move(path: Path) -> Path:
+        top = checkout_of(path) or Path(plain["workdir"])
+        return checkout / path.relative_to(top) if path.is_relative_to(top) else checkout / path.name
+
+    for key in keys_of(plain).having(Role.FUNCTION):
+        file, _, name = split_target(tree.get(plain, key) or "")
+        if file:
+            pinned = Path(split_target(plain["pins"][key])[1])
+            own = move(file) if pinned.is_absolute() else checkout / pinned
+            if not own.is_file():
+                raise NotInCheckout(key, checkout, own)
+            tree.put(moved, key, f"{own}:{name}")
+    if root := plain["model"].get("root"):
+        moved["model"]["root"] = str(move(Path(root)) if checkout_of(Path(root)) else checkout)
+    workdir = move(Path(plain["workdir"]))
+    moved["workdir"] = str(workdir if workdir.is_dir() else checkout)
+    return moved
+
+
+def pinned_files_that_differ(plain: Tree, origin: Origin, folder: Path) -> list[str]:
+    """Notes. A signature stands for these files' contents, so a side's own copy is not used."""
+    notes = []
+    for key, name in keys.files_by_content(plain).items():
+        top = next((top for top in (origin.checkout, *origin.rivals) if Path(name).is_relative_to(top)), None)
+        if top and (own := folder / Path(name).relative_to(top)).is_file() and not filecmp.cmp(own, name):
+            notes.append(f"{origin} has another {own.relative_to(folder)}. Both sides used the signature's {key}.")
+    return notes

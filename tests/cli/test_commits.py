@@ -1,0 +1,158 @@
+"""The gate, bisection and history, on real git repositories."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pandas
+import pytest
+
+import bench_runner
+from bench_runner.errors import UsageError
+from bench_runner.snapshots.commits import Repository
+from bench_runner.worker.imported_code import imported_code
+from bench_runner.workflows.checkouts import Origin
+from tests.harness import write
+from tests.repository import OWN, commit, edit, fingerprint, git
+
+GATE = ["--live", "--fail-above", "5%", "--require-verdict"]
+HASTY = ["timing.processes=1", "name=gate"]
+
+
+@pytest.fixture(autouse=True)
+def project(store, monkeypatch):
+    Path("project").mkdir()
+    monkeypatch.chdir("project")
+
+
+def test_a_gate_on_commits_leaves_the_repository_alone_and_is_stored(cli):
+    edit()
+    base = commit("The <b>first</b> | @someone")
+    signature = bench_runner.sweep(*OWN, "model.target=net.py:Net", *HASTY, progress=False).signature[0]
+    edit(seconds=0.0044)
+    head = commit()
+    edit(seconds=0.001)
+    git("add", "net.py")
+    edit(seconds=0.002)
+    before = fingerprint()
+
+    out = cli("compare", "gate", *GATE, "--a-ref", "main~1", "--b-ref", "HEAD", "--format", "markdown", code=1).out
+    assert out.startswith("### The gate failed: 1 regression") and "| 1.100 |" in out
+    assert "A imported `net.py`" in out and f"at {base[:7]} (`main~1`)" in out
+    (line,) = json.loads(cli("compare", "gate", *GATE, "--a-ref", "HEAD", "--format", "json").out)
+    assert (line["ratio"], line["gate"], line["git_dirty_b"]) == (pytest.approx(2 / 4.4, 1e-3), "passed", True)
+    undecided = cli("compare", "gate", *GATE, "--a-ref", base, "--b-ref", base, "timing.processes=1", code=3).out
+    assert "could not decide" in undecided and fingerprint() == before
+
+    stored = pandas.read_parquet("outputs/comparisons.parquet")
+    assert list(stored.gate) == ["failed", "passed", "undecided"] and list(stored.pairs) == [4, 4, 1]
+    assert list(stored.git_commit_a) == [base, head, base] and len(pandas.read_parquet("outputs/results.parquet")) == 1
+    Path("outputs/comparisons.parquet").unlink()
+    cli("collect")
+    assert pandas.read_parquet("outputs/comparisons.parquet").equals(stored)
+
+    history = bench_runner.history(signature)
+    assert list(history.git_commit) == [base] * 4 + [head] * 3 and history.run_id.count() == 1
+    assert re.search(rf"{head[:7]} +A change +2 +4.40 ms .* 1.100 .* {base[:7]}", cli("history", "gate").out)
+    assert r"\<b\>first\</b\> \| @<!-- -->" in cli("history", "gate", "--format", "markdown").out
+    shared = cli("history", signature, "--from", "outputs/results.parquet", "--format", "json", "output_dir=none").out
+    assert shared.count('"comparison_id": "') == 6
+    assert "names no commit" in cli("compare", "gate", "--live", "--a-ref=--all", code=2).err
+    assert "Add --live" in cli("compare", "gate", "gate", "--a-ref", "main", code=2).err
+
+
+def test_code_from_an_install_is_refused_until_the_commit_comes_first(cli):
+    write("src/lib/__init__.py", "")
+    edit("src/lib")
+    write(
+        "build.py",
+        f"import sys\nsys.path.append({str(Path('src').absolute())!r})  # as a .pth does\nfrom lib.net import Net",
+    )
+    commit()
+    edit("src/lib", seconds=0.008)
+    commit()
+    cli("-m", *OWN, "model.target=build.py:Net", *HASTY)
+    command = ["compare", "gate", *GATE, "--a-ref", "HEAD~1"]
+    assert re.search(r"imported lib from .*project/src/lib/.* --import-from src$", cli(*command, code=2).err)
+    out = cli(*command, "--import-from", "src", code=1).out
+    assert "takes 100.0% longer" in out and "A imported build.py, src/lib/net.py" in out
+
+
+def test_an_installed_copy_of_a_package_of_the_checkout_is_noticed():
+    import yaml
+
+    installed = Path(yaml.__file__).parent
+    write("other/yaml/__init__.py", "")
+    origin = Origin(Path.cwd())
+    assert origin.check("A", Path.cwd(), imported_code(Path.cwd())) == []
+    for file in installed.glob("*.py"):
+        write(f"src/yaml/{file.name}", "")
+    with pytest.raises(UsageError, match=r"imported yaml.* --import-from src"):
+        origin.check("A", Path.cwd(), imported_code(Path.cwd()))
+
+
+def test_a_commit_is_unpacked_whole_with_links_to_what_git_lacks(tmp_path_factory):
+    write("../library/core.py", "old")
+    commit(cwd="../library")
+    write(".gitattributes", "kept.py export-ignore\n")
+    write("deep/kept.py", "kept")
+    commit()
+    git("submodule", "add", "../library", "vendor")
+    first = commit()
+    write("vendor/core.py", "new")
+    commit(cwd="vendor")
+    write("kernel.cu", "")
+    commit()
+    git("sparse-checkout", "set", "--no-cone", "/vendor")
+    for name in ("weights.local", "data/a.wav", "draft.py", "../beside.txt"):
+        write(name, name)
+    before, repository = fingerprint(), Repository(Path.cwd())
+
+    copy = repository.unpack(first, tmp_path_factory.mktemp("copy"))
+    texts = [(copy / name).read_text() for name in ("vendor/core.py", "deep/kept.py", "weights.local", "data/a.wav")]
+    assert texts == ["old", "kept", "weights.local", "data/a.wav"] and (copy / "../beside.txt").exists()
+    assert not (copy / "draft.py").exists() and fingerprint() == before
+    (copy / "fast.so").symlink_to(Path("weights.local").absolute())
+    with pytest.raises(UsageError, match="built from other sources"):
+        Origin(Path.cwd(), first).check("A", copy, [{"module": "fast", "file": f"{copy}/fast.so", "twin_root": None}])
+
+
+def test_bisect_skips_what_does_not_run_and_looks_into_merged_branches(cli):
+    edit()
+    good = commit()
+    cli("-m", *OWN, "model.target=net.py:Net", *HASTY)
+    git("checkout", "-b", "feature")
+    commit()
+    Path("net.py").unlink()
+    broken = {commit("It has no model")}
+    edit(fails_at=1)
+    broken.add(commit())
+    edit(mib=2)
+    hungry = commit()
+    edit(seconds=0.0042, mib=2)
+    slow = commit()
+    commit()
+    git("checkout", "main")
+    commit()
+    git("merge", "--no-ff", "--no-edit", "feature")
+    before = fingerprint()
+
+    found = json.loads(cli("bisect", "gate", good, "HEAD", "--by", "time", "--format", "json").out)
+    assert (found["commit"], found["against"], found["verdict"]) == (slow, hungry, "slower")
+    assert found["ratio_low"] <= found["ratio"] == pytest.approx(1.05, 1e-3) and set(found["skipped"]) <= broken
+
+    out = cli("bisect", "gate", good, "HEAD", code=1).out
+    assert "is one of these" in out and all(one in out for one in (hungry, *broken)) and slow not in out
+    assert "has no net.py" in out and "1.00 MiB allocated in the operator aten::empty" in out and "--by time" in out
+    assert fingerprint() == before
+    assert "no ancestor" in cli("bisect", "gate", "HEAD", good, code=2).err
+    same = bench_runner.bisect("gate", slow, "HEAD", progress=False)
+    assert (same["commit"], same["outcome"]) == (None, "no_regression")
+
+
+def test_a_shallow_clone_is_told_how_to_get_its_commits():
+    commit(), commit()
+    subprocess.run(["git", "clone", "-q", "--depth=1", f"file://{Path.cwd()}", "../shallow"], check=True)
+    with pytest.raises(UsageError, match="git fetch --unshallow"):
+        Repository(Path("../shallow")).resolve("HEAD~1")

@@ -1,0 +1,110 @@
+"""Reading and importing a colleague's parquet file."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas
+import pytest
+
+import bench_runner
+from bench_runner.cli.main import main
+from tests.harness import QUICK, write
+
+NET = """
+import pathlib, torch
+pathlib.Path({mark!r}).touch()
+def build():
+    return torch.nn.Linear(4, 4)
+"""
+THEIRS = "theirs/results.parquet"
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("colleague")
+    write(folder / "net.py", NET.format(mark=str(folder / "ran")))
+    model = ["model=custom", f"model.target={folder}/net.py:build", "model.input=[batch,4]"]
+    bench_runner.sweep(*QUICK, *model, "batch_size=1,2,3", "name=shared", f"output_dir={folder}/out", progress=False)
+    (path,) = folder.glob("out/xps/*/runs/*.2.1.json")
+    path.unlink()  # which leaves two cancelled rows
+    assert main(["collect", f"output_dir={folder}/out"]) == 0
+    (folder / "ran").unlink()
+    return folder
+
+
+@pytest.fixture
+def theirs(recorded, store):
+    shutil.copytree(recorded / "out", "theirs")
+    yield pandas.read_parquet(THEIRS)
+    assert not (recorded / "ran").exists()
+
+
+def comparable(frame):
+    frame = frame.drop(columns="imported_from").sort_values(["position", "benchmark"], ignore_index=True)
+    return frame.assign(config=frame.config.map(json.loads))
+
+
+def test_a_file_reads_like_a_store_and_leaves_none(cli, theirs):
+    assert "4 ok, 2 cancelled" in cli("show", THEIRS).out
+    own = cli("show", "shared", "--format", "metrics", "output_dir=theirs").out
+    assert cli("show", "shared", "--from", THEIRS, "--format", "metrics").out == own
+    assert "Report:" in cli("report", THEIRS).out
+    assert len(json.loads(cli("history", theirs.signature[0][:6], THEIRS, "--format", "json").out)) == 2
+    pandas.testing.assert_frame_equal(comparable(bench_runner.load(THEIRS)), comparable(theirs))
+    theirs[["signature", "benchmark", "config", "status", "time_s"]].to_parquet("few.parquet")
+    assert list(bench_runner.load("few.parquet").batch_size) == list(theirs.batch_size)
+    assert "3 experiments" in cli("history", THEIRS, code=2).err and not Path("outputs").exists()
+
+
+def test_overlapping_parts_add_up_to_the_whole_once(cli, theirs):
+    theirs[(theirs.benchmark == "train") & (theirs.position > 0)].to_parquet("part.parquet")
+    assert "Imported 2 rows" in cli("import", "part.parquet").out and len(bench_runner.load()) == 2
+    pandas.concat([theirs, theirs]).to_parquet("twice.parquet")
+    assert bench_runner.import_results("twice.parquet")["rows"] == 4
+    assert "Imported 0 rows" in cli("import", THEIRS).out
+    ours = pandas.read_parquet("outputs/results.parquet")
+    pandas.testing.assert_frame_equal(comparable(ours), comparable(theirs))
+    assert ours.imported_from.notna().all() and "4 ok, 2 cancelled" in cli("list").out
+    assert bench_runner.import_results("outputs/results.parquet", output_dir="theirs")["rows"] == 0
+
+
+def test_samples_come_along_and_runs_that_diverged_are_both_kept(cli, theirs):
+    cli("import", THEIRS)
+    assert pandas.read_parquet("outputs/samples.parquet").equals(pandas.read_parquet("theirs/samples.parquet"))
+    other = theirs[theirs.status == "ok"].assign(started_at=lambda rows: rows.started_at + pandas.Timedelta("1h"))
+    other.to_parquet("other.parquet")
+    for store in ("outputs", "theirs"):
+        assert [bench_runner.import_results("other.parquet", output_dir=store)["rows"] for _ in "12"] == [4, 0]
+        assert len(bench_runner.load(output_dir=store)) == 10
+    assert bench_runner.import_results(THEIRS)["rows"] == 0
+
+
+def test_importing_is_no_consent_to_run_it(cli, theirs):
+    cli("import", THEIRS)
+    signature = theirs.signature[0]
+    for words in (["reproduce", signature], ["reproduce", "shared"], ["compare", signature, "--live"]):
+        assert "--trust" in cli(*words, code=2).err
+    assert "--trust" in cli("compare", "shared", "--live", code=2).err
+    assert "was imported" in cli("resume", "shared", code=2).err
+    assert "was imported" in cli("export", signature, "--out", "fast", code=2).err
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"signature": "../../escape"},
+        {"signature": "0" * 12},
+        {"sweep_id": "../escape", "run_id": "../escape.0.1"},
+        {"position": 10**12},
+        {"time_s": "quick"},
+        {"config": "[1]"},
+        {"config": "{"},
+        {"status": "fine"},
+        {"added_columns": '{"a b": ["float", ""]}'},
+    ],
+    ids=str,
+)
+def test_a_file_with_a_wrong_value_is_refused_whole(cli, theirs, change):
+    theirs.assign(**change).to_parquet("wrong.parquet")
+    assert "wrong.parquet" in cli("import", "wrong.parquet", code=2).err and not Path("outputs").exists()
