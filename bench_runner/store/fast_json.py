@@ -1,7 +1,4 @@
-"""JSON in pydantic's parser. Python's takes over for what that refuses.
-
-`collect` of 100,000 runs may take 30 s. It takes 24 s with this, and 32 s with Python's `json` alone.
-"""
+"""JSON in pydantic's parser. Python's takes over for what that refuses."""
 
 import json
 from typing import Any

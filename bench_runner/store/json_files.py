@@ -18,7 +18,7 @@ _ABANDONED_AFTER_S = 3600
 
 
 class DamagedFile(BenchError):
-    def __init__(self, path: Path, reason: str) -> None:
+    def __init__(self, path: Path | str, reason: str) -> None:
         super().__init__(f"{path} {reason}.")
 
 
@@ -38,9 +38,9 @@ def write_json(path: Path, content: dict[str, Any], exclusive: bool = False) -> 
         os.fsync(file.fileno())  # On NFS, a full disk may show only here.
 
 
-def read_json(path: Path, required: tuple[str, ...]) -> dict[str, Any]:
+def read_json(path: Path | str, required: tuple[str, ...]) -> dict[str, Any]:
     try:
-        with path.open("rb", buffering=0) as file:
+        with io.FileIO(path) as file:
             content = fast_json.loads(file.readall())
     except OSError as error:
         raise DamagedFile(path, f"cannot be read: {error.strerror}") from None
@@ -56,7 +56,7 @@ def read_ahead(paths: Iterable[str]) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
 
 
-def check_format(path: Path, content: Any, required: tuple[str, ...]) -> dict[str, Any]:
+def check_format(path: Path | str, content: Any, required: tuple[str, ...]) -> dict[str, Any]:
     if not isinstance(content, dict) or not isinstance(content.get("format"), int):
         raise DamagedFile(path, "is not a bench-runner file")
     if content["format"] > FORMAT:

@@ -10,6 +10,8 @@ from bench_runner.specs.columns import ByColumn
 from bench_runner.store.json_files import DamagedFile, read_json, write_json
 from bench_runner.tree import Tree
 
+_RUN_ID = re.compile(r"([^.]+)\.(\d+)\.(\d+)")
+
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds")
@@ -25,7 +27,7 @@ class RunId(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "RunId | None":
-        match = re.fullmatch(r"([^.]+)\.(\d+)\.(\d+)", text)
+        match = _RUN_ID.fullmatch(text)
         return cls(match[1], int(match[2]), int(match[3])) if match else None
 
 
@@ -57,7 +59,7 @@ class Record:
         write_json(path, {**vars(self), "results": [vars(result) for result in self.results]})
 
     @classmethod
-    def load(cls, path: Path) -> "Record":
+    def load(cls, path: Path | str) -> "Record":
         content = read_json(path, tuple(cls.__dataclass_fields__))
         try:
             results = [Result(**result) for result in content["results"]]

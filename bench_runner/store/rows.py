@@ -1,26 +1,23 @@
 """Rows: the latest attempt at each benchmark of each planned experiment."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from bench_runner.config.labels import benchmark_names, model_label, optimize_label, precision_label
 from bench_runner.plan.experiment import Experiment
-from bench_runner.specs.columns import COLUMNS, ByColumn, Column, added_columns
+from bench_runner.specs.columns import COLUMNS, ByColumn, added_columns
 from bench_runner.status import Status
-from bench_runner.store import fast_json
 from bench_runner.store.json_files import DamagedFile
 from bench_runner.store.record import Record, Result, RunId
 from bench_runner.store.store import Store
 from bench_runner.store.submission import Activity, Assignment
 from bench_runner.store.sweep import Sweep
-from bench_runner.store.swept import cell_of
 
 Row = ByColumn  # every column; JSON columns are not yet encoded, and times are ISO text
 RunIndex = dict[tuple[str, int], list[tuple[str, RunId]]]  # (sweep, position) -> (signature, run), oldest first
 
 _EMPTY: Row = dict.fromkeys(COLUMNS)
-_JSON_COLUMNS = [name for name, column in COLUMNS.items() if column.kind == "json"]
 
 
 @dataclass(frozen=True)
@@ -72,13 +69,6 @@ def experiment_of(row: Row) -> Experiment:
     return Experiment(row["signature"], row["config"])
 
 
-def flatten(row: Row, added: Collection[Column]) -> Row:
-    """The row with its JSON columns as text, as in parquet. `added` are the table's extra columns."""
-    names = [*_JSON_COLUMNS, *(column.name for column in added if column.kind == "json")]
-    swept = {column.name: cell_of(row, column) for column in added if column.is_key}
-    return row | {name: fast_json.dumps(row[name]) for name in names if row.get(name) is not None} | swept
-
-
 def index_runs(store: Store, signatures: Iterable[str], of_sweep: str | None = None) -> RunIndex:
     return as_index((run, one) for one in dict.fromkeys(signatures) for run in store.run_ids(one, of_sweep=of_sweep))
 
@@ -96,7 +86,7 @@ def latest_entries(store: Store, attempts: list[tuple[str, RunId]]) -> dict[str,
     entries: dict[str, Entry] = {}
     order: list[str] = []
     for signature, run_id in attempts:
-        path = store.record_path(signature, run_id)
+        path = f"{store.experiments_dir}/{signature}/runs/{run_id}.json"  # pathlib would take as long as reading it.
         try:
             record = Record.load(path)
             order = benchmark_names(record.config)
@@ -109,14 +99,19 @@ def latest_entries(store: Store, attempts: list[tuple[str, RunId]]) -> dict[str,
 
 
 def sweep_entries(
-    store: Store, sweep: Sweep, index: RunIndex | None = None, activity: Activity | None = None
+    store: Store,
+    sweep: Sweep,
+    index: RunIndex | None = None,
+    activity: Activity | None = None,
+    positions: range | None = None,
 ) -> Iterator[Entry]:
     """In the plan's order. What is unfinished is left out while it is running or queued, and else `cancelled`."""
     activity = activity or Activity.of(sweep)
     is_held, queued = activity.holds_every_position, activity.queued_positions
     if index is None:
         index = index_runs(store, (experiment.signature for experiment in sweep.experiments), sweep.id)
-    for position, experiment in sweep.by_position.items():
+    planned = sweep.by_position
+    for position, experiment in ((at, planned[at]) for at in positions or planned if at in planned):
         finished = latest_entries(store, index.get((sweep.id, position), []))
         for benchmark in experiment.benchmarks:
             if benchmark in finished:

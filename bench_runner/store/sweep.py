@@ -128,7 +128,7 @@ class Sweep:
         """Their configs share sections, so copy one before changing it."""
         return self._plan[0]
 
-    @property
+    @cached_property
     def by_position(self) -> dict[int, Experiment]:
         """An imported sweep lacks the positions that its file lacked."""
         return dict(zip(self._plan[1] or range(len(self.experiments)), self.experiments, strict=False))
@@ -139,7 +139,7 @@ class Sweep:
 
     def imported_plan(self) -> tuple[dict[int, Experiment], set[tuple[int, str]]]:
         """With what its files had as `cancelled`."""
-        return self.by_position, set(self._plan[2])
+        return dict(self.by_position), set(self._plan[2])
 
     def save_imported_plan(self, plan: dict[int, Experiment], cancelled: set[tuple[int, str]]) -> None:
         more = {"positions": sorted(plan), "cancelled": sorted(cancelled)}
@@ -148,6 +148,7 @@ class Sweep:
     def extend(self, experiment: Experiment) -> int:
         """Adds to the plan of a sweep that this command has claimed, and returns the new position."""
         write_json(self.folder / "plan.json", _as_plan([*self.experiments, experiment]))
+        self.by_position[len(self.experiments)] = experiment
         self.experiments.append(experiment)
         return len(self.experiments) - 1
 

@@ -41,7 +41,7 @@ def collected(cli):
 
 def test_only_a_sweep_that_changed_is_read_again(three_sweeps, cli, monkeypatch):
     read, load = [], Record.load
-    monkeypatch.setattr(Record, "load", lambda path: read.append(path.stem) or load(path))
+    monkeypatch.setattr(Record, "load", lambda path: read.append(Path(path).stem) or load(path))
     written = FILES[0].stat().st_mtime_ns
     assert "6 rows" in cli("collect").out and not read and FILES[0].stat().st_mtime_ns == written
     path = record_of(three_sweeps.loc[3])

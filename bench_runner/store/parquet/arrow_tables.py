@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from datetime import datetime
+from functools import lru_cache
 from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import numpy
@@ -10,7 +12,8 @@ import pyarrow
 
 from bench_runner.specs.columns import COLUMNS, SAMPLE_COLUMNS, TELEMETRY_COLUMNS, ByColumn, Column
 from bench_runner.store import fast_json
-from bench_runner.store.rows import Entry, Row, flatten
+from bench_runner.store.rows import Entry, Row
+from bench_runner.store.swept import cell_of
 
 Table = Any  # pyarrow has no type annotations
 _TYPES = {
@@ -22,6 +25,7 @@ _TYPES = {
     "time": pyarrow.timestamp("ms", "UTC"),
 }
 _ENCODERS: dict[str, Callable[[Any], Any]] = {"json": fast_json.dumps, "time": datetime.fromisoformat}
+_standard_values = itemgetter(*COLUMNS)
 _LABEL = pyarrow.dictionary(pyarrow.int32(), pyarrow.string())  # Text that millions of rows repeat is held once.
 
 
@@ -43,21 +47,30 @@ def tables_of(batch: Sequence[Entry], added: Collection[Column]) -> list[Table]:
 
 
 def results_table(batch: Sequence[Row], added: Collection[Column]) -> Table:
-    rows = [flatten(row, added) for row in batch]
-    for name in ("started_at", *(column.name for column in added if column.kind == "time")):
-        for row in rows:
-            row[name] = row.get(name) and datetime.fromisoformat(row[name])
-    return pyarrow.Table.from_struct_array(pyarrow.array(rows, pyarrow.struct(results_schema(added))))
+    standard = zip(*map(_standard_values, batch), strict=True) if batch else [()] * len(COLUMNS)
+    extra = ([cell_of(row, one) if one.is_key else row.get(one.name) for row in batch] for one in added)
+    return _table([*COLUMNS.values(), *added], [*standard, *extra])
 
 
 def table_of(lines: Sequence[ByColumn], columns: Collection[Column]) -> Table:
-    return pyarrow.table({column.name: _array([line.get(column.name) for line in lines], column) for column in columns})
+    return _table(columns, [[line[column.name] for line in lines] for column in columns])
 
 
-def _array(values: list[Any], column: Column) -> Any:
-    if column.kind in _ENCODERS:
-        values = [None if value is None else _ENCODERS[column.kind](value) for value in values]
-    return pyarrow.array(values, _TYPES[column.kind])
+def _table(columns: Collection[Column], values: Sequence[Sequence[Any]]) -> Table:
+    return pyarrow.table({column.name: _array(own, column.kind) for column, own in zip(columns, values, strict=True)})
+
+
+def _array(values: Sequence[Any], kind: str) -> Any:
+    if not values or (values[0] is None and values.count(None) == len(values)):  # as most columns of a row are
+        return _nulls(len(values), kind)
+    if encode := _ENCODERS.get(kind):
+        values = [None if value is None else encode(value) for value in values]
+    return pyarrow.array(values, _TYPES[kind])
+
+
+@lru_cache(32)
+def _nulls(count: int, kind: str) -> Any:
+    return pyarrow.nulls(count, _TYPES[kind])
 
 
 def _samples_table(batch: Sequence[Entry]) -> Table:

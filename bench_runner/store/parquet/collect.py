@@ -1,13 +1,13 @@
 """Brings the parquet files up to date. Only the sweeps that have changed are read from their records."""
 
 import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from itertools import islice
 
 from bench_runner.specs.columns import Column, joined
-from bench_runner.store.json_files import DamagedFile, remove_abandoned
+from bench_runner.store.json_files import remove_abandoned
 from bench_runner.store.parquet import arrow_tables
+from bench_runner.store.parquet.arrow_tables import Table
 from bench_runner.store.parquet.comparisons_file import collect_comparisons
 from bench_runner.store.parquet.inventory import (
     NO_RECORDS,
@@ -19,11 +19,10 @@ from bench_runner.store.parquet.inventory import (
 )
 from bench_runner.store.parquet.ownership import holds_more, keep_aside
 from bench_runner.store.parquet.parquet_file import CannotCopy, EarlierFile, NextFile, Part, next_file
-from bench_runner.store.rows import Entry
+from bench_runner.store.parquet.readers import read_all
+from bench_runner.store.parquet.reading import Read, in_portions
 from bench_runner.store.store import Store
-from bench_runner.store.swept import extra_columns
 
-_BATCH_ROWS = 250
 _MOST_ROUNDS = 3
 
 
@@ -103,12 +102,11 @@ def _update(store: Store, is_thorough: bool, may_copy: bool, added: list[Column]
             store.notices.extend(filter(None, [keep_aside(path)]))
         remove_abandoned(store.root)
         files = [stack.enter_context(next_file(file, added)) for file in earlier]
-        for key, holding in inventory.items():
-            if stamps and stamps.get(key) == holding.stamp:
-                for file in files:
-                    file.copy_part(key)
-            else:
-                _read_part(store, key, holding, files, added)
+        stale = {key: own for key, own in inventory.items() if not (stamps and stamps.get(key) == own.stamp)}
+        portions = list(in_portions(stale.items()))
+        _fill(
+            store, files, inventory, stale, stack.enter_context(closing(read_all(store.root, portions, added))), added
+        )
         for file in files:
             file.start_closing()
     return files[0].parts, True
@@ -132,32 +130,40 @@ def _shared_stamps(files: Sequence[EarlierFile]) -> dict[str, Stamp] | None:
     return stamps[0] if all(own == stamps[0] for own in stamps) else None
 
 
-def _read_part(store: Store, key: str, holding: Holding, files: Sequence[NextFile], added: list[Column]) -> None:
-    own = Store(store.root)  # which notes this sweep's damage alone
-    entries = holding.entries(own)
-    while batch := list(islice(entries, _BATCH_ROWS)):
-        if (
-            needed := list(joined([*added, *extra_columns([entry.row for entry in batch]).values()]).values())
-        ) != added:
-            raise _NeedsColumns(needed)
-        for file, table in zip(files, _tables(own, batch, added), strict=True):
-            file.add(table)
-    for file in files:
-        file.end_part(key, holding.stamp, list(own.damaged))
-    store.damaged |= own.damaged
+def _fill(
+    store: Store,
+    files: Sequence[NextFile],
+    inventory: dict[str, Holding],
+    stale: Collection[str],
+    reads: Iterator[Read],
+    added: list[Column],
+) -> None:
+    """`reads` have the rows of the stale sweeps, in the inventory's order."""
+    pieces = _by_sweep(reads, added)
+    piece = next(pieces, None)
+    for key, holding in inventory.items():
+        if key not in stale:
+            for file in files:
+                file.copy_part(key)
+            continue
+        damage: dict[str, None] = {}
+        while piece and piece[0] == key:
+            for file, rows in zip(files, piece[1], strict=True):
+                file.add(*rows)
+            damage |= dict.fromkeys(piece[2])
+            piece = next(pieces, None)
+        for file in files:
+            file.end_part(key, holding.stamp, list(damage))
+        store.damaged |= damage
 
 
-def _tables(store: Store, batch: list[Entry], added: list[Column]) -> list[arrow_tables.Table]:
-    """A record that holds a value of the wrong type is noted and left out."""
-    try:
-        return arrow_tables.tables_of(batch, added)
-    except (TypeError, ValueError, AttributeError, OverflowError):
-        fitting = []
-        for entry in batch:
-            try:
-                arrow_tables.tables_of([entry], added)
-                fitting.append(entry)
-            except (TypeError, ValueError, AttributeError, OverflowError):
-                path = store.record_path(entry.row["signature"], entry.row["run_id"])
-                store.note_damage(DamagedFile(path, "is damaged: a value in it has the wrong type"))
-        return arrow_tables.tables_of(fitting, added)
+def _by_sweep(reads: Iterator[Read], added: list[Column]) -> Iterator[tuple[str, list[tuple[Table, range]], list[str]]]:
+    for read in reads:
+        if read.added != added:  # The rest may need others still, and one more round is enough.
+            needed = [*read.added, *(column for later in reads for column in later.added)]
+            raise _NeedsColumns(list(joined(needed).values()))
+        ends = [0] * len(read.tables)
+        for key, counts in read.counts.items():
+            rows = [range(end, end + count) for end, count in zip(ends, counts, strict=True)]
+            ends = [one.stop for one in rows]
+            yield key, list(zip(read.tables, rows, strict=True)), read.damage[key]

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from bench_runner.store.json_files import DamagedFile, names_in, read_ahead
 from bench_runner.store.parquet import record_files
@@ -17,6 +18,7 @@ from bench_runner.store.submission import Activity
 from bench_runner.store.sweep import Sweep
 
 NO_RECORDS = digest_of([])
+_SMALL_PLAN_BYTES = 2**16
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,18 @@ class Holding:
     activity: Activity | None
     stamp: Stamp
     files: list[str] | None = None  # None if they were not looked at
+    positions: range | None = None  # if it stands for only these
 
     def is_idle_since(self, stamp: Stamp | None) -> bool:
         is_idle = self.activity is not None and not self.activity.is_live
         return is_idle and stamp is not None and stamp.activity == self.stamp.activity
+
+    def count_if_large(self) -> int:
+        """The positions of its plan, or 0 if that is plainly small."""
+        with suppress(OSError, DamagedFile):
+            if self.sweep and (self.sweep.folder / "plan.json").stat().st_size > _SMALL_PLAN_BYTES:
+                return max(Sweep.load(self.sweep.folder).by_position, default=0) + 1
+        return 0
 
     def entries(self, store: Store) -> Iterator[Entry]:
         assert self.files is not None
@@ -49,12 +59,19 @@ class Holding:
         if self.sweep:
             try:
                 # A sweep keeps its plan once it has read it, and a store's plans need not all fit in memory.
-                yield from sweep_entries(store, Sweep.load(self.sweep.folder), index, self.activity)
+                sweep = _large_sweep(self.sweep, self.stamp) if self.positions else replace(self.sweep)
+                yield from sweep_entries(store, sweep, index, self.activity, self.positions)
                 return
             except DamagedFile as error:
                 store.note_damage(error)
         for attempts in index.values():  # A record stands on its own, also without its sweep's folder.
             yield from latest_entries(store, attempts).values()
+
+
+@lru_cache(1)
+def _large_sweep(sweep: Sweep, stamp: Stamp) -> Sweep:
+    """Its plan is read once for all of its ranges."""
+    return replace(sweep)
 
 
 def activities(store: Store) -> dict[str, Holding]:

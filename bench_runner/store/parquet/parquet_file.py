@@ -102,16 +102,21 @@ class NextFile:
         self._earlier, self._writer, self._thread = earlier, writer, thread
         self.parts: dict[str, Part] = {}
         self._rows = self._part_start = 0
-        self._pieces: list[Any] = []  # tables, and ranges of the earlier file
+        self._pieces: list[tuple[Any, range]] = []  # of a table, or with None of the earlier file
         self._held_bytes = 0
         self._writing: Future[None] | None = None
 
-    def add(self, table: Any) -> None:
-        self._pieces.append(table)
-        self._rows += len(table)
-        self._held_bytes += table.nbytes
-        if self._held_bytes > _GROUP_BYTES:
-            self._hand_over()
+    def add(self, table: Any, rows: range) -> None:
+        self._rows += len(rows)
+        self._append(table, rows)
+        if rows and rows.stop == len(table):
+            self._held_bytes += table.get_total_buffer_size()
+            if self._held_bytes > _GROUP_BYTES:
+                self._hand_over()
+
+    def _append(self, table: Any, rows: range) -> None:
+        follows_on = self._pieces and self._pieces[-1][0] is table and self._pieces[-1][1].stop == rows.start
+        self._pieces.append((table, range(self._pieces.pop()[1].start if follows_on else rows.start, rows.stop)))
 
     def end_part(self, key: str, stamp: Stamp, damage: list[str]) -> None:
         self.parts[key] = Part(stamp, self._part_start, self._rows - self._part_start, damage)
@@ -120,8 +125,7 @@ class NextFile:
     def copy_part(self, key: str) -> None:
         assert self._earlier.parts is not None
         part = self._earlier.parts[key]
-        follows_on = self._pieces and isinstance(self._pieces[-1], range) and self._pieces[-1].stop == part.first
-        self._pieces.append(range(self._pieces.pop().start if follows_on else part.first, part.first + part.count))
+        self._append(None, range(part.first, part.first + part.count))
         self._rows += part.count
         self.end_part(key, part.stamp, part.damage)
 
@@ -146,11 +150,13 @@ class NextFile:
         self._writing = self._thread.submit(self._write, self._pieces)
         self._pieces, self._held_bytes = [], 0
 
-    def _write(self, pieces: list[Any]) -> None:
+    def _write(self, pieces: list[tuple[Any, range]]) -> None:
         """Joins small tables, or a store of many small sweeps would have as many row groups."""
         group, group_bytes = [], 0
-        for piece in pieces:
-            for table in self._earlier.rows(piece.start, piece.stop) if isinstance(piece, range) else [piece]:
+        for whole, rows in pieces:
+            for table in (
+                self._earlier.rows(rows.start, rows.stop) if whole is None else [whole[rows.start : rows.stop]]
+            ):
                 group.append(table)
                 if (group_bytes := group_bytes + table.nbytes) > _GROUP_BYTES:
                     self._write_group(group)
