@@ -63,9 +63,12 @@ def varying_keys(rows: Sequence[Row]) -> list[str]:
     seen: dict[tuple[str, str], set[str]] = defaultdict(set)
     rows_with: dict[tuple[str, str], int] = defaultdict(int)
     rows_of_model: dict[str, int] = defaultdict(int)
+    differing = _differing_sections(rows)
     for row in rows:
         rows_of_model[row["model"]] += 1
-        for key, value in settings_of(row).items():
+        own = {name: section for name, section in row["config"].items() if name in differing}
+        others = ((key, value) for key, value in tree.leaves(own) if _bears_on(row["benchmark"], key))
+        for key, value in ({name: row[name] for name in MAIN_SETTINGS} | dict(others)).items():
             scope = row["model"] if key.startswith("model.") else ""
             seen[key, scope].add(repr(_one_spelling(key, value) if isinstance(value, str) else value))
             rows_with[key, scope] += 1
@@ -75,6 +78,13 @@ def varying_keys(rows: Sequence[Row]) -> list[str]:
         if len(values) > 1 or (scope and rows_with[key, scope] < rows_of_model[scope])
     )
     return list(dict.fromkeys(varying))
+
+
+def _differing_sections(rows: Sequence[Row]) -> set[str]:
+    """Of their configs. Most are the same in all rows, and need no closer look."""
+    configs = list({id(row["config"]): row["config"] for row in rows}.values())
+    names = {name for config in configs for name in config}
+    return {name for name in names if len({repr(config.get(name)) for config in configs}) > 1}
 
 
 def varying_choices(rows: Sequence[Row]) -> list[str]:

@@ -11,6 +11,8 @@ from bench_runner.cli import streams
 from bench_runner.cli.parsers import COMMANDS, parse
 from bench_runner.errors import BenchError, UsageError
 
+_ALLOCATIONS_PER_COLLECTION = 50_000  # At Python's 700, looking for cycles takes a tenth of importing and planning.
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
@@ -41,6 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(words: list[str], owns_process: bool) -> int:
     name, arguments = parse(words)
     module, _, function = COMMANDS[name].handler.partition(":")
+    if owns_process:
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     code: int = getattr(importlib.import_module(f"bench_runner.cli.{module}"), function)(arguments)
     if owns_process:
         gc.freeze()  # The process is about to exit, and need not collect pandas first.

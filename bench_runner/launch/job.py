@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,7 +17,9 @@ from bench_runner.measure.subject import Site, Subject
 from bench_runner.plan.experiment import Experiment
 from bench_runner.protocol import Extent, Requests
 from bench_runner.snapshots.mirror import Mirror, Mirrors, config_to_run, git_columns
+from bench_runner.snapshots.taking import code_key
 from bench_runner.snapshots.version import CodeVersion
+from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.devices import CPU, DeviceKind
 from bench_runner.status import Status, is_failure
 from bench_runner.store.record import Record, Result, now
@@ -27,6 +30,7 @@ from bench_runner.supervisor.machine import Devices
 from bench_runner.supervisor.other_nodes import OtherNode
 from bench_runner.supervisor.pool import WorkerPool
 from bench_runner.supervisor.process import Deadline
+from bench_runner.tree import Tree
 
 
 @dataclass
@@ -42,6 +46,7 @@ class Job:
 
     def __post_init__(self) -> None:
         self._listings = Listings()
+        self._checkouts: dict[object, ByColumn] = {}
         self._mirrors = Mirrors(self.store, self.devices.pool.scratch_dir)
 
     def run(self, tasks: Iterable[Task], may_go_on: Callable[[], bool] = lambda: True) -> None:
@@ -94,7 +99,7 @@ class Job:
 
     def _measure(self, benchmark: str, record: Record, mirror: Mirror | None) -> Result:
         """Also fills in the record's environment, once the code and the device are known."""
-        record.environment.update(git_columns(record.config, mirror))
+        record.environment.update(self._git_columns(record.config, mirror))
         log, pool = self.store.log_path(record.signature, record.run_id), self.devices.pool
         pool.wait_until_ready()
         try:
@@ -114,6 +119,14 @@ class Job:
         if described != main:
             result.values.update(dict.fromkeys(main) | described)
         return result
+
+    def _git_columns(self, plain: Tree, mirror: Mirror | None) -> ByColumn:
+        """git is asked once a second. Code that was edited meanwhile runs from a mirror, which has its own columns."""
+        if mirror:
+            return git_columns(plain, mirror)
+        if (key := (code_key(plain), int(time.monotonic()))) not in self._checkouts:
+            self._checkouts = {key: git_columns(plain, None)}
+        return self._checkouts[key]
 
     def __enter__(self) -> "Job":
         return self

@@ -5,7 +5,9 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
+from types import ModuleType
 
 from torch import nn
 
@@ -33,11 +35,27 @@ def hash_sources(defining: Iterable[str], imported: Iterable[str]) -> dict[str, 
 
 
 @contextmanager
+def noting_imports() -> Iterator[list[str]]:
+    """The list gets the modules that were imported meanwhile.
+
+    They follow a mark in `sys.modules`. Looking at all the others would have a forked worker copy their pages.
+    """
+    imported: list[str] = []
+    mark = f"{__name__}_{id(imported)}"
+    sys.modules[mark] = ModuleType(mark)
+    try:
+        yield imported
+        imported += takewhile(mark.__ne__, reversed(sys.modules))
+    finally:
+        del sys.modules[mark]
+
+
+@contextmanager
 def newly_imported_sources(hashes: dict[str, str]) -> Iterator[None]:
     """Adds the hashes of the user's modules that are imported meanwhile."""
-    before = set(sys.modules)
-    yield
-    hashes.update(hash_sources((), set(sys.modules) - before))
+    with noting_imports() as imported:
+        yield
+    hashes.update(hash_sources((), imported))
 
 
 def is_users(name: str, file: Path) -> bool:

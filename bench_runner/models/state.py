@@ -114,7 +114,8 @@ def bytes_of(tensor: Tensor) -> Any:
 def seed_everything(seed: int) -> None:
     random.seed(seed)
     numpy.random.seed(seed)
-    torch.manual_seed(seed)
+    # For each kind of device that is not there, `torch.manual_seed` would save a traceback.
+    (torch.manual_seed if torch.accelerator.current_accelerator() else torch.default_generator.manual_seed)(seed)
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterable
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,8 @@ from bench_runner.store.json_files import FORMAT, DamagedFile, check_format, nam
 from bench_runner.store.record import RunId
 from bench_runner.store.sweep import Sweep, current_user
 
+_MOST_SECTIONS = 4096
+
 
 class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
     """Also quotes text like 955717e8, which PyYAML would leave bare and OmegaConf read as a number."""
@@ -27,10 +28,13 @@ class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[mi
 _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[\d.]+[eE][-+]?\d+$"), "0123456789")
 
 
-@lru_cache(1024)
-def _as_yaml(key: str, as_json: str) -> str:
+def _as_yaml(key: str, value: Any, known: dict[tuple[str, str], str]) -> str:
     """A sweep's experiments have most sections in common, and writing YAML would be half of planning."""
-    return yaml.dump({key: json.loads(as_json)}, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    if (spelled := (key, repr(value))) not in known:
+        known[spelled] = yaml.dump(
+            {key: json.loads(json.dumps(value))}, Dumper=_Dumper, sort_keys=False, allow_unicode=True
+        )
+    return known[spelled]
 
 
 class Store:
@@ -46,6 +50,7 @@ class Store:
         self.modules_dir = self.root / "modules"
         self.snapshots_dir = self.root / "snapshots"
         self.damaged: dict[str, None] = {}  # a message for each file that a reader had to leave out
+        self._as_yaml: dict[tuple[str, str], str] = {}
         self.notices: list[str] = []  # what else was done to it that the user should know
 
     @property
@@ -70,7 +75,9 @@ class Store:
     def save_experiment(self, experiment: Experiment) -> None:
         """Replaces the stored copy, so that it has the latest paths and timing for this signature."""
         content = {"format": FORMAT, "signature": experiment.signature, **experiment.plain}
-        text = "".join(_as_yaml(key, json.dumps(value)) for key, value in content.items())
+        if len(self._as_yaml) > _MOST_SECTIONS:
+            self._as_yaml.clear()
+        text = "".join(_as_yaml(key, value, self._as_yaml) for key, value in content.items())
         with replacing(self.experiments_dir / experiment.signature / "config.yaml") as temporary:
             temporary.write_text(text, encoding="utf-8")
 

@@ -44,6 +44,7 @@ _OWN_PRELOADS = (
     "models.sources.segnet",
     "models.sources.waveunet",
 )
+_IF_THERE = ("torch.profiler._cupti_monitor",)  # which some releases import when a profile starts
 _LOG_LOOK_S = 0.25
 _NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
@@ -55,7 +56,7 @@ def preload(modules: Iterable[str]) -> None:
     for name in (*PRELOADS, *(f"bench_runner.{own}" for own in _OWN_PRELOADS)):
         importlib.import_module(name)
     sys.modules["bench_runner.worker.session"].build_schemas()
-    for name in modules:
+    for name in (*_IF_THERE, *modules):
         with suppress(Exception):  # The worker that needs it will report the error.
             importlib.import_module(name)
     if not was_set:

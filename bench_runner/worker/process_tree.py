@@ -32,9 +32,19 @@ def kill_group(pid: int) -> None:
             kill(pid, signal.SIGKILL)
 
 
+def _has_children() -> bool:
+    """Listing them reads every process of the machine."""
+    try:
+        if sys.platform == "linux":
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
 def kill_children(spared: set[int]) -> None:
     """Kills and reaps this process's other children, and then the orphans that this leaves."""
-    while strays := [child.pid for child in psutil.Process().children() if child.pid not in spared]:
+    while _has_children() and (strays := [one.pid for one in psutil.Process().children() if one.pid not in spared]):
         for pid in strays:
             kill_group(pid)
             with suppress(ChildProcessError):

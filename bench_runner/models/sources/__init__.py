@@ -4,7 +4,6 @@ A source that loads weights itself says so in the model's `weights` fact.
 """
 
 import dataclasses
-import sys
 from pathlib import Path
 
 from bench_runner.files.targets import is_saved_file
@@ -15,7 +14,7 @@ from bench_runner.models.examples.source import ExampleSource
 from bench_runner.models.missing_packages import naming_missing_packages
 from bench_runner.models.model import Model
 from bench_runner.models.safe_pickle import read_checkpoint
-from bench_runner.models.source_files import defining_modules, hash_sources
+from bench_runner.models.source_files import defining_modules, hash_sources, noting_imports
 from bench_runner.models.user_code import import_target
 from bench_runner.specs.models import ModelSpec, UsersModel
 from bench_runner.specs.registry import MODELS
@@ -23,15 +22,13 @@ from bench_runner.specs.registry import MODELS
 
 def build_model(config: ModelSpec) -> Model:
     """The model on the CPU, with its weights."""
-    before = dict(sys.modules)
-    with naming_missing_packages(may_be_own=isinstance(config, UsersModel)):
+    with noting_imports() as imported, naming_missing_packages(may_be_own=isinstance(config, UsersModel)):
         model: Model = MODELS.implementation(config.source)(config)
         for target in (config.loss, config.step):
             if target and ":" in target:
                 import_target(target)
         if config.example:
             model = dataclasses.replace(model, example=_example_of(config.example, config.trusts_example))
-    imported = [name for name, module in list(sys.modules.items()) if before.get(name) is not module]
     facts = {"weights": "random", "source_files": hash_sources(defining_modules(model.module), imported)}
     facts |= model.facts
     if config.checkpoint and facts["weights"] not in ("checkpoint", "partial"):

@@ -51,7 +51,11 @@ def read_all(root: Path, portions: Sequence[Portion], added: list[Column]) -> Ge
         readers = [
             stack.enter_context(
                 subprocess.Popen(
-                    [sys.executable, "-Pc", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True, pipesize=2**20
+                    [sys.executable, "-Pc", code],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    start_new_session=True,
+                    pipesize=2**20,
                 )
             )
             for _ in range(count)

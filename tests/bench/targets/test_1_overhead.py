@@ -30,12 +30,14 @@ optimizer.step()
 def test_each_further_experiment(row):
     cold_s = median_of(3, lambda: cost_of(sys.executable, "-c", COLD)).seconds
     row("A cold `python` that takes an optimizer step", f"{cold_s:.2f} s")
-    for suite, name in (("inference", "inference"), ("default", "inference and train")):
+    for suite, name, most_s in (("inference", "inference", 0.05), ("default", "inference and train", 0.15)):
         one = median_of(3, lambda suite=suite: run(*TINY, f"suite={suite}"))
         many = run(*TINY, f"suite={suite}", "seed=range(200)")
         each_s = (many.seconds - one.seconds) / 199
         measured = f"{each_s:.3f} s, 1/{cold_s / each_s:.0f} of cold"
-        row(f"Each further experiment of 200, {name}", measured, "0.15 s, 1/20", each_s <= min(0.15, cold_s / 20))
+        row(
+            f"Each further experiment of 200, {name}", measured, f"{most_s} s, 1/20", each_s <= min(most_s, cold_s / 20)
+        )
 
 
 def test_two_thousand_experiments(row):
