@@ -50,10 +50,11 @@ from bench_runner.workflows import bisect as bisecting
 from bench_runner.workflows import check as checking
 from bench_runner.workflows import export as exporting
 from bench_runner.workflows import sweep as sweeps
-from bench_runner.workflows.compare import GATE_BUDGET_S, LiveComparison, Party, Terms, budget_for, compare_as_stored
+from bench_runner.workflows.compare import LiveComparison, budget_for, compare_as_stored
 from bench_runner.workflows.fit import fit_here, plan_fit
 from bench_runner.workflows.history import history_of
 from bench_runner.workflows.importing import import_file
+from bench_runner.workflows.parties import GATE_BUDGET_S, Party, Terms
 from bench_runner.workflows.reproduce import find_originals, plan_replay
 from bench_runner.workflows.sweep import INTERRUPTED
 from bench_runner.workflows.tune.running import submit_tuning, tune_here
@@ -251,6 +252,7 @@ def compare(
     pythons: tuple[str | None, str | None] = (None, None),
     refs: tuple[str | None, str | None] = (None, None),
     import_from: str | Sequence[str] = (),
+    carry: str | Sequence[str] = (),
     trust: bool = False,
     progress: bool = True,
     output_dir: StrPath = "outputs",
@@ -262,7 +264,7 @@ def compare(
         Party(str(name), device, None if checkout is None else Path(checkout), python, ref)
         for name, device, checkout, python, ref in zip((a, b or a), devices, checkouts, pythons, refs, strict=True)
     ]
-    terms = Terms(lines, trust, _several(import_from), budget_for(Gate(fail_above)))
+    terms = Terms(lines, trust, _several(import_from), _several(carry), budget_for(Gate(fail_above)))
     if live:
         planned = _here(LiveComparison.plan(store, parties, terms, Composer()), "compare")
         comparisons = planned.run(store, _progress(store, progress), fail_above)
@@ -280,6 +282,7 @@ def bisect(
     by: str | None = None,
     benchmark: str | None = None,
     import_from: str | Sequence[str] = (),
+    carry: str | Sequence[str] = (),
     trust: bool = False,
     progress: bool = True,
     output_dir: StrPath = "outputs",
@@ -289,7 +292,7 @@ def bisect(
     if by not in (None, *bisecting.FIGURES):
         raise UsageError(f"by must be time or memory, not {by!r}.")
     store = Store(Path(output_dir))
-    terms = Terms([*overrides, *as_overrides(settings)], trust, _several(import_from), GATE_BUDGET_S)
+    terms = Terms([*overrides, *as_overrides(settings)], trust, _several(import_from), _several(carry), GATE_BUDGET_S)
     planned = _here(bisecting.plan_bisect(store, (signature, good, bad), benchmark, terms, Composer()), "bisect")
     result = bisecting.bisect(store, planned, by, _progress(store, progress))
     _refresh(store, collect_comparisons)

@@ -17,7 +17,8 @@ from bench_runner.specs.devices import kind_of
 from bench_runner.store.store import Store
 from bench_runner.tree import Tree
 from bench_runner.workflows.bisect import bisect, plan_bisect
-from bench_runner.workflows.compare import GATE_BUDGET_S, LiveComparison
+from bench_runner.workflows.compare import LiveComparison
+from bench_runner.workflows.parties import GATE_BUDGET_S
 
 
 def run(arguments: Namespace) -> int:

@@ -19,14 +19,15 @@ from bench_runner.report.progress import Progress
 from bench_runner.specs.devices import kind_of
 from bench_runner.store.store import Store
 from bench_runner.tree import Tree
-from bench_runner.workflows.compare import LiveComparison, Party, Terms, budget_for, compare_as_stored
+from bench_runner.workflows.compare import LiveComparison, budget_for, compare_as_stored
+from bench_runner.workflows.parties import Party, Terms
 
 _EXIT_CODES = {"passed": 0, "failed": 1, "undecided": 3}
 
 
 def terms_of(arguments: Namespace, budget_s: float) -> Terms:
     overrides = [line for line in arguments.overrides if not line.lstrip("+").startswith("output_dir=")]
-    return Terms(overrides, arguments.trust, arguments.import_from, budget_s)
+    return Terms(overrides, arguments.trust, arguments.import_from, arguments.carry, budget_s)
 
 
 def run(arguments: Namespace) -> int:

@@ -153,6 +153,10 @@ def _live_options(parser: Parser) -> None:
         "--import-from", action="append", default=[], metavar="DIR",
         help="a folder of each commit or checkout to import from before any install, such as src; can be repeated",
     )  # fmt: skip
+    parser.add_argument(
+        "--carry", action="append", default=[], metavar="FILE",
+        help="a file that each commit takes from the working tree, such as the model's builder; can be repeated",
+    )  # fmt: skip
     parser.add_argument("--trust", action="store_true", help="run the code that someone else's rows name")
 
 

@@ -78,7 +78,7 @@ def culprit_lines(line: ByColumn, quote: Quote = str) -> Iterator[str]:
     name = f"{line['signature_a']} {line['benchmark']}"
     if line["culprits"] is not None:
         yield (
-            f"What each step of {name} has gained:"
+            f"What a profiled step of {name} has gained:"
             if line["culprits"]
             else f"No one module or operator accounts for {name}."
         )

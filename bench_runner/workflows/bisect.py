@@ -16,8 +16,9 @@ from bench_runner.specs.devices import DeviceKind
 from bench_runner.status import Status
 from bench_runner.store.rows import Row
 from bench_runner.store.store import Store
-from bench_runner.workflows.compare import LiveComparison, Party, Terms
+from bench_runner.workflows.compare import LiveComparison
 from bench_runner.workflows.live import Arena, open_arena
+from bench_runner.workflows.parties import Party, Terms
 
 FIGURES = ("time", "memory")
 

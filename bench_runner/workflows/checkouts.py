@@ -1,6 +1,7 @@
 """Points a side of a live comparison at a checkout or a commit, and makes sure that its code came from there."""
 
 import filecmp
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,18 @@ class Origin:
     ref: str | None = None  # as it was typed
     rivals: tuple[Path, ...] = ()  # other checkouts of the project
     import_from: tuple[str, ...] = ()  # folders within it
+    carried: tuple[str, ...] = ()  # files that a commit takes from the working tree
+
+    def unpack(self, parent: Path) -> Path:
+        assert self.commit
+        folder = Repository(self.checkout).unpack(self.commit, parent)
+        for name in self.carried:
+            copy = folder / name
+            if copy.parent.resolve().is_relative_to(folder):  # Or it links to the working tree already.
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                copy.unlink(missing_ok=True)
+                shutil.copy(self.checkout / name, copy)
+        return folder
 
     def check(self, side: str, folder: Path, imported: Sequence[Imported]) -> list[str]:
         """`folder` has its files. Raises if code came from elsewhere, and returns notes on that which git lacks."""
@@ -48,7 +61,8 @@ class Origin:
                 f"{side} was to run {self}, but {built[0]} was built from other sources than it has. "
                 f"Build that commit in a folder of its own, and give --{side.lower()}-checkout."
             )
-        return [f"{file} is not in git, so the working tree's was imported." for file in untracked[:3]]
+        notes = [f"{file} is not in git, so the working tree's was imported." for file in untracked[:3]]
+        return notes + [f"{name} was carried over from the working tree." for name in self.carried if self.commit]
 
     def _rightful_root(self, one: Imported, real: Path, folder: Path) -> Path | None:
         """Within the checkout. None if the module is no part of the project."""

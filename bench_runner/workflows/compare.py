@@ -19,42 +19,19 @@ from bench_runner.plan.compose.hydra_launcher import translate_override
 from bench_runner.plan.compose.overrides import apply_change, parse_override
 from bench_runner.plan.experiment import Experiment
 from bench_runner.plan.planner import Planner
-from bench_runner.snapshots.commits import Repository
 from bench_runner.specs.devices import CPU, DeviceKind
 from bench_runner.store.record import RunId
 from bench_runner.store.rows import Row, experiment_of, planned_row, signature_rows, sweep_rows
 from bench_runner.store.store import Store
 from bench_runner.store.sweep import Sweep
-from bench_runner.workflows.checkouts import Origin, checkout_at_hand, in_checkout, require_own_code, stored_checkout
 from bench_runner.workflows.live import open_arena
 from bench_runner.workflows.originals import Original, checked_config, require_trust
+from bench_runner.workflows.parties import GATE_BUDGET_S, LIVE_BUDGET_S, Party, Terms, with_origins
 from bench_runner.workflows.sweep import Outcome, device_kind_for, submit_as_job
 
 _LIVE_KEYS = ("timing", "timeout_s", "device")
 _OWN_TIMING = {"warmup": "auto", "iterations": "auto", "processes": "auto", "target": 0.02}
-LIVE_BUDGET_S, GATE_BUDGET_S = 20.0, 45.0
 _LEAST_TIMEOUT_S = 3600.0
-
-
-@dataclass(frozen=True)
-class Party:
-    """One side: a signature, run, sweep or parquet file, and for a live comparison where its code comes from."""
-
-    name: str
-    device: str | None = None
-    checkout: Path | None = None
-    python: str | None = None
-    ref: str | None = None
-
-
-@dataclass(frozen=True)
-class Terms:
-    """What holds for both sides of a live comparison."""
-
-    overrides: Sequence[str] = ()
-    is_trusted: bool = False
-    import_from: Sequence[str] = ()
-    budget_s: float = LIVE_BUDGET_S
 
 
 def budget_for(gate: Gate) -> float:
@@ -63,7 +40,12 @@ def budget_for(gate: Gate) -> float:
 
 
 def compare_as_stored(store: Store, parties: Sequence[Party], terms: Terms, drift: float) -> list[Comparison]:
-    if terms.overrides or terms.import_from or any(party.checkout or party.python or party.ref for party in parties):
+    if (
+        terms.overrides
+        or terms.import_from
+        or terms.carried
+        or any(party.names_code or party.python for party in parties)
+    ):
         raise UsageError("A commit, a checkout, a Python or a setting applies only to a new measurement. Add --live.")
     a, b = (load_side(store, party.name).on(party.device) for party in parties)
     if a == b and a.is_one_experiment:
@@ -82,8 +64,10 @@ class LiveComparison:
     def plan(cls, store: Store, parties: Sequence[Party], terms: Terms, composer: Composer) -> "LiveComparison":
         a, b = (_runnable(store, party, terms, composer) for party in parties)
         pairs = match(a, b, across_devices=True)
-        if any(party.checkout or party.ref is not None for party in parties):
-            pairs = [_with_origins((one, other), parties, terms) if other else (one, None) for one, other in pairs]
+        if terms.carried and all(party.ref is None for party in parties):
+            raise UsageError("--carry adds a file to a commit. Add --a-ref or --b-ref.")
+        if any(party.names_code for party in parties):
+            pairs = [with_origins((one, other), parties, terms) if other else (one, None) for one, other in pairs]
         elif terms.import_from:
             raise UsageError(
                 "--import-from names a folder of each side's commit or checkout. Add --a-ref or --a-checkout."
@@ -122,46 +106,6 @@ class LiveComparison:
             return job_for(device_kind_for(prepared[0].config).name)
 
         return submit_as_job(store, list(map(experiment_of, rows)), command, listener, job)
-
-
-def _with_origins(rows: tuple[Row, Row], parties: Sequence[Party], terms: Terms) -> tuple[Row, Row]:
-    """A side that names no code takes the stored checkout, or the one at hand if the other side has taken that."""
-    tops = []
-    for side, row, party, other in zip("ab", rows, parties, reversed(parties), strict=True):
-        if party.checkout or party.ref is not None:
-            require_own_code(row["config"])
-        stored, rival = stored_checkout(row["config"]), other.checkout and other.checkout.expanduser().resolve()
-        if party.checkout:
-            if not (top := party.checkout.expanduser().resolve()).is_dir():
-                raise UsageError(f"{top} is not a folder.")
-        elif party.ref is not None or other.ref is not None or rival == stored or not stored.is_dir():
-            top = checkout_at_hand(row["config"])
-        else:
-            top = stored
-        is_alike = rows[0]["signature"] == rows[1]["signature"] and (party.python, party.ref) == (
-            other.python,
-            other.ref,
-        )
-        if (
-            not party.checkout
-            and top == rival
-            and is_alike
-            and rows[0]["config"]["device"] == rows[1]["config"]["device"]
-        ):
-            raise UsageError(f"Both sides would run the code in {top}. Add --{side}-checkout or --{side}-ref.")
-        tops.append(top)
-    rivals, placed = (*tops, *(stored_checkout(row["config"]) for row in rows)), []
-    for row, party, top in zip(rows, parties, tops, strict=True):
-        if party.ref is not None and not (top / ".git").exists():
-            raise UsageError(f"The model's code in {top} is in no git repository, so {party.ref} names nothing.")
-        commit = None if party.ref is None else Repository(top).resolve(party.ref)
-        for name in terms.import_from:
-            if Path(name).is_absolute() or ".." in Path(name).parts or not any((own / name).is_dir() for own in tops):
-                raise UsageError(f"--import-from takes a folder from the top of {top}, such as src, not {name}.")
-        stays = commit or (not party.checkout and top == stored_checkout(row["config"]))
-        origin = Origin(top, commit, party.ref, rivals, tuple(terms.import_from))
-        placed.append(row | {"origin": origin, "config": row["config"] if stays else in_checkout(row["config"], top)})
-    return placed[0], placed[1]
 
 
 def _runnable(store: Store, party: Party, terms: Terms, composer: Composer) -> Side:

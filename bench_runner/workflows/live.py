@@ -22,7 +22,6 @@ from bench_runner.measure.figures import fact_columns
 from bench_runner.measure.pairing import UNEVEN, Pairing, measure_pairs
 from bench_runner.measure.subject import Site, Subject
 from bench_runner.protocol import Imported, Requests
-from bench_runner.snapshots.commits import Repository
 from bench_runner.snapshots.mirror import Mirror, Mirrors, config_to_run, git_columns
 from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.devices import DeviceKind, kind_of
@@ -113,12 +112,13 @@ class Arena:
             return _Entrant(name, row, row["config"], devices, mirror, origin.checkout if origin else None)
         if (key := (origin.checkout, origin.commit)) not in self._unpacked:
             parent = Path(tempfile.mkdtemp(prefix="commit-", dir=self.machines[0].pool.scratch_dir))
-            self._unpacked[key] = Repository(origin.checkout).unpack(origin.commit, parent)
+            self._unpacked[key] = origin.unpack(parent)
         plain = row["config"] | {"snapshot": None}
         try:
             return _Entrant(name, row, in_checkout(plain, self._unpacked[key]), devices, None, self._unpacked[key])
         except NotInCheckout as error:
-            return _Entrant(name, row | {"lacks": f"{origin} has no {error.file}."}, plain, devices)
+            lacks = f"{origin} has no {error.file}. If that only builds the model, add --carry {error.file}"
+            return _Entrant(name, row | {"lacks": lacks}, plain, devices)
 
 
 @contextmanager

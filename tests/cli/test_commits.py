@@ -65,15 +65,16 @@ def test_a_gate_on_commits_leaves_the_repository_alone_and_is_stored(cli):
 def test_code_from_an_install_is_refused_until_the_commit_comes_first(cli):
     write("src/lib/__init__.py", "")
     edit("src/lib")
+    commit()
     write(
         "build.py",
         f"import sys\nsys.path.append({str(Path('src').absolute())!r})  # as a .pth does\nfrom lib.net import Net",
     )
-    commit()
     edit("src/lib", seconds=0.008)
     commit()
     cli("-m", *OWN, "model.target=build.py:Net", *HASTY)
-    command = ["compare", "gate", *GATE, "--a-ref", "HEAD~1"]
+    command = ["compare", "gate", *GATE, "--a-ref", "HEAD~1", "--carry", "build.py"]
+    assert "add --carry build.py" in cli(*command[:-2], code=3).out
     assert re.search(r"imported lib from .*project/src/lib/.* --import-from src$", cli(*command, code=2).err)
     out = cli(*command, "--import-from", "src", code=1).out
     assert "takes 100.0% longer" in out and "A imported build.py, src/lib/net.py" in out
