@@ -8,10 +8,12 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 from bench_runner.cli.parsers import COMMANDS, parse
 from bench_runner.plan.planner import plan_sweep
 from tests.harness import ROOT, write
+from tests.repository import commit, edit, git
 
 PAGES = {
     str(page.relative_to(ROOT)).removeprefix("docs/"): page
@@ -54,6 +56,20 @@ def test_a_tutorial_runs_as_it_is_written(pages):
     for command, kind in ((["bash", "-euo", "pipefail", "-c"], "sh"), ([sys.executable, "-c"], "python")):
         done = subprocess.run([*command, "\n".join(scripts[kind])], env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_recipe_for_ci_fails_a_slower_branch():
+    (workflow,) = (yaml.safe_load(text) for kind, text in blocks("comparing.md") if kind == "yaml")
+    (script,) = (step["run"] for step in workflow["jobs"]["speed"]["steps"] if step.get("id") == "gate")
+    edit("upstream")
+    commit(cwd="upstream")
+    git("clone", "upstream", "runner")
+    edit("runner", seconds=0.0044)
+    commit(cwd="runner")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "PYTHONPATH": str(ROOT)}
+    done = subprocess.run(["bash", "-ec", script], cwd="runner", env=environment, capture_output=True, text=True)
+    assert done.returncode == 1 and "takes 10.0% longer" in Path("runner/comment.md").read_text(), done.stderr
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -35,3 +35,5 @@ def test_installed_outside_the_checkout_it_sweeps_reproduces_and_reports(tmp_pat
     run("-m", *QUICK, "chunk_size=32", "batch_size=1,2", "suite=inference", "name=first")
     assert "new/old" in run("reproduce", "first") and "2 ok" in run("report")
     assert "Plotly.newPlot" in Path("report.html").read_text()
+    run("history", next(Path("outputs/xps").iterdir()).name, "--out", "history.html")
+    assert "History of" in Path("history.html").read_text()

@@ -75,7 +75,7 @@ def _reproduce_options(parser: Parser) -> None:
     _config_dir(parser)
     parser.add_argument("--from", dest="source", type=Path, metavar="FILE", help="take it from this results.parquet")
     parser.add_argument("--snapshot", action="store_true", help="run your code as it was then, not as it is now")
-    parser.add_argument("--trust", action="store_true", help="run the code that the --from file names")
+    parser.add_argument("--trust", action="store_true", help="run the code that someone else's rows name")
 
 
 def _resume_options(parser: Parser) -> None:

@@ -78,9 +78,9 @@ class Timing(Section):
     processes: AutoCount
     """Fresh processes to measure in, and pairs of them for a speed-up. One gives no interval."""
     budget_s: Positive
-    """Seconds of timed steps after which `auto` stops sampling a benchmark. A speed-up gets as long again."""
+    """Seconds of timed steps after which `auto` stops sampling a benchmark. A speed-up may take as long again."""
     target: Annotated[Positive, Field(lt=1)]
-    """The interval's half-width, as a share of the time, at which `auto` stops sampling."""
+    """The interval's half-width, as a share of the time, at which `auto` stops sampling, or adding pairs."""
 
 
 class Config(Section):

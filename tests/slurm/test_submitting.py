@@ -5,10 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas
 import pytest
 
 import bench_runner
 from tests.harness import COMPARED, clocked, wait_until, write
+from tests.repository import OWN, commit, edit
 from tests.slurm.jobs import (
     DETACHED,
     NET,
@@ -197,6 +199,17 @@ def test_tune_and_compare_run_in_a_job(cli, store, cluster):
         cli("compare", table.signature.iloc[0], *live)
         shutil.copy("net.py", "slow/net.py")
     assert "slower" in cli("status", "--follow", code=1).out
+
+
+def test_bisect_runs_in_a_job(cli, store):
+    edit()
+    good = commit()
+    cli("-m", *OWN, "model.target=net.py:Net", "name=gate")
+    commit()
+    edit(seconds=0.005)
+    slow = commit()
+    assert f"{slow} A change" in cli("bisect", "gate", good, "HEAD", "launcher=slurm").out
+    assert len(pandas.read_parquet(store.comparisons_path)) == 3 and len(job_ids(store)) == 1
 
 
 def test_msst_takes_the_launcher(cli, store):

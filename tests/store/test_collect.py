@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 
 import bench_runner
-from bench_runner.store.parquet import parquet_file
+from bench_runner.store.parquet import index, inventory, parquet_file, readers, reading
 from bench_runner.store.record import Record
 from tests.harness import QUICK, known
 
@@ -157,3 +157,28 @@ def test_a_column_that_two_plug_ins_declare_with_different_types_loses_no_value(
         path.write_text(json.dumps(record))
         assert collected(cli).own[0] == (7 if index == 0 else "7")
     assert collected(cli).own.dropna().tolist() == bench_runner.load().own.dropna().tolist() == ["7", '"seven"']
+
+
+def test_a_large_store_reads_like_a_small_one(three_sweeps, cli, monkeypatch):
+    """In portions that cut sweeps apart, on several cores, and through the index."""
+    listed, loaded = cli("list").out, bench_runner.load()
+    paths = sorted(Path("outputs").glob("*.parquet"))
+    tables = list(map(pandas.read_parquet, paths))
+    for module, name, value in (
+        (reading, "_PORTION", 1),
+        (inventory, "_SMALL_PLAN_BYTES", 0),
+        (readers, "_FOR_EACH", 1),
+        (index, "_MOST_FROM_RECORDS", 0),
+    ):
+        monkeypatch.setattr(module, name, value)
+    monkeypatch.setattr(readers, "_cores", lambda: 2)
+    paths[0].unlink()
+    monkeypatch.setattr(Record, "load", None)  # Only the readers may open a record.
+    assert cli("list").out == listed and bench_runner.load().equals(loaded)
+    assert all(pandas.read_parquet(path).equals(table) for path, table in zip(paths, tables, strict=True))
+
+
+def test_list_notices_a_record_that_was_removed_by_hand(three_sweeps, cli):
+    assert "cancelled" not in cli("list").out
+    next(Path("outputs/xps").glob("*/runs/*.json")).unlink()
+    assert "cancelled" in cli("list").out

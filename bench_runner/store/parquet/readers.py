@@ -22,10 +22,13 @@ from bench_runner.store.parquet.reading import Portion, Read, read_portion
 _FOR_EACH, _MOST = 4, 4  # the portions that pay for starting a reader; and the readers
 
 
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def read_all(root: Path, portions: Sequence[Portion], added: list[Column]) -> Generator[Read, None, None]:
     """In their order."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if (count := min(cores, _MOST, len(portions) // _FOR_EACH)) < 2:
+    if (count := min(_cores(), _MOST, len(portions) // _FOR_EACH)) < 2:
         yield from (read_portion(root, portion, added) for portion in portions)
         return
     idle: SimpleQueue[subprocess.Popen[bytes]] = SimpleQueue()
