@@ -81,6 +81,13 @@ class Stretch(TypedDict):
     crowds_itself: bool  # whether the process had more threads at work than cores
 
 
+class Load(TypedDict):
+    """What other programs leave of the cores that the job may use."""
+
+    free_cores: float
+    busiest_core: int
+
+
 class Turned(TypedDict):
     stretches: list[Stretch]
     core: int | None  # for the next turn of either side
@@ -228,8 +235,8 @@ class Requests(Protocol):
     def turn(self, counts: list[int], core: int | None) -> Turned:
         """Times each of those numbers of steps, with its main thread on that core."""
 
-    def hold_cores(self, core: int) -> None:
-        """Keeps its main thread on that one, and its other threads apart."""
+    def mind_load(self, load: Load) -> None:
+        """Before it builds: keeps its threads apart, if they will be short of cores."""
 
     def settle(self) -> None:
         """Between the warm-up and the timed steps."""

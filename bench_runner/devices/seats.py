@@ -7,25 +7,36 @@ import os
 from contextlib import suppress
 
 import psutil
+import torch
 
 from bench_runner.devices.threads import usable_cores
+from bench_runner.protocol import Load
+
+_PARALLEL = 2**17  # elements, which torch shares out among its threads
 
 
 class Seats:
     def __init__(self) -> None:
         self._allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
         self.count = usable_cores()
+        self.load: Load | None = None
         self._helpers: list[int] = []
 
-    def hold(self, threads: int) -> None:
-        """From now on each of its busiest threads keeps a core that no other of them has.
+    def hold_if_short(self, threads: int) -> None:
+        """If other programs leave too few cores, each of its busiest threads keeps one that no other of them has.
 
-        Where cores are short, the kernel would put two on one. Each then spins away a whole time slice at every
-        operator, and a step of 4 ms takes 1.6 s.
+        The kernel would put two on one. Each then spins away a whole time slice at every operator.
         """
+        if self.load is None or not max(1, self.load["free_cores"] + 0.5) < threads <= len(self._allowed):
+            return
+        for thread in (0, *self._helpers):
+            with suppress(OSError):
+                os.sched_setaffinity(thread, self._allowed)
+        torch.ones(_PARALLEL)  # which starts its threads, if nothing has
         others = [thread for thread in psutil.Process().threads() if thread.id != os.getpid()]
-        others.sort(key=lambda thread: -thread.user_time - thread.system_time)
+        others.sort(key=lambda thread: (thread.user_time + thread.system_time, thread.id), reverse=True)
         self._helpers = [thread.id for thread in others[: threads - 1]]
+        self.move_to(self.load["busiest_core"])  # Only the main thread's waits can be allowed for.
 
     def move_to(self, core: int | None) -> None:
         """Moves the main thread. Unless it is held, the kernel may move it on."""

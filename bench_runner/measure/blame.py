@@ -18,14 +18,17 @@ def profiles_in_turns(a: Subject, b: Subject, step_s: float | None, is_uneven: b
     steps = _MOST_STEPS if is_uneven else min(_MOST_STEPS, max(1, round(_TURN_S / (step_s or 1))))
     least, most = (_LEAST_ROUNDS, _MOST_ROUNDS) if step_s else (1, 1)
     with ExitStack() as stack:
-        workers = [stack.enter_context(subject.worker("what accounts for it")) for subject in (a, b)]
+        load, core = a.load_now() or b.load_now(), None
+        workers = [stack.enter_context(subject.worker("what accounts for it", load=load)) for subject in (a, b)]
         for worker, subject in zip(workers, (a, b), strict=True):
             worker.call(Requests.sample, count=worker.call(Requests.prepare, subject.build)["settling_steps"])
             worker.call(Requests.costs, steps=1)  # A profiler's first use is slow.
         rounds: list[tuple[Costs, Costs]] = []
         end = time.monotonic() + _ALLOWED_S
         while len(rounds) < least or (len(rounds) < most and time.monotonic() < end):
-            order = (1, 0) if len(rounds) % 2 else (0, 1)
-            costs = {side: workers[side].call(Requests.costs, steps=steps) for side in order}
+            costs = {}
+            for side in (1, 0) if len(rounds) % 2 else (0, 1):
+                core = workers[side].call(Requests.turn, [], core)["core"]
+                costs[side] = workers[side].call(Requests.costs, steps=steps)
             rounds.append((costs[0], costs[1]))
         return rounds

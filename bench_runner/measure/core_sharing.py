@@ -10,6 +10,8 @@ from pathlib import Path
 
 import psutil
 
+from bench_runner.protocol import Load
+
 _LEAST_S = 0.09  # The kernel counts CPU time in hundredths of a second,
 _ROUNDING_S = 0.035  # and each of the counters that are added up here is rounded.
 _LOOK_S = 0.05
@@ -74,24 +76,11 @@ class CoreSharing:
         return self._others_s > harmless_cores * self._seconds + max(_ROUNDING_S, _BUSY_CORES * self._seconds)
 
 
-@dataclass(frozen=True)
-class CoreLoad:
-    """How busy other programs keep the cores that this job may use."""
-
-    shares: dict[int, float]
-
-    @classmethod
-    def now(cls) -> "CoreLoad | None":
-        """Call it while no worker runs."""
-        if not hasattr(os, "sched_getaffinity"):
-            return None
-        allowed, percents = os.sched_getaffinity(0), psutil.cpu_percent(_LOOK_S, percpu=True)
-        return cls({core: percent / 100 for core, percent in enumerate(percents) if core in allowed})
-
-    @property
-    def busiest(self) -> int:
-        return max(self.shares, key=self.shares.__getitem__)
-
-    def is_short_for(self, threads: int) -> bool:
-        """Whether that many would have a core each, but for the other programs."""
-        return max(1, len(self.shares) - sum(self.shares.values()) + 0.5) < threads <= len(self.shares)
+def load_now() -> Load | None:
+    """Call it while no worker runs."""
+    if not hasattr(os, "sched_getaffinity") or len(allowed := os.sched_getaffinity(0)) == 1:
+        return None
+    shares = {core: own / 100 for core, own in enumerate(psutil.cpu_percent(_LOOK_S, percpu=True)) if core in allowed}
+    return Load(
+        free_cores=len(allowed) - sum(shares.values()), busiest_core=max(shares, key=shares.__getitem__, default=0)
+    )

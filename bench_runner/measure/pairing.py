@@ -16,10 +16,9 @@ from bench_runner.analysis.sequential import MOST_PAIRS, Question
 from bench_runner.analysis.turns import Pair, Round, Turn, undisturbed
 from bench_runner.analysis.verdict import Ratio
 from bench_runner.config.config import Timing
-from bench_runner.measure.core_sharing import CoreLoad
 from bench_runner.measure.subject import Subject
 from bench_runner.measure.timing import warm_up
-from bench_runner.protocol import Requests
+from bench_runner.protocol import Load, Requests
 from bench_runner.status import Status
 from bench_runner.supervisor.client import Client
 from bench_runner.supervisor.process import WorkerFailed
@@ -114,11 +113,9 @@ def _run_pairs(a: Subject, b: Subject, timing: Timing, question: Question, unpai
     return Pairing(ratio, pairs, unpaired_because, a.centre)
 
 
-def _open(stack: ExitStack, subject: Subject, timing: Timing, load: CoreLoad | None = None) -> _Contestant:
-    worker = stack.enter_context(subject.worker("paired"))
+def _open(stack: ExitStack, subject: Subject, timing: Timing, load: Load | None = None) -> _Contestant:
+    worker = stack.enter_context(subject.worker("paired", load=load))
     prepared = worker.call(Requests.prepare, subject.build)
-    if load and load.is_short_for(prepared["facts"]["threads"]):
-        worker.call(Requests.hold_cores, load.busiest)
     # Both sides go on warming up alike while they take turns, so a short warm-up does.
     brief = timing.model_copy(update={"budget_s": _FOR_WARMING_UP * timing.budget_s})
     step_s, workload = warm_up(worker, prepared, brief).step_s, prepared["workload"]
@@ -137,7 +134,7 @@ def _side_by_side(subjects: tuple[Subject, Subject], number: int, timing: Timing
     """Also returns B's work in a step over A's, which is 1 unless their batch or chunk sizes differ."""
     start, chance = time.monotonic(), random.Random(number)
     with ExitStack() as stack:
-        load = CoreLoad.now() if any(subject.may_use_threads for subject in subjects) else None
+        load = subjects[0].load_now() or subjects[1].load_now()
         sides = {side: _open(stack, subjects[side], timing, load) for side in _in_turn(number)}
         if any(side.worker.call(Requests.is_crowded) for side in sides.values()):
             raise WorkerFailed(Status.OOM, "Together they leave so little memory that cuDNN may take slower plans.")

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench_runner.config.config import Config
-from bench_runner.protocol import Build, ExportSide, Requests
+from bench_runner.measure.core_sharing import load_now
+from bench_runner.protocol import Build, ExportSide, Load, Requests
 from bench_runner.snapshots.mirror import Mirror
 from bench_runner.specs.devices import DeviceId, DeviceKind, kind_of
 from bench_runner.supervisor.client import Client
@@ -57,7 +58,7 @@ class Subject:
         self._cache_dir = tempfile.mkdtemp(dir=site.pool.scratch_dir)
 
     @contextmanager
-    def worker(self, purpose: str, phase: str | None = None) -> Iterator[Client]:
+    def worker(self, purpose: str, phase: str | None = None, load: Load | None = None) -> Iterator[Client]:
         """One for each rank. Those fill the job's nodes in turn."""
         site = self.site
         site.note(f"{self.benchmark}: {purpose}")
@@ -66,6 +67,8 @@ class Subject:
         with Client((self._start(rank // on_each) for rank in range(self.ranks)), site.deadline) as client:
             if site.mirror:
                 client.call(Requests.freeze_imports, str(site.mirror.top))
+            if load and self.ranks == 1 and not self.reads_data:
+                client.call(Requests.mind_load, load)
             if site.import_first:
                 client.call(Requests.import_first, list(site.import_first))
             if self.ranks > 1:
@@ -91,9 +94,10 @@ class Subject:
         """Behind a queue, most steps may not wait at all while a few wait long, so the median would hide the loader."""
         return statistics.fmean if self.reads_data else statistics.median
 
-    @property
-    def may_use_threads(self) -> bool:
-        return not self.site.kind.is_accelerator and self.config.threads_of(self.benchmark) != 1
+    def load_now(self) -> Load | None:
+        """For workers that take turns. None if it cannot bear on them."""
+        is_threaded = not self.site.kind.is_accelerator and self.config.threads_of(self.benchmark) != 1
+        return load_now() if is_threaded else None
 
     @property
     def is_compiled(self) -> bool:

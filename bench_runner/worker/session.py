@@ -33,6 +33,7 @@ from bench_runner.protocol import (
     Handed,
     HandOver,
     Imported,
+    Load,
     Peak,
     Prepared,
     Requests,
@@ -133,9 +134,8 @@ class Session(Requests):
         )
         return {"stretches": stretches, "core": self._seats.core}
 
-    def hold_cores(self, core: int) -> None:
-        self._seats.hold(self._benchmark.facts["threads"])
-        self._seats.move_to(core)
+    def mind_load(self, load: Load) -> None:
+        self._seats.load = load
 
     def settle(self) -> None:
         self._benchmark.settle()
@@ -339,8 +339,11 @@ class Session(Requests):
         with ExitStack() as watching:
             if watches_memory:
                 self._watch = watching.enter_context(self._device.watch_memory())
-            self._build(build)
+            threads = self._build(build).facts["threads"]
+            if self._benchmark.config.optimize.is_eager:  # A compiler's processes would inherit the one core.
+                self._seats.hold_if_short(threads)
             self._first_seconds: list[float] = self.sample(self._benchmark.mode.spec.first_steps)["seconds"]["step"]
             while not self._benchmark.is_settled() and len(self._first_seconds) < _MOST_SETTLING_STEPS:
                 self._first_seconds += self.sample(1)["seconds"]["step"]
+            self._seats.hold_if_short(threads)
             self._watching = watching.pop_all()

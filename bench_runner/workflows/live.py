@@ -216,7 +216,7 @@ def _alone(side: _Entrant, subject: Subject, notes: list[str]) -> Row:
         if subject.options.runs_model and subject.config.optimize.has_own_allocator:
             with subject.worker("memory") as worker:  # which drops its model to measure it
                 memory = worker.call(Requests.memory, subject.build)["columns"]
-        with subject.worker("memory") as worker:
+        with subject.worker("memory", load=subject.load_now()) as worker:
             if subject.options.runs_model and not memory:
                 memory = worker.call(Requests.memory, subject.build)["columns"]
             else:

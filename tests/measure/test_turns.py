@@ -8,18 +8,19 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from bench_runner.analysis.sequential import Question
 from bench_runner.analysis.turns import Pair
 from bench_runner.devices.run_queue import take_stretches
 from bench_runner.measure import pairing
-from bench_runner.measure.core_sharing import CoreLoad
-from bench_runner.protocol import Stretch
+from bench_runner.protocol import Requests, Stretch
 from bench_runner.specs.devices import kind_of
-from tests.harness import config_of
+from tests.harness import config_of, known
 
 
 class Machine:
@@ -31,7 +32,7 @@ class Machine:
 
     def subject(self, name, step_s, device="cpu", threads=1, slow_every=None, own_core=0):
         @contextmanager
-        def worker(_):
+        def worker(_, load):
             numbers = itertools.count(1)
 
             def take(count, core):
@@ -55,7 +56,7 @@ class Machine:
 
         plain = {"is_compiled": False, "reads_data": False, "ranks": 1, "centre": statistics.median}
         site = SimpleNamespace(kind=kind_of(device))
-        return SimpleNamespace(worker=worker, build={}, may_use_threads=False, site=site, **plain)
+        return SimpleNamespace(worker=worker, build={}, load_now=lambda: None, site=site, **plain)
 
 
 def stretch(*seconds, lost_s=0.0, doubt_s=0.0, crowds_itself=False):
@@ -117,13 +118,24 @@ def test_a_program_that_crowds_itself_keeps_its_waits():
     assert Pair.of_rounds(always).typical == pytest.approx(2)
 
 
-def test_threads_are_held_apart_only_if_other_programs_leave_too_few_cores():
-    busy, idle = CoreLoad({0: 0.05, 1: 1.0}), CoreLoad({0: 0.2, 1: 0.0})
-    assert [busy.is_short_for(threads) for threads in (1, 2, 3)] == [False, True, False]
-    assert busy.busiest == 1 and not idle.is_short_for(2)
+@pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() < 2, reason="needs two cores of Linux")
+@pytest.mark.parametrize(("free_cores", "is_held"), [(1.0, True), (1.8, False)])
+def test_threads_are_held_apart_only_if_other_programs_leave_too_few_cores(pool, free_cores, is_held):
+    build = {"config": config_of(*known("Scales"), "threads=2").plain(), "benchmark": "inference", "device": "cpu"}
+    own = os.sched_getaffinity(server := pool._server.pid)
+    os.sched_setaffinity(server, {0, 1})  # This test's process may have only one.
+    try:
+        with pool.client() as worker:
+            worker.call(Requests.mind_load, {"free_cores": free_cores, "busiest_core": 1})
+            worker.call(Requests.prepare, build | {"cache_dir": str(Path.cwd())})
+            worker.call(Requests.turn, [1], 1)
+            masks = [os.sched_getaffinity(thread.id) for thread in psutil.Process(worker.pids[0]).threads()]
+    finally:
+        os.sched_setaffinity(server, own)
+    assert (masks[0], masks.count({0})) == (({1}, 1) if is_held else ({0, 1}, 0))
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/self/schedstat"), reason="needs Linux's account of waiting")  # noqa: PTH110
+@pytest.mark.skipif(not Path("/proc/self/schedstat").exists(), reason="needs Linux's account of waiting")
 @pytest.mark.parametrize("is_asynchronous", [False, True])
 def test_the_kernel_accounts_for_a_neighbour_on_the_same_core(is_asynchronous):
     def take(_):

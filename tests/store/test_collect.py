@@ -8,7 +8,8 @@ import pyarrow.parquet
 import pytest
 
 import bench_runner
-from bench_runner.store.parquet import index, inventory, parquet_file, readers, reading
+from bench_runner.store.parquet import index as store_index
+from bench_runner.store.parquet import inventory, parquet_file, readers, reading
 from bench_runner.store.record import Record
 from tests.harness import QUICK, known
 
@@ -168,7 +169,7 @@ def test_a_large_store_reads_like_a_small_one(three_sweeps, cli, monkeypatch):
         (reading, "_PORTION", 1),
         (inventory, "_SMALL_PLAN_BYTES", 0),
         (readers, "_FOR_EACH", 1),
-        (index, "_MOST_FROM_RECORDS", 0),
+        (store_index, "_MOST_FROM_RECORDS", 0),
     ):
         monkeypatch.setattr(module, name, value)
     monkeypatch.setattr(readers, "_cores", lambda: 2)
