@@ -42,12 +42,15 @@ class Seats:
         """Moves the main thread. Unless it is held, the kernel may move it on."""
         if core not in self._allowed:
             return
+        before = os.sched_getaffinity(0)  # which the model's own code may have narrowed
+        if core not in before and not self._helpers:
+            return
         with suppress(OSError):  # A thread may have ended, or the job have lost a core.
             os.sched_setaffinity(0, {core})
             for helper, own in zip(self._helpers, sorted(self._allowed - {core}), strict=False):
                 os.sched_setaffinity(helper, {own})
             if not self._helpers:
-                os.sched_setaffinity(0, self._allowed)
+                os.sched_setaffinity(0, before)
 
     @property
     def core(self) -> int | None:

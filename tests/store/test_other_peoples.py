@@ -9,7 +9,7 @@ import pytest
 
 import bench_runner
 from bench_runner.cli.main import main
-from tests.harness import QUICK, write
+from tests.harness import QUICK, ROOT, write
 
 NET = """
 import pathlib, torch
@@ -108,3 +108,35 @@ def test_importing_is_no_consent_to_run_it(cli, theirs):
 def test_a_file_with_a_wrong_value_is_refused_whole(cli, theirs, change):
     theirs.assign(**change).to_parquet("wrong.parquet")
     assert "wrong.parquet" in cli("import", "wrong.parquet", code=2).err and not Path("outputs").exists()
+
+
+def test_a_file_of_format_1_is_read_and_imported(cli):
+    file = ROOT / "tests/compatibility/format-1/results.parquet"
+    old = pandas.read_parquet(file)
+    cli("show", file), cli("report", file), cli("import", file)
+    names = ["sweep_id", "position", "benchmark", "signature", "status", "time_s", "peak_memory_bytes"]
+    assert bench_runner.load()[names].equals(old[names])
+
+
+def through_csv(rows):
+    rows.to_csv("rows.csv", index=False)
+    return pandas.read_csv("rows.csv", dtype={"signature": str})
+
+
+SAVED = {
+    "shuffled": lambda rows: rows.sample(frac=1, random_state=0)[rows.columns[::-1]],
+    "indexed": lambda rows: rows.set_index(["signature", "benchmark"]),
+    "categories": lambda rows: rows.astype({"status": "category", "signature": "category"}),
+    "nullable": lambda rows: rows.convert_dtypes(),
+    "local time": lambda rows: rows.assign(started_at=rows.started_at.dt.tz_convert("Asia/Tokyo").dt.as_unit("ns")),
+    "annotated": lambda rows: rows.dropna(axis=1, how="all").assign(remark="=1+1"),
+    "csv": through_csv,
+}
+
+
+@pytest.mark.parametrize("change", SAVED.values(), ids=SAVED)
+def test_a_file_that_pandas_saved_again_imports_alike(theirs, change):
+    change(theirs).to_parquet("again.parquet", compression="zstd")
+    assert bench_runner.import_results("again.parquet")["rows"] == 6
+    pandas.testing.assert_frame_equal(comparable(bench_runner.load()), comparable(theirs))
+    assert bench_runner.import_results(THEIRS)["rows"] == 0

@@ -47,9 +47,11 @@ _SECTIONS: tuple[_Section, ...] = (
 
 def write_page(path: Path, template: str, data: object, **values: Any) -> None:
     """`data` is for the page's script."""
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_HERE), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
+    )
     environment.filters["printable"] = printable
-    page = environment.from_string((_HERE / template).read_text("utf-8")).render(
+    page = environment.get_template(template).render(
         # With no "<" in it, no text of the user's can end the script element.
         data=json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
         style=(_HERE / "page.css").read_text("utf-8"),
