@@ -6,6 +6,9 @@ TORCH ?= 2.13.0
 WHEELS ?= $(wildcard wheels)
 # The runtimes that `make test-gpu` installs. They take gigabytes, so `make wheels` leaves them out.
 GPU_EXTRAS ?= $(if $(WHEELS),,onnxruntime-gpu tensorrt torchao)
+COMMA := ,
+# torchao does not import beside torch 2.9.
+TORCHAO := $(if $(filter 2.9.%,$(TORCH)),,torchao$(COMMA))
 ARGS ?=
 # Where `make test-gpu` writes what it measured.
 FIGURES ?= gpu-figures.jsonl
@@ -100,7 +103,7 @@ $(INSTALLED): pyproject.toml
 	touch $@
 
 $(TESTABLE): $(INSTALLED)
-	$(BIN)/python -m pip install --quiet -e '.[demucs,audio,image,hdf5,msst,hf,onnxruntime,openvino,torchao,test]' $(MORE_PACKAGES)
+	$(BIN)/python -m pip install --quiet -e '.[demucs,audio,image,hdf5,msst,hf,onnxruntime,openvino,$(TORCHAO)test]' $(MORE_PACKAGES)
 	$(BIN)/python -m pip install --quiet --no-deps msst==0.1.0
 	touch $@
 

@@ -64,7 +64,17 @@ def is_installed(module: str) -> bool:
     return importlib.util.find_spec(module) is not None
 
 
+def needs_newer_torch(module: str) -> str | None:
+    """The release that it needs, if this torch is older. It would not import, and transformers would fail with it."""
+    release = (
+        tuple(map(int, re.findall(r"\d+", importlib.metadata.version("torch"))[:2])) if module == "torchao" else ()
+    )
+    return "2.10" if release and release < (2, 10) else None
+
+
 def install_command(module: str) -> str:
+    if release := needs_newer_torch(module):
+        return f"pip install 'torch>={release}' '.[{EXTRA_OF_MODULE[module]}]'"
     return f"pip install '.[{EXTRA_OF_MODULE[module]}]'{_AFTERWARDS.get(module, '')}"
 
 
