@@ -88,9 +88,10 @@ def test_tracks_of_any_length_rate_and_channels(exported_from):
 )
 def test_a_real_separator_needs_only_packages_that_install_together(exported_from, name):
     exported_from(*separators.narrow(name), "suite=track", "suite.track.length=0.2s")
-    assert "msst" not in Path("out/requirements.txt").read_text()
-    alone("""
-        sys.modules["msst"] = None
+    may_need_it = name == "BS-RoFormer" and torch.__version__ < "2.12"  # which msst's own pin allows
+    assert ("msst" in Path("out/requirements.txt").read_text()) == may_need_it
+    alone(f"""
+        sys.modules.update({{}} if {may_need_it} else {{"msst": None}})
         stems = model.separate(torch.randn(1, 4800) / 10, 48000)
         assert stems.shape[1:] == (1, 4800) and stems.isfinite().all() and stems.any()
     """)

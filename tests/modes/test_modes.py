@@ -22,7 +22,8 @@ def test_aot_leaves_nothing_in_the_temporary_folder(start):
     with tempfile.TemporaryDirectory() as folder:
         run = start(*QUICK, *known("Scales"), "suite=inference", "optimize=aot", "strict=true", env={"TMPDIR": folder})
         assert run.communicate() and run.returncode == 0
-        assert [path for path in Path(folder).rglob("*") if path.is_file() or path.name.startswith("aot")] == []
+        left = [path for path in Path(folder).rglob("*") if path.is_file() or path.name.startswith("aot")]
+        assert {path.name for path in left} <= {"_remote_module_non_scriptable.py"}  # from importing torch 2.9
 
 
 def test_a_trace_can_be_saved(sweep):

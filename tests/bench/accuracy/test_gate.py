@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import statistics
 import time
 from pathlib import Path
@@ -30,6 +31,12 @@ def command(start):
     def run(*words):
         began = time.monotonic()
         out, err = (process := start(*words)).communicate()
+        print(
+            process.returncode,
+            f"{time.monotonic() - began:.0f} s",
+            *re.findall(r'"ratio(?:_low|_high)?": ([\d.]{5})', out)[:3],
+            flush=True,
+        )
         assert process.returncode in (0, 1, 3) and "Traceback" not in err, err
         return process.returncode, out, time.monotonic() - began
 
