@@ -333,7 +333,8 @@ def write_report(
     """Of a sweep, a signature or a parquet file. Default: your latest sweep."""
     from bench_runner.report.html import page
 
-    store, path, (name, file) = Store(Path(output_dir)), Path(out).expanduser(), _name_and_file(reference, source)
+    path, (name, file) = Path(out).expanduser(), _name_and_file(reference, source)
+    store = Store(Path(output_dir), file)
     with reading(file):
         page.write_report(store, select_from_file(file, name, with_samples=True) if file else select(store, name), path)
     return path

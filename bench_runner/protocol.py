@@ -81,7 +81,7 @@ class Stretch(TypedDict):
     crowds_itself: bool  # whether the process had more threads at work than cores
 
 
-class Load(TypedDict):
+class CoreLoad(TypedDict):
     """What other programs leave of the cores that the job may use."""
 
     free_cores: float
@@ -235,7 +235,7 @@ class Requests(Protocol):
     def turn(self, counts: list[int], core: int | None) -> Turned:
         """Times each of those numbers of steps, with its main thread on that core."""
 
-    def mind_load(self, load: Load) -> None:
+    def mind_load(self, load: CoreLoad) -> None:
         """Before it builds: keeps its threads apart, if they will be short of cores."""
 
     def settle(self) -> None:

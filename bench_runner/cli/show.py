@@ -24,8 +24,7 @@ def _listed(values: list[str]) -> list[str]:
 
 
 def show(arguments: Namespace) -> int:
-    store = Store(arguments.output_dir)
-    whole = _selected(store, arguments, with_samples=arguments.format == "metrics")
+    store, whole = _selected(arguments, with_samples=arguments.format == "metrics")
     with reading(whole.file):
         _show(store, whole, arguments)
     sys.stdout.flush()
@@ -35,9 +34,10 @@ def show(arguments: Namespace) -> int:
     return 0
 
 
-def _selected(store: Store, arguments: Namespace, with_samples: bool) -> Selection:
+def _selected(arguments: Namespace, with_samples: bool) -> tuple[Store, Selection]:
     name, file = name_and_file(arguments.references, arguments.source)
-    return select_from_file(file, name, with_samples) if file else select(store, name, arguments.all)
+    store = Store(arguments.output_dir, file)
+    return store, select_from_file(file, name, with_samples) if file else select(store, name, arguments.all)
 
 
 def _show(store: Store, whole: Selection, arguments: Namespace) -> None:
@@ -77,8 +77,8 @@ def _print(store: Store, whole: Selection, chosen: Selection, columns: list[str]
 def report(arguments: Namespace) -> int:
     from bench_runner.report.html.page import write_report
 
-    store, path = Store(arguments.output_dir), arguments.out.expanduser()
-    chosen = _selected(store, arguments, with_samples=True).where(arguments.where)
+    store, whole = _selected(arguments, with_samples=True)
+    chosen, path = whole.where(arguments.where), arguments.out.expanduser()
     if not chosen.entries:
         raise UsageError(f"{chosen.title} has no {'matching rows' if arguments.where else 'results yet'} to report.")
     with reading(chosen.file):

@@ -10,7 +10,7 @@ import psutil
 import torch
 
 from bench_runner.devices.threads import usable_cores
-from bench_runner.protocol import Load
+from bench_runner.protocol import CoreLoad
 
 _PARALLEL = 2**17  # elements, which torch shares out among its threads
 
@@ -19,7 +19,7 @@ class Seats:
     def __init__(self) -> None:
         self._allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
         self.count = usable_cores()
-        self.load: Load | None = None
+        self.load: CoreLoad | None = None
         self._helpers: list[int] = []
 
     def hold_if_short(self, threads: int) -> None:

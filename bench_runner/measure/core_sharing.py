@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from bench_runner.protocol import Load
+from bench_runner.protocol import CoreLoad
 
 _LEAST_S = 0.09  # The kernel counts CPU time in hundredths of a second,
 _ROUNDING_S = 0.035  # and each of the counters that are added up here is rounded.
@@ -76,11 +76,11 @@ class CoreSharing:
         return self._others_s > harmless_cores * self._seconds + max(_ROUNDING_S, _BUSY_CORES * self._seconds)
 
 
-def load_now() -> Load | None:
+def load_now() -> CoreLoad | None:
     """Call it while no worker runs."""
     if not hasattr(os, "sched_getaffinity") or len(allowed := os.sched_getaffinity(0)) == 1:
         return None
     shares = {core: own / 100 for core, own in enumerate(psutil.cpu_percent(_LOOK_S, percpu=True)) if core in allowed}
-    return Load(
+    return CoreLoad(
         free_cores=len(allowed) - sum(shares.values()), busiest_core=max(shares, key=shares.__getitem__, default=0)
     )

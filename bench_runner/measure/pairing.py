@@ -18,7 +18,7 @@ from bench_runner.analysis.verdict import Ratio
 from bench_runner.config.config import Timing
 from bench_runner.measure.subject import Subject
 from bench_runner.measure.timing import warm_up
-from bench_runner.protocol import Load, Requests
+from bench_runner.protocol import CoreLoad, Requests
 from bench_runner.status import Status
 from bench_runner.supervisor.client import Client
 from bench_runner.supervisor.process import WorkerFailed
@@ -113,7 +113,7 @@ def _run_pairs(a: Subject, b: Subject, timing: Timing, question: Question, unpai
     return Pairing(ratio, pairs, unpaired_because, a.centre)
 
 
-def _open(stack: ExitStack, subject: Subject, timing: Timing, load: Load | None = None) -> _Contestant:
+def _open(stack: ExitStack, subject: Subject, timing: Timing, load: CoreLoad | None = None) -> _Contestant:
     worker = stack.enter_context(subject.worker("paired", load=load))
     prepared = worker.call(Requests.prepare, subject.build)
     # Both sides go on warming up alike while they take turns, so a short warm-up does.

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bench_runner.config.config import Config
 from bench_runner.measure.core_sharing import load_now
-from bench_runner.protocol import Build, ExportSide, Load, Requests
+from bench_runner.protocol import Build, CoreLoad, ExportSide, Requests
 from bench_runner.snapshots.mirror import Mirror
 from bench_runner.specs.devices import DeviceId, DeviceKind, kind_of
 from bench_runner.supervisor.client import Client
@@ -58,7 +58,7 @@ class Subject:
         self._cache_dir = tempfile.mkdtemp(dir=site.pool.scratch_dir)
 
     @contextmanager
-    def worker(self, purpose: str, phase: str | None = None, load: Load | None = None) -> Iterator[Client]:
+    def worker(self, purpose: str, phase: str | None = None, load: CoreLoad | None = None) -> Iterator[Client]:
         """One for each rank. Those fill the job's nodes in turn."""
         site = self.site
         site.note(f"{self.benchmark}: {purpose}")
@@ -94,7 +94,7 @@ class Subject:
         """Behind a queue, most steps may not wait at all while a few wait long, so the median would hide the loader."""
         return statistics.fmean if self.reads_data else statistics.median
 
-    def load_now(self) -> Load | None:
+    def load_now(self) -> CoreLoad | None:
         """For workers that take turns. None if it cannot bear on them."""
         is_threaded = not self.site.kind.is_accelerator and self.config.threads_of(self.benchmark) != 1
         return load_now() if is_threaded else None

@@ -36,7 +36,8 @@ def store_option(store: Store) -> str:
 
 
 def reproduce_command(signature: str, store: Store, overrides: Sequence[str] = ()) -> str:
-    return shlex.join(["bench-runner", "reproduce", signature, *overrides]) + store_option(store)
+    source = ["--from", str(store.file)] if store.file else []
+    return shlex.join(["bench-runner", "reproduce", signature, *source, *overrides]) + store_option(store)
 
 
 def describe_counts(rows: Sequence[Row]) -> str:

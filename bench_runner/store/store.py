@@ -38,7 +38,8 @@ def _as_yaml(key: str, value: Any, known: dict[tuple[str, str], str]) -> str:
 
 
 class Store:
-    def __init__(self, root: Path | str) -> None:
+    def __init__(self, root: Path | str, file: Path | None = None) -> None:
+        self.file = file  # someone else's parquet file, if a command reads that in its place
         self.root = with_home("output_dir", root).absolute()
         self.results_path = self.root / "results.parquet"
         self.samples_path = self.root / "samples.parquet"

@@ -26,6 +26,7 @@ from bench_runner.protocol import (
     Allocations,
     Build,
     Compared,
+    CoreLoad,
     Costs,
     Described,
     Extent,
@@ -33,7 +34,6 @@ from bench_runner.protocol import (
     Handed,
     HandOver,
     Imported,
-    Load,
     Peak,
     Prepared,
     Requests,
@@ -134,7 +134,7 @@ class Session(Requests):
         )
         return {"stretches": stretches, "core": self._seats.core}
 
-    def mind_load(self, load: Load) -> None:
+    def mind_load(self, load: CoreLoad) -> None:
         self._seats.load = load
 
     def settle(self) -> None:

@@ -26,6 +26,7 @@ class Origin:
     checkout: Path
     commit: str | None = None  # of that checkout's repository, in place of its working tree
     ref: str | None = None  # as it was typed
+    is_named: bool = False  # by the user, and not only as the other of a side that is
     rivals: tuple[Path, ...] = ()  # other checkouts of the project
     import_from: tuple[str, ...] = ()  # folders within it
     carried: tuple[str, ...] = ()  # files that a commit takes from the working tree
@@ -43,18 +44,22 @@ class Origin:
 
     def check(self, side: str, folder: Path, imported: Sequence[Imported]) -> list[str]:
         """`folder` has its files. Raises if code came from elsewhere, and returns notes on that which git lacks."""
-        untracked = []
+        untracked, has_own = [], False
         for one in imported:
             file, real = Path(one["file"]), Path(one["file"]).resolve()
             if real.is_relative_to(folder):
-                continue
-            if self.commit and file.is_relative_to(folder):
+                has_own |= not self.commit or str(real.relative_to(folder)) not in self.carried
+            elif self.commit and file.is_relative_to(folder):
                 untracked.append(file.relative_to(folder))
             elif root := self._rightful_root(one, real, folder):
                 raise UsageError(
                     f"{side} was to run {self}, but it imported {one['module']} from {real}, as an install of the "
                     f"project or PYTHONPATH has it do. Add --import-from {root}"
                 )
+        if self.is_named and not has_own:
+            raise UsageError(
+                f"{side} was to run {self}, but it imported no code from there. Is the model committed in it?"
+            )
         built = [file for file in untracked if file.suffix != ".py"]
         if built and self.commit and Repository(self.checkout).changes_native_code(self.commit):
             raise UsageError(

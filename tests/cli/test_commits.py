@@ -76,6 +76,8 @@ def test_code_from_an_install_is_refused_until_the_commit_comes_first(cli):
     command = ["compare", "gate", *GATE, "--a-ref", "HEAD~1", "--carry", "build.py"]
     assert "add --carry build.py" in cli(*command[:-2], code=3).out
     assert re.search(r"imported lib from .*project/src/lib/.* --import-from src$", cli(*command, code=2).err)
+    all_carried = [f"--carry=src/lib/{name}.py" for name in ("net", "__init__")]
+    assert "imported no code from there" in cli(*command, "--import-from", "src", *all_carried, code=2).err
     out = cli(*command, "--import-from", "src", code=1).out
     assert "takes 100.0% longer" in out and "A imported build.py, src/lib/net.py" in out
 

@@ -49,7 +49,7 @@ def test_a_file_reads_like_a_store_and_leaves_none(cli, theirs):
     assert "4 ok, 2 cancelled" in cli("show", THEIRS).out
     own = cli("show", "shared", "--format", "metrics", "output_dir=theirs").out
     assert cli("show", "shared", "--from", THEIRS, "--format", "metrics").out == own
-    assert "Report:" in cli("report", THEIRS).out
+    assert "Report:" in cli("report", THEIRS).out and f"--from {THEIRS}" in Path("report.html").read_text()
     assert len(json.loads(cli("history", theirs.signature[0][:6], THEIRS, "--format", "json").out)) == 2
     pandas.testing.assert_frame_equal(comparable(bench_runner.load(THEIRS)), comparable(theirs))
     theirs[["signature", "benchmark", "config", "status", "time_s"]].to_parquet("few.parquet")
