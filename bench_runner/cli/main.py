@@ -11,7 +11,7 @@ from bench_runner.cli import streams
 from bench_runner.cli.parsers import COMMANDS, parse
 from bench_runner.errors import BenchError, UsageError
 
-_ALLOCATIONS_PER_COLLECTION = 50_000  # At Python's 700, looking for cycles takes a tenth of importing and planning.
+_ALLOCATIONS_PER_COLLECTION = 50_000  # Importing and planning make many objects, and few cycles to look for.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
