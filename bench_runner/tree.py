@@ -1,5 +1,6 @@
 """Config as plain nested dictionaries, addressed by dotted keys."""
 
+import pickle
 from collections.abc import Iterator
 from typing import Any
 
@@ -58,6 +59,16 @@ def copy(value: Any) -> Any:
     if isinstance(value, list):
         return [copy(item) for item in value]
     return value
+
+
+def spelling(value: Any) -> bytes:
+    """For caches. Values that are spelled alike are the same, down to 1 against 1.0. It is quicker than `repr`."""
+    return pickle.dumps(value)
+
+
+def may_hold(tree: Tree, text: str) -> bool:
+    """A quick first look, which never misses a text that is in it."""
+    return text.encode() in spelling(tree)
 
 
 def merge(into: Tree, other: Tree) -> None:

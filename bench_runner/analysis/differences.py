@@ -14,6 +14,7 @@ from bench_runner.specs.modes import ModeSpec
 from bench_runner.specs.registry import BENCHMARKS
 from bench_runner.specs.roles import Role
 from bench_runner.store.rows import Row
+from bench_runner.tree import Tree
 
 MAIN_SETTINGS = ("model", "batch_size", "chunk_size", "precision", "optimize")
 _SHOWN_OTHERWISE = (
@@ -46,9 +47,10 @@ def setting(row: Row, key: str) -> Any:
     )
 
 
-def settings_of(row: Row) -> dict[str, Any]:
-    """The main settings by their labels, and every other config key that bears on this row."""
-    others = {key: value for key, value in tree.leaves(row["config"]) if _bears_on(row["benchmark"], key)}
+def settings_of(row: Row, sections: Tree | None = None) -> dict[str, Any]:
+    """The main settings by their labels, and every other key of its config, or of these sections, that bears on it."""
+    leaves = tree.leaves(row["config"] if sections is None else sections)
+    others = {key: value for key, value in leaves if _bears_on(row["benchmark"], key)}
     return {name: row[name] for name in MAIN_SETTINGS} | others
 
 
@@ -67,8 +69,7 @@ def varying_keys(rows: Sequence[Row]) -> list[str]:
     for row in rows:
         rows_of_model[row["model"]] += 1
         own = {name: section for name, section in row["config"].items() if name in differing}
-        others = ((key, value) for key, value in tree.leaves(own) if _bears_on(row["benchmark"], key))
-        for key, value in ({name: row[name] for name in MAIN_SETTINGS} | dict(others)).items():
+        for key, value in settings_of(row, own).items():
             scope = row["model"] if key.startswith("model.") else ""
             seen[key, scope].add(repr(_one_spelling(key, value) if isinstance(value, str) else value))
             rows_with[key, scope] += 1
@@ -84,7 +85,11 @@ def _differing_sections(rows: Sequence[Row]) -> set[str]:
     """Of their configs. Most are the same in all rows, and need no closer look."""
     configs = list({id(row["config"]): row["config"] for row in rows}.values())
     names = {name for config in configs for name in config}
-    return {name for name in names if len({repr(config.get(name)) for config in configs}) > 1}
+    return {name for name in names if _differ([config.get(name) for config in configs])}
+
+
+def _differ(values: list[Any]) -> bool:
+    return len(set(map(repr, {tree.spelling(value): value for value in values}.values()))) > 1
 
 
 def varying_choices(rows: Sequence[Row]) -> list[str]:

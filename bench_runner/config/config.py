@@ -169,7 +169,8 @@ class Config(Section):
 
     def with_options(self, benchmark: str, **changes: Any) -> Self:
         """With changes to one benchmark's options. None changes nothing."""
-        changes = {name: value for name, value in changes.items() if value is not None}
+        if not (changes := {name: value for name, value in changes.items() if value is not None}):
+            return self
         update: dict[str, Any] = {"suite": self.suite | {benchmark: self.suite[benchmark].model_copy(update=changes)}}
         if (sections := tree.copy(self.baseline.sections)) and "suite" in sections:
             sections["suite"][benchmark].update(changes)  # so that a variant and its first value stay alike in them

@@ -3,7 +3,7 @@
 A key's role depends on the plug-in that defines it: `model.config` is hashed for one source, and not for another.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cache, cached_property
 from typing import Annotated, Any, get_args, get_origin
 
@@ -72,16 +72,21 @@ class Keys:
 _keys = cache(Keys)
 
 
-def _chosen(plain: Tree) -> Iterator[tuple[str, str]]:
+def _chosen(plain: Tree) -> tuple[tuple[str, str], ...]:
+    chosen = []
     for section, registry in REGISTRIES.items():
-        if isinstance(own := plain.get(section), dict):
-            names = [own.get(registry.tag)] if registry.tag else [name for name in own if own[name] is not None]
-            yield from ((section, str(name)) for name in names)
+        if not isinstance(own := plain.get(section), dict):
+            continue
+        if registry.tag:
+            chosen.append((section, str(own.get(registry.tag))))
+        else:
+            chosen += [(section, str(name)) for name, options in own.items() if options is not None]
+    return tuple(chosen)
 
 
 def keys_of(plain: Tree) -> Keys:
     """Those of the plug-ins that one config names."""
-    return _keys(tuple(_chosen(plain)))
+    return _keys(_chosen(plain))
 
 
 def require_plugins(plain: Tree) -> None:
@@ -120,8 +125,10 @@ def values_having(plain: Tree, role: Role) -> dict[str, Any]:
 
 def files_by_content(plain: Tree) -> dict[str, str]:
     """By key. Of the keys that take a function or a file, only those that have a file."""
-    either, named = keys_of(plain).having(Role.FUNCTION), values_having(plain, Role.CONTENT)
-    return {key: value for key, value in named.items() if key not in either or is_saved_file(value)}
+    named = values_having(plain, Role.CONTENT)
+    return {
+        key: one for key, one in named.items() if key not in keys_of(plain).having(Role.FUNCTION) or is_saved_file(one)
+    }
 
 
 def runs_code(plain: Tree) -> list[str]:

@@ -14,15 +14,30 @@ from bench_runner.errors import UsageError, nearest
 from bench_runner.tree import Tree
 
 
-def validate(plain: Tree) -> Config:
-    for key, value in tree.leaves(plain) if tree.MISSING in repr(plain) else ():
+def validate(plain: Tree, typed: Tree | None = None) -> Config:
+    """`typed` has those of its sections that were validated before."""
+    for key, value in tree.leaves(plain) if tree.may_hold(plain, tree.MISSING) else ():
         if value == tree.MISSING:
             raise UsageError(f"{key} is required. Add {key}=... to the command.")
     try:
-        return Config.model_validate(plain)
+        return Config.model_validate(plain | typed if typed else plain)
     except ValidationError as error:
         messages = dict.fromkeys(_explain(details, plain) for outer in error.errors() for details in _within(outer))
         raise UsageError("\n".join(messages)) from None
+
+
+class Validator:
+    """For a sweep, whose experiments have most sections in common. Each of those is validated once."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[str, bytes], Any] = {}
+
+    def __call__(self, plain: Tree) -> Config:
+        sections = [(name, tree.spelling(value)) for name, value in plain.items() if isinstance(value, dict)]
+        typed = {one[0]: self._known[one] for one in sections if one in self._known}
+        config = validate(plain, typed)
+        self._known.update((one, getattr(config, one[0])) for one in sections if one[0] not in typed)
+        return config
 
 
 def _within(details: ErrorDetails) -> list[Any]:

@@ -4,7 +4,6 @@ import importlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from bench_runner.launch.lanes import run_tasks
 from bench_runner.launch.launcher import Launcher
 from bench_runner.launch.preflight import libraries_of
 from bench_runner.plan.experiment import Experiment
@@ -16,7 +15,7 @@ from bench_runner.store.task import Task, planned_rows
 from bench_runner.supervisor.machine import Devices
 from bench_runner.supervisor.pool import WorkerPool
 
-_NEEDED_LATER = ("scipy.stats", "pandas", "bench_runner.store.parquet.collect")
+_NEEDED_LATER = ("bench_runner.launch.lanes", "scipy.stats", "pandas", "bench_runner.store.parquet.collect")
 
 
 @contextmanager
@@ -46,6 +45,8 @@ class LocalLauncher(Launcher):
             yield tasks
 
     def run(self, sweep: Sweep, tasks: Sequence[Task], earlier: Sequence[Row]) -> None:
+        from bench_runner.launch.lanes import run_tasks  # which a dry run need not wait for
+
         code = CodeVersion(self.store, self.listener.note, earlier)
         for task in tasks:  # also of the models whose turn comes later
             code.snapshot_of(task.experiment.plain)

@@ -1,6 +1,7 @@
 """Checks an experiment's data and ranks against its model and suite."""
 
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 from bench_runner.config.config import Config
@@ -9,6 +10,11 @@ from bench_runner.specs.data import SyntheticData
 from bench_runner.tree import Tree
 
 UNUSED_DATA = "data changes nothing in this suite, which runs on noise. Use suite=pipeline, loader or validate."
+
+
+@cache
+def _no_data() -> SyntheticData:
+    return SyntheticData(source="synthetic")
 
 
 def settle_data_benchmarks(config: Config, plain: Tree) -> None:
@@ -30,7 +36,7 @@ def check_data(config: Config, path: str | None) -> Iterator[str]:
     for name, options in benchmarks.items():
         if options.needs_real_data and not data.is_real:
             raise UsageError(f"{name} needs real data. Add data=stems, image_folder or another, with data.path.")
-    if data != SyntheticData(source="synthetic") and not config.reads_data:
+    if data != _no_data() and not config.reads_data:
         yield UNUSED_DATA
 
 

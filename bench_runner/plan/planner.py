@@ -1,15 +1,17 @@
 """Plans a sweep: from overrides to resolved, validated and signed experiments."""
 
 import json
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from bench_runner import tree
 from bench_runner.config.keys import is_free_form, keys_around, keys_of, own_keys
 from bench_runner.config.output_dir import with_home
-from bench_runner.config.validation import validate
+from bench_runner.config.validation import Validator, validate
 from bench_runner.config.variants import first_values, with_first_values
 from bench_runner.errors import UsageError, nearest
 from bench_runner.plan.compose import foreign_models, grid, hydra_launcher, interpolation
@@ -47,6 +49,8 @@ class Planner:
     def __init__(self, composer: Composer, overrides: Sequence[str], multirun: bool) -> None:
         self._composer = composer
         self._pinner = Pinner(composer.config_dirs)
+        self._validate = Validator()
+        self._absolute, self._is_folder = cache(_absolute), cache(os.path.isdir)
         self._warnings: dict[str, None] = {}
         self._lines: dict[tuple[str, str, str], str] = {}
         self._unused: dict[str, NotInSuite] = {}
@@ -232,11 +236,13 @@ class Planner:
     def _finish(self, planned: Iterable[tuple[int, Experiment | None]]) -> Plan:
         # Points that resolve to the very same config are measured once.
         unique: dict[tuple[str, str], tuple[int, Experiment]] = {}
+        first: dict[str, Tree] = {}  # with each signature
         for origin, experiment in planned:
             if experiment is not None:
                 stored = experiment.plain
-                unhashed = [tree.get(stored, key) for key in keys_of(stored).having(Role.UNHASHED)]
-                unique.setdefault((experiment.signature, repr([paths_of(stored), unhashed])), (origin, experiment))
+                alike = first.setdefault(experiment.signature, stored)
+                own = "" if alike is stored or (text := _beyond_signature(stored)) == _beyond_signature(alike) else text
+                unique.setdefault((experiment.signature, own), (origin, experiment))
         experiments = [experiment for _, experiment in unique.values()]
         if not experiments:
             raise UsageError("The preset's `exclude` leaves no experiment to run.")
@@ -258,14 +264,14 @@ class Planner:
             raise UsageError(f"baseline.{error}") from None
 
     def _resolve(self, plain: Tree, has_batch: bool) -> Experiment:
-        typed = validate(plain)
+        typed = self._validate(plain)
         plain["model"] = typed.model.model_dump(mode="json")
         plain["pins"] = dict(typed.pins)
-        for key in keys_of(plain).having(Role.LOCATION) if "'~" in repr(plain) else ():
+        for key in keys_of(plain).having(Role.LOCATION) if tree.may_hold(plain, "~") else ():
             with_home(key, tree.get(plain, key) or "")
         for key, folder in (("output_dir", typed.output_dir), ("workdir", typed.workdir or ".")):
-            plain[key] = str(Path(folder).expanduser().absolute())
-        if not typed.snapshot and not Path(plain["workdir"]).is_dir():
+            plain[key] = self._absolute(folder)
+        if not typed.snapshot and not self._is_folder(plain["workdir"]):
             raise UsageError(f"workdir={plain['workdir']} is not a folder. Set workdir=. to use the current one.")
         settle_data_benchmarks(typed, plain)
         let_typed_sizes_apply(plain, self._typed)
@@ -277,11 +283,11 @@ class Planner:
                 group: self._option(group, getattr(typed.baseline, group)) for group in ("precision", "optimize")
             }
             tree.put(plain, "baseline.resolved", resolved)
-        config = validate(plain)
+        config = self._validate(plain)
         for name, options in config.suite.items():
             if defaults := options.defaults_for(config.model):
                 suggest(plain["suite"][name], **defaults)
-                config = validate(plain)
+                config = self._validate(plain)
         stored = config.plain()
         write_out_defaults(config, stored)
         self._warnings.update(dict.fromkeys(check_sizes(config, stored)))
@@ -295,9 +301,17 @@ class Planner:
         return Experiment(signature(stored), stored)
 
 
+def _absolute(folder: str) -> str:
+    return str(Path(folder).expanduser().absolute())
+
+
 def _label_model(plain: Tree, composed: Composed) -> None:
     if isinstance(plain.get("model"), dict) and not plain["model"].get("label"):
         plain["model"]["label"] = composed.choices.get("model")
+
+
+def _beyond_signature(plain: Tree) -> str:
+    return repr([paths_of(plain), [tree.get(plain, key) for key in keys_of(plain).having(Role.UNHASHED)]])
 
 
 def _comparable(key: str, value: Any) -> Any:

@@ -105,7 +105,10 @@ class ModelSpec(Spec):
 
     @property
     def task_name(self) -> TaskName:
-        return getattr(self, "task", None) or self.fixed_task
+        try:
+            return object.__getattribute__(self, "task") or self.fixed_task  # In pydantic's `getattr`, a miss is slow.
+        except AttributeError:
+            return self.fixed_task
 
     @model_validator(mode="after")
     def _loss_suits_task(self) -> Self:

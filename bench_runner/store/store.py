@@ -1,13 +1,16 @@
 """The store's layout, and finding things in it. docs/reference/store.md describes the files."""
 
 import json
+import pickle
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from bench_runner import tree
 from bench_runner.config.output_dir import with_home
 from bench_runner.errors import UsageError, nearest
 from bench_runner.files.atomic import CannotWrite, replacing
@@ -18,8 +21,6 @@ from bench_runner.store.json_files import FORMAT, DamagedFile, check_format, nam
 from bench_runner.store.record import RunId
 from bench_runner.store.sweep import Sweep, current_user
 
-_MOST_SECTIONS = 4096
-
 
 class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
     """Also quotes text like 955717e8, which PyYAML would leave bare and OmegaConf read as a number."""
@@ -28,13 +29,11 @@ class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[mi
 _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[\d.]+[eE][-+]?\d+$"), "0123456789")
 
 
-def _as_yaml(key: str, value: Any, known: dict[tuple[str, str], str]) -> str:
+@lru_cache(4096)
+def _as_yaml(key: str, spelled: bytes) -> str:
     """A sweep's experiments have most sections in common, and writing YAML would be half of planning."""
-    if (spelled := (key, repr(value))) not in known:
-        known[spelled] = yaml.dump(
-            {key: json.loads(json.dumps(value))}, Dumper=_Dumper, sort_keys=False, allow_unicode=True
-        )
-    return known[spelled]
+    value = json.loads(json.dumps(pickle.loads(spelled)))
+    return str(yaml.dump({key: value}, Dumper=_Dumper, sort_keys=False, allow_unicode=True))
 
 
 class Store:
@@ -51,7 +50,6 @@ class Store:
         self.modules_dir = self.root / "modules"
         self.snapshots_dir = self.root / "snapshots"
         self.damaged: dict[str, None] = {}  # a message for each file that a reader had to leave out
-        self._as_yaml: dict[tuple[str, str], str] = {}
         self.notices: list[str] = []  # what else was done to it that the user should know
 
     @property
@@ -75,12 +73,10 @@ class Store:
 
     def save_experiment(self, experiment: Experiment) -> None:
         """Replaces the stored copy, so that it has the latest paths and timing for this signature."""
-        content = {"format": FORMAT, "signature": experiment.signature, **experiment.plain}
-        if len(self._as_yaml) > _MOST_SECTIONS:
-            self._as_yaml.clear()
-        text = "".join(_as_yaml(key, value, self._as_yaml) for key, value in content.items())
-        with replacing(self.experiments_dir / experiment.signature / "config.yaml") as temporary:
-            temporary.write_text(text, encoding="utf-8")
+        sections = [_as_yaml(key, tree.spelling(value)) for key, value in experiment.plain.items()]
+        text = "".join([f"format: {FORMAT}\nsignature: '{experiment.signature}'\n", *sections])
+        with replacing(self.experiments_dir.joinpath(experiment.signature, "config.yaml")) as temporary:
+            temporary.write_bytes(text.encode())
 
     def has_experiment(self, signature: str) -> bool:
         """Whether it was planned here, and not only imported."""

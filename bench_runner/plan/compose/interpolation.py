@@ -15,7 +15,7 @@ _REFERENCE = re.compile(r"\$\{\s*(?:oc\.select:\s*)?(\.*)([\w.\[\]-]+)\s*[,}]")
 
 
 def resolve(plain: Tree) -> Tree:
-    if "${" not in repr(plain):
+    if not tree.may_hold(plain, "${"):
         return plain
     check_effort(plain, plain)
     try:
