@@ -52,8 +52,12 @@ def read_json(path: Path | str, required: tuple[str, ...]) -> dict[str, Any]:
 def read_ahead(paths: Iterable[str]) -> None:
     """Has the disk fetch files all at once, which takes a fraction of the time that it does one by one."""
     for path in paths if hasattr(os, "posix_fadvise") else ():
-        with suppress(OSError), io.FileIO(path) as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
+        with suppress(OSError):
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_WILLNEED)
+            finally:
+                os.close(descriptor)
 
 
 def check_format(path: Path | str, content: Any, required: tuple[str, ...]) -> dict[str, Any]:

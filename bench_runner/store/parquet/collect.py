@@ -37,17 +37,21 @@ def collect(store: Store) -> int:
     """Checks every record's size and time, and returns the number of rows."""
     own = Store(store.root)  # whose notes of damage are dropped, since the parts have them
     own.notices = store.notices
-    with checking_records(store) as digests:
-        parts = _collect(own, is_thorough=False)
-        is_current = digests() == {
-            key: part.stamp.records for key, part in parts.items() if part.stamp.records != NO_RECORDS
-        }
-        if not is_current or any(part.damage for part in parts.values()):
-            parts = _collect(own, is_thorough=True)
+    parts = _if_unchanged_otherwise(own) if store.results_path.exists() else None
+    if parts is None:
+        parts = _collect(own, is_thorough=True)
     collect_comparisons(store)
     store.sweeps()  # notes those that are damaged
     store.damaged.update((message, None) for part in parts.values() for message in part.damage)
     return sum(part.count for part in parts.values())
+
+
+def _if_unchanged_otherwise(store: Store) -> dict[str, Part] | None:
+    """Refreshes the files while another core looks at every record. None if that finds more to do."""
+    with checking_records(store) as digests:
+        parts = _collect(store, is_thorough=False)
+        held = {key: part.stamp.records for key, part in parts.items() if part.stamp.records != NO_RECORDS}
+        return parts if digests() == held and not any(part.damage for part in parts.values()) else None
 
 
 def refresh(store: Store) -> None:
@@ -69,7 +73,7 @@ def _collect(store: Store, is_thorough: bool) -> dict[str, Part]:
 
 
 def _update_somehow(store: Store, is_thorough: bool) -> tuple[dict[str, Part], bool]:
-    with closing(EarlierFile(store.results_path, arrow_tables.results_schema(()))) as earlier:
+    with closing(EarlierFile(store.results_path)) as earlier:
         added, may_copy = earlier.added, True
     while True:
         try:

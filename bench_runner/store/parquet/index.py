@@ -7,7 +7,7 @@ import pyarrow
 
 from bench_runner.files.atomic import CannotWrite
 from bench_runner.store.json_files import DamagedFile
-from bench_runner.store.parquet.arrow_tables import Table, results_schema
+from bench_runner.store.parquet.arrow_tables import Table
 from bench_runner.store.parquet.collect import collect
 from bench_runner.store.parquet.inventory import NO_RECORDS, Holding, activities, checking_records
 from bench_runner.store.parquet.parquet_file import CannotCopy, EarlierFile, Part
@@ -19,15 +19,13 @@ from bench_runner.store.sweep import Sweep
 _MOST_FROM_RECORDS = 3000  # experiments. With more that it lacks, the file is brought up to date first.
 
 
-def _look(store: Store, columns: list[str] | None) -> tuple[dict[str, Holding], dict[str, Part], Table]:
-    """Every sweep, the parts of the file that are current, and its table."""
+def _look(store: Store) -> tuple[dict[str, Holding], dict[str, Part], Table]:
+    """Every sweep, the parts of the file that are current, and its column of statuses."""
     with checking_records(store) as digests:
         sweeps = activities(store)
-        with closing(EarlierFile(store.results_path, results_schema(()))) as file:
-            added = file.added
-        with closing(EarlierFile(store.results_path, results_schema(added))) as file, suppress(CannotCopy):
+        with closing(EarlierFile(store.results_path)) as file, suppress(CannotCopy):
             if file.parts is not None:
-                table, records = file.read(columns), digests()
+                table, records = file.read(["status"]), digests()
                 current = {
                     key: part
                     for key, part in file.parts.items()
@@ -59,9 +57,9 @@ def _collected(store: Store) -> bool:
 
 def statuses_by_sweep(store: Store) -> Iterator[tuple[Sweep, Activity, list[Row]]]:
     """Oldest first. The rows may have no other column."""
-    sweeps, current, table = _look(store, ["status"])
+    sweeps, current, table = _look(store)
     if _is_far_behind(sweeps, current) and _collected(store):
-        sweeps, current, table = _look(store, ["status"])
+        sweeps, current, table = _look(store)
     statuses, signatures = table["status"].to_pylist() if current else [], set[str]()
     for holding in (holding for key, holding in sweeps.items() if key not in current):
         with suppress(DamagedFile):
@@ -84,12 +82,9 @@ def statuses_by_sweep(store: Store) -> Iterator[tuple[Sweep, Activity, list[Row]
 def whole_table(store: Store) -> Table | None:
     """The rows of every sweep. None for a small store, whose records are as quick to read, and a read-only one."""
     store.check_exists()
-    if not _is_far_behind(activities(store), {}) or not _collected(store):
+    if not _is_far_behind(sweeps := activities(store), {}) or not _collected(store):
         return None
-    sweeps = [sweep.id for sweep in store.sweeps()]
-    with closing(EarlierFile(store.results_path, results_schema(()))) as file:
-        added = file.added
-    with closing(EarlierFile(store.results_path, results_schema(added))) as file, suppress(CannotCopy):
+    with closing(EarlierFile(store.results_path)) as file, suppress(CannotCopy):
         if file.parts is not None:
             table, parts = file.read(), [file.parts[key] for key in sweeps if key in file.parts]
             if sum(part.count for part in parts) < len(table):  # It also has records that lost their sweep.

@@ -20,6 +20,7 @@ from bench_runner import __version__
 from bench_runner.files.atomic import replacing
 from bench_runner.specs.columns import Column
 from bench_runner.store.json_files import FORMAT
+from bench_runner.store.parquet.arrow_tables import results_schema
 from bench_runner.store.parquet.inventory import Stamp
 
 FORMAT_KEY, _PARTS_KEY = b"bench_runner.format", b"bench_runner.parts"
@@ -49,25 +50,27 @@ def _layout(schema: Any) -> str:
 class EarlierFile:
     """It has no parts if it is missing, damaged, edited or another release's."""
 
-    def __init__(self, path: Path, schema: Any) -> None:
-        self.path, self.schema = path, schema
+    def __init__(self, path: Path, schema: Any = None) -> None:
+        """Without a schema it is results.parquet, with whichever columns it says were added."""
+        self.path, self.schema = path, schema or results_schema(())
         self.added: list[Column] = []  # the columns of plug-ins and swept keys that the store's rows had
         self.parts: dict[str, Part] | None = None
         self.sweeps: set[str] | None = None  # those with rows in it, if it is as some release wrote it
         self._file: Any = None
         self._group = self._passed = 0
-        self._table = schema.empty_table()
-        labels = [field.name for field in schema if pyarrow.types.is_dictionary(field.type)]
+        labels = [field.name for field in self.schema if pyarrow.types.is_dictionary(field.type)]
         with suppress(OSError, pyarrow.ArrowException, KeyError, TypeError, ValueError):
             self._file = pyarrow.parquet.ParquetFile(path, read_dictionary=labels, page_checksum_verification=True)
             state = json.loads(self._file.metadata.metadata[_PARTS_KEY])
             self.added = [Column(*column) for column in state.get("added", ())]
+            self.schema = schema or results_schema(self.added)
             parts = {key: Part(Stamp(*stamp), *rest) for key, (stamp, *rest) in state["parts"].items()}
             is_whole = sum(part.count for part in parts.values()) == self._file.metadata.num_rows
             if is_whole and _REWRITTEN_KEY not in self._file.metadata.metadata:
                 self.sweeps = {key for key, part in parts.items() if part.count}
-                if state["layout"] == _layout(schema) and self._file.schema_arrow.equals(schema):
+                if state["layout"] == _layout(self.schema) and self._file.schema_arrow.equals(self.schema):
                     self.parts = parts
+        self._table = self.schema.empty_table()
 
     def rows(self, first: int, end: int) -> Iterator[Any]:
         """Those rows, in a few tables. It is quickest to ask in the file's order."""

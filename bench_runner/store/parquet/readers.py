@@ -15,8 +15,11 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from queue import SimpleQueue
 
+import pyarrow
+
 from bench_runner.errors import BenchError
 from bench_runner.specs.columns import Column
+from bench_runner.store.parquet.arrow_tables import Table
 from bench_runner.store.parquet.reading import Portion, Read, read_portion
 
 _FOR_EACH, _MOST = 4, 4  # the portions that pay for starting a reader; and the readers
@@ -44,6 +47,7 @@ def read_all(root: Path, portions: Sequence[Portion], added: list[Column]) -> Ge
             raise BenchError("A process that read the records was ended. Run `bench-runner collect` again.") from None
         finally:
             idle.put(reader)
+        read.tables = [pyarrow.ipc.open_stream(packed).read_all() for packed in read.tables]
         return read
 
     # Arrow would import pandas, which takes longer than a portion does.
@@ -74,10 +78,20 @@ def read_all(root: Path, portions: Sequence[Portion], added: list[Column]) -> Ge
         yield from (future.result() for future in asked)
 
 
+def _packed(table: Table) -> bytes:
+    """Pickling it, array by array, would take ten times as long."""
+    stream = pyarrow.BufferOutputStream()
+    with pyarrow.ipc.new_stream(stream, table.schema) as writer:
+        writer.write_table(table.combine_chunks())
+    return bytes(stream.getvalue().to_pybytes())
+
+
 def serve() -> None:
     """Until its caller is gone."""
     gc.disable()
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         while True:
-            pickle.dump(read_portion(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer, pickle.HIGHEST_PROTOCOL)
+            read = read_portion(*pickle.load(sys.stdin.buffer))
+            read.tables = list(map(_packed, read.tables))
+            pickle.dump(read, sys.stdout.buffer, pickle.HIGHEST_PROTOCOL)
             sys.stdout.buffer.flush()
