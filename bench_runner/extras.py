@@ -5,6 +5,8 @@ import importlib.util
 import re
 from collections.abc import Sequence
 
+from packaging.version import Version
+
 from bench_runner.errors import UsageError
 
 EXTRA_OF_MODULE = {
@@ -28,6 +30,8 @@ EXTRA_OF_MODULE = {
 }
 # msst's own pin would replace torch, so its extra holds only its dependencies.
 _AFTERWARDS = {"msst": " && pip install --no-deps msst==0.1.0"}
+# Beside an older one it does not import, and makes transformers fail too.
+_LEAST_TORCH = {"torchao": "2.10"}
 
 # What models import, where the package has another name than its module.
 _PACKAGE_OF_MODULE = {
@@ -65,11 +69,9 @@ def is_installed(module: str) -> bool:
 
 
 def needs_newer_torch(module: str) -> str | None:
-    """The release that it needs, if this torch is older. It would not import, and transformers would fail with it."""
-    release = (
-        tuple(map(int, re.findall(r"\d+", importlib.metadata.version("torch"))[:2])) if module == "torchao" else ()
-    )
-    return "2.10" if release and release < (2, 10) else None
+    """The release that it needs, if this torch is older."""
+    least = _LEAST_TORCH.get(module)
+    return least if least and Version(importlib.metadata.version("torch")).release < Version(least).release else None
 
 
 def install_command(module: str) -> str:

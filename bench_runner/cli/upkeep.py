@@ -1,6 +1,7 @@
 """What most commands do for the store once they have done their work."""
 
 import sys
+from collections.abc import Callable
 
 from bench_runner.files.atomic import CannotWrite
 from bench_runner.report.console import make_console, say
@@ -15,17 +16,18 @@ def warn_of_damage(store: Store) -> None:
 def refresh_comparisons(store: Store) -> None:
     from bench_runner.store.parquet.comparisons_file import collect_comparisons
 
-    try:
-        collect_comparisons(store)
-    except CannotWrite as error:
-        say(make_console(sys.stderr), f"warning: {error} `bench-runner collect` rebuilds it.", "yellow")
+    _or_warn(collect_comparisons, store)
 
 
 def refresh_parquet(store: Store) -> bool:
     from bench_runner.store.parquet.collect import refresh  # pyarrow takes a while to import
 
+    return _or_warn(refresh, store)
+
+
+def _or_warn(update: Callable[[Store], None], store: Store) -> bool:
     try:
-        refresh(store)
+        update(store)
     except CannotWrite as error:
         say(make_console(sys.stderr), f"warning: {error} `bench-runner collect` rebuilds it.", "yellow")
         return False

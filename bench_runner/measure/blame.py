@@ -3,6 +3,7 @@
 import time
 from contextlib import ExitStack
 
+from bench_runner.measure.pairing import in_turn
 from bench_runner.measure.subject import Subject
 from bench_runner.protocol import Costs, Requests
 
@@ -27,7 +28,7 @@ def profiles_in_turns(a: Subject, b: Subject, step_s: float | None, is_uneven: b
         end = time.monotonic() + _ALLOWED_S
         while len(rounds) < least or (len(rounds) < most and time.monotonic() < end):
             costs = {}
-            for side in (1, 0) if len(rounds) % 2 else (0, 1):
+            for side in in_turn(len(rounds)):
                 core = workers[side].call(Requests.turn, [], core)["core"]
                 costs[side] = workers[side].call(Requests.costs, steps=steps)
             rounds.append((costs[0], costs[1]))

@@ -18,6 +18,7 @@ from bench_runner.measure.subject import Site, Subject
 from bench_runner.measure.telemetry import Telemetry
 from bench_runner.measure.timing import time_alone
 from bench_runner.measure.verification import verify
+from bench_runner.measure.what_fits import what_would_fit
 from bench_runner.plan.pins import check_pinned_files
 from bench_runner.specs.benchmarks import PipelineSpec
 from bench_runner.specs.columns import ByColumn
@@ -40,8 +41,6 @@ def measure(config: Config, benchmark: str, site: Site) -> Result:
             status, error = failure.status, str(failure)
             if status == Status.ERROR and not facts and subject.options.runs_model:
                 status, error = diagnose(subject, error)
-            from bench_runner.measure.what_fits import what_would_fit  # with numpy, which planning need not wait for
-
             predicted, advice = what_would_fit(subject) if status == Status.OOM else ({}, "")
             result = Result(benchmark, status, started_at, error + advice, fact_columns(facts) | predicted)
     site.note(f"{benchmark}: {result.status}" + (f": {result.error}" if result.error else ""))

@@ -126,7 +126,7 @@ def _open(stack: ExitStack, subject: Subject, timing: Timing, load: CoreLoad | N
     return _Contestant(worker, workload["work"], max(step_s, 1e-6), turn_s, is_threaded, workload["round"])
 
 
-def _in_turn(number: int) -> tuple[int, int]:
+def in_turn(number: int) -> tuple[int, int]:
     return (1, 0) if number % 2 else (0, 1)
 
 
@@ -135,7 +135,7 @@ def _side_by_side(subjects: tuple[Subject, Subject], number: int, timing: Timing
     start, chance = time.monotonic(), random.Random(number)
     with ExitStack() as stack:
         load = subjects[0].load_now() or subjects[1].load_now()
-        sides = {side: _open(stack, subjects[side], timing, load) for side in _in_turn(number)}
+        sides = {side: _open(stack, subjects[side], timing, load) for side in in_turn(number)}
         if any(side.worker.call(Requests.is_crowded) for side in sides.values()):
             raise WorkerFailed(Status.OOM, "Together they leave so little memory that cuDNN may take slower plans.")
         iterations = None if timing.iterations == "auto" else timing.iterations
@@ -159,7 +159,7 @@ def _side_by_side(subjects: tuple[Subject, Subject], number: int, timing: Timing
             if len(rounds) % 2 == 0:  # Turns vary in length, or every n-th step might always be the one left out.
                 is_longer = chance.random() < 0.5
             turns = {}
-            for side in _in_turn(number + len(rounds)):
+            for side in in_turn(number + len(rounds)):
                 turns[side], core = sides[side].turn(iterations, is_longer, core)
             rounds.append((turns[0], turns[1]))
         return Pair.of_rounds(rounds), sides[1].work / sides[0].work
@@ -167,7 +167,7 @@ def _side_by_side(subjects: tuple[Subject, Subject], number: int, timing: Timing
 
 def _one_by_one(subjects: tuple[Subject, Subject], number: int, timing: Timing, least: int) -> tuple[Pair, float]:
     seconds, work = {}, {}
-    for place in _in_turn(number):
+    for place in in_turn(number):
         with ExitStack() as stack:
             side = _open(stack, subjects[place], timing)
             allowed_s = min(timing.budget_s / least / 2, max(_UNPAIRED_S, timing.budget_s / MOST_PAIRS))

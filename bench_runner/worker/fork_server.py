@@ -7,6 +7,8 @@ all that the worker started, as soon as its supervisor hangs up or dies.
 A request on the control socket is one byte, with three descriptors: the worker's end of its channel, a lifeline and
 its log. One byte acknowledges it. On the lifeline the server sends the worker's process id and later its exit code.
 Shutting the lifeline's other end kills the worker.
+
+Once no worker is left, the next is forked ahead, while the supervisor saves its result and nothing is being timed.
 """
 
 import gc
@@ -71,6 +73,7 @@ class ForkServer:
         self._may_fork = may_fork
         self._lifelines: dict[int, socket.socket] = {}
         self._logs: dict[int, int] = {}
+        self._spare: tuple[int, socket.socket] | None = None  # its process id, and where it waits for its descriptors
         self._guard = HostGuard()
         self._signals, self._signals_in = socket.socketpair()
         self._signals_in.setblocking(False)
@@ -113,15 +116,30 @@ class ForkServer:
         return True
 
     def _start(self, channel: int, lifeline: int, log: int) -> None:
-        pid = os.fork()
-        if pid == 0:
-            os.close(lifeline)
-            self._become_worker(channel, log)
+        (pid, line), self._spare = self._living_spare() or self._fork(channel, lifeline, log), None
+        with line, suppress(ConnectionError):  # If it has just been killed, its exit code says so.
+            socket.send_fds(line, [b"w"], [channel, log])
+            if not self._may_fork:  # macOS may drop a descriptor that its sender closes before it is received.
+                line.recv(1)
         os.close(channel)
         self._logs[pid] = log
         self._lifelines[pid] = socket.socket(fileno=lifeline)
         self._selector.register(self._lifelines[pid], selectors.EVENT_READ, pid)
         self._tell(self._lifelines[pid], pid)
+
+    def _living_spare(self) -> tuple[int, socket.socket] | None:
+        if self._spare and os.waitpid(self._spare[0], os.WNOHANG)[0]:
+            self._spare[1].close()
+            self._spare = None
+        return self._spare
+
+    def _fork(self, *not_its_own: int) -> tuple[int, socket.socket]:
+        ours, theirs = socket.socketpair()
+        if (pid := os.fork()) == 0:
+            ours.close()
+            self._become_worker(theirs, not_its_own)
+        theirs.close()
+        return pid, ours
 
     def _reap(self) -> None:
         for pid in list(self._lifelines):
@@ -138,13 +156,15 @@ class ForkServer:
                     self._selector.unregister(lifeline)
                 held = self._guard.stopped.pop(pid, None)
                 self._tell(lifeline, HOST_WAS_SHORT - held // 2**20 if held else os.waitstatus_to_exitcode(status))
+            if not self._lifelines and self._may_fork:
+                self._spare = self._fork()
 
     @staticmethod
     def _tell(lifeline: socket.socket, number: int) -> None:
         with suppress(ConnectionError):
             lifeline.sendall(number.to_bytes(4, signed=True))
 
-    def _become_worker(self, channel: int, log: int) -> NoReturn:
+    def _become_worker(self, line: socket.socket, not_its_own: Iterable[int]) -> NoReturn:
         try:
             os.setsid()
             die_with_parent()
@@ -155,10 +175,13 @@ class ForkServer:
             for inherited in (self._control, self._signals, self._signals_in, *self._lifelines.values()):
                 inherited.close()
             self._selector.close()
+            for descriptor in (*not_its_own, *self._logs.values()):
+                os.close(descriptor)
+            with line:
+                channel, log = socket.recv_fds(line, 1, 2)[1]
             os.dup2(log, 1)
             os.dup2(log, 2)
-            for descriptor in (log, *self._logs.values()):
-                os.close(descriptor)
+            os.close(log)
             # Where NVML cannot count the GPUs, a library that counts them on import has initialised CUDA.
             needs_spawning = not self._may_fork or sys.modules["torch"].cuda._is_in_bad_fork()
             os.set_inheritable(channel, needs_spawning)

@@ -1,5 +1,6 @@
 import signal
 import socket
+import sys
 import threading
 
 import psutil
@@ -8,7 +9,7 @@ import pytest
 from bench_runner.protocol import Requests
 from bench_runner.supervisor.pool import WorkerPool
 from bench_runner.supervisor.process import Deadline
-from tests.harness import write
+from tests.harness import is_running, wait_until, write
 
 # As torch does once the GPUs have been counted by CUDA itself.
 COUNTS_GPUS = """
@@ -33,6 +34,22 @@ def test_workers_are_spawned_where_a_fork_could_not_use_cuda(pool, monkeypatch, 
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     with WorkerPool(**options) as own:
         assert is_spawned(own)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are spawned")
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_the_next_worker_is_forked_ahead_and_killing_it_costs_nothing(pool, is_killed):
+    with pool.client(None, Deadline(None)) as first:
+        server = psutil.Process(first.pids[0]).parent()
+        assert [child.pid for child in server.children()] == first.pids  # None is forked beside a measurement.
+    wait_until(server.children)
+    (spare,) = server.children()
+    if is_killed:
+        spare.kill()
+        wait_until(lambda: not is_running(spare.pid))
+    with pool.client(None, Deadline(None)) as second:
+        assert second.call(Requests.describe, "cpu")["device"] == "cpu"
+        assert (second.pids == [spare.pid]) != is_killed
 
 
 def test_descriptors_stay_open_until_the_server_has_them(pool):

@@ -29,17 +29,17 @@ _standard_values = itemgetter(*COLUMNS)
 _LABEL = pyarrow.dictionary(pyarrow.int32(), pyarrow.string())  # Text that millions of rows repeat is held once.
 
 
-def _schema(columns: Iterable[Column], types: dict[str, Any]) -> Any:
+def schema_of(columns: Iterable[Column], types: dict[str, Any] = _TYPES) -> Any:
     return pyarrow.schema([(column.name, types[column.kind]) for column in columns])
 
 
 def results_schema(added: Iterable[Column]) -> Any:
     """`added` are the columns of plug-ins and swept keys."""
-    return _schema([*COLUMNS.values(), *added], _TYPES)
+    return schema_of([*COLUMNS.values(), *added])
 
 
-SAMPLES = _schema(SAMPLE_COLUMNS, _TYPES | {"text": _LABEL})
-TELEMETRY = _schema(TELEMETRY_COLUMNS, _TYPES | {"text": _LABEL})
+SAMPLES = schema_of(SAMPLE_COLUMNS, _TYPES | {"text": _LABEL})
+TELEMETRY = schema_of(TELEMETRY_COLUMNS, _TYPES | {"text": _LABEL})
 
 
 def tables_of(batch: Sequence[Entry], added: Collection[Column]) -> list[Table]:

@@ -15,6 +15,7 @@ from bench_runner.errors import UsageError
 from bench_runner.specs.columns import COLUMNS, SAMPLE_COLUMNS, TELEMETRY_COLUMNS, ByColumn, Column, added_columns
 from bench_runner.specs.comparison_columns import COMPARISON_COLUMNS
 from bench_runner.store.json_files import FORMAT
+from bench_runner.store.parquet.arrow_tables import schema_of
 from bench_runner.store.parquet.parquet_file import FORMAT_KEY
 from bench_runner.store.rows import Entry, Row
 
@@ -128,8 +129,7 @@ def _series(
         return []
     from pyarrow import compute
 
-    types = {"text": pyarrow.string(), "int": pyarrow.int64(), "float": pyarrow.float64()}
-    schema = pyarrow.schema([(one.name, types[one.kind]) for one in columns if one.name in (*_OWNER, *by, *values)])
+    schema = schema_of(one for one in columns if one.name in (*_OWNER, *by, *values))
     try:
         table = _read(path, path.name, schema.names).select(schema.names).cast(schema).drop_null()
         table = table.filter(compute.is_in(table["run_id"], pyarrow.array(runs, pyarrow.string())))
