@@ -32,6 +32,13 @@ def marked_modules(model: nn.Module | None) -> Iterator[None]:
         yield
 
 
+def as_written(module: nn.Module | None) -> nn.Module | None:
+    """Without the wrappers of ours around it, so that its parts have the names that its author knows."""
+    while module is not None and type(module).__module__.startswith("bench_runner.") and hasattr(module, "inner"):
+        module = module.get_submodule("inner")
+    return module
+
+
 def label_of(name: str, module: nn.Module) -> str:
     return f"{name} ({type(module).__name__})" if name else type(module).__name__
 

@@ -54,7 +54,7 @@ from bench_runner.worker.memory.extent import extent_of
 from bench_runner.worker.memory.held import held_bytes
 from bench_runner.worker.memory.owners import Owners
 from bench_runner.worker.memory.recording import allocations_of
-from bench_runner.worker.module_marks import marked_modules
+from bench_runner.worker.module_marks import as_written, marked_modules
 from bench_runner.worker.profiling import leaders, profile_steps
 from bench_runner.worker.trials import Trials
 
@@ -233,7 +233,7 @@ class Session(Requests):
             return leaders(profile_steps(self.sample, steps, self._benchmark.eager_module, self._device, temporary))
 
     def costs(self, steps: int) -> Costs:
-        return profile_steps(self.sample, steps, self._benchmark.eager_module, self._device, None)
+        return profile_steps(self.sample, steps, as_written(self._benchmark.eager_module), self._device, None)
 
     def flops(self, build: Build) -> ByColumn:
         self.prepare(build)

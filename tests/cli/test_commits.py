@@ -13,7 +13,7 @@ from bench_runner.errors import UsageError
 from bench_runner.snapshots.commits import Repository
 from bench_runner.worker.imported_code import imported_code
 from bench_runner.workflows.checkouts import Origin
-from tests.harness import write
+from tests.harness import ROOT, write
 from tests.repository import OWN, commit, edit, fingerprint, git
 
 GATE = ["--live", "--fail-above", "5%", "--require-verdict"]
@@ -152,6 +152,35 @@ def test_bisect_skips_what_does_not_run_and_looks_into_merged_branches(cli):
     assert "no ancestor" in cli("bisect", "gate", "HEAD", good, code=2).err
     same = bench_runner.bisect("gate", slow, "HEAD", progress=False)
     assert (same["commit"], same["outcome"]) == (None, "no_regression")
+
+
+BLOCKS = """
+import sys, time, torch
+sys.path.append({tests!r})
+from fake_clock import spend
+class Slow(torch.nn.Linear):
+    def forward(self, x):
+        spend(0.001 + {seconds})
+        time.sleep(10 * {seconds})  # The profiler goes by the real clock.
+        return super().forward(x)
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem, self.head = torch.nn.Linear(4, 4), Slow(4, 4)
+    def forward(self, image):
+        return self.head(self.stem(image))
+"""
+
+
+def test_a_regression_in_training_under_a_root_is_traced_to_its_module_by_its_own_name(cli):
+    for seconds in (0, 0.001):
+        write("code/blocks.py", BLOCKS.format(tests=str(ROOT / "tests"), seconds=seconds))
+        commit()
+    model = ["model.target=blocks:Net", "model.root=code", "model.input={image:[batch,4]}"]
+    cli("-m", *OWN, *model, "suite=train", *HASTY)
+    out = cli("compare", "gate", *GATE, "--a-ref", "HEAD~1", code=1).out
+    assert "A imported code/blocks.py" in out and "takes 100.0% longer" in out
+    assert re.findall("in the module (.*)", out) == ["head (Slow)"]
 
 
 def test_a_shallow_clone_is_told_how_to_get_its_commits():

@@ -172,7 +172,7 @@ def test_a_large_store_reads_like_a_small_one(three_sweeps, cli, monkeypatch):
         (store_index, "_MOST_FROM_RECORDS", 0),
     ):
         monkeypatch.setattr(module, name, value)
-    monkeypatch.setattr(readers, "_cores", lambda: 2)
+    monkeypatch.setattr(readers, "readers_at_once", lambda: 2)
     paths[0].unlink()
     monkeypatch.setattr(Record, "load", None)  # Only the readers may open a record.
     assert cli("list").out == listed and bench_runner.load().equals(loaded)

@@ -14,7 +14,8 @@ from bench_runner.store.parquet.inventory import (
     Holding,
     Stamp,
     activities,
-    checking_records,
+    digests_of,
+    listing_records,
     take_inventory,
 )
 from bench_runner.store.parquet.ownership import holds_more, keep_aside
@@ -47,11 +48,11 @@ def collect(store: Store) -> int:
 
 
 def _if_unchanged_otherwise(store: Store) -> dict[str, Part] | None:
-    """Refreshes the files while another core looks at every record. None if that finds more to do."""
-    with checking_records(store) as digests:
+    """Refreshes the files while other processes look at every record. None if that finds more to do."""
+    with listing_records(store) as listed:
         parts = _collect(store, is_thorough=False)
         held = {key: part.stamp.records for key, part in parts.items() if part.stamp.records != NO_RECORDS}
-        return parts if digests() == held and not any(part.damage for part in parts.values()) else None
+        return parts if digests_of(listed()) == held and not any(part.damage for part in parts.values()) else None
 
 
 def refresh(store: Store) -> None:

@@ -9,7 +9,7 @@ from bench_runner.files.atomic import CannotWrite
 from bench_runner.store.json_files import DamagedFile
 from bench_runner.store.parquet.arrow_tables import Table
 from bench_runner.store.parquet.collect import collect
-from bench_runner.store.parquet.inventory import NO_RECORDS, Holding, activities, checking_records
+from bench_runner.store.parquet.inventory import NO_RECORDS, Holding, activities, digests_of, listing_records
 from bench_runner.store.parquet.parquet_file import CannotCopy, EarlierFile, Part
 from bench_runner.store.rows import Row, index_runs, sweep_entries
 from bench_runner.store.store import Store
@@ -21,16 +21,16 @@ _MOST_FROM_RECORDS = 3000  # experiments. With more that it lacks, the file is b
 
 def _look(store: Store) -> tuple[dict[str, Holding], dict[str, Part], Table]:
     """Every sweep, the parts of the file that are current, and its column of statuses."""
-    with checking_records(store) as digests:
+    with listing_records(store) as listed:
         sweeps = activities(store)
         with closing(EarlierFile(store.results_path)) as file, suppress(CannotCopy):
             if file.parts is not None:
-                table, records = file.read(["status"]), digests()
+                table, records = file.read(["status"]), digests_of(listed())
                 current = {
                     key: part
                     for key, part in file.parts.items()
                     if key in sweeps and sweeps[key].is_idle_since(part.stamp) and not part.damage
-                    if records is not None and records.get(key, NO_RECORDS) == part.stamp.records
+                    if records.get(key, NO_RECORDS) == part.stamp.records
                 }
                 return sweeps, current, table
     return sweeps, {}, None

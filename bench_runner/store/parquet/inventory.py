@@ -1,24 +1,34 @@
 """Finds out what the store holds of each sweep, without reading a record."""
 
+import hashlib
 import json
+import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from bench_runner.store.json_files import DamagedFile, names_in, read_ahead
 from bench_runner.store.parquet import record_files
-from bench_runner.store.parquet.record_files import digest_of, list_records
+from bench_runner.store.parquet.record_files import list_records
 from bench_runner.store.record import RunId
 from bench_runner.store.rows import Entry, as_index, latest_entries, sweep_entries
 from bench_runner.store.store import Store
 from bench_runner.store.submission import Activity
 from bench_runner.store.sweep import Sweep
 
-NO_RECORDS = digest_of([])
 _SMALL_PLAN_BYTES = 2**16
+_MOST_READERS = 4
+
+
+def _digest(files: Iterable[str]) -> str:
+    return hashlib.sha256(os.fsencode("\n".join(sorted(files)))).hexdigest()[:16]
+
+
+NO_RECORDS = _digest([])
 
 
 @dataclass(frozen=True)
@@ -84,7 +94,7 @@ def activities(store: Store) -> dict[str, Holding]:
         with suppress(DamagedFile):
             activity = Activity.of(sweep)
             working = (activity.is_claimed, [state.job.id for state in activity.live_jobs])
-        found[sweep.id] = Holding(sweep, activity, Stamp(digest_of([repr([folders, working])]), ""))
+        found[sweep.id] = Holding(sweep, activity, Stamp(_digest([repr([folders, working])]), ""))
     return found
 
 
@@ -102,7 +112,8 @@ def take_inventory(store: Store, trusted: Mapping[str, Stamp] | None = None) -> 
     if trusted is not None and all(key in sweeps for key, stamp in trusted.items() if stamp.activity):
         with suppress(DamagedFile):
             return _since(store, sweeps, trusted)
-    files = list_records(str(store.experiments_dir), store.signatures())
+    with listing_records(store) as listed:
+        files = listed()
     orphans = {key: Holding(None, None, Stamp(None, "")) for key in sorted(files.keys() - sweeps.keys())}
     return {key: _with_files(holding, files[key]) for key, holding in (sweeps | orphans).items()}
 
@@ -119,20 +130,40 @@ def _since(store: Store, sweeps: dict[str, Holding], trusted: Mapping[str, Stamp
 
 
 def _with_files(holding: Holding, files: list[str]) -> Holding:
-    return Holding(holding.sweep, holding.activity, Stamp(holding.stamp.activity, digest_of(files)), files)
+    return Holding(holding.sweep, holding.activity, Stamp(holding.stamp.activity, _digest(files)), files)
+
+
+def readers_at_once() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _MOST_READERS)
 
 
 @contextmanager
-def checking_records(store: Store) -> Iterator[Callable[[], dict[str, str] | None]]:
-    """Looks at every record on another core. Yields the function that waits for each sweep's `Stamp.records`."""
-    command = [sys.executable, "-IS", record_files.__file__, str(store.experiments_dir)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as looking:
+def listing_records(store: Store) -> Iterator[Callable[[], dict[str, list[str]]]]:
+    """Looks at every record, in other processes. Yields the function that waits for each sweep's files."""
+    top, shares = str(store.experiments_dir), readers_at_once()
+    with ExitStack() as stack:
+        processes = []
+        for share in range(shares):
+            command = [sys.executable, "-IS", record_files.__file__, top, str(share), str(shares)]
+            processes.append(
+                stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL))
+            )
+            stack.callback(processes[-1].kill)
 
-        def digests() -> dict[str, str] | None:
-            printed = looking.communicate()[0]
-            return None if looking.returncode else json.loads(printed)
+        def files() -> dict[str, list[str]]:
+            found: dict[str, list[str]] = defaultdict(list)
+            for process in processes:
+                printed = process.communicate()[0]
+                if process.returncode:  # If it could not read a folder, this says which.
+                    return list_records(top, store.signatures())
+                for key, own in json.loads(printed).items():
+                    found[key] += own
+            return found
 
-        try:
-            yield digests
-        finally:
-            looking.kill()
+        yield files
+
+
+def digests_of(files: Mapping[str, list[str]]) -> dict[str, str]:
+    """The `Stamp.records` of each sweep that has any."""
+    return {key: _digest(own) for key, own in files.items()}

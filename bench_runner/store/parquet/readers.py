@@ -4,7 +4,6 @@ The readers are plain child processes: `multiprocessing` would run the caller's 
 """
 
 import gc
-import os
 import pickle
 import subprocess
 import sys
@@ -20,18 +19,15 @@ import pyarrow
 from bench_runner.errors import BenchError
 from bench_runner.specs.columns import Column
 from bench_runner.store.parquet.arrow_tables import Table
+from bench_runner.store.parquet.inventory import readers_at_once
 from bench_runner.store.parquet.reading import Portion, Read, read_portion
 
-_FOR_EACH, _MOST = 4, 4  # the portions that pay for starting a reader; and the readers
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_FOR_EACH = 4  # the portions that pay for starting a reader
 
 
 def read_all(root: Path, portions: Sequence[Portion], added: list[Column]) -> Generator[Read, None, None]:
     """In their order."""
-    if (count := min(_cores(), _MOST, len(portions) // _FOR_EACH)) < 2:
+    if (count := min(readers_at_once(), len(portions) // _FOR_EACH)) < 2:
         yield from (read_portion(root, portion, added) for portion in portions)
         return
     idle: SimpleQueue[subprocess.Popen[bytes]] = SimpleQueue()

@@ -1,9 +1,9 @@
-"""Lists the records' files by sweep. As a script it prints their digests, so it imports nothing of ours."""
+"""Lists the records' files by sweep. As a script it prints a share of them, so it imports nothing of ours."""
 
-import hashlib
 import json
 import os
 import sys
+import zlib
 from collections import defaultdict
 from collections.abc import Container, Iterable
 from contextlib import suppress
@@ -26,12 +26,9 @@ def list_records(top: str, signatures: Iterable[str], sweeps: Container[str] | N
     return files
 
 
-def digest_of(files: Iterable[str]) -> str:
-    return hashlib.sha256(os.fsencode("\n".join(sorted(files)))).hexdigest()[:16]
-
-
 if __name__ == "__main__":
-    found = {}
+    names, (share, shares) = [], map(int, sys.argv[2:])
     with suppress(FileNotFoundError):
-        found = list_records(sys.argv[1], os.listdir(sys.argv[1]))  # noqa: PTH208
-    print(json.dumps({sweep_id: digest_of(files) for sweep_id, files in found.items()}))
+        os.chdir(sys.argv[1])
+        names = [name for name in os.listdir() if name[0] != "." and zlib.crc32(os.fsencode(name)) % shares == share]  # noqa: PTH208
+    print(json.dumps(list_records(".", names)))
