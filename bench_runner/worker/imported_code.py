@@ -1,19 +1,23 @@
 """Which files the user's code was really imported from."""
 
+import os
 import sys
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 from bench_runner.models.source_files import is_users
 from bench_runner.protocol import Imported
 
 
 def imported_code(checkout: Path | None) -> list[Imported]:
-    """The user's modules, and those of an installed package that `checkout` has too."""
+    """The user's modules, and those of an installed package that `checkout` has too. Not what a compiler wrote."""
+    generated = tuple(filter(None, map(os.environ.get, ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"))))
     packages: dict[str, dict[str, Path]] = defaultdict(dict)
     for name, module in list(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__")
-        if isinstance(file, str) and file.endswith((".py", ".so", ".pyd")) and Path(file).is_absolute():
+        file: Any = getattr(module, "__dict__", {}).get("__file__")
+        is_code = isinstance(file, str) and file.endswith((".py", ".so", ".pyd")) and Path(file).is_absolute()
+        if is_code and not any(map(Path(file).is_relative_to, generated)):
             packages[name.partition(".")[0]][name] = Path(file)
     roots = [checkout, *checkout.glob("*/"), *checkout.glob("*/src/")] if checkout else []
     roots = [root for root in roots if not (root / "__init__.py").exists() or root == checkout]

@@ -32,6 +32,7 @@ from bench_runner.workflows.sweep import Outcome, device_kind_for, submit_as_job
 _LIVE_KEYS = ("timing", "timeout_s", "device")
 _OWN_TIMING = {"warmup": "auto", "iterations": "auto", "processes": "auto", "target": 0.02}
 _LEAST_TIMEOUT_S = 3600.0
+_FOR_SLOW_STARTS = 4  # times the budget, or it would hold too few pairs for a verdict
 
 
 def budget_for(gate: Gate) -> float:
@@ -124,6 +125,8 @@ def _runnable(store: Store, party: Party, terms: Terms, composer: Composer) -> S
         plain["timing"] = _OWN_TIMING | {"budget_s": terms.budget_s}
         plain["timeout_s"] = plain["timeout_s"] and max(plain["timeout_s"], _LEAST_TIMEOUT_S)
         config = validate(plain)
+        if config.optimize.is_compiled:
+            plain["timing"]["budget_s"] *= _FOR_SLOW_STARTS
         if config.launcher.asks_for_gpus:
             plain["device"] = stored["device"]
         if row["benchmark"] in config.suite and config.suite[row["benchmark"]].cpu_only:

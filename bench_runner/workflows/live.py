@@ -11,7 +11,7 @@ from pathlib import Path
 from bench_runner.analysis.comparison import Comparison, memory_ratio
 from bench_runner.analysis.culprits import hungrier_parts, slower_parts
 from bench_runner.analysis.sequential import Question
-from bench_runner.config.config import Config
+from bench_runner.config.config import Config, Timing
 from bench_runner.errors import UsageError
 from bench_runner.files.atomic import CannotWrite
 from bench_runner.files.listing import Listings
@@ -93,7 +93,7 @@ class Arena:
     _unpacked: dict[tuple[Path, str], Path] = field(default_factory=dict)
 
     def compare(self, a: Row, b: Row, question: Question | None, explains: bool = True) -> Comparison:
-        """The rows' configs say what to run, and A's how carefully. With no question, only memory is measured."""
+        """The rows' configs say what to run, and how carefully. With no question, only memory is measured."""
         sides = [self._entrant(*own) for own in zip("AB", (a, b), self.machines, strict=True)]
         # One Python reserves for both, or the second would wait for the first. It must be one that sees the GPUs.
         holder = max(sides, key=lambda side: kind_of(side.device).is_accelerator)
@@ -144,7 +144,8 @@ def open_arena(
 
 
 def _compare(sides: Sequence[_Entrant], log: Path, question: Question | None, explains: bool) -> Comparison:
-    timing, limit_s = sides[0].config.timing, sides[0].config.timeout_s
+    timing = max((side.config.timing for side in sides), key=lambda own: own.budget_s)
+    limit_s = sides[0].config.timeout_s
     with ExitStack() as stack:
         deadline, notes = Deadline(limit_s and limit_s + timing.budget_s), list[str]()
         subjects = [stack.enter_context(side.subject(log, deadline)) for side in sides]
@@ -155,16 +156,16 @@ def _compare(sides: Sequence[_Entrant], log: Path, question: Question | None, ex
             return Comparison(a, b, notes=notes)
         comparison = Comparison(a, b, None, memory_ratio(a, b), notes=notes)
         if question:
-            comparison = _timed(comparison, subjects, question)
+            comparison = _timed(comparison, subjects, timing, question)
         if explains and subjects[0].options.runs_model and subjects[0].ranks == 1:
             return _with_culprits(comparison, subjects, question.limit if question else None)
         return comparison
 
 
-def _timed(comparison: Comparison, subjects: Sequence[Subject], question: Question) -> Comparison:
+def _timed(comparison: Comparison, subjects: Sequence[Subject], timing: Timing, question: Question) -> Comparison:
     a, b, notes = comparison.a, comparison.b or {}, comparison.notes
     try:
-        pairing = measure_pairs(subjects[0], subjects[1], subjects[0].config.timing, question)
+        pairing = measure_pairs(subjects[0], subjects[1], timing, question)
     except WorkerFailed as failure:
         return Comparison(a, b | {"status": failure.status, "error": str(failure)}, notes=[*notes, str(failure)])
     a, b = a | {"time_s": pairing.time_s(0)}, b | {"time_s": pairing.time_s(1)}

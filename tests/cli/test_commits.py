@@ -3,16 +3,22 @@
 import json
 import re
 import subprocess
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas
 import pytest
 
 import bench_runner
 from bench_runner.errors import UsageError
+from bench_runner.plan.compose.composer import Composer
+from bench_runner.plan.planner import plan_sweep
 from bench_runner.snapshots.commits import Repository
 from bench_runner.worker.imported_code import imported_code
 from bench_runner.workflows.checkouts import Origin
+from bench_runner.workflows.compare import LiveComparison
+from bench_runner.workflows.parties import Party, Terms
 from tests.harness import ROOT, write
 from tests.repository import OWN, commit, edit, fingerprint, git
 
@@ -80,6 +86,23 @@ def test_code_from_an_install_is_refused_until_the_commit_comes_first(cli):
     assert "imported no code from there" in cli(*command, "--import-from", "src", *all_carried, code=2).err
     out = cli(*command, "--import-from", "src", code=1).out
     assert "takes 100.0% longer" in out and "A imported build.py, src/lib/net.py" in out
+
+
+def test_what_a_compiler_wrote_is_no_code_of_the_users(monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(Path("cache").absolute()))
+    for name, file in (("kernel", "cache/ab/kernel.main.so"), ("cached", "cached/net.py")):
+        monkeypatch.setitem(sys.modules, name, SimpleNamespace(__file__=str(Path(file).absolute())))
+    assert {one["module"] for one in imported_code(None)} & {"kernel", "cached"} == {"cached"}
+
+
+def test_a_mode_that_starts_slowly_gets_a_longer_budget_unless_one_is_typed(store):
+    edit()
+    plan = plan_sweep([*OWN, "model.target=net.py:Net", "optimize=default,compile"])
+    store.save_experiments(plan.experiments)
+    parties = [Party(one.signature) for one in plan.experiments]
+    for typed, expected in (([], [20, 80]), (["timing.budget_s=7"], [7, 7])):
+        rows = LiveComparison.plan(store, parties, Terms(typed), Composer()).rows
+        assert [row["config"]["timing"]["budget_s"] for row in rows] == expected
 
 
 def test_an_installed_copy_of_a_package_of_the_checkout_is_noticed():

@@ -1,3 +1,4 @@
+import importlib.metadata
 import platform
 import shutil
 
@@ -6,11 +7,13 @@ import pytest
 import torch
 
 from bench_runner.errors import UsageError
+from bench_runner.status import Unsupported
 from tests import real_samples
 from tests.harness import COMPARED, ROOT, VERIFIED, column, convnet, experiment, exported, needs, write
 from tests.in_process import built
 
-pytestmark = needs("onnxruntime", "openvino", "nncf", "onnxscript", "torchao")
+pytestmark = needs("onnxruntime", "openvino", "nncf", "onnxscript")
+WITH_TORCHAO = needs("torchao")
 HAS_VNNI = torch.cpu._is_vnni_supported()
 VECTORS = ["data=custom", f"data.target={ROOT}/tests/exported_models.py:vectors", "batch_size=8"]
 OUTLIER = [*exported("Outlier", "[batch,64]"), *VECTORS]
@@ -23,7 +26,7 @@ def write_song(path, samples):
 
 
 @pytest.mark.parametrize("precision", ["int8", "int8_dynamic"])
-@pytest.mark.parametrize("mode", ["default", "onnxruntime", "openvino"])
+@pytest.mark.parametrize("mode", [pytest.param("default", marks=WITH_TORCHAO), "onnxruntime", "openvino"])
 def test_the_sensitive_layer_is_kept_in_float_and_without_that_it_is_a_mismatch(sweep, mode, precision):
     if (mode, precision) == ("openvino", "int8_dynamic") and not HAS_VNNI:
         pytest.skip("needs a CPU with VNNI")
@@ -39,17 +42,20 @@ def test_the_sensitive_layer_is_kept_in_float_and_without_that_it_is_a_mismatch(
     assert plain["status"] == "mismatch" and "cosine similarity" in plain["error"]
 
 
+@WITH_TORCHAO
 def test_static_int8_takes_inputs_of_any_number_of_dimensions(sweep):
     (row,) = sweep(*exported("Ranks", "[batch,64]"), *VECTORS, "precision=int8", base=VERIFIED)
     assert (row["status"], row["layers_by_type"]) == ("ok", {"int8": 3, "fp32": 2}), row["error"]
     assert 1e-4 < row["relative_error"] < 0.05
 
 
+@WITH_TORCHAO
 def test_its_flops_are_those_of_the_float_model(sweep):
     (row,) = sweep(*OUTLIER, "precision=int8_dynamic", "precision.float_layers=[]", "profile=true")
     assert row["flops"] == 4 * 2 * 8 * 64 * 64, row["warnings"]
 
 
+@WITH_TORCHAO
 def test_a_limit_that_no_repair_meets_is_a_mismatch(sweep):
     (row,) = sweep(*OUTLIER, "precision=int8", "verify.min_snr_db=90", base=VERIFIED)
     assert (row["status"], row["float_layers"]) == ("mismatch", []) and "needs 90.0 dB" in row["error"]
@@ -57,6 +63,7 @@ def test_a_limit_that_no_repair_meets_is_a_mismatch(sweep):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 CPU")
 @pytest.mark.parametrize("mode", ["compile", "aot"])
+@WITH_TORCHAO
 def test_compiled_modes_quantize_convolutions(sweep, warm_compiler, samples, mode):
     data = ["data=image_folder", f"data.path={samples}/images", "batch_size=16", "verify.min_cosine=0.99"]
     (row,) = sweep(*convnet(), *data, "suite=inference", f"optimize={mode}", "precision=int8", base=VERIFIED)
@@ -70,6 +77,7 @@ def test_noise_is_said_and_never_recommended(cli):
     assert "noise_only" in said and "calibrated only on noise" in said and "Use precision=int8" not in said
 
 
+@WITH_TORCHAO
 def test_what_cannot_be_int8_says_so(sweep):
     (train,) = sweep(*OUTLIER, "suite=train", "precision=int8")
     assert train["status"] == "unsupported" and "inference only" in train["error"]
@@ -79,6 +87,13 @@ def test_what_cannot_be_int8_says_so(sweep):
     assert "layers.2" in row["error"].partition("layers.22")[2]
     with pytest.raises(UsageError, match="needs labels"):
         experiment(*OUTLIER, "verify.min_agreement=0.9")
+
+
+def test_pytorchs_modes_refuse_int8_beside_a_torch_that_torchao_does_not_import_with(monkeypatch):
+    version = importlib.metadata.version
+    monkeypatch.setattr(importlib.metadata, "version", lambda name: "2.9.1+cu128" if name == "torch" else version(name))
+    with pytest.raises(Unsupported, match=r"needs torch 2\.10 or later"):
+        built("inference", *OUTLIER, "precision=int8_dynamic", "precision.float_layers=[]")
 
 
 def test_a_song_is_calibrated_on_one_half_and_verified_on_the_other(sweep, cli):
