@@ -85,7 +85,11 @@ def culprit_lines(line: ByColumn, quote: Quote = str) -> Iterator[str]:
     for one in line["culprits"] or ():
         amount = units.seconds(one["added_s"]) if one["added_s"] else units.size(one["added_bytes"])
         amount += " allocated" * (not one["added_s"] and one["kind"] != "part")
-        calls = f", with {one['calls_b']:g} calls for {one['calls_a']:g}" if one["calls_a"] != one["calls_b"] else ""
+        calls = (
+            f", whose calls went from {one['calls_a']:g} to {one['calls_b']:g}"
+            if one["calls_a"] != one["calls_b"]
+            else ""
+        )
         yield f"  {amount} in {_KINDS[one['kind']].format(quote(one['name']))}{calls}"
 
 

@@ -38,11 +38,16 @@ def profile_steps(
         allocated = max(0, event.self_device_memory_usage if on_gpu else event.self_cpu_memory_usage)
         is_module = event.name.startswith(MODULE)
         if not is_module:
-            operators[event.name].update(calls=1, time=microseconds)
-            operators[_asker(event).name].update(allocated=allocated)
+            operators[_name_of(event)].update(calls=1, time=microseconds)
+            operators[_name_of(_asker(event))].update(allocated=allocated)
         if owner := _nearest_module(event):
             modules[owner].update(calls=int(is_module), time=microseconds, allocated=allocated)
     return {"operator": _per_step(operators, steps), "module": _per_step(modules, steps)}
+
+
+def _name_of(event: Any) -> str:
+    """Without a compiled graph's hash, which any edit of the model changes."""
+    return "CompiledFxGraph" if "Call CompiledFxGraph" in event.name else str(event.name)
 
 
 def _asker(event: Any) -> Any:

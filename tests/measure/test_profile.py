@@ -4,8 +4,10 @@ from pathlib import Path
 import pytest
 import torch
 
+from bench_runner.devices.device import open_device
 from bench_runner.store.rows import sweep_rows
 from bench_runner.worker.flops import count_flops
+from bench_runner.worker.profiling import profile_steps
 from tests.harness import QUICK, convnet, delayed, experiment, known, steps
 
 
@@ -31,6 +33,16 @@ def test_a_modules_time_is_its_own(sweep):
     (row,) = sweep(*known("Sleeps", seconds=0.02), "suite=inference", "profile=true")
     (module,) = row["top_modules"]
     assert (module["name"], module["calls"]) == ("Sleeps", 1) and module["time_s"] >= 0.02
+
+
+def test_compiled_graphs_have_one_name_whatever_their_hash():
+    def take(steps):
+        for graph in ("fco6qu", "f3zwk2"):
+            with torch.profiler.record_function(f"## Call CompiledFxGraph {graph} ##"):
+                pass
+
+    operators = profile_steps(take, 1, None, open_device("cpu"), None)["operator"]
+    assert {name: own["calls"] for name, own in operators.items()} == {"CompiledFxGraph": 2}
 
 
 def test_an_uncounted_operator_makes_the_count_partial(sweep):
