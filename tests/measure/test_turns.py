@@ -123,7 +123,13 @@ def test_a_program_that_crowds_itself_keeps_its_waits():
 def test_threads_are_held_apart_only_if_other_programs_leave_too_few_cores(pool, free_cores, is_held):
     build = {"config": config_of(*known("Scales"), "threads=2").plain(), "benchmark": "inference", "device": "cpu"}
     own = os.sched_getaffinity(server := pool._server.pid)
-    os.sched_setaffinity(server, {0, 1})  # This test's process may have only one.
+
+    def allow(cores):
+        os.sched_setaffinity(server, cores)
+        with pool.client():  # which uses up the worker that was forked ahead
+            pass
+
+    allow({0, 1})  # This test's process may have only one.
     try:
         with pool.client() as worker:
             worker.call(Requests.mind_load, {"free_cores": free_cores, "busiest_core": 1})
@@ -131,7 +137,7 @@ def test_threads_are_held_apart_only_if_other_programs_leave_too_few_cores(pool,
             worker.call(Requests.turn, [1], 1)
             masks = [os.sched_getaffinity(thread.id) for thread in psutil.Process(worker.pids[0]).threads()]
     finally:
-        os.sched_setaffinity(server, own)
+        allow(own)
     assert (masks[0], masks.count({0})) == (({1}, 1) if is_held else ({0, 1}, 0))
 
 
