@@ -47,7 +47,8 @@ def _benchmarks(suite: Any) -> Any:
     chosen: dict[str, BenchmarkSpec] = {}
     for name in (name for name in order if suite.get(name) is not None):
         try:
-            chosen[name] = BENCHMARKS.spec(name).model_validate(suite[name])
+            own = suite[name]  # A plug-in's validators may expect a dict, so they never see what they have passed.
+            chosen[name] = own if isinstance(own, BenchmarkSpec) else BENCHMARKS.spec(name).model_validate(own)
         except ValidationError as error:
             raise WithinBenchmark(name, error) from None
     if not chosen:

@@ -5,12 +5,15 @@ from pathlib import Path
 import hydra
 import pytest
 from omegaconf import OmegaConf
+from pydantic import model_validator
 
 from bench_runner import tree
 from bench_runner.config.labels import optimize_label, precision_label
 from bench_runner.errors import UsageError
 from bench_runner.plan.compose.composer import Composer, shipped_conf
 from bench_runner.plan.planner import plan_sweep
+from bench_runner.specs.benchmarks import InferenceSpec
+from bench_runner.specs.registry import BENCHMARKS
 from tests.harness import ROOT, experiment, known, write
 
 
@@ -32,6 +35,17 @@ def test_equal_points_run_once_but_other_timing_is_another_point():
     assert len(values("seed", "chunk_size=224,224x224,null")) == 1
     first, second = plan_sweep(["timing.iterations=1,2"]).experiments
     assert first.signature == second.signature
+
+
+def test_a_benchmarks_validator_sees_only_what_was_written(monkeypatch):
+    class Lenient(InferenceSpec):
+        @model_validator(mode="before")
+        @classmethod
+        def _renamed(cls, written):
+            return {key: value for key, value in written.items() if key != "old"}
+
+    monkeypatch.setitem(BENCHMARKS._loaded, "inference", Lenient)
+    assert len(plan_sweep(["suite=inference", "batch_size=1,2"]).experiments) == 2
 
 
 def test_interpolation_follows_the_swept_value():

@@ -9,6 +9,7 @@ import pytest
 
 import bench_runner
 from bench_runner.cli.main import main
+from bench_runner.errors import UsageError
 from tests.harness import QUICK, ROOT, write
 
 NET = """
@@ -140,3 +141,14 @@ def test_a_file_that_pandas_saved_again_imports_alike(theirs, change):
     assert bench_runner.import_results("again.parquet")["rows"] == 6
     pandas.testing.assert_frame_equal(comparable(bench_runner.load()), comparable(theirs))
     assert bench_runner.import_results(THEIRS)["rows"] == 0
+
+
+def test_text_that_csv_made_a_number_is_spelled_again_or_else_refused(theirs):
+    texts = {"cuda_version": "13.0", "cuda_visible_devices": "0", "chunk_size": "224", "slurm_job_id": "4071"}
+    rows = theirs.assign(**texts)
+    rows.loc[0, "slurm_job_id"] = None  # so that the others become floats
+    through_csv(rows).to_parquet("again.parquet")
+    assert bench_runner.load("again.parquet").iloc[-1][list(texts)].to_dict() == texts
+    through_csv(theirs.assign(source_hash="955717e8")).to_parquet("lost.parquet")
+    with pytest.raises(UsageError, match=r"source_hash of row 0 .* dtype=str"):
+        bench_runner.import_results("lost.parquet")

@@ -20,6 +20,9 @@ from bench_runner.store.parquet.parquet_file import FORMAT_KEY
 from bench_runner.store.rows import Entry, Row
 
 _OWNER = ["run_id", "benchmark"]
+# Text that a CSV file turns into numbers, and which those still spell. A hash such as 0123 or 955717e8 is lost.
+_WHOLE_NUMBERS = ("chunk_size", "predicted_largest_chunk", "cuda_visible_devices", "slurm_job_id", "slurm_gpus")
+_DECIMALS = ("cuda_version",)
 
 
 def _read(path: Path, kind: str, required: Iterable[str]) -> Any:
@@ -47,7 +50,9 @@ def _decode(path: Path, number: int, line: ByColumn, columns: Iterable[Column]) 
             try:
                 line[column.name] = _decoded(value, column)
             except (ValueError, TypeError, AttributeError, RecursionError, OverflowError):
-                raise UsageError(f"{path}: the {column.name} of row {number} cannot be read.") from None
+                is_number = column.kind == "text" and type(value) in (int, float)
+                hint = " It is a number, and must be text. If it came through CSV, read it with dtype=str." * is_number
+                raise UsageError(f"{path}: the {column.name} of row {number} cannot be read.{hint}") from None
 
 
 def _decoded(value: Any, column: Column) -> Any:
@@ -61,6 +66,10 @@ def _decoded(value: Any, column: Column) -> Any:
         return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).isoformat(timespec="milliseconds")
     if column.kind == "bool" and value in (0, 1):
         return bool(value)
+    if type(value) in (int, float) and column.name in _WHOLE_NUMBERS and value % 1 == 0:
+        return str(int(value))
+    if type(value) is float and column.name in _DECIMALS:
+        return str(value)
     if not column.takes(value):
         raise ValueError
     return int(value) if column.kind == "int" else value

@@ -75,7 +75,7 @@ def read_all(root: Path, portions: Sequence[Portion], added: list[Column]) -> Ge
 
 
 def _packed(table: Table) -> bytes:
-    """Pickling it, array by array, would take ten times as long."""
+    """Pickling it, array by array, would take several times as long."""
     stream = pyarrow.BufferOutputStream()
     with pyarrow.ipc.new_stream(stream, table.schema) as writer:
         writer.write_table(table.combine_chunks())
