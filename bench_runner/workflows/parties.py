@@ -57,10 +57,8 @@ def with_origins(rows: tuple[Row, Row], parties: Sequence[Party], terms: Terms) 
             raise UsageError(f"--import-from takes a folder from the top of {tops[0]}, such as src, not {name}.")
     rivals, placed = (*tops, *(stored_checkout(row["config"]) for row in rows)), []
     for row, party, top in zip(rows, parties, tops, strict=True):
-        origin, plain = (
-            Origin(top, is_named=party.names_code, rivals=rivals, import_from=tuple(terms.import_from)),
-            row["config"],
-        )
+        origin = Origin(top, is_named=party.names_code, rivals=rivals, import_from=tuple(terms.import_from))
+        plain = row["config"]
         if party.ref is not None:
             if not (top / ".git").exists():
                 raise UsageError(f"The model's code in {top} is in no git repository, so {party.ref} names nothing.")

@@ -38,7 +38,7 @@ def collect(store: Store) -> int:
     """Checks every record's size and time, and returns the number of rows."""
     own = Store(store.root)  # whose notes of damage are dropped, since the parts have them
     own.notices = store.notices
-    parts = _if_unchanged_otherwise(own) if store.results_path.exists() else None
+    parts = _refresh_if_enough(own) if store.results_path.exists() else None
     if parts is None:
         parts = _collect(own, is_thorough=True)
     collect_comparisons(store)
@@ -47,7 +47,7 @@ def collect(store: Store) -> int:
     return sum(part.count for part in parts.values())
 
 
-def _if_unchanged_otherwise(store: Store) -> dict[str, Part] | None:
+def _refresh_if_enough(store: Store) -> dict[str, Part] | None:
     """Refreshes the files while other processes look at every record. None if that finds more to do."""
     with listing_records(store) as listed:
         parts = _collect(store, is_thorough=False)
