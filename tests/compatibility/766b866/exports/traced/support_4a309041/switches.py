@@ -1,0 +1,95 @@
+"""PyTorch's process-wide switches. Each context sets one, and puts it back at its end."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache, partial
+from operator import attrgetter
+from typing import Any
+
+import torch
+
+_ONEDNN = ("mkldnn.matmul", "mkldnn.conv", "mkldnn.rnn")
+_CUDA = ("cuda.matmul", "cudnn.conv", "cudnn.rnn")
+
+
+def set_tf32(allowed: bool | None) -> None:
+    """None is PyTorch's own setting. Only this order undoes every spelling, and leaves the older flags readable."""
+    backends: Any = torch.backends
+    backends.fp32_precision = backends.cudnn.fp32_precision = "none"
+    torch.set_float32_matmul_precision("high" if allowed else "highest")
+    backends.cudnn.allow_tf32 = allowed is not False
+    for name in _ONEDNN:
+        attrgetter(name)(backends).fp32_precision = "none"
+
+
+def fp32_precisions(device_type: str) -> dict[str, str]:
+    """What fp32 means to each library of that device."""
+    names = _ONEDNN if device_type == "cpu" else _CUDA
+    return {name: attrgetter(name)(torch.backends).fp32_precision.replace("none", "ieee") for name in names}
+
+
+@contextmanager
+def tf32(device_type: str, allowed: bool | None) -> Iterator[None]:
+    """On a CPU it keeps fp32 from being computed in bf16."""
+    wanted = [False] * 3 if device_type == "cpu" else [bool(allowed), *[allowed is not False] * 2]
+    if list(fp32_precisions(device_type).values()) == ["tf32" if one else "ieee" for one in wanted]:
+        yield
+        return
+    backends: Any = torch.backends
+    holders = [backends, backends.cudnn, *(attrgetter(name)(backends) for name in (*_CUDA, *_ONEDNN))]
+    before, matmul, cudnn = [holder.fp32_precision for holder in holders], "highest", True
+    with suppress(RuntimeError):  # The older flags cannot be read once the newer ones contradict them.
+        matmul = torch.get_float32_matmul_precision()
+    with suppress(RuntimeError):
+        cudnn = backends.cudnn.allow_tf32
+    set_tf32(allowed)
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(matmul)
+        backends.cudnn.allow_tf32 = cudnn
+        for holder, value in zip(holders, before, strict=True):
+            if holder.fp32_precision != value:
+                holder.fp32_precision = value
+
+
+@contextmanager
+def _switched(read: Callable[[], Any], write: Callable[[Any], object], value: Any) -> Iterator[None]:
+    if (before := read()) == value:
+        yield
+        return
+    write(value)
+    try:
+        yield
+    finally:
+        write(before)
+
+
+def attribute(holder: Any, name: str, value: Any) -> AbstractContextManager[None]:
+    return _switched(partial(getattr, holder, name), partial(setattr, holder, name), value)
+
+
+def threads(count: int) -> AbstractContextManager[None]:
+    return _switched(torch.get_num_threads, torch.set_num_threads, count)
+
+
+def no_jit_autocast() -> AbstractContextManager[None]:
+    """A trace records autocast's casts as operations, so TorchScript must not add its own."""
+    switch = torch._C._jit_set_autocast_mode
+
+    def read() -> bool:
+        switch(before := switch(False))
+        return bool(before)
+
+    return _switched(read, switch, False)
+
+
+@cache
+def uncompiled_istft() -> Callable[..., Any]:
+    """Tracing torch.istft stalls for minutes, as in HTDemucs. This one is a graph break."""
+    istft = torch.istft
+    return torch.compiler.disable(lambda *args, **kwargs: istft(*args, **kwargs))
+
+
+def eager_istft() -> AbstractContextManager[None]:
+    return attribute(torch, "istft", uncompiled_istft())

@@ -1,0 +1,122 @@
+"""Reads an audio file, or a part of one, for a model."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from typing import Any
+
+import numpy
+import torch
+from torch import Tensor
+
+from .status import DataError
+
+# Of two files of one name, the first kind is used.
+SUFFIXES = (".wav", ".flac", ".aif", ".aiff", ".ogg", ".mp3", ".opus")
+
+_NO_LENGTH = 2**63 - 1  # what libsndfile reports for a FLAC file that was written to a pipe
+BLOCK = 2**16
+# libsndfile reads a file that is cut short as a shorter one, and says so only in its log.
+_SIZES = re.compile(r"^ *(?:data|SSND|riff|Riff size|Data Size) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
+_OGG_WITHOUT_END = "Last page lacks an end-of-stream bit"
+# What a program that writes to a pipe puts in place of the size: about 2 or 4 GiB.
+_OPEN_SIZES = (range(0x7F000000, 0x80000100), range(0xFFFF0000, 2**32))
+
+
+@cache
+def _file_class() -> Any:
+    import soundfile
+
+    class ForwardFile(soundfile.SoundFile):  # type: ignore[misc]
+        def seekable(self) -> bool:
+            """Or soundfile would seek after each read, which fails at the end of a file with no length."""
+            return False
+
+    return ForwardFile
+
+
+def _cut_short(path: str) -> DataError:
+    return DataError(f"{path} is cut short: it ends before its header says. Copy it again, or convert what is left.")
+
+
+def _is_cut_short(log: str) -> bool:
+    sizes = [(int(stated), int(found)) for stated, found in _SIZES.findall(log)]
+    # One byte may be the padding of an odd size.
+    lacking = [stated for stated, found in sizes if stated > found + 1]
+    return _OGG_WITHOUT_END in log or any(all(size not in own for own in _OPEN_SIZES) for size in lacking)
+
+
+@contextmanager
+def _opened(path: str, sample_rate: int | None) -> Iterator[Any]:
+    import soundfile
+
+    try:
+        with _file_class()(os.fsencode(path)) as file:
+            if sample_rate and file.samplerate != sample_rate:
+                raise DataError(
+                    f"{path} has {file.samplerate} samples a second, and the model takes {sample_rate}. Resample it."
+                )
+            if _is_cut_short(file.extra_info):
+                raise _cut_short(path)
+            if not file.frames:
+                raise DataError(f"{path} holds no samples.")
+            yield file
+    except soundfile.SoundFileError as error:
+        raise DataError(f"{path} cannot be read as audio. Copy it again, or convert it to WAV. ({error})") from None
+
+
+def _reaches_its_end(file: Any) -> bool:
+    with suppress(RuntimeError):  # which libsndfile's errors are
+        return bool(file.seek(file.frames - 1) == file.frames - 1 and len(file.read(1)))
+    return False
+
+
+def length_of(path: str, sample_rate: int) -> int:
+    """Where the header gives none, or in MP3 a wrong guess, the whole file is decoded to count."""
+    with _opened(path, sample_rate) as file:
+        if file.frames != _NO_LENGTH and (file.format != "MP3" or _reaches_its_end(file)):
+            return int(file.frames)
+    with _opened(path, sample_rate) as file:
+        if not (length := sum(iter(lambda: len(file.read(BLOCK, dtype="float32")), 0))):
+            raise DataError(f"{path} holds no samples.")
+        return length
+
+
+def read_audio(
+    path: str, sample_rate: int, channels: int, length: int | None = None, start: int = 0, total: int | None = None
+) -> Tensor:
+    """Up to `length` samples, as (channels, time), in memory that numpy owns. `total` is the file's, if known."""
+    left = max(0, (total or length_of(path, sample_rate)) - start)
+    count = min(length or left, left)
+    with _opened(path, sample_rate) as file:
+        if start and count:
+            file.seek(start)
+        samples = file.read(count, dtype="float32", always_2d=True)
+    if len(samples) < count:
+        raise _cut_short(path)
+    return _with_channels(samples, channels, path)
+
+
+def read_blocks(path: str, sample_rate: int, channels: int, length: int) -> Iterator[Tensor]:
+    """The first `length` samples, as `read_audio` gives them."""
+    with _opened(path, sample_rate) as file:
+        for start in range(0, length, BLOCK):
+            samples = file.read(count := min(BLOCK, length - start), dtype="float32", always_2d=True)
+            if len(samples) < count:
+                raise _cut_short(path)
+            yield _with_channels(samples, channels, path)
+
+
+def _with_channels(samples: numpy.ndarray, channels: int, path: str) -> Tensor:
+    if channels == 1:
+        samples = samples.mean(axis=1, keepdims=True)
+    elif samples.shape[1] not in (1, channels):
+        raise DataError(f"{path} has {samples.shape[1]} channels, and the model takes {channels}. Mix it down.")
+    return torch.from_numpy(numpy.broadcast_to(samples.T, (channels, len(samples))).copy())
+
+
+def rate_and_channels(path: str) -> tuple[int, int]:
+    with _opened(path, None) as file:
+        return file.samplerate, file.channels

@@ -1,0 +1,71 @@
+"""What goes with torch.compile."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import torch._dynamo
+import torch._inductor.config
+from torch import nn
+
+from .precision import Forward
+
+_LEAST_SHARE = 0.02  # of the weights. The call of a compiled block costs more than it saves in a tiny one.
+
+
+def in_cuda_graphs(forward: Forward) -> Forward:
+    """Each call is a step, which may write over the last one's outputs."""
+
+    def graphed_forward(*inputs: Any, **named: Any) -> Any:
+        torch.compiler.cudagraph_mark_step_begin()
+        return forward(*inputs, **named)
+
+    return graphed_forward
+
+
+def uncompiled(forward: Forward) -> Forward:
+    """The same model, run eagerly."""
+
+    def eager_forward(*inputs: Any, **named: Any) -> Any:
+        with torch.compiler.set_stance("force_eager"):
+            return forward(*inputs, **named)
+
+    return eager_forward
+
+
+def compile_blocks(module: nn.Module, mode: str | None) -> list[nn.Module]:
+    """Compiles its repeated blocks in place, and returns them."""
+    for block in (blocks := repeated_blocks(module)):
+        block.compile(mode=mode, dynamic=False)
+    return blocks
+
+
+def repeated_blocks(module: nn.Module) -> list[nn.Module]:
+    """The outermost modules with a twin under the same parent: one of their class, with weights of their shapes."""
+    least = _LEAST_SHARE * _size(module)
+
+    def within(parent: nn.Module) -> Iterator[nn.Module]:
+        alike: dict[object, list[nn.Module]] = defaultdict(list)
+        for child in dict.fromkeys(_callable_children(parent)):
+            alike[_form(child)].append(child)
+        for twins in alike.values():
+            if len(twins) > 1 and any(True for _ in twins[0].children()) and sum(map(_size, twins)) > least:
+                yield from twins
+            else:
+                yield from (block for child in twins for block in within(child))
+
+    return list(dict.fromkeys(within(module)))
+
+
+def _callable_children(parent: nn.Module) -> Iterator[nn.Module]:
+    for child in parent.children():
+        yield from _callable_children(child) if isinstance(child, nn.ModuleList | nn.ModuleDict) else [child]
+
+
+def _form(block: nn.Module) -> object:
+    return type(block), tuple((name, weight.shape) for name, weight in block.named_parameters())
+
+
+def _size(module: nn.Module) -> int:
+    return sum(weight.numel() for weight in module.parameters())

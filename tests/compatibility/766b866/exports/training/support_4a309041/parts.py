@@ -1,0 +1,57 @@
+"""A model that was cut into parts for a runtime, and the glue between them."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import storage
+from .glue import Glue, RunPart
+from .output_form import OutputForm
+
+Ports = dict[str, tuple[tuple[int, ...], torch.dtype]]  # the shape and type of each input or output, by its name
+
+
+@dataclass(frozen=True)
+class OnnxPart:
+    file: Path
+    inputs: Ports
+    outputs: Ports
+    nodes: dict[str, list[str]]  # by the model's layer. Those with no weights count to the layer before them.
+
+    def nodes_of(self, layers: Collection[str]) -> list[str]:
+        return [node for layer in layers for node in self.nodes.get(layer, ())]
+
+    def new_outputs(self, device: torch.device) -> list[Tensor]:
+        return [torch.empty(shape, dtype=dtype, device=device) for shape, dtype in self.outputs.values()]
+
+
+@dataclass(frozen=True)
+class OnnxModel:
+    glue: Glue
+    parts: list[OnnxPart]
+
+    @property
+    def layers(self) -> list[str]:
+        return list(dict.fromkeys(layer for part in self.parts for layer in part.nodes))
+
+    def in_folder(self, folder: Path) -> "OnnxModel":
+        return OnnxModel(self.glue, [replace(part, file=folder / part.file.name) for part in self.parts])
+
+    def joined(self, runs: Sequence[RunPart], form: OutputForm) -> Callable[..., Any]:
+        forward = self.glue.around(list(map(contiguous, runs)))
+        return lambda *inputs: form.rebuild(forward(*inputs))
+
+
+def contiguous(run: RunPart) -> RunPart:
+    return lambda *inputs: run(*[x.contiguous() for x in inputs])
+
+
+def load(folder: Path, start: Callable[..., RunPart], **options: Any) -> Callable[..., Any]:
+    """The forward pass of an export. `start` builds one part in the runtime."""
+    model, form = storage.read(folder / "glue.pt")
+    forward: Callable[..., Any] = model.joined([start(part, **options) for part in model.in_folder(folder).parts], form)
+    return forward

@@ -1,0 +1,50 @@
+"""The types that a model computes in."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+Forward = Callable[..., Any]
+
+
+def weights_to(module: nn.Module, dtype: torch.dtype) -> None:
+    # Not module.to(dtype), which would also turn complex buffers into real ones.
+    if dtype == torch.float16:
+        module.half()
+    elif dtype == torch.bfloat16:
+        module.bfloat16()
+    elif any(p.is_floating_point() and p.dtype != torch.float32 for p in module.parameters()):
+        module.float()
+
+
+def in_autocast(forward: Forward, device_type: str, dtype: torch.dtype, cache_enabled: bool = True) -> Forward:
+    """Enters autocast on every call, as a user's loop does. Staying inside would keep cast weights cached."""
+    context = torch.autocast(device_type, dtype, cache_enabled=cache_enabled)
+
+    def autocast_forward(*inputs: Tensor, **named: Any) -> Any:
+        with context:
+            return forward(*inputs, **named)
+
+    return autocast_forward
+
+
+def placed(x: Any, dtype: torch.dtype, channels_last: bool = False) -> Any:
+    """In the type and with the very strides that a program was built for, or it would be compiled again."""
+    if not isinstance(x, Tensor):
+        return x
+    own = dtype if x.is_floating_point() else x.dtype
+    layout = torch.channels_last if channels_last and x.dim() == 4 else torch.contiguous_format
+    strides = torch.empty(x.shape, device="meta", memory_format=layout).stride()
+    if x.dtype == own and x.stride() == strides and not x.is_inference():
+        return x
+    return torch.empty(x.shape, dtype=own, device=x.device, memory_format=layout).copy_(x)
+
+
+def taking(forward: Forward, dtype: torch.dtype, channels_last: bool = False) -> Forward:
+    """`forward`, for inputs of any floating type and layout."""
+    return lambda *inputs, **named: forward(
+        *(placed(x, dtype, channels_last) for x in inputs),
+        **{name: placed(x, dtype, channels_last) for name, x in named.items()},
+    )
