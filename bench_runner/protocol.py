@@ -99,6 +99,9 @@ class Allocations(TypedDict):
     held: dict[Part, int]  # when it began
     blocks: list[Block]  # In a message they are plain lists.
     calls: list[tuple[str, str, int]]  # how often each module called each operator
+    python_bytes: NotRequired[int]  # the most that NumPy and Python held for it
+    uses_numpy: NotRequired[bool]  # whether the model passed tensors to NumPy, or took them from it
+    leaks: NotRequired[bool]  # whether each step leaves more behind
 
 
 class Peak(TypedDict):
@@ -115,6 +118,7 @@ class Extent(TypedDict):
     sample_rate: int | None
     stride: int  # Lengths that differ by a multiple of it are rounded alike.
     threads: int
+    model_digest: str  # differs if the model is built otherwise, or from other files
     track_samples: NotRequired[int]
     most_batch: NotRequired[int]  # the chunks of a track that can share a batch, unless batches are filled up
 

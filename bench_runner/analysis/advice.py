@@ -12,6 +12,7 @@ from bench_runner.config.setting import SETTING, Setting
 from bench_runner.config.variants import first_values, with_first_values
 from bench_runner.plan.groups import work_of
 from bench_runner.plan.signature import identity
+from bench_runner.specs.chunk import Chunk
 from bench_runner.status import Status
 from bench_runner.store.rows import Row
 
@@ -60,7 +61,12 @@ def first_input_shape(row: Row) -> list[int]:
 
 
 def work_rate(row: Row) -> float:
-    return float(row["realtime_factor"] or math.prod(first_input_shape(row)) * (row["world_size"] or 1) / row["time_s"])
+    """Items a second, each weighed by its length or its pixels."""
+    if row["realtime_factor"]:
+        return float(row["realtime_factor"])
+    sides = Chunk.parse(row["chunk_size"]).sides if row.get("chunk_size") else ()
+    is_square_image = len(sides) == 1 and first_input_shape(row)[2:] == [sides[0]] * 2
+    return float(row["batch_size"] * math.prod(sides) ** (2 if is_square_image else 1) / row["time_s"])
 
 
 def is_trusted(row: Row) -> bool:

@@ -1,5 +1,6 @@
 """One module's export for one shape of input. Each stage is made once in a job, and then taken from its shelf."""
 
+import hashlib
 import pickle
 from contextlib import suppress
 from functools import cached_property
@@ -12,6 +13,7 @@ from torch._export.serde.serialize import SerializeError
 
 from bench_runner.exporting.capture import Captured, capture
 from bench_runner.exporting.shelf import Shelf, Shelved, name_for
+from bench_runner.models.state import bytes_of
 from bench_runner.portable.output_form import OutputForm
 from bench_runner.specs.precision import Precision
 
@@ -22,8 +24,9 @@ class Export:
     ) -> None:
         """`model_name` stands for the module's code and weights."""
         self.shelf, self._module, self._inputs, self._precision = shelf, module, inputs, precision
-        shapes = [(x.shape, x.stride(), x.dtype, x.device) for x in inputs]
-        self.name = name_for(model_name, shapes, precision.weights, precision.autocast)
+        # By their values too, since the graph holds what Python read from them.
+        example = [(x.shape, x.stride(), x.dtype, x.device, hashlib.sha256(bytes_of(x)).digest()) for x in inputs]
+        self.name = name_for(model_name, example, precision.weights, precision.autocast)
         self._fresh: Captured | None = None
         self.graph: Shelved = shelf.get(f"graph-{self.name}", self._capture)
 

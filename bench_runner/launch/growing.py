@@ -11,12 +11,17 @@ from bench_runner.launch.listener import Listener
 from bench_runner.plan.experiment import Experiment
 from bench_runner.protocol import Extent
 from bench_runner.snapshots.version import CodeVersion
+from bench_runner.store.json_files import read_json, write_json
+from bench_runner.store.record import now
 from bench_runner.store.rows import Row, sweep_rows
 from bench_runner.store.store import Store
 from bench_runner.store.sweep import Sweep
 from bench_runner.store.task import Task
 from bench_runner.supervisor.machine import Devices
+from bench_runner.supervisor.process import WorkerFailed
 from bench_runner.tree import Tree
+
+_MODEL = "model.json"
 
 
 def was_cut_off(row: Row) -> bool:
@@ -28,8 +33,22 @@ class Growing:
     """When the command is run again, the experiments that come as before are answered from the store."""
 
     def __init__(self, sweep: Sweep, job: Job) -> None:
-        self._sweep, self._job = sweep, job
+        self._sweep, self._job, self._began_at = sweep, job, now()
         self.earlier = [row for row in sweep_rows(job.store, sweep) if row["run_id"]]
+        self._unused = list(self.earlier)
+
+    def forget_other_models(self, config: Config, benchmark: str) -> None:
+        """Drops the earlier rows, if the model that is built today is not the one that they measured."""
+        try:
+            digest = self.extent(config, benchmark)["model_digest"]
+        except WorkerFailed:  # The first probe will say why.
+            digest = None
+        file = self._sweep.folder / _MODEL
+        known = read_json(file, ("digest", "since")) if file.exists() else {"digest": "unknown"}
+        if known["digest"] != digest:
+            known = {"digest": digest, "since": now()}
+            write_json(file, known)
+        self.earlier = [row for row in self.earlier if row["started_at"] >= known["since"]]
         self._unused = list(self.earlier)
 
     def __call__(self, experiment: Experiment) -> list[Row]:
@@ -54,7 +73,11 @@ class Growing:
     def extent(self, config: Config, benchmark: str) -> Extent:
         return self._job.extent(config, benchmark)
 
-    def has_code_of(self, plain: Tree, row: Row) -> bool:
+    def is_own(self, row: Row) -> bool:
+        """Whether this command measured it."""
+        return bool(row["sweep_id"] == self._sweep.id) and row["started_at"] >= self._began_at
+
+    def _has_code_of(self, plain: Tree, row: Row) -> bool:
         return self._job.code.has_code_of(plain, row["snapshot"])
 
     def _answers(self, row: Row, experiment: Experiment) -> bool:
@@ -63,7 +86,7 @@ class Growing:
         return (
             row["config"] == plain | {"timeout_s": limit_s}
             and not (was_cut_off(row) and (plain["timeout_s"] or math.inf) > limit_s)
-            and self.has_code_of(plain, row)
+            and self._has_code_of(plain, row)
             and row["device_name"] == devices.describe(devices.resolve(plain["device"]))["device_name"]
         )
 

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 
-from bench_runner.analysis.extrapolation import Prediction, Scaling, predict
+from bench_runner.analysis.extrapolation import Prediction, Scaling, predict, with_fused_attention
 from bench_runner.analysis.memory_need import Overhead
 from bench_runner.analysis.search.fitting import largest_that_fits
 from bench_runner.config.config import Config
@@ -24,6 +25,8 @@ _BATCHES = (2, 3, 4)  # A batch of one takes short cuts that a larger one cannot
 _ONEDNN_BATCH = 16  # On one thread, PyTorch gives 1x1 convolutions to oneDNN only from this batch on.
 _IMAGE_STEP, _AUDIO_STEP, _SPEECH_STEP_S, _LEAST_STEP, _MOST_STEP = 32, 4096, 0.4, 16, 4096
 _COARSER = (1, 4, 8)  # to try in turn
+_LEAKS = "The model holds more memory after each step, so no amount is enough for long."
+_USES_NUMPY = "The model computes in NumPy, whose arrays small probes cannot follow."
 
 
 class Predictor:
@@ -46,6 +49,7 @@ class Predictor:
         self._bytes_a_sample = 0  # of a track and its stems
         self._is_settled = False  # on its ladder
         self._axes: dict[object, Scaling] = {}
+        self.fuses_attention = False  # whether the probes stand in for a GPU
 
     @property
     def probed(self) -> list[tuple[int, Sides]]:
@@ -101,10 +105,19 @@ class Predictor:
         is_streamed = getattr(self._config.suite[self._benchmark], "stream", None)
         return 0 if is_streamed else self._bytes_a_sample * self.extent.get("track_samples", 0)
 
-    def overhead(self, kind: DeviceKind) -> Overhead:
-        """On a device of that kind. It is known once a probe has run."""
+    @property
+    def process_bytes(self) -> int:
+        """What the latest probe's process held on the host, beside its tensors and its track."""
+        whole = self.columns.get("process_memory_bytes") or self.columns.get("host_memory_bytes") or 0
+        on_host = 0 if self.kind.is_accelerator else self.columns["peak_memory_bytes"]
+        return int(max(0, whole - on_host - (self.columns.get("track_memory_bytes") or 0)))
+
+    def overhead(self, kind: DeviceKind, counts_process: bool = False) -> Overhead:
+        """On a device of that kind. It is known once a probe has run. A GPU's context always counts."""
         if kind.is_accelerator:
             return Overhead.on_a_card(self.columns.get("context_memory_bytes"))
+        if counts_process:
+            return Overhead.of_a_process(self.process_bytes, self.track_bytes)
         return Overhead(self.track_bytes, self.track_bytes)
 
     def _holds(self, fits: Callable[[Prediction], bool], batch_size: int, sides: Sides | None = None) -> bool:
@@ -125,8 +138,19 @@ class Predictor:
             factors.append(axis.factors(_length(sides)))
         if items != own:
             probes = {count: self._probe(count, top, is_onednn) for count in _BATCHES[: 3 - has_rungs]}
-            factors.append(self._axis((top, is_onednn), probes, own, 1, False).factors(items))
-        return predict(self._probe(own, top, is_onednn), factors, more_inputs)
+            axis = self._axis((top, is_onednn, 2), probes, own, 1, False)
+            if not axis.follows_laws:  # Two probes tell only a pure power.
+                probes = {count: self._probe(count, top, is_onednn) for count in _BATCHES}
+                axis = self._axis((top, is_onednn, 3), probes, own, 1, False)
+            factors.append(axis.factors(items))
+        base = self._probe(own, top, is_onednn)
+        fused = [with_fused_attention(base)] if self.fuses_attention else []
+        growth = items / own * math.prod(sides) / math.prod(top)
+        python_bytes = round(base.get("python_bytes", 0) * max(1.0, growth))
+        doubt = _LEAKS if base.get("leaks") else None
+        if factors and base.get("uses_numpy"):
+            doubt = _USES_NUMPY
+        return replace(predict(base, factors + fused, more_inputs), python_bytes=python_bytes, doubt=doubt)
 
     def _axis(self, key: object, probes: dict[float, Allocations], own: float, degree: int, is_chunk: bool) -> Scaling:
         if key not in self._axes:

@@ -1,6 +1,7 @@
 """Hashes the source files that make up a model, so that a rerun can say which of them changed."""
 
 import hashlib
+import os
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
@@ -8,10 +9,12 @@ from contextlib import contextmanager
 from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from torch import nn
 
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+_WRITES = os.O_WRONLY | os.O_RDWR
 _INSTALLED = {"site-packages", "dist-packages"}
 
 
@@ -64,3 +67,25 @@ def is_users(name: str, file: Path) -> bool:
         or file.is_relative_to(_STANDARD_LIBRARY)
         or name.partition(".")[0] in ("bench_runner", "torch", "_remote_module_non_scriptable")
     )
+
+
+@contextmanager
+def noting_files() -> Iterator[dict[str, tuple[int, int]]]:
+    """The mapping gets the size and time of each file of the user's that Python reads meanwhile, code aside."""
+    files: dict[str, tuple[int, int]] = {}
+    opened: list[str] = []
+    is_listening = True
+
+    def hear(event: str, arguments: tuple[Any, ...]) -> None:
+        if is_listening and event == "open" and not isinstance(arguments[0], int) and not arguments[2] & _WRITES:
+            opened.append(os.path.abspath(os.fsdecode(arguments[0])))  # noqa: PTH100
+
+    sys.addaudithook(hear)  # which cannot be removed
+    try:
+        yield files
+    finally:
+        is_listening = False
+    for file in map(Path, sorted(set(opened))):
+        is_data = file.suffix not in (".py", ".pyc") and file.parts[1] not in ("proc", "sys", "dev")
+        if is_data and is_users("", file) and file.is_file():
+            files[str(file)] = file.stat().st_size, file.stat().st_mtime_ns

@@ -10,6 +10,7 @@ import numpy
 import torch
 from torch import Tensor, nn
 
+from bench_runner.portable.arguments import CallForm
 from bench_runner.portable.outputs import dense
 
 _SPARSE_PARTS = {
@@ -45,6 +46,22 @@ def held_tensors(module: nn.Module) -> dict[str, Tensor]:
         if isinstance(value, Tensor)
     }
     return dict(module.named_parameters()) | dict(module.named_buffers()) | attributes
+
+
+def describe_structure(module: nn.Module) -> list[Any]:
+    """Its layers' classes and plain attributes, and its tensors' shapes: what shapes a graph, but for the values."""
+    layers = [
+        (path, type(layer).__qualname__, {name: x for name, x in vars(layer).items() if _is_plain(x)})
+        for path, layer in module.named_modules()
+    ]
+    tensors = [(name, x) for name, x in held_tensors(module).items() if not (x.is_nested or nn.parameter.is_lazy(x))]
+    return [layers, [(name, x.dtype, x.shape) for name, x in tensors]]
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | tuple | dict):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, CallForm | bool | int | float | str | None)
 
 
 def load_tensors(module: nn.Module, saved: Mapping[str, Tensor]) -> None:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from bench_runner.devices.device import Device
 from bench_runner.exporting.shelf import Shelf, digest_of_weights, name_for
+from bench_runner.models.state import describe_structure
 
 Inputs = tuple[Tensor, ...]
 
@@ -22,7 +23,7 @@ class Context:
     calibration_name: str  # differs wherever those do
 
     def name_of(self, module: nn.Module) -> str:
-        return name_for(self.code_name, type(module).__name__, digest_of_weights(module))
+        return name_for(self.code_name, describe_structure(module), digest_of_weights(module))
 
     @property
     def spent_s(self) -> float:

@@ -73,6 +73,11 @@ def threads(count: int) -> AbstractContextManager[None]:
     return _switched(torch.get_num_threads, torch.set_num_threads, count)
 
 
+def no_fused_attention() -> AbstractContextManager[None]:
+    """torch's transformer layers choose their fast path by a mask's values, and it is one opaque operator."""
+    return _switched(torch.backends.mha.get_fastpath_enabled, torch.backends.mha.set_fastpath_enabled, False)
+
+
 def no_jit_autocast() -> AbstractContextManager[None]:
     """A trace records autocast's casts as operations, so TorchScript must not add its own."""
     switch = torch._C._jit_set_autocast_mode

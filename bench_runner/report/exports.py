@@ -24,14 +24,23 @@ _SINGLE_METRICS = (
 )
 
 
+def _column_names(rows: Sequence[Row], chosen: Sequence[str]) -> Sequence[str]:
+    """A count of FLOPs that is too low never comes without the column that says so."""
+    if not chosen:
+        return [*COLUMNS, *extra_columns(rows)]
+    if {"flops", "flops_per_s"} & set(chosen) and any(row["flops_partial"] for row in rows):
+        return list(dict.fromkeys([*chosen, "flops_partial"]))
+    return chosen
+
+
 def write_json(rows: Sequence[Row], stream: TextIO, columns: Sequence[str]) -> None:
-    names = columns or [*COLUMNS, *extra_columns(rows)]
+    names = _column_names(rows, columns)
     json.dump([{name: value_of(row, name) for name in names} for row in rows], stream, indent=1)
     stream.write("\n")
 
 
 def write_csv(rows: Sequence[Row], stream: TextIO, columns: Sequence[str]) -> None:
-    names = columns or [*COLUMNS, *extra_columns(rows)]
+    names = _column_names(rows, columns)
     _write_lines(stream, names, ([value_of(row, name) for name in names] for row in rows))
 
 
@@ -70,7 +79,8 @@ def _metrics(entry: Entry) -> Iterator[tuple[Any, ...]]:
     of_stages = {f"{stage}_s" for process in entry.samples for stage in process}
     for name in (*_SINGLE_METRICS, *(name for name in added if name not in of_stages)):
         if (value := entry.row.get(name)) is not None:
-            yield name, value, None, value, value, 1
+            is_partial = name == "flops_per_s" and entry.row["flops_partial"]
+            yield f"{name} (at least)" if is_partial else name, value, None, value, value, 1
 
 
 def _write_lines(stream: TextIO, headings: Sequence[str], lines: Iterable[Sequence[Any]]) -> None:

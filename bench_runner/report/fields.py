@@ -152,6 +152,8 @@ def column_field(key: str, rows: Sequence[Row] = ()) -> Field:
     def text(row: Row) -> str:
         if (value := value_of(row, key)) is None:
             return ""
+        if key in ("flops", "flops_per_s") and row["flops_partial"]:
+            return f"at least {value:,.0f}"
         if is_number and key.endswith("_bytes"):
             return units.size(value)
         if is_number and key.endswith("_s") and not key.endswith("per_s"):

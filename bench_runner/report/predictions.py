@@ -18,6 +18,8 @@ def print_fits(console: Console, fits: Sequence[Fit]) -> None:
         say(console, f"{fit.model} {fit.benchmark} {sizes} {fit.setting} on {fit.device}", "bold")
         for line in [fit.error] if fit.error else _lines(fit):
             say(console, f"  {line}")
+        for warning in fit.warnings:
+            say(console, f"  Warning: {warning}", "yellow")
     if left_out := dict.fromkeys(text for fit in fits for text in fit.leaves_out):
         say(console, "There is no GPU here, so these are estimates from the CPU. They leave out:")
         for text in left_out:
@@ -36,11 +38,13 @@ def _lines(fit: Fit) -> Iterator[str]:
         yield "A runtime shows only its total, so this is rough, and its upper end a bound."
     if fit.track_bytes:
         yield f"The track and its stems take {units.size(fit.track_bytes)} more on the host. See suite.track.stream."
-    if fit.needed_high_bytes != fit.high_bytes:
-        more = "the allocator's cache and the context" if is_on_a_card else "them"
-        yield f"With {more}: {_range(fit.needed_low_bytes, fit.needed_high_bytes)}."
     if not fit.is_estimate:
         yield f"Beside its tensors, a probe's process held {units.size(fit.process_bytes or 0)} on the host."
+    if fit.needed_high_bytes != fit.high_bytes:
+        more = "With the allocator's cache and the context" if is_on_a_card else "Set against the limit"
+        yield f"{more}: {_range(fit.needed_low_bytes, fit.needed_high_bytes)}."
+    if fit.doubt:
+        yield f"{fit.doubt} It may need far more."
     if fit.limit_bytes:
         yield f"Fits in {units.size(fit.limit_bytes)}: {fit.fits}. {_largest(fit)}"
     chunks = list(dict.fromkeys(str(one["chunk_size"]) for one in fit.probes if one["chunk_size"]))

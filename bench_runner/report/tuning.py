@@ -7,7 +7,7 @@ from rich.console import Console
 from bench_runner import units
 from bench_runner.analysis.advice import Choice
 from bench_runner.analysis.search.candidates import Candidate
-from bench_runner.analysis.search.fitting import has_failed, memory_needed
+from bench_runner.analysis.search.fitting import device_memory, has_failed, memory_needed
 from bench_runner.analysis.settings import ran_on
 from bench_runner.analysis.tuning import CLEARLY_SLOWER, Tuning
 from bench_runner.config.config import Verify
@@ -63,7 +63,9 @@ def _print_candidates(console: Console, tuning: Tuning, search: Search) -> None:
             )
         if candidate.best:
             shown, at_best = candidate.probes[candidate.largest or candidate.best], candidate.row
-            cells |= {"memory": units.size(memory_needed(shown)), "p99": units.seconds(shown["time_p99_s"])}
+            cells |= {"memory": units.size(device_memory(shown)), "p99": units.seconds(shown["time_p99_s"])}
+            if search.limits.memory_bytes and not ran_on(shown).is_accelerator:
+                cells["process"] = units.size(memory_needed(shown))
             cells |= {"quickest at": str(candidate.best * step), "speed-up": f"{candidate.gain:.2f}x"}
             if search.benchmark == "track":
                 cells |= {"p99": "", "x real time": units.rate(at_best["realtime_factor"])}
@@ -79,6 +81,7 @@ def _print_candidates(console: Console, tuning: Tuning, search: Search) -> None:
         "probes",
         f"largest {key}",
         "memory",
+        "process",
         "p99",
         "quickest at",
         "items/s",
@@ -96,7 +99,8 @@ def _evidence(row: Row) -> Iterator[str]:
     if row["benchmark"] == "track":
         figures = f"{units.rate(row['realtime_factor'])} times real time on {row['track_s']:.3g} s"
     run = "a fresh run" if row["config"]["verify"].get("stage") else "its probe"
-    yield f"In {run}: {figures}, {units.size(memory_needed(row))} of memory."
+    process = "" if ran_on(row).is_accelerator else f", and {units.size(memory_needed(row))} with its process"
+    yield f"In {run}: {figures}, {units.size(device_memory(row))} of memory{process}."
     if row["verdict"]:
         yield f"Paired with {baseline_text([row])}: {speedup_text(row)}, {row['verdict']}."
     if row["verified_on"]:

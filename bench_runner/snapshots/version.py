@@ -38,15 +38,14 @@ class CodeVersion:
             return plain.get("snapshot") or self._snapshots.of(plain)
 
     def has_code_of(self, plain: Tree, earlier: str | None) -> bool:
-        """Whether that snapshot has today's Python files. A log beside them may well have changed."""
+        """Whether that snapshot has today's files."""
         if (own := self.snapshot_of(plain)) == earlier or not (own and earlier):
             return own == earlier
         try:
             files = [Snapshot.load(self._store.snapshots_dir, one).files for one in (own, earlier)]
         except DamagedFile:
             return False
-        ours, theirs = ({path: digest for path, digest in one.items() if path.endswith(".py")} for one in files)
-        return ours == theirs
+        return files[0] == files[1]
 
     def to_run_from(self, plain: Tree) -> str | None:
         """The snapshot, unless the files are still as it has them."""

@@ -156,6 +156,12 @@ MEMORY = _columns(
     ("resident_memory_bytes", "int", "The peak resident set of the first process, with its libraries."),
     ("loader_memory_bytes", "int", "What the loader's workers held for themselves after the timed steps."),
     ("host_memory_bytes", "int", "The whole job on the host: those two together, for all ranks."),
+    ("process_memory_bytes", "int", "The same for one rank, less what exporting, quantizing and compiling took."),
+    (
+        "unseen_memory_bytes",
+        "int",
+        "The part of the peak that torch's allocator does not hold: an `aot` program's weights.",
+    ),
     ("predicted_largest_batch", "int", "In an `oom` row, the largest batch that is predicted to fit. It was not run."),
     ("predicted_largest_chunk", "text", "If no batch is, the largest chunk for the smallest batch."),
 )
@@ -206,7 +212,7 @@ PROFILE = _columns(
         "The leaders by time and by memory, each with its calls, own time and allocations in a step.",
     ),
     ("top_modules", "json", "The same for the modules' forward passes, less their children. Null unless eager."),
-    ("flops", "float", "A step's operations in matrix products, convolutions and attention. A multiply-add is two."),
+    ("flops", "float", "A step's operations in products, convolutions, attention, RNNs and FFTs. A multiply-add is 2."),
     ("flops_per_s", "float", "What the timed steps achieved."),
     ("flops_partial", "bool", "Whether both are too low, because such an operator has no formula."),
     ("uncounted_operators", "json", "Those operators."),

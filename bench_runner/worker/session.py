@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from bench_runner.benchmarks.benchmark import Benchmark, Preparation, Setup, build_benchmark
+from bench_runner.config import keys
 from bench_runner.config.config import Config
 from bench_runner.config.validation import validate
 from bench_runner.devices import ranks
@@ -18,8 +19,11 @@ from bench_runner.devices.device import Device, MemoryWatch, open_device
 from bench_runner.devices.run_queue import take_stretches
 from bench_runner.devices.seats import Seats
 from bench_runner.devices.threads import set_threads, wait_until_idle
+from bench_runner.exporting.shelf import name_for
 from bench_runner.files.atomic import replacing
+from bench_runner.models.source_files import noting_files
 from bench_runner.models.sources import build_model
+from bench_runner.models.state import describe_structure, seed_everything
 from bench_runner.models.valid_chunks import nearby_valid_chunks
 from bench_runner.protocol import (
     Accelerators,
@@ -53,6 +57,7 @@ from bench_runner.worker.memory.breakdown import breakdown_columns
 from bench_runner.worker.memory.extent import extent_of
 from bench_runner.worker.memory.held import held_bytes
 from bench_runner.worker.memory.owners import Owners
+from bench_runner.worker.memory.python_use import python_use
 from bench_runner.worker.memory.recording import allocations_of
 from bench_runner.worker.module_marks import as_written, marked_modules
 from bench_runner.worker.profiling import leaders, profile_steps
@@ -91,6 +96,7 @@ class Session(Requests):
         self._frozen: FrozenImports | None = None
         self._neighbours, self._seats = 1, Seats()
         self._rank_device: str | None = None
+        self._set_up_peak_bytes = 0
 
     def freeze_imports(self, top: str) -> None:
         self._frozen = FrozenImports(Path(top))
@@ -114,6 +120,8 @@ class Session(Requests):
         self._benchmark.mode.confirm(self._benchmark.step)
         self._benchmark.after_first_step()
         self._benchmark.warnings += self._frozen.warnings() if self._frozen else ()
+        if not self._benchmark.config.optimize.is_eager:  # An export needs none of what building its program took.
+            self._set_up_peak_bytes = host.restart_peak()
         return {
             **self.described(),
             "wrap_s": self._benchmark.wrap_s,
@@ -219,13 +227,23 @@ class Session(Requests):
         self._cap_by_default(benchmark.config, benchmark.name)
         columns = _memory_columns(watch, "allocator") | benchmark.memory_figures()
         columns["peak_memory_bytes"] += mode.unseen_bytes
+        columns["unseen_memory_bytes"] = mode.unseen_bytes or None
         weight_bytes = benchmark.facts.get("model_bytes", 0) - mode.unseen_bytes
         allocations = allocations_of(watch, device, before, owners.blocks(), weight_bytes)
         allocations["held"]["weights"] += mode.unseen_bytes
         watch.events = ()
         columns |= breakdown_columns(allocations, columns["peak_memory_bytes"], benchmark.eager_module)
         peak = Peak(columns=columns, seconds=seconds)
+        if benchmark.config.is_memory_probe and keys.runs_code(benchmark.config.plain()):
+            self._watch_users_code(allocations)
         return peak | {"allocations": allocations} if benchmark.config.save_allocations else peak
+
+    def _watch_users_code(self, allocations: Allocations) -> None:
+        """For what no allocation of one step shows. It takes a further step."""
+        self.watch_growth()
+        used = python_use(lambda: self.sample(1), sees_calls=self._benchmark.config.optimize.is_eager)
+        allocations["python_bytes"], allocations["uses_numpy"] = used
+        allocations["leaks"] = ranks.count() == 1 and bool(self.growth())
 
     def profile(self, build: Build, steps: int, trace: str) -> ByColumn:
         self.sample(self.prepare(build)["settling_steps"])
@@ -288,10 +306,13 @@ class Session(Requests):
     def extent(self, build: Build) -> Extent:
         config = validate(build["config"])
         os.chdir(config.workdir or ".")
-        return extent_of(config, build["benchmark"], build_model(config.model))
+        seed_everything(config.seed)
+        with noting_files() as files:
+            model = build_model(config.model)
+        return extent_of(config, build["benchmark"], model, name_for(describe_structure(model.module), files))
 
     def host_memory(self) -> ByColumn:
-        return host.host_columns(self._benchmark.options.reads_data)
+        return host.host_columns(self._benchmark.options.reads_data, self._set_up_peak_bytes)
 
     def _open(self, build: Build) -> Device:
         self._device = self._open_device(self._rank_device or build["device"])

@@ -17,6 +17,7 @@ from bench_runner.measure.prediction import Predictor, Sides
 from bench_runner.plan.compose.composer import Composer
 from bench_runner.plan.experiment import Experiment, Plan
 from bench_runner.plan.planner import Planner
+from bench_runner.plan.sources import source_warnings
 from bench_runner.specs.chunk import Chunk
 from bench_runner.specs.devices import CPU, DeviceKind, kind_of
 from bench_runner.specs.memory_parts import Part
@@ -31,7 +32,7 @@ from bench_runner.workflows.sweep import Outcome, new_sweep, submit_as_job
 
 _NOT_ON_A_CPU = (
     "the workspaces of cuDNN and cuBLAS, in whose place it has the CPU's",
-    "CUDA's own kernels for attention, dropout and RNNs, which keep other tensors",
+    "CUDA's own kernels for dropout and RNNs, which keep other tensors. Attention counts as fused",
     "the optimizer's updates of all weights at once",
     "the allocator's rounding and cache, and the CUDA context",
 )
@@ -64,6 +65,8 @@ class Fit:
     is_estimate: bool = False
     leaves_out: Sequence[str] = ()
     probes: Sequence[dict[str, int | str | None]] = ()
+    doubt: str | None = None  # why it is never a yes
+    warnings: Sequence[str] = ()
     error: str | None = None  # why there is no prediction
 
 
@@ -107,7 +110,7 @@ def fit_in(
         ):
             probes = StoredProbes(store, run, devices)
             return [
-                _fit(experiment, config, benchmark, limit or config.memory_limit, probes)
+                _fit(experiment, config, benchmark, limit, probes)
                 for experiment, config in zip(experiments, here, strict=True)
                 for benchmark in _benchmarks_of(experiment)
             ]
@@ -137,27 +140,28 @@ def _fit(experiment: Experiment, config: Config, benchmark: str, limit: int | No
     if asked.device_of(benchmark) != config.device_of(benchmark):
         left_out = [*_NOT_ON_A_CPU, *[f"optimize={asked.optimize.mode}"] * (asked.optimize != config.optimize)]
         fit = replace(fit, device=asked.device, is_estimate=True, leaves_out=left_out)
+    counts_process = limit is not None  # --max-memory is the size of a card or a container.
+    limit = limit or config.memory_limit
     fit = replace(fit, limit_bytes=limit, fits="unsure" if limit else None)
+    fit = replace(fit, warnings=list(source_warnings(experiment.plain)))
     try:
         predictor = probes.predictor(config, benchmark)
+        predictor.fuses_attention = fit.is_estimate
         chunk = config.chunk_of(benchmark)
         fit = replace(fit, chunk_size=str(chunk.spelling) if chunk else _spelt(predictor.sides))
-        fit = _predicted(fit, predictor)
+        fit = _predicted(fit, predictor, counts_process)
     except WorkerFailed as failure:
         return replace(fit, error=f"A probe gave {failure.status}: {failure}")
     sizes = [{"batch_size": batch, "chunk_size": _spelt(sides)} for batch, sides in predictor.probed]
-    probe = predictor.columns
-    on_host = 0 if predictor.kind.is_accelerator else probe["peak_memory_bytes"]
-    fit = replace(fit, process_bytes=max(0, probe["host_memory_bytes"] - on_host))
-    return replace(fit, probes=sizes, track_bytes=predictor.track_bytes or None)
+    return replace(fit, probes=sizes, track_bytes=predictor.track_bytes or None, process_bytes=predictor.process_bytes)
 
 
-def _predicted(fit: Fit, predictor: Predictor) -> Fit:
+def _predicted(fit: Fit, predictor: Predictor, counts_process: bool) -> Fit:
     found = predictor.at(fit.batch_size)
-    overhead = predictor.overhead(kind_of(fit.device))
+    overhead = predictor.overhead(kind_of(fit.device), counts_process)
     low, high = overhead.needed(found)
     fit = replace(fit, predicted_bytes=found.bytes, low_bytes=found.low_bytes, high_bytes=found.high_bytes)
-    fit = replace(fit, parts=found.parts, needed_low_bytes=low, needed_high_bytes=high)
+    fit = replace(fit, parts=found.parts, needed_low_bytes=low, needed_high_bytes=high, doubt=found.doubt)
     if not (limit := fit.limit_bytes):
         return fit
 

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from bench_runner.config import keys
 from bench_runner.config.config import PROBE_TIMING, Config
 from bench_runner.launch.growing import Growing
 from bench_runner.measure.prediction import Predictor, Probed
@@ -39,8 +40,12 @@ class StoredProbes:
         plain |= {"timing": plain["timing"] | PROBE_TIMING, "verify": plain["verify"] | {"enabled": False}}
         experiment = Experiment(signature(plain), plain)
         machine = self.devices.describe(self.devices.resolve(config.device_of(benchmark)))
+        may_read_anything = bool(keys.runs_code(plain))  # The user's code depends on more than a signature says.
         for row in reversed(signature_rows(self._store, experiment.signature)):
-            is_current = all(row[name] == machine[name] for name in _SAME_MACHINE) and self._run.has_code_of(plain, row)
+            is_same_machine = all(row[name] == machine[name] for name in _SAME_MACHINE)
+            is_current = self._run.is_own(row) or (
+                is_same_machine and not may_read_anything and row["process_memory_bytes"]
+            )
             if is_current and row["status"] == Status.OK and (allocations := allocations_in(self._store, row)):
                 return allocations, row
         (row,) = self._run.run(self._run.add(experiment))

@@ -32,7 +32,13 @@ def searched(gains, budget_s=None, limits=None, ladders=(), step_s=lambda size: 
         time_s = step_s(size) / (gain or 1) / {None: 1, 4: 1.5, 2: 1.2}[candidate.tweaks.get("threads")]
         row = defaultdict(lambda: None, status="ok" if gain else "mismatch", device="cpu", elapsed_s=cost_s)
         row |= {"precision": candidate.traits.precision, "optimize": candidate.traits.optimize, "signature": "abc"}
-        row |= {"input_shape": [size], "time_s": time_s, "time_p99_s": time_s, "peak_memory_bytes": size}
+        row |= {
+            "batch_size": size,
+            "input_shape": [size],
+            "time_s": time_s,
+            "time_p99_s": time_s,
+            "peak_memory_bytes": size,
+        }
         if rival:
             row["speedup"] = size / time_s / (rival.size / rival.row["time_s"])
             row["verification"] = "failed" if not gain else "passed" if is_final else "screened"

@@ -1,11 +1,13 @@
+import json
 import math
 import re
 
 import pandas
 import pytest
 
+from bench_runner.analysis.advice import work_rate
 from bench_runner.analysis.tuning import Limits, Tuner, largest_that_fits, memory_needed
-from tests.harness import COMPARED, ROOT, clocked, known
+from tests.harness import COMPARED, ROOT, clocked, hungry, known
 
 TUNE = ["tune", *COMPARED]
 
@@ -19,9 +21,9 @@ def test_the_search_is_exact_and_logarithmic(start):
 
 
 def test_the_exact_largest_batch_for_a_known_use_of_memory(cli):
-    out = cli(*TUNE, *known("Allocates", mib=1), "optimize=default,channels_last", "--max-memory", "37.5MiB").out
+    out = cli(*TUNE, *known("Allocates", mib=1), "optimize=default,channels_last", "memory_limit=37.5MiB").out
     table = pandas.read_parquet("outputs/results.parquet")
-    probed = table[(table.optimize == "default") & (table.processes == 1)]
+    probed = table[(table.optimize == "default") & (table.processes.fillna(1) == 1)]
     assert probed.batch_size.tolist() == [1, 2, 4, 8, 16, 32, 37, 38]  # The last two are where it is predicted to end.
     assert re.search(r"fp32 default +8 +37 +37.0 MiB", out) and table.sweep_id.nunique() == 1
     cli("reproduce", re.search(r"reproduce (\w+)", out)[1])
@@ -40,7 +42,7 @@ def test_a_faster_setting_gets_its_own_search_and_a_fresh_confirmation(cli):
 
 def test_the_largest_chunk_in_training(cli):
     model = [*known("Scales", "[batch,1024,chunk]"), "suite=train", "precision=fp32"]
-    out = cli(*TUNE, *model, "--over", "chunk_size", "--step", "16", "--max-memory", "4MiB").out
+    out = cli(*TUNE, *model, "--over", "chunk_size", "--step", "16", "memory_limit=4MiB").out
     peaks = (
         pandas.read_parquet("outputs/results.parquet")
         .astype({"chunk_size": int})
@@ -48,7 +50,28 @@ def test_the_largest_chunk_in_training(cli):
         .peak_memory_bytes.max()
     )
     largest = int(re.search(r"fp32 default +\d+ +(\d+)", out)[1])
-    assert peaks[largest] <= 4 * 2**20 < peaks[largest + 16]
+    assert 4 * 2**20 - 3 * 16 * 1024 * 4 * 2 < peaks[largest] <= 4 * 2**20 and pandas.isna(peaks[largest + 16])
+
+
+def test_max_memory_on_a_cpu_counts_the_process(cli):
+    model = [*TUNE, *known("Allocates", mib=1), "precision=fp32", "--max-size=2", "--format=json"]
+    assert json.loads(cli(*model, "--max-memory=64MiB", code=1).out)["best"] is None
+    (point,) = json.loads(cli(*model, "--max-memory=2GiB").out)["front"]
+    assert point["memory_bytes"] <= 3 * 2**20 and point["needed_bytes"] > 64 * 2**20
+
+
+def test_sizes_are_ranked_by_items_whatever_the_first_input_is():
+    small, large = (row(size, time_s) | {"input_shape": [[9, 9], [size, 9, 64]]} for size, time_s in ((1, 1), (8, 2)))
+    assert work_rate(large) == 4 * work_rate(small)
+
+
+def test_a_typed_training_batch_is_held(cli):
+    answer = json.loads(
+        cli(
+            *TUNE, *hungry("Deep", "[batch,8,16]"), "suite=train", "batch_size=6", "precision=fp32", "--format=json"
+        ).out
+    )
+    assert answer["best"]["batch_size"] == 6 == answer["settings"][0]["largest"]
 
 
 def test_nothing_fits(cli):
@@ -67,7 +90,12 @@ def row(size, time_s, **more):
     known_columns = dict.fromkeys(("error", "realtime_factor", "speedup", "speedup_low", "speedup_high", "verdict"))
     plain = {"status": "ok", "precision": "fp32", "optimize": "default", "verification": "passed", "device": "cpu"}
     plain |= {"world_size": 1, "variant": None}
-    return known_columns | plain | {"input_shape": [size], "time_s": time_s, "time_p99_s": 2 * time_s} | more
+    return (
+        known_columns
+        | plain
+        | {"batch_size": size, "input_shape": [size], "time_s": time_s, "time_p99_s": 2 * time_s}
+        | more
+    )
 
 
 def test_latency_is_the_p99_losers_go_early_and_luck_does_not_win():

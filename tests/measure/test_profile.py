@@ -1,3 +1,4 @@
+import io
 import json
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import pytest
 import torch
 
 from bench_runner.devices.device import open_device
+from bench_runner.report.exports import WRITERS
 from bench_runner.store.rows import sweep_rows
 from bench_runner.worker.flops import count_flops
 from bench_runner.worker.profiling import profile_steps
@@ -45,10 +47,25 @@ def test_compiled_graphs_have_one_name_whatever_their_hash():
     assert {name: own["calls"] for name, own in operators.items()} == {"CompiledFxGraph": 2}
 
 
-def test_an_uncounted_operator_makes_the_count_partial(sweep):
+def test_attention_rnns_and_ffts_are_counted(sweep):
     (row,) = sweep("model=waveunet", "model.width=4", "chunk_size=4096", "suite=inference", "profile=true")
-    assert row["flops_partial"] and "rnn" in row["uncounted_operators"][0] and row["flops"] > 0
-    assert count_flops(lambda: torch.fft.rfft(torch.ones(8)).abs())["uncounted_operators"] == ["_fft_r2c"]
+    assert row["flops"] > 0 and not row["flops_partial"]
+    lstm, x = torch.nn.LSTM(8, 16), torch.ones(5, 3, 8)
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 32, batch_first=True).eval()
+    with torch.no_grad():
+        assert count_flops(lambda: lstm(x))["flops"] == 2 * 15 * 4 * 16 * (8 + 16)
+        assert count_flops(lambda: layer(x))["flops"] == 2 * 15 * (4 * 8 * 8 + 2 * 8 * 32 + 2 * 3 * 8)
+    with torch.enable_grad():
+        assert count_flops(lambda: lstm(x)[0].sum().backward())["flops"] == 3 * 2 * 15 * 4 * 16 * (8 + 16)
+    assert count_flops(lambda: torch.fft.irfft(torch.fft.rfft(torch.ones(3, 8))))["flops"] == 2 * 2.5 * 24 * 3
+
+
+def test_a_partial_count_is_marked_in_every_format():
+    counted = count_flops(lambda: torch.linalg.inv(torch.eye(4) @ torch.eye(4)))
+    assert (counted["flops"], counted["flops_partial"]) == (128, True)
+    for form, mark in (("csv", "flops_partial"), ("json", "flops_partial"), ("markdown", "at least 128")):
+        WRITERS[form]([counted], text := io.StringIO(), ["flops"])
+        assert mark in text.getvalue()
 
 
 def test_the_gradients_of_a_grouped_convolution():

@@ -1,5 +1,8 @@
 """Models whose use of memory is known. Tests name them as `hungry("Deep")`."""
 
+import json
+from pathlib import Path
+
 import numpy
 import torch
 from torch import nn
@@ -119,3 +122,44 @@ class Shifts(nn.Module):
     def forward(self, x):
         stems = self.layer(x) * torch.linspace(1, 2, x.shape[-1])
         return stems.unflatten(1, (3, -1))
+
+
+class Triplets(nn.Module):
+    """For [batch, 32]. Its memory grows with the cube of the batch."""
+
+    def __init__(self, how="all"):
+        super().__init__()
+        self.linear, self.how = nn.Linear(32, 16), how
+
+    def forward(self, x):
+        embedded = self.linear(x)
+        near = embedded @ embedded.T
+        if self.how == "numpy":
+            scores = near.numpy()
+            return near * float((scores[:, :, None] - scores[:, None, :]).clip(0).mean())
+        others = near[:, 1:] if self.how == "others" else near
+        return (near[:, :, None] - others[:, None, :] + 0.2).relu().mean()
+
+
+class KeepsOutputs(nn.Linear):
+    def __init__(self):
+        super().__init__(32, 32)
+        self.seen = []
+
+    def forward(self, x):
+        self.seen.append(super().forward(x))
+        return self.seen[-1]
+
+
+class DropsAttention(nn.Linear):
+    """For [batch, chunk, 16]. With dropout, a CPU holds the scores and a GPU does not."""
+
+    def __init__(self):
+        super().__init__(16, 48)
+
+    def forward(self, x):
+        return nn.functional.scaled_dot_product_attention(*super().forward(x)[:, None].chunk(3, -1), dropout_p=0.1)
+
+
+def from_file(path):
+    return nn.Linear(32, json.loads(Path(path).read_text())["width"])

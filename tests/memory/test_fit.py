@@ -1,9 +1,10 @@
 import json
+from pathlib import Path
 
 import pytest
 
 import bench_runner
-from tests.harness import QUICK, column, hungry, known
+from tests.harness import QUICK, column, hungry, known, write
 
 MIB = 2**20
 ATTENDS = [*hungry("Attends", "[batch,chunk,64]"), "suite=inference"]
@@ -56,14 +57,58 @@ def test_it_predicts_a_size_that_it_does_not_run(fit, sweep, overrides):
     assert (found["signature"], found["track_bytes"]) == (row["signature"], row["track_memory_bytes"])
 
 
-def test_yes_only_above_the_range_and_stored_probes_are_used_again(fit, sweep):
+def test_yes_only_above_the_range(fit, sweep):
     model = [*ATTENDS, "batch_size=8", "chunk_size=512", "threads=2"]
     (found,) = fit(*model)
-    stored, low, high = len(bench_runner.load()), found["low_bytes"], found["high_bytes"]
-    answers = [fit(*model, f"--max-memory={limit}B")[0] for limit in (low - 1, low, high - 1, high, 4 * high)]
+    low, high = found["low_bytes"], found["high_bytes"]
+    answers = [fit(*model, f"memory_limit={limit}")[0] for limit in (low - 1, low, high - 1, high, 4 * high)]
     assert column(answers, "fits") == ["no", "unsure", "unsure", "yes", "yes"]
-    assert column(answers, "largest_batch") == [7, 7, 7, 8, 32] and len(bench_runner.load()) == stored
+    assert column(answers, "largest_batch") == [7, 7, 7, 8, 32]
     assert sweep(*model, f"memory_limit={high}")[0]["status"] == "ok"
+
+
+def test_max_memory_counts_the_process(fit, sweep):
+    model = [*ATTENDS, "batch_size=8", "chunk_size=512", "threads=1"]
+    (row,) = sweep(*model)
+    assert row["peak_memory_bytes"] < 32 * MIB < 100 * MIB < row["process_memory_bytes"]
+    tight, roomy = (fit(*model, f"--max-memory={limit}")[0] for limit in ("64MiB", "2GiB"))
+    assert (tight["fits"], roomy["fits"]) == ("no", "yes")
+    assert roomy["needed_high_bytes"] == pytest.approx(row["process_memory_bytes"], rel=0.15)
+
+
+@pytest.mark.parametrize("how", ["all", "others"])
+def test_a_cube_of_the_batch_is_within_the_range(fit, sweep, how):
+    model = [*hungry("Triplets", "[batch,32]", how=how), "suite=inference", "batch_size=200", "threads=1"]
+    (found,), (row,) = fit(*model, "memory_limit=32MiB"), sweep(*model)
+    assert found["low_bytes"] <= row["peak_memory_bytes"] <= found["high_bytes"] and found["fits"] != "yes"
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [(hungry("Triplets", "[batch,32]", how="numpy"), "NumPy"), (hungry("KeepsOutputs", "[batch,32]"), "each step")],
+)
+def test_what_probes_cannot_bound_is_never_a_yes(fit, model, cause):
+    (found,) = fit(*model, "suite=inference", "batch_size=384", "--max-memory=100GiB")
+    assert (found["fits"], found["largest_batch"]) == ("unsure", 4 * (cause == "NumPy")) and cause in found["doubt"]
+
+
+def test_probes_are_used_again_only_for_models_that_a_signature_describes(fit):
+    model = [*hungry("from_file", "[batch,32]", path=Path("net.json").absolute()), "suite=inference", "batch_size=8"]
+    for width in (16, 2**15):
+        write("net.json", json.dumps({"width": width}))
+        assert fit(*model)[0]["parts"]["weights"] == 33 * width * 4
+    ours = ["model=waveunet", "model.width=2", "model.depth=2", "chunk_size=256", "suite=inference", "batch_size=8"]
+    first, stored = fit(*ours), len(bench_runner.load())
+    assert fit(*ours) == first and len(bench_runner.load()) == stored
+
+
+def test_for_a_gpu_attention_counts_as_fused(fit):
+    if pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("needs a machine with no GPU")
+    model = [*hungry("DropsAttention", "[batch,chunk,16]"), "suite=train", "batch_size=8", "chunk_size=8192"]
+    (on_cpu,), (on_gpu,) = fit(*model), fit(*model, "device=cuda", "--max-memory=2GiB")
+    assert on_cpu["predicted_bytes"] > 3 * 8 * 8192**2 * 4
+    assert on_gpu["predicted_bytes"] < 100 * MIB and on_gpu["fits"] == "unsure"
 
 
 def test_a_shorter_chunk_is_named_where_no_batch_fits(cli, sweep):

@@ -105,7 +105,7 @@ def test_a_checkpointed_model_can_be_copied_and_saved():
 def test_tune_makes_a_batch_of_three_times_the_limit_fit_and_exports_it(cli, sweep):
     model = [*DEEP, "batch_size=16", "+model.kwargs.depth=8"]
     limit = sweep(*model)[0]["peak_memory_bytes"] // 3
-    words = ["tune", *COMPARED, *model, "precision=fp32", f"--max-memory={limit}B", "--out=out", "--format=json"]
+    words = ["tune", *COMPARED, *model, "precision=fp32", f"memory_limit={limit}", "--out=out", "--format=json"]
     answer = json.loads(cli(*words).out)
     best, rows = answer["best"], bench_runner.load(answer["sweep_id"])
     assert (best["batch_size"], best["verification"]) == (16, "passed") and best["peak_memory_bytes"] <= limit

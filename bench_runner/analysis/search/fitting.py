@@ -22,20 +22,30 @@ class Limits:
         if row["status"] != Status.OK:
             return str(row["status"])
         if self.memory_bytes and memory_needed(row) > self.memory_bytes:
-            return f"needs {units.size(memory_needed(row))}"
+            return f"needs {units.size(memory_needed(row))}{'' if ran_on(row).is_accelerator else ' with its process'}"
         if self.latency_s and row["time_p99_s"] > self.latency_s:
             return f"p99 of {units.seconds(row['time_p99_s'])}"
         return None
 
 
-def memory_needed(row: Row) -> int:
-    """On CUDA the card must also hold the allocator's cache and the context.
+def device_memory(row: Row) -> int:
+    """What tells settings apart: on a CPU the tensors, and on CUDA all that the card holds.
 
     Where a runtime's memory cannot be measured, that of its whole process bounds it.
     """
+    peak = row["peak_memory_bytes"]
     if not ran_on(row).is_accelerator:
-        return int(row["resident_memory_bytes"] if row["peak_memory_bytes"] is None else row["peak_memory_bytes"])
-    return int(row["reserved_memory_bytes"] + (row["context_memory_bytes"] or ASSUMED_CONTEXT_BYTES))
+        return int(row["resident_memory_bytes"] if peak is None else peak)
+    if row["context_memory_bytes"]:  # It has all that lies outside torch's allocator.
+        return int(row["reserved_memory_bytes"] + row["context_memory_bytes"])
+    return int(row["reserved_memory_bytes"] + (row.get("unseen_memory_bytes") or 0) + ASSUMED_CONTEXT_BYTES)
+
+
+def memory_needed(row: Row) -> int:
+    """What a card or a container must have. On a CPU that is the whole process."""
+    if ran_on(row).is_accelerator:
+        return device_memory(row)
+    return max(device_memory(row), row.get("process_memory_bytes") or 0)
 
 
 def is_too_large(row: Row) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bench_runner.analysis.search.fitting import memory_needed
+from bench_runner.analysis.search.fitting import device_memory
 from bench_runner.store.rows import Row
 
 _ROUNDING = 1e-4  # Errors below this count as equal.
@@ -26,7 +26,7 @@ class Point:
         return (
             self.gain > other.gain
             and self.error <= _SAME_ERROR * other.error
-            and memory_needed(self.row) <= _SAME_MEMORY * memory_needed(other.row)
+            and device_memory(self.row) <= _SAME_MEMORY * device_memory(other.row)
             and (other.beyond is not None or self.beyond is None)
         )
 

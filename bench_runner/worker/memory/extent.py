@@ -27,7 +27,7 @@ def _stride_of(module: nn.Module) -> int:
     return stride
 
 
-def extent_of(config: Config, benchmark: str, model: Model) -> Extent:
+def extent_of(config: Config, benchmark: str, model: Model, model_digest: str) -> Extent:
     options, audio = config.suite[benchmark], model.audio
     sides = list(model.sides(model.chunk_or_own(config.chunk_of(benchmark), options.is_training)))
     if model.example and sides:  # which says what its axes are
@@ -39,6 +39,7 @@ def extent_of(config: Config, benchmark: str, model: Model) -> Extent:
         sample_rate=audio.sample_rate if audio else None,
         stride=math.lcm((audio.hop if audio else None) or 1, _stride_of(model.module)),
         threads=set_threads(config.threads_of(benchmark)),
+        model_digest=model_digest,
     )
     if not (isinstance(options, TrackSpec) and audio and channels_of(model)):
         return extent

@@ -55,10 +55,31 @@ def _cap(more_bytes: int) -> None:
             resource.setrlimit(resource.RLIMIT_DATA, (cap, hard))
 
 
-def host_columns(has_loader: bool) -> ByColumn:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+def _peak_bytes() -> int:
+    if resident.can_be_watched():
+        return resident.peak_bytes()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def restart_peak() -> int:
+    """Returns the resident peak so far."""
+    peak = _peak_bytes()
+    if resident.can_be_watched():
+        resident.restart_peak()
+    return peak
+
+
+def host_columns(has_loader: bool, set_up_peak_bytes: int) -> ByColumn:
+    """`set_up_peak_bytes` is what `restart_peak` returned, if it was called."""
     workers = 0
     for child in psutil.Process().children(recursive=True) if has_loader else ():
         with suppress(psutil.Error):
             workers += child.memory_full_info().uss
-    return {"resident_memory_bytes": peak, "loader_memory_bytes": workers or None, "host_memory_bytes": peak + workers}
+    recent = _peak_bytes()
+    peak = max(recent, set_up_peak_bytes)
+    return {
+        "resident_memory_bytes": peak,
+        "loader_memory_bytes": workers or None,
+        "host_memory_bytes": peak + workers,
+        "process_memory_bytes": recent + workers,
+    }

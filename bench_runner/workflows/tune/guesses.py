@@ -3,7 +3,7 @@
 from bench_runner.analysis.advice import first_input_shape
 from bench_runner.analysis.extrapolation import Scaling, predict
 from bench_runner.analysis.search.candidates import Candidate
-from bench_runner.analysis.search.fitting import largest_that_fits, memory_needed
+from bench_runner.analysis.search.fitting import device_memory, largest_that_fits, memory_needed
 from bench_runner.status import Status
 from bench_runner.store.store import Store
 from bench_runner.workflows.stored_probes import allocations_in
@@ -12,7 +12,9 @@ from bench_runner.workflows.tune.search import Search
 _PROBES = 3
 
 
-def guess_largest(store: Store, search: Search, limit_bytes: int, candidate: Candidate) -> int | None:
+def guess_largest(
+    store: Store, search: Search, limit_bytes: int, counts_process: bool, candidate: Candidate
+) -> int | None:
     rows = {size: row for size, row in sorted(candidate.probes.items()) if row["status"] == Status.OK}
     probes = {float(size): saved for size in list(rows)[-_PROBES:] if (saved := allocations_in(store, rows[size]))}
     if len(probes) < _PROBES:
@@ -21,9 +23,10 @@ def guess_largest(store: Store, search: Search, limit_bytes: int, candidate: Can
     is_image = search.key == "chunk_size" and len(first_input_shape(top)) > 3
     axis, peak = Scaling(probes, own, 1 + is_image, search.key == "chunk_size"), top["peak_memory_bytes"]
     cache = (top["reserved_memory_bytes"] or peak) / max(1, peak)
+    held = memory_needed(top) if counts_process else device_memory(top)
 
     def fits(size: int) -> bool:
         predicted = predict(probes[own], [axis.factors(size)]).bytes
-        return bool(memory_needed(top) + (predicted - peak) * cache <= limit_bytes)
+        return bool(held + (predicted - peak) * cache <= limit_bytes)
 
     return largest_that_fits(fits, own, search.least, search.most)

@@ -20,13 +20,15 @@ from bench_runner.workflows.tune.search import FUSED, Search
 Mix = dict[str, Any]  # options of suite.train
 
 
-def with_mixes(search: Search, probes: StoredProbes, limit_bytes: int) -> Search:
+def with_mixes(search: Search, probes: StoredProbes, limit_bytes: int, counts_process: bool) -> Search:
     """The same search if its batch surely fits as it is. Else it holds the batch, and each setting gets a mix."""
     planners: dict[object, _Mixer] = {}
     experiments: list[Experiment] = []
     for experiment in search.experiments:
         config = experiment.config.model_copy(update={"optimize": EagerSpec()})  # which needs no compiling
-        mixer = planners.setdefault((config.precision, repr(config.model)), _Mixer(config, search, probes, limit_bytes))
+        mixer = planners.setdefault(
+            (config.precision, repr(config.model)), _Mixer(config, search, probes, limit_bytes, counts_process)
+        )
         if not experiments and mixer.mixes() == [{}]:
             hint = f"batch_size={search.least * search.step} fits, so larger ones were tried. --max-size would hold it."
             return replace(search, hints=search.hints + [hint] * (search.most > search.least))
@@ -43,8 +45,11 @@ def _with(experiment: Experiment, mix: Mix) -> Experiment:
 
 
 class _Mixer:
-    def __init__(self, config: Config, search: Search, probes: StoredProbes, limit_bytes: int) -> None:
+    def __init__(
+        self, config: Config, search: Search, probes: StoredProbes, limit_bytes: int, counts_process: bool
+    ) -> None:
         self._config, self._probes, self._limit_bytes = config, probes, limit_bytes
+        self._counts_process = counts_process
         self._batch_size = search.least * search.step
         self._predictors: dict[str, Predictor] = {}
         self._mixes: list[Mix] = []
@@ -116,7 +121,7 @@ class _Mixer:
                 self._unsupported |= mix.keys()
                 self.hints.append(f"suite.train.{next(iter(mix))} was not tried. {failure}")
             return "no"
-        verdict = predictor.overhead(predictor.kind).fits(found, self._limit_bytes)
+        verdict = predictor.overhead(predictor.kind, self._counts_process).fits(found, self._limit_bytes)
         if not mix and verdict == "no":
             size = f"batch_size={self._batch_size} is predicted to need {units.size(found.bytes)}"
             self.hints.append(f"As it is, {size}, so it was not run.")

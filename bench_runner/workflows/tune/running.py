@@ -11,6 +11,7 @@ from bench_runner.analysis.search.budget import Budget
 from bench_runner.analysis.search.candidates import Candidate, Rival, Traits
 from bench_runner.analysis.search.fitting import Limits
 from bench_runner.analysis.tuning import Strategy, Tuner
+from bench_runner.config import keys
 from bench_runner.config.baseline import variant_of
 from bench_runner.config.labels import optimize_label, precision_label
 from bench_runner.config.variants import typed
@@ -165,12 +166,16 @@ def _tune(
         if not (kind_of(device).is_accelerator or any(given)):
             limits = Limits(max(1, room_bytes() // 4), limits.latency_s)
             listener.note(f"Without --max-memory, the limit on a CPU is {units.size(limits.memory_bytes or 0)}.")
+        if keys.runs_code(search.experiments[0].plain):
+            measure.forget_other_models(search.config, search.benchmark)
         budget.charge(measure.earlier)
         bounds = [limits.memory_bytes, search.config.memory_limit, devices.describe(device).get("device_memory_bytes")]
         limit_bytes = min(filter(None, bounds))
         if search.may_mix:
             listener.note(f"Predicting what batch_size={search.least * search.step} needs.")
-            search = with_mixes(search, StoredProbes(store, measure, devices), limit_bytes)
+            search = with_mixes(
+                search, StoredProbes(store, measure, devices), limit_bytes, limit_bytes == limits.memory_bytes
+            )
         prober = Prober(search, measure, budget, listener)
 
         def plan(candidates: Sequence[Candidate], rival: Rival) -> None:
@@ -191,7 +196,7 @@ def _tune(
             prober.is_stored,
             plan,
             announce,
-            partial(guess_largest, store, search, limit_bytes),
+            partial(guess_largest, store, search, limit_bytes, limit_bytes == limits.memory_bytes),
         )
         strategy = Strategy(search.finds_largest, traits, budget, *hooks)
         tuning = Tuner(names, prober, limits, search.least, search.most, search.surely_enough, strategy).run()

@@ -103,7 +103,7 @@ class Search:
             raise UsageError(f"--max-size is below the smallest {key} to try, {least * step}.")
         is_batch = options.is_training and key == "batch_size"
         has_mix = any(one.config.has_step_settings for one in experiments)
-        if is_batch and (is_for_use or has_mix) and not wishes.max_size:
+        if is_batch and (is_for_use or has_mix or key in typed) and not wishes.max_size:
             most = least  # Another batch would train another model.
         tweaks = [] if typed & {"threads", f"suite.{benchmark}.threads", "sweep"} else ["threads"]
         tweaks += ["suite.track.shifts", "suite.track.overlap", "chunk_size"] * is_track

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 
 from bench_runner.analysis.search.candidates import Candidate
-from bench_runner.analysis.search.fitting import memory_needed
+from bench_runner.analysis.search.fitting import device_memory, memory_needed
 from bench_runner.analysis.search.front import Point
 from bench_runner.analysis.tuning import Tuning
 from bench_runner.config.setting import SETTING
@@ -70,7 +70,11 @@ def save_answer(sweep: Sweep, search: Search, found: Found) -> None:
 
     def of_point(point: Point) -> Tree:
         figures = {name: point.row[name] for name in _OF_A_POINT} | {"speedup": point.gain}
-        figures |= {"memory_bytes": memory_needed(point.row), "score": found.scores.get(point.row["run_id"])}
+        figures |= {
+            "memory_bytes": device_memory(point.row),
+            "needed_bytes": memory_needed(point.row),
+            "score": found.scores.get(point.row["run_id"]),
+        }
         return {
             "setting": point.name,
             **figures,
