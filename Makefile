@@ -35,7 +35,7 @@ QUICK_TESTS := $(addprefix tests/, analysis benchmarks/test_validate.py cli/test
 
 run: $(INSTALLED)
 	$(BIN)/bench-runner sweep=demo $(ARGS)
-	$(BIN)/bench-runner tune model=resnet18 --max-error 1e-2 --budget 3min --out outputs/resnet18-$(shell date +%Y%m%d-%H%M%S)
+	$(BIN)/bench-runner tune model=resnet18 --max-error 1e-2 --budget 3min --untrained --out outputs/resnet18-$(shell date +%Y%m%d-%H%M%S)
 
 test: $(TESTABLE)
 	$(PYTEST_ON_EACH_CORE) $(ARGS)

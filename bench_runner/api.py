@@ -26,7 +26,7 @@ from bench_runner.analysis.tuning import Limits
 from bench_runner.cli import tune as tune_command
 from bench_runner.config.output_dir import output_dir_of
 from bench_runner.errors import BenchError, UsageError
-from bench_runner.files.atomic import refuse_existing
+from bench_runner.files.atomic import refuse_unusable
 from bench_runner.launch.listener import Listener
 from bench_runner.launch.slurm.follow import follow, until_ended
 from bench_runner.plan.compose.composer import Composer
@@ -88,14 +88,15 @@ def benchmark(
     """Sweeps a copy of a module, with its weights.
 
     `example` is its input, several of them, or a shape such as `("batch", 3, "chunk", "chunk")`. A tensor's first
-    axis is the batch. Only shapes and types are used, unless `keep_values` is set or it holds more than tensors.
+    axis is the batch. Outputs are verified on its values. Steps are timed on noise of its shapes and types, unless
+    `keep_values` is set or it holds more than tensors.
     """
     from bench_runner.models.examples.describing import describe_example
     from bench_runner.models.pickled import save_module
 
     lines = [*overrides, *as_overrides(settings)]
     folder = Store(output_dir_of(lines)).modules_dir
-    described, batch_size = describe_example(example, keep_values, folder)
+    described, batch_size, values = describe_example(example, keep_values, folder)
     file = save_module(module, folder)
     model = {"target": None, "pickle": file, "label": type(module).__name__, "task": task}
     own = [
@@ -103,6 +104,8 @@ def benchmark(
         *as_overrides({"model": model, "batch_size": batch_size}),
         *(f"model.{key}={spell(value, 'example')}" for key, value in described.items()),
     ]
+    if values and not any(line.lstrip("+").startswith(("data=", "verify.input=")) for line in lines):
+        own += as_overrides({"verify": {"input": values}})
     return sweep(*own, *lines, config_dir=config_dir, progress=progress)
 
 
@@ -135,6 +138,8 @@ def tune(
     min_agreement: float | str | None = None,
     budget: float | str | None = None,
     out: StrPath | None = None,
+    untrained: bool = False,
+    keep_samples: bool = False,
     config_dir: StrPath | None = None,
     progress: bool = True,
     **settings: Any,
@@ -158,12 +163,14 @@ def tune(
         _amount("min_agreement", min_agreement, units.parse_part),
         _amount("budget", budget, units.parse_seconds),
         None if out is None else str(Path(out).expanduser().absolute()),
+        untrained,
+        keep_samples,
     )
     search = Search.plan(_composer(config_dir), lines, wishes)
     command = shlex.join(["bench-runner", "tune", *lines, *wishes.as_options()])
     store, exported = Store(search.config.output_dir), {}
     if wishes.out:
-        refuse_existing(Path(wishes.out))
+        refuse_unusable(Path(wishes.out))
     with _progress(store, progress) as listener:
         if search.config.launcher.runs_here:
             with tune_here(store, search, command, listener) as tuned:
@@ -205,14 +212,24 @@ def fit(
 
 
 def export(
-    signature: str, out: StrPath, *overrides: str, benchmark: str | None = None, progress: bool = True, **settings: Any
+    signature: str,
+    out: StrPath,
+    *overrides: str,
+    benchmark: str | None = None,
+    untrained: bool = False,
+    keep_samples: bool = False,
+    progress: bool = True,
+    **settings: Any,
 ) -> dict[str, Any]:
     """Writes a folder that runs without bench-runner. Returns the object of `export --format json`."""
     lines, folder = [*overrides, *as_overrides(settings)], Path(out).expanduser()
     store = Store(output_dir_of(lines))
     row = exporting.row_to_export(store, signature, benchmark)
     with _progress(store, progress) as listener:
-        return claims.export_as_json(exporting.export(store, row, folder, lines, listener, claims.page), folder)
+        options = exporting.ExportOptions(untrained, keep_samples)
+        return claims.export_as_json(
+            exporting.export(store, row, folder, lines, listener, claims.page, options), folder
+        )
 
 
 def check(folder: StrPath, *overrides: str, progress: bool = True, **settings: Any) -> dict[str, Any]:

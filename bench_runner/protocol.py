@@ -16,6 +16,8 @@ from bench_runner.tree import Tree
 Message = dict[str, Any]
 Samples = dict[str, list[float]]  # the seconds of each step, by stage
 SampleSet = Literal["held_out", "few", "any"]
+# What a check runs: a few usual inputs, awkward ones after those, or one input several times with dropout on.
+Trial = Literal["usual", "awkward", "dropout"]
 # For a check of eager fp32 against itself. A type or a layout changes what torch draws, but not what numpy does.
 OTHER_TORCH_SEED, OTHER_SEEDS = 1, 2
 RUNTIME_NS = "runtime_ns"  # the counter that `runtime_share` comes from
@@ -29,6 +31,8 @@ class ExportSide(TypedDict):
     folder: str
     side: Literal["export", "reference", "baseline"]
     calls: Literal["claim", "other sizes"]
+    samples: str | None  # a file of samples, in place of the folder's own
+    input: str | None  # the user's file of real input, in place of those
 
 
 class Build(TypedDict):
@@ -40,6 +44,7 @@ class Build(TypedDict):
     cache_dir: str  # the measurement's own
     exports_dir: NotRequired[str]  # the job's
     samples: NotRequired[SampleSet]  # To verify on many real samples: those that int8 was not calibrated on, or any.
+    trial: NotRequired[Trial]
     export: NotRequired[ExportSide]
 
 
@@ -146,10 +151,24 @@ class Overlap(TypedDict):
     differing: int  # the tensors among those whose values were not the same
 
 
+class Randomness(TypedDict):
+    """With dropout on."""
+
+    gradient_error: float | None  # if both sides drew the same numbers
+    problem: str | None  # else, how its amount differs
+
+
 class Compared(TypedDict):
     findings: Findings
     columns: ByColumn
+    has_dropout: NotRequired[bool]  # that was off on either side
+    randomness: NotRequired[Randomness]
     overlap: NotRequired[Overlap]
+
+
+class Weights(TypedDict):
+    facts: ByColumn  # of the model
+    digests: dict[str, tuple[str, int]]  # of each parameter, with its number of values
 
 
 class Seen(TypedDict):
@@ -164,12 +183,16 @@ class HandOver(TypedDict):
     side: Literal["export", "reference", "baseline"]  # The reference comes first, and writes the samples.
     is_other_model: bool  # The export is of a variant, with another module than the reference's.
     shares_weights: bool  # Then it takes those of the reference's weights that fit.
+    samples: str  # the file, outside the folder, for the samples that it is proven on
+    keeps_samples: bool  # If not, the folder gets made-up ones.
 
 
 class Handed(TypedDict):
     requirements: dict[str, str | None]  # the release of each package, if it is installed
     facts: ByColumn
     inputs: list[str]  # each with its shape
+    call: str  # the arguments, as code
+    preprocessing: str | None  # of a picture, in a sentence
     other_sizes: str  # what becomes of them, in a sentence
     separates: bool
     has_other_sizes: bool  # among the samples
@@ -299,14 +322,20 @@ class Requests(Protocol):
     def valid_chunks(self, build: Build) -> list[int | str]:
         """Chunk sizes near the experiment's own that the model takes, if it does not take that one."""
 
-    def reference(self, build: Build, folder: str) -> None:
-        """Saves what the model gives into the folder. The first one also saves the weights that the others take."""
+    def reference(self, build: Build, folder: str, is_rounded: bool = False) -> None:
+        """Saves what the model gives into the folder. The first one also saves the weights that the others take.
+
+        `is_rounded` says that the other side computes in less than fp32.
+        """
 
     def check(self, build: Build, folder: str, jitter_share: float = 0.0, seed: int = 0) -> Compared:
         """Against the saved reference. `seed` is for the model's random numbers and the jitter."""
 
     def check_variant(self, build: Build, folder: str, shares_weights: bool) -> Compared:
         """Likewise for another model than the reference's, which may take those of its weights that fit."""
+
+    def weights(self, build: Build) -> Weights:
+        """Builds the model, and runs nothing."""
 
     def survey(self, build: Build, folder: str, tolerance: float, may_amplify: bool, may_change: bool = True) -> Seen:
         """With `may_change`, it replaces the saved weights by those under which the most can be seen."""

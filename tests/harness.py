@@ -136,3 +136,14 @@ def kept(name, example=None, step=None, file="kept_models.py"):
     keys = {"example": example, "step": step}
     own = [f"model.{key}={ROOT}/tests/kept_models.py:{value}" for key, value in keys.items() if value]
     return ["model=custom", f"model.target={ROOT}/tests/{file}:{name}", *own]
+
+
+def tricky(name, shape=None, example=None, **kwargs):
+    file = f"{ROOT}/tests/tricky_models.py"
+    given = f"model.input={shape}" if shape else f"model.example={file}:{example}"
+    return [
+        "model=custom",
+        f"model.target={file}:{name}",
+        given,
+        *(f"+model.kwargs.{k}={v}" for k, v in kwargs.items()),
+    ]

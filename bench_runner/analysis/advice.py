@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bench_runner import tree
+from bench_runner.analysis.loss import objection_to
 from bench_runner.analysis.settings import baseline_in, benchmark_of, ran_on, setting_of
 from bench_runner.config.setting import SETTING, Setting
 from bench_runner.config.variants import first_values, with_first_values
@@ -69,11 +70,16 @@ def work_rate(row: Row) -> float:
     return float(row["batch_size"] * math.prod(sides) ** (2 if is_square_image else 1) / row["time_s"])
 
 
-def is_trusted(row: Row) -> bool:
+def is_verified(row: Row) -> bool:
     """Eager fp32 is what the others are checked against, and needs no check itself."""
     is_plain = (row["precision"], row["optimize"]) == ("fp32", "default") and row["verification"] is None
     is_plain = is_plain and not row["variant"]
     return row["status"] == Status.OK and (row["verification"] in ("passed", "partial", "loss_only") or is_plain)
+
+
+def is_trusted(row: Row) -> bool:
+    """Whether it may be recommended. The baseline is what the user has already, so it loses them nothing."""
+    return is_verified(row) and (row["verification"] is None or bool(row.get("is_baseline")) or not objection_to(row))
 
 
 def changed_switches(row: Row) -> set[str]:

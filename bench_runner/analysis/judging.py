@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from bench_runner.protocol import Discrepancy, Findings
 
@@ -12,6 +12,7 @@ _JITTERS = 2
 _SENSITIVITY_FACTORS = {"layer": 3.0}  # The worst of many layers lies further out than their sum does.
 _SENSITIVITY_FACTOR = 2.0
 _LEAST_FOR_A_LAYER = 0.02  # A ReLU that rounding flips moves a small layer's gradient by this much.
+_LEAST_FOR_AN_UPDATE = 1e-3  # Adding it to a weight rounds it.
 _USELESS = 1.0  # a tolerance that even a result of zero would meet
 
 
@@ -20,12 +21,13 @@ class Judgement:
     limits: dict[str, float]  # the tolerance of each finding
     problem: str | None = None
     is_unstable: bool = False
+    awkward: Collection[str] = ()  # the findings on awkward inputs, which may well be too sensitive to tell anything
     own: Findings = field(default_factory=dict)  # eager fp32's against itself, if that was needed
 
     @property
     def unchecked(self) -> list[str]:
         """What rounding alone changes so much that its check could not have failed."""
-        return [name for name, limit in self.limits.items() if limit >= _USELESS]
+        return [name for name, limit in self.limits.items() if limit >= _USELESS and name not in self.awkward]
 
 
 def judge(
@@ -42,13 +44,14 @@ def judge(
     """
     limits = {name: _limit(finding, tolerance, is_rounded) for name, finding in findings.items()}
     exceeded = [name for name, finding in findings.items() if finding["error"] > limits[name]]
+    judgement = Judgement(limits, awkward=[name for name, one in findings.items() if one["kind"] == "awkward"])
     if not exceeded:
-        return Judgement(limits)
+        return judgement
 
     own = repeat()
     wrong = [name for name in exceeded if not _is_own_noise(findings[name], own.get(name), limits[name])]
     if not wrong:
-        return Judgement(limits, is_unstable=True, own=own)
+        return replace(judgement, is_unstable=True, own=own)
 
     if all(findings[name]["kind"] in widened for name in wrong):
         controls = [jittered(_JITTER_SHARE * tolerance, seed) for seed in range(_JITTERS)]
@@ -57,13 +60,15 @@ def judge(
                 factor = _SENSITIVITY_FACTORS.get(finding["kind"], _SENSITIVITY_FACTOR)
                 limits[name] += factor * max(control[name]["error"] if name in control else 0.0 for control in controls)
     if failed := [name for name in wrong if findings[name]["error"] > limits[name]]:
-        return Judgement(limits, _describe(failed, findings, limits), own=own)
-    return Judgement(limits, is_unstable=any(findings[name]["error"] > limits[name] for name in exceeded), own=own)
+        return replace(judgement, problem=_describe(failed, findings, limits), own=own)
+    return replace(judgement, is_unstable=any(findings[name]["error"] > limits[name] for name in exceeded), own=own)
 
 
 def _limit(finding: Discrepancy, tolerance: float, is_rounded: bool) -> float:
     if finding["kind"] == "layer":
         return max(tolerance, _LEAST_FOR_A_LAYER)
+    if finding["kind"] == "update":
+        return max(tolerance, _LEAST_FOR_AN_UPDATE)
     if finding["kind"] == "labels" and is_rounded and finding["count"] > 2:
         return float(tolerance + 1 / finding["count"])  # Among a few labels, one near tie is a large share.
     return tolerance

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from bench_runner.analysis.advice import is_trusted
+from bench_runner.analysis.advice import is_verified
+from bench_runner.analysis.loss import Objection, limits_for, objection_to
 from bench_runner.analysis.search.budget import Budget, OutOfTime, recurring_s
 from bench_runner.analysis.search.candidates import Candidate, Cost, Guess, Probe, Rival, Traits
 from bench_runner.analysis.search.confirming import Confirmation
@@ -40,6 +41,7 @@ class Strategy:
     before_screening: Callable[[Sequence[Candidate], Rival], None] = lambda candidates, rival: None
     on_lead: Callable[[Candidate], None] = lambda candidate: None
     guess: Guess = lambda candidate: None
+    drop_of: Callable[[Row, Row], str | None] = lambda row, own: None  # in a score on labelled data, if too large
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ class Tuner:
                 self._screen(candidate, self._own.size)
                 self._note_lead()
         self._refine(others)
-        confirmation = Confirmation(self._probe, self._limits, self._budget, self._own)
+        confirmation = Confirmation(self._probe, self._limits, self._budget, self._own, self._strategy.drop_of)
         return self._result(*confirmation.run(self._ranked()), confirmation.refuted)
 
     def _becomes_anchor(self, candidate: Candidate) -> bool:
@@ -137,8 +139,10 @@ class Tuner:
             return
         if row["status"] != Status.OK:
             candidate.dropped = f"{row['status']}: {row['error']}"
-        elif row["verification"] not in (None, "screened") and not is_trusted(row):
+        elif row["verification"] not in (None, "screened") and not is_verified(row):
             candidate.dropped = f"its check is {row['verification']}: {row['warnings']}"
+        elif row["verification"] and (objection := objection_to(row)):
+            candidate.dropped = objection.reason
         else:
             candidate.smallest, candidate.gain = smallest, self._own.gain_of(row)
             candidate.best = next((own for own, row in candidate.probes.items() if self._sizer.fits(row)), None)
@@ -217,7 +221,14 @@ class Tuner:
         """Only probes that were checked, and were not refuted since."""
         for candidate in self._candidates:
             for row in () if candidate in refuted else candidate.probes.values():
-                if row["verification"] == "screened":
-                    yield Point(candidate.name, row, self._own.gain_of(row), self._limits.broken_by(row))
+                gain = self._own.gain_of(row) if row["verification"] else 0.0
+                if row["verification"] == "screened" and (objection := objection_to(row)):
+                    yield Point(candidate.name, row, gain, "quality", objection)
+                elif row["verification"] == "screened":
+                    yield Point(candidate.name, row, gain, self._limits.broken_by(row))
                 elif row["verification"] == "failed" and row.get("relative_error") is not None:
-                    yield Point(candidate.name, row, self._own.gain_of(row), "quality")
+                    is_wrong = candidate.traits.precision == "fp32" and not (
+                        candidate.tweaks or candidate.traits.variant
+                    )
+                    objection = None if is_wrong else Objection("it misses a limit", limits_for(row))
+                    yield Point(candidate.name, row, gain, "quality", objection)

@@ -2,10 +2,11 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,19 +16,22 @@ from torch.nn.parallel import DistributedDataParallel
 
 from bench_runner.benchmarks.input_guard import InputGuard
 from bench_runner.benchmarks.samples import SampleSource
-from bench_runner.benchmarks.verification_input import batch_from_file
+from bench_runner.benchmarks.verification_input import batch_from_file, batch_from_tensors, saved_tensors
 from bench_runner.config.config import Config
 from bench_runner.devices import ranks
 from bench_runner.devices.device import Device
 from bench_runner.devices.switches import describe_changes, read_switches
 from bench_runner.devices.threads import set_threads
 from bench_runner.exporting.shelf import Shelf, name_for
+from bench_runner.files.targets import is_saved_file
+from bench_runner.models.checking.awkward import awkward_inputs
+from bench_runner.models.checking.randomness import DRAWS, summary_of
 from bench_runner.models.checking.transcript import Transcript
 from bench_runner.models.examples.binding import with_example
 from bench_runner.models.examples.draws import Draws
 from bench_runner.models.examples.source import Asked, Use
 from bench_runner.models.mapped_weights import unmap_weights
-from bench_runner.models.model import Model, describe_weights, disable_dropout
+from bench_runner.models.model import Dropout, Model, describe_weights, disable_dropout, materialise_lazy_layers
 from bench_runner.models.objective import needs_target, target_in_advance
 from bench_runner.models.precision import cast_input, cast_weights, prove_precision, with_autocast
 from bench_runner.models.sources import build_model
@@ -36,13 +40,14 @@ from bench_runner.modes.context import Context
 from bench_runner.modes.int8.in_torch import quantize_in_torch
 from bench_runner.modes.mode import Mode
 from bench_runner.portable.layout import input_to_channels_last, weights_to_channels_last
+from bench_runner.portable.padding import pad_as_eager
 from bench_runner.protocol import OTHER_TORCH_SEED, Samples, SampleSet, Workload
 from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.devices import kind_of
 from bench_runner.specs.models import MODELS_OWN_LOSS
 from bench_runner.specs.modes import Usage
 from bench_runner.specs.registry import BENCHMARKS, MODES
-from bench_runner.status import Unsupported
+from bench_runner.status import DataError, Unsupported
 
 Preparation = Callable[[nn.Module], None]  # gives a module the weights to verify on, before it is cast
 # Calls to verify on. The first is on the input that the mode was built on and is not compared. By the last, every mode
@@ -73,6 +78,7 @@ class Setup:
     # For an export: is told of each module that was optimized, what its mode was given, and the example.
     on_program: Callable[["Benchmark", nn.Module, nn.Module, tuple[Tensor, ...]], None] | None = None
     model: Model | None = None  # if it is built already
+    keeps_dropout: bool = False  # while verifying
     is_brief: bool = False  # Only its memory is wanted, so a step that repeats its work may end early.
     report: Callable[[str], None] = lambda text: None  # takes a few words on how far a long step is
 
@@ -106,10 +112,15 @@ class Benchmark(ABC):
         self.workload = Workload(items=1, work=1, round=1)
         self.warnings: list[str] = []
         self.wrap_s = 0.0
+        # Whether a guard may raise for an awkward input. An export then runs the original, but not in training.
+        self.may_refuse = not (config.optimize.is_eager or self.training)
+        self.pads_as_eager = False  # whether the last module that was optimized needed that
         self.guard = InputGuard(())
         self.eager_module: nn.Module | None = None
         self.verified_items: int | None = None
         self._held_out: list[tuple[Tensor, ...]] = []
+        self._awkward: tuple[Tensor, ...] | None = None  # the input of the call that is being recorded
+        self._dropout, self._generators = Dropout(), list[torch.Generator]()
         self._programs: list[tuple[Callable[..., Any], tuple[Tensor, ...]]] = []  # kept only when verifying
         device.set_up(config.precision, config.cudnn_benchmark)  # Refuses before a large model is built.
         self._switches = read_switches(device.torch_device.type)
@@ -160,12 +171,17 @@ class Benchmark(ABC):
         if torch.get_default_dtype() != torch.float32:
             self.warn(
                 f"The model's code sets the default type to {torch.get_default_dtype()}. "
-                "Its weights and inputs are cast to the experiment's precision."
+                "Its weights, its inputs and the tensors that it makes have the experiment's precision."
             )
+            torch.set_default_dtype(torch.float32)
         torch.set_grad_enabled(self.training)
         model.module.train(self.training)
-        if self.verifying and self.training and not self._setup.on_program:
-            disable_dropout(model.module)
+        if self.verifying and self.training and not (self._setup.on_program or self._setup.keeps_dropout):
+            self._dropout = disable_dropout(model.module)
+        if self.verifying:
+            self._generators = [
+                x for one in model.module.modules() for x in vars(one).values() if isinstance(x, torch.Generator)
+            ]
         unmap_weights(model.module.to(self.device.torch_device))
         # Only if it is what runs. A frozen trace or an AOT program has its own weights, and these must then be freed.
         self.eager_module = model.module if self.config.optimize.is_eager else None
@@ -226,14 +242,20 @@ class Benchmark(ABC):
         if target is not None:
             target = (cast_input(target, self.precision) if passes_target else target).to(self.device.torch_device)
             inputs = (*inputs, target) if passes_target else inputs
-        if any(map(nn.parameter.is_lazy, model.module.parameters())):
-            with torch.no_grad():  # A lazy layer has no weights until it has seen an input.
-                model.module(*(x.float().clone() if x.is_floating_point() else x.clone() for x in inputs))
+        materialise_lazy_layers(model.module, inputs)
         if self.sample_set:
-            self._held_out, self.verified_items = self.samples.batches(self.sample_set, inputs)
+            self._take_samples(self.sample_set, inputs)
         if self.verifying:
             self.inputs_of_call = partial(self._inputs_of_call, model, sides, tuple(x.clone() for x in inputs))
         return inputs, target
+
+    def _take_samples(self, sample_set: SampleSet, example: tuple[Tensor, ...]) -> None:
+        if not self.training:
+            self._held_out, self.verified_items = self.samples.batches(sample_set, example)
+            return
+        with suppress(DataError):  # A training set may have other shapes than the step that is verified.
+            batches, self.verified_items = self.samples.batches(sample_set, example)
+            self._held_out = list(islice(cycle(batches), VERIFIED_CALLS - 1))
 
     def passes_target_to(self, model: Model) -> bool:
         """An example holds all that the model takes."""
@@ -256,11 +278,14 @@ class Benchmark(ABC):
         self, model: Model, sides: tuple[int, ...], example: tuple[Tensor, ...], call: int
     ) -> tuple[Tensor, ...]:
         """After the first call, not the ones that were traced, so that a branch or value which was baked in shows."""
-        if not call:
-            return tuple(x.clone() for x in example)
+        if not call or self._awkward:
+            return tuple(x.clone() for x in self._awkward or example)
         if self._held_out:
             return tuple(self.place(x).clone() for x in self._held_out[call - 1])
         path = self.config.verify.input
+        if path and is_saved_file(path):
+            batch = batch_from_tensors(path, saved_tensors(path, [spec.name for spec in model.inputs]), example, call)
+            return (*map(self.place, batch), *(x.clone() for x in example[len(batch) :]))
         if model.draws:
             own = model.draws.for_call(call, self.config.input_seed, path)
             if path and not model.draws.source.reads_files:
@@ -303,6 +328,7 @@ class Benchmark(ABC):
         context = mode.context = self._context
         example = tuple(x.clone() for x in inputs) if not self.config.optimize.is_eager else inputs
         original = module
+        self.pads_as_eager = not (self.config.optimize.is_eager or self.training) and bool(pad_as_eager(module))
         if precision.quantize and not mode.applies_precision:
             module = quantize_in_torch(mode, module, example)
         with state_kept(module) if self.verifying else nullcontext():  # Tracing calls the model.
@@ -422,17 +448,53 @@ class Benchmark(ABC):
         """When verifying: what consecutive calls give. `seed` is for the random numbers that the model draws."""
         record = Transcript(is_fp16="fp16" in (self.config.precision.autocast, self.config.precision.weights))
         for call in self.calls_to_verify():
-
-            def begin(call: int = call) -> None:
-                own = (self.config.seed + VERIFIED_CALLS * seed + call) % 2**32
-                seed_everything((self.config.seed + call) % 2**32 if seed == OTHER_TORCH_SEED else own)
-                torch.manual_seed(own)
-
-            begin()
-            before = self.device.random_state()
-            self.record_call(call, record if call else Transcript(), begin)
+            before = self._seeded(seed, call)
+            self.record_call(call, record if call else Transcript(), partial(self._seeded, seed, call))
             record.draws_random_numbers |= not torch.equal(before, self.device.random_state())
+        record.has_dropout = self._dropout.was_on
         return record
+
+    def _seeded(self, seed: int, call: int) -> Any:
+        """Seeds a call, and returns the device's random state."""
+        own = (self.config.seed + VERIFIED_CALLS * seed + call) % 2**32
+        seed_everything((self.config.seed + call) % 2**32 if seed == OTHER_TORCH_SEED else own)
+        torch.manual_seed(own)
+        return self.device.random_state()
+
+    def awkward_inputs(self, is_rounded: bool) -> dict[str, tuple[Tensor, ...]]:
+        return self.awkward_forms_of(self.inputs_of_call(1), is_rounded) if hasattr(self, "inputs_of_call") else {}
+
+    def awkward_forms_of(self, inputs: tuple[Tensor, ...], is_rounded: bool) -> dict[str, tuple[Tensor, ...]]:
+        """Half precision has a narrow range, so it gets less large values. Batch statistics need some that vary."""
+        if self.training:
+            return awkward_inputs(inputs, None)
+        return awkward_inputs(inputs, 4.0 if is_rounded else 100.0)
+
+    def record_on(self, inputs: tuple[Tensor, ...], seed: int) -> Transcript:
+        """When verifying: what one further call gives on that input."""
+        record, self._awkward = Transcript(), tuple(map(self.place, inputs))
+        try:
+            self._seeded(seed, VERIFIED_CALLS)
+            self.record_call(VERIFIED_CALLS - 1, record, partial(self._seeded, seed, VERIFIED_CALLS))
+        finally:
+            self._awkward = None
+        return record
+
+    def record_draws(self) -> Transcript:
+        """When verifying with dropout on: what calls on one input give with other seeds."""
+
+        def reseed(draw: int) -> None:
+            self._seeded(0, draw)
+            for place, generator in enumerate(self._generators):
+                generator.manual_seed(draw * len(self._generators) + place)
+
+        def draws() -> Iterator[Transcript]:
+            for draw in range(DRAWS + 1):
+                reseed(draw)
+                self.record_call(VERIFIED_CALLS - 1, record := Transcript(), partial(reseed, draw))
+                yield record
+
+        return summary_of(islice(draws(), 1, None))  # The first call may compile.
 
     def calls_to_verify(self) -> Iterable[int]:
         return range(len(self._held_out) + 1 if self._held_out else VERIFIED_CALLS)

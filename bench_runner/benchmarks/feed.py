@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from bench_runner.benchmarks.benchmark import Benchmark
+from bench_runner.benchmarks.verification_input import preprocessing_for
 from bench_runner.data import prefetcher
 from bench_runner.data.batches import Batch
 from bench_runner.data.contents import tensors_of
@@ -19,6 +20,7 @@ from bench_runner.files.listing import takes_dotted
 from bench_runner.models.model import Model
 from bench_runner.models.source_files import newly_imported_sources
 from bench_runner.specs.columns import ByColumn
+from bench_runner.specs.preprocessing import Preprocessing
 
 
 def wanted_by(benchmark: Benchmark, model: Model, example: tuple[Tensor, ...], is_training: bool) -> Wanted:
@@ -34,6 +36,8 @@ def wanted_by(benchmark: Benchmark, model: Model, example: tuple[Tensor, ...], i
         [_as_loaded(tensor) for tensor in example] if not config.data.is_real else (),
         takes_dotted(config.pins),
         benchmark.warn,
+        preprocessing_for(model, config.data) if config.data.is_real and example[0].dim() == 4 else Preprocessing(),
+        class_names=() if is_training else model.class_names(),
     )
 
 
@@ -48,7 +52,7 @@ class Feed:
             self.loader = Loader(config, wanted, self._device.torch_device.type != "cpu")
         self._names = [spec.name for spec in model.inputs]
         self._takes_floats = model.inputs[0].dtype == "float"
-        self._normalise = Normaliser(config.data.mean, config.data.std, self._device.torch_device)
+        self._normalise = Normaliser(wanted.preprocessing, self._device.torch_device)
         self.prefetches = config.data.prefetcher
         self._batches: Generator[Batch, None, None] | None = None
         self._by_worker: dict[int, Counter[str]] = defaultdict(Counter)

@@ -1,6 +1,7 @@
 """The `generate` benchmark."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from bench_runner.models.precision import prove_precision, with_autocast
 from bench_runner.modes.compile import CompileMode
 from bench_runner.modes.int8.in_torch import quantize_in_torch
 from bench_runner.portable.arguments import CallForm
+from bench_runner.portable.compiling import begin_step
 from bench_runner.portable.outputs import holds_no_numbers
 from bench_runner.specs.benchmarks import GenerateSpec
 from bench_runner.status import Unsupported
@@ -35,7 +37,16 @@ class Generating(nn.Module):
         from transformers import LogitsProcessorList
 
         given, named = self._form.filled(tensors)
+        self._is_prompt = True
         return self.inner.generate(*given, **named, **self._options, logits_processor=LogitsProcessorList([watcher]))
+
+    def decode_in(self, graphed: Callable[..., Any], eager: Callable[..., Any], /, *given: Any, **named: Any) -> Any:
+        """Each token is a step of the CUDA graphs. The prompt runs eagerly, since it makes the cache."""
+        if self._is_prompt:
+            self._is_prompt = False
+            return eager(*given, **named)
+        begin_step()
+        return graphed(*given, **named)
 
     def forward(self, *tensors: Tensor) -> Tensor:
         """One token that flipped would change all the rest, so each side is led along the same ones."""
@@ -105,11 +116,16 @@ class Generation(Benchmark):
             quantize_in_torch(mode, self._generating, self.inputs)
         elif not self.verifying:
             prove_precision(inner, lambda: self._forced(*self.inputs), self.precision)
-        start = self.device.clock()
+        has_graphs = mode.spec.compile_mode and device_type == "cuda"
+        if has_graphs and (self.options.cache == "dynamic" or mode.changes_module):
+            raise Unsupported("CUDA graphs need the whole model and suite.generate.cache=static.")
+        mode.is_whole_step, start = False, self.device.clock()
         if mode.changes_module:
             mode.wrap(inner, ())
         elif not mode.spec.is_eager:
-            redirect(inner, mode.wrap(Unchanged(inner), ()))
+            eager = Unchanged(inner)
+            program = mode.wrap(eager, ())
+            redirect(inner, partial(self._generating.decode_in, program, eager) if mode.replays_graphs else program)
         self.wrap_s += self.device.clock() - start
         self._programs += [(self._forced, self.inputs)] * bool(self.verifying)
 

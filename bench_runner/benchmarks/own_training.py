@@ -1,5 +1,6 @@
 """The `train` benchmark with the user's own step."""
 
+import gc
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -23,7 +24,8 @@ from bench_runner.models.model import Model, describe_weights
 from bench_runner.models.own_step import users_step
 from bench_runner.models.precision import prove_precision, with_autocast
 from bench_runner.models.state import state_kept
-from bench_runner.models.updater import fused_update_error, make_optimizer
+from bench_runner.models.updater import make_optimizer
+from bench_runner.portable.compiling import begin_step
 from bench_runner.portable.outputs import map_tensors, named_values
 from bench_runner.specs.benchmarks import TrainSpec
 from bench_runner.specs.columns import ByColumn
@@ -44,7 +46,7 @@ def build(setup: Setup) -> Benchmark:
 class OwnTraining(Benchmark):
     """Timed: one call of the user's step on a batch that is already on the device, and the wait for the device.
 
-    Its backward passes and its optimizers' updates are the stages of those names. All else is `forward`.
+    Its calls of the model, its backward passes and its optimizers' updates are stages. All else is `other`.
     """
 
     options: TrainSpec
@@ -101,6 +103,7 @@ class OwnTraining(Benchmark):
         return make_optimizer([weight for weight in module.parameters() if weight.requires_grad], self.options)
 
     def _on(self, *tensors: Tensor) -> Any:
+        begin_step()
         if self.model.draws:
             return self._step(self.model.draws.form.filled(tensors)[0][0])
         names = [*(spec.name for spec in self.model.inputs), (self.model.labels and self.model.labels.name) or "target"]
@@ -117,15 +120,14 @@ class OwnTraining(Benchmark):
         mode, is_eager = self.mode, self.config.optimize.is_eager
         if not self.verifying:
             prove_precision(module, one_step, self.precision, may_cut=False)  # Half a step may leave weights frozen.
-        if is_eager and not self.verifying:
-            return
         undo = self._undoing()
         called = called_from_outside(module, one_step)
-        called = {one: map_tensors(lambda x: x.detach().clone(), own) for one, own in called.items()}
+        if self.verifying or not is_eager:
+            called = {one: map_tensors(lambda x: x.detach().clone(), own) for one, own in called.items()}
         undo()
         if self.verifying:  # What the check can see is what shows in these modules' outputs.
             self._programs += [(partial(one, *given, **named), ()) for one, (given, named) in called.items()]
-        mode.context, start = self._context, self.device.clock()
+        mode.context, mode.is_whole_step, start = self._context, False, self.device.clock()
         if mode.changes_module:
             mode.wrap(module, ())
         elif not is_eager:
@@ -137,6 +139,7 @@ class OwnTraining(Benchmark):
                     program = mode.wrap(Unchanged(one), tuple(given))
                 redirect(one, program)
         self.wrap_s += self.device.clock() - start
+        self._watch.time_forward_of(called)
 
     def _undoing(self) -> Callable[[], None]:
         """When verifying, each call starts from the reference's weights."""
@@ -166,10 +169,15 @@ class OwnTraining(Benchmark):
         self._returned = None if self._watch.losses else returned
 
     def _losses(self, returned: Any) -> list[Tensor]:
-        if not (self._watch.losses or self._watch.updates):
+        if not self._watch.has_computed_gradients:
             raise ValueError(
-                f"{self.model.step} ran no backward pass and no optimizer, and must do a whole step. "
+                f"{self.model.step} ran no backward pass, so it trains nothing. It must do a whole step. "
                 "For a loss alone, use model.loss."
+            )
+        if self._watch.updates and not self._watch.has_applied_gradients:
+            raise ValueError(
+                f"{self.model.step} steps an optimizer whose weights have no gradients, so it trains nothing. "
+                "Call zero_grad after the update, and give the optimizer the model's own weights."
             )
         unscaled = [loss.float().reshape(()) / self._scale for loss in self._watch.losses]
         own = unscaled if self._scaler.is_enabled() else [loss.float().reshape(()) for loss in self._watch.losses]
@@ -186,7 +194,7 @@ class OwnTraining(Benchmark):
         self._skipped += (is_skipped := self._was_skipped())
         self._is_settled |= not is_skipped
         stages = self._watch.seconds()
-        return {"forward": self.device.between(*self._marks) - sum(stages.values())} | stages
+        return stages | {"other": max(0.0, self.device.between(*self._marks) - sum(stages.values()))}
 
     def is_settled(self) -> bool:
         return self._is_settled
@@ -217,21 +225,39 @@ class OwnTraining(Benchmark):
         self._watch.after_backward = lambda: note(computed, module.parameters())
         self._watch.after_update = lambda optimizer: note(stepped, _weights_of(optimizer))
         for _ in range(_MOST_SKIPPED):
-            undo = self._undoing()
+            undo, rewind_schedules = self._undoing(), self._rewinding()
+            before = {name: on_host(weight) for weight, name in names.items()}
             reseed()
             self._watch.begin()
             losses = [on_host(loss) for loss in self._losses(self._run(*self.inputs_of_call(call)))]
             averaged = {name: weight for name, weight in module.named_parameters() if name not in stepped | computed}
             record.buffers = {name: on_host(x) for name, x in (dict(module.named_buffers()) | averaged).items()}
+            trained = {name: on_host(x) for name, x in module.named_parameters() if name not in averaged}
             undo()
             if not self._was_skipped():
                 break
-        record.add_output({f"loss {place}": loss for place, loss in enumerate(losses, 1)}, None)
+            rewind_schedules()
         record.losses.append(torch.stack(losses))
         record.add_gradients(stepped or computed)
-        if self.options.fused and call == 1:
-            weights, gradients = list[Tensor](names), [stepped.get(name) for name in names.values()]
-            record.update_error = fused_update_error(weights, gradients, self.options)
+        for name, weight in trained.items():
+            if weight.is_floating_point():
+                record.updates[name] = record.updates.get(name, 0) + weight.float() - before[name].float()
+            if weight.dtype == torch.bfloat16:
+                record.bf16_weights[name] = before[name].float()
+
+    def _rewinding(self) -> Callable[[], None]:
+        """A step that fp16's scaler skips is taken again, and must meet the same learning rate."""
+        if not self._scaler.is_enabled():
+            return lambda: None
+        schedulers = [one for one in gc.get_objects() if issubclass(type(one), torch.optim.lr_scheduler.LRScheduler)]
+        groups = [group for one in schedulers for group in one.optimizer.param_groups]
+        saved = [(state, dict(state)) for state in (*(one.__dict__ for one in schedulers), *groups)]
+
+        def rewind() -> None:
+            for state, before in saved:
+                state.update(before)
+
+        return rewind
 
     def problem(self) -> str | None:
         return f"The loss is NaN or infinite from step {self._first_bad_step}." if self._first_bad_step else None

@@ -3,7 +3,8 @@
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import cycle, islice
 from typing import Literal
 
@@ -12,7 +13,7 @@ from torch import Tensor
 from torch.utils.data import IterableDataset, default_collate
 
 from bench_runner import tree
-from bench_runner.benchmarks.verification_input import as_the_model_takes
+from bench_runner.benchmarks.verification_input import preprocessing_for, saved_tensors
 from bench_runner.config.config import EXAMPLE, NOISE, Config
 from bench_runner.data.batches import IndexedBatches
 from bench_runner.data.contents import tensors_of
@@ -23,11 +24,14 @@ from bench_runner.data.sets.stems import Stems
 from bench_runner.files import crops
 from bench_runner.files.listing import takes_dotted
 from bench_runner.files.pictures import decode
+from bench_runner.files.targets import is_saved_file
+from bench_runner.models.examples.resizing import items_of
 from bench_runner.models.model import Model
 from bench_runner.models.user_code import import_target
 from bench_runner.portable.audio_file import read_audio
 from bench_runner.protocol import SampleSet
 from bench_runner.specs.data import StemsData
+from bench_runner.specs.preprocessing import Preprocessing
 from bench_runner.status import DataError
 
 Purpose = Literal["calibration"] | SampleSet
@@ -50,7 +54,7 @@ class SampleSource:
         size = len(example[0]) if self.model.inputs[0].shape[:1] == ["batch"] else 1
         wanted = self._count(example[0].numel() // size, example[0].shape[-1])
         if purpose == "few":
-            purpose, wanted = "held_out", min(wanted, _FEW)
+            purpose, wanted = "held_out" if self.config.verify.stage else "any", min(wanted, _FEW)
         wanted = math.ceil(wanted / size) * size
         generator = torch.Generator().manual_seed(self._seed(purpose) + 1 + (purpose == "calibration"))
         items = list(islice(self._items(purpose, example, wanted), wanted))
@@ -65,7 +69,8 @@ class SampleSource:
 
     def track(self, channels: int, length: int) -> Tensor:
         """At most that much real audio which int8 was not calibrated on."""
-        whole = torch.cat(self._recordings(self._source("held_out"), "held_out", channels, length), -1)
+        purpose: Purpose = "held_out" if self.config.verify.stage or self.config.precision.quantize else "any"
+        whole = torch.cat(self._recordings(self._source(purpose), purpose, channels, length), -1)
         start = max(0, whole.shape[-1] - length) // 2 if self.config.verify.stage else 0  # A song may start quietly.
         return whole[:, start : start + length]
 
@@ -93,6 +98,8 @@ class SampleSource:
     def _items(self, purpose: Purpose, example: Sequence[Tensor], count: int) -> Iterator[Item]:
         source, shape = self._source(purpose), example[0].shape[1:]
         draws, file = self.model.draws, self.config.verify.input if source == "verify.input" else None
+        if file and is_saved_file(file):
+            return self._saved_items(file, self._half(purpose))
         if draws and (source == EXAMPLE or (source != "data" and draws.source.reads_files)):
             return draws.items(count, self._seed(purpose), self._half(purpose), file)
         if source == NOISE:
@@ -108,11 +115,24 @@ class SampleSource:
             "Give other samples with data=custom."
         )
 
+    def _saved_items(self, file: str, half: int | None) -> Iterator[Item]:
+        tensors = saved_tensors(file, [spec.name for spec in self.model.inputs])
+        count = items_of(tensors)
+        for place in range(count) if half is None or count < 2 else range(half, count, 2):
+            yield [x[place] if x.dim() and len(x) == count else x for x in tensors]
+
+    @cached_property
+    def _preprocessing(self) -> Preprocessing:
+        return preprocessing_for(self.model, self.config.data)
+
     def _wanted(self, shape: Sequence[int]) -> Wanted:
         config, audio = self.config, self.model.audio
         rate, sources = (audio.sample_rate, audio.sources) if audio else (None, None)
-        return Wanted(
+        wanted = Wanted(
             tuple(shape), 1, False, config.seed, None, rate, sources, (), takes_dotted(config.pins), self.warn
+        )
+        return replace(
+            wanted, needs_labels=False, preprocessing=self._preprocessing if len(shape) == 3 else Preprocessing()
         )
 
     def _from_data(self, purpose: Purpose, shape: Sequence[int]) -> Iterator[Item]:
@@ -129,7 +149,9 @@ class SampleSource:
         else:
             contents = (collate([one]) if isinstance(data, IterableDataset) else one for one in data)
         names = [spec.name for spec in self.model.inputs]
-        items = (item for content in contents for item in zip(*tensors_of(content, names)[: len(names)], strict=True))
+        # The labels of pictures are no input, though a detector's next argument may be a mask.
+        inputs = 1 if isinstance(data, Items) and data.has_one_input else len(names)
+        items = (item for content in contents for item in zip(*tensors_of(content, names)[:inputs], strict=True))
         own = items if half is None else islice(items, half, None, 2)
         if (first := next(own, None)) is None:
             raise DataError("The data set needs at least two items: some to calibrate on, and others to verify on.")
@@ -162,8 +184,7 @@ class SampleSource:
 
         path, size = str(self.config.verify.input), (shape[2], shape[1])
         picture, chance = decode(path, path, shape[0]), random.Random(f"{self._seed(purpose)} {purpose}")
-        data = as_the_model_takes(self.config.data, self.model)
-        normalise = Normaliser(data.mean, data.std)
+        normalise = Normaliser(self._preprocessing)
         while True:
             box = crops.random_box(picture.size, size, _LEAST_VIEW, chance)
             view = normalise(pixels_of(picture.resize(size, Image.Resampling.BILINEAR, box)))
@@ -171,7 +192,7 @@ class SampleSource:
 
     def _like(self, x: Tensor, example: Tensor) -> Tensor:
         if x.dtype == torch.uint8 and x.dim() == 4 and example.is_floating_point():
-            x = Normaliser(self.config.data.mean, self.config.data.std)(x)
+            x = Normaliser(self._preprocessing)(x)
         if x.shape not in (example.shape, (1, *example.shape)):
             raise DataError(
                 f"The data's items have the shape {list(x.shape[1:])}, and the model is measured on "

@@ -1,10 +1,11 @@
-"""Sees the backward passes and the updates inside a step that is not ours, and keeps autocast out of them."""
+"""Sees the stages of a step that is not ours, and keeps autocast out of its backward passes and updates."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
@@ -16,18 +17,49 @@ class StepWatch:
 
     def __init__(self, device: Device) -> None:
         self._device, self._type = device, device.torch_device.type
-        self._spans: dict[str, list[tuple[Any, Any]]] = {"backward": [], "optimizer": []}
+        self._spans: dict[str, list[tuple[Any, Any]]] = {"forward": [], "backward": [], "optimizer": []}
         self._updating: list[tuple[Any, bool]] = []
         self.losses: list[Tensor] = []
         self.optimizers: dict[int, Optimizer] = {}
         self.updates = 0  # in this step
+        self.has_computed_gradients = False
+        self.has_applied_gradients = False  # whether an optimizer had any to step on
+        self._calls: list[Any] = []  # of the model's modules that are under way, each with its start
         self.after_backward: Callable[[], None] = lambda: None
         self.before_update: Callable[[Optimizer], None] = lambda _: None
         self.after_update: Callable[[Optimizer], None] = lambda _: None
         self._backward, torch.autograd.backward = torch.autograd.backward, self._watched_backward
+        self._grad, torch.autograd.grad = torch.autograd.grad, self._watched_grad
         register_optimizer_step_pre_hook(self._begin_update)
         register_optimizer_step_post_hook(self._end_update)
         self._depth = 0
+
+    def time_forward_of(self, modules: Iterable[nn.Module]) -> None:
+        for module in modules:
+            if module._compiled_call_impl:  # The compiler would trace a hook.
+                module._compiled_call_impl = partial(self._timed_call, module._compiled_call_impl)
+            else:
+                module.register_forward_pre_hook(self._begin_call)
+                module.register_forward_hook(self._end_call, always_call=True)
+
+    def _timed_call(self, call: Callable[..., Any], *given: Any, **named: Any) -> Any:
+        self._begin_call()
+        try:
+            return call(*given, **named)
+        finally:
+            self._end_call()
+
+    def _begin_call(self, *_: Any) -> None:
+        self._calls.append(self._device.mark())
+
+    def _end_call(self, *_: Any) -> None:
+        start = self._calls.pop()
+        if not (self._calls or self._depth or self._updating):  # Checkpointing and closures call the model too.
+            self._spans["forward"].append((start, self._device.mark()))
+
+    def _watched_grad(self, *given: Any, **named: Any) -> Any:
+        self.has_computed_gradients = True
+        return self._grad(*given, **named)
 
     def begin(self) -> None:
         self.losses, self.updates, self._updating = [], 0, []
@@ -41,13 +73,13 @@ class StepWatch:
     def _watched_backward(self, tensors: Any, *given: Any, **named: Any) -> None:
         if self._depth:  # Checkpointing starts one within another.
             return self._backward(tensors, *given, **named)
-        start, self._depth = self._device.mark(), 1
+        start, self._depth, self.has_computed_gradients = self._device.mark(), 1, True
         try:
             with torch.autocast(self._type, enabled=False):
                 self._backward(tensors, *given, **named)
         finally:
             self._depth = 0
-        if not self._updating:  # A closure's time is the optimizer's.
+        if not (self._updating or self._calls):  # A closure's time is the optimizer's.
             self._spans["backward"].append((start, self._device.mark()))
         self.losses += [x.detach() for x in ([tensors] if isinstance(tensors, Tensor) else tensors) if x.numel() == 1]
         self.after_backward()
@@ -67,4 +99,7 @@ class StepWatch:
             self._spans["optimizer"].append((start, self._device.mark()))
             self.optimizers[id(optimizer)] = optimizer
             self.updates += 1
+            if not self.has_applied_gradients:
+                weights = (weight for group in optimizer.param_groups for weight in group["params"])
+                self.has_applied_gradients = any(weight.grad is not None for weight in weights)
             self.after_update(optimizer)

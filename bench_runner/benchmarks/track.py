@@ -137,9 +137,11 @@ class Separating(Benchmark):
     def record_call(self, call: int, record: Transcript, reseed: Callable[[], None]) -> None:
         mix = self.mix if call == 1 else self.mix.roll(call * self.mix.shape[-1] // (VERIFIED_CALLS + 1), -1)
         if self.options.stream:
-            record.add_output(torch.cat([*stream(self.passes.models, mix.split(BLOCK, -1), mix.shape[-1])], -1), None)
+            record.add_output(
+                torch.cat([*stream(self.passes.models, mix.split(BLOCK, -1), mix.shape[-1])], -1)[None], None
+            )
         else:
-            record.add_output(self.passes.separate(mix), None)
+            record.add_output(self.passes.separate(mix)[None], None)
 
     def problem(self) -> str | None:
         is_finite = self._is_finite if self.output is None else _is_finite(self.output)

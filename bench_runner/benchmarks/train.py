@@ -12,12 +12,13 @@ from torch.nn.parallel import DistributedDataParallel
 from bench_runner.benchmarks.benchmark import Benchmark, Setup
 from bench_runner.benchmarks.input_guard import InputGuard
 from bench_runner.benchmarks.step_settings import Piece, apply_step_settings, joined, piece_of
+from bench_runner.config.baseline import reference_of
 from bench_runner.devices import ranks
 from bench_runner.models.checking.transcript import Transcript, on_host
 from bench_runner.models.lightning_step import is_lightning
 from bench_runner.models.objective import Objective, numbered
 from bench_runner.models.state import save_state
-from bench_runner.models.updater import Updater, fused_update_error
+from bench_runner.models.updater import Updater, compare_updates
 from bench_runner.portable.accumulation import pieces_of
 from bench_runner.protocol import Samples
 from bench_runner.specs.benchmarks import TrainSpec
@@ -174,8 +175,11 @@ class Train(Benchmark):
             return self._losses_of(forward, self.inputs_of_call(call))
 
         loss, gradients = self.updater.gradients_of(losses, restore)
-        if self.options.fused and call == 1:
-            record.update_error = fused_update_error(list(self._weights.values()), gradients, self.options)
+        if call == 1:
+            reference = reference_of(self.config).suite[self.name]
+            assert isinstance(reference, TrainSpec)
+            compared = compare_updates(list(self._weights.values()), gradients, self.options, reference)
+            record.update_error, record.update_rounding = compared
         record.add_output(joined(outputs), None)
         record.is_accumulated = len(outputs) > 1
         record.losses.append(loss)

@@ -184,6 +184,14 @@ class BatchValidation(Validation):
     def release(self) -> None:
         self._output = None
 
+    def _check_classes(self, count: int) -> None:
+        """A folder's place in the sorted order is its class only if the model has just as many."""
+        if (own := getattr(self._feed.loader.source, "sorted_classes", None)) not in (None, count):
+            raise DataError(
+                f"The data has {own} classes and the model {count}, so their order does not say which is which. "
+                f"Name the folders as the model names its classes, or build it with model.num_classes={own}."
+            )
+
     def score(self) -> None:
         if len(self._tensors) <= len(self._noise):
             raise DataError("validate needs a target in each batch, after the model's inputs.")
@@ -194,6 +202,7 @@ class BatchValidation(Validation):
         self.add_loss(output, target, int((target != IGNORED_LABEL).sum()) if task == "segmentation" else len(target))
         self.add(items=len(target))
         if task == "classification":
+            self._check_classes(main.shape[1])
             self.add(right=int((main.argmax(1) == target).sum()))
         elif task == "segmentation":
             self.tally["overlaps"] = (

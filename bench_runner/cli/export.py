@@ -11,14 +11,15 @@ from bench_runner.report.console import make_console
 from bench_runner.report.progress import Progress
 from bench_runner.store.store import Store
 from bench_runner.workflows.check import check
-from bench_runner.workflows.export import export, row_to_export
+from bench_runner.workflows.export import ExportOptions, export, row_to_export
 
 
 def run(arguments: Namespace) -> int:
     store = Store(arguments.output_dir)
     row = row_to_export(store, arguments.reference, arguments.benchmark)
+    options = ExportOptions(arguments.untrained, arguments.keep_samples)
     with Progress(sys.stderr, store) as progress:
-        record = export(store, row, arguments.out, arguments.overrides, progress, claims.page)
+        record = export(store, row, arguments.out, arguments.overrides, progress, claims.page, options)
     if arguments.format == "json":
         print(json.dumps(claims.export_as_json(record, arguments.out), indent=1))
     else:
@@ -35,4 +36,6 @@ def run_check(arguments: Namespace) -> int:
         print(json.dumps(claims.check_as_json(checked), indent=1))
     else:
         claims.print_check(make_console(sys.stdout), checked)
-    return 1 if checked.problem else 0
+    if checked.problem:
+        return 1
+    return 3 if checked.is_unsure else 0

@@ -38,7 +38,7 @@ main keys (--cfg job prints them all):
   output_dir  the store, for every command (default: outputs)
 
 exit codes: 0 every row is an answer, 1 some row failed, 2 the command is wrong and nothing ran,
-            3 a gate with --require-verdict could not decide
+            3 a gate or a check could not decide
 """
 
 
@@ -120,19 +120,25 @@ def _tune_options(parser: Parser) -> None:
     add("--min-snr", type=_option_type(units.parse_decibels), metavar="40dB", help="against your own setting's output")
     add("--min-agreement", type=_option_type(units.parse_part), metavar="99%", help="the share of labels that stay")
     add("--budget", type=_option_type(units.parse_seconds), metavar="10min", help="the time for the whole command")
-    add("--max-memory", type=_option_type(units.parse_size), metavar="8GiB", help="on CUDA, with cache and context")
+    add("--max-memory", type=_option_type(units.parse_size), metavar="8GiB", help="the size of the card or container")
     add("--max-latency", type=_option_type(units.parse_seconds), metavar="50ms", help="a limit on a step's p99")
     add("--over", choices=["batch_size", "chunk_size"], default="batch_size", help="the size to search (batch_size)")
     add("--step", type=_count, metavar="N", help="try multiples of this (1; for chunks 32 pixels or 1024 samples)")
     add("--max-size", type=_count, metavar="N", help="the largest size to try (4096 steps)")
     add("--out", type=Path, metavar="DIR", help="also export the answer into this new folder")
+    _folder_options(parser)
     add("--format", choices=["table", "json"], default="table", help="json gives one object")
+
+
+def _folder_options(parser: Parser) -> None:
+    parser.add_argument("--untrained", action="store_true", help="export a model whose weights are untrained")
+    parser.add_argument("--keep-samples", action="store_true", help="keep your real samples in the export, for check")
 
 
 def _fit_options(parser: Parser) -> None:
     _config_dir(parser)
     add = parser.add_argument
-    add("--max-memory", type=_option_type(units.parse_size), metavar="12GiB", help="on CUDA, with cache and context")
+    add("--max-memory", type=_option_type(units.parse_size), metavar="12GiB", help="the size of the card or container")
     add("--format", choices=["table", "json"], default="table", help="json gives a list of objects")
 
 
@@ -144,6 +150,7 @@ def _export_options(parser: Parser) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
     benchmarks = ["track", "inference", "train"]
     parser.add_argument("--benchmark", choices=benchmarks, help="default: the first of these that was measured")
+    _folder_options(parser)
     _check_options(parser)
 
 
@@ -183,7 +190,8 @@ def _compare_options(parser: Parser) -> None:
     add, share = parser.add_argument, _option_type(units.parse_share)
     add("--live", action="store_true", help="measure A against B now, in pairs; B defaults to A")
     add("--fail-above", type=share, metavar="5%", help="exit 1 on a confirmed regression in time or memory")
-    add("--require-verdict", action="store_true", help="exit 3 if a row could not be decided")
+    verdict = "exit 3 if a row could not be decided (default: with --fail-above)"
+    add("--require-verdict", action=argparse.BooleanOptionalAction, help=verdict)
     add("--drift", type=share, default=DEFAULT_DRIFT, metavar="30%", help="how far stored times may differ by chance")
     add("--format", choices=["table", "json", "markdown"], default="table", help="markdown is for a pull request")
     for side in "ab":

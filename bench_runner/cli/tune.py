@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from bench_runner.analysis.tuning import Limits
 from bench_runner.cli import attach
 from bench_runner.cli.upkeep import refresh_parquet
-from bench_runner.files.atomic import refuse_existing
+from bench_runner.files.atomic import refuse_unusable
 from bench_runner.plan.compose.composer import Composer
 from bench_runner.report import claims
 from bench_runner.report.console import make_console, say
@@ -30,6 +30,8 @@ def run(arguments: Namespace) -> int:
         *(arguments.over, arguments.step, arguments.max_size),
         *(arguments.max_error, arguments.min_snr, arguments.min_agreement, arguments.budget),
         arguments.out and str(arguments.out.expanduser().absolute()),
+        arguments.untrained,
+        arguments.keep_samples,
     )
     search = Search.plan(Composer(arguments.config_dir), arguments.overrides, wishes)
     return go_on(search, arguments.command_line, arguments.format)
@@ -38,7 +40,7 @@ def run(arguments: Namespace) -> int:
 def go_on(search: Search, command: str, form: str = "table", sweep: Sweep | None = None) -> int:
     store = Store(sweep.folder.parents[1] if sweep else search.config.output_dir)
     if search.out:
-        refuse_existing(Path(search.out))
+        refuse_unusable(Path(search.out))
     with Progress(sys.stderr, store) as progress:
         if not search.config.launcher.runs_here:
             job = partial(run_in_job, form=form)

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field
 from bench_runner import tree
 from bench_runner.config.choices import ChosenData, ChosenLauncher, ChosenMode, ChosenModel, Suite
 from bench_runner.config.setting import SETTING, Baseline, Setting
+from bench_runner.files.targets import is_saved_file
 from bench_runner.limits import MAX_RANKS, MAX_TIMEOUT_S
 from bench_runner.protocol import SampleSet
 from bench_runner.specs.benchmarks import STEP_SETTINGS, TrainSpec
@@ -53,14 +54,14 @@ class Verify(Section):
     tolerance: Annotated[Positive | None, Role.SHAPES_INT8] = None
     """The relative error that is allowed. Default: [by precision](../verification.md#change-the-tolerance)."""
     input: Annotated[Text | None, Role.PATH | Role.SHAPES_INT8] = None
-    """An audio, image or text file to verify on, and to calibrate int8 on. Default: `model.example`, or noise."""
+    """An audio, image or text file, or saved tensors, to verify on and to calibrate int8 on. Default:
+    `model.example`, or noise."""
     min_agreement: Annotated[Annotated[Positive, Field(le=1)] | None, Role.SHAPES_INT8] = None
-    """Judges by the share of labels that agree, such as 0.99, in place of the relative error. int8's default is 0.98,
-    with near ties forgiven."""
+    """The share of labels that must agree, such as 0.99. int8's default is 0.98, with near ties forgiven."""
     min_snr_db: Annotated[Positive | None, Role.SHAPES_INT8] = None
-    """Likewise by the signal-to-noise ratio. int8's default, for separation: 30."""
+    """The least signal-to-noise ratio, of each stem too. int8's default, for separation: 30."""
     min_cosine: Annotated[Annotated[Positive, Field(le=1)] | None, Role.SHAPES_INT8] = None
-    """Likewise by the mean cosine similarity of the items. int8's default, for other tasks: 0.99."""
+    """The least mean cosine similarity of the items. int8's default, for other tasks: 0.99."""
     stage: Literal["screen", "confirm"] | None = None
     """`tune` sets it. `screen` is one comparison, on the first half of the real input. `confirm` is the whole check,
     on the second half."""
@@ -188,7 +189,11 @@ class Config(Section):
         """The samples that it and its reference are run on, if not on a few calls."""
         if self.verify.stage and self.has_samples(benchmark):
             return "few" if self.verify.stage == "screen" and not self.is_lossy(benchmark) else "held_out"
-        return ("held_out" if self.precision.quantize else "any") if self.is_lossy(benchmark) else None
+        if self.is_lossy(benchmark):
+            return "held_out" if self.precision.quantize else "any"
+        if not self.suite[benchmark].verifies or self.sample_sources(benchmark)[1] != "data":
+            return None
+        return "any" if self._infers(benchmark) and self.precision.computes_in != "fp32" else "few"
 
     def _infers(self, benchmark: str) -> bool:
         return self.suite[benchmark].runs_model and not self.suite[benchmark].is_training
@@ -207,7 +212,7 @@ class Config(Section):
 
     @property
     def verifies_on_a_picture(self) -> bool:
-        if not (path := self.verify.input):
+        if not (path := self.verify.input) or is_saved_file(path):
             return False
         if self.model.makes_own_input:
             return (mimetypes.guess_type(path)[0] or "").startswith("image/")
@@ -251,7 +256,7 @@ class Config(Section):
         others += self.optimize.libraries_for(self.precision)
         if self.baseline.enabled and (resolved := self.baseline.resolved):
             others += resolved.optimize.libraries_for(resolved.precision)
-        if self.verify.input and not self.model.makes_own_input:
+        if self.verify.input and not (self.model.makes_own_input or is_saved_file(self.verify.input)):
             others.append("PIL" if self.verifies_on_a_picture else "soundfile")
         return dict.fromkeys(others, "This experiment") | dict.fromkeys(
             self.model.libraries, f"model={self.model.label}"

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from bench_runner.files.pictures import decode
-from bench_runner.specs.data import DataSpec
+from bench_runner.specs.preprocessing import RESAMPLING, Preprocessing
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -22,17 +22,38 @@ def pixels_of(image: "Image") -> Tensor:
 class Normaliser:
     """Turns 8-bit pixels into floats, for one image or a batch."""
 
-    def __init__(self, mean: Sequence[float], std: Sequence[float], device: torch.device | None = None) -> None:
-        self._mean, self._std = (torch.tensor(values, device=device).view(3, 1, 1) * 255 for values in (mean, std))
+    def __init__(self, preprocessing: Preprocessing, device: torch.device | None = None) -> None:
+        pair = preprocessing.mean, preprocessing.std
+        self._mean, self._std = (torch.tensor(values, device=device).view(-1, 1, 1) * 255.0 for values in pair)
+        self._is_bgr = preprocessing.is_bgr
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        mean, std = (self._mean, self._std) if pixels.shape[-3] == 3 else (self._mean.mean(), self._std.mean())
+        fits = pixels.shape[-3] == len(self._mean)
+        mean, std = (self._mean, self._std) if fits else (self._mean.mean(), self._std.mean())
+        pixels = pixels.flip(-3) if self._is_bgr else pixels
         return pixels.to(torch.float32, memory_format=torch.contiguous_format).sub_(mean).div_(std)
 
 
-def read_image(path: str, channels: int, height: int, width: int, data: DataSpec) -> Tensor:
-    """Resized and normalised, as (channels, height, width)."""
-    from PIL import Image
+def centre_view(image: "Image", size: tuple[int, int], preprocessing: Preprocessing) -> "Image":
+    """What a model is shown in evaluation. `size` is the width and the height."""
+    width, height = (max(side, int(side / preprocessing.centre_share)) for side in size)
+    if preprocessing.keeps_aspect:
+        if image.width * height > image.height * width:
+            width = int(image.width * height / image.height)
+        else:
+            height = int(image.height * width / image.width)
+    left, top = (width - size[0]) // 2, (height - size[1]) // 2
+    across, down = image.width / width, image.height / height
+    box = (
+        left * across,
+        top * down,
+        min(image.width, (left + size[0]) * across),
+        min(image.height, (top + size[1]) * down),
+    )
+    return image.resize(size, RESAMPLING.index(preprocessing.resampling), box)
 
-    resized = decode(path, path, channels).resize((width, height), Image.Resampling.BILINEAR)
-    return Normaliser(data.mean, data.std)(pixels_of(resized))
+
+def read_image(path: str, shape: Sequence[int], preprocessing: Preprocessing) -> Tensor:
+    """In that shape: channels, height and width."""
+    view = centre_view(decode(path, path, shape[0]), (shape[2], shape[1]), preprocessing)
+    return Normaliser(preprocessing)(pixels_of(view))

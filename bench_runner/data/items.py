@@ -10,6 +10,8 @@ from typing import Any
 from torch import Tensor
 from torch.utils.data import default_collate
 
+from bench_runner.specs.preprocessing import Preprocessing
+
 
 @dataclass(frozen=True)
 class Wanted:
@@ -25,10 +27,15 @@ class Wanted:
     example: Sequence[Tensor] = field(default=(), repr=False)  # a batch of noise
     with_dotted: bool = True  # whether the signature covers names such as "...Baby One More Time"
     warn: Callable[[str], None] = field(default=warnings.warn, repr=False)  # adds to the row's warnings
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    needs_labels: bool = True
+    class_names: Sequence[Sequence[str]] = ()  # for each of the model's classes, the names that it goes by
 
 
 class Items(ABC):
     """A data set, with reading kept apart from transforming, so that each can be timed."""
+
+    has_one_input = False  # Then whatever follows it in an item is a target.
 
     @abstractmethod
     def __len__(self) -> int: ...

@@ -1,10 +1,10 @@
 """Captures an unedited module as a graph with no side effects, for one shape of its input."""
 
-import linecache
 from collections import defaultdict, deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,19 +14,20 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.overrides import TorchFunctionMode, resolve_name
 from torch.utils import _pytree as pytree
 
+from bench_runner.exporting.guards import add_guards
 from bench_runner.exporting.istft import istft
 from bench_runner.exporting.skeleton import skeleton_of, take_apart
-from bench_runner.exporting.users_lines import current_line, line_of_error
 from bench_runner.models.precision import with_autocast
 from bench_runner.models.state import state_kept
-from bench_runner.portable.output_form import COMPUTED, Assumption, OutputForm
+from bench_runner.portable.assumptions import MOST_READ, Assumption
+from bench_runner.portable.output_form import COMPUTED, OutputForm
+from bench_runner.portable.users_lines import current_line, line_of_error
 from bench_runner.specs.precision import Precision
 from bench_runner.status import Unsupported
 
 _TESTS = (Tensor.__bool__, Tensor.is_nonzero, torch.is_nonzero)
 _READS = (Tensor.item, Tensor.tolist, Tensor.__int__, Tensor.__index__)
 _CONSTANTS = (type(None), bool, int, float, str)
-_MOST_READ = 1024  # values of one tensor
 Answers = dict[tuple[Any, str], deque[Any]]  # by the function and the line that called it
 LateForm = Callable[[], OutputForm]  # to call once tracing is over
 
@@ -42,13 +43,8 @@ def _is_read(function: Any, args: Any) -> bool:
     return function in _TESTS or (
         function in _READS
         and not (args[0].is_floating_point() or args[0].is_complex())
-        and args[0].numel() <= _MOST_READ
+        and args[0].numel() <= MOST_READ
     )
-
-
-def _is_assertion(line: str) -> bool:
-    file, _, number = line.rpartition(":")
-    return number.isdecimal() and linecache.getline(file, int(number)).lstrip().startswith("assert")
 
 
 class _Listening(TorchFunctionMode):
@@ -75,7 +71,7 @@ class _Tracing(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if _is_read(function, args) and (answers := self._answers.get((function, line := current_line()))):
             value = args[0] if function is Tensor.tolist else args[0].reshape(())
-            assumption = Assumption(line, answers[0], _is_assertion(line))
+            assumption = Assumption.at(line, answers[0])
             self.assumed.append((assumption, value.bool() if function in _TESTS else value.clone()))
             return answers.popleft()
         if function in (torch.istft, Tensor.istft):
@@ -90,12 +86,19 @@ class _Tracing(TorchFunctionMode):
 class _Wrapped(nn.Module):
     """Returns the model's output as it is where torch.export can, so that a saved program works without us."""
 
-    def __init__(self, model: nn.Module, new_tracing: Callable[[], _Tracing], keep: Callable[[LateForm], None]):
+    def __init__(
+        self,
+        model: nn.Module,
+        new_tracing: Callable[[], _Tracing],
+        keep: Callable[[LateForm], None],
+        assigned: list[str],
+    ):
         super().__init__()
+        self._assigned = assigned
         self.model, self._new_tracing, self._keep = model, new_tracing, keep
 
     def forward(self, *inputs: Tensor) -> Any:
-        with self._new_tracing() as tracing:
+        with _assignments_in_place(self.model, self._assigned), self._new_tracing() as tracing:
             output = self.model(*inputs)
         leaves, structure = pytree.tree_flatten(output)
         values = [leaf for leaf in leaves if isinstance(leaf, COMPUTED)]
@@ -112,9 +115,37 @@ class _Wrapped(nn.Module):
         return (returned, [value for _, value in tracing.assumed]) if tracing.assumed else returned
 
 
+@contextmanager
+def _assignments_in_place(model: nn.Module, names: list[str]) -> Iterator[None]:
+    """Turns `self.buffer = new` into a write to the buffer, which a graph can carry from one call to the next."""
+    places = [(model.get_submodule(path)._buffers, name) for path, _, name in (one.rpartition(".") for one in names)]
+    originals: list[Any] = [buffers[name] for buffers, name in places]
+    for (buffers, name), original in zip(places, originals, strict=True):
+        buffers[name] = original.clone()  # The model may return what it held before.
+    yield
+    for (buffers, name), original in zip(places, originals, strict=True):
+        original.copy_(buffers[name])
+        buffers[name] = original
+
+
+def _assigned_buffers(module: nn.Module, call: Callable[[], object]) -> list[str]:
+    """Those that the call replaces by a tensor of their own shape. Others are caches, which it fills once."""
+    before = dict(module.named_buffers())
+    call()
+    after = dict(module.named_buffers())
+    return [name for name, old in before.items() if after.get(name, old) is not old and after[name].shape == old.shape]
+
+
 def weight_name(target: str) -> str:
     """The model's own name for a weight of the captured program."""
     return target.removeprefix("model.")
+
+
+def forget_lines(program: ExportedProgram) -> None:
+    """They name the user's files."""
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
+            node.meta.pop("stack_trace", None)
 
 
 def capture(module: nn.Module, inputs: tuple[Tensor, ...], precision: Precision) -> Captured:
@@ -122,15 +153,19 @@ def capture(module: nn.Module, inputs: tuple[Tensor, ...], precision: Precision)
     device_type = inputs[0].device.type
     with state_kept(module), torch.no_grad(), torch.random.fork_rng([]):
         # This call also fills the model's caches, such as that of rotary embeddings, so that the graph only reads them.
+        forward, first_buffers = with_autocast(module, precision, device_type), dict(module.named_buffers())
         with _Listening() as heard:
-            with_autocast(module, precision, device_type)(*(x.clone() for x in inputs))
-        export = with_autocast(lambda *example: _export(module, example, heard.answers), precision, device_type, False)
-        captured: Captured = export(*inputs)
+            assigned = _assigned_buffers(module, lambda: forward(*(x.clone() for x in inputs)))
+        for name in assigned:  # The graph starts from the state that the model had.
+            path, _, own = name.rpartition(".")
+            module.get_submodule(path)._buffers[own] = first_buffers[name]
+        export = with_autocast(partial(_export, module, heard.answers, assigned), precision, device_type, False)
+        captured: Captured = export(inputs)
         _copy_caches(captured.program)
     return captured
 
 
-def _export(module: nn.Module, inputs: tuple[Tensor, ...], answers: Answers) -> Captured:
+def _export(module: nn.Module, answers: Answers, assigned: list[str], inputs: tuple[Tensor, ...]) -> Captured:
     """A number that is read stays a variable of the graph, unless Python needs its value."""
     tests = {key: own for key, own in answers.items() if key[0] in _TESTS}
     forms: list[LateForm] = []
@@ -141,7 +176,7 @@ def _export(module: nn.Module, inputs: tuple[Tensor, ...], answers: Answers) -> 
             tracings.append(_Tracing(given))
             return tracings[-1]
 
-        return torch.export.export(_Wrapped(module, new_tracing, forms.append), inputs, strict=False)
+        return torch.export.export(_Wrapped(module, new_tracing, forms.append, assigned), inputs, strict=False)
 
     try:
         try:
@@ -154,7 +189,9 @@ def _export(module: nn.Module, inputs: tuple[Tensor, ...], answers: Answers) -> 
         raise
     except Exception as error:
         raise Unsupported(_explain(error, tracings[-1].last if tracings else None)) from error
-    return Captured(program.run_decompositions({}), forms[-1]())
+    program = program.run_decompositions({})
+    add_guards(program, inputs)
+    return Captured(program, forms[-1]())
 
 
 def _explain(error: Exception, function: Any) -> str:

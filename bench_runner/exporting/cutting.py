@@ -14,9 +14,11 @@ from torch.fx import Graph, GraphModule, Node, map_arg
 from torch.utils import _pytree as pytree
 
 from bench_runner.exporting.capture import weight_name
+from bench_runner.exporting.differing_calls import differing_calls
+from bench_runner.exporting.guards import is_guard
 from bench_runner.exporting.rewrites import rewrite_for_runtimes
-from bench_runner.exporting.users_lines import line_of_node
 from bench_runner.portable.glue import Glue
+from bench_runner.portable.users_lines import line_of_node
 
 aten = torch.ops.aten
 _HEAVY = re.compile(r"aten\.(.*conv.*|linear|bilinear|matmul|.*mm|einsum|.*attention.*|lstm|gru|rnn_.*)\.")
@@ -58,6 +60,7 @@ class Cutter:
         rewrite_for_runtimes(self._graph, self._layers)
         self._fold()
         self._calls = [node for node in self._graph.nodes if node.op == "call_function" and node not in self._held]
+        self._differing = differing_calls(self._calls)
 
     def cut(self, refused: Collection[str]) -> Cut:
         """`refused` has the kinds of call that the runtime does not take."""
@@ -68,6 +71,7 @@ class Cutter:
         taken = heavy if any(map(_is_heavy, self._calls)) else {stage for stage in stages if stage % 2 == 0}
         groups = [(nodes, stage in taken) for stage, nodes in sorted(stages.items())]
         first_calls = [node for node in self._calls if node in stays and node.target is not operator.getitem]
+        first_calls = [node for node in first_calls if not is_guard(node)]
         in_torch: dict[str, str] = {}
         for node in sorted(first_calls, key=lambda node: not _is_heavy(node)):
             in_torch.setdefault(str(node.target).removesuffix(".default"), line_of_node(node))
@@ -111,6 +115,8 @@ class Cutter:
 
     def _must_stay(self, node: Node) -> bool:
         values = pytree.tree_leaves([one.meta.get("val") for one in (node, *node.all_input_nodes)])
+        if node in self._differing or is_guard(node):
+            return True
         return bool(_RANDOM.match(str(node.target))) or not all(map(_is_ordinary, values))
 
     def _stages(self, stays: set[Node]) -> dict[int, list[Node]]:

@@ -1,5 +1,6 @@
 """Rewrites calls of a captured graph as others that give the same values, and that the runtimes do better on."""
 
+import math
 from collections.abc import Collection
 
 import torch
@@ -53,4 +54,19 @@ def _convolve_each_half(glu: Node, weights: Collection[Node]) -> Node | None:
     return call(glu, aten.mul.Tensor, half(0), call(glu, aten.sigmoid.default, half(shape[0] // 2)))
 
 
-_REWRITES = {aten.linear.default: _transpose_in_advance, aten.glu.default: _convolve_each_half}
+def _zero_where_nothing_is_seen(attention: Node, weights: Collection[Node]) -> Node | None:
+    """A query whose keys are all masked gives zeros in PyTorch, and the mean of the values or NaN in a runtime."""
+    mask = arguments(attention)[3]
+    if mask is None:
+        return None
+    is_allowed = mask if mask.meta["val"].dtype == torch.bool else call(attention, aten.gt.Scalar, mask, -math.inf)
+    sees_a_key = call(attention, aten.any.dim, is_allowed, -1, True)
+    attended = attention.graph.node_copy(attention)
+    return call(attention, aten.where.ScalarOther, sees_a_key, attended, 0.0)
+
+
+_REWRITES = {
+    aten.linear.default: _transpose_in_advance,
+    aten.glu.default: _convolve_each_half,
+    aten.scaled_dot_product_attention.default: _zero_where_nothing_is_seen,
+}

@@ -2,12 +2,13 @@
 
 import os
 import secrets
-import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from bench_runner.errors import BenchError, UsageError
+from bench_runner.portable.unfinished import unfinished_folder
 
 
 class CannotWrite(BenchError):
@@ -56,21 +57,25 @@ def refusing_unwritable() -> Iterator[None]:
         raise UsageError(f"{error} Choose another output_dir.") from None
 
 
-def refuse_existing(folder: Path) -> None:
+def refuse_unusable(folder: Path) -> None:
+    """For a folder that `new_folder` is to make later."""
     is_free = not folder.is_symlink() and (not folder.exists() or (folder.is_dir() and not any(folder.iterdir())))
     if not is_free or folder.absolute() == Path.cwd():
         raise UsageError(f"{folder} exists already, and is not overwritten. Choose another folder, or remove it.")
+    parent = next(one for one in folder.absolute().parents if one.exists())
+    try:
+        tempfile.TemporaryDirectory(dir=parent, prefix=".").cleanup()
+    except OSError as error:
+        raise UsageError(f"{CannotWrite(folder, error)} Choose another folder.") from None
 
 
 @contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """Yields a temporary folder, which then becomes `path`. That may only be there already if it is empty."""
-    temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
-        temporary.mkdir(parents=True)
-        yield temporary
-        temporary.rename(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with unfinished_folder(path.parent) as temporary:
+            yield temporary
+            temporary.rename(path)
     except OSError as error:
         raise CannotWrite(path, error) from error
-    finally:
-        shutil.rmtree(temporary, ignore_errors=True)

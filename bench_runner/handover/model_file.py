@@ -15,7 +15,7 @@ from bench_runner.specs.benchmarks import STEP_SETTINGS, TrainSpec
 from bench_runner.specs.precision import Precision
 
 Releases = dict[str, str | None]
-_IMPORTED_LATE = re.compile(r"\b(in_[a-z]+|compiling)\.\w")  # once the versions are checked
+_IMPORTED_LATE = re.compile(r"\b(in_[a-z]+|compiling|tracing)\.\w")  # once the versions are checked
 
 _FOR_INFERENCE = """A model in its measured setting. README.md says what was measured.
 
@@ -47,7 +47,9 @@ class Member:
     otherwise: str | None  # the expression for inputs of other shapes
     splits_batches: bool
     warm_up_calls: int
-    positional: Sequence[str] | None = None  # if it takes more than flat tensors: its first parameters
+    keeps_state: bool = False
+    may_overflow: bool = False
+    pads_as_eager: bool = False
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,7 @@ class ModelFile:
     def _settings(self) -> str:
         switches = [f"switches.tf32({self._device_type!r}, {self.precision.tf32})", *self._threads * self._runs_torch]
         if self._device_type == "cuda":
+            switches.append(f"torch.cuda.device({self.device!r})")
             switches.append(f'switches.attribute(torch.backends.cudnn, "benchmark", {self.config.cudnn_benchmark})')
         switches += dict.fromkeys(switch for member in self.members for switch in member.recipe.switches)
         about = "What the measurement had switched. Each call runs in it, and puts it back afterwards."
@@ -146,20 +149,23 @@ class ModelFile:
             )
             code += [f"precision.weights_to(model, {dtype})"] * (self.precision.weights != "fp32")
             code += ["layout.weights_to_channels_last(model)"] * (layout and not member.is_quantized)
+            code += ["padding.pad_as_eager(model)"] * member.pads_as_eager
         code += [*recipe.code, f"model = precision.taking(model, {dtype}{', channels_last=True' * layout})"]
         code += ["inputs = [", *(f"    {_argument(one)}," for one in member.arguments), "]"]
         code += [f"for_other_shapes = {member.otherwise}"] * bool(member.otherwise)
         more = f", for_other_shapes, splits_batches={member.splits_batches}" if member.otherwise else ""
-        runner = f"calling.Runner(model, inputs, {self.device!r}, settings, original{more})"
+        saved = f"storage.SavedModel(HERE / {self.saved!r}{part})"
+        if not member.keeps_state:
+            code.append(f"in_fp32 = {saved if recipe.takes_module else 'original'}")
+            more += ", in_fp32=in_fp32"
+        if member.may_overflow:
+            more += ", may_overflow=True"
+        code.append(f"runner = calling.Runner(model, inputs, {self.device!r}, settings, original{more})")
         if member.warm_up_calls:
-            code += [f"runner = {runner}"]
-            runner = f'runner.warm_up(storage.read(folder / "example.pt"), calls={member.warm_up_calls})'
-        if member.positional is not None:
-            code += [f"runner = {runner}"]
-            runner = f'arguments.AsMeasured(runner, storage.read(HERE / "arguments.pt"), {list(member.positional)})'
-        code.append(f"return {runner}")
+            code.append(f'runner.warm_up(storage.read(folder / "example.pt"), calls={member.warm_up_calls})')
+        code.append('return arguments.Bound(runner, *storage.read(HERE / "arguments.pt"))')
         folder = [f"folder = HERE / {member.folder!r}"] * any("folder" in line for line in code)
-        return [*_late_imports(code), f"original = storage.SavedModel(HERE / {self.saved!r}{part})", *folder, *code]
+        return [*_late_imports(code), f"original = {saved}", *folder, *code]
 
     def _for_training(self, options: TrainSpec) -> list[str]:
         precision, code = self.precision, self.members[0].recipe.code
@@ -215,7 +221,8 @@ def _late_imports(code: Sequence[str]) -> list[str]:
 
 
 def _argument(one: Argument) -> str:
-    return f"calling.Argument({one.name!r}, {list(one.axes)}, measured={list(one.measured)}, dtype={one.dtype})"
+    more = f", calibrated={one.calibrated}" if one.calibrated else ""
+    return f"calling.Argument({one.name!r}, {list(one.axes)}, measured={list(one.measured)}, dtype={one.dtype}{more})"
 
 
 def _passes(runner: str, passes: Passes) -> str:

@@ -6,7 +6,9 @@ import functools
 import importlib.metadata
 import io
 import sys
-from collections.abc import Iterator
+import tempfile
+from argparse import Namespace
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
@@ -17,6 +19,8 @@ import torch
 from packaging.requirements import Requirement
 from torch.nn.utils import parametrize
 
+from bench_runner.files.archives import drop_members
+from bench_runner.handover.used_code import UsedNames
 from bench_runner.models.source_files import is_users
 from bench_runner.portable.needs import release_of
 from bench_runner.portable.storage import HOME
@@ -67,7 +71,10 @@ def _by_value() -> Iterator[set[str]]:
 
 
 def _saved_script(script: Any) -> tuple[Any, ...]:
-    return torch.jit.load, (io.BytesIO(script.save_to_buffer()),)
+    with tempfile.NamedTemporaryFile() as file:
+        script.save(file.name)
+        drop_members(Path(file.name), ".debug_pkl")
+        return torch.jit.load, (io.BytesIO(Path(file.name).read_bytes()),)
 
 
 def _alias_of(kind: type) -> str | None:
@@ -80,39 +87,75 @@ def _cached(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
-def write(value: Any, file: Path) -> set[str]:
-    """For `storage.read`. Returns the packages that reading needs."""
-    modules: set[str] = set()
+class _WithCode(cloudpickle.Pickler):  # type: ignore[misc]
+    """A subclass gives it these."""
 
-    class WithCode(cloudpickle.Pickler):  # type: ignore[misc]
-        def reducer_override(self, one: Any) -> Any:
-            if isinstance(one, CodeType):
-                imported = (step.argval for step in dis.get_instructions(one) if step.opname == "IMPORT_NAME")
-                modules.update(["python", *(name for name in imported if name in sys.modules)])
-            elif isinstance(one, ModuleType):
-                modules.add(one.__name__)
-                if one.__name__ in copied:  # In two steps, since modules may import each other.
-                    return ModuleType, (one.__name__,), {k: v for k, v in vars(one).items() if not k.startswith("__")}
-                if type(one) is not ModuleType and sys.modules.get(one.__name__) is one:  # as torch.backends
-                    return importlib.import_module, (one.__name__,)
-            elif isinstance(one, type | FunctionType | _Cached):
-                modules.add(str(one.__module__))
-                if isinstance(one, _Cached) and one.__module__ in copied:
-                    return _cached, (one.__wrapped__, one.cache_parameters())
-                if isinstance(one, type) and one.__module__ not in copied and (alias := _alias_of(one)):
-                    return getattr, (sys.modules[one.__module__], alias)
-            elif isinstance(one, torch.jit.ScriptModule | torch.jit.ScriptFunction):
-                return _saved_script(one)
-            elif isinstance(one, torch.nn.Module) and parametrize.is_parametrized(one):  # It refuses by itself.
-                return copyreg.__newobj__, (type(one),), vars(one)  # type: ignore[attr-defined]
-            reduced = super().reducer_override(one)
-            if isinstance(one, FunctionType) and reduced is not NotImplemented:
-                reduced[2][1]["__annotations__"] = {}  # which would bring along all that they name
+    copied: set[str]
+    used: UsedNames
+    modules: set[str]  # that it has referred to
+    is_model: bool  # Other values are handed to the user whole.
+
+    def reducer_override(self, one: Any) -> Any:
+        if isinstance(one, CodeType):
+            imported = (step.argval for step in dis.get_instructions(one) if step.opname == "IMPORT_NAME")
+            self.modules.update(["python", *(name for name in imported if name in sys.modules)])
+            self.used.add(one)
+            return self.dispatch_table[CodeType](one.replace(co_filename=Path(one.co_filename).name))
+        if isinstance(one, ModuleType):
+            return self._module(one)
+        if isinstance(one, type | FunctionType | _Cached):
+            return self._definition(one)
+        if isinstance(one, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+            return _saved_script(one)
+        if isinstance(one, torch.nn.Module) and parametrize.is_parametrized(one):  # It refuses by itself.
+            return copyreg.__newobj__, (type(one),), vars(one)  # type: ignore[attr-defined]
+        is_settings = isinstance(one, Namespace | SimpleNamespace) or type(one).__name__.endswith("Config")
+        if self.is_model and (is_settings or isinstance(one, torch.nn.Module) or type(one).__module__ in self.copied):
+            reduced = one.__reduce_ex__(self.proto)
+            if isinstance(reduced, tuple) and len(reduced) > 2 and type(reduced[2]) is dict:
+                return *reduced[:2], self.used.of_instance(one, reduced[2]), *reduced[3:]
+        return NotImplemented
+
+    def _module(self, one: ModuleType) -> Any:
+        self.modules.add(one.__name__)
+        if one.__name__ in self.copied:  # In two steps, since modules may import each other.
+            return ModuleType, (one.__name__,), self.used.of_module(one)
+        if type(one) is not ModuleType and sys.modules.get(one.__name__) is one:  # as torch.backends
+            return importlib.import_module, (one.__name__,)
+        return NotImplemented
+
+    def _definition(self, one: Any) -> Any:
+        self.modules.add(str(one.__module__))
+        if isinstance(one, _Cached) and one.__module__ in self.copied:
+            return _cached, (one.__wrapped__, one.cache_parameters())
+        if isinstance(one, type) and one.__module__ not in self.copied and (alias := _alias_of(one)):
+            return getattr, (sys.modules[one.__module__], alias)
+        reduced = super().reducer_override(one)
+        if reduced is NotImplemented or len(reduced) < 3:
             return reduced
+        members, slots = reduced[2]
+        if isinstance(one, FunctionType):
+            self.used.add(one.__code__)
+            slots["__annotations__"] = {}  # which would bring along all that they name
+            slots["__globals__"] = self.used.without_secrets(slots["__globals__"])
+            for namespace in (reduced[1][1], slots["__globals__"]):
+                namespace.pop("__path__", None)
+                if "__file__" in namespace:
+                    namespace["__file__"] = Path(namespace["__file__"]).name
+        elif self.is_model and one.__module__ in self.copied:
+            members = self.used.of_class(one, members)
+        return *reduced[:2], (members, slots), *reduced[3:]
 
+
+def write(value: Any, file: Path, entry_points: Collection[str] = ()) -> set[str]:
+    """For `storage.read`. Returns the packages that reading needs. `entry_points` are a model's methods to keep."""
     with _by_value() as copied:
+        used, modules = UsedNames(copied, entry_points), set[str]()
+        given = {"copied": copied, "used": used, "modules": modules, "is_model": isinstance(value, torch.nn.Module)}
+        pickler = type("Pickler", (_WithCode,), given)
         try:
-            torch.save(value, file, pickle_module=SimpleNamespace(__name__="cloudpickle", Pickler=WithCode))
+            _find_used_names(value, pickler, used)
+            torch.save(value, file, pickle_module=SimpleNamespace(__name__="cloudpickle", Pickler=pickler))
         except (OSError, MemoryError):
             raise
         except Exception as error:
@@ -123,3 +166,16 @@ def write(value: Any, file: Path) -> set[str]:
     needed = {name for name in packages if name} | (modules & {"python"})
     file.with_suffix(".needs").write_text("".join(f"{name}=={release_of(name)}\n" for name in sorted(needed - _STEADY)))
     return needed - {"python"}
+
+
+def _find_used_names(value: Any, pickler: type, used: UsedNames) -> None:
+    """Each pass takes in the code that the last one's names lead to."""
+
+    class WithoutTensors(pickler):  # type: ignore[misc]
+        def persistent_id(self, one: Any) -> int | None:
+            return 0 if isinstance(one, torch.storage.TypedStorage | torch.UntypedStorage) else None
+
+    count = 0
+    while count < len(used.names):
+        count = len(used.names)
+        WithoutTensors(io.BytesIO(), protocol=2).dump(value)

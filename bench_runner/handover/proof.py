@@ -3,6 +3,7 @@
 import runpy
 import sys
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,11 @@ from torch import Tensor, nn
 from bench_runner.benchmarks.benchmark import Benchmark, Setup
 from bench_runner.benchmarks.input_guard import InputGuard
 from bench_runner.benchmarks.step_settings import Piece, joined, piece_of
+from bench_runner.handover.isolation import without_bench_runner
+from bench_runner.handover.reading import read_calls
 from bench_runner.handover.writer import CODE, SAMPLES
 from bench_runner.models.checking.transcript import Transcript, on_host
+from bench_runner.models.examples.resizing import items_of
 from bench_runner.models.model import disable_dropout
 from bench_runner.models.objective import numbered
 from bench_runner.models.state import save_state, seed_everything
@@ -38,21 +42,31 @@ class ExportedWork(Benchmark):
         sys.dont_write_bytecode = True
         folder, self.side = Path(side["folder"]), side["side"]
         own = folder / CODE[self.side]
-        self.code = runpy.run_path(str(own if own.exists() or self.side != "baseline" else folder / CODE["reference"]))
-        seed_everything(self.config.seed)
-        self.loaded = self.code["load"]()
-        self.saved = self.code["storage"].read(folder / SAMPLES)
+        with without_bench_runner():
+            self.code = runpy.run_path(
+                str(own if own.exists() or self.side != "baseline" else folder / CODE["reference"])
+            )
+            seed_everything(self.config.seed)
+            self.loaded = self.code["load"]()
+        self.saved = self.code["storage"].read(Path(side["samples"] or folder / SAMPLES))
+        if side["input"]:
+            original = partial(self.code["storage"].read, folder / "original.pt")
+            self.saved["claim"] = read_calls(side["input"], self.saved, folder, original)
+            self.verified_items = sum(items_of(inputs[:1]) for method, inputs in self.saved["claim"] if not method)
         self.calls = self.saved[side["calls"]]
         self.inputs = self.inputs_of(0)
         self.guard = InputGuard([x for x in self.inputs if isinstance(x, Tensor)])
 
     def inputs_of(self, call: int) -> tuple[Any, ...]:
-        return tuple(x.clone() if isinstance(x, Tensor) else x for x in self.calls[call][1])
+        return tuple(x.clone() if isinstance(x, Tensor) else x for x in self._awkward or self.calls[call][1])
+
+    def awkward_inputs(self, is_rounded: bool) -> dict[str, tuple[Tensor, ...]]:
+        return {} if self.calls[0][0] else self.awkward_forms_of(self.inputs_of(0), is_rounded)
 
     def calls_to_verify(self) -> Iterable[int]:
         return range(1, len(self.calls) + 1)
 
-    def problem(self) -> None:
+    def problem(self) -> str | None:
         return None
 
 
@@ -63,20 +77,34 @@ class ExportedInference(ExportedWork):
         super().__init__(setup, side)
         torch.set_grad_enabled(self.side == "export")
         runners = [one.run for one in self.loaded.models] if hasattr(self.loaded, "separate") else [self.loaded]
-        if self.verifying and self.side == "reference":
-            self.verifying(nn.ModuleList(one.original.module for one in runners))
+        self._runners = [getattr(one, "runner", one) for one in runners]
+        self.may_refuse = True
+        if self.verifying:
+            with without_bench_runner():
+                originals = nn.ModuleList(one.original.module for one in runners)
+            if self.side == "reference":
+                self.verifying(originals)
+                self.eager_module = originals
         is_bare = self.side == "baseline" and not self.calls[0][0]
         self._forward = runners[0].original.module if is_bare else self._method(0)
 
     def step(self) -> None:
         self._forward(*self.inputs)
 
+    def problem(self) -> str | None:
+        if any(getattr(one, "unproven_calls", 0) for one in self._runners):
+            return "The export hands this input to the original model, so its speed-up cannot be measured on it."
+        return None
+
     def record_call(self, call: int, record: Transcript, reseed: Callable[[], None]) -> None:
-        output, is_track = self._method(call - 1)(*self.inputs_of(call - 1)), self.calls[call - 1][0]
+        place = 0 if self._awkward else call - 1
+        method, inputs, is_track = self._method(place), self.inputs_of(place), self.calls[place][0]
+        with without_bench_runner():
+            output = method(*inputs)
         if self.calls is self.saved["claim"]:
-            record.add_output(output, None if is_track else self.saved["output_key"])
+            record.add_output(output[None] if is_track else output, None if is_track else self.saved["output_key"])
         else:
-            record.add_output({f"of call {call}": output}, None)
+            record.add_output({f"of call {place + 1}": output}, None)
 
     def _method(self, call: int) -> Callable[..., Any]:
         name = self.calls[call][0]
@@ -125,7 +153,7 @@ class ExportedTraining(ExportedWork):
         elif self.options.optimizer == "none":
             self._optimizer = _Idle(weights, {})
         else:
-            self._optimizer = make_optimizer(list(weights), self.options)
+            self._optimizer = make_optimizer(list(weights), self.options, self.saved.get("optimizer"))
         self._step = self.code["wrap"](module, self._optimizer, self._loss) if self.side == "export" else self._bare
 
     def _loss(self, forward: Callable[..., Any], *inputs: Tensor, items: Tensor | None = None) -> Tensor:
@@ -157,7 +185,8 @@ class ExportedTraining(ExportedWork):
             restore()
             reseed()
             self._outputs.clear()
-            loss = self._step(*self.inputs_of(call - 1), items=self._items)
+            with without_bench_runner():
+                loss = self._step(*self.inputs_of(call - 1), items=self._items)
             if self._optimizer.gradients:
                 break
         pairs = zip(self._names, self._optimizer.gradients or (), strict=False)

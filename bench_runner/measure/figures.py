@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from bench_runner import units
 from bench_runner.analysis.growth import keeps_slowing
+from bench_runner.analysis.loss import is_untrained
 from bench_runner.analysis.statistics import summarise_times
 from bench_runner.config.config import NOISE
 from bench_runner.measure.subject import Subject
@@ -114,6 +115,6 @@ def warnings_of(subject: Subject, values: ByColumn, processes: Sequence[Process]
         warnings.append(f"Only {types['int8']} of its {sum(types.values())} layers compute in int8.")
     if values.get("cut_tracks"):
         warnings.append(f"{values['cut_tracks']} of the tracks were cut at suite.validate.max_length.")
-    if subject.options.is_one_pass and values["weights"] == "random":
-        warnings.append("The weights are random, so the quality means nothing. Give model.checkpoint.")
+    if subject.options.is_one_pass and is_untrained(values):
+        warnings.append("The weights are untrained, so the quality means nothing. Give model.checkpoint.")
     return warnings

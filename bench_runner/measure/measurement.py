@@ -18,11 +18,12 @@ from bench_runner.measure.subject import Site, Subject
 from bench_runner.measure.telemetry import Telemetry
 from bench_runner.measure.timing import time_alone
 from bench_runner.measure.verification import verify
+from bench_runner.measure.weights import examine_weights
 from bench_runner.measure.what_fits import what_would_fit
 from bench_runner.plan.pins import check_pinned_files
 from bench_runner.specs.benchmarks import PipelineSpec
 from bench_runner.specs.columns import ByColumn
-from bench_runner.status import Status
+from bench_runner.status import Status, is_failure
 from bench_runner.store.record import Result, now
 from bench_runner.supervisor.process import WorkerFailed
 
@@ -76,12 +77,27 @@ def _alone(subject: Subject, facts: ByColumn, started_at: str) -> Result:
             f"The gradients overflowed in every step, so no update ran. Lower suite.{subject.benchmark}.loss_scale."
         )
     problem = problem and problem + made_up_inputs_hint(subject.config) * ("NaN" in problem)
+    if values["weights"] == "factory" and _depends_on_training(subject):
+        values["seeded_weights"] = examine_weights(subject)["seeded_weights"]
     warnings = [*warnings_of(subject, values, processes), *telemetry.warnings()]
     if subject.config.profile and options.runs_model:
         profiled, failures = profile(subject, values)
         values, warnings = values | profiled, warnings + failures
     status, samples = Status.MISMATCH if problem else Status.OK, [process.seconds for process in processes]
     return Result(subject.benchmark, status, started_at, problem, values, warnings, samples, telemetry.series)
+
+
+def _depends_on_training(subject: Subject) -> bool:
+    """Whether the row's figures say something of quality, or it is a probe that a search goes by."""
+    config = subject.config
+    is_probe = config.save_allocations and not config.is_memory_probe
+    return subject.options.is_one_pass or is_probe or _wants_verifying(subject)
+
+
+def _wants_verifying(subject: Subject) -> bool:
+    config = subject.config
+    differs = not is_baseline(config, subject.benchmark) or config.has_step_settings
+    return subject.options.verifies and config.verify.enabled and (differs or not config.setting.is_out_of_the_box)
 
 
 def _compared(subject: Subject, result: Result) -> Result:
@@ -93,14 +109,15 @@ def _compared(subject: Subject, result: Result) -> Result:
         _add_scaling(subject, result)
     # Only the reference tells an overflow from a mask.
     must_verify = result.values.get("output_has_infinity") and not config.setting.is_out_of_the_box
-    is_wanted = config.verify.enabled and (differs or config.has_step_settings or not config.setting.is_out_of_the_box)
-    if subject.options.verifies and (must_verify or is_wanted):
+    if _wants_verifying(subject) or (must_verify and subject.options.verifies):
         with _one_rank_of(subject, result) as single:
             verification = verify(single if subject.ranks > 1 else subject, result.values)
         result.values.update(verification.values)
         result.warnings.extend(verification.warnings)
         if verification.problem:
             result = replace(result, status=verification.status, error=verification.problem)
+        if is_failure(result.status):
+            return result
     if subject.options.pairs and config.baseline.enabled and differs and not result.values.get("keeps_growing"):
         speedup = measure_speedup(subject, result.values)
         result.values.update(speedup.values)

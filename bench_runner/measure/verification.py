@@ -7,25 +7,36 @@ from dataclasses import dataclass, field
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 from bench_runner.analysis.judging import Judgement, judge
+from bench_runner.analysis.loss import LEAST_LABELS, MOST_UPDATE_ROUNDING, ONE_PICTURE, is_untrained
 from bench_runner.config.baseline import at_batch, reference_of, variant_of
 from bench_runner.config.config import NOISE, Config
 from bench_runner.config.task_limits import INT8_TOLERANCE, TaskLimits, limits_of
 from bench_runner.config.variants import first_values, typed, worth_naming
 from bench_runner.measure.subject import Subject
-from bench_runner.protocol import OTHER_SEEDS, OTHER_TORCH_SEED, Build, Compared, Findings, Overlap, Requests, Seen
+from bench_runner.protocol import (
+    OTHER_SEEDS,
+    OTHER_TORCH_SEED,
+    Build,
+    Compared,
+    Findings,
+    Overlap,
+    Requests,
+    Seen,
+    Trial,
+)
 from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.devices import kind_of
-from bench_runner.status import BAKED_BRANCH, OTHER_STATISTICS, Status
+from bench_runner.status import BAKED_BRANCH, OTHER_STATISTICS, Status, is_failure
 from bench_runner.supervisor.process import WorkerFailed
 
 # The relative error that is allowed. docs/reference/verification.md has the evidence.
 TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 1e-2, "bf16": 5e-2, "int8": INT8_TOLERANCE}
 _STAND_IN_WEIGHTS = {"random": "random weights", "partial": "partly random weights", "factory": "the factory's weights"}
-_ALL_KINDS = ("output", "labels", "loss", "gradient", "layer", "state")
+_ALL_KINDS = ("output", "labels", "loss", "gradient", "layer", "state", "update", "awkward")
 _HIDDEN = TOLERANCES["fp32"]  # the effect below which no precision's check would see a layer
 _MOST_HIDDEN_SHARE = 0.01
 _NAMED = 3
-_LEAST_LABELS = 20
+_LEAST_WITH_DROPOUT = 0.02  # The gradient's limit where both sides drew alike, since rounding can flip a ReLU.
 _LONG_CHUNK = 2 * 44_100
 
 P = ParamSpec("P")
@@ -35,6 +46,7 @@ R = TypeVar("R")
 class Examiner(Protocol):
     def __call__(
         self,
+        trial: Trial,
         purpose: str,
         config: Config,
         request: Callable[Concatenate[Requests, Build, str, P], R],
@@ -89,12 +101,17 @@ def judged(
 def widened_kinds(config: Config, benchmark: str) -> list[str]:
     """Through ReLUs and batch statistics, rounding can move a right gradient a thousand times more than an output."""
     if config.verify.tolerance:
-        return ["layer"]
-    return [kind for kind in _ALL_KINDS if kind != "loss"] if config.suite[benchmark].is_training else ["labels"]
+        return ["layer", "update", "awkward"]
+    return (
+        [kind for kind in _ALL_KINDS if kind != "loss"]
+        if config.suite[benchmark].is_training
+        else ["labels", "awkward"]
+    )
 
 
 def verify(subject: Subject, measured: ByColumn) -> Verification:
     def ask(
+        trial: Trial,
         purpose: str,
         config: Config,
         request: Callable[Concatenate[Requests, Build, str, P], R],
@@ -106,6 +123,7 @@ def verify(subject: Subject, measured: ByColumn) -> Verification:
             build = subject.build | {"config": config.plain()}
             if samples := subject.config.sample_set(subject.benchmark):
                 build["samples"] = samples
+            build["trial"] = trial
             return worker.call(request, build, folder, *args, **kwargs)
 
     batch_size = subject.config.batch_size_of(subject.benchmark)
@@ -120,10 +138,19 @@ def verify(subject: Subject, measured: ByColumn) -> Verification:
             if failure.status == Status.UNSUPPORTED and BAKED_BRANCH in str(failure):
                 return Verification({"verification": "failed"}, str(failure), status=Status.UNSUPPORTED)
             # The kernel's own way of saying out of memory is SIGKILL.
-            if batch_size // 2 < least or not (failure.status == Status.OOM or "SIGKILL" in str(failure)):
-                warning = f"The output could not be verified: {failure}"
-                return Verification({"verification": "skipped"}, warnings=[warning])
+            is_too_large = failure.status == Status.OOM or "SIGKILL" in str(failure)
+            if not is_too_large or batch_size // 2 < least:
+                return _unverified(failure)
             batch_size //= 2
+
+
+def _unverified(failure: WorkerFailed) -> Verification:
+    """A check that broke is a failure. That eager fp32 does not fit on the device is an answer."""
+    values, cause = {"verification": "skipped"}, f"The output could not be verified: {failure}"
+    if failure.status == Status.OOM:
+        return Verification(values, warnings=[cause])
+    status = failure.status if is_failure(failure.status) else Status.ERROR
+    return Verification(values, f"{cause} verify.enabled=false measures it unchecked.", status=status)
 
 
 class Check:
@@ -137,7 +164,9 @@ class Check:
         self._is_training, self._is_lossy = config.suite[benchmark].is_training, config.is_lossy(benchmark)
         self._is_other_model = self._reference.model != config.model
         self._shares_weights = shares_weights(config, benchmark, weights)
-        self._weights = weights
+        self._weights, self._is_untrained = weights, is_untrained(measured)
+        self._trial: Trial = "usual" if config.verify.stage == "screen" else "awkward"
+        self._has_dropout = False
         accumulates = getattr(config.suite[benchmark], "accumulate", None)
         self._has_other_statistics = bool(accumulates and measured.get("batch_norm_layers"))
         self._overlap: Overlap | None = None  # with another model, from the first comparison
@@ -159,22 +188,24 @@ class Check:
         if problem:
             first = {key: first_values(self._config.plain())[key] for key in changed}
             problem = f"Against {typed(worth_naming(first)) or 'the plain step'}: {problem}"
-            if not (self._is_lossy or self._is_training):
-                problem += " If it is meant to lose some quality, set verify.min_snr_db, min_agreement or min_cosine."
+            if not (self._is_training or self._may_differ()):
+                problem += " If it is meant to lose some quality, set verify.tolerance, min_snr_db or min_cosine."
         return Verification(values, problem, warnings)
 
     def _by_task(self) -> Verification:
         """Such a loss depends on the very weights and inputs, so made-up ones would say nothing about it."""
         config, limits = self._config, limits_of(self._config)
-        compared = self._against_reference("verification")
-        values = compared["columns"] | self._basis() | {"verified_with_made_up_weights": False}
+        compared = self._against_reference("verification", "usual")
+        values = compared["columns"] | self._basis(compared["columns"]) | {"verified_with_made_up_weights": False}
         values["tolerance"] = limits.tolerance if math.isfinite(limits.tolerance) else None
         if problem := limits.shortfall(compared):
             return Verification(values | {"verification": "failed"}, problem)
+        if not self._may_differ():
+            return self._by_rounding()
         if (source := config.sample_sources(self._benchmark)[1]) == NOISE:
             warning = "Its loss was checked only on noise, so it is never recommended. Give data or verify.input."
             return Verification(values | {"verification": "noise_only"}, warnings=[warning])
-        if self._weights in ("random", "partial"):
+        if self._is_untrained:
             warning = "Untrained weights do not show what it costs in quality. Give model.checkpoint."
             return Verification(values | {"verification": "blind"}, warnings=[warning])
         if config.verify.stage == "screen":
@@ -186,27 +217,39 @@ class Check:
             found.values["verification"] = "partial"
         return Verification(found.values, warnings=found.warnings + doubts)
 
+    def _may_differ(self) -> bool:
+        """By more than rounding. A limit on labels alone allows that only to int8 and to other weights."""
+        config, overlap = self._config, self._overlap
+        if config.precision.quantize:
+            return True
+        if not (self._is_lossy and variant_of(config, self._benchmark)):
+            return False
+        has_other_weights = bool(overlap and (overlap["differing"] or not overlap["is_whole"]))
+        return has_other_weights or bool(
+            config.verify.tolerance or config.verify.min_snr_db or config.verify.min_cosine
+        )
+
     def _doubts(self, values: ByColumn, source: str, limits: TaskLimits) -> Iterator[str]:
         model = self._config.model
         if source == "verify.input" and self._config.verifies_on_a_picture:
             yield "It was checked on views of one picture. Give data, for a loss that holds for other pictures."
         elif limits.min_agreement and values["verified_classes"] == 1:
             yield "All samples have one label, so their agreement says little. Give data of several classes."
-        elif limits.min_agreement and model.task_name == "classification" and values["verified_items"] < _LEAST_LABELS:
-            yield f"Only {values['verified_items']} labels were compared. Give data with {2 * _LEAST_LABELS} or more."
+        elif limits.min_agreement and model.task_name == "classification" and values["verified_items"] < LEAST_LABELS:
+            yield f"Only {values['verified_items']} labels were compared. Give data with {2 * LEAST_LABELS} or more."
 
-    def _against_reference(self, purpose: str) -> Compared:
-        self._ask("the reference output", self._reference, Requests.reference)
+    def _against_reference(self, purpose: str, trial: Trial) -> Compared:
+        self._ask(trial, "the reference output", self._reference, Requests.reference, self._type != "fp32")
         if not self._is_other_model:
-            return self._ask(purpose, self._config, Requests.check)
+            return self._ask(trial, purpose, self._config, Requests.check)
         shares = self._shares_weights or self._overlap is not None
-        compared = self._ask(purpose, self._config, Requests.check_variant, shares)
+        compared = self._ask(trial, purpose, self._config, Requests.check_variant, shares)
         self._overlap = self._overlap or compared["overlap"]
         return compared
 
     def _by_rounding(self) -> Verification:
         own_columns, own = self._compare("verification", self._tolerance, widened_kinds(self._config, self._benchmark))
-        values = own_columns | self._basis() | self._limit_of(own)
+        values = own_columns | self._basis(own_columns) | self._limit_of(own)
         if own.own:
             values["self_error"] = _headline_error(own.own)
         if ended := _ended_by(own, values):
@@ -227,17 +270,31 @@ class Check:
             shown = dict.fromkeys(own_columns) | columns | self._limit_of(last)
             if ended := _ended_by(last, values | shown, "With made-up weights, under which more of the model shows: "):
                 return ended
+        if self._has_dropout and (ended := self._by_randomness(values, last)):
+            return ended
         return self._by_what_was_seen(values, survey["layers"], own, last)
+
+    def _by_randomness(self, values: ByColumn, judgement: Judgement) -> Verification | None:
+        """The comparisons so far had dropout off. This one adds a column, and returns a failure if there is one."""
+        found = self._against_reference("its randomness", "dropout")["randomness"]
+        error, problem = found["gradient_error"], found["problem"]
+        values["randomness"] = "by amount" if error is None else "exactly"
+        if error is not None and error > (limit := max(2 * judgement.limits["gradient"], _LEAST_WITH_DROPOUT)):
+            problem = f"the outputs agree, but the gradient differs by {error:.2g}, and {limit:.2g} is allowed"
+        return Verification(values | {"verification": "failed"}, f"With dropout on, {problem}.") if problem else None
 
     def _limit_of(self, judgement: Judgement) -> dict[str, float | None]:
         limit = judgement.limits.get("gradient", self._tolerance)
         return {"tolerance": limit if math.isfinite(limit) else None}
 
-    def _basis(self) -> ByColumn:
+    def _basis(self, columns: ByColumn) -> ByColumn:
+        has_samples = "verified_items" in columns or not self._is_training
         is_real = self._config.verify.input or self._config.suite[self._benchmark].has_real_input
         is_real = is_real or self._config.model.has_real_example
-        is_real = is_real or (self._config.data.is_real and bool(self._config.sample_set(self._benchmark)))
+        is_real = is_real or (self._config.data.is_real and has_samples)
         stand_ins = [None if is_real else "noise", self._stand_in]
+        if "verified_items" in columns and self._config.verifies_on_a_picture:
+            stand_ins[0] = ONE_PICTURE
         return {
             "verified_batch_size": self._config.batch_size_of(self._benchmark),
             "verified_on": " and ".join(filter(None, stand_ins)) or "real input and weights",
@@ -245,11 +302,12 @@ class Check:
 
     def _compare(self, purpose: str, tolerance: float, widened: Collection[str]) -> tuple[ByColumn, Judgement]:
         def control(jitter_share: float, seed: int) -> Findings:
-            return self._ask("eager fp32 against itself", self._reference, Requests.check, jitter_share, seed)[
-                "findings"
-            ]
+            return self._ask(
+                self._trial, "eager fp32 against itself", self._reference, Requests.check, jitter_share, seed
+            )["findings"]
 
-        compared = self._against_reference(purpose)
+        compared = self._against_reference(purpose, self._trial)
+        self._has_dropout |= compared["has_dropout"]
         judgement = judged(
             self._config, self._benchmark, self._device, compared["findings"], control, tolerance, widened
         )
@@ -258,7 +316,13 @@ class Check:
     def _survey(self, may_change: bool) -> Seen:
         def at(config: Config) -> Seen:
             return self._ask(
-                "what the check can see", config, Requests.survey, self._tolerance, bool(self._stand_in), may_change
+                "usual",
+                "what the check can see",
+                config,
+                Requests.survey,
+                self._tolerance,
+                bool(self._stand_in),
+                may_change,
             )
 
         if smaller := self._smaller_input():
@@ -282,7 +346,9 @@ class Check:
         self, values: ByColumn, layers: dict[str, list[float]], own: Judgement, last: Judgement
     ) -> Verification:
         """With trained weights, a layer that shows too little to be checked also matters too little to do harm."""
-        limit = max(limit for name, limit in last.limits.items() if name.startswith("output"))
+        limit = max(
+            [limit for name, limit in last.limits.items() if name.startswith("output")] or [last.limits["loss"]]
+        )
         unseen = [name for name, (effect, _) in layers.items() if effect <= (limit if self._stand_in else _HIDDEN)]
         hidden = [name for name in unseen if layers[name][0] <= _HIDDEN]
         unchecked = [name for name in last.unchecked if name in own.unchecked or name not in own.limits]
@@ -301,6 +367,9 @@ class Check:
                 + " Trained weights would settle it: give model.checkpoint."
                 * bool(self._stand_in)
             )
+        if (rounding := values.get("update_rounding") or 0) > MOST_UPDATE_ROUNDING:
+            verdict = "partial" if verdict == "passed" else verdict
+            warnings.append(f"bf16 weights are too coarse for these updates, and change them by {rounding:.0%}.")
         if "gradient" in unchecked:
             verdict = "blind" if verdict == "blind" else "loss_only"
             warnings.append("The gradients were not verified: rounding alone changes them too much in this model.")

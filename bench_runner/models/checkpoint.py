@@ -22,7 +22,10 @@ def load_weights(module: nn.Module, checkpoint: Any, name: str, strict: bool, ke
     chosen = _choose(sets, key, name, module, strict)
     state, warnings = chosen.state, []
     others = [one for one in worth_naming(sets) if one is not chosen]
-    if others and key is None:
+    unchosen = (
+        {"weight_set": chosen.name, "other_weight_sets": [one.name for one in others]} if others and key is None else {}
+    )
+    if unchosen:
         warnings.append(
             f"The weights are the checkpoint's {chosen.name!r}. model.checkpoint_key chooses another set: "
             f"{_names(others)}."
@@ -36,7 +39,7 @@ def load_weights(module: nn.Module, checkpoint: Any, name: str, strict: bool, ke
 
     mismatch, has_loaded = _load(module, state)
     if not any(mismatch.values()):
-        return {"weights": "checkpoint"} | ({"warnings": warnings} if warnings else {})
+        return {"weights": "checkpoint"} | unchosen | ({"warnings": warnings} if warnings else {})
     summary = "; ".join(f"{len(keys)} {kind} ({_listed(keys)})" for kind, keys in mismatch.items() if keys)
     print(f"The keys of {name} that do not match: {mismatch}")  # all of them, for the log
     if strict or not has_loaded:
@@ -46,7 +49,7 @@ def load_weights(module: nn.Module, checkpoint: Any, name: str, strict: bool, ke
         if others:
             fix += f" That is its set {chosen.name!r}, and model.checkpoint_key chooses another: {_names(others)}."
         raise ValueError(f"The keys of {name} do not match the model: {summary}. {fix}")
-    return {
+    return unchosen | {
         "weights": "partial" if mismatch["missing"] or mismatch["misshapen"] else "checkpoint",
         "checkpoint_mismatch": mismatch,
         "warnings": [*warnings, f"Some keys of the checkpoint do not match the model: {summary}."],

@@ -18,6 +18,7 @@ from bench_runner.portable.arguments import Called
 from bench_runner.specs.chunk import Chunk
 from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.inputs import TensorSpec
+from bench_runner.specs.preprocessing import Preprocessing
 
 _DROPOUT_RATE = re.compile(r"dropout(_p|_prob|_rate)?$")
 
@@ -54,7 +55,8 @@ class Model:
     example: ExampleSource | None = None  # If it has one, `inputs` and `draws` follow from that.
     caller: type[Called] = Called  # which passes the example on
     draws: Draws | None = None
-    normalisation: tuple[Sequence[float], Sequence[float]] | None = None  # the mean and deviation of its processor
+    preprocessing: Callable[[], Preprocessing | None] = lambda: None  # its own, for pictures. It may be slow to find.
+    class_names: Callable[[], Sequence[Sequence[str]]] = tuple  # for each of its classes, the names that it goes by
 
     @property
     def bare_module(self) -> nn.Module:
@@ -103,6 +105,18 @@ class Model:
         return torch.randint(spec.low or 0, spec.high, shape, generator=generator, dtype=dtype)
 
 
+def materialise_lazy_layers(module: nn.Module, inputs: Sequence[Tensor]) -> None:
+    """A lazy layer has no weights until it has seen an input. One that sees none gets empty ones."""
+    if not any(map(nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
+        return
+    with torch.no_grad():
+        module(*(x.float().clone() if x.is_floating_point() else x.clone() for x in inputs))
+    for tensor in (*module.parameters(), *module.buffers()):
+        if nn.parameter.is_lazy(tensor):
+            tensor.materialize((0,))
+            tensor.requires_grad_(False)
+
+
 def describe_weights(module: nn.Module) -> ByColumn:
     parameters = list(module.parameters())
     tensors = [*parameters, *module.buffers()]
@@ -114,17 +128,27 @@ def describe_weights(module: nn.Module) -> ByColumn:
     }
 
 
-def _no_dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    return input
+@dataclass
+class Dropout:
+    """What switching it off has found. A call of `functional.dropout` shows only once the model runs."""
+
+    was_on: bool = False
+
+    def __call__(self, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+        if not torch.compiler.is_compiling():
+            self.was_on |= bool(training and p)
+        return input
 
 
-def disable_dropout(module: nn.Module) -> None:
+def disable_dropout(module: nn.Module) -> Dropout:
     """For verifying training, in the whole process: each mode and device draws its masks in a way of its own."""
-    functional.dropout = _no_dropout
+    functional.dropout = dropout = Dropout()
     for layer in module.modules():
         names = ["dropout", "drop_prob", *filter(_DROPOUT_RATE.search, vars(layer))]
         if re.search("Dropout|StochasticDepth", type(layer).__name__):  # Elsewhere, p may be a norm's exponent.
             names.append("p")
         for name in names:
-            if isinstance(getattr(layer, name, None), float):
+            if isinstance(rate := getattr(layer, name, None), float):
+                dropout.was_on |= rate > 0
                 setattr(layer, name, 0.0)
+    return dropout

@@ -1,7 +1,9 @@
 """What a module holds from one call to the next: parameters, buffers and plain attributes."""
 
 import copy
+import hashlib
 import random
+import secrets
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -126,6 +128,17 @@ def _contents(value: Any) -> Any:
 def bytes_of(tensor: Tensor) -> Any:
     flat = dense(tensor.detach()).cpu().resolve_conj().resolve_neg().contiguous().view(-1)
     return flat.view(torch.uint8).numpy() if len(flat) > 1 else repr(flat.tolist()).encode()
+
+
+def digests_of_parameters(module: nn.Module) -> dict[str, tuple[str, int]]:
+    """Each with its number of values. A lazy layer's have yet to be drawn, so their digests never match."""
+    return {
+        name: (secrets.token_hex(), 1)
+        if nn.parameter.is_lazy(x)
+        else (hashlib.sha256(bytes_of(x)).hexdigest(), x.numel())
+        for name, x in module.named_parameters()
+        if not x.is_meta
+    }
 
 
 def seed_everything(seed: int) -> None:

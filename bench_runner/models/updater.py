@@ -24,12 +24,14 @@ _OPTIMIZERS: dict[str, Callable[..., Any]] = {
     "radam": torch.optim.RAdam,
 }
 _COMPARED_UPDATES, _SMALL = 3, 1e-3
+_OF_AN_OPTIMIZER = ("optimizer", "lr", "momentum", "weight_decay", "optimizer_kwargs", "fused")
 
 
-def make_optimizer(weights: list[Tensor], options: TrainSpec) -> torch.optim.Optimizer:
+def make_optimizer(weights: list[Tensor], options: TrainSpec, build: Any = None) -> torch.optim.Optimizer:
+    """`build` takes the place of the user's own function, which an export holds a copy of."""
     name = options.optimizer
     with naming_missing_packages(may_be_own=True):
-        build = _OPTIMIZERS.get(name) or import_target(name)
+        build = build or _OPTIMIZERS.get(name) or import_target(name)
     own = {"lr": options.lr} | ({"momentum": options.momentum} if name in ("sgd", "rmsprop") else {})
     own |= {"weight_decay": options.weight_decay} if options.weight_decay or name in _OPTIMIZERS else {}
     if options.fused and "fused" not in inspect.signature(build).parameters:
@@ -42,24 +44,47 @@ def make_optimizer(weights: list[Tensor], options: TrainSpec) -> torch.optim.Opt
     return optimizer
 
 
-def fused_update_error(weights: list[Tensor], gradients: list[Tensor | None], options: TrainSpec) -> float:
-    """The relative error of a few fused updates against the plain optimizer's, on copies of one weight at a time."""
-    errors = energy = 0.0
-    for weight, gradient in zip(weights, gradients, strict=True):
-        if gradient is None:
-            continue
-        moves = []
-        for own in (options, options.model_copy(update={"fused": None})):
-            # Small, so that an update is not lost in the rounding of the weight that it is added to.
-            start = weight.detach().float() * min(options.lr, 1.0) * _SMALL
-            optimizer = make_optimizer([copy := start.clone()], own)
+def compare_updates(
+    weights: list[Tensor], gradients: list[Tensor | None], options: TrainSpec, reference: TrainSpec
+) -> tuple[float | None, float | None]:
+    """The error of a few updates against the reference's optimizer, if that is another. And what bf16 weights add."""
+    pairs = [(w.detach(), gradient) for w, gradient in zip(weights, gradients, strict=True) if gradient is not None]
+    error = rounding = None
+    if any(getattr(options, key) != getattr(reference, key) for key in _OF_AN_OPTIMIZER):
+        # Small weights do not round an update away. Real ones show their decay, and then take fp64.
+        small = _update_error(
+            pairs, (options, torch.float32), (reference, torch.float32), min(options.lr, 1.0) * _SMALL
+        )
+        error = max(small, _update_error(pairs, (options, torch.float64), (reference, torch.float64)))
+    if options.optimizer != "none" and any(weight.dtype == torch.bfloat16 for weight in weights):
+        rounding = _update_error(pairs, (options, torch.bfloat16), (options, torch.float32))
+    return error, rounding
+
+
+def _update_error(
+    pairs: list[tuple[Tensor, Tensor]],
+    ours: tuple[TrainSpec, torch.dtype],
+    theirs: tuple[TrainSpec, torch.dtype],
+    scale: float = 1.0,
+) -> float:
+    """On copies of one weight at a time."""
+
+    def move(weight: Tensor, gradient: Tensor, options: TrainSpec, dtype: torch.dtype) -> Tensor:
+        start = dense(weight) * scale if weight.is_complex() else (dense(weight).float() * scale).to(dtype)
+        copy = start.clone()
+        if options.optimizer != "none":
+            optimizer = make_optimizer([copy], options)
             for step in range(_COMPARED_UPDATES):
-                copy.grad = torch.empty_like(copy).copy_(gradient * (step + 1))
+                copy.grad = torch.empty_like(copy).copy_(gradient.roll(step) if gradient.dim() else gradient)
                 optimizer.step()
-            moves.append((copy - start).double())
-        errors += float((moves[0] - moves[1]).square().sum())
-        energy += float(moves[1].square().sum())
-    return math.sqrt(errors / energy) if energy else 0.0
+        return copy - start
+
+    errors = energy = 0.0
+    for weight, gradient in pairs:
+        mine, right = move(weight, gradient, *ours), move(weight, gradient, *theirs)
+        errors += float((mine - right).abs().double().square().sum())
+        energy += float(right.abs().double().square().sum())
+    return math.sqrt(errors / energy) if energy else float(errors > 0)
 
 
 def _room_above(gradients: list[Tensor | None]) -> float:

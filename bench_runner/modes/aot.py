@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,9 @@ import torch._inductor
 from torch import Tensor, nn
 from torch._inductor.async_compile import shutdown_compile_workers
 
+from bench_runner.exporting.capture import forget_lines
 from bench_runner.exporting.shelf import name_for
+from bench_runner.files.archives import drop_members
 from bench_runner.models.model import describe_weights
 from bench_runner.modes.exported import ExportedMode
 from bench_runner.modes.recipe import Recipe
@@ -40,6 +43,7 @@ class AotMode(ExportedMode):
         # Precompiled headers are kept outside the cache, where they would stay, and warm the next cold compile.
         options = {"aot_inductor.precompile_headers": False, "cpp_cache_precompile_headers": False}
         program.example_inputs = (inputs, {})
+        forget_lines(program)
         torch._inductor.aoti_compile_and_package(program, package_path=str(self._package), inductor_configs=options)
 
     def confirm(self, step: Callable[[], None]) -> None:
@@ -50,6 +54,9 @@ class AotMode(ExportedMode):
 
     def hand_over(self, folder: Path) -> Recipe:
         self.save(folder / "program.pt2")
+        # The compiler notes where its sources and PyTorch's headers lay.
+        folders = [self._package.parent, Path(torch.__file__).parents[1], sys.prefix, sys.base_prefix, Path.home()]
+        drop_members(folder / "program.pt2", ".cpp", blanked=map(str, folders))
         self.write(self._form, folder / "output.pt")
         code = [
             'model = torch._inductor.aoti_load_package(str(folder / "program.pt2"))',

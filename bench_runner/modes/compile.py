@@ -30,13 +30,15 @@ class CompileMode(Mode):
     def wrap(self, module: nn.Module, inputs: tuple[Tensor, ...]) -> Callable[..., Any]:
         # Any value of TORCHDYNAMO_SUPPRESS_ERRORS turns a compiler failure into a silent eager run.
         torch._dynamo.config.suppress_errors = False
-        mode = self.config.optimize.compile_mode
+        mode, self._is_training = self.config.optimize.compile_mode, module.training
         torch.istft = uncompiled_istft()
         _count_skipped_partitions()
         counters.clear()
         forward = with_autocast(self.compile(module, mode), self.config.precision, self.device_type)
         self.replays_graphs = mode is not None and self.device_type == "cuda"
-        return in_cuda_graphs(forward) if self.replays_graphs else forward
+        # Elsewhere a step makes several calls, whose outputs must all stay, so the benchmark marks where it begins.
+        self._marks_steps = self.replays_graphs and self.is_whole_step
+        return in_cuda_graphs(forward) if self._marks_steps else forward
 
     def takes_call(self, module: nn.Module, given: Sequence[Any], named: Mapping[str, Any]) -> bool:
         return True
@@ -55,7 +57,7 @@ class CompileMode(Mode):
             'switches.attribute(torch._dynamo.config, "suppress_errors", False)',
             *['switches.attribute(torch._inductor.config, "freezing", True)'] * torch._inductor.config.freezing,
         ]
-        code += ["model = compiling.in_cuda_graphs(model)"] * self.replays_graphs
+        code += ["model = compiling.in_cuda_graphs(model)"] * (self._marks_steps and not self._is_training)
         return Recipe(code, switches, takes_module=True, compiles_on_load=True)
 
     def confirm(self, step: Callable[[], None]) -> None:

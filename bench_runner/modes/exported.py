@@ -25,11 +25,7 @@ class ExportedMode(Mode):
     def export(self, module: nn.Module, inputs: tuple[Tensor, ...]) -> Export:
         name = self.quantized_name or self.context.name_of(module)
         export = Export(self.context.shared, name, module, inputs, self.spec.precision_in_torch(self.config.precision))
-        if lines := dict.fromkeys(one.line for one in export.form.assumptions if not one.is_assertion):
-            self.warnings.append(
-                f"The model reads a tensor's value at {' and '.join(list(lines)[:3])}. The export holds the branch "
-                "that its example took, and raises for an input that takes another."
-            )
+        self.note_assumptions(export.form.assumptions)
         return export
 
     def note_export(self, *entries: Shelved) -> None:

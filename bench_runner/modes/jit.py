@@ -2,15 +2,18 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from bench_runner.files.archives import drop_members
 from bench_runner.models.precision import DTYPES, with_autocast
 from bench_runner.modes.mode import Mode
 from bench_runner.modes.recipe import Recipe
+from bench_runner.portable import tracing
 from bench_runner.status import Unsupported
 
 
@@ -26,16 +29,13 @@ class JitMode(Mode):
             if hasattr(type(layer), "_jit_is_scripting"):  # or a LightningModule with no trainer fails to be read
                 vars(layer)["_jit_is_scripting"] = True
 
-        def trace(*example: Tensor) -> Any:
-            return torch.jit.trace(module, example, strict=False, check_trace=False)
-
+        trace = with_autocast(partial(tracing.trace, module), self.config.precision, self.device_type, False)
+        traced, self._assumptions = trace(*inputs)
+        self.note_assumptions(self._assumptions or ())
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
-            traced: Callable[..., Any] = with_autocast(
-                trace, self.config.precision, self.device_type, cache_enabled=False
-            )(*inputs)
             self._program: Callable[..., Any] = traced if module.training else torch.jit.freeze(traced)
-        return self._program
+        return tracing.guarded(self._program, self._assumptions)
 
     def takes_call(self, module: nn.Module, given: Sequence[Any], named: Mapping[str, Any]) -> bool:
         """Freezing would keep the weights of a teacher or an average as they are now."""
@@ -46,10 +46,20 @@ class JitMode(Mode):
 
     def hand_over(self, folder: Path) -> Recipe:
         switches = ["switches.no_jit_autocast()"]
-        if not self._is_training:
-            self.save(folder / "trace.pt")
-            return Recipe(['model = torch.jit.load(folder / "trace.pt")'], switches)
-        code = ["trace = lambda *inputs: torch.jit.trace(model, inputs, strict=False, check_trace=False)"]
-        if name := self.config.precision.autocast:
-            code += [f"trace = precision.in_autocast(trace, {self.device_type!r}, {DTYPES[name]}, cache_enabled=False)"]
-        return Recipe([*code, "model = trace(*example)"], switches, takes_module=True)
+        if self._is_training:
+            code = ["trace = lambda *inputs: tracing.trace(model, *inputs)"]
+            if name := self.config.precision.autocast:
+                code += [
+                    f"trace = precision.in_autocast(trace, {self.device_type!r}, {DTYPES[name]}, cache_enabled=False)"
+                ]
+            code += ["module, traced = model, trace(*example)", *self.autocast_code()]
+            return Recipe(
+                [*code, "model = tracing.TracedForTraining(module, model, traced)"], switches, takes_module=True
+            )
+        self.save(folder / "trace.pt")
+        drop_members(folder / "trace.pt", ".debug_pkl")  # the source files, with their paths
+        code = ['model = torch.jit.load(folder / "trace.pt")']
+        if self._assumptions is not None:
+            self.write(self._assumptions, folder / "assumptions.pt")
+            code += ['model = tracing.guarded(model, storage.read(folder / "assumptions.pt"))']
+        return Recipe(code, switches)

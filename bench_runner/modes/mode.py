@@ -1,7 +1,7 @@
 """What a mode does in a worker. As it stands, it is eager PyTorch."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,14 @@ from bench_runner.models.precision import DTYPES, with_autocast
 from bench_runner.modes.context import Context
 from bench_runner.modes.int8.repair import FloatLayers
 from bench_runner.modes.recipe import Recipe
+from bench_runner.portable.assumptions import Assumption
 from bench_runner.specs.columns import ByColumn
 from bench_runner.status import Unsupported
 
 
 class Mode:
     replays_graphs = False  # A replayed CUDA graph allocates nothing, so its memory shows only while it is recorded.
+    is_whole_step = True  # False where the user's step or `generate` calls what `wrap` returns, perhaps several times.
     hides_operators = False  # Then the proof that the precision applies comes from watching the module run eagerly.
     applies_precision = False  # It quantizes by its own means, and proves its precision through `note_types`.
     changes_module = False  # `wrap` changes the module's parts in place, so it does not matter who calls them.
@@ -65,6 +67,17 @@ class Mode:
 
     def figures(self) -> ByColumn:
         return {}
+
+    def note_assumptions(self, assumptions: Iterable[Assumption]) -> None:
+        """Takes what the program holds of the values that the model's Python code read."""
+        lines = [one.line for one in assumptions if not one.is_assertion]
+        if not lines:
+            return
+        self.facts["guarded_lines"] = list(dict.fromkeys([*self.facts.get("guarded_lines", ()), *lines]))
+        self.warnings.append(
+            f"The model reads a tensor's value at {' and '.join(self.facts['guarded_lines'][:3])}. The speed-up holds "
+            "for the branch that its example took. An export runs an input that takes another in eager PyTorch."
+        )
 
     def note_types(self, layers: Mapping[str, int]) -> None:
         """Takes the layers that compute in each type. Raises Unsupported if none does in the experiment's."""

@@ -53,7 +53,7 @@ def check_ranks(config: Config) -> None:
 
 
 def check_limits(config: Config) -> None:
-    if config.verify.min_agreement and (task := config.model.task_name) in ("separation", "generic"):
+    if config.verify.min_agreement and (task := config.model.task_name) == "separation":
         raise UsageError(
             f"verify.min_agreement needs labels, and {config.model.shown_name} has the task {task}. "
             "Use verify.min_snr_db or verify.min_cosine, or set model.task."

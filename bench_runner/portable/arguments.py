@@ -1,17 +1,19 @@
 """A call's arguments as tensors alone, which is how tracing, exporting and the runtimes take them."""
 
-from collections.abc import Iterator, Sequence
+import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor, nn
 
-from bench_runner.portable.outputs import map_tensors
+from bench_runner.portable.outputs import map_tensors, members_of
 
 Arguments = tuple[Sequence[Any], dict[str, Any]]  # by position, and by keyword
-_TENSOR, _NESTED, _PLAIN = "tensor", "nested", "plain"
+TENSOR, NESTED, PLAIN = "tensor", "nested", "plain"
 
 
 def tensors_within(value: Any) -> list[Tensor]:
@@ -35,34 +37,34 @@ class CallForm:
     def of(cls, arguments: Arguments) -> "CallForm":
         def part(name: str | None, value: Any) -> tuple[str | None, str, Any]:
             if isinstance(value, Tensor):
-                return name, _TENSOR, None
-            return name, _NESTED if tensors_within(value) else _PLAIN, map_tensors(lambda _: torch.empty(0), value)
+                return name, TENSOR, None
+            return name, NESTED if tensors_within(value) else PLAIN, map_tensors(lambda _: torch.empty(0), value)
 
         return cls((*(part(None, value) for value in arguments[0]), *map(part, arguments[1], arguments[1].values())))
 
     @classmethod
     def of_tensors(cls, names: Sequence[str | None]) -> "CallForm":
-        return cls(tuple((name, _TENSOR, None) for name in names))
+        return cls(tuple((name, TENSOR, None) for name in names))
 
     @property
     def is_flat(self) -> bool:
-        return all(kind == _TENSOR for _, kind, _ in self.parts)
+        return all(kind == TENSOR for _, kind, _ in self.parts)
 
     @property
     def names(self) -> list[str | None]:
         """For each tensor, the keyword that passes just it."""
         counts = ((name, kind, len(tensors_within(value))) for name, kind, value in self.parts)
-        return [own for name, kind, count in counts for own in ([name] if kind == _TENSOR else [None] * count)]
+        return [own for name, kind, count in counts for own in ([name] if kind == TENSOR else [None] * count)]
 
     def filled(self, tensors: Sequence[Tensor]) -> Arguments:
         """The last tensors may be missing, as a target is outside training."""
         remaining, given, named = list(tensors), [], {}
         for name, kind, value in self.parts:
-            if kind == _TENSOR and not remaining:
+            if kind == TENSOR and not remaining:
                 continue
-            if kind == _TENSOR:
+            if kind == TENSOR:
                 value = remaining.pop(0)
-            elif kind == _NESTED:
+            elif kind == NESTED:
                 value = map_tensors(lambda _: remaining.pop(0), value)
             if name is None:
                 given.append(value)
@@ -80,41 +82,81 @@ class Called(nn.Module):
 
     def forward(self, *tensors: Tensor) -> Any:
         given, named = self.form.filled(tensors)
+        return self.call(*given, **named)
+
+    def call(self, *given: Any, **named: Any) -> Any:
+        """With the model's own arguments."""
         function = self.inner
         for name in self.method.split(".") if self.method else ():
             function = getattr(function, name)
         return function(*given, **named)
 
 
+class TensorsOnly(Called):
+    """For a model of transformers. It returns a plain dict, which every mode can."""
+
+    def call(self, *given: Any, **named: Any) -> Any:
+        return {name: x for name, x in super().call(*given, **named).items() if isinstance(x, Tensor)}
+
+
+class Logits(nn.Module):
+    """For an image model of transformers."""
+
+    def __init__(self, inner: nn.Module) -> None:
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, pixel_values: Tensor) -> Tensor:
+        return self.inner(pixel_values=pixel_values).logits
+
+
 def function_of(module: nn.Module, method: str | None) -> Any:
     return attrgetter(method or "forward")(module)
 
 
-class AsMeasured:
-    """Lets an export take nested arguments and plain values, as long as only its tensors' values change."""
+class Bound:
+    """Takes a call as the model's own `forward` does, by its signature and defaults.
 
-    def __init__(self, runner: Any, form: CallForm, positional: Sequence[str]) -> None:
-        """`positional` names the arguments that the example gave by position."""
+    If only the tensors' values and sizes differ from the measured call, they go to `runner`. Any other call goes to
+    the original model.
+    """
+
+    def __init__(self, runner: Any, form: CallForm, signature: inspect.Signature, implied: dict[str, Any]) -> None:
+        """`implied` are keywords that the measurement added, and that a caller need not repeat."""
         self.runner, self.original, self.form = runner, runner.original, form
-        self._names = [*positional, *(name for name, _, _ in form.parts if name)]
+        self._signature, self._implied = signature, implied
+        self._slots = [torch.empty(0, dtype=one.dtype) for one in runner.arguments]
+        given, named = form.filled(self._slots)
+        self._measured = self._by_name(given, named)
+        self._is_positional = not named and form.is_flat
 
     def __call__(self, *given: Any, **named: Any) -> Any:
-        values = dict(zip(self._names, given, strict=False)) | named
-        if len(given) + len(named) != len(values) or not values.keys() <= set(self._names):
-            raise TypeError(f"The export takes {', '.join(self._names)}, as it was measured with.")
-        return self.runner(*(x for pair in zip(self._names, self.form.parts, strict=True) for x in _own(values, *pair)))
+        found: dict[int, Any] = {}
+        if self._is_positional and not named and len(given) == len(self._slots):
+            differing = [] if _match(self._slots, list(given), found) else ["a tensor's type"]
+        else:
+            values = self._by_name(given, named := self._implied | named)
+            differing = [name for name, measured in self._measured.items() if not _match(measured, values[name], found)]
+        if differing:
+            return self.runner.call_original(f"It was built for another {' and '.join(differing)}", given, named)
+        return self.runner(*(found[id(slot)] for slot in self._slots))
+
+    def _by_name(self, given: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
+        bound = self._signature.bind(*given, **named)
+        bound.apply_defaults()
+        return bound.arguments
 
 
-def _own(values: dict[str, Any], name: str, part: tuple[str | None, str, Any]) -> Iterator[Tensor]:
-    _, kind, measured = part
-    if name not in values and kind != _PLAIN:
-        raise TypeError(f"The export needs the argument {name}.")
-    value = values.get(name, measured)
-    if kind == _TENSOR:
-        yield value
-        return
-    if isinstance(value, dict) and isinstance(measured, dict) and value.keys() == measured.keys():
-        value = {key: value[key] for key in measured}
-    if repr(map_tensors(lambda _: torch.empty(0), value)) != repr(measured):
-        raise ValueError(f"The export was built for {name}={measured!r}, in which only the tensors may change.")
-    yield from tensors_within(value)
+def _match(measured: Any, value: Any, found: dict[int, Any]) -> bool:
+    """Whether the two have one form. `found` gets what stands in the place of each of the measured tensors."""
+    if isinstance(measured, Tensor):
+        found[id(measured)] = value
+        if not isinstance(value, Tensor):
+            return value is not None and value is not ...  # The runner says what is wrong with it.
+        return value.dtype == measured.dtype or value.is_floating_point() or measured.is_floating_point()
+    if isinstance(measured, numpy.ndarray) or isinstance(value, numpy.ndarray | Tensor):
+        return isinstance(value, numpy.ndarray) and numpy.array_equal(measured, value)
+    parts, own = dict(members_of(measured)), dict(members_of(value))
+    if not parts:
+        return not own and isinstance(value, bool) == isinstance(measured, bool) and bool(value == measured)
+    return parts.keys() == own.keys() and all(_match(part, own[key], found) for key, part in parts.items())

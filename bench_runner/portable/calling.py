@@ -11,8 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bench_runner.portable.outputs import map_tensors
-from bench_runner.portable.precision import Forward
+from bench_runner.portable.arguments import Called
+from bench_runner.portable.outputs import is_finite, map_tensors
+from bench_runner.portable.precision import Forward, taking
 from bench_runner.portable.storage import SavedModel
 
 Settings = Callable[[], AbstractContextManager[Any]]
@@ -25,6 +26,7 @@ class Argument:
     axes: Sequence[int | str]  # sizes, and the words batch and chunk
     measured: Sequence[int]
     dtype: torch.dtype = torch.float32
+    calibrated: tuple[float, float] | None = None  # the values that int8 takes without clipping them
 
     def checked(self, x: Any) -> Tensor:
         if not isinstance(x, Tensor):
@@ -36,7 +38,10 @@ class Argument:
             raise ValueError(f"{self.name} must have the shape [{wanted}], with no empty axis, not {list(x.shape)}.")
         if x.is_floating_point() != self.dtype.is_floating_point or x.is_complex():
             raise TypeError(f"{self.name} must hold {self.dtype}, not {x.dtype}. Convert it as for the original model.")
-        return x.detach() if x.is_floating_point() else x.to(self.dtype)
+        return x.detach()
+
+    def is_beyond_calibration(self, x: Tensor) -> bool:
+        return self.calibrated is not None and not self.calibrated[0] <= x.min() <= x.max() <= self.calibrated[1]
 
     def sizes(self, word: str, shape: Sequence[int]) -> list[int]:
         return [size for size, axis in zip(shape, self.axes, strict=True) if axis == word]
@@ -80,16 +85,53 @@ class Runner:
         original: SavedModel,
         otherwise: Forward | str | None = None,
         splits_batches: bool = False,
+        in_fp32: SavedModel | None = None,
+        may_overflow: bool = False,
     ) -> None:
-        """`otherwise` is for a program of one shape: what runs a smaller input, or why nothing can."""
-        self.program, self.arguments, self.device, self.settings = program, arguments, torch.device(device), settings
-        self.original = original
-        self._otherwise, self._splits_batches, self._has_warned = otherwise, splits_batches, False
+        """`otherwise` is for a program of one shape: what runs a smaller input, or why nothing can.
 
-    def __call__(self, *given: Tensor, **named: Tensor) -> Any:
-        inputs = self._ordered(given, named)
+        `in_fp32` runs an input that the program was not proven for. A model with a state cannot have one.
+        """
+        self.program, self.arguments, self.device, self.settings = program, arguments, torch.device(device), settings
+        self.original, self._in_fp32, self._may_overflow = original, in_fp32, may_overflow
+        self._otherwise, self._splits_batches, self._has_warned = otherwise, splits_batches, False
+        self.unproven_calls = 0  # that went to the original model for their values or arguments
+
+    def __call__(self, *given: Tensor) -> Any:
+        inputs = [one.checked(x).to(self.device) for one, x in zip(self.arguments, given, strict=True)]
         with as_measured(self.settings, self.device.type):
-            return map_tensors(self._returned, self._route(inputs)(*(x.to(self.device) for x in inputs)))
+            return map_tensors(self._returned, self._guarded(self._route(inputs), inputs))
+
+    def call_original(self, cause: str, given: Sequence[Any], named: dict[str, Any]) -> Any:
+        """With the model's own arguments."""
+        module = self._original_since(cause).module
+        given, named = map_tensors(lambda x: x.to(self.device), (given, named))
+        with as_measured(self.settings, self.device.type):
+            return (module.call if isinstance(module, Called) else module)(*given, **named)
+
+    def _guarded(self, program: Forward, inputs: Sequence[Tensor]) -> Any:
+        if any(one.is_beyond_calibration(x) for one, x in zip(self.arguments, inputs, strict=True)):
+            cause = "An input lies outside the range that int8 was calibrated on"
+        else:
+            try:
+                output = program(*inputs)
+            except Exception as error:
+                if self._otherwise is None or self._in_fp32 is None or isinstance(error, torch.OutOfMemoryError):
+                    raise
+                cause = str(error).strip().partition("\n")[0].rstrip(".")
+            else:
+                if not self._may_overflow or is_finite(output):
+                    return output
+                cause = "The result is not finite in fp16"
+        return taking(self._original_since(cause), torch.float32)(*inputs)
+
+    def _original_since(self, cause: str) -> SavedModel:
+        if self._in_fp32 is None:
+            raise ValueError(f"The export cannot take this call. {cause}, and the model keeps a state.")
+        self.unproven_calls += 1
+        if self.unproven_calls == 1:
+            warnings.warn(f"{cause}. Such calls run in eager PyTorch, with no speed-up.", stacklevel=5)
+        return self._in_fp32
 
     def warm_up(self, example: Sequence[Tensor], calls: int) -> "Runner":
         """So that no later call compiles."""
@@ -102,14 +144,6 @@ class Runner:
         if x.dtype in (torch.float16, torch.bfloat16):
             return x.float()
         return x.clone() if x.is_cuda else x
-
-    def _ordered(self, given: Sequence[Tensor], named: dict[str, Tensor]) -> list[Tensor]:
-        names = [one.name for one in self.arguments]
-        if len(given) > len(names) or set(named) != set(names[len(given) :]):
-            got = ", ".join([f"{len(given)} by position", *named])
-            raise TypeError(f"The export takes {', '.join(names)}, as it was measured with, and got {got}.")
-        values = dict(zip(names, given, strict=False)) | named
-        return [one.checked(values[one.name]) for one in self.arguments]
 
     def _route(self, inputs: Sequence[Tensor]) -> Forward:
         pairs = list(zip(self.arguments, (x.shape for x in inputs), strict=True))

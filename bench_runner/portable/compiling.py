@@ -1,5 +1,6 @@
 """What goes with torch.compile."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -14,8 +15,14 @@ from bench_runner.portable.precision import Forward
 _LEAST_SHARE = 0.02  # of the weights. The call of a compiled block costs more than it saves in a tiny one.
 
 
+def begin_step() -> None:
+    """Tells CUDA graphs that their earlier outputs may be written over. A step may call several, or one twice."""
+    if "torch._inductor.cudagraph_trees" in sys.modules:  # If not, there is none, and importing it takes a second.
+        torch.compiler.cudagraph_mark_step_begin()
+
+
 def in_cuda_graphs(forward: Forward) -> Forward:
-    """Each call is a step, which may write over the last one's outputs."""
+    """For a `forward` that is a whole step."""
 
     def graphed_forward(*inputs: Any, **named: Any) -> Any:
         torch.compiler.cudagraph_mark_step_begin()

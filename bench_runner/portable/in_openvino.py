@@ -10,6 +10,7 @@ from torch import Tensor
 from bench_runner.portable.parts import OnnxPart
 from bench_runner.status import Unsupported
 
+_MOST_EXACT = 2**24
 _HINTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
 
 
@@ -43,6 +44,8 @@ class OpenVinoRequest:
     def __call__(self, *given: Tensor) -> list[Tensor]:
         request, results = self._request, self._part.new_outputs(torch.device("cpu"))
         for place, x in enumerate(given):
+            if x.dtype in (torch.int64, torch.int32) and x.numel() and int(x.abs().max()) > _MOST_EXACT:
+                raise Unsupported(f"OpenVINO does not compute exactly on whole numbers above {_MOST_EXACT:,}.")
             request.set_input_tensor(place, openvino.Tensor(x.numpy(), shared_memory=True))
         for place, x in enumerate(results):
             request.set_output_tensor(place, openvino.Tensor(x.numpy(), shared_memory=True))

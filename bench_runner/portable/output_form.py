@@ -9,28 +9,9 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from bench_runner.status import BAKED_BRANCH, Unsupported
+from bench_runner.portable.assumptions import Assumption
 
 COMPUTED = (Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
-
-
-@dataclass(frozen=True)
-class Assumption:
-    """A tensor's value that the model's Python code read, and that the graph therefore holds for one answer only."""
-
-    line: str
-    answer: Any
-    is_assertion: bool
-
-    def check(self, value: Tensor) -> None:
-        if value.tolist() == self.answer:
-            return
-        if self.is_assertion:
-            raise AssertionError(f"The assertion at {self.line} fails.")
-        raise Unsupported(
-            f"{BAKED_BRANCH} at {self.line}. Its export holds the branch for {self.answer}, "
-            f"and another input gave {value.tolist()}. Write it with torch.where or torch.cond."
-        )
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from enum import Enum
 from typing import Any
 
 import numpy
@@ -58,11 +59,11 @@ def named_values(output: Any, name: str = "", depth: int = 0) -> Iterator[tuple[
         if (array := numpy.array(output)).dtype.kind in "biufc":
             yield name, torch.from_numpy(array)
     elif depth < _DEEPEST:
-        for key, part in _members(output):
+        for key, part in members_of(output):
             yield from named_values(part, f"{name}.{key}".lstrip("."), depth + 1)
 
 
-def _members(output: Any) -> Iterable[tuple[Any, Any]]:
+def members_of(output: Any) -> Iterable[tuple[Any, Any]]:
     if isinstance(output, Mapping):
         return output.items()
     if isinstance(output, list | tuple):
@@ -70,7 +71,7 @@ def _members(output: Any) -> Iterable[tuple[Any, Any]]:
     if dataclasses.is_dataclass(output) and not isinstance(output, type):
         return [(field.name, getattr(output, field.name)) for field in dataclasses.fields(output)]
     # A cache or a distribution, say.
-    return () if isinstance(output, nn.Module) or callable(output) else getattr(output, "__dict__", {}).items()
+    return () if isinstance(output, nn.Module | Enum) or callable(output) else getattr(output, "__dict__", {}).items()
 
 
 def dense(tensor: Tensor) -> Tensor:
@@ -94,7 +95,7 @@ def map_tensors(function: Callable[..., Tensor], *outputs: Any, depth: int = 0) 
     first = outputs[0]
     if isinstance(first, Tensor):
         return function(*outputs)
-    members = [dict(_members(output)) for output in outputs] if depth < _DEEPEST else [{}]
+    members = [dict(members_of(output)) for output in outputs] if depth < _DEEPEST else [{}]
     mapped = {key: map_tensors(function, *(own[key] for own in members), depth=depth + 1) for key in members[0]}
     if all(value is members[0][key] for key, value in mapped.items()):
         return first

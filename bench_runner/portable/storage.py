@@ -32,12 +32,12 @@ class SavedModel:
     """A module in a file, which is read when it is first needed. `part` names a member of a bag of models."""
 
     def __init__(self, file: Path, part: str = "") -> None:
-        self._file, self._part = file, part
+        self.file, self.part = file, part
 
     @cached_property
     def module(self) -> nn.Module:
-        module: nn.Module = read(self._file)
-        return module.get_submodule(self._part) if self._part else module
+        module: nn.Module = read(self.file)
+        return module.get_submodule(self.part) if self.part else module
 
     def __call__(self, *inputs: Any) -> Any:
         return self.module(*inputs)

@@ -2,8 +2,8 @@
 
 import argparse
 import re
+import signal
 import sys
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,6 +20,7 @@ from bench_runner.portable.audio_file import length_of, rate_and_channels, read_
 from bench_runner.portable.outputs import main_output
 from bench_runner.portable.separator import Passes
 from bench_runner.portable.streams import StemFiles, cut, resample, resampled
+from bench_runner.portable.unfinished import unfinished_folder
 from bench_runner.status import DataError, Unsupported
 
 Blocks = Callable[[], Iterable[Tensor]]  # a track from its start
@@ -112,7 +113,7 @@ def _separate_file(load: Callable[[], Separator], path: str, folder: Path) -> li
     names = [re.sub(r"[^\w -]", "_", name) for name in model.sources or ()]
     if len(set(names)) != len(first):
         names = [f"source_{place + 1}" for place in range(len(first))]
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".unfinished-") as scratch:
+    with unfinished_folder(folder) as scratch:
         paths = [Path(scratch, f"{name}.wav") for name in names]
         with StemFiles(paths, channels, rate, length) as files:
             for stems in chain([first], blocks):
@@ -128,6 +129,7 @@ def main(load: Callable[[], Separator]) -> None:
     parser.add_argument("folder", type=Path, nargs="?", help="for the stems (default: the file's name, and -stems)")
     parser.add_argument("--out", type=Path, metavar="FOLDER", help="the same")
     arguments = parser.parse_args()
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that it cleans up
     folder = arguments.out or arguments.folder or Path(f"{arguments.file.stem}-stems")
     try:
         if not arguments.file.exists():

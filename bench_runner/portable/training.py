@@ -1,18 +1,21 @@
 """A user's own training step, in an exported setting."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils._pytree import tree_leaves
 
 from bench_runner.portable.accumulation import pieces_of
 from bench_runner.portable.calling import Settings, as_measured
 from bench_runner.portable.checkpointing import checkpoint_blocks
+from bench_runner.portable.compiling import begin_step
 from bench_runner.portable.layout import weights_to_channels_last
 from bench_runner.portable.precision import Forward, in_autocast, taking, weights_to
+from bench_runner.status import OTHER_STATISTICS
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ class TrainingStep:
     ) -> None:
         self._model, self._optimizer, self._loss_of = model, optimizer, loss_of
         self._numbers, self._settings, self._build = numbers, settings, build
+        self._norms = [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
+        _check_pieces(self._norms, numbers)
         self._masters = _convert(model, optimizer, numbers)
         is_fp16 = torch.float16 in (numbers.weights, numbers.autocast)
         self.scaler = torch.amp.GradScaler(numbers.device_type, numbers.loss_scale or 2.0**16, enabled=is_fp16)
@@ -49,13 +54,15 @@ class TrainingStep:
 
     def __call__(self, *batch: Any, **named: Any) -> Tensor:
         numbers = self._numbers
+        _check_pieces(self._norms, numbers)
         with as_measured(self._settings, numbers.device_type, with_gradients=True):
+            begin_step()
             forward, losses = taking(self._forward, numbers.weights, numbers.channels_last), []
             for share, (given, by_name) in pieces_of((batch, named), numbers.accumulate):
                 loss = self._loss_of(forward, *given, **by_name)
                 loss = loss if share == 1 else share * loss
                 self.scaler.scale(loss).backward()
-                losses.append(loss.detach())
+                losses.append(loss.detach().clone())  # The next replay of a CUDA graph overwrites its output.
             for weight, master in self._masters.items():
                 master.grad, weight.grad = None if weight.grad is None else weight.grad.float(), None
             self.scaler.step(self._optimizer)
@@ -75,6 +82,11 @@ class TrainingStep:
             return self._program[1](*inputs, **named)
         with torch.compiler.set_stance("force_eager"):
             return self._eager(*inputs, **named)
+
+
+def _check_pieces(norms: Sequence[_BatchNorm], numbers: Numbers) -> None:
+    if numbers.accumulate > 1 and any(layer.training or layer.running_mean is None for layer in norms):
+        raise ValueError(f"This export accumulates over {numbers.accumulate} pieces of a batch. {OTHER_STATISTICS}")
 
 
 def _convert(model: nn.Module, optimizer: torch.optim.Optimizer, numbers: Numbers) -> dict[Tensor, Tensor]:

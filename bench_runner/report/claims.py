@@ -60,9 +60,10 @@ def _loss(record: ExportRecord, measured: ByColumn) -> str:
 
 def _limits(record: ExportRecord) -> Iterator[str]:
     config = validate(record.config)
-    if not config.is_lossy(record.benchmark):
+    if not (config.is_lossy(record.benchmark) and (config.precision.quantize or record.measured["variant"])):
         more = ", and in gradients what rounding alone needs" * (record.benchmark == "train")
         yield f"relative error {tolerance_of(config, config.device):.2g}{more}"
+    if not config.is_lossy(record.benchmark):
         return
     limits = limits_of(config)
     yield from (
@@ -110,6 +111,8 @@ def print_check(console: Console, checked: Checked) -> None:
     for name, measured in (("Claimed", record.measured), ("Here", checked.measured)):
         lines = [_speed(measured)] if "speedup" in measured else []
         lines += [_loss(record, measured)] if "relative_error" in measured else []
+        if name == "Here" and checked.input:
+            name = f"Here, with {checked.input}"
         for line in [f"{name}, on {_machine(measured)}:", *(f"  {line}" for line in lines)] if lines else ():
             say(console, f"  {line}")
     if checked.problem:
@@ -119,10 +122,13 @@ def print_check(console: Console, checked: Checked) -> None:
         say(console, f"{text} Raise timing.budget_s to settle it.", "yellow")
     else:
         say(console, "The claim holds here.", "green")
+    if checked.input == "made-up input":
+        say(console, "The export holds none of the samples of its claim. For real ones, add verify.input=FILE.")
 
 
 def check_as_json(checked: Checked) -> Tree:
     verdict = {"holds": not checked.problem, "is_unsure": checked.is_unsure, "problem": checked.problem}
+    verdict["input"] = checked.input or checked.record.measured["input"]
     return verdict | checked.measured | {"claimed": checked.record.measured}
 
 
@@ -134,8 +140,9 @@ def _plain(text: str) -> str:
 def page(record: ExportRecord) -> str:
     own, is_training = record.measured, record.benchmark == "train"
     names = [one.partition(" ")[0] for one in record.inputs]
+    call = record.call or ", ".join(name if name.isidentifier() else "x" for name in names)
     uses = _USES["train"] if is_training else _USES["call"] + _USES["separate"] * record.separates
-    code = "\n".join(uses).replace("{names}", ", ".join(name if name.isidentifier() else "x" for name in names))
+    code = "\n".join(uses).replace("{names}", call)
     runtime = own["runtime_version"] and f"{record.config['optimize']['mode']} {own['runtime_version']}"
     facts = {
         "Setting": _setting(record),
@@ -144,6 +151,7 @@ def page(record: ExportRecord) -> str:
         "Its limits": ", ".join(_limits(record)),
         "Checked on": _input(record),
         "Shapes": ", ".join(record.inputs),
+        "A picture's preprocessing": record.preprocessing,
         "Weights": own["weights"],
         "Layers kept in float": ", ".join(own["float_layers"] or ()),
         "Memory": own["peak_memory_bytes"] and f"{units.size(own['peak_memory_bytes'])}, in the run that was exported",
@@ -153,6 +161,11 @@ def page(record: ExportRecord) -> str:
     rows = "".join(f"| {name} | {_plain(text)} |\n" for name, text in facts.items() if text)
     warnings = "".join(f"**{_plain(warning)}**\n\n" for warning in record.warnings)
     shell = "From a shell, `python model.py song.flac stems` writes a WAV file for each source.\n\n" * record.separates
+    guards = (
+        "" if is_training else " A call that it was not proven for runs in eager PyTorch, with a warning, or raises."
+    )
+    holds_real = own["input"] != "noise" and not record.has_made_up_samples
+    samples = "**the real samples that it was checked on**" if holds_real else "made-up samples to check it on"
     return f"""# {_plain(_model(record))}
 
 {warnings}```sh
@@ -165,7 +178,7 @@ import model  # from this folder
 {code}
 ```
 
-{shell}{record.other_sizes}
+{shell}{record.other_sizes}{guards}
 
 ## What was measured
 
@@ -183,5 +196,5 @@ Another machine may give another speed-up. With bench-runner installed, `bench-r
 | `model.py` | The code to read. It runs on the `support_*` package. |
 | `original.pt` | The model in fp32, with its weights and your code. It is a pickle, so trust it as you would code. |
 | `artifacts/` | What the mode built, if it builds anything |
-| `export.json`, `check/` | The claim, and **the samples that it was checked on**. Only the check reads them. |
+| `export.json`, `check/` | The claim, and {samples}. Only the check reads them. |
 """

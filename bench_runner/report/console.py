@@ -19,7 +19,7 @@ from bench_runner.store.store import Store
 # Dropped in this order from a table that is too wide.
 _DISPENSABLE = (
     ("step",),
-    ("forward", "backward", "update"),
+    ("forward", "backward", "update", "other"),
     ("compile",),
     ("items/s",),
     ("real time",),

@@ -46,7 +46,8 @@ def quality_text(row: Row) -> str:
         return ""
     limits = row["config"]["verify"]
     asked = [name for name in ("min_agreement", "min_snr_db", "min_cosine") if limits.get(name)]
-    if row["label_agreement"] is not None and asked[:1] in ([], ["min_agreement"]):
+    has_labels = row["label_agreement"] is not None and row["config"]["model"].get("task") != "generic"
+    if (asked[:1] == ["min_agreement"] and row["label_agreement"] is not None) or (has_labels and not asked):
         return f"{row['label_agreement']:.1%} agree"
     if row["snr_db"] is not None and (asked[:1] == ["min_snr_db"] or (not asked and row["realtime_factor"])):
         return f"SNR {row['snr_db']:.1f} dB"
@@ -77,6 +78,7 @@ FIGURES = (
     figure("forward", "forward_s", units.seconds),
     figure("backward", "backward_s", units.seconds),
     figure("update", "optimizer_s", units.seconds),
+    figure("other", "other_s", units.seconds),
     figure("first token", "first_token_s", units.seconds),
     figure("next token", "next_token_s", units.seconds),
     figure("tokens/s", "tokens_per_s", units.rate),

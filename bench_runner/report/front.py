@@ -27,7 +27,7 @@ def score_of(point: Tree) -> str:
 
 def standing_of(point: Tree, answer: Tree) -> str:
     if point["beyond"]:
-        return "over limit"
+        return "loses" if point.get("objection") else "over limit"
     is_best = answer["best"] and answer["best"]["signature"] == point["signature"]
     return "answer" if is_best else "yours" if point["is_own"] else ""
 

@@ -14,8 +14,10 @@ from bench_runner.analysis.advice import (
     changed_switches,
     first_input_shape,
     is_trusted,
+    is_verified,
 )
 from bench_runner.analysis.differences import settings_of, varying_choices, varying_paths
+from bench_runner.analysis.loss import is_untrained, objection_to
 from bench_runner.analysis.settings import baseline_in, benchmark_of, ran_on, setting_of
 from bench_runner.config.setting import SETTING, Setting
 from bench_runner.config.variants import first_values, step_settings, typed
@@ -66,7 +68,8 @@ def recommendations(rows: Sequence[Row], store: Store) -> list[Recommendation]:
 
 def _recommendation(heading: str, advice: Advice, sizes: Sequence[str], store: Store) -> Recommendation:
     if not advice.choices:
-        return Recommendation(heading, ["None: no setting both ran and passed its check."])
+        objections = [_why_not(row) for row in advice.rows if is_verified(row)]
+        return Recommendation(heading, ["None: no setting ran, passed its check and loses nothing.", *objections])
     is_open = len(advice.choices) > 1
     compared = [one for one in advice.choices if not is_open or len(one.group) > 1 or one.row["baseline_status"]]
     if not compared:
@@ -139,10 +142,15 @@ def print_how_to_apply(console: Console, choice: Choice, store: Store) -> None:
 def _how_to_export(choice: Choice, store: Store) -> Iterator[str]:
     row = choice.row
     differs = choice.setting != Setting() or row["variant"] or step_settings(row["config"])
-    if row["benchmark"] in EXPORTABLE and not choice.row_stands_in and differs:
+    if row["benchmark"] in EXPORTABLE and not (choice.row_stands_in or row["own_step"]) and differs:
+        if row["other_weight_sets"] and not benchmark_of(row).is_training:
+            yield "To export it, first choose among the checkpoint's weights with model.checkpoint_key."
+            return
         chosen = [name for name in EXPORTABLE if row["config"]["suite"].get(name) is not None]
         which = f" --benchmark {row['benchmark']}" * (chosen[0] != row["benchmark"])
-        yield f"For your program: bench-runner export {row['signature']}{which} --out DIR{store_option(store)}"
+        untrained = " --untrained" if is_untrained(row) and not benchmark_of(row).is_training else ""
+        options = f"{which} --out DIR{untrained}{store_option(store)}"
+        yield f"For your program: bench-runner export {row['signature']}{options}"
 
 
 def _print_how(console: Console, command: str, code: Sequence[str]) -> None:
@@ -163,7 +171,8 @@ def _how_to_apply(choice: Choice, store: Store, paths: Sequence[str] = ()) -> tu
         Usage(ran_on(row), benchmark_of(row).is_training),
         MODELS.spec_or_base(row["config"]["model"]["source"]),
     )
-    code = () if is_plain else snippet(setting, usage, model, len(first_input_shape(row)))
+    # A plain trace would bake in what ours guards.
+    code = () if is_plain or row["guarded_lines"] else snippet(setting, usage, model, len(first_input_shape(row)))
     return reproduce_command(row["signature"], store, overrides), code
 
 
@@ -183,12 +192,13 @@ def _explain(choice: Choice, rows: Sequence[Row]) -> Iterator[str]:
     if choice.is_baseline and others:
         unclear = sum(other["verdict"] == "inconclusive" for other in others)
         more = f" {units.counted(unclear, 'comparison')} could not tell; raise timing.budget_s." if unclear else ""
-        yield f"The default is as good as any: no verified setting was shown to be faster.{more}"
+        yield f"The default is as good as any: no verified, lossless setting was shown to be faster.{more}"
     elif not choice.is_baseline:
         yield from _evidence(row)
     for other in others:
-        if other["verdict"] == "faster" and not is_trusted(other) and other["speedup"] > (row["speedup"] or 1):
-            yield f"{other['signature']} is faster, but its check is {other['verification'] or 'off'}."
+        chosen_speedup = 1 if choice.is_baseline else row["speedup"] or 1
+        if other["verdict"] == "faster" and not is_trusted(other) and other["speedup"] > chosen_speedup:
+            yield _why_not(other)
     if row["queued_time_s"] and not (choice.is_baseline and not row["is_baseline"]):
         yield (
             f"This goes by the latency of one step, {units.seconds(row['time_s'])}. "
@@ -196,6 +206,15 @@ def _explain(choice: Choice, rows: Sequence[Row]) -> Iterator[str]:
         )
     if ran_on(row).has_cuda_switches:
         yield from _switch_advice(rows, row)
+
+
+def _why_not(row: Row) -> str:
+    gain = f"is {row['speedup']:.2f}x as fast" if row["speedup"] else "ran"
+    name = f"{row['signature']}, {setting_of(row).label()}, {gain}"
+    if not is_verified(row) or not (objection := objection_to(row)):
+        return f"{name}, but its check is {row['verification'] or 'off'}."
+    how = f"To take it, add {objection.as_keys()}." if objection.limits else ""
+    return " ".join(filter(None, [f"{name}, but {objection.reason}.", objection.remedy, how]))
 
 
 def _evidence(row: Row) -> Iterator[str]:
@@ -214,10 +233,7 @@ def _evidence(row: Row) -> Iterator[str]:
         yield f"To meet the tolerance it keeps {units.counted(len(row['float_layers']), 'layer')} in float."
     if row["verification"]:
         smaller = f" at batch {row['verified_batch_size']}" if row["verified_batch_size"] != row["batch_size"] else ""
-        what, error = (
-            ("Only its loss", "loss_error") if row["verification"] == "loss_only" else ("It", "relative_error")
-        )
-        yield f"{what} was verified{smaller} on {row['verified_on']}: relative error {row[error]:.1e}."
+        yield f"It was verified{smaller} on {row['verified_on']}: relative error {row['relative_error']:.1e}."
         if row["cosine_similarity"] is not None:
             with_ties = row["label_agreement_with_ties"]
             ties = f", and {with_ties:.1%} with near ties" if with_ties != row["label_agreement"] else ""

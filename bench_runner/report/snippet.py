@@ -24,8 +24,10 @@ def snippet(setting: Setting, usage: Usage, model: type[ModelSpec], input_axes: 
         lines.append("optimizer = type(optimizer)(masters, lr=optimizer.defaults['lr'])  # and your other options")
     cast, layout = _CASTS[precision.weights], ".to(memory_format=torch.channels_last)" * optimize.channels_last
     lines.append(f"model = model.{'train' if is_training else 'eval'}(){cast}{layout}")
-    if changes := cast + (layout if input_axes == 4 else ""):
-        lines.append(f"x = x{changes}")
+    if cast:
+        lines.append(f"x = x{cast} if x.is_floating_point() else x")
+    if layout and input_axes == 4:
+        lines.append(f"x = x{layout}")
 
     autocast = [f'torch.autocast("{device}", {_DTYPES[precision.autocast]})'] if precision.autocast else []
     no_grad = [] if is_training else ["torch.no_grad()"]

@@ -10,7 +10,6 @@ from bench_runner.analysis.search.candidates import Candidate
 from bench_runner.analysis.search.fitting import device_memory, has_failed, memory_needed
 from bench_runner.analysis.settings import ran_on
 from bench_runner.analysis.tuning import CLEARLY_SLOWER, Tuning
-from bench_runner.config.config import Verify
 from bench_runner.config.variants import typed
 from bench_runner.report import front
 from bench_runner.report.console import Field, print_table, say
@@ -35,6 +34,10 @@ def print_tuning(console: Console, tuning: Tuning, search: Search, answer: Tree,
     if len(answer["front"]) > 1:
         say(console, "\nSpeed against quality and memory", "bold")
         print_table(console, front.fields_of(answer), answer["front"], may_drop=False)
+        for point in answer["front"]:
+            if point["objection"]:
+                how = f"To take it, add {point['takes']}" if point["takes"].startswith("--") else point["takes"]
+                say(console, f"{point['setting']} is not chosen, since {point['objection']}. {how}")
         say(
             console,
             "All but the answer are from one quick probe. `bench-runner export SIGNATURE` proves another point.",
@@ -106,11 +109,6 @@ def _evidence(row: Row) -> Iterator[str]:
     if row["verified_on"]:
         loss = ", ".join(filter(None, [f"relative error {row['relative_error']:.1e}", quality_text(row)]))
         yield f"Its check on {row['verified_on']}: {row['verification']}. On input that the search did not use: {loss}."
-    verify = Verify(**row["config"]["verify"])
-    if row["config"]["precision"].get("quantize") and not (verify.has_task_limits or verify.tolerance):
-        ties = row["label_agreement_with_ties"]
-        counted = f", which count near ties as right: {ties:.1%}" if ties else ""
-        yield f"It meets int8's default limits{counted}. For your own, give --min-agreement, --min-snr or --max-error."
     yield from (f"Warning: {line}" for line in (row["warnings"] or "").splitlines())
     if ran_on(row).is_accelerator and row["context_memory_bytes"] is None:
         yield f"NVML does not give the CUDA context's size, so {units.size(ASSUMED_CONTEXT_BYTES)} was counted."

@@ -1,6 +1,6 @@
 """export.json: what an export claims, and all that `check` needs to measure it again."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import MISSING, asdict, dataclass, fields
 from pathlib import Path
 
 from bench_runner.errors import UsageError
@@ -24,6 +24,11 @@ class ExportRecord:
     has_other_sizes: bool  # among its samples
     separates: bool
     warnings: list[str]
+    call: str | None = None  # the arguments, as code
+    preprocessing: str | None = None
+    has_made_up_samples: bool = False  # in place of those that the claim was measured on
+    made_up_error: float | None = None  # of a lossy setting on those
+    reads_files: bool = False  # whether `check` can turn a file into its input
 
     def save(self, folder: Path) -> None:
         write_json(folder / _NAME, asdict(self))
@@ -33,6 +38,5 @@ class ExportRecord:
         for name in (_NAME, "model.py", "check/reference.py"):
             if not (folder / name).is_file():
                 raise UsageError(f"{folder} has no {name}. Give the whole folder that `bench-runner export` wrote.")
-        names = tuple(field.name for field in fields(cls))
-        content = read_json(folder / _NAME, names)
-        return cls(**{name: content[name] for name in names})
+        content = read_json(folder / _NAME, tuple(one.name for one in fields(cls) if one.default is MISSING))
+        return cls(**{one.name: content[one.name] for one in fields(cls) if one.name in content})

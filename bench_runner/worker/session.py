@@ -23,7 +23,7 @@ from bench_runner.exporting.shelf import name_for
 from bench_runner.files.atomic import replacing
 from bench_runner.models.source_files import noting_files
 from bench_runner.models.sources import build_model
-from bench_runner.models.state import describe_structure, seed_everything
+from bench_runner.models.state import describe_structure, digests_of_parameters, seed_everything
 from bench_runner.models.valid_chunks import nearby_valid_chunks
 from bench_runner.protocol import (
     Accelerators,
@@ -44,6 +44,7 @@ from bench_runner.protocol import (
     Sampled,
     Seen,
     Turned,
+    Weights,
 )
 from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.devices import kind_of
@@ -275,8 +276,15 @@ class Session(Requests):
             mode.save(temporary)
         return str(path)
 
-    def reference(self, build: Build, folder: str) -> None:
-        self._trials(build, folder).reference()
+    def reference(self, build: Build, folder: str, is_rounded: bool = False) -> None:
+        self._trials(build, folder).reference(is_rounded)
+
+    def weights(self, build: Build) -> Weights:
+        config = validate(build["config"])
+        os.chdir(config.workdir or ".")
+        seed_everything(config.seed)
+        model = build_model(config.model)
+        return {"facts": model.facts | {"own_step": model.step}, "digests": digests_of_parameters(model.module)}
 
     def check(self, build: Build, folder: str, jitter_share: float = 0.0, seed: int = 0) -> Compared:
         return self._trials(build, folder).check(jitter_share, seed)
@@ -320,7 +328,7 @@ class Session(Requests):
 
     def _trials(self, build: Build, folder: str) -> Trials:
         self._open(build)
-        return Trials(partial(self._build, build), Path(folder))
+        return Trials(partial(self._build, build), Path(folder), build.get("trial", "usual"))
 
     def _build(self, build: Build, verifying: Preparation | None = None, **more: Any) -> Benchmark:
         config, benchmark, cache_dir = validate(build["config"]), build["benchmark"], build["cache_dir"]
@@ -335,7 +343,11 @@ class Session(Requests):
         elif limit:
             self._device.limit_memory(limit)
         more |= {"samples": build.get("samples"), "cache_dir": Path(cache_dir)}
-        more |= {"is_brief": self._is_for_memory, "report": self._report}
+        more |= {
+            "keeps_dropout": build.get("trial") == "dropout",
+            "is_brief": self._is_for_memory,
+            "report": self._report,
+        }
         more |= {"exports_dir": Path(build["exports_dir"])} if "exports_dir" in build else {}
         if "export" in build:
             from bench_runner.handover.proof import open_side

@@ -1,6 +1,7 @@
 """The requests of verification. Each builds the model afresh, and files in one folder carry what the next needs."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,18 +9,22 @@ import torch
 from torch import nn
 
 from bench_runner.benchmarks.benchmark import Benchmark, Preparation
+from bench_runner.models.checking.comparing import compare_transcripts
+from bench_runner.models.checking.randomness import compare_draws
 from bench_runner.models.checking.sharing import SavedWeights, fitting_weights, keep_common_layers
 from bench_runner.models.checking.survey import survey
-from bench_runner.models.checking.transcript import Transcript, compare_transcripts
+from bench_runner.models.checking.transcript import Transcript, on_host
 from bench_runner.models.checking.weights import jitter, own_generator
-from bench_runner.models.state import held_tensors, load_tensors
-from bench_runner.protocol import Compared, HandOver, Seen
+from bench_runner.models.state import held_tensors, load_tensors, save_state
+from bench_runner.protocol import Compared, HandOver, Seen, Trial
+from bench_runner.status import Unsupported
 
 
 @dataclass(frozen=True)
 class Trials:
     build: Callable[[Preparation], Benchmark]
     folder: Path
+    trial: Trial = "usual"
 
     def survey(self, tolerance: float, may_amplify: bool, may_change: bool) -> Seen:
         modules: list[nn.Module] = []
@@ -30,10 +35,18 @@ class Trials:
         self._save_weights(modules[0])
         return found
 
-    def reference(self) -> None:
+    def reference(self, is_rounded: bool) -> None:
         has_weights = (self.folder / "weights.pt").exists()
-        record = self.build(self._load_weights if has_weights else self._save_weights).record(seed=0)
-        torch.save(vars(record), self.folder / "reference.pt")
+        benchmark = self.build(self._load_weights if has_weights else self._save_weights)
+        record, taken = benchmark.record_draws() if self.trial == "dropout" else benchmark.record(seed=0), {}
+        for name, inputs in benchmark.awkward_inputs(is_rounded).items() if self.trial == "awkward" else ():
+            restore = save_state(benchmark.eager_module or nn.Module())
+            with suppress(Exception):
+                if not (one := benchmark.record_on(inputs, seed=0)).has_nan():
+                    record.awkward[name], taken[name] = one, tuple(map(on_host, inputs))
+            if name not in taken:  # The other side will not make this call.
+                restore()
+        torch.save((record, taken), self.folder / "reference.pt")
 
     def check(self, jitter_share: float, seed: int) -> Compared:
         def prepare(module: nn.Module) -> None:
@@ -70,15 +83,28 @@ class Trials:
         return self.build(prepare)
 
     def _compare(self, prepare: Preparation, seed: int, common: set[str] | None = None) -> Compared:
-        reference = Transcript(**torch.load(self.folder / "reference.pt", mmap=True))
+        reference, awkward = torch.load(self.folder / "reference.pt", mmap=True, weights_only=False)
         # Or compiled code would draw other numbers than eager code does from the same seed.
-        torch._inductor.config.fallback_random = reference.draws_random_numbers
+        torch._inductor.config.fallback_random = reference.draws_random_numbers or self.trial == "dropout"
         benchmark = self.build(prepare)
+        if self.trial == "dropout":
+            return {"findings": {}, "columns": {}, "randomness": compare_draws(benchmark.record_draws(), reference)}
         ours = benchmark.record(seed)
+        for name, inputs in awkward.items():
+            try:
+                ours.awkward[name] = benchmark.record_on(inputs, seed)
+            except Exception as error:
+                print(f"On {name}: {error!r}")
+                is_ours_to_raise = isinstance(error, Unsupported) and not benchmark.may_refuse
+                if is_ours_to_raise or isinstance(error, MemoryError | torch.OutOfMemoryError | ImportError):
+                    raise
+                if not benchmark.may_refuse:
+                    ours.awkward[name] = Transcript()
         if common is not None:
             keep_common_layers(ours, reference, common)
         compared = compare_transcripts(ours, reference, benchmark.config.model.task_name, bool(benchmark.sample_set))
         compared["columns"] |= {"verified_items": benchmark.verified_items} if benchmark.verified_items else {}
+        compared["has_dropout"] = ours.has_dropout or reference.has_dropout
         return compared
 
     def _save_weights(self, module: nn.Module) -> None:

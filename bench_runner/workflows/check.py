@@ -20,6 +20,7 @@ from bench_runner.supervisor.process import Deadline, WorkerFailed
 from bench_runner.tree import Tree
 
 LEAST_SHARE = 0.9  # of the claimed speed-up
+_INPUT = "verify.input="
 _EFFORT = ("timing", "timeout_s")
 
 
@@ -28,6 +29,7 @@ class Checked:
     record: ExportRecord
     measured: ByColumn
     problem: str | None  # why the claim fails here
+    input: str | None = None  # what it ran on, if not on the claim's own samples
 
     @property
     def is_unsure(self) -> bool:
@@ -50,7 +52,10 @@ def effort_of(overrides: Sequence[str], command: str) -> Tree:
 
 def check(folder: Path, overrides: Sequence[str], listener: Listener) -> Checked:
     record = ExportRecord.load(folder := folder.expanduser().absolute())
+    real_input = _real_input(record, overrides)
+    overrides = [line for line in overrides if not line.startswith(_INPUT)]
     config = validate(record.config | effort_of(overrides, "check"))
+    is_made_up = record.has_made_up_samples and not real_input
     measured: ByColumn = {}
     with signals_interrupt(), WorkerPool() as pool, tempfile.NamedTemporaryFile() as log:
         devices = Devices(pool)
@@ -60,17 +65,34 @@ def check(folder: Path, overrides: Sequence[str], listener: Listener) -> Checked
             site = Site(pool, device, Path(log.name), Deadline(config.timeout_s))
             with (
                 devices.reserved([device], listener.note),
-                ExportProof(config, record.benchmark, folder, site) as proof,
+                ExportProof(config, record.benchmark, folder, site, bool(record.measured["variant"])) as proof,
             ):
                 listener.note("Verifying it.")
-                quality, problem = proof.verify(record.has_other_sizes)
+                proof.use(real_input=real_input)
+                quality, problem = proof.verify(record.has_other_sizes, record.made_up_error if is_made_up else None)
+                if not problem and (real_input or is_made_up) and (obstacle := proof.problem_with_timing()):
+                    raise UsageError(f"{obstacle} Give input like the measured one, with {_INPUT}FILE.")
                 measured |= quality
                 if not problem:
                     listener.note("Timing it against the original.")
                     measured |= proof.time()
         except (WorkerFailed, UsageError) as failure:
+            if measured.get("device") and isinstance(failure, UsageError):
+                raise
             problem = f"It does not run here. {failure}"
-    return Checked(record, measured, problem or _shortfall(record.measured, measured))
+    ran_on = "made-up input" if is_made_up else real_input and Path(real_input).name
+    return Checked(record, measured, problem or _shortfall(record.measured, measured), ran_on)
+
+
+def _real_input(record: ExportRecord, overrides: Sequence[str]) -> str | None:
+    typed = [line.removeprefix(_INPUT).strip("'\"") for line in overrides if line.startswith(_INPUT)]
+    if not typed:
+        return None
+    if not record.reads_files:
+        raise UsageError("This export is checked on the samples that it holds. For other input, export it again.")
+    if not (path := Path(typed[-1]).expanduser().absolute()).exists():
+        raise UsageError(f"verify.input: {path} does not exist.")
+    return str(path)
 
 
 def _shortfall(claimed: ByColumn, found: ByColumn) -> str | None:

@@ -3,15 +3,19 @@
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from bench_runner.analysis.loss import is_untrained
+from bench_runner.analysis.settings import ran_on
 from bench_runner.config.baseline import at_batch, original_of, reference_of, variant_of, without_step_settings
 from bench_runner.config.config import NOISE, Config
 from bench_runner.config.setting import REFERENCE, Setting
 from bench_runner.config.variants import step_settings, typed
 from bench_runner.errors import BenchError, UsageError
-from bench_runner.files.atomic import new_folder, refuse_existing
+from bench_runner.files.atomic import new_folder, refuse_unusable
+from bench_runner.files.privacy import without_paths
 from bench_runner.launch.interrupts import signals_interrupt
 from bench_runner.launch.listener import Listener
 from bench_runner.launch.local import machine
@@ -19,10 +23,12 @@ from bench_runner.launch.preflight import check_and_fetch
 from bench_runner.measure.export_proof import ExportProof
 from bench_runner.measure.subject import Site, Subject
 from bench_runner.measure.verification import shares_weights
+from bench_runner.measure.weights import examine_weights
 from bench_runner.plan.compose.composer import Composer
 from bench_runner.plan.experiment import Experiment
 from bench_runner.plan.planner import Planner
 from bench_runner.protocol import Handed, Requests
+from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.devices import kind_of
 from bench_runner.status import Status
 from bench_runner.store.comparisons import ComparisonLog
@@ -34,6 +40,7 @@ from bench_runner.store.sweep import Sweep
 from bench_runner.supervisor.machine import Devices
 from bench_runner.supervisor.process import Deadline, WorkerFailed
 from bench_runner.workflows.check import effort_of
+from bench_runner.workflows.export_rules import refuse_unproven, refuse_weights, shared_config, shared_figures
 
 _OF_THE_BUILD = ("model", "weights", "threads", "runtime_version", "provider", "compute_type", "float_layers")
 
@@ -59,6 +66,12 @@ def row_to_export(store: Store, reference: str | None, benchmark: str | None) ->
     return row
 
 
+@dataclass(frozen=True)
+class ExportOptions:
+    may_be_untrained: bool = False
+    keeps_samples: bool = False
+
+
 def export(
     store: Store,
     row: Row,
@@ -66,28 +79,39 @@ def export(
     overrides: Sequence[str],
     listener: Listener,
     page: Callable[[ExportRecord], str],
+    options: ExportOptions,
     devices: Devices | None = None,
 ) -> ExportRecord:
     """`overrides` say how carefully to measure. `page` gives the text of README.md.
 
     `devices` are those that measured the row, whose workers find its graph exported already.
     """
-    refuse_existing(out := out.expanduser().absolute())
+    refuse_unusable(out := out.expanduser().absolute())
     experiment, benchmark = _planned(row, overrides), row["benchmark"]
+    refuse_unproven(row, experiment.config)
     check_and_fetch(store, [experiment])
     config, log = experiment.config.model_copy(update={"memory_limit": None}), ComparisonLog.start(store).path
     if smaller := _smaller_batch(row):
         config = at_batch(config, benchmark, smaller * config.ranks_of(benchmark))
+    is_real = _input_of(config, benchmark) != NOISE
+    hides_samples = is_real and not options.keeps_samples
     with signals_interrupt(), new_folder(out) as folder, ExitStack() as held:
         devices = devices or held.enter_context(machine([experiment]))
-        device = devices.resolve(config.device_of(benchmark))
+        device = _card_of(row, devices)
         held.enter_context(devices.reserved([device], listener.note))
         site = Site(devices.pool, device, log, Deadline(config.timeout_s))
-        proof = held.enter_context(ExportProof(config, benchmark, folder, site))
+        samples = Path(held.enter_context(tempfile.TemporaryDirectory(dir=devices.pool.scratch_dir)), "samples.pt")
+        variant = variant_of(config, benchmark)
+        proof = held.enter_context(ExportProof(config, benchmark, folder, site, is_variant=bool(variant)))
         try:
+            weights = check_weights(config, benchmark, site, options)
             listener.note(f"Writing {config.setting.label()} {typed(step_settings(experiment.plain))}".strip() + ".")
-            reference, handed = _write(config, row, folder, site)
+            reference, handed = _write(
+                config, row, folder, site, {"samples": str(samples), "keeps_samples": not hides_samples}
+            )
             listener.note("Verifying it from the folder.")
+            made_up_error = proof.error_on_claim() if hides_samples and proof.may_differ else None
+            proof.use(samples)
             quality, problem = proof.verify(reference["has_other_sizes"])
             if problem:
                 raise BenchError(f"Nothing was exported, since the folder's model is a mismatch. {problem}")
@@ -97,19 +121,26 @@ def export(
             raise BenchError(f"Nothing was exported. {failure} The log is {log}.") from None
         facts = {name: handed["facts"].get(name, row.get(name)) for name in _OF_THE_BUILD}
         facts |= {name: reference["facts"].get(name) for name in ("verified_items", "track_s")}
-        facts |= {"peak_memory_bytes": row["peak_memory_bytes"], "variant": variant_of(config, benchmark) or None}
-        measured = devices.describe(device) | facts | quality | speed
+        facts |= {"peak_memory_bytes": row["peak_memory_bytes"], "variant": variant or None}
+        facts |= {"model": getattr(config.model, "name", None) or row["model"], "input": _input_of(config, benchmark)}
+        if is_untrained(weights):
+            facts["weights"] = "untrained"
         record = ExportRecord(
-            row["signature"],
-            benchmark,
-            (config.plain() if smaller else experiment.plain) | {"device": device},
-            now(),
-            measured | {"input": _input_of(config, benchmark)},
-            handed["inputs"],
-            handed["other_sizes"],
-            reference["has_other_sizes"],
-            handed["separates"],
-            list(_warnings(config, row, handed, speed["verdict"])),
+            signature=row["signature"],
+            benchmark=benchmark,
+            config=shared_config(config, benchmark, device),
+            exported_at=now(),
+            measured=shared_figures(devices.describe(device) | facts | quality | speed),
+            inputs=handed["inputs"],
+            other_sizes=handed["other_sizes"],
+            has_other_sizes=reference["has_other_sizes"],
+            separates=handed["separates"],
+            warnings=without_paths(list(_warnings(config, row, handed, speed["verdict"], weights))),
+            call=without_paths(handed["call"]),
+            preprocessing=handed["preprocessing"],
+            has_made_up_samples=hides_samples,
+            made_up_error=made_up_error,
+            reads_files=True,
         )
         record.save(folder)
         pins = (reference["requirements"] | handed["requirements"]).items()
@@ -117,6 +148,27 @@ def export(
         (folder / "requirements.txt").write_text("".join(lines))
         (folder / "README.md").write_text(page(record), encoding="utf-8")
     return record
+
+
+def check_weights(config: Config, benchmark: str, site: Site, options: ExportOptions) -> ByColumn:
+    """Raises for weights that are not fit to ship. A training step is for the user's own."""
+    with Subject(config.model_copy(update={"world_size": 1}), benchmark, site) as subject:
+        weights = examine_weights(subject)
+    if config.suite[benchmark].is_training:
+        if weights.get("own_step"):
+            raise UsageError("An export wraps a step of its own. Apply the setting to yours, as the advice shows.")
+        return {"weights": None}
+    refuse_weights(weights, options.may_be_untrained)
+    return weights
+
+
+def _card_of(row: Row, devices: Devices) -> str:
+    """The one that the row was measured on, which may have another number by now."""
+    if ran_on(row).is_accelerator and row["device_uuid"]:
+        for card in devices.gpus:
+            if card.get("device_uuid") == row["device_uuid"]:
+                return str(card["device"])
+    return devices.resolve(row["device"])
 
 
 def _smaller_batch(row: Row) -> int | None:
@@ -138,7 +190,7 @@ def _planned(row: Row, overrides: Sequence[str]) -> Experiment:
     return experiment
 
 
-def _write(config: Config, row: Row, folder: Path, site: Site) -> tuple[Handed, Handed]:
+def _write(config: Config, row: Row, folder: Path, site: Site, of_samples: dict[str, Any]) -> tuple[Handed, Handed]:
     benchmark = row["benchmark"]
     samples = config.sample_set(benchmark)
     config = config.model_copy(update={"world_size": 1}).with_options(
@@ -155,7 +207,7 @@ def _write(config: Config, row: Row, folder: Path, site: Site) -> tuple[Handed, 
     }
     if benchmark == "track":
         sides["baseline"] = original_of(config).with_setting(Setting())
-    order: Any = {"folder": str(folder), "is_other_model": reference.model != config.model}
+    order: Any = {"folder": str(folder), "is_other_model": reference.model != config.model} | of_samples
     order["shares_weights"] = shares_weights(config, benchmark, row["weights"])
     handed = {}
     with tempfile.TemporaryDirectory(dir=site.pool.scratch_dir) as scratch:
@@ -167,20 +219,22 @@ def _write(config: Config, row: Row, folder: Path, site: Site) -> tuple[Handed, 
 
 
 def _input_of(config: Config, benchmark: str) -> str:
-    file = config.verify.input or getattr(config.suite[benchmark], "file", None)
-    if config.sample_set(benchmark) and config.sample_sources(benchmark)[1] == "data":
-        file = getattr(config.data, "path", None) or getattr(config.data, "target", None) or "the data set"
-    return Path(file).name if file else NOISE
+    """What it is proven on. It names no file, since the export is shared."""
+    source = config.sample_sources(benchmark)[1]
+    if source == "data" and config.sample_set(benchmark):
+        return "real data"
+    if config.verify.input or config.suite[benchmark].has_real_input:
+        return "a real file"
+    return "the model's example" if config.model.has_real_example else NOISE
 
 
-def _warnings(config: Config, row: Row, handed: Handed, verdict: str) -> Iterator[str]:
+def _warnings(config: Config, row: Row, handed: Handed, verdict: str, weights: ByColumn) -> Iterator[str]:
     if verdict == "slower":
         yield "It is slower than the original." + " It is there to save memory." * config.has_step_settings
     if smaller := _smaller_batch(row):
         yield f"The plain step does not fit at batch_size={row['batch_size']}, so this was proven at {smaller}."
-    if config.is_lossy(row["benchmark"]) and _input_of(config, row["benchmark"]) == NOISE:
-        yield "Its loss was checked only on noise, and may be larger on real input. Measure with data or verify.input."
-    if handed["facts"]["weights"] in ("random", "partial") and row["benchmark"] != "train":
+    if is_untrained(weights):
         yield "Its weights are untrained, or some are. For a model to use, measure with model.checkpoint."
     if handed["facts"]["source_files"] != row["source_files"]:
         yield "The model's code has changed since its run. The export has today's code, and was checked on that."
+    yield from (f"When it was measured: {line}" for line in (row["warnings"] or "").splitlines())

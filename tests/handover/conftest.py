@@ -12,6 +12,8 @@ def exported_from(sweep, cli, warm_compiler):
     def run(*overrides, out="out"):
         row = sweep(*overrides)[-1]
         assert row["status"] == "ok", row["error"]
-        return json.loads(cli("export", row["signature"], "--out", out, "--format", "json", *BRIEFLY).out)
+        return json.loads(
+            cli("export", row["signature"], "--out", out, "--untrained", "--format", "json", *BRIEFLY).out
+        )
 
     return run

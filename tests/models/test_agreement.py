@@ -6,7 +6,8 @@ import numpy
 import pytest
 import torch
 
-from bench_runner.models.checking.transcript import Transcript, compare_transcripts
+from bench_runner.models.checking.comparing import compare_transcripts
+from bench_runner.models.checking.transcript import Transcript
 from bench_runner.models.checking.visibility import layer_effects
 from bench_runner.models.checking.weights import own_generator
 from bench_runner.portable.outputs import named_values

@@ -1,10 +1,11 @@
 """The best of many noisy probes is partly luck, so it has to win again in a fresh paired measurement."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from bench_runner.analysis.advice import is_trusted, work_rate
+from bench_runner.analysis.advice import is_trusted, is_verified, work_rate
+from bench_runner.analysis.loss import objection_to
 from bench_runner.analysis.search.budget import Budget, OutOfTime
 from bench_runner.analysis.search.candidates import Candidate, Probe, Rival
 from bench_runner.analysis.search.fitting import Limits
@@ -13,7 +14,10 @@ from bench_runner.store.rows import Row
 
 
 class Confirmation:
-    def __init__(self, probe: Probe, limits: Limits, budget: Budget, own: Rival) -> None:
+    def __init__(
+        self, probe: Probe, limits: Limits, budget: Budget, own: Rival, drop_of: Callable[[Row, Row], str | None]
+    ) -> None:
+        self._drop_of = drop_of
         self._probe, self._limits, self._budget, self._own = probe, limits, budget, own
         self.refuted: list[Candidate] = []
 
@@ -33,8 +37,11 @@ class Confirmation:
                 note = note or _too_late_for(candidate)
                 break
             if is_trusted(row) and (row["verdict"] == "faster" or not own.best) and not self._limits.broken_by(row):
-                return candidate, row, note
-            candidate.dropped = f"it was not confirmed ({self._why_unconfirmed(row)})"
+                if not (cause := self._drop_of(row, self._own.row)):
+                    return candidate, row, note
+            else:
+                cause = self._why_unconfirmed(row)
+            candidate.dropped = f"it was not confirmed ({cause})"
             self.refuted.append(candidate)
         if self.refuted:
             note = note or "No other setting was confirmed to be faster."
@@ -47,6 +54,8 @@ class Confirmation:
     def _why_unconfirmed(self, row: Row) -> str:
         if row["status"] != Status.OK:
             return f"{row['status']}: {row['error']}"
+        if is_verified(row) and row["verification"] and (objection := objection_to(row)):
+            return f"{objection.reason}. {objection.remedy or f'{objection.as_flags()} would take it'}".rstrip(".")
         return self._limits.broken_by(row) or (
             f"its speed-up is {row['verdict'] or 'unknown'}"
             if is_trusted(row)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from bench_runner.analysis.loss import Objection
 from bench_runner.analysis.search.fitting import device_memory
 from bench_runner.store.rows import Row
 
@@ -16,7 +17,8 @@ class Point:
     name: str
     row: Row
     gain: float
-    beyond: str | None = None  # the user's limit that it breaks
+    beyond: str | None = None  # the limit that it breaks
+    objection: Objection | None = None  # if that is one on quality
 
     @property
     def error(self) -> float:

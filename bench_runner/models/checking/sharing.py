@@ -42,7 +42,7 @@ def fitting_weights(module: nn.Module, saved: SavedWeights, own: SavedWeights) -
 
 def keep_common_layers(ours: Transcript, reference: Transcript, common: Collection[str]) -> None:
     """In training, a layer that only one of them has shows through the loss and the other layers' gradients."""
-    for side in (ours, reference):
+    for side in (ours, reference, *ours.awkward.values(), *reference.awkward.values()):
         side.gradients = {name: own for name, own in side.gradients.items() if name in common}
     reference.buffers = {
         name: own

@@ -18,20 +18,21 @@ from bench_runner.portable.arguments import tensors_within
 from bench_runner.portable.outputs import map_tensors
 
 
-def describe_example(example: Any, keeps_values: bool, folder: Path) -> tuple[dict[str, Any], int]:
-    """The model's keys, and the example's batch size. A shape is passed on as it is."""
+def describe_example(example: Any, keeps_values: bool, folder: Path) -> tuple[dict[str, Any], int, Path | None]:
+    """The model's keys, the example's batch size, and a file of its values if the keys lack them."""
     if not (tensors := tensors_within(example)):
         if keeps_values or not isinstance(example, list | tuple):
             wanted = "hold a tensor" if keeps_values else "be a tensor, several of them or a shape"
             raise UsageError(f"example must {wanted}, not {type(example).__name__}.")
-        return {"input": list(example)}, 1
+        return {"input": list(example)}, 1, None
     parts = list(example) if isinstance(example, list | tuple) else [example]
     named = list(example.items()) if isinstance(example, Mapping) else [(None, part) for part in parts]
     if keeps_values or not (all(isinstance(part, Tensor) for _, part in named) and tensors[0].dim()):
         file = _saved(tuple(example) if isinstance(example, list) else example, folder)
-        return {"example": file}, items_of(tensors)
+        return {"example": file}, items_of(tensors), None
     batch_size = len(tensors[0])
-    return {"input": [_describe(tensor, batch_size) | {"name": name} for name, tensor in named]}, batch_size
+    specs = [_describe(tensor, batch_size) | {"name": name} for name, tensor in named]
+    return {"input": specs}, batch_size, _saved(tuple(tensors), folder)
 
 
 def _saved(example: Any, folder: Path) -> Path:

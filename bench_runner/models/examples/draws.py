@@ -23,7 +23,7 @@ Tensors = list[Tensor]
 
 class Draws:
     def __init__(self, source: ExampleSource, asked: Asked, passing_for: Callable[[Any], Passing]) -> None:
-        self.source, self._asked = source, asked
+        self.source, self.asked = source, asked
         example, self.warnings = self._example(asked), list(source.warnings)
         self._passing = passing_for(example)
         arguments, rest = self._passing(example)
@@ -52,12 +52,12 @@ class Draws:
 
     def _probe(self, **sizes: Any) -> Tensors | None:
         with suppress(Exception):
-            return self._tensors(replace(self._asked, **sizes)) if self.source.takes_batch else None
+            return self._tensors(replace(self.asked, **sizes)) if self.source.takes_batch else None
         return None
 
     def _other_sizes(self, probe: Tensors | None) -> tuple[list[Any], list[Any]]:
         """Each tensor's shape for another batch size and for another chunk, where that is known."""
-        sides = tuple(side // 2 if side >= 32 else side * 2 for side in self._asked.sides)
+        sides = tuple(side // 2 if side >= 32 else side * 2 for side in self.asked.sides)
         others = None if self._is_fixed else probe, self._probe(sides=sides, batch_size=1) if sides else None
         count = len(self._timed)
         first, second = (_shapes(own) if own and len(own) == count else [None] * count for own in others)
@@ -65,9 +65,9 @@ class Draws:
 
     def _spec(self, x: Tensor, name: str | None, other_batch: Any, other_chunk: Any) -> TensorSpec:
         def word(axis: int, size: int) -> int | str:
-            if size == self._asked.batch_size and (other_batch[axis] != size if other_batch else axis == 0):
+            if size == self.asked.batch_size and (other_batch[axis] != size if other_batch else axis == 0):
                 return "batch"
-            return "chunk" if size in self._asked.sides and not (other_chunk and other_chunk[axis] == size) else size
+            return "chunk" if size in self.asked.sides and not (other_chunk and other_chunk[axis] == size) else size
 
         dtype: Any = "float" if x.is_floating_point() else str(x.dtype).removeprefix("torch.")
         return TensorSpec.model_construct(shape=list(map(word, range(x.dim()), x.shape)), dtype=dtype, name=name)
@@ -86,29 +86,29 @@ class Draws:
     def target(self) -> Tensor | None:
         """What the model has no place for may be its batch's target."""
         found = tensors_within(self.rest)
-        return self._sized(found[:1], self._asked)[0] if found else None
+        return self._sized(found[:1], self.asked)[0] if found else None
 
     def digest(self) -> str:
         return hashlib.sha256(b"".join(self._timed_values)).hexdigest()[:12]
 
     def for_call(self, call: int, seed: int, file: str | None = None) -> Tensors:
         """Of the timed shapes. If the source has no other values, the first call has the real ones."""
-        asked = replace(self._asked, call=call, seed=seed, file=file, half=None)
+        asked = replace(self.asked, call=call, seed=seed, file=file, half=None)
         own = self._sized(self._tensors(asked), asked)
         if _shapes(own) != self._timed_shapes:  # as when a function pads to its longest item
-            own = self._sized(self._tensors(self._asked), self._asked)
+            own = self._sized(self._tensors(self.asked), self.asked)
         if call > 1 and list(map(_identity, own)) == self._timed_values:
             generator = torch.Generator().manual_seed(seed + call)
             return [jittered(x, generator) for x in own]
         return own
 
     def can_vary(self) -> bool:
-        return list(map(_identity, self.for_call(2, self._asked.seed))) != self._timed_values
+        return list(map(_identity, self.for_call(2, self.asked.seed))) != self._timed_values
 
     def items(self, count: int, seed: int, half: int | None, file: str | None) -> Iterator[Tensors]:
         """Different ones. A tensor with no batch in front is whole in each."""
-        asked = replace(self._asked, batch_size=2 * count, call=1, seed=seed, file=file, half=half)
-        tensors = self._tensors(asked if file else replace(asked, seed=self._asked.seed))
+        asked = replace(self.asked, batch_size=2 * count, call=1, seed=seed, file=file, half=half)
+        tensors = self._tensors(asked if file else replace(asked, seed=self.asked.seed))
         leads = [spec.shape[:1] == ["batch"] for spec in self.specs]
         if len(tensors) != len(leads) or not leads[0]:
             raise DataError("Samples are taken from the example only if its first tensor has the batch in front.")

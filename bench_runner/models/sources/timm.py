@@ -1,8 +1,10 @@
 """A model of the timm library."""
 
+from functools import partial
 from typing import Any
 
 import timm
+import timm.data
 
 from bench_runner.errors import nearest
 from bench_runner.files import hub
@@ -12,6 +14,7 @@ from bench_runner.models.safe_pickle import read_checkpoint
 from bench_runner.models.tasks import Classification
 from bench_runner.specs.inputs import image
 from bench_runner.specs.models import TimmModel
+from bench_runner.specs.preprocessing import timm_preprocessing
 
 
 def look_up(name: str) -> dict[str, Any]:
@@ -38,4 +41,15 @@ def build(config: TimmModel) -> Model:
         facts = load_weights(module, read_checkpoint(file, trust=False), str(config.weights_from), config.strict)
         facts["weights"] = facts["weights"].replace("checkpoint", "pretrained")
     channels = arguments.get("in_chans") or module.pretrained_cfg.get("input_size", (3,))[0]
-    return Model(module, Classification(config.loss, config.num_classes), image(channels), facts=facts)
+    own = timm_preprocessing(timm.data.resolve_data_config(module.pretrained_cfg))
+    names = partial(_class_names, module.pretrained_cfg) if config.pretrained else tuple
+    task = Classification(config.loss, config.num_classes)
+    return Model(module, task, image(channels), facts=facts, preprocessing=lambda: own, class_names=names)
+
+
+def _class_names(pretrained: dict[str, Any]) -> list[list[str]]:
+    """WordNet's id and its words."""
+    if not (subset := timm.data.infer_imagenet_subset(pretrained)):
+        return []
+    info = timm.data.ImageNetInfo(subset)
+    return [[name, *info.label_name_to_description(name).split(",")] for name in info.label_names()]

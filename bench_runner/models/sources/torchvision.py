@@ -1,5 +1,6 @@
 """A classification or segmentation model of torchvision."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from bench_runner.models.model import Model
 from bench_runner.models.tasks import TASKS
 from bench_runner.specs.inputs import image
 from bench_runner.specs.models import TorchvisionModel
+from bench_runner.specs.preprocessing import Preprocessing
 
 
 def look_up(name: str, weights_name: str | None) -> dict[str, Any]:
@@ -62,4 +64,9 @@ def build(config: TorchvisionModel) -> Model:
             arguments["weights_backbone"] = None  # Otherwise it downloads the backbone's.
     module = models.get_model(config.name, **arguments | config.kwargs)
     task = TASKS[config.task_name](config.loss, config.num_classes)
-    return Model(module, task, image(), facts={"weights": "pretrained"} if config.pretrained else {})
+    weights = arguments.get("weights") or _weights(config.name, "DEFAULT")
+    transform, names = weights.transforms(), [[name] for name in weights.meta["categories"]]
+    share = transform.crop_size[0] / transform.resize_size[0] if hasattr(transform, "crop_size") else 1.0
+    own = Preprocessing(transform.mean, transform.std, min(1.0, share), resampling=transform.interpolation.value)
+    model = Model(module, task, image(), preprocessing=lambda: own)
+    return replace(model, facts={"weights": "pretrained"}, class_names=lambda: names) if config.pretrained else model

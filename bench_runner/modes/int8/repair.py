@@ -10,7 +10,8 @@ from torch import nn
 from bench_runner.config.config import Config
 from bench_runner.config.task_limits import limits_of
 from bench_runner.errors import nearest
-from bench_runner.models.checking.transcript import Transcript, compare_transcripts
+from bench_runner.models.checking.comparing import compare_transcripts
+from bench_runner.models.checking.transcript import Transcript
 from bench_runner.models.state import state_kept
 from bench_runner.modes.context import Context, Inputs
 from bench_runner.modes.int8.sensitivity import by_sensitivity
@@ -55,7 +56,7 @@ def choose_float_layers(
         def passes(float_layers: Sequence[str]) -> bool:
             margin = _MARGIN_FOR_LABELS if float_layers and limits.min_agreement else _MARGIN
             ours = _with_error_times(margin, record(trial(float_layers)), reference)
-            problem = limits.shortfall(compare_transcripts(ours, reference, config.model.task_name, is_lossy=True))
+            problem = limits.shortfall(compare_transcripts(ours, reference, config.model.task_name, has_samples=True))
             setting = f"int8 with {len(float_layers)} of {len(layers)} layers in float, and {margin} times its error"
             print(f"{setting}: {problem or 'within its limits'}")
             return problem is None

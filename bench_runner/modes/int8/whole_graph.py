@@ -14,7 +14,7 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 from torchao.utils import should_reduce_range
 
-from bench_runner.exporting.capture import weight_name
+from bench_runner.exporting.capture import forget_lines, weight_name
 from bench_runner.exporting.export import Export
 from bench_runner.exporting.shelf import name_for
 from bench_runner.modes.context import Inputs
@@ -53,6 +53,8 @@ def quantize(mode: Mode, module: nn.Module, inputs: Inputs) -> nn.Module:
 
     def save(folder: Path) -> None:
         program = torch.export.export(simulated(frozenset(choice.float_layers)), inputs, strict=False)
+        forget_lines(program)
+        program.example_inputs = None  # An export holds this file, and the example may be the user's.
         torch.export.save(program, folder / "program.pt2")
 
     mode.quantized_name = name_for(export.name, context.calibration_name, sorted(choice.float_layers))

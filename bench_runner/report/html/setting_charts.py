@@ -18,6 +18,7 @@ _STAGES = (
     ("forward", "forward_s", figure.SKY),
     ("backward", "backward_s", figure.BLUE),
     ("optimizer", "optimizer_s", figure.GREY),
+    ("other", "other_s", figure.GREEN),
 )
 _CHECKS = {
     "verified": (figure.BLUE, "circle"),

@@ -1,18 +1,16 @@
 """How each candidate's output is judged, and which cannot be judged at all."""
 
 from bench_runner import tree
+from bench_runner.analysis.loss import is_untrained
 from bench_runner.analysis.search.candidates import Candidate, Rival
 from bench_runner.analysis.settings import ran_on
-from bench_runner.config.task_limits import limits_of
-from bench_runner.measure.verification import TOLERANCES
 from bench_runner.store.rows import Row
 from bench_runner.system.processor import computes_in_bf16
 from bench_runner.tree import Tree
-from bench_runner.workflows.tune.search import FUSED, Search
+from bench_runner.workflows.tune.search import Search
 from bench_runner.workflows.tune.song import Song
 
 _LEAST_ERROR = {"int8": 3e-3, "bf16": 5e-4}  # that these types give
-_TASK_LIMITS = ("min_agreement", "min_snr_db", "min_cosine")
 _UNTRAINED = "Untrained weights do not show what quality is lost, so {} not tried. Give model.checkpoint."
 _SEAMS = "overlap, shifts and chunk were"
 
@@ -36,7 +34,7 @@ class Quality:
             return "this CPU has no bf16 instructions"
         if self._most_error < _LEAST_ERROR.get(kind, 0):
             return "its type cannot meet the limit on quality"
-        if kind == "int8" and _is_untrained(first):
+        if kind == "int8" and is_untrained(first):
             self.hints[_UNTRAINED.format("int8 was")] = None
             return "the weights are untrained"
         return None
@@ -45,7 +43,7 @@ class Quality:
         """Whether the loss from another overlap, number of shifts or chunk can be measured."""
         if not self._search.config.has_samples("track"):
             hint = f"With no real song, {_SEAMS} not tried. Give suite.track.file."
-        elif _is_untrained(first):
+        elif is_untrained(first):
             hint = _UNTRAINED.format(_SEAMS)
         elif not song.shows_seams:
             hint = f"The song is shorter than four chunks, so {_SEAMS} not tried."
@@ -64,18 +62,4 @@ class Quality:
         if rival is None or first is None:
             return dict(verify)
         verify["stage"] = "confirm" if rival.is_final else "screen"
-        if set(candidate.tweaks) - {"threads", FUSED} and not (
-            config.verify.has_task_limits or config.verify.tolerance
-        ):
-            verify["min_snr_db"] = limits_of(config).min_snr_db
-        shows_loss = config.has_samples(self._search.benchmark) and not _is_untrained(first)
-        if config.verify.has_task_limits and not (shows_loss or config.precision.quantize):
-            # The check of rounding needs neither real input nor trained weights.
-            kind = config.precision.computes_in
-            is_stricter = self._most_error < TOLERANCES[kind]
-            verify |= dict.fromkeys(_TASK_LIMITS) | ({"tolerance": self._most_error} if is_stricter else {})
         return dict(verify)
-
-
-def _is_untrained(row: Row) -> bool:
-    return row["weights"] in ("random", "partial")

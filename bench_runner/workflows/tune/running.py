@@ -1,5 +1,7 @@
 """Runs a search: here, or in jobs that share out its candidates."""
 
+import os
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
@@ -20,15 +22,17 @@ from bench_runner.launch.launcher import launcher_for
 from bench_runner.launch.listener import Listener
 from bench_runner.launch.local import machine
 from bench_runner.launch.preflight import check_and_fetch
-from bench_runner.specs.devices import kind_of
+from bench_runner.measure.subject import Site
+from bench_runner.specs.devices import CPU, kind_of
 from bench_runner.specs.launchers import SlurmSpec
 from bench_runner.store.export_record import ExportRecord
 from bench_runner.store.store import Store
 from bench_runner.store.sweep import Sweep
 from bench_runner.supervisor.free_gpus import avoiding_busy_gpus
 from bench_runner.supervisor.machine import Devices
+from bench_runner.supervisor.process import Deadline, WorkerFailed
 from bench_runner.system.host_memory import room_bytes
-from bench_runner.workflows.export import export
+from bench_runner.workflows.export import check_weights, export
 from bench_runner.workflows.stored_probes import StoredProbes
 from bench_runner.workflows.sweep import Outcome, device_kind_for, new_sweep
 from bench_runner.workflows.tune import stored
@@ -36,7 +40,7 @@ from bench_runner.workflows.tune.defaults import cost_of
 from bench_runner.workflows.tune.guesses import guess_largest
 from bench_runner.workflows.tune.mixes import with_mixes
 from bench_runner.workflows.tune.probes import Prober
-from bench_runner.workflows.tune.scores import scores_of
+from bench_runner.workflows.tune.scores import Scores
 from bench_runner.workflows.tune.search import Search
 from bench_runner.workflows.tune.stored import Found
 
@@ -63,10 +67,11 @@ class Tuned:
         effort = [f"timing.{name}={value}" for name, value in plain["timing"].items()]
         effort.append(f"timeout_s={self.search.config.timeout_s or 'null'}")
         try:
-            return export(self.store, row, Path(out), effort, listener, page, self.devices)
+            return export(self.store, row, Path(out), effort, listener, page, self.search.export_options, self.devices)
         except KeyboardInterrupt:
+            flags = " --untrained" * self.search.untrained + " " + shlex.quote(f"output_dir={self.store.root}")
             listener.note(
-                f"The search has ended. To export its answer: bench-runner export {row['signature']} --out DIR"
+                f"The search has ended. To export its answer: bench-runner export {row['signature']} --out DIR{flags}"
             )
             raise
 
@@ -166,6 +171,8 @@ def _tune(
         if not (kind_of(device).is_accelerator or any(given)):
             limits = Limits(max(1, room_bytes() // 4), limits.latency_s)
             listener.note(f"Without --max-memory, the limit on a CPU is {units.size(limits.memory_bytes or 0)}.")
+        if search.out:
+            _refuse_what_cannot_be_exported(search, devices)
         if keys.runs_code(search.experiments[0].plain):
             measure.forget_other_models(search.config, search.benchmark)
         budget.charge(measure.earlier)
@@ -198,12 +205,21 @@ def _tune(
             announce,
             partial(guess_largest, store, search, limit_bytes, limit_bytes == limits.memory_bytes),
         )
-        strategy = Strategy(search.finds_largest, traits, budget, *hooks)
+        scores = Scores(search, prober, budget)
+        strategy = Strategy(search.finds_largest, traits, budget, *hooks, drop_of=scores.drop_of)
         tuning = Tuner(names, prober, limits, search.least, search.most, search.surely_enough, strategy).run()
-        scores = scores_of(search, tuning, prober, budget)
-    found = Found(tuning, scores, list(prober.quality.hints), budget.spent_s)
+        by_run = scores.of_front(tuning)
+    found = Found(tuning, by_run, list(prober.quality.hints), budget.spent_s)
     stored.save_answer(sweep, search, found)
     return found
+
+
+def _refuse_what_cannot_be_exported(search: Search, devices: Devices) -> None:
+    """Before the search, not after it. If the model does not build, the first probe says why."""
+    devices.pool.wait_until_ready()
+    config, site = search.config, Site(devices.pool, CPU.name, Path(os.devnull), Deadline(search.config.timeout_s))
+    with suppress(WorkerFailed):
+        check_weights(config, search.benchmark, site, search.export_options)
 
 
 def _describe(search: Search, index: int) -> tuple[str, Traits]:

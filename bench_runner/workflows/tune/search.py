@@ -13,8 +13,10 @@ from bench_runner.plan.experiment import Experiment, Plan
 from bench_runner.plan.planner import Planner
 from bench_runner.specs.benchmarks import TrackSpec
 from bench_runner.specs.chunk import Chunk
+from bench_runner.store.export_record import EXPORTABLE
 from bench_runner.store.task import in_groups, tasks_of
 from bench_runner.tree import Tree
+from bench_runner.workflows.export import ExportOptions
 from bench_runner.workflows.sweep import device_kind_for
 from bench_runner.workflows.tune import defaults
 
@@ -39,6 +41,8 @@ class Wishes:
     min_agreement: float | None = None
     budget_s: float | None = None
     out: str | None = None
+    untrained: bool = False
+    keep_samples: bool = False
 
     @property
     def quality(self) -> list[str]:
@@ -60,7 +64,8 @@ class Wishes:
             "budget": self.budget_s and f"{self.budget_s:.3f}s",
             "out": self.out,
         }
-        return [f"--{name}={value}" for name, value in options.items() if value]
+        flags = {"--untrained": self.untrained, "--keep-samples": self.keep_samples}
+        return [*(f"--{name}={value}" for name, value in options.items() if value), *filter(flags.get, flags)]
 
 
 @dataclass(frozen=True)
@@ -81,6 +86,8 @@ class Search:
     hints: list[str] = field(default_factory=list)
     may_mix: bool = False  # accumulation and checkpointing, to make its smallest batch fit
     has_own: bool = True  # False if the user's own setting is left out, since it is predicted not to fit
+    untrained: bool = False  # whether such weights may be exported
+    keep_samples: bool = False
 
     @classmethod
     def plan(cls, composer: Composer, overrides: Sequence[str], wishes: Wishes) -> "Search":
@@ -95,6 +102,8 @@ class Search:
             experiments, hints = defaults.chosen(grid.experiments, kind)
         (benchmark, options), *_ = config.suite.items()
         hints += [text for text in plan.warnings if text != UNUSED_DATA or not config.has_samples(benchmark)]
+        if wishes.out and benchmark not in EXPORTABLE:
+            raise UsageError(f"suite={benchmark} has no export. Drop --out.")
 
         is_track, is_for_use = isinstance(options, TrackSpec), wishes.budget_s or wishes.out or wishes.quality
         step = wishes.step or (1 if key == "batch_size" else _CHUNK_STEPS[config.model.task_name])
@@ -113,7 +122,17 @@ class Search:
         is_limited = bool(wishes.limits.memory_bytes or config.memory_limit) or most == least
         may_mix = is_batch and benchmark == "train" and key in typed and is_limited and not has_mix
         more = (wishes.budget_s, wishes.out, finds_largest, is_listed, tweaks, hints, may_mix)
-        return cls(experiments, key, step, least, most, wishes.limits, *more)
+        return cls(
+            experiments,
+            key,
+            step,
+            least,
+            most,
+            wishes.limits,
+            *more,
+            untrained=wishes.untrained,
+            keep_samples=wishes.keep_samples,
+        )
 
     @classmethod
     def from_plain(cls, plain: Tree) -> "Search":
@@ -121,6 +140,10 @@ class Search:
         experiments = [Experiment(**experiment) for experiment in plain["experiments"]]
         known.update(experiments=experiments, limits=Limits(**plain["limits"]))
         return cls(**known)
+
+    @property
+    def export_options(self) -> ExportOptions:
+        return ExportOptions(self.untrained, self.keep_samples)
 
     @property
     def config(self) -> Config:

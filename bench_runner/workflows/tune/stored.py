@@ -49,7 +49,11 @@ def unfinished(store: Store, search: Search) -> Sweep | None:
     """The user's interrupted sweep of the same search. Its budget and its folder may differ."""
 
     def essence(one: Search) -> Tree:
-        return dict(fast_json.loads(fast_json.dumps(asdict(one) | {"budget_s": None, "out": None}).encode()))
+        return dict(
+            fast_json.loads(
+                fast_json.dumps(asdict(one) | dict.fromkeys(("budget_s", "out", "untrained", "keep_samples"))).encode()
+            )
+        )
 
     for name in reversed(names_in(store.sweeps_dir)[-_RECENT:]):
         with suppress(DamagedFile):
@@ -75,11 +79,14 @@ def save_answer(sweep: Sweep, search: Search, found: Found) -> None:
             "needed_bytes": memory_needed(point.row),
             "score": found.scores.get(point.row["run_id"]),
         }
+        objection = point.objection
         return {
             "setting": point.name,
             **figures,
             "is_own": point is tuning.own and search.has_own,
             "beyond": point.beyond,
+            "objection": objection and objection.reason,
+            "takes": objection and (objection.as_flags() or objection.remedy),
         }
 
     answer = {

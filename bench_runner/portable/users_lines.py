@@ -9,11 +9,8 @@ from pathlib import Path
 import torch
 from torch.fx import Node
 
-_NOT_THE_MODELS = (
-    *(f"{folder}/" for folder in (Path(torch.__file__).parent, Path(__file__).parent)),
-    *(str(Path(__file__).parents[1] / "models" / name) for name in ("precision.py", "sources/")),
-)
-_LIBRARY = re.compile(r"^<|/(einops|beartype|numpy)/|/contextlib\.py$")
+_NOT_THE_MODELS = tuple(f"{Path(file).parent}/" for file in (torch.__file__, __file__))
+_LIBRARY = re.compile(r"^<|/(einops|beartype|numpy)/|/contextlib\.py$|/bench_runner/(?!models/nets/)")
 _FRAME = re.compile(r'File "(.+?)", line (\d+)')
 UNKNOWN = "a line that is not known"
 

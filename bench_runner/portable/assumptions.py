@@ -1,0 +1,36 @@
+"""Values that a model's Python code read from tensors while it was traced. Its program holds for those values only."""
+
+import linecache
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from bench_runner.status import BAKED_BRANCH, Unsupported
+
+MOST_READ = 1024  # values of one tensor
+
+
+@dataclass(frozen=True)
+class Assumption:
+    line: str  # as file.py:12
+    answer: Any
+    is_assertion: bool
+
+    def check(self, value: Tensor) -> None:
+        if value.tolist() == self.answer:
+            return
+        if self.is_assertion:
+            raise AssertionError(f"The assertion at {self.line} fails.")
+        raise Unsupported(
+            f"{BAKED_BRANCH} at {self.line}. Its export holds the branch for {str(self.answer)[:60]}, "
+            f"and another input gave {str(value.tolist())[:60]}. Write it with torch.where or torch.cond."
+        )
+
+    @classmethod
+    def at(cls, line: str, answer: Any) -> "Assumption":
+        """It keeps the file's name alone, since an export is shared."""
+        file, _, number = line.rpartition(":")
+        is_assertion = number.isdecimal() and linecache.getline(file, int(number)).lstrip().startswith("assert")
+        return cls(Path(line).name, answer, is_assertion)
