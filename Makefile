@@ -4,13 +4,15 @@ VENV ?= .venv
 TORCH ?= 2.13.0
 # A folder of wheels, for a GPU machine with no internet. `make wheels` fills it.
 WHEELS ?= $(wildcard wheels)
-# The runtimes that `make test-gpu` installs. They take gigabytes, so `make wheels` leaves them out.
-GPU_EXTRAS ?= $(if $(WHEELS),,onnxruntime-gpu tensorrt torchao)
+# What `make test-gpu` installs. The runtimes take gigabytes, so `make wheels` leaves them out.
+GPU_EXTRAS ?= audio torchao $(if $(WHEELS),,onnxruntime-gpu tensorrt)
+# Those of `make test-gpu`, each a file of tests/gpu that takes a few minutes.
+STAGES ?= basics modes sweep memory nvml runtimes exports
 COMMA := ,
 # torchao does not import beside torch 2.9.
 TORCHAO := $(if $(filter 2.9.%,$(TORCH)),,torchao$(COMMA))
 ARGS ?=
-# Where `make test-gpu` writes what it measured.
+# The file to which `make test-gpu` adds what it measured.
 FIGURES ?= gpu-figures.jsonl
 
 BIN := $(VENV)/bin
@@ -116,13 +118,12 @@ test-extras:
 test-gpu:
 	@$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit(f"torch {torch.__version__} sees no GPU.")'
 	EXTRAS='$(GPU_EXTRAS)' $(PYTHON) tests/install_missing.py $(GPU_PACKAGES) $(WHEELS)
-	rm -f $(FIGURES)
 	GPU_FIGURES=$(abspath $(FIGURES)) PYTHONPATH=$(CURDIR):$(CURDIR)/$(GPU_PACKAGES) \
-		$(PYTHON) -m pytest -m gpu --continue-on-collection-errors --tb=short --durations=5 tests/gpu $(ARGS)
+		$(PYTHON) -m pytest -m gpu --continue-on-collection-errors --tb=short --durations=5 $(STAGES:%=tests/gpu/test_%.py) $(ARGS)
 
 # The packages that a PyTorch image seldom has. FOR_PYTHON is the GPU machine's version.
 FOR_PYTHON ?= 3.12
 wheels: $(INSTALLED)
 	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir wheels hydra-core==1.3.* omegaconf==2.3.* antlr4-python3-runtime==4.9.*
 	$(BIN)/python -m pip download --quiet --dest wheels --only-binary :all: --python-version $(FOR_PYTHON) \
-		beautifulsoup4 nvidia-ml-py plotly psutil pydantic pytest pyyaml rich soundfile submitit $(MORE_WHEELS)
+		beautifulsoup4 nvidia-ml-py plotly psutil pydantic pytest pyyaml rich soundfile submitit torchao $(MORE_WHEELS)

@@ -238,6 +238,9 @@ class Requests(Protocol):
     def import_first(self, folders: list[str]) -> None:
         """Has these come before any installed package."""
 
+    def keep_writes_within(self, top: str) -> None:
+        """Has a write below that folder go to a copy, where a link would lead it elsewhere."""
+
     def imported_code(self, checkout: str | None) -> list[Imported]:
         """The user's modules so far, and those that should have come from that checkout."""
 

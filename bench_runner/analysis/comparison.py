@@ -6,12 +6,13 @@ from typing import Any
 
 from bench_runner.analysis.culprits import Culprit
 from bench_runner.analysis.differences import changed_environment, changed_settings, changed_sources, swept_over_paths
+from bench_runner.analysis.drift import disturbance_of
 from bench_runner.analysis.verdict import Ratio, confidence_for
 from bench_runner.errors import UsageError, nearest
 from bench_runner.plan.groups import paths_of
 from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.comparison_columns import OF_EACH_SIDE
-from bench_runner.status import Status, is_failure
+from bench_runner.status import Status
 from bench_runner.store.rows import Row
 
 _MORE_MEMORY = 0.02  # that is worth a word where no limit is set
@@ -66,6 +67,8 @@ class Comparison:
 
     def regressions(self, threshold: float) -> list[str]:
         found = []
+        if self.b and self.b["status"] == Status.MISMATCH and self.a["status"] not in (Status.OK, Status.MISMATCH):
+            found.append("gives a wrong output")
         if self.a["status"] == Status.OK and (self.b is None or self.b["status"] != Status.OK):
             found.append(f"was ok and is now {self.b['status'] if self.b else 'missing'}")
         if self.ratio and self.is_slower(threshold):
@@ -78,8 +81,8 @@ class Comparison:
         """Whether a slowdown beyond the threshold, or with none any change, is neither confirmed nor ruled out."""
         if threshold is not None and self.regressions(threshold):
             return False
-        if self.ratio is None:  # That A does not fit is an answer. That it is broken says nothing of B.
-            return threshold is None or self.b is None or is_failure(self.a["status"]) or is_failure(self.b["status"])
+        if self.ratio is None:
+            return True
         return self.verdict == "inconclusive" if threshold is None else not self.ratio.rules_out(threshold)
 
     def gate(self, threshold: float) -> str:
@@ -176,12 +179,19 @@ def compare_stored(pairs: list[tuple[Row, Row | None]], drift: float) -> list[Co
     if any(row and row["status"] is None for pair in pairs for row in pair):
         raise UsageError("An experiment has not run yet. Reproduce it first, or add --live.")
     confidence = confidence_for(sum(is_timed(*pair) for pair in pairs))
-    return [
-        Comparison(a, b, Ratio.of_stored(a, b, drift, confidence), memory_ratio(a, b))
-        if b and is_timed(a, b)
-        else Comparison(a, b)
-        for a, b in pairs
-    ]
+
+    def compared(a: Row, b: Row | None) -> Comparison:
+        if not (b and is_timed(a, b)):
+            return Comparison(a, b)
+        notes = [
+            f"{name}'s run of {row['signature']} had {cause}, so its time gives no verdict. Measure it again."
+            for name, row in (("A", a), ("B", b))
+            if (cause := disturbance_of(row))
+        ]
+        ratio = None if notes else Ratio.of_stored(a, b, drift, confidence)
+        return Comparison(a, b, ratio, memory_ratio(a, b), notes=notes)
+
+    return [compared(a, b) for a, b in pairs]
 
 
 def memory_ratio(a: Row, b: Row) -> float | None:

@@ -1,3 +1,11 @@
-"""How far the times of two stored runs may differ by chance."""
+"""How far the times of two stored runs may differ by chance, and which of them say nothing."""
+
+from bench_runner.specs.columns import ByColumn
 
 DEFAULT_DRIFT = 0.3  # which suits a shared virtual machine
+
+_DISTURBANCES = {"cpu_shared": "a shared CPU", "gpu_shared": "a shared GPU", "throttled": "a throttled GPU"}
+
+
+def disturbance_of(row: ByColumn) -> str | None:
+    return next((cause for column, cause in _DISTURBANCES.items() if row.get(column)), None)

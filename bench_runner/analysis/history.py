@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from bench_runner.analysis.drift import disturbance_of
 from bench_runner.specs.columns import ByColumn
 from bench_runner.status import Status
 
@@ -23,12 +24,17 @@ HISTORY_KEYS = (
     "comparison_id",
     *_PAIRED,
     "against",
+    "disturbance",
 )
 
 
 def measurements(signature: str, rows: Sequence[ByColumn], comparisons: Sequence[ByColumn]) -> list[ByColumn]:
     """One for each run, and for each side that it had in a live comparison. Oldest first."""
-    found = [{name: row.get(name) for name in HISTORY_KEYS if name not in _PAIRED} for row in rows if row["started_at"]]
+    found = [
+        {name: row.get(name) for name in HISTORY_KEYS if name not in _PAIRED} | {"disturbance": disturbance_of(row)}
+        for row in rows
+        if row["started_at"]
+    ]
     found += [side for line in comparisons for side in _sides(signature, line)]
     return sorted((dict.fromkeys(HISTORY_KEYS) | one for one in found), key=lambda one: one["started_at"])
 
@@ -56,7 +62,9 @@ class Version:
     lines: list[ByColumn]
 
     def values(self, name: str) -> list[float]:
-        return [line[name] for line in self.lines if line["status"] == Status.OK and line[name] is not None]
+        """A time counts only if the device was neither shared nor throttled."""
+        lines = [line for line in self.lines if not (name.endswith("_s") and line["disturbance"])]
+        return [line[name] for line in lines if line["status"] == Status.OK and line[name] is not None]
 
     def median(self, name: str) -> float | None:
         return statistics.median(values) if (values := self.values(name)) else None

@@ -3,8 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from bench_runner.analysis.settings import baseline_in, ran_on, setting_of
+from bench_runner.analysis.settings import baseline_in, setting_of
 from bench_runner.specs.columns import ByColumn
+from bench_runner.specs.devices import has_tf32
 from bench_runner.store.rows import Row
 
 LOSSLESS_ERROR, TF32_ERROR = 1e-3, 5e-3
@@ -66,7 +67,7 @@ def _has_few_samples(row: Row) -> bool:
 def loss_of(row: Row) -> Objection | None:
     """What it loses that no typed limit allows. Those limits were part of its check."""
     typed = row["config"]["verify"]
-    in_tf32 = ran_on(row).has_cuda_switches and baseline_in(row).setting.precision.tf32 is not False
+    in_tf32 = has_tf32(row) and baseline_in(row).setting.precision.tf32 is not False
     error = max(row["relative_error"] or 0, 10 ** (-(row["worst_stem_snr_db"] or math.inf) / 20))
     is_real = "noise" not in row["verified_on"] and not is_untrained(row)
     is_generic = row["config"]["model"].get("task") == "generic"

@@ -95,7 +95,7 @@ class Separating(Benchmark):
 
     def _stream(self) -> None:
         done, files = 0, None
-        for stems in stream(self.passes.models, self._blocks(), self._length):
+        for stems in stream(self.passes.models, self._blocks, self._length):
             self._shape = [*stems.shape[:-1], self._whole]
             self._is_finite &= _is_finite(stems)
             by_source = stems.reshape(-1, self._channels if stems.shape[-2] == self._channels else 1, stems.shape[-1])
@@ -138,7 +138,7 @@ class Separating(Benchmark):
         mix = self.mix if call == 1 else self.mix.roll(call * self.mix.shape[-1] // (VERIFIED_CALLS + 1), -1)
         if self.options.stream:
             record.add_output(
-                torch.cat([*stream(self.passes.models, mix.split(BLOCK, -1), mix.shape[-1])], -1)[None], None
+                torch.cat([*stream(self.passes.models, lambda: mix.split(BLOCK, -1), mix.shape[-1])], -1)[None], None
             )
         else:
             record.add_output(self.passes.separate(mix)[None], None)

@@ -82,6 +82,8 @@ class TrackPasses:
             batch_size,
             fills_batches=is_full,
             is_centred=audio.is_centred,
+            joining=audio.joining,
+            normalises=audio.normalises,
         )
         return run, chunking
 

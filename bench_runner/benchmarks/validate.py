@@ -113,12 +113,15 @@ class TrackValidation(Validation):
         self.workload["steps"] = len(self._own)
         self.convert(self.model.module)
         # In chunks the peak is that of one batch. A whole track's is that of the longest.
-        longest = min(max(track.length for track in self._own or data.tracks), self.options.max_length)
+        longest = max(map(self._length_of, self._own or data.tracks))
         length = min(longest, example.shape[-1] * self.batch_size) if self.options.split else longest
         self._example = self._load(max(self._own or data.tracks, key=lambda track: track.length), length)
         self._passes = TrackPasses(self, self.model, self.options, length)
         self._stems: Tensor | None = None
         self.let_go_of_module()
+
+    def _length_of(self, track: Track) -> int:
+        return min(track.length, self.options.max_length or track.length)
 
     def _load(self, track: Track, length: int) -> tuple[Track, Tensor, Tensor]:
         stems = self._data.segment(track, 0, length)
@@ -126,7 +129,7 @@ class TrackValidation(Validation):
 
     def examples(self) -> Iterator[Any]:
         for track in self._own:
-            length = min(track.length, self.options.max_length)
+            length = self._length_of(track)
             if not self.options.split:
                 self._passes = TrackPasses(self, self.model, self.options, length)
             yield self._load(track, length)

@@ -38,11 +38,17 @@ def run(arguments: Namespace) -> int:
         Party(names[0], arguments.a_device, arguments.a_checkout, arguments.a_python, arguments.a_ref),
         Party(names[-1], arguments.b_device, arguments.b_checkout, arguments.b_python, arguments.b_ref),
     ]
-    gate = Gate(arguments.fail_above, arguments.require_verdict)
+    is_strict = arguments.fail_above is not None if arguments.require_verdict is None else arguments.require_verdict
+    gate = Gate(arguments.fail_above, is_strict)
     terms = terms_of(arguments, budget_for(gate))
     if not arguments.live:
         comparisons = compare_as_stored(store, parties, terms, arguments.drift)
         warn_of_damage(store)
+        if gate.limit is not None and gate.limit <= arguments.drift and gate.outcome(comparisons) == "undecided":
+            raise UsageError(
+                f"Stored times may differ by {arguments.drift:.0%} by chance, so they cannot rule out "
+                f"{gate.limit * 100:g}%. Add --live, a smaller --drift for a quiet machine, or --no-require-verdict."
+            )
         drift = (
             f"Stored runs were not paired, so the intervals allow {arguments.drift:.0%} of drift. --live needs none."
         )

@@ -140,6 +140,7 @@ class Config(Section):
     # The code to run, if not today's.
     snapshot: Annotated[Annotated[str, Field(pattern="^[0-9a-f]{12}$")] | None, Role.UNHASHED | Role.FILLED_IN] = None
     swept: Annotated[list[str] | None, Role.UNHASHED | Role.FILLED_IN] = None  # the keys that get columns
+    data_stamp: Annotated[Text | None, Role.UNHASHED | Role.FILLED_IN] = None  # of the contents of `data.path`
     pins: Annotated[dict[str, str], Role.UNHASHED | Role.FILLED_IN] = {}
 
     def plain(self) -> Tree:

@@ -40,7 +40,7 @@ class Cuda(Device):
         self._api = api
         api.set_device(index)  # for a model that says .cuda() itself
         self._properties = api.get_device_properties(index)
-        self.has_tf32 = self._properties.major >= AMPERE
+        self.has_tf32 = _has_tf32(self._properties)
 
     def synchronize(self) -> None:
         self._api.synchronize(self._index)
@@ -69,6 +69,8 @@ class Cuda(Device):
         wanted = "TF32" if precision.tf32 else "bf16" if "bf16" in (precision.weights, precision.autocast) else None
         if wanted and self._properties.major < AMPERE:
             raise Unsupported(f"{wanted} needs an Ampere or later GPU, which the {self._properties.name} is not.")
+        if precision.tf32 and not self.has_tf32:
+            raise Unsupported(f"TF32 is NVIDIA's, and the {self._properties.name} runs under ROCm.")
         torch.backends.cudnn.benchmark = cudnn_benchmark
         set_tf32(precision.tf32)
 
@@ -155,6 +157,11 @@ def find_gpus(api: Any = torch.cuda) -> Accelerators:
     return {"cards": cards, "reason": None if cards else reason}
 
 
+def _has_tf32(properties: Any) -> bool:
+    """ROCm answers to `cuda` too, with numbers of its own."""
+    return bool(properties.major >= AMPERE and not torch.version.hip)
+
+
 def _describe_gpu(api: Any, index: int) -> ByColumn:
     properties = api.get_device_properties(index)
     return {
@@ -162,5 +169,6 @@ def _describe_gpu(api: Any, index: int) -> ByColumn:
         "device_name": properties.name,
         "device_uuid": str(properties.uuid),
         "device_memory_bytes": properties.total_memory,
+        "has_tf32": _has_tf32(properties),
         "driver_version": Card(str(properties.uuid)).driver_version(),
     }

@@ -5,6 +5,7 @@ import os
 import re
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -19,7 +20,8 @@ _CLUTTER = re.compile(
     re.DOTALL,
 )
 _HIDDEN = re.compile(r"\.([A-Za-z~#]\S*|\.)?")  # and not a title, such as "...Baby One More Time" or ".38 Special"
-_END_BYTES = 2**20
+_END_BYTES, _MOST_HASHED_BYTES = 2**20, 2**28
+BY_TIMES = "times:"
 
 # A pin of the first kind stands for a data set without any name that starts with a dot, and one of the second has some.
 _PLAIN, _DOTTED = "listing:", "listing-dotted:"
@@ -100,6 +102,19 @@ class Listings:
                 f"Files in {path} were added, removed or resized since this experiment was planned. "
                 f"For a new experiment on them, reproduce with data.path={path}"
             )
+
+
+def content_stamp(path: Path) -> str:
+    """Changes with an edit that keeps each file's size. Reading a large data set would take too long, so there it
+    goes by the files' times, which a copy changes too."""
+    files = [path / name for name in list_folder(path, True).files] if path.is_dir() else [path]
+    stats, digest = [file.stat() for file in files], hashlib.sha256()
+    if sum(stat.st_size for stat in stats) > _MOST_HASHED_BYTES:
+        return BY_TIMES + hashlib.sha256(repr([stat.st_mtime_ns for stat in stats]).encode()).hexdigest()[:16]
+    for file in files:
+        with suppress(OSError):  # Whoever reads it will say so.
+            digest.update(file.read_bytes())
+    return "sha256:" + digest.hexdigest()[:16]
 
 
 def _digest(path: Path, with_dotted: bool) -> str:

@@ -110,3 +110,8 @@ class MsstAudio:
             else len(tree.get(contents, f"training.instruments.{TUPLE}", instruments)),
             first("model.stft_hop_length", "model.hop_size", "model.hop_length", "audio.hop_length"),
         )
+
+
+def overlap_in(contents: Tree) -> float | None:
+    count = tree.get(contents, "inference.num_overlap")
+    return 1 - 1 / count if type(count) is int and count else None

@@ -55,8 +55,8 @@ def decode(source: str | bytes, name: str, channels: int, is_turned_upright: boo
             ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith(("I", "F")):  # Converting would clip these, not scale them.
             image = Image.fromarray(_in_8_bits(image, name))
-        elif image.mode == "P":  # Straight to RGB, a transparent palette warns.
-            image = image.convert("RGBA")
+        elif image.has_transparency_data:  # A viewer shows white behind it.
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
         return image.convert("RGB" if channels == 3 else "L")
 
 

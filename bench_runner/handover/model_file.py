@@ -236,6 +236,7 @@ def _passes(runner: str, passes: Passes) -> str:
         "separator.Chunking(",
         f"    {sizes},",
         f"    {batches}, is_centred={chunking.is_centred},",
+        f"    joining={chunking.joining!r}, normalises={chunking.normalises},",
         "),",
         f"leads={list(passes.leads)},",
         f"shares={list(map(float, passes.shares))},",

@@ -176,8 +176,10 @@ class FolderWriter:
             original, returned = SavedModel(self._folder / self._saved), length
             if not audio.keeps_length:
                 returned = main_output(original(*self._samples(benchmark, member)[0]), model.output_key).shape[-1]
-            overlap = TrackSpec().overlap
-            passes = [Passes(original, Chunking(min(length, returned), length, overlap, size, True, audio.is_centred))]
+            overlap = TrackSpec().overlap if audio.overlap is None else audio.overlap
+            as_its_tool = {"is_centred": audio.is_centred, "joining": audio.joining, "normalises": audio.normalises}
+            chunking = Chunking(min(length, returned), length, overlap, size, fills_batches=True, **as_its_tool)  # type: ignore[arg-type]
+            passes = [Passes(original, chunking)]
         keywords = f"sample_rate={audio.sample_rate}, channels={channels}"
         keywords += f", sources={list(map(str, audio.sources))}" if audio.sources else ""
         return Tracks(passes, keywords + f", output_key={model.output_key!r}" * (model.output_key is not None))

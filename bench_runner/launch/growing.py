@@ -13,7 +13,7 @@ from bench_runner.protocol import Extent
 from bench_runner.snapshots.version import CodeVersion
 from bench_runner.store.json_files import read_json, write_json
 from bench_runner.store.record import now
-from bench_runner.store.rows import Row, sweep_rows
+from bench_runner.store.rows import Row, sweep_rows, without_shell_lines
 from bench_runner.store.store import Store
 from bench_runner.store.sweep import Sweep
 from bench_runner.store.task import Task
@@ -84,7 +84,7 @@ class Growing:
         plain, devices = experiment.plain, self._job.devices
         limit_s = row["config"]["timeout_s"]
         return (
-            row["config"] == plain | {"timeout_s": limit_s}
+            row["config"] == without_shell_lines(plain) | {"timeout_s": limit_s}
             and not (was_cut_off(row) and (plain["timeout_s"] or math.inf) > limit_s)
             and self._has_code_of(plain, row)
             and row["device_name"] == devices.describe(devices.resolve(plain["device"]))["device_name"]

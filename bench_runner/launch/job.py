@@ -116,6 +116,8 @@ class Job:
         with self.devices.reserved(devices, self.listener.note, self.stop):
             more = (described.get("device_uuid"), self.devices.other_nodes, self.listener.benchmark_advanced)
             result = measure(config, benchmark, Site(pool, devices[0], log, Deadline(config.timeout_s), mirror, *more))
+        if mirror and mirror.keep_written(kept := log.with_suffix(".files")):
+            result.warnings.append(f"It ran from a snapshot, so what it wrote is in {kept.name}, beside its log.")
         if described != main:
             result.values.update(dict.fromkeys(main) | described)
         return result

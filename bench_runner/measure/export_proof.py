@@ -24,12 +24,15 @@ _ROOM_FOR_FEW = 3
 class ExportProof(ExitStack):
     """Its processes share one compile cache. That starts empty, as on a user's next machine."""
 
-    def __init__(self, config: Config, benchmark: str, folder: Path, site: Site, is_variant: bool) -> None:
+    def __init__(
+        self, config: Config, benchmark: str, folder: Path, site: Site, is_variant: bool, has_tf32: bool
+    ) -> None:
         """`config` is the one that was exported."""
         super().__init__()
         self.config, self.benchmark, self.folder, self.site = config, benchmark, folder, site
         self._is_lossy, self._is_variant = config.is_lossy(benchmark), is_variant
         self.may_differ = self._is_lossy and bool(config.precision.quantize or is_variant)  # by more than rounding
+        self._has_tf32 = has_tf32
         self._sides: list[ExportSide] = []
         self._reference, self._baseline, self._export = map(self._subject, ("reference", "baseline", "export"))
 
@@ -43,7 +46,7 @@ class ExportProof(ExitStack):
 
         Made-up samples say nothing of a lossy setting's limits. On them it must stay near `usual_error`.
         """
-        tolerance = tolerance_of(self.config, self.site.device)
+        tolerance = tolerance_of(self.config, self._has_tf32)
         if not self.may_differ:
             compared, problem = self._compare("claim", tolerance)
         elif usual_error is not None:
@@ -105,12 +108,12 @@ class ExportProof(ExitStack):
             return ask(self._reference, Requests.check, jitter_share, seed)["findings"]
 
         with tempfile.TemporaryDirectory(dir=self.site.pool.scratch_dir) as scratch:
-            ask(self._reference, Requests.reference, type_on(self.config, self.site.device) != "fp32")
+            ask(self._reference, Requests.reference, type_on(self.config, self._has_tf32) != "fp32")
             compared: Compared = ask(self._export, Requests.check)
             if tolerance is None:
                 return compared, None
             found, widened = compared["findings"], widened_kinds(self.config, self.benchmark)
-            judgement = judged(self.config, self.benchmark, self.site.device, found, control, tolerance, widened)
+            judgement = judged(self.config, self.benchmark, self._has_tf32, found, control, tolerance, widened)
             return compared, _problem(judgement)
 
 

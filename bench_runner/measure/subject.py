@@ -34,6 +34,7 @@ class Site:
     other_nodes: Sequence[OtherNode] = ()
     report: Callable[[str], None] = lambda text: None  # takes a few words on how far a long benchmark is
     import_first: Sequence[str] = ()
+    copy_top: Path | None = None  # a folder whose links lead to the user's files, which must stay as they are
 
     @property
     def kind(self) -> DeviceKind:
@@ -69,6 +70,8 @@ class Subject:
                 client.call(Requests.freeze_imports, str(site.mirror.top))
             if load and self.ranks == 1 and not self.reads_data:
                 client.call(Requests.mind_load, load)
+            if site.copy_top:
+                client.call(Requests.keep_writes_within, str(site.copy_top))
             if site.import_first:
                 client.call(Requests.import_first, list(site.import_first))
             if self.ranks > 1:

@@ -25,7 +25,6 @@ from bench_runner.protocol import (
     Trial,
 )
 from bench_runner.specs.columns import ByColumn
-from bench_runner.specs.devices import kind_of
 from bench_runner.status import BAKED_BRANCH, OTHER_STATISTICS, Status, is_failure
 from bench_runner.supervisor.process import WorkerFailed
 
@@ -65,14 +64,14 @@ class Verification:
     status: Status = Status.MISMATCH  # if there is a problem
 
 
-def type_on(config: Config, device: str) -> str:
+def type_on(config: Config, has_tf32: bool) -> str:
     precision = config.precision
     name = precision.computes_in
-    return "tf32" if name == "fp32" and kind_of(device).has_cuda_switches and precision.tf32 is not False else name
+    return "tf32" if name == "fp32" and has_tf32 and precision.tf32 is not False else name
 
 
-def tolerance_of(config: Config, device: str) -> float:
-    return config.verify.tolerance or TOLERANCES[type_on(config, device)]
+def tolerance_of(config: Config, has_tf32: bool) -> float:
+    return config.verify.tolerance or TOLERANCES[type_on(config, has_tf32)]
 
 
 def shares_weights(config: Config, benchmark: str, weights: str) -> bool:
@@ -83,14 +82,14 @@ def shares_weights(config: Config, benchmark: str, weights: str) -> bool:
 def judged(
     config: Config,
     benchmark: str,
-    device: str,
+    has_tf32: bool,
     findings: Findings,
     control: Callable[[float, int], Findings],
     tolerance: float,
     widened: Collection[str],
 ) -> Judgement:
     """`control` gives eager fp32's findings against itself, for a jitter of its weights and a seed."""
-    optimize, name = config.optimize, type_on(config, device)
+    optimize, name = config.optimize, type_on(config, has_tf32)
     # There one seed may give other random numbers, and then a difference is chance's, not the setting's.
     seed = OTHER_TORCH_SEED if name in ("fp16", "bf16") or optimize.channels_last else 0
     if config.suite[benchmark].is_training and not optimize.is_eager:
@@ -133,7 +132,7 @@ def verify(subject: Subject, measured: ByColumn) -> Verification:
         config = at_batch(subject.config, subject.benchmark, batch_size) if is_halved else subject.config
         try:
             with tempfile.TemporaryDirectory(dir=subject.build["cache_dir"]) as folder:
-                return Check(config, subject.benchmark, subject.site.device, measured, ask).run()
+                return Check(config, subject.benchmark, measured, ask).run()
         except WorkerFailed as failure:
             if failure.status == Status.UNSUPPORTED and BAKED_BRANCH in str(failure):
                 return Verification({"verification": "failed"}, str(failure), status=Status.UNSUPPORTED)
@@ -156,11 +155,12 @@ def _unverified(failure: WorkerFailed) -> Verification:
 class Check:
     """Compares on the model's own weights. Where those could hide a fault, it compares on made-up ones too."""
 
-    def __init__(self, config: Config, benchmark: str, device: str, measured: ByColumn, ask: Examiner) -> None:
+    def __init__(self, config: Config, benchmark: str, measured: ByColumn, ask: Examiner) -> None:
         weights, self._chunk_samples = measured["weights"], measured.get("chunk_samples") or 0
-        self._config, self._benchmark, self._device, self._ask = config, benchmark, device, ask
-        self._reference, self._type = reference_of(config), type_on(config, device)
-        self._tolerance, self._stand_in = tolerance_of(config, device), _STAND_IN_WEIGHTS.get(weights)
+        self._config, self._benchmark, self._ask = config, benchmark, ask
+        self._has_tf32 = bool(measured.get("has_tf32"))
+        self._reference, self._type = reference_of(config), type_on(config, self._has_tf32)
+        self._tolerance, self._stand_in = tolerance_of(config, self._has_tf32), _STAND_IN_WEIGHTS.get(weights)
         self._is_training, self._is_lossy = config.suite[benchmark].is_training, config.is_lossy(benchmark)
         self._is_other_model = self._reference.model != config.model
         self._shares_weights = shares_weights(config, benchmark, weights)
@@ -309,7 +309,7 @@ class Check:
         compared = self._against_reference(purpose, self._trial)
         self._has_dropout |= compared["has_dropout"]
         judgement = judged(
-            self._config, self._benchmark, self._device, compared["findings"], control, tolerance, widened
+            self._config, self._benchmark, self._has_tf32, compared["findings"], control, tolerance, widened
         )
         return compared["columns"], judgement
 

@@ -37,7 +37,7 @@ def as_model(
 ) -> Model:
     pads_to_segment = getattr(module, "use_train_segment", False)
     if pads_to_segment and not keep_padding:
-        # Otherwise HTDemucs pads every input to one length, and chunk_size would change nothing.
+        # HTDemucs pads every input to one length, so chunk_size would change nothing. Trained weights need that.
         module.use_train_segment = False
     valid_length = getattr(module, "valid_length", lambda length: length)
     return Model(

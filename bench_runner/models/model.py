@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import cycle
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -33,6 +33,9 @@ class Audio:
     keeps_length: bool = False
     is_centred: bool = True  # A shorter output lies in the middle of the input, not at its start.
     sources: Sequence[str] | None = None  # the names of what it returns, if it says
+    joining: Literal["triangles", "fades", "mean"] = "triangles"  # how its own tool joins a track's chunks
+    normalises: bool = False  # whether that normalises the whole track
+    overlap: float | None = None  # that it takes, if its config says
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,11 @@ from functools import cache
 from pathlib import Path
 
 from bench_runner import tree
+from bench_runner.config.environment import pin_variables
 from bench_runner.config.keys import files_by_content, keys_of
 from bench_runner.errors import UsageError, nearest
 from bench_runner.files.checkpoint_file import check_checkpoint, checkpoint_in, program_kind, shards_of
-from bench_runner.files.listing import Listings
+from bench_runner.files.listing import BY_TIMES, Listings, content_stamp
 from bench_runner.files.targets import checkout_of, split_target
 from bench_runner.plan.digests import digests_for
 from bench_runner.specs.roles import Role
@@ -92,7 +93,8 @@ class Pinner:
         self._search_dirs = list(search_dirs)
         self._locate_target = cache(self._find_target)
         self._check_checkpoint = cache(check_checkpoint)
-        self._listings = Listings()
+        self._listings, self._content_stamp = Listings(), cache(content_stamp)
+        self.warnings: dict[str, None] = {}
 
     def pin(self, plain: Tree) -> None:
         """Makes the paths in `plain` absolute, and pins each file that has no pin yet."""
@@ -106,6 +108,7 @@ class Pinner:
                 tree.put(plain, key, located)
                 pins.setdefault(key, pin)
         self._find_checkpoint(plain)
+        pin_variables(plain)
         if not (is_int8 := plain["precision"].get("quantize")):
             pins.pop(_SAMPLES, None)
         check_pinned_files(plain)
@@ -132,7 +135,16 @@ class Pinner:
         if "data.path" not in plain["pins"]:
             is_folder = self._is_folder(plain, "data.path")
             plain["pins"]["data.path"] = self._listings.digest(self.locate(plain, "data.path", is_folder))
+            plain["data_stamp"] = None
         self._listings.check(plain)
+        path, before = plain["data"]["path"], plain.get("data_stamp")
+        plain["data_stamp"] = self._content_stamp(Path(path))
+        if before and before != plain["data_stamp"]:
+            if not before.startswith(BY_TIMES):
+                raise UsageError(
+                    f"Files in {path} were edited since they were measured. To take them, add data.path={path}"
+                )
+            self.warnings[f"Files in {path} were edited or copied since they were measured."] = None
 
     def _is_folder(self, plain: Tree, key: str) -> bool:
         typed = Path(tree.get(plain, key)).expanduser()

@@ -101,7 +101,7 @@ class Planner:
 
     def _read_preset(self) -> tuple[Preset, bool]:
         choices, changes = self._split(self._preset_point)
-        composed = self._composer.compose(choices)
+        composed = self._composer.compose(choices + self._fixed_choices())
         if composed.config.get("sweep") == {}:
             raise UsageError(f"The preset {composed.choices['sweep']} is empty. Give it a `grid` or `combinations`.")
         plain = tree.copy(composed.config)
@@ -111,12 +111,8 @@ class Planner:
         if not isinstance(section, dict):
             raise UsageError("Choose a preset on the command line, as sweep=NAME.")
         params = tree.get(hydra, "sweeper.params") or {}
-        for key, _ in tree.leaves(hydra):
-            if not tree.is_under(key, ("mode", "sweeper.params", "launcher")):
-                raise UsageError(
-                    f"hydra.{key} has no effect here: bench-runner schedules the jobs and keeps the results. "
-                    "See output_dir, launcher and --config-dir."
-                )
+        hydra_launcher.refuse_unused(hydra)
+        self._swept_by_file = tree.get(composed.config, "hydra.sweeper.params")
         section = {**section, "grid": {**params, **(section.get("grid") or {})}} if params else section
         preset = Preset.parse(section, self._composer.options)
         for entry in preset.exclude:
@@ -126,6 +122,11 @@ class Planner:
                 elif key not in (valid := keys_around(key).all) and not is_free_form(key):
                     raise UsageError(f"sweep.exclude names the unknown key {key}. {nearest(key, valid)}")
         return preset, hydra.get("mode") == "MULTIRUN"
+
+    def _fixed_choices(self) -> tuple[str, ...]:
+        """The options that all points share, such as `+experiment=x`. Their files may hold the sweep."""
+        fixed = tuple(axis.changes()[0] for axis in self._typed.values() if len(axis.values) == 1)
+        return self._split(foreign_models.as_hydra_source(fixed, self._composer.foreign_models))[0]
 
     def _split(self, point: Point) -> tuple[tuple[str, ...], list[Change]]:
         """A point's group choices, as Hydra overrides, and its other changes."""
@@ -203,11 +204,15 @@ class Planner:
         return plain, composed
 
     def _apply(self, plain: Tree, changes: list[Change]) -> None:
-        hydra_launcher.adopt_section(plain)
+        hydra = plain.get("hydra") or {}
+        hydra_launcher.refuse_unused(hydra)
+        if tree.get(hydra, "sweeper.params") not in (None, self._swept_by_file):
+            raise UsageError("A file that is swept over cannot have hydra.sweeper.params. Name one at a time.")
+        self._warnings.update(dict.fromkeys(hydra_launcher.adopt_section(plain)))
         for key in ("sweep", "hydra"):
             plain.pop(key, None)
         for change in changes:
-            if tree.is_under(change.key, ("pins", "snapshot", "swept")):
+            if tree.is_under(change.key, ("pins", "snapshot", "swept", "data_stamp")):
                 raise UsageError(f"{change.key} is filled in from the files that the config names, and cannot be set.")
             if tree.is_under(change.key, _OF_VARIANTS):
                 raise UsageError(f"{change.key} is filled in from `variants`, and cannot be set.")
@@ -255,7 +260,9 @@ class Planner:
         self._swept.note_in([experiment.plain for experiment in experiments])
         if self._samples_data:
             self._warnings.pop(UNUSED_DATA, None)
-        return Plan(experiments, tuple(self._warnings), tuple(origin for origin, _ in unique.values()))
+        return Plan(
+            experiments, (*self._warnings, *self._pinner.warnings), tuple(origin for origin, _ in unique.values())
+        )
 
     def _option(self, group: str, name: str) -> Any:
         try:

@@ -5,12 +5,14 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy
 import torch
 from torch import Tensor
 
+from bench_runner.portable.mp3_frames import count_frames
 from bench_runner.status import DataError
 
 # Of two files of one name, the first kind is used.
@@ -48,6 +50,15 @@ def _is_cut_short(log: str) -> bool:
     return _OGG_WITHOUT_END in log or any(all(size not in own for own in _OPEN_SIZES) for size in lacking)
 
 
+@cache
+def _check_frames(path: str, changed_ns: int) -> None:
+    frames = count_frames(path)
+    if frames.is_joined:
+        raise DataError(f"{path} is several MP3 files in a row. Join them with ffmpeg or an audio editor.")
+    if frames.is_cut_short:
+        raise _cut_short(path)
+
+
 @contextmanager
 def _opened(path: str, sample_rate: int | None) -> Iterator[Any]:
     import soundfile
@@ -60,6 +71,8 @@ def _opened(path: str, sample_rate: int | None) -> Iterator[Any]:
                 )
             if _is_cut_short(file.extra_info):
                 raise _cut_short(path)
+            if file.format == "MP3":
+                _check_frames(path, Path(path).stat().st_ctime_ns)
             if not file.frames:
                 raise DataError(f"{path} holds no samples.")
             yield file

@@ -39,12 +39,17 @@ class OrtSession:
         provider = f"{self._device.type.upper()}ExecutionProvider"
         # That fusion would take a product with a float bias before int8's could, and unpack its weights in every call.
         without = ["MatMulAddFusion"] if is_int8 else []
-        self._session = onnxruntime.InferenceSession(
-            part.file, options, [(provider, cuda or {})], enable_fallback=False, disabled_optimizers=without
-        )
+        providers = [(provider, cuda or {})]
+        try:
+            self._session = onnxruntime.InferenceSession(
+                part.file, options, providers, enable_fallback=False, disabled_optimizers=without
+            )
+        except Exception:
+            if cuda:  # A provider that does not load is only logged, and then every operator looks refused.
+                _require(provider, onnxruntime.InferenceSession(part.file, providers=providers))
+            raise
         self._session.disable_fallback()
-        if self._session.get_providers()[0] != provider:
-            raise Unsupported(f"ONNX Runtime could not start its {provider}. Its log says why.")
+        _require(provider, self._session)
         self._binding, where = self._session.io_binding(), (self._device.type, self._device.index or 0)
         self._inputs, self._outputs = (
             [(name, *where, _ELEMENTS[dtype], shape) for name, (shape, dtype) in ports.items()]
@@ -61,3 +66,11 @@ class OrtSession:
             torch.cuda.synchronize(self._device)
         self._session.run_with_iobinding(self._binding)
         return results
+
+
+def _require(provider: str, session: Any) -> None:
+    if session.get_providers()[0] != provider:
+        raise Unsupported(
+            f"ONNX Runtime {onnxruntime.__version__} could not start its {provider}, and its log says why. It must be "
+            f"built for the same major release of CUDA as torch {torch.__version__}, which has {torch.version.cuda}."
+        )

@@ -1,5 +1,7 @@
 """Runs a part in TensorRT. The part's file is an engine."""
 
+import re
+import sys
 from functools import cache
 from typing import Any
 
@@ -9,11 +11,28 @@ from torch import Tensor
 
 from bench_runner.portable.parts import OnnxPart
 
+_ALIGNMENT = 256  # bytes, which a tensor of its own has, and a slice may not
+_NO_MEMORY = re.compile("out ?of ?memory|insufficient memory|could not be allocated", re.IGNORECASE)
+
+
+class Logger(tensorrt.ILogger):  # type: ignore[misc]
+    """Keeps the errors, since TensorRT's calls return only None or False."""
+
+    def __init__(self) -> None:
+        tensorrt.ILogger.__init__(self)
+        self.errors: list[str] = []
+
+    def log(self, severity: Any, message: str) -> None:
+        if int(severity) <= int(tensorrt.ILogger.Severity.ERROR):
+            self.errors.append(message)
+        if int(severity) <= int(tensorrt.ILogger.Severity.WARNING):
+            print(f"TensorRT: {message}", file=sys.stderr)
+
 
 @cache
-def logger() -> Any:
+def logger() -> Logger:
     """TensorRT keeps the first one for the whole process."""
-    return tensorrt.Logger(tensorrt.Logger.WARNING)
+    return Logger()
 
 
 class TensorRtEngine:
@@ -26,8 +45,9 @@ class TensorRtEngine:
 
     def __call__(self, *given: Tensor) -> list[Tensor]:
         results, own = self._part.new_outputs(self._device), torch.cuda.current_stream(self._device)
-        for name, x in zip((*self._part.inputs, *self._part.outputs), (*given, *results), strict=True):
-            self._context.set_tensor_address(name, x.data_ptr())
+        aligned = [x.clone() if x.data_ptr() % _ALIGNMENT else x for x in given]
+        for name, x in zip((*self._part.inputs, *self._part.outputs), (*aligned, *results), strict=True):
+            made(self._context.set_tensor_address(name, x.data_ptr()), f"take the tensor {name}")
         self._stream.wait_stream(own)
         made(self._context.execute_async_v3(self._stream.cuda_stream), "run its engine")
         own.wait_stream(self._stream)
@@ -35,7 +55,8 @@ class TensorRtEngine:
 
 
 def made(result: Any, what: str) -> Any:
-    """TensorRT logs its errors, and returns None or False."""
+    errors, logger().errors = " ".join(logger().errors), []
     if result is None or result is False:
-        raise RuntimeError(f"TensorRT could not {what}. The log says why.")
+        kind = MemoryError if _NO_MEMORY.search(errors) else RuntimeError
+        raise kind(f"TensorRT could not {what}. {errors}")
     return result

@@ -23,16 +23,17 @@ def release_of(package: str) -> str | None:
         return None
 
 
-def _series(release: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", release)[:2]]
+def _series(name: str, release: str) -> list[int]:
+    """The first two numbers. An engine of TensorRT loads only in the very release that built it."""
+    return [int(number) for number in re.findall(r"\d+", release)[: None if name == "tensorrt" else 2]]
 
 
 def packages(least: Mapping[str, str] = {}, exactly: Mapping[str, str] = {}) -> None:
-    """Releases count by their first two numbers."""
     for name, wanted in {**least, **exactly}.items():
         if (found := release_of(name)) is None:
             raise Unsupported(f"This export needs {name} {wanted}, which is not installed. {_FIX}")
-        if _series(found) < _series(wanted) or (name in exactly and _series(found) != _series(wanted)):
+        ours, theirs = _series(name, found), _series(name, wanted)
+        if ours < theirs or (name in exactly and ours != theirs):
             fix = "Use that Python, or export again with this one." if name == "python" else _FIX
             later = "" if name in exactly else " or later"
             raise Unsupported(f"This export needs {name} {wanted}{later}, and this is {name} {found}. {fix}")

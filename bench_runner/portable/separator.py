@@ -1,20 +1,26 @@
-"""Separates a whole track in overlapping chunks, with the arithmetic of `demucs.apply.apply_model`.
+"""Separates a whole track in overlapping chunks, with the arithmetic of `demucs.apply.apply_model`, or of MSST's
+`demix`.
 
 The track and its stems stay in host memory that numpy owns, so torch's allocator holds only the model
 and one batch, however long the track is.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import groupby, islice
+from typing import Literal
 
 import numpy
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from bench_runner.portable.streams import Sliding
 
 Reader = Callable[[int, int], Tensor]  # from a start and an end to the track between them, as (channels, time)
+_BLOCK = 2**16
 
 
 def host_zeros(*shape: int) -> Tensor:
@@ -31,10 +37,19 @@ class Chunking:
     batch_size: int
     fills_batches: bool = False
     is_centred: bool = True
+    # How chunks are joined: by Demucs's triangles, by MSST's short fades between mirrored ends, or by their plain mean.
+    joining: Literal["triangles", "fades", "mean"] = "triangles"
+    normalises: bool = False  # the whole track, by the mean and deviation of its mono mix
 
     @property
     def stride(self) -> int | None:
-        return self.length and max(1, int((1 - self.overlap) * self.length))
+        rounding = 0 if self.joining == "triangles" else 1e-6  # MSST divides whole numbers.
+        return self.length and max(1, int((1 - self.overlap) * self.length + rounding))
+
+    def border(self, track_length: int) -> int:
+        """How much of the track is mirrored at each end."""
+        border = (self.length or 0) - (self.stride or 0)
+        return border if self.joining == "fades" and track_length > 2 * border else 0
 
     def input_for(self, length: int) -> int:
         return self.input_length if isinstance(self.input_length, int) else self.input_length(length)
@@ -71,20 +86,43 @@ def batches(total: int, chunking: Chunking) -> Iterator[list[_Piece]]:
 
 def separate(models: Sequence[Passes], mix: Tensor, on_batch: Callable[[float], None] = lambda share: None) -> Tensor:
     """`on_batch` is told the share of the track that is done."""
-    length = mix.shape[-1]
+    length, level = mix.shape[-1], _level_of(models, lambda: mix.split(_BLOCK, -1))
     stems = _Stems(length)
-    for done, _ in _in_step(models, lambda start, end: mix[:, start:end], length, stems):
+    for done, _ in _in_step(models, lambda start, end: level.taken_from(mix[:, start:end]), length, stems):
         on_batch(done / length)
-    return stems.take(length)
+    return level.given_to(stems.take(length))
 
 
-def stream(models: Sequence[Passes], blocks: Iterable[Tensor], length: int) -> Iterator[Tensor]:
+def stream(models: Sequence[Passes], blocks: Callable[[], Iterable[Tensor]], length: int) -> Iterator[Tensor]:
     """The same stems, in blocks. It holds no more of the track or of them than about one batch covers."""
-    mix, stems, given = Sliding(blocks), _Stems(0), 0
-    for done, needed in _in_step(models, mix.read, length, stems):
+    level, mix, stems, given = _level_of(models, blocks), Sliding(blocks()), _Stems(0), 0
+    for done, needed in _in_step(models, lambda start, end: level.taken_from(mix.read(start, end)), length, stems):
         mix.forget(needed)
         if done > given:
-            yield stems.take(given := done)
+            yield level.given_to(stems.take(given := done))
+
+
+@dataclass(frozen=True)
+class _Level:
+    mean: float = 0.0
+    deviation: float = 1.0
+
+    def taken_from(self, audio: Tensor) -> Tensor:
+        return audio if self == _Level() else (audio - self.mean) / self.deviation
+
+    def given_to(self, stems: Tensor) -> Tensor:
+        return stems if self == _Level() else stems.mul_(self.deviation).add_(self.mean)
+
+
+def _level_of(models: Sequence[Passes], blocks: Callable[[], Iterable[Tensor]]) -> _Level:
+    if not models[0].chunking.normalises:
+        return _Level()
+    count, total, squares = 0, 0.0, 0.0
+    for block in blocks():
+        mono = block.numpy().mean(0, dtype=numpy.float64)
+        count, total, squares = count + len(mono), total + mono.sum(), squares + mono @ mono
+    deviation = math.sqrt(max(0.0, squares / count - (total / count) ** 2))
+    return _Level(float(total / count), deviation if deviation > torch.finfo().eps else 1.0)
 
 
 class _Stems:
@@ -121,46 +159,74 @@ def _in_step(models: Sequence[Passes], read: Reader, length: int, stems: _Stems)
 
 def _add_pass(one: Passes, lead: int, read: Reader, length: int, stems: _Stems) -> Iterator[tuple[int, int]]:
     """Adds one pass to `stems`, a batch at a time. It starts `lead` samples of silence before the track."""
-    chunking, total = one.chunking, lead + length
+    chunking, border = one.chunking, one.chunking.border(length)
+    lead, total = lead + border, lead + length + 2 * border
     shares = [share / len(one.leads) for share in one.shares]
     chunk, stride = chunking.length or total, chunking.stride or total
-    rising, falling = numpy.arange(1, chunk // 2 + 1), numpy.arange(chunk - chunk // 2, 0, -1)
-    weights = numpy.concatenate([rising, falling]).astype(numpy.float32)
+    window_at = _windows(chunking, total)
 
     def add(output: Tensor, piece: _Piece) -> None:
         if output.shape[-1] < piece.length:
             raise ValueError(f"The model returned {output.shape[-1]} samples where {piece.length} were needed.")
         skipped = max(0, lead - piece.start)
-        if skipped >= piece.length:
+        wanted = min(piece.length, lead + length - piece.start)  # which leaves a mirrored end out
+        if skipped >= wanted:
             return
         first = (output.shape[-1] - piece.length) // 2 if chunking.is_centred else 0
-        kept = output[..., first + skipped : first + piece.length].to("cpu")
-        target = stems.span(output.shape[:-1], piece.start + skipped - lead, piece.start + piece.length - lead)
-        fade = torch.from_numpy(_cross_fade(piece, weights, stride)[skipped:])
+        kept = output[..., first + skipped : first + wanted].to("cpu")
+        target = stems.span(output.shape[:-1], piece.start + skipped - lead, piece.start + wanted - lead)
+        fade = torch.from_numpy(_cross_fade(piece, window_at, stride)[skipped:wanted])
         by_share = [(target, kept, shares[0])] if len(shares) == 1 else zip(target, kept, shares, strict=True)
         for own, values, share in by_share:
             own.addcmul_(values, fade, value=share)
 
     for batch in batches(total, chunking):
-        outputs = one.run(_gather(read, length, batch, lead, chunking))
+        outputs = one.run(_gather(read, length, batch, lead, chunking, border))
         for index, piece in enumerate(batch):
             add(outputs[index], piece)
         del outputs  # before the next batch, or both would count towards the peak
         following = batch[-1].start + stride - lead
-        yield min(max(0, following), length), following - chunking.input_for(chunk)
+        yield min(max(0, following), length), min(following - chunking.input_for(chunk), length - border - 1)
 
 
-def _cross_fade(piece: _Piece, weights: numpy.ndarray, stride: int) -> numpy.ndarray:
-    """A chunk's triangle, over the sum of all chunks' triangles there."""
-    coverage = numpy.zeros(piece.length, numpy.float32)
+def _windows(chunking: Chunking, total: int) -> Callable[[int], numpy.ndarray]:
+    """Gives the weights of the chunk that starts at a place in the pass."""
+    chunk, stride = chunking.length or total, chunking.stride or total
+    if chunking.joining == "triangles":
+        rising, falling = numpy.arange(1, chunk // 2 + 1), numpy.arange(chunk - chunk // 2, 0, -1)
+        triangle = numpy.concatenate([rising, falling]).astype(numpy.float32)
+        return lambda start: triangle
+    fade = chunk // 10 if chunking.joining == "fades" and chunking.length else 0
+    ramp, batch_size, count = numpy.linspace(0, 1, fade), chunking.batch_size, -(-total // stride)
+
+    @cache
+    def window(fades_in: bool, fades_out: bool) -> numpy.ndarray:
+        weights = numpy.ones(chunk, numpy.float32)
+        weights[:fade] = ramp if fades_in else 1
+        weights[chunk - fade :] = ramp[::-1] if fades_out else 1
+        return weights
+
+    def window_at(start: int) -> numpy.ndarray:
+        """MSST has one window for a batch. A lone first chunk has no fade in, and the last batch none out."""
+        batch_end = min(count, (start // stride // batch_size + 1) * batch_size)
+        return window(batch_end > 1, batch_end == 1 or batch_end < count)
+
+    return window_at
+
+
+def _cross_fade(piece: _Piece, window_at: Callable[[int], numpy.ndarray], stride: int) -> numpy.ndarray:
+    """A chunk's weights, over the sum of all chunks' weights there."""
+    weights, coverage = window_at(piece.start), numpy.zeros(piece.length, numpy.float32)
     for offset in range(-min(piece.start, (len(weights) - 1) // stride * stride), piece.length, stride):
         start, end = max(0, offset), min(piece.length, offset + len(weights))
-        coverage[start:end] += weights[start - offset : end - offset]
-    return weights[: piece.length] / coverage
+        coverage[start:end] += window_at(piece.start + offset)[start - offset : end - offset]
+    return weights[: piece.length] / numpy.where(coverage > 0, coverage, 1)
 
 
-def _gather(read: Reader, track_length: int, batch: Sequence[_Piece], lead: int, chunking: Chunking) -> Tensor:
-    """Each piece with its context, and silence where that lies outside the track."""
+def _gather(
+    read: Reader, track_length: int, batch: Sequence[_Piece], lead: int, chunking: Chunking, border: int
+) -> Tensor:
+    """Each piece with its context. Beyond the track lies its mirror image for `border` samples, and then silence."""
     length, channels = batch[0].input_length, len(read(0, 0))
     inputs = torch.zeros(chunking.batch_size if chunking.fills_batches else len(batch), channels, length)
     for row, piece in zip(inputs, batch, strict=False):
@@ -168,4 +234,13 @@ def _gather(read: Reader, track_length: int, batch: Sequence[_Piece], lead: int,
         first, last = max(start, 0), min(start + length, track_length)
         if first < last:
             row[:, first - start : last - start] = read(first, last)
+        if (first := max(start, -border)) < (last := min(start + length, 0)):
+            row[:, first - start : last - start] = read(1 - last, 1 - first).flip(-1)
+        if (first := max(start, track_length)) < (last := min(start + length, track_length + border)):
+            row[:, first - start : last - start] = read(2 * track_length - 1 - last, 2 * track_length - 1 - first).flip(
+                -1
+            )
+        filled = min(length, track_length + border - start)
+        if chunking.joining == "fades" and length // 2 < filled < length:  # A last chunk is mirrored in itself.
+            row[:] = functional.pad(row[:, :filled], (0, length - filled), mode="reflect")
     return inputs

@@ -58,9 +58,12 @@ class Separator:
         """What `separate` gives, in blocks, and in memory that does not grow with the track."""
 
         def stems_of(choose: Callable[[Tensor], Tensor]) -> Iterator[Tensor]:
-            mix = resampled((self._checked(x, sample_rate) for x in blocks()), sample_rate, self.sample_rate)
+            def mix() -> Iterator[Tensor]:
+                checked = (self._checked(x, sample_rate) for x in blocks())
+                return map(choose, resampled(checked, sample_rate, self.sample_rate))
+
             own_length = -(-length * self.sample_rate // sample_rate)
-            return map(self._by_source, separator.stream(self._passes, map(choose, mix), own_length))
+            return map(self._by_source, separator.stream(self._passes, mix, own_length))
 
         if channels == self.channels:
             stems = stems_of(lambda x: x)

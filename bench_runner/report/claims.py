@@ -17,6 +17,7 @@ from bench_runner.report.console import say
 from bench_runner.report.fields import speedup_text
 from bench_runner.report.text import printable, short_path
 from bench_runner.specs.columns import ByColumn
+from bench_runner.specs.devices import has_tf32
 from bench_runner.store.export_record import ExportRecord
 from bench_runner.tree import Tree
 from bench_runner.workflows.check import LEAST_SHARE, Checked
@@ -62,7 +63,7 @@ def _limits(record: ExportRecord) -> Iterator[str]:
     config = validate(record.config)
     if not (config.is_lossy(record.benchmark) and (config.precision.quantize or record.measured["variant"])):
         more = ", and in gradients what rounding alone needs" * (record.benchmark == "train")
-        yield f"relative error {tolerance_of(config, config.device):.2g}{more}"
+        yield f"relative error {tolerance_of(config, has_tf32(record.measured)):.2g}{more}"
     if not config.is_lossy(record.benchmark):
         return
     limits = limits_of(config)

@@ -116,7 +116,7 @@ def gate_lines(comparisons: Sequence[Comparison], gate: Gate) -> Iterator[tuple[
         elif not comparison.is_undecided(gate.limit):
             yield from [(f"passed: {name}. It rules out {found}.", "")] * (most is not None)
         elif ratio is None:
-            yield f"inconclusive: {name} could not be measured on both sides.", "yellow"
+            yield f"inconclusive: {name} has no usable time on both sides.", "yellow"
         else:
             doubt = "has no verdict" if gate.limit is None else f"may be more than {gate.limit * 100:g}% slower"
             fix = (
@@ -138,6 +138,8 @@ def gate_summary(comparisons: Sequence[Comparison], gate: Gate) -> str:
         failed = sum(bool(one.regressions(gate.limit)) for one in comparisons)
         counts = f"{units.counted(failed, 'regression')} above {gate.limit * 100:g}%, {counts}"
     outcome = gate.outcome(comparisons)
+    if outcome == "passed" and any(one.is_undecided(gate.limit) for one in comparisons):
+        outcome = "found no regression, and did not require a verdict"
     return f"The gate {'could not decide' if outcome == 'undecided' else outcome}: {counts}."
 
 

@@ -1,11 +1,13 @@
 """Reads commits of the user's git repository. Nothing here writes to its working tree, its index or its `.git`."""
 
 import os
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from bench_runner.errors import BenchError, UsageError
@@ -15,12 +17,40 @@ from bench_runner.snapshots.mirror import link_entries
 # With these off, git makes a whole checkout from an index of our own, and keeps nothing of it.
 _PLAIN = ("core.sparseCheckout", "core.splitIndex", "core.fsmonitor", "index.sparse", "submodule.recurse")
 _SUBMODULE = "160000"
+_NOT_A_CACHE, _CROWD = ("pyvenv.cfg", "conda-meta", "xps", "__init__.py"), 200  # A folder of more entries holds data.
 _NATIVE = ("*.c", "*.cc", "*.cpp", "*.cu", "*.cuh", "*.h", "*.hpp", "*.pyx", "*.rs")
 _OF_A_HOOK = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
 
 
 class GitFailed(BenchError):
     pass
+
+
+@dataclass
+class _Room:
+    """What is left for copies. A library may write to a cache without Python's knowledge, so small files get one."""
+
+    entries: int = 5000
+    size_bytes: int = 2**28
+
+    def copy_or_link(self, source: Path, target: Path) -> None:
+        is_code = source.suffix in (".py", ".so", ".pyd") or any((source / name).exists() for name in _NOT_A_CACHE)
+        if target.exists() or target.is_symlink():
+            return
+        if not is_code and source.is_dir() and not source.is_symlink():
+            with os.scandir(source) as listing:
+                names = [entry.name for entry in islice(listing, _CROWD + 1)]
+            if len(names) <= min(_CROWD, self.entries):
+                self.entries -= len(names)
+                target.mkdir()
+                for name in names:
+                    self.copy_or_link(source / name, target / name)
+                return
+        elif not is_code and source.is_file() and (size := source.stat().st_size) <= self.size_bytes // 4:
+            self.size_bytes -= size
+            shutil.copy2(source, target)
+            return
+        target.symlink_to(source)
 
 
 @dataclass(frozen=True)
@@ -92,7 +122,7 @@ class Repository:
         return bool(self._git("diff-tree", "-r", "--name-only", commit, "HEAD", "--", *_NATIVE))
 
     def unpack(self, commit: str, parent: Path) -> Path:
-        """Returns the copy. Its neighbours, and what git does not track but for code, link to the working tree's."""
+        """Returns the copy. Untracked files other than code come from the working tree. Neighbours are links."""
         folder = parent / self.top.name
         self._write(commit, folder)
         (folder / ".git").touch()  # marks the folder to import from
@@ -114,7 +144,8 @@ class Repository:
                         f"The submodule {name} lacks the commit {own[:7]}. Run `git fetch` in it."
                     ) from None
         others = self._git("ls-files", "-z", "--others", "--exclude-standard", "--directory").split("\0")
+        room = _Room()
         for path in (*ignored_in(self.top), *(self.top / name for name in others if name and not name.endswith(".py"))):
             if path.name != "__pycache__":
                 with suppress(OSError):  # The commit has it, or lacks its folder.
-                    (folder / path.relative_to(self.top)).symlink_to(path)
+                    room.copy_or_link(path, folder / path.relative_to(self.top))

@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -43,6 +44,24 @@ class Mirror:
                 self.twin(Path(checkout, ".git")).touch()
         for folder in (*covered, *above):
             link_entries(folder, self.twin(folder), covered.get(folder))
+        self._stamps = dict(self._own_files())
+
+    def keep_written(self, folder: Path) -> bool:
+        """Copies there what has been written since the last call, as it lies below the snapshot's common folder."""
+        written = [file for file, now in self._own_files() if self._stamps.get(file) != now]
+        root = self.twin(Path(os.path.commonpath(list(self.snapshot.left_out) or ["/"])))
+        for file in written:
+            copy = folder / file.relative_to(root if file.is_relative_to(root) else self.top)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, copy)
+            self._stamps[file] = stamp(str(file))
+        return bool(written)
+
+    def _own_files(self) -> Iterator[tuple[Path, list[int] | None]]:
+        for folder, _, names in os.walk(self.top):
+            for file in (Path(folder, name) for name in names if Path(folder).name != "__pycache__"):
+                if not file.is_symlink() and file.is_file():
+                    yield file, stamp(str(file))
 
     def twin(self, path: Path) -> Path:
         return self.top / path.relative_to("/")

@@ -29,15 +29,18 @@ class Snapshot:
         return self.path.stem
 
     @classmethod
-    def save(cls, folder: Path, contents: Mapping[str, bytes], **described: Any) -> "Snapshot":
+    def save(cls, folder: Path, contents: Mapping[str, bytes], mode: int, **described: Any) -> "Snapshot":
+        """Nobody can read it whom `mode` does not allow."""
         fields = {"files": {name: hashlib.sha256(data).hexdigest() for name, data in contents.items()}, **described}
         manifest = json.dumps({"format": FORMAT, **fields}, sort_keys=True)
         path = folder / f"{hashlib.sha256(manifest.encode()).hexdigest()[:12]}.zip"
         if not zipfile.is_zipfile(path):
-            with replacing(path) as temporary, zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as archive:
-                archive.writestr(_MANIFEST, manifest)
-                for name, data in contents.items():
-                    archive.writestr(_FILES + name, data)
+            with replacing(path) as temporary:
+                temporary.touch(mode)
+                with zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED) as archive:
+                    archive.writestr(_MANIFEST, manifest)
+                    for name, data in contents.items():
+                        archive.writestr(_FILES + name, data)
         return cls(path, **fields)
 
     @classmethod

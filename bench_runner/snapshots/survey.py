@@ -16,6 +16,7 @@ from bench_runner.config.keys import values_having
 from bench_runner.files.targets import checkout_of, names_code, split_target
 from bench_runner.limits import MAX_SETTINGS_FILE_BYTES, MAX_SNAPSHOT_BYTES, MAX_SNAPSHOT_ENTRIES
 from bench_runner.snapshots.checkout import ignored_in
+from bench_runner.snapshots.usage import usage_of
 from bench_runner.specs.roles import Role
 from bench_runner.tree import Tree
 
@@ -36,6 +37,8 @@ class Survey:
     watched: dict[str, list[int]] = field(default_factory=dict)
     stamps: dict[str, list[int] | None] = field(default_factory=dict)  # of `contents`, from before it was read
     is_cut_short: bool = False
+    if_used: list[str] = field(default_factory=list)  # what may be private, and is copied only if the model uses it
+    mode: int = 0o666  # the permissions that all of `contents` have
 
 
 def stamp(path: str) -> list[int] | None:
@@ -79,8 +82,8 @@ def _module_folders(name: str, search: list[Path]) -> list[Path]:
     return [folder for path in own for folder in (path, path.parent) if folder.is_dir()]
 
 
-def survey(roots: dict[Path, int]) -> Survey:
-    """Breadth first, so that what a limit leaves out is what lies furthest from the code."""
+def survey(roots: dict[Path, int], texts: Iterable[str] = ()) -> Survey:
+    """Breadth first, so that what a limit leaves out lies furthest from the code. `texts` are the config's values."""
     found = Survey()
     ignored = {path for checkout in set(filter(None, map(checkout_of, roots))) for path in ignored_in(checkout)}
     queue = deque((folder, patience, patience) for folder, patience in roots.items())
@@ -101,6 +104,12 @@ def survey(roots: dict[Path, int]) -> Survey:
             byte_count += _sort(entry, folder in ignored or Path(entry.path) in ignored, found)
             if entry.is_dir(follow_symlinks=False) and not entry.name.startswith(".") and entry.name not in _INSTALLED:
                 queue.append((Path(entry.path), patience, patience if has_code or folder in roots else left - 1))
+    usage = usage_of((path for path in (*found.contents, *found.if_used) if path.endswith(".py")), texts)
+    for path in found.if_used:
+        if path in usage.modules or (not path.endswith(".py") and usage.names(Path(path), roots)):
+            with suppress(OSError):
+                _copy(path, found)
+                found.left_out[os.path.dirname(path)].remove(os.path.basename(path))  # noqa: PTH119, PTH120
     for parent, names in found.left_out.items():
         names[:] = [name for name in names if f"{parent}/{name}" not in found.left_out]
     return found
@@ -129,10 +138,24 @@ def _sort(entry: os.DirEntry[str], is_ignored: bool, found: Survey) -> int:
             # Credentials tend to be hidden, ignored by git, or readable by their owner alone.
             may_be_secret = entry.name.startswith(".") or is_ignored or not info.st_mode & 0o044
             is_settings = entry.name.endswith(_SETTINGS) and info.st_size <= MAX_SETTINGS_FILE_BYTES
-            if entry.name.endswith(_CODE) or (is_settings and not may_be_secret):
-                found.contents[entry.path] = data = Path(entry.path).read_bytes()
-                found.stamps[entry.path] = [info.st_size, info.st_mtime_ns]
-                return len(data)
-            found.watched[entry.path] = [info.st_size, info.st_mtime_ns]
+            is_code = entry.name.endswith(_CODE)
+            if is_code and not may_be_secret:
+                return _copy(entry.path, found)
+            if is_code or (is_settings and not may_be_secret):
+                found.if_used.append(entry.path)
+            else:
+                found.watched[entry.path] = [info.st_size, info.st_mtime_ns]
     found.left_out[os.path.dirname(entry.path)].append(entry.name)  # noqa: PTH120
     return 0
+
+
+def _copy(path: str, found: Survey) -> int:
+    """Returns its bytes."""
+    file = Path(path)
+    info = file.stat()
+    found.contents[path] = data = file.read_bytes()
+    found.stamps[path] = [info.st_size, info.st_mtime_ns]
+    found.mode &= info.st_mode | 0o622
+    for folder in (one for one in file.parents if str(one) in found.left_out):
+        found.mode &= (folder.stat().st_mode & 0o011) << 2 | 0o622  # Whoever cannot enter it cannot read the file.
+    return len(data)

@@ -1,10 +1,11 @@
 """Takes snapshots of the code that experiments run."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from bench_runner import tree
+from bench_runner.config.environment import map_text
 from bench_runner.config.keys import keys_of, values_having
 from bench_runner.config.variants import with_its_original
 from bench_runner.errors import UsageError
@@ -27,6 +28,14 @@ def code_key(plain: Tree) -> CodeKey:
     return (*map(repr, named), str(plain["workdir"]))
 
 
+def _texts_in(plain: Tree) -> list[str]:
+    """The values that may name the user's modules and files."""
+    texts: list[str] = []
+    sections = [own[key] for own in with_its_original(plain) for key in ("model", "data", "suite")]
+    map_text(sections, lambda text: texts.append(text) or text)  # type: ignore[func-returns-value]
+    return sorted(set(texts))
+
+
 class Snapshots:
     def __init__(self, store: Store, warn: Callable[[str], None]) -> None:
         self._store, self._warn = store, warn
@@ -36,7 +45,7 @@ class Snapshots:
         """The id of a snapshot of an experiment's code, or None if it has no code of the user's."""
         if (key := code_key(plain)) not in self._taken:
             roots = {root: depth for own in with_its_original(plain) for root, depth in code_roots(own).items()}
-            self._taken[key] = self._take(roots)
+            self._taken[key] = self._take(roots, _texts_in(plain))
         return self._taken[key][0]
 
     def edited_file(self, plain: Tree) -> str | None:
@@ -49,15 +58,15 @@ class Snapshots:
         """The experiments, set to run their code as it is now. One that has a snapshot keeps it."""
         return [one.with_unhashed(snapshot=one.plain.get("snapshot") or self.of(one.plain)) for one in experiments]
 
-    def _take(self, roots: dict[Path, int]) -> tuple[str | None, Survey]:
-        found = survey(roots)
+    def _take(self, roots: dict[Path, int], texts: Sequence[str]) -> tuple[str | None, Survey]:
+        found = survey(roots, texts)
         if not roots:
             return None, found
         if found.is_cut_short:
             self._warn(f"The snapshot of {next(iter(roots))} reached its limit, and leaves out the furthest folders.")
         checkouts = {str(top): describe_checkout(top) for top in set(filter(None, map(checkout_of, roots)))}
         described = {"left_out": found.left_out, "watched": found.watched, "checkouts": checkouts}
-        return Snapshot.save(self._store.snapshots_dir, found.contents, **described).id, found
+        return Snapshot.save(self._store.snapshots_dir, found.contents, found.mode, **described).id, found
 
 
 def _is_a_log(path: Path, before: bytes) -> bool:

@@ -213,8 +213,8 @@ class ValidateSpec(SeparationSpec):
     implementation = "bench_runner.benchmarks.validate:build"
     reads_data = needs_real_data = is_one_pass = uses_ranks = True
     pairs = verifies = False
-    max_length: Count = 15_000_000
-    """A longer track is cut to this many samples, and the row says so."""
+    max_length: Count | None = None
+    """A longer track is cut to this many samples, and the row says so. Default: whole tracks."""
 
 
 class TrackSpec(SeparationSpec):

@@ -313,6 +313,7 @@ ENVIRONMENT = _columns(
     ("device_name", "text", "The GPU's or CPU's model."),
     ("device_uuid", "text", "The GPU's UUID."),
     ("device_memory_bytes", "int", "The GPU's memory."),
+    ("has_tf32", "bool", "Whether the GPU can compute fp32 products in TF32, as NVIDIA's can from Ampere on."),
     ("hostname", "text", "The machine."),
     ("cpu_name", "text", "Its CPU."),
     ("cpu_count", "int", "The cores that the job could use."),

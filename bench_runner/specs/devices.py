@@ -1,6 +1,8 @@
 """The kinds of device, and the ids that name one. Another kind needs a line here and a back end in `devices/`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from bench_runner.errors import nearest
 
@@ -48,3 +50,9 @@ def kind_of(device: str) -> DeviceKind:
     """Of a row's `device`. A kind that only a later release knows is some accelerator."""
     name = device.partition(":")[0]
     return KINDS.get(name) or DeviceKind(name, "", is_accelerator=True)
+
+
+def has_tf32(columns: Mapping[str, Any]) -> bool:
+    """Of the device that a row describes. One that does not say was taken for a GPU with TF32."""
+    known = columns.get("has_tf32")
+    return kind_of(columns.get("device") or CPU.name).has_cuda_switches if known is None else bool(known)

@@ -13,6 +13,7 @@ from bench_runner.store.record import Record, Result, RunId
 from bench_runner.store.store import Store
 from bench_runner.store.submission import Activity, Assignment
 from bench_runner.store.sweep import Sweep
+from bench_runner.tree import Tree
 
 Row = ByColumn  # every column; JSON columns are not yet encoded, and times are ISO text
 RunIndex = dict[tuple[str, int], list[tuple[str, RunId]]]  # (sweep, position) -> (signature, run), oldest first
@@ -38,7 +39,7 @@ def planned_row(experiment: Experiment, benchmark: str, sweep_id: str | None, po
         "sweep_name": plain["name"],
         "position": position,
         "benchmark": benchmark,
-        "config": plain,
+        "config": without_shell_lines(plain),
         "model": model_label(plain),
         "batch_size": own.get("batch_size") or plain["batch_size"],
         "chunk_size": None if chunk_size is None else str(chunk_size),
@@ -63,6 +64,14 @@ def measured_row(record: Record, result: Result) -> Row:
     for name in ("error", "warnings"):  # They can name a file whose name is not UTF-8, which parquet cannot hold.
         row[name] = row[name] and row[name].encode(errors="backslashreplace").decode()
     return row
+
+
+def without_shell_lines(plain: Tree) -> Tree:
+    """Rows are shared, and such lines often export a token. A sweep's plan keeps them, for `resume`."""
+    launcher = plain["launcher"]
+    if not (launcher.get("setup") or launcher.get("python")):
+        return plain
+    return plain | {"launcher": launcher | {"setup": [], "python": None}}
 
 
 def experiment_of(row: Row) -> Experiment:

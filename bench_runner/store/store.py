@@ -4,6 +4,7 @@ import json
 import pickle
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,12 @@ def _as_yaml(key: str, spelled: bytes) -> str:
     """A sweep's experiments have most sections in common, and writing YAML would be half of planning."""
     value = json.loads(json.dumps(pickle.loads(spelled)))
     return str(yaml.dump({key: value}, Dumper=_Dumper, sort_keys=False, allow_unicode=True))
+
+
+# By name, since `output_dir` may be a folder that holds other things too.
+_OURS = ("xps/", "sweeps/", "snapshots/", "modules/", "comparisons/", ".digests/", ".gitignore")
+_TABLES = ("results", "samples", "telemetry", "comparisons")
+_GIT_IGNORES = "".join(f"/{name}\n" for name in (*_OURS, *(f"{table}.parquet*" for table in _TABLES)))
 
 
 class Store:
@@ -70,6 +77,8 @@ class Store:
         for experiment in {experiment.signature: experiment for experiment in experiments}.values():
             self.save_experiment(experiment)
         digests_for(str(self.root)).save()
+        with suppress(OSError), (self.root / ".gitignore").open("x") as file:
+            file.write(_GIT_IGNORES)
 
     def save_experiment(self, experiment: Experiment) -> None:
         """Replaces the stored copy, so that it has the latest paths and timing for this signature."""

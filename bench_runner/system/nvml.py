@@ -19,6 +19,15 @@ def _ask(function: Callable[..., Any], *arguments: Any) -> Any:
         return None
 
 
+def common_capability() -> tuple[int, int] | None:
+    """The compute capability, if every card of the machine has the same."""
+    _ask(pynvml.nvmlInit)
+    handles = [_ask(pynvml.nvmlDeviceGetHandleByIndex, index) for index in range(_ask(pynvml.nvmlDeviceGetCount) or 0)]
+    found = {None if handle is None else _ask(pynvml.nvmlDeviceGetCudaComputeCapability, handle) for handle in handles}
+    _ask(pynvml.nvmlShutdown)
+    return found.pop() if len(found) == 1 else None
+
+
 class Card:
     def __init__(self, uuid: str) -> None:
         """Found by UUID, because NVML's indices ignore CUDA_VISIBLE_DEVICES."""

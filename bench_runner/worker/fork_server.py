@@ -20,13 +20,14 @@ import signal
 import socket
 import sys
 import traceback
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from bench_runner.portable.usage_statistics import switch_off_usage_statistics
 from bench_runner.protocol import HOST_WAS_SHORT
+from bench_runner.system import nvml
 from bench_runner.worker.log_limit import keep_within_limit
 from bench_runner.worker.memory.guard import HostGuard
 from bench_runner.worker.process_tree import adopt_orphans, die_with_parent, kill_children, kill_group
@@ -51,18 +52,32 @@ _LOG_LOOK_S = 0.25
 _NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 
-def preload(modules: Iterable[str]) -> None:
-    gc.disable()  # Imports make little garbage, and looking for it takes a fifth of their time.
-    was_set = _NVML_CHECK in os.environ
-    os.environ.setdefault(_NVML_CHECK, "1")  # Lets a library ask torch.cuda.is_available() on import.
-    for name in (*PRELOADS, *(f"bench_runner.{own}" for own in _OWN_PRELOADS)):
-        importlib.import_module(name)
-    sys.modules["bench_runner.worker.session"].build_schemas()
-    for name in (*_IF_THERE, *modules):
-        with suppress(Exception):  # The worker that needs it will report the error.
-            importlib.import_module(name)
+@contextmanager
+def _nvml_answering_for_cuda() -> Iterator[None]:
+    """Libraries ask on import whether there is a GPU, and torchao asks which. CUDA would start in order to answer."""
+    cuda: Any = importlib.import_module("torch.cuda")
+    ask_cuda, was_set = cuda.get_device_capability, _NVML_CHECK in os.environ
+
+    def capability(device: object = None) -> Any:
+        return (not cuda.is_initialized() and nvml.common_capability()) or ask_cuda(device)
+
+    os.environ.setdefault(_NVML_CHECK, "1")
+    cuda.get_device_capability = capability
+    yield
+    cuda.get_device_capability = ask_cuda
     if not was_set:
         del os.environ[_NVML_CHECK]
+
+
+def preload(modules: Iterable[str]) -> None:
+    gc.disable()  # Imports make little garbage, and looking for it takes a fifth of their time.
+    with _nvml_answering_for_cuda():
+        for name in (*PRELOADS, *(f"bench_runner.{own}" for own in _OWN_PRELOADS)):
+            importlib.import_module(name)
+        sys.modules["bench_runner.worker.session"].build_schemas()
+        for name in (*_IF_THERE, *modules):
+            with suppress(Exception):  # The worker that needs it will report the error.
+                importlib.import_module(name)
     gc.freeze()  # Or each worker's collector would walk, and so copy, all of these objects.
     gc.enable()
 

@@ -13,6 +13,7 @@ from typing import Any
 from bench_runner.benchmarks.benchmark import Benchmark, Preparation, Setup, build_benchmark
 from bench_runner.config import keys
 from bench_runner.config.config import Config
+from bench_runner.config.environment import with_variables
 from bench_runner.config.validation import validate
 from bench_runner.devices import ranks
 from bench_runner.devices.device import Device, MemoryWatch, open_device
@@ -49,6 +50,7 @@ from bench_runner.protocol import (
 from bench_runner.specs.columns import ByColumn
 from bench_runner.specs.devices import kind_of
 from bench_runner.specs.registry import REGISTRIES
+from bench_runner.worker.copy_on_write import copy_on_write
 from bench_runner.worker.environment import describe_environment, find_accelerators
 from bench_runner.worker.flops import count_flops
 from bench_runner.worker.frozen_imports import FrozenImports
@@ -74,6 +76,10 @@ def build_schemas() -> None:
     for registry in REGISTRIES.values():
         for name in registry.own:
             registry.spec(name).model_rebuild()
+
+
+def _config_of(build: Build) -> Config:
+    return validate(with_variables(build["config"]))
 
 
 def _memory_columns(watch: MemoryWatch, method: str) -> ByColumn:
@@ -106,6 +112,9 @@ class Session(Requests):
     def import_first(self, folders: list[str]) -> None:
         sys.path[:0] = folders
 
+    def keep_writes_within(self, top: str) -> None:
+        copy_on_write(Path(top))
+
     def imported_code(self, checkout: str | None) -> list[Imported]:
         return imported_code(None if checkout is None else Path(checkout))
 
@@ -117,6 +126,8 @@ class Session(Requests):
 
     def prepare(self, build: Build, watches_memory: bool = False) -> Prepared:
         self._start(build, watches_memory)
+        if self._device.is_asynchronous:
+            self._benchmark.facts["has_tf32"] = self._device.has_tf32
         self._problem = self._benchmark.problem()
         self._benchmark.mode.confirm(self._benchmark.step)
         self._benchmark.after_first_step()
@@ -280,7 +291,7 @@ class Session(Requests):
         self._trials(build, folder).reference(is_rounded)
 
     def weights(self, build: Build) -> Weights:
-        config = validate(build["config"])
+        config = _config_of(build)
         os.chdir(config.workdir or ".")
         seed_everything(config.seed)
         model = build_model(config.model)
@@ -304,7 +315,7 @@ class Session(Requests):
         return writer.finish(trials.with_shared_weights(writer.add_module, order))
 
     def valid_chunks(self, build: Build) -> list[int | str]:
-        config, benchmark, where = validate(build["config"]), build["benchmark"], self._open(build).torch_device
+        config, benchmark, where = _config_of(build), build["benchmark"], self._open(build).torch_device
         os.chdir(config.workdir or ".")
         model, training = build_model(config.model), config.suite[benchmark].is_training
         model.module.train(training).to(where)
@@ -312,7 +323,7 @@ class Session(Requests):
         return nearby_valid_chunks(model, chunk, config.batch_size_of(benchmark), where) if chunk else []
 
     def extent(self, build: Build) -> Extent:
-        config = validate(build["config"])
+        config = _config_of(build)
         os.chdir(config.workdir or ".")
         seed_everything(config.seed)
         with noting_files() as files:
@@ -331,7 +342,7 @@ class Session(Requests):
         return Trials(partial(self._build, build), Path(folder), build.get("trial", "usual"))
 
     def _build(self, build: Build, verifying: Preparation | None = None, **more: Any) -> Benchmark:
-        config, benchmark, cache_dir = validate(build["config"]), build["benchmark"], build["cache_dir"]
+        config, benchmark, cache_dir = _config_of(build), build["benchmark"], build["cache_dir"]
         # The caches start empty, so that the first process of a measurement compiles cold.
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{cache_dir}/inductor"
         os.environ["TRITON_CACHE_DIR"] = f"{cache_dir}/triton"

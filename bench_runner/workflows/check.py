@@ -13,6 +13,7 @@ from bench_runner.measure.export_proof import ExportProof
 from bench_runner.measure.subject import Site
 from bench_runner.plan.planner import plan_sweep
 from bench_runner.specs.columns import ByColumn
+from bench_runner.specs.devices import has_tf32
 from bench_runner.store.export_record import ExportRecord
 from bench_runner.supervisor.machine import Devices
 from bench_runner.supervisor.pool import WorkerPool
@@ -65,7 +66,9 @@ def check(folder: Path, overrides: Sequence[str], listener: Listener) -> Checked
             site = Site(pool, device, Path(log.name), Deadline(config.timeout_s))
             with (
                 devices.reserved([device], listener.note),
-                ExportProof(config, record.benchmark, folder, site, bool(record.measured["variant"])) as proof,
+                ExportProof(
+                    config, record.benchmark, folder, site, bool(record.measured["variant"]), has_tf32(measured)
+                ) as proof,
             ):
                 listener.note("Verifying it.")
                 proof.use(real_input=real_input)

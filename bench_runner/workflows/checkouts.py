@@ -1,16 +1,23 @@
 """Points a side of a live comparison at a checkout or a commit, and makes sure that its code came from there."""
 
-import filecmp
+import glob
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import yaml
+
 from bench_runner import tree
 from bench_runner.config import keys
 from bench_runner.config.keys import keys_of, values_having
 from bench_runner.errors import UsageError
+from bench_runner.files.msst_file import overlap_in
 from bench_runner.files.targets import checkout_of, names_code, split_target
+from bench_runner.files.yaml_file import read_yaml_text
+from bench_runner.plan.compose.composer import Composer
+from bench_runner.plan.compose.overrides import quoted
+from bench_runner.plan.planner import Planner
 from bench_runner.protocol import Imported
 from bench_runner.snapshots.checkout import code_path
 from bench_runner.snapshots.commits import Repository
@@ -42,7 +49,7 @@ class Origin:
                 shutil.copy(self.checkout / name, copy)
         return folder
 
-    def check(self, side: str, folder: Path, imported: Sequence[Imported]) -> list[str]:
+    def check(self, side: str, folder: Path, imported: Sequence[Imported], has_own_files: bool) -> list[str]:
         """`folder` has its files. Raises if code came from elsewhere, and returns notes on that which git lacks."""
         untracked, has_own = [], False
         for one in imported:
@@ -56,7 +63,7 @@ class Origin:
                     f"{side} was to run {self}, but it imported {one['module']} from {real}, as an install of the "
                     f"project or PYTHONPATH has it do. Add --import-from {root}"
                 )
-        if self.is_named and not has_own:
+        if self.is_named and not (has_own or has_own_files):
             raise UsageError(
                 f"{side} was to run {self}, but it imported no code from there. Is the model committed in it?"
             )
@@ -86,7 +93,8 @@ class Origin:
 
 
 def require_own_code(plain: Tree) -> None:
-    if not set(keys.runs_code(plain)) - {"model.trust_checkpoint", "model.name", "model.pickle"}:
+    has_config = plain["model"].get("config")
+    if not has_config and not set(keys.runs_code(plain)) - {"model.trust_checkpoint", "model.name", "model.pickle"}:
         raise UsageError(f"{plain['model']['label']} has no code of yours, so a checkout would change nothing.")
 
 
@@ -142,11 +150,39 @@ def in_checkout(plain: Tree, checkout: Path) -> Tree:
     return moved
 
 
-def pinned_files_that_differ(plain: Tree, origin: Origin, folder: Path) -> list[str]:
-    """Notes. A signature stands for these files' contents, so a side's own copy is not used."""
-    notes = []
-    for key, name in keys.files_by_content(plain).items():
-        top = next((top for top in (origin.checkout, *origin.rivals) if Path(name).is_relative_to(top)), None)
-        if top and (own := folder / Path(name).relative_to(top)).is_file() and not filecmp.cmp(own, name):
-            notes.append(f"{origin} has another {own.relative_to(folder)}. Both sides used the signature's {key}.")
-    return notes
+def with_own_files(plain: Tree, tops: Sequence[Path], folder: Path) -> Tree:
+    """The config with the model's YAML, checkpoint and saved example from `folder`, as they are there now.
+
+    `tops` are the checkouts that its paths may lie in. A file outside them is the same for both sides.
+    """
+    model, overrides = plain["model"], []
+    named = {key: path for key, path in keys.files_by_content(plain).items() if key.startswith("model.")}
+    named |= {f"model.{key}": model[key] for key in ("config", "name") if str(model.get(key)).startswith("/")}
+    for key, name in named.items():
+        top = next((top for top in tops if Path(name).is_relative_to(top)), None)
+        if top and key != "model.pickle":
+            if not (own := folder / Path(name).relative_to(top)).exists():
+                raise NotInCheckout(key, folder, own)
+            overrides.append(f"{key}={quoted(str(own))}")
+    if model["source"] == "dora":
+        overrides.append(f"model.sig={quoted(model['sig'])}")
+    if not overrides:
+        return plain
+    stored = tree.copy(plain)
+    for options in filter(None, stored["suite"].values()) if model["source"] == "msst" else ():
+        if "overlap" in options and options["overlap"] == overlap_in(model["contents"]):
+            options["overlap"] = None
+    (experiment,) = Planner(Composer(), overrides, multirun=False).derive([stored]).experiments
+    return experiment.plain | {key: plain[key] for key in ("launcher", "output_dir", "name")}
+
+
+def differing_own_config(plain: Tree, folders: Sequence[Path]) -> Path | None:
+    """A file of a config folder that named the model, if the sides differ in it. A signature holds only its values."""
+    if plain["model"].get("config") or not plain["model"]["label"]:
+        return None
+    for pattern in (f"{above}model/{glob.escape(plain['model']['label'])}.yaml" for above in ("", "*/", "*/*/")):
+        for file in folders[0].glob(pattern):
+            twin = folders[1] / file.relative_to(folders[0])
+            if twin.is_file() and yaml.safe_load(read_yaml_text(file)) != yaml.safe_load(read_yaml_text(twin)):
+                return file.relative_to(folders[0])
+    return None

@@ -29,7 +29,7 @@ from bench_runner.plan.experiment import Experiment
 from bench_runner.plan.planner import Planner
 from bench_runner.protocol import Handed, Requests
 from bench_runner.specs.columns import ByColumn
-from bench_runner.specs.devices import kind_of
+from bench_runner.specs.devices import has_tf32, kind_of
 from bench_runner.status import Status
 from bench_runner.store.comparisons import ComparisonLog
 from bench_runner.store.export_record import EXPORTABLE, ExportRecord
@@ -102,7 +102,8 @@ def export(
         site = Site(devices.pool, device, log, Deadline(config.timeout_s))
         samples = Path(held.enter_context(tempfile.TemporaryDirectory(dir=devices.pool.scratch_dir)), "samples.pt")
         variant = variant_of(config, benchmark)
-        proof = held.enter_context(ExportProof(config, benchmark, folder, site, is_variant=bool(variant)))
+        proof = ExportProof(config, benchmark, folder, site, bool(variant), has_tf32(devices.describe(device)))
+        held.enter_context(proof)
         try:
             weights = check_weights(config, benchmark, site, options)
             listener.note(f"Writing {config.setting.label()} {typed(step_settings(experiment.plain))}".strip() + ".")

@@ -47,7 +47,9 @@ def shared_config(config: Config, benchmark: str, device: str) -> Tree:
     plain = config.plain()
     model = {"source": "custom", "target": "model.py:load", "task": config.model.task_name, "input": ["batch"]}
     plain |= {"model": model, "data": {"source": "synthetic"}, "launcher": {"kind": "local"}, "device": device}
-    plain |= {"pins": {}, "output_dir": "outputs"} | dict.fromkeys(("workdir", "snapshot", "name", "swept", "variants"))
+    plain |= {"pins": {}, "output_dir": "outputs"} | dict.fromkeys(
+        ("workdir", "snapshot", "name", "swept", "variants", "data_stamp")
+    )
     plain["verify"]["input"] = None
     baseline = plain["baseline"]
     sections = {key: own for key, own in (baseline["sections"] or {}).items() if key in _SHARED_SECTIONS}

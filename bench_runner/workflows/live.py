@@ -11,6 +11,7 @@ from pathlib import Path
 from bench_runner.analysis.comparison import Comparison, memory_ratio
 from bench_runner.analysis.culprits import hungrier_parts, slower_parts
 from bench_runner.analysis.sequential import Question
+from bench_runner.config.baseline import on_one_rank, variant_of
 from bench_runner.config.config import Config, Timing
 from bench_runner.errors import UsageError
 from bench_runner.files.atomic import CannotWrite
@@ -21,6 +22,7 @@ from bench_runner.measure.blame import profiles_in_turns
 from bench_runner.measure.figures import fact_columns
 from bench_runner.measure.pairing import UNEVEN, Pairing, measure_pairs
 from bench_runner.measure.subject import Site, Subject
+from bench_runner.measure.verification import verify
 from bench_runner.protocol import Imported, Requests
 from bench_runner.snapshots.mirror import Mirror, Mirrors, config_to_run, git_columns
 from bench_runner.specs.columns import ByColumn
@@ -35,7 +37,7 @@ from bench_runner.supervisor.machine import Devices
 from bench_runner.supervisor.pool import WorkerPool
 from bench_runner.supervisor.process import Deadline, WorkerFailed
 from bench_runner.tree import Tree
-from bench_runner.workflows.checkouts import NotInCheckout, Origin, in_checkout, pinned_files_that_differ
+from bench_runner.workflows.checkouts import NotInCheckout, Origin, differing_own_config, in_checkout, with_own_files
 
 _BUSY, _FEW_STEPS = 0.25, 10
 _FORGOTTEN = dict.fromkeys(("time_s", "peak_memory_bytes", "memory_parts", "error", "git_commit", "git_dirty"))
@@ -69,7 +71,15 @@ class _Entrant:
     def subject(self, log: Path, deadline: Deadline) -> Subject:
         top = self.folder and (self.mirror.twin(self.folder) if self.mirror else self.folder)
         first = [str(top / name) for name in self.origin.import_from] if top and self.origin else []
-        site = Site(self.devices.pool, self.device, log, deadline, self.mirror, import_first=first)
+        site = Site(
+            self.devices.pool,
+            self.device,
+            log,
+            deadline,
+            self.mirror,
+            import_first=first,
+            copy_top=self.folder.parent if self.folder and self.origin and self.origin.commit else None,
+        )
         return Subject(self.config, self.row["benchmark"], site)
 
     def described_now(self) -> Row:
@@ -78,6 +88,11 @@ class _Entrant:
         about = {
             "ref": self.origin and self.origin.ref,
             "code": (self.origin and not commit and str(self.origin)) or None,
+        }
+        built_from = {key: self.plain["model"][key] for key in ("contents", "arguments") if key in self.plain["model"]}
+        about["config"] = self.row["config"] | {
+            "model": self.row["config"]["model"] | built_from,
+            "pins": self.plain["pins"],
         }
         return self.row | _FORGOTTEN | self.devices.describe(self.device) | code | about | {"started_at": now()}
 
@@ -95,10 +110,20 @@ class Arena:
     def compare(self, a: Row, b: Row, question: Question | None, explains: bool = True) -> Comparison:
         """The rows' configs say what to run, and how carefully. With no question, only memory is measured."""
         sides = [self._entrant(*own) for own in zip("AB", (a, b), self.machines, strict=True)]
+        folders = [side.folder for side in sides if side.folder]
+        is_one_config = a["signature"] == b["signature"] and len(folders) == 2
+        if is_one_config and (file := differing_own_config(a["config"], folders)):
+            raise UsageError(
+                f"The two sides differ in {file}, and a signature holds the values of only one. "
+                "Measure the model with each, and compare the two signatures."
+            )
         # One Python reserves for both, or the second would wait for the first. It must be one that sees the GPUs.
         holder = max(sides, key=lambda side: kind_of(side.device).is_accelerator)
         with holder.devices.reserved([one for side in sides for one in side.rank_devices], self.listener.note):
             comparison = replace(_compare(sides, self.log.path, question, explains), id=self.log.next_id())
+        for side in sides:
+            if side.mirror:
+                side.mirror.keep_written(self.log.path.with_suffix(".files") / side.name)
         try:
             save_comparison(self.log.store, comparison.as_line(question.limit if question else None))
         except CannotWrite as error:  # The figures still reach the screen.
@@ -115,7 +140,9 @@ class Arena:
             self._unpacked[key] = origin.unpack(parent)
         plain = row["config"] | {"snapshot": None}
         try:
-            return _Entrant(name, row, in_checkout(plain, self._unpacked[key]), devices, None, self._unpacked[key])
+            folder = self._unpacked[key]
+            own = with_own_files(in_checkout(plain, folder), [origin.checkout], folder)
+            return _Entrant(name, row, own, devices, None, folder)
         except NotInCheckout as error:
             lacks = f"{origin} has no {error.file}. If that only builds the model, add --carry {error.file}"
             return _Entrant(name, row | {"lacks": lacks}, plain, devices)
@@ -150,6 +177,8 @@ def _compare(sides: Sequence[_Entrant], log: Path, question: Question | None, ex
         deadline, notes = Deadline(limit_s and limit_s + timing.budget_s), list[str]()
         subjects = [stack.enter_context(side.subject(log, deadline)) for side in sides]
         a, b = (side.described_now() | _alone(side, own, notes) for side, own in zip(sides, subjects, strict=True))
+        if explains and question and b["status"] == Status.OK:
+            a, b = _verified(a, b, subjects, notes)
         notes += [f"{name}: {row['status']}: {row['error']}" for name, row in (("A", a), ("B", b)) if row["error"]]
         notes += _on_equal_code(sides, a, b)
         if a["status"] != Status.OK or b["status"] != Status.OK:
@@ -160,6 +189,28 @@ def _compare(sides: Sequence[_Entrant], log: Path, question: Question | None, ex
         if explains and subjects[0].options.runs_model and subjects[0].ranks == 1:
             return _with_culprits(comparison, subjects, question.limit if question else None)
         return comparison
+
+
+def _verified(a: Row, b: Row, subjects: Sequence[Subject], notes: list[str]) -> tuple[Row, Row]:
+    """A faster B is no gain if its setting now gives another output than its own eager fp32."""
+    if not (found := _verification_of(subjects[1], b)):
+        return a, b
+    # Whoever switched the check off may know that it fails, or cannot run.
+    if not subjects[1].config.verify.enabled and (a["status"] != Status.OK or _verification_of(subjects[0], a)):
+        notes.append(f"Both sides fail their check, which is switched off: {found['error']}")
+        return a, b
+    return a, b | found
+
+
+def _verification_of(subject: Subject, row: Row) -> ByColumn | None:
+    """The columns of a failure, if it is one."""
+    config, benchmark = subject.config, subject.benchmark
+    differs = config.has_step_settings or variant_of(config, benchmark) or not config.setting.is_out_of_the_box
+    if not (subject.options.verifies and differs):
+        return None
+    with Subject(on_one_rank(config, benchmark, row["threads"]), benchmark, subject.site) as single:
+        verification = verify(single if subject.ranks > 1 else subject, row)
+    return {"status": verification.status, "error": verification.problem} if verification.problem else None
 
 
 def _timed(comparison: Comparison, subjects: Sequence[Subject], timing: Timing, question: Question) -> Comparison:
@@ -227,7 +278,7 @@ def _alone(side: _Entrant, subject: Subject, notes: list[str]) -> Row:
             imported = worker.call(Requests.imported_code, str(side.folder) if side.folder else None)
     except WorkerFailed as failure:
         return {"status": failure.status, "error": str(failure), "source_files": None, "source_hash": None}
-    known = fact_columns({name: facts[name] for name in ("source_files", "threads")}) | {
+    known = fact_columns({name: facts[name] for name in ("source_files", "threads", "weights")}) | {
         "imported": _checked(side, imported, notes)
     }
     return memory | known | {"status": Status.MISMATCH if problem else Status.OK, "error": problem}
@@ -239,8 +290,8 @@ def _checked(side: _Entrant, imported: list[Imported], notes: list[str]) -> dict
         one["file"] = one["file"].removeprefix(str(side.mirror and side.mirror.top))
     if not (side.origin and side.folder):
         return {one["module"]: one["file"] for one in imported}
-    notes += side.origin.check(side.name, side.folder, imported)
-    notes += pinned_files_that_differ(side.row["config"], side.origin, side.folder)
+    has_own_files = Path(side.plain["model"].get("config") or "/").is_relative_to(side.folder)
+    notes += side.origin.check(side.name, side.folder, imported, has_own_files)
     for file in (Path(one["file"]).resolve() for one in imported if side.origin.commit):
         if file.suffix == ".py" and file.is_relative_to(side.folder):
             with suppress(OSError):  # Or each process would compile it again.

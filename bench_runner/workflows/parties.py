@@ -8,7 +8,14 @@ from pathlib import Path
 from bench_runner.errors import UsageError
 from bench_runner.snapshots.commits import Repository
 from bench_runner.store.rows import Row
-from bench_runner.workflows.checkouts import Origin, checkout_at_hand, in_checkout, require_own_code, stored_checkout
+from bench_runner.workflows.checkouts import (
+    Origin,
+    checkout_at_hand,
+    in_checkout,
+    require_own_code,
+    stored_checkout,
+    with_own_files,
+)
 
 LIVE_BUDGET_S, GATE_BUDGET_S = 20.0, 45.0
 
@@ -64,8 +71,10 @@ def with_origins(rows: tuple[Row, Row], parties: Sequence[Party], terms: Terms) 
                 raise UsageError(f"The model's code in {top} is in no git repository, so {party.ref} names nothing.")
             commit = Repository(top).resolve(party.ref)
             origin = replace(origin, commit=commit, ref=party.ref, carried=_carried(terms.carried, top))
-        elif party.checkout or top != stored_checkout(plain):
-            plain = in_checkout(plain, top)
+            plain = with_own_files(plain, rivals, top)  # The stored ones may be gone. The commit's come later.
+        else:
+            is_moved = party.checkout or top != stored_checkout(plain)
+            plain = with_own_files(in_checkout(plain, top) if is_moved else plain, rivals, top)
         placed.append(row | {"origin": origin, "config": plain})
     return placed[0], placed[1]
 

@@ -9,6 +9,7 @@ from bench_runner.devices.switches import read_switches
 from bench_runner.modes import compile as compile_mode
 from bench_runner.specs.precision import Precision
 from bench_runner.status import Unsupported
+from bench_runner.worker.fork_server import _nvml_answering_for_cuda
 from bench_runner.worker.session import Session
 from tests import fake_gpu
 from tests.harness import experiment
@@ -151,3 +152,24 @@ def test_a_graph_without_a_partition_counts_as_a_skipped_cuda_graph():
     before = counters["inductor"]["cudagraph_skips"]
     output_code.cudagraph_partition_post_compile([], graph, BoxedBool(True), {}, None)
     assert counters["inductor"]["cudagraph_skips"] == before + 1
+
+
+@pytest.mark.parametrize(("major", "hip", "has_tf32"), [(9, None, True), (7, None, False), (9, "6.4", False)])
+def test_only_nvidias_cards_from_ampere_on_have_tf32(monkeypatch, major, hip, has_tf32):
+    monkeypatch.setattr(torch.version, "hip", hip)
+    device = fake_gpu.FakeCuda(major=major).device(0)
+    assert device.has_tf32 is device.describe()["has_tf32"] is has_tf32
+    if not has_tf32:
+        with pytest.raises(Unsupported, match="TF32"):
+            device.set_up(Precision(tf32=True), cudnn_benchmark=False)
+
+
+def test_a_library_that_asks_for_the_capability_on_import_does_not_start_cuda(monkeypatch):
+    for name, answer in {"Count": lambda: 2, "HandleByIndex": int, "CudaComputeCapability": lambda _: (9, 0)}.items():
+        monkeypatch.setattr(pynvml, f"nvmlDeviceGet{name}", answer)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", own := lambda device: "from CUDA")
+    with _nvml_answering_for_cuda():
+        assert torch.cuda.get_device_capability() == (9, 0)
+        monkeypatch.setattr(pynvml, "nvmlDeviceGetCudaComputeCapability", lambda card: (8 + card, 0))
+        assert torch.cuda.get_device_capability() == "from CUDA"  # Which of them it means, only CUDA knows.
+    assert torch.cuda.get_device_capability is own

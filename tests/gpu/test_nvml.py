@@ -19,7 +19,8 @@ from bench_runner.supervisor.pool import WorkerPool
 from bench_runner.supervisor.process import Deadline
 from bench_runner.system.nvml import Card
 from bench_runner.workflows.doctor import check_up
-from tests.harness import ROOT, experiment, known, write
+from tests.handover.folders import python
+from tests.harness import ROOT, experiment, known, needs, write
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a CUDA device")]
 
@@ -193,6 +194,18 @@ def test_workers_can_use_cuda_after_a_library_has_counted_the_gpus_without_nvml(
     request = {"config": experiment(*known("Scales")).plain, "benchmark": "inference", "cache_dir": str(tmp_path)}
     with WorkerPool(["counts_gpus"]) as pool, pool.client(None, Deadline(60)) as worker:
         assert worker.call(Requests.prepare, request | {"device": "cuda:0"})["facts"]["parameters"] == 1
+
+
+@needs("transformers", "torchao")
+def test_importing_transformers_beside_torchao_does_not_start_cuda():
+    code = "from bench_runner.worker.fork_server import preload; preload(['transformers.modeling_utils', 'torchao'])"
+    assert (
+        python(
+            "-c",
+            f"import sys; sys.path[:0] = [{str(ROOT)!r}]; {code}; import torch; print(torch.cuda.is_initialized())",
+        ).split()[-1]
+        == "False"
+    )
 
 
 def test_doctor_finds_the_toolkit_that_torch_would_use(warm_server, tmp_path, record_property):

@@ -23,7 +23,10 @@ def original():
 
 def python(*words, code=0):
     environment = {name: value for name, value in os.environ.items() if "TELEMETRY" not in name}
-    done = subprocess.run([sys.executable, "-I", *words], capture_output=True, text=True, env=environment)
+    # `make test-gpu` keeps packages in a folder on this path.
+    paths = [path for path in environment.pop("PYTHONPATH", "").split(os.pathsep) if path.endswith(".venv-gpu")]
+    environment |= {"PYTHONPATH": paths[0]} if paths else {}
+    done = subprocess.run([sys.executable, "-Ps", *words], capture_output=True, text=True, env=environment)
     assert done.returncode == code, done.stdout + done.stderr
     return done.stdout + done.stderr
 

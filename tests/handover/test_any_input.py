@@ -34,7 +34,7 @@ def assert_like_the_original(inputs, unproven):
             "[(torch.randn(2, 4, 32), torch.tensor([32, n])) for n in (32, 5)]",
         ),
         (
-            [*tricky("FindsNothingInNoise", "[batch,3,32,32]"), "batch_size=1"],
+            [*tricky("FindsNothingInNoise", "[batch,3,32,32]"), "batch_size=1", "verify.enabled=false"],
             "[(torch.full((1, 3, 32, 32), x),) for x in (0.0, 2.5)]",
         ),
     ],

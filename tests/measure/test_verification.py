@@ -10,17 +10,17 @@ from tests.harness import COMPARED, VERIFIED, clocked, column, config_of, convne
 
 
 @pytest.mark.parametrize(
-    ("precision", "device", "tolerance"),
+    ("precision", "has_tf32", "tolerance"),
     [
-        ("fp32", "cpu", 1e-4),
-        ("fp32", "cuda:0", 5e-3),
-        ("fp32_strict", "cuda:0", 1e-4),
-        ("amp_fp16", "cpu", 1e-2),
-        ("bf16", "cpu", 5e-2),
+        ("fp32", False, 1e-4),
+        ("fp32", True, 5e-3),
+        ("fp32_strict", True, 1e-4),
+        ("amp_fp16", False, 1e-2),
+        ("bf16", False, 5e-2),
     ],
 )
-def test_tolerance_follows_what_the_device_computes_in(precision, device, tolerance):
-    assert tolerance_of(config_of(f"precision={precision}"), device) == tolerance
+def test_tolerance_follows_what_the_device_computes_in(precision, has_tf32, tolerance):
+    assert tolerance_of(config_of(f"precision={precision}"), has_tf32) == tolerance
 
 
 @pytest.mark.parametrize("size", [1, 1e-25])

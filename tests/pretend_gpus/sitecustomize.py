@@ -31,7 +31,7 @@ if "fork_server" in " ".join(sys.orig_argv):
             watch.reserved_bytes = watch.peak_bytes
 
     def properties(index):
-        return SimpleNamespace(name=names[visible[index]], uuid=f"card-{visible[index]}", total_memory=2**33)
+        return SimpleNamespace(name=names[visible[index]], uuid=f"card-{visible[index]}", total_memory=2**33, major=9)
 
     # Only the calls that make no context.
     api = SimpleNamespace(

@@ -59,6 +59,8 @@ class Stems(Items):
             raise DataError(f"Each track of {config.path} has a link that leads nowhere, such as {min(broken)}.")
         self._uneven: list[str] = []
         self.tracks = [self._track(folder, files, top) for folder, files in whole.items()]
+        if self._uneven and wanted.needs_labels and not wanted.is_training:
+            raise DataError(f"A track's stems differ in length, so mend or remove it: {self._uneven[0]}.")
         if self._uneven:
             wanted.warn(
                 f"In {len(self._uneven):,} of the tracks the stems differ in length, and are padded with silence: "

@@ -1,12 +1,18 @@
 """An example that the user's own function makes."""
 
 import inspect
+import json
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+from bench_runner.models.examples.resizing import items_of
 from bench_runner.models.examples.source import Asked, ExampleSource
 from bench_runner.models.state import seed_everything
-from bench_runner.models.user_code import import_target
+from bench_runner.models.user_code import add_import_folder, import_target
+from bench_runner.portable.arguments import tensors_within
+from bench_runner.specs.chunk import Chunk
 
 _SIZES = ("batch_size", "chunk_size")
 
@@ -40,3 +46,14 @@ class UsersExample(ExampleSource):
             if None in own.values():
                 raise ValueError(f"{self._target} fails with no chunk size, so give chunk_size: {error}") from error
             raise
+
+
+def own_batch_size(target: str, folders: str, chunk_size: int | str | None) -> int | None:
+    """For planning. None if the function takes one. `folders` has the working folder and `model.root`, as JSON."""
+    workdir, root = json.loads(folders)
+    os.chdir(workdir)
+    if root:
+        add_import_folder(Path(root))
+    source = UsersExample(target)
+    sides = Chunk.parse(chunk_size).sides if chunk_size else ()
+    return None if source.takes_batch else items_of(tensors_within(source.make(Asked(1, sides, "inference", 0))))

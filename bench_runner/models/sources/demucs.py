@@ -39,7 +39,8 @@ def build(config: DemucsModel) -> Model:
     facts = {"model": architecture} if config.label in CLASS_NAMES else {}
     if config.checkpoint:
         facts |= load_package_weights(module, package, config)
-    return replace(as_model(module, config.loss, keep_padding="use_train_segment" in config.kwargs), facts=facts)
+    keep_padding = bool(config.checkpoint) or "use_train_segment" in config.kwargs
+    return replace(as_model(module, config.loss, keep_padding=keep_padding), facts=facts)
 
 
 def _pretrained(name: str, revision: str, loss: str | None) -> Model:
@@ -48,5 +49,5 @@ def _pretrained(name: str, revision: str, loss: str | None) -> Model:
 
     files, description = pretrained_files(name, revision, offline=True)
     bag = BagOfModels(list(map(load_safetensors_model, files)), description.get("weights"), description.get("segment"))
-    members = [as_model(module, loss) for module in bag.models]
+    members = [as_model(module, loss, keep_padding=True) for module in bag.models]
     return replace(as_bag(members, bag.weights) if len(members) > 1 else members[0], facts={"weights": "pretrained"})

@@ -1,5 +1,6 @@
 """A past Demucs experiment, from the arguments that planning resolved."""
 
+import ast
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -22,11 +23,13 @@ def build(config: DoraModel) -> Model:
         package = read_checkpoint(Path(config.checkpoint), config.trust_checkpoint)
         facts = load_package_weights(module, package, config)
     facts["warnings"] = [*warnings, *facts.get("warnings", ())]
-    return replace(as_model(module, config.loss, config.training_length_s), facts=facts)
+    return replace(
+        as_model(module, config.loss, config.training_length_s, keep_padding=bool(config.checkpoint)), facts=facts
+    )
 
 
 def _module(config: DoraModel) -> tuple[nn.Module, list[str]]:
-    """From the checkout's code. The package stands in if that needs a library which is not to be had."""
+    """From the checkout's code. If that lacks a library, the package stands in, provided that its code is the same."""
     assert config.architecture is not None and config.arguments is not None
     if config.libraries:
         return class_of(config.architecture)(**config.arguments), []
@@ -41,11 +44,35 @@ def _module(config: DoraModel) -> tuple[nn.Module, list[str]]:
             module = class_of(config.architecture)(**config.arguments)
         except (ImportError, TypeError):  # There is no package, or the checkout has arguments of its own.
             raise error from None
-        return module, [
-            "The model's code is the demucs package's, so changes to it in the checkout are not measured. "
-            f"The checkout's does not import: {advice}"
-        ]
+        if differing := _differing_file(Path(config.root)):
+            raise ImportError(
+                f"The checkout's model does not import: {advice} "
+                f"The demucs package cannot stand in for it, since its {differing} is another."
+            ) from error
+        return module, [f"The demucs package's code stands in for the checkout's, which is the same: {advice}"]
     return own(**config.arguments), []
+
+
+def _differing_file(root: Path) -> str | None:
+    """Among the package's modules that the model has imported."""
+    for name, module in list(sys.modules.items()):
+        own = root / f"{name.replace('.', '/')}.py"
+        if name.startswith("demucs.") and own.is_file() and _statements(own) != _statements(Path(str(module.__file__))):
+            return own.name
+    return None
+
+
+def _statements(file: Path) -> list[str]:
+    """Less comments, docstrings and imports, which change no result."""
+    tree = ast.parse(file.read_bytes())
+    for node in ast.walk(tree):
+        if isinstance(body := getattr(node, "body", None), list):
+            body[:] = [one for one in body if not isinstance(one, ast.Import | ast.ImportFrom) and not _is_text(one)]
+    return list(map(ast.dump, tree.body))
+
+
+def _is_text(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
 def _leave_checkout(root: Path) -> None:

@@ -5,13 +5,14 @@ import inspect
 import re
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
 
 from bench_runner import tree
-from bench_runner.files.msst_file import TUPLE, MsstAudio, arguments_in, to_msst_yaml, with_arguments
+from bench_runner.files.msst_file import TUPLE, MsstAudio, arguments_in, overlap_in, to_msst_yaml, with_arguments
 from bench_runner.models.model import Audio, Model
 from bench_runner.models.tasks import Separation
 from bench_runner.models.user_code import prefer_checkout
@@ -34,11 +35,13 @@ def build(config: MsstModel) -> Model:
     module, warnings = _module(_entry_point(config.root), config, contents)
     if module is None:  # Older checkouts only print the error.
         raise ValueError(f"This checkout of MSST has no model.type={config.type}.")
-    if getattr(module, "use_train_segment", False):
+    if getattr(module, "use_train_segment", False) and not config.checkpoint:
         module.use_train_segment = False  # as for the demucs package's HTDemucs
     _keep_stem_axis_for_loss(module)
     own = MsstAudio.of(contents, config.config)
     signal = Audio(own.sample_rate, own.stems, own.hop, is_centred=False, sources=_sources(contents["training"]))
+    signal = replace(signal, joining="mean" if config.type == "htdemucs" else "fades", overlap=overlap_in(contents))
+    signal = replace(signal, normalises=tree.get(contents, "inference.normalize") is True)
     return Model(module, Separation(config.loss), audio(own.channels), audio=signal, facts={"warnings": warnings})
 
 

@@ -4,7 +4,7 @@ import copy
 import re
 import time
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from functools import cache, partial
 from typing import Any
@@ -21,8 +21,10 @@ from bench_runner.models.state import state_kept
 from bench_runner.modes.context import Inputs
 from bench_runner.modes.int8.repair import choose_float_layers
 from bench_runner.modes.mode import Mode
+from bench_runner.status import Unsupported
 
 _PRODUCT = re.compile(r"_int_mm|out_dtype|.*convolution|(add|b|badd)?b?mm|.*attention.*|.*rnn.*|.*lstm.*")
+_FEW_ROWS, _MULTIPLE = 16, 8
 Ranges = dict[str, tuple[float, float, int]]  # each layer's least and greatest input, and its number of dimensions
 
 
@@ -32,6 +34,11 @@ def quantize(mode: Mode, module: nn.Module, inputs: Inputs) -> nn.Module:
     samples, name = cache(partial(context.calibration, inputs)), context.name_of(module)
     # Not the subclass in nn.MultiheadAttention, which is never called.
     layers = [path for path, layer in module.named_modules() if _is_linear(layer)]
+    if layers and mode.device_type == "cuda" and not (layers := taken_by_cublas(module, layers, inputs)):
+        raise Unsupported(
+            f"On a GPU, an int8 layer needs more than {_FEW_ROWS} rows of input, and sizes that are multiples of "
+            f"{_MULTIPLE}. No linear layer here has both. Try a larger batch_size, or optimize=tensorrt."
+        )
     ranges, calibrating_s = None, 0.0
     if is_static:
         entry = context.own.get(f"ranges-{name}", lambda _: _ranges(module, layers, samples()))
@@ -56,6 +63,27 @@ def quantize(mode: Mode, module: nn.Module, inputs: Inputs) -> nn.Module:
     mode.quantized_name = name_for(name, ranges, choice.float_layers)
     mode.note_types(context.own.get(f"types-{mode.quantized_name}", lambda _: _types(module, inputs)).facts)
     return module
+
+
+def taken_by_cublas(module: nn.Module, layers: list[str], inputs: Inputs) -> list[str]:
+    """torchao would multiply in the others on the CPU, or in fp32, and still round their values."""
+    refused: set[str] = set()
+
+    def see(path: str, layer: nn.Linear, given: tuple[Tensor, ...]) -> None:
+        has_few_rows = given[0].numel() <= _FEW_ROWS * layer.in_features
+        if has_few_rows or layer.in_features % _MULTIPLE or layer.out_features % _MULTIPLE:
+            refused.add(path)
+
+    _watch(module, layers, see, [inputs])
+    return [path for path in layers if path not in refused]
+
+
+def _watch(module: nn.Module, layers: list[str], see: Callable[..., None], batches: list[Inputs]) -> None:
+    with state_kept(module), ExitStack() as hooks:
+        for path in layers:
+            hooks.enter_context(module.get_submodule(path).register_forward_pre_hook(partial(see, path)))
+        for batch in batches:
+            module(*(x.clone() for x in batch))
 
 
 def _is_linear(layer: nn.Module) -> bool:
@@ -88,11 +116,7 @@ def _ranges(module: nn.Module, layers: list[str], batches: list[Inputs]) -> Rang
         if x.ndim != rank:
             mixed.add(path)
 
-    with state_kept(module), ExitStack() as hooks:
-        for path in layers:
-            hooks.enter_context(module.get_submodule(path).register_forward_pre_hook(partial(see, path)))
-        for batch in batches:
-            module(*(x.clone() for x in batch))
+    _watch(module, layers, see, batches)
     return {path: seen for path, seen in ranges.items() if path not in mixed}
 
 

@@ -30,6 +30,8 @@ from bench_runner.status import Unsupported
 
 Batches = Iterable[Sequence[Tensor]]
 
+_NO_REFUSAL = (Unsupported, MemoryError, OSError, torch.OutOfMemoryError)  # These say nothing of an operator.
+
 
 class RuntimeMode(ExportedMode, ABC):
     applies_precision = True
@@ -120,7 +122,7 @@ class RuntimeMode(ExportedMode, ABC):
         if not (found := shelf.find(refusals)):
             try:
                 return cut_and_load([])
-            except (Unsupported, MemoryError, OSError, torch.OutOfMemoryError):
+            except _NO_REFUSAL:
                 raise
             except Exception:
                 found = shelf.get(refusals, lambda _: {"kinds": self._refused_by_runtime(cutter())})
@@ -135,6 +137,8 @@ class RuntimeMode(ExportedMode, ABC):
             try:
                 with tempfile.TemporaryDirectory(dir=self.context.own.folder) as folder:
                     self.load(write_part(part, Path(folder, "call.onnx")))
+            except _NO_REFUSAL:
+                raise
             except Exception as error:
                 print(f"optimize={self.spec.mode} does not take {kind}: {error}")
                 refused.append(kind)

@@ -42,7 +42,8 @@ from bench_runner.plan.compose.interpolation import resolve
 from bench_runner.plan.compose.plugin_options import PluginOptions, with_plugin_options
 from bench_runner.tree import Tree
 
-MAIN_CONFIG = "config"
+MAIN_CONFIG, UNUSED_KEYS = "config", "hydra"
+_OF_A_RUN = ("sweeper.params", "job.env_set", "callbacks")
 
 
 def shipped_conf() -> Path:
@@ -204,13 +205,16 @@ class Composer:
 def compose_foreign(conf_dir: Path, overrides: list[str]) -> Tree:
     plain = load_foreign(conf_dir, MAIN_CONFIG, overrides)
     try:
-        return resolve(plain)
+        return resolve(plain, keeps_secrets=False)
     except UsageError as error:
         raise UsageError(f"In {conf_dir}: {error}") from None
 
 
-def load_foreign(conf_dir: Path, name: str, overrides: list[str]) -> Tree:
-    """Another application's config, as Hydra itself composes it, but unresolved and without its plugins."""
+def load_foreign(conf_dir: Path, name: str, overrides: list[str], reports_unused: bool = False) -> Tree:
+    """Another application's config, as Hydra itself composes it, but unresolved and without its plugins.
+
+    With `reports_unused`, it lists the keys of `hydra` that would change that application's run, under UNUSED_KEYS.
+    """
     version.setbase("1.3")
     loader = ConfigLoaderImpl(create_config_search_path(f"file://{conf_dir}"))
     loader.repository = _Repository(loader.config_search_path)
@@ -219,8 +223,11 @@ def load_foreign(conf_dir: Path, name: str, overrides: list[str]) -> Tree:
         with _hydra_errors():
             config = loader.load_configuration(name, [*overrides, *no_plugins], RunMode.RUN)
             with open_dict(config):
+                own = cast(Tree, OmegaConf.to_container(config["hydra"]))
                 del config["hydra"]
-            return cast(Tree, OmegaConf.to_container(config))
+            plain = cast(Tree, OmegaConf.to_container(config))
+            unused = [key for key in _OF_A_RUN if tree.get(own, key)]
+            return plain | {UNUSED_KEYS: unused} if unused and reports_unused else plain
     except UsageError as error:
         raise UsageError(f"In {conf_dir}: {error}") from None
 

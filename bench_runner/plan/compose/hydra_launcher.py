@@ -1,6 +1,7 @@
 """Reads the launcher settings that Hydra's users know as ours."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from bench_runner import tree
@@ -30,8 +31,26 @@ def translate_default(entry: Any) -> Any:
     return entry
 
 
-def adopt_section(plain: Tree) -> None:
-    """Moves a YAML file's `hydra.launcher` section to `launcher`. Hydra's defaults hold interpolations of its own."""
+def refuse_unused(hydra: Tree) -> None:
+    """Takes a config's `hydra` section."""
+    for key, _ in tree.leaves(hydra):
+        if not tree.is_under(key, ("mode", "sweeper.params", "launcher")):
+            raise UsageError(
+                f"hydra.{key} has no effect here: bench-runner schedules the jobs and keeps the results. "
+                "See output_dir, launcher and --config-dir."
+            )
+
+
+def adopt_section(plain: Tree) -> Iterator[str]:
+    """Moves a YAML file's `hydra.launcher` section to `launcher`, and yields a warning for what does not apply."""
     section = tree.get(plain, "hydra.launcher")
-    if isinstance(section, dict) and tree.get(plain, "launcher.kind") == "slurm":
-        tree.merge(plain["launcher"], {key: value for key, value in section.items() if "${hydra." not in str(value)})
+    if not isinstance(section, dict):
+        return
+    if tree.get(plain, "launcher.kind") != "slurm":
+        yield "hydra.launcher has no effect without launcher=slurm."
+        return
+    for key, value in section.items():
+        if "${hydra." in str(value):  # as in Hydra's defaults
+            yield f"hydra.launcher.{key} refers to Hydra's own keys, and has no effect here."
+        else:
+            tree.merge(plain["launcher"], {key: value})

@@ -1,12 +1,15 @@
 """Pins a transformers model to a revision, and reads its class, task and size from its config."""
 
 import json
+import mimetypes
 import re
 from pathlib import Path
 
-from bench_runner import extras
+from bench_runner import extras, tree
 from bench_runner.errors import UsageError
 from bench_runner.files import hub
+from bench_runner.files.targets import is_saved_file
+from bench_runner.limits import MAX_TEXT_BYTES
 from bench_runner.plan.pins import Pinner, digest_model_folder
 from bench_runner.plan.sources import suggest
 from bench_runner.plan.sources.asking import ask
@@ -21,6 +24,7 @@ _SIDES = {"classification": 224, "segmentation": 512}
 
 def resolve(plain: Tree, pinner: Pinner) -> None:
     model = plain["model"]
+    _check_text_size(plain, pinner)
     if model["name"].startswith(("/", ".", "~")) or Path(plain["workdir"], model["name"]).is_dir():
         folder = pinner.locate(plain, "model.name", is_folder=True)
         path = folder / "config.json"
@@ -45,6 +49,14 @@ def resolve(plain: Tree, pinner: Pinner) -> None:
     side = own.get("image_size")
     # SegFormer's config states its encoder's 224, whatever size it segments at.
     suggest(model, default_chunk_size=side if type(side) is int and not is_segmenter else _SIDES[model["task"]])
+
+
+def _check_text_size(plain: Tree, pinner: Pinner) -> None:
+    if (named := tree.get(plain, "verify.input")) and not is_saved_file(named):
+        path = pinner.locate(plain, "verify.input")
+        is_text = (mimetypes.guess_type(path)[0] or "text").startswith(("text", "application/json"))
+        if is_text and path.stat().st_size > MAX_TEXT_BYTES:
+            raise UsageError(f"{path} is larger than the limit of {MAX_TEXT_BYTES:,} bytes. Give a part of it.")
 
 
 def _takes_an_image_head(model: Tree, own: Tree, named: str) -> bool:

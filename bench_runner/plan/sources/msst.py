@@ -8,7 +8,7 @@ from typing import get_args
 from bench_runner import tree
 from bench_runner.config.labels import precision_label
 from bench_runner.errors import UsageError
-from bench_runner.files.msst_file import MsstAudio, read_msst_file
+from bench_runner.files.msst_file import MsstAudio, overlap_in, read_msst_file
 from bench_runner.plan.pins import Pinner
 from bench_runner.plan.sources import suggest
 from bench_runner.specs.benchmarks import OptimizerName
@@ -40,9 +40,11 @@ def resolve(plain: Tree, pinner: Pinner) -> None:
     loss = MODELS_OWN_LOSS if model["type"] in _RETURN_THEIR_LOSS else None
     suggest(model, default_chunk_size=MsstAudio.of(contents, model["config"]).chunk_size, loss=loss)
 
-    overlaps = tree.get(contents, "inference.num_overlap")
     for name in ("track", "validate"):
-        suggest(suite.get(name), shifts=0, overlap=1 - 1 / overlaps if type(overlaps) is int and overlaps else None)
+        suggest(suite.get(name), shifts=0, overlap=overlap_in(contents))
+        own_chunk = _separating_chunk(model["type"], contents)
+        if plain["chunk_size"] is None and own_chunk != model["default_chunk_size"]:
+            suggest(suite.get(name), chunk_size=own_chunk)
     optimizer = training.get("optimizer", "adam")
     for name in ("train", "pipeline"):
         if (train := suite.get(name)) is None or "optimizer" in train:
@@ -57,6 +59,15 @@ def resolve(plain: Tree, pinner: Pinner) -> None:
         suggest(
             train, optimizer=optimizer, lr=training.get("lr"), momentum=extra.get("momentum", 0), weight_decay=decay
         )
+
+
+def _separating_chunk(kind: str, contents: Tree) -> int | None:
+    """Where MSST separates in other chunks than it trains on."""
+    rate, segment = (tree.get(contents, f"training.{name}") for name in ("samplerate", "segment"))
+    if kind == "htdemucs" and rate and segment:
+        return round(float(rate) * float(segment))
+    own: int | None = tree.get(contents, "inference.chunk_size")
+    return own
 
 
 def warnings(plain: Tree) -> Iterator[str]:

@@ -12,6 +12,7 @@ import jinja2
 
 from bench_runner import __version__
 from bench_runner.analysis.differences import in_sections
+from bench_runner.errors import UsageError
 from bench_runner.files.atomic import replacing
 from bench_runner.report import front
 from bench_runner.report.html import front_charts, memory_charts, setting_charts, size_charts, time_charts
@@ -45,6 +46,15 @@ _SECTIONS: tuple[_Section, ...] = (
 )
 
 
+def _refuse_other_files(path: Path) -> None:
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"{path} would get a web page, so its name must end in .html.")
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as file:
+            if " · bench-runner</title>".encode() not in file.read(4096):
+                raise UsageError(f"{path} is no report of ours, and is not overwritten. Choose another --out.")
+
+
 def write_page(path: Path, template: str, data: object, **values: Any) -> None:
     """`data` is for the page's script."""
     environment = jinja2.Environment(
@@ -59,6 +69,7 @@ def write_page(path: Path, template: str, data: object, **values: Any) -> None:
         written=f"Written by bench-runner {__version__} on {now()[:16].replace('T', ' at ')} UTC.",
         **values,
     )
+    _refuse_other_files(path)
     with replacing(path) as temporary:
         temporary.write_text(page, encoding="utf-8", errors="replace")
 

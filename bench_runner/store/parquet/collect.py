@@ -18,7 +18,7 @@ from bench_runner.store.parquet.inventory import (
     listing_records,
     take_inventory,
 )
-from bench_runner.store.parquet.ownership import holds_more, keep_aside
+from bench_runner.store.parquet.ownership import has_lost_records, holds_more, keep_aside
 from bench_runner.store.parquet.parquet_file import CannotCopy, EarlierFile, NextFile, Part, next_file
 from bench_runner.store.parquet.readers import read_all
 from bench_runner.store.parquet.reading import Read, in_portions
@@ -103,7 +103,8 @@ def _update(store: Store, is_thorough: bool, may_copy: bool, added: list[Column]
         is_current = stamps == {key: holding.stamp for key, holding in inventory.items()}
         if is_current and earlier[0].parts is not None and earlier[0].parts.keys() == inventory.keys():
             return earlier[0].parts, False
-        for path in [file.path for file in earlier if holds_more(file, inventory)]:
+        is_lost = has_lost_records(store, earlier[0], inventory)
+        for path in [file.path for file in earlier if holds_more(file, inventory) or is_lost]:
             store.notices.extend(filter(None, [keep_aside(path)]))
         remove_abandoned(store.root)
         files = [stack.enter_context(next_file(file, added)) for file in earlier]

@@ -1,13 +1,16 @@
 """Whether a file in the place of one of the store's parquet files may be replaced."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import pyarrow
+import pyarrow.compute
 import pyarrow.parquet
 
 from bench_runner.files.atomic import CannotWrite
+from bench_runner.store.parquet.inventory import NO_RECORDS, Holding
 from bench_runner.store.parquet.parquet_file import EarlierFile
+from bench_runner.store.store import Store
 from bench_runner.store.sweep import new_id
 
 
@@ -38,6 +41,29 @@ def holds_more(file: EarlierFile, sweeps: Collection[str]) -> bool:
     if held and held.isdisjoint(sweeps):
         raise NotOurs(file.path)
     return not held.issubset(sweeps)
+
+
+def has_lost_records(store: Store, results: EarlierFile, inventory: Mapping[str, Holding]) -> bool:
+    """Whether it has rows whose records are gone. Raises if the store has no record left at all."""
+    parts = results.parts or {}
+    changed = {
+        key: holding
+        for key, holding in inventory.items()
+        if key in parts and parts[key].stamp.records not in (NO_RECORDS, holding.stamp.records)
+    }
+    if not changed:
+        return False
+    try:
+        with results.path.open("rb") as opened:
+            table = pyarrow.parquet.ParquetFile(opened).read(["sweep_id", "signature", "run_id"])
+    except (OSError, pyarrow.ArrowException):  # Another command has moved it, or it is damaged, which is found later.
+        return False
+    rows = table.filter(pyarrow.compute.is_in(table["sweep_id"], pyarrow.array(list(changed)))).drop_null().to_pylist()
+    if all(store.record_path(row["signature"], row["run_id"]).exists() for row in rows):
+        return False
+    if all(holding.stamp.records == NO_RECORDS for holding in inventory.values()):
+        raise CannotWrite(results.path, OSError("its records in xps/ are gone, so it is their only copy and is kept"))
+    return True
 
 
 def keep_aside(path: Path) -> str | None:

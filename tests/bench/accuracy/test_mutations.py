@@ -43,7 +43,7 @@ def verdict_of(config, benchmark):
 
     with tempfile.TemporaryDirectory() as folder:
         weights = "checkpoint" if config.model.checkpoint else "factory"
-        return Check(config, benchmark, "cpu", {"weights": weights}, ask).run().values["verification"]
+        return Check(config, benchmark, {"weights": weights}, ask).run().values["verification"]
 
 
 def true_change(family, breakage, checkpoint):
@@ -86,7 +86,7 @@ def test_breakages_are_caught(family, checkpoint):
                 settings = [f'+model.kwargs.breakage="{breakage}"', f"precision={precision}", f"suite={benchmark}"]
                 config = config_of(*VERIFIED, *model(family, weights), *settings)
                 verdicts.append(verdict := verdict_of(config, benchmark))
-                matters = change > tolerance_of(config, "cpu")
+                matters = change > tolerance_of(config, False)
                 size = "beyond" if matters else "within"
                 counts[precision, "trained" if weights else "untrained", size, verdict] += 1
                 if matters and (verdict != "failed" if weights else verdict == "passed"):

@@ -1,19 +1,15 @@
-"""Each CUDA and CUDA-graph path against a known answer. CUDA runs only in workers, so no failure spreads."""
+"""Timing, memory, precision and several cards. CUDA runs only in workers, so no failure spreads."""
 
 import pytest
 import torch
 
+from bench_runner.system import nvml
 from bench_runner.workflows.sample_data import write_stems
-from tests.harness import ROOT, column, convnet, delayed, known, ordinary
+from tests.gpu.overrides import ALONE, own
+from tests.harness import column, convnet, delayed, known
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a CUDA device")]
 needs_two = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
-
-ALONE = ["baseline.enabled=false"]
-
-
-def own(name, shape="[batch,4]"):
-    return ["model=custom", f"model.target={ROOT}/tests/gpu/spins.py:{name}", f"model.input={shape}"]
 
 
 def test_a_kernel_of_known_length(run):
@@ -61,37 +57,6 @@ def test_each_precision(run, precision):
         assert row["relative_error"] > 1e-5
 
 
-@pytest.mark.parametrize(
-    "mode", ["channels_last", "jit", "compile", "compile_reduce_overhead", "compile_max_autotune", "aot"]
-)
-def test_each_mode_is_verified_and_its_memory_is_seen(run, mode):
-    model = convnet(width=64) if mode != "compile_max_autotune" else ordinary("OneLayer")
-    (row,) = run(*model, "chunk_size=128", "batch_size=8", "suite=inference", f"optimize={mode}", *ALONE)
-    assert (row["status"], row["verification"]) == ("ok", "passed"), row["error"]
-    assert not row["cuda_graph_skips"]
-    if mode != "compile_max_autotune":
-        assert row["peak_memory_bytes"] > 8 * 64 * 128 * 128 * 4  # the convolution's output
-
-
-def test_a_skipped_cuda_graph_is_not_called_one(run):
-    (row,) = run(*own("StaysOnTheCpu"), "suite=inference", "optimize=compile_reduce_overhead", *ALONE)
-    assert row["status"] == "unsupported" and "CUDA graph" in row["error"]
-
-
-def test_the_pipeline_keeps_a_loss_that_a_cuda_graph_overwrites(run):
-    model = [*own("ReturnsItsLoss", "[batch,64]"), "model.loss=model", "model.labels=[batch]", "batch_size=4"]
-    settings = ["suite=pipeline", "data.workers=0", "optimize=default,compile_reduce_overhead", "timing.warmup=5"]
-    eager, graphed = run(*model, *settings, *ALONE)
-    assert graphed["verification"] == "passed", graphed["error"]
-    assert graphed["loss"] == pytest.approx(eager["loss"], rel=0.01)
-
-
-def test_state_and_random_numbers(run):
-    settings = ["suite=inference", "batch_size=4", "optimize=jit", *ALONE]
-    rows = [run(*ordinary(name), *settings)[0] for name in ("Cached", "Noisy", "Streams")]
-    assert column(rows, "verification") == ["failed", "passed", "passed"]
-
-
 def test_the_pipeline_sees_idle_time_and_the_card_is_read(run):
     data = [*delayed(read_s=0.1), "data.workers=2", "data.prefetcher=false,true", "timing.iterations=20"]
     for row in run(*own("Spins"), *data, "suite=pipeline"):
@@ -121,3 +86,8 @@ def test_two_ranks_and_a_job_on_each_gpu(run):
     (row,) = run(*own("Spins"), "suite=train", "device=cuda", "world_size=2", "batch_size=2")
     assert row["scaling_efficiency"] > 0.8
     assert len(set(column(run(*own("Spins"), "suite=inference", "device=cuda", "seed=range(8)"), "device_uuid"))) > 1
+
+
+def test_only_nvidias_cards_get_the_tolerance_of_tf32(run):
+    (row,) = run(*known("Scales"), "suite=inference")
+    assert row["has_tf32"] == (not torch.version.hip and nvml.common_capability() >= (8, 0))

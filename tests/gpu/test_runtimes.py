@@ -1,22 +1,16 @@
-"""TensorRT, ONNX Runtime's CUDA provider, torchao, regional compiles and exports, each against a known answer."""
-
-from importlib import metadata
+"""TensorRT, ONNX Runtime's CUDA provider, int8 and regional compiles, each against a known answer."""
 
 import pytest
 import torch
 
-from tests.handover.folders import BRIEFLY, alone
-from tests.harness import ROOT, column, convnet, exported, needs
+from tests.gpu.overrides import ALONE, CONVNET, CUDA_PROVIDER, TENSORRT
+from tests.harness import ROOT, column, exported, needs
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a CUDA device")]
 
-HAS_PROVIDER = any(metadata.distributions(name="onnxruntime-gpu"))
-TENSORRT = pytest.param("tensorrt", marks=needs("tensorrt", "onnxscript"))
-CUDA_PROVIDER = pytest.param("onnxruntime", marks=pytest.mark.skipif(not HAS_PROVIDER, reason="needs onnxruntime-gpu"))
 each_runtime = pytest.mark.parametrize("mode", [TENSORRT, CUDA_PROVIDER])
-CONVNET = [*convnet(width=64), "chunk_size=64", "batch_size=8", "suite=inference"]
 VECTORS = ["data=custom", f"data.target={ROOT}/tests/exported_models.py:vectors", "batch_size=32"]
-ALONE, MIB = ["baseline.enabled=false"], 2**20
+MIB = 2**20
 
 
 @each_runtime
@@ -65,12 +59,16 @@ def test_repeated_blocks_are_compiled(run):
     assert (row["verification"], row["compiled_blocks"]) == ("passed", {"Block": 5}), row["error"]
 
 
-@pytest.mark.parametrize("mode", ["channels_last", "compile_reduce_overhead", TENSORRT, CUDA_PROVIDER])
-def test_an_export_runs_alone_and_keeps_its_earlier_outputs(run, cli, mode):
-    (row,) = run(*CONVNET, f"optimize={mode}", "precision=fp16", *ALONE)
-    cli("export", row["signature"], "--out", "out", *BRIEFLY)
-    alone("""
-        net, plain, inputs = model.load(), original(), [torch.randn(size, 3, 64, 64) for size in (8, 8, 19)]
-        for x, y in zip(inputs, list(map(net, inputs))):
-            assert 1e-5 < error(y, plain(x.cuda())) < 1e-2
-    """)
+@pytest.mark.parametrize("mode", [CUDA_PROVIDER])
+def test_a_convolution_in_bf16_runs_in_the_runtime(run, mode):
+    (row,) = run(*CONVNET, f"optimize={mode}", "precision=bf16", *ALONE)
+    assert row["status"] == "ok" and not any("conv" in name for name in row["torch_operators"] or ()), row["error"]
+
+
+@pytest.mark.parametrize("mode", [TENSORRT])
+def test_an_engine_that_is_too_large_for_the_card_is_out_of_memory(run, mode):
+    """Its activation takes 1 TiB."""
+    (row,) = run(
+        *exported("Wide", "[batch,64]"), "batch_size=4194304", f"optimize={mode}", "verify.enabled=false", *ALONE
+    )
+    assert row["status"] == "oom", row["error"]

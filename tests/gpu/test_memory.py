@@ -5,7 +5,8 @@ import json
 import pytest
 import torch
 
-from tests.harness import column, hungry, known
+from bench_runner.analysis.search.fitting import memory_needed
+from tests.harness import column, exported, hungry, known
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a CUDA device")]
 MIB = 2**20
@@ -48,3 +49,9 @@ def test_the_step_settings_are_right_in_fp16(run, setting):
     model = [*hungry("Deep", "[batch,8,4096]"), "suite=train", "batch_size=16", "precision=amp_fp16"]
     (row,) = run(*model, "suite.train.optimizer=adamw", f"suite.train.{setting}")
     assert row["status"] == "ok" and row["verification"] in ("passed", "partial") and not row["skipped_steps"]
+
+
+def test_the_weights_of_an_aot_package_count_as_memory(run):
+    """32 MiB of them, which lie outside torch's allocator."""
+    (row,) = run(*exported("Wide", "[batch,64]"), "optimize=aot", "verify.enabled=false", "baseline.enabled=false")
+    assert memory_needed(row) > 31 * 2**20, row["error"]
