@@ -115,6 +115,7 @@ class Outlier(nn.Module):
 
     def __init__(self, size=1e4):
         super().__init__()
+        torch.manual_seed(0)  # so that they count as trained
         self.layers = nn.ModuleList(nn.Linear(64, 64) for _ in range(4))
         self.register_buffer("spike", torch.zeros(64).index_fill(0, torch.tensor([0, 32]), size))
         with torch.no_grad():

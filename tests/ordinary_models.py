@@ -114,7 +114,8 @@ class ChangesItsInput(OneLayer):
 
     def forward(self, x):
         with Path("sums").open("a") as file:
-            print(list(x.shape), float(x.detach().sum()), file=file)
+            if not torch.jit.is_tracing():  # A trace would hold for this sum alone.
+                print(list(x.shape), float(x.detach().sum()), file=file)
         ways = {
             "scale": lambda: x.mul_(255),
             "data": lambda: x.data.mul_(255),

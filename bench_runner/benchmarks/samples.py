@@ -67,9 +67,9 @@ class SampleSource:
             batches.append((*(self._like(x, own) for x, own in zip(real, example, strict=False)), *made_up))
         return batches, count
 
-    def track(self, channels: int, length: int) -> Tensor:
-        """At most that much real audio which int8 was not calibrated on."""
-        purpose: Purpose = "held_out" if self.config.verify.stage or self.config.precision.quantize else "any"
+    def track(self, channels: int, length: int, is_held_out: bool) -> Tensor:
+        """At most that much real audio. Held out is what int8 was not calibrated on."""
+        purpose: Purpose = "held_out" if self.config.verify.stage or is_held_out else "any"
         whole = torch.cat(self._recordings(self._source(purpose), purpose, channels, length), -1)
         start = max(0, whole.shape[-1] - length) // 2 if self.config.verify.stage else 0  # A song may start quietly.
         return whole[:, start : start + length]

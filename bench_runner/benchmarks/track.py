@@ -68,7 +68,7 @@ class Separating(Benchmark):
         source = self.config.sample_sources(self.name)[1] if self.sample_set else NOISE
         if source == "data" or (source != NOISE and self.sample_set != "any"):
             length = Chunk.parse(self.options.length or f"{_HELD_OUT_S}s").length(self._rate)
-            return self.samples.track(self._channels, length)
+            return self.samples.track(self._channels, length, self.sample_set == "held_out")
         return None
 
     def _blocks(self) -> Iterator[Tensor]:

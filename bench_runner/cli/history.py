@@ -19,16 +19,16 @@ def run(arguments: Namespace) -> int:
     store, (name, file) = Store(arguments.output_dir), name_and_file(arguments.references, arguments.source)
     with reading(file):
         lines = history_of(store, name, file)
+        if arguments.out:
+            from bench_runner.report.html.history_page import write_history_page
+
+            write_history_page(lines, path := arguments.out.expanduser())
+            say(make_console(sys.stderr), f"Chart: {shlex.quote(short_path(path))}")
         if arguments.format == "table":
             print_history(make_console(sys.stdout), lines)
         elif arguments.format == "markdown":
             write_history(sys.stdout, lines)
         else:
             exports.WRITERS[arguments.format](lines, sys.stdout, HISTORY_KEYS)
-        if arguments.out:
-            from bench_runner.report.html.history_page import write_history_page
-
-            write_history_page(lines, path := arguments.out.expanduser())
-            say(make_console(sys.stderr), f"Chart: {shlex.quote(short_path(path))}")
     warn_of_damage(store)
     return 0

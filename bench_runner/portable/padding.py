@@ -16,7 +16,7 @@ def pad_as_eager(model: nn.Module) -> list[nn.Module]:
     encoders: list[nn.Module] = [
         one
         for one in model.modules()
-        if type(one).forward is nn.TransformerEncoder.forward and getattr(one, "use_nested_tensor", False)
+        if getattr(one, "use_nested_tensor", False) and type(one).forward is nn.TransformerEncoder.forward
     ]
     for encoder in encoders:
         encoder.forward = MethodType(forward, encoder)

@@ -21,7 +21,7 @@ from bench_runner.specs.roles import Role
 from bench_runner.tree import Tree
 
 _CODE = (".py", ".pyx", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp")
-_SETTINGS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf", ".gin", ".txt")
+SETTINGS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf", ".gin", ".txt")
 _WATCHED = (".pt", ".pth", ".th", ".ckpt", ".safetensors", ".bin", ".onnx", ".npy", ".npz", ".pkl", ".so")
 _CROWD = 200  # A folder with more entries than this, and no code among them, holds data.
 _NOT_THE_USERS = {"pyvenv.cfg", "conda-meta", "xps"}  # marks an environment or a store
@@ -133,11 +133,11 @@ def _sort(entry: os.DirEntry[str], is_ignored: bool, found: Survey) -> int:
     """Copies an entry or notes that it is left out. Returns the bytes copied."""
     with suppress(OSError, UnicodeEncodeError):
         entry.path.encode()  # A zip file's names are UTF-8.
-        if entry.name.endswith((*_CODE, *_SETTINGS, *_WATCHED)) and entry.is_file():
+        if entry.name.endswith((*_CODE, *SETTINGS, *_WATCHED)) and entry.is_file():
             info = entry.stat()
             # Credentials tend to be hidden, ignored by git, or readable by their owner alone.
             may_be_secret = entry.name.startswith(".") or is_ignored or not info.st_mode & 0o044
-            is_settings = entry.name.endswith(_SETTINGS) and info.st_size <= MAX_SETTINGS_FILE_BYTES
+            is_settings = entry.name.endswith(SETTINGS) and info.st_size <= MAX_SETTINGS_FILE_BYTES
             is_code = entry.name.endswith(_CODE)
             if is_code and not may_be_secret:
                 return _copy(entry.path, found)

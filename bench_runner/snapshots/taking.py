@@ -13,7 +13,7 @@ from bench_runner.files.targets import checkout_of, split_target
 from bench_runner.plan.experiment import Experiment
 from bench_runner.snapshots.checkout import describe_checkout
 from bench_runner.snapshots.snapshot import Snapshot
-from bench_runner.snapshots.survey import Survey, code_roots, stamp, survey
+from bench_runner.snapshots.survey import SETTINGS, Survey, code_roots, stamp, survey
 from bench_runner.specs.roles import Role
 from bench_runner.store.json_files import DamagedFile
 from bench_runner.store.store import Store
@@ -23,9 +23,9 @@ CodeKey = tuple[str, ...]
 
 
 def code_key(plain: Tree) -> CodeKey:
-    """The same for experiments that run the same code."""
+    """The same for experiments that run the same code, and name the same files of settings."""
     named = ((values_having(own, Role.FUNCTION), own["model"].get("root")) for own in with_its_original(plain))
-    return (*map(repr, named), str(plain["workdir"]))
+    return (*map(repr, named), str(plain["workdir"]), *(text for text in _texts_in(plain) if text.endswith(SETTINGS)))
 
 
 def _texts_in(plain: Tree) -> list[str]:

@@ -33,7 +33,7 @@ class Column:
         if isinstance(value, bool | str):
             return self.kind == ("text" if isinstance(value, str) else "bool")
         if self.kind == "int":
-            return isinstance(value, int | float) and value % 1 == 0 and abs(value) < 2**63
+            return isinstance(value, int | float) and value % 1 == 0 and -(2**63) <= value < 2**63
         return self.kind == "float" and isinstance(value, int | float)
 
 

@@ -8,7 +8,7 @@ import torch
 
 from bench_runner.analysis.growth import keeps_slowing
 from bench_runner.errors import UsageError
-from tests.harness import COMPARED, VERIFIED, column, config_of, experiment, ordinary, write
+from tests.harness import COMPARED, VERIFIED, column, config_of, experiment, ordinary, tricky, write
 from tests.in_process import built
 
 
@@ -227,3 +227,17 @@ def test_weights_from_a_mapped_file_count_once(sweep):
     rows = sweep(*ordinary("mapped", "[batch,256,3,3]"), "suite=inference", "optimize=default,channels_last")
     kept = [row["peak_memory_bytes"] - row["step_memory_bytes"] for row in rows]
     assert kept == pytest.approx([256 * 256 * 9 * 4] * 2, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("model", "batch_size"),
+    [
+        (tricky("flattens_four", example="four_items"), 4),
+        (tricky("UnusedLazyLayer", "[batch,3,8,8]"), 1),
+        (tricky("in_float64", "[batch,8]"), 1),
+    ],
+    ids=["its own batch", "a lazy layer", "float64"],
+)
+def test_it_is_measured_as_it_is(sweep, model, batch_size):
+    rows = sweep(*model)
+    assert [(row["status"], row["batch_size"]) for row in rows] == [("ok", batch_size)] * 2, column(rows, "error")

@@ -139,7 +139,10 @@ def test_the_loop_waits_for_the_device_only_at_its_two_ends(monkeypatch, samples
 @pytest.mark.parametrize(
     ("path", "overrides"),
     [
-        ("images", "model=resnet18 chunk_size=32 batch_size=16 data=image_folder data.collate=uint8"),
+        (
+            "images",
+            "model=resnet18 model.num_classes=4 chunk_size=32 batch_size=16 data=image_folder data.collate=uint8",
+        ),
         (
             "segmentation",
             "model=segnet model.width=16 chunk_size=32 batch_size=16 data=segmentation_folder suite.pipeline.lr=0.01",

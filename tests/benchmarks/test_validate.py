@@ -1,4 +1,5 @@
 import math
+import shutil
 from pathlib import Path
 
 import numpy
@@ -106,3 +107,25 @@ def test_tracks_of_one_name_in_two_folders_both_count(sweep):
     for artist in ("x", "y"):
         write_levels(f"{artist}/intro", [1, 1, 1, 5])
     assert list(sweep(*TRACKS)[0]["sdr_by_track"]) == ["x/intro", "y/intro"]
+
+
+def test_a_long_track_is_taken_whole(sweep):
+    levels = numpy.repeat([[1, 1, 1, 1], [1, 1, 1, 5]], [8000 * 345, 8000 * 15], 0)  # Only its end has an error.
+    write_track("set/test/a", list(levels.T / 16), channels=2)
+    (row,) = sweep(*TRACKS, "chunk_size=80000")
+    assert row["sdr_by_track"]["a"]["drums"] == pytest.approx(10 * math.log10(360 / 15), abs=0.01), row["error"]
+
+
+def test_a_short_stem_is_an_error(sweep):
+    write_track("set/test/a", [numpy.full(length, 0.1) for length in (8000, 8000, 8000, 4000)])
+    (row,) = sweep(*TRACKS)
+    assert row["status"] == "error" and "differ in length" in row["error"]
+
+
+def test_reproduce_notices_an_edit_that_keeps_the_size(sweep, cli):
+    write_levels("a", [1, 1, 1, 5])
+    (row,) = sweep(*TRACKS)
+    shutil.copytree("set", "copy"), shutil.rmtree("set"), shutil.copytree("copy", "set", copy_function=shutil.copy)
+    cli("reproduce", row["signature"])
+    shutil.copy("set/test/a/vocals.wav", "set/test/a/drums.wav")
+    assert "were edited" in " ".join(cli("reproduce", row["signature"], code=2).err.split())

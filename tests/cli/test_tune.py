@@ -89,7 +89,14 @@ def test_the_search_runs_between_a_size_that_is_too_small_and_one_that_fails(cli
 def row(size, time_s, **more):
     known_columns = dict.fromkeys(("error", "realtime_factor", "speedup", "speedup_low", "speedup_high", "verdict"))
     plain = {"status": "ok", "precision": "fp32", "optimize": "default", "verification": "passed", "device": "cpu"}
-    plain |= {"world_size": 1, "variant": None}
+    plain |= {
+        "world_size": 1,
+        "variant": None,
+        "update_rounding": None,
+        "loss_error": 0.0,
+        "config": {"verify": {}, "suite": {"inference": {}}},
+        "benchmark": "inference",
+    }
     return (
         known_columns
         | plain

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy
 import pandas
@@ -11,7 +12,10 @@ import pytest
 
 import bench_runner
 from bench_runner import extras
+from bench_runner.analysis.search.budget import Budget
 from bench_runner.plan.compose.composer import Composer
+from bench_runner.store.rows import planned_row
+from bench_runner.workflows.tune.scores import Scores
 from bench_runner.workflows.tune.search import Search, Wishes
 from tests.harness import COMPARED, known, needs, write
 
@@ -31,7 +35,7 @@ def test_the_fastest_within_the_limit_wins_at_its_best_batch_and_the_front_shows
     assert "Best so far: fp32 default model.kwargs.level=2 at batch_size=4, 3.00x." in err and " of 10:00: " in err
     front = out.partition("Speed against quality and memory")[2]
     assert re.findall(r"(\d\.\d\d)x +(\S+e-0\d)", front)[:2] == [("4.00", "1.0e-01"), ("3.00", "3.0e-03")]
-    assert re.search("over limit .*level=3", front) and re.search("answer .*level=2", front)
+    assert re.search("loses .*level=3", front) and re.search("answer .*level=2", front)
     table = pandas.read_parquet("outputs/results.parquet")
     assert table.batch_size.max() == 16 and table.verification.iloc[-1] == "passed"
     assert set(table.verification.iloc[:-1].dropna()) == {"screened", "failed"}
@@ -87,15 +91,26 @@ def test_labelled_data_gives_the_change_in_accuracy(cli):
 
     for label, colour in enumerate(("red", "lime", "blue")):
         Path(f"pictures/{label}").mkdir(parents=True)
-        for number in range(4 if colour == "blue" else 18):
-            Image.new("RGB", (8, 8), colour).save(f"pictures/{label}/{number}.png")
+        for number in range(18 if colour == "blue" else 11):
+            Image.new("RGB", (8, 8), (100, 100, 130) if colour == "blue" and number < 4 else colour).save(
+                f"pictures/{label}/{number}.png"
+            )
     model = ["model=custom", f"model.target={MODELS}:Colours", "model.input=[batch,3,chunk,chunk]", "chunk_size=8"]
     model += ["model.task=classification", "+model.kwargs.is_quick=false,true", "variants=[model.kwargs.is_quick]"]
     data = ["data=image_folder", "data.path=pictures"]
-    probes = bench_runner.tune(*TUNE[1:], *model, *data, min_agreement="70%", max_size=1, progress=False)
+    probes = bench_runner.tune(*TUNE[1:], *model, *data, min_agreement="50%", max_size=1, progress=False)
     quick, own = probes.attrs["front"]
     assert own["score"] == {"name": "top1_accuracy", "value": 1.0, "change": 0.0}
     assert quick["score"]["change"] == pytest.approx(-4 / 40) and quick["run_id"] == probes.attrs["best"]["run_id"]
+
+
+@pytest.mark.parametrize(("limit", "is_taken"), [([], False), (["verify.min_agreement=0.97"], True)])
+def test_a_drop_on_labelled_data_is_a_limit(samples, limit, is_taken):
+    data = ["model=resnet18", "suite=inference", "data=image_folder", f"data.path={samples}/images", *limit]
+    scores, search = iter([0.80, 0.78]), Search.plan(Composer(), data, Wishes())
+    prober = SimpleNamespace(time_limit=lambda _: 9, run=lambda *_: {"top1_accuracy": next(scores)})
+    own, fast = (planned_row(search.experiments[0], "inference", "sweep", 0) | {"run_id": name} for name in "ab")
+    assert (Scores(search, prober, Budget(None)).drop_of(fast, own) is None) is is_taken
 
 
 @pytest.fixture
@@ -142,7 +157,13 @@ def test_with_no_lists_it_tries_what_is_installed_and_names_the_rest(cli, monkey
 
 @needs("onnxruntime", "onnxscript")
 def test_int8_and_fp32_are_each_screened_on_the_samples_of_their_reference(cli):
-    lines = ["import torch", "def net():", "    return torch.nn.Linear(64, 64)", "def items():"]
+    lines = [
+        "import torch",
+        "def net():",
+        "    torch.manual_seed(0)",
+        "    return torch.nn.Linear(64, 64)",
+        "def items():",
+    ]
     lines += [
         "    return torch.utils.data.TensorDataset(torch.randn(80, 64, generator=torch.Generator().manual_seed(0)))"
     ]
@@ -179,5 +200,5 @@ def test_a_training_batch_is_held_when_the_answer_is_for_use():
     ],
 )
 def test_a_wrong_limit_is_refused(start, option, message):
-    command = start(*TUNE, *known("Scales"), option)
+    command = start(*TUNE, "model=waveunet", option)
     assert message in command.communicate()[1] and command.returncode == 2

@@ -32,7 +32,7 @@ class Shortcut(nn.Module):
 
 
 class Colours(nn.Module):
-    """Calls a picture by its strongest channel. The quick one has no third class."""
+    """Calls a picture by its strongest channel. The quick one overlooks a faint third channel."""
 
     def __init__(self, is_quick=False):
         super().__init__()
@@ -40,7 +40,7 @@ class Colours(nn.Module):
 
     def forward(self, x):
         spend(0.01 if self.is_quick else 0.02)
-        return x.mean((2, 3)) * self.weight - self.is_quick * torch.tensor([0, 0, 100.0])
+        return x.mean((2, 3)) * self.weight - self.is_quick * torch.tensor([0, 0, 1.5])
 
 
 class BlindAtTheEdges(nn.Module):

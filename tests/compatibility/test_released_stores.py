@@ -1,4 +1,7 @@
-"""Each `format-N` folder is a store as a release wrote it. Every later release must pass on it, unchanged."""
+"""Each `format-N` folder is a store as a release wrote it. Every later release must pass on it, unchanged.
+
+`test_766b866.py` has a later store of format 1, with exports.
+"""
 
 import json
 import shutil

@@ -192,7 +192,7 @@ def test_a_signature_made_without_dotted_tracks_still_runs_without_them():
     listed = "".join(f"a/{path.name}\0{path.stat().st_size}\0" for path in sorted(Path("set/a").iterdir()))
     assert old.plain["pins"]["data.path"] == "listing:" + hashlib.sha256(listed.encode()).hexdigest()
     write_track("set/...b", [RAMP] * 4)
-    (again,) = Planner(Composer(), [], multirun=False).derive([old.plain]).experiments
+    (again,) = Planner(Composer(), [], multirun=False).derive([old.plain | {"data_stamp": None}]).experiments
     assert again.signature == old.signature != experiment(*STEMS, "suite=loader").signature
     with torch.enable_grad():
         names, warnings = tracks_of(build_benchmark("loader", Config.model_validate(again.plain), Cpu()))
@@ -224,9 +224,30 @@ def test_audio_that_was_written_to_a_pipe_has_no_length(suffix, place, size):
     assert len(data) == 700 and data.read(699)[1, 0].tolist() == NOISE[-100:, 0].tolist()
 
 
-def test_an_mp3_file_is_read_as_far_as_it_goes():
+def test_an_mp3_file_is_read_to_its_end():
     soundfile.write("a.mp3", numpy.sin(numpy.arange(70_000) / 9) / 2, 8000)
     whole = read_audio("a.mp3", 8000, 1)
     assert whole.shape == (1, 70_000) and read_audio("a.mp3", 8000, 1, 5000, 68_000).shape == (1, 2000)
-    Path("a.mp3").write_bytes(Path("a.mp3").read_bytes()[: Path("a.mp3").stat().st_size // 2])
-    assert 30_000 < length_of("a.mp3", 8000) == read_audio("a.mp3", 8000, 1).shape[1] < 40_000
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+def test_ink_on_a_transparent_ground_is_seen_on_white(mode):
+    picture = Image.new("RGBA", (2, 1), (0, 0, 0, 0))
+    picture.putpixel((0, 0), (0, 0, 0, 255))
+    (picture.quantize() if mode == "P" else picture.convert(mode)).save("ink.png")
+    assert numpy.asarray(decode("ink.png", "ink.png", 3))[0].tolist() == [[0, 0, 0], [255, 255, 255]]
+
+
+@pytest.mark.parametrize("rate", [8000, 22050, 44100])
+@pytest.mark.parametrize("bitrate_mode", ["CONSTANT", "VARIABLE"])
+def test_an_mp3_is_whole_or_refused(rate, bitrate_mode):
+    noise = numpy.random.default_rng(0).uniform(-0.3, 0.3, (2 * rate, 2))
+    soundfile.write("whole.mp3", noise, rate, bitrate_mode=bitrate_mode, compression_level=0.5)
+    whole = Path("whole.mp3").read_bytes()
+    Path("tagged.mp3").write_bytes(b"ID3\3\0\0\0\0\0\x20" + bytes(32) + whole + b"TAG" + bytes(125))
+    for name in ("whole.mp3", "tagged.mp3"):
+        assert length_of(name, rate) == 2 * rate
+    for data, cause in ((2 * whole, "several MP3 files"), (whole[: len(whole) // 2], "cut")):
+        Path(f"{cause}.mp3").write_bytes(data)
+        with pytest.raises(DataError, match=f"mp3 .*{cause}"):
+            length_of(f"{cause}.mp3", rate)

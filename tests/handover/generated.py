@@ -2,12 +2,14 @@
 
 import math
 import random
+from collections import Counter
 from types import SimpleNamespace
 
 import torch
 from torch import nn
 from torch.nn import functional as F
 
+RAISED = ""
 LENGTH, WIDTH, WORDS, BATCH = 6, 8, 20, 2
 
 
@@ -147,11 +149,11 @@ def case(seed):
 
 
 def difference(ours, eager, inputs):
-    """What differs silently: None if the outputs agree, or if ours raises."""
+    """What differs silently: None if the outputs agree, and nothing if ours raises."""
     try:
         found = ours(*(x.clone() for x in inputs))
     except Exception:
-        return None
+        return RAISED
     try:
         with torch.no_grad():
             wanted = eager(*(x.clone() for x in inputs))
@@ -162,3 +164,14 @@ def difference(ours, eager, inputs):
         if mine.shape != theirs.shape or not torch.allclose(mine, theirs, 1e-3, 1e-3 * scale, equal_nan=True):
             return f"another value of {name}"
     return None
+
+
+def compare(export, blocks, seeds):
+    """Counts the cases by what happened, and lists those that differ silently."""
+    eager, counts, silent = Generated(blocks).eval(), Counter(), []
+    for seed in seeds:
+        (inputs, ways), before = case(seed), export.runner.unproven_calls
+        if found := difference(export, eager, inputs):
+            silent.append(f"{blocks}, case {seed} ({', '.join(ways)}): {found}")
+        counts["raised" if found is RAISED else "original" if export.runner.unproven_calls > before else "fast"] += 1
+    return {"counts": counts, "silent": silent}

@@ -93,13 +93,13 @@ def test_wrong_commands_leave_everything_as_it_was(sweep, cli):
         (["check", "mine"], "has no export.json"),
     ):
         assert text in cli(*words, code=2).err
-    assert "Cannot write" in cli("export", row["signature"], "--out", "mine/notes.txt/out", code=1).err
+    assert "Cannot write" in cli("export", row["signature"], "--out", "mine/notes.txt/out", code=2).err
     assert in_folder() == ["mine"] and Path("mine/notes.txt").read_text() == "mine"
 
 
 def test_a_stopped_export_leaves_nothing(sweep, start):
     (row,) = sweep(*known("Scales"), "suite=inference")
-    process = start("export", row["signature"], "--out", "out", "timing.budget_s=600")
+    process = start("export", row["signature"], "--out", "out", "--untrained", "timing.budget_s=600")
     wait_until(lambda: list(Path().glob(".out.*/model.py")))
     process.send_signal(signal.SIGTERM)
     assert process.wait(60) == 1 and in_folder() == []

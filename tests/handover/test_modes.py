@@ -172,7 +172,7 @@ def test_wrong_input_is_refused_with_what_is_wanted(exported_from):
             (ValueError, "no empty axis", [torch.zeros(0, 8)]),
             (TypeError, "must hold torch.float32, not torch.uint8", [torch.zeros(1, 8).byte()]),
             (TypeError, "must be a torch.Tensor, not list", [[1.0] * 8]),
-            (TypeError, "takes input, .* got 2 by position", [torch.zeros(1, 8)] * 2),
+            (TypeError, "too many positional arguments", [torch.zeros(1, 8)] * 2),
         ):
             with pytest.raises(kind, match=text):
                 net(*given)

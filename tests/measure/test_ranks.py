@@ -72,8 +72,8 @@ def test_a_report_of_a_megabyte_from_each_rank(pool):
 
 
 def test_several_ranks_are_verified_and_compared(sweep):
-    (row,) = sweep(*steps(), *TWO, "precision=bf16", "baseline.enabled=true", "verify.enabled=true")
-    assert (row["verification"], row["verified_batch_size"], row["paired"]) == ("passed", 2, False)
+    (row,) = sweep(*steps(), *TWO, "precision=amp_bf16", "baseline.enabled=true", "verify.enabled=true")
+    assert (row["verification"], row["verified_batch_size"], row["paired"]) == ("passed", 2, False), row["warnings"]
 
 
 @pytest.mark.parametrize(

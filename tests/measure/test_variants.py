@@ -74,7 +74,7 @@ def test_a_lower_overlap_is_a_mismatch_unless_its_loss_is_allowed(sweep, samples
     rows = sweep(*model, *track, *overlaps, base=VERIFIED)
     assert column(rows, "is_baseline") == [True, True, True, False] * 2
     strict, lenient = rows[3], rows[7]
-    assert strict["status"] == "mismatch" and "verify.min_snr_db" in strict["error"]
+    assert strict["status"] == "mismatch" and "min_snr_db" in strict["error"]
     assert lenient["verification"] == "passed" and lenient["snr_db"] == pytest.approx(strict["snr_db"])
 
 

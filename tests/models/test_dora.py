@@ -114,7 +114,7 @@ def test_the_package_stands_in_for_a_checkout_that_lacks_libraries(checkout, swe
     monkeypatch.chdir(workdir)
     (row,) = sweep(*checkout, f"model.root={root}", "suite=inference", "chunk_size=1s")
     assert (row["status"], row["parameters"]) == ("ok", parameters), row["error"]
-    assert "code is the demucs package's" in row["warnings"]
+    assert "stands in for the checkout's, which is the same" in row["warnings"]
     assert "pip install absent-filters absent-logs" in row["warnings"]
 
 
@@ -122,6 +122,7 @@ def test_the_package_stands_in_for_a_checkout_that_lacks_libraries(checkout, swe
     ("first_lines", "overrides", "message"),
     [
         ("from .absent import x", "[]", "No module named 'demucs.absent'"),
+        ("import absent_filters\nGAIN = 2", "[]", "its demucs.py is another"),
         ("1 / 0", "[]", "ZeroDivisionError"),
         ("import absent_filters", "['+demucs.my_option=1']", "Run: pip install absent-filters"),
     ],

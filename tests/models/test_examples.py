@@ -33,9 +33,9 @@ def test_a_nested_example_runs_in_a_runtime(sweep):
     assert row["verification"] == "passed", row["error"]
 
 
-def test_a_value_that_a_trace_bakes_in_is_a_mismatch(sweep):
+def test_a_value_that_a_trace_bakes_in_is_refused(sweep):
     (row,) = sweep(*kept("BakesInLengths", "padded"), "batch_size=4", "suite=inference", "optimize=jit", base=VERIFIED)
-    assert row["status"] == "mismatch", row["error"]
+    assert row["status"] == "unsupported" and "kept_models.py:" in row["error"]
 
 
 def test_a_saved_example_reaches_the_model_as_it_is_and_gives_the_batch(sweep):
@@ -118,7 +118,14 @@ def test_benchmark_keeps_the_values_if_asked(warm_server):
 def test_an_export_takes_the_arguments_that_the_example_gave(cli, tmp_path, monkeypatch):
     model = [*kept("Pools", "padded"), "suite=inference", "batch_size=2", *QUICK]
     cli(*model, "optimize=jit")
-    cli("export", experiment(*model, "optimize=jit").signature, "--out", "nested_export", "timing.iterations=2")
+    cli(
+        "export",
+        experiment(*model, "optimize=jit").signature,
+        "--out",
+        "nested_export",
+        "--untrained",
+        "timing.iterations=2",
+    )
     monkeypatch.syspath_prepend(tmp_path)
     from nested_export import model as exported
 

@@ -83,3 +83,20 @@ def test_a_config_that_cannot_be_built_says_what_to_give(text, message):
     write("broken.yaml", text)
     with pytest.raises(UsageError, match=message):
         plan_sweep(["model=hydra", "model.config=broken.yaml", INPUT])
+
+
+@pytest.mark.parametrize("where", ["project/src/nets/__init__.py", "project/train.py"])
+def test_the_projects_own_resolvers_apply(sweep, where):
+    write("project/src/nets/__init__.py", "")
+    registers = "from omegaconf import OmegaConf\nOmegaConf.register_new_resolver('times', lambda a, b: a * b)"
+    write(where, registers + "\nif __name__ == '__main__':\n    raise SystemExit('It trained.')")
+    write("project/conf/model/small.yaml", MODEL.replace("out_features: 8", 'out_features: "${times:2,8}"'))
+    (row,) = sweep(*SMALL, "suite=inference")
+    assert row["parameters"] == 80 + 51, row["error"]
+
+
+def test_a_projects_hydra_keys_are_not_dropped_in_silence():
+    write(
+        "project/conf/config.yaml", "defaults: [{model: small}, {data: few}, _self_]\nhydra: {job: {env_set: {A: b}}}"
+    )
+    assert any("hydra.job.env_set has no effect" in line for line in plan_sweep(SMALL).warnings)

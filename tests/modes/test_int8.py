@@ -86,7 +86,7 @@ def test_what_cannot_be_int8_says_so(sweep):
     (row,) = sweep(*OUTLIER, "precision=int8", "precision.float_layers=[layers.22]")
     assert "layers.2" in row["error"].partition("layers.22")[2]
     with pytest.raises(UsageError, match="needs labels"):
-        experiment(*OUTLIER, "verify.min_agreement=0.9")
+        experiment(*SMOOTHS, "verify.min_agreement=0.9")
 
 
 def test_pytorchs_modes_refuse_int8_beside_a_torch_that_torchao_does_not_import_with(monkeypatch):

@@ -218,3 +218,27 @@ def test_a_file_that_is_no_text_is_named():
     write("mine/model/own.yaml", "").write_bytes(bytes(range(256)))
     with pytest.raises(UsageError, match=r"own\.yaml is not valid YAML"):
         values("model.label", "model=own")
+
+
+def test_an_experiment_file_sweeps_as_in_hydra():
+    write(
+        "conf/experiment/x.yaml", "# @package _global_\nhydra: {mode: MULTIRUN, sweeper: {params: {batch_size: '2,3'}}}"
+    )
+    plan = plan_sweep(["+experiment=x", "seed=1,2"], config_dirs=[Path("conf").absolute()])
+    assert sorted((one.config.batch_size, one.config.seed) for one in plan.experiments) == [
+        (2, 1),
+        (2, 2),
+        (3, 1),
+        (3, 2),
+    ]
+
+
+@pytest.mark.parametrize("section", ["run: {dir: there}", "callbacks: {own: {_target_: a.b}}"])
+def test_no_key_of_hydra_in_an_experiment_file_is_ignored(section):
+    (
+        write("conf/experiment/x.yaml", f"# @package _global_\nhydra: {{{section}}}"),
+        write("conf/experiment/y.yaml", "# @package _global_\nseed: 1"),
+    )
+    for choice in ("x", "y,x"):
+        with pytest.raises(UsageError, match=f"hydra.{section.partition(':')[0]}.* has no effect"):
+            plan_sweep([f"+experiment={choice}"], config_dirs=[Path("conf").absolute()])

@@ -41,7 +41,7 @@ def test_the_fastest_setting_that_is_verified_and_clears_the_baseline(store):
         measured("precision=fp16", 0.5, 2.0, verification="unstable"),
         measured("precision=bf16", 0.3, 3.0, verdict="inconclusive"),
     )
-    assert "Use precision=amp_fp16 optimize=default." in text and "is faster, but its check is unstable" in text
+    assert "Use precision=amp_fp16 optimize=default." in text and "is 2.00x as fast, but its check is unstable" in text
 
 
 def test_a_batch_size_is_not_preferred_until_it_is_paired(store):
@@ -131,3 +131,10 @@ def test_the_printed_lines_run(warm_compiler, benchmark, overrides):
         torch.nn.functional.cross_entropy(before(x), target).backward()
         expected = before[-1].bias - 0.1 * before[-1].bias.grad
         torch.testing.assert_close(model[-1].bias.float(), expected, atol=1e-3, rtol=0)
+
+
+def test_the_printed_lines_leave_token_ids_alone():
+    table, config = torch.nn.Embedding(1000, 4), experiment("precision=bf16").config
+    names = {"model": table, "x": torch.tensor([257, 999])}
+    exec("\n".join(snippet(config.setting, Usage(CPU, False), type(config.model), 1)), names)
+    assert torch.equal(names["y"], table.weight[[257, 999]]) and names["y"].dtype == torch.bfloat16

@@ -2,6 +2,8 @@
 
 import importlib.util
 import json
+import re
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from operator import itemgetter
@@ -44,6 +46,13 @@ _SECTIONS: tuple[_Section, ...] = (
     ("Telemetry", "Read only during the timed steps.", time_charts.telemetry),
     ("History", "Every run of these signatures in the store. Runs are not paired, so they drift.", time_charts.history),
 )
+
+
+def _shareable(command: str) -> str:
+    """Without shell lines, which often export a token."""
+    return shlex.join(
+        re.sub(r"(launcher\.(setup|python)=).*", r"\1...", word, flags=re.DOTALL) for word in shlex.split(command)
+    )
 
 
 def _refuse_other_files(path: Path) -> None:
@@ -126,7 +135,7 @@ def write_report(store: Store, selection: Selection, path: Path) -> None:
         "page.html",
         data,
         title=selection.title,
-        command=selection.sweep.command if selection.sweep else None,
+        command=_shareable(selection.sweep.command) if selection.sweep else None,
         counts=describe_counts(rows),
         is_live=selection.activity.is_live,
         machines=sorted({f"{row['device_name']}, torch {row['torch_version']}" for row in rows if row["device_name"]}),

@@ -193,9 +193,46 @@ FAMILIES = {
 }
 
 
-def build(family, breakage=None):
+_DROPPED_AFTER = {
+    "resnet": ["layer2.0.conv1", "layer3.1.conv1", "layer4.1.conv1"],
+    "htdemucs": ["encoder.1.conv", "crosstransformer.layers.0.linear1", "tdecoder.1.rewrite"],
+    "roformer": ["layers.0.0.layers.0.0", "layers.0.1.layers.0.1", "layers.1.0.layers.0.1"],
+    "decoder": [f"{_LAYERS}.0.mlp", f"{_LAYERS}.1.self_attn.o_proj", f"{_LAYERS}.3.mlp"],
+}
+
+
+def _by_hand(x, rate, generator=None):
+    """It draws other numbers than PyTorch's dropout does."""
+    return x * (torch.rand(x.shape[::-1], generator=generator).permute(*reversed(range(x.dim()))) >= rate)
+
+
+# Each takes a layer's output, the rate, and the layer's place among those that drop.
+RIGHT_DROPOUT = {
+    "plain": lambda x, rate, place: nn.functional.dropout(x, rate),
+    "in place": lambda x, rate, place: nn.functional.dropout(x.clone(), rate, inplace=True),
+    "by hand": lambda x, rate, place: _by_hand(x, rate) / (1 - rate),
+}
+WRONG_DROPOUT = {
+    "none": lambda x, rate, place: x,
+    "not in the last layer": lambda x, rate, place: nn.functional.dropout(x, rate * (place < 2)),
+    "a third of the rate": lambda x, rate, place: nn.functional.dropout(x, rate / 3),
+    "the same mask each time": lambda x, rate, place: (
+        _by_hand(x, rate, torch.Generator().manual_seed(place)) / (1 - rate)
+    ),
+}
+
+
+def _add_dropout(net, paths, drop):
+    net.dropout = nn.Dropout(0.3)
+    for place, path in enumerate(paths):
+        _after(path, lambda x, _, place=place: drop(x, net.dropout.p, place) if net.dropout.training else x)(net)
+
+
+def build(family, breakage=None, dropout=None):
     """The reference is the only side that forbids TF32, and is left whole."""
     net, own = FAMILIES[family].build(), FAMILIES[family]
+    if dropout:
+        _add_dropout(net, _DROPPED_AFTER[family], (RIGHT_DROPOUT | WRONG_DROPOUT)[dropout])
     if breakage and torch.backends.cudnn.allow_tf32:
         (own.in_inference | own.in_training)[breakage](net)
     return net

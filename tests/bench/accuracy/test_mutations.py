@@ -2,13 +2,14 @@
 
 import tempfile
 from collections import Counter
+from itertools import product
 
 import pytest
 import torch
 
 from bench_runner.measure.verification import Check, tolerance_of
 from bench_runner.worker.session import Session
-from tests.bench.accuracy import mutants
+from tests.bench.accuracy import mutant_steps, mutants
 from tests.harness import VERIFIED, config_of
 
 pytestmark = [pytest.mark.benchmark, pytest.mark.parametrize("family", mutants.FAMILIES)]
@@ -37,8 +38,8 @@ def model(family, checkpoint):
 def verdict_of(config, benchmark):
     """The product's check, with its workers' requests served in this process."""
 
-    def ask(_, asked, request, *arguments):
-        build = {"config": asked.plain(), "benchmark": benchmark, "device": "cpu", "cache_dir": folder}
+    def ask(trial, _, asked, request, *arguments):
+        build = {"config": asked.plain(), "benchmark": benchmark, "device": "cpu", "cache_dir": folder, "trial": trial}
         return getattr(Session(), request.__name__)(build, folder, *arguments)
 
     with tempfile.TemporaryDirectory() as folder:
@@ -109,3 +110,34 @@ def test_right_settings_are_not_refused(family, checkpoint, sweep):
         print(f"\n{family} {setting}: {row['verification']} {row['relative_error']} {row['error'] or ''}", end="")
     print(f"\n{family}, right settings: {dict(Counter(row['verification'] for row in ran))}")
     assert len(ran) >= 8 and all(row["verification"] in ("passed", "partial", "loss_only") for row in ran)
+
+
+def judged_as_variants(sweep, family, overrides, key, values):
+    """Each value's verdict against the first, in fp32 and in bf16."""
+    listed = ",".join(f'"{value}"' for value in values)
+    settings = ["suite=train", "precision=fp32,amp_bf16", f"{key}={listed}", f"variants=[{key.lstrip('+')}]"]
+    rows, verdicts = sweep(*overrides, *settings, base=VERIFIED), {}
+    for row, (precision, value) in zip(rows, product(("fp32", "amp_bf16"), values), strict=True):
+        verdicts[value.rpartition(":")[2], precision] = row["verification"] or row["status"]
+        print(
+            f"\n{family}, {value.rpartition(':')[2]}, {precision}: {row['verification']} {row['error'] or ''}", end=""
+        )
+    return {key: verdict for key, verdict in verdicts.items() if verdict not in ("ok", "unsupported")}
+
+
+def assert_sorted(family, what, verdicts, wrong):
+    caught = [key for key, verdict in verdicts.items() if verdict == "failed"]
+    print(f"\n{family}, {what}: {dict(Counter((key[0] in wrong, verdict) for key, verdict in verdicts.items()))}")
+    assert "error" not in verdicts.values() and caught == [key for key in verdicts if key[0] in wrong]
+
+
+def test_wrong_updates_are_caught_and_right_ones_pass(family, checkpoint, sweep):
+    names = [f"tests.bench.accuracy.mutant_steps:{name}" for name in (*mutant_steps.RIGHT, *mutant_steps.WRONG)]
+    verdicts = judged_as_variants(sweep, family, model(family, checkpoint), "model.step", names)
+    assert_sorted(family, "updates", verdicts, mutant_steps.WRONG)
+
+
+def test_dropped_randomness_is_caught_and_right_dropout_passes(family, checkpoint, sweep):
+    names = [*mutants.RIGHT_DROPOUT, *mutants.WRONG_DROPOUT]
+    verdicts = judged_as_variants(sweep, family, model(family, checkpoint), "+model.kwargs.dropout", names)
+    assert_sorted(family, "dropout", verdicts, mutants.WRONG_DROPOUT)

@@ -91,7 +91,10 @@ class ProcessedInput(ExampleSource):
             named = self._text(asked, generator)
         else:
             named = self._sound(asked) if self._kind == "audio" else self._images(asked)
-        named = {name: x for name, x in named.items() if name in self._takes and isinstance(x, Tensor)}
+        main_first = sorted(
+            named, key=lambda name: _KINDS.get(name) != self._kind
+        )  # DETR's processor starts with a mask.
+        named = {name: named[name] for name in main_first if name in self._takes and isinstance(named[name], Tensor)}
         if asked.use == "generation":
             return named
         if "decoder_input_ids" in self._takes and self._head in ("text", None) and self._config.is_encoder_decoder:
