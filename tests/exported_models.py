@@ -52,7 +52,7 @@ class Branches(Layer):
 
 class Asserts(Layer):
     def forward(self, x):
-        assert not x.isnan().any()
+        assert not (x > 100).any()
         return self.layer(x)[:, : int(torch.tensor(4) + (x.abs() >= 0).all())]
 
 

@@ -85,7 +85,7 @@ def test_a_branch_that_was_baked_in_is_never_taken_wrongly():
 def test_the_models_assertions_still_hold():
     _, forward = cut_up(models.Asserts().eval(), torch.ones(1, 16))
     with pytest.raises((AssertionError, Unsupported), match=r"exported_models\.py"):
-        forward(torch.full((1, 16), torch.nan))
+        forward(torch.full((1, 16), 101.0))
 
 
 def test_a_failure_names_the_operator_and_the_line():

@@ -18,8 +18,8 @@ RATE = 1e-4
 
 
 def _step(model, optimizer, clear=lambda optimizer: optimizer.zero_grad(), updates=1):
-    def step(x):
-        output = model(x).float()
+    def step(batch):
+        output = model(batch[0] if isinstance(batch, tuple) else batch).float()
         (output - torch.linspace(-1, 1, output.shape[-1])).square().mean().backward()
         for _ in range(updates):
             optimizer.step()
