@@ -292,6 +292,23 @@ class Drops(nn.Module):
         return self.last(self.dropout(hidden))
 
 
+class DropsInMany(nn.Module):
+    """model.input=[batch,4,32]. Only `right` and `transposed` drop as they should."""
+
+    def __init__(self, how="right"):
+        super().__init__()
+        self.layers, self.dropout, self.how = nn.ModuleList(nn.Linear(32, 32) for _ in range(12)), nn.Dropout(0.1), how
+
+    def forward(self, x):
+        for place, layer in enumerate(self.layers):
+            rate = self.dropout.p * ({"one missing": 0, "one weaker": 0.5}.get(self.how, 1) if place == 5 else 1)
+            branch = layer(x).tanh()
+            x = x + (
+                F.dropout(branch.mT.contiguous(), rate).mT if self.how == "transposed" else F.dropout(branch, rate)
+            )
+        return x
+
+
 def step_with_half_the_rate(model):
     return _step(model, torch.optim.AdamW(model.parameters(), 5e-4))
 

@@ -25,6 +25,7 @@ from bench_runner.devices.threads import set_threads
 from bench_runner.exporting.shelf import Shelf, name_for
 from bench_runner.files.targets import is_saved_file
 from bench_runner.models.checking.awkward import awkward_inputs
+from bench_runner.models.checking.dropout_calls import DropoutCalls, ListingDropout
 from bench_runner.models.checking.randomness import DRAWS, summary_of
 from bench_runner.models.checking.transcript import Transcript
 from bench_runner.models.examples.binding import with_example
@@ -483,17 +484,22 @@ class Benchmark(ABC):
     def record_draws(self) -> Transcript:
         """When verifying with dropout on: what calls on one input give with other seeds."""
 
-        def reseed(draw: int) -> None:
+        def begin(draw: int, record: Transcript) -> None:
+            """fp16 takes a step again, until its loss scale has settled."""
             self._seeded(0, draw)
             for place, generator in enumerate(self._generators):
                 generator.manual_seed(draw * len(self._generators) + place)
+            if is_eager:
+                record.dropout_calls = listing.found = DropoutCalls()
 
         def draws() -> Iterator[Transcript]:
             for draw in range(DRAWS + 1):
-                reseed(draw)
-                self.record_call(VERIFIED_CALLS - 1, record := Transcript(), partial(reseed, draw))
+                begin(draw, record := Transcript())
+                with listing if is_eager else nullcontext():
+                    self.record_call(VERIFIED_CALLS - 1, record, partial(begin, draw, record))
                 yield record
 
+        listing, is_eager = ListingDropout(), self.config.optimize.is_eager
         return summary_of(islice(draws(), 1, None))  # The first call may compile.
 
     def calls_to_verify(self) -> Iterable[int]:

@@ -73,6 +73,8 @@ def _unknown_key(key: str, value: Any, plain: Tree) -> str:
         name, value = next(iter(value.items()))
         key = f"{key}.{name}"
     section, _, name = key.rpartition(".")
+    if key.partition(".")[0] == "experiment":
+        return f"Unknown key {key}. An experiment's file must have `# @package _global_` as its very first line."
     if key == "data.path":
         return "data.path needs a kind of data. Add data=image_folder, segmentation_folder, zip, hdf5 or stems."
     if key.startswith("launcher.") and tree.get(plain, "launcher.kind") == "local":

@@ -1,5 +1,6 @@
 """What a model's Python code can read beside its tensors' values: attributes, their contents, and globals."""
 
+from collections import OrderedDict
 from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any
@@ -25,19 +26,18 @@ class PythonState:
     def has_changed(self) -> bool:
         if any(not _is_same(namespace.get(name, _MISSING), value) for namespace, name, value in self._named):
             return True
-        return any(
-            len(now) != len(before) or not all(map(_is_same, _values(now), _values(before)))
-            for now, before in self._containers.values()
-        )
+        return not all(_is_as_before(now, before) for now, before in self._containers.values())
 
     def restore(self) -> None:
         """The dicts and lists, and so the attributes."""
         for now, before in self._containers.values():
-            if isinstance(now, list):
-                now[:] = before
-            elif now.keys() != before.keys() or any(now[key] is not value for key, value in before.items()):
-                now.clear()
-                now.update(before)
+            if _is_as_before(now, before):
+                continue
+            (plain := _plain_type(now)).clear(now)
+            if isinstance(before, list):
+                plain.extend(now, before)
+            for key, value in before.items() if isinstance(before, dict) else ():
+                plain.__setitem__(now, key, value)
 
     def _add(self, value: Any, depth: int) -> None:
         if not depth or isinstance(value, Tensor | nn.Module | ModuleType | type) or callable(value):
@@ -46,7 +46,7 @@ class PythonState:
             self._add(getattr(value, "__dict__", ()), depth)
         elif id(value) not in self._containers:
             if not isinstance(value, tuple):
-                self._containers[id(value)] = value, dict(value) if isinstance(value, dict) else list(value)
+                self._containers[id(value)] = value, _copy_of(value)
             for item in _values(value):
                 self._add(item, depth - 1)
 
@@ -70,8 +70,23 @@ class PythonState:
                         self._add(value, _DEEPEST)
 
 
+def _plain_type(container: Any) -> Any:
+    """A subclass's own methods may do anything. One of transformers builds a layer for each item that is read."""
+    return next(kind for kind in (OrderedDict, dict, list, tuple) if isinstance(container, kind))
+
+
+def _copy_of(container: Any) -> Any:
+    return dict(_plain_type(container).items(container)) if isinstance(container, dict) else list(_values(container))
+
+
 def _values(container: Any) -> Iterator[Any]:
-    return iter(container.values() if isinstance(container, dict) else container)
+    plain = _plain_type(container)
+    return iter(plain.values(container) if isinstance(container, dict) else plain.__iter__(container))
+
+
+def _is_as_before(now: Any, before: Any) -> bool:
+    has_same_keys = now.keys() == before.keys() if isinstance(now, dict) else len(now) == len(before)
+    return has_same_keys and all(map(_is_same, _values(now), _values(before)))
 
 
 def _is_same(now: Any, before: Any) -> bool:

@@ -91,6 +91,9 @@ def test_a_disturbed_run_gives_no_verdict(cli):
         table.assign(cpu_shared=is_shared).to_parquet("before.parquet")
         out = cli("compare", "before.parquet", "after", "--fail-above", "50%", code=code).out
     assert "had a shared CPU" in " ".join(out.split())
+    assert "4.00 ms" not in cli("history", table.signature.item(), "--from", "before.parquet").out
+    table.assign(cpu_shared=False).to_parquet("before.parquet")
+    assert "4.00 ms" in cli("history", table.signature.item(), "--from", "before.parquet").out
 
 
 @pytest.mark.parametrize("cache", ["table.local", "cache.local/table"])

@@ -176,3 +176,9 @@ def test_on_cuda_the_limit_counts_the_cache_and_the_context():
 )
 def test_mistakes(cli, words, message):
     assert message in cli(*TUNE, *known("Scales"), words, code=2).err
+
+
+def test_in_a_container_the_weights_of_an_aot_package_count():
+    """There NVML does not give the context, which would hold them."""
+    plain = {"device": "cuda:0", "peak_memory_bytes": 9, "reserved_memory_bytes": 2**20, "context_memory_bytes": None}
+    assert memory_needed(plain | {"unseen_memory_bytes": 2**32}) - memory_needed(plain) == 2**32

@@ -85,6 +85,19 @@ def test_an_interrupted_search_goes_on_where_it_was(cli, store, again):
     assert table.sweep_id.nunique() == 1 and (table.status != "cancelled").sum() == 5
 
 
+def test_a_search_that_goes_on_measures_again_if_its_builder_read_an_edited_file(cli, store):
+    code = f"import json, runpy, torch\nShortcut = runpy.run_path({str(MODELS)!r})['Shortcut']\ndef build(level):\n"
+    code += "    (net := Shortcut(level)).table = torch.nn.Parameter(torch.ones(json.load(open('../size.json'))))"
+    code += "\n    return net"
+    write("project/net.py", code), write("size.json", "1"), os.chdir("project"), write("interrupt", str(os.getpid()))
+    command = [*TUNE, *LEVELS, "model.target=net.py:build", "--max-error", "1e-2", "--max-size", "1"]
+    cli(*command, code=1)
+    write("../size.json", str(2**20))
+    assert answer(cli, *command)["best"]["peak_memory_bytes"] > 2**22
+    table = pandas.read_parquet("outputs/results.parquet").query("status == 'ok'")
+    assert table[table.variant.isna()].parameters.nunique() == 2
+
+
 @needs("PIL")
 def test_labelled_data_gives_the_change_in_accuracy(cli):
     from PIL import Image

@@ -4,6 +4,7 @@ import pytest
 
 from tests.handover.folders import alone
 from tests.harness import VERIFIED, needs, tricky
+from tests.hub.tiny import saved
 
 MASKED = "[[batch,6,8],{shape:[batch,6],dtype:bool}]"
 ONNXRUNTIME, OPENVINO = (pytest.param(name, marks=needs(name)) for name in ("onnxruntime", "openvino"))
@@ -140,3 +141,19 @@ def test_accumulation_refuses_a_model_with_batch_statistics(exported_from):
 def test_fp16_that_overflows_runs_the_original(exported_from):
     exported_from(*tricky("Tempered", "[batch,8]"), "suite=inference", "precision=fp16")
     assert_like_the_original("[(torch.full((1, 8), 1e6),)]", unproven=1)
+
+
+@needs("transformers")
+def test_a_hub_model_takes_its_own_arguments_and_shorter_input_without_us(exported_from):
+    exported_from(*saved("BertForSequenceClassification"), "suite=inference", "chunk_size=8", "optimize=jit")
+    alone("""
+        import transformers
+        warnings.filterwarnings("ignore", ".*no speed-up")
+        net, name = model.load(), "BertForSequenceClassification"
+        eager = getattr(transformers, name).from_pretrained(name)
+        for length in (8, 5):
+            ids, mask = torch.randint(5, 60, (1, length)), (torch.arange(length) < 3).long()[None]
+            for given in ((ids, mask, 1 - mask), (ids, mask)):
+                found = net(*given)
+                assert error(found["logits"] if isinstance(found, dict) else found, eager(*given).logits) < 1e-5
+    """)

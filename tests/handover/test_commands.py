@@ -100,7 +100,7 @@ def test_wrong_commands_leave_everything_as_it_was(sweep, cli):
 def test_a_stopped_export_leaves_nothing(sweep, start):
     (row,) = sweep(*known("Scales"), "suite=inference")
     process = start("export", row["signature"], "--out", "out", "--untrained", "timing.budget_s=600")
-    wait_until(lambda: list(Path().glob(".out.*/model.py")))
+    wait_until(lambda: list(Path().glob(".bench-runner-unfinished-*/**/model.py")))
     process.send_signal(signal.SIGTERM)
     assert process.wait(60) == 1 and in_folder() == []
 

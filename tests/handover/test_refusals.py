@@ -1,11 +1,14 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 
+from bench_runner.workflows.export import _card_of
 from tests.handover.folders import BRIEFLY
-from tests.harness import QUICK, VERIFIED, needs, write
+from tests.harness import QUICK, VERIFIED, needs, tricky, write
+from tests.hub.tiny import saved
 
 NET = """
 import torch
@@ -78,3 +81,22 @@ def test_an_unstable_row_is_not_exported(model, sweep, cli):
 def test_tune_refuses_at_once_what_it_could_not_export(model, cli, more, cause):
     assert cause in cli("tune", *QUICK, *model("seeded"), *more, code=2).err
     assert not list(Path().glob("outputs/xps/*/runs/*"))
+
+
+def test_a_text_file_over_the_limit_is_refused_at_once(cli):
+    write("texts.txt", "a line\n" * 3_000_000)
+    assert "larger than the limit" in cli(*QUICK, *saved("BertModel"), "verify.input=texts.txt", code=2).err
+
+
+def test_a_real_example_is_not_called_noise(sweep, cli):
+    (row,) = sweep(*tricky("QueryAndKey", example="cooled"), "suite=inference", "optimize=jit")
+    out = cli("export", row["signature"], "--out=out", "--untrained", *BRIEFLY).out
+    assert "On noise" not in out and "example" in out.partition("  On ")[2]
+
+
+def test_an_export_takes_the_card_that_was_measured_under_its_number_of_today():
+    devices = SimpleNamespace(
+        gpus=[{"device": f"cuda:{n}", "device_uuid": uuid} for n, uuid in enumerate("ab")], resolve=str
+    )
+    assert _card_of({"device": "cuda:0", "device_uuid": "b"}, devices) == "cuda:1"
+    assert _card_of({"device": "cuda:1", "device_uuid": "of another machine"}, devices) == "cuda:1"

@@ -59,6 +59,13 @@ def test_other_numbers_are_judged_by_their_amount(sweep):
     assert all("With dropout on" in row["error"] for row in wrong)
 
 
+def test_one_dropout_among_many_counts(sweep):
+    model = tricky("DropsInMany", "[batch,4,32]", how="right,transposed,'one missing','one weaker'")
+    _, transposed, missing, weaker = sweep(*TRAIN, *model, "variants=[model.kwargs.how]")
+    assert (transposed["verification"], transposed["randomness"]) == ("passed", "by amount")
+    assert "dropout 11 times, and eager fp32 12" in missing["error"] and "rates [0.05, 0.1]" in weaker["error"]
+
+
 def test_checkpointing_must_draw_the_same_mask_again(sweep):
     (row,) = sweep(*TRAIN, *tricky("dropping_blocks", "[batch,16]"), "suite.train.checkpointing=1")
     assert (row["status"], row["randomness"]) == ("mismatch", "exactly")

@@ -100,3 +100,18 @@ def test_a_projects_hydra_keys_are_not_dropped_in_silence():
         "project/conf/config.yaml", "defaults: [{model: small}, {data: few}, _self_]\nhydra: {job: {env_set: {A: b}}}"
     )
     assert any("hydra.job.env_set has no effect" in line for line in plan_sweep(SMALL).warnings)
+
+
+def test_a_config_from_hydras_store_of_the_project_applies(sweep):
+    registers = "ConfigStore.instance().store(group='data', name='stored', node={'classes': 10})"
+    write("project/src/nets/__init__.py", f"from hydra.core.config_store import ConfigStore\n{registers}")
+    (row,) = sweep(*SMALL, 'model.overrides=["data=stored"]', "suite=inference")
+    assert row["parameters"] == 40 + 90, row["error"]
+
+
+def test_the_code_of_a_neighbouring_project_is_not_imported(tmp_path):
+    write("neighbour/resolvers.py", f"open({str(tmp_path / 'imported')!r}, 'w')  # register_new_resolver")
+    write("mine/net.yaml", "_target_: torch.nn.Linear\nin_features: ${times:2,2}")
+    with pytest.raises(UsageError, match="Unsupported interpolation type times"):
+        plan_sweep(["model=hydra", "model.config=mine/net.yaml", INPUT])
+    assert not (tmp_path / "imported").exists()

@@ -288,3 +288,9 @@ def test_msst_test_prints_the_checks_and_fails_on_a_mismatch(cli, factor, code):
     out = cli("msst", "test", *flags, "optimize=default,jit", code=code).out
     assert f"optimize=jit: {'failed' if code else 'passed'}" in out and "shape [1, 2, 8192]" in out
     assert ("SNR 0.0 dB" if code else "identical") in out and "noise and random weights" in out
+
+
+@needs_msst
+def test_fit_says_that_msst_itself_trains_in_fp16(cli):
+    write("tiny.yaml", TINY)
+    assert "use_amp" in cli("fit", *msst(), "device=cpu", "suite=train", "batch_size=2").out

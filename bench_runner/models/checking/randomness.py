@@ -26,7 +26,8 @@ def summary_of(draws: Iterable[Transcript]) -> Transcript:
             if before and [x.shape for x in values] == [x.shape for x in before[name]]:
                 steps = [a - b for a, b in zip(values, before[name], strict=True)]
                 summary.spreads.setdefault(f"variance of the {name}", []).append(_energy(steps) / 2)
-        before = now
+        is_steady = not before or summary.dropout_calls == draw.dropout_calls  # LayerDrop makes them vary.
+        summary.dropout_calls, before = draw.dropout_calls if is_steady else None, now
         if len(summary.draws) < _KEPT:
             summary.draws.append(
                 Transcript(draw.outputs, losses=draw.losses, gradients={} if summary.draws else draw.gradients)
@@ -42,6 +43,12 @@ def compare_draws(ours: Transcript, reference: Transcript) -> Randomness:
         mine, theirs = ours.draws[0].gradients, reference.draws[0].gradients
         whole = sum((Difference.of(mine[name], theirs[name]) for name in mine.keys() & theirs.keys()), Difference())
         return {"gradient_error": whole.error, "problem": None}
+    if (
+        ours.dropout_calls
+        and reference.dropout_calls
+        and (found := ours.dropout_calls.difference_from(reference.dropout_calls))
+    ):
+        return {"gradient_error": None, "problem": found}
     for name in sorted(reference.spreads.keys() & ours.spreads.keys(), reverse=True):
         floor = _NONE * statistics.fmean(reference.spreads[name.replace("variance", "size")])
         if _differ(ours.spreads[name], reference.spreads[name], floor):

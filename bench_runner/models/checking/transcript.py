@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from bench_runner.models.checking.dropout_calls import DropoutCalls
 from bench_runner.portable.outputs import dense, main_output, named_values
 
 Values = dict[str, list[Tensor]]  # by name, one for each call
@@ -29,6 +30,7 @@ class Transcript:
     awkward: dict[str, "Transcript"] = field(default_factory=dict)  # a call on each awkward input that was taken
     draws: list["Transcript"] = field(default_factory=list)  # with dropout on, the first calls on one input
     spreads: dict[str, list[float]] = field(default_factory=dict)  # and from all, how much the results vary
+    dropout_calls: DropoutCalls | None = None  # in eager mode, if they are the same in each of those
     draws_random_numbers: bool = False
     has_dropout: bool = False  # that was switched off
     is_fp16: bool = False

@@ -28,6 +28,7 @@ from bench_runner.tree import Tree
 _GROUPS = ("model", "models")
 TARGET = "_target_"
 _REGISTERS = re.compile(rb"register_(new_)?resolver|ConfigStore")
+_LACKS_A_REGISTRATION = re.compile("Unsupported interpolation type|Could not (find|load)")
 _NO_CODE = ("outputs", "multirun", "tests", "node_modules", "__pycache__")
 _IS_GUARDED = re.compile(rb"^if __name__ ==", re.MULTILINE)
 
@@ -49,8 +50,10 @@ def contents_of(request: Request) -> tuple[Tree, list[str]]:
     """With the keys of `hydra` that are not used. If it fails here, it is tried as the project's own program would."""
     try:
         return _here(request)
-    except UsageError:
-        if not (files := list(_registering_files(request.folder))) and not _packages_named(request):
+    except UsageError as error:
+        if not _LACKS_A_REGISTRATION.search(str(error)):
+            raise
+        if not (files := list(_registering_files(_top_of(request.folder)))) and not _packages_named(request):
             raise
     question = json.dumps([asdict(request), list(map(str, files))])
     code = f"import sys; sys.path += {sys.path!r}; from {__name__} import answer; answer()"
@@ -66,8 +69,8 @@ def contents_of(request: Request) -> tuple[Tree, list[str]]:
 def answer() -> None:
     plain, files = json.load(sys.stdin)
     request = Request(**plain)
-    top = checkout_of(request.folder) or request.folder.parent
-    sys.path[:0] = [str(folder) for folder in (request.folder.parent, top, top / "src")]
+    top = _top_of(request.folder)
+    sys.path[:0] = [str(folder) for folder in (top, top / "src", request.folder.parent)]
     for package in _packages_named(request):
         with suppress(ModuleNotFoundError):
             importlib.import_module(package)
@@ -97,9 +100,13 @@ def _import(file: Path) -> None:
             function()
 
 
-def _registering_files(conf: Path) -> Iterator[Path]:
+def _top_of(conf: Path) -> Path:
+    """The project's folder. Outside a checkout, the one above is the project's only if this one is for its configs."""
+    return checkout_of(conf) or (conf.parent if re.search("conf|cfg", conf.name, re.IGNORECASE) else conf)
+
+
+def _registering_files(top: Path) -> Iterator[Path]:
     """Modules of a package, and scripts that only run under their own name."""
-    top = checkout_of(conf) or conf.parent
     for folder, folders, names in os.walk(top):
         is_environment = "pyvenv.cfg" in names
         folders[:] = (

@@ -14,16 +14,20 @@ CASES, PER_MODEL = 500, 32
 
 @each_mode
 def test_no_generated_case_differs_silently(sweep, cli, warm_compiler, row, mode):
-    counts, silent, refused, tried = Counter(), [], [], set()
-    for seed in count():
-        if counts.total() >= CASES and tried == set(BLOCKS):
+    counts, silent, refused, tried, alone = Counter(), [], [], set(), []
+    models = map(blocks_for, count())
+    for number in count():
+        if counts.total() >= CASES and tried == set(BLOCKS) and not alone:
             break
-        tried.update(blocks := blocks_for(seed))
-        found = differences(sweep, cli, mode, blocks, range(seed * PER_MODEL, (seed + 1) * PER_MODEL), f"out{seed}")
-        print(mode, blocks, found, flush=True)
+        tried.update(blocks := [alone.pop()] if alone else next(models))
+        seeds = range(number * PER_MODEL, (number + 1) * PER_MODEL)
+        found = differences(sweep, cli, mode, blocks, seeds, f"out{number}")
         counts.update(found.get("counts", {}))
         silent += found.get("silent", [])
-        refused += [found["refused"]] if "refused" in found else []
+        if "refused" in found:  # One block must not hide the others.
+            alone += blocks * (len(blocks) > 1)
+            refused += [found["refused"]] * (len(blocks) == 1)
+    print(*refused, *silent, sep="\n")
     text = f"{counts['fast']} in `{mode}`, {counts['original']} in the original, {counts['raised']} raised"
-    row(f"`{mode}`: {counts.total()} cases on {seed - len(refused)} models, and {len(refused)} models refused", text)
+    row(f"`{mode}`: {counts.total()} cases, with {len(refused)} of {len(BLOCKS)} blocks refused", text)
     row(f"`{mode}`: silent differences", len(silent), "0", not silent)

@@ -126,9 +126,14 @@ def judged_as_variants(sweep, family, overrides, key, values):
 
 
 def assert_sorted(family, what, verdicts, wrong):
-    caught = [key for key, verdict in verdicts.items() if verdict == "failed"]
-    print(f"\n{family}, {what}: {dict(Counter((key[0] in wrong, verdict) for key, verdict in verdicts.items()))}")
-    assert "error" not in verdicts.values() and caught == [key for key in verdicts if key[0] in wrong]
+    """Where bf16's own rounding drowns the gradients, `loss_only` is the answer, and is never recommended."""
+    counts = Counter(
+        ("wrong" if name in wrong else "right", precision, verdict) for (name, precision), verdict in verdicts.items()
+    )
+    print("", *(f"{family} {what} {' '.join(key)}: {count}" for key, count in sorted(counts.items())), sep="\n")
+    for (name, precision), verdict in verdicts.items():
+        allowed = ["failed"] if name in wrong else ["passed", "partial"]
+        assert verdict in allowed + ["loss_only"] * (precision != "fp32"), (name, precision)
 
 
 def test_wrong_updates_are_caught_and_right_ones_pass(family, checkpoint, sweep):

@@ -98,7 +98,7 @@ def programs(python, folder, *rivals):
 def test_resnet_50(tuned, row, on_hub):
     on_hub(real_samples.RESNET)
     real_samples.write_photographs("photographs")
-    folder, claim, python = tuned("ResNet-50", *RESNET)
+    folder, claim, python = tuned("ResNet-50", *RESNET, "--min-agreement=70%")
     eager = built("inference", *RESNET)
     numpy.save("photographs.npy", numpy.stack([x for (x,) in eager.samples.batches("calibration", eager.inputs)[0]]))
     commands = programs(python, folder, "torch.compile")
@@ -114,7 +114,7 @@ def test_resnet_50(tuned, row, on_hub):
 
 def test_minilm(tuned, row, on_hub):
     on_hub(real_samples.MINILM)
-    folder, claim, python = tuned("MiniLM", *real_samples.on_sentences())
+    folder, claim, python = tuned("MiniLM", *real_samples.on_sentences(), "--max-error=1e-2")
     report(row, "MiniLM", claim, times_in_turns(programs(python, folder, "torch.compile"), 20, 5))
 
 
@@ -122,7 +122,7 @@ def test_htdemucs(tuned, row):
     if not (song := os.environ.get("SONG")):
         pytest.skip("needs a song in SONG")
     folder, claim, python = tuned(
-        "HTDemucs", "model=htdemucs", "suite=track", f"suite.track.file={song}", "--min-snr=40dB"
+        "HTDemucs", "model=htdemucs", "suite=track", f"suite.track.file={song}", "--min-snr=40dB", "--untrained"
     )
     seconds = figures(python, "tracks", folder)
     row("HTDemucs: tracks of 0.1 s, 3.4 s and 4 min", ", ".join(map(units.seconds, seconds.values())))

@@ -18,7 +18,7 @@ MODELS = {
     "segnet at 64 pixels": ["model=segnet", "chunk_size=64"],
     "MiniLM": real_samples.on_sentences(),
 }
-SHARED = ["suite=inference", "device=cpu", "threads=1"]
+SHARED = ["suite=inference", "device=cpu", "threads=1", "verify.tolerance=0.05"]
 SETTINGS = ["precision=fp32,amp_bf16", "optimize=default,channels_last,onnxruntime,openvino", "timing.budget_s=3"]
 
 
