@@ -137,15 +137,17 @@ class Dropout:
 
     was_on: bool = False
 
-    def __call__(self, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-        if not torch.compiler.is_compiling():
-            self.was_on |= bool(training and p)
-        return input
-
 
 def disable_dropout(module: nn.Module) -> Dropout:
     """For verifying training, in the whole process: each mode and device draws its masks in a way of its own."""
-    functional.dropout = dropout = Dropout()
+    dropout = Dropout()
+
+    def no_dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+        if not torch.compiler.is_compiling():
+            dropout.was_on |= bool(training and p)
+        return input
+
+    functional.dropout = no_dropout
     for layer in module.modules():
         names = ["dropout", "drop_prob", *filter(_DROPOUT_RATE.search, vars(layer))]
         if re.search("Dropout|StochasticDepth", type(layer).__name__):  # Elsewhere, p may be a norm's exponent.

@@ -66,6 +66,11 @@ def test_one_dropout_among_many_counts(sweep):
     assert "dropout 11 times, and eager fp32 12" in missing["error"] and "rates [0.05, 0.1]" in weaker["error"]
 
 
+def test_compiled_dropout_is_verified(sweep, warm_compiler):
+    (row,) = sweep(*TRAIN, *tricky("Drops", "[batch,64,32]"), "optimize=compile")
+    assert row["verification"] == "passed" and row["randomness"], row["error"]
+
+
 def test_checkpointing_must_draw_the_same_mask_again(sweep):
     (row,) = sweep(*TRAIN, *tricky("dropping_blocks", "[batch,16]"), "suite.train.checkpointing=1")
     assert (row["status"], row["randomness"]) == ("mismatch", "exactly")

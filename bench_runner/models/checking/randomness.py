@@ -36,6 +36,9 @@ def summary_of(draws: Iterable[Transcript]) -> Transcript:
 
 
 def compare_draws(ours: Transcript, reference: Transcript) -> Randomness:
+    listed, wanted = ours.dropout_calls, reference.dropout_calls
+    if listed and wanted and (problem := listed.difference_from(wanted)):
+        return {"gradient_error": None, "problem": problem}
     spread = statistics.fmean(reference.spreads.get("variance of the output", [0.0]))
     pairs = [(_results(a), _results(b)) for a, b in zip(ours.draws, reference.draws, strict=True)]
     differences = [Difference.of(a, b) if len(a) == len(b) else Difference(obstacle="differs") for a, b in pairs]
@@ -43,12 +46,6 @@ def compare_draws(ours: Transcript, reference: Transcript) -> Randomness:
         mine, theirs = ours.draws[0].gradients, reference.draws[0].gradients
         whole = sum((Difference.of(mine[name], theirs[name]) for name in mine.keys() & theirs.keys()), Difference())
         return {"gradient_error": whole.error, "problem": None}
-    if (
-        ours.dropout_calls
-        and reference.dropout_calls
-        and (found := ours.dropout_calls.difference_from(reference.dropout_calls))
-    ):
-        return {"gradient_error": None, "problem": found}
     for name in sorted(reference.spreads.keys() & ours.spreads.keys(), reverse=True):
         floor = _NONE * statistics.fmean(reference.spreads[name.replace("variance", "size")])
         if _differ(ours.spreads[name], reference.spreads[name], floor):
