@@ -106,6 +106,7 @@ LEFT_OUT = (
         "timeout_s",
         "workdir",
         "snapshot",
+        "data_stamp",
         "model.label",
         "model.default_chunk_size",
     ),

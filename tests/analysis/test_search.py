@@ -32,7 +32,7 @@ def searched(gains, budget_s=None, limits=None, ladders=(), step_s=lambda size: 
         time_s = step_s(size) / (gain or 1) / {None: 1, 4: 1.5, 2: 1.2}[candidate.tweaks.get("threads")]
         row = defaultdict(lambda: None, status="ok" if gain else "mismatch", device="cpu", elapsed_s=cost_s)
         row |= {"precision": candidate.traits.precision, "optimize": candidate.traits.optimize, "signature": "abc"}
-        row |= {"config": {"verify": {}, "precision": {}, "model": {}}, "loss_error": 0.0}
+        row |= {"config": {"verify": {}, "precision": {}, "model": {}, "suite": {}}, "loss_error": 0.0}
         row |= {
             "batch_size": size,
             "input_shape": [size],

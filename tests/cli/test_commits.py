@@ -111,11 +111,11 @@ def test_an_installed_copy_of_a_package_of_the_checkout_is_noticed():
     installed = Path(yaml.__file__).parent
     write("other/yaml/__init__.py", "")
     origin = Origin(Path.cwd())
-    assert origin.check("A", Path.cwd(), imported_code(Path.cwd())) == []
+    assert origin.check("A", Path.cwd(), imported_code(Path.cwd()), has_own_files=False) == []
     for file in installed.glob("*.py"):
         write(f"src/yaml/{file.name}", "")
     with pytest.raises(UsageError, match=r"imported yaml.* --import-from src"):
-        origin.check("A", Path.cwd(), imported_code(Path.cwd()))
+        origin.check("A", Path.cwd(), imported_code(Path.cwd()), has_own_files=False)
 
 
 def test_a_commit_is_unpacked_whole_with_links_to_what_git_lacks(tmp_path_factory):
@@ -141,7 +141,8 @@ def test_a_commit_is_unpacked_whole_with_links_to_what_git_lacks(tmp_path_factor
     assert not (copy / "draft.py").exists() and fingerprint() == before
     (copy / "fast.so").symlink_to(Path("weights.local").absolute())
     with pytest.raises(UsageError, match="built from other sources"):
-        Origin(Path.cwd(), first).check("A", copy, [{"module": "fast", "file": f"{copy}/fast.so", "twin_root": None}])
+        built = {"module": "fast", "file": f"{copy}/fast.so", "twin_root": None}
+        Origin(Path.cwd(), first).check("A", copy, [built], has_own_files=True)
 
 
 def test_bisect_skips_what_does_not_run_and_looks_into_merged_branches(cli):

@@ -50,9 +50,9 @@ def test_the_gate_fails_on_memory_and_on_rows_that_fail_or_are_missing(cli, reco
     out = cli("compare", "before", "after", "--fail-above", "5%", code=1).out
     assert "100.0% more memory" in out and "is now error" in out and "is now missing" in out and "3 regressions" in out
     cli("compare", "before", "after")
-    out = cli("compare", "before", "before", "--fail-above", "5%").out
-    assert out.count("inconclusive: ") == 3 and "gate passed" in out
-    assert "not decide" in cli("compare", "before", "before", "--fail-above", "5%", "--require-verdict", code=3).out
+    out = cli("compare", "before", "before", "--fail-above", "5%", "--no-require-verdict").out
+    assert out.count("inconclusive: ") == 3 and "0 regressions" in out
+    assert "--live" in cli("compare", "before", "before", "--fail-above", "5%", code=2).err
 
 
 def test_kinds_of_device_are_compared_only_if_picked(cli, record):

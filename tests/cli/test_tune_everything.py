@@ -104,8 +104,8 @@ def test_labelled_data_gives_the_change_in_accuracy(cli):
 
     for label, colour in enumerate(("red", "lime", "blue")):
         Path(f"pictures/{label}").mkdir(parents=True)
-        for number in range(18 if colour == "blue" else 11):
-            Image.new("RGB", (8, 8), (100, 100, 130) if colour == "blue" and number < 4 else colour).save(
+        for number in range(90 if colour == "blue" else 55):
+            Image.new("RGB", (8, 8), (100, 100, 130) if colour == "blue" and number < 20 else colour).save(
                 f"pictures/{label}/{number}.png"
             )
     model = ["model=custom", f"model.target={MODELS}:Colours", "model.input=[batch,3,chunk,chunk]", "chunk_size=8"]
@@ -114,7 +114,8 @@ def test_labelled_data_gives_the_change_in_accuracy(cli):
     probes = bench_runner.tune(*TUNE[1:], *model, *data, min_agreement="50%", max_size=1, progress=False)
     quick, own = probes.attrs["front"]
     assert own["score"] == {"name": "top1_accuracy", "value": 1.0, "change": 0.0}
-    assert quick["score"]["change"] == pytest.approx(-4 / 40) and quick["run_id"] == probes.attrs["best"]["run_id"]
+    assert quick["score"]["change"] == pytest.approx(-20 / 200)
+    assert quick["run_id"] == probes.attrs["best"]["run_id"]
 
 
 @pytest.mark.parametrize(("limit", "is_taken"), [([], False), (["verify.min_agreement=0.97"], True)])

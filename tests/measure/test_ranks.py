@@ -7,7 +7,7 @@ from bench_runner.data.batches import Schedule
 from bench_runner.measure.subject import Site, Subject
 from bench_runner.protocol import Requests
 from bench_runner.supervisor.process import Deadline
-from tests.harness import QUICK, ROOT, config_of, delayed, is_running, known, on_fake_clock, steps
+from tests.harness import QUICK, ROOT, config_of, convnet, delayed, is_running, known, on_fake_clock, steps
 
 TWO = ["world_size=2", "batch_size=4", "suite=train"]
 
@@ -72,7 +72,7 @@ def test_a_report_of_a_megabyte_from_each_rank(pool):
 
 
 def test_several_ranks_are_verified_and_compared(sweep):
-    (row,) = sweep(*steps(), *TWO, "precision=amp_bf16", "baseline.enabled=true", "verify.enabled=true")
+    (row,) = sweep(*convnet(), *TWO, "precision=amp_bf16", "baseline.enabled=true", "verify.enabled=true")
     assert (row["verification"], row["verified_batch_size"], row["paired"]) == ("passed", 2, False), row["warnings"]
 
 

@@ -32,7 +32,7 @@ def test_a_stream_gives_the_whole_tracks_stems(length, block, chunks, context, o
 
     models = [Passes(run, Chunking(chunk, lambda own: own + context, overlap, batch_size), leads) for chunk in chunks]
     mix = torch.randn(2, length, generator=torch.Generator().manual_seed(0))
-    assert torch.equal(torch.cat([*stream(models, mix.split(block, -1), length)], -1), separate(models, mix))
+    assert torch.equal(torch.cat([*stream(models, lambda: mix.split(block, -1), length)], -1), separate(models, mix))
 
 
 def separator(channels):

@@ -132,5 +132,6 @@ def test_an_export_takes_the_arguments_that_the_example_gave(cli, tmp_path, monk
     fast, example = exported.load(), kept_models.padded(2)
     torch.manual_seed(0)
     torch.testing.assert_close(fast(**example), kept_models.Pools()(**example))
-    with pytest.raises(ValueError, match="built for scale=2"):
-        fast(**example | {"scale": 3.0})
+    other = example | {"scale": 3.0}
+    torch.manual_seed(0)
+    torch.testing.assert_close(fast(**other), kept_models.Pools()(**other))

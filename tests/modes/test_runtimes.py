@@ -90,7 +90,7 @@ def test_tracks_and_validation(sweep, samples):
     for row in sweep(*track, "suite=track", "suite.track.length=4321", BOTH, base=VERIFIED):
         assert (row["verification"], row["output_shape"]) == ("passed", [4, 2, 4321]), row["error"]
     data = ["data=image_folder", f"data.path={samples}/images", "data.workers=0", "batch_size=7"]
-    rows = sweep(*convnet(classes=10), *data, "suite=validate", "optimize=default,onnxruntime,openvino")
+    rows = sweep(*convnet(classes=4), *data, "suite=validate", "optimize=default,onnxruntime,openvino")
     assert column(rows, "loss") == pytest.approx([rows[0]["loss"]] * 3, rel=1e-5), column(rows, "error")
 
 

@@ -15,6 +15,8 @@ def test_it_runs_unedited(sweep, warm_compiler, name):
     # Compiling takes half a minute. `make bench-runtimes` does it for all six.
     names = ["onnxruntime", "openvino", *["aot"] * (name in ("HTDemucs", "BS-RoFormer"))]
     modes = [f"optimize={','.join(names)}", "suite=inference", "verify.min_snr_db=80"]
+    if name == "HTDemucs":  # With a checkpoint, it would pad each chunk to ten seconds.
+        modes.append("+model.kwargs.use_train_segment=false")
     rows = sweep(*separators.with_made_up_weights(separators.narrow(name)), *modes, base=VERIFIED)
     assert column(rows, "status") == ["ok"] * len(names), column(rows, "error")
     assert all(row["relative_error"] < 1e-4 for row in rows), column(rows, "warnings")

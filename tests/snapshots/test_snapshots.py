@@ -53,9 +53,10 @@ def test_the_commit_is_that_of_the_snapshot(sweep, cli, store):
 def test_what_a_snapshot_holds(sweep, store):
     subprocess.run(["git", "init", "-q"], check=True)
     write("net.py", BUILD)
-    write("sizes.py", "WIDTH = 2")
+    write("sizes.py", "import vendor.lib\nWIDTH = 2\nSETTINGS = 'configs/a/net.yaml'")
     kept = ["net.py", "sizes.py", "configs/a/net.yaml", "src/deep/pkg/kernel.cu", "vendor/lib.py"]
     left = ["env/pyvenv.cfg", "env/tool.py", ".secret.json", "token.json", "private.json", "weights.pt", "runs/a.json"]
+    left += ["configs/b/unused.yaml", "vendor/unused.py"]
     for name in (*kept[2:], *left, *(f"data/{number}.json" for number in range(300))):
         write(name, "")
     write("huge.json", "0" * 2**21)

@@ -80,6 +80,6 @@ class OpenVinoMode(RuntimeMode):
             if _PRODUCT.match(kind):  # With dynamic scales, it gives the type of the input from before it is scaled.
                 types[inputs[1] if is_dynamic else own] += 1
             elif kind == "Subgraph" and (count := len(set(_FUSED_PRODUCT.findall(fused)))):
-                in_int8 = min(count, inputs.count("i8"))
+                in_int8 = min(count, inputs[1:].count("i8"))  # The first input is the activation.
                 types += Counter({"i8": in_int8}) + Counter({"f32" if own in ("u8", "i8") else own: count - in_int8})
         return sum((Counter({_TYPES.get(name, name): count}) for name, count in types.items()), Counter())
