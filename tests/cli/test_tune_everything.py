@@ -111,7 +111,7 @@ def test_labelled_data_gives_the_change_in_accuracy(cli):
     model = ["model=custom", f"model.target={MODELS}:Colours", "model.input=[batch,3,chunk,chunk]", "chunk_size=8"]
     model += ["model.task=classification", "+model.kwargs.is_quick=false,true", "variants=[model.kwargs.is_quick]"]
     data = ["data=image_folder", "data.path=pictures"]
-    probes = bench_runner.tune(*TUNE[1:], *model, *data, min_agreement="50%", max_size=1, progress=False)
+    probes = bench_runner.tune(*TUNE[1:], *model, *data, min_agreement="50%", max_error=0.6, max_size=1, progress=False)
     quick, own = probes.attrs["front"]
     assert own["score"] == {"name": "top1_accuracy", "value": 1.0, "change": 0.0}
     assert quick["score"]["change"] == pytest.approx(-20 / 200)
