@@ -23,27 +23,24 @@ GPU_PACKAGES := .venv-gpu
 OPTIMUM := .venv-optimum
 INTEL := .venv-intel
 PYTEST_ON_EACH_CORE := $(BIN)/python -m pytest -n auto --dist loadgroup
-# Some of each package's tests, and none that compiles or builds a large model.
-QUICK_TESTS := $(addprefix tests/, analysis benchmarks/test_validate.py cli/test_tune.py compatibility data/test_stems.py \
-	data/test_unusual_files.py devices exporting/test_istft.py launch/test_packing.py measure/test_sampling.py measure/test_speedups.py \
-	memory/test_breakdown.py::test_the_parts_are_exact_in_training \
-	models/test_agreement.py models/test_custom.py models/test_updater.py plan/test_planner.py plan/test_signature.py \
-	modes/test_modes.py::test_a_trace_can_be_saved \
-	plugins/test_outside_package.py::test_its_own_fields_say_what_is_hashed \
-	report/test_output.py report/test_show.py snapshots/test_snapshots.py store/test_files.py \
-	supervisor/test_device_lock.py test_layout.py worker)
 
-.PHONY: run test lint bench bench-accuracy bench-memory bench-runtimes bench-tuning docs install test-extras test-gpu test-quick test-slurm test-stress wheels
+.PHONY: run test lint bench bench-accuracy bench-memory bench-runtimes bench-tuning docs install test-all test-extras test-gpu test-quick test-slow test-slurm test-stress wheels
 
 run: $(INSTALLED)
 	$(BIN)/bench-runner sweep=demo $(ARGS)
 	$(BIN)/bench-runner tune model=resnet18 --max-error 1e-2 --budget 3min --untrained --out outputs/resnet18-$(shell date +%Y%m%d-%H%M%S)
 
 test: $(TESTABLE)
+	$(PYTEST_ON_EACH_CORE) -m 'not (slow or benchmark or stress)' $(ARGS)
+
+test-slow: $(TESTABLE)
+	$(PYTEST_ON_EACH_CORE) -m 'slow and not (benchmark or stress)' $(ARGS)
+
+test-all: $(TESTABLE)
 	$(PYTEST_ON_EACH_CORE) $(ARGS)
 
 test-quick: $(TESTABLE)
-	$(PYTEST_ON_EACH_CORE) $(QUICK_TESTS) $(ARGS)
+	$(PYTEST_ON_EACH_CORE) -m 'quick and not slow' $(ARGS)
 
 test-stress: $(TESTABLE)
 	$(BIN)/python -m pytest -m stress -s tests/stress $(ARGS)
@@ -111,7 +108,7 @@ $(TESTABLE): $(INSTALLED)
 
 # The whole suite in a second environment of about 7 GB, with the oldest supported torch and what is built against it.
 test-extras:
-	$(MAKE) test VENV=.venv-extras TORCH=2.9.1 \
+	$(MAKE) test-all VENV=.venv-extras TORCH=2.9.1 \
 		MORE_PACKAGES='torch==2.9.1 torchvision==0.24.1 torchaudio==2.9.* timm openunmix pytorch-lightning'
 
 # Uses the machine's own Python and torch, and puts what they lack into a folder of its own.

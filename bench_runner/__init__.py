@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from bench_runner.errors import BenchError, UsageError
+from bench_runner.core.errors import BenchError, UsageError
 
 if TYPE_CHECKING:
     from bench_runner.api import (

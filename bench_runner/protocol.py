@@ -9,9 +9,9 @@ import json
 from multiprocessing.connection import Connection
 from typing import Any, Literal, NotRequired, Protocol, TypedDict
 
-from bench_runner.specs.columns import ByColumn
-from bench_runner.specs.memory_parts import Block, Part
-from bench_runner.tree import Tree
+from bench_runner.core.columns import Figures
+from bench_runner.core.memory_parts import Block, Part
+from bench_runner.core.tree import Tree
 
 Message = dict[str, Any]
 Samples = dict[str, list[float]]  # the seconds of each step, by stage
@@ -48,7 +48,7 @@ class Build(TypedDict):
     export: NotRequired[ExportSide]
 
 
-class Workload(TypedDict):
+class WorkSizes(TypedDict):
     """What one step gets through."""
 
     items: int
@@ -59,25 +59,25 @@ class Workload(TypedDict):
     steps: NotRequired[int | None]  # of a whole pass, if that is known
 
 
-class Described(TypedDict):
-    facts: ByColumn
-    workload: Workload
+class Description(TypedDict):
+    facts: Figures
+    workload: WorkSizes
     warnings: list[str]
 
 
-class Prepared(Described):
+class Prepared(Description):
     wrap_s: float
     first_steps: list[float]
     settling_steps: int
 
 
-class Sampled(TypedDict):
+class SampleReply(TypedDict):
     seconds: Samples
     counters: dict[str, int]  # how much each grew
     loss: float | None
 
 
-class Stretch(TypedDict):
+class TimedBlock(TypedDict):
     """A step or a few short ones, with the kernel's account of waiting for a core."""
 
     seconds: list[float]
@@ -93,8 +93,8 @@ class CoreLoad(TypedDict):
     busiest_core: int
 
 
-class Turned(TypedDict):
-    stretches: list[Stretch]
+class TimedTurn(TypedDict):
+    stretches: list[TimedBlock]
     core: int | None  # for the next turn of either side
 
 
@@ -110,7 +110,7 @@ class Allocations(TypedDict):
 
 
 class Peak(TypedDict):
-    columns: ByColumn
+    columns: Figures
     seconds: list[float]
     allocations: NotRequired[Allocations]  # with `save_allocations`
 
@@ -128,9 +128,9 @@ class Extent(TypedDict):
     most_batch: NotRequired[int]  # the chunks of a track that can share a batch, unless batches are filled up
 
 
-class Finished(TypedDict):
+class FinalFigures(TypedDict):
     problem: str | None  # why the results cannot be right
-    figures: ByColumn
+    figures: Figures
 
 
 class Discrepancy(TypedDict):
@@ -158,20 +158,20 @@ class Randomness(TypedDict):
     problem: str | None  # else, how its amount differs
 
 
-class Compared(TypedDict):
+class OutputComparison(TypedDict):
     findings: Findings
-    columns: ByColumn
+    columns: Figures
     has_dropout: NotRequired[bool]  # that was off on either side
     randomness: NotRequired[Randomness]
     overlap: NotRequired[Overlap]
 
 
 class Weights(TypedDict):
-    facts: ByColumn  # of the model
+    facts: Figures  # of the model
     digests: dict[str, tuple[str, int]]  # of each parameter, with its number of values
 
 
-class Seen(TypedDict):
+class LayerSensitivity(TypedDict):
     is_changed: bool  # whether any weight was made up
     layers: dict[str, list[float]]  # each one's effect on the output, and its parameters
 
@@ -189,7 +189,7 @@ class HandOver(TypedDict):
 
 class Handed(TypedDict):
     requirements: dict[str, str | None]  # the release of each package, if it is installed
-    facts: ByColumn
+    facts: Figures
     inputs: list[str]  # each with its shape
     call: str  # the arguments, as code
     preprocessing: str | None  # of a picture, in a sentence
@@ -198,13 +198,13 @@ class Handed(TypedDict):
     has_other_sizes: bool  # among the samples
 
 
-class Imported(TypedDict):
+class ImportedModule(TypedDict):
     module: str
     file: str
     twin_root: str | None  # the folder of the checkout in question that has its package too
 
 
-class Spent(TypedDict):
+class TimeSpent(TypedDict):
     """By a module or an operator in one step, less what it calls."""
 
     calls: float
@@ -212,11 +212,11 @@ class Spent(TypedDict):
     allocated_bytes: int
 
 
-Costs = dict[str, dict[str, Spent]]  # by `module` or `operator`, and then by name
+Costs = dict[str, dict[str, TimeSpent]]  # by `module` or `operator`, and then by name
 
 
 class Accelerators(TypedDict):
-    cards: list[ByColumn]
+    cards: list[Figures]
     reason: str | None  # why there is none
 
 
@@ -226,7 +226,7 @@ class Requests(Protocol):
     def accelerators(self) -> Accelerators:
         """Those of the first kind that has any."""
 
-    def describe(self, device: str) -> ByColumn:
+    def describe(self, device: str) -> Figures:
         """The device and the machine."""
 
     def imports(self, module: str) -> None:
@@ -241,7 +241,7 @@ class Requests(Protocol):
     def keep_writes_within(self, top: str) -> None:
         """Has a write below that folder go to a copy, where a link would lead it elsewhere."""
 
-    def imported_code(self, checkout: str | None) -> list[Imported]:
+    def imported_code(self, checkout: str | None) -> list[ImportedModule]:
         """The user's modules so far, and those that should have come from that checkout."""
 
     def host_ranks(self, count: int) -> int:
@@ -256,13 +256,13 @@ class Requests(Protocol):
         With `watches_memory`, the next step must be that of `peak`.
         """
 
-    def described(self) -> Described:
+    def described(self) -> Description:
         """What is known of the benchmark that was built."""
 
-    def sample(self, count: int) -> Sampled:
+    def sample(self, count: int) -> SampleReply:
         """Times that many steps."""
 
-    def turn(self, counts: list[int], core: int | None) -> Turned:
+    def turn(self, counts: list[int], core: int | None) -> TimedTurn:
         """Times each of those numbers of steps, with its main thread on that core."""
 
     def mind_load(self, load: CoreLoad) -> None:
@@ -277,7 +277,7 @@ class Requests(Protocol):
     def begin_epoch(self, number: int) -> int | None:
         """Returns its steps, if they are known."""
 
-    def finish(self) -> Finished:
+    def finish(self) -> FinalFigures:
         """After the timed steps."""
 
     def parts_alone(self) -> dict[str, float]:
@@ -298,7 +298,7 @@ class Requests(Protocol):
     def extent(self, build: Build) -> Extent:
         """Builds the model, and runs nothing."""
 
-    def host_memory(self) -> ByColumn:
+    def host_memory(self) -> Figures:
         """That of this process at its peak, and of its loader's workers."""
 
     def is_crowded(self) -> bool:
@@ -310,13 +310,13 @@ class Requests(Protocol):
     def growth(self) -> int:
         """The bytes that each step adds for good, or 0. It takes further steps only if some were added."""
 
-    def profile(self, build: Build, steps: int, trace: str) -> ByColumn:
+    def profile(self, build: Build, steps: int, trace: str) -> Figures:
         """Also writes the trace."""
 
     def costs(self, steps: int) -> Costs:
         """Profiles that many steps."""
 
-    def flops(self, build: Build) -> ByColumn:
+    def flops(self, build: Build) -> Figures:
         """Of one step."""
 
     def save_artifact(self, stem: str) -> str | None:
@@ -331,16 +331,18 @@ class Requests(Protocol):
         `is_rounded` says that the other side computes in less than fp32.
         """
 
-    def check(self, build: Build, folder: str, jitter_share: float = 0.0, seed: int = 0) -> Compared:
+    def check(self, build: Build, folder: str, jitter_share: float = 0.0, seed: int = 0) -> OutputComparison:
         """Against the saved reference. `seed` is for the model's random numbers and the jitter."""
 
-    def check_variant(self, build: Build, folder: str, shares_weights: bool) -> Compared:
+    def check_variant(self, build: Build, folder: str, shares_weights: bool) -> OutputComparison:
         """Likewise for another model than the reference's, which may take those of its weights that fit."""
 
     def weights(self, build: Build) -> Weights:
         """Builds the model, and runs nothing."""
 
-    def survey(self, build: Build, folder: str, tolerance: float, may_amplify: bool, may_change: bool = True) -> Seen:
+    def survey(
+        self, build: Build, folder: str, tolerance: float, may_amplify: bool, may_change: bool = True
+    ) -> LayerSensitivity:
         """With `may_change`, it replaces the saved weights by those under which the most can be seen."""
 
     def hand_over(self, build: Build, folder: str, order: HandOver) -> Handed:

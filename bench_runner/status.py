@@ -1,6 +1,5 @@
 """How a benchmark can end."""
 
-import re
 from enum import StrEnum
 
 
@@ -15,17 +14,20 @@ class Status(StrEnum):
     CANCELLED = "cancelled"
 
 
-# Starts the cause of an `error` that says nothing about the model or its setting.
-MACHINE_FAULT = "The machine is at fault:"
-BROKEN_PLUGIN = "A plug-in is broken:"
-BAKED_BRANCH = "The model branches on a tensor's value"
+class Cause(StrEnum):
+    """The kind of a failure, where its status is not enough to act on."""
+
+    MACHINE = "machine"  # such as a full disk, which says nothing about the model or its setting
+    PLUGIN = "plugin"  # an outside plug-in is broken
+    KILLED = "killed"  # by SIGKILL, which is how the kernel says that memory has run out
+    LOST_PEER = "lost_peer"  # another rank failed first
+    PERHAPS_OOM = "perhaps_oom"  # an error that a full card gives, and other faults too
+    DATA_DEPENDENT_BRANCH = "data_dependent_branch"
+
+
 OTHER_STATISTICS = (
     "BatchNorm takes its statistics from each piece, so accumulation is another computation than the whole batch. "
     "Checkpointing is not."
-)
-# Errors that come of a full card, and of other things too.
-PERHAPS_OUT_OF_MEMORY = re.compile(
-    "CUFFT_INTERNAL_ERROR|unable to find an engine|Unable to find a valid cuDNN algorithm"
 )
 ANSWERS = frozenset({Status.OK, Status.OOM, Status.UNSUPPORTED, Status.MISMATCH})
 
@@ -37,6 +39,13 @@ def is_failure(status: str, strict: bool = False) -> bool:
 
 class Unsupported(Exception):
     """Raised in a worker when a mode or precision cannot apply to this model or device."""
+
+
+class DataDependentBranch(Unsupported):
+    """The model's Python code branches on a tensor's value, and a traced program holds only one of the branches."""
+
+    def __init__(self, detail: str) -> None:
+        super().__init__(f"The model branches on a tensor's value {detail}")
 
 
 class DataError(Exception):

@@ -7,23 +7,24 @@ from typing import Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from bench_runner import tree
-from bench_runner.specs.section import Section
+from bench_runner.config.section import Section
+from bench_runner.core import tree
 
 # Before any section is defined. Reading the docstrings would slow every other start.
 Section.model_config["use_attribute_docstrings"] = True
 
 # isort: split
+from bench_runner.benchmarks.spec import BenchmarkSpec
+from bench_runner.config.compose.composer import Composer
 from bench_runner.config.config import Config
 from bench_runner.config.keys import Keys, sections_of
-from bench_runner.plan.compose.composer import Composer
+from bench_runner.config.registry import BENCHMARKS, DATA, LAUNCHERS, MODELS, MODES
+from bench_runner.config.roles import Role
+from bench_runner.core import columns
+from bench_runner.data.spec import DataSpec
+from bench_runner.models.spec import HubModel, ModelSpec
 from bench_runner.report.text import setting_text
-from bench_runner.specs import columns, comparison_columns
-from bench_runner.specs.benchmarks import BenchmarkSpec
-from bench_runner.specs.data import DataSpec
-from bench_runner.specs.models import HubModel, ModelSpec
-from bench_runner.specs.registry import BENCHMARKS, DATA, LAUNCHERS, MODELS, MODES
-from bench_runner.specs.roles import Role
+from bench_runner.store import comparison_columns
 
 NOTICE = "<!-- Written by `make docs`. Edit the definitions in the code instead. -->"
 

@@ -8,18 +8,18 @@ from pathlib import Path
 import pytest
 import submitit  # noqa: F401  # It closes all log handlers when imported, and later one may hold pytest's stream.
 
+from bench_runner.cli import checkup
 from bench_runner.cli.main import main
-from bench_runner.launch import local
-from bench_runner.measure.subject import Subject
-from bench_runner.plan.planner import plan_sweep
+from bench_runner.comparing import live
+from bench_runner.config.planning.planner import plan_sweep
 from bench_runner.portable.usage_statistics import switch_off_usage_statistics
 from bench_runner.report.progress import Progress
+from bench_runner.run import local
+from bench_runner.run import sweep as sweeps
+from bench_runner.run.workers.factory import WorkerFactory
+from bench_runner.run.workers.pool import WorkerPool
 from bench_runner.store.rows import sweep_rows
 from bench_runner.store.store import Store
-from bench_runner.supervisor.pool import WorkerPool
-from bench_runner.workflows import doctor as checkup
-from bench_runner.workflows import live
-from bench_runner.workflows import sweep as sweeps
 from tests.cluster import started
 from tests.harness import QUICK, ROOT
 
@@ -85,13 +85,13 @@ def warm_server(pool, monkeypatch):
 def warm_compiler(pool, monkeypatch):
     """One compile cache for all measurements, where a test is not about a cold compile, which takes half a minute."""
     (shared := pool.scratch_dir / "inductor").mkdir(exist_ok=True)
-    begin = Subject.__init__
+    begin = WorkerFactory.__init__
 
     def with_shared_cache(subject, *arguments):
         begin(subject, *arguments)
         Path(subject.build["cache_dir"], "inductor").symlink_to(shared)
 
-    monkeypatch.setattr(Subject, "__init__", with_shared_cache)
+    monkeypatch.setattr(WorkerFactory, "__init__", with_shared_cache)
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(shared))
 
 

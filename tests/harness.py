@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from bench_runner.plan.planner import plan_sweep
+from bench_runner.config.planning.planner import plan_sweep
 
 ROOT = Path(__file__).parents[1]
 SHARED_DATA = ROOT.parent / "shared" / "data"

@@ -2,8 +2,8 @@
 
 import torch
 
-from bench_runner.models.checking.weights import own_generator, reveal
-from bench_runner.models.sources import build_model
+from bench_runner.models.sources.build import build_model
+from bench_runner.verify.checks.weights import own_generator, reveal
 from tests.harness import SHARED_DATA, config_of
 
 _MSST = {

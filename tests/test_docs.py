@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from bench_runner.cli.parsers import COMMANDS, parse
-from bench_runner.plan.planner import plan_sweep
+from bench_runner.config.planning.planner import plan_sweep
 from tests.harness import ROOT, write
 from tests.repository import commit, edit, git
 

@@ -11,12 +11,12 @@ import pytest
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
-from bench_runner import tree, units
-from bench_runner.plan.compose.keywords import spell
-from bench_runner.plan.experiment import Experiment
-from bench_runner.plan.signature import signature
-from bench_runner.specs.chunk import Chunk
-from bench_runner.specs.columns import COLUMNS
+from bench_runner.config.chunk import Chunk
+from bench_runner.config.compose.keywords import spell
+from bench_runner.config.experiment import Experiment
+from bench_runner.config.signature import signature
+from bench_runner.core import tree, units
+from bench_runner.core.columns import COLUMNS
 from bench_runner.store.parquet.collect import collect
 from bench_runner.store.parquet.foreign import read_rows
 from bench_runner.store.record import Record, Result, now

@@ -14,41 +14,41 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from bench_runner.backends.artifact_cache import ArtifactCache, name_for
+from bench_runner.backends.context import Context
+from bench_runner.backends.int8.in_torch import quantize_in_torch
+from bench_runner.backends.mode import Mode
+from bench_runner.backends.spec import Usage
 from bench_runner.benchmarks.input_guard import InputGuard
 from bench_runner.benchmarks.samples import SampleSource
 from bench_runner.benchmarks.verification_input import batch_from_file, batch_from_tensors, saved_tensors
 from bench_runner.config.config import Config
+from bench_runner.config.registry import BENCHMARKS, MODES
+from bench_runner.core.columns import Figures
+from bench_runner.core.targets import is_saved_file
 from bench_runner.devices import ranks
 from bench_runner.devices.device import Device
+from bench_runner.devices.spec import kind_of
 from bench_runner.devices.switches import describe_changes, read_switches
 from bench_runner.devices.threads import set_threads
-from bench_runner.exporting.shelf import Shelf, name_for
-from bench_runner.files.targets import is_saved_file
-from bench_runner.models.checking.awkward import awkward_inputs
-from bench_runner.models.checking.dropout_calls import DropoutCalls, ListingDropout
-from bench_runner.models.checking.randomness import DRAWS, summary_of
-from bench_runner.models.checking.transcript import Transcript
 from bench_runner.models.examples.binding import with_example
-from bench_runner.models.examples.draws import Draws
-from bench_runner.models.examples.source import Asked, Use
+from bench_runner.models.examples.draws import InputSampler
+from bench_runner.models.examples.source import InputRequest, Use
 from bench_runner.models.mapped_weights import unmap_weights
 from bench_runner.models.model import Dropout, Model, describe_weights, disable_dropout, materialise_lazy_layers
 from bench_runner.models.objective import needs_target, target_in_advance
 from bench_runner.models.precision import cast_input, cast_weights, prove_precision, with_autocast
-from bench_runner.models.sources import build_model
+from bench_runner.models.sources.build import build_model
+from bench_runner.models.spec import MODELS_OWN_LOSS
 from bench_runner.models.state import seed_everything, state_kept
-from bench_runner.modes.context import Context
-from bench_runner.modes.int8.in_torch import quantize_in_torch
-from bench_runner.modes.mode import Mode
 from bench_runner.portable.layout import input_to_channels_last, weights_to_channels_last
 from bench_runner.portable.padding import pad_as_eager
-from bench_runner.protocol import OTHER_TORCH_SEED, Samples, SampleSet, Workload
-from bench_runner.specs.columns import ByColumn
-from bench_runner.specs.devices import kind_of
-from bench_runner.specs.models import MODELS_OWN_LOSS
-from bench_runner.specs.modes import Usage
-from bench_runner.specs.registry import BENCHMARKS, MODES
+from bench_runner.protocol import OTHER_TORCH_SEED, Samples, SampleSet, WorkSizes
 from bench_runner.status import DataError, Unsupported
+from bench_runner.verify.checks.awkward_inputs import awkward_inputs
+from bench_runner.verify.checks.dropout_calls import DropoutCalls, ListingDropout
+from bench_runner.verify.checks.randomness import DRAWS, summary_of
+from bench_runner.verify.checks.recorded_outputs import RecordedOutputs
 
 Preparation = Callable[[nn.Module], None]  # gives a module the weights to verify on, before it is cast
 # Calls to verify on. The first is on the input that the mode was built on and is not compared. By the last, every mode
@@ -109,8 +109,8 @@ class Benchmark(ABC):
         self.precision = config.optimize.precision_in_torch(config.precision)
         self._refuse_what_cannot_run()
         self.mode: Mode = MODES.implementation(config.optimize.mode)(config, device.torch_device.type)
-        self.facts: ByColumn = {"world_size": ranks.count()}  # those that are known before any step
-        self.workload = Workload(items=1, work=1, round=1)
+        self.facts: Figures = {"world_size": ranks.count()}  # those that are known before any step
+        self.workload = WorkSizes(items=1, work=1, round=1)
         self.warnings: list[str] = []
         self.wrap_s = 0.0
         # Whether a guard may raise for an awkward input. An export then runs the original, but not in training.
@@ -196,7 +196,7 @@ class Benchmark(ABC):
     def _with_example(self, model: Model) -> Model:
         chunk = self.config.chunk_of(self.name)
         sides = model.sides(model.chunk_or_own(chunk, self.training))
-        asked = Asked(self.batch_size, sides, self.use, self.config.seed + ranks.own())
+        asked = InputRequest(self.batch_size, sides, self.use, self.config.seed + ranks.own())
         model = with_example(model, asked, self.runs_own_step)
         assert model.draws is not None
         self.warnings += model.draws.warnings
@@ -263,7 +263,7 @@ class Benchmark(ABC):
         takes_one = self.config.model.loss == MODELS_OWN_LOSS and (self.training or needs_target(model))
         return takes_one and not model.draws
 
-    def _target_in(self, draws: Draws) -> Tensor | None:
+    def _target_in(self, draws: InputSampler) -> Tensor | None:
         """Among the parts of the example that the model does not take."""
         config = self.config.model
         target = draws.target if self.training and config.loss != MODELS_OWN_LOSS else None
@@ -353,8 +353,8 @@ class Benchmark(ABC):
         config, cache_dir = self.config, self._setup.cache_dir
         return Context(
             self.device,
-            Shelf(self._setup.exports_dir or cache_dir / "exports", str(cache_dir)),
-            Shelf(cache_dir / "shelf", str(cache_dir)),
+            ArtifactCache(self._setup.exports_dir or cache_dir / "exports", str(cache_dir)),
+            ArtifactCache(cache_dir / "shelf", str(cache_dir)),
             name_for(config.model, self.facts.get("source_files"), config.snapshot, config.workdir, config.seed),
             self.samples.model.output_key,
             self._calibration,
@@ -422,7 +422,7 @@ class Benchmark(ABC):
         """Those that count as the inputs in a breakdown of the memory."""
         return getattr(self, "inputs", ())
 
-    def memory_figures(self) -> ByColumn:
+    def memory_figures(self) -> Figures:
         """Columns that go with the peak."""
         return {}
 
@@ -437,7 +437,7 @@ class Benchmark(ABC):
         """Running totals, by column. What is recorded is their growth during the timed steps."""
         return self.mode.counters()
 
-    def figures(self) -> ByColumn:
+    def figures(self) -> Figures:
         """Columns that are known after the last step."""
         return self.mode.figures()
 
@@ -445,12 +445,12 @@ class Benchmark(ABC):
         """When verifying: the output of each program that was optimized."""
         return [forward(*(x.clone() for x in inputs)) for forward, inputs in self._programs]
 
-    def record(self, seed: int) -> Transcript:
+    def record(self, seed: int) -> RecordedOutputs:
         """When verifying: what consecutive calls give. `seed` is for the random numbers that the model draws."""
-        record = Transcript(is_fp16="fp16" in (self.config.precision.autocast, self.config.precision.weights))
+        record = RecordedOutputs(is_fp16="fp16" in (self.config.precision.autocast, self.config.precision.weights))
         for call in self.calls_to_verify():
             before = self._seeded(seed, call)
-            self.record_call(call, record if call else Transcript(), partial(self._seeded, seed, call))
+            self.record_call(call, record if call else RecordedOutputs(), partial(self._seeded, seed, call))
             record.draws_random_numbers |= not torch.equal(before, self.device.random_state())
         record.has_dropout = self._dropout.was_on
         return record
@@ -471,9 +471,9 @@ class Benchmark(ABC):
             return awkward_inputs(inputs, None)
         return awkward_inputs(inputs, 4.0 if is_rounded else 100.0)
 
-    def record_on(self, inputs: tuple[Tensor, ...], seed: int) -> Transcript:
+    def record_on(self, inputs: tuple[Tensor, ...], seed: int) -> RecordedOutputs:
         """When verifying: what one further call gives on that input."""
-        record, self._awkward = Transcript(), tuple(map(self.place, inputs))
+        record, self._awkward = RecordedOutputs(), tuple(map(self.place, inputs))
         try:
             self._seeded(seed, VERIFIED_CALLS)
             self.record_call(VERIFIED_CALLS - 1, record, partial(self._seeded, seed, VERIFIED_CALLS))
@@ -481,10 +481,10 @@ class Benchmark(ABC):
             self._awkward = None
         return record
 
-    def record_draws(self) -> Transcript:
+    def record_draws(self) -> RecordedOutputs:
         """When verifying with dropout on: what calls on one input give with other seeds."""
 
-        def begin(draw: int, record: Transcript) -> None:
+        def begin(draw: int, record: RecordedOutputs) -> None:
             """fp16 takes a step again, until its loss scale has settled."""
             self._seeded(0, draw)
             for place, generator in enumerate(self._generators):
@@ -492,9 +492,9 @@ class Benchmark(ABC):
             if is_eager:
                 record.dropout_calls = listing.found = DropoutCalls()
 
-        def draws() -> Iterator[Transcript]:
+        def draws() -> Iterator[RecordedOutputs]:
             for draw in range(DRAWS + 1):
-                begin(draw, record := Transcript())
+                begin(draw, record := RecordedOutputs())
                 with listing if is_eager else nullcontext():
                     self.record_call(VERIFIED_CALLS - 1, record, partial(begin, draw, record))
                 yield record
@@ -505,7 +505,7 @@ class Benchmark(ABC):
     def calls_to_verify(self) -> Iterable[int]:
         return range(len(self._held_out) + 1 if self._held_out else VERIFIED_CALLS)
 
-    def record_call(self, call: int, record: Transcript, reseed: Callable[[], None]) -> None:
+    def record_call(self, call: int, record: RecordedOutputs, reseed: Callable[[], None]) -> None:
         raise NotImplementedError(f"{type(self).__name__} needs record_call, or `verifies = False` in its spec.")
 
     @abstractmethod

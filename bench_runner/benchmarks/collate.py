@@ -5,14 +5,14 @@ from itertools import islice
 from torch.utils.data import IterableDataset
 
 from bench_runner.benchmarks.benchmark import Setup
-from bench_runner.benchmarks.loader import Loading
+from bench_runner.benchmarks.loader import LoaderBenchmark
+from bench_runner.core.columns import Figures
 from bench_runner.data.batches import IndexedBatches
 from bench_runner.data.items import Items
-from bench_runner.specs.columns import ByColumn
 from bench_runner.status import Unsupported
 
 
-class Collating(Loading):
+class CollateBenchmark(LoaderBenchmark):
     """Timed: turning one batch of loaded items into a model's input, with no workers.
 
     - collate: the function itself
@@ -46,5 +46,5 @@ class Collating(Loading):
     def settle(self) -> None:
         pass
 
-    def figures(self) -> ByColumn:
+    def figures(self) -> Figures:
         return {}

@@ -10,17 +10,17 @@ from torch import Tensor
 
 from bench_runner.benchmarks.benchmark import Benchmark
 from bench_runner.benchmarks.verification_input import preprocessing_for
+from bench_runner.config.listing import takes_dotted
+from bench_runner.core.columns import Figures
 from bench_runner.data import prefetcher
 from bench_runner.data.batches import Batch
 from bench_runner.data.contents import tensors_of
 from bench_runner.data.image_file import Normaliser
 from bench_runner.data.items import Wanted
 from bench_runner.data.loader import Loader
-from bench_runner.files.listing import takes_dotted
 from bench_runner.models.model import Model
+from bench_runner.models.preprocessing import Preprocessing
 from bench_runner.models.source_files import newly_imported_sources
-from bench_runner.specs.columns import ByColumn
-from bench_runner.specs.preprocessing import Preprocessing
 
 
 def wanted_by(benchmark: Benchmark, model: Model, example: tuple[Tensor, ...], is_training: bool) -> Wanted:
@@ -103,7 +103,7 @@ class Feed:
         """Normalises 8-bit images, on the device."""
         return self._normalise(x) if x.dtype == torch.uint8 and x.dim() == 4 and self._takes_floats else x
 
-    def figures(self) -> ByColumn:
+    def figures(self) -> Figures:
         stages = ("read", "transform", "collate")
         workers = [
             {"worker": worker, "batches": sums["batches"], "items": sums["items"]}

@@ -7,18 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from bench_runner.backends.compile.mode import CompileMode
+from bench_runner.backends.int8.in_torch import quantize_in_torch
 from bench_runner.benchmarks.benchmark import Benchmark, Setup
 from bench_runner.benchmarks.entry_points import Unchanged, redirect
-from bench_runner.models.checking.transcript import Transcript
+from bench_runner.benchmarks.spec import GenerateSpec
 from bench_runner.models.examples.source import Use
 from bench_runner.models.precision import prove_precision, with_autocast
-from bench_runner.modes.compile import CompileMode
-from bench_runner.modes.int8.in_torch import quantize_in_torch
 from bench_runner.portable.arguments import CallForm
 from bench_runner.portable.compiling import begin_step
 from bench_runner.portable.outputs import holds_no_numbers
-from bench_runner.specs.benchmarks import GenerateSpec
 from bench_runner.status import Unsupported
+from bench_runner.verify.checks.recorded_outputs import RecordedOutputs
 
 Watcher = Callable[[Tensor, Tensor], Tensor]  # a logits processor: from the tokens so far and the scores, the scores
 
@@ -63,7 +63,7 @@ class Generating(nn.Module):
         return torch.stack(logits, 1)
 
 
-class Generation(Benchmark):
+class GenerateBenchmark(Benchmark):
     """Timed: one call of the model's `generate`, from a prompt that is on the device, and the wait for the device.
 
     Each token is marked on the device's own timeline when its scores are ready.
@@ -147,7 +147,7 @@ class Generation(Benchmark):
         between = self.device.between
         return {"first_token": between(start, first), "next_token": between(first, further[-1]) / len(further)}
 
-    def record_call(self, call: int, record: Transcript, reseed: Callable[[], None]) -> None:
+    def record_call(self, call: int, record: RecordedOutputs, reseed: Callable[[], None]) -> None:
         record.add_output({"logits": self._forced(*self.inputs_of_call(call))}, None)
 
     def problem(self) -> str | None:

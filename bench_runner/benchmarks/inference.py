@@ -5,9 +5,9 @@ from typing import Any
 
 from bench_runner.benchmarks.benchmark import Benchmark, Setup
 from bench_runner.benchmarks.input_guard import InputGuard
-from bench_runner.models.checking.transcript import Transcript
+from bench_runner.core.columns import Figures
 from bench_runner.portable.outputs import holds_no_numbers, is_finite, tensors_in
-from bench_runner.specs.columns import ByColumn
+from bench_runner.verify.checks.recorded_outputs import RecordedOutputs
 
 
 class Inference(Benchmark):
@@ -35,14 +35,14 @@ class Inference(Benchmark):
     def release(self) -> None:
         self.output = None
 
-    def figures(self) -> ByColumn:
+    def figures(self) -> Figures:
         shapes = [list(tensor.shape) if not tensor.is_nested else None for tensor in tensors_in(self.output)]
         return super().figures() | {
             "output_shape": shapes[0] if len(shapes) == 1 else shapes,
             "output_has_infinity": not is_finite(self.output) and not self.problem(),
         }
 
-    def record_call(self, call: int, record: Transcript, reseed: Callable[[], None]) -> None:
+    def record_call(self, call: int, record: RecordedOutputs, reseed: Callable[[], None]) -> None:
         record.add_output(self.forward(*self.inputs_of_call(call)), self.output_key)
 
     def problem(self) -> str | None:

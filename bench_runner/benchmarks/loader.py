@@ -2,11 +2,11 @@
 
 from bench_runner.benchmarks.benchmark import Benchmark, Setup
 from bench_runner.benchmarks.feed import Feed, wanted_by
+from bench_runner.core.columns import Figures
 from bench_runner.data.contents import tensors_of
-from bench_runner.specs.columns import ByColumn
 
 
-class Loading(Benchmark):
+class LoaderBenchmark(Benchmark):
     """Timed: the wait for the next training batch, when nothing else is done with the batches.
 
     They stay in host memory, unless the prefetcher takes them to the device. The model only says what shape they have.
@@ -37,7 +37,7 @@ class Loading(Benchmark):
     def counters(self) -> dict[str, int]:
         return {"items": self._items}
 
-    def figures(self) -> ByColumn:
+    def figures(self) -> Figures:
         figures = self.feed.figures()
         self.feed.stop()
         return figures | {

@@ -14,11 +14,12 @@ from torch.optim import Optimizer
 from bench_runner.benchmarks.benchmark import Benchmark, BringsOwnStep, Setup
 from bench_runner.benchmarks.entry_points import Unchanged, called_from_outside, redirect
 from bench_runner.benchmarks.input_guard import InputGuard
+from bench_runner.benchmarks.spec import TrainSpec
 from bench_runner.benchmarks.step_settings import apply_step_settings
 from bench_runner.benchmarks.step_watch import StepWatch
 from bench_runner.benchmarks.train import Train
+from bench_runner.core.columns import Figures
 from bench_runner.devices import ranks
-from bench_runner.models.checking.transcript import Transcript, on_host
 from bench_runner.models.lightning_step import LightningStep, is_lightning
 from bench_runner.models.model import Model, describe_weights
 from bench_runner.models.own_step import users_step
@@ -27,9 +28,8 @@ from bench_runner.models.state import state_kept
 from bench_runner.models.updater import make_optimizer
 from bench_runner.portable.compiling import begin_step
 from bench_runner.portable.outputs import map_tensors, named_values
-from bench_runner.specs.benchmarks import TrainSpec
-from bench_runner.specs.columns import ByColumn
 from bench_runner.status import Unsupported
+from bench_runner.verify.checks.recorded_outputs import RecordedOutputs, on_host
 
 _MOST_SKIPPED = 40  # steps, while fp16's loss scale comes down
 
@@ -206,10 +206,10 @@ class OwnTraining(Benchmark):
     def counters(self) -> dict[str, int]:
         return super().counters() | ({"skipped_steps": self._skipped} if self._scaler.is_enabled() else {})
 
-    def figures(self) -> ByColumn:
+    def figures(self) -> Figures:
         return super().figures() | {"loss_scale": self._scale if self._scaler.is_enabled() else None}
 
-    def record_call(self, call: int, record: Transcript, reseed: Callable[[], None]) -> None:
+    def record_call(self, call: int, record: RecordedOutputs, reseed: Callable[[], None]) -> None:
         module = self.model.module
         names = {weight: name for name, weight in module.named_parameters()}
         stepped: dict[str, Tensor] = {}

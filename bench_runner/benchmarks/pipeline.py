@@ -11,15 +11,15 @@ from torch import Tensor, nn
 from bench_runner.benchmarks.benchmark import Benchmark, Setup
 from bench_runner.benchmarks.feed import Feed, wanted_by
 from bench_runner.benchmarks.input_guard import InputGuard
+from bench_runner.benchmarks.spec import PipelineSpec
 from bench_runner.benchmarks.train import Marks, Train
-from bench_runner.data.augment import augment
-from bench_runner.data.sets.stems import Stems, targets_of
+from bench_runner.core.columns import Figures
 from bench_runner.devices import ranks
 from bench_runner.models.size_penalty import SizePenalty
+from bench_runner.models.spec import MODELS_OWN_LOSS
 from bench_runner.protocol import Samples
-from bench_runner.specs.benchmarks import PipelineSpec
-from bench_runner.specs.columns import ByColumn
-from bench_runner.specs.models import MODELS_OWN_LOSS
+from bench_runner.separation.augment import augment
+from bench_runner.separation.stems import Stems, targets_of
 from bench_runner.status import DataError, Unsupported
 
 STAGES = ("data_wait", "transfer", "augment", "forward", "backward", "optimizer")
@@ -182,7 +182,7 @@ class Pipeline(Train):
     def counters(self) -> dict[str, int]:
         return super().counters() | {"items": self._items}
 
-    def figures(self) -> ByColumn:
+    def figures(self) -> Figures:
         norm = self.updater.last_norm
         values = {"first_loss": self._first_losses[0], "loss": fmean(self._losses), "gradient_norm": norm}
         figures = {name: value for name, value in values.items() if value is not None and math.isfinite(value)}

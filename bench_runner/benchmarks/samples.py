@@ -12,26 +12,26 @@ import torch
 from torch import Tensor
 from torch.utils.data import IterableDataset, default_collate
 
-from bench_runner import tree
 from bench_runner.benchmarks.verification_input import preprocessing_for, saved_tensors
 from bench_runner.config.config import EXAMPLE, NOISE, Config
+from bench_runner.config.listing import takes_dotted
+from bench_runner.core import tree
+from bench_runner.core.targets import is_saved_file
 from bench_runner.data.batches import IndexedBatches
 from bench_runner.data.contents import tensors_of
 from bench_runner.data.image_file import Normaliser, pixels_of
 from bench_runner.data.items import Items, Wanted
 from bench_runner.data.sets import build_data
-from bench_runner.data.sets.stems import Stems
-from bench_runner.files import crops
-from bench_runner.files.listing import takes_dotted
-from bench_runner.files.pictures import decode
-from bench_runner.files.targets import is_saved_file
+from bench_runner.data.spec import StemsData
+from bench_runner.models import crops
 from bench_runner.models.examples.resizing import items_of
 from bench_runner.models.model import Model
+from bench_runner.models.pictures import decode
+from bench_runner.models.preprocessing import Preprocessing
 from bench_runner.models.user_code import import_target
 from bench_runner.portable.audio_file import read_audio
 from bench_runner.protocol import SampleSet
-from bench_runner.specs.data import StemsData
-from bench_runner.specs.preprocessing import Preprocessing
+from bench_runner.separation.stems import Stems
 from bench_runner.status import DataError
 
 Purpose = Literal["calibration"] | SampleSet

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from bench_runner.backends.compile.mode import CompileMode
 from bench_runner.benchmarks.benchmark import Benchmark
-from bench_runner.models.checking.transcript import on_host
+from bench_runner.benchmarks.spec import TrainSpec
 from bench_runner.models.model import Model
-from bench_runner.modes.compile import CompileMode
 from bench_runner.portable.checkpointing import checkpoint_blocks
 from bench_runner.portable.outputs import named_values
-from bench_runner.specs.benchmarks import TrainSpec
 from bench_runner.status import OTHER_STATISTICS, Unsupported
+from bench_runner.verify.checks.recorded_outputs import on_host
 
 Piece = tuple[int, dict[str, Tensor]]  # its items, and the outputs that they gave
 

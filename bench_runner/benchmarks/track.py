@@ -10,17 +10,17 @@ import torch
 from torch import Tensor
 
 from bench_runner.benchmarks.benchmark import VERIFIED_CALLS, Benchmark, Setup
+from bench_runner.benchmarks.spec import TrackSpec
 from bench_runner.benchmarks.track_passes import TrackPasses, channels_of, track_length
+from bench_runner.config.chunk import Chunk
 from bench_runner.config.config import NOISE
-from bench_runner.models.checking.transcript import Transcript
+from bench_runner.core.columns import Figures
 from bench_runner.models.model import Model
 from bench_runner.models.tasks import AUDIO_LEVEL
 from bench_runner.portable.audio_file import BLOCK, read_blocks
 from bench_runner.portable.separator import host_zeros, separate, stream
 from bench_runner.portable.streams import StemFiles
-from bench_runner.specs.benchmarks import TrackSpec
-from bench_runner.specs.chunk import Chunk
-from bench_runner.specs.columns import ByColumn
+from bench_runner.verify.checks.recorded_outputs import RecordedOutputs
 
 _HELD_OUT_S = 40
 _CALLS_BY_STAGE: dict[str | None, int] = {"screen": 1, "confirm": 2}  # A separator's call takes seconds.
@@ -28,7 +28,7 @@ _KEPT_ON_DISK = 2**22  # samples of each stem, after which its file starts over
 _REPORT_EVERY_S = 2.0
 
 
-class Separating(Benchmark):
+class TrackBenchmark(Benchmark):
     """Timed: separating one track that is in host memory into stems that are in host memory.
 
     That is cutting the chunks, copying them to the device, the model, copying back, and the cross-fade,
@@ -121,12 +121,12 @@ class Separating(Benchmark):
     def release(self) -> None:
         self.output = None
 
-    def memory_figures(self) -> ByColumn:
+    def memory_figures(self) -> Figures:
         if self.output is None:
             return {}
         return {"track_memory_bytes": 4 * self._whole * (self._channels + math.prod(self.output.shape[:-1]))}
 
-    def figures(self) -> ByColumn:
+    def figures(self) -> Figures:
         return super().figures() | {"output_shape": self._shape if self.output is None else list(self.output.shape)}
 
     def calls_to_verify(self) -> Iterator[int]:
@@ -134,7 +134,7 @@ class Separating(Benchmark):
         wanted = _CALLS_BY_STAGE.get(self.config.verify.stage, VERIFIED_CALLS)
         return takewhile(lambda _: self.passes.calls < wanted, range(1, VERIFIED_CALLS + 1))
 
-    def record_call(self, call: int, record: Transcript, reseed: Callable[[], None]) -> None:
+    def record_call(self, call: int, record: RecordedOutputs, reseed: Callable[[], None]) -> None:
         mix = self.mix if call == 1 else self.mix.roll(call * self.mix.shape[-1] // (VERIFIED_CALLS + 1), -1)
         if self.options.stream:
             record.add_output(

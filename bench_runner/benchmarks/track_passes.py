@@ -6,13 +6,13 @@ from collections.abc import Callable
 from torch import Tensor
 
 from bench_runner.benchmarks.benchmark import Benchmark
+from bench_runner.benchmarks.spec import MOST_SHIFT_S, SeparationSpec, TrackSpec
+from bench_runner.config.chunk import Chunk
 from bench_runner.models.model import Model
 from bench_runner.models.precision import with_autocast
 from bench_runner.portable.audio_file import length_of
 from bench_runner.portable.outputs import main_output
 from bench_runner.portable.separator import Chunking, Passes, separate
-from bench_runner.specs.benchmarks import MOST_SHIFT_S, SeparationSpec, TrackSpec
-from bench_runner.specs.chunk import Chunk
 from bench_runner.status import Unsupported
 
 

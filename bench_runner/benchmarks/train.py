@@ -11,19 +11,19 @@ from torch.nn.parallel import DistributedDataParallel
 
 from bench_runner.benchmarks.benchmark import Benchmark, Setup
 from bench_runner.benchmarks.input_guard import InputGuard
+from bench_runner.benchmarks.spec import TrainSpec
 from bench_runner.benchmarks.step_settings import Piece, apply_step_settings, joined, piece_of
 from bench_runner.config.baseline import reference_of
+from bench_runner.core.columns import Figures
 from bench_runner.devices import ranks
-from bench_runner.models.checking.transcript import Transcript, on_host
 from bench_runner.models.lightning_step import is_lightning
 from bench_runner.models.objective import Objective, numbered
 from bench_runner.models.state import save_state
 from bench_runner.models.updater import Updater, compare_updates
 from bench_runner.portable.accumulation import pieces_of
 from bench_runner.protocol import Samples
-from bench_runner.specs.benchmarks import TrainSpec
-from bench_runner.specs.columns import ByColumn
 from bench_runner.status import Unsupported
+from bench_runner.verify.checks.recorded_outputs import RecordedOutputs, on_host
 
 Marks = list[tuple[str, Any]]  # each with the stage that ends there
 
@@ -144,7 +144,7 @@ class Train(Benchmark):
         skipped = self.updater.skipped_steps
         return super().counters() | ({} if skipped is None else {"skipped_steps": skipped})
 
-    def figures(self) -> ByColumn:
+    def figures(self) -> Figures:
         return super().figures() | {"loss_scale": self.updater.loss_scale}
 
     def after_first_step(self) -> None:
@@ -161,7 +161,7 @@ class Train(Benchmark):
                 "so the step leaves out their backward pass and update. Check model.output and model.loss."
             )
 
-    def record_call(self, call: int, record: Transcript, reseed: Callable[[], None]) -> None:
+    def record_call(self, call: int, record: RecordedOutputs, reseed: Callable[[], None]) -> None:
         module, restore, outputs = self.model.module, save_state(self.model.module), list[Piece]()
 
         def forward(*inputs: Tensor) -> Any:

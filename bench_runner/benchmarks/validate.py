@@ -13,17 +13,17 @@ from torch.utils._pytree import tree_map_only
 
 from bench_runner.benchmarks.benchmark import Benchmark, Setup
 from bench_runner.benchmarks.feed import Feed, wanted_by
+from bench_runner.benchmarks.scores import overlap_counts, sdr_db
+from bench_runner.benchmarks.spec import ValidateSpec
 from bench_runner.benchmarks.track_passes import TrackPasses
-from bench_runner.data.sets.stems import Stems, Track, targets_of
+from bench_runner.core.columns import Figures
 from bench_runner.devices import ranks
 from bench_runner.models.objective import Objective, needs_target
-from bench_runner.models.quality import overlap_counts, sdr_db
+from bench_runner.models.spec import MODELS_OWN_LOSS
 from bench_runner.models.tasks import IGNORED_LABEL
 from bench_runner.portable.outputs import main_output
 from bench_runner.protocol import Samples
-from bench_runner.specs.benchmarks import ValidateSpec
-from bench_runner.specs.columns import ByColumn
-from bench_runner.specs.models import MODELS_OWN_LOSS
+from bench_runner.separation.stems import Stems, Track, targets_of
 from bench_runner.status import DataError, Unsupported
 
 
@@ -87,7 +87,7 @@ class Validation(Benchmark):
     def recent_loss(self) -> float | None:
         return self._sums["loss"] / self._sums["loss_weight"] if self._sums["loss_weight"] else None
 
-    def figures(self) -> ByColumn:
+    def figures(self) -> Figures:
         return super().figures() | {"tally": self.tally | self._sums}
 
     def problem(self) -> str | None:

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from bench_runner.data.image_file import read_image
+from bench_runner.data.spec import DataSpec
 from bench_runner.models.examples.resizing import items_of, jittered, with_items
 from bench_runner.models.examples.saved import read_example
 from bench_runner.models.model import Model
+from bench_runner.models.preprocessing import Preprocessing
 from bench_runner.portable.arguments import tensors_within
 from bench_runner.portable.audio_file import read_audio
-from bench_runner.specs.data import DataSpec
-from bench_runner.specs.preprocessing import Preprocessing
 from bench_runner.status import DataError
 
 

@@ -3,18 +3,18 @@
 import sys
 from collections.abc import Callable, Sequence
 
-from bench_runner import units
-from bench_runner.launch.interrupts import signals_interrupt
-from bench_runner.launch.slurm import follow
+from bench_runner.core import units
 from bench_runner.report.console import make_console, say
 from bench_runner.report.jobs import describe_queue, explain_endings
 from bench_runner.report.progress import Progress
 from bench_runner.report.text import printable, store_option
+from bench_runner.run.interrupts import signals_interrupt
+from bench_runner.run.slurm import follow
+from bench_runner.run.sweep import Outcome
+from bench_runner.store import scheduler
 from bench_runner.store.store import Store
 from bench_runner.store.submission import Activity, JobState, Submission
 from bench_runner.store.sweep import Sweep
-from bench_runner.system import scheduler
-from bench_runner.workflows.sweep import Outcome
 
 
 def say_how_to_follow(store: Store, sweep: Sweep) -> None:

@@ -8,17 +8,17 @@ from functools import partial
 from bench_runner.cli import attach
 from bench_runner.cli.compare import terms_of
 from bench_runner.cli.upkeep import refresh_comparisons, warn_of_damage
-from bench_runner.launch.launcher import JobCommand
-from bench_runner.plan.compose.composer import Composer
+from bench_runner.comparing.bisect import bisect, plan_bisect
+from bench_runner.comparing.compare import LiveComparison
+from bench_runner.comparing.sides import GATE_BUDGET_S
+from bench_runner.config.compose.composer import Composer
+from bench_runner.core.tree import Tree
+from bench_runner.devices.spec import kind_of
 from bench_runner.report.bisection import print_bisection
 from bench_runner.report.console import make_console
 from bench_runner.report.progress import Progress
-from bench_runner.specs.devices import kind_of
+from bench_runner.run.launcher import JobCommand
 from bench_runner.store.store import Store
-from bench_runner.tree import Tree
-from bench_runner.workflows.bisect import bisect, plan_bisect
-from bench_runner.workflows.compare import LiveComparison
-from bench_runner.workflows.parties import GATE_BUDGET_S
 
 
 def run(arguments: Namespace) -> int:

@@ -6,15 +6,16 @@ from collections.abc import Sequence
 from operator import itemgetter
 from pathlib import Path
 
-from bench_runner import units
 from bench_runner.cli.upkeep import warn_of_damage
-from bench_runner.errors import BenchError, UsageError
+from bench_runner.core import units
+from bench_runner.core.errors import BenchError, UsageError
+from bench_runner.core.row import Row
 from bench_runner.report.console import Field, failure_note, make_console, print_table, say
 from bench_runner.report.jobs import describe_queue, lost_jobs
 from bench_runner.report.text import describe_counts, printable, short_path, store_option
 from bench_runner.status import Status, is_failure
 from bench_runner.store.record import RunId
-from bench_runner.store.rows import Row, sweep_rows
+from bench_runner.store.rows import sweep_rows
 from bench_runner.store.store import Store
 from bench_runner.store.submission import Activity, submissions_of
 from bench_runner.store.sweep import Sweep

@@ -6,28 +6,28 @@ from argparse import Namespace
 from functools import partial
 from types import SimpleNamespace
 
-from bench_runner.analysis.comparison import Comparison, Gate
 from bench_runner.cli import attach
 from bench_runner.cli.upkeep import refresh_comparisons, warn_of_damage
-from bench_runner.errors import UsageError
-from bench_runner.launch.launcher import JobCommand
-from bench_runner.plan.compose.composer import Composer
+from bench_runner.comparing.compare import LiveComparison, budget_for, compare_as_stored
+from bench_runner.comparing.comparison import Comparison, Gate
+from bench_runner.comparing.sides import CompareOptions, Party
+from bench_runner.config.compose.composer import Composer
+from bench_runner.core.errors import UsageError
+from bench_runner.core.tree import Tree
+from bench_runner.devices.spec import kind_of
 from bench_runner.report.comment import write_comment
 from bench_runner.report.comparisons import print_comparisons, print_gate
 from bench_runner.report.console import make_console, say
 from bench_runner.report.progress import Progress
-from bench_runner.specs.devices import kind_of
+from bench_runner.run.launcher import JobCommand
 from bench_runner.store.store import Store
-from bench_runner.tree import Tree
-from bench_runner.workflows.compare import LiveComparison, budget_for, compare_as_stored
-from bench_runner.workflows.parties import Party, Terms
 
 _EXIT_CODES = {"passed": 0, "failed": 1, "undecided": 3}
 
 
-def terms_of(arguments: Namespace, budget_s: float) -> Terms:
+def terms_of(arguments: Namespace, budget_s: float) -> CompareOptions:
     overrides = [line for line in arguments.overrides if not line.lstrip("+").startswith("output_dir=")]
-    return Terms(overrides, arguments.trust, arguments.import_from, arguments.carry, budget_s)
+    return CompareOptions(overrides, arguments.trust, arguments.import_from, arguments.carry, budget_s)
 
 
 def run(arguments: Namespace) -> int:

@@ -3,9 +3,9 @@
 import sys
 from argparse import Namespace
 
+from bench_runner.cli.checkup import check_up
 from bench_runner.report.console import make_console, say
 from bench_runner.store.store import Store
-from bench_runner.workflows.doctor import check_up
 
 
 def run(arguments: Namespace) -> int:

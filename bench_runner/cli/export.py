@@ -5,13 +5,13 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from bench_runner.errors import UsageError
+from bench_runner.core.errors import UsageError
+from bench_runner.exporting.check import check
+from bench_runner.exporting.export import ExportOptions, export, row_to_export
 from bench_runner.report import claims
 from bench_runner.report.console import make_console
 from bench_runner.report.progress import Progress
 from bench_runner.store.store import Store
-from bench_runner.workflows.check import check
-from bench_runner.workflows.export import ExportOptions, export, row_to_export
 
 
 def run(arguments: Namespace) -> int:

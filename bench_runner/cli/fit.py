@@ -9,17 +9,17 @@ from pathlib import Path
 
 from bench_runner.cli import attach
 from bench_runner.cli.upkeep import refresh_parquet
-from bench_runner.launch.launcher import JobCommand
-from bench_runner.plan.compose.composer import Composer
-from bench_runner.plan.experiment import Experiment
+from bench_runner.config.compose.composer import Composer
+from bench_runner.config.experiment import Experiment
+from bench_runner.core.tree import Tree
+from bench_runner.memory.fit import Fit, fit_here, fit_in, plan_fit, submit_fit
 from bench_runner.report.console import make_console, say
 from bench_runner.report.predictions import print_fits
 from bench_runner.report.progress import Progress
+from bench_runner.run.launcher import JobCommand
+from bench_runner.run.sweep import device_kind_for
 from bench_runner.store.store import Store
 from bench_runner.store.sweep import Sweep
-from bench_runner.tree import Tree
-from bench_runner.workflows.fit import Fit, fit_here, fit_in, plan_fit, submit_fit
-from bench_runner.workflows.sweep import device_kind_for
 
 
 def run(arguments: Namespace) -> int:

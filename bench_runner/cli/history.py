@@ -4,15 +4,15 @@ import shlex
 import sys
 from argparse import Namespace
 
-from bench_runner.analysis.history import HISTORY_KEYS
 from bench_runner.cli.upkeep import warn_of_damage
+from bench_runner.comparing.history import history_of
+from bench_runner.comparing.versions import HISTORY_KEYS
 from bench_runner.report import exports
 from bench_runner.report.console import make_console, say
 from bench_runner.report.history import print_history, write_history
 from bench_runner.report.text import short_path
 from bench_runner.store.selection import name_and_file, reading
 from bench_runner.store.store import Store
-from bench_runner.workflows.history import history_of
 
 
 def run(arguments: Namespace) -> int:

@@ -6,13 +6,13 @@ from argparse import Namespace
 from dataclasses import asdict
 from pathlib import Path
 
-from bench_runner import units
 from bench_runner.cli.upkeep import refresh_comparisons, refresh_parquet, warn_of_damage
-from bench_runner.errors import UsageError
+from bench_runner.core import units
+from bench_runner.core.errors import UsageError
 from bench_runner.report.console import make_console, say
 from bench_runner.report.text import store_option
+from bench_runner.store.importing import import_file
 from bench_runner.store.store import Store
-from bench_runner.workflows.importing import import_file
 
 
 def run(arguments: Namespace) -> int:

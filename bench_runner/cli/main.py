@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from bench_runner.cli import streams
 from bench_runner.cli.parsers import COMMANDS, parse
-from bench_runner.errors import BenchError, UsageError
+from bench_runner.core.errors import BenchError, UsageError
 
 _ALLOCATIONS_PER_COLLECTION = 50_000  # Importing and planning make many objects, and few cycles to look for.
 

@@ -3,17 +3,17 @@
 import sys
 from argparse import Namespace
 
-from bench_runner import units
+from bench_runner.cli.sesa import plan_msst
 from bench_runner.cli.sweep import launch
-from bench_runner.errors import UsageError
-from bench_runner.files.msst_file import MsstAudio
-from bench_runner.plan.compose.composer import Composer
-from bench_runner.plan.compose.overrides import quoted
+from bench_runner.config.compose.composer import Composer
+from bench_runner.config.compose.overrides import quoted
+from bench_runner.core import units
+from bench_runner.core.errors import UsageError
+from bench_runner.core.row import Row
 from bench_runner.report.checks import print_checks
 from bench_runner.report.console import make_console, say
+from bench_runner.separation.msst.config_file import MsstAudio
 from bench_runner.status import Status
-from bench_runner.store.rows import Row
-from bench_runner.workflows.msst import plan_msst
 
 
 def run(arguments: Namespace) -> int:

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench_runner import __version__, units
-from bench_runner.analysis.drift import DEFAULT_DRIFT
+from bench_runner import __version__
+from bench_runner.comparing.drift import DEFAULT_DRIFT
 from bench_runner.config.output_dir import output_dir_of
-from bench_runner.errors import UsageError, nearest
+from bench_runner.core import units
+from bench_runner.core.errors import UsageError, nearest
 
 Parser = argparse.ArgumentParser
 

@@ -5,13 +5,13 @@ from argparse import Namespace
 
 from bench_runner.cli.sweep import launch
 from bench_runner.cli.upkeep import warn_of_damage
-from bench_runner.plan.compose.composer import Composer
-from bench_runner.plan.planner import Planner
+from bench_runner.config.compose.composer import Composer
+from bench_runner.config.planning.planner import Planner
+from bench_runner.core.row import Row
 from bench_runner.report.console import make_console
 from bench_runner.report.reproduction import print_reproduction
-from bench_runner.store.rows import Row
+from bench_runner.run.reproduce import find_originals, plan_replay
 from bench_runner.store.store import Store
-from bench_runner.workflows.reproduce import find_originals, plan_replay
 
 
 def run(arguments: Namespace) -> int:

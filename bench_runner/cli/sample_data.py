@@ -5,10 +5,10 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from bench_runner import extras
-from bench_runner.errors import UsageError, nearest
-from bench_runner.files.atomic import CannotWrite
-from bench_runner.workflows.sample_data import FORMATS
+from bench_runner.core import extras
+from bench_runner.core.atomic import CannotWrite
+from bench_runner.core.errors import UsageError, nearest
+from bench_runner.data.sample_data import FORMATS
 
 
 def run(arguments: Namespace) -> int:

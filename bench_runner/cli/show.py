@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from bench_runner.cli.browse import describe_progress
 from bench_runner.cli.upkeep import refresh_parquet, warn_of_damage
-from bench_runner.errors import UsageError
+from bench_runner.core.errors import UsageError
 from bench_runner.report import exports
 from bench_runner.report.console import make_console, print_table, say
 from bench_runner.report.fields import column_field

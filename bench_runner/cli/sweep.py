@@ -8,13 +8,14 @@ from dataclasses import replace
 
 import yaml
 
-from bench_runner import tree, units
 from bench_runner.cli import attach
 from bench_runner.cli.upkeep import refresh_parquet, warn_of_damage
-from bench_runner.errors import UsageError
-from bench_runner.plan.compose.composer import Composer
-from bench_runner.plan.experiment import Plan
-from bench_runner.plan.planner import Planner
+from bench_runner.config.compose.composer import Composer
+from bench_runner.config.experiment import Plan
+from bench_runner.config.planning.planner import Planner
+from bench_runner.core import tree, units
+from bench_runner.core.errors import UsageError
+from bench_runner.core.row import Row
 from bench_runner.report.console import make_console, say
 from bench_runner.report.jobs import describe_queue, lost_jobs
 from bench_runner.report.packing import print_packing
@@ -23,13 +24,13 @@ from bench_runner.report.progress import Progress
 from bench_runner.report.recommendation import print_advice
 from bench_runner.report.terminal import print_plan, print_results
 from bench_runner.report.text import describe_counts, short_path, store_option
+from bench_runner.run import sweep as sweeps
+from bench_runner.run.sweep import Outcome
 from bench_runner.status import Status, is_failure
-from bench_runner.store.rows import Row, sweep_rows
+from bench_runner.store.rows import sweep_rows
 from bench_runner.store.store import Store
 from bench_runner.store.submission import Activity, submissions_of
 from bench_runner.store.sweep import Sweep
-from bench_runner.workflows import sweep as sweeps
-from bench_runner.workflows.sweep import Outcome
 
 Epilogue = Callable[[list[Row]], None]
 
@@ -71,7 +72,7 @@ def _dry_run(store: Store, plan: Plan) -> None:
 
 def resume(arguments: Namespace) -> int:
     from bench_runner.cli import tune  # which an ordinary sweep need not wait for
-    from bench_runner.workflows.tune.stored import open_question
+    from bench_runner.tuning.stored import open_question
 
     store = Store(arguments.output_dir)
     sweep = store.find_sweep(arguments.reference)

@@ -7,25 +7,25 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
-from bench_runner.analysis.tuning import Limits
 from bench_runner.cli import attach
 from bench_runner.cli.upkeep import refresh_parquet
-from bench_runner.files.atomic import refuse_unusable
-from bench_runner.plan.compose.composer import Composer
+from bench_runner.config.compose.composer import Composer
+from bench_runner.core.atomic import refuse_unusable
+from bench_runner.core.tree import Tree
 from bench_runner.report import claims
 from bench_runner.report.console import make_console, say
 from bench_runner.report.progress import Progress
 from bench_runner.report.tuning import print_tuning
 from bench_runner.store.store import Store
 from bench_runner.store.sweep import Sweep
-from bench_runner.tree import Tree
-from bench_runner.workflows.tune.running import Share, Tuned, do_share, submit_tuning, tune_here, tune_in_job
-from bench_runner.workflows.tune.search import Search, Wishes
-from bench_runner.workflows.tune.stored import answer_of
+from bench_runner.tuning.options import Search, TuneOptions
+from bench_runner.tuning.search import Limits
+from bench_runner.tuning.stored import answer_of
+from bench_runner.tuning.tune import Share, Tuned, do_share, submit_tuning, tune_here, tune_in_job
 
 
 def run(arguments: Namespace) -> int:
-    wishes = Wishes(
+    wishes = TuneOptions(
         Limits(arguments.max_memory, arguments.max_latency),
         *(arguments.over, arguments.step, arguments.max_size),
         *(arguments.max_error, arguments.min_snr, arguments.min_agreement, arguments.budget),

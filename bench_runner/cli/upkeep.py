@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 
-from bench_runner.files.atomic import CannotWrite
+from bench_runner.core.atomic import CannotWrite
 from bench_runner.report.console import make_console, say
 from bench_runner.store.store import Store
 

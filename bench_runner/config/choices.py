@@ -4,13 +4,13 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ConfigDict, SerializeAsAny, ValidationError, ValidationInfo
 
-from bench_runner.errors import UsageError, nearest
-from bench_runner.specs.benchmarks import BenchmarkSpec
-from bench_runner.specs.data import DataSpec
-from bench_runner.specs.launchers import LauncherSpec
-from bench_runner.specs.models import ModelSpec
-from bench_runner.specs.modes import ModeSpec
-from bench_runner.specs.registry import BENCHMARKS, DATA, LAUNCHERS, MODELS, MODES, Registry
+from bench_runner.backends.spec import ModeSpec
+from bench_runner.benchmarks.spec import BenchmarkSpec
+from bench_runner.config.registry import BENCHMARKS, DATA, LAUNCHERS, MODELS, MODES, Registry
+from bench_runner.core.errors import UsageError, nearest
+from bench_runner.data.spec import DataSpec
+from bench_runner.models.spec import ModelSpec
+from bench_runner.run.spec import LauncherSpec
 
 STORED = {"stored": True}  # as a validation's context, for results that are only read
 

@@ -9,19 +9,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field
 
-from bench_runner import tree
+from bench_runner.benchmarks.spec import STEP_SETTINGS, TrainSpec
 from bench_runner.config.choices import ChosenData, ChosenLauncher, ChosenMode, ChosenModel, Suite
-from bench_runner.config.setting import SETTING, Baseline, Setting
-from bench_runner.files.targets import is_saved_file
-from bench_runner.limits import MAX_RANKS, MAX_TIMEOUT_S
-from bench_runner.protocol import SampleSet
-from bench_runner.specs.benchmarks import STEP_SETTINGS, TrainSpec
-from bench_runner.specs.chunk import Chunk
-from bench_runner.specs.devices import DeviceId
-from bench_runner.specs.precision import Precision
-from bench_runner.specs.registry import BENCHMARKS
-from bench_runner.specs.roles import Role
-from bench_runner.specs.section import (
+from bench_runner.config.chunk import Chunk
+from bench_runner.config.precision import Precision
+from bench_runner.config.registry import BENCHMARKS
+from bench_runner.config.roles import Role
+from bench_runner.config.section import (
     AutoCount,
     AutoThreads,
     AutoWhole,
@@ -34,8 +28,14 @@ from bench_runner.specs.section import (
     Whole,
     at_most,
 )
-from bench_runner.specs.spec import Spec
-from bench_runner.tree import Tree
+from bench_runner.config.setting import SETTING, Baseline, Setting
+from bench_runner.config.spec import Spec
+from bench_runner.core import tree
+from bench_runner.core.limits import MAX_RANKS, MAX_TIMEOUT_S
+from bench_runner.core.targets import is_saved_file
+from bench_runner.core.tree import Tree
+from bench_runner.devices.spec import DeviceId
+from bench_runner.protocol import SampleSet
 
 NOISE, EXAMPLE = "noise", "model.example"
 _SCREENING_SEEDS = 1000

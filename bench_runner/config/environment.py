@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from bench_runner.errors import UsageError
-from bench_runner.tree import Tree
+from bench_runner.core.errors import UsageError
+from bench_runner.core.tree import Tree
 
 PIN = "env."  # and the variable's name
 _REFERENCE = re.compile(r"\$\{oc\.env:(\w+)\}")

@@ -9,14 +9,14 @@ from typing import Annotated, Any, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from bench_runner import tree
 from bench_runner.config.config import Config
+from bench_runner.config.registry import REGISTRIES
+from bench_runner.config.roles import DerivedFrom, Role
+from bench_runner.config.section import Section
 from bench_runner.config.variants import with_its_original
-from bench_runner.files.targets import is_saved_file, names_code
-from bench_runner.specs.registry import REGISTRIES
-from bench_runner.specs.roles import DerivedFrom, Role
-from bench_runner.specs.section import Section
-from bench_runner.tree import Tree
+from bench_runner.core import tree
+from bench_runner.core.targets import is_saved_file, names_code
+from bench_runner.core.tree import Tree
 
 Fields = dict[str, FieldInfo]  # by dotted key
 

@@ -4,7 +4,7 @@ The last two are read off the settings, not off the YAML file that was chosen, s
 `precision=fp32 precision.autocast=bf16` is never shown as fp32.
 """
 
-from bench_runner.tree import Tree
+from bench_runner.core.tree import Tree
 
 
 def model_label(plain: Tree) -> str:

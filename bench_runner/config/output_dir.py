@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from bench_runner.errors import UsageError
+from bench_runner.core.errors import UsageError
 
 DEFAULT_OUTPUT_DIR = "outputs"
 

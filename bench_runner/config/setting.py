@@ -5,13 +5,13 @@ from typing import Annotated, Any, Self
 
 from pydantic import JsonValue
 
+from bench_runner.backends.spec import EagerSpec, ModeSpec
 from bench_runner.config.choices import STORED, ChosenMode
 from bench_runner.config.labels import optimize_label, precision_label
-from bench_runner.specs.modes import EagerSpec, ModeSpec
-from bench_runner.specs.precision import Precision
-from bench_runner.specs.roles import DerivedFrom, Role
-from bench_runner.specs.section import ChunkSize, Count, Section, Text
-from bench_runner.tree import Tree
+from bench_runner.config.precision import Precision
+from bench_runner.config.roles import DerivedFrom, Role
+from bench_runner.config.section import ChunkSize, Count, Section, Text
+from bench_runner.core.tree import Tree
 
 
 class Setting(Section):

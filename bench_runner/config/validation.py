@@ -6,12 +6,12 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from bench_runner import tree
 from bench_runner.config.choices import WithinBenchmark
 from bench_runner.config.config import Config
 from bench_runner.config.keys import is_free_form, keys_of, own_keys
-from bench_runner.errors import UsageError, nearest
-from bench_runner.tree import Tree
+from bench_runner.core import tree
+from bench_runner.core.errors import UsageError, nearest
+from bench_runner.core.tree import Tree
 
 
 def validate(plain: Tree, typed: Tree | None = None) -> Config:

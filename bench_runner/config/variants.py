@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from bench_runner import tree
-from bench_runner.specs.benchmarks import STEP_SETTINGS
-from bench_runner.tree import Tree
+from bench_runner.benchmarks.spec import STEP_SETTINGS
+from bench_runner.core import tree
+from bench_runner.core.tree import Tree
 
 _TRAINING = ("train", "pipeline")
 

@@ -11,14 +11,14 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import default_collate
 
+from bench_runner.config.listing import Listing
 from bench_runner.data.image_file import Normaliser, centre_view, pixels_of
 from bench_runner.data.items import Items, Wanted
 from bench_runner.data.left_out import left_out, of_kind
+from bench_runner.data.spec import FileData
 from bench_runner.data.splits import WHOLE, best_named, folders_of, is_usual_split, within_split
-from bench_runner.files import crops
-from bench_runner.files.listing import Listing
-from bench_runner.files.pictures import SUFFIXES
-from bench_runner.specs.data import FileData
+from bench_runner.models import crops
+from bench_runner.models.pictures import SUFFIXES
 from bench_runner.status import DataError
 
 _LEAST_AREA = 0.08  # as in ImageNet training

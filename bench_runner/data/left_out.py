@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from pathlib import PurePosixPath
 
-from bench_runner.files.listing import Listing
+from bench_runner.config.listing import Listing
 
 # Notes, labels and scripts, which nobody expects to be read as items.
 _NOTES = {"", ".txt", ".md", ".rst", ".pdf", ".html", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml", ".yml"}

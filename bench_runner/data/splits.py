@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 
-from bench_runner.errors import nearest
+from bench_runner.core.errors import nearest
 from bench_runner.status import DataError
 
 WHOLE = "."  # as data.split: the top folders are not splits

@@ -10,11 +10,11 @@ from pathlib import Path
 import torch
 from torch.autograd.profiler import profile, record_function
 
+from bench_runner.config.precision import Precision
+from bench_runner.core.columns import Figures
 from bench_runner.devices import resident
 from bench_runner.devices.device import STEP_BEGINS, Device, MemoryWatch
 from bench_runner.portable.switches import set_tf32
-from bench_runner.specs.columns import ByColumn
-from bench_runner.specs.precision import Precision
 from bench_runner.status import Unsupported
 
 
@@ -74,7 +74,7 @@ class Cpu(Device):
             watch.peak_bytes = max(0, peak - resident.settled_bytes())
         return watch
 
-    def describe(self) -> ByColumn:
+    def describe(self) -> Figures:
         return {"device": "cpu", "device_name": cpu_name()}
 
 

@@ -10,14 +10,14 @@ from typing import Any
 import torch
 from torch.autograd.profiler import profile, record_function
 
+from bench_runner.config.precision import Precision
+from bench_runner.core.columns import Figures
 from bench_runner.devices.device import STEP_BEGINS, Device, MemoryWatch
+from bench_runner.devices.nvml import Card
+from bench_runner.devices.spec import ASSUMED_CONTEXT_BYTES
 from bench_runner.portable.switches import set_tf32
 from bench_runner.protocol import Accelerators
-from bench_runner.specs.columns import ByColumn
-from bench_runner.specs.devices import ASSUMED_CONTEXT_BYTES
-from bench_runner.specs.precision import Precision
 from bench_runner.status import Unsupported
-from bench_runner.system.nvml import Card
 
 AMPERE = 8  # the first compute capability with TF32 and bf16
 _FREE_MARGIN = 0.1
@@ -136,7 +136,7 @@ class Cuda(Device):
     def uuid(self) -> str:
         return str(self._properties.uuid)
 
-    def describe(self) -> ByColumn:
+    def describe(self) -> Figures:
         return _describe_gpu(self._api, self._index)
 
 
@@ -162,7 +162,7 @@ def _has_tf32(properties: Any) -> bool:
     return bool(properties.major >= AMPERE and not torch.version.hip)
 
 
-def _describe_gpu(api: Any, index: int) -> ByColumn:
+def _describe_gpu(api: Any, index: int) -> Figures:
     properties = api.get_device_properties(index)
     return {
         "device": f"cuda:{index}",

@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 
+from bench_runner.config.precision import Precision
+from bench_runner.core.columns import Figures
+from bench_runner.devices.spec import DeviceId, DeviceKind
 from bench_runner.protocol import Accelerators
-from bench_runner.specs.columns import ByColumn
-from bench_runner.specs.devices import DeviceId, DeviceKind
-from bench_runner.specs.precision import Precision
 
 STEP_BEGINS = "bench_runner::step_begins"  # in a profile
 
@@ -92,7 +92,7 @@ class Device(ABC):
         return MemoryWatch(lambda: None)
 
     @abstractmethod
-    def describe(self) -> ByColumn:
+    def describe(self) -> Figures:
         """The device's columns."""
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from bench_runner.protocol import Stretch
+from bench_runner.protocol import TimedBlock
 
 _ACTIVE = 0.1  # of a stretch, for which a thread must have wanted a core to count as one of its threads
 _Reading = dict[int, tuple[float, float]]  # by thread: the seconds on a core, and those waiting for one
@@ -35,7 +35,7 @@ def _reader() -> Iterator[Callable[[], _Reading]]:
 
 def take_stretches(
     take: Callable[[int], list[float]], counts: Sequence[int], cores: int, is_asynchronous: bool
-) -> list[Stretch]:
+) -> list[TimedBlock]:
     """Takes each count of steps, between two readings."""
     stretches, own = [], threading.get_native_id()
     with _reader() as read:
@@ -49,6 +49,6 @@ def take_stretches(
             is_known = not is_asynchronous and 0 <= end - start - sum(seconds) < waits.get(own, 0) / 4
             lost_s = waits.pop(own) if is_known else 0.0
             doubt_s = max(waits.values(), default=0.0)
-            stretches.append(Stretch(seconds=seconds, lost_s=lost_s, doubt_s=doubt_s, crowds_itself=active > cores))
+            stretches.append(TimedBlock(seconds=seconds, lost_s=lost_s, doubt_s=doubt_s, crowds_itself=active > cores))
             start, before = end, after
     return stretches

@@ -1,1 +1,1 @@
-"""The one exporter: from an unedited module to a graph, and from that to the parts that a runtime can take."""
+"""Writes a measured setting as a folder that runs without bench-runner, and checks such a folder."""

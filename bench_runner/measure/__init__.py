@@ -1,1 +1,1 @@
-"""The method: sampling, pairing, verification and telemetry."""
+"""Makes one row out of timing, memory and verification, and serves those requests in a worker."""

@@ -3,7 +3,7 @@
 import math
 
 from bench_runner.config.config import Config
-from bench_runner.specs.columns import COLUMNS, joined
+from bench_runner.core.columns import COLUMNS, joined
 from bench_runner.store.record import Result
 
 

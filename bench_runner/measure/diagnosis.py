@@ -7,11 +7,11 @@ from bench_runner.config.baseline import without_step_settings
 from bench_runner.config.config import Config
 from bench_runner.config.setting import Setting
 from bench_runner.config.variants import step_settings, typed
-from bench_runner.measure.subject import Subject
+from bench_runner.models.spec import UsersModel
 from bench_runner.protocol import Requests
-from bench_runner.specs.models import UsersModel
-from bench_runner.status import BROKEN_PLUGIN, MACHINE_FAULT, PERHAPS_OUT_OF_MEMORY, Status
-from bench_runner.supervisor.process import WorkerFailed
+from bench_runner.run.workers.factory import WorkerFactory
+from bench_runner.run.workers.process import WorkerFailed
+from bench_runner.status import Cause, Status
 
 _ABOUT_SIZE = re.compile(
     r"^(Runtime|Value|Einops|Index)Error.*(size|shape|dimension|divisible|length|padding|height|width)|^AssertionError",
@@ -20,12 +20,13 @@ _ABOUT_SIZE = re.compile(
 _SMALL_BATCH = 4
 
 
-def diagnose(subject: Subject, error: str) -> tuple[Status, str]:
+def diagnose(subject: WorkerFactory, raised: WorkerFailed) -> tuple[Status, str]:
     """The precision or mode is to blame only if the model runs without them."""
     config, batch_size = subject.config, subject.config.batch_size_of(subject.benchmark)
-    if MACHINE_FAULT in error or BROKEN_PLUGIN in error:
+    error = str(raised)
+    if raised.cause in (Cause.MACHINE, Cause.PLUGIN):
         return Status.ERROR, error
-    if PERHAPS_OUT_OF_MEMORY.search(error) and batch_size > subject.ranks:
+    if raised.cause == Cause.PERHAPS_OOM and batch_size > subject.ranks:
         smaller = max(1, batch_size // subject.ranks // 2) * subject.ranks
         if not _failure_of(subject, config.with_options(subject.benchmark, batch_size=smaller), "a smaller batch"):
             return Status.OOM, f"{error} It runs with batch_size={smaller}."
@@ -54,9 +55,9 @@ def made_up_inputs_hint(config: Config) -> str:
     return f" The inputs are made up: {', and '.join(guesses)}. {advice}" if guesses else ""
 
 
-def _failure_of(subject: Subject, config: Config, purpose: str) -> WorkerFailed | None:
+def _failure_of(subject: WorkerFactory, config: Config, purpose: str) -> WorkerFailed | None:
     try:
-        with Subject(config, subject.benchmark, subject.site) as control, control.worker(purpose) as worker:
+        with WorkerFactory(config, subject.benchmark, subject.site) as control, control.worker(purpose) as worker:
             worker.call(Requests.prepare, control.build)
             if further := subject.config.optimize.first_steps - 1:  # since its own `prepare` got that far
                 worker.call(Requests.sample, count=further)
@@ -65,7 +66,7 @@ def _failure_of(subject: Subject, config: Config, purpose: str) -> WorkerFailed 
     return None
 
 
-def _name_valid_sizes(subject: Subject, eager: Config) -> str:
+def _name_valid_sizes(subject: WorkerFactory, eager: Config) -> str:
     """The batch goes first: a norm over one value is cured by a larger chunk too, but the chunk is not at fault."""
     batch_size = eager.batch_size_of(subject.benchmark)
     larger = eager.with_options(subject.benchmark, batch_size=2 * batch_size)

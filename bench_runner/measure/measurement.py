@@ -3,35 +3,35 @@
 from dataclasses import replace
 from itertools import zip_longest
 
+from bench_runner.benchmarks.spec import PipelineSpec
 from bench_runner.config.baseline import is_baseline, on_one_rank, variant_of
 from bench_runner.config.config import Config
+from bench_runner.config.planning.pins import check_pinned_files
 from bench_runner.config.variants import with_its_original
-from bench_runner.errors import UsageError
+from bench_runner.core.columns import Figures
+from bench_runner.core.errors import UsageError
 from bench_runner.measure.declared import keep_declared
 from bench_runner.measure.diagnosis import diagnose, made_up_inputs_hint
-from bench_runner.measure.figures import fact_columns, time_columns, warnings_of
-from bench_runner.measure.memory import check_limit, measure_memory, measures_memory_first
-from bench_runner.measure.passes import run_epochs, run_validation
 from bench_runner.measure.profile import profile
-from bench_runner.measure.speedup import measure_speedup
-from bench_runner.measure.subject import Site, Subject
-from bench_runner.measure.telemetry import Telemetry
-from bench_runner.measure.timing import time_alone
-from bench_runner.measure.verification import verify
-from bench_runner.measure.weights import examine_weights
-from bench_runner.measure.what_fits import what_would_fit
-from bench_runner.plan.pins import check_pinned_files
-from bench_runner.specs.benchmarks import PipelineSpec
-from bench_runner.specs.columns import ByColumn
+from bench_runner.memory.peak import check_limit, measure_memory, measures_memory_first
+from bench_runner.memory.what_fits import what_would_fit
+from bench_runner.run.workers.factory import RunContext, WorkerFactory
+from bench_runner.run.workers.process import WorkerFailed
 from bench_runner.status import Status, is_failure
 from bench_runner.store.record import Result, now
-from bench_runner.supervisor.process import WorkerFailed
+from bench_runner.timing.alone import time_alone
+from bench_runner.timing.figures import fact_columns, time_columns, warnings_of
+from bench_runner.timing.passes import run_epochs, run_validation
+from bench_runner.timing.speedup import measure_speedup
+from bench_runner.timing.telemetry import Telemetry
+from bench_runner.verify.trained_weights import examine_weights
+from bench_runner.verify.verification import verify
 
 
-def measure(config: Config, benchmark: str, site: Site) -> Result:
+def measure(config: Config, benchmark: str, site: RunContext) -> Result:
     started_at = now()
-    facts: ByColumn = {}
-    with Subject(config, benchmark, site) as subject:
+    facts: Figures = {}
+    with WorkerFactory(config, benchmark, site) as subject:
         try:
             _check_files(config)
             result = _compared(subject, _alone(subject, facts, started_at))
@@ -41,9 +41,10 @@ def measure(config: Config, benchmark: str, site: Site) -> Result:
         except WorkerFailed as failure:
             status, error = failure.status, str(failure)
             if status == Status.ERROR and not facts and subject.options.runs_model:
-                status, error = diagnose(subject, error)
+                status, error = diagnose(subject, failure)
             predicted, advice = what_would_fit(subject) if status == Status.OOM else ({}, "")
             result = Result(benchmark, status, started_at, error + advice, fact_columns(facts) | predicted)
+            result.values["cause"] = failure.cause
     site.note(f"{benchmark}: {result.status}" + (f": {result.error}" if result.error else ""))
     result.values["variant"] = variant_of(config, benchmark) or None
     result.values.update(elapsed_s=site.deadline.elapsed_s, is_baseline=is_baseline(config, benchmark))
@@ -56,7 +57,7 @@ def _check_files(config: Config) -> None:
         check_pinned_files(plain)
 
 
-def _alone(subject: Subject, facts: ByColumn, started_at: str) -> Result:
+def _alone(subject: WorkerFactory, facts: Figures, started_at: str) -> Result:
     """Time and memory come from processes that have the device to themselves."""
     options, telemetry = subject.options, Telemetry(subject.site.device_uuid)
     memory = measure_memory(subject) if measures_memory_first(subject) else {}
@@ -87,20 +88,20 @@ def _alone(subject: Subject, facts: ByColumn, started_at: str) -> Result:
     return Result(subject.benchmark, status, started_at, problem, values, warnings, samples, telemetry.series)
 
 
-def _depends_on_training(subject: Subject) -> bool:
+def _depends_on_training(subject: WorkerFactory) -> bool:
     """Whether the row's figures say something of quality, or it is a probe that a search goes by."""
     config = subject.config
     is_probe = config.save_allocations and not config.is_memory_probe
     return subject.options.is_one_pass or is_probe or _wants_verifying(subject)
 
 
-def _wants_verifying(subject: Subject) -> bool:
+def _wants_verifying(subject: WorkerFactory) -> bool:
     config = subject.config
     differs = not is_baseline(config, subject.benchmark) or config.has_step_settings
     return subject.options.verifies and config.verify.enabled and (differs or not config.setting.is_out_of_the_box)
 
 
-def _compared(subject: Subject, result: Result) -> Result:
+def _compared(subject: WorkerFactory, result: Result) -> Result:
     """Adds the scaling, the verification and the speed-up."""
     config, differs = subject.config, not is_baseline(subject.config, subject.benchmark)
     if result.status != Status.OK or not (subject.options.pairs or subject.options.verifies):
@@ -127,13 +128,13 @@ def _compared(subject: Subject, result: Result) -> Result:
     return result
 
 
-def _one_rank_of(subject: Subject, result: Result) -> Subject:
-    return Subject(
+def _one_rank_of(subject: WorkerFactory, result: Result) -> WorkerFactory:
+    return WorkerFactory(
         on_one_rank(subject.config, subject.benchmark, result.values["threads"]), subject.benchmark, subject.site
     )
 
 
-def _add_scaling(subject: Subject, result: Result) -> None:
+def _add_scaling(subject: WorkerFactory, result: Result) -> None:
     """Against one rank that has the same batch and threads as each of these."""
     try:
         with _one_rank_of(subject, result) as single:

@@ -1,18 +1,18 @@
 """The pass that `profile=true` adds, in workers of its own."""
 
+from bench_runner.backends.spec import EagerSpec
 from bench_runner.config.baseline import on_one_rank
-from bench_runner.measure.subject import Subject
+from bench_runner.core.columns import Figures
 from bench_runner.protocol import Requests
-from bench_runner.specs.columns import ByColumn
-from bench_runner.specs.modes import EagerSpec
-from bench_runner.supervisor.process import WorkerFailed
+from bench_runner.run.workers.factory import WorkerFactory
+from bench_runner.run.workers.process import WorkerFailed
 
 _STEPS, _LONG_STEP_S = 3, 1.0
 
 
-def profile(subject: Subject, own: ByColumn) -> tuple[ByColumn, list[str]]:
+def profile(subject: WorkerFactory, own: Figures) -> tuple[Figures, list[str]]:
     """Columns and warnings. `own` has the figures of the timed steps, and nothing that fails here costs it those."""
-    values: ByColumn = {}
+    values: Figures = {}
     trace = f"{subject.site.log.with_suffix('')}.{subject.benchmark}.trace.json"
     # Compiled code and int8 hide their operators from the counter.
     in_float = subject.config.precision.model_copy(update={"quantize": None, "float_layers": None})
@@ -23,7 +23,7 @@ def profile(subject: Subject, own: ByColumn) -> tuple[ByColumn, list[str]]:
             steps = 1 if own["time_s"] > _LONG_STEP_S else _STEPS
             values |= worker.call(Requests.profile, subject.build, steps=steps, trace=trace) | {"trace": trace}
         if not subject.options.is_one_pass:  # whose steps differ in size
-            with Subject(eager, subject.benchmark, subject.site) as plain, plain.worker("FLOPs") as worker:
+            with WorkerFactory(eager, subject.benchmark, subject.site) as plain, plain.worker("FLOPs") as worker:
                 values |= worker.call(Requests.flops, plain.build)
                 values["flops_per_s"] = (
                     values["flops"] / worker.call(Requests.described)["workload"]["items"] * own["throughput"]

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from bench_runner import extras
+from bench_runner.core import extras
 from bench_runner.models.source_files import is_users
 
 _MOST_QUOTED = 200

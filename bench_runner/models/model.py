@@ -10,15 +10,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bench_runner.models.examples.draws import Draws
+from bench_runner.config.chunk import Chunk
+from bench_runner.core.columns import Figures
+from bench_runner.models.examples.draws import InputSampler
 from bench_runner.models.examples.source import ExampleSource
+from bench_runner.models.input_spec import TensorSpec
+from bench_runner.models.preprocessing import Preprocessing
 from bench_runner.models.state import stored_bytes
 from bench_runner.models.tasks import ModelTask
 from bench_runner.portable.arguments import Called
-from bench_runner.specs.chunk import Chunk
-from bench_runner.specs.columns import ByColumn
-from bench_runner.specs.inputs import TensorSpec
-from bench_runner.specs.preprocessing import Preprocessing
 
 _DROPOUT_RATE = re.compile(r"dropout(_p|_prob|_rate)?$")
 
@@ -52,12 +52,12 @@ class Model:
     adapter: Callable[[nn.Module], nn.Module] | None = None
     # For a bag of models: each member, with its share in each source.
     members: Sequence[tuple["Model", Sequence[float]]] = ()
-    facts: ByColumn = field(default_factory=dict)
+    facts: Figures = field(default_factory=dict)
     method: str | None = None  # to call in place of `forward`
     step: str | None = None  # the user's training step: a target, or a method
     example: ExampleSource | None = None  # If it has one, `inputs` and `draws` follow from that.
     caller: type[Called] = Called  # which passes the example on
-    draws: Draws | None = None
+    draws: InputSampler | None = None
     preprocessing: Callable[[], Preprocessing | None] = lambda: None  # its own, for pictures. It may be slow to find.
     class_names: Callable[[], Sequence[Sequence[str]]] = tuple  # for each of its classes, the names that it goes by
 
@@ -120,7 +120,7 @@ def materialise_lazy_layers(module: nn.Module, inputs: Sequence[Tensor]) -> None
             tensor.requires_grad_(False)
 
 
-def describe_weights(module: nn.Module) -> ByColumn:
+def describe_weights(module: nn.Module) -> Figures:
     parameters = list(module.parameters())
     tensors = [*parameters, *module.buffers()]
     return {

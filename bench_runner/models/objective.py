@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from bench_runner.models.model import Model
+from bench_runner.models.spec import MODELS_OWN_LOSS
 from bench_runner.models.tasks import Generic, Separation
 from bench_runner.models.user_code import import_target
 from bench_runner.portable.arguments import function_of
 from bench_runner.portable.outputs import dense, holds_no_numbers, is_finite, main_output, tensors_in
-from bench_runner.specs.models import MODELS_OWN_LOSS
 
 _ANY_OUTPUT = Generic()
 _MASK = 1e4  # stands for an infinity in the default loss, whose made-up target knows nothing of the mask

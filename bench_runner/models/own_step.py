@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from bench_runner.errors import nearest
+from bench_runner.core.errors import nearest
 from bench_runner.models.user_code import import_target
 from bench_runner.status import Unsupported
 

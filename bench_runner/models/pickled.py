@@ -12,8 +12,8 @@ import cloudpickle
 import torch
 from torch import nn
 
-from bench_runner.errors import UsageError
-from bench_runner.files.atomic import replacing
+from bench_runner.core.atomic import replacing
+from bench_runner.core.errors import UsageError
 from bench_runner.models.source_files import is_users
 
 

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from bench_runner.config.precision import Precision
 from bench_runner.models.operators import watching_operators
 from bench_runner.models.state import state_kept
 from bench_runner.portable.precision import in_autocast, weights_to
-from bench_runner.specs.precision import Precision
 from bench_runner.status import Unsupported
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}

@@ -14,7 +14,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from bench_runner.files.checkpoint_file import checkpoint_kind, shards_of
+from bench_runner.config.checkpoint_file import checkpoint_kind, shards_of
 
 
 class Inert:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from bench_runner.specs.benchmarks import PipelineSpec
+from bench_runner.benchmarks.spec import PipelineSpec
 
 _BITS_IN_A_MIB = 8 * 2**20
 

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from bench_runner.benchmarks.spec import FUSABLE, TrainSpec
+from bench_runner.config.precision import Precision
 from bench_runner.models.missing_packages import naming_missing_packages
 from bench_runner.models.state import values_of
 from bench_runner.models.user_code import import_target
 from bench_runner.portable.outputs import dense, is_finite
-from bench_runner.specs.benchmarks import FUSABLE, TrainSpec
-from bench_runner.specs.precision import Precision
 from bench_runner.status import Unsupported
 
 _OPTIMIZERS: dict[str, Callable[..., Any]] = {

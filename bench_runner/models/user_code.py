@@ -9,8 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from bench_runner.errors import nearest
-from bench_runner.files.targets import checkout_of, split_target
+from bench_runner.core.errors import nearest
+from bench_runner.core.targets import checkout_of, split_target
 
 
 def import_target(target: str) -> Callable[..., Any]:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import torch
 
+from bench_runner.config.chunk import Chunk
 from bench_runner.models.model import Model
-from bench_runner.specs.chunk import Chunk
 
 _SEARCH_S = 120
 

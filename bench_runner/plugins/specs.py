@@ -1,14 +1,14 @@
 """For the specs that entry points name. It imports no torch, and neither should they."""
 
-from bench_runner.specs.benchmarks import BenchmarkSpec, InferenceSpec, TrainSpec
-from bench_runner.specs.columns import Column
-from bench_runner.specs.data import DataSpec, FileData
-from bench_runner.specs.inputs import TensorSpec
-from bench_runner.specs.launchers import LauncherSpec
-from bench_runner.specs.models import ModelSpec
-from bench_runner.specs.modes import ModeSpec, Usage
-from bench_runner.specs.roles import Role
-from bench_runner.specs.section import Count, Positive, Text
+from bench_runner.backends.spec import ModeSpec, Usage
+from bench_runner.benchmarks.spec import BenchmarkSpec, InferenceSpec, TrainSpec
+from bench_runner.config.roles import Role
+from bench_runner.config.section import Count, Positive, Text
+from bench_runner.core.columns import Column
+from bench_runner.data.spec import DataSpec, FileData
+from bench_runner.models.input_spec import TensorSpec
+from bench_runner.models.spec import ModelSpec
+from bench_runner.run.spec import LauncherSpec
 
 __all__ = [
     "BenchmarkSpec",

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from bench_runner.status import BAKED_BRANCH, Unsupported
+from bench_runner.status import DataDependentBranch
 
 MOST_READ = 1024  # values of one tensor
 
@@ -23,8 +23,8 @@ class Assumption:
             return
         if self.is_assertion:
             raise AssertionError(f"The assertion at {self.line} fails.")
-        raise Unsupported(
-            f"{BAKED_BRANCH} at {self.line}. Its export holds the branch for {str(self.answer)[:60]}, "
+        raise DataDependentBranch(
+            f"at {self.line}. Its export holds the branch for {str(self.answer)[:60]}, "
             f"and another input gave {str(value.tolist())[:60]}. Write it with torch.where or torch.cond."
         )
 

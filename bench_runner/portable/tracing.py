@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves
 from bench_runner.portable.assumptions import MOST_READ, Assumption
 from bench_runner.portable.python_state import PythonState
 from bench_runner.portable.users_lines import current_line
-from bench_runner.status import BAKED_BRANCH, Unsupported
+from bench_runner.status import DataDependentBranch
 
 _TESTS = (Tensor.__bool__, Tensor.is_nonzero, torch.is_nonzero)
 _READS_ONE = (Tensor.item, Tensor.__int__, Tensor.__index__, Tensor.__float__)
@@ -93,9 +93,7 @@ class _WithGuards(nn.Module):
             output = self.model(*inputs)
         for line, value in guarding.read:
             if value.numel() > MOST_READ:
-                raise Unsupported(
-                    f"{BAKED_BRANCH} at {line}, where Python takes a whole tensor that a trace would fix."
-                )
+                raise DataDependentBranch(f"at {line}, where Python takes a whole tensor that a trace would fix.")
             self._note(Assumption.at(line, value.tolist()))
         return (output, *(value for _, value in guarding.read))
 

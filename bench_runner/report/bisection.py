@@ -4,8 +4,8 @@ import math
 
 from rich.console import Console
 
-from bench_runner.analysis.bisection import Bisection
-from bench_runner.analysis.comparison import Comparison
+from bench_runner.comparing.bisection import Bisection
+from bench_runner.comparing.comparison import Comparison
 from bench_runner.report.comparisons import culprit_lines, ratio_text
 from bench_runner.report.console import say
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from bench_runner import units
-from bench_runner.analysis.differences import varying_choices
-from bench_runner.analysis.feeding import by_all_but_workers, is_fed, slowest_loading_stage, wait_share
+from bench_runner.core import units
+from bench_runner.core.row import Row
+from bench_runner.data.feeding import by_all_but_workers, is_fed, slowest_loading_stage, wait_share
 from bench_runner.report.fields import describe_row
-from bench_runner.store.rows import Row
+from bench_runner.store.differences import varying_choices
 
 _LOADING_FIXES = {
     "read": "Reading and decoding take longest: use smaller or faster files, or a local disk.",

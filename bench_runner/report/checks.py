@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
+from bench_runner.core.row import Row
 from bench_runner.report.console import say
-from bench_runner.store.rows import Row
 
 
 def print_checks(console: Console, rows: Sequence[Row]) -> None:

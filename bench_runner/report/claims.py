@@ -8,19 +8,19 @@ from pathlib import Path
 
 from rich.console import Console
 
-from bench_runner import units
-from bench_runner.config.task_limits import limits_of
 from bench_runner.config.validation import validate
 from bench_runner.config.variants import is_step_setting, step_settings, typed
-from bench_runner.measure.verification import tolerance_of
+from bench_runner.core import units
+from bench_runner.core.columns import Figures
+from bench_runner.core.tree import Tree
+from bench_runner.devices.spec import has_tf32
+from bench_runner.exporting.check import LEAST_SHARE, Checked
+from bench_runner.exporting.record import ExportRecord
 from bench_runner.report.console import say
 from bench_runner.report.fields import speedup_text
 from bench_runner.report.text import printable, short_path
-from bench_runner.specs.columns import ByColumn
-from bench_runner.specs.devices import has_tf32
-from bench_runner.store.export_record import ExportRecord
-from bench_runner.tree import Tree
-from bench_runner.workflows.check import LEAST_SHARE, Checked
+from bench_runner.verify.checks.limits import limits_of
+from bench_runner.verify.verification import tolerance_of
 
 _USES = {
     "call": ["net = model.load()", "y = net({names})"],
@@ -42,12 +42,12 @@ def _setting(record: ExportRecord) -> str:
     return f"{typed(variant | step_settings(record.config))} {validate(record.config).setting.label()}".strip()
 
 
-def _speed(measured: ByColumn) -> str:
+def _speed(measured: Figures) -> str:
     times = f"{units.seconds(measured['time_s'])} against {units.seconds(measured['baseline_time_s'])}"
     return f"{speedup_text(measured)} as fast as eager fp32, {times}"
 
 
-def _loss(record: ExportRecord, measured: ByColumn) -> str:
+def _loss(record: ExportRecord, measured: Figures) -> str:
     own, is_training = defaultdict(lambda: None, measured), record.benchmark == "train"
     parts = [f"relative error {own['relative_error']:.1e}{' in the gradients' * is_training}"]
     if own["label_agreement"] is not None:
@@ -86,7 +86,7 @@ def _input(record: ExportRecord) -> str:
     )
 
 
-def _machine(measured: ByColumn) -> str:
+def _machine(measured: Figures) -> str:
     return f"{measured['device_name']}, torch {measured['torch_version']}"
 
 

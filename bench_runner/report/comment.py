@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TextIO
 
-from bench_runner.analysis.comparison import Comparison, Gate
+from bench_runner.comparing.comparison import Comparison, Gate
 from bench_runner.report.comparisons import (
     FIELDS,
     changes_of,

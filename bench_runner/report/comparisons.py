@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 from rich.console import Console
 
-from bench_runner import units
-from bench_runner.analysis.comparison import Comparison, Gate
+from bench_runner.comparing.comparison import Comparison, Gate
+from bench_runner.core import units
+from bench_runner.core.columns import Figures
 from bench_runner.report.console import Field, print_table, say
 from bench_runner.report.fields import figure, interval_text
 from bench_runner.report.text import setting_text, short_path
-from bench_runner.specs.columns import ByColumn
 
 Quote = Callable[[str], str]  # marks a name of the user's
 _MOST_FILES = 4
@@ -17,18 +17,18 @@ _KINDS = {"module": "the module {}", "operator": "the operator {}", "part": "{} 
 
 
 def _time(side: str) -> Field:
-    def text(line: ByColumn) -> str:
+    def text(line: Figures) -> str:
         status = line[f"status_{side}"] or "missing"
         return units.seconds(line[f"time_s_{side}"]) if status == "ok" and line[f"time_s_{side}"] else status
 
     return Field(side.upper(), text)
 
 
-def _interval(line: ByColumn) -> str:
+def _interval(line: Figures) -> str:
     return interval_text(line["ratio_low"], line["ratio_high"], 3) if line["ratio_high"] else ""
 
 
-def ratio_text(line: ByColumn) -> str:
+def ratio_text(line: Figures) -> str:
     return f"{line['ratio']:.3f}" + (f" ({_interval(line)})" if line["ratio_high"] else "")
 
 
@@ -45,7 +45,7 @@ FIELDS = (
 )
 
 
-def code_lines(lines: Sequence[ByColumn], quote: Quote = str) -> list[str]:
+def code_lines(lines: Sequence[Figures], quote: Quote = str) -> list[str]:
     """What each side really imported."""
     found: dict[str, None] = {}
     for line, side in ((line, side) for line in lines for side in "ab" if line[f"imported_{side}"]):
@@ -74,7 +74,7 @@ def notes_of(comparisons: Sequence[Comparison]) -> list[str]:
     return list(dict.fromkeys(note for comparison in comparisons for note in comparison.notes))
 
 
-def culprit_lines(line: ByColumn, quote: Quote = str) -> Iterator[str]:
+def culprit_lines(line: Figures, quote: Quote = str) -> Iterator[str]:
     name = f"{line['signature_a']} {line['benchmark']}"
     if line["culprits"] is not None:
         yield (

@@ -11,9 +11,9 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from bench_runner.core.row import Row
 from bench_runner.report.text import printable, short_path
 from bench_runner.status import Status, is_failure
-from bench_runner.store.rows import Row
 from bench_runner.store.store import Store
 
 # Dropped in this order from a table that is too wide.

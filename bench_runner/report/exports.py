@@ -6,14 +6,15 @@ import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TextIO
 
-from bench_runner.analysis.differences import MAIN_SETTINGS, setting, varying_keys
-from bench_runner.analysis.settings import ran_on
+from bench_runner.core.columns import COLUMNS, added_columns
+from bench_runner.core.row import Row
 from bench_runner.report.fields import all_fields, column_field
 from bench_runner.report.markdown import table_lines
 from bench_runner.report.text import printable
-from bench_runner.specs.columns import COLUMNS, added_columns
-from bench_runner.store.rows import Entry, Row
+from bench_runner.store.differences import MAIN_SETTINGS, setting, varying_keys
+from bench_runner.store.rows import Entry
 from bench_runner.store.selection import value_of
+from bench_runner.store.settings import ran_on
 from bench_runner.store.swept import extra_columns
 
 _STATISTICS = ("Metric", "Average", "Deviation", "Min", "Max", "count")

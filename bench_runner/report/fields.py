@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from bench_runner import units
-from bench_runner.analysis.differences import MAIN_SETTINGS, setting, settings_of, varying_keys
-from bench_runner.analysis.verdict import says_nothing
+from bench_runner.core import units
+from bench_runner.core.columns import COLUMNS, added_columns
+from bench_runner.core.row import Row
 from bench_runner.report.console import Field
 from bench_runner.report.text import setting_text, short_key
-from bench_runner.specs.columns import COLUMNS, added_columns
-from bench_runner.store.rows import Row
+from bench_runner.store.differences import MAIN_SETTINGS, setting, settings_of, varying_keys
 from bench_runner.store.selection import value_of
+from bench_runner.timing.verdict import says_nothing
 
 
 def figure(heading: str, column: str, spell: Callable[[Any], str]) -> Field:

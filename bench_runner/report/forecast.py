@@ -4,10 +4,10 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from bench_runner.analysis.differences import setting
-from bench_runner.specs.chunk import Chunk
-from bench_runner.specs.registry import LAUNCHERS
-from bench_runner.store.rows import Row
+from bench_runner.config.chunk import Chunk
+from bench_runner.config.registry import LAUNCHERS
+from bench_runner.core.row import Row
+from bench_runner.store.differences import setting
 
 _MOST_GROWTH = 4  # A row tells nothing of one that is more than so many times its size.
 _MOST_SIZES = 8  # that are remembered of one kind

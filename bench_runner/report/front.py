@@ -1,8 +1,8 @@
 """The front of a search's answer, in words that the terminal and the report share."""
 
-from bench_runner import units
+from bench_runner.core import units
+from bench_runner.core.tree import Tree
 from bench_runner.report.console import Field
-from bench_runner.tree import Tree
 
 _SCORES = {"top1_accuracy": ("accuracy", 100, "%"), "miou": ("mIoU", 100, "%"), "sdr_db": ("SDR", 1, " dB")}
 

@@ -6,12 +6,12 @@ from typing import TextIO
 
 from rich.console import Console
 
-from bench_runner import units
-from bench_runner.analysis.history import Version, versions
+from bench_runner.comparing.versions import Version, versions
+from bench_runner.core import units
+from bench_runner.core.columns import Figures
 from bench_runner.report.comparisons import ratio_text
 from bench_runner.report.console import Field, print_table, say
 from bench_runner.report.markdown import escape, table_lines
-from bench_runner.specs.columns import ByColumn
 
 DRIFTS = "Times from different moments drift with the machine. Only a paired ratio shows a small change."
 _SUBJECT = 22
@@ -25,7 +25,7 @@ def label_of(version: Version) -> str:
     return str(first["git_commit"][:7] + f"+{source or 'edits'}" * bool(first["git_dirty"]))
 
 
-def _cells(version: Version, shows_torch: bool) -> ByColumn:
+def _cells(version: Version, shows_torch: bool) -> Figures:
     last, paired = version.lines[-1], version.paired
     time_s, peak, subject = version.median("time_s"), version.median("peak_memory_bytes"), last["subject"] or ""
     return {
@@ -41,7 +41,7 @@ def _cells(version: Version, shows_torch: bool) -> ByColumn:
     }
 
 
-def _tables(lines: Sequence[ByColumn]) -> Iterator[tuple[str, list[Field], list[ByColumn]]]:
+def _tables(lines: Sequence[Figures]) -> Iterator[tuple[str, list[Field], list[Figures]]]:
     for (benchmark, device), own in versions(lines).items():
         torches = {version.lines[0]["torch_version"] for version in own} - {None}
         rows = [_cells(version, len(torches) > 1) for version in own]
@@ -51,14 +51,14 @@ def _tables(lines: Sequence[ByColumn]) -> Iterator[tuple[str, list[Field], list[
         yield title + (f", torch {torches.pop()}" if len(torches) == 1 else ""), fields, rows
 
 
-def print_history(console: Console, lines: Sequence[ByColumn]) -> None:
+def print_history(console: Console, lines: Sequence[Figures]) -> None:
     for title, fields, rows in _tables(lines):
         say(console, title, "bold")
         print_table(console, fields, rows)
     say(console, DRIFTS, "dim")
 
 
-def write_history(stream: TextIO, lines: Sequence[ByColumn]) -> None:
+def write_history(stream: TextIO, lines: Sequence[Figures]) -> None:
     """As Markdown."""
     for title, fields, rows in _tables(lines):
         table = table_lines(fields, rows)

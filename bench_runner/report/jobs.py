@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from bench_runner import units
+from bench_runner.core import units
+from bench_runner.core.row import Row
 from bench_runner.report.text import short_path
 from bench_runner.status import Status
-from bench_runner.store.rows import Row
+from bench_runner.store import scheduler
 from bench_runner.store.submission import Activity, JobState
-from bench_runner.system import scheduler
 
 _MOST_LISTED = 5
 _ENDINGS = {

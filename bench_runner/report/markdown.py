@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from bench_runner.core.row import Row
 from bench_runner.report.console import Field
 from bench_runner.report.text import printable
-from bench_runner.store.rows import Row
 
 
 def _on_one_line(text: str) -> str:

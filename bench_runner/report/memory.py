@@ -5,11 +5,11 @@ from typing import Any
 
 from rich.console import Console
 
-from bench_runner import units
+from bench_runner.core import units
+from bench_runner.core.memory_parts import PARTS
+from bench_runner.core.row import Row
 from bench_runner.report.console import Field, print_table, say
 from bench_runner.report.fields import figure
-from bench_runner.specs.memory_parts import PARTS
-from bench_runner.store.rows import Row
 
 _MOST_ROWS, _MOST_MODULES = 4, 6
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from bench_runner.core.row import Row
 from bench_runner.status import Status
-from bench_runner.store.rows import Row
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from operator import itemgetter
 
 from rich.console import Console
 
-from bench_runner import units
-from bench_runner.launch.launcher import Preview
+from bench_runner.core import units
 from bench_runner.report.console import Field, print_table, say
+from bench_runner.run.launcher import Preview
 
 _NUMBERS = ("experiments", "estimate", "limit")
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import Console
 
-from bench_runner import units
-from bench_runner.measure.prediction import MOST_BATCH
+from bench_runner.core import units
+from bench_runner.devices.spec import kind_of
+from bench_runner.memory.fit import Fit
+from bench_runner.memory.prediction import MOST_BATCH
 from bench_runner.report.console import say
 from bench_runner.report.memory import parts_text
-from bench_runner.specs.devices import kind_of
-from bench_runner.workflows.fit import Fit
 
 
 def print_fits(console: Console, fits: Sequence[Fit]) -> None:

@@ -6,12 +6,12 @@ from typing import Any
 
 from rich.console import Console
 
-from bench_runner import units
-from bench_runner.analysis.differences import varying_keys
+from bench_runner.core import units
+from bench_runner.core.row import Row
 from bench_runner.report.console import Field, print_table, say
 from bench_runner.report.fields import describe_row, figure
 from bench_runner.report.text import short_path
-from bench_runner.store.rows import Row
+from bench_runner.store.differences import varying_keys
 
 _MOST_PROFILES, _BY_TIME, _BY_MEMORY = 8, 6, 2
 

@@ -10,16 +10,16 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from bench_runner import units
-from bench_runner.analysis.differences import MAIN_SETTINGS, varying_keys
-from bench_runner.launch.listener import Listener
+from bench_runner.benchmarks.spec import STEP_SETTINGS
+from bench_runner.core import units
+from bench_runner.core.row import Row
 from bench_runner.report.console import failure_note, make_console, say, status_style
 from bench_runner.report.fields import describe_row, speedup_text, telling_host_bytes
 from bench_runner.report.forecast import Forecast
 from bench_runner.report.text import printable
-from bench_runner.specs.benchmarks import STEP_SETTINGS
+from bench_runner.run.listener import Listener
 from bench_runner.status import Status
-from bench_runner.store.rows import Row
+from bench_runner.store.differences import MAIN_SETTINGS, varying_keys
 from bench_runner.store.store import Store
 
 _QUIET_S = 10  # between two lines on a long benchmark, where there is no bar to show it

@@ -6,8 +6,26 @@ from functools import cache
 
 from rich.console import Console
 
-from bench_runner import tree, units
-from bench_runner.analysis.advice import (
+from bench_runner.backends.spec import Usage
+from bench_runner.config.compose.overrides import quoted
+from bench_runner.config.registry import MODELS
+from bench_runner.config.setting import SETTING, Setting
+from bench_runner.config.variants import first_values, step_settings, typed
+from bench_runner.core import tree, units
+from bench_runner.core.columns import set_up_time_s
+from bench_runner.core.row import Row
+from bench_runner.exporting.record import EXPORTABLE
+from bench_runner.report.bottleneck import bottlenecks
+from bench_runner.report.console import say
+from bench_runner.report.fields import quality_text, speedup_text
+from bench_runner.report.snippet import snippet
+from bench_runner.report.terminal import baseline_text
+from bench_runner.report.text import reproduce_command, setting_text, store_option
+from bench_runner.status import Status
+from bench_runner.store.differences import settings_of, varying_choices, varying_paths
+from bench_runner.store.settings import baseline_in, benchmark_of, is_untrained, ran_on, setting_of
+from bench_runner.store.store import Store
+from bench_runner.tuning.advice import (
     Advice,
     Choice,
     advise,
@@ -16,25 +34,7 @@ from bench_runner.analysis.advice import (
     is_trusted,
     is_verified,
 )
-from bench_runner.analysis.differences import settings_of, varying_choices, varying_paths
-from bench_runner.analysis.loss import is_untrained, objection_to
-from bench_runner.analysis.settings import baseline_in, benchmark_of, ran_on, setting_of
-from bench_runner.config.setting import SETTING, Setting
-from bench_runner.config.variants import first_values, step_settings, typed
-from bench_runner.plan.compose.overrides import quoted
-from bench_runner.report.bottleneck import bottlenecks
-from bench_runner.report.console import say
-from bench_runner.report.fields import quality_text, speedup_text
-from bench_runner.report.snippet import snippet
-from bench_runner.report.terminal import baseline_text
-from bench_runner.report.text import reproduce_command, setting_text, store_option
-from bench_runner.specs.columns import set_up_time_s
-from bench_runner.specs.modes import Usage
-from bench_runner.specs.registry import MODELS
-from bench_runner.status import Status
-from bench_runner.store.export_record import EXPORTABLE
-from bench_runner.store.rows import Row
-from bench_runner.store.store import Store
+from bench_runner.verify.loss import objection_to
 
 _MOST_PRINTED = 24
 _SWITCHES = {

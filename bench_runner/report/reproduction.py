@@ -5,13 +5,13 @@ from typing import Any
 
 from rich.console import Console
 
-from bench_runner import units
-from bench_runner.analysis.differences import changed_environment, changed_settings, changed_sources
+from bench_runner.core import units
+from bench_runner.core.row import Row
 from bench_runner.report.console import Field, print_table, say
 from bench_runner.report.fields import half_width
 from bench_runner.report.text import setting_text
 from bench_runner.status import Status
-from bench_runner.store.rows import Row
+from bench_runner.store.differences import changed_environment, changed_settings, changed_sources
 
 
 def _time(row: Row) -> str:

@@ -1,8 +1,8 @@
 """The lines of PyTorch that apply a setting to a user's `model` and input `x`, both already on the device."""
 
+from bench_runner.backends.spec import Usage
 from bench_runner.config.setting import Setting
-from bench_runner.specs.models import ModelSpec
-from bench_runner.specs.modes import Usage
+from bench_runner.models.spec import ModelSpec
 
 _DTYPES = {"fp16": "torch.float16", "bf16": "torch.bfloat16"}
 _CASTS = {"fp16": ".half()", "bf16": ".bfloat16()", "fp32": ""}

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from bench_runner import tree
-from bench_runner.analysis.differences import MAIN_SETTINGS, in_sections, settings_of, varying_keys, varying_paths
-from bench_runner.analysis.settings import baseline_in
 from bench_runner.config.setting import SETTING
 from bench_runner.config.variants import worth_naming
+from bench_runner.core import tree
+from bench_runner.core.row import Row
 from bench_runner.report.console import Field, failure_note, print_table, say
 from bench_runner.report.fields import (
     FIGURES,
@@ -24,7 +23,8 @@ from bench_runner.report.memory import print_memory
 from bench_runner.report.notes import causes_and_warnings
 from bench_runner.report.text import setting_text
 from bench_runner.status import Status
-from bench_runner.store.rows import Row
+from bench_runner.store.differences import MAIN_SETTINGS, in_sections, settings_of, varying_keys, varying_paths
+from bench_runner.store.settings import baseline_in
 from bench_runner.store.store import Store
 
 _MODEL_NAMES = ("model.name", "model.type", "model.config", "model.sig", "model.checkpoint")

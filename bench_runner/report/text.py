@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from bench_runner.core.row import Row
 from bench_runner.status import Status
-from bench_runner.store.rows import Row
 from bench_runner.store.store import Store
 
 _SHORT_KEYS = {"batch_size": "batch", "chunk_size": "chunk"}

@@ -4,24 +4,25 @@ from collections.abc import Iterator
 
 from rich.console import Console
 
-from bench_runner import units
-from bench_runner.analysis.advice import Choice
-from bench_runner.analysis.search.candidates import Candidate
-from bench_runner.analysis.search.fitting import device_memory, has_failed, memory_needed
-from bench_runner.analysis.settings import ran_on
-from bench_runner.analysis.tuning import CLEARLY_SLOWER, Tuning
 from bench_runner.config.variants import typed
+from bench_runner.core import units
+from bench_runner.core.row import Row
+from bench_runner.core.tree import Tree
+from bench_runner.devices.spec import ASSUMED_CONTEXT_BYTES
+from bench_runner.memory.need import device_memory, memory_needed
 from bench_runner.report import front
 from bench_runner.report.console import Field, print_table, say
 from bench_runner.report.fields import quality_text, speedup_text
 from bench_runner.report.recommendation import print_how_to_apply
 from bench_runner.report.terminal import baseline_text
-from bench_runner.specs.devices import ASSUMED_CONTEXT_BYTES
 from bench_runner.status import Status
-from bench_runner.store.rows import Row
+from bench_runner.store.settings import ran_on
 from bench_runner.store.store import Store
-from bench_runner.tree import Tree
-from bench_runner.workflows.tune.search import Search
+from bench_runner.tuning.advice import Choice
+from bench_runner.tuning.candidates import Candidate
+from bench_runner.tuning.limits import has_failed
+from bench_runner.tuning.options import Search
+from bench_runner.tuning.search import CLEARLY_SLOWER, Tuning
 
 
 def print_tuning(console: Console, tuning: Tuning, search: Search, answer: Tree, store: Store) -> None:

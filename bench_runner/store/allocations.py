@@ -3,7 +3,7 @@
 import gzip
 from pathlib import Path
 
-from bench_runner.files.atomic import replacing
+from bench_runner.core.atomic import replacing
 from bench_runner.protocol import Allocations
 from bench_runner.store import fast_json
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench_runner.files.atomic import replacing
-from bench_runner.specs.columns import ByColumn
-from bench_runner.specs.comparison_columns import COMPARISON_COLUMNS
+from bench_runner.core.atomic import replacing
+from bench_runner.core.columns import Figures
+from bench_runner.store.comparison_columns import COMPARISON_COLUMNS
 from bench_runner.store.json_files import DamagedFile, names_in, read_json, write_json
 from bench_runner.store.store import Store
 from bench_runner.store.sweep import new_id
@@ -33,11 +33,11 @@ class ComparisonLog:
         return f"{self.path.stem}-{self.count}"
 
 
-def comparison_path(store: Store, line: ByColumn) -> Path:
+def comparison_path(store: Store, line: Figures) -> Path:
     return store.comparisons_dir / ".".join([*(line[name] or "none" for name in _NAMED_BY), "json"])
 
 
-def save_comparison(store: Store, line: ByColumn) -> None:
+def save_comparison(store: Store, line: Figures) -> None:
     write_json(comparison_path(store, line), line)
 
 
@@ -45,7 +45,7 @@ def comparison_files(store: Store) -> list[str]:
     return [name for name in names_in(store.comparisons_dir) if name.endswith(".json")]
 
 
-def load_comparisons(store: Store, signature: str | None = None) -> list[ByColumn]:
+def load_comparisons(store: Store, signature: str | None = None) -> list[Figures]:
     """Oldest first. With a signature, those that have it on either side."""
     lines = []
     for name in comparison_files(store):
@@ -57,7 +57,7 @@ def load_comparisons(store: Store, signature: str | None = None) -> list[ByColum
     return sorted(lines, key=lambda line: line["started_at"])
 
 
-def _load(path: Path) -> ByColumn:
+def _load(path: Path) -> Figures:
     content = read_json(path, (*_NAMED_BY, "started_at", "benchmark"))
     if not content["started_at"] or not all(
         column.takes(content.get(name)) for name, column in COMPARISON_COLUMNS.items()

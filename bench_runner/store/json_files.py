@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from bench_runner.errors import BenchError
-from bench_runner.files.atomic import replacing
+from bench_runner.core.atomic import replacing
+from bench_runner.core.errors import BenchError
 from bench_runner.store import fast_json
 
 FORMAT = 1

@@ -5,15 +5,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from bench_runner.errors import UsageError
-from bench_runner.limits import MAX_EXPERIMENTS
-from bench_runner.plan.experiment import Experiment
-from bench_runner.specs.columns import IDENTITY, ByColumn
+from bench_runner.config.experiment import Experiment
+from bench_runner.core.columns import IDENTITY, Figures
+from bench_runner.core.errors import UsageError
+from bench_runner.core.limits import MAX_EXPERIMENTS
+from bench_runner.core.row import Row
 from bench_runner.status import Status
 from bench_runner.store.comparisons import comparison_path, save_comparison
 from bench_runner.store.json_files import DamagedFile, names_in
 from bench_runner.store.record import Record, Result, RunId, now
-from bench_runner.store.rows import Entry, Row, RunIndex, index_runs
+from bench_runner.store.rows import Entry, RunIndex, index_runs
 from bench_runner.store.store import Store
 from bench_runner.store.sweep import Sweep
 
@@ -31,7 +32,7 @@ class Merged:
     sweeps: list[str] = field(default_factory=list)
 
 
-def check_names(source: str, rows: Sequence[Row], comparisons: Sequence[ByColumn]) -> None:
+def check_names(source: str, rows: Sequence[Row], comparisons: Sequence[Figures]) -> None:
     """They become paths. Raises before anything is written."""
     for number, row in enumerate(rows):
         run_id, is_cancelled = RunId.parse(row["run_id"] or ""), row["status"] == Status.CANCELLED and not row["run_id"]
@@ -55,7 +56,7 @@ def check_names(source: str, rows: Sequence[Row], comparisons: Sequence[ByColumn
             raise UsageError(f"The comparisons beside {source} have a name that is not ours. Nothing was imported.")
 
 
-def merge(store: Store, entries: Sequence[Entry], comparisons: Sequence[ByColumn], source: str) -> Merged:
+def merge(store: Store, entries: Sequence[Entry], comparisons: Sequence[Figures], source: str) -> Merged:
     merged, by_sweep = Merged(), defaultdict(list)
     for entry in entries:
         by_sweep[entry.row["sweep_id"]].append(entry)

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from bench_runner.specs.columns import ByColumn
+from bench_runner.core.columns import Figures
+from bench_runner.core.tree import Tree
 from bench_runner.store.json_files import DamagedFile, read_json, write_json
-from bench_runner.tree import Tree
 
 _RUN_ID = re.compile(r"([^.]+)\.(\d+)\.(\d+)")
 
@@ -39,7 +39,7 @@ class Result:
     status: str
     started_at: str
     error: str | None = None
-    values: ByColumn = field(default_factory=dict)
+    values: Figures = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     samples: list[dict[str, list[float]]] = field(default_factory=list)  # for each process, seconds by stage
     telemetry: dict[str, list[list[float]]] = field(default_factory=dict)  # for each metric, (seconds, value) pairs
@@ -52,7 +52,7 @@ class Record:
     run_id: str
     signature: str
     config: Tree
-    environment: ByColumn
+    environment: Figures
     results: list[Result]
 
     def save(self, path: Path) -> None:

@@ -4,18 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from bench_runner.config.experiment import Experiment
 from bench_runner.config.labels import benchmark_names, model_label, optimize_label, precision_label
-from bench_runner.plan.experiment import Experiment
-from bench_runner.specs.columns import COLUMNS, ByColumn, added_columns
+from bench_runner.core.columns import COLUMNS, added_columns
+from bench_runner.core.row import Row
+from bench_runner.core.tree import Tree
 from bench_runner.status import Status
 from bench_runner.store.json_files import DamagedFile
 from bench_runner.store.record import Record, Result, RunId
 from bench_runner.store.store import Store
 from bench_runner.store.submission import Activity, Assignment
 from bench_runner.store.sweep import Sweep
-from bench_runner.tree import Tree
 
-Row = ByColumn  # every column; JSON columns are not yet encoded, and times are ISO text
 RunIndex = dict[tuple[str, int], list[tuple[str, RunId]]]  # (sweep, position) -> (signature, run), oldest first
 
 _EMPTY: Row = dict.fromkeys(COLUMNS)

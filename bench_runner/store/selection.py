@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from bench_runner import tree, units
-from bench_runner.errors import UsageError, nearest
-from bench_runner.specs.columns import COLUMNS
+from bench_runner.core import tree, units
+from bench_runner.core.columns import COLUMNS
+from bench_runner.core.errors import UsageError, nearest
+from bench_runner.core.row import Row
 from bench_runner.store.json_files import DamagedFile
-from bench_runner.store.rows import Entry, Row, experiment_of, index_runs, planned_row, signature_entries, sweep_entries
+from bench_runner.store.rows import Entry, experiment_of, index_runs, planned_row, signature_entries, sweep_entries
 from bench_runner.store.store import Store, match_prefix
 from bench_runner.store.submission import Activity
 from bench_runner.store.sweep import Sweep

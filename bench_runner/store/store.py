@@ -11,13 +11,13 @@ from typing import Any
 
 import yaml
 
-from bench_runner import tree
+from bench_runner.config.experiment import Experiment
 from bench_runner.config.output_dir import with_home
-from bench_runner.errors import UsageError, nearest
-from bench_runner.files.atomic import CannotWrite, replacing
-from bench_runner.files.yaml_file import SafeLoader
-from bench_runner.plan.digests import digests_for
-from bench_runner.plan.experiment import Experiment
+from bench_runner.config.planning.digests import digests_for
+from bench_runner.core import tree
+from bench_runner.core.atomic import CannotWrite, replacing
+from bench_runner.core.errors import UsageError, nearest
+from bench_runner.core.yaml_file import SafeLoader
 from bench_runner.store.json_files import FORMAT, DamagedFile, check_format, names_in
 from bench_runner.store.record import RunId
 from bench_runner.store.sweep import Sweep, current_user
@@ -93,7 +93,7 @@ class Store:
 
     def load_experiment(self, signature: str) -> Experiment:
         from bench_runner.config.keys import require_plugins
-        from bench_runner.plan.signature import signature as signature_of  # which `status` need not wait for
+        from bench_runner.config.signature import signature as signature_of
 
         path = self.experiments_dir / signature / "config.yaml"
         try:

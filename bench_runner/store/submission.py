@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from bench_runner.files.atomic import CannotWrite
+from bench_runner.core.atomic import CannotWrite
+from bench_runner.core.tree import Tree
+from bench_runner.store import scheduler
 from bench_runner.store.json_files import DamagedFile, names_in, read_json, write_json
 from bench_runner.store.sweep import Sweep, current_user
-from bench_runner.system import scheduler
-from bench_runner.tree import Tree
 
 
 class Assignment(NamedTuple):

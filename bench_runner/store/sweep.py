@@ -16,11 +16,11 @@ from pathlib import Path
 
 import psutil
 
-from bench_runner.errors import UsageError
-from bench_runner.plan.experiment import Experiment
+from bench_runner.config.experiment import Experiment
+from bench_runner.core.errors import UsageError
+from bench_runner.core.tree import Tree
 from bench_runner.store.json_files import DamagedFile, names_in, read_json, write_json
 from bench_runner.store.record import now
-from bench_runner.tree import Tree
 
 _IMPORTED_OWNER = "(imported)"
 HEARTBEAT_S = 30

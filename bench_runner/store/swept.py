@@ -5,10 +5,10 @@ from collections.abc import Collection
 from functools import cache
 from typing import Any
 
-from bench_runner import tree
-from bench_runner.limits import MAX_WHOLE
-from bench_runner.specs.columns import ByColumn, Column, Kind, added_columns, joined
-from bench_runner.tree import Tree
+from bench_runner.core import tree
+from bench_runner.core.columns import Column, Figures, Kind, added_columns, joined
+from bench_runner.core.limits import MAX_WHOLE
+from bench_runner.core.tree import Tree
 
 _KINDS: dict[type, Kind] = {bool: "bool", int: "int", float: "float"}
 
@@ -21,7 +21,7 @@ def value_in(plain: Tree, key: str) -> Any:
     return tree.get(plain, key)
 
 
-def extra_columns(rows: Collection[ByColumn]) -> dict[str, Column]:
+def extra_columns(rows: Collection[Figures]) -> dict[str, Column]:
     """All that a table of these rows has beyond the standard ones."""
     values = ((key, value_in(row["config"], key)) for row in rows for key in row["config"].get("swept") or ())
     swept = {_column(key, _kind(value)) for key, value in values if value is not None}
@@ -37,7 +37,7 @@ def _kind(value: Any) -> Kind:
     return "text" if type(value) is int and abs(value) > MAX_WHOLE else _KINDS.get(type(value), "text")
 
 
-def cell_of(row: ByColumn, column: Column) -> Any:
+def cell_of(row: Figures, column: Column) -> Any:
     """Also in a row whose own sweep held the key fixed, if the column's type holds its value."""
     value = value_in(row["config"], column.name)
     if column.kind == "text" and not isinstance(value, str | None):

@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from bench_runner.plan.experiment import Experiment
-from bench_runner.plan.groups import place_of, work_of
+from bench_runner.config.experiment import Experiment
+from bench_runner.config.planning.groups import place_of, work_of
+from bench_runner.core.row import Row
 from bench_runner.status import Status, is_failure
-from bench_runner.store.rows import Row, planned_row
+from bench_runner.store.rows import planned_row
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from bench_runner.analysis.growth import keeps_slowing
-from bench_runner.errors import UsageError
+from bench_runner.core.errors import UsageError
+from bench_runner.timing.growth import keeps_slowing
 from tests.harness import COMPARED, VERIFIED, column, config_of, experiment, ordinary, tricky, write
 from tests.in_process import built
 

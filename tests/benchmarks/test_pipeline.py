@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 import torch
 
+from bench_runner.config.planning.planner import plan_sweep
 from bench_runner.devices.cpu import Cpu
-from bench_runner.plan.planner import plan_sweep
 from bench_runner.report.progress import Progress
+from bench_runner.run import sweep as sweeps
 from bench_runner.store.rows import signature_rows
-from bench_runner.workflows import sweep as sweeps
 from tests.harness import QUICK, ROOT, column, delayed, experiment, on_fake_clock, steps
 from tests.in_process import built
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from bench_runner.benchmarks.benchmark import seed_everything
-from bench_runner.models.sources import build_model
+from bench_runner.models.sources.build import build_model
 from tests.harness import column, experiment, known, write
 from tests.in_process import separate
 

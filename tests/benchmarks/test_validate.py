@@ -6,7 +6,7 @@ import numpy
 import pytest
 
 from tests.harness import ROOT, column, separator, write, write_track
-from tests.models.test_msst import TINY
+from tests.separation.test_msst import TINY
 
 Image = pytest.importorskip("PIL.Image")
 pytest.importorskip("soundfile")

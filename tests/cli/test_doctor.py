@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from bench_runner import units
-from bench_runner.workflows.doctor import check_up
+from bench_runner.cli.checkup import check_up
+from bench_runner.core import units
 from tests.fake_nvml import pretend
 from tests.harness import write
 

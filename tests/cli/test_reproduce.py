@@ -7,8 +7,8 @@ from pathlib import Path
 import pandas
 import pytest
 
-from bench_runner.plan.compose import composer
-from bench_runner.workflows.originals import Original
+from bench_runner.config.compose import composer
+from bench_runner.run.originals import Original
 from tests.harness import QUICK, experiment, known, write
 
 TINY = [*QUICK, "suite=inference", "model=waveunet", "model.width=2", "model.depth=2", "chunk_size=256"]

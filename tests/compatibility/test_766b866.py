@@ -10,11 +10,11 @@ import pytest
 import torch
 
 import bench_runner
+from bench_runner.exporting.check import check
 from bench_runner.report.progress import Progress
 from bench_runner.store.store import Store
-from bench_runner.workflows.check import check
 from tests.compatibility.test_released_stores import decoded
-from tests.handover.folders import BRIEFLY
+from tests.exporting.folders import BRIEFLY
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import pandas
 import pytest
 
 import bench_runner
-from bench_runner.specs.columns import COLUMNS
+from bench_runner.core.columns import COLUMNS
 from bench_runner.store.json_files import FORMAT
 
 HERE = Path(__file__).parent

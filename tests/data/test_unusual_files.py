@@ -10,14 +10,14 @@ import pytest
 import torch
 
 from bench_runner.benchmarks.benchmark import build_benchmark
+from bench_runner.config.compose.composer import Composer
 from bench_runner.config.config import Config
+from bench_runner.config.planning.planner import Planner
+from bench_runner.core.errors import UsageError
 from bench_runner.data.items import Wanted
 from bench_runner.data.sets import build_data
 from bench_runner.devices.cpu import Cpu
-from bench_runner.errors import UsageError
-from bench_runner.files.pictures import decode
-from bench_runner.plan.compose.composer import Composer
-from bench_runner.plan.planner import Planner
+from bench_runner.models.pictures import decode
 from bench_runner.portable.audio_file import length_of, read_audio
 from bench_runner.status import DataError
 from tests.harness import QUICK, config_of, convnet, experiment, separator, write, write_track

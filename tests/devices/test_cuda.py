@@ -5,12 +5,12 @@ import pynvml
 import pytest
 import torch
 
+from bench_runner.backends.compile import mode as compile_mode
+from bench_runner.config.precision import Precision
 from bench_runner.devices.switches import read_switches
-from bench_runner.modes import compile as compile_mode
-from bench_runner.specs.precision import Precision
+from bench_runner.measure.session import Session
+from bench_runner.run.workers.fork_server import _nvml_answering_for_cuda
 from bench_runner.status import Unsupported
-from bench_runner.worker.fork_server import _nvml_answering_for_cuda
-from bench_runner.worker.session import Session
 from tests import fake_gpu
 from tests.harness import experiment
 

@@ -6,7 +6,7 @@ import time
 
 import torch
 
-from bench_runner.system.nvml import Card
+from bench_runner.devices.nvml import Card
 
 matrix, kept = torch.randn(4096, 4096, device="cuda"), []
 

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from bench_runner.system import nvml
-from bench_runner.workflows.sample_data import write_stems
+from bench_runner.data.sample_data import write_stems
+from bench_runner.devices import nvml
 from tests.gpu.overrides import ALONE, own
 from tests.harness import column, convnet, delayed, known
 

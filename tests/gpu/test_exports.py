@@ -3,8 +3,8 @@
 import pytest
 import torch
 
+from tests.exporting.folders import BRIEFLY, alone
 from tests.gpu.overrides import ALONE, CONVNET, CUDA_PROVIDER, TENSORRT, own
-from tests.handover.folders import BRIEFLY, alone
 from tests.harness import exported
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a CUDA device")]

@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 
-from bench_runner.analysis.search.fitting import memory_needed
+from bench_runner.memory.need import memory_needed
 from tests.harness import column, exported, hungry, known
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a CUDA device")]

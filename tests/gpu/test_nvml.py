@@ -11,15 +11,15 @@ from pathlib import Path
 import pytest
 import torch
 
-from bench_runner.measure.telemetry import Telemetry
+from bench_runner.cli.checkup import check_up
+from bench_runner.devices.nvml import Card
 from bench_runner.protocol import Requests
-from bench_runner.supervisor.free_gpus import free_gpus
-from bench_runner.supervisor.machine import Devices
-from bench_runner.supervisor.pool import WorkerPool
-from bench_runner.supervisor.process import Deadline
-from bench_runner.system.nvml import Card
-from bench_runner.workflows.doctor import check_up
-from tests.handover.folders import python
+from bench_runner.run.free_gpus import free_gpus
+from bench_runner.run.machine import Devices
+from bench_runner.run.workers.pool import WorkerPool
+from bench_runner.run.workers.process import Deadline
+from bench_runner.timing.telemetry import Telemetry
+from tests.exporting.folders import python
 from tests.harness import ROOT, experiment, known, needs, write
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a CUDA device")]
@@ -198,7 +198,9 @@ def test_workers_can_use_cuda_after_a_library_has_counted_the_gpus_without_nvml(
 
 @needs("transformers", "torchao")
 def test_importing_transformers_beside_torchao_does_not_start_cuda():
-    code = "from bench_runner.worker.fork_server import preload; preload(['transformers.modeling_utils', 'torchao'])"
+    code = (
+        "from bench_runner.run.workers.fork_server import preload; preload(['transformers.modeling_utils', 'torchao'])"
+    )
     assert (
         python(
             "-c",

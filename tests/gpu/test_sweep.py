@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from bench_runner.store.export_record import ExportRecord
-from tests.handover.folders import alone
+from bench_runner.exporting.record import ExportRecord
+from tests.exporting.folders import alone
 from tests.harness import column
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a CUDA device")]

@@ -1,7 +1,7 @@
 import pytest
 
-from bench_runner.specs.models import HfModel
-from bench_runner.supervisor.pool import WorkerPool
+from bench_runner.models.sources.hf.spec import HfModel
+from bench_runner.run.workers.pool import WorkerPool
 
 
 @pytest.fixture(scope="session")

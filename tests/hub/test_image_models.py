@@ -4,8 +4,8 @@ import re
 import pytest
 import torch
 
-from bench_runner.errors import UsageError
-from bench_runner.models.sources import build_model
+from bench_runner.core.errors import UsageError
+from bench_runner.models.sources.build import build_model
 from tests.harness import column, config_of, experiment, write
 
 SMALL = ["chunk_size=64", "batch_size=2", "timing.iterations=1"]

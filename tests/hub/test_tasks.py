@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from bench_runner.models.sources import build_model
+from bench_runner.models.sources.build import build_model
 from tests.harness import VERIFIED, column, config_of, needs, write
 from tests.hub.tiny import WORDS, saved
 from tests.in_process import built
@@ -91,7 +91,7 @@ def test_pretrained_detr_finds_the_cat_with_or_without_timm(on_hub):
     import skimage.data
     import transformers
 
-    from bench_runner.plan.sources.hf import fetch
+    from bench_runner.models.sources.hf.planning import fetch
 
     on_hub(name := "facebook/detr-resnet-50")
     config = config_of("model=hf", f"model.name={name}").model

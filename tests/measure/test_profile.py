@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from bench_runner.devices.device import open_device
+from bench_runner.measure.flops import count_flops
+from bench_runner.measure.profiling import profile_steps
 from bench_runner.report.exports import WRITERS
 from bench_runner.store.rows import sweep_rows
-from bench_runner.worker.flops import count_flops
-from bench_runner.worker.profiling import profile_steps
 from tests.harness import QUICK, convnet, delayed, experiment, known, steps
 
 

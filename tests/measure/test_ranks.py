@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from bench_runner.data.batches import Schedule
-from bench_runner.measure.subject import Site, Subject
 from bench_runner.protocol import Requests
-from bench_runner.supervisor.process import Deadline
+from bench_runner.run.workers.factory import RunContext, WorkerFactory
+from bench_runner.run.workers.process import Deadline
 from tests.harness import QUICK, ROOT, config_of, convnet, delayed, is_running, known, on_fake_clock, steps
 
 TWO = ["world_size=2", "batch_size=4", "suite=train"]
@@ -62,8 +62,8 @@ def test_one_rank_fails_and_the_other_is_stopped(sweep, how, status, cause):
 
 def test_a_report_of_a_megabyte_from_each_rank(pool):
     """A pipe holds far less, so a supervisor that waited for one rank while another wrote would hang."""
-    site = Site(pool, "cpu", Path("log"), Deadline(60))
-    with Subject(config_of(*QUICK, *known("Scales"), "world_size=2", "batch_size=2"), "train", site) as subject:
+    site = RunContext(pool, "cpu", Path("log"), Deadline(60))
+    with WorkerFactory(config_of(*QUICK, *known("Scales"), "world_size=2", "batch_size=2"), "train", site) as subject:
         inference = subject.build | {"benchmark": "inference"}
         with subject.worker("test") as ranks:
             ranks.call(Requests.prepare, inference)

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import bench_runner
-from bench_runner.system import host_memory
+from bench_runner.devices import host_memory
 from tests.fake_gpu import FakeCuda
 from tests.harness import QUICK, VERIFIED, column, experiment, hungry, write
 

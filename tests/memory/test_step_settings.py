@@ -6,7 +6,7 @@ import torch
 import bench_runner
 from bench_runner.models.nets import resnet
 from bench_runner.portable.checkpointing import checkpoint_blocks
-from tests.handover.folders import alone
+from tests.exporting.folders import alone
 from tests.harness import COMPARED, ROOT, VERIFIED, column, experiment, hungry
 from tests.memory.hungry_models import Deep
 

@@ -15,11 +15,11 @@ from omegaconf import OmegaConf
 from torch import nn
 from torch.optim.swa_utils import AveragedModel
 
-from bench_runner.errors import UsageError
+from bench_runner.config.planning import digests
+from bench_runner.core.errors import UsageError
 from bench_runner.models.checkpoint import load_weights
 from bench_runner.models.safe_pickle import read_checkpoint
-from bench_runner.models.sources import build_model
-from bench_runner.plan import digests
+from bench_runner.models.sources.build import build_model
 from tests.harness import QUICK, config_of, experiment, known, write
 
 WEIGHTS = {"weight": torch.full((4, 4), 3.0)}

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import bench_runner
-from bench_runner.errors import UsageError
+from bench_runner.core.errors import UsageError
 from bench_runner.portable.outputs import main_output
 from tests import kept_models
 from tests.harness import QUICK, VERIFIED, column, experiment, kept, needs

@@ -1,8 +1,8 @@
 import pytest
 
 import bench_runner
-from bench_runner.errors import UsageError
-from bench_runner.plan.planner import plan_sweep
+from bench_runner.config.planning.planner import plan_sweep
+from bench_runner.core.errors import UsageError
 from tests.harness import QUICK, VERIFIED, column, experiment, write
 
 INPUT = "model.input=[batch,4]"

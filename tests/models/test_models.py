@@ -3,10 +3,10 @@ import math
 import pytest
 import torch
 
-from bench_runner import extras
-from bench_runner.errors import UsageError
+from bench_runner.core import extras
+from bench_runner.core.errors import UsageError
 from bench_runner.models.nets.waveunet import WaveUNet
-from bench_runner.models.sources import build_model
+from bench_runner.models.sources.build import build_model
 from bench_runner.models.tasks import Classification, Segmentation, Separation
 from tests.harness import column, config_of, write
 

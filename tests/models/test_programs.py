@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from bench_runner.errors import UsageError
-from bench_runner.models.sources import build_model
+from bench_runner.core.errors import UsageError
+from bench_runner.models.sources.build import build_model
 from tests.harness import VERIFIED, column, config_of, experiment, kept
 from tests.in_process import built
 from tests.kept_models import mlp

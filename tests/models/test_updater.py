@@ -1,9 +1,9 @@
 import pytest
 import torch
 
+from bench_runner.benchmarks.spec import TrainSpec
+from bench_runner.config.precision import Precision
 from bench_runner.models.updater import Updater
-from bench_runner.specs.benchmarks import TrainSpec
-from bench_runner.specs.precision import Precision
 
 
 def train(steps, gradient, weights="fp32", **options):

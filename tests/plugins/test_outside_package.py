@@ -10,8 +10,8 @@ from pathlib import Path
 import pandas
 import pytest
 
-from bench_runner.launch.job import run_job
-from bench_runner.plan.experiment import Experiment
+from bench_runner.config.experiment import Experiment
+from bench_runner.run.job import run_job
 from bench_runner.store.rows import sweep_rows
 from bench_runner.store.sweep import Sweep
 from bench_runner.store.task import tasks_of
@@ -151,7 +151,7 @@ def test_a_job_that_lacks_a_plug_in_loses_only_its_rows(store):
 
 
 def test_doctor_tries_each_plug_in(site):
-    code = "from bench_runner.workflows.doctor import _plugins, WorkerPool\n"
+    code = "from bench_runner.cli.checkup import _plugins, WorkerPool\n"
     code += "with WorkerPool() as pool: print(*(f'{one.text}: {one.fix}' for one in _plugins(pool)), sep='\\n')"
     lines = subprocess.check_output([sys.executable, "-c", code], env=environment_with(site), text=True).splitlines()
     fixes = {line.partition(",")[0]: line.partition(": ")[2] for line in lines}

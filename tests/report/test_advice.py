@@ -4,11 +4,11 @@ import io
 import pytest
 import torch
 
+from bench_runner.backends.spec import Usage
+from bench_runner.devices.spec import CPU
 from bench_runner.report.console import make_console
 from bench_runner.report.recommendation import print_advice
 from bench_runner.report.snippet import snippet
-from bench_runner.specs.devices import CPU
-from bench_runner.specs.modes import Usage
 from bench_runner.store.rows import planned_row
 from tests.harness import experiment
 from tests.known_models import small_convnet

@@ -1,8 +1,8 @@
 import pytest
 
-from bench_runner.analysis.differences import varying_keys
-from bench_runner.plan.planner import plan_sweep
+from bench_runner.config.planning.planner import plan_sweep
 from bench_runner.report.forecast import Forecast
+from bench_runner.store.differences import varying_keys
 from bench_runner.store.task import planned_rows, tasks_of
 
 

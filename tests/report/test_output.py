@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from bench_runner import units
-from bench_runner.analysis.verdict import Ratio
+from bench_runner.core import units
 from bench_runner.report.fields import speedup_text
+from bench_runner.timing.verdict import Ratio
 from tests.harness import QUICK, known, write
 
 

@@ -214,7 +214,7 @@ def test_bisect_runs_in_a_job(cli, store):
 
 def test_msst_takes_the_launcher(cli, store):
     pytest.importorskip("msst")
-    from tests.models.test_msst import TINY
+    from tests.separation.test_msst import TINY
 
     write("tiny.yaml", TINY)
     flags = ["--model_type", "bs_roformer", "--config_path", "tiny.yaml", "--device", "cpu"]

@@ -9,7 +9,7 @@ import pandas
 import pytest
 
 import bench_runner
-from tests.handover.folders import BRIEFLY
+from tests.exporting.folders import BRIEFLY
 from tests.harness import QUICK, experiment, known, write
 from tests.repository import git
 

@@ -9,7 +9,7 @@ import pytest
 
 import bench_runner
 from bench_runner.cli.main import main
-from bench_runner.errors import UsageError
+from bench_runner.core.errors import UsageError
 from tests.harness import QUICK, ROOT, write
 
 NET = """

@@ -9,7 +9,7 @@ import pandas
 import pytest
 from omegaconf import OmegaConf
 
-from bench_runner.errors import UsageError
+from bench_runner.core.errors import UsageError
 from bench_runner.store.store import match_prefix
 from bench_runner.store.sweep import Sweep
 from tests.harness import QUICK, experiment, known

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
+from bench_runner.config.registry import DATA
 from bench_runner.data.items import Items, Wanted
-from bench_runner.specs.data import DataSpec
-from bench_runner.specs.registry import DATA
+from bench_runner.data.spec import DataSpec
 
 
 def build_data(config: DataSpec, wanted: Wanted) -> Items | Iterable[Any]:

@@ -8,9 +8,9 @@ from typing import Any
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from bench_runner.data.items import Items, Wanted
+from bench_runner.data.spec import CustomData
 from bench_runner.devices import ranks
 from bench_runner.models.user_code import import_target
-from bench_runner.specs.data import CustomData
 from bench_runner.status import DataError
 
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 from PIL.Image import Image
 
+from bench_runner.config.listing import list_folder
 from bench_runner.data.items import Wanted
 from bench_runner.data.labelled_images import ClassifiedImages
-from bench_runner.files.listing import list_folder
-from bench_runner.files.pictures import decode
-from bench_runner.specs.data import ImageFolderData
+from bench_runner.data.spec import ImageFolderData
+from bench_runner.models.pictures import decode
 
 
 class ImageFolder(ClassifiedImages):

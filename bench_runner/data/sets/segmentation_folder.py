@@ -10,16 +10,16 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from bench_runner.config.listing import list_folder
 from bench_runner.data.image_file import pixels_of
 from bench_runner.data.items import Wanted
 from bench_runner.data.labelled_images import Images
 from bench_runner.data.left_out import left_out, of_kind
+from bench_runner.data.spec import SegmentationData
 from bench_runner.data.splits import within_split
-from bench_runner.files import crops
-from bench_runner.files.listing import list_folder
-from bench_runner.files.pictures import SUFFIXES, decode, opened
+from bench_runner.models import crops
+from bench_runner.models.pictures import SUFFIXES, decode, opened
 from bench_runner.models.tasks import IGNORED_LABEL
-from bench_runner.specs.data import SegmentationData
 from bench_runner.status import DataError
 
 _FOLDERS = {

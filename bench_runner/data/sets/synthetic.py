@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from bench_runner.data.items import Items, Wanted
-from bench_runner.specs.data import SyntheticData
+from bench_runner.data.spec import SyntheticData
 from bench_runner.status import DataError
 
 

@@ -5,12 +5,12 @@ import zlib
 
 from PIL.Image import Image
 
+from bench_runner.config.listing import list_archive, members_of
 from bench_runner.data.items import Wanted
 from bench_runner.data.labelled_images import ClassifiedImages
 from bench_runner.data.own_handle import own_handle
-from bench_runner.files.listing import list_archive, members_of
-from bench_runner.files.pictures import decode
-from bench_runner.specs.data import ZipData
+from bench_runner.data.spec import ZipData
+from bench_runner.models.pictures import decode
 from bench_runner.status import DataError
 
 

@@ -3,17 +3,17 @@
 from dataclasses import replace
 from functools import partial
 
-from bench_runner.models.examples.draws import Draws
+from bench_runner.models.examples.draws import InputSampler
 from bench_runner.models.examples.fitting import as_one, passing_for
-from bench_runner.models.examples.source import Asked
+from bench_runner.models.examples.source import InputRequest
 from bench_runner.models.model import Model
 from bench_runner.portable.arguments import function_of
 
 
-def with_example(model: Model, asked: Asked, is_for_own_step: bool) -> Model:
+def with_example(model: Model, asked: InputRequest, is_for_own_step: bool) -> Model:
     """The user's own step takes the example whole."""
     assert model.example is not None
     passing = (lambda _: as_one) if is_for_own_step else partial(passing_for, function_of(model.module, model.method))
-    draws = Draws(model.example, asked, passing)
+    draws = InputSampler(model.example, asked, passing)
     adapter = partial(model.caller, form=draws.form, method=model.method)
     return replace(model, module=adapter(model.module), inputs=draws.specs, draws=draws, adapter=adapter)

@@ -10,8 +10,8 @@ import cloudpickle
 import torch
 from torch import Tensor
 
-from bench_runner.errors import UsageError
-from bench_runner.files.atomic import replacing
+from bench_runner.core.atomic import replacing
+from bench_runner.core.errors import UsageError
 from bench_runner.models.examples.resizing import items_of
 from bench_runner.models.pickled import users_code_by_value
 from bench_runner.portable.arguments import tensors_within

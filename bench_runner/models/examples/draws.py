@@ -11,18 +11,18 @@ from torch import Tensor
 
 from bench_runner.models.examples.fitting import Passing
 from bench_runner.models.examples.resizing import items_of, jittered, with_items
-from bench_runner.models.examples.source import Asked, ExampleSource
+from bench_runner.models.examples.source import ExampleSource, InputRequest
+from bench_runner.models.input_spec import TensorSpec
 from bench_runner.models.state import bytes_of, random_state_kept, uncounted_copy
 from bench_runner.portable.arguments import CallForm, tensors_within
 from bench_runner.portable.outputs import map_tensors
-from bench_runner.specs.inputs import TensorSpec
 from bench_runner.status import DataError
 
 Tensors = list[Tensor]
 
 
-class Draws:
-    def __init__(self, source: ExampleSource, asked: Asked, passing_for: Callable[[Any], Passing]) -> None:
+class InputSampler:
+    def __init__(self, source: ExampleSource, asked: InputRequest, passing_for: Callable[[Any], Passing]) -> None:
         self.source, self.asked = source, asked
         example, self.warnings = self._example(asked), list(source.warnings)
         self._passing = passing_for(example)
@@ -43,11 +43,11 @@ class Draws:
         ):
             self.warnings.append("No axis of the example has the batch's size. Items a second count batch_size items.")
 
-    def _example(self, asked: Asked) -> Any:
+    def _example(self, asked: InputRequest) -> Any:
         with random_state_kept(), torch.no_grad():
             return self.source.make(asked)
 
-    def _tensors(self, asked: Asked) -> Tensors:
+    def _tensors(self, asked: InputRequest) -> Tensors:
         return tensors_within(self._passing(self._example(asked))[0])
 
     def _probe(self, **sizes: Any) -> Tensors | None:
@@ -72,7 +72,7 @@ class Draws:
         dtype: Any = "float" if x.is_floating_point() else str(x.dtype).removeprefix("torch.")
         return TensorSpec.model_construct(shape=list(map(word, range(x.dim()), x.shape)), dtype=dtype, name=name)
 
-    def _sized(self, tensors: Tensors, asked: Asked) -> Tensors:
+    def _sized(self, tensors: Tensors, asked: InputRequest) -> Tensors:
         if self._is_fixed and (self._items != asked.batch_size):
             tensors = with_items(tensors, asked.batch_size, asked.call * asked.batch_size)
         return [x.detach().to("cpu", memory_format=torch.contiguous_format, copy=True) for x in tensors]

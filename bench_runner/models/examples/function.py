@@ -7,12 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from bench_runner.config.chunk import Chunk
 from bench_runner.models.examples.resizing import items_of
-from bench_runner.models.examples.source import Asked, ExampleSource
+from bench_runner.models.examples.source import ExampleSource, InputRequest
 from bench_runner.models.state import seed_everything
 from bench_runner.models.user_code import add_import_folder, import_target
 from bench_runner.portable.arguments import tensors_within
-from bench_runner.specs.chunk import Chunk
 
 _SIZES = ("batch_size", "chunk_size")
 
@@ -31,7 +31,7 @@ class UsersExample(ExampleSource):
                 self._parameters.setdefault(size, one)
         self.takes_batch, self.takes_chunk = (size in self._parameters for size in _SIZES)
 
-    def make(self, asked: Asked) -> Any:
+    def make(self, asked: InputRequest) -> Any:
         chunk = asked.sides[0] if len(asked.sides) == 1 else asked.sides or None
         sizes = dict(zip(_SIZES, (asked.batch_size, chunk), strict=True))
         own = {
@@ -56,4 +56,4 @@ def own_batch_size(target: str, folders: str, chunk_size: int | str | None) -> i
         add_import_folder(Path(root))
     source = UsersExample(target)
     sides = Chunk.parse(chunk_size).sides if chunk_size else ()
-    return None if source.takes_batch else items_of(tensors_within(source.make(Asked(1, sides, "inference", 0))))
+    return None if source.takes_batch else items_of(tensors_within(source.make(InputRequest(1, sides, "inference", 0))))

@@ -6,9 +6,9 @@ from typing import Any
 import numpy
 import torch
 
-from bench_runner.files.checkpoint_file import checkpoint_kind
+from bench_runner.config.checkpoint_file import checkpoint_kind
 from bench_runner.models.examples.resizing import items_of
-from bench_runner.models.examples.source import Asked, ExampleSource
+from bench_runner.models.examples.source import ExampleSource, InputRequest
 from bench_runner.models.programs import load_exported
 from bench_runner.models.safe_pickle import read_file
 from bench_runner.models.state import uncounted_copy
@@ -22,7 +22,7 @@ class SavedExample(ExampleSource):
     def __init__(self, example: Any) -> None:
         self._example = map_tensors(uncounted_copy, example)
 
-    def make(self, asked: Asked) -> Any:
+    def make(self, asked: InputRequest) -> Any:
         return self._example
 
 

@@ -9,7 +9,7 @@ Use = Literal["inference", "training", "generation"]
 
 
 @dataclass(frozen=True)
-class Asked:
+class InputRequest:
     batch_size: int
     sides: tuple[int, ...]  # of the chunk, if there is one
     use: Use
@@ -23,9 +23,9 @@ class ExampleSource(ABC):
     """It holds no reference to the model's weights."""
 
     takes_batch = takes_chunk = True
-    reads_files = False  # whether it takes `Asked.file`
+    reads_files = False  # whether it takes `InputRequest.file`
     warnings: Sequence[str] = ()  # about what it has made
 
     @abstractmethod
-    def make(self, asked: Asked) -> Any:
+    def make(self, asked: InputRequest) -> Any:
         """One argument, a tuple of them, or a mapping of keywords."""

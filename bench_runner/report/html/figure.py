@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from bench_runner.analysis.differences import setting, varying_choices
+from bench_runner.core.row import Row
 from bench_runner.report.text import printable, setting_text, short_key
 from bench_runner.status import Status
-from bench_runner.store.rows import Row
+from bench_runner.store.differences import setting, varying_choices
 
 # Okabe and Ito's palette, which people with any common colour blindness can tell apart. Shapes back it up.
 BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW, GREY = COLOURS = (

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from bench_runner import units
+from bench_runner.core import units
+from bench_runner.core.tree import Tree
 from bench_runner.report import front
 from bench_runner.report.html import figure
 from bench_runner.report.html.figure import Chart, Panel, axis, left_out, styled, text
-from bench_runner.tree import Tree
 
 _LEAST_ERROR = 1e-7  # where the reference stands on a logarithmic axis
 

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from bench_runner import units
-from bench_runner.analysis.history import Version, versions
+from bench_runner.comparing.versions import Version, versions
+from bench_runner.core import units
+from bench_runner.core.columns import Figures
 from bench_runner.report.comparisons import ratio_text
 from bench_runner.report.history import DRIFTS, label_of
 from bench_runner.report.html import figure
 from bench_runner.report.html.figure import Trace, axis, errors, styled, text
 from bench_runner.report.html.page import write_page
-from bench_runner.specs.columns import ByColumn
 
 _MOST_TICKS = 40
 
 
-def write_history_page(lines: Sequence[ByColumn], path: Path) -> None:
+def write_history_page(lines: Sequence[Figures], path: Path) -> None:
     sections = versions(lines)
     titles = [benchmark + f" on {device}" * bool(device) for benchmark, device in sections]
     charts = list(map(_chart, sections.values()))

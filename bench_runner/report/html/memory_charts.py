@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from bench_runner import units
+from bench_runner.core import units
+from bench_runner.core.memory_parts import PARTS
 from bench_runner.report.html import figure
 from bench_runner.report.html.figure import Chart, Panel, axis, bars, left_out, rows_axis, text
-from bench_runner.specs.memory_parts import PARTS
 
 _MOST_BY_MODULE = 2
 

@@ -13,9 +13,10 @@ from typing import Any
 import jinja2
 
 from bench_runner import __version__
-from bench_runner.analysis.differences import in_sections
-from bench_runner.errors import UsageError
-from bench_runner.files.atomic import replacing
+from bench_runner.core.atomic import replacing
+from bench_runner.core.errors import UsageError
+from bench_runner.core.row import Row
+from bench_runner.core.tree import Tree
 from bench_runner.report import front
 from bench_runner.report.html import front_charts, memory_charts, setting_charts, size_charts, time_charts
 from bench_runner.report.html.figure import Chart, Panel
@@ -24,12 +25,12 @@ from bench_runner.report.notes import causes_and_warnings
 from bench_runner.report.recommendation import recommendations
 from bench_runner.report.text import describe_counts, printable
 from bench_runner.status import is_failure
+from bench_runner.store.differences import in_sections
 from bench_runner.store.record import now
-from bench_runner.store.rows import Row, signature_rows
+from bench_runner.store.rows import signature_rows
 from bench_runner.store.selection import Selection
 from bench_runner.store.store import Store
-from bench_runner.tree import Tree
-from bench_runner.workflows.tune.stored import answer_of
+from bench_runner.tuning.stored import answer_of
 
 _HERE = Path(__file__).parent
 _MOST_OPEN, _MOST_NOTES = 6, 200

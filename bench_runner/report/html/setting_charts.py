@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from bench_runner import units
-from bench_runner.analysis.advice import is_trusted
-from bench_runner.analysis.differences import varying_choices
+from bench_runner.core import units
+from bench_runner.core.row import Row
 from bench_runner.report.fields import speedup_text
 from bench_runner.report.html import figure
 from bench_runner.report.html.figure import Chart, Panel, axis, bars, errors, left_out, rows_axis, styled, text
 from bench_runner.status import Status
-from bench_runner.store.rows import Row
+from bench_runner.store.differences import varying_choices
+from bench_runner.tuning.advice import is_trusted
 
 _STAGES = (
     ("data wait", "data_wait_s", figure.RED),

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from bench_runner import units
-from bench_runner.analysis.advice import is_trusted, work_rate
-from bench_runner.analysis.settings import benchmark_of
+from bench_runner.config.chunk import Chunk
+from bench_runner.core import units
+from bench_runner.core.row import Row
 from bench_runner.report.html import figure
 from bench_runner.report.html.figure import Chart, Panel, axis, errors, left_out, rows_axis, styled, text
-from bench_runner.specs.chunk import Chunk
 from bench_runner.status import Status
-from bench_runner.store.rows import Row
+from bench_runner.store.settings import benchmark_of
+from bench_runner.tuning.advice import is_trusted, work_rate
 
 _SIZES = {"batch_size": "batch size", "chunk_size": "chunk size"}
 _MOST_POINTS, _MOST_SIZES, _MOST_LABELLED = 1500, 60, 8

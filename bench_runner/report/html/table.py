@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from bench_runner.analysis.differences import setting, varying_paths
-from bench_runner.plan.compose.overrides import quoted
+from bench_runner.config.compose.overrides import quoted
+from bench_runner.core.row import Row
 from bench_runner.report.console import Field
 from bench_runner.report.fields import all_fields
 from bench_runner.report.text import printable, reproduce_command, short_path
 from bench_runner.status import Status, is_failure
-from bench_runner.store.rows import Row
+from bench_runner.store.differences import setting, varying_paths
 from bench_runner.store.store import Store
 
 

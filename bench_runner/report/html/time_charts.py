@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
-from bench_runner import units
-from bench_runner.analysis.differences import setting, varying_paths
+from bench_runner.core import units
+from bench_runner.core.row import Row
 from bench_runner.report.html import figure
 from bench_runner.report.html.figure import Chart, Panel, axis, errors, left_out, styled, text
 from bench_runner.report.text import setting_text
 from bench_runner.status import Status
-from bench_runner.store.rows import Row
+from bench_runner.store.differences import setting, varying_paths
 
 _METRICS = (
     ("gpu_utilization_percent", "GPU (%)", 1),

@@ -10,9 +10,10 @@ from typing import Any
 import numpy
 import pyarrow
 
-from bench_runner.specs.columns import COLUMNS, SAMPLE_COLUMNS, TELEMETRY_COLUMNS, ByColumn, Column
+from bench_runner.core.columns import COLUMNS, SAMPLE_COLUMNS, TELEMETRY_COLUMNS, Column, Figures
+from bench_runner.core.row import Row
 from bench_runner.store import fast_json
-from bench_runner.store.rows import Entry, Row
+from bench_runner.store.rows import Entry
 from bench_runner.store.swept import cell_of
 
 Table = Any  # pyarrow has no type annotations
@@ -52,7 +53,7 @@ def results_table(batch: Sequence[Row], added: Collection[Column]) -> Table:
     return _table([*COLUMNS.values(), *added], [*standard, *extra])
 
 
-def table_of(lines: Sequence[ByColumn], columns: Collection[Column]) -> Table:
+def table_of(lines: Sequence[Figures], columns: Collection[Column]) -> Table:
     return _table(columns, [[line[column.name] for line in lines] for column in columns])
 
 

@@ -4,15 +4,15 @@ import gc
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
-from bench_runner.specs.columns import Column, joined
+from bench_runner.core.columns import Column, joined
 from bench_runner.store.json_files import remove_abandoned
 from bench_runner.store.parquet import arrow_tables
 from bench_runner.store.parquet.arrow_tables import Table
 from bench_runner.store.parquet.comparisons_file import collect_comparisons
 from bench_runner.store.parquet.inventory import (
     NO_RECORDS,
-    Holding,
     Stamp,
+    SweepFiles,
     activities,
     digests_of,
     listing_records,
@@ -139,7 +139,7 @@ def _shared_stamps(files: Sequence[EarlierFile]) -> dict[str, Stamp] | None:
 def _fill(
     store: Store,
     files: Sequence[NextFile],
-    inventory: dict[str, Holding],
+    inventory: dict[str, SweepFiles],
     stale: Collection[str],
     reads: Iterator[Read],
     added: list[Column],

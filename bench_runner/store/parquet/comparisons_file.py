@@ -5,8 +5,8 @@ from contextlib import suppress
 import pyarrow
 import pyarrow.parquet
 
-from bench_runner.files.atomic import replacing
-from bench_runner.specs.comparison_columns import COMPARISON_COLUMNS
+from bench_runner.core.atomic import replacing
+from bench_runner.store.comparison_columns import COMPARISON_COLUMNS
 from bench_runner.store.comparisons import comparison_files, load_comparisons
 from bench_runner.store.json_files import FORMAT
 from bench_runner.store.parquet.arrow_tables import table_of

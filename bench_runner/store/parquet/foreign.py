@@ -11,13 +11,14 @@ from typing import Any
 import pyarrow
 import pyarrow.parquet
 
-from bench_runner.errors import UsageError
-from bench_runner.specs.columns import COLUMNS, SAMPLE_COLUMNS, TELEMETRY_COLUMNS, ByColumn, Column, added_columns
-from bench_runner.specs.comparison_columns import COMPARISON_COLUMNS
+from bench_runner.core.columns import COLUMNS, SAMPLE_COLUMNS, TELEMETRY_COLUMNS, Column, Figures, added_columns
+from bench_runner.core.errors import UsageError
+from bench_runner.core.row import Row
+from bench_runner.store.comparison_columns import COMPARISON_COLUMNS
 from bench_runner.store.json_files import FORMAT
 from bench_runner.store.parquet.arrow_tables import schema_of
 from bench_runner.store.parquet.parquet_file import FORMAT_KEY
-from bench_runner.store.rows import Entry, Row
+from bench_runner.store.rows import Entry
 
 _OWNER = ["run_id", "benchmark"]
 # Text that a CSV file turns into numbers, and which those still spell. A hash such as 0123 or 955717e8 is lost.
@@ -44,7 +45,7 @@ def _read(path: Path, kind: str, required: Iterable[str]) -> Any:
     return table
 
 
-def _decode(path: Path, number: int, line: ByColumn, columns: Iterable[Column]) -> None:
+def _decode(path: Path, number: int, line: Figures, columns: Iterable[Column]) -> None:
     for column in columns:
         if (value := line.get(column.name)) is not None:
             try:
@@ -94,7 +95,7 @@ def read_rows(path: Path, also_required: tuple[str, ...] = ()) -> list[Row]:
     return rows
 
 
-def read_comparisons(path: Path) -> list[ByColumn]:
+def read_comparisons(path: Path) -> list[Figures]:
     required = ("comparison_id", "started_at", "benchmark", "signature_a", "signature_b")
     lines = _read(path, "comparisons.parquet", required).to_pylist()
     for number, line in enumerate(lines):
@@ -110,7 +111,7 @@ def _beside(path: Path, name: str) -> Path | None:
     return other if path.name == "results.parquet" and other.is_file() else None
 
 
-def comparisons_beside(path: Path) -> list[ByColumn]:
+def comparisons_beside(path: Path) -> list[Figures]:
     return read_comparisons(other) if (other := _beside(path, "comparisons.parquet")) else []
 
 

@@ -5,13 +5,14 @@ from contextlib import closing, suppress
 
 import pyarrow
 
-from bench_runner.files.atomic import CannotWrite
+from bench_runner.core.atomic import CannotWrite
+from bench_runner.core.row import Row
 from bench_runner.store.json_files import DamagedFile
 from bench_runner.store.parquet.arrow_tables import Table
 from bench_runner.store.parquet.collect import collect
-from bench_runner.store.parquet.inventory import NO_RECORDS, Holding, activities, digests_of, listing_records
+from bench_runner.store.parquet.inventory import NO_RECORDS, SweepFiles, activities, digests_of, listing_records
 from bench_runner.store.parquet.parquet_file import CannotCopy, EarlierFile, Part
-from bench_runner.store.rows import Row, index_runs, sweep_entries
+from bench_runner.store.rows import index_runs, sweep_entries
 from bench_runner.store.store import Store
 from bench_runner.store.submission import Activity
 from bench_runner.store.sweep import Sweep
@@ -19,7 +20,7 @@ from bench_runner.store.sweep import Sweep
 _MOST_FROM_RECORDS = 3000  # experiments. With more that it lacks, the file is brought up to date first.
 
 
-def _look(store: Store) -> tuple[dict[str, Holding], dict[str, Part], Table]:
+def _look(store: Store) -> tuple[dict[str, SweepFiles], dict[str, Part], Table]:
     """Every sweep, the parts of the file that are current, and its column of statuses."""
     with listing_records(store) as listed:
         sweeps = activities(store)
@@ -36,7 +37,7 @@ def _look(store: Store) -> tuple[dict[str, Holding], dict[str, Part], Table]:
     return sweeps, {}, None
 
 
-def _is_far_behind(sweeps: dict[str, Holding], current: dict[str, Part]) -> bool:
+def _is_far_behind(sweeps: dict[str, SweepFiles], current: dict[str, Part]) -> bool:
     planned = 0
     for key, holding in sweeps.items():
         if key not in current and holding.sweep and holding.activity and not holding.activity.is_live:

@@ -40,7 +40,7 @@ class Stamp:
 
 
 @dataclass(frozen=True)
-class Holding:
+class SweepFiles:
     """A sweep, and how it stood at one moment."""
 
     sweep: Sweep | None
@@ -84,7 +84,7 @@ def _large_sweep(sweep: Sweep, stamp: Stamp) -> Sweep:
     return replace(sweep)
 
 
-def activities(store: Store) -> dict[str, Holding]:
+def activities(store: Store) -> dict[str, SweepFiles]:
     """By sweep, oldest first, and with nothing yet on their records."""
     found = {}
     for sweep in store.sweeps():
@@ -94,7 +94,7 @@ def activities(store: Store) -> dict[str, Holding]:
         with suppress(DamagedFile):
             activity = Activity.of(sweep)
             working = (activity.is_claimed, [state.job.id for state in activity.live_jobs])
-        found[sweep.id] = Holding(sweep, activity, Stamp(_digest([repr([folders, working])]), ""))
+        found[sweep.id] = SweepFiles(sweep, activity, Stamp(_digest([repr([folders, working])]), ""))
     return found
 
 
@@ -106,7 +106,7 @@ def _plan_and_jobs(sweep: Sweep) -> Iterator[object]:
         yield names_in(sweep.folder / "slurm" / submission)
 
 
-def take_inventory(store: Store, trusted: Mapping[str, Stamp] | None = None) -> dict[str, Holding]:
+def take_inventory(store: Store, trusted: Mapping[str, Stamp] | None = None) -> dict[str, SweepFiles]:
     """Looks at every record, or with `trusted` only at those of sweeps that were worked on since those stamps."""
     sweeps = activities(store)
     if trusted is not None and all(key in sweeps for key, stamp in trusted.items() if stamp.activity):
@@ -114,11 +114,11 @@ def take_inventory(store: Store, trusted: Mapping[str, Stamp] | None = None) -> 
             return _since(store, sweeps, trusted)
     with listing_records(store) as listed:
         files = listed()
-    orphans = {key: Holding(None, None, Stamp(None, "")) for key in sorted(files.keys() - sweeps.keys())}
+    orphans = {key: SweepFiles(None, None, Stamp(None, "")) for key in sorted(files.keys() - sweeps.keys())}
     return {key: _with_files(holding, files[key]) for key, holding in (sweeps | orphans).items()}
 
 
-def _since(store: Store, sweeps: dict[str, Holding], trusted: Mapping[str, Stamp]) -> dict[str, Holding]:
+def _since(store: Store, sweeps: dict[str, SweepFiles], trusted: Mapping[str, Stamp]) -> dict[str, SweepFiles]:
     stale = {key for key, holding in sweeps.items() if not holding.is_idle_since(trusted.get(key))}
     signatures = {one.signature for key in stale for one in Sweep.load(store.sweeps_dir / key).experiments}
     files = list_records(str(store.experiments_dir), signatures, stale)
@@ -126,11 +126,11 @@ def _since(store: Store, sweeps: dict[str, Holding], trusted: Mapping[str, Stamp
         key: _with_files(holding, files[key]) if key in stale else replace(holding, stamp=trusted[key])
         for key, holding in sweeps.items()
     }
-    return found | {key: Holding(None, None, stamp) for key, stamp in trusted.items() if key not in sweeps}
+    return found | {key: SweepFiles(None, None, stamp) for key, stamp in trusted.items() if key not in sweeps}
 
 
-def _with_files(holding: Holding, files: list[str]) -> Holding:
-    return Holding(holding.sweep, holding.activity, Stamp(holding.stamp.activity, _digest(files)), files)
+def _with_files(holding: SweepFiles, files: list[str]) -> SweepFiles:
+    return SweepFiles(holding.sweep, holding.activity, Stamp(holding.stamp.activity, _digest(files)), files)
 
 
 def readers_at_once() -> int:

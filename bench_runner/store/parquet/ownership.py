@@ -7,8 +7,8 @@ import pyarrow
 import pyarrow.compute
 import pyarrow.parquet
 
-from bench_runner.files.atomic import CannotWrite
-from bench_runner.store.parquet.inventory import NO_RECORDS, Holding
+from bench_runner.core.atomic import CannotWrite
+from bench_runner.store.parquet.inventory import NO_RECORDS, SweepFiles
 from bench_runner.store.parquet.parquet_file import EarlierFile
 from bench_runner.store.store import Store
 from bench_runner.store.sweep import new_id
@@ -43,7 +43,7 @@ def holds_more(file: EarlierFile, sweeps: Collection[str]) -> bool:
     return not held.issubset(sweeps)
 
 
-def has_lost_records(store: Store, results: EarlierFile, inventory: Mapping[str, Holding]) -> bool:
+def has_lost_records(store: Store, results: EarlierFile, inventory: Mapping[str, SweepFiles]) -> bool:
     """Whether it has rows whose records are gone. Raises if the store has no record left at all."""
     parts = results.parts or {}
     changed = {

@@ -17,8 +17,8 @@ import pyarrow
 import pyarrow.parquet
 
 from bench_runner import __version__
-from bench_runner.files.atomic import replacing
-from bench_runner.specs.columns import Column
+from bench_runner.core.atomic import replacing
+from bench_runner.core.columns import Column
 from bench_runner.store.json_files import FORMAT
 from bench_runner.store.parquet.arrow_tables import results_schema
 from bench_runner.store.parquet.inventory import Stamp

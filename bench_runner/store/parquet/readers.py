@@ -16,8 +16,8 @@ from queue import SimpleQueue
 
 import pyarrow
 
-from bench_runner.errors import BenchError
-from bench_runner.specs.columns import Column
+from bench_runner.core.columns import Column
+from bench_runner.core.errors import BenchError
 from bench_runner.store.parquet.arrow_tables import Table
 from bench_runner.store.parquet.inventory import readers_at_once
 from bench_runner.store.parquet.reading import Portion, Read, read_portion

@@ -7,17 +7,17 @@ from pathlib import Path
 
 import pyarrow
 
-from bench_runner.specs.columns import Column, joined
+from bench_runner.core.columns import Column, joined
 from bench_runner.store.json_files import DamagedFile
 from bench_runner.store.parquet.arrow_tables import Table, tables_of
-from bench_runner.store.parquet.inventory import Holding
+from bench_runner.store.parquet.inventory import SweepFiles
 from bench_runner.store.rows import Entry
 from bench_runner.store.store import Store
 from bench_runner.store.swept import extra_columns
 
 _PORTION, _BATCH = 1000, 250  # runs; and the rows that are held as Python objects at once
 _WRONG_TYPE = (TypeError, ValueError, AttributeError, OverflowError)
-Portion = list[tuple[str, Holding]]  # sweeps, or ranges of their positions
+Portion = list[tuple[str, SweepFiles]]  # sweeps, or ranges of their positions
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Read:
     damage: dict[str, list[str]] = field(default_factory=dict)
 
 
-def in_portions(holdings: Iterable[tuple[str, Holding]]) -> Iterator[Portion]:
+def in_portions(holdings: Iterable[tuple[str, SweepFiles]]) -> Iterator[Portion]:
     portion: Portion = []
     runs = 0
     for key, holding in holdings:
@@ -43,7 +43,7 @@ def in_portions(holdings: Iterable[tuple[str, Holding]]) -> Iterator[Portion]:
         yield portion
 
 
-def _cut(holding: Holding) -> Iterator[Holding]:
+def _cut(holding: SweepFiles) -> Iterator[SweepFiles]:
     if (count := holding.count_if_large()) <= _PORTION:
         yield holding
         return

@@ -5,8 +5,8 @@ from itertools import count
 
 import pytest
 
-from tests.handover.differential import differences, each_mode
-from tests.handover.generated import BLOCKS, blocks_for
+from tests.exporting.differential import differences, each_mode
+from tests.exporting.generated import BLOCKS, blocks_for
 
 pytestmark = pytest.mark.benchmark
 CASES, PER_MODEL = 500, 32

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from bench_runner.measure import telemetry
-from bench_runner.measure.subject import Site, Subject
 from bench_runner.protocol import Requests
-from bench_runner.supervisor.process import Deadline
+from bench_runner.run.workers.factory import RunContext, WorkerFactory
+from bench_runner.run.workers.process import Deadline
+from bench_runner.timing import telemetry
 from tests.bench.accuracy.test_pairing import MODEL
 from tests.harness import config_of, delayed, steps
 
@@ -37,8 +37,8 @@ def test_telemetry_moves_a_timing_by_under_one_percent(pool, monkeypatch):
     monkeypatch.setattr(telemetry, "PERIOD_S", telemetry.PERIOD_S / 25)
     monkeypatch.setattr(telemetry, "_LEAST_CPU_S", 0)
     config = config_of(*MODEL, "+model.kwargs.extra=0", "threads=1")
-    site, watcher, ratios = Site(pool, "cpu", Path(os.devnull), Deadline(None)), telemetry.Telemetry(None), []
-    with Subject(config, "inference", site) as subject, subject.worker("telemetry") as worker:
+    site, watcher, ratios = RunContext(pool, "cpu", Path(os.devnull), Deadline(None)), telemetry.Telemetry(None), []
+    with WorkerFactory(config, "inference", site) as subject, subject.worker("telemetry") as worker:
         worker.call(Requests.prepare, subject.build)
 
         def take():

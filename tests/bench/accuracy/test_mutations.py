@@ -7,8 +7,8 @@ from itertools import product
 import pytest
 import torch
 
-from bench_runner.measure.verification import Check, tolerance_of
-from bench_runner.worker.session import Session
+from bench_runner.measure.session import Session
+from bench_runner.verify.verification import Check, tolerance_of
 from tests.bench.accuracy import mutant_steps, mutants
 from tests.harness import VERIFIED, config_of
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy
 import pytest
 
-from bench_runner.analysis.sequential import Question
-from bench_runner.measure.pairing import measure_pairs
-from bench_runner.measure.subject import Site, Subject
-from bench_runner.supervisor.process import Deadline
+from bench_runner.run.workers.factory import RunContext, WorkerFactory
+from bench_runner.run.workers.process import Deadline
+from bench_runner.timing.pairing import measure_pairs
+from bench_runner.timing.sequential import StoppingRule
 from tests.bench.accuracy.neighbour import neighbour
 from tests.harness import ROOT, config_of
 
@@ -34,8 +34,8 @@ def trials(pool, extra_percent, threads, is_busy, budget_s):
     with neighbour(is_busy):
         pool.wait_until_ready()
         for _ in range(TRIALS):
-            site, start = Site(pool, "cpu", Path(os.devnull), Deadline(None)), time.monotonic()
-            with Subject(configs[0], "inference", site) as a, Subject(configs[1], "inference", site) as b:
+            site, start = RunContext(pool, "cpu", Path(os.devnull), Deadline(None)), time.monotonic()
+            with WorkerFactory(configs[0], "inference", site) as a, WorkerFactory(configs[1], "inference", site) as b:
                 pairings.append(measure_pairs(a, b, configs[0].timing))
             durations.append(time.monotonic() - start)
     error = numpy.percentile([abs(one.ratio.estimate / (1 + extra_percent / 100) - 1) for one in pairings], 95)
@@ -46,7 +46,7 @@ def trials(pool, extra_percent, threads, is_busy, budget_s):
 
 def simulated_errors(pairs):
     """Stretches of the recorded pairs. In each, which side is A is drawn anew, so that none truly differs."""
-    rng, question, errors = numpy.random.default_rng(0), Question(), 0
+    rng, question, errors = numpy.random.default_rng(0), StoppingRule(), 0
     for _ in range(SIMULATIONS):
         first, signs = rng.integers(len(pairs)), rng.choice([-1, 1], SIMULATED_PAIRS).tolist()
         stretch = (pairs[(first + number) % len(pairs)] for number in range(SIMULATED_PAIRS))

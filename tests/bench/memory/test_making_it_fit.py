@@ -10,8 +10,8 @@ import numpy
 import psutil
 import pytest
 
-from bench_runner import units
-from tests.handover.folders import BRIEFLY
+from bench_runner.core import units
+from tests.exporting.folders import BRIEFLY
 from tests.harness import QUICK, column, hungry
 
 pytestmark = pytest.mark.benchmark

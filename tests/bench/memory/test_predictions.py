@@ -8,8 +8,8 @@ import time
 
 import pytest
 
-from bench_runner import units
-from bench_runner.specs.chunk import Chunk
+from bench_runner.config.chunk import Chunk
+from bench_runner.core import units
 from tests.harness import QUICK, needs_shared_data
 from tests.separators import full
 

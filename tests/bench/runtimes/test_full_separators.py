@@ -5,12 +5,12 @@ import time
 import pytest
 import torch
 
-from bench_runner import units
-from bench_runner.measure.verification import TOLERANCES
-from bench_runner.models.checking.agreement import Difference
+from bench_runner.core import units
 from bench_runner.models.tasks import AUDIO_LEVEL
 from bench_runner.protocol import RUNTIME_NS
 from bench_runner.report.fields import speedup_text
+from bench_runner.verify.checks.difference import Difference
+from bench_runner.verify.verification import TOLERANCES
 from tests import separators
 from tests.in_process import built
 

@@ -8,10 +8,10 @@ import numpy
 import pytest
 import torch
 
-from bench_runner.measure.subject import Site, Subject
 from bench_runner.portable.usage_statistics import switch_off_usage_statistics
 from bench_runner.report.fields import speedup_text
-from bench_runner.supervisor.process import Deadline
+from bench_runner.run.workers.factory import RunContext, WorkerFactory
+from bench_runner.run.workers.process import Deadline
 from tests import real_samples
 from tests.bench.turns import time_over
 from tests.harness import ROOT, config_of
@@ -47,7 +47,7 @@ def test_resnet_50(sweep, pool, row, on_hub):
         rivals = [("a script", sys.executable, name, 1.03)]
         if own["optimize"] == "openvino":
             rivals.append(("optimum-intel", INTEL, f"optimum-intel {own['precision']}", 1.0))
-        with Subject(config, "inference", Site(pool, "cpu", Path("ours.log"), Deadline(None))) as subject:
+        with WorkerFactory(config, "inference", RunContext(pool, "cpu", Path("ours.log"), Deadline(None))) as subject:
             for rival, python, script, most in rivals:
                 ratio = statistics.median(ratios := time_over(subject, [python, BY_HAND, script, "1"]))
                 text = f"{ratio:.3f} ({min(ratios):.3f} to {max(ratios):.3f})"

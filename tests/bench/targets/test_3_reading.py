@@ -9,13 +9,13 @@ import pytest
 import torch
 from torch.utils.benchmark import Timer
 
-from bench_runner import units
 from bench_runner.benchmarks.benchmark import build_benchmark
+from bench_runner.core import units
 from bench_runner.devices.device import open_device
-from bench_runner.measure.subject import Site, Subject
-from bench_runner.measure.telemetry import Telemetry
 from bench_runner.protocol import Requests
-from bench_runner.supervisor.process import Deadline
+from bench_runner.run.workers.factory import RunContext, WorkerFactory
+from bench_runner.run.workers.process import Deadline
+from bench_runner.timing.telemetry import Telemetry
 from tests.harness import config_of, known
 from tests.known_models import Sleeps
 
@@ -52,8 +52,8 @@ def compare(row, what, readers, rounds):
 def test_a_worker_that_spins(row, pool, seconds, count, rounds):
     """The whole path: a forked worker that has measured its memory, with telemetry on."""
     config, module, x = config_of(*known("Sleeps", seconds=seconds), "threads=1"), Sleeps(seconds), torch.ones(1, 4)
-    site = Site(pool, "cpu", Path(os.devnull), Deadline(None))
-    with Subject(config, "inference", site) as subject, subject.worker("reading") as worker:
+    site = RunContext(pool, "cpu", Path(os.devnull), Deadline(None))
+    with WorkerFactory(config, "inference", site) as subject, subject.worker("reading") as worker:
         worker.call(Requests.prepare, subject.build, watches_memory=True)
         worker.call(Requests.peak)
 

@@ -9,8 +9,8 @@ import sys
 import pyarrow.parquet
 import pytest
 
-from bench_runner.plan.experiment import Experiment
-from bench_runner.plan.signature import signature
+from bench_runner.config.experiment import Experiment
+from bench_runner.config.signature import signature
 from bench_runner.store.store import Store
 from bench_runner.store.sweep import Sweep
 from tests.bench.targets.commands import TINY, cost_of, growth, median_of, run

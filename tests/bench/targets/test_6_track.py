@@ -7,8 +7,8 @@ import time
 import pytest
 import torch
 
-from bench_runner import units
 from bench_runner.benchmarks.benchmark import build_benchmark
+from bench_runner.core import units
 from bench_runner.devices.cpu import Cpu
 from tests.harness import config_of
 

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy
 import pytest
 
-from bench_runner import units
+from bench_runner.core import units
 from bench_runner.portable.usage_statistics import switch_off_usage_statistics
 from tests import real_samples
 from tests.harness import ROOT

@@ -6,9 +6,9 @@ import time
 
 import pytest
 
-from bench_runner import units
-from bench_runner.analysis.advice import is_trusted
+from bench_runner.core import units
 from bench_runner.report.fields import speedup_text
+from bench_runner.tuning.advice import is_trusted
 from tests import real_samples
 
 pytestmark = pytest.mark.benchmark

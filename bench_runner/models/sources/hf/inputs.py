@@ -11,12 +11,13 @@ import torch
 import transformers
 from torch import Tensor
 
-from bench_runner.models.examples.source import Asked, ExampleSource
+from bench_runner.config.chunk import Chunk
+from bench_runner.models.examples.source import ExampleSource, InputRequest
 from bench_runner.models.sources.hf import raw
+from bench_runner.models.sources.hf.heads import head_of
 from bench_runner.models.sources.hf.labels import labels_for
-from bench_runner.specs.chunk import Chunk
-from bench_runner.specs.heads import head_of
-from bench_runner.specs.models import MODELS_OWN_LOSS, HfModel
+from bench_runner.models.sources.hf.spec import HfModel
+from bench_runner.models.spec import MODELS_OWN_LOSS
 from bench_runner.status import DataError
 
 Named = dict[str, Any]
@@ -72,7 +73,7 @@ class ProcessedInput(ExampleSource):
         if self._kind == "audio":
             return Chunk(seconds=Fraction(getattr(self._processor, "chunk_length", None) or _SECONDS))
         if self._processor:
-            pixels = self._images(Asked(1, (), "inference", 0))["pixel_values"]
+            pixels = self._images(InputRequest(1, (), "inference", 0))["pixel_values"]
             return Chunk(sides=tuple(dict.fromkeys(pixels.shape[2:]))) if pixels.dim() == 4 else None
         side = getattr(self._config, "image_size", None)
         return Chunk(sides=(side if type(side) is int else 224,))
@@ -81,7 +82,7 @@ class ProcessedInput(ExampleSource):
     def small_sides(self) -> tuple[int, ...]:
         return (self.sample_rate,) if self.sample_rate else self.own_chunk.sides if self.own_chunk else ()
 
-    def make(self, asked: Asked) -> Named:
+    def make(self, asked: InputRequest) -> Named:
         if self._kind != "image" and len(asked.sides) != 1:
             raise ValueError(
                 f"This model takes {self._kind}, so chunk_size is {'seconds' if self.sample_rate else 'tokens'}."
@@ -116,7 +117,7 @@ class ProcessedInput(ExampleSource):
         size = self._text_config.vocab_size
         return torch.randint(max(3, size // 8), max(4, size // 2), shape, generator=generator)
 
-    def _text(self, asked: Asked, generator: torch.Generator) -> Named:
+    def _text(self, asked: InputRequest, generator: torch.Generator) -> Named:
         (length,), tokenizer = asked.sides, self._tokenizer
         if length > (self._most_tokens or length):
             raise ValueError(f"The model takes at most {self._most_tokens:,} tokens. Lower chunk_size.")
@@ -140,7 +141,7 @@ class ProcessedInput(ExampleSource):
         types = {"token_type_ids": torch.zeros_like(ids)} if "token_type_ids" in sample else {}
         return {"input_ids": ids} | types | {"attention_mask": mask}
 
-    def _sound(self, asked: Asked) -> Named:
+    def _sound(self, asked: InputRequest) -> Named:
         assert self.sample_rate is not None
         if not self._processor:
             raise ValueError(f"{self._folder} has no preprocessor_config.json. Save the feature extractor there.")
@@ -154,7 +155,7 @@ class ProcessedInput(ExampleSource):
             return self._with_caption(asked, "audio", audio=sounds, sampling_rate=self.sample_rate)
         return dict(self._processor(sounds, sampling_rate=self.sample_rate, return_tensors="pt"))
 
-    def _images(self, asked: Asked) -> Named:
+    def _images(self, asked: InputRequest) -> Named:
         height, width = (asked.sides * 2)[:2] if asked.sides else (_SIDE, _SIDE)
         pictures = raw.pictures(asked, (width, height), getattr(self._config, "num_channels", 3))
         sized = {"do_resize": False, "do_center_crop": False} if asked.sides else {}
@@ -169,7 +170,7 @@ class ProcessedInput(ExampleSource):
     def _joint_processor(self) -> Any:
         return transformers.AutoProcessor.from_pretrained(self._folder, trust_remote_code=False)
 
-    def _with_caption(self, asked: Asked, kind: str, **given: Any) -> Named:
+    def _with_caption(self, asked: InputRequest, kind: str, **given: Any) -> Named:
         processor = self._joint_processor
         marker = getattr(processor, "boi_token", None) or getattr(processor, f"{kind}_token", "")
         return dict(processor(text=[f"{marker}{_CAPTION}"] * asked.batch_size, return_tensors="pt", **given))

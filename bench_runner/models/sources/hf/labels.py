@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bench_runner.specs.heads import Head
+from bench_runner.models.sources.hf.heads import Head
 from bench_runner.status import Unsupported
 
 _BOXES = 7  # in a picture, as in COCO on average

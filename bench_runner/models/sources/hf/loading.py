@@ -8,13 +8,13 @@ import torch
 import transformers
 from torch import nn
 
-from bench_runner.errors import nearest
-from bench_runner.files import hub
-from bench_runner.models.examples.source import Asked
+from bench_runner.core.columns import Figures
+from bench_runner.core.errors import nearest
+from bench_runner.models import hub
+from bench_runner.models.examples.source import InputRequest
 from bench_runner.models.sources.hf import timm_resnet
+from bench_runner.models.sources.hf.spec import HfModel
 from bench_runner.portable.outputs import is_finite
-from bench_runner.specs.columns import ByColumn
-from bench_runner.specs.models import HfModel
 
 
 def folder_of(config: HfModel) -> Path:
@@ -58,13 +58,13 @@ def class_named(name: str) -> Any:
 
 def load(
     kind: Any, own: Any, config: HfModel, source_for: Callable[[Any], Any] | None = None
-) -> tuple[nn.Module, ByColumn]:
+) -> tuple[nn.Module, Figures]:
     """`source_for` gives a module's `ProcessedInput`."""
     warnings, renamed = list[str](), {}
     if lacks_timm := timm_resnet.is_needed(own):
         renamed = {"key_mapping": timm_resnet.replace_in(own)}
         warnings.append(timm_resnet.WARNING)
-    facts: ByColumn = {"warnings": warnings}
+    facts: Figures = {"warnings": warnings}
     if config.pretrained:
         module, report = kind.from_pretrained(
             folder_of(config), config=own, output_loading_info=True, trust_remote_code=False, **renamed
@@ -95,7 +95,7 @@ def _are_unused(module: nn.Module, names: list[str], source: Any) -> bool:
     for name in names:
         state[name].fill_(torch.nan)
     with torch.no_grad():
-        output = module(**source.make(Asked(1, source.small_sides, "inference", 0)))
+        output = module(**source.make(InputRequest(1, source.small_sides, "inference", 0)))
     is_unused = is_finite(output)
     for name, values in made.items():  # One that has no initialiser holds whatever was in its memory.
         state[name].copy_(torch.rand_like(values) if is_unused else values)

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy
 
-from bench_runner.files import crops
-from bench_runner.files.pictures import decode
-from bench_runner.files.text_file import text_of
-from bench_runner.limits import MAX_TEXT_BYTES
-from bench_runner.models.examples.source import Asked
+from bench_runner.core.limits import MAX_TEXT_BYTES
+from bench_runner.core.text_file import text_of
+from bench_runner.models import crops
+from bench_runner.models.examples.source import InputRequest
+from bench_runner.models.pictures import decode
 from bench_runner.models.tasks import AUDIO_LEVEL
 from bench_runner.portable.audio_file import read_audio
 from bench_runner.status import DataError
@@ -20,7 +20,7 @@ from bench_runner.status import DataError
 _LEAST_VIEW = 0.35  # of a picture's area
 
 
-def texts(path: str, asked: Asked) -> list[str]:
+def texts(path: str, asked: InputRequest) -> list[str]:
     """Each line is an item."""
     with Path(path).open("rb") as file:
         raw = file.read(MAX_TEXT_BYTES + 1)
@@ -35,7 +35,7 @@ def texts(path: str, asked: Asked) -> list[str]:
     return list(islice(cycle(own), first, first + asked.batch_size))
 
 
-def sounds(asked: Asked, sample_rate: int) -> list[numpy.ndarray]:
+def sounds(asked: InputRequest, sample_rate: int) -> list[numpy.ndarray]:
     (length,), chance = asked.sides, numpy.random.default_rng([asked.seed, asked.call])
     if not asked.file:
         return list(AUDIO_LEVEL * chance.standard_normal((asked.batch_size, length), numpy.float32))
@@ -45,7 +45,7 @@ def sounds(asked: Asked, sample_rate: int) -> list[numpy.ndarray]:
     return [whole[start : start + length] for start in chance.integers(len(whole) - length + 1, size=asked.batch_size)]
 
 
-def pictures(asked: Asked, size: tuple[int, int], channels: int) -> list[Any]:
+def pictures(asked: InputRequest, size: tuple[int, int], channels: int) -> list[Any]:
     """`size` is the width and the height."""
     from PIL import Image
 

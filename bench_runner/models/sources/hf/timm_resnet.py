@@ -6,7 +6,7 @@ from typing import Any
 import transformers
 from torch import nn
 
-from bench_runner import extras
+from bench_runner.core import extras
 
 WARNING = "timm is not installed, so the backbone is transformers' own ResNet, with the same layers and weights."
 _SIZES: dict[str, dict[str, Any]] = {

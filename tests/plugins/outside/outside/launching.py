@@ -1,7 +1,7 @@
 import multiprocessing
 
-from bench_runner.launch.job import run_job
-from bench_runner.launch.launcher import Launcher
+from bench_runner.run.job import run_job
+from bench_runner.run.launcher import Launcher
 from bench_runner.store.rows import sweep_rows
 from bench_runner.store.task import in_groups, planned_rows
 

@@ -2,14 +2,14 @@ import json  # noqa: F401 (an entry point names it, to be no spec)
 from pathlib import Path
 from typing import Annotated
 
-from bench_runner.specs.benchmarks import InferenceSpec
-from bench_runner.specs.columns import Column
-from bench_runner.specs.data import DataSpec
-from bench_runner.specs.launchers import LauncherSpec
-from bench_runner.specs.models import ModelSpec
-from bench_runner.specs.modes import ModeSpec
-from bench_runner.specs.roles import Role
-from bench_runner.specs.section import Count, Text
+from bench_runner.backends.spec import ModeSpec
+from bench_runner.benchmarks.spec import InferenceSpec
+from bench_runner.config.roles import Role
+from bench_runner.config.section import Count, Text
+from bench_runner.core.columns import Column
+from bench_runner.data.spec import DataSpec
+from bench_runner.models.spec import ModelSpec
+from bench_runner.run.spec import LauncherSpec
 
 Path("specs-were-imported").touch()
 

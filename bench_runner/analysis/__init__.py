@@ -1,1 +1,0 @@
-"""Statistics, verdicts and advice. No I/O."""

@@ -1,1 +1,0 @@
-"""The parts that `analysis.tuning` decides by."""

@@ -1,0 +1,23 @@
+"""The Python functions, which the top package hands out."""
+
+from bench_runner.api.comparing import bisect, compare, history
+from bench_runner.api.exporting import check, export
+from bench_runner.api.results import import_results, load, write_report
+from bench_runner.api.sweeps import benchmark, reproduce, sweep
+from bench_runner.api.tuning import fit, tune
+
+__all__ = [
+    "benchmark",
+    "bisect",
+    "check",
+    "compare",
+    "export",
+    "fit",
+    "history",
+    "import_results",
+    "load",
+    "reproduce",
+    "sweep",
+    "tune",
+    "write_report",
+]

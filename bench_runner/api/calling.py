@@ -1,0 +1,74 @@
+"""What the Python functions share: checking their arguments, showing progress, and returning a table."""
+
+import io
+import math
+import sys
+import warnings
+from collections.abc import Callable
+from numbers import Integral, Real
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas
+
+from bench_runner.config.compose.composer import Composer
+from bench_runner.core.errors import UsageError
+from bench_runner.core.row import Row
+from bench_runner.report.progress import Progress
+from bench_runner.report.text import printable
+from bench_runner.store.parquet.arrow_tables import results_table
+from bench_runner.store.parquet.collect import refresh
+from bench_runner.store.parquet.ownership import NotOurs
+from bench_runner.store.selection import name_and_file
+from bench_runner.store.store import Store
+from bench_runner.store.swept import extra_columns
+
+StrPath = str | PathLike[str]
+
+
+def reference_and_file(reference: StrPath | None, source: StrPath | None) -> tuple[str | None, Path | None]:
+    return name_and_file([] if reference is None else [str(reference)], None if source is None else Path(source))
+
+
+def composer_for(config_dir: StrPath | None) -> Composer:
+    return Composer([] if config_dir is None else [Path(config_dir)])
+
+
+def progress_for(store: Store, is_shown: bool) -> Progress:
+    return Progress(sys.stderr if is_shown else io.StringIO(), store)
+
+
+def refresh_tables(store: Store, update: Callable[[Store], None] = refresh) -> None:
+    try:
+        update(store)
+    except NotOurs as error:
+        store.notices.append(str(error))
+
+
+def positive_amount(name: str, value: float | str | None, parse: Callable[[str], float]) -> Any:
+    """A number, or text with its unit."""
+    try:
+        amount = parse(value) if isinstance(value, str) else value
+    except ValueError as error:
+        raise UsageError(f"{name}: {error}.") from None
+    if amount is not None and (isinstance(amount, bool) or not isinstance(amount, Real) or not 0 < amount < math.inf):
+        raise UsageError(f"{name} must be a number above zero, not {value!r}.")
+    return amount
+
+
+def positive_whole(name: str, value: int | None) -> int | None:
+    if value is not None and (isinstance(value, bool) or not isinstance(value, Integral) or value < 1):
+        raise UsageError(f"{name} must be a whole number from 1, not {value!r}.")
+    return value and int(value)
+
+
+def warn_about(store: Store, depth: int = 3) -> None:
+    for message in store.warnings:
+        warnings.warn(printable(message), stacklevel=depth)
+
+
+def as_frame(store: Store, rows: list[Row]) -> pandas.DataFrame:
+    warn_about(store, 4)
+    frame: pandas.DataFrame = results_table(rows, extra_columns(rows).values()).to_pandas()
+    return frame

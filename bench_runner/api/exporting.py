@@ -1,0 +1,40 @@
+"""The Python functions that write and check an export."""
+
+from pathlib import Path
+from typing import Any
+
+from bench_runner.api.calling import StrPath, progress_for
+from bench_runner.config.compose.keywords import as_overrides
+from bench_runner.config.output_dir import output_dir_of
+from bench_runner.exporting import check as checking
+from bench_runner.exporting import export as exporting
+from bench_runner.report import claims
+from bench_runner.store.store import Store
+
+
+def export(
+    signature: str,
+    out: StrPath,
+    *overrides: str,
+    benchmark: str | None = None,
+    untrained: bool = False,
+    keep_samples: bool = False,
+    progress: bool = True,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Writes a folder that runs without bench-runner. Returns the object of `export --format json`."""
+    lines, folder = [*overrides, *as_overrides(settings)], Path(out).expanduser()
+    store = Store(output_dir_of(lines))
+    row = exporting.row_to_export(store, signature, benchmark)
+    with progress_for(store, progress) as listener:
+        options = exporting.ExportOptions(untrained, keep_samples)
+        return claims.export_as_json(
+            exporting.export(store, row, folder, lines, listener, claims.page, options), folder
+        )
+
+
+def check(folder: StrPath, *overrides: str, progress: bool = True, **settings: Any) -> dict[str, Any]:
+    """Verifies and times an export on this machine. `holds` says whether its claim does."""
+    lines = [*overrides, *as_overrides(settings)]
+    with progress_for(Store(output_dir_of(lines)), progress) as listener:
+        return claims.check_as_json(checking.check(Path(folder), lines, listener))

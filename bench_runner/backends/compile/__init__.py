@@ -1,0 +1,1 @@
+"""torch.compile, on the whole model or on its repeated blocks."""

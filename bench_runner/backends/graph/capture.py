@@ -1,0 +1,213 @@
+"""Captures an unedited module as a graph with no side effects, for one shape of its input."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.overrides import TorchFunctionMode, resolve_name
+from torch.utils import _pytree as pytree
+
+from bench_runner.backends.graph.guards import add_guards
+from bench_runner.backends.graph.istft import istft
+from bench_runner.backends.graph.skeleton import skeleton_of, take_apart
+from bench_runner.config.precision import Precision
+from bench_runner.models.precision import with_autocast
+from bench_runner.models.state import state_kept
+from bench_runner.portable.assumptions import MOST_READ, Assumption
+from bench_runner.portable.output_form import COMPUTED, OutputForm
+from bench_runner.portable.users_lines import current_line, line_of_error
+from bench_runner.status import Unsupported
+
+_TESTS = (Tensor.__bool__, Tensor.is_nonzero, torch.is_nonzero)
+_READS = (Tensor.item, Tensor.tolist, Tensor.__int__, Tensor.__index__)
+_CONSTANTS = (type(None), bool, int, float, str)
+Answers = dict[tuple[Any, str], deque[Any]]  # by the function and the line that called it
+LateForm = Callable[[], OutputForm]  # to call once tracing is over
+
+
+@dataclass(frozen=True)
+class Captured:
+    program: ExportedProgram
+    form: OutputForm
+
+
+def _is_read(function: Any, args: Any) -> bool:
+    """A float is left out, since it would hardly be the same for the next input."""
+    return function in _TESTS or (
+        function in _READS
+        and not (args[0].is_floating_point() or args[0].is_complex())
+        and args[0].numel() <= MOST_READ
+    )
+
+
+class _Listening(TorchFunctionMode):
+    """Notes what Python reads from tensors in a real call. While tracing, tensors have no values."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.answers: Answers = defaultdict(deque)
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **kwargs or {})
+        if _is_read(function, args):
+            self.answers[function, current_line()].append(result)
+        return result
+
+
+class _Tracing(TorchFunctionMode):
+    def __init__(self, answers: Answers) -> None:
+        super().__init__()
+        self._answers = {key: deque(own) for key, own in answers.items()}
+        self.assumed: list[tuple[Assumption, Tensor]] = []
+        self.last: Any = None
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if _is_read(function, args) and (answers := self._answers.get((function, line := current_line()))):
+            value = args[0] if function is Tensor.tolist else args[0].reshape(())
+            assumption = Assumption.at(line, answers[0])
+            self.assumed.append((assumption, value.bool() if function in _TESTS else value.clone()))
+            return answers.popleft()
+        if function in (torch.istft, Tensor.istft):
+            return istft(*args, **kwargs or {})
+        try:
+            return function(*args, **kwargs or {})
+        except Exception:
+            self.last = function
+            raise
+
+
+class _Wrapped(nn.Module):
+    """Returns the model's output as it is where torch.export can, so that a saved program works without us."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        new_tracing: Callable[[], _Tracing],
+        keep: Callable[[LateForm], None],
+        assigned: list[str],
+    ):
+        super().__init__()
+        self._assigned = assigned
+        self.model, self._new_tracing, self._keep = model, new_tracing, keep
+
+    def forward(self, *inputs: Tensor) -> Any:
+        with _assignments_in_place(self.model, self._assigned), self._new_tracing() as tracing:
+            output = self.model(*inputs)
+        leaves, structure = pytree.tree_flatten(output)
+        values = [leaf for leaf in leaves if isinstance(leaf, COMPUTED)]
+        template = take_apart(output, values)
+        returned: Any = values
+        with suppress(NotImplementedError):
+            pytree.treespec_dumps(structure)
+            own = [leaf for leaf in leaves if not isinstance(leaf, _CONSTANTS)]
+            if list(map(id, own)) == list(map(id, values)):
+                returned = output
+        assumptions = tuple(one for one, _ in tracing.assumed)
+        is_whole = returned is output and not assumptions
+        self._keep(lambda: OutputForm(*skeleton_of(template), assumptions, is_whole))
+        return (returned, [value for _, value in tracing.assumed]) if tracing.assumed else returned
+
+
+@contextmanager
+def _assignments_in_place(model: nn.Module, names: list[str]) -> Iterator[None]:
+    """Turns `self.buffer = new` into a write to the buffer, which a graph can carry from one call to the next."""
+    places = [(model.get_submodule(path)._buffers, name) for path, _, name in (one.rpartition(".") for one in names)]
+    originals: list[Any] = [buffers[name] for buffers, name in places]
+    for (buffers, name), original in zip(places, originals, strict=True):
+        buffers[name] = original.clone()  # The model may return what it held before.
+    yield
+    for (buffers, name), original in zip(places, originals, strict=True):
+        original.copy_(buffers[name])
+        buffers[name] = original
+
+
+def _assigned_buffers(module: nn.Module, call: Callable[[], object]) -> list[str]:
+    """Those that the call replaces by a tensor of their own shape. Others are caches, which it fills once."""
+    before = dict(module.named_buffers())
+    call()
+    after = dict(module.named_buffers())
+    return [name for name, old in before.items() if after.get(name, old) is not old and after[name].shape == old.shape]
+
+
+def weight_name(target: str) -> str:
+    """The model's own name for a weight of the captured program."""
+    return target.removeprefix("model.")
+
+
+def forget_lines(program: ExportedProgram) -> None:
+    """They name the user's files."""
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
+            node.meta.pop("stack_trace", None)
+
+
+def capture(module: nn.Module, inputs: tuple[Tensor, ...], precision: Precision) -> Captured:
+    """Raises Unsupported, with the operator and the line that stood in the way."""
+    device_type = inputs[0].device.type
+    with state_kept(module), torch.no_grad(), torch.random.fork_rng([]):
+        # This call also fills the model's caches, such as that of rotary embeddings, so that the graph only reads them.
+        forward, first_buffers = with_autocast(module, precision, device_type), dict(module.named_buffers())
+        with _Listening() as heard:
+            assigned = _assigned_buffers(module, lambda: forward(*(x.clone() for x in inputs)))
+        for name in assigned:  # The graph starts from the state that the model had.
+            path, _, own = name.rpartition(".")
+            module.get_submodule(path)._buffers[own] = first_buffers[name]
+        export = with_autocast(partial(_export, module, heard.answers, assigned), precision, device_type, False)
+        captured: Captured = export(inputs)
+        _copy_caches(captured.program)
+    return captured
+
+
+def _export(module: nn.Module, answers: Answers, assigned: list[str], inputs: tuple[Tensor, ...]) -> Captured:
+    """A number that is read stays a variable of the graph, unless Python needs its value."""
+    tests = {key: own for key, own in answers.items() if key[0] in _TESTS}
+    forms: list[LateForm] = []
+    tracings: list[_Tracing] = []
+
+    def attempt(given: Answers) -> ExportedProgram:
+        def new_tracing() -> _Tracing:
+            tracings.append(_Tracing(given))
+            return tracings[-1]
+
+        return torch.export.export(_Wrapped(module, new_tracing, forms.append, assigned), inputs, strict=False)
+
+    try:
+        try:
+            program = attempt(tests)
+        except GuardOnDataDependentSymNode:
+            if len(tests) == len(answers):
+                raise
+            program = attempt(answers)
+    except (MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        raise Unsupported(_explain(error, tracings[-1].last if tracings else None)) from error
+    program = program.run_decompositions({})
+    add_guards(program, inputs)
+    return Captured(program, forms[-1]())
+
+
+def _explain(error: Exception, function: Any) -> str:
+    if isinstance(error, GuardOnDataDependentSymNode):
+        what, cause = "A branch", "Python needs a number that only the input gives. Use torch.where or torch.cond."
+    else:
+        what, cause = "The code", " ".join(str(error).strip().split("\n\n")[0].split())[:300]
+    name = function and (resolve_name(function) or getattr(function, "__name__", None))
+    return f"{name or what} at {line_of_error(error)} cannot be exported: {cause}"
+
+
+def _copy_caches(program: ExportedProgram) -> None:
+    """The module's state is about to be restored. Only buffers that each call changes are to go back with it."""
+    signature = program.graph_signature
+    changing = {*signature.buffers_to_mutate.values(), *signature.parameters}
+    for held in (program.state_dict, program.constants):
+        for name, value in held.items():
+            if isinstance(value, Tensor) and name not in changing:
+                held[name] = value.clone()

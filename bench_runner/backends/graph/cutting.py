@@ -1,0 +1,212 @@
+"""Cuts a captured graph into the parts that a runtime takes, and the glue between them, which stays in torch."""
+
+import operator
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Graph, GraphModule, Node, map_arg
+from torch.utils import _pytree as pytree
+
+from bench_runner.backends.graph.capture import weight_name
+from bench_runner.backends.graph.differing_calls import differing_calls
+from bench_runner.backends.graph.guards import is_guard
+from bench_runner.backends.graph.rewrites import rewrite_for_runtimes
+from bench_runner.portable.glue import Glue
+from bench_runner.portable.users_lines import line_of_node
+
+aten = torch.ops.aten
+_HEAVY = re.compile(r"aten\.(.*conv.*|linear|bilinear|matmul|.*mm|einsum|.*attention.*|lstm|gru|rnn_.*)\.")
+_RANDOM = re.compile(r"aten\.(rand.*|normal.*|uniform.*|bernoulli.*|multinomial|poisson|exponential|.*dropout)\.")
+
+
+@dataclass(frozen=True)
+class GraphPart:
+    module: GraphModule  # returns a tuple
+    example: tuple[Tensor, ...]
+    layers: dict[str, str]  # the model's layer that each of its weights belongs to
+
+
+@dataclass(frozen=True)
+class Cut:
+    glue: Glue
+    parts: list[GraphPart]
+    in_torch: dict[str, str]  # the operators that no part could take, each with a line that calls it
+
+
+def kind_of_call(node: Node) -> str:
+    """The operator with its types and axes, which is what a runtime takes or refuses."""
+    values = (one.meta.get("val") for one in node.all_input_nodes)
+    options = [one for one in (*node.args, *node.kwargs.values()) if isinstance(one, str)]
+    return " ".join([str(node.target), *(f"{x.dtype}:{x.dim()}" for x in values if isinstance(x, Tensor)), *options])
+
+
+class Cutter:
+    def __init__(self, program: ExportedProgram) -> None:
+        self._signature, self._graph = program.graph_signature, Graph()
+        copies: dict[Node, Node] = {}
+        self._graph.output(self._graph.graph_copy(program.graph, copies))
+        by_name = {node.name: copy for node, copy in copies.items()}
+        self._inputs: list[Node] = []
+        self._changing: dict[str, Node] = {}  # the inputs and buffers that a call writes to, by the signature's name
+        self._held: dict[Node, Any] = {}  # weights, and what follows from them alone
+        self._layers: dict[Node, str] = {}
+        self._read_signature(program, by_name)
+        rewrite_for_runtimes(self._graph, self._layers)
+        self._fold()
+        self._calls = [node for node in self._graph.nodes if node.op == "call_function" and node not in self._held]
+        self._differing = differing_calls(self._calls)
+
+    def cut(self, refused: Collection[str]) -> Cut:
+        """`refused` has the kinds of call that the runtime does not take."""
+        stays = {node for node in self._calls if self._must_stay(node) or kind_of_call(node) in refused}
+        stages = self._stages(stays)
+        heavy = {stage for stage, nodes in stages.items() if stage % 2 == 0 and any(map(_is_heavy, nodes))}
+        # Handing over costs more than a runtime saves on a few elementwise operators.
+        taken = heavy if any(map(_is_heavy, self._calls)) else {stage for stage in stages if stage % 2 == 0}
+        groups = [(nodes, stage in taken) for stage, nodes in sorted(stages.items())]
+        first_calls = [node for node in self._calls if node in stays and node.target is not operator.getitem]
+        first_calls = [node for node in first_calls if not is_guard(node)]
+        in_torch: dict[str, str] = {}
+        for node in sorted(first_calls, key=lambda node: not _is_heavy(node)):
+            in_torch.setdefault(str(node.target).removesuffix(".default"), line_of_node(node))
+        return Cut(self._glue(groups), [self._part(nodes) for nodes, is_part in groups if is_part], in_torch)
+
+    def one_of_each_call(self) -> dict[str, GraphPart]:
+        """By kind, a part with only that call."""
+        calls = [node for node in self._calls if not self._must_stay(node) and node.target is not operator.getitem]
+        kinds = {kind_of_call(node): node for node in calls}
+        return {
+            kind: self._part([node, *(user for user in node.users if user.target is operator.getitem)])
+            for kind, node in kinds.items()
+        }
+
+    def _read_signature(self, program: ExportedProgram, by_name: dict[str, Node]) -> None:
+        written = {spec.target for spec in self._signature.output_specs if spec.kind != OutputKind.USER_OUTPUT}
+        for spec in self._signature.input_specs:
+            node = by_name[spec.arg.name]
+            if (name := spec.target or spec.arg.name) in written:
+                self._changing[name] = node
+            if spec.kind == InputKind.USER_INPUT:
+                self._inputs.append(node)
+                continue
+            value = program.state_dict[name] if name in program.state_dict else program.constants[name]
+            self._held[node] = value.detach() if isinstance(value, Tensor) else value
+            if spec.kind == InputKind.PARAMETER and self._held[node].dim() > 1:
+                self._layers[node] = weight_name(name).rpartition(".")[0]
+        for node in self._graph.find_nodes(op="get_attr"):  # the branches of a torch.cond
+            self._held[node] = program.graph_module.get_submodule(str(node.target))
+
+    def _fold(self) -> None:
+        changing = set(self._changing.values())
+        for node in self._graph.nodes:
+            sources = node.all_input_nodes
+            is_fixed = all(source in self._held and source not in changing for source in sources)
+            if node.op == "call_function" and is_fixed and not _RANDOM.match(str(node.target)):
+                args, kwargs = map_arg((node.args, node.kwargs), self._held.__getitem__)
+                self._held[node] = node.target(*args, **kwargs)
+                if layers := [self._layers[source] for source in sources if source in self._layers]:
+                    self._layers[node] = layers[0]
+
+    def _must_stay(self, node: Node) -> bool:
+        values = pytree.tree_leaves([one.meta.get("val") for one in (node, *node.all_input_nodes)])
+        if node in self._differing or is_guard(node):
+            return True
+        return bool(_RANDOM.match(str(node.target))) or not all(map(_is_ordinary, values))
+
+    def _stages(self, stays: set[Node]) -> dict[int, list[Node]]:
+        """Even stages can go to the runtime. Each call is as early as it can be, which makes the fewest."""
+        stage: dict[Node, int] = {}
+        for node in self._calls:
+            earliest = max((stage.get(source, 0) for source in node.all_input_nodes), default=0)
+            is_item = node.target is operator.getitem  # A tuple is not handed over.
+            stage[node] = earliest if is_item else earliest + (earliest % 2 != (node in stays))
+        # What needs only the input waits until it is used, so that both branches of a hybrid model share a part.
+        for node in reversed(self._calls):
+            if not stage[node] and node.target is not operator.getitem:
+                together = [node, *(user for user in node.users if user.target is operator.getitem)]
+                uses = (stage.get(user, 0) for one in together for user in one.users if user not in together)
+                stage |= dict.fromkeys(together, min(uses, default=0) // 2 * 2)
+        stages: dict[int, list[Node]] = {}
+        for node in self._calls:
+            stages.setdefault(stage[node], []).append(node)
+        return stages
+
+    def _borders(self, nodes: list[Node]) -> tuple[list[Node], list[Node]]:
+        """What a part is given, and what it returns."""
+        inside, changing = set(nodes), set(self._changing.values())
+        sources = dict.fromkeys(one for node in nodes for one in node.all_input_nodes if one not in inside)
+        given = [one for one in sources if one not in self._held or one in changing]
+        return given, [node for node in nodes if not inside.issuperset(node.users)]
+
+    def _part(self, nodes: list[Node]) -> GraphPart:
+        (given, returned), graph, root = self._borders(nodes), Graph(), nn.Module()
+        copies = {node: graph.placeholder(node.name) for node in given}
+        layers = {}
+
+        def copy_of(node: Node) -> Node:
+            if node not in copies:
+                root.register_buffer(name := f"weight_{len(copies)}", self._held[node].contiguous())
+                copies[node] = graph.get_attr(name)
+                layers.update({name: self._layers[node]} if node in self._layers else {})
+            return copies[node]
+
+        for node in nodes:
+            copies[node] = graph.node_copy(node, copy_of)
+            copies[node].meta = {}
+        graph.output(tuple(copies[node] for node in returned))
+        values = [node.meta["val"] for node in given]
+        example = tuple(torch.zeros(x.shape, dtype=x.dtype, device=x.device) for x in values)
+        return GraphPart(GraphModule(root, graph).eval(), example, layers)
+
+    def _glue(self, groups: list[tuple[list[Node], bool]]) -> Glue:
+        graph, held = Graph(), list[Any]()
+        parts, constants = graph.placeholder("parts"), graph.placeholder("constants")
+        copies = {node: graph.placeholder(node.name) for node in self._inputs}
+
+        def item(of: Node, place: int) -> Node:
+            return graph.call_function(operator.getitem, (of, place))
+
+        def copy_of(node: Node) -> Node:
+            if node not in copies:
+                copies[node] = item(constants, len(held))
+                held.append(self._held[node])
+            return copies[node]
+
+        count = 0
+        for nodes, is_part in groups:
+            if is_part:
+                given, returned = self._borders(nodes)
+                call = graph.call_function(operator.call, (item(parts, count), *map(copy_of, given)))
+                copies |= {node: item(call, place) for place, node in enumerate(returned)}
+                count += 1
+            else:
+                for node in nodes:
+                    copies[node] = graph.node_copy(node, copy_of)
+        results = list(zip(self._signature.output_specs, self._graph.output_node().args[0], strict=True))  # type: ignore[arg-type]
+        values = {
+            place: graph.call_function(aten.clone.default, (copy_of(node),)) if self._changing else copy_of(node)
+            for place, (_, node) in enumerate(results)
+            if isinstance(node, Node)
+        }
+        for place, (spec, _) in enumerate(results):  # The copies above keep a view of the old state from changing.
+            if spec.kind != OutputKind.USER_OUTPUT:
+                graph.call_function(aten.copy_.default, (copy_of(self._changing[spec.target]), values.pop(place)))
+        graph.output(list(values.values()))
+        code = graph.python_code("self")
+        return Glue(code.src, code.globals, held)
+
+
+def _is_heavy(node: Node) -> bool:
+    return bool(_HEAVY.match(str(node.target)))
+
+
+def _is_ordinary(value: Any) -> bool:
+    """A real, dense tensor whose shape does not depend on values."""
+    is_dense = isinstance(value, Tensor) and value.layout == torch.strided and not value.is_complex()
+    return is_dense and all(isinstance(size, int) for size in value.shape)

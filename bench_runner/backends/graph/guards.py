@@ -1,0 +1,195 @@
+"""Adds assertions to a captured graph, where a runtime or a compiler would go on with a value that PyTorch refuses."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+import torch
+from torch import Tensor
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+from torch.fx import Graph, Node
+from torch.utils._pytree import tree_leaves
+
+from bench_runner.backends.graph.calls import arguments, call, name_of
+
+aten = torch.ops.aten
+# The operators that take an input, an axis and an index.
+_ALONG_AN_AXIS = ("index_select", "gather", "scatter", "scatter_add", "scatter_reduce", "index_add", "index_copy")
+_NEEDS_POSITIVE = ("sqrt", "rsqrt", "reciprocal", "log", "log2", "log10", "log1p", "pow")
+_OVERFLOWS = ("exp", "expm1", "sinh", "cosh", "acos", "asin", "acosh", "atanh", "logit")
+# These are how a model deals with a NaN or an infinity that it expects.
+_MENDS = ("where", "masked_fill", "nan_to_num", "isfinite", "isnan", "isinf", "clamp", "clamp_min", "softmax")
+_REDUCES = ("softmax", "log_softmax", "logsumexp", "amax", "amin", "max", "min")
+_NEVER_NEGATIVE = ("abs", "square", "relu", "exp", "sigmoid", "softmax", "softplus", "linalg_vector_norm", "var", "std")
+_KEEPS_SIGN = ("sum", "mean", "sqrt", "rsqrt", "amax", "view", "reshape", "expand", "unsqueeze", "_to_copy", "clone")
+
+
+def is_guard(node: Node) -> bool:
+    """An assertion, or the last step towards one."""
+    return node.target is aten._assert_async.msg or [user.target for user in node.users] == [aten._assert_async.msg]
+
+
+def _following(graph: Graph, sources: Iterable[Node]) -> set[Node]:
+    """The nodes whose values depend on those."""
+    found = set(sources)
+    for node in graph.nodes:
+        if not found.isdisjoint(node.all_input_nodes):
+            found.add(node)
+    return found
+
+
+def add_guards(program: ExportedProgram, example: Sequence[Tensor]) -> None:
+    signature, graph = program.graph_signature, program.graph
+    placeholders = {node.name: node for node in graph.find_nodes(op="placeholder")}
+    inputs = [placeholders[one.arg.name] for one in signature.input_specs if one.kind == InputKind.USER_INPUT]
+    written = set(signature.buffers_to_mutate.values())
+    state = [placeholders[one.arg.name] for one in signature.input_specs if one.target in written]
+    variable = _following(graph, inputs + state)
+    _guard_indices(graph, variable)
+    _guard_numbers(graph, dict(zip(inputs, example, strict=True)), variable)
+    program.graph_module.recompile()
+
+
+def _guard_indices(graph: Graph, variable: set[Node]) -> None:
+    """Each index that follows from the input is asserted to be in range, and clamped, so that no read goes astray."""
+    for node in list(graph.nodes):
+        for index, size, may_be_negative in indices_of(node):
+            if index in variable and isinstance(size, int) and index.meta["val"].dtype in (torch.int64, torch.int32):
+                with graph.inserting_before(node):
+                    clamped = call(node, aten.clamp.default, index, -size if may_be_negative else 0, size - 1)
+                    is_inside = call(node, aten.all.default, call(node, aten.eq.Tensor, clamped, index))
+                    _require(is_inside, f"An index of {name_of(node)} is out of range for a size of {size}.")
+                node.replace_input_with(index, clamped)
+
+
+def indices_of(node: Node) -> Iterator[tuple[Node, object, bool]]:
+    """Each with the size of its axis, and whether PyTorch lets it count from the end."""
+    name = name_of(node)
+    if name not in (
+        *_ALONG_AN_AXIS,
+        "embedding",
+        "embedding_bag",
+        "index",
+        "index_put",
+        "index_fill",
+        "take",
+        "one_hot",
+    ):
+        return
+    first, second, *rest = arguments(node)
+    shape = first.meta["val"].shape or (1,)
+    if name in ("embedding", "embedding_bag"):
+        yield second, shape[0], False
+    elif name == "one_hot":
+        yield from [(first, second, False)] if second > 0 else []
+    elif name == "take":
+        yield second, first.meta["val"].numel(), True
+    elif name in ("index", "index_put"):
+        axis = 0
+        for index in second:
+            is_mask = index is not None and index.meta["val"].dtype == torch.bool
+            if index is not None and not is_mask:
+                yield index, shape[axis], True
+            axis += index.meta["val"].dim() if is_mask else 1
+    else:
+        yield rest[0], shape[second], name == "index_fill"
+
+
+def _guard_numbers(graph: Graph, inputs: dict[Node, Tensor], variable: set[Node]) -> None:
+    """A runtime's ReLU, pooling and softmax turn NaN into a number. So what may be one is asserted to be finite.
+
+    `inputs` have their examples. `variable` are the nodes that follow from them.
+    """
+    first_call = next(node for node in graph.nodes if node.op != "placeholder")
+    for node, example in inputs.items():
+        if _holds_floats(node) and node.users and not example.isnan().any():
+            may_be_mask = not (example.isfinite().all() and example.any())
+            with graph.inserting_before(first_call):
+                _require_numbers(node, "The input", allows_infinity=may_be_mask)
+    for node in list(graph.nodes):
+        is_expected = all(user.op == "output" or name_of(user) in _MENDS for user in node.users)
+        if node in variable and _holds_floats(node) and not is_expected and _may_leave_the_numbers(node, variable):
+            with graph.inserting_before(node.next):
+                _require_numbers(node, f"The result of {name_of(node)}")
+        elif _fills_with_infinity(node) and any(user.op != "output" for user in node.users):
+            with graph.inserting_before(node):
+                _require_something_left(node, variable)
+
+
+def _holds_floats(node: Node) -> bool:
+    value = node.meta.get("val")
+    return isinstance(value, Tensor) and value.is_floating_point() and value.layout == torch.strided
+
+
+def _may_leave_the_numbers(node: Node, variable: set[Node]) -> bool:
+    name = name_of(node)
+    if name == "div":
+        return node.args[1] in variable and not _is_positive(node.args[1])
+    if name == "pow" and isinstance(exponent := node.args[1], int | float) and exponent >= 0 and exponent % 1 == 0:
+        return False
+    if name == "sqrt":
+        return not _is_never_negative(node.args[0])
+    return name in _OVERFLOWS or (name in _NEEDS_POSITIVE and not _is_positive(node.args[0]))
+
+
+def _is_positive(value: object) -> bool:
+    """Only where that is plain to see, as in `variance + eps`."""
+    if not isinstance(value, Node):
+        return isinstance(value, int | float) and value > 0
+    name = name_of(value)
+    if name in ("clamp", "clamp_min"):
+        return _is_positive(arguments(value)[1])
+    if name == "add":
+        return all(map(_is_never_negative, value.args[:2])) and any(map(_is_positive, value.args[:2]))
+    return name in _KEEPS_SIGN and _is_positive(value.args[0])
+
+
+def _is_never_negative(value: object) -> bool:
+    if not isinstance(value, Node):
+        return isinstance(value, int | float) and value >= 0
+    name = name_of(value)
+    is_square = (name == "pow" and value.args[1] == 2) or (name == "mul" and value.args[0] is value.args[1])
+    if is_square or name in _NEVER_NEGATIVE:
+        return True
+    return _is_never_negative(value.args[0]) if name in _KEEPS_SIGN else _is_positive(value)
+
+
+def _require_numbers(node: Node, what: str, allows_infinity: bool = False) -> None:
+    """The runtime adds the values up, and torch looks at the sum."""
+    total = call(node, aten.sum.default, node, dtype=torch.float32)
+    is_sound = call(node, aten.eq.Tensor, total, total) if allows_infinity else call(node, aten.isfinite.default, total)
+    _require(is_sound, f"{what} holds NaN or infinity, which the runtime treats otherwise than PyTorch does.")
+
+
+def _is_infinite(value: object) -> bool:
+    """A number, or a tensor that was made from one."""
+    if isinstance(value, Node):
+        return name_of(value) in ("scalar_tensor", "full", "full_like") and any(map(_is_infinite, value.args))
+    return isinstance(value, float) and math.isinf(value)
+
+
+def _fills_with_infinity(node: Node) -> bool:
+    return name_of(node) in ("masked_fill", "where") and any(map(_is_infinite, node.args[1:]))
+
+
+def _require_something_left(node: Node, variable: set[Node]) -> None:
+    """The softmax or the maximum of nothing but infinities is no number in PyTorch, and is one in a runtime."""
+    mask = node.args[name_of(node) == "masked_fill"]
+    if not isinstance(mask, Node) or mask not in variable:
+        return
+    shape, rank = mask.meta["val"].shape, node.meta["val"].dim()
+    axes = [axis - len(shape) for axis, size in enumerate(shape) if size > 1][-1:]
+    for user in node.users:
+        if name_of(user) in _REDUCES and len(user.args) > 1:
+            axes = [axis % rank - rank for axis in tree_leaves(user.args[1]) if rank - axis % rank <= len(shape)]
+    is_kept = mask
+    if name_of(node) == "masked_fill" or _is_infinite(node.args[1]):
+        is_kept = call(node, aten.logical_not.default, mask)
+    for axis in axes:
+        is_kept = call(node, aten.any.dim, is_kept, axis, True)
+    _require(call(node, aten.all.default, is_kept), "A mask leaves nothing but infinities in a row.")
+
+
+def _require(condition: Node, message: str) -> None:
+    node = condition.graph.call_function(aten._assert_async.msg, (condition, message))
+    node.meta = {key: value for key, value in condition.meta.items() if key != "tensor_meta"} | {"val": None}

@@ -1,0 +1,49 @@
+"""One module's export for one shape of input. Each stage is made once in a job, and then taken from its shelf."""
+
+import hashlib
+import pickle
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+import cloudpickle
+import torch
+from torch import Tensor, nn
+from torch._export.serde.serialize import SerializeError
+
+from bench_runner.backends.artifact_cache import ArtifactCache, CachedArtifact, name_for
+from bench_runner.backends.graph.capture import Captured, capture
+from bench_runner.config.precision import Precision
+from bench_runner.models.state import bytes_of
+from bench_runner.portable.output_form import OutputForm
+
+
+class Export:
+    def __init__(
+        self, shelf: ArtifactCache, model_name: str, module: nn.Module, inputs: tuple[Tensor, ...], precision: Precision
+    ) -> None:
+        """`model_name` stands for the module's code and weights."""
+        self.shelf, self._module, self._inputs, self._precision = shelf, module, inputs, precision
+        # By their values too, since the graph holds what Python read from them.
+        example = [(x.shape, x.stride(), x.dtype, x.device, hashlib.sha256(bytes_of(x)).digest()) for x in inputs]
+        self.name = name_for(model_name, example, precision.weights, precision.autocast)
+        self._fresh: Captured | None = None
+        self.graph: CachedArtifact = shelf.get(f"graph-{self.name}", self._capture)
+
+    @cached_property
+    def form(self) -> OutputForm:
+        form: OutputForm = pickle.loads((self.graph.folder / "form.pickle").read_bytes())
+        return form
+
+    @cached_property
+    def program(self) -> torch.export.ExportedProgram:
+        if not self._fresh and (saved := self.graph.folder / "program.pt2").exists():
+            return torch.export.load(saved)
+        return (self._fresh or capture(self._module, self._inputs, self._precision)).program
+
+    def _capture(self, folder: Path) -> None:
+        self._fresh = capture(self._module, self._inputs, self._precision)
+        (folder / "form.pickle").write_bytes(cloudpickle.dumps(self._fresh.form))
+        with suppress(SerializeError, NotImplementedError):  # Whoever else needs such a graph captures it again.
+            torch.export.save(self._fresh.program, folder / "unfinished.pt2")
+            (folder / "unfinished.pt2").rename(folder / "program.pt2")

@@ -1,0 +1,1 @@
+"""Quantizes a model, and keeps its sensitive layers in float."""

@@ -1,0 +1,26 @@
+"""Chooses which of torchao's two ways quantizes a model for one of PyTorch's modes."""
+
+import platform
+
+from torch import nn
+
+from bench_runner.backends.context import Inputs
+from bench_runner.backends.mode import Mode
+from bench_runner.core import extras
+from bench_runner.status import Unsupported
+
+
+def quantize_in_torch(mode: Mode, module: nn.Module, inputs: Inputs) -> nn.Module:
+    """torchao is an extra, so it is imported only here."""
+    if release := extras.needs_newer_torch("torchao"):
+        raise Unsupported(
+            f"int8 in PyTorch's modes needs torch {release} or later. Use optimize=onnxruntime or openvino."
+        )
+    is_on_x86 = mode.device_type == "cpu" and platform.machine() == "x86_64"
+    if mode.spec.fuses_int8 and is_on_x86 and mode.config.precision.quantize == "int8":
+        from bench_runner.backends.int8 import whole_graph
+
+        return whole_graph.quantize(mode, module, inputs)
+    from bench_runner.backends.int8 import linear_layers
+
+    return linear_layers.quantize(mode, module, inputs)

@@ -1,0 +1,82 @@
+"""int8 for `compile` and `aot` on an x86 CPU, through torchao's quantizer of graphs. It takes convolutions too."""
+
+import copy
+from collections import Counter
+from collections.abc import Collection
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from torch._dynamo.utils import counters
+from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
+from torchao.utils import should_reduce_range
+
+from bench_runner.backends.artifact_cache import name_for
+from bench_runner.backends.context import Inputs
+from bench_runner.backends.graph.capture import forget_lines, weight_name
+from bench_runner.backends.graph.stages import Export
+from bench_runner.backends.int8.repair import choose_float_layers
+from bench_runner.backends.mode import Mode
+from bench_runner.config.precision import Precision
+from bench_runner.portable.int8_graph import Int8Graph
+
+aten = torch.ops.aten
+_LAYERS = (aten.conv1d.default, aten.conv2d.default, aten.linear.default)
+
+
+def quantize(mode: Mode, module: nn.Module, inputs: Inputs) -> nn.Module:
+    context = mode.context
+    torch._inductor.config.freezing = True
+    export = Export(context.shared, context.name_of(module), module, inputs, Precision())
+    samples = cache(partial(context.calibration, inputs))
+    layers = context.shared.get(f"layers-{export.name}", lambda _: {"all": _layers_of(export.program)}).facts["all"]
+
+    @cache
+    def simulated(float_layers: frozenset[str]) -> nn.Module:
+        quantizer = x86.X86InductorQuantizer()
+        is_narrow = should_reduce_range(torch.device("cpu"))
+        quantizer.set_global(x86.get_default_x86_inductor_quantization_config(reduce_range=is_narrow))
+        for layer in float_layers:
+            quantizer.set_module_name_qconfig(f"model.{layer}", None)
+        observed = prepare_pt2e(copy.deepcopy(export.program).module(), quantizer)
+        for batch in samples():
+            observed(*(x.clone() for x in batch))
+        return convert_pt2e(observed)
+
+    def trial(float_layers: Collection[str]) -> nn.Module:
+        return Int8Graph(simulated(frozenset(float_layers)), export.form)
+
+    choice = choose_float_layers(mode.config, context, module, layers, trial, samples)
+
+    def save(folder: Path) -> None:
+        program = torch.export.export(simulated(frozenset(choice.float_layers)), inputs, strict=False)
+        forget_lines(program)
+        program.example_inputs = None  # An export holds this file, and the example may be the user's.
+        torch.export.save(program, folder / "program.pt2")
+
+    mode.quantized_name = name_for(export.name, context.calibration_name, sorted(choice.float_layers))
+    entry = context.shared.get(f"int8-{mode.quantized_name}", save)
+    mode.note_int8(choice, export.graph.seconds + entry.seconds)
+    mode.after_compiling.append(partial(_note_types, mode, mode.quantized_name, len(layers)))
+    quantized = Int8Graph(torch.export.load(file := entry.folder / "program.pt2").module(), export.form)
+    quantized.file = file
+    return quantized
+
+
+def _layers_of(program: torch.export.ExportedProgram) -> list[str]:
+    names = program.graph_signature.inputs_to_parameters
+    weights = (names.get(node.args[1].name) for node in program.graph.nodes if node.target in _LAYERS)
+    return list(dict.fromkeys(weight_name(name).rpartition(".")[0] for name in weights if name))
+
+
+def _note_types(mode: Mode, name: str, layers: int) -> None:
+    """Only the process that compiled has Inductor's counts of the int8 kernels that it made."""
+
+    def count(_: Path) -> dict[str, Any]:
+        kernels = sum(number for key, number in counters["inductor"].items() if key.endswith("ary_lower_count"))
+        return +Counter(int8=kernels, fp32=layers - kernels)
+
+    mode.note_types(mode.context.own.get(f"types-{name}", count).facts)

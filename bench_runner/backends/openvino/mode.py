@@ -1,0 +1,85 @@
+"""OpenVINO, on the CPU."""
+
+import re
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import openvino
+import torch
+
+from bench_runner.backends.recipe import Recipe
+from bench_runner.backends.runtime.mode import Batches, RuntimeMode
+from bench_runner.core.columns import Figures
+from bench_runner.portable.glue import RunPart
+from bench_runner.portable.in_openvino import OpenVinoRequest, lasting_core
+from bench_runner.portable.parts import OnnxPart
+
+_TYPES = {"f32": "fp32", "f16": "fp16", "u8": "int8", "i8": "int8"}
+_PRODUCT = re.compile("Convolution|Deconvolution|FullyConnected|MatMul|RNN|ScaledDotProductAttention")
+_FUSED_PRODUCT = re.compile(r"#(?:MatMul|Gemm)\d+#")
+_DESCRIPTION = ("layerType", "runtimePrecision", "originalLayersNames")
+_DYNAMIC_GROUP = 32  # the activations that share a scale, which is OpenVINO's own choice
+
+
+class OpenVinoMode(RuntimeMode):
+    start = OpenVinoRequest
+
+    def describe(self) -> Figures:
+        return {"runtime_version": openvino.__version__.partition("-")[0], "provider": "CPU"}
+
+    def options(self) -> dict[str, Any]:
+        precision = self.config.precision
+        return {
+            "floats": "fp32" if precision.quantize else precision.computes_in,
+            "dynamic_group": _DYNAMIC_GROUP if precision.quantize == "int8_dynamic" else 0,
+        }
+
+    def load(self, part: OnnxPart) -> RunPart:
+        request, threads = OpenVinoRequest(part, **self.options()), torch.get_num_threads()
+        if (own := request.compiled.get_property("INFERENCE_NUM_THREADS")) != threads:
+            self.warnings.append(f"OpenVINO uses {own} of the {threads} threads, since it finds no more cores.")
+        return request
+
+    def hand_over(self, folder: Path) -> Recipe:
+        return replace(super().hand_over(folder), least=["openvino", "psutil"])
+
+    def quantize(self, part: OnnxPart, folder: Path, float_layers: Collection[str], batches: Batches) -> Path:
+        import nncf
+
+        model, file = lasting_core().read_model(part.file), folder / f"{part.file.stem}.xml"
+        kept = set(part.nodes_of(float_layers))
+        # One node of ONNX can become several, whose names start with its own.
+        names = [name for op in model.get_ops() if (name := op.get_friendly_name())[: name.rfind("#") + 1] in kept]
+        ignored = nncf.IgnoredScope(names=names, validate=False)
+        if self.config.precision.quantize == "int8":
+            feeds = [[x.numpy() for x in batch] for batch in batches]
+            has_attention = any(op.get_type_name() == "Softmax" for op in model.get_ops())
+            model = nncf.quantize(
+                model,
+                nncf.Dataset(feeds),
+                subset_size=len(feeds),
+                model_type=nncf.ModelType.TRANSFORMER if has_attention else None,
+                ignored_scope=ignored,
+            )
+        else:
+            ignored.types = ["Convolution", "GroupConvolution", "ConvolutionBackpropData"]  # They would stay in float.
+            model = nncf.compress_weights(model, mode=nncf.CompressWeightsMode.INT8_ASYM, ignored_scope=ignored)
+        openvino.save_model(model, file, compress_to_fp16=False)
+        return file
+
+    def types_in(self, part: OnnxPart, run: RunPart) -> Counter[str]:
+        assert isinstance(run, OpenVinoRequest)
+        is_dynamic = run.compiled.get_property("DYNAMIC_QUANTIZATION_GROUP_SIZE") and torch.cpu._is_vnni_supported()
+        types: Counter[str] = Counter()
+        for op in run.compiled.get_runtime_model().get_ops():
+            kind, own, fused = (op.get_rt_info()[key].astype(str) for key in _DESCRIPTION)
+            inputs = [one.get_element_type().get_type_name() for one in op.inputs()]
+            if _PRODUCT.match(kind):  # With dynamic scales, it gives the type of the input from before it is scaled.
+                types[inputs[1] if is_dynamic else own] += 1
+            elif kind == "Subgraph" and (count := len(set(_FUSED_PRODUCT.findall(fused)))):
+                in_int8 = min(count, inputs[1:].count("i8"))  # The first input is the activation.
+                types += Counter({"i8": in_int8}) + Counter({"f32" if own in ("u8", "i8") else own: count - in_int8})
+        return sum((Counter({_TYPES.get(name, name): count}) for name, count in types.items()), Counter())

@@ -1,0 +1,20 @@
+"""The spec of `optimize=openvino`."""
+
+from bench_runner.backends.runtime.spec import ONNX_EXPORTER, RuntimeSpec
+from bench_runner.backends.spec import Usage
+from bench_runner.config.precision import Precision
+from bench_runner.devices.spec import CPU
+
+
+class OpenVinoSpec(RuntimeSpec):
+    implementation = "bench_runner.backends.openvino.mode:OpenVinoMode"
+    needs = ("openvino", *ONNX_EXPORTER)
+    title, quantizer = "OpenVINO", "nncf"
+
+    def precision_in_torch(self, precision: Precision) -> Precision:
+        """It takes the fp32 graph, and lowers that itself."""
+        return Precision(tf32=precision.tf32)
+
+    def refusal(self, usage: Usage) -> str | None:
+        elsewhere = "OpenVINO runs on the CPU. Add device=cpu, or use optimize=tensorrt or onnxruntime."
+        return super().refusal(usage) or (None if usage.device == CPU else elsewhere)

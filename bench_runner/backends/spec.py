@@ -1,0 +1,80 @@
+"""The `optimize` section: the ways to execute a model."""
+
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal, Self
+
+from pydantic import model_validator
+
+from bench_runner.config.precision import Precision
+from bench_runner.config.spec import Spec
+from bench_runner.devices.spec import DeviceKind
+from bench_runner.models.spec import ModelSpec
+
+
+@dataclass(frozen=True)
+class Usage:
+    """How a mode is about to be used."""
+
+    device: DeviceKind
+    is_training: bool
+    ranks: int = 1
+    precision: Precision = field(default_factory=Precision)
+
+
+class ModeSpec(Spec):
+    mode: str
+    """How the model is executed."""
+    channels_last: bool = False
+    """Keeps 4-D weights and inputs in the channels-last layout. It combines with any mode."""
+    compile_mode: Literal["reduce-overhead", "max-autotune"] | None = None
+    """The mode of `torch.compile`."""
+
+    is_eager: ClassVar[bool] = False  # It calls the module as it is, with inputs of any shape.
+    is_compiled: ClassVar[bool] = False  # Each process takes seconds to start, even with a warm cache.
+    trains: ClassVar[bool] = True
+    takes_compile_mode: ClassVar[bool] = False
+    first_steps: ClassVar[int] = 1  # the calls in which an error may be the mode's doing
+    settling_steps: ClassVar[int] = 1  # the calls before the program has its final form
+    artifact_suffix: ClassVar[str | None] = None  # if it builds a file that `save_artifact` can keep
+    records_autocast: ClassVar[bool] = False  # What `code` builds has the casts in it.
+    has_own_allocator: ClassVar[bool] = False  # Then its memory is measured from outside.
+    fuses_int8: ClassVar[bool] = False  # whether Inductor gets the whole graph
+
+    def libraries_for(self, precision: Precision) -> tuple[str, ...]:
+        return (*self.libraries, *["torchao"] * bool(precision.quantize))
+
+    def precision_in_torch(self, precision: Precision) -> Precision:
+        """What the module and its inputs are cast to, before the mode gets them."""
+        return precision
+
+    def int8_reach(self, precision: Precision) -> str:
+        """For a message: the layers that it can quantize."""
+        reach = " Here torchao takes only nn.Linear. For convolutions, use precision=int8 in aot or a runtime."
+        return reach if precision.quantize else ""
+
+    def refusal(self, usage: Usage) -> str | None:
+        """Why the row is `unsupported`, if it is."""
+        return None if self.trains or not usage.is_training else f"optimize={self.mode} is for inference only."
+
+    def set_up_code(self, precision: Precision, model: type[ModelSpec]) -> list[str]:
+        """The lines that go before `code`."""
+        return []
+
+    def code(self, usage: Usage) -> list[str] | None:
+        """The lines that turn a user's `model` into this mode, given its input `x`. None if there are none to give."""
+        return None
+
+    @model_validator(mode="after")
+    def _compile_mode_applies(self) -> Self:
+        if self.compile_mode and not self.takes_compile_mode:
+            raise ValueError("optimize.compile_mode needs optimize=compile")
+        return self
+
+
+class EagerSpec(ModeSpec):
+    implementation = "bench_runner.backends.mode:Mode"
+    is_eager = True
+    mode: str = "eager"
+
+    def code(self, usage: Usage) -> list[str]:
+        return []

@@ -1,0 +1,1 @@
+"""Compares runs and commits: the regression gate, bisection and history."""

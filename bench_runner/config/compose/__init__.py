@@ -1,0 +1,1 @@
+"""Turns a command's overrides and YAML files into plain configs, with Hydra."""

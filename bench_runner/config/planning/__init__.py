@@ -1,0 +1,1 @@
+"""Turns composed configs into validated experiments with signatures."""

@@ -1,0 +1,27 @@
+"""A spec: the section of the config that one plug-in takes, and what it declares about itself.
+
+Its fields are its keys, and its class variables are what the rest of bench-runner may ask without importing torch.
+"""
+
+from typing import ClassVar
+
+from bench_runner.config.section import Section
+from bench_runner.core.columns import COLUMNS, Column
+
+
+class Spec(Section):
+    implementation: ClassVar[str] = ""  # as `module:name`. It is imported only where it runs.
+    needs: ClassVar[tuple[str, ...]] = ()
+    columns: ClassVar[tuple[Column, ...]] = ()  # those that it adds to the standard ones
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        """The optional modules that it needs. They are checked before a sweep, and the fork server imports them."""
+        return self.needs
+
+    @classmethod
+    def check_declaration(cls) -> None:
+        """Raises for a mistake in a plug-in, when it is loaded."""
+        cls.model_rebuild()
+        if taken := [column.name for column in cls.columns if column.name in COLUMNS]:
+            raise ValueError(f"{taken[0]} is a standard column, which needs no declaring")

@@ -1,0 +1,117 @@
+"""The `data` section: one class for each kind of data set, and the loader's settings."""
+
+from typing import Annotated, ClassVar, Self, get_args
+
+from pydantic import AfterValidator, Field, model_validator
+
+from bench_runner.config.roles import Role
+from bench_runner.config.section import Count, Integer, Positive, Shift, Text, at_most
+from bench_runner.config.spec import Spec
+from bench_runner.core.limits import MAX_LOADER_WORKERS, MAX_PREFETCH_FACTOR
+from bench_runner.models.spec import Arguments, TaskName, check_target
+
+
+def _collate(name: str) -> str:
+    if name not in ("default", "uint8") and ":" not in name:
+        raise ValueError("give default, uint8 or file.py:name")
+    return check_target(name) if ":" in name else name
+
+
+class DataSpec(Spec):
+    workers: Annotated[Integer, Field(ge=0), at_most(MAX_LOADER_WORKERS)] = 2
+    """The loader's processes, for each rank. 0 loads in the training process."""
+    prefetch_factor: Annotated[Integer, Field(ge=1), at_most(MAX_PREFETCH_FACTOR)] = 2
+    """The batches that each worker keeps ready."""
+    pin_memory: bool = True
+    """Puts batches into page-locked memory. It does nothing on a CPU."""
+    persistent_workers: bool = False
+    """Keeps the workers from one epoch to the next."""
+    collate: Annotated[Annotated[Text, AfterValidator(_collate)], Role.TARGET] = "default"
+    """`default` normalises images in the workers, and `uint8` on the device. `file.py:name` is your own function."""
+    prefetcher: bool = False
+    """Fetches batches in a thread, which copies them to the GPU on a stream of its own."""
+    shuffle: bool = True
+    """Visits the items in another order in each epoch."""
+    drop_last: bool | None = None
+    """Drops an epoch's incomplete last batch. Default: only in separation."""
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    """What images are normalised by, on a scale from 0 to 1. Default: ImageNet's."""
+    std: tuple[Positive, Positive, Positive] = (0.229, 0.224, 0.225)
+    """Likewise."""
+    source: str
+
+    tasks: ClassVar[tuple[TaskName, ...]] = get_args(TaskName)
+    is_real: ClassVar[bool] = True
+    is_folder: ClassVar[bool | None] = None  # what its `path` must be. None: a folder or a file.
+
+
+class SyntheticData(DataSpec):
+    implementation = "bench_runner.data.sets.synthetic:build"
+    is_real = False
+    items: Count = 1024
+    """The length of an epoch. The items are seeded noise, made in advance."""
+
+
+class FileData(DataSpec):
+    path: Annotated[Text, Role.PINNED]
+    """The folder or file."""
+    split: Annotated[Text | None, Role.TEXT] = None
+    """The subfolder to use, or `.` if the top folders are not splits. Default: [by their names](data.md#splits)."""
+
+
+class ImageFolderData(FileData):
+    tasks, needs = ("classification", "generic"), ("PIL.Image",)
+    implementation = "bench_runner.data.sets.image_folder:build"
+    is_folder = True
+
+
+class ZipData(FileData):
+    tasks, needs = ("classification", "generic"), ("PIL.Image",)
+    implementation = "bench_runner.data.sets.zip:build"
+    is_folder = False
+
+
+class Hdf5Data(FileData):
+    tasks, needs = ("classification", "generic"), ("PIL.Image", "h5py")
+    implementation = "bench_runner.data.sets.hdf5:build"
+    is_folder = False
+    images: Annotated[Text, Role.TEXT] = "images"
+    """The array of encoded image files, or of 8-bit pixels with the channels last."""
+    labels: Annotated[Text, Role.TEXT] = "labels"
+    """The array of class indices."""
+
+
+class SegmentationData(FileData):
+    tasks, needs = ("segmentation",), ("PIL.Image",)
+    implementation = "bench_runner.data.sets.segmentation_folder:build"
+    is_folder = True
+    images: Annotated[Text | None, Role.TEXT] = None
+    """The subfolder of images. Default: `images`, `JPEGImages`, `leftImg8bit` or the like."""
+    masks: Annotated[Text | None, Role.TEXT] = None
+    """That of masks. Default: `masks`, `labels`, `annotations`, `SegmentationClass`, `gtFine` or the like."""
+
+
+class StemsData(FileData):
+    tasks, needs = ("separation",), ("soundfile",)
+    implementation = "bench_runner.separation.stems:build"
+    is_folder = True
+    sources: list[Text] | None = None
+    """The files' names, in the order of the model's outputs. Default: [the model's own](data.md#stems)."""
+    shift: Shift = "1s"
+    """How much longer than the chunk a segment is read, for the shift augmentation. Segments start this far apart."""
+
+    @model_validator(mode="after")
+    def _no_uint8(self) -> Self:
+        if self.collate == "uint8":
+            raise ValueError("data.collate=uint8 is for images")
+        return self
+
+
+class CustomData(DataSpec):
+    implementation = "bench_runner.data.sets.custom:build"
+    target: Annotated[Annotated[Text, AfterValidator(check_target)], Role.TARGET]
+    """The function or class that returns a Dataset, or any iterable of batches."""
+    kwargs: Annotated[Arguments, Role.FREE_FORM] = {}
+    """Its arguments, such as `+data.kwargs.size=224`."""
+    path: Annotated[Text | None, Role.PINNED] = None
+    """A folder or file that it is given as `path`, and that enters the signature."""

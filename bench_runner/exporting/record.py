@@ -1,0 +1,42 @@
+"""export.json: what an export claims, and all that `check` needs to measure it again."""
+
+from dataclasses import MISSING, asdict, dataclass, fields
+from pathlib import Path
+
+from bench_runner.core.columns import Figures
+from bench_runner.core.errors import UsageError
+from bench_runner.core.tree import Tree
+from bench_runner.store.json_files import read_json, write_json
+
+EXPORTABLE = ("track", "inference", "train")  # The first that was measured is the default.
+_NAME = "export.json"
+
+
+@dataclass(frozen=True)
+class ExportRecord:
+    signature: str
+    benchmark: str
+    config: Tree
+    exported_at: str
+    measured: Figures  # from the folder itself, by the names of a row's columns
+    inputs: list[str]
+    other_sizes: str
+    has_other_sizes: bool  # among its samples
+    separates: bool
+    warnings: list[str]
+    call: str | None = None  # the arguments, as code
+    preprocessing: str | None = None
+    has_made_up_samples: bool = False  # in place of those that the claim was measured on
+    made_up_error: float | None = None  # of a lossy setting on those
+    reads_files: bool = False  # whether `check` can turn a file into its input
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / _NAME, asdict(self))
+
+    @classmethod
+    def load(cls, folder: Path) -> "ExportRecord":
+        for name in (_NAME, "model.py", "check/reference.py"):
+            if not (folder / name).is_file():
+                raise UsageError(f"{folder} has no {name}. Give the whole folder that `bench-runner export` wrote.")
+        content = read_json(folder / _NAME, tuple(one.name for one in fields(cls) if one.default is MISSING))
+        return cls(**{one.name: content[one.name] for one in fields(cls) if one.name in content})

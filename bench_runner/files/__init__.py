@@ -1,1 +1,0 @@
-"""Readers and writers that the supervisor and its workers both need. No torch."""

@@ -1,0 +1,52 @@
+"""Files on Hugging Face: pinned to a commit while planning, fetched before jobs start, and then read offline."""
+
+import re
+from functools import cache
+from pathlib import Path
+
+from bench_runner.core import extras
+from bench_runner.core.errors import UsageError
+
+TIMM_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+
+
+def download(repository: str, names: tuple[str, ...], revision: str | None, offline: bool = False) -> Path:
+    """The first of the named files that the repository has. One that is cached needs no network."""
+    extras.require("huggingface_hub", f"Downloading {repository}")
+    from huggingface_hub import hf_hub_download
+
+    is_pinned = bool(re.fullmatch(r"[0-9a-f]{40}", revision or ""))
+    causes: list[str] = []
+    for cache_only in (True,) if offline else (True, False) if is_pinned else (False,):
+        causes.clear()
+        for name in names:
+            try:
+                return Path(hf_hub_download(repository, name, revision=revision, local_files_only=cache_only))
+            except Exception as error:  # Its errors share no base class across versions.
+                causes.append(str(error).strip().splitlines()[0])
+    raise UsageError(
+        f"Cannot get {' or '.join(names)} of {repository} from Hugging Face. Check model.name, your connection, "
+        f"and `hf auth login` if the model is private. The cause: {causes[0]}"
+    )
+
+
+download_once = cache(download)  # so that all points of a sweep get one revision
+
+
+def commit_of(cached_file: Path) -> str:
+    """The cache keeps a file in a folder named after its commit."""
+    return cached_file.parent.name
+
+
+@cache
+def download_small_files(repository: str, revision: str, patterns: tuple[str, ...]) -> None:
+    """Those that the repository has. With no network, those that are cached have to do."""
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import disable_progress_bars
+
+    disable_progress_bars()
+    try:
+        snapshot_download(repository, revision=revision, allow_patterns=list(patterns))
+    except Exception as error:
+        cause = str(error).strip().splitlines()[0]
+        raise UsageError(f"Cannot get the tokenizer and processor of {repository} from Hugging Face: {cause}") from None

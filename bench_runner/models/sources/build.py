@@ -1,0 +1,43 @@
+"""Model sources. A source's spec names a function from that spec to a `Model`.
+
+A source that loads weights itself says so in the model's `weights` fact.
+"""
+
+import dataclasses
+from pathlib import Path
+
+from bench_runner.config.registry import MODELS
+from bench_runner.core.targets import is_saved_file
+from bench_runner.models.checkpoint import load_weights
+from bench_runner.models.examples.function import UsersExample
+from bench_runner.models.examples.saved import SavedExample, read_example
+from bench_runner.models.examples.source import ExampleSource
+from bench_runner.models.missing_packages import naming_missing_packages
+from bench_runner.models.model import Model
+from bench_runner.models.safe_pickle import read_checkpoint
+from bench_runner.models.source_files import defining_modules, hash_sources, noting_imports
+from bench_runner.models.spec import ModelSpec, UsersModel
+from bench_runner.models.user_code import import_target
+
+
+def build_model(config: ModelSpec) -> Model:
+    """The model on the CPU, with its weights."""
+    with noting_imports() as imported, naming_missing_packages(may_be_own=isinstance(config, UsersModel)):
+        model: Model = MODELS.implementation(config.source)(config)
+        for target in (config.loss, config.step):
+            if target and ":" in target:
+                import_target(target)
+        if config.example:
+            model = dataclasses.replace(model, example=_example_of(config.example, config.trusts_example))
+    facts = {"weights": "random", "source_files": hash_sources(defining_modules(model.module), imported)}
+    facts |= model.facts
+    if config.checkpoint and facts["weights"] not in ("checkpoint", "partial"):
+        checkpoint = read_checkpoint(Path(config.checkpoint), config.trust_checkpoint)
+        loaded = load_weights(model.module, checkpoint, config.checkpoint, config.strict, config.checkpoint_key)
+        facts |= loaded | {"warnings": [*facts.get("warnings", ()), *loaded.get("warnings", ())]}
+    module = model.adapter(model.module) if model.adapter else model.module
+    return dataclasses.replace(model, module=module, facts=facts, step=config.step or model.step)
+
+
+def _example_of(named: str, is_trusted: bool) -> ExampleSource:
+    return SavedExample(read_example(named, is_trusted)) if is_saved_file(named) else UsersExample(named)

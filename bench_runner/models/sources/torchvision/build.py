@@ -1,0 +1,72 @@
+"""A classification or segmentation model of torchvision."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torchvision import models
+
+from bench_runner.core.errors import nearest
+from bench_runner.models.input_spec import image
+from bench_runner.models.model import Model
+from bench_runner.models.preprocessing import Preprocessing
+from bench_runner.models.sources.torchvision.spec import TorchvisionModel
+from bench_runner.models.tasks import TASKS
+
+
+def look_up(name: str, weights_name: str | None) -> dict[str, Any]:
+    """For planning."""
+    segmenters = models.list_models(models.segmentation)
+    known = [*models.list_models(models), *segmenters]
+    if name not in known:
+        raise ValueError(f"torchvision has no classification or segmentation model {name}. {nearest(name, known, 3)}")
+    weights = _weights(name, weights_name or "DEFAULT")
+    transform = weights.transforms()
+    return {
+        "task": "segmentation" if name in segmenters else "classification",
+        "chunk_size": (transform.resize_size if name in segmenters else transform.crop_size)[0],
+        "weights": weights.name,
+        "file": _cached(weights).name,
+    }
+
+
+def download(name: str, weights_name: str, pinned_file: str) -> None:
+    weights = _weights(name, weights_name)
+    if _cached(weights).name != pinned_file:
+        raise ValueError(f"{weights} is now {_cached(weights).name}, not the pinned {pinned_file}.")
+    if not _cached(weights).exists():
+        try:
+            weights.get_state_dict(progress=False, check_hash=True)
+        except OSError as error:
+            raise ValueError(f"Cannot download {weights.url} to {_cached(weights)}: {error}") from None
+
+
+def _weights(name: str, weights_name: str) -> Any:
+    choices = models.get_model_weights(name).__members__
+    if weights_name not in choices:
+        raise ValueError(f"model.revision={weights_name} does not exist. {nearest(weights_name, choices)}")
+    return choices[weights_name]
+
+
+def _cached(weights: Any) -> Path:
+    return Path(torch.hub.get_dir(), "checkpoints", weights.url.rpartition("/")[2])
+
+
+def build(config: TorchvisionModel) -> Model:
+    arguments: dict[str, Any] = {}
+    if config.pretrained:
+        arguments["weights"] = _weights(config.name, str(config.revision))
+    else:
+        if config.num_classes:
+            arguments["num_classes"] = config.num_classes
+        if config.task == "segmentation":
+            arguments["weights_backbone"] = None  # Otherwise it downloads the backbone's.
+    module = models.get_model(config.name, **arguments | config.kwargs)
+    task = TASKS[config.task_name](config.loss, config.num_classes)
+    weights = arguments.get("weights") or _weights(config.name, "DEFAULT")
+    transform, names = weights.transforms(), [[name] for name in weights.meta["categories"]]
+    share = transform.crop_size[0] / transform.resize_size[0] if hasattr(transform, "crop_size") else 1.0
+    own = Preprocessing(transform.mean, transform.std, min(1.0, share), resampling=transform.interpolation.value)
+    model = Model(module, task, image(), preprocessing=lambda: own)
+    return replace(model, facts={"weights": "pretrained"}, class_names=lambda: names) if config.pretrained else model

@@ -1,1 +1,0 @@
-"""From overrides to experiments and their signatures."""

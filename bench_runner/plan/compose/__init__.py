@@ -1,1 +1,0 @@
-"""Hydra's part of planning: overrides, presets and YAML files."""

@@ -1,0 +1,1 @@
+"""Runs sweeps: on this machine or on SLURM, as jobs that start workers."""

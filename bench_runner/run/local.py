@@ -1,0 +1,54 @@
+"""Runs a sweep on this machine."""
+
+import importlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from bench_runner.config.experiment import Experiment
+from bench_runner.core.row import Row
+from bench_runner.devices.spec import CPU, DeviceKind
+from bench_runner.run.launcher import Launcher
+from bench_runner.run.machine import Devices
+from bench_runner.run.preflight import libraries_of
+from bench_runner.run.workers.pool import WorkerPool
+from bench_runner.store.snapshots.version import CodeVersion
+from bench_runner.store.sweep import Sweep
+from bench_runner.store.task import Task, planned_rows
+
+_NEEDED_LATER = ("bench_runner.run.lanes", "scipy.stats", "pandas", "bench_runner.store.parquet.collect")
+
+
+@contextmanager
+def machine(
+    experiments: Sequence[Experiment], granted: DeviceKind | None = None, checks_devices: bool = True
+) -> Iterator[Devices]:
+    """Raises UsageError if a device is missing."""
+    with WorkerPool(libraries_of(experiments)) as pool:
+        for module in _NEEDED_LATER:  # This process would only wait while the fork server imports torch.
+            importlib.import_module(module)
+        devices = Devices(pool, granted)
+        needs = dict.fromkeys((one.config.device, one.config.world_size) for one in experiments if checks_devices)
+        for wanted, ranks in needs:
+            devices.describe(devices.for_ranks(wanted, ranks)[0])
+        yield devices
+
+
+def kind_of_auto() -> DeviceKind:
+    with WorkerPool() as pool:
+        return Devices(pool).gpu_kind or CPU
+
+
+class LocalLauncher(Launcher):
+    @contextmanager
+    def prepared(self, tasks: Sequence[Task]) -> Iterator[Sequence[Task]]:
+        with machine([task.experiment for task in tasks]) as self._devices:
+            yield tasks
+
+    def run(self, sweep: Sweep, tasks: Sequence[Task], earlier: Sequence[Row]) -> None:
+        from bench_runner.run.lanes import run_tasks
+
+        code = CodeVersion(self.store, self.listener.note, earlier)
+        for task in tasks:  # also of the models whose turn comes later
+            code.snapshot_of(task.experiment.plain)
+        self.listener.sweep_started(sweep.id, planned_rows(tasks, sweep.id))
+        run_tasks(self.store, sweep.id, tasks, self._devices, self.listener, code)

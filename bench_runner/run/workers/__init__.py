@@ -1,0 +1,1 @@
+"""Starts fresh worker processes from a fork server, and sends them requests."""

@@ -1,0 +1,227 @@
+"""The fork server: imports the heavy libraries once, then forks a fresh worker on request.
+
+It never runs a tensor operation or touches CUDA, since either breaks a forked child. Unlike
+multiprocessing's server it does not import the user's main script, and it ends every worker, with
+all that the worker started, as soon as its supervisor hangs up or dies.
+
+A request on the control socket is one byte, with three descriptors: the worker's end of its channel, a lifeline and
+its log. One byte acknowledges it. On the lifeline the server sends the worker's process id and later its exit code.
+Shutting the lifeline's other end kills the worker.
+
+Once no worker is left, the next is forked ahead, while the supervisor saves its result and nothing is being timed.
+"""
+
+import gc
+import importlib
+import os
+import selectors
+import shutil
+import signal
+import socket
+import sys
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+from bench_runner.devices import nvml
+from bench_runner.portable.usage_statistics import switch_off_usage_statistics
+from bench_runner.protocol import HOST_WAS_SHORT
+from bench_runner.run.workers.host_guard import HostGuard
+from bench_runner.run.workers.log_limit import keep_within_limit
+from bench_runner.run.workers.process_tree import adopt_orphans, die_with_parent, kill_children, kill_group
+
+# torch._dynamo, because the first optimizer step imports it, which takes over a second.
+PRELOADS = ("torch", "torch._dynamo", "numpy.random", "bench_runner.measure.serve")
+_OWN_PRELOADS = (
+    "benchmarks.inference",
+    "benchmarks.own_training",
+    "benchmarks.track",
+    "benchmarks.loader",
+    "benchmarks.validate",
+    "devices.cpu",
+    "devices.cuda",
+    "models.sources.custom.build",
+    "models.sources.builtin.resnet",
+    "models.sources.builtin.segnet",
+    "models.sources.builtin.waveunet",
+)
+_IF_THERE = ("torch.profiler._cupti_monitor",)  # which some releases import when a profile starts
+_LOG_LOOK_S = 0.25
+_NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
+
+
+@contextmanager
+def _nvml_answering_for_cuda() -> Iterator[None]:
+    """Libraries ask on import whether there is a GPU, and torchao asks which. CUDA would start in order to answer."""
+    cuda: Any = importlib.import_module("torch.cuda")
+    ask_cuda, was_set = cuda.get_device_capability, _NVML_CHECK in os.environ
+
+    def capability(device: object = None) -> Any:
+        return (not cuda.is_initialized() and nvml.common_capability()) or ask_cuda(device)
+
+    os.environ.setdefault(_NVML_CHECK, "1")
+    cuda.get_device_capability = capability
+    yield
+    cuda.get_device_capability = ask_cuda
+    if not was_set:
+        del os.environ[_NVML_CHECK]
+
+
+def preload(modules: Iterable[str]) -> None:
+    gc.disable()  # Imports make little garbage, and looking for it takes a fifth of their time.
+    with _nvml_answering_for_cuda():
+        for name in (*PRELOADS, *(f"bench_runner.{own}" for own in _OWN_PRELOADS)):
+            importlib.import_module(name)
+        sys.modules["bench_runner.measure.session"].build_schemas()
+        for name in (*_IF_THERE, *modules):
+            with suppress(Exception):  # The worker that needs it will report the error.
+                importlib.import_module(name)
+    gc.freeze()  # Or each worker's collector would walk, and so copy, all of these objects.
+    gc.enable()
+
+
+class ForkServer:
+    def __init__(self, control: socket.socket, may_fork: bool) -> None:
+        self._control = control
+        self._may_fork = may_fork
+        self._lifelines: dict[int, socket.socket] = {}
+        self._logs: dict[int, int] = {}
+        self._spare: tuple[int, socket.socket] | None = None  # its process id, and where it waits for its descriptors
+        self._guard = HostGuard()
+        self._signals, self._signals_in = socket.socketpair()
+        self._signals_in.setblocking(False)
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(control, selectors.EVENT_READ)
+        self._selector.register(self._signals, selectors.EVENT_READ)
+
+    def run(self) -> None:
+        adopt_orphans()
+        signal.set_wakeup_fd(self._signals_in.fileno())
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+        try:
+            self._control.sendall(b"r")
+            while True:
+                wait_s = min(_LOG_LOOK_S, self._guard.look(self._lifelines)) if self._lifelines else None
+                ready = self._selector.select(wait_s)
+                for log in self._logs.values():
+                    keep_within_limit(log)
+                if ready and not self._handle(ready[0][0]):
+                    break
+        except ConnectionError:
+            pass
+        finally:
+            kill_children(spared=set())
+
+    def _handle(self, key: selectors.SelectorKey) -> bool:
+        if key.fileobj is self._control:
+            request, descriptors, _, _ = socket.recv_fds(self._control, 1, 3)
+            if not request:
+                return False
+            self._start(*descriptors)
+            self._control.sendall(b"a")
+        elif key.fileobj is self._signals:
+            self._signals.recv(4096)
+            self._reap()
+        else:
+            self._selector.unregister(key.fileobj)
+            kill_group(key.data)
+        return True
+
+    def _start(self, channel: int, lifeline: int, log: int) -> None:
+        (pid, line), self._spare = self._living_spare() or self._fork(channel, lifeline, log), None
+        with line, suppress(ConnectionError):  # If it has just been killed, its exit code says so.
+            socket.send_fds(line, [b"w"], [channel, log])
+            if not self._may_fork:  # macOS may drop a descriptor that its sender closes before it is received.
+                line.recv(1)
+        os.close(channel)
+        self._logs[pid] = log
+        self._lifelines[pid] = socket.socket(fileno=lifeline)
+        self._selector.register(self._lifelines[pid], selectors.EVENT_READ, pid)
+        self._tell(self._lifelines[pid], pid)
+
+    def _living_spare(self) -> tuple[int, socket.socket] | None:
+        if self._spare and os.waitpid(self._spare[0], os.WNOHANG)[0]:
+            self._spare[1].close()
+            self._spare = None
+        return self._spare
+
+    def _fork(self, *not_its_own: int) -> tuple[int, socket.socket]:
+        ours, theirs = socket.socketpair()
+        if (pid := os.fork()) == 0:
+            ours.close()
+            self._become_worker(theirs, not_its_own)
+        theirs.close()
+        return pid, ours
+
+    def _reap(self) -> None:
+        for pid in list(self._lifelines):
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            if not ended:
+                continue
+            with self._lifelines.pop(pid) as lifeline:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(pid, signal.SIGKILL)
+                kill_children(spared=set(self._lifelines))
+                keep_within_limit(self._logs[pid])
+                os.close(self._logs.pop(pid))
+                with suppress(KeyError):
+                    self._selector.unregister(lifeline)
+                held = self._guard.stopped.pop(pid, None)
+                self._tell(lifeline, HOST_WAS_SHORT - held // 2**20 if held else os.waitstatus_to_exitcode(status))
+            if not self._lifelines and self._may_fork:
+                self._spare = self._fork()
+
+    @staticmethod
+    def _tell(lifeline: socket.socket, number: int) -> None:
+        with suppress(ConnectionError):
+            lifeline.sendall(number.to_bytes(4, signed=True))
+
+    def _become_worker(self, line: socket.socket, not_its_own: Iterable[int]) -> NoReturn:
+        try:
+            os.setsid()
+            die_with_parent()
+            adopt_orphans()
+            signal.set_wakeup_fd(-1)
+            for number in (signal.SIGCHLD, signal.SIGTERM):
+                signal.signal(number, signal.SIG_DFL)
+            for inherited in (self._control, self._signals, self._signals_in, *self._lifelines.values()):
+                inherited.close()
+            self._selector.close()
+            for descriptor in (*not_its_own, *self._logs.values()):
+                os.close(descriptor)
+            with line:
+                channel, log = socket.recv_fds(line, 1, 2)[1]
+            os.dup2(log, 1)
+            os.dup2(log, 2)
+            os.close(log)
+            # Where NVML cannot count the GPUs, a library that counts them on import has initialised CUDA.
+            needs_spawning = not self._may_fork or sys.modules["torch"].cuda._is_in_bad_fork()
+            os.set_inheritable(channel, needs_spawning)
+            if needs_spawning:
+                path = [*sys.path, str(Path(__file__).parents[3])]
+                code = f"import sys; sys.path[:] = {path!r}; "
+                    f"from bench_runner.measure.serve import serve; serve({channel})"
+                os.execv(sys.executable, [sys.executable, "-Puc", code])
+            sys.modules["bench_runner.measure.serve"].serve(channel)
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+        os._exit(0)
+
+
+def main(descriptor: str, scratch_dir: str, start_method: str, *modules: str) -> None:
+    control = socket.socket(fileno=int(descriptor))
+    switch_off_usage_statistics()
+    if may_fork := start_method == "fork":
+        preload(modules)
+    ForkServer(control, may_fork).run()
+    # The supervisor has hung up, and may be dead. After any other end it still needs the folder.
+    shutil.rmtree(scratch_dir, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
+    os._exit(0)  # Tearing torch down would take half a second.

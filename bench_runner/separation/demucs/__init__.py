@@ -1,0 +1,1 @@
+"""The demucs package's models."""

@@ -1,0 +1,1 @@
+"""Past Demucs experiments, by their Dora signature."""

@@ -1,0 +1,1 @@
+"""The models of Music-Source-Separation-Training."""

@@ -1,1 +1,0 @@
-"""The user's code: finding it, taking a snapshot of it, and running from one."""

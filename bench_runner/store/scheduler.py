@@ -1,0 +1,152 @@
+"""Asks SLURM's own commands about the cluster and its jobs. None of this needs accounting."""
+
+import os
+import re
+import signal
+import subprocess
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+
+from bench_runner.core.errors import BenchError, UsageError
+
+_ENDED = frozenset(
+    ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL", "DEADLINE", "OUT_OF_MEMORY")
+)
+_ANSWER_WAIT_S = 60
+SIGNAL_VARIABLE = "SUBMITIT_PREEMPT_SIGNAL"
+
+
+class NoAnswer(BenchError):
+    """SLURM is not installed here, or its controller does not answer."""
+
+
+def _ask(*command: str) -> str:
+    # These variables would hide jobs, spare them, or change how times are written.
+    environment = {k: v for k, v in os.environ.items() if not re.match("(SQUEUE|SINFO|SCANCEL|SACCT)_|SLURM_TIME", k)}
+    try:
+        done = subprocess.run(
+            command,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_ANSWER_WAIT_S,
+            start_new_session=True,  # Ctrl-C is not to look like a failure of the scheduler.
+        )
+    except FileNotFoundError:
+        raise NoAnswer(f"{command[0]} is not on the PATH, so this is not a machine of a SLURM cluster.") from None
+    except subprocess.TimeoutExpired:
+        raise NoAnswer(f"{command[0]} got no answer within {_ANSWER_WAIT_S} s.") from None
+    if done.returncode:
+        cause = (done.stderr.strip().splitlines() or [f"exit code {done.returncode}"])[-1]
+        raise NoAnswer(f"{command[0]} failed: {cause.rstrip('.')}.")
+    return done.stdout
+
+
+@dataclass(frozen=True)
+class Cluster:
+    name: str
+    most_array_tasks: int
+    hides_others_jobs: bool
+
+
+def cluster() -> Cluster:
+    return _cluster(os.environ.get("SLURM_CONF"))
+
+
+@cache
+def _cluster(config_file: str | None) -> Cluster:
+    settings = dict(re.findall(r"^(\w+)\s*= (.*)$", _ask("scontrol", "show", "config"), re.MULTILINE))
+    limits = [settings["MaxArraySize"], *re.findall(r"max_array_tasks=(\d+)", settings.get("SchedulerParameters", ""))]
+    return Cluster(settings["ClusterName"], max(1, min(map(int, limits))), "jobs" in settings.get("PrivateData", ""))
+
+
+@dataclass(frozen=True)
+class Partition:
+    name: str
+    is_default: bool
+    limit_min: int | None
+
+
+def partitions() -> list[Partition]:
+    found = {}
+    for line in _ask("sinfo", "--noheader", "--all", "--format=%P|%l").splitlines():
+        name, _, limit = line.strip().partition("|")
+        found[name] = Partition(name.rstrip("*"), name.endswith("*"), minutes(limit))
+    return list(found.values())
+
+
+def minutes(limit: str) -> int | None:
+    """Of a time limit as SLURM prints it. None if it is infinite."""
+    match = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):\d+", limit)
+    return int(match[1] or 0) * 1440 + int(match[2] or 0) * 60 + int(match[3]) if match else None
+
+
+@dataclass(frozen=True)
+class QueuedJob:
+    state: str
+    where: str  # its nodes, or in brackets why it waits
+    script: str
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in _ENDED
+
+
+def queue(user: str) -> dict[str, QueuedJob]:
+    """A user's jobs, by id. Those that have ended stay for a few minutes."""
+    options = ("--noheader", "--all", "--array", "--states=all", f"--user={user}", "--format=%i|%T|%R|%o")
+    fields = (line.split("|", 3) for line in _ask("squeue", *options).splitlines())
+    return {parts[0]: QueuedJob(*parts[1:]) for parts in fields if len(parts) == 4}
+
+
+def array_of(job_id: str) -> str:
+    """The id of the whole array. A single job's is its own."""
+    return job_id.partition("_")[0]
+
+
+def past_states(job_ids: Iterable[str]) -> dict[str, str]:
+    """How jobs ended, as far as the cluster keeps accounts."""
+    arrays = ",".join(set(map(array_of, job_ids)))
+    try:
+        lines = _ask("sacct", "--noheader", "--parsable2", "--allocations", "--format=JobID,State", "-j", arrays)
+    except NoAnswer:
+        return {}
+    return dict(re.findall(r"^([\d_]+)\|(\w+)", lines, re.MULTILINE))
+
+
+def details(job_id: str) -> dict[str, str]:
+    pairs = re.findall(r"(?:^|\s)(\w+)=(\S*)", _ask("scontrol", "show", "job", job_id))
+    return dict(reversed(pairs))
+
+
+def cancel(job_ids: Iterable[str]) -> None:
+    if job_ids := list(job_ids):
+        _ask("scancel", *job_ids)
+
+
+def requeue(job_id: str) -> None:
+    _ask("scontrol", "requeue", job_id)
+
+
+def warning_signal() -> signal.Signals:
+    """What SLURM is to send before the time limit. Some sites have another use for submitit's default."""
+    name = os.environ.get(SIGNAL_VARIABLE, "USR2")
+    if f"SIG{name}" not in signal.Signals.__members__ or name in ("KILL", "STOP"):
+        raise UsageError(f"{SIGNAL_VARIABLE}={name} is no signal that a job can catch. Unset it, or use USR1.")
+    return signal.Signals[f"SIG{name}"]
+
+
+def own_job_id() -> str | None:
+    """The job that this process is part of, as squeue names it."""
+    if "SLURM_ARRAY_JOB_ID" in os.environ:
+        return f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ.get('SLURM_ARRAY_TASK_ID')}"
+    return os.environ.get("SLURM_JOB_ID")
+
+
+def own_memory_bytes() -> int | None:
+    """The host memory of the job that this process is part of."""
+    each, cores = (int(os.environ.get(name, 0)) for name in ("SLURM_MEM_PER_CPU", "SLURM_CPUS_ON_NODE"))
+    return (int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or each * cores) * 2**20 or None

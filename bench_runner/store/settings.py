@@ -1,0 +1,28 @@
+"""A row's setting, baseline and benchmark, typed. They can be read also once a plug-in is gone."""
+
+from bench_runner.benchmarks.spec import BenchmarkSpec
+from bench_runner.config.registry import BENCHMARKS
+from bench_runner.config.setting import Baseline, Setting
+from bench_runner.core.columns import Figures
+from bench_runner.core.row import Row
+from bench_runner.devices.spec import DeviceKind, kind_of
+
+
+def setting_of(row: Row) -> Setting:
+    return Setting.stored(row["config"])
+
+
+def baseline_in(row: Row) -> Baseline:
+    return Baseline.stored(row["config"])
+
+
+def benchmark_of(row: Row) -> type[BenchmarkSpec]:
+    return BENCHMARKS.spec_or_base(row["benchmark"])
+
+
+def ran_on(row: Row) -> DeviceKind:
+    return kind_of(row["device"])
+
+
+def is_untrained(row: Figures) -> bool:
+    return row["weights"] in ("random", "partial") or bool(row.get("seeded_weights"))

@@ -1,1 +1,0 @@
-"""Worker processes, their client, and the devices that they may use."""

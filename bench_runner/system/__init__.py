@@ -1,1 +1,0 @@
-"""Asks SLURM, NVML and the environment about this machine. No torch."""

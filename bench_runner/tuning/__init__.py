@@ -1,0 +1,1 @@
+"""`tune`: searches for the fastest setting within the limits, and confirms it."""

@@ -1,0 +1,1 @@
+"""Checks a setting's results against those of eager fp32."""

@@ -1,1 +1,0 @@
-"""Finds out what a step allocates, and bounds it."""
