@@ -32,8 +32,9 @@ from bench_runner.run.workers.host_guard import HostGuard
 from bench_runner.run.workers.log_limit import keep_within_limit
 from bench_runner.run.workers.process_tree import adopt_orphans, die_with_parent, kill_children, kill_group
 
+_SERVE = "bench_runner.measure.serve"  # a worker's main loop
 # torch._dynamo, because the first optimizer step imports it, which takes over a second.
-PRELOADS = ("torch", "torch._dynamo", "numpy.random", "bench_runner.measure.serve")
+PRELOADS = ("torch", "torch._dynamo", "numpy.random", _SERVE)
 _OWN_PRELOADS = (
     "benchmarks.inference",
     "benchmarks.own_training",
@@ -202,10 +203,9 @@ class ForkServer:
             os.set_inheritable(channel, needs_spawning)
             if needs_spawning:
                 path = [*sys.path, str(Path(__file__).parents[3])]
-                code = f"import sys; sys.path[:] = {path!r}; "
-                    f"from bench_runner.measure.serve import serve; serve({channel})"
+                code = f"import sys; sys.path[:] = {path!r}; from {_SERVE} import serve; serve({channel})"
                 os.execv(sys.executable, [sys.executable, "-Puc", code])
-            sys.modules["bench_runner.measure.serve"].serve(channel)
+            sys.modules[_SERVE].serve(channel)
         except BaseException:
             traceback.print_exc()
             os._exit(1)
