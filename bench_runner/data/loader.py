@@ -15,7 +15,7 @@ from bench_runner.config.config import Config
 from bench_runner.data.batches import Batch, IndexedBatches, Schedule, StreamedBatches
 from bench_runner.data.contents import tensors_of
 from bench_runner.data.items import Items, Wanted
-from bench_runner.data.sets import build_data
+from bench_runner.data.sources.build import build_data
 from bench_runner.devices import ranks
 from bench_runner.models.user_code import import_target
 from bench_runner.status import DataError

@@ -46,7 +46,7 @@ class DataSpec(Spec):
 
 
 class SyntheticData(DataSpec):
-    implementation = "bench_runner.data.sets.synthetic:build"
+    implementation = "bench_runner.data.sources.synthetic:build"
     is_real = False
     items: Count = 1024
     """The length of an epoch. The items are seeded noise, made in advance."""
@@ -61,19 +61,19 @@ class FileData(DataSpec):
 
 class ImageFolderData(FileData):
     tasks, needs = ("classification", "generic"), ("PIL.Image",)
-    implementation = "bench_runner.data.sets.image_folder:build"
+    implementation = "bench_runner.data.sources.image_folder:build"
     is_folder = True
 
 
 class ZipData(FileData):
     tasks, needs = ("classification", "generic"), ("PIL.Image",)
-    implementation = "bench_runner.data.sets.zip:build"
+    implementation = "bench_runner.data.sources.zip:build"
     is_folder = False
 
 
 class Hdf5Data(FileData):
     tasks, needs = ("classification", "generic"), ("PIL.Image", "h5py")
-    implementation = "bench_runner.data.sets.hdf5:build"
+    implementation = "bench_runner.data.sources.hdf5:build"
     is_folder = False
     images: Annotated[Text, Role.TEXT] = "images"
     """The array of encoded image files, or of 8-bit pixels with the channels last."""
@@ -83,7 +83,7 @@ class Hdf5Data(FileData):
 
 class SegmentationData(FileData):
     tasks, needs = ("segmentation",), ("PIL.Image",)
-    implementation = "bench_runner.data.sets.segmentation_folder:build"
+    implementation = "bench_runner.data.sources.segmentation_folder:build"
     is_folder = True
     images: Annotated[Text | None, Role.TEXT] = None
     """The subfolder of images. Default: `images`, `JPEGImages`, `leftImg8bit` or the like."""
@@ -108,7 +108,7 @@ class StemsData(FileData):
 
 
 class CustomData(DataSpec):
-    implementation = "bench_runner.data.sets.custom:build"
+    implementation = "bench_runner.data.sources.custom:build"
     target: Annotated[Annotated[Text, AfterValidator(check_target)], Role.TARGET]
     """The function or class that returns a Dataset, or any iterable of batches."""
     kwargs: Annotated[Arguments, Role.FREE_FORM] = {}

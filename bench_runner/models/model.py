@@ -1,6 +1,5 @@
 """A built model, with what a benchmark must know to feed it."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import cycle
@@ -8,10 +7,11 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from bench_runner.config.chunk import Chunk
 from bench_runner.core.columns import Figures
+from bench_runner.models.dropout import Dropout as Dropout
+from bench_runner.models.dropout import disable_dropout as disable_dropout
 from bench_runner.models.examples.draws import InputSampler
 from bench_runner.models.examples.source import ExampleSource
 from bench_runner.models.input_spec import TensorSpec
@@ -19,8 +19,6 @@ from bench_runner.models.preprocessing import Preprocessing
 from bench_runner.models.state import stored_bytes
 from bench_runner.models.tasks import ModelTask
 from bench_runner.portable.arguments import Called
-
-_DROPOUT_RATE = re.compile(r"dropout(_p|_prob|_rate)?$")
 
 
 @dataclass(frozen=True)
@@ -129,31 +127,3 @@ def describe_weights(module: nn.Module) -> Figures:
         "model_bytes": sum(map(stored_bytes, tensors)),
         "dtype": ",".join(sorted({str(p.dtype).removeprefix("torch.") for p in parameters})) or None,
     }
-
-
-@dataclass
-class Dropout:
-    """What switching it off has found. A call of `functional.dropout` shows only once the model runs."""
-
-    was_on: bool = False
-
-
-def disable_dropout(module: nn.Module) -> Dropout:
-    """For verifying training, in the whole process: each mode and device draws its masks in a way of its own."""
-    dropout = Dropout()
-
-    def no_dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-        if not torch.compiler.is_compiling():
-            dropout.was_on |= bool(training and p)
-        return input
-
-    functional.dropout = no_dropout
-    for layer in module.modules():
-        names = ["dropout", "drop_prob", *filter(_DROPOUT_RATE.search, vars(layer))]
-        if re.search("Dropout|StochasticDepth", type(layer).__name__):  # Elsewhere, p may be a norm's exponent.
-            names.append("p")
-        for name in names:
-            if isinstance(rate := getattr(layer, name, None), float):
-                dropout.was_on |= rate > 0
-                setattr(layer, name, 0.0)
-    return dropout

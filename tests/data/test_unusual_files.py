@@ -15,7 +15,7 @@ from bench_runner.config.config import Config
 from bench_runner.config.planning.planner import Planner
 from bench_runner.core.errors import UsageError
 from bench_runner.data.items import Wanted
-from bench_runner.data.sets import build_data
+from bench_runner.data.sources.build import build_data
 from bench_runner.devices.cpu import Cpu
 from bench_runner.models.pictures import decode
 from bench_runner.portable.audio_file import length_of, read_audio

@@ -17,8 +17,8 @@ from torch.optim.swa_utils import AveragedModel
 
 from bench_runner.config.planning import digests
 from bench_runner.core.errors import UsageError
-from bench_runner.models.checkpoint import load_weights
-from bench_runner.models.safe_pickle import read_checkpoint
+from bench_runner.models.checkpoints.loading import load_weights
+from bench_runner.models.checkpoints.safe_pickle import read_checkpoint
 from bench_runner.models.sources.build import build_model
 from tests.harness import QUICK, config_of, experiment, known, write
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from bench_runner.models.examples.draws import InputSampler
-from bench_runner.models.examples.fitting import as_one, passing_for
+from bench_runner.models.examples.passing import as_one, passing_for
 from bench_runner.models.examples.source import InputRequest
 from bench_runner.models.model import Model
 from bench_runner.portable.arguments import function_of

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bench_runner.models.examples.fitting import Passing
+from bench_runner.models.examples.passing import Passing
 from bench_runner.models.examples.resizing import items_of, jittered, with_items
 from bench_runner.models.examples.source import ExampleSource, InputRequest
 from bench_runner.models.input_spec import TensorSpec

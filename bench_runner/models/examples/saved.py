@@ -7,10 +7,10 @@ import numpy
 import torch
 
 from bench_runner.config.checkpoint_file import checkpoint_kind
+from bench_runner.models.checkpoints.programs import load_exported
+from bench_runner.models.checkpoints.safe_pickle import read_file
 from bench_runner.models.examples.resizing import items_of
 from bench_runner.models.examples.source import ExampleSource, InputRequest
-from bench_runner.models.programs import load_exported
-from bench_runner.models.safe_pickle import read_file
 from bench_runner.models.state import uncounted_copy
 from bench_runner.portable.arguments import tensors_within
 from bench_runner.portable.outputs import map_tensors

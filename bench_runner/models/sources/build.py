@@ -8,13 +8,13 @@ from pathlib import Path
 
 from bench_runner.config.registry import MODELS
 from bench_runner.core.targets import is_saved_file
-from bench_runner.models.checkpoint import load_weights
+from bench_runner.models.checkpoints.loading import load_weights
+from bench_runner.models.checkpoints.safe_pickle import read_checkpoint
 from bench_runner.models.examples.function import UsersExample
 from bench_runner.models.examples.saved import SavedExample, read_example
 from bench_runner.models.examples.source import ExampleSource
 from bench_runner.models.missing_packages import naming_missing_packages
 from bench_runner.models.model import Model
-from bench_runner.models.safe_pickle import read_checkpoint
 from bench_runner.models.source_files import defining_modules, hash_sources, noting_imports
 from bench_runner.models.spec import ModelSpec, UsersModel
 from bench_runner.models.user_code import import_target

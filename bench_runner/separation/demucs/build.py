@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from bench_runner.models.checkpoints.safe_pickle import class_name, read_checkpoint
 from bench_runner.models.model import Model
-from bench_runner.models.safe_pickle import class_name, read_checkpoint
 from bench_runner.separation.demucs.family import (
     CLASS_NAMES,
     as_bag,
@@ -14,7 +14,7 @@ from bench_runner.separation.demucs.family import (
     known_arguments,
     load_package_weights,
 )
-from bench_runner.separation.demucs.hub import pretrained_files
+from bench_runner.separation.demucs.pretrained import pretrained_files
 from bench_runner.separation.demucs.spec import DemucsModel
 
 SOURCES = ["drums", "bass", "other", "vocals"]

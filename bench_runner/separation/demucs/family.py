@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from bench_runner.config.chunk import Chunk
-from bench_runner.models.checkpoint import load_weights
+from bench_runner.models.checkpoints.loading import load_weights
 from bench_runner.models.input_spec import audio
 from bench_runner.models.model import Audio, Model
 from bench_runner.models.spec import ModelSpec

@@ -3,8 +3,8 @@
 from bench_runner.config.planning.pins import FilePinner
 from bench_runner.core.errors import UsageError
 from bench_runner.core.tree import Tree
-from bench_runner.models import hub
-from bench_runner.separation.demucs.hub import locate_bag, pretrained_files
+from bench_runner.models.sources import hub
+from bench_runner.separation.demucs.pretrained import locate_bag, pretrained_files
 
 
 def resolve(plain: Tree, pinner: FilePinner) -> None:

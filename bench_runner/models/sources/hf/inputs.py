@@ -13,7 +13,7 @@ from torch import Tensor
 
 from bench_runner.config.chunk import Chunk
 from bench_runner.models.examples.source import ExampleSource, InputRequest
-from bench_runner.models.sources.hf import raw
+from bench_runner.models.sources.hf import raw_inputs
 from bench_runner.models.sources.hf.heads import head_of
 from bench_runner.models.sources.hf.labels import labels_for
 from bench_runner.models.sources.hf.spec import HfModel
@@ -127,7 +127,7 @@ class ProcessedInput(ExampleSource):
                 raise DataError(
                     f"{self._folder} has no tokenizer for verify.input. Save one there with save_pretrained."
                 )
-            tokenizer.padding_side, texts = side, raw.texts(asked.file, asked)
+            tokenizer.padding_side, texts = side, raw_inputs.texts(asked.file, asked)
             return dict(tokenizer(texts, padding="max_length", truncation=True, max_length=length, return_tensors="pt"))
         ids = self._tokens((asked.batch_size, length), generator)
         sample = tokenizer("a", return_special_tokens_mask=True) if tokenizer else {}
@@ -150,14 +150,14 @@ class ProcessedInput(ExampleSource):
             if asked.sides[0] > window:
                 raise ValueError(f"The model takes at most {seconds} of sound at once. Lower chunk_size.")
             self._warn(f"The model's processor pads sound to {seconds}, so a shorter chunk takes as long.")
-        sounds = raw.sounds(asked, self.sample_rate)
+        sounds = raw_inputs.sounds(asked, self.sample_rate)
         if self._has_caption:
             return self._with_caption(asked, "audio", audio=sounds, sampling_rate=self.sample_rate)
         return dict(self._processor(sounds, sampling_rate=self.sample_rate, return_tensors="pt"))
 
     def _images(self, asked: InputRequest) -> Named:
         height, width = (asked.sides * 2)[:2] if asked.sides else (_SIDE, _SIDE)
-        pictures = raw.pictures(asked, (width, height), getattr(self._config, "num_channels", 3))
+        pictures = raw_inputs.pictures(asked, (width, height), getattr(self._config, "num_channels", 3))
         sized = {"do_resize": False, "do_center_crop": False} if asked.sides else {}
         if self._has_caption:
             return self._with_caption(asked, "image", images=pictures, **sized)

@@ -10,8 +10,8 @@ from torch import nn
 
 from bench_runner.core.columns import Figures
 from bench_runner.core.errors import nearest
-from bench_runner.models import hub
 from bench_runner.models.examples.source import InputRequest
+from bench_runner.models.sources import hub
 from bench_runner.models.sources.hf import timm_resnet
 from bench_runner.models.sources.hf.spec import HfModel
 from bench_runner.portable.outputs import is_finite

@@ -13,7 +13,7 @@ from bench_runner.core.errors import UsageError
 from bench_runner.core.limits import MAX_TEXT_BYTES
 from bench_runner.core.targets import is_saved_file
 from bench_runner.core.tree import Tree
-from bench_runner.models import hub
+from bench_runner.models.sources import hub
 from bench_runner.models.sources.hf.heads import TASK_OF_HEAD, head_of
 from bench_runner.models.spec import MODELS_OWN_LOSS
 

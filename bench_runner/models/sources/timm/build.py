@@ -7,12 +7,12 @@ import timm
 import timm.data
 
 from bench_runner.core.errors import nearest
-from bench_runner.models import hub
-from bench_runner.models.checkpoint import load_weights
+from bench_runner.models.checkpoints.loading import load_weights
+from bench_runner.models.checkpoints.safe_pickle import read_checkpoint
 from bench_runner.models.input_spec import image
 from bench_runner.models.model import Model
 from bench_runner.models.preprocessing import timm_preprocessing
-from bench_runner.models.safe_pickle import read_checkpoint
+from bench_runner.models.sources import hub
 from bench_runner.models.sources.timm.spec import TimmModel
 from bench_runner.models.tasks import Classification
 

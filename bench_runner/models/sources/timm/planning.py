@@ -5,7 +5,7 @@ from bench_runner.config.planning.model_sources import suggest
 from bench_runner.config.planning.pins import FilePinner
 from bench_runner.core.errors import UsageError
 from bench_runner.core.tree import Tree
-from bench_runner.models import hub
+from bench_runner.models.sources import hub
 
 
 def resolve(plain: Tree, pinner: FilePinner) -> None:

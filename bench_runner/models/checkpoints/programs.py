@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from bench_runner.config.checkpoint_file import ONLY_WEIGHTS, program_kind
-from bench_runner.models.safe_pickle import read_file
+from bench_runner.models.checkpoints.safe_pickle import read_file
 from bench_runner.status import Unsupported
 
 

@@ -8,7 +8,7 @@ import yaml
 from bench_runner.core import extras
 from bench_runner.core.errors import UsageError, nearest
 from bench_runner.core.tree import Tree
-from bench_runner.models import hub
+from bench_runner.models.sources import hub
 
 _NAMESPACE = "adefossez"
 

@@ -6,7 +6,14 @@ from typing import Any
 
 from torch import nn
 
-from bench_runner.models.weight_sets import WeightSet, find_sets, has_shape_of, likeliest, named, worth_naming
+from bench_runner.models.checkpoints.weight_sets import (
+    WeightSet,
+    find_sets,
+    has_shape_of,
+    likeliest,
+    named,
+    worth_naming,
+)
 
 _SHARD = re.compile(r"-\d+-of-\d+\.\w+$")
 _MOST_LISTED = 3

@@ -13,8 +13,8 @@ from torch import Tensor
 from bench_runner.config.listing import list_folder
 from bench_runner.data.image_file import pixels_of
 from bench_runner.data.items import Wanted
-from bench_runner.data.labelled_images import Images
 from bench_runner.data.left_out import left_out, of_kind
+from bench_runner.data.sources.labelled_images import Images
 from bench_runner.data.spec import SegmentationData
 from bench_runner.data.splits import within_split
 from bench_runner.models import crops

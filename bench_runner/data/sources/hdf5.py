@@ -8,8 +8,8 @@ from PIL import Image
 
 from bench_runner.core.errors import nearest
 from bench_runner.data.items import Wanted
-from bench_runner.data.labelled_images import ClassifiedImages
-from bench_runner.data.own_handle import own_handle
+from bench_runner.data.sources.handles import own_handle
+from bench_runner.data.sources.labelled_images import ClassifiedImages
 from bench_runner.data.spec import Hdf5Data
 from bench_runner.data.splits import choose_split
 from bench_runner.models.pictures import decode

@@ -6,7 +6,7 @@ from PIL.Image import Image
 
 from bench_runner.config.listing import list_folder
 from bench_runner.data.items import Wanted
-from bench_runner.data.labelled_images import ClassifiedImages
+from bench_runner.data.sources.labelled_images import ClassifiedImages
 from bench_runner.data.spec import ImageFolderData
 from bench_runner.models.pictures import decode
 

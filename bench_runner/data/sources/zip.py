@@ -7,8 +7,8 @@ from PIL.Image import Image
 
 from bench_runner.config.listing import list_archive, members_of
 from bench_runner.data.items import Wanted
-from bench_runner.data.labelled_images import ClassifiedImages
-from bench_runner.data.own_handle import own_handle
+from bench_runner.data.sources.handles import own_handle
+from bench_runner.data.sources.labelled_images import ClassifiedImages
 from bench_runner.data.spec import ZipData
 from bench_runner.models.pictures import decode
 from bench_runner.status import DataError

@@ -1,1 +1,0 @@
-"""The part of verification that runs beside the model: its made-up weights, what it can see, and the comparison."""

@@ -1,0 +1,1 @@
+"""Reads checkpoints and saved models safely, and loads their weights into a module."""

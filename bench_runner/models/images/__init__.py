@@ -1,0 +1,1 @@
+"""Turns image files into a model's input: decoding, crops, and each model's own preprocessing."""

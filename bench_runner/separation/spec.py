@@ -1,0 +1,3 @@
+from bench_runner.data.spec import StemsData
+
+__all__ = ["StemsData"]
