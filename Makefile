@@ -26,9 +26,11 @@ PYTEST_ON_EACH_CORE := $(BIN)/python -m pytest -n auto --dist loadgroup
 
 .PHONY: run test lint bench bench-accuracy bench-memory bench-runtimes bench-tuning docs install test-all test-extras test-gpu test-quick test-slow test-slurm test-stress wheels
 
+# A small sweep, the parquet file that it leaves, and its first experiment once more.
 run: $(INSTALLED)
-	$(BIN)/bench-runner sweep=demo $(ARGS)
-	$(BIN)/bench-runner tune model=resnet18 --max-error 1e-2 --budget 3min --untrained --out outputs/resnet18-$(shell date +%Y%m%d-%H%M%S)
+	$(BIN)/bench-runner -m model=resnet18 chunk_size=64 suite=inference batch_size=1,8 optimize=default,channels_last timing.budget_s=3 $(ARGS)
+	ls -l outputs/results.parquet
+	$(BIN)/bench-runner reproduce $$($(BIN)/bench-runner show --limit 1 --columns signature --format csv | tail -n 1)
 
 test: $(TESTABLE)
 	$(PYTEST_ON_EACH_CORE) -m 'not (slow or benchmark or stress)' $(ARGS)
@@ -88,7 +90,9 @@ lint: $(TESTABLE)
 	$(BIN)/lint-imports
 
 docs: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet -e '.[docs]'
 	$(BIN)/python docs/generate.py
+	$(BIN)/mkdocs build --strict
 
 install: $(INSTALLED)
 

@@ -1,5 +1,5 @@
-# What `make run` sweeps, sized for two CPU cores. On a CPU, HTDemucs takes minutes to compile and
-# is many times slower in half precision, so it gets neither.
+# A tour of sizes, precisions and modes, sized for two CPU cores. On a CPU, HTDemucs takes minutes to
+# compile and is many times slower in half precision, so it gets neither.
 grid:
   suite: inference
   timing.budget_s: 2
