@@ -3,6 +3,7 @@
 import json
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from functools import partial
 
 from bench_runner.cli import attach
@@ -17,7 +18,6 @@ from bench_runner.devices.spec import kind_of
 from bench_runner.report.bisection import print_bisection
 from bench_runner.report.console import make_console
 from bench_runner.report.progress import Progress
-from bench_runner.run.launcher import JobCommand
 from bench_runner.store.store import Store
 
 
@@ -26,7 +26,7 @@ def run(arguments: Namespace) -> int:
     planned = plan_bisect(store, arguments.references, arguments.benchmark, terms, Composer(arguments.config_dir))
     warn_of_damage(store)
 
-    def job_for(granted: str | None) -> JobCommand:
+    def job_for(granted: str | None) -> Callable[[], int]:
         return partial(run_in_job, str(store.root), vars(planned), granted, arguments.by, arguments.format)
 
     if planned.runs_here:

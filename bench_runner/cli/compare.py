@@ -3,6 +3,7 @@
 import json
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
 
@@ -19,7 +20,6 @@ from bench_runner.report.comment import write_comment
 from bench_runner.report.comparisons import print_comparisons, print_gate
 from bench_runner.report.console import make_console, say
 from bench_runner.report.progress import Progress
-from bench_runner.run.launcher import JobCommand
 from bench_runner.store.store import Store
 
 _EXIT_CODES = {"passed": 0, "failed": 1, "undecided": 3}
@@ -56,7 +56,7 @@ def run(arguments: Namespace) -> int:
     planned = LiveComparison.plan(store, parties, terms, Composer(arguments.config_dir))
     warn_of_damage(store)
 
-    def job_for(granted: str | None) -> JobCommand:
+    def job_for(granted: str | None) -> Callable[[], int]:
         return partial(
             run_in_job, str(store.root), vars(planned), granted, arguments.format, gate.limit, gate.is_strict
         )

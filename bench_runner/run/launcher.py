@@ -9,6 +9,7 @@ from bench_runner.config.experiment import Experiment
 from bench_runner.config.registry import LAUNCHERS
 from bench_runner.core.errors import UsageError
 from bench_runner.core.row import Row
+from bench_runner.run.command_job import JobRequest
 from bench_runner.run.listener import Listener
 from bench_runner.run.spec import LauncherSpec
 from bench_runner.store.store import Store
@@ -16,7 +17,7 @@ from bench_runner.store.submission import Submission
 from bench_runner.store.sweep import Sweep
 from bench_runner.store.task import Task
 
-JobCommand = Callable[[], int]  # It is pickled, so all that it needs must be in its arguments.
+JobCommand = JobRequest | Callable[[], int]
 
 
 class Refused(UsageError):

@@ -16,8 +16,8 @@ from typing import NoReturn
 from bench_runner.core import units
 from bench_runner.core.atomic import CannotWrite
 from bench_runner.core.errors import BenchError, UsageError
+from bench_runner.run.command_job import CommandJob, JobRequest
 from bench_runner.run.job import run_job
-from bench_runner.run.launcher import JobCommand
 from bench_runner.run.preflight import libraries_of
 from bench_runner.run.slurm import control
 from bench_runner.run.slurm.spec import SlurmSpec
@@ -32,6 +32,7 @@ from bench_runner.store.sweep import Sweep
 from bench_runner.store.task import Task
 
 _PROGRESS = "bench_runner.report.progress:Progress"  # A job is a program of its own, and its log is its terminal.
+_COMMAND_ENTRY = "bench_runner.cli.job:run"
 _RECORD_WAIT_S = 180  # for the rest of the submission, and for NFS to show it
 _SENT_TO_ENDING_JOBS = (signal.SIGCONT, signal.SIGTERM)
 _NO_SCONTROL = "scontrol is not on the PATH of the job. Add its folder in launcher.setup, or to the container."
@@ -69,7 +70,7 @@ def run_sweep_job(folder: str) -> None:
     sys.exit(ending.code)
 
 
-def run_command_job(folder: str, command: JobCommand) -> None:
+def run_command_job(folder: str, request: str | Callable[[], int]) -> None:
     submission, job = _find_own(Path(folder))
 
     def run() -> Ending:
@@ -79,7 +80,11 @@ def run_command_job(folder: str, command: JobCommand) -> None:
             redirect_stdout(output),
             redirect_stderr(messages),
         ):
-            return Ending(command())
+            if callable(request):
+                return Ending(request())
+            store, sweep = _store_and_sweep(submission)
+            command_job = CommandJob(JobRequest.from_json(request), store, sweep, submission.folder)
+            return Ending(pkgutil.resolve_name(_COMMAND_ENTRY)(command_job))
 
     sys.exit(_guarded(job, run).code)
 

@@ -65,7 +65,10 @@ def submit_command(sweep: Sweep, launcher: SlurmSpec, stages: Sequence[Sequence[
     folder, jobs = next_submission_folder(sweep), list[SubmittedJob]()
     with _all_or_none(folder) as array_ids:
         for stage in stages:
-            calls = [partial(node.run_command_job, str(folder), command) for command in stage]
+            calls = [
+                partial(node.run_command_job, str(folder), command if callable(command) else command.as_json())
+                for command in stage
+            ]
             ids = _send(folder, launcher, calls, array_ids[-1:])
             array_ids.append(scheduler.array_of(ids[0]))
             jobs += [SubmittedJob(folder, job_id, launcher.model_dump(mode="json"), []) for job_id in ids]
