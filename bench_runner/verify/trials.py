@@ -26,7 +26,7 @@ class CheckRequests:
     folder: Path
     trial: Trial = "usual"
 
-    def survey(self, tolerance: float, may_amplify: bool, may_change: bool) -> LayerSensitivity:
+    def layer_sensitivity(self, tolerance: float, may_amplify: bool, may_change: bool) -> LayerSensitivity:
         modules: list[nn.Module] = []
         benchmark = self.build(modules.append)
         self._load_weights(modules[0])
@@ -34,6 +34,8 @@ class CheckRequests:
         (self.folder / "weights.pt").rename(self.folder / "own-weights.pt")
         self._save_weights(modules[0])
         return found
+
+    survey = layer_sensitivity
 
     def reference(self, is_rounded: bool) -> None:
         has_weights = (self.folder / "weights.pt").exists()
