@@ -78,7 +78,7 @@ class IncrementalSweep:
         """Whether this command measured it."""
         return bool(row["sweep_id"] == self._sweep.id) and row["started_at"] >= self._began_at
 
-    def _has_code_of(self, plain: Tree, row: Row) -> bool:
+    def has_code_of(self, plain: Tree, row: Row) -> bool:
         return self._job.code.has_code_of(plain, row["snapshot"])
 
     def _answers(self, row: Row, experiment: Experiment) -> bool:
@@ -87,7 +87,7 @@ class IncrementalSweep:
         return (
             row["config"] == without_shell_lines(plain) | {"timeout_s": limit_s}
             and not (was_cut_off(row) and (plain["timeout_s"] or math.inf) > limit_s)
-            and self._has_code_of(plain, row)
+            and self.has_code_of(plain, row)
             and row["device_name"] == devices.describe(devices.resolve(plain["device"]))["device_name"]
         )
 

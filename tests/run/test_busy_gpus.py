@@ -76,7 +76,9 @@ def test_ranks_go_round_a_busy_card_unless_it_was_named(three_gpus, device, rank
 
 
 @pytest.mark.parametrize(
-    "command", [["-m", "batch_size=1,2"], ["tune", "--max-size=1", "precision=fp32"]], ids=["sweep", "tune"]
+    "command",
+    [["-m", "batch_size=1,2"], ["tune", "--max-size=1", "precision=fp32", "optimize=default"]],
+    ids=["sweep", "tune"],
 )
 def test_a_full_first_card_stops_nothing(monkeypatch, store, capfd, command):
     pretend(monkeypatch, "A,A", "0,1", **processes({0: [77]}))

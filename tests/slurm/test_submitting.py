@@ -184,7 +184,7 @@ def test_a_refused_submission_leaves_nothing_behind(cli, store, cluster, overrid
 
 
 def test_tune_and_compare_run_in_a_job(cli, store, cluster):
-    out = cli("tune", *NET, "optimize=default", "--max-size", "2", "launcher=slurm").out
+    out = cli("tune", *NET, "precision=fp32", "optimize=default", "--max-size", "2", "launcher=slurm").out
     table = parquet(store)
     assert "bench-runner reproduce" in out and set(table.slurm_job_id) == set(job_ids(store))
     assert "run that again" in cli("resume", code=2).err
@@ -225,7 +225,7 @@ def test_msst_takes_the_launcher(cli, store):
 def test_python_tunes_in_a_job_whose_script_is_the_one_that_a_dry_run_shows(cli, store):
     launcher = ["launcher=slurm", "launcher.mem_gb=1.5", "launcher.comment=a b", "launcher.setup=hostname"]
     shown = cli(*NET, *launcher, "dry_run=true").out.splitlines()
-    probes = bench_runner.tune(*NET, *launcher, optimize="default", max_size=2, progress=False)
+    probes = bench_runner.tune(*NET, *launcher, precision="fp32", optimize="default", max_size=2, progress=False)
     assert probes.is_best.sum() == 1 and set(probes.slurm_job_id) == set(job_ids(store))
     (script,) = store.sweeps_dir.glob("*/slurm/1/*_submission.sh")
     written = [line for line in script.read_text().splitlines() if not line.startswith(("#SBATCH --o", "#!"))]

@@ -52,7 +52,7 @@ class WorkerFactory:
     def __init__(self, config: Config, benchmark: str, site: RunContext, export: ExportSide | None = None) -> None:
         self.config, self._export = config, export
         self.benchmark = benchmark
-        self.site = site
+        self.context = self.site = site
         self.options, self.ranks = config.suite[benchmark], config.ranks_of(benchmark)
         self.reads_data = self.options.reads_data
         self._phase = ""
