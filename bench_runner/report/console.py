@@ -1,11 +1,11 @@
 """Lines and tables for a terminal."""
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TextIO
+from typing import Generic, TextIO, TypeVar
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -16,7 +16,10 @@ from bench_runner.report.text import printable, short_path
 from bench_runner.status import Status, is_failure
 from bench_runner.store.store import Store
 
-# Dropped in this order from a table that is too wide.
+# What one line of a table is made from: a `Row`, a comparison, an operator of a profile.
+Line = TypeVar("Line", contravariant=True)
+
+# Headings, in the order in which they are dropped from a table that is too wide.
 _DISPENSABLE = (
     ("step",),
     ("forward", "backward", "update", "other"),
@@ -28,89 +31,119 @@ _DISPENSABLE = (
     ("error",),
     ("memory saved",),
 )
+_GAP = "  "
+_WIDTH_WITHOUT_TERMINAL = 100
 
 
 @dataclass(frozen=True)
-class Field:
+class Field(Generic[Line]):
+    """One column of a table for people: its heading, and the function that gives a line's cell."""
+
     heading: str
-    text: Callable[[Row], str]
+    text: Callable[[Line], str]
     is_number: bool = True
-    column: str | None = None  # what it sorts by
+    column: str | None = None  # the row's column that the HTML table sorts it by
 
 
 def make_console(stream: TextIO) -> Console:
-    """Markup is off, so that a model named [red] stays text."""
-    width = None if stream.isatty() else 100
+    """A console with markup switched off, so that a model named [red] stays text."""
+    width = None if stream.isatty() else _WIDTH_WITHOUT_TERMINAL
     return Console(file=stream, markup=False, highlight=False, emoji=False, force_jupyter=False, width=width)
 
 
 def say(console: Console, text: str = "", style: str = "") -> None:
-    """A message that standard error cannot take is no reason to stop a sweep."""
-    with suppress(OSError) if console.file is sys.stderr else nullcontext():
-        console.print(Text(printable(text), style), soft_wrap=True)
+    """Prints one line, with its control characters escaped."""
+    line = Text(printable(text), style)
+    if console.file is sys.stderr:
+        with suppress(OSError):  # A message that standard error cannot take is no reason to stop a sweep.
+            console.print(line, soft_wrap=True)
+    else:
+        console.print(line, soft_wrap=True)
 
 
 def status_style(status: str | None) -> str:
-    return "" if status is None or status == Status.OK else "red" if is_failure(status) else "yellow"
+    if status is None or status == Status.OK:
+        return ""
+    return "red" if is_failure(status) else "yellow"
 
 
-def print_table(console: Console, fields: Sequence[Field], rows: Sequence[Row], may_drop: bool = True) -> None:
-    """Leaves out empty columns. If it is still too wide it goes on below, with its first column again."""
-    columns = [_Column(field, [printable(field.text(row)) for row in rows]) for field in fields]
-    columns = [column.shortened(console.width // 2) for column in columns if any(column.cells)]
-    for headings in _DISPENSABLE if may_drop else ():
-        if _width(columns) > console.width:
-            columns = [column for column in columns if column.field.heading not in headings]
-    part = columns[:1]
-    for column in columns[1:]:
-        if len(part) > 1 and _width([*part, column]) > console.width:
-            _print_columns(console, part, rows)
-            part = columns[:1]
-        part.append(column)
-    _print_columns(console, part, rows)
+def failure_note(row: Row, store: Store) -> str:
+    """The status and the error of a row that is not `ok`, and for a failure in this store its log."""
+    note = f"{row['status']}: {row['error']}"
+    if is_failure(row["status"]) and not row["imported_from"]:
+        note += f"\n  log: {short_path(store.log_path(row['signature'], row['run_id']))}"
+    return note
 
 
 @dataclass(frozen=True)
 class _Column:
-    field: Field
+    heading: str
+    is_number: bool
     cells: list[str]
 
     @cached_property
     def width(self) -> int:
-        return max(map(cell_len, (self.field.heading, *self.cells)))
+        return max(map(cell_len, (self.heading, *self.cells)))
 
-    def shortened(self, most: int) -> "_Column":
-        """Long text loses its middle. No figure is ever cut."""
-        if self.width <= most or self.field.is_number:
+    def shortened(self, max_width: int) -> "_Column":
+        """The column with the middle cut out of each long text. No figure is ever cut."""
+        if self.width <= max_width or self.is_number:
             return self
-        return _Column(
-            self.field,
-            [
-                cell if len(cell) <= most else f"{cell[: most // 3]}…{cell[most // 3 + 1 - most :]}"
-                for cell in self.cells
-            ],
-        )
+        return _Column(self.heading, self.is_number, [_without_middle(cell, max_width) for cell in self.cells])
+
+    def padded(self, cell: str) -> str:
+        padding = " " * (self.width - cell_len(cell))
+        return padding + cell if self.is_number else cell + padding
+
+
+def _without_middle(text: str, max_length: int) -> str:
+    if len(text) <= max_length:
+        return text
+    head = max_length // 3
+    tail = max_length - head - 1
+    return f"{text[:head]}…{text[-tail:]}"
+
+
+def print_table(console: Console, fields: Sequence[Field[Line]], rows: Sequence[Line], may_drop: bool = True) -> None:
+    """Prints a table without its empty columns.
+
+    A table that is too wide first loses its least useful columns, if `may_drop`. It then goes on below, with its
+    first column again.
+    """
+    columns = []
+    for field in fields:
+        cells = [printable(field.text(row)) for row in rows]
+        if any(cells):
+            columns.append(_Column(field.heading, field.is_number, cells).shortened(console.width // 2))
+    if may_drop:
+        for headings in _DISPENSABLE:
+            if _width(columns) > console.width:
+                columns = [column for column in columns if column.heading not in headings]
+
+    styles = [_line_style(row) for row in rows]
+    block = columns[:1]
+    for column in columns[1:]:
+        if len(block) > 1 and _width([*block, column]) > console.width:
+            _print_columns(console, block, styles)
+            block = columns[:1]
+        block.append(column)
+    if block:
+        _print_columns(console, block, styles)
+
+
+def _line_style(line: object) -> str:
+    return status_style(line.get("status")) if isinstance(line, Mapping) else ""
 
 
 def _width(columns: Sequence[_Column]) -> int:
-    return sum(column.width + 2 for column in columns) - 2
+    return sum(column.width + len(_GAP) for column in columns) - len(_GAP)
 
 
-def _print_columns(console: Console, columns: Sequence[_Column], rows: Sequence[Row]) -> None:
-    def line(cells: Iterable[str]) -> str:
-        padded = (
-            (cell, " " * (column.width - cell_len(cell)), column.field.is_number)
-            for cell, column in zip(cells, columns, strict=True)
-        )
-        return "  ".join(gap + cell if is_number else cell + gap for cell, gap, is_number in padded).rstrip()
+def _print_columns(console: Console, columns: Sequence[_Column], styles: Sequence[str]) -> None:
+    def aligned(cells: Iterable[str]) -> str:
+        return _GAP.join(column.padded(cell) for column, cell in zip(columns, cells, strict=True)).rstrip()
 
-    if columns:
-        text = Text.assemble((line(column.field.heading for column in columns), "dim"))
-        for row, cells in zip(rows, zip(*(column.cells for column in columns), strict=True), strict=True):
-            text.append("\n" + line(cells), status_style(row.get("status")))
-        console.print(text, soft_wrap=True)
-
-
-def failure_note(row: Row, store: Store) -> str:
-    log = f"\n  log: {short_path(store.log_path(row['signature'], row['run_id']))}"
-    return f"{row['status']}: {row['error']}" + (log if is_failure(row["status"]) and not row["imported_from"] else "")
+    text = Text.assemble((aligned(column.heading for column in columns), "dim"))
+    for number, style in enumerate(styles):
+        text.append("\n" + aligned(column.cells[number] for column in columns), style)
+    console.print(text, soft_wrap=True)

@@ -4,29 +4,64 @@ import csv
 import json
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from bench_runner.core.columns import COLUMNS, added_columns
-from bench_runner.core.row import Row
-from bench_runner.report.fields import all_fields, column_field
+from bench_runner.core.row import Row, value_of
+from bench_runner.report.fields import all_fields, column_field, main_and_varying_keys
 from bench_runner.report.markdown import table_lines
 from bench_runner.report.text import printable
-from bench_runner.store.differences import MAIN_SETTINGS, setting, varying_keys
+from bench_runner.store.differences import setting
 from bench_runner.store.rows import Entry
-from bench_runner.store.selection import value_of
+from bench_runner.store.selection import column_or_key
 from bench_runner.store.settings import ran_on
 from bench_runner.store.swept import extra_columns
 
-_STATISTICS = ("Metric", "Average", "Deviation", "Min", "Max", "count")
+_METRIC_HEADINGS = ("Metric", "Average", "Deviation", "Min", "Max", "count")
 _SINGLE_METRICS = (
     *("throughput", "realtime_factor", "peak_memory_bytes", "step_memory_bytes", "compile_s", "speedup"),
     *("loader_s", "compute_s", "compute_throughput", "loader_overhead", "loader_startup_s", "epoch_s"),
     *("loss", "sdr_db", "top1_accuracy", "miou", "energy_per_item_j", "flops_per_s"),
 )
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+class _Metric(NamedTuple):
+    name: str
+    mean: float | None = None
+    std: float | None = None
+    min: float | None = None
+    max: float | None = None
+    sample_count: int = 0
+
+
+def write_json(rows: Sequence[Row], stream: TextIO, columns: Sequence[str]) -> None:
+    names = _column_names(rows, columns)
+    write_json_lines(stream, names, _cells(rows, names))
+
+
+def write_csv(rows: Sequence[Row], stream: TextIO, columns: Sequence[str]) -> None:
+    names = _column_names(rows, columns)
+    write_csv_lines(stream, names, _cells(rows, names))
+
+
+def _cells(rows: Sequence[Row], names: Sequence[str]) -> Iterator[list[Any]]:
+    return ([column_or_key(row, name) for name in names] for row in rows)
+
+
+def write_markdown(rows: Sequence[Row], stream: TextIO, columns: Sequence[str]) -> None:
+    if columns:
+        fields = [column_field(name, rows) for name in columns]
+    else:
+        fields = [field for field in all_fields(rows) if any(field.text(row) for row in rows)]
+    stream.writelines(f"{line}\n" for line in table_lines(fields, rows))
+
+
+WRITERS = {"csv": write_csv, "json": write_json, "markdown": write_markdown}
 
 
 def _column_names(rows: Sequence[Row], chosen: Sequence[str]) -> Sequence[str]:
-    """A count of FLOPs that is too low never comes without the column that says so."""
+    """The chosen columns, or else all. A count of FLOPs that is too low never comes without the column that says so."""
     if not chosen:
         return [*COLUMNS, *extra_columns(rows)]
     if {"flops", "flops_per_s"} & set(chosen) and any(row["flops_partial"] for row in rows):
@@ -34,76 +69,89 @@ def _column_names(rows: Sequence[Row], chosen: Sequence[str]) -> Sequence[str]:
     return chosen
 
 
-def write_json(rows: Sequence[Row], stream: TextIO, columns: Sequence[str]) -> None:
-    names = _column_names(rows, columns)
-    json.dump([{name: value_of(row, name) for name in names} for row in rows], stream, indent=1)
+def write_metrics(entries: Sequence[Entry], stream: TextIO) -> None:
+    """Writes CSV with a line for each metric of each row."""
+    keys = main_and_varying_keys([entry.row for entry in entries])
+    headings = [*_METRIC_HEADINGS, "signature", "benchmark", "status", *keys, "host", "GPU"]
+    write_csv_lines(stream, headings, (line for entry in entries for line in _metric_lines(entry, keys)))
+
+
+def _metric_lines(entry: Entry, keys: Sequence[str]) -> list[list[Any]]:
+    row = entry.row
+    gpu = None
+    if row["device"] and ran_on(row).is_accelerator:
+        gpu = row["device_name"]
+    settings = [setting(row, key) for key in keys]
+    labels = [row["signature"], row["benchmark"], row["status"], *settings, row["hostname"], gpu]
+    metrics = [*_stage_metrics(entry), *_telemetry_metrics(row), *_single_metrics(entry)]
+    if not metrics:  # A failed row still gets a line.
+        metrics = [_Metric("time_s")]
+    return [[*metric, *labels] for metric in metrics]
+
+
+def _stage_metrics(entry: Entry) -> Iterator[_Metric]:
+    for stage in dict.fromkeys(stage for process in entry.samples for stage in process):
+        if stage.startswith("paired"):
+            continue
+        seconds = [sample for process in entry.samples for sample in process.get(stage, ())]
+        yield _Metric(
+            name="time_s" if stage == "step" else f"{stage}_s",
+            mean=statistics.fmean(seconds),
+            std=statistics.stdev(seconds) if len(seconds) > 1 else None,
+            min=min(seconds),
+            max=max(seconds),
+            sample_count=len(seconds),
+        )
+
+
+def _telemetry_metrics(row: Row) -> Iterator[_Metric]:
+    for name, summary in (row["telemetry"] or {}).items():
+        yield _Metric(
+            name=name,
+            mean=summary["mean"],
+            std=summary["std"],
+            min=summary["min"],
+            max=summary["max"],
+            sample_count=summary["count"],
+        )
+
+
+def _single_metrics(entry: Entry) -> Iterator[_Metric]:
+    """The figures of which a row has one value, with those of plug-ins."""
+    row = entry.row
+    stage_columns = {f"{stage}_s" for process in entry.samples for stage in process}
+    plugin_columns = [
+        name
+        for name, column in added_columns([row]).items()
+        if column.kind in ("int", "float") and name not in stage_columns
+    ]
+    for name in (*_SINGLE_METRICS, *plugin_columns):
+        value = value_of(row, name)
+        if value is None:
+            continue
+        if name == "flops_per_s" and row["flops_partial"]:
+            name += " (at least)"
+        yield _Metric(name, mean=value, min=value, max=value, sample_count=1)
+
+
+def write_json_lines(stream: TextIO, headings: Sequence[str], lines: Iterable[Iterable[Any]]) -> None:
+    """Writes any values as a JSON list, with an object for each line."""
+    json.dump([dict(zip(headings, line, strict=True)) for line in lines], stream, indent=1)
     stream.write("\n")
 
 
-def write_csv(rows: Sequence[Row], stream: TextIO, columns: Sequence[str]) -> None:
-    names = _column_names(rows, columns)
-    _write_lines(stream, names, ([value_of(row, name) for name in names] for row in rows))
-
-
-def write_metrics(entries: Sequence[Entry], stream: TextIO) -> None:
-    """CSV with a line for each metric of each row."""
-    keys = list(dict.fromkeys([*MAIN_SETTINGS, *varying_keys([entry.row for entry in entries])]))
-
-    def lines(entry: Entry) -> Iterator[list[Any]]:
-        row = entry.row
-        gpu = row["device_name"] if row["device"] and ran_on(row).is_accelerator else None
-        about = [
-            row["signature"],
-            row["benchmark"],
-            row["status"],
-            *(setting(row, key) for key in keys),
-            row["hostname"],
-            gpu,
-        ]
-        yield from ([*figures, *about] for figures in list(_metrics(entry)) or [("time_s", None, None, None, None, 0)])
-
-    headings = [*_STATISTICS, "signature", "benchmark", "status", *keys, "host", "GPU"]
-    _write_lines(stream, headings, (line for entry in entries for line in lines(entry)))
-
-
-def _metrics(entry: Entry) -> Iterator[tuple[Any, ...]]:
-    for stage in dict.fromkeys(
-        stage for process in entry.samples for stage in process if not stage.startswith("paired")
-    ):
-        seconds = [sample for process in entry.samples for sample in process.get(stage, ())]
-        deviation = statistics.stdev(seconds) if len(seconds) > 1 else None
-        name = "time_s" if stage == "step" else f"{stage}_s"
-        yield name, statistics.fmean(seconds), deviation, min(seconds), max(seconds), len(seconds)
-    for name, own in (entry.row["telemetry"] or {}).items():
-        yield name, *(own[key] for key in ("mean", "std", "min", "max", "count"))
-    added = [name for name, column in added_columns([entry.row]).items() if column.kind in ("int", "float")]
-    of_stages = {f"{stage}_s" for process in entry.samples for stage in process}
-    for name in (*_SINGLE_METRICS, *(name for name in added if name not in of_stages)):
-        if (value := entry.row.get(name)) is not None:
-            is_partial = name == "flops_per_s" and entry.row["flops_partial"]
-            yield f"{name} (at least)" if is_partial else name, value, None, value, value, 1
-
-
-def _write_lines(stream: TextIO, headings: Sequence[str], lines: Iterable[Sequence[Any]]) -> None:
+def write_csv_lines(stream: TextIO, headings: Sequence[str], lines: Iterable[Iterable[Any]]) -> None:
+    """Writes any values as CSV that is safe to open in a spreadsheet."""
     writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(map(_as_cell, headings))
-    writer.writerows(map(_as_cell, line) for line in lines)
+    writer.writerow(map(_csv_cell, headings))
+    writer.writerows(map(_csv_cell, line) for line in lines)
 
 
-def _as_cell(value: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula."""
+def _csv_cell(value: Any) -> Any:
     if isinstance(value, list | dict):
         return json.dumps(value, separators=(",", ":"))
     if not isinstance(value, str):
         return value
-    return "'" * value.startswith(("=", "+", "-", "@", "\t", "\r")) + printable(value)
-
-
-def write_markdown(rows: Sequence[Row], stream: TextIO, columns: Sequence[str]) -> None:
-    fields = [column_field(name, rows) for name in columns] or [
-        f for f in all_fields(rows) if any(f.text(row) for row in rows)
-    ]
-    stream.writelines(f"{line}\n" for line in table_lines(fields, rows))
-
-
-WRITERS = {"csv": write_csv, "json": write_json, "markdown": write_markdown}
+    if value.startswith(_FORMULA_STARTS):  # A spreadsheet would run it.
+        return "'" + printable(value)
+    return printable(value)

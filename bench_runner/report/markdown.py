@@ -3,9 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from bench_runner.core.row import Row
-from bench_runner.report.console import Field
+from bench_runner.report.console import Field, Line
 from bench_runner.report.text import printable
+
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")  # An underscore within a word is no emphasis.
+_MENTION = re.compile(r"(?<!\w)[@#](?=\w)")
 
 
 def _on_one_line(text: str) -> str:
@@ -13,19 +15,24 @@ def _on_one_line(text: str) -> str:
 
 
 def escape(text: str) -> str:
-    """An underscore within a word is no emphasis. The comment keeps `@name` from notifying someone."""
-    escaped = re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", _on_one_line(text))
-    return re.sub(r"(?<!\w)[@#](?=\w)", r"\g<0><!-- -->", escaped)
+    """The text on one line, with all markup escaped."""
+    escaped = _MARKUP.sub(r"\\\g<0>", _on_one_line(text))
+    return _MENTION.sub(r"\g<0><!-- -->", escaped)  # The comment keeps `@name` from notifying someone.
 
 
 def code(text: str) -> str:
-    """Not for a table's cell."""
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    gap = " " * (len(fence) > 1)
-    return f"{fence}{gap}{_on_one_line(text)}{gap}{fence}"
+    """The text as inline code. It is not safe in a table's cell, where `|` ends the cell."""
+    longest_run = max(map(len, re.findall("`+", text)), default=0)
+    if not longest_run:
+        return f"`{_on_one_line(text)}`"
+    fence = "`" * (longest_run + 1)
+    return f"{fence} {_on_one_line(text)} {fence}"
 
 
-def table_lines(fields: Sequence[Field], rows: Sequence[Row]) -> list[str]:
-    lines = [[escape(field.heading) for field in fields], ["---:" if f.is_number else "---" for f in fields]]
-    lines += [[escape(field.text(row)) for field in fields] for row in rows]
-    return [f"| {' | '.join(cells)} |" for cells in lines if cells]
+def table_lines(fields: Sequence[Field[Line]], rows: Sequence[Line]) -> list[str]:
+    if not fields:
+        return []
+    headings = [escape(field.heading) for field in fields]
+    alignments = ["---:" if field.is_number else "---" for field in fields]
+    body = [[escape(field.text(row)) for field in fields] for row in rows]
+    return [f"| {' | '.join(cells)} |" for cells in (headings, alignments, *body)]

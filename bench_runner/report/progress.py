@@ -14,7 +14,7 @@ from bench_runner.benchmarks.spec import STEP_SETTINGS
 from bench_runner.core import units
 from bench_runner.core.row import Row
 from bench_runner.report.console import failure_note, make_console, say, status_style
-from bench_runner.report.fields import describe_row, speedup_text, telling_host_bytes
+from bench_runner.report.fields import describe_row, host_memory_text, speedup_text
 from bench_runner.report.forecast import Forecast
 from bench_runner.report.text import printable
 from bench_runner.run.listener import Listener
@@ -23,27 +23,40 @@ from bench_runner.store.differences import MAIN_SETTINGS, varying_keys
 from bench_runner.store.store import Store
 
 _QUIET_S = 10  # between two lines on a long benchmark, where there is no bar to show it
+_BAR_WIDTH = 20
 
 
 class Progress(Listener):
+    """The listener that prints a sweep's progress. Leaving its `with` block takes the bar away."""
+
     def __init__(self, stream: TextIO, store: Store) -> None:
         self._console = make_console(stream)
         self._store = store
         self._lock = threading.Lock()
         self._live: Live | None = None
         self._is_terminal = stream.isatty()
-        self._total = self._done = 0
+        self._total = 0
+        self._done = 0
         self._varying: list[str] = []
         self._forecast = Forecast([], [])
-        self._left_s: float | None = None
-        self._current = self._advance = ""
+        self._left_s: float | None = None  # as of the last result
+        self._current = ""  # the benchmark that is running
+        self._advance = ""  # how far it has come
         self._start = self._last_result = self._last_advance = time.monotonic()
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._live.stop()
+
     def sweep_started(self, sweep_id: str, rows: Sequence[Row]) -> None:
-        self._total, self._varying = len(rows), varying_keys(rows)
+        self._total = len(rows)
+        self._varying = varying_keys(rows)
         self._forecast = Forecast(rows, self._varying)
         self._start = time.monotonic()
-        if not rows:
+        if not rows:  # A search plans as it goes, so any of its settings may vary.
             self._varying = [*MAIN_SETTINGS, *(f"suite.train.{name}" for name in STEP_SETTINGS)]
             say(self._console, f"Sweep {sweep_id}")
             return
@@ -59,8 +72,9 @@ class Progress(Listener):
         self._advance = ""
 
     def benchmark_advanced(self, text: str) -> None:
-        self._advance = text and f"{text}  "
-        if text and not self._live and time.monotonic() - max(self._last_result, self._last_advance) > _QUIET_S:
+        self._advance = text
+        quiet_s = time.monotonic() - max(self._last_result, self._last_advance)
+        if text and not self._live and quiet_s > _QUIET_S:
             self._last_advance = time.monotonic()
             self.note(f"{self._current}: {text}")
 
@@ -69,48 +83,57 @@ class Progress(Listener):
 
     def benchmark_finished(self, row: Row) -> None:
         with self._lock:  # Each local GPU has a thread.
-            self._report(row)
+            self._done += 1
+            self._last_result = time.monotonic()
+            self._forecast.finished(row, self._last_result - self._start)
+            self._left_s = self._forecast.left_s()
+            line = f"[{self._counter()}] {describe_row(row, self._varying)}: {self._outcome(row)}"
+            say(self._console, line, status_style(row["status"]))
 
-    def _report(self, row: Row) -> None:
-        self._done += 1
-        self._last_result = time.monotonic()
-        self._forecast.finished(row, self._last_result - self._start)
-        self._left_s = self._forecast.left_s()
-        if row["status"] == Status.OK:
-            result = units.seconds(row["time_s"])
-            result += "" if row["peak_memory_bytes"] is None else f", {units.size(row['peak_memory_bytes'])}"
-            result += f", {units.size(host)} on the host" if (host := telling_host_bytes(row)) else ""
-            result += f", {speedup_text(row)}" if row["verdict"] else ""
-            result += f" {row['verdict']}" if row["verdict"] and row["verification"] != "screened" else ""
-        else:
-            result = failure_note(row, self._store)
-        total = f"/{self._total}" if self._total else ""
-        left = "" if self._is_terminal or self._done >= self._total else self._time_left(", ")
-        line = f"[{self._done}{total}{left}] {describe_row(row, self._varying)}: {result}"
-        say(self._console, line, status_style(row["status"]))
+    def _counter(self) -> str:
+        """The start of a result's line, such as `3/8, 0:40 left`."""
+        if not self._total:
+            return str(self._done)
+        counter = f"{self._done}/{self._total}"
+        time_left = self._time_left()
+        if time_left and not self._is_terminal and self._done < self._total:
+            counter += f", {time_left}"
+        return counter
 
-    def _time_left(self, before: str) -> str:
-        """Nothing if there is no estimate, or it has run out."""
-        if self._left_s is None or (left_s := self._left_s - (time.monotonic() - self._last_result)) < -1:
+    def _outcome(self, row: Row) -> str:
+        if row["status"] != Status.OK:
+            return failure_note(row, self._store)
+        outcome = units.seconds(row["time_s"])
+        if row["peak_memory_bytes"] is not None:
+            outcome += f", {units.size(row['peak_memory_bytes'])}"
+        host_memory = host_memory_text(row)
+        if host_memory:
+            outcome += f", {host_memory} on the host"
+        if row["verdict"]:
+            outcome += f", {speedup_text(row)}"
+            if row["verification"] != "screened":
+                outcome += f" {row['verdict']}"
+        return outcome
+
+    def _time_left(self) -> str:
+        """The estimate in words. It is empty if there is none, or if it has run out."""
+        if self._left_s is None:
             return ""
-        return f"{before}{units.clock(max(0.0, left_s))} left"
+        left_s = self._left_s - (time.monotonic() - self._last_result)
+        if left_s < -1:
+            return ""
+        return f"{units.clock(max(0.0, left_s))} left"
 
     def _bar(self) -> Table:
-        counts = f"{self._done}/{self._total}  {units.clock(time.monotonic() - self._start)}{self._time_left('  ')}"
+        counts = [f"{self._done}/{self._total}", units.clock(time.monotonic() - self._start), self._time_left()]
+        activity = [self._advance, self._current]
         line = Table.grid(padding=(0, 2), expand=True)
-        line.add_column(width=20)
+        line.add_column(width=_BAR_WIDTH)
         line.add_column(no_wrap=True)
         line.add_column(no_wrap=True, ratio=1)
         line.add_row(
-            ProgressBar(self._total, self._done, width=20),
-            Text(counts),
-            Text(printable(self._advance + self._current), "dim"),
+            ProgressBar(self._total, self._done, width=_BAR_WIDTH),
+            Text("  ".join(filter(None, counts))),
+            Text(printable("  ".join(filter(None, activity))), "dim"),
         )
         return line
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._live:
-            self._live.stop()

@@ -17,7 +17,7 @@ from bench_runner.store.rows import Entry, experiment_of, index_runs, planned_ro
 from bench_runner.store.store import Store, match_prefix
 from bench_runner.store.submission import Activity
 from bench_runner.store.sweep import Sweep
-from bench_runner.store.swept import extra_columns, value_in
+from bench_runner.store.swept import config_value, extra_columns
 
 _CONDITION = re.compile(r"\s*([\w.-]+)\s*(<=|>=|!=|==|=|<|>)\s*(.*?)\s*", re.DOTALL)
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -48,9 +48,9 @@ class Selection:
             name = key.removesuffix(":desc").removesuffix(":asc").lstrip("-")
             is_descending = key.endswith(":desc") or key[:1] == "-"
             check_key(name, self.rows)
-            known = [entry for entry in entries if value_of(entry.row, name) is not None]
-            known.sort(key=lambda entry: _in_order(value_of(entry.row, name)), reverse=is_descending)
-            entries = known + [entry for entry in entries if value_of(entry.row, name) is None]
+            known = [entry for entry in entries if column_or_key(entry.row, name) is not None]
+            known.sort(key=lambda entry: _in_order(column_or_key(entry.row, name)), reverse=is_descending)
+            entries = known + [entry for entry in entries if column_or_key(entry.row, name) is None]
         return replace(self, entries=entries)
 
 
@@ -128,9 +128,9 @@ def named_in(rows: Sequence[Row], reference: str, file: Path) -> tuple[str, list
     return found, [row for row in rows if found in (row["signature"], row["sweep_id"])]
 
 
-def value_of(row: Row, key: str) -> Any:
+def column_or_key(row: Row, key: str) -> Any:
     """A column, or else a key of the config."""
-    return row[key] if key in row else value_in(row["config"], key)
+    return row[key] if key in row else config_value(row["config"], key)
 
 
 def check_key(key: str, rows: Sequence[Row]) -> None:
@@ -162,12 +162,12 @@ def _parse_condition(condition: str, rows: Sequence[Row]) -> Callable[[Row], boo
     check_key(key, rows)
     if sign not in _ORDERINGS:
         return lambda row: (
-            any(_equals(value_of(row, key), one) for one in (written, *written.split(","))) != (sign == "!=")
+            any(_equals(column_or_key(row, key), one) for one in (written, *written.split(","))) != (sign == "!=")
         )
     limit = written if key == "started_at" else _number(key, written)
 
     def test(row: Row) -> bool:
-        value = value_of(row, key)
+        value = column_or_key(row, key)
         value = int(value) if isinstance(value, str) and value.isdecimal() else value
         if (value is not None and isinstance(value, str) != isinstance(limit, str)) or isinstance(value, list | dict):
             raise UsageError(f"{key} holds {value}, which is no number. Use = with a list of values.")

@@ -24,5 +24,6 @@ def ran_on(row: Row) -> DeviceKind:
     return kind_of(row["device"])
 
 
-def is_untrained(row: Figures) -> bool:
+def is_untrained(row: Row | Figures) -> bool:
+    """Whether some of the model's weights are random."""
     return row["weights"] in ("random", "partial") or bool(row.get("seeded_weights"))

@@ -14,7 +14,7 @@ from bench_runner.core.columns import COLUMNS, SAMPLE_COLUMNS, TELEMETRY_COLUMNS
 from bench_runner.core.row import Row
 from bench_runner.store import fast_json
 from bench_runner.store.rows import Entry
-from bench_runner.store.swept import cell_of
+from bench_runner.store.swept import swept_cell
 
 Table = Any  # pyarrow has no type annotations
 _TYPES = {
@@ -49,7 +49,7 @@ def tables_of(batch: Sequence[Entry], added: Collection[Column]) -> list[Table]:
 
 def results_table(batch: Sequence[Row], added: Collection[Column]) -> Table:
     standard = zip(*map(_standard_values, batch), strict=True) if batch else [()] * len(COLUMNS)
-    extra = ([cell_of(row, one) if one.is_key else row.get(one.name) for row in batch] for one in added)
+    extra = ([swept_cell(row, one) if one.is_key else row.get(one.name) for row in batch] for one in added)
     return _table([*COLUMNS.values(), *added], [*standard, *extra])
 
 
