@@ -22,6 +22,7 @@ class Cause(StrEnum):
     KILLED = "killed"  # by SIGKILL, which is how the kernel says that memory has run out
     LOST_PEER = "lost_peer"  # another rank failed first
     PERHAPS_OOM = "perhaps_oom"  # an error that a full card gives, and other faults too
+    PERHAPS_SIZE = "perhaps_size"  # an error of the kind that an input of the wrong size gives
     DATA_DEPENDENT_BRANCH = "data_dependent_branch"
 
 

@@ -13,34 +13,46 @@ from torch import Tensor, nn
 from bench_runner.portable.outputs import map_tensors, members_of
 
 Arguments = tuple[Sequence[Any], dict[str, Any]]  # by position, and by keyword
-TENSOR, NESTED, PLAIN = "tensor", "nested", "plain"
+# The kinds of argument: a tensor, a container that holds tensors, and any other value.
+TENSOR = "tensor"
+NESTED = "nested"
+PLAIN = "plain"
 
 
 def tensors_within(value: Any) -> list[Tensor]:
-    found: list[Tensor] = []
+    """The tensors anywhere in a nested value, in the order in which `map_tensors` visits them."""
+    tensors: list[Tensor] = []
 
-    def keep(x: Tensor) -> Tensor:
-        found.append(x)
-        return x
+    def collect(tensor: Tensor) -> Tensor:
+        tensors.append(tensor)
+        return tensor
 
-    map_tensors(keep, value)
-    return found
+    map_tensors(collect, value)
+    return tensors
+
+
+def _describe_argument(keyword: str | None, value: Any) -> tuple[str | None, str, Any]:
+    if isinstance(value, Tensor):
+        return keyword, TENSOR, None
+    kind = NESTED if tensors_within(value) else PLAIN
+    return keyword, kind, map_tensors(lambda _: torch.empty(0), value)
 
 
 @dataclass(frozen=True)
 class CallForm:
-    """For each argument its keyword or None, its kind, and what it holds apart from its tensors' values."""
+    """A call without its tensors' values.
+
+    `parts` has, for each argument, its keyword or None, its kind, and whatever it holds apart from those values.
+    """
 
     parts: tuple[tuple[str | None, str, Any], ...]
 
     @classmethod
     def of(cls, arguments: Arguments) -> "CallForm":
-        def part(name: str | None, value: Any) -> tuple[str | None, str, Any]:
-            if isinstance(value, Tensor):
-                return name, TENSOR, None
-            return name, NESTED if tensors_within(value) else PLAIN, map_tensors(lambda _: torch.empty(0), value)
-
-        return cls((*(part(None, value) for value in arguments[0]), *map(part, arguments[1], arguments[1].values())))
+        args, kwargs = arguments
+        positional = [_describe_argument(None, value) for value in args]
+        by_keyword = [_describe_argument(keyword, value) for keyword, value in kwargs.items()]
+        return cls((*positional, *by_keyword))
 
     @classmethod
     def of_tensors(cls, names: Sequence[str | None]) -> "CallForm":
@@ -52,13 +64,20 @@ class CallForm:
 
     @property
     def names(self) -> list[str | None]:
-        """For each tensor, the keyword that passes just it."""
-        counts = ((name, kind, len(tensors_within(value))) for name, kind, value in self.parts)
-        return [own for name, kind, count in counts for own in ([name] if kind == TENSOR else [None] * count)]
+        """Each tensor's keyword, or None if the tensor is positional or lies within a nested argument."""
+        names: list[str | None] = []
+        for keyword, kind, value in self.parts:
+            if kind == TENSOR:
+                names.append(keyword)
+            else:
+                names.extend(None for _ in tensors_within(value))
+        return names
 
     def filled(self, tensors: Sequence[Tensor]) -> Arguments:
-        """The last tensors may be missing, as a target is outside training."""
-        remaining, given, named = list(tensors), [], {}
+        """The call's arguments, with these tensors. The last ones may be missing, as a target is outside training."""
+        remaining = list(tensors)
+        args = []
+        kwargs = {}
         for name, kind, value in self.parts:
             if kind == TENSOR and not remaining:
                 continue
@@ -67,10 +86,10 @@ class CallForm:
             elif kind == NESTED:
                 value = map_tensors(lambda _: remaining.pop(0), value)
             if name is None:
-                given.append(value)
+                args.append(value)
             else:
-                named[name] = value
-        return given, named
+                kwargs[name] = value
+        return args, kwargs
 
 
 class Called(nn.Module):
@@ -78,29 +97,32 @@ class Called(nn.Module):
 
     def __init__(self, inner: nn.Module, form: CallForm, method: str | None = None) -> None:
         super().__init__()
-        self.inner, self.form, self.method = inner, form, method
+        self.inner = inner
+        self.form = form
+        self.method = method
 
     def forward(self, *tensors: Tensor) -> Any:
-        given, named = self.form.filled(tensors)
-        return self.call(*given, **named)
+        args, kwargs = self.form.filled(tensors)
+        return self.call(*args, **kwargs)
 
-    def call(self, *given: Any, **named: Any) -> Any:
-        """With the model's own arguments."""
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        """Calls the model with the arguments that it takes itself."""
         function = self.inner
-        for name in self.method.split(".") if self.method else ():
-            function = getattr(function, name)
-        return function(*given, **named)
+        if self.method:
+            for name in self.method.split("."):  # torch.compile cannot trace attrgetter.
+                function = getattr(function, name)
+        return function(*args, **kwargs)
 
 
 class TensorsOnly(Called):
-    """For a model of transformers. It returns a plain dict, which every mode can."""
+    """Wraps a model of transformers to return its tensors as a plain dict, which every mode can trace."""
 
-    def call(self, *given: Any, **named: Any) -> Any:
-        return {name: x for name, x in super().call(*given, **named).items() if isinstance(x, Tensor)}
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        return {name: x for name, x in super().call(*args, **kwargs).items() if isinstance(x, Tensor)}
 
 
 class Logits(nn.Module):
-    """For an image model of transformers."""
+    """Wraps an image model of transformers to take pixels and return logits."""
 
     def __init__(self, inner: nn.Module) -> None:
         super().__init__()
@@ -123,40 +145,50 @@ class Bound:
 
     def __init__(self, runner: Any, form: CallForm, signature: inspect.Signature, implied: dict[str, Any]) -> None:
         """`implied` are keywords that the measurement added, and that a caller need not repeat."""
-        self.runner, self.original, self.form = runner, runner.original, form
-        self._signature, self._implied = signature, implied
-        self._slots = [torch.empty(0, dtype=one.dtype) for one in runner.arguments]
-        given, named = form.filled(self._slots)
-        self._measured = self._by_name(given, named)
-        self._is_positional = not named and form.is_flat
+        self.runner = runner
+        self.original = runner.original
+        self.form = form
+        self._signature = signature
+        self._implied = implied
+        self._slots = [torch.empty(0, dtype=argument.dtype) for argument in runner.arguments]
+        args, kwargs = form.filled(self._slots)
+        self._measured = self._by_name(args, kwargs)
+        self._is_positional = not kwargs and form.is_flat
 
-    def __call__(self, *given: Any, **named: Any) -> Any:
-        found: dict[int, Any] = {}
-        if self._is_positional and not named and len(given) == len(self._slots):
-            differing = [] if _match(self._slots, list(given), found) else ["a tensor's type"]
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        by_slot: dict[int, Any] = {}
+        if self._is_positional and not kwargs and len(args) == len(self._slots):
+            differing = [] if _match(self._slots, list(args), by_slot) else ["a tensor's type"]
         else:
-            values = self._by_name(given, named := self._implied | named)
-            differing = [name for name, measured in self._measured.items() if not _match(measured, values[name], found)]
+            kwargs = self._implied | kwargs
+            values = self._by_name(args, kwargs)
+            differing = [
+                name for name, measured in self._measured.items() if not _match(measured, values[name], by_slot)
+            ]
         if differing:
-            return self.runner.call_original(f"It was built for another {' and '.join(differing)}", given, named)
-        return self.runner(*(found[id(slot)] for slot in self._slots))
+            cause = f"It was built for another {' and '.join(differing)}"
+            return self.runner.call_original(cause, args, kwargs)
+        return self.runner(*(by_slot[id(slot)] for slot in self._slots))
 
-    def _by_name(self, given: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
-        bound = self._signature.bind(*given, **named)
+    def _by_name(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        bound = self._signature.bind(*args, **kwargs)
         bound.apply_defaults()
         return bound.arguments
 
 
-def _match(measured: Any, value: Any, found: dict[int, Any]) -> bool:
-    """Whether the two have one form. `found` gets what stands in the place of each of the measured tensors."""
+def _match(measured: Any, value: Any, by_slot: dict[int, Any]) -> bool:
+    """Whether `value` has the measured form. `by_slot` gets what stands in the place of each measured tensor."""
     if isinstance(measured, Tensor):
-        found[id(measured)] = value
+        by_slot[id(measured)] = value
         if not isinstance(value, Tensor):
             return value is not None and value is not ...  # The runner says what is wrong with it.
         return value.dtype == measured.dtype or value.is_floating_point() or measured.is_floating_point()
     if isinstance(measured, numpy.ndarray) or isinstance(value, numpy.ndarray | Tensor):
         return isinstance(value, numpy.ndarray) and numpy.array_equal(measured, value)
-    parts, own = dict(members_of(measured)), dict(members_of(value))
-    if not parts:
-        return not own and isinstance(value, bool) == isinstance(measured, bool) and bool(value == measured)
-    return parts.keys() == own.keys() and all(_match(part, own[key], found) for key, part in parts.items())
+    measured_members = dict(members_of(measured))
+    members = dict(members_of(value))
+    if not measured_members:
+        return not members and isinstance(value, bool) == isinstance(measured, bool) and bool(value == measured)
+    if measured_members.keys() != members.keys():
+        return False
+    return all(_match(member, members[key], by_slot) for key, member in measured_members.items())

@@ -14,6 +14,8 @@ MOST_READ = 1024  # values of one tensor
 
 @dataclass(frozen=True)
 class Assumption:
+    """A value that Python read at one line while the model was traced."""
+
     line: str  # as file.py:12
     answer: Any
     is_assertion: bool
@@ -30,7 +32,7 @@ class Assumption:
 
     @classmethod
     def at(cls, line: str, answer: Any) -> "Assumption":
-        """It keeps the file's name alone, since an export is shared."""
+        """The assumption at `path:number`. It keeps only the file's name, since an export is shared."""
         file, _, number = line.rpartition(":")
         is_assertion = number.isdecimal() and linecache.getline(file, int(number)).lstrip().startswith("assert")
         return cls(Path(line).name, answer, is_assertion)

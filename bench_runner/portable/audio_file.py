@@ -33,7 +33,7 @@ def _file_class() -> Any:
 
     class ForwardFile(soundfile.SoundFile):  # type: ignore[misc]
         def seekable(self) -> bool:
-            """Or soundfile would seek after each read, which fails at the end of a file with no length."""
+            """False, so that soundfile does not seek after each read. That fails where a file states no length."""
             return False
 
     return ForwardFile
@@ -44,14 +44,19 @@ def _cut_short(path: str) -> DataError:
 
 
 def _is_cut_short(log: str) -> bool:
-    sizes = [(int(stated), int(found)) for stated, found in _SIZES.findall(log)]
-    # One byte may be the padding of an odd size.
-    lacking = [stated for stated, found in sizes if stated > found + 1]
-    return _OGG_WITHOUT_END in log or any(all(size not in own for own in _OPEN_SIZES) for size in lacking)
+    """Whether libsndfile's log shows that the file ends early."""
+    if _OGG_WITHOUT_END in log:
+        return True
+    for stated, actual in _SIZES.findall(log):
+        is_placeholder = any(int(stated) in sizes for sizes in _OPEN_SIZES)
+        if int(stated) > int(actual) + 1 and not is_placeholder:  # One byte may be the padding of an odd size.
+            return True
+    return False
 
 
 @cache
 def _check_frames(path: str, changed_ns: int) -> None:
+    """Refuses an MP3 file that is joined or cut. `changed_ns` is part of the cache's key."""
     frames = count_frames(path)
     if frames.is_joined:
         raise DataError(f"{path} is several MP3 files in a row. Join them with ffmpeg or an audio editor.")
@@ -87,14 +92,17 @@ def _reaches_its_end(file: Any) -> bool:
 
 
 def length_of(path: str, sample_rate: int) -> int:
-    """Where the header gives none, or in MP3 a wrong guess, the whole file is decoded to count."""
+    """The file's length in samples. If the header has none, or in MP3 a wrong guess, the file is decoded to count."""
     with _opened(path, sample_rate) as file:
         if file.frames != _NO_LENGTH and (file.format != "MP3" or _reaches_its_end(file)):
             return int(file.frames)
     with _opened(path, sample_rate) as file:
-        if not (length := sum(iter(lambda: len(file.read(BLOCK, dtype="float32")), 0))):
-            raise DataError(f"{path} holds no samples.")
-        return length
+        length = 0
+        while count := len(file.read(BLOCK, dtype="float32")):
+            length += count
+    if not length:
+        raise DataError(f"{path} holds no samples.")
+    return length
 
 
 def read_audio(
@@ -116,7 +124,8 @@ def read_blocks(path: str, sample_rate: int, channels: int, length: int) -> Iter
     """The first `length` samples, as `read_audio` gives them."""
     with _opened(path, sample_rate) as file:
         for start in range(0, length, BLOCK):
-            samples = file.read(count := min(BLOCK, length - start), dtype="float32", always_2d=True)
+            count = min(BLOCK, length - start)
+            samples = file.read(count, dtype="float32", always_2d=True)
             if len(samples) < count:
                 raise _cut_short(path)
             yield _with_channels(samples, channels, path)

@@ -22,6 +22,8 @@ ONE_AT_A_TIME = threading.RLock()  # The switches are the whole process's, and a
 
 @dataclass(frozen=True)
 class Argument:
+    """One input tensor of an export: its shape, its type, and the size that was measured."""
+
     name: str
     axes: Sequence[int | str]  # sizes, and the words batch and chunk
     measured: Sequence[int]
@@ -29,44 +31,62 @@ class Argument:
     calibrated: tuple[float, float] | None = None  # the values that int8 takes without clipping them
 
     def checked(self, x: Any) -> Tensor:
+        """The input without its gradient. Raises if its kind, shape or type is not this argument's."""
         if not isinstance(x, Tensor):
             raise TypeError(f"{self.name} must be a torch.Tensor, not {type(x).__name__}.")
-        if x.dim() != len(self.axes) or not all(
-            size == axis or (size and isinstance(axis, str)) for size, axis in zip(x.shape, self.axes, strict=True)
-        ):
+        if not self._takes_shape(x.shape):
             wanted = ", ".join(map(str, self.axes))
             raise ValueError(f"{self.name} must have the shape [{wanted}], with no empty axis, not {list(x.shape)}.")
         if x.is_floating_point() != self.dtype.is_floating_point or x.is_complex():
             raise TypeError(f"{self.name} must hold {self.dtype}, not {x.dtype}. Convert it as for the original model.")
         return x.detach()
 
+    def _takes_shape(self, shape: Sequence[int]) -> bool:
+        if len(shape) != len(self.axes):
+            return False
+        return all(
+            size > 0 if isinstance(axis, str) else size == axis for size, axis in zip(shape, self.axes, strict=True)
+        )
+
     def is_beyond_calibration(self, x: Tensor) -> bool:
-        return self.calibrated is not None and not self.calibrated[0] <= x.min() <= x.max() <= self.calibrated[1]
+        if self.calibrated is None:
+            return False
+        low, high = self.calibrated
+        return not low <= x.min() <= x.max() <= high
 
     def sizes(self, word: str, shape: Sequence[int]) -> list[int]:
+        """The sizes in `shape` of the axes that are called `word`."""
         return [size for size, axis in zip(shape, self.axes, strict=True) if axis == word]
 
 
 @contextmanager
 def as_measured(settings: Settings, device_type: str, with_gradients: bool = False) -> Iterator[None]:
-    """Whatever contexts the caller is in. Another one would give other results, or compile the model again."""
-    plain = torch.autocast(device_type, enabled=False) if torch.is_autocast_enabled(device_type) else nullcontext()
-    with ONE_AT_A_TIME, settings(), plain, torch.inference_mode(False), torch.set_grad_enabled(with_gradients):
+    """Enters the measurement's contexts, whatever the caller's are. Others would change results, or compile again."""
+    no_autocast = (
+        torch.autocast(device_type, enabled=False) if torch.is_autocast_enabled(device_type) else nullcontext()
+    )
+    with ONE_AT_A_TIME, settings(), no_autocast, torch.inference_mode(False), torch.set_grad_enabled(with_gradients):
         yield
 
 
 def in_batches(program: Forward, arguments: Sequence[Argument], inputs: Sequence[Tensor]) -> Any:
-    """Cuts a batch into pieces of the measured size, and fills the last one up with copies of its last item."""
+    """Cuts a batch into micro-batches of the measured size, and fills the last one up with copies of its last item."""
     pairs = list(zip(arguments, inputs, strict=True))
-    size, count = next(
-        (*one.sizes("batch", one.measured), *one.sizes("batch", x.shape)) for one, x in pairs if "batch" in one.axes
-    )
+    batched, batch = next((argument, x) for argument, x in pairs if "batch" in argument.axes)
+    (size,) = batched.sizes("batch", batched.measured)
+    (count,) = batched.sizes("batch", batch.shape)
     outputs = []
     for start in range(0, count, size):
         items = torch.arange(start, start + size, device=inputs[0].device).clamp(max=count - 1)
-        piece = [x.index_select(one.axes.index("batch"), items) if "batch" in one.axes else x for one, x in pairs]
-        outputs.append(map_tensors(partial(_first_items, count - start), program(*piece)))
+        output = program(*(_select_items(argument, x, items) for argument, x in pairs))
+        outputs.append(map_tensors(partial(_first_items, count - start), output))
     return map_tensors(lambda *pieces: torch.cat(pieces), *outputs)
+
+
+def _select_items(argument: Argument, x: Tensor, items: Tensor) -> Tensor:
+    if "batch" not in argument.axes:
+        return x
+    return x.index_select(argument.axes.index("batch"), items)
 
 
 def _first_items(count: int, x: Tensor) -> Tensor:
@@ -92,25 +112,34 @@ class Runner:
 
         `in_fp32` runs an input that the program was not proven for. A model with a state cannot have one.
         """
-        self.program, self.arguments, self.device, self.settings = program, arguments, torch.device(device), settings
-        self.original, self._in_fp32, self._may_overflow = original, in_fp32, may_overflow
-        self._otherwise, self._splits_batches, self._has_warned = otherwise, splits_batches, False
+        self.program = program
+        self.arguments = arguments
+        self.device = torch.device(device)
+        self.settings = settings
+        self.original = original
+        self._in_fp32 = in_fp32
+        self._may_overflow = may_overflow
+        self._otherwise = otherwise
+        self._splits_batches = splits_batches
+        self._has_warned = False
         self.unproven_calls = 0  # that went to the original model for their values or arguments
 
-    def __call__(self, *given: Tensor) -> Any:
-        inputs = [one.checked(x).to(self.device) for one, x in zip(self.arguments, given, strict=True)]
+    def __call__(self, *tensors: Tensor) -> Any:
+        inputs = [argument.checked(x).to(self.device) for argument, x in zip(self.arguments, tensors, strict=True)]
         with as_measured(self.settings, self.device.type):
             return map_tensors(self._returned, self._guarded(self._route(inputs), inputs))
 
-    def call_original(self, cause: str, given: Sequence[Any], named: dict[str, Any]) -> Any:
-        """With the model's own arguments."""
+    def call_original(self, cause: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Calls the original model with the arguments that it takes itself."""
         module = self._original_since(cause).module
-        given, named = map_tensors(lambda x: x.to(self.device), (given, named))
+        args, kwargs = map_tensors(lambda x: x.to(self.device), (args, kwargs))
+        function = module.call if isinstance(module, Called) else module
         with as_measured(self.settings, self.device.type):
-            return (module.call if isinstance(module, Called) else module)(*given, **named)
+            return function(*args, **kwargs)
 
     def _guarded(self, program: Forward, inputs: Sequence[Tensor]) -> Any:
-        if any(one.is_beyond_calibration(x) for one, x in zip(self.arguments, inputs, strict=True)):
+        """The program's output, or the original model's if a guard trips."""
+        if any(argument.is_beyond_calibration(x) for argument, x in zip(self.arguments, inputs, strict=True)):
             cause = "An input lies outside the range that int8 was calibrated on"
         else:
             try:
@@ -126,6 +155,7 @@ class Runner:
         return taking(self._original_since(cause), torch.float32)(*inputs)
 
     def _original_since(self, cause: str) -> SavedModel:
+        """The model for a call that the program cannot take. It counts such calls, and warns of the first."""
         if self._in_fp32 is None:
             raise ValueError(f"The export cannot take this call. {cause}, and the model keeps a state.")
         self.unproven_calls += 1
@@ -134,8 +164,9 @@ class Runner:
         return self._in_fp32
 
     def warm_up(self, example: Sequence[Tensor], calls: int) -> "Runner":
-        """So that no later call compiles."""
-        with torch.random.fork_rng([self.device] * (self.device.type == "cuda")):
+        """Calls the program until it has its final form, so that no later call compiles."""
+        gpus = [self.device] if self.device.type == "cuda" else []
+        with torch.random.fork_rng(gpus):
             for _ in range(calls):
                 self(*(x.clone() for x in example))
         return self
@@ -146,26 +177,27 @@ class Runner:
         return x.clone() if x.is_cuda else x
 
     def _route(self, inputs: Sequence[Tensor]) -> Forward:
+        """What runs inputs of these shapes: the program, the program on micro-batches, or eager PyTorch."""
         pairs = list(zip(self.arguments, (x.shape for x in inputs), strict=True))
-        if all(tuple(one.measured) == shape for one, shape in pairs):
+        if all(tuple(argument.measured) == shape for argument, shape in pairs):
             return self.program
         shapes = " and ".join(str(list(shape)) for _, shape in pairs)
-        if len({size for one, shape in pairs for size in one.sizes("batch", shape)}) > 1:
+        batch_sizes = {size for argument, shape in pairs for size in argument.sizes("batch", shape)}
+        if len(batch_sizes) > 1:
             raise ValueError(f"The inputs differ in their batch sizes: {shapes}.")
         if self._otherwise is None:
             return self.program
-        built = f"The export was built for {' and '.join(str(list(one.measured)) for one in self.arguments)}"
+
+        measured_shapes = " and ".join(str(list(argument.measured)) for argument in self.arguments)
+        built = f"The export was built for {measured_shapes}"
         if isinstance(self._otherwise, str):
             raise ValueError(f"{built}, and cannot take {shapes}: {self._otherwise}.")
-        chunks = [
-            pair
-            for one, shape in pairs
-            for pair in zip(one.sizes("chunk", shape), one.sizes("chunk", one.measured), strict=True)
-        ]
-        if any(own > measured for own, measured in chunks):
+        chunks = [size for argument, shape in pairs for size in argument.sizes("chunk", shape)]
+        measured_chunks = [size for argument in self.arguments for size in argument.sizes("chunk", argument.measured)]
+        if any(size > measured for size, measured in zip(chunks, measured_chunks, strict=True)):
             raise ValueError(f"{built}, and {shapes} is larger. Cut or resize it, or export with another chunk_size.")
-        if self._splits_batches and all(own == measured for own, measured in chunks):
-            return lambda *own: in_batches(self.program, self.arguments, own)
+        if self._splits_batches and chunks == measured_chunks:
+            return lambda *tensors: in_batches(self.program, self.arguments, tensors)
         if not self._has_warned:
             self._has_warned = True
             warnings.warn(f"{built}. Inputs such as {shapes} run in eager PyTorch, with no speed-up.", stacklevel=3)

@@ -16,11 +16,16 @@ _LISTS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
 
 
 def checkpoint_blocks(model: nn.Module, share: float) -> list[nn.Module]:
-    """Changes that share of each class of blocks in place, and returns them. The first ones tend to hold the most."""
+    """Checkpoints that share of each class of blocks, in place, and returns those blocks.
+
+    It takes the first ones of each class, which tend to hold the largest activations.
+    """
     by_class = defaultdict(list)
     for block in blocks_of(model):
         by_class[type(block)].append(block)
-    chosen = [block for alike in by_class.values() for block in alike[: math.ceil(share * len(alike) - 1e-9)]]
+    chosen = []
+    for blocks in by_class.values():
+        chosen += blocks[: math.ceil(share * len(blocks) - 1e-9)]
     for block in chosen:
         if "forward" not in vars(block):
             block.forward = MethodType(forward, block)
@@ -28,49 +33,58 @@ def checkpoint_blocks(model: nn.Module, share: float) -> list[nn.Module]:
 
 
 def blocks_of(model: nn.Module) -> list[nn.Module]:
-    """The outermost modules with parts of their own whose class recurs, less those that only hold a row of such."""
-    classes = Counter(type(module) for module in model.modules() if _has_parts(module))
+    """The blocks that can be checkpointed: the outermost modules that have children, and whose class recurs.
+
+    In a container of identical blocks, each block is checkpointed, not the container.
+    """
+    class_counts = Counter(type(module) for module in model.modules() if _has_parts(module))
 
     def recurs(module: nn.Module) -> bool:
-        return _has_parts(module) and classes[type(module)] > 1
+        return _has_parts(module) and class_counts[type(module)] > 1
 
-    def holds_a_row(module: nn.Module) -> bool:
-        for row in (one for one in (module, *module.children()) if isinstance(one, _LISTS)):
-            members = list(filter(recurs, row.children()))
-            if len({type(one) for one in members}) < len(members) and 2 * sum(map(_size, members)) > _size(module):
+    def is_container(module: nn.Module) -> bool:
+        for candidate in (module, *module.children()):
+            if not isinstance(candidate, _LISTS):
+                continue
+            members = list(filter(recurs, candidate.children()))
+            has_repeats = len({type(member) for member in members}) < len(members)
+            if has_repeats and 2 * sum(map(_size, members)) > _size(module):
                 return True
         return False
 
-    def within(parent: nn.Module) -> Iterator[nn.Module]:
+    def blocks_within(parent: nn.Module) -> Iterator[nn.Module]:
         for child in parent.children():
-            yield from [child] if recurs(child) and not holds_a_row(child) else within(child)
+            if recurs(child) and not is_container(child):
+                yield child
+            else:
+                yield from blocks_within(child)
 
-    return list(dict.fromkeys(within(model)))
+    return list(dict.fromkeys(blocks_within(model)))
 
 
-def forward(block: nn.Module, /, *given: Any, **named: Any) -> Any:
-    """It has this name so that a pickled model gets its own back."""
+def forward(block: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    """A block's checkpointed forward pass. Methods are pickled by name, so a pickled block gets its original back."""
 
-    def run(*own: Any) -> Any:
-        return type(block).forward(block, *own, **named)
+    def run(*inputs: Any) -> Any:
+        return type(block).forward(block, *inputs, **kwargs)
 
     if not torch.is_grad_enabled():
-        return run(*given)
+        return run(*args)
     if torch.compiler.is_compiling():  # The compiler updates a buffer once by itself.
-        return checkpoint(run, *given, use_reentrant=False)
-    return checkpoint(run, *given, use_reentrant=False, context_fn=lambda: (nullcontext(), _statistics_kept(block)))
+        return checkpoint(run, *args, use_reentrant=False)
+    return checkpoint(run, *args, use_reentrant=False, context_fn=lambda: (nullcontext(), _statistics_kept(block)))
 
 
 @contextmanager
 def _statistics_kept(block: nn.Module) -> Iterator[None]:
-    """Or the second run would move a norm's running statistics again."""
-    kept = [(layer._buffers, dict(layer._buffers)) for layer in block.modules() if isinstance(layer, _NormBase)]
-    for buffers, before in kept:
+    """Keeps the recomputation from moving the norms' running statistics a second time."""
+    saved = [(layer._buffers, dict(layer._buffers)) for layer in block.modules() if isinstance(layer, _NormBase)]
+    for buffers, before in saved:
         buffers.update({name: buffer.clone() for name, buffer in before.items() if buffer is not None})
     try:
         yield
     finally:
-        for buffers, before in kept:
+        for buffers, before in saved:
             buffers.update(before)
 
 

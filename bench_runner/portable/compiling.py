@@ -1,4 +1,4 @@
-"""What goes with torch.compile."""
+"""What a model needs around torch.compile: CUDA graphs' steps, and compiling repeated blocks."""
 
 import sys
 from collections import defaultdict
@@ -22,11 +22,11 @@ def begin_step() -> None:
 
 
 def in_cuda_graphs(forward: Forward) -> Forward:
-    """For a `forward` that is a whole step."""
+    """Wraps a `forward` that is a whole step, so that each call begins a step of its CUDA graphs."""
 
-    def graphed_forward(*inputs: Any, **named: Any) -> Any:
+    def graphed_forward(*inputs: Any, **kwargs: Any) -> Any:
         torch.compiler.cudagraph_mark_step_begin()
-        return forward(*inputs, **named)
+        return forward(*inputs, **kwargs)
 
     return graphed_forward
 
@@ -34,16 +34,17 @@ def in_cuda_graphs(forward: Forward) -> Forward:
 def uncompiled(forward: Forward) -> Forward:
     """The same model, run eagerly."""
 
-    def eager_forward(*inputs: Any, **named: Any) -> Any:
+    def eager_forward(*inputs: Any, **kwargs: Any) -> Any:
         with torch.compiler.set_stance("force_eager"):
-            return forward(*inputs, **named)
+            return forward(*inputs, **kwargs)
 
     return eager_forward
 
 
 def compile_blocks(module: nn.Module, mode: str | None) -> list[nn.Module]:
     """Compiles its repeated blocks in place, and returns them."""
-    for block in (blocks := repeated_blocks(module)):
+    blocks = repeated_blocks(module)
+    for block in blocks:
         block.compile(mode=mode, dynamic=False)
     return blocks
 
@@ -57,7 +58,8 @@ def repeated_blocks(module: nn.Module) -> list[nn.Module]:
         for child in dict.fromkeys(_callable_children(parent)):
             alike[_form(child)].append(child)
         for twins in alike.values():
-            if len(twins) > 1 and any(True for _ in twins[0].children()) and sum(map(_size, twins)) > least:
+            has_children = any(True for _ in twins[0].children())
+            if len(twins) > 1 and has_children and sum(map(_size, twins)) > least:
                 yield from twins
             else:
                 yield from (block for child in twins for block in within(child))
@@ -67,7 +69,10 @@ def repeated_blocks(module: nn.Module) -> list[nn.Module]:
 
 def _callable_children(parent: nn.Module) -> Iterator[nn.Module]:
     for child in parent.children():
-        yield from _callable_children(child) if isinstance(child, nn.ModuleList | nn.ModuleDict) else [child]
+        if isinstance(child, nn.ModuleList | nn.ModuleDict):
+            yield from _callable_children(child)
+        else:
+            yield child
 
 
 def _form(block: nn.Module) -> object:

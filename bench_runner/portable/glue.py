@@ -17,6 +17,7 @@ class Glue:
     constants: list[Any]
 
     def around(self, parts: Sequence[RunPart]) -> Callable[..., list[Any]]:
+        """The whole graph as a function, which calls `parts` for what the runtime computes."""
         names = dict(self.names)
         exec(compile(self.source, "<exported glue>", "exec"), names)
         return partial(names.pop("forward"), None, parts, self.constants)

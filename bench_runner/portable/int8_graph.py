@@ -16,7 +16,9 @@ class Int8Graph(nn.Module):
 
     def __init__(self, graph: nn.Module, form: OutputForm) -> None:
         super().__init__()
-        self.graph, self._form, self.training = graph, form, False
+        self.graph = graph
+        self._form = form
+        self.training = False
 
     def forward(self, *inputs: Tensor) -> Any:
         return self._form.around(self.graph)(*inputs)

@@ -9,7 +9,9 @@ _KILOBITS = {
     True: (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0),
     False: (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0),
 }
-_RATES, _DIVISORS = (44100, 48000, 32000, 0), {3: 1, 2: 2, 0: 4}
+_RATES = (44100, 48000, 32000, 0)
+_RATE_DIVISORS = {3: 1, 2: 2, 0: 4}  # by the version's bits: MPEG-1, 2 and 2.5
+_MPEG_1 = 3
 _ID3V1_BYTES = 128
 
 
@@ -29,36 +31,47 @@ class Mp3Frames:
 
 
 def count_frames(path: str) -> Mp3Frames:
-    found, stated, place = 0, None, 0
+    count = 0
+    stated = None
+    offset = 0
     with Path(path).open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        while place < len(data):
-            head = data[place : place + 48]
+        while offset < len(data):
+            head = data[offset : offset + 48]
             size = _frame_bytes(head)
-            is_frame = size and (not found or _is_boundary(data[place + size : place + size + 4]))
-            if is_frame and not found and stated is None and (tag := max(head.find(b"Xing"), head.find(b"Info"))) > 0:
-                stated = int.from_bytes(head[tag + 8 : tag + 12]) if head[tag + 7] & 1 else None
+            is_frame = size and (not count or _is_boundary(data[offset + size : offset + size + 4]))
+            xing_offset = max(head.find(b"Xing"), head.find(b"Info"))
+            if is_frame and not count and stated is None and xing_offset > 0:
+                if head[xing_offset + 7] & 1:  # It states the number of frames.
+                    stated = int.from_bytes(head[xing_offset + 8 : xing_offset + 12])
             elif is_frame:
-                found += 1
+                count += 1
             elif head.startswith(b"ID3") and len(head) >= 10:
                 size = 10 + sum(byte << 7 * power for power, byte in enumerate(reversed(head[6:10])))
             elif head.startswith(b"TAG"):
                 size = _ID3V1_BYTES
-            else:  # Another kind of tag.
-                size = (data.find(b"\xff", place + 1) % (len(data) + 1)) - place
-            place += size
-            if is_frame and place > len(data):
-                return Mp3Frames(found, stated, ends_within_a_frame=True)
-    return Mp3Frames(found, stated, ends_within_a_frame=False)
+            else:  # Another kind of tag, which ends where a frame may start.
+                next_sync = data.find(b"\xff", offset + 1)
+                size = (len(data) if next_sync < 0 else next_sync) - offset
+            offset += size
+            if is_frame and offset > len(data):
+                return Mp3Frames(count, stated, ends_within_a_frame=True)
+    return Mp3Frames(count, stated, ends_within_a_frame=False)
 
 
 def _frame_bytes(head: bytes) -> int:
-    """0 if no frame starts there."""
-    if len(head) < 4 or head[0] != 0xFF or head[1] & 0xE6 != 0xE2 or (version := head[1] >> 3 & 3) not in _DIVISORS:
+    """The size of the frame that starts with these bytes, or 0 if none does."""
+    if len(head) < 4 or head[0] != 0xFF or head[1] & 0xE6 != 0xE2:
         return 0
-    kilobits, rate = _KILOBITS[version == 3][head[2] >> 4], _RATES[head[2] >> 2 & 3] // _DIVISORS[version]
+    version = head[1] >> 3 & 3
+    if version not in _RATE_DIVISORS:
+        return 0
+    kilobits = _KILOBITS[version == _MPEG_1][head[2] >> 4]
+    rate = _RATES[head[2] >> 2 & 3] // _RATE_DIVISORS[version]
     if not (kilobits and rate):
         return 0
-    return (144_000 if version == 3 else 72_000) * kilobits // rate + (head[2] >> 1 & 1)
+    scale = 144_000 if version == _MPEG_1 else 72_000
+    padding = head[2] >> 1 & 1
+    return scale * kilobits // rate + padding
 
 
 def _is_boundary(head: bytes) -> bool:

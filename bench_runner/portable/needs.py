@@ -24,36 +24,42 @@ def release_of(package: str) -> str | None:
 
 
 def _series(name: str, release: str) -> list[int]:
-    """The first two numbers. An engine of TensorRT loads only in the very release that built it."""
-    return [int(number) for number in re.findall(r"\d+", release)[: None if name == "tensorrt" else 2]]
+    """The numbers of a release that must match: the first two, or all for TensorRT, whose engines need that."""
+    numbers = [int(number) for number in re.findall(r"\d+", release)]
+    return numbers if name == "tensorrt" else numbers[:2]
 
 
 def packages(least: Mapping[str, str] = {}, exactly: Mapping[str, str] = {}) -> None:
+    """Raises Unsupported unless these packages are installed, in at least or exactly these releases."""
     for name, wanted in {**least, **exactly}.items():
-        if (found := release_of(name)) is None:
+        installed = release_of(name)
+        if installed is None:
             raise Unsupported(f"This export needs {name} {wanted}, which is not installed. {_FIX}")
-        ours, theirs = _series(name, found), _series(name, wanted)
-        if ours < theirs or (name in exactly and ours != theirs):
+        installed_series = _series(name, installed)
+        wanted_series = _series(name, wanted)
+        if installed_series < wanted_series or (name in exactly and installed_series != wanted_series):
             fix = "Use that Python, or export again with this one." if name == "python" else _FIX
             later = "" if name in exactly else " or later"
-            raise Unsupported(f"This export needs {name} {wanted}{later}, and this is {name} {found}. {fix}")
+            raise Unsupported(f"This export needs {name} {wanted}{later}, and this is {name} {installed}. {fix}")
 
 
 def features_of(device: str) -> list[str]:
-    """What machine code that is built here may rely on."""
-    own = torch.device(device)
-    if own.type == "cuda":
-        return [platform.machine(), "sm_{}{}".format(*torch.cuda.get_device_capability(own))]
-    listing = Path("/proc/cpuinfo")
-    return [platform.machine(), *sorted(set(_INSTRUCTIONS.findall(listing.read_text() if listing.exists() else "")))]
+    """The architecture and instruction sets that machine code for this device may rely on."""
+    target = torch.device(device)
+    if target.type == "cuda":
+        return [platform.machine(), "sm_{}{}".format(*torch.cuda.get_device_capability(target))]
+    cpuinfo = Path("/proc/cpuinfo")
+    instructions = _INSTRUCTIONS.findall(cpuinfo.read_text()) if cpuinfo.exists() else []
+    return [platform.machine(), *sorted(set(instructions))]
 
 
 def device(name: str, features: Sequence[str] = ()) -> None:
-    own = torch.device(name)
-    if own.type == "cuda" and (own.index or 0) >= (count := torch.cuda.device_count()):
+    """Raises Unsupported unless this machine has that device, with those features."""
+    target = torch.device(name)
+    if target.type == "cuda" and (target.index or 0) >= torch.cuda.device_count():
         raise Unsupported(
-            f"This export runs on the GPU {name}, and torch {torch.__version__} sees {count or 'none'} here. "
-            "For a CPU, measure and export with device=cpu."
+            f"This export runs on the GPU {name}, and torch {torch.__version__} sees "
+            f"{torch.cuda.device_count() or 'none'} here. For a CPU, measure and export with device=cpu."
         )
     if missing := [feature for feature in features if feature not in features_of(name)]:
         raise Unsupported(

@@ -16,7 +16,7 @@ COMPUTED = (Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 @dataclass(frozen=True)
 class OutputForm:
-    """A graph returns the output's values, and then one for each assumption."""
+    """The structure of a model's output. A graph returns the output's values, and then one for each assumption."""
 
     skeleton: Any  # the output, with an empty tensor in each value's stead
     slots: dict[int, Tensor]  # those, by the value's place
@@ -31,7 +31,7 @@ class OutputForm:
         return copy.deepcopy(self.skeleton, {id(slot): values[place] for place, slot in self.slots.items()})
 
     def around(self, program: Callable[..., Any]) -> Callable[..., Any]:
-        """For a program that is called as a module."""
+        """Wraps a graph module so that it checks its assumptions, and returns what the model does."""
         if self.is_returned_whole:
             return program
         return lambda *inputs: self.rebuild([x for x in tree_leaves(program(*inputs)) if isinstance(x, COMPUTED)])

@@ -14,10 +14,14 @@ _DEEPEST = 8  # An object in an output may refer to itself.
 
 
 def tensors_in(output: Any) -> Iterator[Tensor]:
+    """The tensors in an output's mappings, sequences and dataclasses."""
     if isinstance(output, Tensor):
         yield output
-    elif isinstance(output, Mapping | list | tuple):
-        for item in output.values() if isinstance(output, Mapping) else output:
+    elif isinstance(output, Mapping):
+        for item in output.values():
+            yield from tensors_in(item)
+    elif isinstance(output, list | tuple):
+        for item in output:
             yield from tensors_in(item)
     elif dataclasses.is_dataclass(output):
         yield from tensors_in(vars(output))
@@ -56,7 +60,8 @@ def named_values(output: Any, name: str = "", depth: int = 0) -> Iterator[tuple[
     elif isinstance(output, str):
         yield name, torch.tensor(list(output.encode()), dtype=torch.uint8)
     elif isinstance(output, bool | int | float | complex | numpy.generic | numpy.ndarray):
-        if (array := numpy.array(output)).dtype.kind in "biufc":
+        array = numpy.array(output)
+        if array.dtype.kind in "biufc":
             yield name, torch.from_numpy(array)
     elif depth < _DEEPEST:
         for key, part in members_of(output):
@@ -64,14 +69,16 @@ def named_values(output: Any, name: str = "", depth: int = 0) -> Iterator[tuple[
 
 
 def members_of(output: Any) -> Iterable[tuple[Any, Any]]:
+    """The keys and values one level within a container or an object."""
     if isinstance(output, Mapping):
         return output.items()
     if isinstance(output, list | tuple):
         return zip(getattr(output, "_fields", range(len(output))), output, strict=True)
     if dataclasses.is_dataclass(output) and not isinstance(output, type):
         return [(field.name, getattr(output, field.name)) for field in dataclasses.fields(output)]
-    # A cache or a distribution, say.
-    return () if isinstance(output, nn.Module | Enum) or callable(output) else getattr(output, "__dict__", {}).items()
+    if isinstance(output, nn.Module | Enum) or callable(output):
+        return ()
+    return getattr(output, "__dict__", {}).items()  # of a cache or a distribution, say
 
 
 def dense(tensor: Tensor) -> Tensor:
@@ -95,8 +102,13 @@ def map_tensors(function: Callable[..., Tensor], *outputs: Any, depth: int = 0) 
     first = outputs[0]
     if isinstance(first, Tensor):
         return function(*outputs)
-    members = [dict(members_of(output)) for output in outputs] if depth < _DEEPEST else [{}]
-    mapped = {key: map_tensors(function, *(own[key] for own in members), depth=depth + 1) for key in members[0]}
+    if depth >= _DEEPEST:
+        return first
+    members = [dict(members_of(output)) for output in outputs]
+    mapped = {}
+    for key in members[0]:
+        counterparts = [by_key[key] for by_key in members]
+        mapped[key] = map_tensors(function, *counterparts, depth=depth + 1)
     if all(value is members[0][key] for key, value in mapped.items()):
         return first
     if isinstance(first, list | tuple):

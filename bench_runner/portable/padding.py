@@ -14,9 +14,9 @@ from torch import Tensor, nn
 def pad_as_eager(model: nn.Module) -> list[nn.Module]:
     """Changes the encoders in place, and returns them."""
     encoders: list[nn.Module] = [
-        one
-        for one in model.modules()
-        if getattr(one, "use_nested_tensor", False) and type(one).forward is nn.TransformerEncoder.forward
+        layer
+        for layer in model.modules()
+        if getattr(layer, "use_nested_tensor", False) and type(layer).forward is nn.TransformerEncoder.forward
     ]
     for encoder in encoders:
         encoder.forward = MethodType(forward, encoder)
@@ -26,7 +26,7 @@ def pad_as_eager(model: nn.Module) -> list[nn.Module]:
 def forward(
     encoder: Any, src: Tensor, mask: Any = None, src_key_padding_mask: Any = None, is_causal: bool | None = None
 ) -> Any:
-    """It has this name so that a pickled model gets its own back."""
+    """An encoder's traceable forward pass. Methods are pickled by name, so a pickled one gets its original back."""
     is_plain = src_key_padding_mask is None or mask is not None or src.dim() != 3
     if is_plain or encoder.training or torch.is_grad_enabled():
         return nn.TransformerEncoder.forward(encoder, src, mask, src_key_padding_mask, is_causal)

@@ -23,28 +23,28 @@ def in_autocast(forward: Forward, device_type: str, dtype: torch.dtype, cache_en
     """Enters autocast on every call, as a user's loop does. Staying inside would keep cast weights cached."""
     context = torch.autocast(device_type, dtype, cache_enabled=cache_enabled)
 
-    def autocast_forward(*inputs: Tensor, **named: Any) -> Any:
+    def autocast_forward(*inputs: Tensor, **kwargs: Any) -> Any:
         with context:
-            return forward(*inputs, **named)
+            return forward(*inputs, **kwargs)
 
     return autocast_forward
 
 
 def placed(x: Any, dtype: torch.dtype, channels_last: bool = False) -> Any:
-    """In the type and with the very strides that a program was built for, or it would be compiled again."""
+    """The input with the type and the very strides that a program was built for. Others would compile it again."""
     if not isinstance(x, Tensor):
         return x
-    own = dtype if x.is_floating_point() else x.dtype
+    wanted = dtype if x.is_floating_point() else x.dtype
     layout = torch.channels_last if channels_last and x.dim() == 4 else torch.contiguous_format
     strides = torch.empty(x.shape, device="meta", memory_format=layout).stride()
-    if x.dtype == own and x.stride() == strides and not x.is_inference():
+    if x.dtype == wanted and x.stride() == strides and not x.is_inference():
         return x
-    return torch.empty(x.shape, dtype=own, device=x.device, memory_format=layout).copy_(x)
+    return torch.empty(x.shape, dtype=wanted, device=x.device, memory_format=layout).copy_(x)
 
 
 def taking(forward: Forward, dtype: torch.dtype, channels_last: bool = False) -> Forward:
-    """`forward`, for inputs of any floating type and layout."""
-    return lambda *inputs, **named: forward(
+    """Wraps `forward` to take inputs of any floating type and layout."""
+    return lambda *inputs, **kwargs: forward(
         *(placed(x, dtype, channels_last) for x in inputs),
-        **{name: placed(x, dtype, channels_last) for name, x in named.items()},
+        **{name: placed(x, dtype, channels_last) for name, x in kwargs.items()},
     )

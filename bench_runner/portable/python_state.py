@@ -13,6 +13,8 @@ _MISSING = object()
 
 
 class PythonState:
+    """A record of that state, which can tell whether it has changed and put it back."""
+
     def __init__(self, model: nn.Module) -> None:
         self._containers: dict[int, tuple[Any, Any]] = {}  # each dict or list, with a copy
         self._named: list[tuple[Any, str, Any]] = []  # the namespace, name and value of globals and class attributes
@@ -29,15 +31,17 @@ class PythonState:
         return not all(_is_as_before(now, before) for now, before in self._containers.values())
 
     def restore(self) -> None:
-        """The dicts and lists, and so the attributes."""
+        """Puts back the contents of the dicts and lists, and so the modules' attributes."""
         for now, before in self._containers.values():
             if _is_as_before(now, before):
                 continue
-            (plain := _plain_type(now)).clear(now)
+            plain = _plain_type(now)
+            plain.clear(now)
             if isinstance(before, list):
                 plain.extend(now, before)
-            for key, value in before.items() if isinstance(before, dict) else ():
-                plain.__setitem__(now, key, value)
+            else:
+                for key, value in before.items():
+                    plain.__setitem__(now, key, value)
 
     def _add(self, value: Any, depth: int) -> None:
         if not depth or isinstance(value, Tensor | nn.Module | ModuleType | type) or callable(value):
@@ -51,27 +55,36 @@ class PythonState:
                 self._add(item, depth - 1)
 
     def _add_code_of(self, kind: type) -> None:
+        """Records a class's attributes, and the globals that its methods and their helper functions name."""
         self._named += [(vars(kind), name, value) for name, value in vars(kind).items() if isinstance(value, _PLAIN)]
-        pending = [one for one in vars(kind).values() if isinstance(one, FunctionType)]
-        for function in pending:
-            names = function.__code__.co_names
-            modules = [one for name in names if isinstance(one := function.__globals__.get(name), ModuleType)]
-            for namespace in (function.__globals__, *map(vars, modules)):
-                for name in namespace.keys() & names:
-                    self._named.append((namespace, name, value := namespace[name]))
-                    is_helper = isinstance(value, FunctionType) and value.__module__ == function.__module__
-                    if is_helper and value not in pending:
-                        pending.append(value)
-                    elif isinstance(value, dict | list) or type(value).__module__ in (
-                        function.__module__,
-                        "argparse",
-                        "types",
-                    ):
-                        self._add(value, _DEEPEST)
+        functions = [member for member in vars(kind).values() if isinstance(member, FunctionType)]
+        for function in functions:  # The list grows as helpers are found.
+            for namespace, name in _globals_named_by(function):
+                value = namespace[name]
+                self._named.append((namespace, name, value))
+                is_helper = isinstance(value, FunctionType) and value.__module__ == function.__module__
+                is_settings = type(value).__module__ in (function.__module__, "argparse", "types")
+                if is_helper and value not in functions:
+                    functions.append(value)
+                elif is_settings or isinstance(value, dict | list):
+                    self._add(value, _DEEPEST)
+
+
+def _globals_named_by(function: FunctionType) -> Iterator[tuple[dict[str, Any], str]]:
+    """Each namespace and name that the function may read: of its own module, and of the modules that it names."""
+    names = function.__code__.co_names
+    values = [function.__globals__.get(name) for name in names]
+    namespaces = [vars(value) for value in values if isinstance(value, ModuleType)]
+    for namespace in (function.__globals__, *namespaces):
+        for name in namespace.keys() & names:
+            yield namespace, name
 
 
 def _plain_type(container: Any) -> Any:
-    """A subclass's own methods may do anything. One of transformers builds a layer for each item that is read."""
+    """The built-in type to read a container through.
+
+    A subclass's methods may do anything: one of transformers builds a layer for each item that is read.
+    """
     return next(kind for kind in (OrderedDict, dict, list, tuple) if isinstance(container, kind))
 
 

@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import groupby, islice
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bench_runner.portable.streams import Sliding
+from bench_runner.portable.streams import SlidingWindow
 
 Reader = Callable[[int, int], Tensor]  # from a start and an end to the track between them, as (channels, time)
 _BLOCK = 2**16
@@ -67,6 +67,8 @@ class Passes:
 
 @dataclass(frozen=True)
 class _Piece:
+    """One chunk of a pass."""
+
     start: int  # within its pass
     length: int
     input_length: int
@@ -75,7 +77,8 @@ class _Piece:
 def _pieces(total: int, chunking: Chunking) -> Iterator[_Piece]:
     length = chunking.length or total
     for start in range(0, total, chunking.stride or total):
-        yield _Piece(start, own := min(length, total - start), chunking.input_for(own))
+        chunk_length = min(length, total - start)
+        yield _Piece(start, chunk_length, chunking.input_for(chunk_length))
 
 
 def batches(total: int, chunking: Chunking) -> Iterator[list[_Piece]]:
@@ -85,8 +88,9 @@ def batches(total: int, chunking: Chunking) -> Iterator[list[_Piece]]:
 
 
 def separate(models: Sequence[Passes], mix: Tensor, on_batch: Callable[[float], None] = lambda share: None) -> Tensor:
-    """`on_batch` is told the share of the track that is done."""
-    length, level = mix.shape[-1], _level_of(models, lambda: mix.split(_BLOCK, -1))
+    """The track's stems. `on_batch` is told the share of the track that is done."""
+    length = mix.shape[-1]
+    level = _level_of(models, lambda: mix.split(_BLOCK, -1))
     stems = _Stems(length)
     for done, _ in _in_step(models, lambda start, end: level.taken_from(mix[:, start:end]), length, stems):
         on_batch(done / length)
@@ -95,15 +99,21 @@ def separate(models: Sequence[Passes], mix: Tensor, on_batch: Callable[[float], 
 
 def stream(models: Sequence[Passes], blocks: Callable[[], Iterable[Tensor]], length: int) -> Iterator[Tensor]:
     """The same stems, in blocks. It holds no more of the track or of them than about one batch covers."""
-    level, mix, stems, given = _level_of(models, blocks), Sliding(blocks()), _Stems(0), 0
+    level = _level_of(models, blocks)
+    mix = SlidingWindow(blocks())
+    stems = _Stems(0)
+    yielded = 0
     for done, needed in _in_step(models, lambda start, end: level.taken_from(mix.read(start, end)), length, stems):
         mix.forget(needed)
-        if done > given:
-            yield level.given_to(stems.take(given := done))
+        if done > yielded:
+            yielded = done
+            yield level.given_to(stems.take(done))
 
 
 @dataclass(frozen=True)
 class _Level:
+    """The mean and deviation that a track is normalised by."""
+
     mean: float = 0.0
     deviation: float = 1.0
 
@@ -117,52 +127,67 @@ class _Level:
 def _level_of(models: Sequence[Passes], blocks: Callable[[], Iterable[Tensor]]) -> _Level:
     if not models[0].chunking.normalises:
         return _Level()
-    count, total, squares = 0, 0.0, 0.0
+    count = 0
+    total = 0.0
+    squares = 0.0
     for block in blocks():
         mono = block.numpy().mean(0, dtype=numpy.float64)
-        count, total, squares = count + len(mono), total + mono.sum(), squares + mono @ mono
+        count += len(mono)
+        total += mono.sum()
+        squares += mono @ mono
     deviation = math.sqrt(max(0.0, squares / count - (total / count) ** 2))
     return _Level(float(total / count), deviation if deviation > torch.finfo().eps else 1.0)
 
 
 class _Stems:
-    """From the first sample that has not been taken."""
+    """The stems that the passes add to, from the first sample that has not been taken."""
 
     def __init__(self, length: int) -> None:
-        """With no `length` it grows as it is needed."""
+        """With a `length` of 0, the buffer grows as it is needed."""
         self._held: Tensor | None = None
-        self._start, self._length = 0, length
+        self._start = 0
+        self._length = length
 
     def span(self, shape: Sequence[int], start: int, end: int) -> Tensor:
         if self._held is None or self._start + self._held.shape[-1] < end:
-            before, self._held = self._held, host_zeros(*shape, self._length or 2 * (end - self._start))
+            before = self._held
+            self._held = host_zeros(*shape, self._length or 2 * (end - self._start))
             if before is not None:
                 self._held[..., : before.shape[-1]] = before
         return self._held[..., start - self._start : end - self._start]
 
     def take(self, end: int) -> Tensor:
         assert self._held is not None
-        taken, self._held = self._held[..., : end - self._start], self._held[..., end - self._start :]
+        taken = self._held[..., : end - self._start]
+        self._held = self._held[..., end - self._start :]
         self._start = end
         return taken
 
 
-def _in_step(models: Sequence[Passes], read: Reader, length: int, stems: _Stems) -> Iterator[tuple[int, int]]:
-    """Goes on with the pass that is furthest behind. Yields how far all are, and where they still read from."""
-    passes = [_add_pass(one, lead, read, length, stems) for one in models for lead in one.leads]
-    reached = [(0, 0)] * len(passes)
-    while (behind := min(reached))[0] < length:
-        place = reached.index(behind)
-        reached[place] = next(passes[place])
-        yield min(reached)[0], min(needed for _, needed in reached)
+class _Progress(NamedTuple):
+    done: int  # The stems are whole up to this sample.
+    needed: int  # No sample before this one will be read again.
 
 
-def _add_pass(one: Passes, lead: int, read: Reader, length: int, stems: _Stems) -> Iterator[tuple[int, int]]:
+def _in_step(models: Sequence[Passes], read: Reader, length: int, stems: _Stems) -> Iterator[_Progress]:
+    """Runs all passes, always going on with the one that is furthest behind. Yields how far all of them are."""
+    passes = [_add_pass(model, lead, read, length, stems) for model in models for lead in model.leads]
+    progress = [_Progress(0, 0)] * len(passes)
+    while min(progress).done < length:
+        furthest_behind = progress.index(min(progress))
+        progress[furthest_behind] = next(passes[furthest_behind])
+        yield _Progress(done=min(progress).done, needed=min(needed for _, needed in progress))
+
+
+def _add_pass(model: Passes, lead: int, read: Reader, length: int, stems: _Stems) -> Iterator[_Progress]:
     """Adds one pass to `stems`, a batch at a time. It starts `lead` samples of silence before the track."""
-    chunking, border = one.chunking, one.chunking.border(length)
-    lead, total = lead + border, lead + length + 2 * border
-    shares = [share / len(one.leads) for share in one.shares]
-    chunk, stride = chunking.length or total, chunking.stride or total
+    chunking = model.chunking
+    border = chunking.border(length)
+    total = lead + length + 2 * border
+    lead += border
+    shares = [share / len(model.leads) for share in model.shares]
+    chunk = chunking.length or total
+    stride = chunking.stride or total
     window_at = _windows(chunking, total)
 
     def add(output: Tensor, piece: _Piece) -> None:
@@ -173,31 +198,39 @@ def _add_pass(one: Passes, lead: int, read: Reader, length: int, stems: _Stems) 
         if skipped >= wanted:
             return
         first = (output.shape[-1] - piece.length) // 2 if chunking.is_centred else 0
-        kept = output[..., first + skipped : first + wanted].to("cpu")
+        values = output[..., first + skipped : first + wanted].to("cpu")
         target = stems.span(output.shape[:-1], piece.start + skipped - lead, piece.start + wanted - lead)
         fade = torch.from_numpy(_cross_fade(piece, window_at, stride)[skipped:wanted])
-        by_share = [(target, kept, shares[0])] if len(shares) == 1 else zip(target, kept, shares, strict=True)
-        for own, values, share in by_share:
-            own.addcmul_(values, fade, value=share)
+        if len(shares) == 1:
+            target.addcmul_(values, fade, value=shares[0])
+        else:
+            for stem, source, share in zip(target, values, shares, strict=True):
+                stem.addcmul_(source, fade, value=share)
 
     for batch in batches(total, chunking):
-        outputs = one.run(_gather(read, length, batch, lead, chunking, border))
+        outputs = model.run(_gather(read, batch, chunking, track_length=length, lead=lead, border=border))
         for index, piece in enumerate(batch):
             add(outputs[index], piece)
         del outputs  # before the next batch, or both would count towards the peak
         following = batch[-1].start + stride - lead
-        yield min(max(0, following), length), min(following - chunking.input_for(chunk), length - border - 1)
+        yield _Progress(
+            done=min(max(0, following), length), needed=min(following - chunking.input_for(chunk), length - border - 1)
+        )
 
 
 def _windows(chunking: Chunking, total: int) -> Callable[[int], numpy.ndarray]:
-    """Gives the weights of the chunk that starts at a place in the pass."""
-    chunk, stride = chunking.length or total, chunking.stride or total
+    """A function from a chunk's start within the pass to the weights of its samples."""
+    chunk = chunking.length or total
+    stride = chunking.stride or total
     if chunking.joining == "triangles":
-        rising, falling = numpy.arange(1, chunk // 2 + 1), numpy.arange(chunk - chunk // 2, 0, -1)
+        rising = numpy.arange(1, chunk // 2 + 1)
+        falling = numpy.arange(chunk - chunk // 2, 0, -1)
         triangle = numpy.concatenate([rising, falling]).astype(numpy.float32)
         return lambda start: triangle
     fade = chunk // 10 if chunking.joining == "fades" and chunking.length else 0
-    ramp, batch_size, count = numpy.linspace(0, 1, fade), chunking.batch_size, -(-total // stride)
+    ramp = numpy.linspace(0, 1, fade)
+    batch_size = chunking.batch_size
+    count = math.ceil(total / stride)
 
     @cache
     def window(fades_in: bool, fades_out: bool) -> numpy.ndarray:
@@ -209,37 +242,49 @@ def _windows(chunking: Chunking, total: int) -> Callable[[int], numpy.ndarray]:
     def window_at(start: int) -> numpy.ndarray:
         """MSST has one window for a batch. A lone first chunk has no fade in, and the last batch none out."""
         batch_end = min(count, (start // stride // batch_size + 1) * batch_size)
-        return window(batch_end > 1, batch_end == 1 or batch_end < count)
+        return window(fades_in=batch_end > 1, fades_out=batch_end == 1 or batch_end < count)
 
     return window_at
 
 
 def _cross_fade(piece: _Piece, window_at: Callable[[int], numpy.ndarray], stride: int) -> numpy.ndarray:
     """A chunk's weights, over the sum of all chunks' weights there."""
-    weights, coverage = window_at(piece.start), numpy.zeros(piece.length, numpy.float32)
+    weights = window_at(piece.start)
+    coverage = numpy.zeros(piece.length, numpy.float32)
     for offset in range(-min(piece.start, (len(weights) - 1) // stride * stride), piece.length, stride):
-        start, end = max(0, offset), min(piece.length, offset + len(weights))
+        start = max(0, offset)
+        end = min(piece.length, offset + len(weights))
         coverage[start:end] += window_at(piece.start + offset)[start - offset : end - offset]
     return weights[: piece.length] / numpy.where(coverage > 0, coverage, 1)
 
 
 def _gather(
-    read: Reader, track_length: int, batch: Sequence[_Piece], lead: int, chunking: Chunking, border: int
+    read: Reader, batch: Sequence[_Piece], chunking: Chunking, track_length: int, lead: int, border: int
 ) -> Tensor:
-    """Each piece with its context. Beyond the track lies its mirror image for `border` samples, and then silence."""
-    length, channels = batch[0].input_length, len(read(0, 0))
-    inputs = torch.zeros(chunking.batch_size if chunking.fills_batches else len(batch), channels, length)
+    """A batch's input: each chunk with its context.
+
+    Beyond the track lies its mirror image for `border` samples, and then silence.
+    """
+    length = batch[0].input_length
+    channels = len(read(0, 0))
+    batch_size = chunking.batch_size if chunking.fills_batches else len(batch)
+    inputs = torch.zeros(batch_size, channels, length)
+
+    def before_track(first: int, last: int) -> Tensor:
+        return read(1 - last, 1 - first).flip(-1)
+
+    def after_track(first: int, last: int) -> Tensor:
+        return read(2 * track_length - 1 - last, 2 * track_length - 1 - first).flip(-1)
+
+    regions = [(0, track_length, read), (-border, 0, before_track), (track_length, track_length + border, after_track)]
     for row, piece in zip(inputs, batch, strict=False):
-        start = piece.start - lead - ((length - piece.length) // 2 if chunking.is_centred else 0)
-        first, last = max(start, 0), min(start + length, track_length)
-        if first < last:
-            row[:, first - start : last - start] = read(first, last)
-        if (first := max(start, -border)) < (last := min(start + length, 0)):
-            row[:, first - start : last - start] = read(1 - last, 1 - first).flip(-1)
-        if (first := max(start, track_length)) < (last := min(start + length, track_length + border)):
-            row[:, first - start : last - start] = read(2 * track_length - 1 - last, 2 * track_length - 1 - first).flip(
-                -1
-            )
+        context = (length - piece.length) // 2 if chunking.is_centred else 0
+        start = piece.start - lead - context
+        for region_start, region_end, read_region in regions:
+            first = max(start, region_start)
+            last = min(start + length, region_end)
+            if first < last:
+                row[:, first - start : last - start] = read_region(first, last)
         filled = min(length, track_length + border - start)
         if chunking.joining == "fades" and length // 2 < filled < length:  # A last chunk is mirrored in itself.
             row[:] = functional.pad(row[:, :filled], (0, length - filled), mode="reflect")

@@ -16,12 +16,13 @@ HOME = "bench_runner.portable."  # what the files call this package, whatever it
 
 class _OwnUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        own = f"{__package__}.{module.removeprefix(HOME)}" if module.startswith(HOME) else module
-        return super().find_class(own, name)
+        if module.startswith(HOME):
+            module = f"{__package__}.{module.removeprefix(HOME)}"
+        return super().find_class(module, name)
 
 
 def read(file: Path) -> Any:
-    """Beside each lies a list of the releases that it was written with."""
+    """Loads a pickle, once the releases that its `.needs` file lists are known to be installed."""
     listed = file.with_suffix(".needs").read_text().splitlines()
     needs.packages(exactly=dict(line.split("==") for line in listed))
     reader = SimpleNamespace(__name__="pickle", Unpickler=_OwnUnpickler, load=pickle.load)
@@ -32,7 +33,8 @@ class SavedModel:
     """A module in a file, which is read when it is first needed. `part` names a member of a bag of models."""
 
     def __init__(self, file: Path, part: str = "") -> None:
-        self.file, self.part = file, part
+        self.file = file
+        self.part = part
 
     @cached_property
     def module(self) -> nn.Module:
@@ -44,6 +46,7 @@ class SavedModel:
 
     def valid_length(self, length: int) -> int:
         """How much input a separator wants, to return that many samples."""
-        own = getattr(self.module, "valid_length", None)
-        own = own or getattr(getattr(self.module, "inner", None), "valid_length", None)
-        return int(own(length)) if own else length
+        for module in (self.module, getattr(self.module, "inner", None)):
+            if valid_length := getattr(module, "valid_length", None):
+                return int(valid_length(length))
+        return length

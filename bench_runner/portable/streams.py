@@ -10,29 +10,38 @@ import numpy
 import torch
 from torch import Tensor
 
-_ZERO_CROSSINGS, _KAISER_BETA = 48, 10.0  # flat to 93% of the band, and 100 dB down beyond it
+# The resampling filter is flat to 93% of the band, and 100 dB down beyond it.
+_ZERO_CROSSINGS = 48
+_KAISER_BETA = 10.0
 _MOST_WAV_BYTES = 2**32 - 2**16
 
 
-class Sliding:
+class SlidingWindow:
     """The part of a stream that is still needed, in memory that numpy owns."""
 
     def __init__(self, blocks: Iterable[Tensor]) -> None:
         self._blocks = iter(blocks)
-        self._held, self._start = next(self._blocks).numpy(), 0
+        self._held = next(self._blocks).numpy()
+        self._start = 0
 
     def read(self, start: int, end: int) -> Tensor:
-        """Less, if the stream ends before."""
-        parts, reach = [self._held], self._start + self._held.shape[-1]
-        while reach < end and (block := next(self._blocks, None)) is not None:
+        """The samples from `start` to `end`, or fewer if the stream ends before."""
+        parts = [self._held]
+        held_to = self._start + self._held.shape[-1]
+        while held_to < end:
+            block = next(self._blocks, None)
+            if block is None:
+                break
             parts.append(block.numpy())
-            reach += block.shape[-1]
-        self._held = numpy.concatenate(parts, -1) if parts[1:] else self._held
+            held_to += block.shape[-1]
+        if len(parts) > 1:
+            self._held = numpy.concatenate(parts, -1)
         return torch.from_numpy(self._held[..., start - self._start : end - self._start])
 
     def forget(self, before: int) -> None:
         dropped = min(max(0, before - self._start), self._held.shape[-1])
-        self._held, self._start = self._held[..., dropped:], self._start + dropped
+        self._held = self._held[..., dropped:]
+        self._start += dropped
 
 
 def resample(audio: Tensor, rate: int, wanted: int) -> Tensor:
@@ -40,7 +49,7 @@ def resample(audio: Tensor, rate: int, wanted: int) -> Tensor:
 
 
 def resampled(blocks: Iterable[Tensor], rate: int, wanted: int) -> Iterator[Tensor]:
-    """A stretch is filtered with as much around it as the filter reaches, so that no seam shows."""
+    """The stream at another rate. Each block is filtered with a margin of the filter's length, so no seam shows."""
     if rate == wanted:
         yield from blocks
         return
@@ -50,18 +59,27 @@ def resampled(blocks: Iterable[Tensor], rate: int, wanted: int) -> Iterator[Tens
     reach = _ZERO_CROSSINGS * max(up, down)
     taps: Any = signal.firwin(2 * reach + 1, 1 / max(up, down), window=("kaiser", _KAISER_BETA))
     margin = (reach // (up * down) + 1) * down
-    stream, start, size = Sliding(blocks), 0, max(2**17 // down * down, 16 * margin)
-    while (stretch := stream.read(first := max(0, start - margin), start + size + margin)).shape[-1] > start - first:
-        filtered = signal.resample_poly(stretch.numpy(), up, down, -1, taps.astype(numpy.float32))
-        yield torch.from_numpy(filtered[..., (start - first) * up // down :][..., : size * up // down])
+    size = max(2**17 // down * down, 16 * margin)
+    stream = SlidingWindow(blocks)
+    start = 0
+    while True:
+        first = max(0, start - margin)
+        padded = stream.read(first, start + size + margin)
+        if padded.shape[-1] <= start - first:
+            return
+        filtered = signal.resample_poly(padded.numpy(), up, down, -1, taps.astype(numpy.float32))
+        skipped = (start - first) * up // down
+        yield torch.from_numpy(filtered[..., skipped : skipped + size * up // down])
         start += size
         stream.forget(start - margin)
 
 
 def cut(blocks: Iterable[Tensor], length: int) -> Iterator[Tensor]:
+    """The first `length` samples of a stream."""
     for block in blocks:
         yield block[..., :length]
-        if (length := length - block.shape[-1]) <= 0:
+        length -= block.shape[-1]
+        if length <= 0:
             return
 
 

@@ -13,7 +13,10 @@ _CUDA = ("cuda.matmul", "cudnn.conv", "cudnn.rnn")
 
 
 def set_tf32(allowed: bool | None) -> None:
-    """None is PyTorch's own setting. Only this order undoes every spelling, and leaves the older flags readable."""
+    """Allows or forbids TF32. None gives PyTorch's default, which allows it in cuDNN alone.
+
+    Only this order undoes every spelling of the setting, and leaves the older flags readable.
+    """
     backends: Any = torch.backends
     backends.fp32_precision = backends.cudnn.fp32_precision = "none"
     torch.set_float32_matmul_precision("high" if allowed else "highest")
@@ -28,16 +31,26 @@ def fp32_precisions(device_type: str) -> dict[str, str]:
     return {name: attrgetter(name)(torch.backends).fp32_precision.replace("none", "ieee") for name in names}
 
 
+def _wanted_precisions(device_type: str, allowed: bool | None) -> list[str]:
+    """What fp32 is to mean in matrix products, convolutions and RNNs."""
+    if device_type == "cpu" or allowed is False:
+        return ["ieee", "ieee", "ieee"]
+    if allowed is None:
+        return ["ieee", "tf32", "tf32"]
+    return ["tf32", "tf32", "tf32"]
+
+
 @contextmanager
 def tf32(device_type: str, allowed: bool | None) -> Iterator[None]:
-    """On a CPU it keeps fp32 from being computed in bf16."""
-    wanted = [False] * 3 if device_type == "cpu" else [bool(allowed), *[allowed is not False] * 2]
-    if list(fp32_precisions(device_type).values()) == ["tf32" if one else "ieee" for one in wanted]:
+    """Allows or forbids TF32. On a CPU it keeps fp32 from being computed in bf16."""
+    if list(fp32_precisions(device_type).values()) == _wanted_precisions(device_type, allowed):
         yield
         return
     backends: Any = torch.backends
     holders = [backends, backends.cudnn, *(attrgetter(name)(backends) for name in (*_CUDA, *_ONEDNN))]
-    before, matmul, cudnn = [holder.fp32_precision for holder in holders], "highest", True
+    before = [holder.fp32_precision for holder in holders]
+    matmul = "highest"
+    cudnn = True
     with suppress(RuntimeError):  # The older flags cannot be read once the newer ones contradict them.
         matmul = torch.get_float32_matmul_precision()
     with suppress(RuntimeError):
@@ -55,7 +68,8 @@ def tf32(device_type: str, allowed: bool | None) -> Iterator[None]:
 
 @contextmanager
 def _switched(read: Callable[[], Any], write: Callable[[Any], object], value: Any) -> Iterator[None]:
-    if (before := read()) == value:
+    before = read()
+    if before == value:
         yield
         return
     write(value)
@@ -74,16 +88,17 @@ def threads(count: int) -> AbstractContextManager[None]:
 
 
 def no_fused_attention() -> AbstractContextManager[None]:
-    """torch's transformer layers choose their fast path by a mask's values, and it is one opaque operator."""
+    """Turns off the fast path of torch's transformer layers: one opaque operator, chosen by a mask's values."""
     return _switched(torch.backends.mha.get_fastpath_enabled, torch.backends.mha.set_fastpath_enabled, False)
 
 
 def no_jit_autocast() -> AbstractContextManager[None]:
-    """A trace records autocast's casts as operations, so TorchScript must not add its own."""
+    """Turns off TorchScript's autocast, since a trace has recorded the casts as operations already."""
     switch = torch._C._jit_set_autocast_mode
 
     def read() -> bool:
-        switch(before := switch(False))
+        before = switch(False)  # It can only be read by setting it.
+        switch(before)
         return bool(before)
 
     return _switched(read, switch, False)
@@ -91,7 +106,7 @@ def no_jit_autocast() -> AbstractContextManager[None]:
 
 @cache
 def uncompiled_istft() -> Callable[..., Any]:
-    """Tracing torch.istft stalls for minutes, as in HTDemucs. This one is a graph break."""
+    """torch.istft as a graph break. Compiling it stalls for minutes, as in HTDemucs."""
     istft = torch.istft
     return torch.compiler.disable(lambda *args, **kwargs: istft(*args, **kwargs))
 

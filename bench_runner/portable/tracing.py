@@ -24,7 +24,7 @@ _DATA_DEPENDENT = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_sha
 
 
 def _values_read(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Iterator[Tensor]:
-    """For a call that takes values out of tensors: tensors that hold what Python learns."""
+    """Tensors that hold what Python learns from this call, if the call takes values out of tensors."""
     if function in _TESTS:
         yield args[0].reshape(()).to(torch.bool)
     elif function in _READS_ONE or function in _READS_ALL:
@@ -32,7 +32,10 @@ def _values_read(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> 
     elif function is Tensor.__len__:
         yield torch._shape_as_tensor(args[0])[0]
     elif function in (torch.equal, Tensor.equal):
-        yield (args[0] == args[1]).all() if args[0].shape == args[1].shape else torch._shape_as_tensor(args[0])
+        if args[0].shape == args[1].shape:
+            yield (args[0] == args[1]).all()
+        else:
+            yield torch._shape_as_tensor(args[0])
     elif function in (torch.allclose, Tensor.allclose):
         yield torch.isclose(*args, **kwargs).all()
     elif function is Tensor.__contains__:
@@ -40,10 +43,12 @@ def _values_read(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> 
     elif function in _COPIES and args:
         data = args[-1] if function is Tensor.new_tensor else args[0]
         if isinstance(data, list | tuple) or function in (torch.tensor, Tensor.new_tensor):
-            yield from (one for one in tree_leaves(data) if isinstance(one, Tensor))
+            yield from (leaf for leaf in tree_leaves(data) if isinstance(leaf, Tensor))
 
 
 class _Guarding(TorchFunctionMode):
+    """Records each value that Python reads, with its line."""
+
     def __init__(self) -> None:
         super().__init__()
         self.read: list[tuple[str, Tensor]] = []
@@ -55,6 +60,8 @@ class _Guarding(TorchFunctionMode):
 
 
 class _ValueCalls(TorchFunctionMode):
+    """Notices the calls that read values without dispatching an operator."""
+
     found = False
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -64,7 +71,10 @@ class _ValueCalls(TorchFunctionMode):
 
 
 class _ValueOperators(TorchDispatchMode):
-    found, supports_higher_order_operators = False, True
+    """Notices the operators whose result or shape depends on values."""
+
+    found = False
+    supports_higher_order_operators = True
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if operator is torch.ops.aten.index.Tensor:
@@ -86,7 +96,9 @@ class _WithGuards(nn.Module):
 
     def __init__(self, model: nn.Module, assumptions: list[Assumption]) -> None:
         super().__init__()
-        self.model, self.training, self._note = model, model.training, assumptions.append
+        self.model = model
+        self.training = model.training
+        self._note = assumptions.append
 
     def forward(self, *inputs: Tensor) -> Any:
         with _Guarding() as guarding:
@@ -146,7 +158,9 @@ class TracedForTraining:
     def __init__(
         self, model: nn.Module, eager: Callable[..., Any], traced: tuple[Any, list[Assumption] | None]
     ) -> None:
-        self._eager, self._program, self._state = eager, guarded(*traced), PythonState(model)
+        self._eager = eager
+        self._program = guarded(*traced)
+        self._state = PythonState(model)
         self._changes_itself: bool | None = None
 
     def __call__(self, *inputs: Tensor) -> Any:

@@ -1,11 +1,13 @@
 """An exported separator: whole tracks at any rate, from Python or from a shell."""
 
 import argparse
+import math
 import re
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import partial
 from itertools import chain
 from operator import itemgetter
@@ -28,7 +30,7 @@ Blocks = Callable[[], Iterable[Tensor]]  # a track from its start
 
 @dataclass(frozen=True)
 class Separator:
-    """Call it as the original model, on a batch of chunks, or give `separate` a whole track."""
+    """A separation model. Call it as the original, on a batch of chunks, or give `separate` a whole track."""
 
     models: Sequence[Passes]  # several for a bag of models
     sample_rate: int
@@ -36,11 +38,11 @@ class Separator:
     sources: Sequence[str] | None = None
     output_key: str | int | None = None
 
-    def __call__(self, *given: Tensor, **named: Tensor) -> Any:
-        outputs = [one.run(*given, **named) for one in self.models]
+    def __call__(self, *args: Tensor, **kwargs: Tensor) -> Any:
+        outputs = [model.run(*args, **kwargs) for model in self.models]
         if len(outputs) == 1:
             return outputs[0]
-        return sum(x * x.new_tensor(one.shares)[:, None, None] for x, one in zip(outputs, self.models, strict=True))
+        return sum(x * x.new_tensor(model.shares)[:, None, None] for x, model in zip(outputs, self.models, strict=True))
 
     def separate(self, audio: Any, sample_rate: int) -> Tensor:
         """From [channels, time] to [sources, channels, time], on the CPU, with the audio's rate and channels."""
@@ -62,8 +64,8 @@ class Separator:
                 checked = (self._checked(x, sample_rate) for x in blocks())
                 return map(choose, resampled(checked, sample_rate, self.sample_rate))
 
-            own_length = -(-length * self.sample_rate // sample_rate)
-            return map(self._by_source, separator.stream(self._passes, mix, own_length))
+            resampled_length = math.ceil(Fraction(length * self.sample_rate, sample_rate))
+            return map(self._by_source, separator.stream(self._passes, mix, resampled_length))
 
         if channels == self.channels:
             stems = stems_of(lambda x: x)
@@ -76,7 +78,7 @@ class Separator:
 
     @property
     def _passes(self) -> list[Passes]:
-        return [replace(one, run=partial(self._main, one.run)) for one in self.models]
+        return [replace(model, run=partial(self._main, model.run)) for model in self.models]
 
     def _stems(self, mix: Tensor) -> Tensor:
         return self._by_source(separator.separate(self._passes, mix))
@@ -106,7 +108,7 @@ class Separator:
 
 
 def _separate_file(load: Callable[[], Separator], path: str, folder: Path) -> list[Path]:
-    """The stems get their names only once they are whole."""
+    """Writes a file's stems into `folder`. They get their names only once they are whole."""
     rate, channels = rate_and_channels(path)
     length = length_of(path, rate)
     folder.mkdir(parents=True, exist_ok=True)
@@ -125,6 +127,7 @@ def _separate_file(load: Callable[[], Separator], path: str, folder: Path) -> li
 
 
 def main(load: Callable[[], Separator]) -> None:
+    """The command line of an exported separator's model.py."""
     import soundfile
 
     parser = argparse.ArgumentParser(description="Separates an audio file into one WAV file for each source.")

@@ -12,7 +12,10 @@ _PREFIX = ".bench-runner-unfinished-"
 
 @contextmanager
 def unfinished_folder(parent: Path) -> Iterator[Path]:
-    """Its process holds a lock on a file beside it, which the kernel releases however the process ends."""
+    """A new hidden folder in `parent`, which is removed at the end.
+
+    This process holds a lock on a file beside it, which the kernel releases however the process ends.
+    """
     _remove_abandoned(parent)
     folder = parent / f"{_PREFIX}{secrets.token_hex(4)}"
     lock = folder.with_name(f"{folder.name}.lock")

@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 
 def switch_off_usage_statistics() -> None:
-    """For this process and those that it starts. Call it before they are imported."""
+    """Opts out for this process and those that it starts. Call it before the runtimes are imported."""
     os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1", NNCF_CI="1")
     # Older releases of this package know no such variable. Without it, OpenVINO and NNCF use a stub.
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
@@ -16,7 +16,7 @@ def switch_off_usage_statistics() -> None:
 
 @contextmanager
 def switched_off() -> Iterator[None]:
-    """For the runtimes that are imported and started meanwhile. The environment is then put back."""
+    """Opts out for the runtimes that are imported and started meanwhile. The environment is then put back."""
     was_imported = "openvino_telemetry" in sys.modules
     with patch.dict(os.environ):
         switch_off_usage_statistics()

@@ -16,9 +16,11 @@ UNKNOWN = "a line that is not known"
 
 
 def _innermost(frames: Iterable[tuple[str, int | str | None]]) -> str:
-    """Of frames from the outermost on."""
-    own = [f"{file}:{line}" for file, line in frames if not (file.startswith(_NOT_THE_MODELS) or _LIBRARY.search(file))]
-    return own[-1] if own else UNKNOWN
+    """The last of the frames that lies in the model's code, as file:line."""
+    for file, line in reversed(list(frames)):
+        if not (file.startswith(_NOT_THE_MODELS) or _LIBRARY.search(file)):
+            return f"{file}:{line}"
+    return UNKNOWN
 
 
 def current_line() -> str:

@@ -34,20 +34,26 @@ LateForm = Callable[[], OutputForm]  # to call once tracing is over
 
 @dataclass(frozen=True)
 class Captured:
+    """A module's graph, and how to rebuild the module's output from what the graph returns."""
+
     program: ExportedProgram
     form: OutputForm
 
 
 def _is_read(function: Any, args: Any) -> bool:
-    """A float is left out, since it would hardly be the same for the next input."""
-    return function in _TESTS or (
-        function in _READS
-        and not (args[0].is_floating_point() or args[0].is_complex())
-        and args[0].numel() <= MOST_READ
-    )
+    """Whether the call gives Python a value that a graph can assume.
+
+    A float is left out, since it would hardly be the same for the next input.
+    """
+    if function in _TESTS:
+        return True
+    if function not in _READS:
+        return False
+    tensor = args[0]
+    return not (tensor.is_floating_point() or tensor.is_complex()) and tensor.numel() <= MOST_READ
 
 
-class _Listening(TorchFunctionMode):
+class _Recording(TorchFunctionMode):
     """Notes what Python reads from tensors in a real call. While tracing, tensors have no values."""
 
     def __init__(self) -> None:
@@ -61,26 +67,38 @@ class _Listening(TorchFunctionMode):
         return result
 
 
-class _Tracing(TorchFunctionMode):
+class _Replaying(TorchFunctionMode):
+    """While tracing, gives Python the values that it read in the real call, and notes each as an assumption."""
+
     def __init__(self, answers: Answers) -> None:
         super().__init__()
-        self._answers = {key: deque(own) for key, own in answers.items()}
+        self._answers = {key: deque(values) for key, values in answers.items()}
         self.assumed: list[tuple[Assumption, Tensor]] = []
-        self.last: Any = None
+        self.failed_function: Any = None
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if _is_read(function, args) and (answers := self._answers.get((function, line := current_line()))):
-            value = args[0] if function is Tensor.tolist else args[0].reshape(())
-            assumption = Assumption.at(line, answers[0])
-            self.assumed.append((assumption, value.bool() if function in _TESTS else value.clone()))
-            return answers.popleft()
+        if _is_read(function, args):
+            line = current_line()
+            answers = self._answers.get((function, line))
+            if answers:
+                self.assumed.append((Assumption.at(line, answers[0]), _value_read(function, args[0])))
+                return answers.popleft()
         if function in (torch.istft, Tensor.istft):
             return istft(*args, **kwargs or {})
         try:
             return function(*args, **kwargs or {})
         except Exception:
-            self.last = function
+            self.failed_function = function
             raise
+
+
+def _value_read(function: Any, tensor: Tensor) -> Tensor:
+    """A tensor whose `tolist()` is what the function gives Python."""
+    if function is Tensor.tolist:
+        return tensor.clone()
+    if function in _TESTS:
+        return tensor.reshape(()).bool()
+    return tensor.reshape(()).clone()
 
 
 class _Wrapped(nn.Module):
@@ -89,13 +107,15 @@ class _Wrapped(nn.Module):
     def __init__(
         self,
         model: nn.Module,
-        new_tracing: Callable[[], _Tracing],
+        new_tracing: Callable[[], _Replaying],
         keep: Callable[[LateForm], None],
         assigned: list[str],
     ):
         super().__init__()
         self._assigned = assigned
-        self.model, self._new_tracing, self._keep = model, new_tracing, keep
+        self.model = model
+        self._new_tracing = new_tracing
+        self._keep = keep
 
     def forward(self, *inputs: Tensor) -> Any:
         with _assignments_in_place(self.model, self._assigned), self._new_tracing() as tracing:
@@ -106,19 +126,27 @@ class _Wrapped(nn.Module):
         returned: Any = values
         with suppress(NotImplementedError):
             pytree.treespec_dumps(structure)
-            own = [leaf for leaf in leaves if not isinstance(leaf, _CONSTANTS)]
-            if list(map(id, own)) == list(map(id, values)):
+            variable_leaves = [leaf for leaf in leaves if not isinstance(leaf, _CONSTANTS)]
+            if list(map(id, variable_leaves)) == list(map(id, values)):
                 returned = output
-        assumptions = tuple(one for one, _ in tracing.assumed)
+        assumptions = tuple(assumption for assumption, _ in tracing.assumed)
         is_whole = returned is output and not assumptions
         self._keep(lambda: OutputForm(*skeleton_of(template), assumptions, is_whole))
-        return (returned, [value for _, value in tracing.assumed]) if tracing.assumed else returned
+        if not tracing.assumed:
+            return returned
+        return returned, [value for _, value in tracing.assumed]
+
+
+def _place_of_buffer(model: nn.Module, name: str) -> tuple[dict[str, Any], str]:
+    """The dict that holds a buffer, and its key there."""
+    path, _, key = name.rpartition(".")
+    return model.get_submodule(path)._buffers, key
 
 
 @contextmanager
 def _assignments_in_place(model: nn.Module, names: list[str]) -> Iterator[None]:
     """Turns `self.buffer = new` into a write to the buffer, which a graph can carry from one call to the next."""
-    places = [(model.get_submodule(path)._buffers, name) for path, _, name in (one.rpartition(".") for one in names)]
+    places = [_place_of_buffer(model, name) for name in names]
     originals: list[Any] = [buffers[name] for buffers, name in places]
     for (buffers, name), original in zip(places, originals, strict=True):
         buffers[name] = original.clone()  # The model may return what it held before.
@@ -129,7 +157,7 @@ def _assignments_in_place(model: nn.Module, names: list[str]) -> Iterator[None]:
 
 
 def _assigned_buffers(module: nn.Module, call: Callable[[], object]) -> list[str]:
-    """Those that the call replaces by a tensor of their own shape. Others are caches, which it fills once."""
+    """The buffers that the call replaces by a tensor of the same shape. Others are caches, which it fills once."""
     before = dict(module.named_buffers())
     call()
     after = dict(module.named_buffers())
@@ -142,38 +170,46 @@ def weight_name(target: str) -> str:
 
 
 def forget_lines(program: ExportedProgram) -> None:
-    """They name the user's files."""
+    """Removes the nodes' stack traces, which name the user's files."""
     for module in program.graph_module.modules():
-        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
+        if not isinstance(module, torch.fx.GraphModule):
+            continue
+        for node in module.graph.nodes:
             node.meta.pop("stack_trace", None)
 
 
 def capture(module: nn.Module, inputs: tuple[Tensor, ...], precision: Precision) -> Captured:
-    """Raises Unsupported, with the operator and the line that stood in the way."""
+    """The module's graph. Raises Unsupported, with the operator and the line that stood in the way."""
     device_type = inputs[0].device.type
     with state_kept(module), torch.no_grad(), torch.random.fork_rng([]):
         # This call also fills the model's caches, such as that of rotary embeddings, so that the graph only reads them.
-        forward, first_buffers = with_autocast(module, precision, device_type), dict(module.named_buffers())
-        with _Listening() as heard:
+        forward = with_autocast(module, precision, device_type)
+        first_buffers = dict(module.named_buffers())
+        with _Recording() as recording:
             assigned = _assigned_buffers(module, lambda: forward(*(x.clone() for x in inputs)))
         for name in assigned:  # The graph starts from the state that the model had.
-            path, _, own = name.rpartition(".")
-            module.get_submodule(path)._buffers[own] = first_buffers[name]
-        export = with_autocast(partial(_export, module, heard.answers, assigned), precision, device_type, False)
+            buffers, key = _place_of_buffer(module, name)
+            buffers[key] = first_buffers[name]
+        export = with_autocast(
+            partial(_export, module, recording.answers, assigned), precision, device_type, cache_enabled=False
+        )
         captured: Captured = export(inputs)
         _copy_caches(captured.program)
     return captured
 
 
 def _export(module: nn.Module, answers: Answers, assigned: list[str], inputs: tuple[Tensor, ...]) -> Captured:
-    """A number that is read stays a variable of the graph, unless Python needs its value."""
-    tests = {key: own for key, own in answers.items() if key[0] in _TESTS}
-    forms: list[LateForm] = []
-    tracings: list[_Tracing] = []
+    """Exports the module, at first assuming only its branches' outcomes.
 
-    def attempt(given: Answers) -> ExportedProgram:
-        def new_tracing() -> _Tracing:
-            tracings.append(_Tracing(given))
+    A number that is read stays a variable of the graph, unless Python needs its value.
+    """
+    tests = {(function, line): values for (function, line), values in answers.items() if function in _TESTS}
+    forms: list[LateForm] = []
+    tracings: list[_Replaying] = []
+
+    def attempt(assumed: Answers) -> ExportedProgram:
+        def new_tracing() -> _Replaying:
+            tracings.append(_Replaying(assumed))
             return tracings[-1]
 
         return torch.export.export(_Wrapped(module, new_tracing, forms.append, assigned), inputs, strict=False)
@@ -188,7 +224,7 @@ def _export(module: nn.Module, answers: Answers, assigned: list[str], inputs: tu
     except (MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:
-        raise Unsupported(_explain(error, tracings[-1].last if tracings else None)) from error
+        raise Unsupported(_explain(error, tracings[-1].failed_function if tracings else None)) from error
     program = program.run_decompositions({})
     add_guards(program, inputs)
     return Captured(program, forms[-1]())
@@ -196,15 +232,20 @@ def _export(module: nn.Module, answers: Answers, assigned: list[str], inputs: tu
 
 def _explain(error: Exception, function: Any) -> str:
     if isinstance(error, GuardOnDataDependentSymNode):
-        what, cause = "A branch", "Python needs a number that only the input gives. Use torch.where or torch.cond."
+        what = "A branch"
+        cause = "Python needs a number that only the input gives. Use torch.where or torch.cond."
     else:
-        what, cause = "The code", " ".join(str(error).strip().split("\n\n")[0].split())[:300]
+        what = "The code"
+        cause = " ".join(str(error).strip().split("\n\n")[0].split())[:300]
     name = function and (resolve_name(function) or getattr(function, "__name__", None))
     return f"{name or what} at {line_of_error(error)} cannot be exported: {cause}"
 
 
 def _copy_caches(program: ExportedProgram) -> None:
-    """The module's state is about to be restored. Only buffers that each call changes are to go back with it."""
+    """Gives the program its own copy of the caches, so that restoring the module's state does not empty them.
+
+    Only the buffers that each call changes are to go back with the module.
+    """
     signature = program.graph_signature
     changing = {*signature.buffers_to_mutate.values(), *signature.parameters}
     for held in (program.state_dict, program.constants):

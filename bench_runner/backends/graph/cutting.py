@@ -27,6 +27,8 @@ _RANDOM = re.compile(r"aten\.(rand.*|normal.*|uniform.*|bernoulli.*|multinomial|
 
 @dataclass(frozen=True)
 class GraphPart:
+    """A part of a graph that a runtime computes."""
+
     module: GraphModule  # returns a tuple
     example: tuple[Tensor, ...]
     layers: dict[str, str]  # the model's layer that each of its weights belongs to
@@ -34,6 +36,8 @@ class GraphPart:
 
 @dataclass(frozen=True)
 class Cut:
+    """A graph as parts for a runtime, and the glue that calls them."""
+
     glue: Glue
     parts: list[GraphPart]
     in_torch: dict[str, str]  # the operators that no part could take, each with a line that calls it
@@ -41,14 +45,27 @@ class Cut:
 
 def kind_of_call(node: Node) -> str:
     """The operator with its types and axes, which is what a runtime takes or refuses."""
-    values = (one.meta.get("val") for one in node.all_input_nodes)
-    options = [one for one in (*node.args, *node.kwargs.values()) if isinstance(one, str)]
-    return " ".join([str(node.target), *(f"{x.dtype}:{x.dim()}" for x in values if isinstance(x, Tensor)), *options])
+    values = [source.meta.get("val") for source in node.all_input_nodes]
+    types = [f"{value.dtype}:{value.dim()}" for value in values if isinstance(value, Tensor)]
+    options = [argument for argument in (*node.args, *node.kwargs.values()) if isinstance(argument, str)]
+    return " ".join([str(node.target), *types, *options])
+
+
+def _with_items(node: Node) -> list[Node]:
+    """A call, and the nodes that take its tuple of results apart."""
+    return [node, *(user for user in node.users if user.target is operator.getitem)]
+
+
+def _is_for_runtime(stage: int) -> bool:
+    return stage % 2 == 0
 
 
 class Cutter:
+    """Cuts one graph, as often as a runtime refuses further calls."""
+
     def __init__(self, program: ExportedProgram) -> None:
-        self._signature, self._graph = program.graph_signature, Graph()
+        self._signature = program.graph_signature
+        self._graph = Graph()
         copies: dict[Node, Node] = {}
         self._graph.output(self._graph.graph_copy(program.graph, copies))
         by_name = {node.name: copy for node, copy in copies.items()}
@@ -66,9 +83,10 @@ class Cutter:
         """`refused` has the kinds of call that the runtime does not take."""
         stays = {node for node in self._calls if self._must_stay(node) or kind_of_call(node) in refused}
         stages = self._stages(stays)
-        heavy = {stage for stage, nodes in stages.items() if stage % 2 == 0 and any(map(_is_heavy, nodes))}
-        # Handing over costs more than a runtime saves on a few elementwise operators.
-        taken = heavy if any(map(_is_heavy, self._calls)) else {stage for stage in stages if stage % 2 == 0}
+        taken = set(filter(_is_for_runtime, stages))
+        if any(map(_is_heavy, self._calls)):
+            # Handing over costs more than a runtime saves on a few elementwise operators.
+            taken = {stage for stage in taken if any(map(_is_heavy, stages[stage]))}
         groups = [(nodes, stage in taken) for stage, nodes in sorted(stages.items())]
         first_calls = [node for node in self._calls if node in stays and node.target is not operator.getitem]
         first_calls = [node for node in first_calls if not is_guard(node)]
@@ -78,19 +96,17 @@ class Cutter:
         return Cut(self._glue(groups), [self._part(nodes) for nodes, is_part in groups if is_part], in_torch)
 
     def one_of_each_call(self) -> dict[str, GraphPart]:
-        """By kind, a part with only that call."""
+        """For each kind of call, a part with only that call, to find out which kinds a runtime refuses."""
         calls = [node for node in self._calls if not self._must_stay(node) and node.target is not operator.getitem]
         kinds = {kind_of_call(node): node for node in calls}
-        return {
-            kind: self._part([node, *(user for user in node.users if user.target is operator.getitem)])
-            for kind, node in kinds.items()
-        }
+        return {kind: self._part(_with_items(node)) for kind, node in kinds.items()}
 
     def _read_signature(self, program: ExportedProgram, by_name: dict[str, Node]) -> None:
         written = {spec.target for spec in self._signature.output_specs if spec.kind != OutputKind.USER_OUTPUT}
         for spec in self._signature.input_specs:
             node = by_name[spec.arg.name]
-            if (name := spec.target or spec.arg.name) in written:
+            name = spec.target or spec.arg.name
+            if name in written:
                 self._changing[name] = node
             if spec.kind == InputKind.USER_INPUT:
                 self._inputs.append(node)
@@ -103,6 +119,7 @@ class Cutter:
             self._held[node] = program.graph_module.get_submodule(str(node.target))
 
     def _fold(self) -> None:
+        """Computes in advance each call that depends on weights alone."""
         changing = set(self._changing.values())
         for node in self._graph.nodes:
             sources = node.all_input_nodes
@@ -114,23 +131,27 @@ class Cutter:
                     self._layers[node] = layers[0]
 
     def _must_stay(self, node: Node) -> bool:
-        values = pytree.tree_leaves([one.meta.get("val") for one in (node, *node.all_input_nodes)])
+        values = pytree.tree_leaves([involved.meta.get("val") for involved in (node, *node.all_input_nodes)])
         if node in self._differing or is_guard(node):
             return True
         return bool(_RANDOM.match(str(node.target))) or not all(map(_is_ordinary, values))
 
     def _stages(self, stays: set[Node]) -> dict[int, list[Node]]:
-        """Even stages can go to the runtime. Each call is as early as it can be, which makes the fewest."""
+        """The calls by stage. Even stages can go to the runtime, and odd ones stay in torch.
+
+        Each call is as early as it can be, which makes the fewest stages.
+        """
         stage: dict[Node, int] = {}
         for node in self._calls:
-            earliest = max((stage.get(source, 0) for source in node.all_input_nodes), default=0)
+            stage[node] = max((stage.get(source, 0) for source in node.all_input_nodes), default=0)
             is_item = node.target is operator.getitem  # A tuple is not handed over.
-            stage[node] = earliest if is_item else earliest + (earliest % 2 != (node in stays))
+            if not is_item and _is_for_runtime(stage[node]) == (node in stays):
+                stage[node] += 1
         # What needs only the input waits until it is used, so that both branches of a hybrid model share a part.
         for node in reversed(self._calls):
             if not stage[node] and node.target is not operator.getitem:
-                together = [node, *(user for user in node.users if user.target is operator.getitem)]
-                uses = (stage.get(user, 0) for one in together for user in one.users if user not in together)
+                together = _with_items(node)
+                uses = (stage.get(user, 0) for member in together for user in member.users if user not in together)
                 stage |= dict.fromkeys(together, min(uses, default=0) // 2 * 2)
         stages: dict[int, list[Node]] = {}
         for node in self._calls:
@@ -138,35 +159,44 @@ class Cutter:
         return stages
 
     def _borders(self, nodes: list[Node]) -> tuple[list[Node], list[Node]]:
-        """What a part is given, and what it returns."""
-        inside, changing = set(nodes), set(self._changing.values())
-        sources = dict.fromkeys(one for node in nodes for one in node.all_input_nodes if one not in inside)
-        given = [one for one in sources if one not in self._held or one in changing]
-        return given, [node for node in nodes if not inside.issuperset(node.users)]
+        """A part's inputs, and its outputs."""
+        inside = set(nodes)
+        changing = set(self._changing.values())
+        sources = dict.fromkeys(source for node in nodes for source in node.all_input_nodes if source not in inside)
+        inputs = [source for source in sources if source not in self._held or source in changing]
+        outputs = [node for node in nodes if not inside.issuperset(node.users)]
+        return inputs, outputs
 
     def _part(self, nodes: list[Node]) -> GraphPart:
-        (given, returned), graph, root = self._borders(nodes), Graph(), nn.Module()
-        copies = {node: graph.placeholder(node.name) for node in given}
+        inputs, outputs = self._borders(nodes)
+        graph = Graph()
+        root = nn.Module()
+        copies = {node: graph.placeholder(node.name) for node in inputs}
         layers = {}
 
         def copy_of(node: Node) -> Node:
             if node not in copies:
-                root.register_buffer(name := f"weight_{len(copies)}", self._held[node].contiguous())
+                name = f"weight_{len(copies)}"
+                root.register_buffer(name, self._held[node].contiguous())
                 copies[node] = graph.get_attr(name)
-                layers.update({name: self._layers[node]} if node in self._layers else {})
+                if node in self._layers:
+                    layers[name] = self._layers[node]
             return copies[node]
 
         for node in nodes:
             copies[node] = graph.node_copy(node, copy_of)
             copies[node].meta = {}
-        graph.output(tuple(copies[node] for node in returned))
-        values = [node.meta["val"] for node in given]
+        graph.output(tuple(copies[node] for node in outputs))
+        values = [node.meta["val"] for node in inputs]
         example = tuple(torch.zeros(x.shape, dtype=x.dtype, device=x.device) for x in values)
         return GraphPart(GraphModule(root, graph).eval(), example, layers)
 
     def _glue(self, groups: list[tuple[list[Node], bool]]) -> Glue:
-        graph, held = Graph(), list[Any]()
-        parts, constants = graph.placeholder("parts"), graph.placeholder("constants")
+        """The code around the parts. `groups` has the calls of each stage, and whether the stage is a part."""
+        graph = Graph()
+        held: list[Any] = []
+        parts = graph.placeholder("parts")
+        constants = graph.placeholder("constants")
         copies = {node: graph.placeholder(node.name) for node in self._inputs}
 
         def item(of: Node, place: int) -> Node:
@@ -181,20 +211,22 @@ class Cutter:
         count = 0
         for nodes, is_part in groups:
             if is_part:
-                given, returned = self._borders(nodes)
-                call = graph.call_function(operator.call, (item(parts, count), *map(copy_of, given)))
-                copies |= {node: item(call, place) for place, node in enumerate(returned)}
+                inputs, outputs = self._borders(nodes)
+                call = graph.call_function(operator.call, (item(parts, count), *map(copy_of, inputs)))
+                copies |= {node: item(call, place) for place, node in enumerate(outputs)}
                 count += 1
             else:
                 for node in nodes:
                     copies[node] = graph.node_copy(node, copy_of)
         results = list(zip(self._signature.output_specs, self._graph.output_node().args[0], strict=True))  # type: ignore[arg-type]
-        values = {
-            place: graph.call_function(aten.clone.default, (copy_of(node),)) if self._changing else copy_of(node)
-            for place, (_, node) in enumerate(results)
-            if isinstance(node, Node)
-        }
-        for place, (spec, _) in enumerate(results):  # The copies above keep a view of the old state from changing.
+        values = {}
+        for place, (_, result) in enumerate(results):
+            if not isinstance(result, Node):
+                continue
+            values[place] = copy_of(result)
+            if self._changing:  # The result may be a view of the state that is written to below.
+                values[place] = graph.call_function(aten.clone.default, (values[place],))
+        for place, (spec, _) in enumerate(results):
             if spec.kind != OutputKind.USER_OUTPUT:
                 graph.call_function(aten.copy_.default, (copy_of(self._changing[spec.target]), values.pop(place)))
         graph.output(list(values.values()))
@@ -207,6 +239,6 @@ def _is_heavy(node: Node) -> bool:
 
 
 def _is_ordinary(value: Any) -> bool:
-    """A real, dense tensor whose shape does not depend on values."""
+    """Whether it is a real, dense tensor whose shape does not depend on values."""
     is_dense = isinstance(value, Tensor) and value.layout == torch.strided and not value.is_complex()
     return is_dense and all(isinstance(size, int) for size in value.shape)

@@ -21,10 +21,12 @@ _LOOKS_UP = ("embedding", "index", "index_select", "gather")
 
 
 def differing_calls(calls: Iterable[Node]) -> set[Node]:
-    """`calls` are in the graph's order."""
-    found, large = set[Node](), set[Node]()
+    """The calls that must stay in torch. `calls` are in the graph's order."""
+    found: set[Node] = set()
+    large: set[Node] = set()  # whole numbers that may be too large for a runtime
     for node in calls:
-        name, whole = name_of(node), _whole_type(node)
+        name = name_of(node)
+        whole = _whole_type(node)
         from_floats = name == "_to_copy" and node.all_input_nodes[0].meta["val"].is_floating_point()
         takes_large = name not in _LOOKS_UP and not large.isdisjoint(node.all_input_nodes)
         if whole and (name in _MAY_GROW or from_floats or takes_large) and name not in ("remainder", "fmod", "clamp"):
@@ -38,6 +40,7 @@ def differing_calls(calls: Iterable[Node]) -> set[Node]:
 
 
 def _whole_type(node: Node) -> torch.dtype | None:
+    """The node's dtype, if it is one of integers."""
     value = node.meta.get("val")
     if not isinstance(value, Tensor) or value.is_floating_point() or value.is_complex() or value.dtype == torch.bool:
         return None

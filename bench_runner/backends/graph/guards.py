@@ -15,6 +15,7 @@ from bench_runner.backends.graph.calls import arguments, call, name_of
 aten = torch.ops.aten
 # The operators that take an input, an axis and an index.
 _ALONG_AN_AXIS = ("index_select", "gather", "scatter", "scatter_add", "scatter_reduce", "index_add", "index_copy")
+_TAKES_INDICES = (*_ALONG_AN_AXIS, "embedding", "embedding_bag", "index", "index_put", "index_fill", "take", "one_hot")
 _NEEDS_POSITIVE = ("sqrt", "rsqrt", "reciprocal", "log", "log2", "log10", "log1p", "pow")
 _OVERFLOWS = ("exp", "expm1", "sinh", "cosh", "acos", "asin", "acosh", "atanh", "logit")
 # These are how a model deals with a NaN or an infinity that it expects.
@@ -25,7 +26,7 @@ _KEEPS_SIGN = ("sum", "mean", "sqrt", "rsqrt", "amax", "view", "reshape", "expan
 
 
 def is_guard(node: Node) -> bool:
-    """An assertion, or the last step towards one."""
+    """Whether the node is an assertion, or the last step towards one."""
     return node.target is aten._assert_async.msg or [user.target for user in node.users] == [aten._assert_async.msg]
 
 
@@ -39,11 +40,12 @@ def _following(graph: Graph, sources: Iterable[Node]) -> set[Node]:
 
 
 def add_guards(program: ExportedProgram, example: Sequence[Tensor]) -> None:
-    signature, graph = program.graph_signature, program.graph
+    signature = program.graph_signature
+    graph = program.graph
     placeholders = {node.name: node for node in graph.find_nodes(op="placeholder")}
-    inputs = [placeholders[one.arg.name] for one in signature.input_specs if one.kind == InputKind.USER_INPUT]
+    inputs = [placeholders[spec.arg.name] for spec in signature.input_specs if spec.kind == InputKind.USER_INPUT]
     written = set(signature.buffers_to_mutate.values())
-    state = [placeholders[one.arg.name] for one in signature.input_specs if one.target in written]
+    state = [placeholders[spec.arg.name] for spec in signature.input_specs if spec.target in written]
     variable = _following(graph, inputs + state)
     _guard_indices(graph, variable)
     _guard_numbers(graph, dict(zip(inputs, example, strict=True)), variable)
@@ -63,25 +65,17 @@ def _guard_indices(graph: Graph, variable: set[Node]) -> None:
 
 
 def indices_of(node: Node) -> Iterator[tuple[Node, object, bool]]:
-    """Each with the size of its axis, and whether PyTorch lets it count from the end."""
+    """Each index that a call takes, with the size of its axis, and whether PyTorch lets it count from the end."""
     name = name_of(node)
-    if name not in (
-        *_ALONG_AN_AXIS,
-        "embedding",
-        "embedding_bag",
-        "index",
-        "index_put",
-        "index_fill",
-        "take",
-        "one_hot",
-    ):
+    if name not in _TAKES_INDICES:
         return
     first, second, *rest = arguments(node)
     shape = first.meta["val"].shape or (1,)
     if name in ("embedding", "embedding_bag"):
         yield second, shape[0], False
     elif name == "one_hot":
-        yield from [(first, second, False)] if second > 0 else []
+        if second > 0:
+            yield first, second, False
     elif name == "take":
         yield second, first.meta["val"].numel(), True
     elif name in ("index", "index_put"):
@@ -122,18 +116,21 @@ def _holds_floats(node: Node) -> bool:
 
 
 def _may_leave_the_numbers(node: Node, variable: set[Node]) -> bool:
+    """Whether the call may turn finite numbers into NaN or infinity."""
     name = name_of(node)
     if name == "div":
         return node.args[1] in variable and not _is_positive(node.args[1])
-    if name == "pow" and isinstance(exponent := node.args[1], int | float) and exponent >= 0 and exponent % 1 == 0:
-        return False
+    if name == "pow":
+        exponent = node.args[1]
+        if isinstance(exponent, int | float) and exponent >= 0 and exponent % 1 == 0:
+            return False
     if name == "sqrt":
         return not _is_never_negative(node.args[0])
     return name in _OVERFLOWS or (name in _NEEDS_POSITIVE and not _is_positive(node.args[0]))
 
 
 def _is_positive(value: object) -> bool:
-    """Only where that is plain to see, as in `variance + eps`."""
+    """True only where the graph plainly shows it, as in `variance + eps`."""
     if not isinstance(value, Node):
         return isinstance(value, int | float) and value > 0
     name = name_of(value)
@@ -155,14 +152,14 @@ def _is_never_negative(value: object) -> bool:
 
 
 def _require_numbers(node: Node, what: str, allows_infinity: bool = False) -> None:
-    """The runtime adds the values up, and torch looks at the sum."""
+    """Asserts that a tensor holds no NaN or infinity. The runtime adds the values up, and torch looks at the sum."""
     total = call(node, aten.sum.default, node, dtype=torch.float32)
     is_sound = call(node, aten.eq.Tensor, total, total) if allows_infinity else call(node, aten.isfinite.default, total)
     _require(is_sound, f"{what} holds NaN or infinity, which the runtime treats otherwise than PyTorch does.")
 
 
 def _is_infinite(value: object) -> bool:
-    """A number, or a tensor that was made from one."""
+    """Whether it is an infinite number, or a tensor that was filled with one."""
     if isinstance(value, Node):
         return name_of(value) in ("scalar_tensor", "full", "full_like") and any(map(_is_infinite, value.args))
     return isinstance(value, float) and math.isinf(value)
@@ -173,11 +170,15 @@ def _fills_with_infinity(node: Node) -> bool:
 
 
 def _require_something_left(node: Node, variable: set[Node]) -> None:
-    """The softmax or the maximum of nothing but infinities is no number in PyTorch, and is one in a runtime."""
-    mask = node.args[name_of(node) == "masked_fill"]
+    """Asserts that a mask leaves a number in each row.
+
+    The softmax or the maximum of nothing but infinities is no number in PyTorch, and is one in a runtime.
+    """
+    mask = node.args[1] if name_of(node) == "masked_fill" else node.args[0]
     if not isinstance(mask, Node) or mask not in variable:
         return
-    shape, rank = mask.meta["val"].shape, node.meta["val"].dim()
+    shape = mask.meta["val"].shape
+    rank = node.meta["val"].dim()
     axes = [axis - len(shape) for axis, size in enumerate(shape) if size > 1][-1:]
     for user in node.users:
         if name_of(user) in _REDUCES and len(user.args) > 1:

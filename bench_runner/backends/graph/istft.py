@@ -17,8 +17,9 @@ def istft(
     length: int | None = None,
     return_complex: bool = False,
 ) -> Tensor:
-    """The arguments are not checked, since the model has already run with the real one."""
-    hop, norm = hop_length or n_fft // 4, "ortho" if normalized else None
+    """As torch.istft. The arguments are not checked, since the model has already run with the real one."""
+    hop = hop_length or n_fft // 4
+    norm = "ortho" if normalized else None
     if window is None:
         window = torch.ones(win_length or n_fft, dtype=input.dtype.to_real(), device=input.device)
     margin = n_fft - len(window)
@@ -29,15 +30,18 @@ def istft(
     else:
         frames = torch.fft.irfft(spectra[..., : n_fft // 2 + 1], n_fft, norm=norm)
     count = frames.shape[-2]
-    start, whole = n_fft // 2 if center else 0, n_fft + hop * (count - 1)
+    start = n_fft // 2 if center else 0
+    whole = n_fft + hop * (count - 1)
     end = whole - start if length is None else min(whole, start + length)
     envelope = _overlap_add((window * window).expand(count, n_fft), hop)[start:end]
     signal = _overlap_add(frames * window, hop)[..., start:end] / envelope
-    return functional.pad(signal, (0, length - (end - start))) if length and length > end - start else signal
+    if length and length > end - start:
+        return functional.pad(signal, (0, length - (end - start)))
+    return signal
 
 
 def _overlap_add(frames: Tensor, hop: int) -> Tensor:
-    """From (..., frames, samples), with a frame starting every `hop` samples."""
+    """Adds up frames of shape (..., frames, samples), one of which starts every `hop` samples."""
     overlaps = -(-frames.shape[-1] // hop)
     if missing := overlaps * hop - frames.shape[-1]:
         frames = functional.pad(frames, (0, missing))

@@ -11,10 +11,11 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from bench_runner.backends.graph.calls import arguments, call
+from bench_runner.backends.graph.calls import call, named_arguments
 
 aten = torch.ops.aten
-_LONG, _LONG_AXIS = 2**19, 2**14
+_LONG = 2**19  # values in one sum
+_LONG_AXIS = 2**14  # values along one axis, beyond which the axis is split too
 
 
 def in_stages(node: Node) -> Node | None:
@@ -22,27 +23,40 @@ def in_stages(node: Node) -> Node | None:
     kind = getattr(node.target, "overloadpacket", None)
     if kind not in (aten.mean, aten.sum, aten.var, aten.std, aten.group_norm, aten.instance_norm, aten.layer_norm):
         return None
-    names = (one.name for one in node.target._schema.arguments)  # type: ignore[union-attr]
-    given = dict(zip(names, values := arguments(node), strict=True))
-    x, shape = values[0], _shape(values[0])
-    if not (x.meta["val"].dtype == node.meta["val"].dtype == torch.float32 and all(type(one) is int for one in shape)):
+    arguments = named_arguments(node)
+    x = next(iter(arguments.values()))
+    shape = _shape(x)
+    is_fp32 = x.meta["val"].dtype == node.meta["val"].dtype == torch.float32
+    if not is_fp32 or not all(type(size) is int for size in shape):
         return None
     if kind in (aten.group_norm, aten.instance_norm):
-        return _by_groups(node, x, given)
+        return _by_groups(node, x, arguments)
     if kind is aten.layer_norm:
-        axes = range(len(shape) - len(given["normalized_shape"]), len(shape))
-        return _scaled(node, _normalised(node, x, axes, given["eps"]), given) if _is_long(x, axes) else None
-    axes = [axis % len(shape) for axis in given.get("dim") or range(len(shape))] if shape else []  # type: ignore[assignment]
+        axes = range(len(shape) - len(arguments["normalized_shape"]), len(shape))
+        if not _is_long(x, axes):
+            return None
+        return _scaled(node, _normalised(node, x, axes, arguments["eps"]), arguments)
+    return _reduced(node, kind, x, arguments) if shape else None
+
+
+def _reduced(node: Node, kind: Any, x: Node, arguments: dict[str, Any]) -> Node | None:
+    """A sum, mean, variance or deviation in stages, if it is long."""
+    shape = _shape(x)
+    axes = [axis % len(shape) for axis in arguments.get("dim") or range(len(shape))]
     if not _is_long(x, axes):
         return None
-    result, count = _mean(node, x, axes), math.prod(shape[axis] for axis in axes)
+    count = math.prod(shape[axis] for axis in axes)
+    result = _mean(node, x, axes)
     if kind is aten.sum:
         result = call(node, aten.mul.Tensor, result, float(count))
     elif kind is not aten.mean:
-        correction = given.get("unbiased", given.get("correction"))
+        correction = arguments.get("unbiased", arguments.get("correction"))
+        if correction is None:
+            correction = 1
         variance = _mean_square(node, call(node, aten.sub.Tensor, x, result), axes)
-        result = call(node, aten.mul.Tensor, variance, count / (count - (1 if correction is None else correction)))
-        result = call(node, aten.sqrt.default, result) if kind is aten.std else result
+        result = call(node, aten.mul.Tensor, variance, count / (count - correction))
+        if kind is aten.std:
+            result = call(node, aten.sqrt.default, result)
     return call(node, aten.reshape.default, result, _shape(node))
 
 
@@ -55,19 +69,31 @@ def _is_long(x: Node, axes: Sequence[int]) -> bool:
 
 
 def _mean(origin: Node, x: Node, axes: Sequence[int]) -> Node:
-    """It keeps the axes. Later stages scale and then sum, since a runtime would merge two means in a row."""
-    shape, is_first = _shape(x), True
+    """The mean over those axes, which it keeps.
+
+    Later stages scale and then sum, since a runtime would merge two means in a row.
+    """
+    shape = _shape(x)
+    is_first = True
     for axis in sorted(axes, reverse=True):
-        size, after = shape[axis], math.prod(shape[axis + 1 :])
-        pieces = next(n for n in range(math.isqrt(size), 0, -1) if size % n == 0) if size > _LONG_AXIS else 1
-        for length in (one for one in (size // pieces, pieces) if one > 1):
-            x = call(origin, aten.reshape.default, x, [-1, length, *[after] * (after > 1)])
+        after = math.prod(shape[axis + 1 :])
+        for length in _stage_lengths(shape[axis]):
+            x = call(origin, aten.reshape.default, x, [-1, length, after] if after > 1 else [-1, length])
             if is_first:
-                x, is_first = call(origin, aten.mean.dim, x, [1]), False
+                x = call(origin, aten.mean.dim, x, [1])
+                is_first = False
             else:
                 x = call(origin, aten.sum.dim_IntList, call(origin, aten.mul.Tensor, x, 1 / length), [1])
         shape[axis] = 1
     return call(origin, aten.reshape.default, x, shape)
+
+
+def _stage_lengths(size: int) -> list[int]:
+    """The factors of an axis's size, each of which is one stage. A long axis gets two that are as equal as can be."""
+    pieces = 1
+    if size > _LONG_AXIS:
+        pieces = next(count for count in range(math.isqrt(size), 0, -1) if size % count == 0)
+    return [length for length in (size // pieces, pieces) if length > 1]
 
 
 def _mean_square(origin: Node, x: Node, axes: Sequence[int]) -> Node:
@@ -80,19 +106,23 @@ def _normalised(origin: Node, x: Node, axes: Sequence[int], eps: float) -> Node:
     return call(origin, aten.mul.Tensor, centred, call(origin, aten.rsqrt.default, variance))
 
 
-def _scaled(origin: Node, x: Node, given: dict[str, Any], shape: Sequence[int] | None = None) -> Node:
-    for operator, own in ((aten.mul.Tensor, given["weight"]), (aten.add.Tensor, given["bias"])):
-        if own is not None:
-            x = call(origin, operator, x, call(origin, aten.reshape.default, own, shape) if shape else own)
+def _scaled(origin: Node, x: Node, arguments: dict[str, Any], shape: Sequence[int] | None = None) -> Node:
+    """Applies a norm's weight and bias, reshaped to `shape`."""
+    for operator, parameter in ((aten.mul.Tensor, arguments["weight"]), (aten.add.Tensor, arguments["bias"])):
+        if parameter is None:
+            continue
+        if shape:
+            parameter = call(origin, aten.reshape.default, parameter, shape)
+        x = call(origin, operator, x, parameter)
     return x
 
 
-def _by_groups(norm: Node, x: Node, given: dict[str, Any]) -> Node | None:
-    batch, channels, *sides = shape = _shape(x)
-    groups = given.get("num_groups", channels)
+def _by_groups(norm: Node, x: Node, arguments: dict[str, Any]) -> Node | None:
+    batch, channels, *dimensions = shape = _shape(x)
+    groups = arguments.get("num_groups", channels)
     most = _LONG_AXIS if groups == channels else _LONG  # A lone channel gets one lane of a vector, not all of them.
-    if math.prod(shape[1:]) // groups <= most or given.get("running_mean") is not None:
+    if math.prod(shape[1:]) // groups <= most or arguments.get("running_mean") is not None:
         return None
-    grouped = call(norm, aten.reshape.default, x, [batch * groups, channels // groups, math.prod(sides)])
-    normalised = call(norm, aten.reshape.default, _normalised(norm, grouped, [1, 2], given["eps"]), shape)
-    return _scaled(norm, normalised, given, [channels, *[1] * len(sides)])
+    grouped = call(norm, aten.reshape.default, x, [batch * groups, channels // groups, math.prod(dimensions)])
+    normalised = call(norm, aten.reshape.default, _normalised(norm, grouped, [1, 2], arguments["eps"]), shape)
+    return _scaled(norm, normalised, arguments, [channels, *[1] * len(dimensions)])

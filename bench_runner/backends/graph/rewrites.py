@@ -23,13 +23,14 @@ def rewrite_for_runtimes(graph: Graph, weights: Collection[Node]) -> None:
         else:
             rewrite = _REWRITES.get(node.target)
             with graph.inserting_before(node):
-                if result := rewrite(node, weights) if rewrite else long_sums.in_stages(node):
+                result = rewrite(node, weights) if rewrite else long_sums.in_stages(node)
+                if result:
                     node.replace_all_uses_with(result)
     graph.eliminate_dead_code(lambda node: node.op != "call_function" or "assert" in str(node.target))
 
 
 def _transpose_in_advance(linear: Node, weights: Collection[Node]) -> Node | None:
-    """Or the ONNX exporter would, and lose the weight's name, by which its layer is found."""
+    """A linear layer as a product. The ONNX exporter would transpose the weight itself, and lose its layer's name."""
     x, weight, bias = arguments(linear)
     if weight not in weights:
         return None
@@ -38,7 +39,10 @@ def _transpose_in_advance(linear: Node, weights: Collection[Node]) -> Node | Non
 
 
 def _convolve_each_half(glu: Node, weights: Collection[Node]) -> Node | None:
-    """Halving the weights costs nothing at run time. Halving the output is a copy, and a change of layout."""
+    """A convolution and its GLU as two convolutions.
+
+    Halving the weights costs nothing at run time. Halving the output is a copy, and a change of layout.
+    """
     convolution, axis = arguments(glu)
     if convolution.target not in _CONVOLUTIONS or len(convolution.users) > 1:
         return None
@@ -48,8 +52,10 @@ def _convolve_each_half(glu: Node, weights: Collection[Node]) -> Node | None:
         return None
 
     def half(start: int) -> Node:
-        own = (one and call(glu, aten.slice.Tensor, one, 0, start, start + shape[0] // 2) for one in (weight, bias))
-        return call(convolution, convolution.target, x, *own, *geometry)
+        end = start + shape[0] // 2
+        half_weight = call(glu, aten.slice.Tensor, weight, 0, start, end)
+        half_bias = bias and call(glu, aten.slice.Tensor, bias, 0, start, end)
+        return call(convolution, convolution.target, x, half_weight, half_bias, *geometry)
 
     return call(glu, aten.mul.Tensor, half(0), call(glu, aten.sigmoid.default, half(shape[0] // 2)))
 

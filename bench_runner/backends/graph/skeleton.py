@@ -12,21 +12,28 @@ from bench_runner.portable.output_form import COMPUTED
 
 
 def take_apart(output: Any, values: list[Any]) -> bytes:
-    """Pickles it with each value's place instead of the value. Values that are not in the list yet are added."""
+    """Pickles the output with each value's place in `values` instead of the value. It adds new values."""
     places = {id(value): place for place, value in enumerate(values)}
 
     class Writer(cloudpickle.Pickler):  # type: ignore[misc]
-        def persistent_id(self, one: Any) -> int | None:
-            if isinstance(one, COMPUTED) and places.setdefault(id(one), len(values)) == len(values):
-                values.append(one)
-            return places[id(one)] if isinstance(one, COMPUTED) else None
+        def persistent_id(self, member: Any) -> int | None:
+            if not isinstance(member, COMPUTED):
+                return None
+            if id(member) not in places:
+                places[id(member)] = len(values)
+                values.append(member)
+            return places[id(member)]
 
-    Writer(file := io.BytesIO()).dump(output)
+    file = io.BytesIO()
+    Writer(file).dump(output)
     return file.getvalue()
 
 
 def skeleton_of(template: bytes) -> tuple[Any, dict[int, Tensor]]:
-    """The output with an empty tensor for each value, and those by place. Not while tracing, or they would be fake."""
+    """The output with an empty tensor for each value, and those tensors by place.
+
+    Call it after tracing, or the tensors would be fake ones.
+    """
     slots: dict[int, Tensor] = {}
 
     class Reader(pickle.Unpickler):

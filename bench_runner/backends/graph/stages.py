@@ -1,4 +1,4 @@
-"""One module's export for one shape of input. Each stage is made once in a job, and then taken from its shelf."""
+"""One module's graph for one shape of input. It is captured once in a job, and then taken from the cache."""
 
 import hashlib
 import pickle
@@ -23,7 +23,10 @@ class Export:
         self, shelf: ArtifactCache, model_name: str, module: nn.Module, inputs: tuple[Tensor, ...], precision: Precision
     ) -> None:
         """`model_name` stands for the module's code and weights."""
-        self.shelf, self._module, self._inputs, self._precision = shelf, module, inputs, precision
+        self.shelf = shelf
+        self._module = module
+        self._inputs = inputs
+        self._precision = precision
         # By their values too, since the graph holds what Python read from them.
         example = [(x.shape, x.stride(), x.dtype, x.device, hashlib.sha256(bytes_of(x)).digest()) for x in inputs]
         self.name = name_for(model_name, example, precision.weights, precision.autocast)
@@ -37,9 +40,12 @@ class Export:
 
     @cached_property
     def program(self) -> torch.export.ExportedProgram:
-        if not self._fresh and (saved := self.graph.folder / "program.pt2").exists():
+        if self._fresh:
+            return self._fresh.program
+        saved = self.graph.folder / "program.pt2"
+        if saved.exists():
             return torch.export.load(saved)
-        return (self._fresh or capture(self._module, self._inputs, self._precision)).program
+        return capture(self._module, self._inputs, self._precision).program
 
     def _capture(self, folder: Path) -> None:
         self._fresh = capture(self._module, self._inputs, self._precision)

@@ -18,12 +18,15 @@ from bench_runner.verify.checks.recorded_outputs import RecordedOutputs
 
 # The limits must hold with the error enlarged so, if they are also to hold on samples that the search has not seen.
 # A count of labels is noisy, and a search would otherwise end at the first lucky try.
-_MARGIN, _MARGIN_FOR_LABELS = 1.2, 1.5
+_MARGIN = 1.2
+_MARGIN_FOR_LABELS = 1.5
 _RESOLUTION = 32  # The search ends within this part of the layers.
 
 
 @dataclass(frozen=True)
 class FloatLayers:
+    """The layers that an int8 model keeps in float, and how long it took to choose them."""
+
     float_layers: list[str]  # the most sensitive first
     seconds: float = 0.0
     warning: str | None = None
@@ -37,26 +40,31 @@ def choose_float_layers(
     trial: Callable[[Collection[str]], Callable[..., Any]],
     samples: Callable[[], list[Inputs]],
 ) -> FloatLayers:
-    """`trial` quantizes all but the given layers. A measurement's first process searches, and the others read."""
-    if (given := config.precision.float_layers) is not None:
-        if unknown := [name for name in given if name not in layers]:
+    """The layers that the user named, or else the fewest with which int8 meets its limits.
+
+    `trial` quantizes all but the given layers. A measurement's first process searches, and the others read its result.
+    """
+    named_layers = config.precision.float_layers
+    if named_layers is not None:
+        if unknown := [name for name in named_layers if name not in layers]:
             raise ValueError(f"precision.float_layers: there is no layer {unknown[0]}. {nearest(unknown[0], layers)}")
-        return FloatLayers(given)
+        return FloatLayers(named_layers)
 
     def record(forward: Callable[..., Any]) -> RecordedOutputs:
-        transcript = RecordedOutputs()
+        recorded = RecordedOutputs()
         with state_kept(module):
             for batch in samples():
-                transcript.add_output(forward(*(x.clone() for x in batch)), context.output_key)
-        return transcript
+                recorded.add_output(forward(*(x.clone() for x in batch)), context.output_key)
+        return recorded
 
     def search(_: Path) -> dict[str, Any]:
-        reference, limits = record(module), limits_of(config)
+        reference = record(module)
+        limits = limits_of(config)
 
         def passes(float_layers: Sequence[str]) -> bool:
             margin = _MARGIN_FOR_LABELS if float_layers and limits.min_agreement else _MARGIN
-            ours = _with_error_times(margin, record(trial(float_layers)), reference)
-            problem = limits.shortfall(compare_outputs(ours, reference, config.model.task_name, has_samples=True))
+            quantized = _with_error_times(margin, record(trial(float_layers)), reference)
+            problem = limits.shortfall(compare_outputs(quantized, reference, config.model.task_name, has_samples=True))
             setting = f"int8 with {len(float_layers)} of {len(layers)} layers in float, and {margin} times its error"
             print(f"{setting}: {problem or 'within its limits'}")
             return problem is None
@@ -64,7 +72,8 @@ def choose_float_layers(
         if not layers or passes([]):
             return {"float_layers": []}
         ranked = by_sensitivity(module, layers, samples(), config.precision.quantize == "int8")
-        if (count := _least(lambda count: passes(ranked[:count]), len(ranked))) is None:
+        count = _least(lambda count: passes(ranked[:count]), len(ranked))
+        if count is None:
             warning = "Keeping its sensitive layers in float did not bring int8 well within its limits, so none is."
             return {"float_layers": [], "warning": warning}
         return {"float_layers": ranked[:count]}
@@ -73,18 +82,25 @@ def choose_float_layers(
     return FloatLayers(**entry.facts, seconds=entry.seconds)
 
 
-def _with_error_times(factor: float, ours: RecordedOutputs, reference: RecordedOutputs) -> RecordedOutputs:
-    for name, own in ours.outputs.items():
-        for x, right in zip(own, reference.outputs.get(name, ()), strict=False):
+def _with_error_times(factor: float, quantized: RecordedOutputs, reference: RecordedOutputs) -> RecordedOutputs:
+    """Enlarges the outputs' difference from the reference, in place."""
+    for name, tensors in quantized.outputs.items():
+        for x, right in zip(tensors, reference.outputs.get(name, ()), strict=False):
             if x.is_floating_point() and x.shape == right.shape:
                 x.add_((x - right).nan_to_num_(0, 0, 0), alpha=factor - 1)
-    return ours
+    return quantized
 
 
 def _least(passes: Callable[[int], bool], total: int) -> int | None:
     """Bisects for the least count that passes. All of them in float would be no int8."""
-    failing, passing = 0, total
-    while passing - failing > (max(1, total // _RESOLUTION) if passing < total else 1):
+    failing = 0
+    passing = total
+    resolution = 1  # until a count has passed
+    while passing - failing > resolution:
         count = (failing + passing) // 2
-        failing, passing = (failing, count) if passes(count) else (count, passing)
+        if passes(count):
+            passing = count
+            resolution = max(1, total // _RESOLUTION)
+        else:
+            failing = count
     return passing if passing < total else None

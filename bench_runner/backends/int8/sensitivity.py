@@ -15,12 +15,15 @@ from bench_runner.portable.outputs import dense, named_values
 from bench_runner.verify.checks.difference import Difference
 
 # Each trial is a forward pass. Beyond these, neighbouring layers share one.
-_MOST_TRIALS, _MOST_LARGE_TRIALS = 96, 24
-_VALUES, _MOST_BATCHES = 2**19, 8  # of input, for each trial
+_MOST_TRIALS = 96
+_MOST_LARGE_TRIALS = 24
+# The input of each trial: about this many values, in at most this many batches.
+_VALUES = 2**19
+_MOST_BATCHES = 8
 
 
 def by_sensitivity(module: nn.Module, layers: Sequence[str], batches: list[Inputs], is_static: bool) -> list[str]:
-    """The most sensitive first. Static int8 rounds a layer's output as well as its input."""
+    """The layers, the most sensitive first. Static int8 rounds a layer's output as well as its input."""
     values = batches[0][0].numel()
     batches = batches[: min(_MOST_BATCHES, max(1, _VALUES // values))]
 
@@ -29,9 +32,11 @@ def by_sensitivity(module: nn.Module, layers: Sequence[str], batches: list[Input
             results = [module(*(x.clone() for x in batch)) for batch in batches]
         return [dense(value) for _, value in named_values(results) if value.is_floating_point() or value.is_complex()]
 
-    reference, errors = outputs(), dict[str, float]()
+    reference = outputs()
+    errors: dict[str, float] = {}
     size = math.ceil(len(layers) / (_MOST_LARGE_TRIALS if values > _VALUES else _MOST_TRIALS))
-    for group in (layers[at : at + size] for at in range(0, len(layers), size)):
+    for start in range(0, len(layers), size):
+        group = layers[start : start + size]
         with ExitStack() as stack:
             for name in group:
                 with suppress(AttributeError):  # Its weights are no module's own.
