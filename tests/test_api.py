@@ -115,7 +115,8 @@ def test_tune_marks_the_run_that_confirmed_its_answer(warm_server, cli):
     ]
     assert probes.attrs["best"]["signature"] == best.signature
     assert "--max-memory=1073741824B --max-latency=0.500000000s" in cli("status").out
-    nothing = json.loads(cli("tune", *model, "precision=fp32", "--max-latency=1ms", "--format=json", code=1).out)
+    one_setting = ["precision=fp32", "optimize=default"]
+    nothing = json.loads(cli("tune", *model, *one_setting, "--max-latency=1ms", "--format=json", code=1).out)
     assert nothing["best"] is None and "No setting fits" in nothing["note"]
 
 

@@ -12,6 +12,7 @@ from bench_runner.backends.int8.sensitivity import by_sensitivity
 from bench_runner.config.config import Config
 from bench_runner.core.errors import nearest
 from bench_runner.models.state import state_kept
+from bench_runner.verify.checks.callables import record_calls
 from bench_runner.verify.checks.comparing import compare_outputs
 from bench_runner.verify.checks.limits import limits_of
 from bench_runner.verify.checks.recorded_outputs import RecordedOutputs
@@ -51,11 +52,8 @@ def choose_float_layers(
         return FloatLayers(named_layers)
 
     def record(forward: Callable[..., Any]) -> RecordedOutputs:
-        recorded = RecordedOutputs()
         with state_kept(module):
-            for batch in samples():
-                recorded.add_output(forward(*(x.clone() for x in batch)), context.output_key)
-        return recorded
+            return record_calls(forward, samples(), context.output_key)
 
     def search(_: Path) -> dict[str, Any]:
         reference = record(module)

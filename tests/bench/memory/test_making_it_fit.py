@@ -24,7 +24,7 @@ def test_a_batch_of_three_times_the_limit(cli, sweep, row):
     (plain,) = sweep(*model, "threads=auto")
     limit = plain["peak_memory_bytes"] // 3
     options = [f"--max-memory={limit}B", "--out=out", "--format=json"]
-    answer = json.loads(cli("tune", *model, "precision=fp32", "threads=2", *BRIEFLY, *options).out)
+    answer = json.loads(cli("tune", *model, "precision=fp32", "optimize=default", "threads=2", *BRIEFLY, *options).out)
     best = answer["best"]
     (setting,) = (point["setting"] for point in answer["front"] if point["signature"] == best["signature"])
     sizes = f"{units.size(plain['peak_memory_bytes'])} to {units.size(best['peak_memory_bytes'])}"
