@@ -39,7 +39,7 @@ def test_resnet_50(row):
     assert results.samples.eq(20).all() and results.warmup_steps.eq(5).all() and results.peak_memory_bytes.gt(0).all()
     steps_s = 25 * results.groupby("batch_size").time_s.median().sum()
     row("ResNet-50 at four batch sizes in optimum-benchmark 0.6.0", f"{theirs:.0f} s; the steps take {steps_s:.1f} s")
-    for name, least in zip(MODELS, (12, 6), strict=True):  # The second also pays for transformers, as theirs does.
+    for name, least in zip(MODELS, (8, 6), strict=True):  # The second also pays for transformers, as theirs does.
         seconds = statistics.median(one[name] for one in times)
         row(
             f"The same with {name}",

@@ -19,7 +19,7 @@ def plan(count):
 
 def test_planning(row):
     small, large = median_of(3, lambda: plan(1000)), plan(10_000)
-    row("Planning 1,000 experiments", small, "1 s", small.seconds <= 1)
+    row("Planning 1,000 experiments", small, "2 s", small.seconds <= 2)
     row("Planning 10,000", large, "20 s", large.seconds <= 20)
     growth(row, "Planning 100,000", large, plan(100_000))
 

@@ -98,7 +98,7 @@ def programs(python, folder, *rivals):
 def test_resnet_50(tuned, row, on_hub):
     on_hub(real_samples.RESNET)
     real_samples.write_photographs("photographs")
-    folder, claim, python = tuned("ResNet-50", *RESNET, "--min-agreement=70%")
+    folder, claim, python = tuned("ResNet-50", *RESNET, "--min-agreement=80%")
     eager = built("inference", *RESNET)
     numpy.save("photographs.npy", numpy.stack([x for (x,) in eager.samples.batches("calibration", eager.inputs)[0]]))
     commands = programs(python, folder, "torch.compile")
