@@ -1,1 +1,1 @@
-"""Parses a command, calls a workflow and sets the exit code."""
+"""The command line: parses a command, calls its feature and sets the exit code."""

@@ -8,22 +8,28 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from bench_runner.cli import streams
-from bench_runner.cli.parsers import COMMANDS, parse
+from bench_runner.cli.commands import COMMANDS
+from bench_runner.cli.parsers import parse
 from bench_runner.core.errors import BenchError, UsageError
 
 _ALLOCATIONS_PER_COLLECTION = 50_000  # Importing and planning make many objects, and few cycles to look for.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command, and returns its exit code. Without `argv`, the process is the command's alone."""
+    owns_process = argv is None
     if argv is None:
+        argv = sys.argv[1:]
         streams.prepare()
     try:
         try:
-            return _run(list(sys.argv[1:] if argv is None else argv), owns_process=argv is None)
+            return _run(list(argv), owns_process)
         finally:
             sys.stdout.flush()
+    except UsageError as error:
+        return _fail(str(error), code=2)
     except BenchError as error:
-        return _fail(str(error), 2 if isinstance(error, UsageError) else 1)
+        return _fail(str(error))
     except KeyboardInterrupt:
         return _fail("interrupted.")
     except BrokenPipeError:  # as in `bench-runner show | head`
@@ -42,10 +48,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(words: list[str], owns_process: bool) -> int:
     name, arguments = parse(words)
-    module, _, function = COMMANDS[name].handler.partition(":")
     if owns_process:
         gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
-    code: int = getattr(importlib.import_module(f"bench_runner.cli.{module}"), function)(arguments)
+    module_name, _, function_name = COMMANDS[name].handler.partition(":")
+    module = importlib.import_module(f"bench_runner.cli.{module_name}")
+    code: int = getattr(module, function_name)(arguments)
     if owns_process:
         gc.freeze()  # The process is about to exit, and need not collect pandas first.
     return code
@@ -60,6 +67,7 @@ def _explain(error: OSError) -> str:
 
 
 def _fail(message: str, code: int = 1) -> int:
+    """Prints the message to standard error, if that can be written, and returns the exit code."""
     from bench_runner.report.text import printable
 
     with suppress(OSError):

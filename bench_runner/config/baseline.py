@@ -9,52 +9,71 @@ from bench_runner.config.variants import step_settings, switched_off, variant_va
 
 
 def original_of(config: Config) -> Config:
-    """With the first value of each key of `variants`."""
-    return validate(with_first_values(config.plain())) if config.may_be_variant else config
+    """Returns the config with the first value of each key of `variants`."""
+    if not config.may_be_variant:
+        return config
+    return validate(with_first_values(config.plain()))
 
 
 def without_step_settings(config: Config) -> Config:
-    return validate(switched_off(plain := config.plain(), step_settings(plain))) if config.has_step_settings else config
+    """Returns the config with a plain training step: each of `STEP_SETTINGS` is off."""
+    if not config.has_step_settings:
+        return config
+    plain = config.plain()
+    return validate(switched_off(plain, step_settings(plain)))
 
 
 def variant_of(config: Config, benchmark: str) -> dict[str, Any]:
-    return variant_values(config.plain(), benchmark) if config.may_be_variant else {}
+    """Returns the keys and values that make the config a variant in this benchmark, which may be none."""
+    if not config.may_be_variant:
+        return {}
+    return variant_values(config.plain(), benchmark)
 
 
 def baseline_of(config: Config, benchmark: str) -> Config:
+    """Returns the config that this one's speed-up is measured against."""
     baseline = config.baseline
     same_sizes = original_of(config).with_setting(baseline.setting)
     return same_sizes.with_options(benchmark, batch_size=baseline.batch_size, chunk_size=baseline.chunk_size)
 
 
 def is_baseline(config: Config, benchmark: str) -> bool:
-    def essentials(one: Config) -> tuple[object, ...]:
-        return one.setting, one.batch_size_of(benchmark), one.chunk_of(benchmark)
-
+    """Returns whether the config is its own baseline in this benchmark, so that it has no speed-up to measure."""
     if not config.suite[benchmark].runs_model:
         return True
-    return not variant_of(config, benchmark) and essentials(config) == essentials(baseline_of(config, benchmark))
+    if variant_of(config, benchmark):
+        return False
+    baseline = baseline_of(config, benchmark)
+    return (
+        config.setting == baseline.setting
+        and config.batch_size_of(benchmark) == baseline.batch_size_of(benchmark)
+        and config.chunk_of(benchmark) == baseline.chunk_of(benchmark)
+    )
 
 
 def at_batch(config: Config, benchmark: str, batch_size: int) -> Config:
-    """A smaller batch, in no more pieces than divide it."""
-    pieces = getattr(config.suite[benchmark], "accumulate", None)
+    """Returns the config at a smaller batch size.
+
+    If its micro-batches do not divide that, it gets the most that do, and at least two.
+    """
+    micro_batches = getattr(config.suite[benchmark], "accumulate", None)
     config = config.with_options(benchmark, batch_size=batch_size)
-    if not pieces or batch_size % pieces == 0:
+    if not micro_batches or batch_size % micro_batches == 0:
         return config
-    fewer = max(count for count in range(2, min(pieces, batch_size) + 1) if batch_size % count == 0 or count == 2)
+    counts = range(2, min(micro_batches, batch_size) + 1)
+    fewer = max(count for count in counts if batch_size % count == 0 or count == 2)
     options = config.suite[benchmark].model_copy(update={"accumulate": fewer})
     return config.model_copy(update={"suite": config.suite | {benchmark: options}})
 
 
 def on_one_rank(config: Config, benchmark: str, threads: int) -> Config:
-    """With the batch and the threads that each of its ranks has."""
+    """Returns the config on a single rank, with the batch size and the threads that each of its ranks has."""
     batch_size = config.batch_size_of(benchmark) // config.ranks_of(benchmark)
     return config.model_copy(update={"world_size": 1}).with_options(benchmark, batch_size=batch_size, threads=threads)
 
 
 def reference_of(config: Config) -> Config:
-    """Eager fp32 with no TF32 and no variant, which outputs are checked against."""
+    """Returns the config that outputs are checked against: eager fp32, with no TF32 and no variant."""
     original = without_step_settings(original_of(config))
     suite = {name: options.as_reference_for(config.optimize) for name, options in original.suite.items()}
     return original.with_setting(REFERENCE).model_copy(update={"suite": suite})

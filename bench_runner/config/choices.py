@@ -15,7 +15,7 @@ from bench_runner.run.spec import LauncherSpec
 STORED = {"stored": True}  # as a validation's context, for results that are only read
 
 
-class _GoneMode(ModeSpec):
+class _MissingMode(ModeSpec):
     """Stands for a stored row's mode, if its plug-in is missing or has changed."""
 
     model_config = ConfigDict(extra="allow")
@@ -23,6 +23,8 @@ class _GoneMode(ModeSpec):
 
 
 def _chosen(registry: Registry[Any]) -> BeforeValidator:
+    """Returns a validator that reads a section with the spec of the plug-in that it names."""
+
     def choose(section: Any, info: ValidationInfo) -> Any:
         if not isinstance(section, dict):
             return section
@@ -33,32 +35,40 @@ def _chosen(registry: Registry[Any]) -> BeforeValidator:
             return registry.spec(str(section[registry.tag])).model_validate(section)
         except (UsageError, ValidationError):
             if info.context == STORED and registry is MODES:
-                return _GoneMode.model_validate(section)
+                return _MissingMode.model_validate(section)
             raise
 
     return BeforeValidator(choose)
 
 
 def _benchmarks(suite: Any) -> Any:
-    """Those whose section is present: ours in their usual order, and then the others by name."""
+    """Returns the spec of each benchmark that a suite runs: the built-in ones in their order, then others by name."""
     if not isinstance(suite, dict):
         return suite
-    order = [*BENCHMARKS.own, *sorted(map(str, suite.keys() - BENCHMARKS.own.keys()))]
-    chosen: dict[str, BenchmarkSpec] = {}
-    for name in (name for name in order if suite.get(name) is not None):
+    outside_names = sorted(str(name) for name in suite.keys() - BENCHMARKS.own.keys())
+    specs: dict[str, BenchmarkSpec] = {}
+    for name in (*BENCHMARKS.own, *outside_names):
+        section = suite.get(name)
+        if section is None:
+            continue
+        # A plug-in's validators may expect a dict, so they never see what they have passed.
+        if isinstance(section, BenchmarkSpec):
+            specs[name] = section
+            continue
         try:
-            own = suite[name]  # A plug-in's validators may expect a dict, so they never see what they have passed.
-            chosen[name] = own if isinstance(own, BenchmarkSpec) else BENCHMARKS.spec(name).model_validate(own)
+            specs[name] = BENCHMARKS.spec(name).model_validate(section)
         except ValidationError as error:
-            raise WithinBenchmark(name, error) from None
-    if not chosen:
+            raise InvalidBenchmark(name, error) from None
+    if not specs:
         raise ValueError("The suite holds no benchmark. Use suite=default")
-    return chosen
+    return specs
 
 
-class WithinBenchmark(ValueError):
+class InvalidBenchmark(ValueError):
+    """Carries the errors of one benchmark's section, with their places in the whole config."""
+
     def __init__(self, name: str, error: ValidationError) -> None:
-        self.details = [{**one, "loc": ("suite", name, *one["loc"])} for one in error.errors()]
+        self.details = [{**details, "loc": ("suite", name, *details["loc"])} for details in error.errors()]
 
 
 ChosenModel = Annotated[SerializeAsAny[ModelSpec], _chosen(MODELS)]

@@ -10,6 +10,7 @@ FORMS = "samples (131584), seconds (7.8s), an image's side (224) or its height a
 
 _TIME = re.compile(r"(\d{1,12}(?:\.\d*)?|\.\d+)\s*(s|ms)")
 _SIDES = re.compile(r"(\d+)\s*(?:[x\u00d7]\s*(\d+))?")
+_UNITS_PER_SECOND = {"s": 1, "ms": 1000}
 
 
 @dataclass(frozen=True)
@@ -21,13 +22,17 @@ class Chunk:
 
     @classmethod
     def parse(cls, value: object) -> "Chunk":
+        """Reads one of `FORMS`. A ValueError's message is the reason, to follow the key and the value."""
         if isinstance(value, float) and value.is_integer():
             value = int(value)
         text = str(value).strip().lower()
-        if match := _TIME.fullmatch(text):
-            chunk = cls(seconds=Fraction(match[1]) / (1000 if match[2] == "ms" else 1))
-        elif match := _SIDES.fullmatch(text):
-            chunk = cls(sides=tuple(int(side) for side in match.groups() if side))
+        duration = _TIME.fullmatch(text)
+        sides = _SIDES.fullmatch(text)
+        if duration:
+            amount, unit = duration.groups()
+            chunk = cls(seconds=Fraction(amount) / _UNITS_PER_SECOND[unit])
+        elif sides:
+            chunk = cls(sides=tuple(int(side) for side in sides.groups() if side))
         else:
             raise ValueError(f"give {FORMS}")
         if chunk.seconds == 0 or 0 in chunk.sides:
@@ -41,9 +46,13 @@ class Chunk:
         """The one way that a stored config writes this size."""
         if self.seconds is not None:
             return f"{float(self.seconds):.12f}".rstrip("0").rstrip(".") + "s"
-        return self.sides[0] if len(self.sides) == 1 else f"{self.sides[0]}x{self.sides[1]}"
+        if len(self.sides) == 1:
+            return self.sides[0]
+        height, width = self.sides
+        return f"{height}x{width}"
 
     def length(self, sample_rate: int | None) -> int:
+        """Returns the chunk's length in samples."""
         if self.seconds is None:
             return self.sides[0]
         if sample_rate is None:

@@ -29,7 +29,6 @@ from bench_runner.config.section import (
     at_most,
 )
 from bench_runner.config.setting import SETTING, Baseline, Setting
-from bench_runner.config.spec import Spec
 from bench_runner.core import tree
 from bench_runner.core.limits import MAX_RANKS, MAX_TIMEOUT_S
 from bench_runner.core.targets import is_saved_file
@@ -37,18 +36,23 @@ from bench_runner.core.tree import Tree
 from bench_runner.devices.spec import DeviceId
 from bench_runner.protocol import SampleSet
 
-NOISE, EXAMPLE = "noise", "model.example"
-_SCREENING_SEEDS = 1000
+# Two of the sources of samples. The others are the keys that name real input.
+NOISE = "noise"
+EXAMPLE = "model.example"
+
 PROBE_TIMING = {"warmup": 0, "iterations": 1, "processes": 1}
+_SCREENING_SEED_OFFSET = 1000
 
 
-def _device(name: str) -> str:
+def _check_device(name: str) -> str:
     if name != "auto":
         DeviceId.parse(name)
     return name
 
 
 class Verify(Section):
+    """The `verify` section: how outputs are checked against the reference's."""
+
     enabled: bool = True
     """False checks no outputs, so that no setting can be recommended."""
     tolerance: Annotated[Positive | None, Role.SHAPES_INT8] = None
@@ -72,6 +76,8 @@ class Verify(Section):
 
 
 class Timing(Section):
+    """The `timing` section: how many steps are timed, and in how many processes."""
+
     warmup: AutoWhole
     """Untimed steps in each process. `auto` goes on until times settle. The first step is never timed."""
     iterations: AutoCount
@@ -85,6 +91,8 @@ class Timing(Section):
 
 
 class Config(Section):
+    """The whole config of one experiment."""
+
     model: ChosenModel
     precision: Precision
     optimize: ChosenMode
@@ -103,7 +111,7 @@ class Config(Section):
     seed: Annotated[Whole, Field(ge=0, lt=2**32)]
     """Seeds the weights and the inputs."""
 
-    device: Annotated[Annotated[Text, AfterValidator(_device)], Role.UNHASHED]
+    device: Annotated[Annotated[Text, AfterValidator(_check_device)], Role.UNHASHED]
     """`auto` (a GPU if there is one, else the CPU), `cpu`, `cuda` or `cuda:N`."""
     memory_limit: Annotated[Bytes | None, Role.UNHASHED] = None
     """The memory that a run may use on its device, such as `12GiB`. Beyond it the row is `oom`. Default: what is
@@ -144,7 +152,7 @@ class Config(Section):
     pins: Annotated[dict[str, str], Role.UNHASHED | Role.FILLED_IN] = {}
 
     def plain(self) -> Tree:
-        """As it is stored and hashed. Our own benchmarks are null there if they do not run."""
+        """Returns the config as it is stored and hashed. A built-in benchmark that does not run is null there."""
         plain = self.model_dump(mode="json")
         return plain | {"suite": dict.fromkeys(BENCHMARKS.own) | plain["suite"]}
 
@@ -154,6 +162,7 @@ class Config(Section):
 
     @property
     def has_step_settings(self) -> bool:
+        """Whether a training benchmark has one of `STEP_SETTINGS` on."""
         trainings = (options for options in self.suite.values() if isinstance(options, TrainSpec))
         return any(getattr(options, name) for options in trainings for name in STEP_SETTINGS)
 
@@ -163,60 +172,88 @@ class Config(Section):
 
     @property
     def is_memory_probe(self) -> bool:
-        """It takes no more steps than its memory needs."""
-        return self.save_allocations and all(getattr(self.timing, key) == x for key, x in PROBE_TIMING.items())
+        """Whether the experiment only records its allocations, and takes no more steps than that needs."""
+        return self.save_allocations and all(getattr(self.timing, key) == value for key, value in PROBE_TIMING.items())
 
     def with_setting(self, setting: Setting) -> Self:
         return self.model_copy(update=dict(setting))
 
     def with_options(self, benchmark: str, **changes: Any) -> Self:
-        """With changes to one benchmark's options. None changes nothing."""
-        if not (changes := {name: value for name, value in changes.items() if value is not None}):
+        """Returns the config with changes to one benchmark's options. A value of None changes nothing."""
+        changes = {name: value for name, value in changes.items() if value is not None}
+        if not changes:
             return self
-        update: dict[str, Any] = {"suite": self.suite | {benchmark: self.suite[benchmark].model_copy(update=changes)}}
-        if (sections := tree.copy(self.baseline.sections)) and "suite" in sections:
+        options = self.suite[benchmark].model_copy(update=changes)
+        update: dict[str, Any] = {"suite": self.suite | {benchmark: options}}
+        sections = tree.copy(self.baseline.sections)
+        if sections and "suite" in sections:
             sections["suite"][benchmark].update(changes)  # so that a variant and its first value stay alike in them
             update["baseline"] = self.baseline.model_copy(update={"sections": sections})
         return self.model_copy(update=update)
 
     def is_lossy(self, benchmark: str) -> bool:
-        """Whether it is judged by what its task cares about, on many real samples, and not by rounding errors."""
-        return (bool(self.precision.quantize) or self.verify.has_task_limits) and self._infers(benchmark)
+        """Returns whether a benchmark is judged by its task's measures on many samples, and not by rounding errors."""
+        return (bool(self.precision.quantize) or self.verify.has_task_limits) and self._is_inference(benchmark)
 
     def has_samples(self, benchmark: str) -> bool:
-        return self._infers(benchmark) and self.sample_sources(benchmark)[1] != NOISE
+        """Returns whether a benchmark of inference has real input to be verified on."""
+        return self._is_inference(benchmark) and self._verification_source(benchmark) != NOISE
 
     def sample_set(self, benchmark: str) -> SampleSet | None:
-        """The samples that it and its reference are run on, if not on a few calls."""
+        """Returns the samples that a benchmark and its reference are compared on, or None for just a few calls."""
         if self.verify.stage and self.has_samples(benchmark):
-            return "few" if self.verify.stage == "screen" and not self.is_lossy(benchmark) else "held_out"
+            if self.verify.stage == "screen" and not self.is_lossy(benchmark):
+                return "few"
+            return "held_out"
         if self.is_lossy(benchmark):
-            return "held_out" if self.precision.quantize else "any"
-        if not self.suite[benchmark].verifies or self.sample_sources(benchmark)[1] != "data":
+            if self.precision.quantize:
+                return "held_out"
+            return "any"
+        if not self.suite[benchmark].verifies or self._verification_source(benchmark) != "data":
             return None
-        return "any" if self._infers(benchmark) and self.precision.computes_in != "fp32" else "few"
+        if self._is_inference(benchmark) and self.precision.computes_in != "fp32":
+            return "any"
+        return "few"
 
-    def _infers(self, benchmark: str) -> bool:
-        return self.suite[benchmark].runs_model and not self.suite[benchmark].is_training
+    def _is_inference(self, benchmark: str) -> bool:
+        options = self.suite[benchmark]
+        return options.runs_model and not options.is_training
 
     @property
     def input_seed(self) -> int:
-        """For what it is verified on. A confirming run must not meet the inputs that chose it."""
-        return self.seed + _SCREENING_SEEDS * (self.verify.stage == "screen")
+        """The seed of the inputs that outputs are checked on. A confirming run must not meet those that chose it."""
+        if self.verify.stage == "screen":
+            return self.seed + _SCREENING_SEED_OFFSET
+        return self.seed
 
     def sample_sources(self, benchmark: str) -> tuple[str, str]:
-        """What int8 is calibrated on, and what a lossy setting is verified on. Each is a key, or `noise`."""
-        given = ["data"] * self.data.is_real + ["verify.input"] * bool(self.verify.input)
-        given += [f"suite.{benchmark}.file"] * (self.suite[benchmark].has_real_input and not self.verify.input)
-        given = given or [EXAMPLE] * self.model.has_real_example
-        return (given[0], given[-1]) if given else (NOISE, NOISE)
+        """Returns what int8 is calibrated on, and what a lossy setting is verified on. Each is a key, or `noise`."""
+        sources = []
+        if self.data.is_real:
+            sources.append("data")
+        if self.verify.input:
+            sources.append("verify.input")
+        elif self.suite[benchmark].has_real_input:
+            sources.append(f"suite.{benchmark}.file")
+        if sources:
+            return sources[0], sources[-1]
+        if self.model.has_real_example:
+            return EXAMPLE, EXAMPLE
+        return NOISE, NOISE
+
+    def _verification_source(self, benchmark: str) -> str:
+        _, source = self.sample_sources(benchmark)
+        return source
 
     @property
     def verifies_on_a_picture(self) -> bool:
-        if not (path := self.verify.input) or is_saved_file(path):
+        """Whether `verify.input` is to be read as an image."""
+        path = self.verify.input
+        if not path or is_saved_file(path):
             return False
         if self.model.makes_own_input:
-            return (mimetypes.guess_type(path)[0] or "").startswith("image/")
+            media_type, _ = mimetypes.guess_type(path)
+            return media_type is not None and media_type.startswith("image/")
         return self.model.task_name != "separation" and not getattr(self.model, "sample_rate", None)
 
     def batch_size_of(self, benchmark: str) -> int:
@@ -224,27 +261,35 @@ class Config(Section):
 
     @property
     def reads_data(self) -> bool:
+        """Whether a benchmark runs on `data`."""
         return any(options.reads_data for options in self.suite.values())
 
     @property
     def uses_data(self) -> bool:
-        """To run on, or to calibrate and verify on."""
-        return self.reads_data or any(map(self.sample_set, self.suite))
+        """Whether a benchmark runs on `data`, or calibrates or verifies on samples."""
+        return self.reads_data or any(self.sample_set(benchmark) for benchmark in self.suite)
 
     def ranks_of(self, benchmark: str) -> int:
         return self.world_size if self.suite[benchmark].uses_ranks else 1
 
     def chunk_of(self, benchmark: str) -> Chunk | None:
+        """Returns a benchmark's chunk size, with its `aspect` applied to a lone side."""
         options = self.suite[benchmark]
-        if (size := options.chunk_size or self.chunk_size) is None:
+        size = options.chunk_size or self.chunk_size
+        if size is None:
             return None
         chunk = Chunk.parse(size)
         if options.aspect and len(chunk.sides) == 1:
-            return Chunk(sides=(chunk.sides[0], chunk.sides[0] * options.aspect))
+            height = chunk.sides[0]
+            return Chunk(sides=(height, height * options.aspect))
         return chunk
 
     def threads_of(self, benchmark: str) -> int | None:
-        return self.suite[benchmark].threads or (None if self.threads == "auto" else self.threads)
+        """Returns a benchmark's CPU threads, or None for PyTorch's choice."""
+        threads = self.suite[benchmark].threads or self.threads
+        if threads == "auto":
+            return None
+        return threads
 
     def device_of(self, benchmark: str) -> str:
         return "cpu" if self.suite[benchmark].cpu_only else self.device
@@ -252,13 +297,14 @@ class Config(Section):
     @property
     def libraries(self) -> dict[str, str]:
         """The optional modules that this experiment needs, each with what needs it."""
-        specs: list[Spec] = [*self.suite.values(), *([self.data] if self.uses_data else [])]
-        others = [library for spec in specs for library in spec.libraries]
-        others += self.optimize.libraries_for(self.precision)
-        if self.baseline.enabled and (resolved := self.baseline.resolved):
-            others += resolved.optimize.libraries_for(resolved.precision)
+        modules = [module for options in self.suite.values() for module in options.libraries]
+        if self.uses_data:
+            modules += self.data.libraries
+        modules += self.optimize.libraries_for(self.precision)
+        baseline = self.baseline.resolved
+        if self.baseline.enabled and baseline:
+            modules += baseline.optimize.libraries_for(baseline.precision)
         if self.verify.input and not (self.model.makes_own_input or is_saved_file(self.verify.input)):
-            others.append("PIL" if self.verifies_on_a_picture else "soundfile")
-        return dict.fromkeys(others, "This experiment") | dict.fromkeys(
-            self.model.libraries, f"model={self.model.label}"
-        )
+            modules.append("PIL" if self.verifies_on_a_picture else "soundfile")
+        needed_by = dict.fromkeys(modules, "This experiment")
+        return needed_by | dict.fromkeys(self.model.libraries, f"model={self.model.label}")

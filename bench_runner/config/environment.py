@@ -9,55 +9,68 @@ from typing import Any
 from bench_runner.core.errors import UsageError
 from bench_runner.core.tree import Tree
 
-PIN = "env."  # and the variable's name
+_PIN_PREFIX = "env."  # A variable's key in `pins` is this and its name.
+_SECTIONS = ("model", "data", "suite")  # those whose references a worker resolves
 _REFERENCE = re.compile(r"\$\{oc\.env:(\w+)\}")
-_SECRET = re.compile(r"TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH", re.IGNORECASE)
-_NO_TEXT = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?|true|false|null|none|[\[{].*|", re.IGNORECASE | re.DOTALL)
+_SECRET_NAME = re.compile(r"TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH", re.IGNORECASE)
+# A number, a flag, a null, a list, a dict, or nothing.
+_LITERAL = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?|true|false|null|none|[\[{].*|", re.IGNORECASE | re.DOTALL)
 
 
 def reference_to(name: str) -> str:
+    """Returns the interpolation that reads an environment variable."""
     return f"${{oc.env:{name}}}"
 
 
 def may_be_secret(name: str, value: str) -> bool:
-    """A number, a list or a path that exists says what is measured, and stays in the config."""
-    if _NO_TEXT.fullmatch(value):
-        return bool(value) and not _is_a_count(name, value) and bool(_SECRET.search(name))
+    """Returns whether a variable's value must stay out of stored files.
+
+    A number, a list or a path that exists says what is measured, and stays in the config.
+    """
+    if _LITERAL.fullmatch(value):
+        return bool(value) and not _is_a_count(name, value) and bool(_SECRET_NAME.search(name))
     return not os.path.exists(value)  # noqa: PTH110 (pathlib raises for text that cannot be a path)
 
 
 def _is_a_count(name: str, value: str) -> bool:
-    """Such as MAX_TOKENS=512."""
+    """Returns whether a variable only sounds like a secret, as MAX_TOKENS=512 does."""
     return len(value) < 6 or "TOKENS" in name.upper()
 
 
 def map_text(value: Any, change: Callable[[str], str]) -> Any:
+    """Returns a copy of a config's value with `change` applied to each string in it."""
     if isinstance(value, dict):
         return {key: map_text(item, change) for key, item in value.items()}
     if isinstance(value, list):
         return [map_text(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value
+    if isinstance(value, str):
+        return change(value)
+    return value
 
 
 def pin_variables(plain: Tree) -> None:
-    """A hash of each one's value enters the signature, unless its name says that it is a credential."""
+    """Pins each variable that a config refers to by a hash of its value, unless its name says it is a credential."""
     pins = plain["pins"]
-    for key in [key for key in pins if key.startswith(PIN)]:
-        del pins[key]
-    for name in sorted(set(_REFERENCE.findall(repr([plain[key] for key in ("model", "data", "suite")])))):
-        pins[PIN + name] = (
-            "secret" if _SECRET.search(name) else hashlib.sha256(_value_of(name).encode()).hexdigest()[:16]
-        )
+    for key in list(pins):
+        if key.startswith(_PIN_PREFIX):
+            del pins[key]
+    names = _REFERENCE.findall(repr([plain[section] for section in _SECTIONS]))
+    for name in sorted(set(names)):
+        if _SECRET_NAME.search(name):
+            pins[_PIN_PREFIX + name] = "secret"
+        else:
+            pins[_PIN_PREFIX + name] = hashlib.sha256(_value_of(name).encode()).hexdigest()[:16]
 
 
 def with_variables(plain: Tree) -> Tree:
-    """For a worker."""
-    if not any(key.startswith(PIN) for key in plain["pins"]):
+    """Returns the config that a worker runs, with each reference replaced by its variable's value."""
+    if not any(key.startswith(_PIN_PREFIX) for key in plain["pins"]):
         return plain
-    return plain | {
-        key: map_text(plain[key], lambda text: _REFERENCE.sub(lambda match: _value_of(match[1]), text))
-        for key in ("model", "data", "suite")
-    }
+    return plain | {section: map_text(plain[section], _fill_in) for section in _SECTIONS}
+
+
+def _fill_in(text: str) -> str:
+    return _REFERENCE.sub(lambda match: _value_of(match[1]), text)
 
 
 def _value_of(name: str) -> str:

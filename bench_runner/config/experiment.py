@@ -13,13 +13,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Experiment:
+    """A resolved config and its signature."""
+
     signature: str
     plain: Tree  # its config as it is stored and hashed
 
     @cached_property
     def config(self) -> "Config":
-        """Raises UsageError if a plug-in that it names is missing or broken."""
-        from bench_runner.config.validation import validate  # which only reading a store need not wait for
+        """The typed config. Raises UsageError if a plug-in that it names is missing or broken."""
+        from bench_runner.config.validation import validate  # A command that only reads a store need not wait for it.
 
         return validate(self.plain)
 
@@ -28,7 +30,7 @@ class Experiment:
         return benchmark_names(self.plain)
 
     def with_unhashed(self, **sections: Any) -> "Experiment":
-        """The same experiment, to be run elsewhere or otherwise."""
+        """Returns the same experiment with other values for top-level keys that its signature leaves out."""
         return Experiment(self.signature, self.plain | sections)
 
 
@@ -42,5 +44,5 @@ class Plan:
 
     @property
     def config(self) -> "Config":
-        """The first one's, for the sweep-wide keys, on which they all agree."""
+        """The first experiment's config, for the sweep-wide keys, on which all experiments agree."""
         return self.experiments[0].config

@@ -22,92 +22,111 @@ Fields = dict[str, FieldInfo]  # by dotted key
 
 
 def sections_of(annotation: Any) -> list[type[Section]]:
-    """The sections that a field can hold."""
+    """Returns the sections that a field with this annotation can hold."""
     if isinstance(annotation, type) and issubclass(annotation, Section):
         return [annotation]
-    if get_origin(annotation) in (dict, list):
+    origin = get_origin(annotation)
+    if origin in (dict, list):
         return []
-    parts = get_args(annotation)[:1] if get_origin(annotation) is Annotated else get_args(annotation)
-    return [section for part in parts for section in sections_of(part)]
+    if origin is Annotated:
+        return sections_of(get_args(annotation)[0])
+    return [section for part in get_args(annotation) for section in sections_of(part)]
 
 
 def _fields_of(section: type[Section], prefix: str) -> Fields:
-    found = {}
+    """Returns a section's fields, and those of the sections within it."""
+    fields = {}
     for name, info in section.model_fields.items():
-        found[prefix + name] = info
+        fields[prefix + name] = info
         for inner in sections_of(info.annotation):
-            found |= _fields_of(inner, f"{prefix}{name}.")
-    return found
+            fields |= _fields_of(inner, f"{prefix}{name}.")
+    return fields
 
 
 class Keys:
-    def __init__(self, chosen: Iterable[tuple[str, str]]) -> None:
-        """`chosen` has the section and the name of each plug-in whose keys count."""
-        self._fields = list(_fields_of(Config, "").items())
-        for section, name in chosen:
+    """The dotted keys of the config with some plug-ins. `all` lists them, and `having(role)` those with a role."""
+
+    def __init__(self, plugins: Iterable[tuple[str, str]]) -> None:
+        """`plugins` has the section and the name of each plug-in whose keys count."""
+        self._fields = list(_fields_of(Config, "").items())  # not a dict, since two plug-ins may have the same key
+        for section, name in plugins:
             registry = REGISTRIES[section]
-            prefix = f"{section}." if registry.tag else f"{section}.{name}."
-            self._fields += [] if registry.tag else [(prefix[:-1], FieldInfo())]
+            if registry.tag:
+                prefix = f"{section}."
+            else:  # A benchmark has a section of its own within `suite`.
+                prefix = f"{section}.{name}."
+                self._fields.append((f"{section}.{name}", FieldInfo()))
             self._fields += _fields_of(registry.spec_or_base(name), prefix).items()
         self.all = tuple(dict(self._fields))
         self.having = cache(self._having)
 
     def _having(self, role: Role) -> tuple[str, ...]:
-        marked = (
-            key for key, info in self._fields for mark in info.metadata if isinstance(mark, Role) and role in mark
-        )
-        return tuple(dict.fromkeys(marked))
+        keys = []
+        for key, info in self._fields:
+            if any(isinstance(mark, Role) and role in mark for mark in info.metadata):
+                keys.append(key)
+        return tuple(dict.fromkeys(keys))
 
     @cached_property
     def derived(self) -> dict[str, tuple[str, ...]]:
-        """What planning fills in, and the keys that it is filled in from."""
-        return {
-            key: tuple(f"{key.rpartition('.')[0]}.{name}".rstrip(".") for name in mark.keys)
-            for key, info in self._fields
-            for mark in info.metadata
-            if isinstance(mark, DerivedFrom)
-        }
+        """Each key that planning fills in, with the keys that it is filled in from."""
+        derived = {}
+        for key, info in self._fields:
+            section = key.rpartition(".")[0]
+            for mark in info.metadata:
+                if isinstance(mark, DerivedFrom):
+                    derived[key] = tuple(f"{section}.{name}".rstrip(".") for name in mark.keys)
+        return derived
 
 
-_keys = cache(Keys)
+_cached_keys = cache(Keys)
 
 
-def _chosen(plain: Tree) -> tuple[tuple[str, str], ...]:
-    chosen = []
+def _plugins_of(plain: Tree) -> tuple[tuple[str, str], ...]:
+    """Returns the section and the name of each plug-in that a config names."""
+    plugins = []
     for section, registry in REGISTRIES.items():
-        if not isinstance(own := plain.get(section), dict):
+        content = plain.get(section)
+        if not isinstance(content, dict):
             continue
         if registry.tag:
-            chosen.append((section, str(own.get(registry.tag))))
+            plugins.append((section, str(content.get(registry.tag))))
         else:
-            chosen += [(section, str(name)) for name, options in own.items() if options is not None]
-    return tuple(chosen)
+            plugins += [(section, str(name)) for name, options in content.items() if options is not None]
+    return tuple(plugins)
 
 
 def keys_of(plain: Tree) -> Keys:
-    """Those of the plug-ins that one config names."""
-    return _keys(_chosen(plain))
+    """Returns the keys of the plug-ins that one config names."""
+    return _cached_keys(_plugins_of(plain))
 
 
 def require_plugins(plain: Tree) -> None:
-    """Raises UsageError if one that it names is missing or broken."""
-    for section, name in (chosen for own in with_its_original(plain) for chosen in _chosen(own)):
-        REGISTRIES[section].spec(name)
+    """Raises UsageError if a plug-in that a config names is missing or broken."""
+    for config in with_its_original(plain):
+        for section, name in _plugins_of(config):
+            REGISTRIES[section].spec(name)
 
 
 @cache
 def own_keys() -> Keys:
-    """Those of all our own plug-ins."""
+    """Returns the keys of all built-in plug-ins."""
     return Keys((section, name) for section, registry in REGISTRIES.items() for name in registry.own)
 
 
 def keys_around(key: str) -> Keys:
-    """For a key that is typed, before its plug-in is known. Others' are imported only if none of ours has the key."""
+    """Returns the keys that a typed key may be among, before its plug-in is known.
+
+    Outside plug-ins are imported only if no built-in one has the key.
+    """
     section, _, rest = key.partition(".")
-    registry, parts = REGISTRIES.get(section), key.split(".")
-    if not (registry and rest) or ".".join(parts[:2]) in own_keys().all:
+    registry = REGISTRIES.get(section)
+    name = rest.partition(".")[0]
+    if not registry or not rest or f"{section}.{name}" in own_keys().all:
         return own_keys()
-    return _keys(tuple((section, name) for name in (registry.names() if registry.tag else parts[1:2])))
+    if registry.tag:
+        return _cached_keys(tuple((section, plugin) for plugin in registry.names()))
+    return _cached_keys(((section, name),))
 
 
 def has_role(key: str, role: Role) -> bool:
@@ -115,26 +134,37 @@ def has_role(key: str, role: Role) -> bool:
 
 
 def is_free_form(key: str) -> bool:
+    """Returns whether a key is, or lies in, a section that takes any key, such as `model.kwargs`."""
     return tree.is_under(key, keys_around(key).having(Role.FREE_FORM))
 
 
 def values_having(plain: Tree, role: Role) -> dict[str, Any]:
-    """Those that are set, by key."""
-    return {key: value for key in keys_of(plain).having(role) if (value := tree.get(plain, key))}
+    """Returns the values of a config's keys with a role, by key. Those that are not set are left out."""
+    values = {}
+    for key in keys_of(plain).having(role):
+        value = tree.get(plain, key)
+        if value:
+            values[key] = value
+    return values
 
 
 def files_by_content(plain: Tree) -> dict[str, str]:
-    """By key. Of the keys that take a function or a file, only those that have a file."""
-    named = values_having(plain, Role.CONTENT)
+    """Returns the paths of the files that are pinned by their bytes, by key.
+
+    A key that takes either a function or a file counts only if it has a file.
+    """
     return {
-        key: one for key, one in named.items() if key not in keys_of(plain).having(Role.FUNCTION) or is_saved_file(one)
+        key: path
+        for key, path in values_having(plain, Role.CONTENT).items()
+        if key not in keys_of(plain).having(Role.FUNCTION) or is_saved_file(path)
     }
 
 
 def runs_code(plain: Tree) -> list[str]:
-    """The keys of this config that make a worker run code from outside the installed model sources."""
-    named = [key for key, target in values_having(plain, Role.FUNCTION).items() if names_code(target)]
-    named += [key for key in values_having(plain, Role.RUNS_CODE) if key not in named]
-    if plain["model"]["source"] == "demucs" and "/" in (plain["model"].get("name") or ""):
-        named.append("model.name")  # A demucs package names the classes that unpack it.
-    return named
+    """Returns the keys of this config that make a worker run code from outside the installed model sources."""
+    keys = [key for key, target in values_having(plain, Role.FUNCTION).items() if names_code(target)]
+    keys += [key for key in values_having(plain, Role.RUNS_CODE) if key not in keys]
+    model = plain["model"]
+    if model["source"] == "demucs" and "/" in (model.get("name") or ""):
+        keys.append("model.name")  # A demucs package names the classes that unpack it.
+    return keys

@@ -12,19 +12,31 @@ def model_label(plain: Tree) -> str:
 
 
 def precision_label(plain: Tree) -> str:
+    """Returns a name such as `fp32`, `amp_bf16`, `tf32` or `fp32_strict`."""
     precision = plain["precision"]
-    name: str = f"amp_{precision['autocast']}" if precision.get("autocast") else precision["weights"]
-    name = precision.get("quantize") or name
+    name: str
+    if precision.get("quantize"):
+        name = precision["quantize"]
+    elif precision.get("autocast"):
+        name = f"amp_{precision['autocast']}"
+    else:
+        name = precision["weights"]
+
     if precision.get("tf32") is None:
         return name
-    if precision["tf32"]:
-        return "tf32" if name == "fp32" else f"{name}+tf32"
-    return f"{name}_strict"
+    if not precision["tf32"]:
+        return f"{name}_strict"
+    if name == "fp32":
+        return "tf32"
+    return f"{name}+tf32"
 
 
 def optimize_label(plain: Tree) -> str:
+    """Returns a name such as `default`, `compile_max_autotune` or `jit+channels_last`."""
     optimize = plain["optimize"]
-    parts = [optimize["mode"]] if optimize["mode"] != "eager" else []
+    parts = []
+    if optimize["mode"] != "eager":
+        parts.append(optimize["mode"])
     if optimize.get("compile_mode"):
         parts[0] += "_" + optimize["compile_mode"].replace("-", "_")
     if optimize["channels_last"]:
@@ -33,4 +45,5 @@ def optimize_label(plain: Tree) -> str:
 
 
 def benchmark_names(plain: Tree) -> list[str]:
+    """Returns the benchmarks that a config runs, in order."""
     return [name for name, options in plain["suite"].items() if options is not None]

@@ -9,15 +9,24 @@ DEFAULT_OUTPUT_DIR = "outputs"
 
 
 def output_dir_of(overrides: Iterable[str]) -> str:
-    found = DEFAULT_OUTPUT_DIR
-    for key, _, value in (override.partition("=") for override in overrides):
+    """Returns the last `output_dir` among the overrides, or else the default."""
+    output_dir = DEFAULT_OUTPUT_DIR
+    for override in overrides:
+        key, _, value = override.partition("=")
         if key.lstrip("+") == "output_dir":
-            is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-            found = value[1:-1].replace("\\" + value[0], value[0]) if is_quoted else value
-    return found
+            output_dir = _unquoted(value)
+    return output_dir
+
+
+def _unquoted(value: str) -> str:
+    for quote in "'\"":
+        if len(value) > 1 and value.startswith(quote) and value.endswith(quote):
+            return value[1:-1].replace("\\" + quote, quote)
+    return value
 
 
 def with_home(key: str, path: Path | str) -> Path:
+    """Returns a path with its `~` expanded. `key` is for the error about a home folder that does not exist."""
     try:
         return Path(path).expanduser()
     except RuntimeError:

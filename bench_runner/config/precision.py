@@ -8,6 +8,8 @@ from bench_runner.config.section import Section, Text
 
 
 class Precision(Section):
+    """The number types that a model is stored and computed in."""
+
     weights: Literal["fp32", "fp16", "bf16"] = "fp32"
     """The type of the weights and the inputs."""
     autocast: Literal["fp16", "bf16"] | None = None
@@ -35,4 +37,7 @@ class Precision(Section):
 
     @property
     def computes_in(self) -> str:
-        return "int8" if self.quantize else self.autocast or self.weights
+        """The type that most of the model's work is done in."""
+        if self.quantize:
+            return "int8"
+        return self.autocast or self.weights

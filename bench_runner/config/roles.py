@@ -4,6 +4,8 @@ from enum import Flag, auto
 
 
 class Role(Flag):
+    """How planning, signatures and replays treat a key."""
+
     UNHASHED = auto()  # left out of the signature: where and how carefully to measure, and mere names
     SHARED = auto()  # the same for all experiments of one command, and never replayed
     CARE = auto()  # No chart or recommendation tells rows apart by it.
@@ -18,6 +20,7 @@ class Role(Flag):
     SHAPES_INT8 = auto()  # hashed all the same in int8, where it decides the scales or which layers stay in float
     FILLED_IN = auto()  # by planning, and no difference that a user would look for
 
+    # The usual combinations.
     SWEEP_WIDE = SHARED | UNHASHED
     EFFORT = CARE | UNHASHED
     PATH = LOCATION | TEXT
@@ -27,7 +30,10 @@ class Role(Flag):
 
 
 class DerivedFrom:
-    """Planning fills this key in from those, so replaying with a change to one of them clears it."""
+    """Marks a key that planning fills in from other keys of its section. An empty name is the section itself.
+
+    Replaying with a change to one of those clears the key.
+    """
 
     def __init__(self, *keys: str) -> None:
         self.keys = keys

@@ -10,7 +10,7 @@ from bench_runner.core.limits import MAX_THREADS, MAX_WHOLE
 
 
 class Section(BaseModel):
-    """A field's docstring is its entry in docs/reference/config.md."""
+    """A frozen section of the config that takes no unknown key. A field's docstring is its entry in the manual."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
@@ -21,7 +21,7 @@ def _not_bool(value: Any) -> Any:
     return value
 
 
-def _text(value: Any) -> Any:
+def _not_a_number(value: Any) -> Any:
     if isinstance(value, int | float):
         # YAML has already lost the spelling: 0123 became 83, and 955717e8 a float.
         raise ValueError("this key holds text, so put the value in quotes in the YAML file")
@@ -35,22 +35,39 @@ def _within(value: float, limit: int, hint: str = "") -> Any:
 
 
 def at_most(limit: int, hint: str = "") -> AfterValidator:
+    """Returns a validator that refuses a larger number, with `hint` at the end of its message."""
     return AfterValidator(lambda value: _within(value, limit, hint))
 
 
 def _auto_or_from(least: int, limit: int = MAX_WHOLE) -> PlainValidator:
+    """Returns a validator that takes `auto`, or a whole number from `least` to `limit`."""
+
     def check(value: Any) -> Any:
+        if value == "auto":
+            return value
         if isinstance(value, str) and value.isdecimal():
             value = int(value)
-        if value != "auto" and (type(value) is not int or value < least):
+        if type(value) is not int or value < least:  # A bool is an instance of int.
             raise ValueError(f"give auto, or a whole number from {least}")
-        return value if value == "auto" else _within(value, limit)
+        return _within(value, limit)
 
     return PlainValidator(check)
 
 
 def _size(value: Any) -> Any:
-    return units.parse_size(value) if isinstance(value, str) else value
+    if isinstance(value, str):
+        return units.parse_size(value)
+    return value
+
+
+def _chunk_size(value: Any) -> int | str:
+    return Chunk.parse(value).spelling
+
+
+def _chunk_size_or_zero(value: Any) -> int | str:
+    if value in (0, "0", "0s"):
+        return 0
+    return _chunk_size(value)
 
 
 Integer = Annotated[int, BeforeValidator(_not_bool)]  # for a key with a limit of its own
@@ -60,11 +77,9 @@ Bytes = Annotated[Count, BeforeValidator(_size)]
 Threads = Annotated[Integer, Field(ge=1), at_most(MAX_THREADS)]
 Positive = Annotated[float, BeforeValidator(_not_bool), Field(gt=0)]
 NotNegative = Annotated[float, BeforeValidator(_not_bool), Field(ge=0)]
-Text = Annotated[str, BeforeValidator(_text), Field(min_length=1)]
+Text = Annotated[str, BeforeValidator(_not_a_number), Field(min_length=1)]
 AutoCount = Annotated[Literal["auto"] | int, _auto_or_from(1)]
 AutoWhole = Annotated[Literal["auto"] | int, _auto_or_from(0)]
 AutoThreads = Annotated[Literal["auto"] | int, _auto_or_from(1, MAX_THREADS)]
-ChunkSize = Annotated[int | str, PlainValidator(lambda value: Chunk.parse(value).spelling)]
-Shift = Annotated[
-    int | str, PlainValidator(lambda value: 0 if value in (0, "0", "0s") else Chunk.parse(value).spelling)
-]
+ChunkSize = Annotated[int | str, PlainValidator(_chunk_size)]
+Shift = Annotated[int | str, PlainValidator(_chunk_size_or_zero)]

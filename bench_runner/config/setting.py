@@ -1,4 +1,4 @@
-"""A setting: a way to do an experiment's work that should not change its result. And the baseline, which is one."""
+"""Settings, which are ways to do an experiment's work that should not change its result, and the baseline setting."""
 
 import json
 from typing import Annotated, Any, Self
@@ -15,32 +15,40 @@ from bench_runner.core.tree import Tree
 
 
 class Setting(Section):
+    """The keys of a config that say how its work is computed."""
+
     precision: Precision = Precision()
     optimize: ChosenMode = EagerSpec()
     cudnn_benchmark: bool = False
 
     @classmethod
     def stored(cls, plain: Tree) -> Self:
-        """That of a stored config, also once its mode's plug-in is gone."""
+        """Returns the setting of a stored config, also once its mode's plug-in is gone."""
         return cls.model_validate({key: plain[key] for key in SETTING}, context=STORED)
 
     @property
     def is_out_of_the_box(self) -> bool:
-        """Eager fp32, which needs no check. Autotuning only picks among cuDNN's own algorithms."""
+        """Whether this is eager fp32, which needs no check. Autotuning only picks among cuDNN's own algorithms."""
         return self.precision == Precision() and self.optimize == EagerSpec()
 
     @property
     def switches(self) -> dict[str, Any]:
+        """The values of all the setting's keys, by their last names."""
         return {**dict(self.precision), **dict(self.optimize), "cudnn_benchmark": self.cudnn_benchmark}
 
     def label(self, with_keys: bool = True) -> str:
-        """As it would be typed, or for a table without the keys."""
+        """Returns the setting as it would be typed, or for a table without `precision=` and `optimize=`."""
         plain = self.model_dump(mode="json")
-        labels = {"precision": precision_label(plain), "optimize": optimize_label(plain)}
-        words = [f"{key}={label}" if with_keys else label for key, label in labels.items()]
-        own = {name: value for name, value in plain["optimize"].items() if name not in ModeSpec.model_fields}
-        words += [f"optimize.{name}={json.dumps(value)}" for name, value in own.items() if value is not None]
-        return " ".join([*words, *["cudnn_benchmark=true"] * self.cudnn_benchmark])
+        if with_keys:
+            words = [f"precision={precision_label(plain)}", f"optimize={optimize_label(plain)}"]
+        else:
+            words = [precision_label(plain), optimize_label(plain)]
+        for name, value in plain["optimize"].items():
+            if name not in ModeSpec.model_fields and value is not None:  # a key that only this mode has
+                words.append(f"optimize.{name}={json.dumps(value)}")
+        if self.cudnn_benchmark:
+            words.append("cudnn_benchmark=true")
+        return " ".join(words)
 
 
 SETTING = tuple(Setting.model_fields)  # the keys that the experiments of a group differ in
@@ -55,6 +63,8 @@ class Resolved(Section):
 
 
 class Baseline(Section):
+    """The `baseline` section: what speed-ups are measured against."""
+
     enabled: Annotated[bool, Role.EFFORT] = True
     """False measures no speed-ups."""
     precision: Text = "fp32"
@@ -74,9 +84,12 @@ class Baseline(Section):
 
     @classmethod
     def stored(cls, plain: Tree) -> Self:
+        """Returns the baseline of a stored config, also once its mode's plug-in is gone."""
         return cls.model_validate(plain["baseline"], context=STORED)
 
     @property
     def setting(self) -> Setting:
         assert self.resolved is not None
-        return Setting(**dict(self.resolved), cudnn_benchmark=self.cudnn_benchmark)
+        return Setting(
+            precision=self.resolved.precision, optimize=self.resolved.optimize, cudnn_benchmark=self.cudnn_benchmark
+        )

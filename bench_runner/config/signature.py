@@ -13,28 +13,34 @@ from bench_runner.core.tree import Tree
 
 
 def identity(plain: Tree) -> Tree:
-    """What the signature covers: the hashed keys, less nulls, with each file replaced by its pin."""
+    """Returns what the signature covers: the hashed keys, less nulls, with each file replaced by its pin."""
     keys = keys_of(plain)
-    kept = _hashed(plain, "", keys.having(Role.UNHASHED), keys.having(Role.FREE_FORM))
-    for key in keys.having(Role.SHAPES_INT8) if plain["precision"].get("quantize") else ():
-        if (value := tree.get(plain, key)) is not None:
-            tree.put(kept, key, value)
+    covered = _hashed(plain, "", unhashed=keys.having(Role.UNHASHED), free_form=keys.having(Role.FREE_FORM))
+    if plain["precision"].get("quantize"):
+        for key in keys.having(Role.SHAPES_INT8):
+            value = tree.get(plain, key)
+            if value is not None:
+                tree.put(covered, key, value)
     for key, pin in plain.get("pins", {}).items():
-        tree.put(kept, key, pin)
-    return kept
+        tree.put(covered, key, pin)
+    return covered
 
 
 def signature(plain: Tree) -> str:
+    """Returns the signature of a resolved config."""
     text = json.dumps(identity(plain), sort_keys=True, separators=(",", ":"), allow_nan=False)
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
 def _hashed(section: Tree, prefix: str, unhashed: tuple[str, ...], free_form: tuple[str, ...]) -> Tree:
-    kept = {}
+    """Returns a section without its nulls and unhashed keys. A free-form section stays whole, with its nulls."""
+    hashed = {}
     for name, value in section.items():
         key = prefix + name
         if value is None or key in unhashed:
             continue
-        descend = isinstance(value, dict) and key not in free_form
-        kept[name] = _hashed(value, key + ".", unhashed, free_form) if descend else value
-    return kept
+        if isinstance(value, dict) and key not in free_form:
+            hashed[name] = _hashed(value, key + ".", unhashed, free_form)
+        else:
+            hashed[name] = value
+    return hashed

@@ -10,8 +10,10 @@ from bench_runner.core.columns import COLUMNS, Column
 
 
 class Spec(Section):
+    """The base of every plug-in's spec."""
+
     implementation: ClassVar[str] = ""  # as `module:name`. It is imported only where it runs.
-    needs: ClassVar[tuple[str, ...]] = ()
+    needs: ClassVar[tuple[str, ...]] = ()  # optional modules, for `libraries`
     columns: ClassVar[tuple[Column, ...]] = ()  # those that it adds to the standard ones
 
     @property
@@ -23,5 +25,6 @@ class Spec(Section):
     def check_declaration(cls) -> None:
         """Raises for a mistake in a plug-in, when it is loaded."""
         cls.model_rebuild()
-        if taken := [column.name for column in cls.columns if column.name in COLUMNS]:
-            raise ValueError(f"{taken[0]} is a standard column, which needs no declaring")
+        for column in cls.columns:
+            if column.name in COLUMNS:
+                raise ValueError(f"{column.name} is a standard column, which needs no declaring")

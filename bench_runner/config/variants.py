@@ -1,4 +1,7 @@
-"""Variants: swept keys that the user declares to be part of the setting. These work on stored configs."""
+"""Variants: swept keys that the user declares to be part of the setting. These functions take stored configs.
+
+A variant is paired with, and verified against, its *original*: the same experiment with each such key's first value.
+"""
 
 import json
 from collections.abc import Iterable
@@ -8,29 +11,37 @@ from bench_runner.benchmarks.spec import STEP_SETTINGS
 from bench_runner.core import tree
 from bench_runner.core.tree import Tree
 
-_TRAINING = ("train", "pipeline")
+_TRAINING_BENCHMARKS = ("train", "pipeline")
+_STEP_SETTING_KEYS = {f"suite.{benchmark}.{name}" for benchmark in _TRAINING_BENCHMARKS for name in STEP_SETTINGS}
 
 
 def step_settings(plain: Tree) -> dict[str, Any]:
-    """Those that are on. They are variants without being named, whose first value is to be off."""
-    return {
-        f"suite.{benchmark}.{name}": options[name]
-        for benchmark in _TRAINING
-        for name in STEP_SETTINGS
-        if (options := plain["suite"].get(benchmark)) and options.get(name)
-    }
+    """Returns the settings of a training step that are on, by key.
+
+    They are variants without being named, whose first value is to be off.
+    """
+    settings = {}
+    for benchmark in _TRAINING_BENCHMARKS:
+        options = plain["suite"].get(benchmark)
+        if not options:
+            continue
+        for name in STEP_SETTINGS:
+            if options.get(name):
+                settings[f"suite.{benchmark}.{name}"] = options[name]
+    return settings
 
 
 def is_step_setting(key: str) -> bool:
-    return key in (f"suite.{benchmark}.{name}" for benchmark in _TRAINING for name in STEP_SETTINGS)
+    return key in _STEP_SETTING_KEYS
 
 
 def worth_naming(values: dict[str, Any]) -> dict[str, Any]:
-    """Less the step settings that are off."""
+    """Returns the values without the step settings that are off."""
     return {key: value for key, value in values.items() if value is not None or not is_step_setting(key)}
 
 
 def switched_off(plain: Tree, keys: Iterable[str]) -> Tree:
+    """Returns a config with these keys of its suite set to null. With no keys, that is `plain` itself."""
     for key in keys:
         plain = plain | {"suite": tree.copy(plain["suite"])}
         tree.put(plain, key, None)
@@ -38,35 +49,48 @@ def switched_off(plain: Tree, keys: Iterable[str]) -> Tree:
 
 
 def with_first_values(plain: Tree) -> Tree:
-    """The experiment that this one is a variant of, or else itself."""
+    """Returns the config that this one is a variant of, or else `plain` itself."""
     baseline = plain.get("baseline") or {}
     if baseline.get("sections"):
-        plain = plain | baseline["sections"] | {"baseline": baseline | {"sections": None}}
-    return switched_off(plain, step_settings(plain).keys() - (baseline.get("first_values") or {}).keys())
+        plain = plain | baseline["sections"]
+        plain["baseline"] = baseline | {"sections": None}
+    named_in_variants = baseline.get("first_values") or {}
+    return switched_off(plain, step_settings(plain).keys() - named_in_variants.keys())
 
 
 def with_its_original(plain: Tree) -> list[Tree]:
-    """All configs whose code and files a measurement of this one uses."""
+    """Returns all configs whose code and files a measurement of this one uses."""
     original = with_first_values(plain)
-    return [plain] if original is plain else [plain, original]
+    if original is plain:
+        return [plain]
+    return [plain, original]
 
 
 def first_values(plain: Tree) -> dict[str, Any]:
-    return dict.fromkeys(step_settings(plain)) | (tree.get(plain, "baseline.first_values") or {})
+    """Returns the first value of each key of `variants`, and of each step setting that is on."""
+    named_in_variants = tree.get(plain, "baseline.first_values") or {}
+    return dict.fromkeys(step_settings(plain)) | named_in_variants
 
 
 def variant_values(plain: Tree, benchmark: str) -> dict[str, Any]:
-    """Its own values of those keys that set it apart from its first values in this benchmark."""
+    """Returns a config's values of the keys in which it differs from its original in this benchmark."""
     original = with_first_values(plain)
-    return {
-        key: tree.get(plain, "model.label" if key == "model" else key)
-        for key in first_values(plain)
-        if tree.get(plain, key) != tree.get(original, key)
-        and (not key.startswith("suite.") or key.startswith(f"suite.{benchmark}."))
-    }
+    values = {}
+    for key in first_values(plain):
+        is_of_another_benchmark = key.startswith("suite.") and not key.startswith(f"suite.{benchmark}.")
+        if is_of_another_benchmark or tree.get(plain, key) == tree.get(original, key):
+            continue
+        if key == "model":
+            values[key] = tree.get(plain, "model.label")
+        else:
+            values[key] = tree.get(plain, key)
+    return values
 
 
 def typed(values: dict[str, Any]) -> str:
-    return " ".join(
-        f"{key}={x if isinstance(x, str) else json.dumps(x, separators=(',', ':'))}" for key, x in values.items()
-    )
+    """Returns keys and their values as they would be typed on the command line."""
+    words = []
+    for key, value in values.items():
+        text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+        words.append(f"{key}={text}")
+    return " ".join(words)

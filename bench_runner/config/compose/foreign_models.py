@@ -17,50 +17,79 @@ def _top_keys(path: Path) -> set[str]:
 
 
 def models_in(conf_dir: Path) -> dict[str, Path]:
-    """By name. Ours have a `source`. One that only extends another has no `_target_` itself."""
+    """Returns a Hydra project's model files by name: those that have a `_target_`, or extend one that has.
+
+    A file with a `source` is written for bench-runner, and is not among them.
+    """
     files = {path.stem: path for path in sorted(conf_dir.glob("model/*.yaml")) if path.is_file()}
-    texts = {name: path.read_bytes().replace(b"\0", b"") for name, path in files.items()}
-    if not any(b"_target_" in text for text in texts.values()):
+    with_target = {name for name, path in files.items() if _has_target(path)}
+    if not with_target:
         return {}
-    others = {name: path for name, path in files.items() if "source" not in _top_keys(path)}
-    found = {name for name in others if b"_target_" in texts[name]}
-    for _ in others:
-        found |= {name for name in others if found & set(_LISTED.findall(read_yaml_text(others[name])))}
-    return {name: path for name, path in others.items() if name in found}
+    candidates = {name: path for name, path in files.items() if "source" not in _top_keys(path)}
+    models = with_target & candidates.keys()
+    for _ in candidates:  # Each pass follows one more `defaults` list, and no chain is longer than this.
+        models |= {name for name, path in candidates.items() if models & _listed_names(path)}
+    return {name: path for name, path in candidates.items() if name in models}
 
 
-def is_of_a_project(conf_dir: Path) -> bool:
-    """Then its main config and its other groups are not meant for us."""
+def _has_target(path: Path) -> bool:
+    return b"_target_" in path.read_bytes().replace(b"\0", b"")  # UTF-16 has a zero byte beside each letter.
+
+
+def _listed_names(path: Path) -> set[str]:
+    return set(_LISTED.findall(read_yaml_text(path)))
+
+
+def is_hydra_project(conf_dir: Path) -> bool:
+    """Returns whether a folder is another application's, whose main config and other groups are not meant for us."""
     return (conf_dir / "config.yaml").is_file() and bool(models_in(conf_dir))
 
 
-def _our_key(key: str, path: Path) -> str:
-    """A key that the file has too is the file's."""
+def _under_kwargs(key: str, model_file: Path) -> str:
+    """Returns `model.KEY` as `model.kwargs.KEY`, unless it is a key of bench-runner's that the file does not have."""
     section, _, rest = key.partition(".")
+    if section != "model" or not rest:
+        return key
     name = rest.partition(".")[0]
-    is_theirs = name not in HydraModel.model_fields or name in _top_keys(path) - {"kwargs"}
-    return f"model.kwargs.{rest}" if section == "model" and rest and is_theirs else key
+    if name not in HydraModel.model_fields or name in _top_keys(model_file) - {"kwargs"}:
+        return f"model.kwargs.{rest}"
+    return key
 
 
-def _file_of(point: Point, models: dict[str, Path]) -> Path | None:
-    return next((models.get(str(one.value)) for one in point if one.key == "model"), None)
+def _model_file(point: Point, models: dict[str, Path]) -> Path | None:
+    """Returns the file of the point's model, if that is one of a Hydra project's."""
+    for change in point:
+        if change.key == "model":
+            return models.get(str(change.value))
+    return None
 
 
-def in_our_keys(point: Point, axes: Axes, models: dict[str, Path]) -> tuple[Point, Axes]:
-    """With the file's keys under `model.kwargs`."""
-    if (path := _file_of(point, models)) is None:
+def with_keys_under_kwargs(point: Point, axes: Axes, models: dict[str, Path]) -> tuple[Point, Axes]:
+    """Returns a point and its axes with the keys of a Hydra project's model file moved under `model.kwargs`."""
+    model_file = _model_file(point, models)
+    if model_file is None:
         return point, axes
 
-    def renamed(one: Change) -> Change:
-        if one.key == "variants" and isinstance(one.value, list):
-            return replace(one, value=[_our_key(str(key), path) for key in one.value])
-        return one if (key := _our_key(one.key, path)) == one.key else Change(key, one.value, "++")
+    def moved(change: Change) -> Change:
+        if change.key == "variants" and isinstance(change.value, list):
+            return replace(change, value=[_under_kwargs(str(key), model_file) for key in change.value])
+        key = _under_kwargs(change.key, model_file)
+        if key == change.key:
+            return change
+        return Change(key, change.value, prefix="++")
 
-    return tuple(map(renamed, point)), {_our_key(key, path): axis for key, axis in axes.items()}
+    moved_axes = {_under_kwargs(key, model_file): axis for key, axis in axes.items()}
+    return tuple(moved(change) for change in point), moved_axes
 
 
 def as_hydra_source(point: Point, models: dict[str, Path]) -> Point:
-    if (path := _file_of(point, models)) is None:
+    """Returns a point with `model=NAME` of a Hydra project written as `model=hydra model.config=FILE`."""
+    model_file = _model_file(point, models)
+    if model_file is None:
         return point
-    own = Change("model", "hydra"), Change("model.config", str(path)), Change("model.label", path.stem)
-    return (*own, *(one for one in point if one.key != "model"))
+    return (
+        Change("model", "hydra"),
+        Change("model.config", str(model_file)),
+        Change("model.label", model_file.stem),
+        *(change for change in point if change.key != "model"),
+    )

@@ -12,9 +12,9 @@ from bench_runner.config.roles import Role
 from bench_runner.core.errors import UsageError, nearest
 from bench_runner.core.tree import Tree
 
-Axes = dict[str, Axis]
-Point = tuple[Change, ...]
-OptionsOf = Callable[[str], list[str]]
+Axes = dict[str, Axis]  # by key
+Point = tuple[Change, ...]  # one value of each axis
+OptionsOf = Callable[[str], list[str]]  # lists a group's options
 
 PRESET_KEYS = ("grid", "combinations", "exclude")
 
@@ -39,11 +39,15 @@ class Preset:
                 raise UsageError(f"sweep.{key} must be a list of entries, each like `- {{batch_size: 8}}`.")
             return tuple(parse_axes(entry, f"sweep.{key}", options_of) for entry in listed)
 
-        grid = parse_axes(section.get("grid") or {}, "sweep.grid", options_of)
-        return cls(grid, entries("combinations"), entries("exclude"))
+        return cls(
+            grid=parse_axes(section.get("grid") or {}, "sweep.grid", options_of),
+            combinations=entries("combinations"),
+            exclude=entries("exclude"),
+        )
 
 
 def parse_axes(entry: Any, where: str, options_of: OptionsOf) -> Axes:
+    """Returns the axes of a preset's grid, or of one of its entries. `where` names that in an error."""
     if not isinstance(entry, dict):
         raise UsageError(f"{where} must map keys to values, like `batch_size: [1, 8]`.")
     axes = {}
@@ -54,49 +58,67 @@ def parse_axes(entry: Any, where: str, options_of: OptionsOf) -> Axes:
             axes[key] = parse_override(f"{prefixed_key}={value}", options_of)
         elif value == []:
             raise UsageError(f"{where} gives {key} no values.")
+        elif isinstance(value, list):
+            axes[key] = Axis(key, tuple(value), prefix)
         else:
-            axes[key] = Axis(key, tuple(value) if isinstance(value, list) else (value,), prefix)
+            axes[key] = Axis(key, (value,), prefix)
     return axes
 
 
 def _dotted(entry: Tree, prefix: str) -> Iterator[tuple[str, Any]]:
-    """`timing: {warmup: 1}` means `timing.warmup: 1`."""
+    """Yields an entry's keys and values, with `timing: {warmup: 1}` as `timing.warmup: 1`."""
     for name, value in entry.items():
         key = f"{prefix}{name}"
-        if isinstance(value, dict) and not has_role(split_prefix(key)[1], Role.FREE_FORM):
+        _, bare_key = split_prefix(key)
+        if isinstance(value, dict) and not has_role(bare_key, Role.FREE_FORM):
             yield from _dotted(value, key + ".")
         else:
             yield key, value
 
 
 def expand(preset: Preset, typed: Axes) -> Iterator[tuple[Point, Axes]]:
-    """Every point with its grid's axes, the last key varying fastest. What was typed replaces the preset's values."""
-    grids = [_overlay(preset.grid, combination, typed) for combination in _combinations(preset, typed)]
-    check_count(sum(math.prod(len(axis.values) for axis in axes) for axes in grids))
-    whole = ({axis.key: axis for axis in axes} for axes in grids)
-    of_model = {key: axis for key, axis in typed.items() if key == "model"}  # which has a grid for each value
-    return (
-        (point, axes | of_model) for axes in whole for point in itertools.product(*map(Axis.changes, axes.values()))
-    )
+    """Returns every point with its grid's axes, the last key varying fastest. Typed values replace the preset's.
+
+    The number of points is checked at once, before any is made.
+    """
+    grids = [_overlay(preset.grid | combination, typed) for combination in _combinations(preset, typed)]
+    check_count(sum(math.prod(len(axis.values) for axis in axes.values()) for axes in grids))
+    return _points(grids, typed)
+
+
+def _points(grids: list[Axes], typed: Axes) -> Iterator[tuple[Point, Axes]]:
+    for axes in grids:
+        whole_axes = dict(axes)
+        if "model" in typed:  # Each of its values has a grid of its own, but they are one axis of the sweep.
+            whole_axes["model"] = typed["model"]
+        for point in itertools.product(*(axis.changes() for axis in axes.values())):
+            yield point, whole_axes
 
 
 def _combinations(preset: Preset, typed: Axes) -> list[Axes]:
-    """A combination that names a model is sized for that model, so a typed `model` selects among them."""
+    """Returns the preset's combinations, for each typed model if there are any.
+
+    A combination that names a model is sized for that model, so a typed `model` selects among them.
+    """
     combinations = list(preset.combinations) or [{}]
     if "model" not in typed:
         return combinations
     selected = []
     for model in typed["model"].values:
-        own = [entry for entry in combinations if "model" not in entry or model in entry["model"].values]
-        selected += [{**entry, "model": Axis("model", (model,))} for entry in own or combinations]
+        suitable = [entry for entry in combinations if "model" not in entry or model in entry["model"].values]
+        for entry in suitable or combinations:
+            selected.append({**entry, "model": Axis("model", (model,))})
     return selected
 
 
-def _overlay(grid: Axes, combination: Axes, typed: Axes) -> list[Axis]:
-    axes = {**grid, **combination}
+def _overlay(preset_axes: Axes, typed: Axes) -> Axes:
+    """Returns the preset's axes with the typed ones over them. A typed key needs no `+` if the preset gives it one."""
+    axes = dict(preset_axes)
     for key, axis in typed.items():
-        if key == "model":
+        if key == "model":  # which `_combinations` has set
             continue
-        inherited = axes[key].prefix if key in axes else ""
-        axes[key] = Axis(key, axis.values, axis.prefix or inherited)
-    return list(axes.values())
+        prefix = axis.prefix
+        if not prefix and key in axes:
+            prefix = axes[key].prefix
+        axes[key] = Axis(key, axis.values, prefix)
+    return {axis.key: axis for axis in axes.values()}

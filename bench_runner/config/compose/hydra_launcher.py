@@ -1,4 +1,4 @@
-"""Reads the launcher settings that Hydra's users know as ours."""
+"""Translates Hydra's `hydra/launcher` and `hydra.launcher` into bench-runner's `launcher`."""
 
 import re
 from collections.abc import Iterator
@@ -11,28 +11,30 @@ from bench_runner.core.tree import Tree
 _LAUNCHERS = {"submitit_slurm": "slurm", "submitit_local": "local", "basic": "local"}
 
 
-def _ours(name: str) -> str:
+def _launcher_for(name: str) -> str:
     if name not in _LAUNCHERS:
         raise UsageError(f"hydra/launcher={name} is not supported. {nearest(name, _LAUNCHERS)}")
     return _LAUNCHERS[name]
 
 
 def translate_override(line: str) -> str:
-    if choice := re.fullmatch(r"\+*hydra/launcher=(.*)", line):
-        return f"launcher={_ours(choice[1])}"
+    """Returns an override of Hydra's launcher as one of `launcher`, and any other as it is."""
+    choice = re.fullmatch(r"\+*hydra/launcher=(.*)", line)
+    if choice:
+        return f"launcher={_launcher_for(choice[1])}"
     return re.sub(r"^([+~]*)hydra\.launcher\.", r"\1launcher.", line)
 
 
 def translate_default(entry: Any) -> Any:
-    """One entry of a YAML file's `defaults`."""
+    """Returns an entry of a YAML file's `defaults` that chooses Hydra's launcher as one that chooses `launcher`."""
     for key in ("override hydra/launcher", "override /hydra/launcher"):
         if isinstance(entry, dict) and key in entry:
-            return {key.replace("hydra/", ""): _ours(entry[key])}
+            return {key.replace("hydra/", ""): _launcher_for(entry[key])}
     return entry
 
 
 def refuse_unused(hydra: Tree) -> None:
-    """Takes a config's `hydra` section."""
+    """Raises for a key of a config's `hydra` section that bench-runner would ignore."""
     for key, _ in tree.leaves(hydra):
         if not tree.is_under(key, ("mode", "sweeper.params", "launcher")):
             raise UsageError(

@@ -1,7 +1,7 @@
 """Writes the Python functions' keyword arguments as overrides."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral, Real
 from os import PathLike
 from typing import Any
@@ -12,24 +12,35 @@ from bench_runner.core.errors import UsageError
 
 
 def as_overrides(settings: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
-    """A list or a range is swept, a tuple is one value, and a dict holds the keys of a section."""
+    """Yields an override for each key. A list or a range is swept, a tuple is one value, and a dict is a section."""
     for name, value in settings.items():
         key = prefix + name
         if isinstance(value, Mapping):
             yield from as_overrides(value, f"{key}.")
             continue
-        values = list(value) if isinstance(value, list | range) else [value]
-        if not values:
-            raise UsageError(f"{key} has no values.")
-        adds = "++" if is_free_form(key.rpartition(".")[0]) else ""
-        yield f"{adds}{key}=" + (
-            spell(values[0], key) if len(values) == 1 else f"choice({','.join(spell(v, key) for v in values)})"
-        )
+        values = value if isinstance(value, list | range) else [value]
+        text = _spell_sweep(values, key)
+        section = key.rpartition(".")[0]
+        if is_free_form(section):
+            yield f"++{key}={text}"
+        else:
+            yield f"{key}={text}"
+
+
+def _spell_sweep(values: Sequence[Any], key: str) -> str:
+    if not values:
+        raise UsageError(f"{key} has no values.")
+    if len(values) == 1:
+        return spell(values[0], key)
+    return f"choice({','.join(spell(value, key) for value in values)})"
 
 
 def spell(value: Any, key: str) -> str:
-    if value is None or isinstance(value, bool):
-        return {None: "null", True: "true", False: "false"}[value]
+    """Returns one value in Hydra's grammar. `key` is for the error about a value that it cannot hold."""
+    if value is None:
+        return "null"
+    if isinstance(value, bool):
+        return str(value).lower()
     if isinstance(value, Integral):
         return str(int(value))
     if isinstance(value, Real) and math.isfinite(value):

@@ -18,11 +18,14 @@ _PROVIDER = "plug-ins"
 
 
 def _options(group: str) -> dict[str, Tree]:
+    """Returns what the YAML file of each outside plug-in of a group would hold, by the plug-in's name."""
     registry = REGISTRIES.get(group)
     if registry is None:
         return {}
     names = [plugin.name for plugin in registry.outside() if plugin.name not in registry.own]
-    return {name: {registry.tag: name} if registry.tag else {name: {}} for name in names}
+    if registry.tag:
+        return {name: {registry.tag: name} for name in names}
+    return {name: {name: {}} for name in names}
 
 
 def _content(config_path: str) -> Tree | None:
@@ -31,7 +34,7 @@ def _content(config_path: str) -> Tree | None:
 
 
 class PluginOptions(ConfigSource):
-    """It comes last, so it is asked only for a name that no file has."""
+    """A Hydra config source of the plug-ins. It comes last, so it is asked only for a name that no file has."""
 
     def __init__(self) -> None:
         super().__init__(_PROVIDER, f"{self.scheme()}://")
@@ -50,7 +53,9 @@ class PluginOptions(ConfigSource):
         return _content(config_path) is not None
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
-        return [] if results_filter == ObjectType.GROUP else sorted(_options(config_path))
+        if results_filter == ObjectType.GROUP:
+            return []
+        return sorted(_options(config_path))
 
     def load_config(self, config_path: str) -> ConfigResult:
         return ConfigResult(self.provider, self.full_path(), OmegaConf.create(_content(config_path)), {"package": None})
@@ -58,7 +63,7 @@ class PluginOptions(ConfigSource):
 
 @contextmanager
 def with_plugin_options(search_path: ConfigSearchPath) -> Iterator[ConfigSearchPath]:
-    """The same options as files, for Hydra's own `--info`."""
+    """Yields the search path with the same options as temporary files, for Hydra's own `--info`."""
     with tempfile.TemporaryDirectory() as folder:
         for group in REGISTRIES:
             Path(folder, group).mkdir()

@@ -1,4 +1,4 @@
-"""Asks a library that needs torch about one of its models, in a process of its own."""
+"""Calls functions that need torch in another process, so that planning never imports it."""
 
 import json
 import re
@@ -19,13 +19,14 @@ def ask_source(source: str, function: str, *arguments: Any) -> Any:
 
 @cache
 def ask(module: str, function: str, subject: str, *arguments: Any) -> Any:
-    """Likewise for any module of `models/`. An error starts with `subject`."""
+    """Calls a function of any module of `models/`. If that fails, the UsageError's message starts with `subject`."""
     code = (
         f"import json, sys; sys.path += {sys.path!r}; from bench_runner.models.{module} import {function}; "
         f"print(); print(json.dumps({function}(*{arguments!r})))"
     )
-    done = subprocess.run([sys.executable, "-Pc", code], capture_output=True, text=True, check=False)
-    if done.returncode:
-        cause = (done.stderr.strip().splitlines() or [f"exit code {done.returncode}"])[-1]
-        raise UsageError(f"{subject}: {re.sub(r'^[a-z_.]*(Value|Usage)Error: ', '', cause)}")
-    return json.loads(done.stdout.splitlines()[-1])
+    process = subprocess.run([sys.executable, "-Pc", code], capture_output=True, text=True, check=False)
+    if process.returncode:
+        lines = process.stderr.strip().splitlines() or [f"exit code {process.returncode}"]
+        reason = re.sub(r"^[a-z_.]*(Value|Usage)Error: ", "", lines[-1])
+        raise UsageError(f"{subject}: {reason}")
+    return json.loads(process.stdout.splitlines()[-1])

@@ -6,32 +6,47 @@ from bench_runner.config.keys import keys_of
 from bench_runner.core import tree
 from bench_runner.core.tree import Tree
 
-_ANOTHER_MODEL = ("model", "model.config", "model.name")
+_NAMES_ANOTHER_MODEL = {"model", "model.config", "model.name"}
 
 
 def forget_derived(plain: Tree, stored: Tree, changed: tuple[str, ...]) -> None:
-    model, was = plain["model"], stored["model"]
+    """Clears the keys of `plain`, a copy of `stored`, that planning derived from the `changed` keys."""
     for key, origins in keys_of(plain).derived.items():
-        if any(tree.is_under(one, origins) for one in changed) and tree.has(plain, key):
+        if any(tree.is_under(changed_key, origins) for changed_key in changed) and tree.has(plain, key):
             tree.put(plain, key, None)
-    if set(_ANOTHER_MODEL) & set(changed) and stored["chunk_size"] == was.get("default_chunk_size"):
-        plain["chunk_size"] = None
-    if "model" not in changed and set(_ANOTHER_MODEL) & set(changed):
-        model["default_chunk_size"] = None
-        own_name = was.get("name") or (was["source"] == "hydra" and PurePath(was["config"]).stem)
-        if own_name and was["label"] == own_name:
-            model["label"] = None
-    if "model.name" in changed and "task" in model:
-        model["task"] = None
-    if "head" in model and {"model.name", "model.head"} & set(changed):
-        loss = model["loss"] if ":" in (model["loss"] or "") else None
-        model.update(head=None, task=None, loss=loss, default_chunk_size=None)
-    if "model.example" in changed and "input" in model:
-        model["input"] = None
-    if {"model.task", "model.type"} & set(changed):
-        model["loss"] = None
-    if was.get("arguments") and not model.get("arguments") and "/xps/" in (model.get("checkpoint") or ""):
-        model["checkpoint"] = None  # the weights of the former Dora experiment
+    if _NAMES_ANOTHER_MODEL.intersection(changed):
+        if stored["chunk_size"] == stored["model"].get("default_chunk_size"):
+            plain["chunk_size"] = None
+        if "model" not in changed:  # which has replaced the whole section
+            plain["model"]["default_chunk_size"] = None
+            if _has_default_label(stored["model"]):
+                plain["model"]["label"] = None
+    _forget_in_model(plain["model"], stored["model"], set(changed))
     plain["pins"] = {
         key: pin for key, pin in stored["pins"].items() if tree.get(plain, key) and not tree.is_under(key, changed)
     }
+
+
+def _has_default_label(model: Tree) -> bool:
+    """Returns whether the model's label is just its name, or the name of its config file."""
+    default_label = model.get("name")
+    if not default_label and model["source"] == "hydra":
+        default_label = PurePath(model["config"]).stem
+    return bool(default_label) and model["label"] == default_label
+
+
+def _forget_in_model(model: Tree, stored_model: Tree, changed: set[str]) -> None:
+    """Clears the keys of the `model` section that follow from its other keys."""
+    if "model.name" in changed and "task" in model:
+        model["task"] = None
+    if "head" in model and changed & {"model.name", "model.head"}:
+        model.update(head=None, task=None, default_chunk_size=None)
+        is_users_function = ":" in (model["loss"] or "")
+        if not is_users_function:
+            model["loss"] = None
+    if "model.example" in changed and "input" in model:
+        model["input"] = None
+    if changed & {"model.task", "model.type"}:
+        model["loss"] = None
+    if stored_model.get("arguments") and not model.get("arguments") and "/xps/" in (model.get("checkpoint") or ""):
+        model["checkpoint"] = None  # the weights of the former Dora experiment

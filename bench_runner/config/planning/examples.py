@@ -1,4 +1,4 @@
-"""Gives an experiment the batch size of its example, if that has one of its own."""
+"""Gives an experiment the batch size of its model's example, if that is fixed."""
 
 import ast
 import json
@@ -11,25 +11,28 @@ from bench_runner.core.targets import split_target
 from bench_runner.core.tree import Tree
 
 
-def take_examples_batch(config: Config, plain: Tree) -> None:
-    """`plain` has its pins. The example's digest is only there to tell one version of the file from another."""
-    if key := config.model.saved_example:
-        file, is_trusted = plain["model"][key], config.model.trusts_example
-        digest = plain["pins"][f"model.{key}"]
-        plain["batch_size"] = ask("examples.saved", "items_in", f"model.{key}", file, is_trusted, digest)
-
-    elif config.model.example and not _takes_a_batch_size(plain["model"]["example"]):
-        folders = json.dumps([plain["workdir"], plain["model"].get("root")])
+def take_batch_size_from_example(config: Config, plain: Tree) -> None:
+    """Sets `batch_size` in `plain`, which must have its pins already."""
+    model = plain["model"]
+    name = config.model.saved_example
+    if name:
+        key = f"model.{name}"
+        digest = plain["pins"][key]  # only there to tell one version of the file from another in the cache of `ask`
+        plain["batch_size"] = ask("examples.saved", "items_in", key, model[name], config.model.trusts_example, digest)
+    elif config.model.example and not _takes_a_batch_size(model["example"]):
+        folders = json.dumps([plain["workdir"], model.get("root")])
+        arguments = (model["example"], folders, plain["chunk_size"])
         with suppress(UsageError):  # The worker says more about a function that fails.
-            question = plain["model"]["example"], folders, plain["chunk_size"]
-            plain["batch_size"] = ask("examples.function", "own_batch_size", "model.example", *question) or 1
+            plain["batch_size"] = ask("examples.function", "own_batch_size", "model.example", *arguments) or 1
 
 
 def _takes_a_batch_size(target: str) -> bool:
-    """Where its source shows that, which saves importing torch."""
+    """Returns whether a function's source shows that it takes a batch size. That saves importing torch to ask."""
     file, _, name = split_target(target)
+    if file is None:
+        return False
     with suppress(OSError, SyntaxError, ValueError):
-        for node in ast.parse(file.read_bytes()).body if file else ():
+        for node in ast.parse(file.read_bytes()).body:
             if isinstance(node, ast.FunctionDef) and node.name == name:
                 return any("batch" in argument.arg for argument in (*node.args.args, *node.args.kwonlyargs))
     return False

@@ -15,27 +15,40 @@ from bench_runner.core.tree import Tree
 
 
 def _hook(source: str, name: str) -> Any:
+    """Returns one function of a source's planning module, or None if it has none."""
     module = MODELS.spec(source).planning
-    return module and getattr(MODELS.imported(source, module), name, None)
+    if not module:
+        return None
+    return getattr(MODELS.imported(source, module), name, None)
 
 
 def resolve_source(plain: Tree, pinner: FilePinner) -> Iterable[str]:
+    """Lets the model's source fill in the config. It may do so only as its warnings are read, so read them all."""
     resolve = _hook(plain["model"]["source"], "resolve")
-    return (resolve(plain, pinner) or ()) if resolve else ()
+    if not resolve:
+        return ()
+    return resolve(plain, pinner) or ()
 
 
 def fetch_source(model: Tree) -> None:
-    if fetch := _hook(model["source"], "fetch"):
+    """Downloads what the model needs."""
+    fetch = _hook(model["source"], "fetch")
+    if fetch:
         fetch(model)
 
 
 def source_warnings(plain: Tree) -> Iterable[str]:
+    """Returns the warnings that the model's source has for each row of an experiment."""
     warnings = _hook(plain["model"]["source"], "warnings")
-    return warnings(plain) if warnings else ()
+    if not warnings:
+        return ()
+    return warnings(plain)
 
 
 def suggest(section: Tree | None, **values: Any) -> None:
     """Gives keys the source's values, unless the user or a preset has set them."""
+    if section is None:
+        return
     for key, value in values.items():
-        if section is not None and value is not None and section.get(key) is None:
+        if value is not None and section.get(key) is None:
             section[key] = value

@@ -16,24 +16,28 @@ def write_out_defaults(config: Config, plain: Tree) -> None:
     plain["model"]["loss"] = model.loss or LOSSES[model.task_name][0]
     if isinstance(model, UsersModel) and not model.makes_own_input:
         plain["model"]["input"] = [spec.model_dump() for spec in model.inputs]
-    if any(options.aspect for options in config.suite.values()):
+    if any(options.aspect for options in config.suite.values()):  # Then a lone side is no square.
         return
-    for section in (plain, *filter(None, plain["suite"].values())):
-        sides = Chunk.parse(section["chunk_size"]).sides if section["chunk_size"] else ()
-        if len(sides) == 2 and sides[0] == sides[1] and model.task_name != "separation":
-            section["chunk_size"] = sides[0]
+    if model.task_name == "separation":
+        return
+    for section in (plain, *plain["suite"].values()):
+        if section and section["chunk_size"]:
+            sides = Chunk.parse(section["chunk_size"]).sides
+            if len(sides) == 2 and sides[0] == sides[1]:
+                section["chunk_size"] = sides[0]
 
 
 def let_typed_sizes_apply(plain: Tree, typed_keys: Collection[str]) -> None:
-    """A typed size that no benchmark would use replaces the suite's own sizes, as in `suite=regseg chunk_size=256`."""
+    """Clears the suite's sizes where no benchmark would use a typed size, as in `suite=regseg chunk_size=256`."""
     benchmarks = {name: options for name, options in plain["suite"].items() if options is not None}
     for key in ("batch_size", "chunk_size"):
-        if key in typed_keys and all(options.get(key) is not None for options in benchmarks.values()):
-            untyped = [name for name in benchmarks if f"suite.{name}.{key}" not in typed_keys]
-            if not untyped:
-                raise UsageError(f"{key} has no effect, because each benchmark is given its own.")
-            for name in untyped:
-                benchmarks[name][key] = None
+        if key not in typed_keys or any(options.get(key) is None for options in benchmarks.values()):
+            continue
+        sized_by_suite = [name for name in benchmarks if f"suite.{name}.{key}" not in typed_keys]
+        if not sized_by_suite:
+            raise UsageError(f"{key} has no effect, because each benchmark is given its own.")
+        for name in sized_by_suite:
+            benchmarks[name][key] = None
 
 
 def check_sizes(config: Config, plain: Tree) -> Iterator[str]:
@@ -48,12 +52,13 @@ def check_sizes(config: Config, plain: Tree) -> Iterator[str]:
         if config.model.makes_own_input:
             continue
         if isinstance(config.model, UsersModel):
-            yield from _check_custom(config.model, config.batch_size_of(name), chunk)
+            yield from _check_against_input(config.model, config.batch_size_of(name), chunk)
         elif chunk is not None:
-            _check_kind(config, chunk)
+            _check_against_task(config, chunk)
 
 
-def _check_kind(config: Config, chunk: Chunk) -> None:
+def _check_against_task(config: Config, chunk: Chunk) -> None:
+    """Raises for an image's size on a model of audio, and for a duration on a model of images."""
     takes_audio = config.model.task_name == "separation"
     if takes_audio and len(chunk.sides) == 2:
         wanted = "audio: give samples (131584) or seconds (7.8s)"
@@ -67,7 +72,8 @@ def _check_kind(config: Config, chunk: Chunk) -> None:
     )
 
 
-def _check_custom(model: UsersModel, batch_size: int, chunk: Chunk | None) -> Iterator[str]:
+def _check_against_input(model: UsersModel, batch_size: int, chunk: Chunk | None) -> Iterator[str]:
+    """Checks the sizes against the axes that `model.input` names `batch` and `chunk`."""
     chunk_axes = max(spec.shape.count("chunk") for spec in model.inputs)
     if all("batch" not in spec.shape for spec in model.inputs) and batch_size != 1:
         raise UsageError(

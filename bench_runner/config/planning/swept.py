@@ -10,21 +10,28 @@ from bench_runner.core.tree import Tree
 
 
 class SweptKeys:
-    def __init__(self, is_group: Callable[[str], bool]) -> None:
-        self._is_group, self._points = is_group, 0
-        self._values: dict[str, set[str]] = defaultdict(set)
-        self._counts: dict[str, int] = defaultdict(int)
+    """Finds the keys whose value differs among a sweep's points, or which only some points set."""
 
-    def see(self, point: Point) -> None:
-        self._points += 1
-        for key, value in dict(tree.leaves({change.key: change.value for change in point})).items():
-            self._counts[key] += 1
+    def __init__(self, is_group: Callable[[str], bool]) -> None:
+        self._is_group = is_group
+        self._point_count = 0
+        self._values: dict[str, set[str]] = defaultdict(set)  # at most two for each key, which shows that it varies
+        self._points_with_key: dict[str, int] = defaultdict(int)
+
+    def add(self, point: Point) -> None:
+        self._point_count += 1
+        changes = {change.key: change.value for change in point}
+        for key, value in dict(tree.leaves(changes)).items():
+            self._points_with_key[key] += 1
             if len(self._values[key]) < 2:
                 self._values[key].add(repr(value))
 
     def note_in(self, plains: list[Tree]) -> None:
-        """A stored config keeps those of its own sweep."""
-        varied = (key for key, values in self._values.items() if len(values) > 1 or self._counts[key] < self._points)
-        keys = [key for key in varied if key not in COLUMNS and not self._is_group(key)]
+        """Adds the keys that need a column to each config's `swept`. A stored config keeps those of its first sweep."""
+        keys = [key for key in self._values if self._varies(key) and key not in COLUMNS and not self._is_group(key)]
         for plain in plains:
-            plain["swept"] = list(dict.fromkeys([*(plain["swept"] or ()), *keys])) or None
+            earlier_keys = plain["swept"] or ()
+            plain["swept"] = list(dict.fromkeys([*earlier_keys, *keys])) or None
+
+    def _varies(self, key: str) -> bool:
+        return len(self._values[key]) > 1 or self._points_with_key[key] < self._point_count

@@ -17,38 +17,45 @@ _SIZES = ("batch_size", "chunk_size")
 
 
 def find_first_values(config: Config, axes: Mapping[str, Axis], stored: Mapping[str, Any]) -> dict[str, Any]:
-    """`stored` has those of an experiment that is being run again."""
-    swept = {key: axis.values[0] for key, axis in axes.items() if len(axis.values) > 1}
+    """Returns the first value of each key of `variants`. `stored` has those of an experiment that is run again."""
+    swept = {key: axis.values[0] for key, axis in axes.items() if axis.is_swept}
     known = {**stored, **swept}
+    first_values = {}
     for key in config.variants or ():
         _check_may_vary(config, key)
         if key not in known:
-            hint = nearest(key, list(swept)) if swept else f"Give it several values, as in -m {key}=FIRST,OTHER."
+            hint = nearest(key, swept) or f"Give it several values, as in -m {key}=FIRST,OTHER."
             raise UsageError(f"variants names {key}, which this command does not sweep. {hint}")
-    return {key: known[key] for key in config.variants or ()}
+        first_values[key] = known[key]
+    return first_values
 
 
 def _check_may_vary(config: Config, key: str) -> None:
-    top, name = key.partition(".")[0], key.rpartition(".")[2]
+    """Raises for a key whose values cannot be two ways to the same result."""
+    parts = key.split(".")
+    top = parts[0]
+    name = parts[-1]
     if top in SETTING:
         raise UsageError(f"{key} is a setting already, so variants need not name it. baseline.{top} is its baseline.")
     if top in _SIZES or (top == "suite" and name in _SIZES):
-        benchmarks = [options for own, options in config.suite.items() if top != "suite" or own in key.split(".")]
-        if not all(isinstance(options, SeparationSpec) for options in benchmarks):
+        affected = [options for benchmark, options in config.suite.items() if top != "suite" or benchmark in parts]
+        if not all(isinstance(options, SeparationSpec) for options in affected):
             raise UsageError(
                 f"{key} changes the work of a step, so it is a variant only in track and validate. "
                 f"To compare sizes, set baseline.{name}."
             )
-    elif top not in ("model", "threads") and not (top == "suite" and key.count(".") > 1):
+        return
+    is_benchmark_option = top == "suite" and len(parts) > 2
+    if top not in ("model", "threads") and not is_benchmark_option:
         raise UsageError(f"{key} cannot be a variant. variants takes model, its keys, a benchmark's keys and threads.")
 
 
 def note_original(plain: Tree, original: Tree, first_values: dict[str, Any]) -> None:
-    """Both are resolved, and `original` has the first values."""
-    of_the_run = keys_of(plain).having(Role.UNHASHED)
+    """Stores in a variant's `baseline` the sections in which its original differs. Both configs are resolved."""
+    unhashed = keys_of(plain).having(Role.UNHASHED)
     sections = {
         key: value
         for key, value in original.items()
-        if value != plain[key] and (key == "pins" or not tree.is_under(key, of_the_run))
+        if value != plain[key] and (key == "pins" or not tree.is_under(key, unhashed))
     }
     plain["baseline"] |= {"first_values": first_values, "sections": sections or None}

@@ -1,0 +1,118 @@
+"""Turns a plain config into an experiment: validates it, fills in what follows from it, pins its files and signs it."""
+
+import os
+from collections.abc import Callable, Collection, Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from bench_runner.config.compose.composer import Composer
+from bench_runner.config.compose.group_choices import GroupChoices
+from bench_runner.config.compose.overrides import Change
+from bench_runner.config.config import Config
+from bench_runner.config.experiment import Experiment
+from bench_runner.config.keys import keys_of
+from bench_runner.config.output_dir import with_home
+from bench_runner.config.planning.data_checks import check_data, check_limits, check_ranks, drop_data_benchmarks
+from bench_runner.config.planning.examples import take_batch_size_from_example
+from bench_runner.config.planning.model_sources import resolve_source, suggest
+from bench_runner.config.planning.pins import FilePinner
+from bench_runner.config.planning.sizes import check_sizes, let_typed_sizes_apply, write_out_defaults
+from bench_runner.config.roles import Role
+from bench_runner.config.signature import signature
+from bench_runner.config.validation import CachingValidator
+from bench_runner.core import tree
+from bench_runner.core.errors import UsageError
+from bench_runner.core.tree import Tree
+
+
+class Resolver:
+    """Resolves the configs of one sweep. What they have in common is validated, found and hashed once."""
+
+    def __init__(
+        self,
+        composer: Composer,
+        groups: GroupChoices,
+        typed_keys: Collection[str],
+        warn: Callable[[Iterable[str]], None],
+    ) -> None:
+        self.pinner = FilePinner(composer.config_dirs)
+        self.samples_data = False  # whether some experiment calibrates or verifies on `data`
+        self._composer = composer
+        self._groups = groups
+        self._typed_keys = typed_keys
+        self._warn = warn
+        self._validate = CachingValidator()
+        self._absolute = cache(_absolute)
+        self._is_folder = cache(os.path.isdir)
+
+    def resolve(self, plain: Tree, has_batch_size: bool) -> Experiment:
+        """Returns the experiment of a config, which is changed on the way. Raises UsageError if it cannot run.
+
+        Without `has_batch_size`, the model's example may decide the batch size.
+        """
+        self._fill_in(plain)
+        config = self._with_benchmark_defaults(plain)
+
+        stored = config.plain()
+        write_out_defaults(config, stored)
+        self._warn(check_sizes(config, stored))
+        self.pinner.pin(stored)
+        if not has_batch_size:
+            take_batch_size_from_example(config, stored)
+
+        self._warn(check_data(config, stored["data"].get("path")))
+        self.samples_data |= any(config.sample_set(benchmark) for benchmark in config.suite)
+        check_ranks(config)
+        check_limits(config)
+        return Experiment(signature(stored), stored)
+
+    def _fill_in(self, plain: Tree) -> None:
+        """Fills in the folders, what the model's source knows, and the baseline's settings."""
+        as_written = self._validate(plain)
+        plain["model"] = as_written.model.model_dump(mode="json")
+        plain["pins"] = dict(as_written.pins)
+        self._make_folders_absolute(as_written, plain)
+        drop_data_benchmarks(as_written, plain)
+        let_typed_sizes_apply(plain, self._typed_keys)
+        self._warn(resolve_source(plain, self.pinner))
+        if as_written.verify.input:
+            self.pinner.locate(plain, "verify.input")
+        baseline = as_written.baseline
+        if baseline.resolved is None:
+            sections = {
+                "precision": self._baseline_section("precision", baseline.precision),
+                "optimize": self._baseline_section("optimize", baseline.optimize),
+            }
+            tree.put(plain, "baseline.resolved", sections)
+
+    def _make_folders_absolute(self, config: Config, plain: Tree) -> None:
+        if tree.may_hold(plain, "~"):
+            for key in keys_of(plain).having(Role.LOCATION):
+                with_home(key, tree.get(plain, key) or "")  # raises for a home folder that does not exist
+        plain["output_dir"] = self._absolute(config.output_dir)
+        plain["workdir"] = self._absolute(config.workdir or ".")
+        if not config.snapshot and not self._is_folder(plain["workdir"]):
+            raise UsageError(f"workdir={plain['workdir']} is not a folder. Set workdir=. to use the current one.")
+
+    def _baseline_section(self, group: str, option: str) -> Any:
+        """Returns the section that an option of a group stands for in today's conf/."""
+        try:
+            choice = self._groups.as_override(Change(group, option))
+            return self._composer.compose((choice,)).config[group]
+        except UsageError as error:
+            raise UsageError(f"baseline.{error}") from None
+
+    def _with_benchmark_defaults(self, plain: Tree) -> Config:
+        """Returns the typed config, with the defaults that each benchmark takes from the model."""
+        config = self._validate(plain)
+        for name, options in config.suite.items():
+            defaults = options.defaults_for(config.model)
+            if defaults:
+                suggest(plain["suite"][name], **defaults)
+                config = self._validate(plain)
+        return config
+
+
+def _absolute(folder: str) -> str:
+    return str(Path(folder).expanduser().absolute())
