@@ -10,16 +10,17 @@ from pathlib import Path
 import pytest
 import yaml
 
-from bench_runner.cli.parsers import COMMANDS, parse
+from bench_runner.cli.commands import COMMANDS
+from bench_runner.cli.parsers import parse
 from bench_runner.config.planning.planner import plan_sweep
 from tests.harness import ROOT, write
 from tests.repository import commit, edit, git
 
 PAGES = {
     str(page.relative_to(ROOT)).removeprefix("docs/"): page
-    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))
+    for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), ROOT / "outputs/README.md"])
 }
-NOT_TASKS = ("README.md", "architecture.md", "development.md")
+GUIDES = [page for page in PAGES if page.startswith("guides/") and page != "guides/troubleshooting.md"]
 NEEDS_USERS_FILES = re.compile(
     r"\.py:|\.path=|\.root=|\.checkpoint=|\.config=|\.name=|\.file=|--config-dir|no_autograd|photo"
 )
@@ -33,15 +34,23 @@ def test_the_reference_pages_are_current():
     subprocess.run([sys.executable, ROOT / "docs/generate.py", "--check"], check=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "pages",
-    [("quickstart.md", "results.md"), ("python.md",), ("data.md",), ("extending.md",), ("plugins.md",)],
-    ids=lambda p: p[0],
+    [
+        ("start/quickstart.md", "guides/results.md"),
+        ("guides/python.md",),
+        ("guides/data.md",),
+        ("guides/sweeps.md",),
+        ("guides/plugins.md",),
+    ],
+    ids=lambda pages: pages[0],
 )
 def test_a_tutorial_runs_as_it_is_written(pages):
     """A block whose first line is a comment with a file's name is that file."""
-    if pages == ("data.md",):
-        pytest.importorskip("PIL"), pytest.importorskip("soundfile")
+    if pages == ("guides/data.md",):
+        pytest.importorskip("PIL")
+        pytest.importorskip("soundfile")
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     # What a tutorial installs goes into its own folder.
     environment |= {"PIP_TARGET": "site", "PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0"}
@@ -58,8 +67,9 @@ def test_a_tutorial_runs_as_it_is_written(pages):
         assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_the_recipe_for_ci_fails_a_slower_branch():
-    (workflow,) = (yaml.safe_load(text) for kind, text in blocks("comparing.md") if kind == "yaml")
+    (workflow,) = (yaml.safe_load(text) for kind, text in blocks("guides/regressions.md") if kind == "yaml")
     (script,) = (step["run"] for step in workflow["jobs"]["speed"]["steps"] if step.get("id") == "gate")
     edit("upstream")
     commit(cwd="upstream")
@@ -72,6 +82,7 @@ def test_the_recipe_for_ci_fails_a_slower_branch():
     assert done.returncode == 1 and "takes 10.0% longer" in Path("runner/comment.md").read_text(), done.stderr
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("page", PAGES)
 def test_commands_and_links(page):
     lines = [line for kind, text in blocks(page) if kind == "sh" for line in text.replace("\\\n", " ").splitlines()]
@@ -87,13 +98,21 @@ def test_commands_and_links(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if "/" not in page and page not in NOT_TASKS])
-def test_a_tasks_page_starts_with_a_command_and_its_output(page):
+@pytest.mark.quick
+@pytest.mark.parametrize("page", ["start/quickstart.md", *GUIDES])
+def test_a_guide_starts_with_a_command_and_its_output(page):
     kinds = [kind for kind, text in blocks(page) if not text.startswith("# net.py")]
     assert kinds[0] in ("sh", "python") and kinds[1] == "text"
-    assert f"(docs/{page})" in PAGES["README.md"].read_text()
 
 
+@pytest.mark.quick
+def test_the_readme_links_to_every_page():
+    readme = PAGES["README.md"].read_text()
+    manual = [name for name, path in PAGES.items() if path.is_relative_to(ROOT / "docs")]
+    assert [page for page in manual if f"(docs/{page})" not in readme] == []
+
+
+@pytest.mark.quick
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_commands_help_has_examples_that_parse(name, capsys):
     with pytest.raises(SystemExit):

@@ -9,6 +9,7 @@ import pytest
 from tests.harness import QUICK, ROOT
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_installed_outside_the_checkout_it_sweeps_reproduces_and_reports(tmp_path, origin):
     if origin == "wheel":

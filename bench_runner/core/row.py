@@ -19,23 +19,19 @@ WeightsOrigin = Literal["random", "checkpoint", "pretrained", "partial", "factor
 
 
 class IdentityColumns(TypedDict, total=False):
-    signature: Annotated[str, "The experiment."]
+    signature: Annotated[str, "The experiment's signature."]
     run_id: Annotated[str | MaybeNone, "The run, as `sweep.position.attempt`. Null in a `cancelled` row."]
-    sweep_id: Annotated[str | MaybeNone, "The sweep."]
+    sweep_id: Annotated[str | MaybeNone, "The sweep's id."]
     sweep_name: Annotated[str | None, "The sweep's `name`."]
     position: Annotated[int | MaybeNone, "The experiment's place in the sweep's plan, from 0."]
     started_at: Annotated[IsoTime | MaybeNone, "When the benchmark started, in UTC."]
-    benchmark: Annotated[str, "Which benchmark of the suite this row holds."]
-    status: Annotated[str, "How it ended."]
-    error: Annotated[str | None, "The cause, if the status is not `ok`."]
-    cause: Annotated[
-        str | None,
-        "The kind of failure, where a program can act on it: `machine`, `plugin`, `killed`, `lost_peer`, "
-        "`perhaps_oom`, `data_dependent_branch`.",
-    ]
-    warnings: Annotated[str | None, "What to know before using the figures, one warning a line."]
-    imported_from: Annotated[str | None, "The file that `import` took this row from. Null in the store's own rows."]
-    config: Annotated[Tree, "The resolved config, which is enough to replay the experiment."]
+    benchmark: Annotated[str, "The benchmark that this row measured."]
+    status: Annotated[str, "How the benchmark [ended](statuses.md)."]
+    error: Annotated[str | None, "What went wrong, unless the status is `ok`."]
+    cause: Annotated[str | None, "The [kind of failure](statuses.md), where a program can act on it."]
+    warnings: Annotated[str | None, "Warnings about the figures, one a line."]
+    imported_from: Annotated[str | None, "The file that `import` took this row from."]
+    config: Annotated[Tree, "The resolved config, enough to replay the experiment."]
 
 
 class SettingColumns(TypedDict, total=False):
@@ -43,313 +39,251 @@ class SettingColumns(TypedDict, total=False):
     batch_size: Annotated[int, "This benchmark's batch size."]
     chunk_size: Annotated[str | None, "This benchmark's chunk size as written, or the model's own."]
     chunk_samples: Annotated[int | None, "For audio, the chunk's length in samples."]
-    input_shape: Annotated[Any, "The shape that the model was given on one rank; for several inputs, a list of shapes."]
-    output_shape: Annotated[Any, "The shape that it returned, in `inference`; that of the stems, in `track`."]
-    output_has_infinity: Annotated[
-        bool | None, "Whether the output of `inference` held infinities, as masked logits do."
-    ]
-    precision: Annotated[str, "The precision."]
-    optimize: Annotated[str, "The optimize mode."]
-    variant: Annotated[dict[str, Any] | None, "Its variants and step settings, where they differ from the baseline's."]
+    input_shape: Annotated[Any, "The input's shape on one rank, or a list of shapes."]
+    output_shape: Annotated[Any, "The output's shape in `inference`; the stems' in `track`."]
+    output_has_infinity: Annotated[bool | None, "Whether `inference` returned infinities, as masked logits do."]
+    precision: Annotated[str, "The precision's name."]
+    optimize: Annotated[str, "The mode's name."]
+    variant: Annotated[dict[str, Any] | None, "The variants and step settings that differ from the baseline's."]
     cudnn_benchmark: Annotated[bool, "Whether cuDNN's autotuning was on."]
     threads: Annotated[int | MaybeNone, "The CPU threads that PyTorch used."]
-    seed: Annotated[int, "The seed."]
+    seed: Annotated[int, "The seed of weights and inputs."]
     data: Annotated[str, "The kind of data."]
     world_size: Annotated[int | MaybeNone, "The ranks that ran this benchmark."]
 
 
 class ModelColumns(TypedDict, total=False):
-    parameters: Annotated[int | None, "The model's parameters."]
-    trainable_parameters: Annotated[int | None, "Those that take a gradient."]
-    parameters_without_gradient: Annotated[int | None, "In training, those of them that got none."]
-    model_bytes: Annotated[int | None, "The size of its parameters and buffers in this precision."]
-    dtype: Annotated[str | None, "The type of its parameters."]
+    parameters: Annotated[int | None, "The number of parameters."]
+    trainable_parameters: Annotated[int | None, "The parameters that require a gradient."]
+    parameters_without_gradient: Annotated[int | None, "The trainable parameters that got no gradient."]
+    model_bytes: Annotated[int | None, "The size of parameters and buffers in this precision."]
+    dtype: Annotated[str | None, "The parameters' type."]
     weights: Annotated[
         WeightsOrigin | MaybeNone,
-        "`random`, `checkpoint`, `pretrained`, `partial`, or `factory` for a custom model's own.",
+        "The weights' origin: `random`, `checkpoint`, `pretrained`, `partial` or `factory` (your code).",
     ]
-    seeded_weights: Annotated[
-        float | None, "The share of a factory's weights that change with the seed, where that matters."
-    ]
-    weight_set: Annotated[
-        str | None, "The set of weights that was taken, if the checkpoint has several and none was chosen."
-    ]
-    other_weight_sets: Annotated[Any, "The others."]
+    seeded_weights: Annotated[float | None, "The share of a factory's weights that change with the seed."]
+    weight_set: Annotated[str | None, "The checkpoint's set of weights that loaded, if none was chosen."]
+    other_weight_sets: Annotated[Any, "The checkpoint's other sets of weights."]
     checkpoint_mismatch: Annotated[Any, "With `model.strict=false`, the keys that did not match."]
     example_hash: Annotated[str | None, "A hash of the values that `model.example` gave."]
     source_hash: Annotated[str | None, "A hash of `source_files`."]
-    source_files: Annotated[dict[str, str] | None, "A hash of each Python module that makes up the model."]
+    source_files: Annotated[dict[str, str] | None, "A hash of each of the model's Python modules."]
 
 
 class TimeColumns(TypedDict, total=False):
-    time_s: Annotated[float | MaybeNone, "The median time of a step; where a benchmark reads data, the mean."]
-    time_low_s: Annotated[float | None, "The lower end of its 95% interval. Null with one process."]
-    time_high_s: Annotated[float | None, "The upper end."]
-    time_mean_s: Annotated[float | None, "The mean of all samples."]
-    time_std_s: Annotated[float | None, "Their standard deviation."]
-    time_min_s: Annotated[float | None, "The shortest."]
-    time_max_s: Annotated[float | None, "The longest."]
-    time_p90_s: Annotated[float | None, "The 90th percentile."]
-    time_p99_s: Annotated[float | MaybeNone, "The 99th percentile. With under 100 samples it is close to the longest."]
+    time_s: Annotated[float | MaybeNone, "A step's median time; the mean if the benchmark reads data."]
+    time_low_s: Annotated[float | None, "The low end of `time_s`'s 95% interval. Null with one process."]
+    time_high_s: Annotated[float | None, "The high end of `time_s`'s 95% interval."]
+    time_mean_s: Annotated[float | None, "The mean step time."]
+    time_std_s: Annotated[float | None, "The standard deviation of step times."]
+    time_min_s: Annotated[float | None, "The shortest step."]
+    time_max_s: Annotated[float | None, "The longest step."]
+    time_p90_s: Annotated[float | None, "The 90th percentile of step times."]
+    time_p99_s: Annotated[float | MaybeNone, "The 99th percentile of step times; nearly the longest under 100 samples."]
     samples: Annotated[int | MaybeNone, "The timed steps, over all processes."]
-    processes: Annotated[int | MaybeNone, "The processes that they were taken in."]
+    processes: Annotated[int | MaybeNone, "The processes that were timed."]
     warmup_steps: Annotated[int | None, "The untimed steps of the first process."]
-    throughput: Annotated[float | MaybeNone, "Items a second, on all ranks together. A whole track is one item."]
-    queued_time_s: Annotated[
-        float | None, "On a GPU, a step's time in a loop that never waits. Advice goes by `time_s`."
-    ]
-    queued_throughput: Annotated[float | None, "The items a second that this comes to."]
-    keeps_growing: Annotated[
-        bool | None, "Whether each step is slower or holds more than the last. There is then no speed-up."
-    ]
-    realtime_factor: Annotated[float | None, "Seconds of audio processed in a second. Higher is faster."]
-    new_tokens: Annotated[int | None, "In `generate`, the tokens that a step generates for each item."]
-    first_token_s: Annotated[float | None, "The time to the first of them."]
-    next_token_s: Annotated[float | None, "That for each further one."]
-    tokens_per_s: Annotated[float | None, "The new tokens of the whole batch, over `time_s`."]
+    throughput: Annotated[float | MaybeNone, "Items a second on all ranks. A track is one item."]
+    queued_time_s: Annotated[float | None, "On a GPU, a step's time in a loop that never waits."]
+    queued_throughput: Annotated[float | None, "Items a second at `queued_time_s`."]
+    keeps_growing: Annotated[bool | None, "Whether each step is slower, or holds more memory, than the last."]
+    realtime_factor: Annotated[float | None, "Seconds of audio processed in a second."]
+    new_tokens: Annotated[int | None, "The tokens generated for each item."]
+    first_token_s: Annotated[float | None, "The time to the first token, with encoder and prompt."]
+    next_token_s: Annotated[float | None, "The mean time of each further token."]
+    tokens_per_s: Annotated[float | None, "The whole batch's new tokens over `time_s`."]
     track_s: Annotated[float | None, "The length of the track."]
     time_limit_s: Annotated[float | None, "The track's time limit."]
-    time_limit_met: Annotated[bool | None, "Whether `time_s` is within it."]
-    time_margin_s: Annotated[float | None, "The limit less `time_s`."]
-    forward_s: Annotated[float | None, "The time of the forward pass, in training. In our step that includes the loss."]
-    backward_s: Annotated[float | None, "That of the backward pass."]
-    optimizer_s: Annotated[float | None, "That of the update. Null with no optimizer."]
-    other_s: Annotated[
-        float | None, "In your own step, all that lies outside the model and those two: the loss, or logging."
-    ]
-    own_step: Annotated[str | None, "The user's training step, if that ran in place of ours."]
-    optimizers: Annotated[Any, "The class of each optimizer that it stepped."]
-    batch_norm_layers: Annotated[int | None, "In training, the layers that take statistics over the batch."]
-    checkpointed_blocks: Annotated[Any, "With checkpointing, how many blocks of each class run again."]
-    skipped_steps: Annotated[int | None, "Timed fp16 steps whose update was skipped because a gradient overflowed."]
+    time_limit_met: Annotated[bool | None, "Whether `time_s` is within `time_limit_s`."]
+    time_margin_s: Annotated[float | None, "`time_limit_s` less `time_s`."]
+    forward_s: Annotated[float | None, "The forward pass's time; in the built-in step, with the loss."]
+    backward_s: Annotated[float | None, "The backward pass's time."]
+    optimizer_s: Annotated[float | None, "The update's time. Null with no optimizer."]
+    other_s: Annotated[float | None, "The rest of your own step, such as loss and logging."]
+    own_step: Annotated[str | None, "Your own training step, if one ran."]
+    optimizers: Annotated[Any, "The class of each optimizer that your step used."]
+    batch_norm_layers: Annotated[int | None, "The layers that take batch statistics in training."]
+    checkpointed_blocks: Annotated[Any, "The checkpointed blocks of each class."]
+    skipped_steps: Annotated[int | None, "Timed fp16 steps whose update an overflow skipped."]
     loss_scale: Annotated[float | None, "The fp16 loss scale after the last step."]
-    compile_s: Annotated[
-        float | None, "The time that tracing, compiling or a runtime's own build added, with an empty cache."
-    ]
+    compile_s: Annotated[float | None, "The time of tracing, compiling or a runtime's build, with a cold cache."]
     compiled_graphs: Annotated[int | None, "The graphs that `torch.compile` compiled."]
-    compiled_blocks: Annotated[Any, "In `compile_regional`, how many blocks of each class share them."]
+    compiled_blocks: Annotated[Any, "The blocks of each class that `compile_regional` compiled."]
     graph_breaks: Annotated[int | None, "The graph breaks of `torch.compile`."]
     recompiles: Annotated[int | None, "Graphs compiled during the timed steps."]
     recompile_limit_hit: Annotated[bool | None, "Whether part of the model ran eagerly after too many recompiles."]
-    cuda_graph_skips: Annotated[int | None, "In a mode with CUDA graphs, the compiled graphs that ran without one."]
-    artifact: Annotated[str | None, "With `save_artifact=true`, the file with the mode's program."]
-    elapsed_s: Annotated[float | MaybeNone, "How long the whole benchmark took."]
+    cuda_graph_skips: Annotated[int | None, "The compiled graphs that ran without their CUDA graph."]
+    artifact: Annotated[str | None, "The program file that `save_artifact=true` kept."]
+    elapsed_s: Annotated[float | MaybeNone, "The whole benchmark's duration."]
 
 
 class RuntimeColumns(TypedDict, total=False):
-    runtime_version: Annotated[str | None, "The version of the runtime; in `aot`, of PyTorch."]
-    provider: Annotated[str | None, "Its back end, such as `CPUExecutionProvider`."]
-    compute_type: Annotated[
-        str | None, "In a runtime or int8, the types that the layers really compute in, commonest first."
-    ]
-    layers_by_type: Annotated[dict[str, int] | None, "How many convolutions and matrix products compute in each."]
-    runtime_share: Annotated[float | None, "The share of the timed steps that ran in the runtime."]
-    torch_operators: Annotated[
-        Any, "The operators that it could not take, each with a line of the model that calls it."
-    ]
-    export_s: Annotated[float | None, "The time that exporting took, whichever experiment did it."]
-    export_reused: Annotated[bool | None, "Whether an earlier one had done it."]
-    quantize_s: Annotated[float | None, "The time of calibrating, quantizing and searching for `float_layers`."]
-    calibrated_on: Annotated[str | None, "In int8: `data`, `verify.input`, `suite.track.file` or `noise`."]
-    float_layers: Annotated[
-        list[str] | None, "The layers that were kept in float to meet the tolerance, the most sensitive first."
-    ]
+    runtime_version: Annotated[str | None, "The runtime's version; in `aot`, PyTorch's."]
+    provider: Annotated[str | None, "The runtime's back end, such as `CPUExecutionProvider`."]
+    compute_type: Annotated[str | None, "The types that layers really compute in, commonest first."]
+    layers_by_type: Annotated[dict[str, int] | None, "The convolutions and matrix products in each type."]
+    runtime_share: Annotated[float | None, "The share of step time inside the runtime."]
+    torch_operators: Annotated[Any, "The operators left in PyTorch, each with its line of code."]
+    export_s: Annotated[float | None, "The graph export's time, in whichever experiment did it."]
+    export_reused: Annotated[bool | None, "Whether an earlier experiment did the graph export."]
+    quantize_s: Annotated[float | None, "The time of calibrating, quantizing and finding `float_layers`."]
+    calibrated_on: Annotated[str | None, "int8's samples: `data`, `verify.input`, `suite.track.file` or `noise`."]
+    float_layers: Annotated[list[str] | None, "The layers kept in float, most sensitive first."]
 
 
 class MemoryColumns(TypedDict, total=False):
-    peak_memory_bytes: Annotated[int | None, "The peak in a step, with weights, optimizer state and inputs."]
-    memory_method: Annotated[str | None, "How it was measured: `allocator`, or for a runtime `resident` or `driver`."]
-    step_memory_bytes: Annotated[int | None, "The part of that peak which the step itself added. Null in a runtime."]
-    memory_parts: Annotated[
-        dict[str, int] | None, "The [parts](memory.md#the-parts-of-a-peak) of the peak, which sum to it."
-    ]
-    activations_by_module: Annotated[dict[str, int] | None, "The activations among them, by the module that made them."]
-    peak_at: Annotated[str | None, "The operator and the module in which the peak is reached."]
-    memory_growth_bytes: Annotated[int | None, "What each step adds to the tensors that are kept for good."]
+    peak_memory_bytes: Annotated[int | None, "A step's peak, with weights, optimizer state and inputs."]
+    memory_method: Annotated[str | None, "How the peak was measured: `allocator`, `resident` or `driver`."]
+    step_memory_bytes: Annotated[int | None, "The part of the peak that the step added. Null in a runtime."]
+    memory_parts: Annotated[dict[str, int] | None, "The peak's [parts](../methods/memory.md#the-parts-of-a-peak)."]
+    activations_by_module: Annotated[dict[str, int] | None, "The peak's activations, by the module that made them."]
+    peak_at: Annotated[str | None, "The operator and module that reach the peak."]
+    memory_growth_bytes: Annotated[int | None, "The tensor memory that each step adds for good."]
     reserved_memory_bytes: Annotated[int | None, "On CUDA, the peak with the allocator's cache."]
-    context_memory_bytes: Annotated[int | None, "On CUDA, what the process holds on the card outside the allocator."]
-    track_memory_bytes: Annotated[
-        int | None, "The track and its stems, on the host. The peak leaves them out. Null in a stream."
-    ]
-    resident_memory_bytes: Annotated[int | None, "The peak resident set of the first process, with its libraries."]
-    loader_memory_bytes: Annotated[int | None, "What the loader's workers held for themselves after the timed steps."]
-    host_memory_bytes: Annotated[int | None, "The whole job on the host: those two together, for all ranks."]
-    process_memory_bytes: Annotated[
-        int | None, "The same for one rank, less what exporting, quantizing and compiling took."
-    ]
-    unseen_memory_bytes: Annotated[
-        int | None, "The part of the peak that torch's allocator does not hold: an `aot` program's weights."
-    ]
-    predicted_largest_batch: Annotated[
-        int | None, "In an `oom` row, the largest batch that is predicted to fit. It was not run."
-    ]
-    predicted_largest_chunk: Annotated[str | None, "If no batch is, the largest chunk for the smallest batch."]
+    context_memory_bytes: Annotated[int | None, "The process's GPU memory outside the allocator."]
+    track_memory_bytes: Annotated[int | None, "The track and its stems, which the peak excludes. Null when streamed."]
+    resident_memory_bytes: Annotated[int | None, "The first process's peak resident set."]
+    loader_memory_bytes: Annotated[int | None, "The private memory of the loader's workers."]
+    host_memory_bytes: Annotated[int | None, "Resident plus loader memory, for all ranks."]
+    process_memory_bytes: Annotated[int | None, "One rank's host memory, without exporting, quantizing and compiling."]
+    unseen_memory_bytes: Annotated[int | None, "The part of the peak outside torch's allocator, such as `aot` weights."]
+    predicted_largest_batch: Annotated[int | None, "In an `oom` row, the largest batch predicted to fit."]
+    predicted_largest_chunk: Annotated[str | None, "The largest chunk predicted to fit, if no batch does."]
 
 
 class LoadingColumns(TypedDict, total=False):
-    data_items: Annotated[int | None, "The items in the data set, or in `validate` its tracks."]
-    items: Annotated[int | None, "Those that the timed steps took."]
+    data_items: Annotated[int | None, "The data set's items; in `validate`, its tracks."]
+    items: Annotated[int | None, "The items that the timed steps took."]
     workers: Annotated[int | None, "The loader's workers."]
-    data_wait_s: Annotated[float | None, "The time in a step that the device waited for the loader."]
-    transfer_s: Annotated[float | None, "That of copying the batch to the device."]
-    augment_s: Annotated[float | None, "That of normalising, augmenting and mixing it there."]
-    read_s: Annotated[float | None, "The time that a worker took to read and decode a batch's items."]
-    transform_s: Annotated[float | None, "To transform them. Null if that cannot be told from the reading."]
-    collate_s: Annotated[float | None, "To collate them."]
-    by_worker: Annotated[Any, "Those three for each worker, with its batches and items."]
-    prefetch_load_s: Annotated[float | None, "The time that the prefetcher waited for a batch."]
-    prefetch_copy_s: Annotated[float | None, "That of its copy to the device."]
-    loader_startup_s: Annotated[float | None, "From starting the loader to its first batch."]
-    loader_s: Annotated[float | None, "In `pipeline`, the loader's time for a batch with no model."]
-    compute_s: Annotated[float | None, "The step's time with no loader, on a batch that is on the device."]
-    compute_throughput: Annotated[
-        float | None, "The items a second that this comes to. `throughput` is the effective speed."
-    ]
+    data_wait_s: Annotated[float | None, "The device's wait for the loader, in a step."]
+    transfer_s: Annotated[float | None, "The time to copy a batch to the device."]
+    augment_s: Annotated[float | None, "The time to normalise, augment and mix a batch on the device."]
+    read_s: Annotated[float | None, "A worker's time to read and decode a batch."]
+    transform_s: Annotated[float | None, "A worker's time to transform a batch, if separable from reading."]
+    collate_s: Annotated[float | None, "A worker's time to collate a batch."]
+    by_worker: Annotated[Any, "Each worker's times, batches and items."]
+    prefetch_load_s: Annotated[float | None, "The prefetcher's wait for a batch."]
+    prefetch_copy_s: Annotated[float | None, "The prefetcher's copy to the device."]
+    loader_startup_s: Annotated[float | None, "The time from starting the loader to its first batch."]
+    loader_s: Annotated[float | None, "The loader's time for a batch, with no model."]
+    compute_s: Annotated[float | None, "A step's time with no loader."]
+    compute_throughput: Annotated[float | None, "Items a second at `compute_s`."]
     loader_overhead: Annotated[float | None, "`max(0, loader_s - compute_s) / compute_s`."]
-    bottleneck: Annotated[str | None, "`data`, `transfer`, `augmentation` or `compute`."]
+    bottleneck: Annotated[str | None, "What limits the loop: `data`, `transfer`, `augmentation` or `compute`."]
     epoch_s: Annotated[float | None, "The time of an epoch."]
     epoch_kind: Annotated[str | None, "`measured`, or `projected` as `epoch_start_s + epoch_steps * time_s`."]
-    epoch_steps: Annotated[int | None, "Its steps."]
+    epoch_steps: Annotated[int | None, "The steps in an epoch."]
     epoch_start_s: Annotated[float | None, "The wait for a later epoch's first batch."]
     by_epoch: Annotated[Any, "Each trained epoch's steps, items, time and mean loss, and whether it was whole."]
 
 
 class QualityColumns(TypedDict, total=False):
     first_loss: Annotated[float | None, "In `pipeline`, the loss of the first step."]
-    loss: Annotated[
-        float | None, "The mean loss of its last ten steps or its last epoch; in `validate`, of the data set."
-    ]
-    gradient_norm: Annotated[float | None, "In separation or with clipping, the last step's, before clipping."]
-    quantized_size_bytes: Annotated[int | None, "With DiffQ, its estimate of the model's size after the last step."]
+    loss: Annotated[float | None, "The mean loss of the last ten steps, the last epoch, or `validate`'s data."]
+    gradient_norm: Annotated[float | None, "The last step's unclipped gradient norm, in separation or with clipping."]
+    quantized_size_bytes: Annotated[int | None, "DiffQ's estimate of the model's final size."]
     sdr_db: Annotated[float | None, "The mean SDR over sources and tracks."]
-    sdr_by_source: Annotated[Any, "The mean of each source."]
-    sdr_by_track: Annotated[Any, "That of each source of each track."]
-    cut_tracks: Annotated[int | None, "The tracks that were longer than `suite.validate.max_length`."]
+    sdr_by_source: Annotated[Any, "Each source's mean SDR."]
+    sdr_by_track: Annotated[Any, "The SDR of each source of each track."]
+    cut_tracks: Annotated[int | None, "The tracks longer than `suite.validate.max_length`."]
     top1_accuracy: Annotated[float | None, "The share of images whose class is right."]
-    miou: Annotated[float | None, "The mean intersection over union, of the classes that occur or are predicted."]
-    iou_by_class: Annotated[Any, "That of each class."]
-    validation_s: Annotated[float | None, "The timed steps of the whole pass, on the slowest rank."]
+    miou: Annotated[float | None, "The mean IoU of the classes that occur or are predicted."]
+    iou_by_class: Annotated[Any, "Each class's IoU."]
+    validation_s: Annotated[float | None, "The whole pass's timed steps, on the slowest rank."]
 
 
 class ProfileColumns(TypedDict, total=False):
-    trace: Annotated[str | None, "With `profile=true`, the file to open in Perfetto."]
-    top_operators: Annotated[
-        Any, "The leaders by time and by memory, each with its calls, own time and allocations in a step."
-    ]
-    top_modules: Annotated[Any, "The same for the modules' forward passes, less their children. Null unless eager."]
+    trace: Annotated[str | None, "The profile's file, for Perfetto."]
+    top_operators: Annotated[Any, "The top operators by time and by memory."]
+    top_modules: Annotated[Any, "The top modules' forward passes, less their children. Eager only."]
     flops: Annotated[
         float | None, "A step's operations in products, convolutions, attention, RNNs and FFTs. A multiply-add is 2."
     ]
-    flops_per_s: Annotated[float | None, "What the timed steps achieved."]
-    flops_partial: Annotated[bool | None, "Whether both are too low, because such an operator has no formula."]
-    uncounted_operators: Annotated[Any, "Those operators."]
+    flops_per_s: Annotated[float | None, "`flops` over the step's time."]
+    flops_partial: Annotated[bool | None, "Whether `flops` misses operators that have no formula."]
+    uncounted_operators: Annotated[Any, "The operators that `flops` misses."]
 
 
 class RankColumns(TypedDict, total=False):
     rank_memory_bytes: Annotated[Any, "Each rank's peak. `peak_memory_bytes` is the largest."]
-    one_rank_time_s: Annotated[float | None, "The step of one rank alone, with the batch that each has here."]
-    scaling_efficiency: Annotated[
-        float | None, "The throughput over `world_size` times that rank's. The two are not paired."
-    ]
+    one_rank_time_s: Annotated[float | None, "The step time of one rank alone, at its share of the batch."]
+    scaling_efficiency: Annotated[float | None, "Throughput over `world_size` times one rank's. Not paired."]
 
 
 class TelemetryColumns(TypedDict, total=False):
-    gpu_temperature_c: Annotated[float | None, "The mean over the timed steps, like the next ten."]
+    gpu_temperature_c: Annotated[float | None, "The GPU's mean temperature."]
     gpu_utilization_percent: Annotated[float | None, "The share of the time that a kernel ran."]
-    gpu_memory_utilization_percent: Annotated[float | None, "That in which the card's memory was read or written."]
-    gpu_memory_total_bytes: Annotated[float | None, "The card's memory."]
-    gpu_memory_used_bytes: Annotated[float | None, "What all processes held of it."]
-    gpu_memory_free_bytes: Annotated[float | None, "What was free."]
-    gpu_clock_mhz: Annotated[float | None, "The clock of its cores."]
-    gpu_memory_clock_mhz: Annotated[float | None, "That of its memory."]
-    gpu_power_w: Annotated[float | None, "The whole card's power."]
-    cpu_load_percent: Annotated[float | None, "The share of the whole machine's CPU time that was in use."]
-    io_wait_percent: Annotated[float | None, "That which was idle while waiting for a disk."]
-    telemetry: Annotated[Any, "The `mean`, `std`, `min`, `max` and `count` of each of these."]
-    energy_per_item_j: Annotated[float | None, "The card's energy for each item."]
-    throttled: Annotated[bool | None, "Whether heat, a power brake or a hardware slowdown held the clocks down."]
-    power_capped: Annotated[bool | None, "Whether the power limit did, which is usual under full load."]
-    gpu_shared: Annotated[bool | None, "Whether another process computed on the card."]
+    gpu_memory_utilization_percent: Annotated[
+        float | None, "The share of the time that GPU memory was read or written."
+    ]
+    gpu_memory_total_bytes: Annotated[float | None, "The GPU's total memory."]
+    gpu_memory_used_bytes: Annotated[float | None, "The mean GPU memory held by all processes."]
+    gpu_memory_free_bytes: Annotated[float | None, "The mean free GPU memory."]
+    gpu_clock_mhz: Annotated[float | None, "The GPU's mean core clock."]
+    gpu_memory_clock_mhz: Annotated[float | None, "The GPU's mean memory clock."]
+    gpu_power_w: Annotated[float | None, "The whole GPU's mean power."]
+    cpu_load_percent: Annotated[float | None, "The busy share of the machine's CPU time."]
+    io_wait_percent: Annotated[float | None, "The share of CPU time spent waiting for a disk."]
+    telemetry: Annotated[Any, "Each reading's `mean`, `std`, `min`, `max` and `count`."]
+    energy_per_item_j: Annotated[float | None, "The GPU's energy for each item."]
+    throttled: Annotated[bool | None, "Whether heat, a power brake or a hardware slowdown lowered the clocks."]
+    power_capped: Annotated[bool | None, "Whether the power limit lowered the clocks, as usual under full load."]
+    gpu_shared: Annotated[bool | None, "Whether another process computed on the GPU."]
     cpu_shared: Annotated[bool | None, "Whether another program kept the measured cores busy."]
 
 
 class SpeedupColumns(TypedDict, total=False):
-    is_baseline: Annotated[bool | None, "Whether this is the baseline itself, which has no speed-up."]
-    baseline_status: Annotated[str | None, "How the baseline ran alone. Unless that is `ok`, there is no speed-up."]
-    speedup: Annotated[float | None, "The baseline's time over this one's, for the same work."]
-    speedup_low: Annotated[float | None, "The lower end of its 99% interval. Null with one pair."]
-    speedup_high: Annotated[float | None, "The upper end."]
+    is_baseline: Annotated[bool | None, "Whether this row is the baseline."]
+    baseline_status: Annotated[str | None, "The baseline's status alone. A speed-up needs `ok`."]
+    speedup: Annotated[float | None, "The baseline's time over this row's, for the same work."]
+    speedup_low: Annotated[float | None, "The low end of `speedup`'s 99% interval. Null with one pair."]
+    speedup_high: Annotated[float | None, "The high end of `speedup`'s 99% interval."]
     improvement_percent: Annotated[float | None, "The share of the baseline's time that is saved."]
     verdict: Annotated[Verdict | None, "`faster`, `slower`, `same` or `inconclusive`."]
-    paired: Annotated[bool | None, "False if whole processes had to alternate. `warnings` then says why."]
+    paired: Annotated[bool | None, "Whether the two sides were interleaved."]
     pairs: Annotated[int | None, "The pairs of processes."]
-    baseline_time_s: Annotated[float | None, "The baseline's median step while it was paired."]
-    memory_saved_bytes: Annotated[int | None, "The baseline's peak less this one's."]
-    break_even_steps: Annotated[
-        int | None, "The steps after which the time saved has paid for exporting, quantizing and compiling."
-    ]
+    baseline_time_s: Annotated[float | None, "The baseline's median step while paired."]
+    memory_saved_bytes: Annotated[int | None, "The baseline's peak less this row's."]
+    break_even_steps: Annotated[int | None, "The steps that repay exporting, quantizing and compiling."]
 
 
 class VerificationColumns(TypedDict, total=False):
-    verification: Annotated[
-        CheckOutcome | None,
-        "`passed`, `partial`, `loss_only`, `failed`, `blind`, `noise_only`, `screened`, `unstable` or `skipped`.",
-    ]
-    guarded_lines: Annotated[
-        list[str] | None, "The lines at which Python read a tensor's value, which the program holds for one answer."
-    ]
-    verified_on: Annotated[str | None, "What the check rests on, such as `noise and random weights`."]
-    verified_batch_size: Annotated[int | None, "Smaller than `batch_size` if eager fp32 did not fit."]
-    verified_items: Annotated[
-        int | None, "For int8 or a limit such as `verify.min_cosine`, the samples that were compared."
-    ]
-    verified_classes: Annotated[int | None, "The different labels among them."]
-    verified_with_made_up_weights: Annotated[
-        bool | None, "Whether it was repeated with weights under which more can be seen."
-    ]
-    verified_share: Annotated[float | None, "The share of the parameters in use whose layers the check can see."]
-    unseen_layers: Annotated[list[str] | None, "The layers that it cannot."]
-    relative_error: Annotated[
-        float | None, "The norm of the difference over that of the reference; in `train`, of gradients."
-    ]
-    tolerance: Annotated[float | None, "The most that it may be."]
+    verification: Annotated[CheckOutcome | None, "The [check's outcome](../guides/speedups.md#the-check)."]
+    guarded_lines: Annotated[list[str] | None, "The lines that read a tensor's value, and so are guarded."]
+    verified_on: Annotated[str | None, "What the check used, such as `noise and random weights`."]
+    verified_batch_size: Annotated[int | None, "The check's batch; smaller if eager fp32 did not fit."]
+    verified_items: Annotated[int | None, "The samples compared, for int8 or a task limit."]
+    verified_classes: Annotated[int | None, "The distinct labels among the compared samples."]
+    verified_with_made_up_weights: Annotated[bool | None, "Whether the check was repeated on synthetic weights."]
+    verified_share: Annotated[float | None, "The share of used parameters in layers that the check can see."]
+    unseen_layers: Annotated[list[str] | None, "The layers in which a fault would not show."]
+    relative_error: Annotated[float | None, "The difference's norm over the reference's; in `train`, of gradients."]
+    tolerance: Annotated[float | None, "The limit on `relative_error`."]
     loss_error: Annotated[float | None, "In `train`, the relative error of the loss."]
-    output_error: Annotated[float | None, "In `train`, that of the worst output."]
-    update_error: Annotated[float | None, "That of the weights' change, for your own step or another optimizer."]
-    update_rounding: Annotated[
-        float | None, "The error that bf16 weights add to an update, since they are too coarse to hold it."
-    ]
-    randomness: Annotated[
-        str | None, "How dropout was verified: `exactly`, or `by amount` if the sides drew other numbers."
-    ]
-    self_error: Annotated[float | None, "That between two eager runs. It is measured when the tolerance is passed."]
+    output_error: Annotated[float | None, "In `train`, the worst output's relative error."]
+    update_error: Annotated[float | None, "The update's relative error, for your own step or another optimizer."]
+    update_rounding: Annotated[float | None, "The error that bf16 weights add to an update."]
+    randomness: Annotated[str | None, "How dropout was verified: `exactly` or `by amount`."]
+    self_error: Annotated[float | None, "The relative error between two eager runs, measured beyond the tolerance."]
     max_abs_diff: Annotated[float | None, "The largest difference of an element."]
-    mean_abs_diff: Annotated[float | None, "The mean difference."]
+    mean_abs_diff: Annotated[float | None, "The mean difference of an element."]
     output_min: Annotated[float | None, "The smallest element of the verified output or gradients."]
-    output_max: Annotated[float | None, "The largest."]
-    snr_db: Annotated[
-        float | None,
-        "For audio and lossy settings, the reference's energy over the difference's. Null if they are identical.",
-    ]
-    label_agreement: Annotated[float | None, "The share of the labels of items, pixels or tokens that agree."]
+    output_max: Annotated[float | None, "The largest element of the verified output or gradients."]
+    snr_db: Annotated[float | None, "The SNR against the reference, for audio and lossy settings. Null if identical."]
+    label_agreement: Annotated[float | None, "The share of item, pixel or token labels that agree."]
     label_agreement_with_ties: Annotated[
-        float | None, "The same with near ties counted as right. By default int8 goes by it."
+        float | None, "`label_agreement` with near ties forgiven; int8's default measure."
     ]
     worst_class_agreement: Annotated[
-        float | None, "The least agreement of a class with 20 labels or more, one of them forgiven."
+        float | None, "The lowest agreement of a class with 20 labels or more, forgiving one."
     ]
-    worst_class_agreement_with_ties: Annotated[float | None, "The same with near ties counted as right."]
-    label_gap: Annotated[
-        float | None, "How far below its own label eager fp32 scores a changed one, at most, over the top score."
-    ]
+    worst_class_agreement_with_ties: Annotated[float | None, "`worst_class_agreement` with near ties forgiven."]
+    label_gap: Annotated[float | None, "The largest fp32 score gap of a changed label, over the top score."]
     verified_labels: Annotated[int | None, "The labels that were compared."]
     worst_stem_snr_db: Annotated[float | None, "The SNR of the stem that differs most."]
-    cosine_similarity: Annotated[
-        float | None, "For int8 or such a limit, that of the main output, as a mean over the items."
-    ]
-    shared_weights: Annotated[
-        float | None, "For a variant, the share of its parameters that the check took from the first value."
-    ]
+    cosine_similarity: Annotated[float | None, "The main output's mean cosine similarity, for int8 or a task limit."]
+    shared_weights: Annotated[float | None, "The share of a variant's parameters taken from the first value."]
 
 
 class EnvironmentColumns(TypedDict, total=False):
@@ -357,40 +291,36 @@ class EnvironmentColumns(TypedDict, total=False):
     device_name: Annotated[str | MaybeNone, "The GPU's or CPU's model."]
     device_uuid: Annotated[str | None, "The GPU's UUID."]
     device_memory_bytes: Annotated[int | None, "The GPU's memory."]
-    has_tf32: Annotated[
-        bool | None, "Whether the GPU can compute fp32 products in TF32, as NVIDIA's can from Ampere on."
-    ]
-    hostname: Annotated[str | MaybeNone, "The machine."]
-    cpu_name: Annotated[str | None, "Its CPU."]
+    has_tf32: Annotated[bool | None, "Whether the GPU can compute in TF32."]
+    hostname: Annotated[str | MaybeNone, "The machine's name."]
+    cpu_name: Annotated[str | None, "The CPU's model."]
     cpu_count: Annotated[int | None, "The cores that the job could use."]
-    platform: Annotated[str | None, "Its operating system."]
-    python_version: Annotated[str | MaybeNone, "The version of Python."]
-    torch_version: Annotated[str | MaybeNone, "That of PyTorch."]
-    cuda_version: Annotated[str | None, "That of the CUDA which PyTorch was built with."]
-    cudnn_version: Annotated[int | None, "That of cuDNN."]
-    driver_version: Annotated[str | None, "That of NVIDIA's driver."]
-    bench_runner_version: Annotated[str | None, "That of bench-runner."]
-    libraries: Annotated[dict[str, str] | None, "Those of the installed model libraries and plug-ins."]
-    git_commit: Annotated[str | None, "The commit of the checkout that holds the model's code, or else `workdir`."]
-    git_dirty: Annotated[bool | None, "Whether a tracked file there differed from that commit."]
+    platform: Annotated[str | None, "The operating system."]
+    python_version: Annotated[str | MaybeNone, "Python's version."]
+    torch_version: Annotated[str | MaybeNone, "PyTorch's version."]
+    cuda_version: Annotated[str | None, "The CUDA version that PyTorch was built with."]
+    cudnn_version: Annotated[int | None, "cuDNN's version."]
+    driver_version: Annotated[str | None, "The NVIDIA driver's version."]
+    bench_runner_version: Annotated[str | None, "bench-runner's version."]
+    libraries: Annotated[dict[str, str] | None, "The versions of model libraries and plug-ins."]
+    git_commit: Annotated[str | None, "The commit of the model's checkout, or else of `workdir`."]
+    git_dirty: Annotated[bool | None, "Whether a tracked file differed from `git_commit`."]
 
 
 class PlacementColumns(TypedDict, total=False):
-    cuda_visible_devices: Annotated[str | None, "The `CUDA_VISIBLE_DEVICES` that the workers had."]
-    slurm_job_id: Annotated[str | None, "The SLURM job that the run was part of, as `squeue` names it."]
-    slurm_node: Annotated[str | None, "Its first node."]
-    slurm_nodes: Annotated[str | None, "All of its nodes."]
-    slurm_gpus: Annotated[str | None, "The indices on that node of the GPUs that it was given."]
-    slurm_partition: Annotated[str | None, "Its partition."]
-    slurm_constraint: Annotated[str | None, "The `launcher.constraint` that it was submitted with."]
-    slurm_restarts: Annotated[int | None, "How often it had been requeued."]
-    snapshot: Annotated[
-        str | None, "The copy of your code that `reproduce --snapshot` runs. Null if there is no such code."
-    ]
+    cuda_visible_devices: Annotated[str | None, "The workers' `CUDA_VISIBLE_DEVICES`."]
+    slurm_job_id: Annotated[str | None, "The SLURM job, as `squeue` names it."]
+    slurm_node: Annotated[str | None, "The job's first node."]
+    slurm_nodes: Annotated[str | None, "All the job's nodes."]
+    slurm_gpus: Annotated[str | None, "The indices of the job's GPUs on its first node."]
+    slurm_partition: Annotated[str | None, "The job's partition."]
+    slurm_constraint: Annotated[str | None, "The job's `launcher.constraint`."]
+    slurm_restarts: Annotated[int | None, "How often the job had been requeued."]
+    snapshot: Annotated[str | None, "The copy of your code that `reproduce --snapshot` runs."]
 
 
 class PluginColumns(TypedDict, total=False):
-    added_columns: Annotated[Any, "The type and meaning of each further column that a plug-in gave this row."]
+    added_columns: Annotated[Any, "The type and meaning of each plug-in column in this row."]
 
 
 class Row(
