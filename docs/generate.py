@@ -5,6 +5,7 @@ With `--check` it writes nothing, and fails if a page is out of date.
 
 import argparse
 import inspect
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -147,6 +148,11 @@ def key_table(title: str, rows: list[str]) -> Iterator[str]:
     return table(title, "| Key and default | Meaning |", rows)
 
 
+def spelled_out(row: str, benchmarks: tuple[str, ...]) -> str:
+    """The row with its `suite.NAME.` key written for each benchmark, so that a search finds the key as it is typed."""
+    return re.sub(r"`suite\.NAME\.(\w+)`", lambda key: quoted(f"suite.{name}.{key[1]}" for name in benchmarks), row)
+
+
 def plugin_tables(noun: str, prefix: str, base: type[Section], specs: dict[str, type[Section]]) -> Iterator[str]:
     """The keys of one kind of plug-in: those of `base`, and then the others under the specs that have them."""
     yield from key_table(f"Every {noun}", key_rows(prefix, base, {}))
@@ -155,7 +161,7 @@ def plugin_tables(noun: str, prefix: str, base: type[Section], specs: dict[str, 
     for name, spec in specs.items():
         rows_by_spec[name] = [row for row in key_rows(prefix, spec, {}) if not row.startswith(base_names)]
     for names, rows in grouped_by_owners(rows_by_spec).items():
-        yield from key_table(f"{noun.capitalize()} {quoted(names)}", rows)
+        yield from key_table(f"{noun.capitalize()} {quoted(names)}", [spelled_out(row, names) for row in rows])
 
 
 def config_page() -> Iterator[str]:
@@ -163,7 +169,7 @@ def config_page() -> Iterator[str]:
     composed = composer.compose(())
     yield f"# Config keys\n\n{NOTICE}\n"
     yield "Keys marked † are not part of the [signature](../methods/signatures.md)."
-    yield "In `suite.NAME`, `NAME` is the benchmark."
+    yield "In `suite.NAME`, `NAME` is any benchmark."
     groups = [f"| `{group}` | {quoted(composer.options(group))} |" for group in composed.choices]
     yield from table("Groups", "| Group | Options |", groups)
     yield from key_table("Top level", key_rows("", Config, composed.config))
