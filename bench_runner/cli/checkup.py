@@ -26,11 +26,17 @@ from bench_runner.store import scheduler
 from bench_runner.timing.pairing import measure_pairs
 
 _NOISE_MODEL = ["model=waveunet", "model.width=8", "model.depth=3", "chunk_size=8192", "threads=1", "timing.budget_s=5"]
-_QUIET_DRIFT, _QUIET_PAIRS = 0.1, 0.02
+_NOISE_TIMEOUT_S = 300
+# A quiet machine stays within these shares of a time.
+_MOST_DRIFT = 0.1
+_MOST_HALF_WIDTH = 0.02
+_LEAST_FREE_DISK_BYTES = 2**28
 
 
 @dataclass(frozen=True)
 class Finding:
+    """One line of `doctor`. One with a `fix` is a problem, and a fatal one keeps any sweep from running."""
+
     topic: str
     text: str
     fix: str | None = None
@@ -38,80 +44,89 @@ class Finding:
 
 
 def check_up(store_root: Path, note: Callable[[str], None]) -> Iterator[Finding]:
+    """Yields each finding as it is made. The last ones take some seconds, since they measure."""
     with WorkerPool() as pool:
         try:
             devices = Devices(pool)
             machine = devices.describe("cpu")
         except BenchError as error:
-            yield Finding("torch", str(error), "Install torch 2.9 or later into this Python.", is_fatal=True)
+            yield Finding("torch", str(error), fix="Install torch 2.9 or later into this Python.", is_fatal=True)
             return
-        names = ("bench_runner", "python", "torch", "cuda", "cudnn")
-        yield Finding("versions", ", ".join(f"{n} {machine[f'{n}_version']}" for n in names if machine[f"{n}_version"]))
+        yield _versions(machine)
         yield Finding("cpu", f"{machine['cpu_name']}, {units.counted(machine['cpu_count'], 'usable core')}")
+        wanted_device = "auto"
         try:
             yield from _gpus(devices, machine)
-            wanted = "auto"
         except UsageError as error:
-            yield Finding(
-                "gpu", str(error), "Check each with nvidia-smi, and hide a bad one with CUDA_VISIBLE_DEVICES."
-            )
-            wanted = "cpu"
+            fix = "Check each with nvidia-smi, and hide a bad one with CUDA_VISIBLE_DEVICES."
+            yield Finding("gpu", str(error), fix)
+            wanted_device = "cpu"
         yield _compiler()
         yield _slurm()
         yield from _extras(pool, machine["libraries"])
         yield from _plugins(pool)
         yield _store(store_root)
-        config = plan_sweep([*_NOISE_MODEL, f"device={wanted}"]).config
-        with (
-            avoiding_busy_gpus(devices, [config], note) as devices,
-            devices.reserved([device := devices.resolve(wanted)], note),
-        ):
-            yield from _noise(devices.pool, config, device)
+        config = plan_sweep([*_NOISE_MODEL, f"device={wanted_device}"]).config
+        with avoiding_busy_gpus(devices, [config], note) as free_devices:
+            device = free_devices.resolve(wanted_device)
+            with free_devices.reserved([device], note):
+                yield from _noise(free_devices.pool, config, device)
+
+
+def _versions(machine: Figures) -> Finding:
+    versions = {name: machine[f"{name}_version"] for name in ("bench_runner", "python", "torch", "cuda", "cudnn")}
+    return Finding("versions", ", ".join(f"{name} {version}" for name, version in versions.items() if version))
 
 
 def _gpus(devices: Devices, machine: Figures) -> Iterator[Finding]:
     if not devices.gpus:
-        fix = "nvidia-smi is here, so check CUDA_VISIBLE_DEVICES, and install a CUDA build of torch for this driver."
-        yield Finding("gpu", f"none: {devices.why_no_gpu}", fix if shutil.which("nvidia-smi") else None)
+        yield _no_gpu(devices)
         return
     for gpu in devices.gpus:
         memory = units.size(gpu["device_memory_bytes"])
         text = f"{gpu['device']} {gpu['device_name']}, {memory}, driver {gpu['driver_version']}"
-        yield Finding(
-            "gpu", text, None if gpu["driver_version"] else "NVML does not answer, so context memory will be null."
-        )
-        if cause := Card(gpu["device_uuid"]).why_busy():
-            yield Finding("gpu", f"{gpu['device']} is busy: {cause}", "Wait for it, or use another.")
+        if gpu["driver_version"]:
+            yield Finding("gpu", text)
+        else:
+            yield Finding("gpu", text, fix="NVML does not answer, so context memory will be null.")
+        why_busy = Card(gpu["device_uuid"]).why_busy()
+        if why_busy:
+            yield Finding("gpu", f"{gpu['device']} is busy: {why_busy}", fix="Wait for it, or use another.")
     if not machine["cudnn_version"]:
-        yield Finding(
-            "cudnn",
-            "torch finds none that suits it and these GPUs",
-            'For the cause, run: python -c "import torch; torch.backends.cudnn.version()"',
-        )
+        fix = 'For the cause, run: python -c "import torch; torch.backends.cudnn.version()"'
+        yield Finding("cudnn", "torch finds none that suits it and these GPUs", fix)
     yield _cuda_toolkit()
 
 
+def _no_gpu(devices: Devices) -> Finding:
+    fix = None
+    if shutil.which("nvidia-smi"):
+        fix = "nvidia-smi is here, so check CUDA_VISIBLE_DEVICES, and install a CUDA build of torch for this driver."
+    return Finding("gpu", f"none: {devices.why_no_gpu}", fix)
+
+
 def _cuda_toolkit() -> Finding:
-    """Looks where torch.utils.cpp_extension does."""
+    """Looks for CUDA's headers where torch.utils.cpp_extension does."""
     nvcc = shutil.which("nvcc")
     guess = Path(nvcc).parents[1] if nvcc else Path("/usr/local/cuda")
     home = Path(os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or guess)
     if os.access(home / "include/cuda.h", os.R_OK):
         return Finding("cuda toolkit", str(home))
-    return Finding(
-        "cuda toolkit",
-        f"none in {home}",
-        "aot on a GPU needs its headers: install it, and set CUDA_HOME to its folder.",
-    )
+    fix = "aot on a GPU needs its headers: install it, and set CUDA_HOME to its folder."
+    return Finding("cuda toolkit", f"none in {home}", fix)
 
 
 def _compiler() -> Finding:
-    if switches := compile_switched_off_by():
-        return Finding("compiler", f"{switches[0]}=1 turns torch.compile off", f"Unset {switches[0]}.")
-    found = shutil.which(os.environ["CXX"]) if "CXX" in os.environ else shutil.which("g++") or shutil.which("clang++")
-    return Finding(
-        "compiler", found or "no C++ compiler", None if found else "compile and aot need one: install g++, or set CXX."
-    )
+    variables = compile_switched_off_by()
+    if variables:
+        return Finding("compiler", f"{variables[0]}=1 turns torch.compile off", fix=f"Unset {variables[0]}.")
+    if "CXX" in os.environ:
+        compiler = shutil.which(os.environ["CXX"])
+    else:
+        compiler = shutil.which("g++") or shutil.which("clang++")
+    if compiler:
+        return Finding("compiler", compiler)
+    return Finding("compiler", "no C++ compiler", fix="compile and aot need one: install g++, or set CXX.")
 
 
 def _slurm() -> Finding:
@@ -125,6 +140,7 @@ def _slurm() -> Finding:
 
 
 def _extras(pool: WorkerPool, versions: dict[str, str]) -> Iterator[Finding]:
+    """Imports each optional module that is installed, in a worker."""
     for module in extras.EXTRA_OF_MODULE:
         if not extras.is_installed(module):
             yield Finding(module, f"not installed. If you need it: {extras.install_command(module)}")
@@ -138,6 +154,7 @@ def _extras(pool: WorkerPool, versions: dict[str, str]) -> Iterator[Finding]:
 
 
 def _plugins(pool: WorkerPool) -> Iterator[Finding]:
+    """Loads each outside plug-in's spec here, and imports its implementation in a worker."""
     for registry in REGISTRIES.values():
         for plugin in registry.outside():
             text = f"{registry.section}={plugin.name}, of {plugin.package} {plugin.version}"
@@ -156,33 +173,41 @@ def _store(root: Path) -> Finding:
     existing = next(folder for folder in (root, *root.parents) if folder.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         return Finding("store", f"{root} cannot be written", "Choose another with output_dir=DIR.", is_fatal=True)
-    free = shutil.disk_usage(existing).free
-    return Finding("store", f"{root}, {units.size(free)} free", "Free some space." if free < 2**28 else None)
+    free_bytes = shutil.disk_usage(existing).free
+    fix = None
+    if free_bytes < _LEAST_FREE_DISK_BYTES:
+        fix = "Free some space."
+    return Finding("store", f"{root}, {units.size(free_bytes)} free", fix)
 
 
 def _noise(pool: WorkerPool, config: Config, device: str) -> Iterator[Finding]:
     """Compares a small model with itself, so that every difference is the machine's."""
-    site = RunContext(pool, device, Path(os.devnull), Deadline(300))
+    context = RunContext(pool=pool, device=device, log=Path(os.devnull), deadline=Deadline(_NOISE_TIMEOUT_S))
     try:
-        with WorkerFactory(config, "inference", site) as subject:
-            pairing = measure_pairs(subject, subject, config.timing)
+        with WorkerFactory(config, "inference", context) as factory:
+            pairing = measure_pairs(factory, factory, config.timing)
     except WorkerFailed as failure:
         fix = "Reinstall torch." if device == CPU.name else "Free the GPU if it is busy, or else reinstall torch."
         yield Finding("noise", f"a small model does not run on {device}: {failure}", fix, is_fatal=True)
         return
-    medians = [statistics.median(samples) for pair in pairing.seconds for samples in pair]
-    drift, ratio = max(medians) / min(medians) - 1, pairing.ratio
+    yield _drift(device, medians=[statistics.median(samples) for pair in pairing.seconds for samples in pair])
+    ratio = pairing.ratio
     assert ratio.low is not None and ratio.high is not None
-    reach = (ratio.high - ratio.low) / 2
-    yield Finding(
-        "drift",
-        f"on {device}, one program's time varied by {drift:.1%} over {len(medians)} processes",
-        "Rely on speed-ups and `compare --live`, not on times from different moments."
-        if drift > _QUIET_DRIFT
-        else None,
-    )
-    yield Finding(
-        "noise",
-        f"paired with itself it measured {ratio.estimate:.3f} ±{reach:.1%}",
-        "Stop other programs, or raise timing.budget_s." if reach > _QUIET_PAIRS else None,
-    )
+    yield _paired_noise(ratio.estimate, half_width=(ratio.high - ratio.low) / 2)
+
+
+def _drift(device: str, medians: list[float]) -> Finding:
+    """Returns how far the median times of several processes of one program lie apart."""
+    drift = max(medians) / min(medians) - 1
+    fix = None
+    if drift > _MOST_DRIFT:
+        fix = "Rely on speed-ups and `compare --live`, not on times from different moments."
+    text = f"on {device}, one program's time varied by {drift:.1%} over {len(medians)} processes"
+    return Finding("drift", text, fix)
+
+
+def _paired_noise(ratio: float, half_width: float) -> Finding:
+    fix = None
+    if half_width > _MOST_HALF_WIDTH:
+        fix = "Stop other programs, or raise timing.budget_s."
+    return Finding("noise", f"paired with itself it measured {ratio:.3f} ±{half_width:.1%}", fix)

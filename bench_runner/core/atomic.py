@@ -12,8 +12,11 @@ from bench_runner.portable.unfinished import unfinished_folder
 
 
 class CannotWrite(BenchError):
+    """A file or a folder could not be written, as on a full disk."""
+
     def __init__(self, path: Path, error: OSError) -> None:
-        super().__init__(f"Cannot write {path}: {os.strerror(error.errno) if error.errno else error}.")
+        reason = os.strerror(error.errno) if error.errno else str(error)
+        super().__init__(f"Cannot write {path}: {reason}.")
 
 
 @contextmanager
@@ -37,6 +40,7 @@ def replacing(path: Path, exclusive: bool = False) -> Iterator[Path]:
 
 
 def _link(temporary: Path, path: Path) -> None:
+    """Gives the temporary file its name. Raises FileExistsError if that is taken."""
     try:
         path.hardlink_to(temporary)
     except OSError as error:
@@ -50,7 +54,7 @@ def _link(temporary: Path, path: Path) -> None:
 
 @contextmanager
 def refusing_unwritable() -> Iterator[None]:
-    """For what is written before anything has run."""
+    """Raises CannotWrite as UsageError. It is for what is written before anything has run."""
     try:
         yield
     except CannotWrite as error:
@@ -58,15 +62,23 @@ def refusing_unwritable() -> Iterator[None]:
 
 
 def refuse_unusable(folder: Path) -> None:
-    """For a folder that `new_folder` is to make later."""
-    is_free = not folder.is_symlink() and (not folder.exists() or (folder.is_dir() and not any(folder.iterdir())))
-    if not is_free or folder.absolute() == Path.cwd():
+    """Raises UsageError now if `new_folder` could not make this folder later."""
+    if _is_taken(folder) or folder.absolute() == Path.cwd():
         raise UsageError(f"{folder} exists already, and is not overwritten. Choose another folder, or remove it.")
-    parent = next(one for one in folder.absolute().parents if one.exists())
+    nearest_existing = next(parent for parent in folder.absolute().parents if parent.exists())
     try:
-        tempfile.TemporaryDirectory(dir=parent, prefix=".").cleanup()
+        tempfile.TemporaryDirectory(dir=nearest_existing, prefix=".").cleanup()
     except OSError as error:
         raise UsageError(f"{CannotWrite(folder, error)} Choose another folder.") from None
+
+
+def _is_taken(path: Path) -> bool:
+    """Returns whether anything but an empty folder has this path."""
+    if path.is_symlink():
+        return True
+    if path.is_dir():
+        return any(path.iterdir())
+    return path.exists()
 
 
 @contextmanager

@@ -13,11 +13,14 @@ class UsageError(BenchError):
 
 
 def nearest(word: str, choices: Iterable[str], most_listed: int = 20) -> str:
-    """A sentence that offers the closest valid choice and lists the others."""
+    """Returns a hint that offers the closest valid choice, and lists the choices if they are few or none is close."""
     names = list(choices)
     close = difflib.get_close_matches(word.lower(), names, n=1, cutoff=0.6)
-    sentences = [f"Did you mean {close[0]}?"] if close else []
+    sentences = []
+    if close:
+        sentences.append(f"Did you mean {close[0]}?")
     if names and (len(names) <= most_listed or not close):
-        more = ", ..." if len(names) > 2 * most_listed else "."
-        sentences.append(f"Choose from: {', '.join(names[: 2 * most_listed])}{more}")
+        shown = names[: 2 * most_listed]
+        ending = ", ..." if len(shown) < len(names) else "."
+        sentences.append(f"Choose from: {', '.join(shown)}{ending}")
     return " ".join(sentences)

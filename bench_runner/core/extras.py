@@ -30,7 +30,7 @@ EXTRA_OF_MODULE = {
 }
 # msst's own pin would replace torch, so its extra holds only its dependencies.
 _AFTERWARDS = {"msst": " && pip install --no-deps msst==0.1.0"}
-# Beside an older one it does not import, and makes transformers fail too.
+# Beside an older torch, torchao does not import, and makes transformers fail too.
 _LEAST_TORCH = {"torchao": "2.10"}
 
 # What models import, where the package has another name than its module.
@@ -64,58 +64,72 @@ _TIED_TO_TORCH = {
 
 
 def is_installed(module: str) -> bool:
-    """Without importing it."""
+    """Returns whether a module could be imported, without importing it."""
     return importlib.util.find_spec(module) is not None
 
 
 def needs_newer_torch(module: str) -> str | None:
-    """The release that it needs, if this torch is older."""
+    """Returns the release of torch that a module needs, if the installed one is older."""
     least = _LEAST_TORCH.get(module)
-    return least if least and Version(importlib.metadata.version("torch")).release < Version(least).release else None
+    if least and Version(importlib.metadata.version("torch")).release < Version(least).release:
+        return least
+    return None
 
 
 def install_command(module: str) -> str:
-    if release := needs_newer_torch(module):
-        return f"pip install 'torch>={release}' '.[{EXTRA_OF_MODULE[module]}]'"
-    return f"pip install '.[{EXTRA_OF_MODULE[module]}]'{_AFTERWARDS.get(module, '')}"
+    """Returns the command that installs the extra with this module, from the bench-runner checkout."""
+    extra = EXTRA_OF_MODULE[module]
+    torch_release = needs_newer_torch(module)
+    if torch_release:
+        return f"pip install 'torch>={torch_release}' '.[{extra}]'"
+    return f"pip install '.[{extra}]'{_AFTERWARDS.get(module, '')}"
 
 
 def package_of(module: str) -> str:
+    """Returns the name that pip knows a module by."""
     return _PACKAGE_OF_MODULE.get(module, module.replace("_", "-"))
 
 
 def is_known(module: str) -> bool:
-    """False if the package's name is only taken to be the module's."""
+    """Returns whether a module's package is known, and not only guessed from its name."""
     return module in (*EXTRA_OF_MODULE, *_PACKAGE_OF_MODULE, *_BUILT_FROM_SOURCE, *_TIED_TO_TORCH)
 
 
 def pip_command(modules: Sequence[str]) -> str:
-    """For any top-level modules, and from any folder."""
+    """Returns a command that installs any top-level modules, and leaves torch as it is."""
     tied = [
         name
         for name, dependents in _TIED_TO_TORCH.items()
         if name in modules or (set(dependents) & set(modules) and not is_installed(name))
     ]
     built = [package_of(module) for module in modules if module in _BUILT_FROM_SOURCE]
-    plain = [package_of(module) for module in modules if module not in (*tied, *_BUILT_FROM_SOURCE, *_AFTERWARDS)]
-    groups = ((tied, _beside_this_torch()), (plain, ""), (built, " --no-build-isolation"))
-    commands = [f"pip install {' '.join(names)}{options}" for names, options in groups if names]
-    return " && ".join([*commands, *(install_command(module) for module in modules if module in _AFTERWARDS)])
+    ordinary = [package_of(module) for module in modules if module not in (*tied, *_BUILT_FROM_SOURCE, *_AFTERWARDS)]
+    commands = []
+    if tied:
+        commands.append(f"pip install {' '.join(tied)} {_beside_this_torch()}")
+    if ordinary:
+        commands.append(f"pip install {' '.join(ordinary)}")
+    if built:
+        commands.append(f"pip install {' '.join(built)} --no-build-isolation")
+    commands += [install_command(module) for module in modules if module in _AFTERWARDS]
+    return " && ".join(commands)
 
 
 def _beside_this_torch() -> str:
-    """The arguments that keep pip from replacing torch, or from fetching a build for another device."""
+    """Returns the arguments that keep pip from replacing torch, or from fetching a build for another device."""
     version, _, build = importlib.metadata.version("torch").partition("+")
-    has_own_index = re.fullmatch(r"cpu|xpu|cu\d+|rocm[\d.]+", build)
-    return f" torch=={version}" + (f" --index-url https://download.pytorch.org/whl/{build}" if has_own_index else "")
+    arguments = f"torch=={version}"
+    if re.fullmatch(r"cpu|xpu|cu\d+|rocm[\d.]+", build):
+        arguments += f" --index-url https://download.pytorch.org/whl/{build}"
+    return arguments
 
 
 def require(module: str, needed_for: str) -> None:
-    if not is_installed(module):
-        is_extra = module in EXTRA_OF_MODULE
-        fix = (
-            f"In the bench-runner checkout, run: {install_command(module)}"
-            if is_extra
-            else f"Run: {pip_command([module])}"
-        )
-        raise UsageError(f"{needed_for} needs {module}, which is not installed. {fix}")
+    """Raises UsageError, with the command that installs it, if a module is missing."""
+    if is_installed(module):
+        return
+    if module in EXTRA_OF_MODULE:
+        fix = f"In the bench-runner checkout, run: {install_command(module)}"
+    else:
+        fix = f"Run: {pip_command([module])}"
+    raise UsageError(f"{needed_for} needs {module}, which is not installed. {fix}")

@@ -1,4 +1,4 @@
-"""The limits that docs/reference/statuses.md states. A request that is past one is refused before any work starts."""
+"""The limits that the manual states. A request that is past one is refused before any work starts."""
 
 MAX_EXPERIMENTS = 100_000
 MAX_RANKS = 256

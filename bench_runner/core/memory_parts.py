@@ -4,8 +4,11 @@ from typing import Literal, NamedTuple, get_args
 
 Part = Literal["weights", "gradients", "optimizer", "inputs", "activations", "workspace", "runtime", "other"]
 PARTS: tuple[Part, ...] = get_args(Part)
-# These stand in place of a module.
-BACKWARD, UPDATE, OUTSIDE = "the backward pass", "the update", "no module"
+
+# These stand in place of a module's name.
+BACKWARD = "the backward pass"
+UPDATE = "the update"
+OUTSIDE = "no module"
 
 
 class Block(NamedTuple):

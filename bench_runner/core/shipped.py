@@ -4,6 +4,8 @@ from pathlib import Path
 
 
 def shipped(name: str) -> Path:
-    """They lie inside the package in a wheel, and beside it in a checkout."""
+    """Returns the path of a shipped file, which lies inside the package in a wheel, and beside it in a checkout."""
     package = Path(__file__).resolve().parents[1]
-    return package / name if (package / name).exists() else package.parent / name
+    if (package / name).exists():
+        return package / name
+    return package.parent / name

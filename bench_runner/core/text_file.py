@@ -4,6 +4,7 @@ import re
 
 
 def text_of(raw: bytes) -> str:
+    """Returns a file's text in whichever encoding it has, with Unix line ends and without DOS's end-of-file mark."""
     from bs4.dammit import UnicodeDammit  # which takes a while to import
 
     decoded = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""

@@ -6,10 +6,11 @@ from typing import Any
 
 Tree = dict[str, Any]
 
-MISSING = "???"
+MISSING = "???"  # OmegaConf's mark for a value that the user must give
 
 
 def get(tree: Tree, key: str, default: Any = None) -> Any:
+    """Returns a key's value. A part of the key that is a number may index a list."""
     node: Any = tree
     for part in key.split("."):
         if isinstance(node, dict) and part in node:
@@ -39,6 +40,7 @@ def put(tree: Tree, key: str, value: Any) -> None:
 
 
 def _slot(node: Any, part: str, parents: list[str]) -> Any:
+    """Returns a key's part as a dictionary's key or a list's index. `parents` lead to the node."""
     if isinstance(node, dict):
         return part
     if isinstance(node, list) and part.isdecimal() and int(part) < len(node):
@@ -47,6 +49,7 @@ def _slot(node: Any, part: str, parents: list[str]) -> Any:
 
 
 def remove(tree: Tree, key: str) -> None:
+    """Removes a key in place, if it is there."""
     parent, _, last = key.rpartition(".")
     node = get(tree, parent) if parent else tree
     if isinstance(node, dict):
@@ -54,6 +57,7 @@ def remove(tree: Tree, key: str) -> None:
 
 
 def copy(value: Any) -> Any:
+    """Returns a deep copy of dictionaries and lists."""
     if isinstance(value, dict):
         return {key: copy(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -62,12 +66,12 @@ def copy(value: Any) -> Any:
 
 
 def spelling(value: Any) -> bytes:
-    """For caches. Values that are spelled alike are the same, down to 1 against 1.0. It is quicker than `repr`."""
+    """Returns a value's key in a cache, which even tells 1 from 1.0. It is quicker than `repr`."""
     return pickle.dumps(value)
 
 
 def may_hold(tree: Tree, text: str) -> bool:
-    """A quick first look, which never misses a text that is in it."""
+    """Returns quickly whether a text may be in the tree. False is certain, and True is not."""
     return text.encode() in spelling(tree)
 
 
@@ -81,7 +85,7 @@ def merge(into: Tree, other: Tree) -> None:
 
 
 def leaves(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Every dotted key with its value. A list is one value."""
+    """Yields every dotted key with its value. A list is one value."""
     for key, value in tree.items():
         if isinstance(value, dict):
             yield from leaves(value, f"{prefix}{key}.")
@@ -90,4 +94,5 @@ def leaves(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def is_under(key: str, sections: tuple[str, ...]) -> bool:
+    """Returns whether a key is one of these sections, or lies within one."""
     return any(key == section or key.startswith(section + ".") for section in sections)

@@ -7,17 +7,22 @@ from fractions import Fraction
 
 
 def _three_digits(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
+    """Returns a number with three significant digits, or with all those before the point."""
+    if abs(value) >= 99.95:
+        return f"{value:,.0f}"
+    return f"{value:#.3g}"
 
 
 def seconds(value: float) -> str:
+    """Returns a time such as `12.3 ms`."""
     for unit, scale in (("s", 1.0), ("ms", 1e-3)):
-        if value >= 0.9995 * scale:
+        if value >= 0.9995 * scale:  # which rounds to 1.00
             return f"{_three_digits(value / scale)} {unit}"
     return f"{_three_digits(value * 1e6)} µs"
 
 
 def size(count: float) -> str:
+    """Returns a number of bytes as a size such as `1.50 GiB`."""
     for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
         if abs(count) >= scale:
             return f"{_three_digits(count / scale)} {unit}"
@@ -25,41 +30,58 @@ def size(count: float) -> str:
 
 
 def rate(value: float) -> str:
+    """Returns a throughput, without its unit."""
     return _three_digits(value)
 
 
 def flop(count: float) -> str:
-    prefix, scale = next(
-        ((p, s) for p, s in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)) if count >= s), ("", 1.0)
-    )
-    return f"{_three_digits(count / scale)} {prefix}FLOP"
+    """Returns a number of operations such as `4.10 GFLOP`."""
+    for prefix, scale in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if count >= scale:
+            return f"{_three_digits(count / scale)} {prefix}FLOP"
+    return f"{_three_digits(count)} FLOP"
 
 
 def clock(value_s: float) -> str:
+    """Returns a duration such as `2:05` or `1:02:05`."""
     minutes, secs = divmod(round(value_s), 60)
     hours, minutes = divmod(minutes, 60)
-    return f"{hours}:{minutes:02}:{secs:02}" if hours else f"{minutes}:{secs:02}"
+    if hours:
+        return f"{hours}:{minutes:02}:{secs:02}"
+    return f"{minutes}:{secs:02}"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    """Returns a count with its noun, such as `1 row` or `1,200 rows`."""
+    if count != 1:
+        noun += "s"
+    return f"{count:,} {noun}"
 
 
+# Each table has the worth of its units, by their case-folded names.
 _SIZES = {"b": 1} | {
     f"{letter}{suffix}": base**power
     for power, letter in enumerate("kmgt", 1)
     for suffix, base in (("ib", 1024), ("", 1024), ("b", 1000))
 }
-_MICRO = Fraction(1, 10**6)
-_DURATIONS = {"h": Fraction(3600), "min": Fraction(60), "s": Fraction(1), "ms": 1000 * _MICRO}
-_DURATIONS |= {"us": _MICRO, "µs".casefold(): _MICRO}
+_DURATIONS = {
+    "h": Fraction(3600),
+    "min": Fraction(60),
+    "s": Fraction(1),
+    "ms": Fraction(1, 10**3),
+    "us": Fraction(1, 10**6),
+    "µs".casefold(): Fraction(1, 10**6),
+}
+_PERCENT = {"%": Fraction(1, 100)}
 
 
 def _parse(text: str, scales: Mapping[str, int | Fraction], example: str) -> float:
+    """Returns an amount times the worth of its unit. Raises ValueError, as all `parse_` functions do."""
     match = re.fullmatch(r"\s*(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})\s*(\S+)\s*", text.casefold())
     if not match or match[2] not in scales:
         raise ValueError(f"cannot read {text}: give a number with its unit, such as {example}")
-    return float(Fraction(match[1]) * scales[match[2]])
+    amount, unit = match.groups()
+    return float(Fraction(amount) * scales[unit])
 
 
 def _above_zero(value: float, text: str) -> float:
@@ -69,29 +91,34 @@ def _above_zero(value: float, text: str) -> float:
 
 
 def parse_size(text: str) -> int:
-    """GiB and G count in 1024s, and GB in thousands."""
-    return int(_above_zero(round(_parse(text, _SIZES, "8GiB")), text))
+    """Returns the bytes of a size. GiB and G count in 1024s, and GB in thousands."""
+    count = round(_parse(text, _SIZES, example="8GiB"))
+    return int(_above_zero(count, text))
 
 
 def parse_seconds(text: str) -> float:
-    return _above_zero(_parse(text, _DURATIONS, "50ms"), text)
+    return _above_zero(_parse(text, _DURATIONS, example="50ms"), text)
 
 
 def parse_share(text: str) -> float:
-    return _parse(text, {"%": Fraction(1, 100)}, "5%")
+    """Returns any percentage as a share: 0.05 for `5%`."""
+    return _parse(text, _PERCENT, example="5%")
 
 
 def parse_part(text: str) -> float:
-    if not 0 < (share := _parse(text, {"%": Fraction(1, 100)}, "99%")) <= 1:
+    """Returns a percentage of a whole as a share, which is above 0 and at most 1."""
+    share = _parse(text, _PERCENT, example="99%")
+    if not 0 < share <= 1:
         raise ValueError(f"{text} must be more than 0% and at most 100%")
     return share
 
 
 def parse_decibels(text: str) -> float:
-    return _above_zero(_parse(text, {"db": 1}, "40dB"), text)
+    return _above_zero(_parse(text, {"db": 1}, example="40dB"), text)
 
 
 def parse_number(text: str) -> float:
+    """Returns a finite number above zero, which has no unit."""
     try:
         value = float(text)
     except ValueError:

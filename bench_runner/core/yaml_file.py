@@ -15,6 +15,7 @@ _PASTED_SPACES = re.compile(r"(?:^|(?<=[:,-]))[ \xa0]+", re.MULTILINE)
 
 
 def read_yaml_text(path: Path) -> str:
+    """Returns a YAML file's text. Raises UsageError if it cannot be read, does not parse or is past a limit."""
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_YAML_BYTES + 1)
@@ -31,23 +32,29 @@ def read_yaml_text(path: Path) -> str:
 
 
 def describe_yaml_error(path: Path, text: str, error: yaml.YAMLError) -> str:
+    """Returns the message for a YAML error, with its line if that is known."""
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
         return f"{path} is not valid YAML: {str(error).splitlines()[0]}."
-    number = error.problem_mark.line
-    line = text.split("\n")[number] if number <= text.count("\n") else ""
-    hint = " Use spaces, not tabs." if "\t" in line else ""
-    return f"{path}, line {number + 1}, is not valid YAML: {error.problem}.{hint}"
+    index = error.problem_mark.line
+    message = f"{path}, line {index + 1}, is not valid YAML: {error.problem}."
+    lines = text.split("\n")
+    if index < len(lines) and "\t" in lines[index]:
+        message += " Use spaces, not tabs."
+    return message
 
 
 def _check_size(text: str, path: Path) -> None:
     """Counts the values that the file expands to, from the parser's events, so that nothing is expanded."""
     total = 0
-    open_nodes: list[tuple[str | None, int]] = []
+    open_nodes: list[tuple[str | None, int]] = []  # each one's anchor, and the total where it began
     size_of_anchor: dict[str | None, int] = {}
     for event in yaml.parse(text, SafeLoader):
         if isinstance(event, yaml.AliasEvent):
             contains_itself = any(anchor == event.anchor for anchor, _ in open_nodes)
-            total += MAX_YAML_VALUES + 1 if contains_itself else size_of_anchor.get(event.anchor, 1)
+            if contains_itself:  # It would expand without end.
+                total += MAX_YAML_VALUES + 1
+            else:
+                total += size_of_anchor.get(event.anchor, 1)
         elif isinstance(event, yaml.ScalarEvent):
             total += 1
         elif isinstance(event, yaml.CollectionStartEvent):

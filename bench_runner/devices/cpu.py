@@ -19,6 +19,8 @@ from bench_runner.status import Unsupported
 
 
 class Cpu(Device):
+    """The CPU, whose work is done when a call returns."""
+
     torch_device = torch.device("cpu")
     outside_method = "resident"
 
@@ -53,15 +55,16 @@ class Cpu(Device):
             yield watch
         assert profiler.kineto_results is not None
         watch.events = profiler.kineto_results.experimental_event_tree()
-        events = [e for e in profiler.kineto_results.events() if e.name() in ("[memory]", STEP_BEGINS)]
-        held = 0
-        for event in sorted(events, key=lambda e: e.start_ns()):
+        events = [event for event in profiler.kineto_results.events() if event.name() in ("[memory]", STEP_BEGINS)]
+        held_bytes = 0
+        for event in sorted(events, key=lambda event: event.start_ns()):
             if event.name() == STEP_BEGINS:
-                watch.before_step_bytes = watch.peak_bytes = held
+                watch.before_step_bytes = held_bytes
+                watch.peak_bytes = held_bytes
             else:
-                held += event.nbytes()
+                held_bytes += event.nbytes()
                 if watch.peak_bytes is not None:
-                    watch.peak_bytes = max(watch.peak_bytes, held)
+                    watch.peak_bytes = max(watch.peak_bytes, held_bytes)
 
     def watch_from_outside(self, step: Callable[[], object], drop: Callable[[], None]) -> MemoryWatch:
         watch = super().watch_from_outside(step, drop)
@@ -80,7 +83,10 @@ class Cpu(Device):
 
 @contextmanager
 def _without_operators() -> Iterator[None]:
-    """Allocations are recorded either way. The operators of building and compiling would swell the resident set."""
+    """Keeps the profiler from recording operators. It still records allocations.
+
+    The operators of building and compiling would swell the resident set.
+    """
     torch._C._autograd._enable_record_function(False)
     try:
         yield

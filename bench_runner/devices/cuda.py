@@ -20,10 +20,12 @@ from bench_runner.protocol import Accelerators
 from bench_runner.status import Unsupported
 
 AMPERE = 8  # the first compute capability with TF32 and bf16
-_FREE_MARGIN = 0.1
+_LEAST_FREE_SHARE = 0.1  # of a card's memory, below which it is crowded
 
 
 class Cuda(Device):
+    """One GPU. `api` is `torch.cuda`, or a test's stand-in for it."""
+
     is_asynchronous = True
     collectives = "nccl"
     outside_method = "driver"
@@ -66,9 +68,9 @@ class Cuda(Device):
                 tensor.record_stream(self._api.current_stream(self._index))
 
     def set_up(self, precision: Precision, cudnn_benchmark: bool) -> None:
-        wanted = "TF32" if precision.tf32 else "bf16" if "bf16" in (precision.weights, precision.autocast) else None
-        if wanted and self._properties.major < AMPERE:
-            raise Unsupported(f"{wanted} needs an Ampere or later GPU, which the {self._properties.name} is not.")
+        feature = _ampere_feature(precision)
+        if feature and self._properties.major < AMPERE:
+            raise Unsupported(f"{feature} needs an Ampere or later GPU, which the {self._properties.name} is not.")
         if precision.tf32 and not self.has_tf32:
             raise Unsupported(f"TF32 is NVIDIA's, and the {self._properties.name} runs under ROCm.")
         torch.backends.cudnn.benchmark = cudnn_benchmark
@@ -80,7 +82,7 @@ class Cuda(Device):
     def is_crowded(self) -> bool:
         free, total = self._api.mem_get_info(self._index)
         # cuDNN catches the failed allocation of a workspace, and goes on to its next best plan.
-        return bool(free < _FREE_MARGIN * total or self._api.memory_stats(self._index).get("num_ooms"))
+        return bool(free < _LEAST_FREE_SHARE * total or self._api.memory_stats(self._index).get("num_ooms"))
 
     @contextmanager
     def watch_memory(self) -> Iterator[MemoryWatch]:
@@ -93,44 +95,65 @@ class Cuda(Device):
             with record_function(STEP_BEGINS):
                 pass
 
-        watch, profiler = MemoryWatch(begin_step), profile(profile_memory=True, use_kineto=True)
+        watch = MemoryWatch(begin_step)
+        profiler = profile(profile_memory=True, use_kineto=True)
         with ExitStack() as profiling:
             yield watch
         self.synchronize()
-        watch.events = profiler.kineto_results.experimental_event_tree() if profiler.kineto_results else ()
+        if profiler.kineto_results:
+            watch.events = profiler.kineto_results.experimental_event_tree()
         watch.peak_bytes = self._api.max_memory_allocated(self._index)
         watch.reserved_bytes = self._api.max_memory_reserved(self._index)
-        # The device-wide figure would include other processes, so this is null unless NVML lists ours.
-        if (process_bytes := Card(self.uuid).own_bytes()) is not None:
-            watch.context_bytes = process_bytes - self._api.memory_reserved(self._index)
+        watch.context_bytes = self._context_bytes()
+
+    def _context_bytes(self) -> int | None:
+        """Returns what this process now holds on the card outside torch's allocator.
+
+        The device-wide figure would include other processes, so this is None unless NVML lists ours.
+        """
+        process_bytes = Card(self.uuid).own_bytes()
+        if process_bytes is None:
+            return None
+        return process_bytes - self._api.memory_reserved(self._index)
 
     def limit_memory(self, limit_bytes: int) -> None:
-        """A card of that size would have to hold the context too."""
+        """Limits torch's allocator to what a card of that size would have left beside the context."""
         self.synchronize()  # which makes the context
-        own = Card(self.uuid).own_bytes()
-        context = ASSUMED_CONTEXT_BYTES if own is None else own - self._api.memory_reserved(self._index)
-        share = (limit_bytes - context) / self._properties.total_memory
+        context_bytes = self._context_bytes()
+        if context_bytes is None:
+            context_bytes = ASSUMED_CONTEXT_BYTES
+        share = (limit_bytes - context_bytes) / self._properties.total_memory
         self._api.set_per_process_memory_fraction(min(1.0, max(0.0, share)), self._index)
 
     def watch_from_outside(self, step: Callable[[], object], drop: Callable[[], None]) -> MemoryWatch:
-        """A runtime keeps what its step needed, so its peak is what the driver gets back when it is dropped."""
+        """Returns torch's figures plus the runtime's peak.
 
-        def outside_torch() -> int:
-            gc.collect()
-            self.synchronize()
-            free, total = self._api.mem_get_info(self._index)
-            return int(total - free - self._api.memory_reserved(self._index))
-
+        A runtime keeps what its step needed, so its peak is what the driver gets back when it is dropped.
+        """
         with self.watch_memory() as watch:
             gc.collect()
             watch.begin_step()
             step()
-        held = outside_torch()
+        before_drop = self._bytes_outside_torch()
         drop()
-        freed = max(0, held - outside_torch())
+        runtime_bytes = max(0, before_drop - self._bytes_outside_torch())
         assert watch.peak_bytes is not None and watch.reserved_bytes is not None
-        context = watch.context_bytes and watch.context_bytes - freed
-        return MemoryWatch(watch.begin_step, watch.peak_bytes + freed, None, watch.reserved_bytes + freed, context)
+        context_bytes = watch.context_bytes
+        if context_bytes:
+            context_bytes -= runtime_bytes
+        return MemoryWatch(
+            begin_step=watch.begin_step,
+            peak_bytes=watch.peak_bytes + runtime_bytes,
+            reserved_bytes=watch.reserved_bytes + runtime_bytes,
+            context_bytes=context_bytes,
+        )
+
+    def _bytes_outside_torch(self) -> int:
+        """Returns all that is in use on the card, by any process, less what torch's allocator holds in this one."""
+        gc.collect()
+        self.synchronize()
+        free, total = self._api.mem_get_info(self._index)
+        return int(total - free - self._api.memory_reserved(self._index))
 
     @property
     def uuid(self) -> str:
@@ -141,24 +164,38 @@ class Cuda(Device):
 
 
 def find_gpus(api: Any = torch.cuda) -> Accelerators:
-    """The columns of each GPU that torch can use, and why there is none if so.
+    """Returns the columns of each GPU that torch can use, or else why there is none.
 
     It makes no CUDA context, which a full or exclusive card would refuse.
     """
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        if is_available := api.is_available():
+        cards = []
+        if api.is_available():
             api.init()  # Until then the count is NVML's, which can differ from CUDA's.
-        cards = [_describe_gpu(api, index) for index in range(api.device_count() if is_available else 0)]
-    if not torch.backends.cuda.is_built():
+            cards = [_describe_gpu(api, index) for index in range(api.device_count())]
+    if cards:
+        reason = None
+    elif not torch.backends.cuda.is_built():
         reason = f"torch {torch.__version__} is a build without CUDA"
+    elif caught:
+        reason = str(caught[0].message).splitlines()[0]
     else:
-        reason = str(caught[0].message).splitlines()[0] if caught else "torch sees no GPU"
-    return {"cards": cards, "reason": None if cards else reason}
+        reason = "torch sees no GPU"
+    return {"cards": cards, "reason": reason}
+
+
+def _ampere_feature(precision: Precision) -> str | None:
+    """Returns what a precision uses that GPUs before Ampere lack."""
+    if precision.tf32:
+        return "TF32"
+    if "bf16" in (precision.weights, precision.autocast):
+        return "bf16"
+    return None
 
 
 def _has_tf32(properties: Any) -> bool:
-    """ROCm answers to `cuda` too, with numbers of its own."""
+    """Returns whether a GPU is NVIDIA's, from Ampere on. ROCm answers to `cuda` too, with numbers of its own."""
     return bool(properties.major >= AMPERE and not torch.version.hip)
 
 

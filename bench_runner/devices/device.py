@@ -20,18 +20,18 @@ STEP_BEGINS = "bench_runner::step_begins"  # in a profile
 
 @dataclass
 class MemoryWatch:
-    """Call `begin_step` before the step of interest. The figures are filled in when the watch ends."""
+    """The memory of one step. Call `begin_step` before that step. The figures are filled in when the watch ends."""
 
     begin_step: Callable[[], None]
-    peak_bytes: int | None = None
+    peak_bytes: int | None = None  # the most that was allocated at once
     before_step_bytes: int | None = None
-    reserved_bytes: int | None = None
-    context_bytes: int | None = None
-    events: Sequence[Any] = ()  # the profiler's tree of them
+    reserved_bytes: int | None = None  # the most that a caching allocator held, in use or not
+    context_bytes: int | None = None  # what the process holds on the device beside that allocator
+    events: Sequence[Any] = ()  # the profiler's tree of events
 
 
 class Device(ABC):
-    """An accelerator's back end takes its index."""
+    """A device's clock, memory and switches. An accelerator's constructor takes its index."""
 
     torch_device: torch.device
     is_asynchronous = False  # whether a call returns before its work is done
@@ -42,7 +42,7 @@ class Device(ABC):
 
     @classmethod
     def find(cls) -> Accelerators:
-        """The columns of each accelerator of this kind, without starting work on any."""
+        """Returns the columns of each accelerator of this kind, without starting work on any."""
         return {"cards": [], "reason": None}
 
     def __init__(self, clock: Callable[[], float] = time.perf_counter) -> None:
@@ -58,7 +58,7 @@ class Device(ABC):
 
     @abstractmethod
     def between(self, start: Any, end: Any) -> float:
-        """The seconds between two marks. Synchronise first."""
+        """Returns the seconds between two marks. Synchronise first."""
 
     @contextmanager
     def side_stream(self) -> Iterator[Callable[[], None]]:
@@ -69,11 +69,11 @@ class Device(ABC):
         """Keeps the memory of tensors from a side stream until the main stream's work on them is done."""
 
     def random_state(self) -> torch.Tensor:
-        """It changes whenever a random number is drawn."""
+        """Returns the state of the generators, which changes whenever a random number is drawn."""
         return torch.get_rng_state()
 
     def is_crowded(self) -> bool:
-        """Whether memory is so short that libraries may have taken slower ways which need less."""
+        """Returns whether memory is so short that libraries may have taken slower ways which need less."""
         return False
 
     @abstractmethod
@@ -82,27 +82,29 @@ class Device(ABC):
 
     @abstractmethod
     def watch_memory(self) -> AbstractContextManager[MemoryWatch]:
-        """Enter before the model is built."""
+        """Returns a watch over torch's allocations, to be entered before the model is built."""
 
     def limit_memory(self, limit_bytes: int) -> None:  # noqa: B027
-        """Makes an allocation beyond it fail. The host's memory is bounded elsewhere."""
+        """Makes an allocation beyond the limit fail. The host's memory is bounded elsewhere."""
 
     def watch_from_outside(self, step: Callable[[], object], drop: Callable[[], None]) -> MemoryWatch:
-        """The peak of a step whatever allocator serves it, less what remains once `drop` has freed the program."""
+        """Returns a step's peak whatever allocator serves it, less what remains once `drop` has freed the program."""
         return MemoryWatch(lambda: None)
 
     @abstractmethod
     def describe(self) -> Figures:
-        """The device's columns."""
+        """Returns the device's columns."""
 
 
 def back_end(kind: DeviceKind) -> type[Device]:
-    found: type[Device] = pkgutil.resolve_name(kind.implementation)
-    return found
+    """Imports the class of a kind of device."""
+    return pkgutil.resolve_name(kind.implementation)
 
 
 def open_device(name: str) -> Device:
-    """`name` is such as `cpu` or `cuda:0`."""
+    """Returns the device with a name such as `cpu` or `cuda:0`."""
     device = DeviceId.parse(name)
-    opener: Callable[..., Device] = back_end(device.kind)
-    return opener() if device.index is None else opener(device.index)
+    device_class: Callable[..., Device] = back_end(device.kind)
+    if device.index is None:
+        return device_class()
+    return device_class(device.index)

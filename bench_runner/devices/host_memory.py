@@ -9,18 +9,28 @@ import psutil
 
 from bench_runner.store import scheduler
 
-_RESERVE_SHARE, _LEAST_RESERVE_BYTES, _MOST_RESERVE_BYTES = 0.05, 2**27, 2**32
+_RESERVE_SHARE = 0.05
+_LEAST_RESERVE_BYTES = 2**27
+_MOST_RESERVE_BYTES = 2**32
 _CGROUPS = Path("/sys/fs/cgroup")
+# The file with a cgroup's limit, by its controllers as /proc/self/cgroup has them: none in version 2.
+_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 
 
 def room_bytes(taken_bytes: int = 0) -> int:
-    """Less a reserve. Negative once that is touched. `taken_bytes` counts against a SLURM job's memory."""
+    """Returns the free memory of the machine, container or job, whichever has least, less a reserve.
+
+    It is negative once the reserve is touched. `taken_bytes` counts against a SLURM job's memory.
+    """
     machine = psutil.virtual_memory()
-    bounds = [(machine.total, machine.available)]
-    bounds += [(limit, limit - _unreclaimable(stat)) for limit, stat in _cgroups() if limit < machine.total]
-    if of_the_job := scheduler.own_memory_bytes():
-        bounds.append((of_the_job, of_the_job - taken_bytes))
-    return min(free - _reserve(total) for total, free in bounds)
+    rooms = [machine.available - _reserve(machine.total)]
+    for limit, stat_file in _cgroups():
+        if limit < machine.total:
+            rooms.append(limit - _unreclaimable(stat_file) - _reserve(limit))
+    job_limit = scheduler.own_memory_bytes()
+    if job_limit:
+        rooms.append(job_limit - taken_bytes - _reserve(job_limit))
+    return min(rooms)
 
 
 def _reserve(total_bytes: int) -> int:
@@ -29,37 +39,41 @@ def _reserve(total_bytes: int) -> int:
 
 @cache
 def _cgroups() -> list[tuple[int, Path]]:
-    """The limits of a container or a job, each with the file that says what it holds."""
-    found = []
-    for folder, name in _own_cgroups():
+    """Returns the limits of a container or a job, each with the file that says what it holds."""
+    limits = []
+    for folder, limit_file in _own_cgroups():
         with suppress(OSError, ValueError):  # It has no such file, or no limit.
-            found.append((int((folder / name).read_text()), folder / "memory.stat"))
-    return found
+            limit = int((folder / limit_file).read_text())
+            limits.append((limit, folder / "memory.stat"))
+    return limits
 
 
 def _own_cgroups() -> Iterator[tuple[Path, str]]:
+    """Yields the folder of this process's memory cgroup and of each above it, with the name of its limit's file."""
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
             _, controllers, path = line.split(":", 2)
-            if controllers in ("", "memory"):
-                name = "memory.limit_in_bytes" if controllers else "memory.max"
-                own = Path(path.lstrip("/"))
-                yield from ((_CGROUPS / controllers / folder, name) for folder in (own, *own.parents))
+            if controllers not in _LIMIT_FILES:
+                continue
+            cgroup = Path(path.lstrip("/"))
+            for folder in (cgroup, *cgroup.parents):
+                yield _CGROUPS / controllers / folder, _LIMIT_FILES[controllers]
 
 
-def _unreclaimable(stat: Path) -> int:
-    """Cached files are left out, since the kernel drops them when it needs room."""
-    sizes = dict(map(str.split, stat.read_text().splitlines()))
-    return sum(
-        int(sizes.get(name, 0)) for name in (("anon", "shmem") if "anon" in sizes else ("total_rss", "total_shmem"))
-    )
+def _unreclaimable(stat_file: Path) -> int:
+    """Returns the bytes that a cgroup holds, without cached files, which the kernel drops when it needs room."""
+    sizes = dict(line.split() for line in stat_file.read_text().splitlines())
+    is_version_2 = "anon" in sizes
+    names = ("anon", "shmem") if is_version_2 else ("total_rss", "total_shmem")
+    return sum(int(sizes.get(name, 0)) for name in names)
 
 
 def tree_bytes(pid: int) -> int:
-    """What a process and all that it started hold, counting what they share once."""
+    """Returns what a process and all that it started hold, counting what they share once."""
     total = 0
     with suppress(psutil.Error):
-        for process in (top := psutil.Process(pid), *top.children(recursive=True)):
+        parent = psutil.Process(pid)
+        for process in (parent, *parent.children(recursive=True)):
             with suppress(psutil.Error):
                 sizes = process.memory_full_info()
                 total += getattr(sizes, "pss", sizes.uss)

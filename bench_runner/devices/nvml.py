@@ -9,10 +9,11 @@ import pynvml
 from bench_runner.core import units
 
 _POWER_INSTANT = 186  # NVML_FI_DEV_POWER_INSTANT, which early releases of pynvml 12 do not name
-_IDLE_MEMORY = 0.25  # The driver and a desktop take less than this share.
+_IDLE_MEMORY_SHARE = 0.25  # The driver and a desktop take less than this.
 
 
 def _ask(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Returns the answer of one of NVML's functions, or None if it refuses."""
     try:
         return function(*arguments)
     except pynvml.NVMLError:
@@ -20,48 +21,66 @@ def _ask(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def common_capability() -> tuple[int, int] | None:
-    """The compute capability, if every card of the machine has the same."""
+    """Returns the compute capability, if every card of the machine has the same."""
     _ask(pynvml.nvmlInit)
-    handles = [_ask(pynvml.nvmlDeviceGetHandleByIndex, index) for index in range(_ask(pynvml.nvmlDeviceGetCount) or 0)]
-    found = {None if handle is None else _ask(pynvml.nvmlDeviceGetCudaComputeCapability, handle) for handle in handles}
+    count = _ask(pynvml.nvmlDeviceGetCount) or 0
+    capabilities = {_capability(index) for index in range(count)}
     _ask(pynvml.nvmlShutdown)
-    return found.pop() if len(found) == 1 else None
+    if len(capabilities) != 1:
+        return None
+    return capabilities.pop()
+
+
+def _capability(index: int) -> tuple[int, int] | None:
+    handle = _ask(pynvml.nvmlDeviceGetHandleByIndex, index)
+    if handle is None:
+        return None
+    return _ask(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
+
+
+def _handle_of(uuid: str) -> Any:
+    """Returns the handle of a card or of a MIG slice, whether or not its UUID has a prefix."""
+    bare_uuid = uuid.removeprefix("GPU-").removeprefix("MIG-")
+    for prefix in ("GPU-", "MIG-"):
+        handle = _ask(pynvml.nvmlDeviceGetHandleByUUID, prefix + bare_uuid)
+        if handle is not None:
+            return handle
+    return None
 
 
 class Card:
+    """One GPU as NVML sees it. It is found by its UUID, because NVML's indices ignore CUDA_VISIBLE_DEVICES."""
+
     def __init__(self, uuid: str) -> None:
-        """Found by UUID, because NVML's indices ignore CUDA_VISIBLE_DEVICES."""
         _ask(pynvml.nvmlInit)
-        bare = uuid.removeprefix("GPU-").removeprefix("MIG-")
-        handles = (_ask(pynvml.nvmlDeviceGetHandleByUUID, prefix + bare) for prefix in ("GPU-", "MIG-"))
-        self._handle = next((handle for handle in handles if handle is not None), None)
+        self._handle = _handle_of(uuid)
 
     def driver_version(self) -> str | None:
-        version: str | None = _ask(pynvml.nvmlSystemGetDriverVersion)
-        return version
+        return _ask(pynvml.nvmlSystemGetDriverVersion)
 
     def own_bytes(self) -> int | None:
-        """This process's memory on the card. In a container, NVML may know us by the host's process id."""
-        processes = self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses) or []
-        return next((process.usedGpuMemory for process in processes if process.pid == os.getpid()), None)
-
-    def _ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return None if self._handle is None else _ask(function, self._handle, *arguments)
+        """Returns this process's memory on the card. In a container NVML may list it under the host's id instead."""
+        for process in self._processes():
+            if process.pid == os.getpid():
+                return process.usedGpuMemory
+        return None
 
     def process_ids(self) -> set[int]:
-        return {process.pid for process in self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses) or []}
+        return {process.pid for process in self._processes()}
 
     def why_busy(self) -> str | None:
-        """What would disturb or stop a new worker, as far as NVML tells."""
+        """Returns what would disturb or stop a new worker, as far as NVML tells."""
         mode = self._ask(pynvml.nvmlDeviceGetComputeMode)
         if mode == pynvml.NVML_COMPUTEMODE_PROHIBITED:
             return "its compute mode admits no process"
+        in_the_way = self.process_ids()
         # This process only waits, so its own context is in the way only where there can be no second.
-        harmless = set() if mode == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS else {os.getpid()}
-        if others := self.process_ids() - harmless:
-            return f"process {min(others)} is using it"
+        if mode != pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS:
+            in_the_way.discard(os.getpid())
+        if in_the_way:
+            return f"process {min(in_the_way)} is using it"
         memory = self._ask(pynvml.nvmlDeviceGetMemoryInfo)  # which also has the processes of other containers
-        if memory and memory.used > _IDLE_MEMORY * memory.total:
+        if memory and memory.used > _IDLE_MEMORY_SHARE * memory.total:
             return f"{units.size(memory.used)} of its memory are taken"
         return None
 
@@ -69,35 +88,53 @@ class Card:
         return getattr(self._ask(pynvml.nvmlDeviceGetMemoryInfo), "free", None)
 
     def instant_power_w(self) -> float | None:
-        """From Ampere on, nvmlDeviceGetPowerUsage is the mean of the last second instead."""
+        """Returns the power at this moment. From Ampere on, nvmlDeviceGetPowerUsage is the last second's mean."""
         fields = self._ask(pynvml.nvmlDeviceGetFieldValues, [_POWER_INSTANT])
         if fields is None or fields[0].nvmlReturn != pynvml.NVML_SUCCESS:
             return None
-        return _scaled(fields[0].value.uiVal, 1e-3)
+        return _from_milli(fields[0].value.uiVal)
 
     def energy_j(self) -> float | None:
-        """Of the whole card, since the driver was loaded."""
-        return _scaled(self._ask(pynvml.nvmlDeviceGetTotalEnergyConsumption), 1e-3)
+        """Returns the energy that the whole card has used since the driver was loaded."""
+        return _from_milli(self._ask(pynvml.nvmlDeviceGetTotalEnergyConsumption))
 
     def clock_events(self) -> int | None:
-        """A bit for each reason that the clocks are held down. Older drivers know only the second name."""
-        names = ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons")
-        answers = (self._ask(getattr(pynvml, name)) for name in names if hasattr(pynvml, name))
-        return next((answer for answer in answers if answer is not None), None)
+        """Returns a bit for each reason that the clocks are held down."""
+        # Older drivers know only the second name.
+        for name in ("nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons"):
+            if hasattr(pynvml, name):
+                reasons = self._ask(getattr(pynvml, name))
+                if reasons is not None:
+                    return reasons
+        return None
 
     def readings(self) -> dict[str, float | None]:
-        """By column."""
-        busy, memory = self._ask(pynvml.nvmlDeviceGetUtilizationRates), self._ask(pynvml.nvmlDeviceGetMemoryInfo)
+        """Returns the card's telemetry at this moment, by column."""
+        utilization = self._ask(pynvml.nvmlDeviceGetUtilizationRates)
+        memory = self._ask(pynvml.nvmlDeviceGetMemoryInfo)
         return {
             "gpu_temperature_c": self._ask(pynvml.nvmlDeviceGetTemperature, pynvml.NVML_TEMPERATURE_GPU),
-            "gpu_utilization_percent": getattr(busy, "gpu", None),
-            "gpu_memory_utilization_percent": getattr(busy, "memory", None),
-            **{f"gpu_memory_{part}_bytes": getattr(memory, part, None) for part in ("total", "used", "free")},
+            "gpu_utilization_percent": getattr(utilization, "gpu", None),
+            "gpu_memory_utilization_percent": getattr(utilization, "memory", None),
+            "gpu_memory_total_bytes": getattr(memory, "total", None),
+            "gpu_memory_used_bytes": getattr(memory, "used", None),
+            "gpu_memory_free_bytes": getattr(memory, "free", None),
             "gpu_clock_mhz": self._ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_SM),
             "gpu_memory_clock_mhz": self._ask(pynvml.nvmlDeviceGetClockInfo, pynvml.NVML_CLOCK_MEM),
-            "gpu_power_w": _scaled(self._ask(pynvml.nvmlDeviceGetPowerUsage), 1e-3),
+            "gpu_power_w": _from_milli(self._ask(pynvml.nvmlDeviceGetPowerUsage)),
         }
 
+    def _processes(self) -> list[Any]:
+        return self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses) or []
 
-def _scaled(value: int | None, factor: float) -> float | None:
-    return None if value is None else value * factor
+    def _ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if self._handle is None:
+            return None
+        return _ask(function, self._handle, *arguments)
+
+
+def _from_milli(value: int | None) -> float | None:
+    """Returns milliwatts as watts, or millijoules as joules."""
+    if value is None:
+        return None
+    return value * 1e-3

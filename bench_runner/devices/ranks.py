@@ -9,43 +9,57 @@ from torch import distributed
 from bench_runner.devices.device import Device
 
 # The supervisor enforces timeout_s and notices a dead rank, so the ranks themselves wait for ever.
-_PATIENCE = timedelta(days=7)
-_stores: list[Any] = []
+_TIMEOUT = timedelta(days=7)
+_stores: list[Any] = []  # A store ends with its last reference.
+
+
+def _has_group() -> bool:
+    return distributed.is_available() and distributed.is_initialized()
 
 
 def own() -> int:
-    return distributed.get_rank() if distributed.is_available() and distributed.is_initialized() else 0
+    """Returns this worker's rank."""
+    if not _has_group():
+        return 0
+    return distributed.get_rank()
 
 
 def count() -> int:
-    return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
+    """Returns the number of ranks."""
+    if not _has_group():
+        return 1
+    return distributed.get_world_size()
 
 
 def host(ranks: int) -> int:
-    """Opens the meeting place for ranks on several machines, and returns its port."""
-    store = distributed.TCPStore("localhost", 0, ranks, is_master=True, timeout=_PATIENCE, wait_for_workers=False)
+    """Opens the rendezvous for ranks on several machines, and returns its port."""
+    store = distributed.TCPStore(
+        "localhost", port=0, world_size=ranks, is_master=True, timeout=_TIMEOUT, wait_for_workers=False
+    )
     _stores.append(store)
     return store.port
 
 
-def join(rank: int, ranks: int, meeting: str | list[str | int], where: Device) -> None:
-    """`meeting` is a file on this machine, or the host and port of the first rank."""
-    if isinstance(meeting, str):
-        _stores.append(distributed.FileStore(meeting, ranks))
-    elif not _stores:
-        _stores.append(distributed.TCPStore(str(meeting[0]), int(meeting[1]), ranks, timeout=_PATIENCE))
-    device = where.torch_device
-    os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK=str(device.index or 0))
+def join(rank: int, ranks: int, rendezvous: str | list[str | int], device: Device) -> None:
+    """Joins the process group. `rendezvous` is a file on this machine, or the host and port of the first rank."""
+    if isinstance(rendezvous, str):
+        _stores.append(distributed.FileStore(rendezvous, ranks))
+    elif not _stores:  # The first rank has its store from `host`.
+        host_name, port = rendezvous
+        _stores.append(distributed.TCPStore(str(host_name), int(port), ranks, timeout=_TIMEOUT))
+    index = device.torch_device.index
+    os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK=str(index or 0))
     distributed.init_process_group(
-        where.collectives,
+        device.collectives,
         store=_stores[0],
         rank=rank,
         world_size=ranks,
-        timeout=_PATIENCE,
-        device_id=None if device.index is None else device,  # or NCCL would connect only in the first step
+        timeout=_TIMEOUT,
+        device_id=None if index is None else device.torch_device,  # or NCCL would connect only in the first step
     )
 
 
 def line_up() -> None:
+    """Waits until all ranks have come this far."""
     if count() > 1:
         distributed.barrier()

@@ -8,11 +8,15 @@ import re
 from pathlib import Path
 
 _PEAK_SWITCH = Path("/proc/self/clear_refs")
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_RESET_PEAK = "5"  # what to write there
+# glibc's numbers for mallopt's options.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 _LARGE_BYTES = 2**16
 
 
 def can_be_watched() -> bool:
+    """Returns whether this system lets the other functions here work."""
     return platform.libc_ver()[0] == "glibc" and os.access(_PEAK_SWITCH, os.W_OK)
 
 
@@ -23,19 +27,24 @@ def return_freed_blocks() -> None:
 
 
 def settled_bytes() -> int:
+    """Returns the resident memory, after giving all that is free back to the system."""
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
-    return _status("VmRSS")
+    return _status_bytes("VmRSS")
 
 
 def restart_peak() -> None:
+    """Makes `peak_bytes` count from what is in use now."""
     settled_bytes()
-    _PEAK_SWITCH.write_text("5")
+    _PEAK_SWITCH.write_text(_RESET_PEAK)
 
 
 def peak_bytes() -> int:
-    return _status("VmHWM")
+    """Returns the most resident memory since `restart_peak`, or since the process began."""
+    return _status_bytes("VmHWM")
 
 
-def _status(key: str) -> int:
-    return 1024 * int(re.findall(rf"{key}:\s*(\d+) kB", Path("/proc/self/status").read_text())[0])
+def _status_bytes(key: str) -> int:
+    status = Path("/proc/self/status").read_text()
+    kibibytes = re.findall(rf"{key}:\s*(\d+) kB", status)[0]
+    return 1024 * int(kibibytes)

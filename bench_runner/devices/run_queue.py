@@ -9,26 +9,27 @@ from pathlib import Path
 
 from bench_runner.protocol import TimedBlock
 
-_ACTIVE = 0.1  # of a stretch, for which a thread must have wanted a core to count as one of its threads
+_ACTIVE_SHARE = 0.1  # of a block's time, for which a thread must have wanted a core to count as at work
 _Reading = dict[int, tuple[float, float]]  # by thread: the seconds on a core, and those waiting for one
 
 
 @contextmanager
 def _reader() -> Iterator[Callable[[], _Reading]]:
-    """It knows of no thread where the system is not Linux."""
+    """Yields a function that reads each thread's times. It knows of no thread where the system is not Linux."""
     with ExitStack() as stack:
-        files = {}
+        descriptors = {}
         for path in Path("/proc/self/task").glob("*"):
             with suppress(OSError):
-                files[int(path.name)] = stack.enter_context((path / "schedstat").open("rb", buffering=0)).fileno()
+                file = stack.enter_context((path / "schedstat").open("rb", buffering=0))
+                descriptors[int(path.name)] = file.fileno()
 
         def read() -> _Reading:
-            found = {}
-            for thread, file in files.items():
-                with suppress(OSError):  # It has ended.
-                    ran, waited, _ = os.pread(file, 128, 0).split()
-                    found[thread] = int(ran) / 1e9, int(waited) / 1e9
-            return found
+            reading = {}
+            for thread, descriptor in descriptors.items():
+                with suppress(OSError):  # The thread has ended.
+                    ran_ns, waited_ns, _ = os.pread(descriptor, 128, 0).split()
+                    reading[thread] = (int(ran_ns) / 1e9, int(waited_ns) / 1e9)
+            return reading
 
         yield read
 
@@ -36,19 +37,36 @@ def _reader() -> Iterator[Callable[[], _Reading]]:
 def take_stretches(
     take: Callable[[int], list[float]], counts: Sequence[int], cores: int, is_asynchronous: bool
 ) -> list[TimedBlock]:
-    """Takes each count of steps, between two readings."""
-    stretches, own = [], threading.get_native_id()
+    """Times a block of each count of steps, and returns each with the time that its threads waited for a core."""
+    blocks = []
+    this_thread = threading.get_native_id()
     with _reader() as read:
-        start, before = time.monotonic(), read()
+        start = time.monotonic()
+        before = read()
         for count in counts:
             seconds = take(count)
-            after, end = read(), time.monotonic()
-            waits = {thread: waited - before[thread][1] for thread, (_, waited) in after.items()}
-            active = sum(sum(after[thread]) - sum(before[thread]) > _ACTIVE * (end - start) for thread in after)
+            after = read()
+            end = time.monotonic()
+
+            waits_s = {thread: waited_s - before[thread][1] for thread, (_, waited_s) in after.items()}
             # A wait has lengthened the steps by just so much only if it fell into them, and no GPU worked meanwhile.
-            is_known = not is_asynchronous and 0 <= end - start - sum(seconds) < waits.get(own, 0) / 4
-            lost_s = waits.pop(own) if is_known else 0.0
-            doubt_s = max(waits.values(), default=0.0)
-            stretches.append(TimedBlock(seconds=seconds, lost_s=lost_s, doubt_s=doubt_s, crowds_itself=active > cores))
-            start, before = end, after
-    return stretches
+            between_steps_s = end - start - sum(seconds)
+            lost_s = 0.0
+            if not is_asynchronous and 0 <= between_steps_s < waits_s.get(this_thread, 0) / 4:
+                lost_s = waits_s.pop(this_thread)
+            blocks.append(
+                TimedBlock(
+                    seconds=seconds,
+                    lost_s=lost_s,
+                    doubt_s=max(waits_s.values(), default=0.0),
+                    crowds_itself=_count_active_threads(before, after, end - start) > cores,
+                )
+            )
+            start = end
+            before = after
+    return blocks
+
+
+def _count_active_threads(before: _Reading, after: _Reading, elapsed_s: float) -> int:
+    """Returns how many threads ran, or waited to run, for a good part of the time between two readings."""
+    return sum(sum(after[thread]) - sum(before[thread]) > _ACTIVE_SHARE * elapsed_s for thread in after)

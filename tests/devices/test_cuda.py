@@ -12,7 +12,10 @@ from bench_runner.measure.session import Session
 from bench_runner.run.workers.fork_server import _nvml_answering_for_cuda
 from bench_runner.status import Unsupported
 from tests import fake_gpu
+from tests.fake_gpu import MIB
 from tests.harness import experiment
+
+pytestmark = pytest.mark.quick
 
 
 @pytest.fixture
@@ -53,35 +56,57 @@ def test_events_waits_and_memory_all_use_the_chosen_device(cuda):
     memory = session.memory(request)["columns"]
     assert session.sample(1)["seconds"]["backward"] == pytest.approx([0.02])
     assert (cuda.touched, cuda.current) == ({1}, 1)
-    assert memory["peak_memory_bytes"] == 64 * 2**20 + 1000  # with the weights, without the first step's spike
-    assert memory["step_memory_bytes"] == 64 * 2**20
-    assert memory["reserved_memory_bytes"] == 66 * 2**20 + 1000
+    assert memory["peak_memory_bytes"] == 64 * MIB + 1000  # with the weights, without the first step's spike
+    assert memory["step_memory_bytes"] == 64 * MIB
+    assert memory["reserved_memory_bytes"] == 66 * MIB  # at its peak
+    assert (cuda.memory_allocated(1), cuda.memory_reserved(1)) == (1000, 10 * MIB)  # which no column may be
 
 
-@pytest.mark.parametrize(("listed_pid", "expected"), [(os.getpid(), 500 * 2**20), (1, None)], ids=["ours", "anothers"])
-def test_context_memory_is_ours_alone_or_null(cuda, monkeypatch, listed_pid, expected):
-    processes = {"GPU-0000-1": [SimpleNamespace(pid=listed_pid, usedGpuMemory=566 * 2**20 + 1000)]}
+def let_nvml_list(monkeypatch, pid, used_bytes):
+    """Makes NVML say that a process holds so much of card 1."""
+    processes = {"GPU-0000-1": [SimpleNamespace(pid=pid, usedGpuMemory=used_bytes)]}
     monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByUUID", lambda uuid: uuid)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeRunningProcesses", processes.get)
+
+
+@pytest.mark.parametrize(("listed_pid", "expected"), [(os.getpid(), 500 * MIB), (1, None)], ids=["ours", "anothers"])
+def test_context_memory_is_ours_alone_or_null(cuda, monkeypatch, listed_pid, expected):
+    let_nvml_list(monkeypatch, listed_pid, 510 * MIB)  # The allocator has 10 MiB now, and had 66 MiB at its peak.
     session, request = session_and_request(cuda, "inference", index=1)
     assert session.memory(request)["columns"]["context_memory_bytes"] == expected
 
 
-def test_a_runtimes_memory_is_torchs_peak_and_what_dropping_it_frees(cuda):
-    runtime, others = 300 * 2**20, 2**30
-    cuda.outside[1] = runtime + others
+def test_a_memory_limit_leaves_room_for_the_context_that_nvml_tells_of(cuda, monkeypatch):
+    cuda.allocate_briefly(1, 256 * MIB)
+    cuda.empty_cache()
+    cuda.allocate(1, 9 * MIB)  # which reserves 10 MiB
+    let_nvml_list(monkeypatch, os.getpid(), (512 + 10) * MIB)
+    shares = {}
+    cuda.set_per_process_memory_fraction = lambda share, index: shares.update({index: share})
+    cuda.device(1).limit_memory((512 + 2048) * MIB)
+    assert shares == {1: 0.25}
+
+
+def test_a_runtimes_memory_is_torchs_peak_and_what_dropping_it_frees(cuda, monkeypatch):
+    runtime_bytes = 300 * MIB
+    other_programs_bytes = 1024 * MIB
+    cuda.outside[1] = runtime_bytes + other_programs_bytes
     cuda.allocate(1, 1000)
+    let_nvml_list(monkeypatch, os.getpid(), 500 * MIB + runtime_bytes + 2 * MIB)
 
     def step():
-        cuda.allocate(1, 2**20), cuda.allocate(1, -(2**20))
+        cuda.allocate_briefly(1, 5 * MIB)
+        cuda.empty_cache()
 
     def drop():
-        cuda.outside[1] = others
+        cuda.outside[1] = other_programs_bytes
         cuda.allocate(1, -1000)
+        cuda.empty_cache()  # What torch gives back is not the runtime's.
 
     watch = cuda.device(1).watch_from_outside(step, drop)
-    assert (watch.peak_bytes, cuda.touched) == (runtime + 2**20 + 1000, {1})
-    assert watch.reserved_bytes == watch.peak_bytes + 2**21
+    assert (watch.peak_bytes, cuda.touched) == (runtime_bytes + 5 * MIB + 1000, {1})
+    assert watch.reserved_bytes == runtime_bytes + 6 * MIB
+    assert watch.context_bytes == 500 * MIB
 
 
 @pytest.mark.parametrize(("tf32", "matmul", "conv"), [(None, False, True), (False, False, False), (True, True, True)])
@@ -120,7 +145,8 @@ def test_a_full_queue_hides_the_wait_that_a_steps_latency_includes(cuda, monkeyp
     def synchronize_slowly(index=None):
         waits = cuda.busy_until[0] > cuda.now
         fake_gpu.FakeCuda.synchronize(cuda, index)
-        cuda.now += 0.01 * waits
+        if waits:
+            cuda.now += 0.01
 
     monkeypatch.setattr(cuda, "synchronize", synchronize_slowly)
     session, request = session_and_request(cuda, "inference")
@@ -135,6 +161,8 @@ def test_a_card_is_crowded_when_little_is_free_or_an_allocation_has_failed(cuda,
     cuda.allocate(0, 2**33 - 2**29)
     assert device.is_crowded()
     cuda.allocate(0, -(2**32))
+    cuda.empty_cache()
+    assert not device.is_crowded()
     monkeypatch.setattr(cuda, "memory_stats", lambda index: {"num_ooms": 1})
     assert device.is_crowded()
 
@@ -167,9 +195,13 @@ def test_only_nvidias_cards_from_ampere_on_have_tf32(monkeypatch, major, hip, ha
 def test_a_library_that_asks_for_the_capability_on_import_does_not_start_cuda(monkeypatch):
     for name, answer in {"Count": lambda: 2, "HandleByIndex": int, "CudaComputeCapability": lambda _: (9, 0)}.items():
         monkeypatch.setattr(pynvml, f"nvmlDeviceGet{name}", answer)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", own := lambda device: "from CUDA")
+
+    def ask_cuda(device):
+        return "from CUDA"
+
+    monkeypatch.setattr(torch.cuda, "get_device_capability", ask_cuda)
     with _nvml_answering_for_cuda():
         assert torch.cuda.get_device_capability() == (9, 0)
         monkeypatch.setattr(pynvml, "nvmlDeviceGetCudaComputeCapability", lambda card: (8 + card, 0))
         assert torch.cuda.get_device_capability() == "from CUDA"  # Which of them it means, only CUDA knows.
-    assert torch.cuda.get_device_capability is own
+    assert torch.cuda.get_device_capability is ask_cuda

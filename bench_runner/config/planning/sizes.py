@@ -8,6 +8,8 @@ from bench_runner.core.errors import UsageError
 from bench_runner.core.tree import Tree
 from bench_runner.models.spec import LOSSES, UsersModel
 
+UNUSED_CHUNK = "chunk_size changes nothing, because model.input has no axis named chunk."
+
 
 def write_out_defaults(config: Config, plain: Tree) -> None:
     """Makes `plain` the same whether or not a default was typed, and however a square was written."""
@@ -83,7 +85,7 @@ def _check_against_input(model: UsersModel, batch_size: int, chunk: Chunk | None
         if chunk_axes:
             raise UsageError("The model's input has a chunk axis, so give chunk_size.")
     elif not chunk_axes:
-        yield "chunk_size changes nothing, because model.input has no axis named chunk."
+        yield UNUSED_CHUNK
     elif len(chunk.sides) == 2 and chunk_axes != 2:
         raise UsageError(f"chunk_size={chunk.spelling} needs two axes named chunk in model.input.")
     elif chunk.seconds is not None and model.task != "separation" and model.sample_rate is None:

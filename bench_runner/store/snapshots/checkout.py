@@ -10,12 +10,13 @@ from bench_runner.core.tree import Tree
 
 
 def code_path(plain: Tree) -> Path:
-    """The path whose checkout a run records."""
-    file = split_target(plain["model"].get("target") or "")[0]
+    """Returns the path whose checkout a run records: the model's file, or else its root or the working folder."""
+    file, _, _ = split_target(plain["model"].get("target") or "")
     return file or Path(plain["model"].get("root") or plain["workdir"])
 
 
 def _git(checkout: Path, *arguments: str) -> bytes:
+    """Returns a git command's output, which is empty if it fails."""
     # Without optional locks, so that a git command which the user runs meanwhile is never refused.
     command = ["git", "--no-optional-locks", *arguments]
     try:
@@ -25,15 +26,18 @@ def _git(checkout: Path, *arguments: str) -> bytes:
 
 
 def describe_checkout(path: Path) -> Figures:
+    """Returns the git columns of the checkout around a path. There are none without a checkout or a commit."""
     checkout = checkout_of(path)
-    lines = _git(checkout, "status", "--porcelain=v2", "--branch", "-uno").splitlines() if checkout else []
-    commit = next((line.split()[-1].decode() for line in lines if line.startswith(b"# branch.oid")), "(initial)")
-    if commit == "(initial)":
+    if checkout is None:
         return {}
-    return {"git_commit": commit, "git_dirty": any(not line.startswith(b"#") for line in lines)}
+    lines = _git(checkout, "status", "--porcelain=v2", "--branch", "-uno").splitlines()
+    commits = [line.split()[-1].decode() for line in lines if line.startswith(b"# branch.oid")]
+    if not commits or commits[0] == "(initial)":
+        return {}
+    return {"git_commit": commits[0], "git_dirty": any(not line.startswith(b"#") for line in lines)}
 
 
 def ignored_in(checkout: Path) -> set[Path]:
-    """The files and folders that git ignores."""
+    """Returns the files and folders that git ignores."""
     listed = _git(checkout, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
     return {checkout / os.fsdecode(name) for name in listed.split(b"\0") if name}
