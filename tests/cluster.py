@@ -31,7 +31,7 @@ class Cluster:
         return self.run("squeue", "-h", "-r", "-t", "all", "-j", job_id, "-o", "%T").strip()
 
     def wait_until_empty(self, seconds=400):
-        wait_until(lambda: not self.jobs(), seconds, pause_s=0.5)
+        wait_until(lambda: not self.jobs(), seconds, pause_s=0.25)
 
     def daemon(self, name):
         return int((self.folder / "run" / f"{name}.pid").read_text())
@@ -54,8 +54,8 @@ class Cluster:
 @contextmanager
 def started(port=16817, **settings):
     """Each of xdist's processes has a cluster of its own."""
-    wish = os.environ.get("TEST_CLUSTER")
-    if not wish:
+    wanted = os.environ.get("TEST_CLUSTER")
+    if not wanted:
         pytest.skip("needs the test cluster: `make test-slurm` starts it")
     folder = Path(tempfile.mkdtemp(prefix="slurm-", dir="/tmp"))  # short, for its sockets
     settings["port"] = port + 100 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
@@ -64,7 +64,7 @@ def started(port=16817, **settings):
         fcntl.flock(script, fcntl.LOCK_EX)  # Only one may install packages at a time.
         up = subprocess.run([SCRIPT, "up", folder], env=environment, capture_output=True, text=True)
     if up.returncode:
-        (pytest.fail if wish == "required" else pytest.skip)(f"the test cluster does not start: {up.stderr[-2000:]}")
+        (pytest.fail if wanted == "required" else pytest.skip)(f"the test cluster does not start: {up.stderr[-2000:]}")
     try:
         yield Cluster(folder)
     finally:

@@ -42,10 +42,11 @@ def pytest_testnodedown(node, error):
 def pytest_configure(config):
     """Each of xdist's processes gets cores of its own, since sweeps that share one wait for each other."""
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background command starts with it ignored.
-    if (own := getattr(config, "workerinput", None)) and hasattr(os, "sched_setaffinity"):
+    worker = getattr(config, "workerinput", None)
+    if worker and hasattr(os, "sched_setaffinity"):
         cores = sorted(os.sched_getaffinity(0))
-        first = int(own["workerid"].removeprefix("gw")) % len(cores)
-        os.sched_setaffinity(0, cores[first :: own["workercount"]])
+        first = int(worker["workerid"].removeprefix("gw")) % len(cores)
+        os.sched_setaffinity(0, cores[first :: worker["workercount"]])
 
 
 @pytest.fixture(autouse=True)
@@ -84,12 +85,13 @@ def warm_server(pool, monkeypatch):
 @pytest.fixture
 def warm_compiler(pool, monkeypatch):
     """One compile cache for all measurements, where a test is not about a cold compile, which takes half a minute."""
-    (shared := pool.scratch_dir / "inductor").mkdir(exist_ok=True)
+    shared = pool.scratch_dir / "inductor"
+    shared.mkdir(exist_ok=True)
     begin = WorkerFactory.__init__
 
-    def with_shared_cache(subject, *arguments):
-        begin(subject, *arguments)
-        Path(subject.build["cache_dir"], "inductor").symlink_to(shared)
+    def with_shared_cache(factory, *arguments, **keywords):
+        begin(factory, *arguments, **keywords)
+        Path(factory.build["cache_dir"], "inductor").symlink_to(shared)
 
     monkeypatch.setattr(WorkerFactory, "__init__", with_shared_cache)
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(shared))

@@ -28,7 +28,9 @@ StrPath = str | PathLike[str]
 
 
 def reference_and_file(reference: StrPath | None, source: StrPath | None) -> tuple[str | None, Path | None]:
-    return name_and_file([] if reference is None else [str(reference)], None if source is None else Path(source))
+    """The name and the parquet file that a function's `reference` and `source` come to."""
+    references = [] if reference is None else [str(reference)]
+    return name_and_file(references, None if source is None else Path(source))
 
 
 def composer_for(config_dir: StrPath | None) -> Composer:
@@ -40,6 +42,7 @@ def progress_for(store: Store, is_shown: bool) -> Progress:
 
 
 def refresh_tables(store: Store, update: Callable[[Store], None] = refresh) -> None:
+    """Brings the parquet files up to date. Someone else's file in their place becomes a warning."""
     try:
         update(store)
     except NotOurs as error:
@@ -47,28 +50,34 @@ def refresh_tables(store: Store, update: Callable[[Store], None] = refresh) -> N
 
 
 def positive_amount(name: str, value: float | str | None, parse: Callable[[str], float]) -> Any:
-    """A number, or text with its unit."""
+    """Returns an argument that is a number above zero, text with its unit, or None. Text is parsed."""
     try:
         amount = parse(value) if isinstance(value, str) else value
     except ValueError as error:
         raise UsageError(f"{name}: {error}.") from None
-    if amount is not None and (isinstance(amount, bool) or not isinstance(amount, Real) or not 0 < amount < math.inf):
+    if amount is None:
+        return None
+    if isinstance(amount, bool) or not isinstance(amount, Real) or not 0 < amount < math.inf:
         raise UsageError(f"{name} must be a number above zero, not {value!r}.")
     return amount
 
 
 def positive_whole(name: str, value: int | None) -> int | None:
-    if value is not None and (isinstance(value, bool) or not isinstance(value, Integral) or value < 1):
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
         raise UsageError(f"{name} must be a whole number from 1, not {value!r}.")
-    return value and int(value)
+    return int(value)
 
 
 def warn_about(store: Store, depth: int = 3) -> None:
+    """Issues the store's warnings as Python's, at the user's line `depth` frames up."""
     for message in store.warnings:
         warnings.warn(printable(message), stacklevel=depth)
 
 
 def as_frame(store: Store, rows: list[Row]) -> pandas.DataFrame:
-    warn_about(store, 4)
+    """The rows with the types of results.parquet."""
+    warn_about(store, depth=4)
     frame: pandas.DataFrame = results_table(rows, extra_columns(rows).values()).to_pandas()
     return frame

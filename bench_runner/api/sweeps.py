@@ -18,7 +18,6 @@ from bench_runner.run import sweep as sweeps
 from bench_runner.run.listener import Listener
 from bench_runner.run.reproduce import find_originals, plan_replay
 from bench_runner.run.slurm.follow import follow
-from bench_runner.run.sweep import INTERRUPTED
 from bench_runner.store.rows import sweep_rows
 from bench_runner.store.store import Store
 
@@ -58,14 +57,14 @@ def benchmark(
     described, batch_size, values = describe_example(example, keep_values, folder)
     file = save_module(module, folder)
     model = {"target": None, "pickle": file, "label": type(module).__name__, "task": task}
-    own = [
+    model_lines = [
         "model=custom",
         *as_overrides({"model": model, "batch_size": batch_size}),
         *(f"model.{key}={spell(value, 'example')}" for key, value in described.items()),
     ]
     if values and not any(line.lstrip("+").startswith(("data=", "verify.input=")) for line in lines):
-        own += as_overrides({"verify": {"input": values}})
-    return sweep(*own, *lines, config_dir=config_dir, progress=progress)
+        model_lines += as_overrides({"verify": {"input": values}})
+    return sweep(*model_lines, *lines, config_dir=config_dir, progress=progress)
 
 
 def reproduce(
@@ -86,6 +85,7 @@ def reproduce(
 
 
 def _run_plan(plan: Plan, words: list[str], is_shown: bool) -> pandas.DataFrame:
+    """Runs a plan and returns its rows. `words` are those of the command that would do the same."""
     store = Store(plan.config.output_dir)
     for warning in plan.warnings:
         warnings.warn(printable(warning), stacklevel=3)
@@ -97,8 +97,10 @@ def _run_plan(plan: Plan, words: list[str], is_shown: bool) -> pandas.DataFrame:
             follow(store, outcome.sweep, progress, lambda states: None, outcome.submission.jobs)
     refresh_tables(store)
     if outcome.stopped_by:
-        rest = f"{outcome.stopped_by} To run the rest: bench-runner resume {outcome.sweep.id}"
-        raise KeyboardInterrupt(rest) if outcome.stopped_by == INTERRUPTED else BenchError(rest)
+        message = f"{outcome.stopped_by} To run the rest: bench-runner resume {outcome.sweep.id}"
+        if outcome.is_interrupted:
+            raise KeyboardInterrupt(message)
+        raise BenchError(message)
     frame = as_frame(store, sweep_rows(store, outcome.sweep))
     frame.attrs["sweep_id"] = outcome.sweep.id
     return frame

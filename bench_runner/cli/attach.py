@@ -26,60 +26,67 @@ def say_how_to_follow(store: Store, sweep: Sweep) -> None:
 def announce(store: Store, sweep: Sweep, submission: Submission) -> bool:
     """Says what was submitted, and returns whether the command is to wait for it."""
     arrays = ", ".join(dict.fromkeys(scheduler.array_of(job.id) for job in submission.jobs))
-    waits = bool(submission.jobs[0].launcher["wait"])
     line = f"Sweep {sweep.id} is submitted as {units.counted(len(submission.jobs), 'job')} ({arrays})."
-    say(make_console(sys.stderr if waits else sys.stdout), line + " Ctrl-C leaves it running." * waits)
-    if not waits:
-        sys.stdout.flush()
-        say_how_to_follow(store, sweep)
-    return waits
+    if submission.jobs[0].launcher["wait"]:
+        say(make_console(sys.stderr), f"{line} Ctrl-C leaves it running.")
+        return True
+    say(make_console(sys.stdout), line)
+    sys.stdout.flush()
+    say_how_to_follow(store, sweep)
+    return False
 
 
 def _noting_changes(note: Callable[[str], None]) -> Callable[[Sequence[JobState]], None]:
-    last = [""]
+    """A callback for the jobs' states, which describes the queue whenever that has changed."""
+    last_text = ""
 
     def on_states(states: Sequence[JobState]) -> None:
-        if states and (text := describe_queue(states)) != last[0]:
-            last[0] = text
+        nonlocal last_text
+        if not states:
+            return
+        text = describe_queue(states)
+        if text != last_text:
+            last_text = text
             note(text)
 
     return on_states
 
 
-def _detached(store: Store, sweep: Sweep) -> None:
+def _say_detached(store: Store, sweep: Sweep) -> None:
     say(make_console(sys.stderr), f"\nDetached. The jobs of sweep {sweep.id} go on.")
     say_how_to_follow(store, sweep)
 
 
 def follow_sweep(store: Store, sweep: Sweep, submission: Submission | None = None) -> bool:
-    """False if the user detached."""
+    """Shows the progress of a sweep's jobs until they end. Returns False if the user detached."""
+    submitted = submission.jobs if submission else ()
     try:
         with signals_interrupt(), Progress(sys.stderr, store) as progress:
-            follow.follow(store, sweep, progress, _noting_changes(progress.note), submission.jobs if submission else ())
+            follow.follow(store, sweep, progress, _noting_changes(progress.note), submitted)
     except KeyboardInterrupt:
-        _detached(store, sweep)
+        _say_detached(store, sweep)
         return False
     return True
 
 
 def see_command_through(store: Store, outcome: Outcome) -> int:
-    """For a command that was sent to a job."""
+    """Announces a command that was sent to a job, follows it if the launcher waits, and returns its exit code."""
     assert outcome.submission is not None
-    is_awaited = announce(store, outcome.sweep, outcome.submission)
-    return follow_command(store, outcome.sweep, outcome.submission) if is_awaited else 0
+    if not announce(store, outcome.sweep, outcome.submission):
+        return 0
+    return follow_command(store, outcome.sweep, outcome.submission)
 
 
 def follow_command(store: Store, sweep: Sweep, submission: Submission) -> int:
     """Relays what the command prints, and returns its exit code."""
-    messages, relayed = make_console(sys.stderr), 0
+    messages = make_console(sys.stderr)
+    relayed = 0
     try:
         with signals_interrupt():
             for _ in follow.until_ended(sweep, Activity.of(sweep), _noting_changes(lambda text: say(messages, text))):
-                text = submission.messages.read_text("utf-8", "replace") if submission.messages.exists() else ""
-                sys.stderr.write(printable(text[relayed : (end := text.rfind("\n") + 1)]))
-                relayed = max(relayed, end)
+                relayed = _relay_messages(submission, relayed)
     except KeyboardInterrupt:
-        _detached(store, sweep)
+        _say_detached(store, sweep)
         return 1
     ending = submission.jobs[-1].ending
     if ending and submission.output.exists():
@@ -88,3 +95,13 @@ def follow_command(store: Store, sweep: Sweep, submission: Submission) -> int:
         for line in explain_endings(submission.states()):
             say(messages, line, "red")
     return ending.code if ending else 1
+
+
+def _relay_messages(submission: Submission, start: int) -> int:
+    """Prints the job's whole lines from the character `start` on, and returns where the next call is to start."""
+    if not submission.messages.exists():
+        return start
+    text = submission.messages.read_text("utf-8", "replace")
+    end = text.rfind("\n") + 1
+    sys.stderr.write(printable(text[start:end]))
+    return max(start, end)

@@ -3,48 +3,51 @@
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Callable
-from functools import partial
 
 from bench_runner.cli import attach
-from bench_runner.cli.compare import terms_of
+from bench_runner.cli.compare import options_of
 from bench_runner.cli.upkeep import refresh_comparisons, warn_of_damage
-from bench_runner.comparing.bisect import bisect, plan_bisect
+from bench_runner.comparing.bisect import Bisection, bisect, plan_bisect, submit_bisect
 from bench_runner.comparing.compare import LiveComparison
 from bench_runner.comparing.sides import GATE_BUDGET_S
 from bench_runner.config.compose.composer import Composer
-from bench_runner.core.tree import Tree
-from bench_runner.devices.spec import kind_of
 from bench_runner.report.bisection import print_bisection
 from bench_runner.report.console import make_console
 from bench_runner.report.progress import Progress
+from bench_runner.run.command_job import CommandJob
 from bench_runner.store.store import Store
 
 
 def run(arguments: Namespace) -> int:
-    store, terms = Store(arguments.output_dir), terms_of(arguments, GATE_BUDGET_S)
-    planned = plan_bisect(store, arguments.references, arguments.benchmark, terms, Composer(arguments.config_dir))
+    store = Store(arguments.output_dir)
+    options = options_of(arguments, GATE_BUDGET_S)
+    plan = plan_bisect(store, arguments.references, arguments.benchmark, options, Composer(arguments.config_dir))
     warn_of_damage(store)
-
-    def job_for(granted: str | None) -> Callable[[], int]:
-        return partial(run_in_job, str(store.root), vars(planned), granted, arguments.by, arguments.format)
-
-    if planned.runs_here:
-        return job_for(None)()
-    outcome = planned.submit(store, arguments.command_line, Progress(sys.stderr, store), job_for)
+    progress = Progress(sys.stderr, store)
+    if plan.runs_here:
+        return _conclude(_search(store, plan, arguments.by, progress), arguments.format)
+    outcome = submit_bisect(store, plan, arguments.by, arguments.format, arguments.command_line, progress)
     return attach.see_command_through(store, outcome)
 
 
-def run_in_job(root: str, planned: Tree, granted: str | None, by: str | None, form: str) -> int:
-    """Queued jobs have pickled its name and arguments."""
-    store = Store(root)
+def serve(job: CommandJob, progress: Progress) -> int:
+    """Runs the request of `submit_bisect` in its job."""
+    arguments = job.request.arguments
+    result = _search(job.store, LiveComparison.from_json(arguments["plan"]), arguments["by"], progress)
+    job.save_result(result.as_json())
+    return _conclude(result, arguments["format"])
+
+
+def _search(store: Store, plan: LiveComparison, by: str | None, progress: Progress) -> Bisection:
     try:
-        result = bisect(
-            store, LiveComparison(**planned), by, Progress(sys.stderr, store), kind_of(granted) if granted else None
-        )
+        return bisect(store, plan, by, progress)
     finally:
         refresh_comparisons(store)
-    if form == "json":
+
+
+def _conclude(result: Bisection, output_format: str) -> int:
+    """Prints the result, and returns the exit code."""
+    if output_format == "json":
         print(json.dumps(result.as_json(), indent=1))
     else:
         print_bisection(make_console(sys.stdout), result)

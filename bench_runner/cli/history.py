@@ -16,19 +16,22 @@ from bench_runner.store.store import Store
 
 
 def run(arguments: Namespace) -> int:
-    store, (name, file) = Store(arguments.output_dir), name_and_file(arguments.references, arguments.source)
+    store = Store(arguments.output_dir)
+    name, file = name_and_file(arguments.references, arguments.source)
     with reading(file):
         lines = history_of(store, name, file)
         if arguments.out:
             from bench_runner.report.html.history_page import write_history_page
 
-            write_history_page(lines, path := arguments.out.expanduser())
+            path = arguments.out.expanduser()
+            write_history_page(lines, path)
             say(make_console(sys.stderr), f"Chart: {shlex.quote(short_path(path))}")
         if arguments.format == "table":
             print_history(make_console(sys.stdout), lines)
         elif arguments.format == "markdown":
             write_history(sys.stdout, lines)
         else:
-            exports.WRITERS[arguments.format](lines, sys.stdout, HISTORY_KEYS)
+            write = exports.write_csv_lines if arguments.format == "csv" else exports.write_json_lines
+            write(sys.stdout, HISTORY_KEYS, ([line[key] for key in HISTORY_KEYS] for line in lines))
     warn_of_damage(store)
     return 0

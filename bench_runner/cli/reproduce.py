@@ -21,7 +21,7 @@ def run(arguments: Namespace) -> int:
     planner = Planner(Composer(arguments.config_dir), arguments.overrides, arguments.multirun)
     plan = plan_replay(planner, originals, arguments.snapshot)
 
-    def compare(rows: list[Row]) -> None:
+    def print_beside_originals(rows: list[Row]) -> None:
         pairs = [
             (old, new)
             for new in rows
@@ -30,4 +30,4 @@ def run(arguments: Namespace) -> int:
         ]
         print_reproduction(make_console(sys.stdout), pairs)
 
-    return launch(plan, arguments.command_line, compare)
+    return launch(plan, arguments.command_line, epilogue=print_beside_originals)

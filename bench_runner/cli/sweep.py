@@ -49,7 +49,8 @@ def run(arguments: Namespace) -> int:
 
 def launch(plan: Plan, command_line: str, epilogue: Epilogue | None = None, with_advice: bool = True) -> int:
     """Runs a plan and prints its results. `epilogue` prints more below them."""
-    store, messages = Store(plan.config.output_dir), make_console(sys.stderr)
+    store = Store(plan.config.output_dir)
+    messages = make_console(sys.stderr)
     for warning in plan.warnings:
         say(messages, f"warning: {warning}", "yellow")
     if plan.config.dry_run:
@@ -61,7 +62,8 @@ def launch(plan: Plan, command_line: str, epilogue: Epilogue | None = None, with
 
 
 def _dry_run(store: Store, plan: Plan) -> None:
-    console, messages = make_console(sys.stdout), make_console(sys.stderr)
+    console = make_console(sys.stdout)
+    messages = make_console(sys.stderr)
     rows, preview = sweeps.dry_run(store, plan, Progress(sys.stderr, store))
     print_plan(console, rows)
     if preview:
@@ -77,12 +79,14 @@ def resume(arguments: Namespace) -> int:
     store = Store(arguments.output_dir)
     sweep = store.find_sweep(arguments.reference)
     planner = Planner(Composer(arguments.config_dir), arguments.overrides, multirun=True)
-    if (search := open_question(sweep)) and not Activity.of(sweep).live_jobs:
-        relaunched = [replace(one, plain=planner.relaunch(one.plain)) for one in search.experiments]
+    search = open_question(sweep)
+    if search and not Activity.of(sweep).live_jobs:
+        relaunched = [replace(setting, plain=planner.relaunch(setting.plain)) for setting in search.experiments]
         return tune.go_on(replace(search, experiments=relaunched), sweep.command, sweep=sweep)
     with Progress(sys.stderr, store) as progress:
         outcome = sweeps.resume(store, sweep, arguments.retry, progress, planner.relaunch)
-    if not outcome.submission and (live := Activity.of(sweep).live_jobs):
+    live = [] if outcome.submission else Activity.of(sweep).live_jobs
+    if live:
         print(f"The rest of sweep {sweep.id} is still queued. {describe_queue(live)}", flush=True)
         attach.say_how_to_follow(store, sweep)
         return int(bool(outcome.stopped_by))
@@ -90,12 +94,15 @@ def resume(arguments: Namespace) -> int:
 
 
 def follow(store: Store, sweep: Sweep) -> int:
+    """Follows a sweep's jobs for `status --follow`, and returns the exit code."""
     submissions = submissions_of(sweep)
     if submissions and not submissions[-1].jobs[0].assignments:
         return attach.follow_command(store, sweep, submissions[-1])
     if sweep.live_claim():
         raise UsageError(f"Sweep {sweep.id} is being run by a command, which shows its progress itself.")
-    return _conclude(store, Outcome(sweep)) if attach.follow_sweep(store, sweep) else 1
+    if not attach.follow_sweep(store, sweep):
+        return 1
+    return _conclude(store, Outcome(sweep))
 
 
 def cancel(arguments: Namespace) -> int:
@@ -108,6 +115,7 @@ def cancel(arguments: Namespace) -> int:
 
 
 def _see_through(store: Store, outcome: Outcome, epilogue: Epilogue | None = None, with_advice: bool = True) -> int:
+    """Follows the sweep's jobs if it has any and the launcher waits, and then prints its results."""
     if outcome.submission:
         if not attach.announce(store, outcome.sweep, outcome.submission):
             return 0
@@ -117,7 +125,9 @@ def _see_through(store: Store, outcome: Outcome, epilogue: Epilogue | None = Non
 
 
 def _conclude(store: Store, outcome: Outcome, epilogue: Epilogue | None = None, with_advice: bool = True) -> int:
-    sweep, messages = outcome.sweep, make_console(sys.stderr)
+    """Prints the results of a sweep that has ended, and returns the exit code."""
+    sweep = outcome.sweep
+    messages = make_console(sys.stderr)
     is_collected = refresh_parquet(store)  # first, in case the terminal is gone
     activity = Activity.of(sweep)
     rows = sweep_rows(store, sweep, activity)
@@ -132,8 +142,10 @@ def _conclude(store: Store, outcome: Outcome, epilogue: Epilogue | None = None, 
     warn_of_damage(store)
     for line in filter(None, [outcome.stopped_by, *lost_jobs(activity, rows)]):
         say(messages, line, "red")
-    saved = f" Results: {shlex.quote(short_path(store.results_path))}" if is_collected else ""
-    say(messages, f"Sweep {sweep.id}: {describe_counts(rows)}.{saved}")
+    summary = f"Sweep {sweep.id}: {describe_counts(rows)}."
+    if is_collected:
+        summary += f" Results: {shlex.quote(short_path(store.results_path))}"
+    say(messages, summary)
     if any(row["status"] == Status.CANCELLED for row in rows):
         say(messages, f"To run the rest: bench-runner resume {sweep.id}{store_option(store)}")
     has_failures = any(is_failure(row["status"], row["config"]["strict"]) for row in rows)

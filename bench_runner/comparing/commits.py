@@ -15,20 +15,24 @@ from bench_runner.store.snapshots.checkout import ignored_in
 from bench_runner.store.snapshots.mirror import link_entries
 
 # With these off, git makes a whole checkout from an index of our own, and keeps nothing of it.
-_PLAIN = ("core.sparseCheckout", "core.splitIndex", "core.fsmonitor", "index.sparse", "submodule.recurse")
-_SUBMODULE = "160000"
-_NOT_A_CACHE, _CROWD = ("pyvenv.cfg", "conda-meta", "xps", "__init__.py"), 200  # A folder of more entries holds data.
-_NATIVE = ("*.c", "*.cc", "*.cpp", "*.cu", "*.cuh", "*.h", "*.hpp", "*.pyx", "*.rs")
-_OF_A_HOOK = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
+_SWITCHED_OFF = ("core.sparseCheckout", "core.splitIndex", "core.fsmonitor", "index.sparse", "submodule.recurse")
+_SUBMODULE_MODE = "160000"
+_NOT_A_CACHE = ("pyvenv.cfg", "conda-meta", "xps", "__init__.py")
+_MOST_CACHE_ENTRIES = 200  # A folder of more entries holds data.
+_NATIVE_SOURCES = ("*.c", "*.cc", "*.cpp", "*.cu", "*.cuh", "*.h", "*.hpp", "*.pyx", "*.rs")
+_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
 
 
 class GitFailed(BenchError):
-    pass
+    """git is missing, or ended with an error."""
 
 
 @dataclass
-class _Room:
-    """What is left for copies. A library may write to a cache without Python's knowledge, so small files get one."""
+class _CopyBudget:
+    """How much may still be copied from the working tree. The rest is linked.
+
+    A library may write to a cache without Python's knowledge, so small files get a copy.
+    """
 
     entries: int = 5000
     size_bytes: int = 2**28
@@ -39,15 +43,15 @@ class _Room:
             return
         if not is_code and source.is_dir() and not source.is_symlink():
             with os.scandir(source) as listing:
-                names = [entry.name for entry in islice(listing, _CROWD + 1)]
-            if len(names) <= min(_CROWD, self.entries):
+                names = [entry.name for entry in islice(listing, _MOST_CACHE_ENTRIES + 1)]
+            if len(names) <= min(_MOST_CACHE_ENTRIES, self.entries):
                 self.entries -= len(names)
                 target.mkdir()
                 for name in names:
                     self.copy_or_link(source / name, target / name)
                 return
-        elif not is_code and source.is_file() and (size := source.stat().st_size) <= self.size_bytes // 4:
-            self.size_bytes -= size
+        elif not is_code and source.is_file() and source.stat().st_size <= self.size_bytes // 4:
+            self.size_bytes -= source.stat().st_size
             shutil.copy2(source, target)
             return
         target.symlink_to(source)
@@ -55,13 +59,16 @@ class _Room:
 
 @dataclass(frozen=True)
 class Repository:
+    """The git repository of one checkout."""
+
     top: Path
 
     def _git(self, *arguments: str, index: str | None = None) -> str:
-        settings = [word for key in _PLAIN for word in ("-c", f"{key}=false")]
+        settings = [word for key in _SWITCHED_OFF for word in ("-c", f"{key}=false")]
         command = ["git", "--no-optional-locks", *settings, "-c", f"core.hooksPath={os.devnull}", *arguments]
-        environment = {name: value for name, value in os.environ.items() if name not in _OF_A_HOOK}
-        environment |= {"GIT_INDEX_FILE": index} if index else {}
+        environment = {name: value for name, value in os.environ.items() if name not in _HOOK_VARIABLES}
+        if index:
+            environment["GIT_INDEX_FILE"] = index
         try:
             done = subprocess.run(command, cwd=self.top, env=environment, capture_output=True, check=False)
         except OSError as error:
@@ -71,17 +78,20 @@ class Repository:
         return os.fsdecode(done.stdout)
 
     def resolve(self, ref: str) -> str:
-        """The full hash."""
+        """The full hash of the commit that `ref` names."""
         self._git("rev-parse", "--git-dir")
         try:  # In two steps, since a suffix would become a part of `:/text`.
-            found = self._git("rev-parse", "--verify", "--end-of-options", ref).strip()
-            return self._git("rev-parse", "--verify", f"{found.lstrip('^')}^{{commit}}").strip()
+            object_id = self._git("rev-parse", "--verify", "--end-of-options", ref).strip()
+            return self._git("rev-parse", "--verify", f"{object_id.lstrip('^')}^{{commit}}").strip()
         except GitFailed:
-            raise UsageError(f"{ref} names no commit of {self.top}.{self._if_shallow() or ' Is it fetched?'}") from None
+            raise UsageError(
+                f"{ref} names no commit of {self.top}.{self._shallow_hint() or ' Is it fetched?'}"
+            ) from None
 
-    def _if_shallow(self) -> str:
-        is_shallow = self._git("rev-parse", "--is-shallow-repository").strip() == "true"
-        return " The clone is shallow: run `git fetch --unshallow`." * is_shallow
+    def _shallow_hint(self) -> str:
+        if self._git("rev-parse", "--is-shallow-repository").strip() == "true":
+            return " The clone is shallow: run `git fetch --unshallow`."
+        return ""
 
     def subject(self, commit: str) -> str:
         return self._git("log", "-1", "--no-show-signature", "--format=%s", commit).strip()
@@ -93,7 +103,7 @@ class Repository:
         if good == bad:
             raise UsageError(f"GOOD and BAD are the same commit, {good[:7]}.")
         if self._git("rev-list", "-1", good, "--not", bad):
-            fix = self._if_shallow() or " Name the older one first, or take GOOD from `git merge-base`."
+            fix = self._shallow_hint() or " Name the older one first, or take GOOD from `git merge-base`."
             raise UsageError(f"{good[:7]} is no ancestor of {bad[:7]}.{fix}")
 
     def suspects(self, bad: str, good: Iterable[str]) -> list[str]:
@@ -101,28 +111,25 @@ class Repository:
         return [line.split()[0] for line in self._git("rev-list", "--bisect-all", bad, "--not", *good).splitlines()]
 
     def in_order(self, commits: Iterable[str]) -> dict[str, str]:
-        """The subjects of those hashes that it has, with ancestors first."""
+        """The subject of each of these commits that the repository has, with ancestors first."""
         wanted = set(commits)
-        listed = self._git(
-            "log",
-            "--no-show-signature",
-            "--date-order",
-            "--reverse",
-            "--format=%H %s",
-            "--ignore-missing",
-            *wanted,
-            "--",
-        )
-        return {
-            commit: text for commit, _, text in (line.partition(" ") for line in listed.split("\n")) if commit in wanted
-        }
+        options = ("--no-show-signature", "--date-order", "--reverse", "--format=%H %s", "--ignore-missing")
+        subjects = {}
+        for line in self._git("log", *options, *wanted, "--").split("\n"):
+            commit, _, subject = line.partition(" ")
+            if commit in wanted:
+                subjects[commit] = subject
+        return subjects
 
     def changes_native_code(self, commit: str) -> bool:
-        """Since that commit, up to the one that is checked out."""
-        return bool(self._git("diff-tree", "-r", "--name-only", commit, "HEAD", "--", *_NATIVE))
+        """Whether C, CUDA or like sources differ between the commit and the one that is checked out."""
+        return bool(self._git("diff-tree", "-r", "--name-only", commit, "HEAD", "--", *_NATIVE_SOURCES))
 
     def unpack(self, commit: str, parent: Path) -> Path:
-        """Returns the copy. Untracked files other than code come from the working tree. Neighbours are links."""
+        """Returns a new folder in `parent` with the commit's files, and with links to the checkout's neighbours.
+
+        Untracked files other than code come from the working tree.
+        """
         folder = parent / self.top.name
         self._write(commit, folder)
         (folder / ".git").touch()  # marks the folder to import from
@@ -132,20 +139,28 @@ class Repository:
     def _write(self, commit: str, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory() as scratch:
-            self._git("read-tree", commit, index=(index := f"{scratch}/index"))
+            index = f"{scratch}/index"
+            self._git("read-tree", commit, index=index)
             self._git(f"--work-tree={folder}", "checkout-index", "--all", index=index)
-            entries = [entry.split("\t", 1) for entry in self._git("ls-files", "-sz", index=index).split("\0") if entry]
-        for (mode, own, _), name in ((about.split(), name) for about, name in entries):
-            if mode == _SUBMODULE and (self.top / name / ".git").exists():
-                try:
-                    Repository(self.top / name)._write(own, folder / name)
-                except GitFailed:
-                    raise UsageError(
-                        f"The submodule {name} lacks the commit {own[:7]}. Run `git fetch` in it."
-                    ) from None
-        others = self._git("ls-files", "-z", "--others", "--exclude-standard", "--directory").split("\0")
-        room = _Room()
-        for path in (*ignored_in(self.top), *(self.top / name for name in others if name and not name.endswith(".py"))):
+            entries = self._git("ls-files", "-sz", index=index).split("\0")
+        for entry in filter(None, entries):
+            about, name = entry.split("\t", 1)
+            mode, object_id, _ = about.split()
+            if mode == _SUBMODULE_MODE and (self.top / name / ".git").exists():
+                self._write_submodule(name, object_id, folder / name)
+        self._add_untracked(folder)
+
+    def _write_submodule(self, name: str, commit: str, folder: Path) -> None:
+        try:
+            Repository(self.top / name)._write(commit, folder)
+        except GitFailed:
+            raise UsageError(f"The submodule {name} lacks the commit {commit[:7]}. Run `git fetch` in it.") from None
+
+    def _add_untracked(self, folder: Path) -> None:
+        names = self._git("ls-files", "-z", "--others", "--exclude-standard", "--directory").split("\0")
+        untracked = [self.top / name for name in names if name and not name.endswith(".py")]
+        budget = _CopyBudget()
+        for path in (*ignored_in(self.top), *untracked):
             if path.name != "__pycache__":
                 with suppress(OSError):  # The commit has it, or lacks its folder.
-                    room.copy_or_link(path, folder / path.relative_to(self.top))
+                    budget.copy_or_link(path, folder / path.relative_to(self.top))

@@ -17,34 +17,43 @@ from bench_runner.store.sweep import Sweep
 
 
 def history_of(store: Store, reference: str | None, source: Path | None) -> list[Figures]:
-    """In the order of the commits, as far as the current folder's repository knows them."""
+    """A line for each measurement of the signature, in the order of the commits that this folder's git knows."""
     if source:
         from bench_runner.store.parquet.foreign import comparisons_beside  # pyarrow takes a while to import
 
         rows = select_from_file(source, reference).rows
-        signature = _the_one({row["signature"] for row in rows}, reference or str(source))
+        signature = _only_signature({row["signature"] for row in rows}, reference or str(source))
         comparisons = comparisons_beside(source)
     elif reference is None:
         raise UsageError("Name a signature. `bench-runner show` lists those of your latest sweep.")
     else:
-        found = store.find(reference)
-        signature = (
-            _the_one({one.signature for one in found.experiments}, reference) if isinstance(found, Sweep) else found
-        )
-        rows, comparisons = signature_rows(store, signature), load_comparisons(store, signature)
-    if not (lines := measurements(signature, rows, comparisons)):
+        signature = _signature_named(store, reference)
+        rows = signature_rows(store, signature)
+        comparisons = load_comparisons(store, signature)
+    lines = measurements(signature, rows, comparisons)
+    if not lines:
         raise UsageError(f"{signature} has not run yet, so it has no history.")
-    commits, subjects = (
-        {line["git_commit"] for line in lines if re.fullmatch("[0-9a-f]{40,64}", line["git_commit"] or "")},
-        {},
-    )
-    if commits and (top := checkout_of(Path.cwd())):
+    return by_commit(lines, _subjects_of(lines))
+
+
+def _signature_named(store: Store, reference: str) -> str:
+    sweep_or_signature = store.find(reference)
+    if isinstance(sweep_or_signature, Sweep):
+        return _only_signature({experiment.signature for experiment in sweep_or_signature.experiments}, reference)
+    return sweep_or_signature
+
+
+def _subjects_of(lines: list[Figures]) -> dict[str, str]:
+    """The subject of each of their commits that the current folder's repository has, with ancestors first."""
+    commits = {line["git_commit"] for line in lines if re.fullmatch("[0-9a-f]{40,64}", line["git_commit"] or "")}
+    top = checkout_of(Path.cwd())
+    if commits and top:
         with suppress(GitFailed):
-            subjects = Repository(top).in_order(commits)
-    return by_commit(lines, subjects)
+            return Repository(top).in_order(commits)
+    return {}
 
 
-def _the_one(signatures: set[str], name: str) -> str:
+def _only_signature(signatures: set[str], name: str) -> str:
     if len(signatures) != 1:
         listed = f", such as {min(signatures)}" if signatures else ""
         raise UsageError(f"{name} holds {len(signatures)} experiments. Name one by its signature{listed}.")

@@ -17,21 +17,21 @@ from bench_runner.report.markdown import code, escape, table_lines
 
 
 def write_comment(stream: TextIO, comparisons: Sequence[Comparison], gate: Gate, footnote: str | None) -> None:
+    """Writes a heading, the table, the gate's verdicts, the culprits, the notes, and the details folded away."""
     lines = [comparison.as_line(gate.limit) for comparison in comparisons]
-    blocks = [
-        [f"### {escape(gate_summary(comparisons, gate)) if gate.is_set else 'B against A'}"],
-        table_lines([field for field in FIELDS if any(map(field.text, lines))], lines),
-        [f"- {escape(text)}" for text, _ in gate_lines(comparisons, gate)] if gate.is_set else [],
-    ]
+    heading = escape(gate_summary(comparisons, gate)) if gate.is_set else "B against A"
+    filled_fields = [field for field in FIELDS if any(map(field.text, lines))]
+    blocks = [[f"### {heading}"], table_lines(filled_fields, lines)]
+    if gate.is_set:
+        blocks.append([f"- {escape(text)}" for text, _ in gate_lines(comparisons, gate)])
     for line in lines:
-        if culprits := list(culprit_lines(line, code)):
-            blocks += [[culprits[0]], [f"- {text.strip()}" for text in culprits[1:]]]
-    details = [*code_lines(lines, code), *map(code, changes_of(comparisons))]
+        culprits = list(culprit_lines(line, code))
+        blocks.append(culprits[:1])
+        blocks.append([f"- {text.strip()}" for text in culprits[1:]])
     blocks += [[f"> {escape(note)}"] for note in filter(None, [*notes_of(comparisons), footnote])]
+    details = [*code_lines(lines, code), *map(code, changes_of(comparisons))]
     if details:
-        blocks += [
-            ["<details><summary>What ran, and what differs</summary>"],
-            [f"- {text}" for text in details],
-            ["</details>"],
-        ]
+        blocks.append(["<details><summary>What ran, and what differs</summary>"])
+        blocks.append([f"- {text}" for text in details])
+        blocks.append(["</details>"])
     stream.write("\n\n".join("\n".join(block) for block in blocks if block) + "\n")

@@ -14,41 +14,63 @@ from bench_runner.report.console import Field, print_table, say
 from bench_runner.report.markdown import escape, table_lines
 
 DRIFTS = "Times from different moments drift with the machine. Only a paired ratio shows a small change."
-_SUBJECT = 22
+_SUBJECT_WIDTH = 22
+_NUMBERS = ("runs", "time", "memory", "paired (99%)")
 
 
 def label_of(version: Version) -> str:
+    """The version's commit, with a mark for edits. Outside git, the hash of its source."""
     first = version.lines[0]
     source = (first["source_hash"] or "")[:6]
     if not first["git_commit"]:
         return f"source {source}" if source else ""
-    return str(first["git_commit"][:7] + f"+{source or 'edits'}" * bool(first["git_dirty"]))
+    if first["git_dirty"]:
+        return f"{first['git_commit'][:7]}+{source or 'edits'}"
+    return first["git_commit"][:7]
 
 
-def _cells(version: Version, shows_torch: bool) -> Figures:
-    last, paired = version.lines[-1], version.paired
-    time_s, peak, subject = version.median("time_s"), version.median("peak_memory_bytes"), last["subject"] or ""
-    return {
-        "code": label_of(version),
-        "subject": subject if len(subject) <= _SUBJECT else f"{subject[: _SUBJECT - 1]}…",
-        "torch": (last["torch_version"] or "") * shows_torch,
-        "measured": last["started_at"][:10] * (not subject),
-        "runs": str(len(version.lines)),
-        "time": units.seconds(time_s) if time_s else "" if peak else last["status"],
-        "memory": units.size(int(peak)) if peak else "",
-        "paired (99%)": ratio_text(paired) if paired else "",
-        "against": paired["against"] if paired else "",
-    }
+def _cells(version: Version, shows_torch: bool) -> dict[str, str]:
+    """The version's line of the table, by heading."""
+    last = version.lines[-1]
+    cells = dict.fromkeys(("code", "subject", "torch", "measured", *_NUMBERS, "against"), "")
+    cells["code"] = label_of(version)
+    cells["runs"] = str(len(version.lines))
+    if last["subject"]:
+        cells["subject"] = _shortened(last["subject"])
+    else:
+        cells["measured"] = last["started_at"][:10]
+    if shows_torch:
+        cells["torch"] = last["torch_version"] or ""
+    time_s = version.median("time_s")
+    peak_bytes = version.median("peak_memory_bytes")
+    if time_s:
+        cells["time"] = units.seconds(time_s)
+    elif not peak_bytes:
+        cells["time"] = last["status"]
+    if peak_bytes:
+        cells["memory"] = units.size(int(peak_bytes))
+    if version.paired:
+        cells["paired (99%)"] = ratio_text(version.paired)
+        cells["against"] = version.paired["against"]
+    return cells
 
 
-def _tables(lines: Sequence[Figures]) -> Iterator[tuple[str, list[Field], list[Figures]]]:
-    for (benchmark, device), own in versions(lines).items():
-        torches = {version.lines[0]["torch_version"] for version in own} - {None}
-        rows = [_cells(version, len(torches) > 1) for version in own]
-        numbers = ("runs", "time", "memory", "paired (99%)")
-        fields = [Field(name, itemgetter(name), name in numbers) for name in rows[0] if any(row[name] for row in rows)]
-        title = f"{lines[0]['signature']} {benchmark}" + f" on {device}" * bool(device)
-        yield title + (f", torch {torches.pop()}" if len(torches) == 1 else ""), fields, rows
+def _shortened(subject: str) -> str:
+    return subject if len(subject) <= _SUBJECT_WIDTH else f"{subject[: _SUBJECT_WIDTH - 1]}…"
+
+
+def _tables(lines: Sequence[Figures]) -> Iterator[tuple[str, list[Field[Figures]], list[Figures]]]:
+    """The title, columns and rows of a table for each benchmark and kind of device."""
+    for (benchmark, device), section in versions(lines).items():
+        torch_versions = {version.lines[0]["torch_version"] for version in section} - {None}
+        rows = [_cells(version, shows_torch=len(torch_versions) > 1) for version in section]
+        headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
+        title = f"{lines[0]['signature']} {benchmark}"
+        if device:
+            title += f" on {device}"
+        if len(torch_versions) == 1:
+            title += f", torch {torch_versions.pop()}"
+        yield title, [Field(heading, itemgetter(heading), heading in _NUMBERS) for heading in headings], rows
 
 
 def print_history(console: Console, lines: Sequence[Figures]) -> None:
@@ -59,7 +81,7 @@ def print_history(console: Console, lines: Sequence[Figures]) -> None:
 
 
 def write_history(stream: TextIO, lines: Sequence[Figures]) -> None:
-    """As Markdown."""
+    """Writes the tables as Markdown."""
     for title, fields, rows in _tables(lines):
         table = table_lines(fields, rows)
         stream.write("\n".join([f"### {escape(title)}", "", *table, "", ""]))

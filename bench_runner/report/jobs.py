@@ -22,33 +22,41 @@ _ENDINGS = {
 
 
 def describe_queue(states: Sequence[JobState]) -> str:
-    """Such as `2 running, 6 pending (Resources)`."""
-    if doubts := [state.doubt for state in states if state.doubt]:
+    """The jobs' states in a sentence, such as `Jobs: 2 running, 6 pending (Resources).`"""
+    doubts = [state.doubt for state in states if state.doubt]
+    if doubts:
         return f"{units.counted(len(doubts), 'job')} may still be queued. {doubts[0]}"
-    counts = Counter(
-        f"{(state.state or '').lower()}{f' {state.where}' if state.state == 'PENDING' else ''}" for state in states
-    )
-    return "Jobs: " + ", ".join(f"{count} {state}" for state, count in counts.items()) + "."
+    counts = Counter(map(_state_text, states))
+    return "Jobs: " + ", ".join(f"{count} {text}" for text, count in counts.items()) + "."
+
+
+def _state_text(state: JobState) -> str:
+    if state.state == "PENDING":
+        return f"pending {state.where}"
+    return (state.state or "").lower()
 
 
 def lost_jobs(activity: Activity, rows: Sequence[Row]) -> Iterator[str]:
     """Why each job that last had a `cancelled` row did not finish it."""
     cancelled = {row["position"] for row in rows if row["status"] == Status.CANCELLED}
-    last = {one.position: state for state in activity.jobs for one in state.job.assignments}
-    lost = list({last[position].job.id: last[position] for position in sorted(cancelled & set(last))}.values())
+    last_holder = {assignment.position: state for state in activity.jobs for assignment in state.job.assignments}
+    holders = [last_holder[position] for position in sorted(cancelled & set(last_holder))]
+    lost = list({state.job.id: state for state in holders}.values())
     yield from explain_endings(lost[:_MOST_LISTED])
     if len(lost) > _MOST_LISTED:
         yield f"{units.counted(len(lost) - _MOST_LISTED, 'more job')} left work undone."
 
 
 def explain_endings(states: Sequence[JobState]) -> Iterator[str]:
+    """How each of these jobs ended, and where its log is."""
     forgotten = [state.job.id for state in states if not state.state and not state.job.ending]
     past = scheduler.past_states(forgotten) if forgotten else {}
     for state in states:
-        job, word = state.job, state.state or past.get(state.job.id)
-        reason = (job.ending and job.ending.reason) or _ENDINGS.get(word or "", "It ended early.")
+        job = state.job
+        slurm_state = state.state or past.get(job.id)
+        reason = (job.ending and job.ending.reason) or _ENDINGS.get(slurm_state or "", "It ended early.")
         if job.log.exists():
             reason += f"\n  log: {short_path(job.log)}"
-        elif word in ("FAILED", "COMPLETED"):
+        elif slurm_state in ("FAILED", "COMPLETED"):
             reason += " It left no log: is output_dir on a file system that the nodes share?"
         yield f"Job {job.id}: {reason}"

@@ -1,11 +1,12 @@
 """What a job that runs a whole command is asked to do, and what it has at hand on its node."""
 
 import json
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from bench_runner.core.atomic import replacing
+from bench_runner.core.atomic import CannotWrite, replacing
 from bench_runner.core.tree import Tree
 from bench_runner.store.store import Store
 from bench_runner.store.sweep import Sweep
@@ -39,8 +40,11 @@ class CommandJob:
 
     def save_result(self, result: Any) -> None:
         """Stores a JSON value for `wait_for_result` to return."""
-        with replacing(result_path(self.folder)) as temporary:
-            temporary.write_text(json.dumps(result), "utf-8")
+        try:
+            with replacing(result_path(self.folder)) as temporary:
+                temporary.write_text(json.dumps(result), "utf-8")
+        except CannotWrite as error:  # The job still prints its result.
+            print(f"warning: {error}", file=sys.stderr)
 
 
 def result_path(submission_folder: Path) -> Path:

@@ -20,27 +20,34 @@ _RETRY_S = 0.2
 
 
 class DeviceLock:
+    """The lock on one GPU, or on the cores that this process may use."""
+
     def __init__(self, described: Figures) -> None:
         """`described` holds the device's columns."""
         if not kind_of(described["device"]).is_accelerator:
             # One for each core, so that two commands wait for each other just if they have a core in common.
             # All take them in one order, so that two never hold what the other waits for.
             cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else [0]
-            self._device, names = "the CPU", [f"core-{core}" for core in cores]
+            self._device = "the CPU"
+            names = [f"core-{core}" for core in cores]
         else:
             uuid = described.get("device_uuid") or described["device"]
-            self._device, names = f"GPU {uuid}", [hashlib.sha256(uuid.encode()).hexdigest()[:16]]
+            self._device = f"GPU {uuid}"
+            names = [hashlib.sha256(uuid.encode()).hexdigest()[:16]]
         self._paths = [FOLDER / f"bench-runner-{name}.lock" for name in names]
 
     @contextmanager
     def held(self, note: Callable[[str], None], stop: threading.Event | None = None) -> Iterator[None]:
-        """Raises KeyboardInterrupt if `stop` is set while it waits."""
-        stop, notes = stop or threading.Event(), [f"Waiting for {self._device}, which another measurement is using."]
+        """Waits for the lock and holds it. Raises KeyboardInterrupt if `stop` is set while it waits."""
+        stop = stop or threading.Event()
+        has_waited = False
 
         def take(descriptor: int) -> None:
-            while not _try(descriptor):
-                if notes:
-                    note(notes.pop())
+            nonlocal has_waited
+            while not _try_lock(descriptor):
+                if not has_waited:
+                    has_waited = True
+                    note(f"Waiting for {self._device}, which another measurement is using.")
                 if stop.wait(_RETRY_S):
                     raise KeyboardInterrupt
 
@@ -58,10 +65,10 @@ class DeviceLock:
 
 def _is_free(path: Path) -> bool:
     with _opened(path.with_suffix(".gate")) as gate, _opened(path) as lock:
-        return _try(gate) and _try(lock)
+        return _try_lock(gate) and _try_lock(lock)
 
 
-def _try(descriptor: int) -> bool:
+def _try_lock(descriptor: int) -> bool:
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -71,7 +78,7 @@ def _try(descriptor: int) -> bool:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[int]:
-    """For reading only, which is enough to lock another user's file."""
+    """Opens a lock file for reading only, which is enough to lock another user's file."""
     try:
         with suppress(FileExistsError):
             path.touch(exist_ok=False)

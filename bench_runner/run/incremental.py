@@ -34,7 +34,9 @@ class IncrementalSweep:
     """When the command is run again, the experiments that come as before are answered from the store."""
 
     def __init__(self, sweep: Sweep, job: Job) -> None:
-        self._sweep, self._job, self._began_at = sweep, job, now()
+        self._sweep = sweep
+        self._job = job
+        self._began_at = now()
         self.earlier = [row for row in sweep_rows(job.store, sweep) if row["run_id"]]
         self._unused = list(self.earlier)
 

@@ -36,6 +36,8 @@ from bench_runner.store.task import Task, planned_rows
 
 @dataclass
 class Job:
+    """Runs tasks on one machine's devices."""
+
     store: Store
     sweep_id: str
     devices: Devices
@@ -47,7 +49,7 @@ class Job:
 
     def __post_init__(self) -> None:
         self._listings = Listings()
-        self._checkouts: dict[object, Figures] = {}
+        self._git_cache: dict[object, Figures] = {}
         self._mirrors = Mirrors(self.store, self.devices.pool.scratch_dir)
 
     def run(self, tasks: Iterable[Task], may_go_on: Callable[[], bool] = lambda: True) -> None:
@@ -57,8 +59,10 @@ class Job:
             self.run_task(task)
 
     def run_task(self, task: Task) -> list[Row]:
+        """Measures and saves the task's benchmarks as one run, and returns their rows."""
         rows = []
-        experiment, signature = task.experiment, task.experiment.signature
+        experiment = task.experiment
+        signature = experiment.signature
         environment = {"snapshot": self.code.snapshot_of(experiment.plain)}
         run_id = self.store.start_run(signature, self.sweep_id, task.position)
         record = Record(str(run_id), signature, experiment.plain, environment, [])
@@ -73,65 +77,86 @@ class Job:
                 record.save(self.store.record_path(signature, run_id))
             finally:  # If the disk is full, the figures at least reach the screen.
                 self.listener.benchmark_finished(rows[-1])
-            if _stops(experiment, rows[-1]):
+            if _fails_fast(experiment, rows[-1]):
                 self.has_failed_fast = True
                 break
         return rows
 
     def extent(self, config: Config, benchmark: str) -> Extent:
-        """Raises WorkerFailed."""
-        mirror = self._mirrors.of(self.code.to_run_from(plain := config.plain()))
+        """Builds the model in a worker on the CPU, and returns its sizes. Raises WorkerFailed."""
+        plain = config.plain()
+        mirror = self._mirror_for(plain)
         config = config_to_run(plain, mirror).model_copy(update={"world_size": 1})
         self.devices.pool.wait_until_ready()
-        site = RunContext(self.devices.pool, CPU.name, Path(os.devnull), Deadline(config.timeout_s), mirror)
-        with WorkerFactory(config, benchmark, site) as subject, subject.worker("its sizes") as worker:
-            return worker.call(Requests.extent, subject.build)
+        context = RunContext(self.devices.pool, CPU.name, Path(os.devnull), Deadline(config.timeout_s), mirror)
+        with WorkerFactory(config, benchmark, context) as factory, factory.worker("its sizes") as worker:
+            return worker.call(Requests.extent, factory.build)
+
+    def _mirror_for(self, plain: Tree) -> Mirror | None:
+        """The unpacked snapshot that the config is to run from. None while the user's files will do."""
+        return self._mirrors.of(self.code.to_run_from(plain))
 
     def _measure_one_version(self, benchmark: str, record: Record) -> Result:
+        """Measures a benchmark, and again from a snapshot if the user's code was edited meanwhile."""
         plain = record.config
-        mirror = self._mirrors.of(self.code.to_run_from(plain))
+        mirror = self._mirror_for(plain)
         result = self._measure(benchmark, record, mirror)
-        # Some of its processes may have seen an edit.
-        if not mirror and not self.stop.is_set() and (mirror := self._mirrors.of(self.code.to_run_from(plain))):
-            result = self._measure(benchmark, record, mirror)
-        result.warnings.extend(mirror.warnings(plain) if mirror else ())
+        if not mirror and not self.stop.is_set():
+            mirror = self._mirror_for(plain)
+            if mirror:  # Some of its processes may have seen the edit.
+                result = self._measure(benchmark, record, mirror)
+        if mirror:
+            result.warnings.extend(mirror.warnings(plain))
         result.warnings.extend(self.code.warnings(plain, result.values.get("source_files")))
         return result
 
     def _measure(self, benchmark: str, record: Record, mirror: Mirror | None) -> Result:
-        """Also fills in the record's environment, once the code and the device are known."""
+        """Measures a benchmark once. It also fills in the record's environment, as the code and device get known."""
         record.environment.update(self._git_columns(record.config, mirror))
-        log, pool = self.store.log_path(record.signature, record.run_id), self.devices.pool
+        log = self.store.log_path(record.signature, record.run_id)
+        pool = self.devices.pool
         pool.wait_until_ready()
         try:
             config = config_to_run(record.config, mirror)
-            main = self.devices.describe(self.devices.resolve(config.device))
+            run_device = self.devices.describe(self.devices.resolve(config.device))
             devices = self.devices.for_ranks(config.device_of(benchmark), config.ranks_of(benchmark))
-            described = self.devices.describe(devices[0])
+            benchmark_device = self.devices.describe(devices[0])
             self._listings.check(record.config)
         except UsageError as refusal:  # On a cluster, only the job can find that out.
             record.environment.update(self.devices.describe_machine())
             RunContext(pool, CPU.name, log, Deadline(None)).note(f"{benchmark}: {refusal}")
             return Result(benchmark, Status.ERROR, now(), str(refusal))
-        record.environment.update(main)
+        record.environment.update(run_device)
         with self.devices.reserved(devices, self.listener.note, self.stop):
-            more = (described.get("device_uuid"), self.devices.other_nodes, self.listener.benchmark_advanced)
-            result = measure(
-                config, benchmark, RunContext(pool, devices[0], log, Deadline(config.timeout_s), mirror, *more)
+            context = RunContext(
+                pool=pool,
+                device=devices[0],
+                log=log,
+                deadline=Deadline(config.timeout_s),
+                mirror=mirror,
+                device_uuid=benchmark_device.get("device_uuid"),
+                other_nodes=self.devices.other_nodes,
+                report=self.listener.benchmark_advanced,
             )
-        if mirror and mirror.keep_written(kept := log.with_suffix(".files")):
-            result.warnings.append(f"It ran from a snapshot, so what it wrote is in {kept.name}, beside its log.")
-        if described != main:
-            result.values.update(dict.fromkeys(main) | described)
+            result = measure(config, benchmark, context)
+        written = log.with_suffix(".files")
+        if mirror and mirror.keep_written(written):
+            result.warnings.append(f"It ran from a snapshot, so what it wrote is in {written.name}, beside its log.")
+        if benchmark_device != run_device:
+            result.values.update(dict.fromkeys(run_device) | benchmark_device)
         return result
 
     def _git_columns(self, plain: Tree, mirror: Mirror | None) -> Figures:
-        """git is asked once a second. Code that was edited meanwhile runs from a mirror, which has its own columns."""
+        """The commit of the config's code, for which git is asked at most once a second.
+
+        Code that was edited meanwhile runs from a mirror, which has its own columns.
+        """
         if mirror:
             return git_columns(plain, mirror)
-        if (key := (code_key(plain), int(time.monotonic()))) not in self._checkouts:
-            self._checkouts = {key: git_columns(plain, None)}
-        return self._checkouts[key]
+        key = (code_key(plain), int(time.monotonic()))
+        if key not in self._git_cache:
+            self._git_cache = {key: git_columns(plain, None)}
+        return self._git_cache[key]
 
     def __enter__(self) -> "Job":
         return self
@@ -140,7 +165,7 @@ class Job:
         self._mirrors.__exit__(*error)
 
 
-def _stops(experiment: Experiment, row: Row) -> bool:
+def _fails_fast(experiment: Experiment, row: Row) -> bool:
     return bool(experiment.plain["fail_fast"]) and is_failure(row["status"], experiment.plain["strict"])
 
 

@@ -2,9 +2,10 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
+from functools import partial
 
 from bench_runner.run.free_gpus import ANY_GPU, avoiding_busy_gpus, free_gpus, seeing_only
 from bench_runner.run.job import Job
@@ -18,25 +19,26 @@ from bench_runner.store.task import Task, in_groups
 def run_tasks(
     store: Store, sweep_id: str, tasks: Sequence[Task], devices: Devices, listener: Listener, code: CodeVersion
 ) -> None:
-    """Experiments that name their device, take several or take the CPU run one at a time after the others."""
-    single = [task for task in tasks if task.experiment.config.world_size == 1]
-    free = [task for task in single if task.experiment.config.device in ANY_GPU and devices.gpu_count > 1]
-    if free and not _run_on_all_gpus(store, sweep_id, free, devices, listener, code):
+    """Runs the tasks that take any one GPU side by side, and then the others one at a time."""
+    new_job = partial(Job, store=store, sweep_id=sweep_id, listener=listener, code=code)
+    single_rank = [task for task in tasks if task.experiment.config.world_size == 1]
+    on_any_gpu = [task for task in single_rank if task.experiment.config.device in ANY_GPU and devices.gpu_count > 1]
+    if on_any_gpu and not _run_on_all_gpus(on_any_gpu, devices, new_job, listener):
         return
-    shared_out = {task.position for task in free}
+    shared_out = {task.position for task in on_any_gpu}
     rest = [task for task in tasks if task.position not in shared_out]
     with (
         avoiding_busy_gpus(devices, [task.experiment.config for task in rest], listener.note) as chosen,
-        Job(store, sweep_id, chosen, listener, code) as job,
+        new_job(devices=chosen) as job,
     ):
         job.run(rest)
 
 
-def _run_on_all_gpus(
-    store: Store, sweep_id: str, tasks: list[Task], devices: Devices, listener: Listener, code: CodeVersion
-) -> bool:
-    """False if `fail_fast` ended it."""
-    groups, stop, jobs = deque(in_groups(tasks)), threading.Event(), list[Job]()
+def _run_on_all_gpus(tasks: list[Task], devices: Devices, new_job: Callable[..., Job], listener: Listener) -> bool:
+    """Runs a job on each free GPU, in a thread each. Returns False if `fail_fast` ended them."""
+    groups = deque(in_groups(tasks))
+    stop = threading.Event()
+    jobs: list[Job] = []
     chosen = free_gpus(devices, listener.note)[: len(groups)]
 
     def may_go_on() -> bool:
@@ -49,8 +51,8 @@ def _run_on_all_gpus(
 
     with ExitStack() as stack:
         for index in chosen:
-            own = stack.enter_context(seeing_only(devices, [index]))
-            jobs.append(stack.enter_context(Job(store, sweep_id, own, listener, code, stop)))
+            gpu = stack.enter_context(seeing_only(devices, [index]))
+            jobs.append(stack.enter_context(new_job(devices=gpu, stop=stop)))
         threads = stack.enter_context(ThreadPoolExecutor(len(jobs)))
         try:
             running = [threads.submit(job.run, next_tasks(), may_go_on) for job in jobs]
@@ -60,4 +62,4 @@ def _run_on_all_gpus(
             stop.set()
             for job in jobs:
                 job.devices.pool.abort()
-    return not any(job.has_failed_fast for job in jobs)
+    return may_go_on()

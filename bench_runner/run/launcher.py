@@ -26,6 +26,8 @@ class Refused(UsageError):
 
 @dataclass(frozen=True)
 class PlannedJob:
+    """A job that a dry run would have started."""
+
     name: str
     place: dict[str, str]  # such as its partition
     experiments: int
@@ -43,8 +45,11 @@ class Preview:
 
 
 class Launcher(ABC):
+    """Decides where a sweep's tasks run, and starts them there."""
+
     def __init__(self, store: Store, listener: Listener) -> None:
-        self.store, self.listener = store, listener
+        self.store = store
+        self.listener = listener
 
     @contextmanager
     def prepared(self, tasks: Sequence[Task]) -> Iterator[Sequence[Task]]:
@@ -60,6 +65,7 @@ class Launcher(ABC):
         """
 
     def preview(self, tasks: Sequence[Task]) -> Preview | None:
+        """The jobs that a dry run shows, if this launcher has any."""
         return None
 
     def prepare_command(self, experiments: Sequence[Experiment]) -> list[Experiment]:

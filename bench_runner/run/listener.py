@@ -1,4 +1,4 @@
-"""Whoever wants to know how a sweep is getting on."""
+"""The interface through which a sweep reports its progress."""
 
 from collections.abc import Sequence
 
@@ -6,19 +6,19 @@ from bench_runner.core.row import Row
 
 
 class Listener:
-    """As it stands, it says nothing."""
+    """Receives a sweep's progress. This base class ignores all of it."""
 
     def sweep_started(self, sweep_id: str, rows: Sequence[Row]) -> None:
-        """`rows` are those about to be measured, if that is known."""
+        """Called first, with the rows that are about to be measured if those are known."""
 
     def benchmark_started(self, row: Row) -> None:
-        """`row` has only the planned columns."""
+        """Called before each benchmark, with a row that has only the planned columns."""
 
     def benchmark_advanced(self, text: str) -> None:
-        """A few words on how far a long benchmark is."""
+        """Called with a few words on how far a long benchmark is."""
 
     def benchmark_finished(self, row: Row) -> None:
-        """It is saved by then."""
+        """Called with each row once it is saved."""
 
     def note(self, text: str) -> None:
-        """Anything else that the user should know."""
+        """Called with anything else that the user should know."""

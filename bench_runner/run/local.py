@@ -22,23 +22,27 @@ _NEEDED_LATER = ("bench_runner.run.lanes", "scipy.stats", "pandas", "bench_runne
 def machine(
     experiments: Sequence[Experiment], granted: DeviceKind | None = None, checks_devices: bool = True
 ) -> Iterator[Devices]:
-    """Raises UsageError if a device is missing."""
+    """Starts a fork server, and yields this machine's devices. Raises UsageError if an experiment's is missing."""
     with WorkerPool(libraries_of(experiments)) as pool:
         for module in _NEEDED_LATER:  # This process would only wait while the fork server imports torch.
             importlib.import_module(module)
         devices = Devices(pool, granted)
-        needs = dict.fromkeys((one.config.device, one.config.world_size) for one in experiments if checks_devices)
-        for wanted, ranks in needs:
-            devices.describe(devices.for_ranks(wanted, ranks)[0])
+        if checks_devices:
+            configs = [experiment.config for experiment in experiments]
+            for wanted, ranks in dict.fromkeys((config.device, config.world_size) for config in configs):
+                devices.describe(devices.for_ranks(wanted, ranks)[0])
         yield devices
 
 
 def kind_of_auto() -> DeviceKind:
+    """The kind of device that `device=auto` means on this machine."""
     with WorkerPool() as pool:
         return Devices(pool).gpu_kind or CPU
 
 
 class LocalLauncher(Launcher):
+    """Runs the tasks from this process, on all of the machine's free GPUs."""
+
     @contextmanager
     def prepared(self, tasks: Sequence[Task]) -> Iterator[Sequence[Task]]:
         with machine([task.experiment for task in tasks]) as self._devices:

@@ -17,16 +17,20 @@ from bench_runner.run.workers.process import WorkerFailed
 
 
 def ranks_on_each(ranks: int, other_nodes: Sequence[OtherNode]) -> int:
+    """The ranks that each node of a job takes."""
     return math.ceil(ranks / (1 + len(other_nodes)))
 
 
 class Devices:
+    """This machine's devices, as the workers of one pool see them."""
+
     def __init__(
         self, pool: WorkerPool, granted: DeviceKind | None = None, other_nodes: Sequence[OtherNode] = ()
     ) -> None:
         """`granted` is the kind of device that a scheduler gave this job. It is then what `auto` means."""
         self.pool = pool
-        self._granted, self.other_nodes = granted, other_nodes
+        self._granted = granted
+        self.other_nodes = other_nodes
 
     @cached_property
     def _gpus(self) -> Accelerators:
@@ -50,7 +54,7 @@ class Devices:
 
     @property
     def gpus(self) -> list[Figures]:
-        """The device columns of each."""
+        """The device columns of each GPU."""
         return list(self._gpus["cards"])
 
     @property
@@ -66,20 +70,24 @@ class Devices:
         return kind_of(self.gpus[0]["device"]) if self.gpus else None
 
     def resolve(self, wanted: str) -> str:
-        """Such as `cpu` or `cuda:0`. A GPU that was asked for is never replaced by the CPU."""
-        meant = DeviceId(self._granted or self.gpu_kind or CPU) if wanted == "auto" else DeviceId.parse(wanted)
-        if not meant.kind.is_accelerator:
-            return str(meant)
-        visible = self.pool.mask_of(meant.kind)
-        mask = "" if visible is None else f" ({meant.kind.mask_variable}={visible})"
-        if meant.kind != self.gpu_kind:
+        """The device that `device=wanted` means, such as `cuda:0`. The CPU never stands in for a GPU."""
+        device = self._auto_device() if wanted == "auto" else DeviceId.parse(wanted)
+        if not device.kind.is_accelerator:
+            return str(device)
+        visible = self.pool.mask_of(device.kind)
+        mask = "" if visible is None else f" ({device.kind.mask_variable}={visible})"
+        if device.kind != self.gpu_kind:
             who = "This job asked for" if wanted == "auto" else f"device={wanted} needs"
             cause = f"this machine's are {self.gpu_kind.name}" if self.gpu_kind else self.why_no_gpu
             raise UsageError(f"{who} a GPU, but {cause}{mask}. Use device=cpu.")
-        if (meant.index or 0) >= self.gpu_count:
+        index = device.index or 0
+        if index >= self.gpu_count:
             names = ", ".join(gpu["device"] for gpu in self.gpus)
             raise UsageError(f"device={wanted} does not exist{mask}. Choose from: {names}.")
-        return str(DeviceId(meant.kind, meant.index or 0))
+        return str(DeviceId(device.kind, index))
+
+    def _auto_device(self) -> DeviceId:
+        return DeviceId(self._granted or self.gpu_kind or CPU)
 
     def for_ranks(self, wanted: str, ranks: int) -> list[str]:
         """The devices of the ranks that run on this machine."""
@@ -92,10 +100,12 @@ class Devices:
         return list(map(str, devices))
 
     def describe(self, device: str) -> Figures:
+        """The columns of a device and of its machine."""
         index = DeviceId.parse(device).index
         return self._cpu if index is None else self._cpu | self.gpus[index]
 
     def describe_machine(self) -> Figures:
+        """The machine's columns, for a row that got no device."""
         return {name: value for name, value in self._cpu.items() if not name.startswith("device")}
 
     @contextmanager
@@ -106,6 +116,6 @@ class Devices:
         described = [] if self._granted else map(self.describe, set(devices))
         with ExitStack() as stack:
             # All commands take them in one order, so that two never wait for each other.
-            for one in sorted(described, key=lambda one: str(one.get("device_uuid"))):
-                stack.enter_context(DeviceLock(one).held(note, stop))
+            for columns in sorted(described, key=lambda columns: str(columns.get("device_uuid"))):
+                stack.enter_context(DeviceLock(columns).held(note, stop))
             yield

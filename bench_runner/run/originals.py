@@ -25,55 +25,77 @@ from bench_runner.store.sweep import Sweep
 
 @dataclass(frozen=True)
 class Original:
+    """A stored experiment that is to run again."""
+
     plain: Tree
     rows: list[Row]  # the latest of each benchmark; none if it never ran
 
     @property
     def replayed(self) -> Tree:
-        """`auto` becomes the kind of device that it came to, so that a GPU's figure is not rerun on a CPU."""
-        devices, plain = [row["device"] for row in self.rows if row["device"]], self.plain | {"snapshot": None}
+        """The config to run again.
+
+        `auto` becomes the kind of device that it came to, so that a GPU's figure is not rerun on a CPU.
+        """
+        plain = self.plain | {"snapshot": None}
+        devices = [row["device"] for row in self.rows if row["device"]]
         if not devices:
             return plain
         return plain | {"device": max(map(kind_of, devices), key=lambda kind: kind.is_accelerator).name}
 
     @property
     def snapshot(self) -> str | None:
-        """That of its latest run, or else the one that it was queued with."""
+        """The snapshot of its latest run, or else the one that it was queued with."""
         recorded = [row["snapshot"] for row in self.rows if row["run_id"]]
         return recorded[-1] if recorded else self.plain.get("snapshot")
 
 
 def from_store(store: Store, reference: str, is_trusted: bool = False) -> list[Original]:
-    """What was imported is as little trusted as the file that it came from."""
-    found = store.find(reference)
-    if isinstance(found, Sweep) and found.imported:
-        return trusted_from_rows(sweep_rows(store, found), None, Path(found.imported), is_trusted)
-    if isinstance(found, Sweep):
-        rows: dict[int, list[Row]] = {}
-        for row in sweep_rows(store, found):
-            rows.setdefault(row["position"], []).append(row)
-        return [Original(e.plain, rows.get(position, [])) for position, e in enumerate(found.experiments)]
-    every = signature_rows(store, found)
-    history = [row for row in every if not row["imported_from"]]
-    if every and not history and not store.has_experiment(found):
-        return trusted_from_rows(every, found, Path(every[-1]["imported_from"]), is_trusted)
+    """The experiments of a sweep or a signature. What was imported is as little trusted as its file."""
+    sweep_or_signature = store.find(reference)
+    if isinstance(sweep_or_signature, Sweep):
+        return _of_sweep(store, sweep_or_signature, is_trusted)
+    return _of_signature(store, sweep_or_signature, is_trusted)
+
+
+def _of_sweep(store: Store, sweep: Sweep, is_trusted: bool) -> list[Original]:
+    rows = sweep_rows(store, sweep)
+    if sweep.imported:
+        return trusted_from_rows(rows, None, Path(sweep.imported), is_trusted)
+    by_position: dict[int, list[Row]] = {}
+    for row in rows:
+        by_position.setdefault(row["position"], []).append(row)
+    return [
+        Original(experiment.plain, by_position.get(position, []))
+        for position, experiment in enumerate(sweep.experiments)
+    ]
+
+
+def _of_signature(store: Store, signature: str, is_trusted: bool) -> list[Original]:
+    rows = signature_rows(store, signature)
+    measured_here = [row for row in rows if not row["imported_from"]]
+    source = rows[-1]["imported_from"] if rows else None
+    if source and not measured_here and not store.has_experiment(signature):
+        return trusted_from_rows(rows, signature, Path(source), is_trusted)
     try:
-        return [Original(store.load_experiment(found).plain, _latest(history))]
+        plain = store.load_experiment(signature).plain
     except DamagedFile as error:
-        if not history:
+        if not measured_here:
             raise
         store.note_damage(error)
-        return [Original(history[-1]["config"], _latest(history))]
+        plain = measured_here[-1]["config"]
+    return [Original(plain, _latest(measured_here))]
 
 
 def from_rows(rows: list[Row], reference: str | None, source: Path) -> list[Original]:
-    """From someone else's table. With no reference, all of its experiments."""
+    """The experiments that `reference` names in someone else's table. With no reference, all of them."""
     if not rows:
         raise UsageError(f"{source} has no rows.")
     rows = sorted(rows, key=lambda row: row["started_at"] or "")
+    names_signature = False
     if reference is not None:
-        found, rows = named_in(rows, reference, source)
-    by_paths = set() if reference and found == rows[0]["signature"] else swept_over_paths(rows)
+        full_name, rows = named_in(rows, reference, source)
+        names_signature = bool(reference) and full_name == rows[0]["signature"]
+    by_paths = set() if names_signature else swept_over_paths(rows)
     histories: dict[tuple[str, str], list[Row]] = {}
     for row in rows:
         paths = paths_of(row["config"]) if row["signature"] in by_paths else ""
@@ -89,7 +111,7 @@ def trusted_from_rows(rows: list[Row], reference: str | None, source: Path, is_t
 
 def code_named_by(plain: Tree) -> list[str]:
     """The settings that would run code other than bench-runner's own model sources."""
-    named = (f"{key}={tree.get(own, key)}" for own in with_its_original(plain) for key in keys.runs_code(own))
+    named = (f"{key}={tree.get(config, key)}" for config in with_its_original(plain) for key in keys.runs_code(config))
     return list(dict.fromkeys(named))
 
 
@@ -103,19 +125,17 @@ def require_trust(plains: list[Tree], source: Path, is_trusted: bool) -> None:
 def _latest(history: list[Row]) -> list[Row]:
     """The rows of the last sweep position that ran, so that they share a device."""
     ran = [row for row in history if row["run_id"]]
-    place = [(row["sweep_id"], row["position"]) for row in ran]
-    return [row for row, own in zip(ran, place, strict=True) if own == place[-1]]
+    return [row for row in ran if (row["sweep_id"], row["position"]) == (ran[-1]["sweep_id"], ran[-1]["position"])]
 
 
 def checked_config(row: Row, source: Path) -> Tree:
+    """The config of someone else's row: held to its signature, and without what belongs to their machine."""
     try:
         plain = validate(row["config"] if isinstance(row["config"], dict) else {}).plain()
     except UsageError as error:
         raise UsageError(f"{source}: the config of {row['signature']} cannot be used. {error}") from None
-    if (
-        not set(plain["pins"]) <= {*keys_of(plain).having(Role.PIN), "verify.input"}
-        or signature_of(plain) != row["signature"]
-    ):
+    has_known_pins = set(plain["pins"]) <= {*keys_of(plain).having(Role.PIN), "verify.input"}
+    if not has_known_pins or signature_of(plain) != row["signature"]:
         raise UsageError(f"{source}: the config of {row['signature']} does not give that signature.")
     plain["launcher"] = {"kind": "local"}  # Its setup lines are shell code.
     if "verify.input" not in plain["pins"]:  # as it is where int8 was calibrated on it

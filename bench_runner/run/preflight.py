@@ -26,14 +26,16 @@ def libraries_of(experiments: Iterable[Experiment]) -> dict[str, str]:
 def check_and_fetch(store: Store, experiments: Sequence[Experiment], has_own_python: bool = False) -> None:
     """Raises UsageError if a plug-in, a library or a file is missing. Downloads what workers will read."""
     # Another Python has libraries of its own, and so may a snapshot's checkout.
-    here = [
-        one for one in experiments if not (one.config.launcher.has_own_python or one.config.snapshot or has_own_python)
+    with_this_python = [
+        experiment
+        for experiment in experiments
+        if not (experiment.config.launcher.has_own_python or experiment.config.snapshot or has_own_python)
     ]
     plains = [plain for experiment in experiments for plain in with_its_original(experiment.plain)]
     check_snapshots(store, plains)
     for plain in plains:
         check_pinned_files(plain)
-    for library, needed_for in libraries_of(here).items():
+    for library, needed_for in libraries_of(with_this_python).items():
         extras.require(library.partition(".")[0], needed_for)
     for model in {repr(plain["model"]): plain["model"] for plain in plains}.values():
         fetch_source(model)

@@ -1,4 +1,4 @@
-"""Plans a reproduction."""
+"""Plans what `reproduce` runs."""
 
 from pathlib import Path
 
@@ -7,15 +7,17 @@ from bench_runner.config.planning.planner import Planner
 from bench_runner.config.signature import signature
 from bench_runner.core.errors import UsageError
 from bench_runner.run.originals import Original, from_store, trusted_from_rows
-from bench_runner.store.snapshots.survey import code_roots
+from bench_runner.store.snapshots.roots import code_roots
 from bench_runner.store.store import Store
 
 
 def find_originals(store: Store, reference: str | None, source: Path | None, is_trusted: bool) -> list[Original]:
+    """The experiments that `reference` names, in the parquet file `source` or else in the store."""
     if source is None:
         if reference is None:
             raise UsageError("Name a signature or a sweep to reproduce. `bench-runner list` shows the sweeps.")
-        if not (originals := from_store(store, reference, is_trusted)):
+        originals = from_store(store, reference, is_trusted)
+        if not originals:
             raise UsageError(f"{reference} holds no experiment to reproduce.")
         return originals
 
@@ -25,7 +27,11 @@ def find_originals(store: Store, reference: str | None, source: Path | None, is_
 
 
 def plan_replay(planner: Planner, originals: list[Original], from_snapshot: bool) -> Plan:
-    plains = [one.replayed | {"snapshot": _snapshot_of(one) if from_snapshot else None} for one in originals]
+    """The plan that runs the originals again, with the planner's overrides."""
+    plains = [original.replayed for original in originals]
+    if from_snapshot:
+        for plain, original in zip(plains, originals, strict=True):
+            plain["snapshot"] = _snapshot_of(original)
     plan = planner.derive(plains)
     if not plan.config.launcher.asks_for_gpus:
         return plan

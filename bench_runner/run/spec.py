@@ -8,9 +8,6 @@ from bench_runner.config.section import Whole
 from bench_runner.config.spec import Spec
 from bench_runner.devices.spec import DeviceKind, kind_of
 
-# The sbatch options that following and requeueing depend on, and what to use instead.
-
-
 NotNegativeWhole = Annotated[Whole, Field(ge=0)]
 
 
@@ -21,7 +18,7 @@ class LauncherSpec(Spec):
 
     @property
     def asks_for_gpus(self) -> bool | None:
-        """None if no key speaks of GPUs."""
+        """Whether the launcher's keys ask for GPUs. None if no key speaks of them."""
         return None
 
     @property

@@ -28,19 +28,21 @@ from bench_runner.store.submission import Activity, Submission, submissions_of
 from bench_runner.store.sweep import Sweep
 from bench_runner.store.task import Task, planned_rows, tasks_of
 
-INTERRUPTED = "Interrupted."
 _CANCEL_WAIT_S = 90
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """Where a sweep stands when its launcher returns."""
+
     sweep: Sweep
     stopped_by: str | None = None  # why it ended early
     submission: Submission | None = None  # if it went to SLURM, where it is now on its own
+    is_interrupted: bool = False  # by Ctrl-C or a signal
 
 
 def device_kind_for(config: Config) -> DeviceKind:
-    """What its `device` will come to. Where only a job could tell, this machine stands in."""
+    """The kind that the config's `device` will come to. Where only a job could tell, this machine stands in."""
     return config.launcher.granted(config.device) or kind_of_auto()
 
 
@@ -52,6 +54,7 @@ def dry_run(store: Store, plan: Plan, listener: Listener) -> tuple[list[Row], Pr
 
 
 def start(store: Store, plan: Plan, command: str, listener: Listener) -> Outcome:
+    """Makes a new sweep of the plan, and runs or submits it."""
     check_and_fetch(store, plan.experiments)
     launcher = launcher_for(plan.config.launcher, store, listener)
     with (
@@ -78,7 +81,7 @@ def submit_as_job(
 
 @contextmanager
 def new_sweep(store: Store, experiments: Sequence[Experiment], name: str | None, command: str) -> Iterator[Sweep]:
-    """Claimed by this command. If its jobs are refused, it is removed again."""
+    """Yields a new sweep that this command has claimed. If its jobs are refused, it is removed again."""
     with refusing_unwritable():
         store.save_experiments(experiments)
         sweep = Sweep.create(store.sweeps_dir, experiments, name, command)
@@ -104,9 +107,11 @@ def resume(
         raise UsageError(f"Sweep {sweep.id} stands for a whole command. To finish it, run that again: {sweep.command}")
     with sweep.claimed():
         activity = Activity.of(sweep)
-        if doubts := [state.doubt for state in activity.jobs if state.doubt]:
+        doubts = [state.doubt for state in activity.jobs if state.doubt]
+        if doubts:
             raise UsageError(f"Cannot tell which jobs of sweep {sweep.id} are still queued. {doubts[0]}")
-        queued, earlier = activity.queued_positions, sweep_rows(store, sweep, activity)
+        queued = activity.queued_positions
+        earlier = sweep_rows(store, sweep, activity)
         tasks = [
             replace(task, experiment=replace(task.experiment, plain=relaunch(task.experiment.plain)))
             for task in tasks_of(sweep.experiments, earlier, retry)
@@ -127,15 +132,15 @@ def _run(launcher: Launcher, sweep: Sweep, tasks: Sequence[Task], earlier: Seque
         with signals_interrupt():
             return Outcome(sweep, submission=launcher.run(sweep, tasks, earlier))
     except KeyboardInterrupt:
-        return Outcome(sweep, INTERRUPTED)
+        return Outcome(sweep, stopped_by="Interrupted.", is_interrupted=True)
     except Refused:
         raise
     except BenchError as error:
-        return Outcome(sweep, str(error))
+        return Outcome(sweep, stopped_by=str(error))
 
 
 def cancel(sweep: Sweep) -> bool:
-    """Returns False if nothing was running or queued."""
+    """Stops the sweep's jobs or its command. Returns False if nothing was running or queued."""
     return control.cancel(sweep) or _stop_command(sweep)
 
 

@@ -76,6 +76,7 @@ def test_an_edited_neighbour_keeps_the_signature_and_is_named(cli, monkeypatch, 
     assert results().signature.nunique() == 1 and results().parameters.tolist() == [10, 15]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(("ran_on", "expected"), [("cuda:3", "cuda"), ("cpu", "cpu"), (None, "auto")])
 def test_it_runs_on_the_same_kind_of_device(ran_on, expected):
     assert Original(experiment().plain, [{"device": ran_on}]).replayed["device"] == expected

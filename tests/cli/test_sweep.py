@@ -115,15 +115,15 @@ def test_an_interruption_keeps_what_is_done(cli, start, how):
 
 
 def test_a_terminal_gets_a_bar_with_the_time_left(start):
-    ours, theirs = pty.openpty()
+    screen_end, terminal = pty.openpty()
     command = ["-m", *INFERENCE, *known("Sleeps", seconds=0.3), "batch_size=1,2"]
-    process = start(*command, stderr=theirs, env={"TERM": "xterm", "COLUMNS": "100"})
-    os.close(theirs)
+    process = start(*command, stderr=terminal, env={"TERM": "xterm", "COLUMNS": "100"})
+    os.close(terminal)
     screen = b""
     with suppress(OSError):
-        while chunk := os.read(ours, 4096):
+        while chunk := os.read(screen_end, 4096):
             screen += chunk
-    os.close(ours)
+    os.close(screen_end)
     assert process.wait() == 0
     assert re.search(r"━.*1/2 +\d:\d\d +\d:\d\d left", screen.decode())
 

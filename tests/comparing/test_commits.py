@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,13 +12,14 @@ import pandas
 import pytest
 
 import bench_runner
-from bench_runner.comparing.checkouts import Origin
 from bench_runner.comparing.commits import Repository
 from bench_runner.comparing.compare import LiveComparison
-from bench_runner.comparing.sides import CompareOptions, Party
+from bench_runner.comparing.origin import Origin
+from bench_runner.comparing.sides import CompareOptions, Side
 from bench_runner.config.compose.composer import Composer
 from bench_runner.config.planning.planner import plan_sweep
 from bench_runner.core.errors import UsageError
+from bench_runner.devices.spec import CUDA
 from bench_runner.run.workers.imported_code import imported_code
 from tests.harness import ROOT, write
 from tests.repository import OWN, commit, edit, fingerprint, git
@@ -84,27 +86,44 @@ def test_code_from_an_install_is_refused_until_the_commit_comes_first(cli):
     assert re.search(r"imported lib from .*project/src/lib/.* --import-from src$", cli(*command, code=2).err)
     all_carried = [f"--carry=src/lib/{name}.py" for name in ("net", "__init__")]
     assert "imported no code from there" in cli(*command, "--import-from", "src", *all_carried, code=2).err
-    out = cli(*command, "--import-from", "src", code=1).out
-    assert "takes 100.0% longer" in out and "A imported build.py, src/lib/net.py" in out
+    (line,) = json.loads(cli(*command, "--import-from", "src", "--format", "json", code=1).out)
+    assert line["ratio"] == pytest.approx(2, abs=5e-4)
+    assert set(line["imported_a"].values()) == {"build.py", "src/lib/net.py", "src/lib/__init__.py"}
 
 
+@pytest.mark.quick
 def test_what_a_compiler_wrote_is_no_code_of_the_users(monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(Path("cache").absolute()))
     for name, file in (("kernel", "cache/ab/kernel.main.so"), ("cached", "cached/net.py")):
         monkeypatch.setitem(sys.modules, name, SimpleNamespace(__file__=str(Path(file).absolute())))
-    assert {one["module"] for one in imported_code(None)} & {"kernel", "cached"} == {"cached"}
+    assert {module["module"] for module in imported_code(None)} & {"kernel", "cached"} == {"cached"}
 
 
 def test_a_mode_that_starts_slowly_gets_a_longer_budget_unless_one_is_typed(store):
     edit()
     plan = plan_sweep([*OWN, "model.target=net.py:Net", "optimize=default,compile"])
     store.save_experiments(plan.experiments)
-    parties = [Party(one.signature) for one in plan.experiments]
+    sides = [Side(experiment.signature) for experiment in plan.experiments]
     for typed, expected in (([], [20, 80]), (["timing.budget_s=7"], [7, 7])):
-        rows = LiveComparison.plan(store, parties, CompareOptions(typed), Composer()).rows
+        rows = LiveComparison.plan(store, sides, CompareOptions(typed), Composer()).rows
         assert [row["config"]["timing"]["budget_s"] for row in rows] == expected
 
 
+def test_a_plan_comes_through_json_as_it_was(store):
+    edit()
+    commit()
+    sweep = plan_sweep([*OWN, "model.target=net.py:Net"])
+    store.save_experiments(sweep.experiments)
+    signature = sweep.experiments[0].signature
+    sides = [Side(signature, ref="HEAD"), Side(signature, python=sys.executable)]
+    plan = LiveComparison.plan(store, sides, CompareOptions(import_from=["."], carried=["net.py"]), Composer())
+    plan = replace(plan, granted=CUDA)
+    assert LiveComparison.from_json(json.loads(json.dumps(plan.as_json()))) == plan
+    with pytest.raises(UsageError, match=r"launcher\.wait=false"):
+        bench_runner.compare(signature, None, "launcher=slurm", "launcher.wait=false", live=True)
+
+
+@pytest.mark.quick
 def test_an_installed_copy_of_a_package_of_the_checkout_is_noticed():
     import yaml
 
@@ -133,7 +152,8 @@ def test_a_commit_is_unpacked_whole_with_links_to_what_git_lacks(tmp_path_factor
     git("sparse-checkout", "set", "--no-cone", "/vendor")
     for name in ("weights.local", "data/a.wav", "draft.py", "../beside.txt"):
         write(name, name)
-    before, repository = fingerprint(), Repository(Path.cwd())
+    before = fingerprint()
+    repository = Repository(Path.cwd())
 
     copy = repository.unpack(first, tmp_path_factory.mktemp("copy"))
     texts = [(copy / name).read_text() for name in ("vendor/core.py", "deep/kept.py", "weights.local", "data/a.wav")]
@@ -170,7 +190,7 @@ def test_bisect_skips_what_does_not_run_and_looks_into_merged_branches(cli):
     assert found["ratio_low"] <= found["ratio"] == pytest.approx(1.05, 1e-3) and set(found["skipped"]) <= broken
 
     out = cli("bisect", "gate", good, "HEAD", code=1).out
-    assert "is one of these" in out and all(one in out for one in (hungry, *broken)) and slow not in out
+    assert "is one of these" in out and all(suspect in out for suspect in (hungry, *broken)) and slow not in out
     assert "has no net.py" in out and "1.00 MiB allocated in the operator aten::empty" in out and "--by time" in out
     assert fingerprint() == before
     assert "no ancestor" in cli("bisect", "gate", "HEAD", good, code=2).err
@@ -208,7 +228,8 @@ def test_a_regression_in_training_under_a_root_is_traced_to_its_module_by_its_ow
 
 
 def test_a_shallow_clone_is_told_how_to_get_its_commits():
-    commit(), commit()
+    commit()
+    commit()
     subprocess.run(["git", "clone", "-q", "--depth=1", f"file://{Path.cwd()}", "../shallow"], check=True)
     with pytest.raises(UsageError, match="git fetch --unshallow"):
         Repository(Path("../shallow")).resolve("HEAD~1")

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas
 import pytest
 
-from bench_runner.comparing.comparison import compare_stored
+from bench_runner.comparing.stored import compare_pairs
 from tests.harness import write
 from tests.repository import OWN, edit
 
@@ -40,7 +40,8 @@ def test_stored_runs_by_every_kind_of_name(cli, record):
             after.time_s / before.time_s,
         )
         assert line["ratio_low"] < line["ratio"] / 1.3 and "source of net" in line["differences"]
-    assert "regression" in cli("compare", "before", "after", "--fail-above", "5%", code=1).out
+    (line,) = json.loads(cli("compare", "before", "after", "--fail-above", "5%", "--format", "json", code=1).out)
+    assert line["gate"] == "failed" and len(line["regressions"]) == 1
     cli("compare", "after", "before", "--fail-above", "5%")
 
 
@@ -64,6 +65,7 @@ def test_kinds_of_device_are_compared_only_if_picked(cli, record):
     assert "--trust" in cli("compare", "here", "there.parquet", "--live", code=2).err
 
 
+@pytest.mark.quick
 def test_stored_verdicts_allow_for_drift_and_for_the_number_of_comparisons():
     def pair(time_s, spread, processes=5):
         def row(seconds):
@@ -77,7 +79,7 @@ def test_stored_verdicts_allow_for_drift_and_for_the_number_of_comparisons():
         return row(1.0), row(time_s)
 
     def verdict(pairs, drift=0.3):
-        return compare_stored(pairs, drift)[0].verdict
+        return compare_pairs(pairs, drift)[0].verdict
 
     assert (verdict([pair(1.2, 1.001)]), verdict([pair(1.2, 1.001)], drift=0.05)) == ("inconclusive", "slower")
     assert (verdict([pair(1.5, 1.15)]), verdict([pair(1.5, 1.15)] * 100)) == ("slower", "inconclusive")
@@ -97,6 +99,7 @@ def test_live_catches_a_slowdown_between_two_checkouts(cli, record):
     assert "does not exist" in cli("compare", signature, "--live", "--b-checkout", "outputs", code=2).err
 
 
+@pytest.mark.slow
 def test_live_with_another_python(cli, record):
     signature = record("main").signature
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", "other"], check=True)
@@ -104,4 +107,5 @@ def test_live_with_another_python(cli, record):
     assert "torch is not installed there" in cli(*command, code=1).err
     (site,) = Path("other").glob("lib/*/site-packages")
     write(site / "torch.pth", f"{sysconfig.get_path('purelib')}\nimport sys; sys.slowness = 4\n")
-    assert "slower" in cli(*command, "timing.processes=6").out
+    (line,) = json.loads(cli(*command, "timing.processes=6", "--format", "json").out)
+    assert line["verdict"] == "slower"

@@ -43,6 +43,7 @@ def three_gpus(monkeypatch, tmp_path):
     return answering
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("answers", "chosen", "said"),
     [
@@ -61,12 +62,14 @@ def test_which_cards_are_left_out(three_gpus, answers, chosen, said):
     assert said in notes[0] if said else not notes
 
 
+@pytest.mark.quick
 def test_a_card_with_another_measurement_comes_last_and_is_not_left_out(three_gpus):
     devices = three_gpus(processes({0: [77]}))
     with device_lock.DeviceLock(devices.gpus[0]).held(pytest.fail):
         assert free_gpus(devices, pytest.fail) == [1, 2, 0]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("device", "ranks", "shown"), [("auto", 1, []), ("cuda", 2, [0, 2]), ("auto", 3, []), ("cuda:0", 2, [])]
 )
@@ -75,6 +78,7 @@ def test_ranks_go_round_a_busy_card_unless_it_was_named(three_gpus, device, rank
     assert gpus_in_place_of_first(three_gpus(processes({1: [77]})), configs, print) == shown
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [["-m", "batch_size=1,2"], ["tune", "--max-size=1", "precision=fp32", "optimize=default"]],

@@ -5,6 +5,8 @@ import pytest
 
 from bench_runner.run import device_lock
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     ("first", "second", "waits"),
@@ -16,7 +18,8 @@ def test_commands_take_turns_just_if_they_have_a_core_in_common(monkeypatch, tmp
         return device_lock.DeviceLock({"device": "cpu"})
 
     monkeypatch.setattr(device_lock, "FOLDER", tmp_path)
-    events, has_answered = [], threading.Event()
+    events = []
+    has_answered = threading.Event()
 
     def happen(event):
         events.append(event)

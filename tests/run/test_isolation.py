@@ -20,22 +20,22 @@ def test_memory_peaks_are_right_in_either_order(sweep):
 
 
 @pytest.mark.parametrize(
-    ("how", "status", "message"),
+    ("how", "status", "cause", "message"),
     [
-        ("oom", "oom", "can't allocate memory"),
-        ("shape_error", "error", "cannot be multiplied"),
-        ("sigkill", "crashed", "SIGKILL. The system does that when it runs out of memory"),
-        ("fork_and_die", "crashed", "SIGKILL"),
-        ("sigsegv", "crashed", "SIGSEGV"),
-        ("hard_exit", "crashed", "code 7"),
-        ("soft_exit", "error", "SystemExit"),
-        ("kill_server", "crashed", "fork server"),
+        ("oom", "oom", None, "can't allocate memory"),
+        ("shape_error", "error", None, "cannot be multiplied"),
+        ("sigkill", "crashed", "killed", "SIGKILL. The system does that when it runs out of memory"),
+        ("fork_and_die", "crashed", "killed", "SIGKILL"),
+        ("sigsegv", "crashed", None, "SIGSEGV"),
+        ("hard_exit", "crashed", None, "code 7"),
+        ("soft_exit", "error", None, "SystemExit"),
+        ("kill_server", "crashed", None, "fork server"),
     ],
 )
-def test_a_failure_is_a_row_and_the_next_experiment_runs(sweep, how, status, message):
+def test_a_failure_is_a_row_and_the_next_experiment_runs(sweep, how, status, cause, message):
     rows = sweep(*known("Misbehaves", how=how, at_batch=2), "suite=inference", "batch_size=1,2,4")
     assert column(rows, "status") == ["ok", status, "ok"]
-    assert message in rows[1]["error"]
+    assert rows[1]["cause"] == cause and message in rows[1]["error"]
     assert rows[1]["time_s"] is rows[1]["peak_memory_bytes"] is None
 
 
@@ -99,6 +99,7 @@ def test_an_error_between_two_requests_is_the_reply_to_the_next(pool):
             worker.call(Requests.sample, count=1)
 
 
+@pytest.mark.slow
 def test_a_server_that_is_told_to_stop_leaves_the_supervisor_its_files():
     with WorkerPool(start_method="spawn") as pool:
         kept = write(pool.scratch_dir / "reference.pt", "")

@@ -6,7 +6,7 @@ import pytest
 from bench_runner.store.rows import sweep_rows
 from tests.harness import QUICK, ROOT, column, is_running, wait_until, write
 
-pytestmark = pytest.mark.xdist_group("shared_machine")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("shared_machine")]
 
 # It fails if another process is on its device, and goes on only once `together` devices have been in use.
 MODEL = """

@@ -19,6 +19,7 @@ def packed(store, *overrides, warnings=None):
     return pack(store, tasks_of(plan.experiments), (warnings if warnings is not None else []).append)
 
 
+@pytest.mark.quick
 def test_groups_stay_whole_and_jobs_fit_their_time_limit(store):
     (array,) = packed(store, "batch_size=range(1,41)", "precision=fp32,amp_bf16", "optimize=default,compile")
     tasks = [task for load in array.loads for task in load.tasks]
@@ -27,8 +28,10 @@ def test_groups_stay_whole_and_jobs_fit_their_time_limit(store):
     assert 8 < len(array.loads) < 40 and all(load.estimate_s < 3600 for load in array.loads)
 
 
+@pytest.mark.quick
 def test_a_group_that_may_not_fit_is_warned_of(store):
-    packed(store, "optimize=default,compile", "launcher.timeout_min=2", warnings=(warnings := []))
+    warnings = []
+    packed(store, "optimize=default,compile", "launcher.timeout_min=2", warnings=warnings)
     assert "launcher.timeout_min is 2" in warnings[0]
 
 
@@ -43,6 +46,7 @@ def test_an_earlier_run_gives_the_estimate(store, sweep):
     assert array.loads[0].estimate_s == sum(row["elapsed_s"] for row in rows)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("overrides", "gpus"),
     [
@@ -84,18 +88,20 @@ def test_the_script_asks_for_the_sites_own_signal(cli, monkeypatch):
         assert f"SUBMITIT_PREEMPT_SIGNAL={name} is no signal" in cli("launcher=slurm", code=2).err
 
 
+@pytest.mark.quick
 def test_hydras_names_mean_the_same_also_in_a_file(tmp_path):
-    ours = config_of("launcher=slurm", "launcher.partition=gpu", "launcher.timeout_min=5")
+    expected = config_of("launcher=slurm", "launcher.partition=gpu", "launcher.timeout_min=5")
     assert (
         config_of("hydra/launcher=submitit_slurm", "hydra.launcher.partition=gpu", "hydra.launcher.timeout_min=5")
-        == ours
+        == expected
     )
     text = "defaults: [config, _self_, override hydra/launcher: submitit_slurm]\n"
     write("conf/lab.yaml", text + "hydra: {launcher: {partition: gpu, timeout_min: 5, name: '${hydra.job.name}'}}")
     from_file = experiment(config_dirs=[tmp_path / "conf"], config_name="lab")
-    assert from_file.plain["launcher"] == ours.plain()["launcher"] and from_file.signature == experiment().signature
+    assert from_file.plain["launcher"] == expected.plain()["launcher"] and from_file.signature == experiment().signature
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [

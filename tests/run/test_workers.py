@@ -25,6 +25,7 @@ def is_spawned(pool):
         return "fork_server" not in " ".join(psutil.Process(worker.pids[0]).cmdline())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{"visible_gpus": "MIG-4d1f0c3a"}, {"preloads": ["counts_gpus"]}], ids=["mig", "counted_on_import"]
 )
@@ -32,8 +33,8 @@ def test_workers_are_spawned_where_a_fork_could_not_use_cuda(pool, monkeypatch, 
     assert not is_spawned(pool)
     write("counts_gpus.py", COUNTS_GPUS)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
-    with WorkerPool(**options) as own:
-        assert is_spawned(own)
+    with WorkerPool(**options) as other_pool:
+        assert is_spawned(other_pool)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="workers are spawned")
@@ -55,7 +56,8 @@ def test_the_next_worker_is_forked_ahead_and_killing_it_costs_nothing(pool, is_k
 def test_descriptors_stay_open_until_the_server_has_them(pool):
     with pool.client(None, Deadline(None)) as worker:
         server = psutil.Process(worker.pids[0]).parent()
-    (channel, their_channel), (lifeline, their_lifeline) = socket.socketpair(), socket.socketpair()
+    channel, their_channel = socket.socketpair()
+    lifeline, their_lifeline = socket.socketpair()
     handing = threading.Thread(target=pool.hand_over, args=(their_channel, their_lifeline, None))
     with channel, their_channel, lifeline, their_lifeline:
         server.send_signal(signal.SIGSTOP)

@@ -50,7 +50,7 @@ def test_killed_cancelled_and_requeued_jobs_are_completed_by_resume(cli, store, 
     cli("resume")
     assert "still queued" in cli("resume").out
     _, again = submissions_of(store.latest_sweep())
-    assert sorted(one.position for job in again.jobs for one in job.assignments) == [4, 5]
+    assert sorted(assignment.position for job in again.jobs for assignment in job.assignments) == [4, 5]
     release()
     cluster.wait_until_empty()
     assert_complete(store, 8)
@@ -130,16 +130,20 @@ def test_a_dead_nodes_job_goes_on_on_another(cli, store, cluster):
     node = cluster.run("squeue", "-h", "-j", job_ids(store)[0], "-o", "%N").strip()
     job = job_ids(store)[0]
     steps = [
-        p
-        for p in psutil.process_iter(["cmdline"])
-        if " ".join(p.info["cmdline"] or ()).startswith(f"slurmstepd: [{job}.")
+        process
+        for process in psutil.process_iter(["cmdline"])
+        if " ".join(process.info["cmdline"] or ()).startswith(f"slurmstepd: [{job}.")
     ]
-    own = [
+    of_job = [
         step
         for step in steps
         if Path(step.cwd()).is_relative_to(cluster.folder) or psutil.Process(worker) in step.children(True)
     ]
-    doomed = [psutil.Process(cluster.daemon(node)), *own, *(child for step in own for child in step.children(True))]
+    doomed = [
+        psutil.Process(cluster.daemon(node)),
+        *of_job,
+        *(child for step in of_job for child in step.children(True)),
+    ]
     for number in (signal.SIGSTOP, signal.SIGKILL):  # all at once, as a power cut would
         for process in doomed:
             if process.is_running():
@@ -185,6 +189,20 @@ def test_fail_fast_stops_the_other_jobs_too(cli, store):
 def test_a_job_whose_setup_fails_names_its_log(cli):
     err = cli(*SUBMIT, "launcher.setup=['echo no such module','exit 3']", code=1).err
     assert "could not start" in err and "no such module" in Path(err.partition("log: ")[2].split()[0]).read_text()
+
+
+def test_resume_finishes_a_sweep_whose_jobs_call_a_function_that_is_gone(cli, store, cluster):
+    """That is the fate of jobs that another release has queued."""
+    with cluster.paused():
+        cli(*DETACHED, *ONE_JOB)
+        pickles = list(store.sweeps_dir.glob("*/slurm/1/*_submitted.pkl"))
+        assert len(pickles) == 2  # the sweep's job and the collecting one
+        for file in pickles:
+            file.write_bytes(b"cbench_runner.launch.slurm.node\nrun_sweep_job\n.")
+    cli("status", "--follow", code=1)
+    assert statuses(store) == dict.fromkeys((1, 2, 3), "cancelled")
+    cli("resume", "launcher.wait=true")
+    assert_complete(store, 3)
 
 
 def test_a_killed_job_on_a_cluster_without_accounting(cli, start, store, monkeypatch):

@@ -1,12 +1,13 @@
+import json
 import os
 import shutil
 import signal
-import subprocess
 import sys
 from pathlib import Path
 
 import pandas
 import pytest
+import torch
 
 import bench_runner
 from tests.harness import COMPARED, clocked, wait_until, write
@@ -76,12 +77,7 @@ def test_two_constraints_give_each_signature_a_row_on_each(cli, store):
 
 
 def test_a_job_that_cannot_use_its_gpu_fails_and_never_measures_the_cpu(cli, store, cluster):
-    if (
-        subprocess.run(
-            [sys.executable, "-c", "import torch; assert torch.cuda.is_available()"], capture_output=True
-        ).returncode
-        == 0
-    ):
+    if torch.cuda.is_available():
         pytest.skip("this machine has a real GPU")
     out = cli(*SUBMIT, "device=auto", code=1).out
     row = only_row(store)
@@ -114,8 +110,6 @@ def test_files_that_are_edited_while_the_jobs_wait_change_nothing(cli, store, cl
 
 
 def test_a_checkpoint_that_is_replaced_while_the_job_waits_is_refused(cli, store, cluster):
-    import torch
-
     torch.save(torch.nn.Linear(4, 2).state_dict(), "epoch=3 é.ckpt")
     with cluster.paused():
         cli(*DETACHED, "model.checkpoint=epoch=3 é.ckpt")
@@ -153,8 +147,6 @@ def test_users_text_stays_text_and_their_options_reach_the_job(cli, cluster, mon
 
 
 def parquet_of(folder):
-    import pandas
-
     return pandas.read_parquet(Path(folder, "results.parquet"))
 
 
@@ -196,20 +188,27 @@ def test_tune_and_compare_run_in_a_job(cli, store, cluster):
     timing = [word for word in COMPARED if word.startswith("timing")]
     live = ["--live", "--b-checkout", "slow", "--fail-above", "5%", *timing, "launcher=slurm", "launcher.wait=false"]
     with cluster.paused():
-        cli("compare", table.signature.iloc[0], *live)
+        cli("compare", table.signature.iloc[0], *live, "--format", "json")
         shutil.copy("net.py", "slow/net.py")
-    assert "slower" in cli("status", "--follow", code=1).out
+    (line,) = json.loads(cli("status", "--follow", code=1).out)
+    assert (line["verdict"], line["gate"]) == ("slower", "failed")
 
 
-def test_bisect_runs_in_a_job(cli, store):
+def test_python_bisects_and_compares_in_jobs_that_print_as_the_commands_do(cli, store):
     edit()
     good = commit()
     cli("-m", *OWN, "model.target=net.py:Net", "name=gate")
     commit()
     edit(seconds=0.005)
     slow = commit()
-    assert f"{slow} A change" in cli("bisect", "gate", good, "HEAD", "launcher=slurm").out
+    assert bench_runner.bisect("gate", good, "HEAD", launcher="slurm", progress=False)["commit"] == slow
+    assert f"{slow} A change" in cli("status", "--follow").out
     assert len(pandas.read_parquet(store.comparisons_path)) == 3 and len(job_ids(store)) == 1
+
+    signature = parquet(store).signature.item()
+    lines = bench_runner.compare(signature, live=True, refs=(good, slow), fail_above=0.05, launcher="slurm")
+    assert (lines.gate.item(), lines.ratio.item()) == ("failed", pytest.approx(1.25, rel=1e-3))
+    assert lines.comparison_id.item() == pandas.read_parquet(store.comparisons_path).comparison_id.iloc[-1]
 
 
 def test_msst_takes_the_launcher(cli, store):
@@ -243,7 +242,7 @@ def test_fit_runs_its_probes_in_a_job(cli, store):
 def test_tune_spreads_its_candidates_over_jobs(cli, store):
     model = [*COMPARED, *clocked("SlowInFp32", seconds=0.01, mib=1, fits_up_to_mib=3), "precision=fp32,fp16,bf16"]
     out = cli("tune", *model, "--max-size", "1", "launcher=slurm").out
-    own, *screened, final = parquet(store).sort_values("position").itertuples()
-    assert len({row.slurm_job_id for row in (own, *screened, final)}) == len(job_ids(store)) == 4
+    typed, *screened, final = parquet(store).sort_values("position").itertuples()
+    assert len({row.slurm_job_id for row in (typed, *screened, final)}) == len(job_ids(store)) == 4
     assert [row.verification for row in screened] == ["screened"] * 2 and final.verification == "passed"
     assert f"Best throughput: batch_size=1 precision={final.precision}" in out

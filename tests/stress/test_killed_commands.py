@@ -21,17 +21,20 @@ ROUNDS = max(2, KILLS // 20)
 def test_imports_that_were_killed_add_up_to_the_file(cli, start, store):
     edit()
     cli("-m", *OWN, "model.target=net.py:Net", "timing.processes=1", "seed=range(10)", "output_dir=theirs")
-    real, chance = pandas.read_parquet("theirs/results.parquet"), random.Random(SEED)
+    real = pandas.read_parquet("theirs/results.parquet")
+    chance = random.Random(SEED)
     copies = (
         real.assign(sweep_id=f"s{n}", run_id=[f"s{n}.{at}.1" for at in real.position]) for n in range(40 * ROUNDS)
     )
-    (whole := pandas.concat(copies)).to_parquet("many.parquet")
+    whole = pandas.concat(copies)
+    whole.to_parquet("many.parquet")
 
     def count():
         return sum(1 for _ in store.experiments_dir.glob("*/runs/*.json"))
 
     for _ in range(ROUNDS):
-        goal, process = count() + chance.randrange(1, 100), start("import", "many.parquet")
+        goal = count() + chance.randrange(1, 100)
+        process = start("import", "many.parquet")
         wait_until(lambda goal=goal, process=process: count() >= goal or process.poll() is not None, pause_s=0.005)
         process.kill()
         process.wait()
@@ -49,7 +52,9 @@ def test_comparisons_that_were_killed_leave_nothing_behind(cli, start, tmp_path,
     edit(seconds=0.005)
     slow = commit()
     commit()
-    before, chance, scratch = fingerprint(), random.Random(SEED), tmp_path_factory.mktemp("scratch")
+    before = fingerprint()
+    chance = random.Random(SEED)
+    scratch = tmp_path_factory.mktemp("scratch")
     marker = {"STRESSED_STORE": str(tmp_path), "TMPDIR": str(scratch)}
     for _ in range(ROUNDS):
         commands = (["bisect", "gate", good, "HEAD"], ["compare", "gate", "--live", "--a-ref", good])

@@ -18,7 +18,8 @@ import pytest
 from bench_runner.store.store import Store
 from tests.harness import QUICK, is_running, known, wait_until
 
-KILLS, SEED = int(os.environ.get("KILLS", 200)), int(os.environ.get("SEED", 0))
+KILLS = int(os.environ.get("KILLS", 200))
+SEED = int(os.environ.get("SEED", 0))
 EXPERIMENTS = min(100, KILLS // 2)  # in each sweep. What is left after the last kill is only waited for.
 VICTIMS = {"worker": 9, "collect": 6, "supervisor": 4, "server": 1}  # by how often they are chosen
 QUIET = {"stdout": subprocess.DEVNULL}
@@ -71,7 +72,10 @@ class Lane:
             found = [psutil.Process(self.process.pid)]
             for _ in range(depth):
                 found = [
-                    child for one in found for child in one.children() if "fork_server" in " ".join(child.cmdline())
+                    child
+                    for parent in found
+                    for child in parent.children()
+                    if "fork_server" in " ".join(child.cmdline())
                 ]
             return found
         return []
@@ -96,13 +100,17 @@ def marked_processes(marker):
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            found += [process.pid] * (marker.items() <= process.environ().items() and is_running(process.pid))
+            if marker.items() <= process.environ().items() and is_running(process.pid):
+                found.append(process.pid)
     return found
 
 
 @pytest.mark.stress
 def test_nothing_is_lost_doubled_damaged_or_left_running(start, store, tmp_path):
-    chance, marker, kills, seen = random.Random(SEED), {"STRESSED_STORE": str(tmp_path)}, Counter(), {}
+    chance = random.Random(SEED)
+    marker = {"STRESSED_STORE": str(tmp_path)}
+    kills = Counter()
+    seen = {}
     lanes = [Lane(number, start, store, marker) for number in range(3)]
 
     def kill(victim):
@@ -117,7 +125,8 @@ def test_nothing_is_lost_doubled_damaged_or_left_running(start, store, tmp_path)
         # Mostly one that is at work, or nearly all would die while they import torch.
         at_work = [lane for lane in lanes if lane.descendants(2)]
         choices = lanes if victim == "supervisor" and chance.random() < 0.2 else at_work
-        found = [one for lane in choices for one in lane.descendants(("supervisor", "server", "worker").index(victim))]
+        depth = ("supervisor", "server", "worker").index(victim)
+        found = [process for lane in choices for process in lane.descendants(depth)]
         with suppress(psutil.NoSuchProcess, IndexError):
             number = chance.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM])
             chance.choice(found).send_signal(number)

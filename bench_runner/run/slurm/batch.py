@@ -23,8 +23,8 @@ _PASSED_ON = (
 # An SBATCH_ variable outranks the script. Most are named after their option, and these are not.
 _VARIABLES = {"time": "TIMELIMIT", "mem": "MEM_PER_NODE", "array": "ARRAY_INX", "requeue": "NO_REQUEUE"}
 _NEVER_INHERITED = ("SBATCH_WAIT", "SBATCH_CLUSTERS", "SBATCH_ERROR", "SBATCH_ARRAY_INX", "CUDA_VISIBLE_DEVICES")
-_OF_AN_ALLOCATION = ("TMPDIR", "GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES")
-_OF_THE_SITE = re.compile("SLURM_(CONF|CONF_SERVER|JWT)$|SBATCH_")
+_ALLOCATION_VARIABLES = ("TMPDIR", "GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES")
+_SITE_VARIABLES = re.compile("SLURM_(CONF|CONF_SERVER|JWT)$|SBATCH_")
 
 
 class _Executor(submitit.SlurmExecutor):
@@ -34,41 +34,39 @@ class _Executor(submitit.SlurmExecutor):
 
 
 class Sbatch:
+    """One call of sbatch: its options, its script, and the jobs that it submits."""
+
     def __init__(self, folder: Path, launcher: SlurmSpec, after: Sequence[str] = ()) -> None:
         """The jobs start once those of `after` have ended, in whatever way."""
-        assert launcher.timeout_min is not None
-        self._folder, self._launcher, self._python = folder, launcher, launcher.python or _this_python()
-        options: dict[str, Any] = {name.replace("_", "-"): getattr(launcher, name) for name in _PASSED_ON}
-        options |= {"job-name": launcher.name, "time": launcher.timeout_min, "nodes": launcher.nodes or 1}
-        options |= {"ntasks-per-node": 1, "mem": launcher.mem_gb and f"{math.ceil(launcher.mem_gb * 1024)}M"}
-        options = {name: value for name, value in options.items() if value} | launcher.extra_options
-        options["requeue" if launcher.max_num_timeout else "no-requeue"] = True
-        warning = scheduler.warning_signal().name.removeprefix("SIG")
-        options["signal"] = f"{warning}@{min(launcher.signal_delay_s, 15 * launcher.timeout_min)}"
-        if after:
-            own = f"afterany:{':'.join(after)}"
-            options["dependency"] = f"{options['dependency']},{own}" if "dependency" in options else own
-        self._options = options
-        # The job inherits none of submitit's variables.
-        exports = [f"export {scheduler.SIGNAL_VARIABLE}={warning}"] if scheduler.SIGNAL_VARIABLE in os.environ else []
-        self._setup = [*exports, *launcher.setup]
-        # From SLURM 22.05 to 23.02, srun does not inherit the job's cores.
-        cores = launcher.cpus_per_task or options.get("cpus-per-task")
-        self._srun_args = ["--export=ALL", *([f"--cpus-per-task={cores}"] if cores else []), *launcher.srun_args]
+        self._folder = folder
+        self._launcher = launcher
+        self._python = launcher.python or _this_python()
+        warning_signal = scheduler.warning_signal().name.removeprefix("SIG")
+        self._options = _sbatch_options(launcher, warning_signal, after)
+        self._setup = list(launcher.setup)
+        if scheduler.SIGNAL_VARIABLE in os.environ:  # The job inherits none of submitit's variables.
+            self._setup.insert(0, f"export {scheduler.SIGNAL_VARIABLE}={warning_signal}")
+        self._srun_args = ["--export=ALL"]
+        cores = launcher.cpus_per_task or self._options.get("cpus-per-task")
+        if cores:  # From SLURM 22.05 to 23.02, srun does not inherit the job's cores.
+            self._srun_args.append(f"--cpus-per-task={cores}")
+        self._srun_args += launcher.srun_args
 
     def outline(self, jobs: int) -> str:
         """The script that submitit will write, less where the logs go and its own entry point."""
-        array = {"array": f"0-{jobs - 1}%{min(jobs, self._launcher.array_parallelism)}"} if jobs > 1 else {}
-        flags = [
-            f"#SBATCH --{name}" + ("" if value is True else f"={shlex.quote(str(value))}")
-            for name, value in sorted((self._options | array).items())
-        ]
-        return "\n".join(
-            ["#!/bin/bash", *flags, *self._setup, f"srun {shlex.join(self._srun_args)} {self._python} ..."]
-        )
+        options = dict(self._options)
+        if jobs > 1:
+            options["array"] = f"0-{jobs - 1}%{min(jobs, self._launcher.array_parallelism)}"
+        lines = ["#!/bin/bash"]
+        for name, value in sorted(options.items()):
+            if value is True:
+                lines.append(f"#SBATCH --{name}")
+            else:
+                lines.append(f"#SBATCH --{name}={shlex.quote(str(value))}")
+        return "\n".join([*lines, *self._setup, f"srun {shlex.join(self._srun_args)} {self._python} ..."])
 
     def send(self, calls: Sequence[Callable[[], Any]]) -> list[str]:
-        """One job for each call, as one array. Returns their ids."""
+        """Submits a job for each call, as one array, and returns their ids."""
         executor = _Executor(self._folder, python=self._python)
         executor.update_parameters(
             time=self._launcher.timeout_min,
@@ -83,19 +81,43 @@ class Sbatch:
             return [job.job_id for job in executor.submit_array(list(calls))]
 
 
+def _sbatch_options(launcher: SlurmSpec, warning_signal: str, after: Sequence[str]) -> dict[str, Any]:
+    """The value of each option by its long name. True stands for a flag."""
+    assert launcher.timeout_min is not None
+    options: dict[str, Any] = {name.replace("_", "-"): getattr(launcher, name) for name in _PASSED_ON}
+    options |= {"job-name": launcher.name, "time": launcher.timeout_min, "nodes": launcher.nodes or 1}
+    options["ntasks-per-node"] = 1
+    if launcher.mem_gb:
+        options["mem"] = f"{math.ceil(launcher.mem_gb * 1024)}M"
+    options = {name: value for name, value in options.items() if value} | launcher.extra_options
+    options["requeue" if launcher.max_num_timeout else "no-requeue"] = True
+    quarter_of_limit_s = 15 * launcher.timeout_min
+    options["signal"] = f"{warning_signal}@{min(launcher.signal_delay_s, quarter_of_limit_s)}"
+    if after:
+        dependency = f"afterany:{':'.join(after)}"
+        if "dependency" in options:
+            dependency = f"{options['dependency']},{dependency}"
+        options["dependency"] = dependency
+    return options
+
+
 def _this_python() -> str:
-    """With -P, or a random.py in the user's folder would be imported. A checkout need not be installed."""
+    """The shell command that starts this Python with this bench-runner, which need not be installed."""
+    words = [sys.executable, "-P"]  # Without -P, a random.py in the user's folder would be imported.
     top = Path(bench_runner.__file__).parents[1]
-    is_found_by_folder = top == Path.cwd() and str(top) not in sys.path[1:]
-    return shlex.join([*(["env", f"PYTHONPATH={top}"] if is_found_by_folder else []), sys.executable, "-P"])
+    if top == Path.cwd() and str(top) not in sys.path[1:]:
+        words = ["env", f"PYTHONPATH={top}", *words]
+    return shlex.join(words)
 
 
 @contextmanager
 def _environment_for(options: Sequence[str]) -> Iterator[None]:
     """Hides what belongs to an allocation that this command runs in, and what would outrank the script."""
     outranking = {"SBATCH_" + _VARIABLES.get(option, option.upper().replace("-", "_")) for option in options}
-    hidden = {*_NEVER_INHERITED, *outranking, *(_OF_AN_ALLOCATION if "SLURM_JOB_ID" in os.environ else ())}
-    kept = {name: value for name, value in os.environ.items() if _OF_THE_SITE.match(name) and name not in hidden}
+    hidden = {*_NEVER_INHERITED, *outranking}
+    if "SLURM_JOB_ID" in os.environ:
+        hidden.update(_ALLOCATION_VARIABLES)
+    of_site = {name: value for name, value in os.environ.items() if _SITE_VARIABLES.match(name) and name not in hidden}
     with submitit.helpers.clean_env(tuple(hidden)):
-        os.environ.update(kept)
+        os.environ.update(of_site)
         yield

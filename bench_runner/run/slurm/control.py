@@ -12,9 +12,10 @@ _END_WAIT_S = 90
 
 
 def cancel(sweep: Sweep) -> bool:
-    """Waits until the jobs are gone, so that `resume` finds their work free. False if there were none."""
+    """Cancels the jobs, and waits until they are gone so that `resume` can take over. False if there were none."""
     live = Activity.of(sweep).live_jobs
-    if doubts := [state.doubt for state in live if state.doubt]:
+    doubts = [state.doubt for state in live if state.doubt]
+    if doubts:
         raise UsageError(f"Cannot cancel the jobs of sweep {sweep.id}. {doubts[0]}")
     folders = {state.job.folder for state in live}
     for submission in submissions_of(sweep):
@@ -24,14 +25,21 @@ def cancel(sweep: Sweep) -> bool:
                 int(scheduler.array_of(job_id)) for job_id, job in submission.queue().items() if not job.has_ended
             }
             scheduler.cancel(map(str, sorted(arrays, reverse=True)))
-    give_up, pause_s = time.monotonic() + _END_WAIT_S, 0.5
-    while live and (left := Activity.of(sweep).live_jobs):
-        if time.monotonic() > give_up:
-            raise BenchError(f"Job {left[0].job.id} was cancelled, but SLURM has not ended it yet.")
-        time.sleep(pause_s := min(1.5 * pause_s, 10))
+    if live:
+        _wait_until_gone(sweep)
     return bool(live)
 
 
-def cancel_others(submission: Submission, own: SubmittedJob) -> None:
+def _wait_until_gone(sweep: Sweep) -> None:
+    give_up = time.monotonic() + _END_WAIT_S
+    pause_s = 0.5
+    while left := Activity.of(sweep).live_jobs:
+        if time.monotonic() > give_up:
+            raise BenchError(f"Job {left[0].job.id} was cancelled, but SLURM has not ended it yet.")
+        pause_s = min(1.5 * pause_s, 10)
+        time.sleep(pause_s)
+
+
+def cancel_others(submission: Submission, spared: SubmittedJob) -> None:
     with suppress(scheduler.NoAnswer):
-        scheduler.cancel(job.id for job in reversed(submission.jobs) if job != own and not job.ending)
+        scheduler.cancel(job.id for job in reversed(submission.jobs) if job != spared and not job.ending)

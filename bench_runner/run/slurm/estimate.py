@@ -12,28 +12,36 @@ from bench_runner.store.store import Store
 from bench_runner.store.task import Task
 
 # Guesses, for a model that nothing is known of.
-_PROCESS_S, _GPU_PROCESS_S = 0.3, 3.0
-_STEP_S, _COMPILE_S, _QUANTIZE_S, _PROCESSES = 0.05, 120.0, 240.0, 5
-_EFFORT = {*own_keys().having(Role.CARE), "baseline"} - {"timeout_s"}
+_PROCESS_S = 0.3
+_GPU_PROCESS_S = 3.0
+_STEP_S = 0.05
+_COMPILE_S = 120.0
+_QUANTIZE_S = 240.0
+_PROCESSES = 5
+
+_EFFORT_KEYS = {*own_keys().having(Role.CARE), "baseline"} - {"timeout_s"}
 
 
 def estimate_s(store: Store, task: Task, device: DeviceKind) -> float:
+    """The task's seconds. An earlier run counts if it had the same kind of device and the same effort."""
     experiment = task.experiment
     known = {
         row["benchmark"]: row["elapsed_s"]
         for row in signature_rows(store, experiment.signature)
         if row["status"] == Status.OK
         and ran_on(row) == device
-        and all(tree.get(row["config"], key) == tree.get(experiment.plain, key) for key in _EFFORT)
+        and all(tree.get(row["config"], key) == tree.get(experiment.plain, key) for key in _EFFORT_KEYS)
     }
     return sum(known.get(benchmark) or _guess_s(experiment.config, device) for benchmark in task.benchmarks)
 
 
 def _guess_s(config: Config, device: DeviceKind) -> float:
-    timing, baseline = config.timing, config.baseline.setting
+    timing = config.timing
+    baseline = config.baseline.setting
     processes = _PROCESSES if timing.processes == "auto" else timing.processes
     steps_s = timing.budget_s if timing.iterations == "auto" else processes * timing.iterations * _STEP_S
-    seconds = (processes + 1) * (_GPU_PROCESS_S if device.is_accelerator else _PROCESS_S) + steps_s
+    process_s = _GPU_PROCESS_S if device.is_accelerator else _PROCESS_S
+    seconds = (processes + 1) * process_s + steps_s
     differs = (config.precision, config.optimize) != (baseline.precision, baseline.optimize) or config.may_be_variant
     if config.baseline.enabled and differs:
         seconds *= 3

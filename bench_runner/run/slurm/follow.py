@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from bench_runner.core.row import Row
 from bench_runner.run.listener import Listener
@@ -13,19 +13,22 @@ from bench_runner.store.submission import Activity, Assignment, JobState, Submit
 from bench_runner.store.sweep import Sweep
 from bench_runner.store.task import Task, planned_rows
 
-_LOOK_S = 1.0
-FIRST_POLL_S, _SLOWING, LONGEST_POLL_S = 3.0, 1.5, 30.0
+LOOK_S = 1.0
+FIRST_POLL_S = 3.0
+LONGEST_POLL_S = 30.0
+_SLOWING = 1.5
 
 
 def until_ended(sweep: Sweep, activity: Activity, on_states: Callable[[Sequence[JobState]], None]) -> Iterator[None]:
     """Yields about once a second while any job is live, and once more after the last has ended."""
     pause_s = FIRST_POLL_S
     next_poll = time.monotonic() + pause_s
-    while live := activity.live_jobs:
+    while activity.live_jobs:
         yield
-        time.sleep(_LOOK_S)
-        if time.monotonic() >= next_poll or all(state.job.ending for state in live):
-            activity, pause_s = Activity.of(sweep), min(_SLOWING * pause_s, LONGEST_POLL_S)
+        time.sleep(LOOK_S)
+        if time.monotonic() >= next_poll or all(state.job.ending for state in activity.live_jobs):
+            activity = Activity.of(sweep)
+            pause_s = min(_SLOWING * pause_s, LONGEST_POLL_S)
             next_poll = time.monotonic() + pause_s
             on_states(activity.live_jobs)
     yield
@@ -33,10 +36,13 @@ def until_ended(sweep: Sweep, activity: Activity, on_states: Callable[[Sequence[
 
 @dataclass
 class _Cursor:
-    """A job works in order, so only its first unfinished assignment needs looking at."""
+    """How far one job's rows have been reported.
+
+    A job works in order, so only its first unfinished assignment needs looking at.
+    """
 
     left: deque[Assignment]
-    seen: set[str]
+    seen: set[str] = field(default_factory=set)  # the reported benchmarks of the first assignment that is left
 
     def new_rows(self, store: Store, sweep: Sweep) -> Iterator[Row]:
         while self.left:
@@ -50,9 +56,12 @@ class _Cursor:
             self.seen.clear()
 
     def tasks(self, sweep: Sweep) -> Iterator[Task]:
-        for number, (position, benchmarks, *_) in enumerate(self.left):
-            left = tuple(name for name in benchmarks if number or name not in self.seen)
-            yield Task(position, sweep.experiments[position], left)
+        """The work that is not reported yet."""
+        seen = self.seen
+        for assignment in self.left:
+            benchmarks = tuple(name for name in assignment.benchmarks if name not in seen)
+            yield Task(assignment.position, sweep.experiments[assignment.position], benchmarks)
+            seen = set()
 
 
 def follow(
@@ -64,11 +73,12 @@ def follow(
 ) -> None:
     """Reports each further result, and all of those of the jobs that were just `submitted`."""
     activity = Activity.of(sweep)
-    earlier = [_Cursor(deque(s.job.assignments), set()) for s in activity.live_jobs if s.job not in submitted]
-    for cursor in earlier:
-        deque(cursor.new_rows(store, sweep), maxlen=0)
-    cursors = [*earlier, *(_Cursor(deque(job.assignments), set()) for job in submitted)]
-    listener.sweep_started(sweep.id, planned_rows((task for one in cursors for task in one.tasks(sweep)), sweep.id))
+    cursors = [_Cursor(deque(state.job.assignments)) for state in activity.live_jobs if state.job not in submitted]
+    for cursor in cursors:
+        list(cursor.new_rows(store, sweep))  # Skips what these jobs had done before.
+    cursors += [_Cursor(deque(job.assignments)) for job in submitted]
+    tasks = [task for cursor in cursors for task in cursor.tasks(sweep)]
+    listener.sweep_started(sweep.id, planned_rows(tasks, sweep.id))
     for _ in until_ended(sweep, activity, on_states):
         for cursor in cursors:
             for row in cursor.new_rows(store, sweep):

@@ -18,6 +18,8 @@ from bench_runner.store.task import Task
 
 
 class SlurmLauncher(Launcher):
+    """Packs a sweep into array jobs, or sends a whole command to jobs of its own."""
+
     @contextmanager
     def prepared(self, tasks: Sequence[Task]) -> Iterator[Sequence[Task]]:
         frozen = self._frozen([task.experiment for task in tasks])
@@ -32,13 +34,21 @@ class SlurmLauncher(Launcher):
         from bench_runner.run.slurm.batch import Sbatch
 
         arrays = pack(self.store, tasks, lambda text: self.listener.note(f"warning: {text}"))
-        folder, jobs, scripts = self.store.sweeps_dir / "SWEEP" / "slurm" / "1", list[PlannedJob](), {}
+        folder = self.store.sweeps_dir / "SWEEP" / "slurm" / "1"
+        jobs: list[PlannedJob] = []
+        scripts = {}
         for number, array in enumerate(arrays, 1):
             spec = array.launcher
             place = {"partition": spec.partition or "", "constraint": spec.constraint or ""}
-            limit_s, gpus = 60 * (spec.timeout_min or 0), spec.gpus * (spec.nodes or 1)
             jobs += [
-                PlannedJob(f"{number}_{index}", place, len(load.tasks), load.estimate_s, limit_s, gpus)
+                PlannedJob(
+                    name=f"{number}_{index}",
+                    place=place,
+                    experiments=len(load.tasks),
+                    estimate_s=load.estimate_s,
+                    limit_s=60 * (spec.timeout_min or 0),
+                    gpus=spec.gpus * (spec.nodes or 1),
+                )
                 for index, load in enumerate(array.loads)
             ]
             if number == 1 or spec != arrays[number - 2].launcher:
@@ -59,6 +69,7 @@ class SlurmLauncher(Launcher):
         return submit.submit_command(sweep, self._settled, stages)
 
     def _frozen(self, experiments: Sequence[Experiment]) -> list[Experiment]:
+        """The experiments as they run from a snapshot of today's code."""
         submit.check_cluster(self.store)
         with refusing_unwritable():
             return Snapshots(self.store, self.listener.note).frozen(experiments)

@@ -1,25 +1,19 @@
-"""What a job does on its compute node. Queued jobs have pickled the `run_` functions, so their names must stay."""
+"""What a job does on its compute node. submitit calls one of the `run_` functions there."""
 
 import os
 import pkgutil
-import shutil
-import signal
 import sys
 import time
-import traceback
 from collections.abc import Callable
-from contextlib import redirect_stderr, redirect_stdout, suppress
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
-from types import FrameType
-from typing import NoReturn
 
-from bench_runner.core import units
 from bench_runner.core.atomic import CannotWrite
-from bench_runner.core.errors import BenchError, UsageError
 from bench_runner.run.command_job import CommandJob, JobRequest
 from bench_runner.run.job import run_job
 from bench_runner.run.preflight import libraries_of
 from bench_runner.run.slurm import control
+from bench_runner.run.slurm.requeueing import handle_signals, restart_count, run_to_ending
 from bench_runner.run.slurm.spec import SlurmSpec
 from bench_runner.run.workers.other_nodes import other_nodes, serve_first_node
 from bench_runner.run.workers.pool import WorkerPool
@@ -31,47 +25,31 @@ from bench_runner.store.submission import Ending, Submission, SubmittedJob, subm
 from bench_runner.store.sweep import Sweep
 from bench_runner.store.task import Task
 
-_PROGRESS = "bench_runner.report.progress:Progress"  # A job is a program of its own, and its log is its terminal.
+# A job is a program of its own, and its log is its terminal. So it prints through these, from the layers above.
+_PROGRESS = "bench_runner.report.progress:Progress"
 _COMMAND_ENTRY = "bench_runner.cli.job:run"
 _RECORD_WAIT_S = 180  # for the rest of the submission, and for NFS to show it
-_SENT_TO_ENDING_JOBS = (signal.SIGCONT, signal.SIGTERM)
-_NO_SCONTROL = "scontrol is not on the PATH of the job. Add its folder in launcher.setup, or to the container."
-
-
-class _Signalled(BaseException):
-    def __init__(self, number: int) -> None:
-        self.number = number
-
-
-def _interrupt(number: int, _: FrameType | None) -> NoReturn:
-    _handle_signals(lambda *_: None)
-    raise _Signalled(number)
-
-
-def _handle_signals(handler: Callable[[int, FrameType | None], None]) -> None:
-    """In place of submitit's handlers, which ignore SIGTERM and blame the time limit on the running code."""
-    signal.signal(signal.SIGCONT, signal.SIG_DFL)
-    # USR2 in any case, since a variable that `launcher.setup` sets comes too late for sbatch.
-    for number in (signal.SIGTERM, signal.SIGUSR2, scheduler.warning_signal()):
-        signal.signal(number, handler)
 
 
 def run_sweep_job(folder: str) -> None:
-    submission, job = _find_own(Path(folder))
+    """Measures this job's share of the sweep. `folder` is the submission's."""
+    submission, job = _find_this_job(Path(folder))
     store, sweep = _store_and_sweep(submission)
     if int(os.environ.get("SLURM_NODEID", 0)):
-        _handle_signals(lambda *_: sys.exit(0))  # The first node speaks for the job.
-        with WorkerPool(libraries_of(sweep.experiments[one.position] for one in job.assignments)) as pool:
+        handle_signals(lambda *_: sys.exit(0))  # The first node speaks for the job.
+        experiments = [sweep.experiments[assignment.position] for assignment in job.assignments]
+        with WorkerPool(libraries_of(experiments)) as pool:
             serve_first_node(_address_file(job), pool, lambda: job.ending is not None)
         return
-    ending = _guarded(job, lambda: _measure(store, sweep, submission, job))
+    ending = run_to_ending(job, lambda: _measure(store, sweep, submission, job))
     if all(other.ending for other in submission.jobs):  # The collecting job may have long to wait.
         _collect(store)
     sys.exit(ending.code)
 
 
 def run_command_job(folder: str, request: str | Callable[[], int]) -> None:
-    submission, job = _find_own(Path(folder))
+    """Runs a whole command, whose `JobRequest` comes as JSON. What it prints goes to the submission's files."""
+    submission, job = _find_this_job(Path(folder))
 
     def run() -> Ending:
         with (
@@ -86,16 +64,19 @@ def run_command_job(folder: str, request: str | Callable[[], int]) -> None:
             command_job = CommandJob(JobRequest.from_json(request), store, sweep, submission.folder)
             return Ending(pkgutil.resolve_name(_COMMAND_ENTRY)(command_job))
 
-    sys.exit(_guarded(job, run).code)
+    sys.exit(run_to_ending(job, run).code)
 
 
 def run_collector(folder: str) -> None:
-    _handle_signals(lambda *_: sys.exit(1))
-    _collect(_store_and_sweep(_wait_for(Path(folder)))[0])
+    """Rebuilds the parquet files, after the sweep's jobs have ended in whatever way."""
+    handle_signals(lambda *_: sys.exit(1))
+    store, _ = _store_and_sweep(_wait_for(Path(folder)))
+    _collect(store)
 
 
 def _address_file(job: SubmittedJob) -> Path:
-    return job.folder / f"{job.id}.{os.environ.get('SLURM_RESTART_COUNT', 0)}.address.json"
+    """Where the job's first node tells the others how to reach it."""
+    return job.folder / f"{job.id}.{restart_count()}.address.json"
 
 
 def _collect(store: Store) -> None:
@@ -108,6 +89,7 @@ def _collect(store: Store) -> None:
 
 
 def _wait_for(folder: Path) -> Submission:
+    """The submission, once the command that made it has recorded it."""
     give_up = time.monotonic() + _RECORD_WAIT_S
     while not Submission.is_in(folder):
         if time.monotonic() > give_up or not folder.exists():
@@ -116,7 +98,7 @@ def _wait_for(folder: Path) -> Submission:
     return Submission.load(folder)
 
 
-def _find_own(folder: Path) -> tuple[Submission, SubmittedJob]:
+def _find_this_job(folder: Path) -> tuple[Submission, SubmittedJob]:
     submission = _wait_for(folder)
     return submission, next(job for job in submission.jobs if job.id == scheduler.own_job_id())
 
@@ -125,73 +107,17 @@ def _store_and_sweep(submission: Submission) -> tuple[Store, Sweep]:
     return Store(submission.folder.parents[3]), Sweep.load(submission.folder.parents[1])
 
 
-def _guarded(job: SubmittedJob, work: Callable[[], Ending]) -> Ending:
-    """Runs the work and saves how it ended. If the job is to start again, it exits here instead."""
-    restarts, most = int(os.environ.get("SLURM_RESTART_COUNT", 0)), job.launcher["max_num_timeout"]
-    if restarts < most and not shutil.which("scontrol"):
-        print(f"This job cannot be requeued at its time limit: {_NO_SCONTROL}", flush=True)
-    try:
-        _handle_signals(_interrupt)
-        ending = work() if restarts <= most else Ending(1, _out_of_requeues("was interrupted", most))
-        _handle_signals(lambda *_: None)
-    except _Signalled as signalled:
-        ending = _after_signal(job, signalled.number, restarts < most)
-    except BenchError as error:
-        ending = Ending(2 if isinstance(error, UsageError) else 1, str(error))
-    except Exception as error:
-        traceback.print_exc()
-        ending = Ending(1, f"{type(error).__name__}: {error}")
-    print(ending.reason or "Done.", flush=True)
-    job.end(ending)
-    return ending
-
-
-def _out_of_requeues(what: str, most: int) -> str:
-    return f"It {what}, and launcher.max_num_timeout={most} allows no further requeue."
-
-
-def _after_signal(job: SubmittedJob, number: int, may_requeue: bool) -> Ending:
-    """SIGTERM looks the same after scancel, a preemption and a requeue, so the scheduler is asked."""
-    details: dict[str, str] = {}
-    with suppress(scheduler.NoAnswer):
-        details = scheduler.details(job.id)
-    limit_min = scheduler.minutes(details.get("TimeLimit", ""))
-    preempted_at = details.get("PreemptTime", "None")
-    is_preempted = preempted_at != "None" and preempted_at >= details.get("StartTime", "")  # not in an earlier start
-    is_warned = number not in _SENT_TO_ENDING_JOBS or (
-        number == scheduler.warning_signal() and details.get("JobState") == "RUNNING"
-    )
-    if is_preempted:
-        what = "was preempted"
-    elif is_warned or details.get("Reason") == "TimeLimit":
-        what = "reached its time limit" + (f" of {units.counted(limit_min, 'minute')}" if limit_min else "")
-    else:
-        print(f"Stopped by {signal.Signals(number).name}.", flush=True)
-        sys.exit(128 + number)  # with no last word, since SLURM itself may be requeueing it
-    if not may_requeue:
-        return Ending(1, _out_of_requeues(what, job.launcher["max_num_timeout"]))
-    print(f"The job {what}. What is finished is saved.", flush=True)
-    try:
-        scheduler.requeue(job.id)
-    except scheduler.NoAnswer as error:
-        cause = str(error) if shutil.which("scontrol") else _NO_SCONTROL
-        if not is_preempted:
-            return Ending(1, f"It {what}, and could not be requeued: {cause}")
-        print(f"It could not requeue itself, though SLURM may do so: {cause}", flush=True)
-    else:
-        print("It is requeued.", flush=True)
-    sys.exit(128 + number)
-
-
 def _measure(store: Store, sweep: Sweep, submission: Submission, job: SubmittedJob) -> Ending:
+    """Runs the job's remaining tasks. Its exit code says whether any of its rows failed."""
     tasks = _remaining(store, sweep, submission, job)
     if tasks:
         granted = SlurmSpec.model_validate(job.launcher).granted(tasks[0].experiment.plain["device"])
+        other_count = int(os.environ.get("SLURM_JOB_NUM_NODES", 1)) - 1
         with (
-            other_nodes(_address_file(job), int(os.environ.get("SLURM_JOB_NUM_NODES", 1)) - 1) as others,
+            other_nodes(_address_file(job), other_count) as others,
             pkgutil.resolve_name(_PROGRESS)(sys.stdout, store) as progress,
         ):
-            is_whole = run_job(store, sweep.id, tasks, progress, granted, others)
+            is_whole = run_job(store, sweep.id, tasks, progress, granted=granted, other_nodes=others)
         if not is_whole:
             control.cancel_others(submission, job)
             return Ending(1, "fail_fast stopped the sweep.")
@@ -201,9 +127,10 @@ def _measure(store: Store, sweep: Sweep, submission: Submission, job: SubmittedJ
 
 
 def _remaining(store: Store, sweep: Sweep, submission: Submission, job: SubmittedJob) -> list[Task]:
-    """Less what this job finished before it was requeued, and what `resume` has since given to another."""
-    later = [one for one in submissions_of(sweep) if int(one.folder.name) > int(submission.folder.name)]
-    taken = {assignment.position for one in later for other in one.jobs for assignment in other.assignments}
+    """The job's tasks, less what it finished before it was requeued and what `resume` has since given to another."""
+    number = int(submission.folder.name)
+    later_jobs = [other for later in submissions_of(sweep) if int(later.folder.name) > number for other in later.jobs]
+    taken = {assignment.position for other in later_jobs for assignment in other.assignments}
     tasks = []
     for assignment in job.assignments:
         done = {row["benchmark"] for row in assigned_rows(store, sweep, assignment)}

@@ -10,6 +10,7 @@ from bench_runner.config.section import Count, Positive, Text
 from bench_runner.devices.spec import CPU, CUDA, DeviceKind
 from bench_runner.run.spec import LauncherSpec, NotNegativeWhole
 
+# The sbatch options that following and requeueing depend on, and what to use instead.
 _RESERVED = {
     "array": "launcher.jobs and launcher.array_parallelism",
     "time": "launcher.timeout_min",
@@ -31,14 +32,14 @@ def _one_line(text: str) -> str:
     return text
 
 
-def _listed(value: Any) -> Any:
-    return [] if value is None else [value] if isinstance(value, str) else value
+def _as_list(value: Any) -> Any:
+    if value is None:
+        return []
+    return [value] if isinstance(value, str) else value
 
 
 Option = Annotated[Text, AfterValidator(_one_line)]
-
-
-Lines = Annotated[list[str], BeforeValidator(_listed)]
+Lines = Annotated[list[str], BeforeValidator(_as_list)]
 
 
 class SlurmSpec(LauncherSpec):
@@ -79,7 +80,10 @@ class SlurmSpec(LauncherSpec):
     max_num_timeout: NotNegativeWhole = 3
     """How often a job may be requeued, after its time limit, a preemption or a dead node."""
     jobs: Count | None = None
-    """The jobs to pack each partition's or constraint's experiments into. Default: [by time](../slurm.md#packing)."""
+    """The jobs to pack each partition's or constraint's experiments into.
+
+    Default: [by time](../guides/slurm.md#packing).
+    """
     array_parallelism: Count = 256
     """The most of those that run at once."""
     setup: Lines = []
@@ -117,8 +121,9 @@ class SlurmSpec(LauncherSpec):
 
     @property
     def extra_options(self) -> dict[str, Any]:
-        given = self.additional_parameters.items()
-        return {name.replace("_", "-"): value for name, value in given if value is not False}
+        """`additional_parameters` as sbatch spells them, less those that are switched off."""
+        options = self.additional_parameters.items()
+        return {name.replace("_", "-"): value for name, value in options if value is not False}
 
     @property
     def asks_for_gpus(self) -> bool | None:
@@ -137,10 +142,11 @@ class SlurmSpec(LauncherSpec):
 
     @property
     def gpus(self) -> int:
-        """On each node."""
+        """The GPUs that a job asks for on each node."""
         return max(self._gpu_counts(), default=0)
 
     def _gpu_counts(self) -> list[int]:
+        """The number of GPUs in each key that speaks of them."""
         counts: list[object] = [self.gpus_per_node, self.gpus_per_task]
         counts += [value for name, value in self.extra_options.items() if re.fullmatch(r"gpus(-per-.*)?", name)]
         for gres in (self.gres, self.extra_options.get("gres")):

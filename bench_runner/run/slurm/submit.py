@@ -19,6 +19,8 @@ from bench_runner.store.submission import Assignment, Submission, SubmittedJob, 
 from bench_runner.store.sweep import Sweep, current_user
 
 _COLLECTOR_MINUTES = 15
+_COLLECTOR_OPTIONS = ("reservation", "wckey", "export", "comment")
+# What to try, by a pattern in SLURM's refusal.
 _HINTS = {
     "feature": "`sinfo -o %f` lists what launcher.constraint can be.",
     "gres|generic resource|node configuration": "`sinfo -o '%P %G %c %m'` lists the nodes. device=cpu asks for no GPU.",
@@ -29,6 +31,7 @@ _HINTS = {
 
 
 def check_cluster(store: Store) -> None:
+    """Raises UsageError unless jobs can be submitted from here."""
     if re.search(r"[%\\\n]", str(store.root)):
         raise UsageError(f"SLURM would read {store.root} as a pattern. Choose an output_dir without % or \\.")
     scheduler.warning_signal()
@@ -39,11 +42,14 @@ def check_cluster(store: Store) -> None:
 
 
 def submit_sweep(store: Store, sweep: Sweep, arrays: Sequence[Array], warn: Callable[[str], None]) -> Submission:
-    folder, jobs = next_submission_folder(sweep), list[SubmittedJob]()
+    """Submits the arrays, and a job that rebuilds the parquet files after them."""
+    folder = next_submission_folder(sweep)
+    jobs: list[SubmittedJob] = []
     with _all_or_none(folder) as array_ids:
         for array in arrays:
             calls = [partial(node.run_sweep_job, str(folder))] * len(array.loads)
-            ids = _send(folder, array.launcher, calls, array_ids[-1:] if array.waits_for_previous else [])
+            after = array_ids[-1:] if array.waits_for_previous else []
+            ids = _send(folder, array.launcher, calls, after)
             array_ids.append(scheduler.array_of(ids[0]))
             launcher = array.loads[0].tasks[0].experiment.plain["launcher"]
             jobs += [
@@ -62,7 +68,8 @@ def submit_sweep(store: Store, sweep: Sweep, arrays: Sequence[Array], warn: Call
 
 def submit_command(sweep: Sweep, launcher: SlurmSpec, stages: Sequence[Sequence[JobCommand]]) -> Submission:
     """The jobs of a whole command. Each stage waits for the one before it, and the last job has the result."""
-    folder, jobs = next_submission_folder(sweep), list[SubmittedJob]()
+    folder = next_submission_folder(sweep)
+    jobs: list[SubmittedJob] = []
     with _all_or_none(folder) as array_ids:
         for stage in stages:
             calls = [
@@ -85,24 +92,31 @@ def _assignments(store: Store, sweep: Sweep, load: Load) -> list[Assignment]:
     assignments = []
     for task in load.tasks:
         runs = store.run_ids(task.experiment.signature)
-        attempts = max((run.attempt for run in runs if run[:2] == (sweep.id, task.position)), default=0)
-        assignments.append(Assignment(task.position, list(task.benchmarks), attempts, task.experiment.config.snapshot))
+        attempts = [run.attempt for run in runs if (run.sweep_id, run.position) == (sweep.id, task.position)]
+        assignments.append(
+            Assignment(
+                position=task.position,
+                benchmarks=list(task.benchmarks),
+                earlier_attempts=max(attempts, default=0),
+                snapshot=task.experiment.config.snapshot,
+            )
+        )
     return assignments
 
 
 def _for_collecting(launcher: SlurmSpec) -> SlurmSpec:
-    """One core and no GPU, on the same account and partition."""
-    kept = launcher.model_dump(
+    """The collecting job's launcher: one core and no GPU, on the same account and partition."""
+    shared = launcher.model_dump(
         include={"kind", "partition", "account", "qos", "exclude", "setup", "python", "srun_args"}
     )
-    options = {k: v for k, v in launcher.extra_options.items() if k in ("reservation", "wckey", "export", "comment")}
+    options = {name: value for name, value in launcher.extra_options.items() if name in _COLLECTOR_OPTIONS}
     minutes = min(_COLLECTOR_MINUTES, launcher.timeout_min or _COLLECTOR_MINUTES)
-    return SlurmSpec(**kept, name=launcher.name, timeout_min=minutes, mem_gb=1.5, additional_parameters=options)
+    return SlurmSpec(**shared, name=launcher.name, timeout_min=minutes, mem_gb=1.5, additional_parameters=options)
 
 
 @contextmanager
 def _all_or_none(folder: Path) -> Iterator[list[str]]:
-    """Yields the list to add each submitted id to."""
+    """Yields a list for the submitted ids. If anything fails, those jobs are cancelled and the folder is removed."""
     submitted: list[str] = []
     folder.mkdir(parents=True)
     try:
@@ -115,6 +129,7 @@ def _all_or_none(folder: Path) -> Iterator[list[str]]:
 
 
 def _send(folder: Path, launcher: SlurmSpec, calls: Sequence[Callable[[], None]], after: list[str]) -> list[str]:
+    """Submits one array, and returns its jobs' ids. Raises Refused."""
     from submitit.core.utils import FailedJobError, FailedSubmissionError
 
     from bench_runner.run.slurm.batch import Sbatch
@@ -125,5 +140,5 @@ def _send(folder: Path, launcher: SlurmSpec, calls: Sequence[Callable[[], None]]
     except (FailedJobError, FailedSubmissionError, OSError) as error:
         lines = (line.removeprefix("sbatch: ").removeprefix("error: ") for line in str(error).splitlines())
         cause = "; ".join(line.rstrip(".") for line in lines if line.strip())
-        hint = next((hint for sign, hint in _HINTS.items() if re.search(sign, cause, re.IGNORECASE)), None)
+        hint = next((hint for pattern, hint in _HINTS.items() if re.search(pattern, cause, re.IGNORECASE)), None)
         raise Refused(f"SLURM refused a job: {cause}. {hint or 'dry_run=true shows its script.'}") from None

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from multiprocessing.connection import wait
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from bench_runner.core.columns import Figures
 from bench_runner.protocol import FinalFigures, Message, Peak, Requests, SampleReply
@@ -15,7 +15,7 @@ from bench_runner.status import Cause, Status
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_OTHERS_WAIT_S = 1.0
+_PEERS_WAIT_S = 1.0
 
 
 def _slowest(replies: list[SampleReply]) -> SampleReply:
@@ -58,7 +58,10 @@ def _message(request: Callable[..., Any], *args: Any, **kwargs: Any) -> Message:
 
 
 class Client:
-    """Leaving it ends its workers and all that they started. A request raises WorkerFailed if any of them fails."""
+    """The workers of all ranks, as one. A request raises WorkerFailed if any of them fails.
+
+    Leaving its `with` block ends the workers and all that they started.
+    """
 
     def __init__(self, workers: Iterable[Worker], deadline: Deadline) -> None:
         self._workers: list[Worker] = []
@@ -71,23 +74,30 @@ class Client:
         self.pids = [worker.pid for worker in self._workers]
 
     def call(self, request: Callable[Concatenate[Requests, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """One reply for all ranks."""
+        """Sends the request to each rank, and returns one reply for all."""
         replies = self.call_each(request, *args, **kwargs)
-        return _MERGERS[request](replies) if len(replies) > 1 and request in _MERGERS else replies[0]
+        if len(replies) > 1 and request in _MERGERS:
+            return _MERGERS[request](replies)
+        return replies[0]
 
     def call_each(
         self, request: Callable[Concatenate[Requests, P], R], /, *args: P.args, **kwargs: P.kwargs
     ) -> list[R]:
+        """Sends the request to each rank, and returns each one's reply."""
         return self._exchange([_message(request, *args, **kwargs)] * len(self._workers))
 
     def join(self, devices: Sequence[str], meeting_file: str) -> None:
-        """Makes them ranks. `devices` are those of one machine, and the ranks fill the machines in turn."""
-        count, meeting = len(self._workers), cast(str | list[str | int], meeting_file)
+        """Makes the workers ranks of one group. `devices` are those of one machine, and ranks fill each in turn."""
+        count = len(self._workers)
+        meeting: str | list[str | int] = meeting_file
         if count > len(devices):
             self._workers[0].send(_message(Requests.host_ranks, count))
             meeting = [socket.gethostname(), self._workers[0].receive()]
-        own = [(rank, count, len(devices), meeting, devices[rank % len(devices)]) for rank in range(count)]
-        self._exchange([_message(Requests.join, *arguments) for arguments in own])
+        messages = []
+        for rank in range(count):
+            arguments = (rank, count, len(devices), meeting, devices[rank % len(devices)])
+            messages.append(_message(Requests.join, *arguments))
+        self._exchange(messages)
 
     def __enter__(self) -> Self:
         return self
@@ -101,7 +111,8 @@ class Client:
         if len(self._workers) == 1:
             return [self._workers[0].receive()]
         replies: dict[int, Any] = {}
-        while waiting := [rank for rank in range(len(self._workers)) if rank not in replies]:
+        while len(replies) < len(self._workers):
+            waiting = [rank for rank in range(len(self._workers)) if rank not in replies]
             for rank in self._ready(waiting, self._deadline.left_s) or waiting:
                 try:
                     replies[rank] = self._workers[rank].receive()
@@ -111,24 +122,24 @@ class Client:
         return [replies[rank] for rank in sorted(replies)]
 
     def _ready(self, ranks: Sequence[int], seconds: float | None) -> list[int]:
+        """Waits until some of these ranks have replied or died, and returns those."""
         ready = wait([end for rank in ranks for end in self._workers[rank].ends], seconds)
         return [rank for rank in ranks if any(end in ready for end in self._workers[rank].ends)]
 
     def _first_cause(self, rank: int, failure: WorkerFailed, others: list[int]) -> WorkerFailed:
-        """When one rank fails, the others fail for having lost it, and one of them may be heard first."""
-        give_up = time.monotonic() + _OTHERS_WAIT_S
-        while (
-            others and _is_about_a_peer(failure) and (ready := self._ready(others, max(0, give_up - time.monotonic())))
-        ):
+        """The failure to report. When one rank fails, the others fail for having lost it, and may be heard first."""
+        give_up = time.monotonic() + _PEERS_WAIT_S
+        while others and failure.cause == Cause.LOST_PEER:
+            ready = self._ready(others, max(0, give_up - time.monotonic()))
+            if not ready:
+                break
             others.remove(ready[0])
             try:
                 self._workers[ready[0]].receive()
             except WorkerFailed as another:
-                rank, failure = (rank, failure) if _is_about_a_peer(another) else (ready[0], another)
+                if another.cause != Cause.LOST_PEER:
+                    rank = ready[0]
+                    failure = another
         if failure.status == Status.TIMEOUT:
             return failure
         return WorkerFailed(failure.status, f"Rank {rank}: {failure}", failure.cause)
-
-
-def _is_about_a_peer(failure: WorkerFailed) -> bool:
-    return failure.cause == Cause.LOST_PEER

@@ -21,14 +21,17 @@ _LONG_WAIT = 0.1  # as a share of the time
 
 @dataclass(frozen=True)
 class _Reading:
+    """The kernel's counters of CPU time at one moment."""
+
     at: float
     busy_s: float  # of the usable cores, for whatever program
-    own_s: float
+    own_s: float  # of the workers and the supervisor
     waited_s: dict[str, float]  # how long each thread of ours has been ready to run without a core
 
     @classmethod
     def take(cls, pids: Collection[int | None], cores: Collection[int]) -> "_Reading":
-        own_s, waited_s = 0.0, {}
+        own_s = 0.0
+        waited_s = {}
         for process in _with_descendants(pids):
             with suppress(psutil.Error, OSError):
                 own_s += sum(process.cpu_times()[:4])  # with that of its children that have ended
@@ -36,20 +39,24 @@ class _Reading:
                     with suppress(OSError):
                         waited_s[file.parent.name] = int(file.read_text().split()[1]) / 1e9
         # Not psutil's list, which loses a core's number if a lower one is offline.
-        names, lines = {f"cpu{core}" for core in cores}, map(str.split, Path("/proc/stat").read_text().splitlines())
+        names = {f"cpu{core}" for core in cores}
+        lines = map(str.split, Path("/proc/stat").read_text().splitlines())
         ticks = sum(int(count) for name, *counts in lines if name in names for count in counts[:3])
         return cls(time.monotonic(), ticks / os.sysconf("SC_CLK_TCK"), own_s + time.process_time(), waited_s)
 
 
 def _with_descendants(pids: Collection[int | None]) -> list[psutil.Process]:
-    found = []
+    processes = []
     for pid in filter(None, pids):
         with suppress(psutil.Error):  # It has died, or is a rank on another node.
-            found += [process := psutil.Process(pid), *process.children(recursive=True)]
-    return found
+            process = psutil.Process(pid)
+            processes += [process, *process.children(recursive=True)]
+    return processes
 
 
 class CoreSharing:
+    """Adds up what other programs took of the cores between each `begin` and `end`."""
+
     def __init__(self) -> None:
         self._cores = os.sched_getaffinity(0) if sys.platform == "linux" else set()
         self._seconds = self._others_s = self._waited_s = 0.0
@@ -61,14 +68,15 @@ class CoreSharing:
     def end(self, pids: Collection[int | None]) -> None:
         if not self._cores or time.monotonic() - self._before.at < _ROUNDING_S:
             return
-        before, after = self._before, _Reading.take(pids, self._cores)
+        before = self._before
+        after = _Reading.take(pids, self._cores)
         self._seconds += after.at - before.at
         self._others_s += (after.busy_s - before.busy_s) - (after.own_s - before.own_s)
         self._waited_s += sum(total - before.waited_s.get(thread, 0) for thread, total in after.waited_s.items())
 
     @property
     def is_shared(self) -> bool | None:
-        """Other programs count if they left no core free, or if our threads had to wait for one."""
+        """Whether other programs left no core free, or made our threads wait. None if too little time has passed."""
         if self._seconds < _LEAST_S:
             return None
         had_to_wait = self._waited_s > _LONG_WAIT * self._seconds
@@ -77,10 +85,13 @@ class CoreSharing:
 
 
 def load_now() -> CoreLoad | None:
-    """Call it while no worker runs."""
-    if not hasattr(os, "sched_getaffinity") or len(allowed := os.sched_getaffinity(0)) == 1:
+    """The load of other programs on the usable cores. Call it while no worker runs. None with only one core."""
+    if not hasattr(os, "sched_getaffinity"):
         return None
-    shares = {core: own / 100 for core, own in enumerate(psutil.cpu_percent(_LOOK_S, percpu=True)) if core in allowed}
-    return CoreLoad(
-        free_cores=len(allowed) - sum(shares.values()), busiest_core=max(shares, key=shares.__getitem__, default=0)
-    )
+    allowed = os.sched_getaffinity(0)
+    if len(allowed) == 1:
+        return None
+    percents = psutil.cpu_percent(_LOOK_S, percpu=True)
+    shares = {core: percent / 100 for core, percent in enumerate(percents) if core in allowed}
+    busiest_core = max(shares, key=shares.__getitem__, default=0)
+    return CoreLoad(free_cores=len(allowed) - sum(shares.values()), busiest_core=busiest_core)

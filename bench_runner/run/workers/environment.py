@@ -20,6 +20,7 @@ from bench_runner.store.scheduler import own_job_id
 
 
 def describe_environment() -> Figures:
+    """The columns that describe the machine, the libraries and the SLURM job."""
     versions = {}
     for library in ("numpy", "triton", *EXTRA_OF_MODULE):
         try:
@@ -40,7 +41,7 @@ def describe_environment() -> Figures:
         "bench_runner_version": bench_runner.__version__,
         "libraries": versions,
         "cuda_visible_devices": os.environ.get("CUDA_VISIBLE_DEVICES"),
-        **(_describe_job() if own_job_id() else {}),
+        **_describe_job(),
     }
 
 
@@ -52,6 +53,8 @@ def _cudnn_version() -> int | None:
 
 
 def _describe_job() -> Figures:
+    if not own_job_id():
+        return {}
     return {
         "slurm_job_id": own_job_id(),
         "slurm_node": os.environ.get("SLURMD_NODENAME"),
@@ -63,5 +66,6 @@ def _describe_job() -> Figures:
 
 
 def find_accelerators() -> Accelerators:
-    found = [back_end(kind).find() for kind in ACCELERATORS]
-    return next((one for one in found if one["cards"]), found[0])
+    """The GPUs of the first kind that has any. Without any, the first kind's reason for that."""
+    by_kind = [back_end(kind).find() for kind in ACCELERATORS]
+    return next((accelerators for accelerators in by_kind if accelerators["cards"]), by_kind[0])

@@ -1,4 +1,4 @@
-"""One benchmark of one config, as the thing that workers are started for."""
+"""Starts the workers that measure one benchmark of one config."""
 
 import secrets
 import shutil
@@ -47,59 +47,68 @@ class RunContext:
 
 
 class WorkerFactory:
-    """Its processes share one compile cache, which starts empty. Exports are shared with the whole job."""
+    """Starts fresh workers for one benchmark of one config.
 
-    def __init__(self, config: Config, benchmark: str, site: RunContext, export: ExportSide | None = None) -> None:
-        self.config, self._export = config, export
+    They share one compile cache, which starts empty. Exports are shared with the whole job.
+    """
+
+    def __init__(self, config: Config, benchmark: str, context: RunContext, export: ExportSide | None = None) -> None:
+        self.config = config
+        self._export = export
         self.benchmark = benchmark
-        self.context = self.site = site
-        self.options, self.ranks = config.suite[benchmark], config.ranks_of(benchmark)
+        self.context = self.site = context
+        self.options = config.suite[benchmark]
+        self.ranks = config.ranks_of(benchmark)
         self.reads_data = self.options.reads_data
         self._phase = ""
-        self._cache_dir = tempfile.mkdtemp(dir=site.pool.scratch_dir)
+        self._cache_dir = tempfile.mkdtemp(dir=context.pool.scratch_dir)
 
     @contextmanager
     def worker(self, purpose: str, phase: str | None = None, load: CoreLoad | None = None) -> Iterator[Client]:
-        """One for each rank. Those fill the job's nodes in turn."""
-        site = self.site
-        site.note(f"{self.benchmark}: {purpose}")
+        """Yields the client of a fresh worker for each rank. The ranks fill the job's nodes in turn."""
+        context = self.context
+        context.note(f"{self.benchmark}: {purpose}")
         self.begin_phase(phase or purpose)
-        on_each = ranks_on_each(self.ranks, site.other_nodes)
-        with Client((self._start(rank // on_each) for rank in range(self.ranks)), site.deadline) as client:
-            if site.mirror:
-                client.call(Requests.freeze_imports, str(site.mirror.top))
+        on_each = ranks_on_each(self.ranks, context.other_nodes)
+        with Client((self._start(rank // on_each) for rank in range(self.ranks)), context.deadline) as client:
+            if context.mirror:
+                client.call(Requests.freeze_imports, str(context.mirror.top))
             if load and self.ranks == 1 and not self.reads_data:
                 client.call(Requests.mind_load, load)
-            if site.copy_top:
-                client.call(Requests.keep_writes_within, str(site.copy_top))
-            if site.import_first:
-                client.call(Requests.import_first, list(site.import_first))
+            if context.copy_top:
+                client.call(Requests.keep_writes_within, str(context.copy_top))
+            if context.import_first:
+                client.call(Requests.import_first, list(context.import_first))
             if self.ranks > 1:
-                devices = list(map(str, DeviceId.parse(site.device).and_following(on_each)))
+                devices = list(map(str, DeviceId.parse(context.device).and_following(on_each)))
                 client.join(devices, f"{self._cache_dir}/ranks-{secrets.token_hex(4)}")
             yield client
 
     def _start(self, node: int) -> Worker:
-        site = self.site
+        context = self.context
         if node:
-            return site.other_nodes[node - 1].start(site.log, site.deadline, self._cache_dir, site.mirror)
-        worker = site.pool.start(site.log, site.deadline)
-        worker.on_progress = lambda text: site.report(f"{self._phase}, {text}")
+            return context.other_nodes[node - 1].start(context.log, context.deadline, self._cache_dir, context.mirror)
+        worker = context.pool.start(context.log, context.deadline)
+        worker.on_progress = lambda text: context.report(f"{self._phase}, {text}")
         return worker
 
     def begin_phase(self, name: str) -> None:
+        """Names the phase for the progress line of a long benchmark."""
         self._phase = name
         if self.options.is_whole_job:
-            self.site.report(name)
+            self.context.report(name)
 
     @property
     def centre(self) -> Callable[[Sequence[float]], float]:
-        """Behind a queue, most steps may not wait at all while a few wait long, so the median would hide the loader."""
+        """The statistic that sums up step times: the median, or the mean where a benchmark reads data.
+
+        Behind a queue, most steps may not wait at all while a few wait long, so the median would hide the loader.
+        """
         return statistics.fmean if self.reads_data else statistics.median
 
     def load_now(self) -> CoreLoad | None:
-        """For workers that take turns. None if it cannot bear on them."""
-        is_threaded = not self.site.kind.is_accelerator and self.config.threads_of(self.benchmark) != 1
+        """The load on the cores, for interleaved workers. None if it cannot bear on them."""
+        is_threaded = not self.context.kind.is_accelerator and self.config.threads_of(self.benchmark) != 1
         return load_now() if is_threaded else None
 
     @property
@@ -108,14 +117,17 @@ class WorkerFactory:
 
     @property
     def build(self) -> Build:
+        """The request that has a worker build this benchmark."""
         build: Build = {
             "config": self.config.plain(),
             "benchmark": self.benchmark,
-            "device": self.site.device,
+            "device": self.context.device,
             "cache_dir": self._cache_dir,
-            "exports_dir": str(self.site.pool.scratch_dir / "exports"),
+            "exports_dir": str(self.context.pool.scratch_dir / "exports"),
         }
-        return build | {"export": self._export} if self._export else build
+        if self._export:
+            build["export"] = self._export
+        return build
 
     def __enter__(self) -> "WorkerFactory":
         return self

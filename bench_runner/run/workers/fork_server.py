@@ -23,7 +23,7 @@ import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from bench_runner.devices import nvml
 from bench_runner.portable.usage_statistics import switch_off_usage_statistics
@@ -35,7 +35,7 @@ from bench_runner.run.workers.process_tree import adopt_orphans, die_with_parent
 _SERVE = "bench_runner.measure.serve"  # a worker's main loop
 # torch._dynamo, because the first optimizer step imports it, which takes over a second.
 PRELOADS = ("torch", "torch._dynamo", "numpy.random", _SERVE)
-_OWN_PRELOADS = (
+_PACKAGE_PRELOADS = (
     "benchmarks.inference",
     "benchmarks.own_training",
     "benchmarks.track",
@@ -48,16 +48,20 @@ _OWN_PRELOADS = (
     "models.sources.builtin.segnet",
     "models.sources.builtin.waveunet",
 )
-_IF_THERE = ("torch.profiler._cupti_monitor",)  # which some releases import when a profile starts
+_OPTIONAL_PRELOADS = ("torch.profiler._cupti_monitor",)  # which some releases import when a profile starts
 _LOG_LOOK_S = 0.25
 _NVML_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 
 @contextmanager
 def _nvml_answering_for_cuda() -> Iterator[None]:
-    """Libraries ask on import whether there is a GPU, and torchao asks which. CUDA would start in order to answer."""
+    """Has NVML answer questions about the GPUs, for which CUDA would otherwise start.
+
+    Libraries ask on import whether there is a GPU, and torchao asks which.
+    """
     cuda: Any = importlib.import_module("torch.cuda")
-    ask_cuda, was_set = cuda.get_device_capability, _NVML_CHECK in os.environ
+    ask_cuda = cuda.get_device_capability
+    was_set = _NVML_CHECK in os.environ
 
     def capability(device: object = None) -> Any:
         return (not cuda.is_initialized() and nvml.common_capability()) or ask_cuda(device)
@@ -71,25 +75,35 @@ def _nvml_answering_for_cuda() -> Iterator[None]:
 
 
 def preload(modules: Iterable[str]) -> None:
+    """Imports what every worker needs, and those of the optional `modules` that import."""
     gc.disable()  # Imports make little garbage, and looking for it takes a fifth of their time.
     with _nvml_answering_for_cuda():
-        for name in (*PRELOADS, *(f"bench_runner.{own}" for own in _OWN_PRELOADS)):
+        for name in (*PRELOADS, *(f"bench_runner.{module}" for module in _PACKAGE_PRELOADS)):
             importlib.import_module(name)
         sys.modules["bench_runner.measure.session"].build_schemas()
-        for name in (*_IF_THERE, *modules):
+        for name in (*_OPTIONAL_PRELOADS, *modules):
             with suppress(Exception):  # The worker that needs it will report the error.
                 importlib.import_module(name)
     gc.freeze()  # Or each worker's collector would walk, and so copy, all of these objects.
     gc.enable()
 
 
+class _Forked(NamedTuple):
+    """A worker that waits for its channel and its log."""
+
+    pid: int
+    line: socket.socket  # on which it waits
+
+
 class ForkServer:
+    """Serves the supervisor's requests for workers, and watches those that run."""
+
     def __init__(self, control: socket.socket, may_fork: bool) -> None:
         self._control = control
         self._may_fork = may_fork
         self._lifelines: dict[int, socket.socket] = {}
         self._logs: dict[int, int] = {}
-        self._spare: tuple[int, socket.socket] | None = None  # its process id, and where it waits for its descriptors
+        self._spare: _Forked | None = None
         self._guard = HostGuard()
         self._signals, self._signals_in = socket.socketpair()
         self._signals_in.setblocking(False)
@@ -105,7 +119,9 @@ class ForkServer:
         try:
             self._control.sendall(b"r")
             while True:
-                wait_s = min(_LOG_LOOK_S, self._guard.look(self._lifelines)) if self._lifelines else None
+                wait_s = None
+                if self._lifelines:
+                    wait_s = min(_LOG_LOOK_S, self._guard.look(self._lifelines))
                 ready = self._selector.select(wait_s)
                 for log in self._logs.values():
                     keep_within_limit(log)
@@ -117,6 +133,7 @@ class ForkServer:
             kill_children(spared=set())
 
     def _handle(self, key: selectors.SelectorKey) -> bool:
+        """Handles a request, a child's end or a shut lifeline. Returns False once the supervisor has hung up."""
         if key.fileobj is self._control:
             request, descriptors, _, _ = socket.recv_fds(self._control, 1, 3)
             if not request:
@@ -132,7 +149,8 @@ class ForkServer:
         return True
 
     def _start(self, channel: int, lifeline: int, log: int) -> None:
-        (pid, line), self._spare = self._living_spare() or self._fork(channel, lifeline, log), None
+        pid, line = self._living_spare() or self._fork(channel, lifeline, log)
+        self._spare = None
         with line, suppress(ConnectionError):  # If it has just been killed, its exit code says so.
             socket.send_fds(line, [b"w"], [channel, log])
             if not self._may_fork:  # macOS may drop a descriptor that its sender closes before it is received.
@@ -143,21 +161,24 @@ class ForkServer:
         self._selector.register(self._lifelines[pid], selectors.EVENT_READ, pid)
         self._tell(self._lifelines[pid], pid)
 
-    def _living_spare(self) -> tuple[int, socket.socket] | None:
-        if self._spare and os.waitpid(self._spare[0], os.WNOHANG)[0]:
-            self._spare[1].close()
+    def _living_spare(self) -> _Forked | None:
+        if self._spare and os.waitpid(self._spare.pid, os.WNOHANG)[0]:
+            self._spare.line.close()
             self._spare = None
         return self._spare
 
-    def _fork(self, *not_its_own: int) -> tuple[int, socket.socket]:
-        ours, theirs = socket.socketpair()
-        if (pid := os.fork()) == 0:
-            ours.close()
-            self._become_worker(theirs, not_its_own)
-        theirs.close()
-        return pid, ours
+    def _fork(self, *to_close: int) -> _Forked:
+        """Forks a worker. `to_close` are descriptors that it inherits and must not keep."""
+        server_end, worker_end = socket.socketpair()
+        pid = os.fork()
+        if pid == 0:
+            server_end.close()
+            self._become_worker(worker_end, to_close)
+        worker_end.close()
+        return _Forked(pid, server_end)
 
     def _reap(self) -> None:
+        """Clears up after each worker that has ended, and sends its exit code."""
         for pid in list(self._lifelines):
             ended, status = os.waitpid(pid, os.WNOHANG)
             if not ended:
@@ -170,8 +191,11 @@ class ForkServer:
                 os.close(self._logs.pop(pid))
                 with suppress(KeyError):
                     self._selector.unregister(lifeline)
-                held = self._guard.stopped.pop(pid, None)
-                self._tell(lifeline, HOST_WAS_SHORT - held // 2**20 if held else os.waitstatus_to_exitcode(status))
+                held_bytes = self._guard.stopped.pop(pid, None)
+                if held_bytes:
+                    self._tell(lifeline, HOST_WAS_SHORT - held_bytes // 2**20)
+                else:
+                    self._tell(lifeline, os.waitstatus_to_exitcode(status))
             if not self._lifelines and self._may_fork:
                 self._spare = self._fork()
 
@@ -180,7 +204,7 @@ class ForkServer:
         with suppress(ConnectionError):
             lifeline.sendall(number.to_bytes(4, signed=True))
 
-    def _become_worker(self, line: socket.socket, not_its_own: Iterable[int]) -> NoReturn:
+    def _become_worker(self, line: socket.socket, to_close: Iterable[int]) -> NoReturn:
         try:
             os.setsid()
             die_with_parent()
@@ -191,7 +215,7 @@ class ForkServer:
             for inherited in (self._control, self._signals, self._signals_in, *self._lifelines.values()):
                 inherited.close()
             self._selector.close()
-            for descriptor in (*not_its_own, *self._logs.values()):
+            for descriptor in (*to_close, *self._logs.values()):
                 os.close(descriptor)
             with line:
                 channel, log = socket.recv_fds(line, 1, 2)[1]
@@ -215,7 +239,8 @@ class ForkServer:
 def main(descriptor: str, scratch_dir: str, start_method: str, *modules: str) -> None:
     control = socket.socket(fileno=int(descriptor))
     switch_off_usage_statistics()
-    if may_fork := start_method == "fork":
+    may_fork = start_method == "fork"
+    if may_fork:
         preload(modules)
     ForkServer(control, may_fork).run()
     # The supervisor has hung up, and may be dead. After any other end it still needs the folder.

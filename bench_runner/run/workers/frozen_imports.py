@@ -13,15 +13,15 @@ from bench_runner.models.source_files import is_users
 
 
 class FrozenImports(MetaPathFinder):
-    """The worker's own import folders lie in the mirror already. This covers editable installs and PYTHONPATH."""
+    """Redirects what editable installs and PYTHONPATH find. The worker's import folders lie in the mirror already."""
 
     def __init__(self, top: Path) -> None:
         self._top = top
         self._missed: list[str] = []  # the user's modules that the snapshot does not hold
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        found = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
-        spec = next(filter(None, found), None)
+        specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
+        spec = next(filter(None, specs), None)
         if spec is None or not (spec.origin or "").endswith(".py") or not is_users(name, Path(str(spec.origin))):
             return spec
         file = Path(str(spec.origin)).resolve()
@@ -35,8 +35,9 @@ class FrozenImports(MetaPathFinder):
         return spec
 
     def warnings(self) -> list[str]:
-        more = f" and {len(self._missed) - 1} more" if len(self._missed) > 1 else ""
-        return [
-            f"The snapshot lacks {file}{more}, so today's code ran. Set model.root to its folder."
-            for file in self._missed[:1]
-        ]
+        if not self._missed:
+            return []
+        files = self._missed[0]
+        if len(self._missed) > 1:
+            files += f" and {len(self._missed) - 1} more"
+        return [f"The snapshot lacks {files}, so today's code ran. Set model.root to its folder."]

@@ -10,9 +10,13 @@ _MARK = f"\n[bench-runner] The log passed {MAX_LOG_BYTES // 2**20} MiB, so its m
 
 
 def keep_within_limit(log: int) -> None:
-    """The start has the first warnings, and the end the traceback. Its writers append, so they go on after the cut."""
+    """Cuts the middle out of a log that is too long. Its start has the first warnings, and its end the traceback.
+
+    Its writers append, so they go on after the cut.
+    """
     with suppress(OSError):
-        if (size := os.fstat(log).st_size) > MAX_LOG_BYTES:
+        size = os.fstat(log).st_size
+        if size > MAX_LOG_BYTES:
             end = os.pread(log, _KEPT_BYTES, size - _KEPT_BYTES)
             os.ftruncate(log, _KEPT_BYTES)
             os.write(log, _MARK + end)

@@ -26,15 +26,17 @@ from bench_runner.store.json_files import names_in
 from bench_runner.store.snapshots.mirror import Mirror
 from bench_runner.store.snapshots.snapshot import Snapshot
 
-_MEET_WAIT_S, _GREETING_WAIT_S = 300, 5
+_MEET_WAIT_S = 300
+_GREETING_WAIT_S = 5
 _KEY_BYTES = 32
 
 
-class _Door:
-    """Takes only connections that start with the job's key, which no other user can read."""
+class _KeyedListener:
+    """A socket that accepts only connections that start with the job's key, which no other user can read."""
 
     def __init__(self, listener: socket.socket, key: bytes) -> None:
-        self._listener, self._key = listener, key
+        self._listener = listener
+        self._key = key
 
     def accept(self) -> socket.socket:
         give_up = time.monotonic() + _MEET_WAIT_S
@@ -52,8 +54,11 @@ class _Door:
 
 
 class OtherNode:
-    def __init__(self, door: _Door) -> None:
-        self._door, self._control = door, Connection(door.accept().detach())
+    """The first node's connection to the agent of another node."""
+
+    def __init__(self, listener: _KeyedListener) -> None:
+        self._listener = listener
+        self._control = Connection(listener.accept().detach())
         greeting = protocol.receive(self._control)
         self.number: int = greeting["number"]
         self.name: str = greeting["name"]
@@ -65,7 +70,8 @@ class OtherNode:
             protocol.receive(self._control)
         except (OSError, EOFError):
             raise WorkerFailed(Status.CRASHED, f"The job's part on {self.name} has ended. Its log says why.") from None
-        channel, lifeline = self._door.accept(), self._door.accept()
+        channel = self._listener.accept()
+        lifeline = self._listener.accept()
         return Worker(Connection(channel.detach()), lifeline, deadline)
 
     def close(self) -> None:
@@ -74,23 +80,25 @@ class OtherNode:
 
 @contextmanager
 def other_nodes(address_file: Path, count: int) -> Iterator[list[OtherNode]]:
+    """Publishes this node's address, and yields the job's `count` other nodes once they have connected."""
     if not count:
         yield []
         return
-    key, host = secrets.token_bytes(_KEY_BYTES), socket.gethostname()
+    key = secrets.token_bytes(_KEY_BYTES)
+    host = socket.gethostname()
     with socket.create_server(("", 0)) as listener, ExitStack() as stack:
         with replacing(address_file) as temporary:
             temporary.touch(0o600)
             temporary.write_text(json.dumps({"host": host, "port": listener.getsockname()[1], "key": key.hex()}))
         stack.callback(address_file.unlink, missing_ok=True)
-        nodes = [OtherNode(_Door(listener, key)) for _ in range(count)]
+        nodes = [OtherNode(_KeyedListener(listener, key)) for _ in range(count)]
         for node in nodes:
             stack.callback(node.close)
         yield sorted(nodes, key=lambda node: node.number)
 
 
 def serve_first_node(address_file: Path, pool: WorkerPool, is_over: Callable[[], bool]) -> None:
-    """The agent. It returns once the first node has hung up, or has ended without needing it."""
+    """Runs the agent. It returns once the first node has hung up, or has ended without needing it."""
     give_up = time.monotonic() + _MEET_WAIT_S
     while address_file.name not in names_in(address_file.parent):
         if is_over() or time.monotonic() > give_up:
@@ -110,8 +118,10 @@ def serve_first_node(address_file: Path, pool: WorkerPool, is_over: Callable[[],
             request = protocol.receive(control)
             # The first node's temporary folders, by the same names, so that one config serves all ranks.
             _make_folder(Path(request["cache_dir"]), made)
-            if (code := request["code"]) and _make_folder(top := Path(code["top"]), made):
-                Mirror(Snapshot.load(Path(code["snapshot"]).parent, Path(code["snapshot"]).stem), top)
+            code = request["code"]
+            if code and _make_folder(Path(code["top"]), made):
+                snapshot_file = Path(code["snapshot"])
+                Mirror(Snapshot.load(snapshot_file.parent, snapshot_file.stem), Path(code["top"]))
             pool.wait_until_ready()
             protocol.send(control, {})
             with connect() as channel, connect() as lifeline:
@@ -119,10 +129,11 @@ def serve_first_node(address_file: Path, pool: WorkerPool, is_over: Callable[[],
 
 
 def _make_folder(path: Path, made: ExitStack) -> bool:
-    """False if it is there already, as where the nodes share their temporary files."""
+    """Makes a folder that `made` removes again. False if it exists, as where the nodes share temporary files."""
     if path.exists():
         return False
-    for folder in reversed([one for one in (path, *path.parents) if not one.exists()]):
+    missing = [folder for folder in (path, *path.parents) if not folder.exists()]
+    for folder in reversed(missing):
         folder.mkdir(0o700, exist_ok=True)
         made.callback(shutil.rmtree, folder, ignore_errors=True)
     return True

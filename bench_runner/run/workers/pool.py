@@ -22,7 +22,7 @@ _ANSWER_WAIT_S = 300
 
 
 def _server_code() -> str:
-    """Not `-m`, which would import the current folder's random.py.
+    """The code that starts the fork server. `-m` would import the current folder's random.py.
 
     Another Python needs its own torch. What else it lacks it borrows from this one, if their versions agree.
     """
@@ -51,7 +51,9 @@ class WorkerPool:
     ) -> None:
         """`visible_gpus` is the mask for the devices of that `kind`."""
         self.preloads = list(preloads)
-        self._environment = os.environ | ({str(kind.mask_variable): visible_gpus} if visible_gpus else {})
+        self._environment = dict(os.environ)
+        if visible_gpus:
+            self._environment[str(kind.mask_variable)] = visible_gpus
         self._is_aborted = False
         self._python = str(Path(python).expanduser()) if python else sys.executable
         if not shutil.which(self._python):
@@ -64,23 +66,24 @@ class WorkerPool:
         self._launch()
 
     def mask_of(self, kind: DeviceKind) -> str | None:
+        """The workers' value of the variable that hides devices of that kind, such as CUDA_VISIBLE_DEVICES."""
         return self._environment.get(kind.mask_variable or "")
 
     def seeing_only(self, kind: DeviceKind, indices: Iterable[int]) -> "WorkerPool":
-        """Another like it, for which these of its GPUs are the first ones."""
-        masks = mask.split(",") if (mask := self.mask_of(kind)) else None
-        visible = ",".join(masks[index].strip() if masks else str(index) for index in indices)
-        return WorkerPool(self.preloads, python=self._python, visible_gpus=visible, kind=kind)
+        """Another pool like this one, whose workers see only these of its GPUs."""
+        mask = self.mask_of(kind)
+        names = [mask.split(",")[index].strip() if mask else str(index) for index in indices]
+        return WorkerPool(self.preloads, python=self._python, visible_gpus=",".join(names), kind=kind)
 
     def _launch(self) -> None:
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
-        self._control, theirs = socket.socketpair()
+        self._control, server_end = socket.socketpair()
         self._is_ready = False
-        with theirs:
-            arguments = [str(theirs.fileno()), str(self.scratch_dir), self._start_method, *self.preloads]
+        with server_end:
+            arguments = [str(server_end.fileno()), str(self.scratch_dir), self._start_method, *self.preloads]
             self._server = subprocess.Popen(
                 [self._python, "-Puc", _server_code(), *arguments],
-                pass_fds=[theirs.fileno()],
+                pass_fds=[server_end.fileno()],
                 env=self._environment,
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
@@ -89,6 +92,7 @@ class WorkerPool:
             )
 
     def wait_until_ready(self) -> None:
+        """Waits for the server's imports, and starts another server if it has died."""
         if self._is_aborted:
             raise KeyboardInterrupt
         if self._is_ready and self._server.poll() is not None:
@@ -125,13 +129,13 @@ class WorkerPool:
                 self._control.recv(1)
 
     def client(self, log: Path | None = None, deadline: Deadline | None = None) -> Client:
-        """Of one fresh worker. Questions about a device go to one too, so that the supervisor never touches CUDA."""
+        """A client of one fresh worker. Questions about a device go to one too: the supervisor never touches CUDA."""
         self.wait_until_ready()
         deadline = deadline or Deadline(_ANSWER_WAIT_S)
         return Client([self.start(log, deadline)], deadline)
 
     def abort(self) -> None:
-        """For another thread to call: ends the workers, and makes starting one raise KeyboardInterrupt."""
+        """Ends the workers, and makes starting one raise KeyboardInterrupt. Another thread calls it."""
         self._is_aborted = True
         with suppress(OSError):
             self._control.shutdown(socket.SHUT_RDWR)

@@ -14,7 +14,7 @@ from bench_runner.protocol import HOST_WAS_SHORT, Message
 from bench_runner.status import Cause, Status
 
 EXIT_WAIT_S = 60  # A process inside a GPU driver call can take a while to die.
-_OWN_SIGNAL_WAIT_S = 0.5
+_SIGNAL_WAIT_S = 0.5
 _SIGNAL_HINTS = {
     "SIGKILL": " The system does that when it runs out of memory, or a job passes its memory limit.",
     "SIGBUS": " That often means that shared memory (/dev/shm) is full.",
@@ -22,6 +22,8 @@ _SIGNAL_HINTS = {
 
 
 class WorkerFailed(Exception):
+    """A worker did not answer a request. It holds the status, error and cause for the row."""
+
     def __init__(self, status: Status, message: str, cause: Cause | None = None) -> None:
         super().__init__(message)
         self.status = status
@@ -29,6 +31,8 @@ class WorkerFailed(Exception):
 
 
 class Deadline:
+    """A time limit that started when this was made."""
+
     def __init__(self, limit_s: float | None) -> None:
         self.limit_s = limit_s
         self._start = time.monotonic()
@@ -60,6 +64,7 @@ class Worker:
             protocol.send(self._channel, request)
 
     def receive(self) -> Any:
+        """Waits for the next reply, and passes on any progress before it. Raises WorkerFailed."""
         with suppress(EOFError):
             while self._channel in self._ready():
                 reply = protocol.receive(self._channel)
@@ -69,22 +74,28 @@ class Worker:
                 if "value" in reply:
                     return reply["value"]
                 self.on_progress(reply["progress"])
+        raise self._failure_after_death()
+
+    def _failure_after_death(self) -> WorkerFailed:
         code = self._read_number()
         if code is not None and code < HOST_WAS_SHORT:
             held = units.size((HOST_WAS_SHORT - code) * 2**20)
-            raise WorkerFailed(
+            return WorkerFailed(
                 Status.OOM, f"The host's memory ran short, so the worker was ended at {held}. Its log shows where."
             )
         if code is None or code < 0:
-            time.sleep(_OWN_SIGNAL_WAIT_S)  # If this process is signalled too, the experiment is not to blame.
-        raise WorkerFailed(Status.CRASHED, _describe_exit(code), Cause.KILLED if code == -signal.SIGKILL else None)
+            time.sleep(_SIGNAL_WAIT_S)  # If this process is signalled too, the experiment is not to blame.
+        cause = Cause.KILLED if code == -signal.SIGKILL else None
+        return WorkerFailed(Status.CRASHED, _describe_exit(code), cause)
 
     def _ready(self) -> list[Any]:
-        if not (ready := wait(self.ends, self._deadline.left_s)):
+        ready = wait(self.ends, self._deadline.left_s)
+        if not ready:
             raise WorkerFailed(Status.TIMEOUT, f"It did not finish within timeout_s={self._deadline.limit_s:g}.")
         return ready
 
     def _read_number(self) -> int | None:
+        """The next number on the lifeline: first the process id, then the exit code. None if the server is gone."""
         try:
             data = self._lifeline.recv(4)
         except OSError:

@@ -8,7 +8,8 @@ from contextlib import suppress
 
 import psutil
 
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 def _prctl(option: int, value: int) -> None:
@@ -17,7 +18,7 @@ def _prctl(option: int, value: int) -> None:
 
 
 def adopt_orphans() -> None:
-    """A descendant whose parent dies becomes this process's child, even if it left the session."""
+    """Makes a descendant whose parent dies this process's child, even if it left the session."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
@@ -32,8 +33,8 @@ def kill_group(pid: int) -> None:
             kill(pid, signal.SIGKILL)
 
 
-def _has_children() -> bool:
-    """Listing them reads every process of the machine."""
+def _may_have_children() -> bool:
+    """False if this process surely has no child. That is quick, while a list reads every process of the machine."""
     try:
         if sys.platform == "linux":
             os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
@@ -44,7 +45,10 @@ def _has_children() -> bool:
 
 def kill_children(spared: set[int]) -> None:
     """Kills and reaps this process's other children, and then the orphans that this leaves."""
-    while _has_children() and (strays := [one.pid for one in psutil.Process().children() if one.pid not in spared]):
+    while _may_have_children():
+        strays = [child.pid for child in psutil.Process().children() if child.pid not in spared]
+        if not strays:
+            return
         for pid in strays:
             kill_group(pid)
             with suppress(ChildProcessError):
