@@ -1,7 +1,6 @@
 """The Python functions that search for a setting, or predict whether one fits."""
 
 import shlex
-from collections import deque
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,21 +16,24 @@ from bench_runner.api.calling import (
     progress_for,
     refresh_tables,
 )
-from bench_runner.cli import tune as tune_command
 from bench_runner.config.compose.keywords import as_overrides
 from bench_runner.core import units
 from bench_runner.core.atomic import refuse_unusable
-from bench_runner.core.errors import BenchError, UsageError
-from bench_runner.memory.fit import fit_here, plan_fit
+from bench_runner.core.errors import UsageError
+from bench_runner.core.tree import Tree
+from bench_runner.memory.fit import fit_here, plan_fit, submit_fit
 from bench_runner.report import claims
-from bench_runner.run.slurm.follow import until_ended
+from bench_runner.run.command import wait_for_result
+from bench_runner.run.listener import Listener
 from bench_runner.store.rows import sweep_rows
 from bench_runner.store.store import Store
-from bench_runner.store.submission import Activity
-from bench_runner.tuning.options import Search, TuneOptions
-from bench_runner.tuning.search import Limits
+from bench_runner.store.sweep import Sweep
+from bench_runner.tuning.jobs import submit_search
+from bench_runner.tuning.limits import Limits
+from bench_runner.tuning.options import TuneOptions
+from bench_runner.tuning.plan import SearchPlan, plan_search
 from bench_runner.tuning.stored import answer_of
-from bench_runner.tuning.tune import submit_tuning, tune_here
+from bench_runner.tuning.tune import claim_sweep, open_session
 
 
 def tune(
@@ -54,6 +56,9 @@ def tune(
 ) -> pandas.DataFrame:
     """Finds the fastest way to run a model within the limits, and confirms it. Returns the rows of its probes.
 
+    One value of `precision`, `optimize` or `cudnn_benchmark` fixes that key, and the others are searched. A list of
+    several values names the settings to try.
+
     The limits are bytes, seconds, decibels and a share of one, or text such as "8GiB", "50ms", "40dB" and "99%".
     `is_best` marks the row that confirmed the answer, and `attrs` has the object of `tune --format json`. With `out`,
     the answer is exported into that folder.
@@ -61,43 +66,54 @@ def tune(
     if over not in ("batch_size", "chunk_size"):
         raise UsageError(f"over must be batch_size or chunk_size, not {over!r}.")
     lines = [*overrides, *as_overrides(settings)]
-    limits = Limits(
-        positive_amount("max_memory", max_memory, units.parse_size),
-        positive_amount("max_latency", max_latency, units.parse_seconds),
+    options = TuneOptions(
+        limits=Limits(
+            memory_bytes=positive_amount("max_memory", max_memory, units.parse_size),
+            latency_s=positive_amount("max_latency", max_latency, units.parse_seconds),
+        ),
+        over=over,
+        step=positive_whole("step", step),
+        max_size=positive_whole("max_size", max_size),
+        max_error=positive_amount("max_error", max_error, units.parse_number),
+        min_snr_db=positive_amount("min_snr", min_snr, units.parse_decibels),
+        min_agreement=positive_amount("min_agreement", min_agreement, units.parse_part),
+        budget_s=positive_amount("budget", budget, units.parse_seconds),
+        out=None if out is None else str(Path(out).expanduser().absolute()),
+        untrained=untrained,
+        keep_samples=keep_samples,
     )
-    wishes = TuneOptions(
-        *(limits, over, positive_whole("step", step), positive_whole("max_size", max_size)),
-        positive_amount("max_error", max_error, units.parse_number),
-        positive_amount("min_snr", min_snr, units.parse_decibels),
-        positive_amount("min_agreement", min_agreement, units.parse_part),
-        positive_amount("budget", budget, units.parse_seconds),
-        None if out is None else str(Path(out).expanduser().absolute()),
-        untrained,
-        keep_samples,
-    )
-    search = Search.plan(composer_for(config_dir), lines, wishes)
-    command = shlex.join(["bench-runner", "tune", *lines, *wishes.as_options()])
-    store, exported = Store(search.config.output_dir), {}
-    if wishes.out:
-        refuse_unusable(Path(wishes.out))
+    plan = plan_search(composer_for(config_dir), lines, options)
+    command = shlex.join(["bench-runner", "tune", *lines, *options.as_flags()])
+    store = Store(plan.config.output_dir)
+    if plan.out:
+        refuse_unusable(Path(plan.out))
     with progress_for(store, progress) as listener:
-        if search.config.launcher.runs_here:
-            with tune_here(store, search, command, listener) as tuned:
-                own = tuned.sweep
-                if wishes.out and (record := tuned.export(listener, claims.page)):
-                    exported = {"export": claims.export_as_json(record, Path(wishes.out))}
+        if plan.config.launcher.runs_here:
+            sweep, answer = _tune_here(store, plan, command, listener)
         else:
-            own = submit_tuning(store, search, command, listener, tune_command.run_in_job).sweep
-            if search.config.launcher.waits:
-                deque(until_ended(own, Activity.of(own), lambda states: None), maxlen=0)
+            outcome = submit_search(store, plan, command, listener)
+            sweep = outcome.sweep
+            answer = wait_for_result(outcome) if plan.config.launcher.waits else {"sweep_id": sweep.id}
     refresh_tables(store)
-    if (answer := answer_of(own)) is None and search.config.launcher.waits:
-        raise BenchError(f"The job of sweep {own.id} ended without an answer. See: bench-runner logs {own.id}")
-    frame = as_frame(store, sweep_rows(store, own))
-    frame["is_best"] = frame.run_id.isin([answer["best"]["run_id"]] if answer and answer["best"] else [])
-    for name, value in ((answer or {"sweep_id": own.id}) | exported).items():
+    frame = as_frame(store, sweep_rows(store, sweep))
+    best = answer.get("best")
+    frame["is_best"] = frame.run_id.isin([best["run_id"]] if best else [])
+    for name, value in answer.items():
         frame.attrs[name] = value
     return frame
+
+
+def _tune_here(store: Store, plan: SearchPlan, command: str, listener: Listener) -> tuple[Sweep, Tree]:
+    """Returns the search's sweep, and the object of `tune --format json`."""
+    with open_session(store, plan, listener) as session:
+        with claim_sweep(store, plan, command, listener) as sweep:
+            result = session.search(sweep)
+        record = session.export(result, claims.page)
+    answer = answer_of(sweep)
+    assert answer is not None
+    if record and plan.out:
+        answer["export"] = claims.export_as_json(record, Path(plan.out))
+    return sweep, answer
 
 
 def fit(
@@ -108,13 +124,21 @@ def fit(
     **settings: Any,
 ) -> pandas.DataFrame:
     """Predicts each benchmark's peak memory from small probes. The columns are the keys of `fit --format json`."""
-    lines, limit = [*overrides, *as_overrides(settings)], positive_amount("max_memory", max_memory, units.parse_size)
+    lines = [*overrides, *as_overrides(settings)]
+    limit_bytes = positive_amount("max_memory", max_memory, units.parse_size)
     plan = plan_fit(composer_for(config_dir), lines)
-    if not plan.config.launcher.runs_here:
-        raise UsageError("A prediction on SLURM prints its result, so run it as `bench-runner fit`.")
-    store, options = Store(plan.config.output_dir), [f"--max-memory={limit:.0f}B"] if limit else []
+    launcher = plan.config.launcher
+    if not (launcher.runs_here or launcher.waits):
+        raise UsageError("fit returns what its job predicts, so it has to wait for it. Drop launcher.wait=false.")
+    words = ["bench-runner", "fit", *lines]
+    if limit_bytes:
+        words.append(f"--max-memory={limit_bytes:.0f}B")
+        limit_bytes = int(limit_bytes)
+    store = Store(plan.config.output_dir)
     with progress_for(store, progress) as listener:
-        command = shlex.join(["bench-runner", "fit", *lines, *options])
-        fits = fit_here(store, plan.experiments, limit and int(limit), command, listener)
+        if launcher.runs_here:
+            fits = list(map(asdict, fit_here(store, plan, limit_bytes, shlex.join(words), listener)))
+        else:
+            fits = wait_for_result(submit_fit(store, plan, limit_bytes, shlex.join(words), listener))
     refresh_tables(store)
-    return pandas.DataFrame(list(map(asdict, fits)))
+    return pandas.DataFrame(fits)

@@ -3,9 +3,7 @@
 import json
 import sys
 from argparse import Namespace
-from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 
 from bench_runner.cli import attach
 from bench_runner.cli.upkeep import refresh_parquet
@@ -16,75 +14,89 @@ from bench_runner.report import claims
 from bench_runner.report.console import make_console, say
 from bench_runner.report.progress import Progress
 from bench_runner.report.tuning import print_tuning
+from bench_runner.run.command_job import CommandJob
 from bench_runner.store.store import Store
 from bench_runner.store.sweep import Sweep
-from bench_runner.tuning.options import Search, TuneOptions
-from bench_runner.tuning.search import Limits
+from bench_runner.tuning.jobs import Part, TuneJob, submit_search
+from bench_runner.tuning.limits import Limits
+from bench_runner.tuning.options import TuneOptions
+from bench_runner.tuning.plan import SearchPlan, plan_search
+from bench_runner.tuning.result import TuneResult
 from bench_runner.tuning.stored import answer_of
-from bench_runner.tuning.tune import Share, Tuned, do_share, submit_tuning, tune_here, tune_in_job
+from bench_runner.tuning.tune import TuneSession, claim_sweep, open_session
 
 
 def run(arguments: Namespace) -> int:
-    wishes = TuneOptions(
-        Limits(arguments.max_memory, arguments.max_latency),
-        *(arguments.over, arguments.step, arguments.max_size),
-        *(arguments.max_error, arguments.min_snr, arguments.min_agreement, arguments.budget),
-        arguments.out and str(arguments.out.expanduser().absolute()),
-        arguments.untrained,
-        arguments.keep_samples,
+    options = TuneOptions(
+        limits=Limits(memory_bytes=arguments.max_memory, latency_s=arguments.max_latency),
+        over=arguments.over,
+        step=arguments.step,
+        max_size=arguments.max_size,
+        max_error=arguments.max_error,
+        min_snr_db=arguments.min_snr,
+        min_agreement=arguments.min_agreement,
+        budget_s=arguments.budget,
+        out=arguments.out and str(arguments.out.expanduser().absolute()),
+        untrained=arguments.untrained,
+        keep_samples=arguments.keep_samples,
     )
-    search = Search.plan(Composer(arguments.config_dir), arguments.overrides, wishes)
-    return go_on(search, arguments.command_line, arguments.format)
+    plan = plan_search(Composer(arguments.config_dir), arguments.overrides, options)
+    return go_on(plan, arguments.command_line, arguments.format)
 
 
-def go_on(search: Search, command: str, form: str = "table", sweep: Sweep | None = None) -> int:
-    store = Store(sweep.folder.parents[1] if sweep else search.config.output_dir)
-    if search.out:
-        refuse_unusable(Path(search.out))
+def go_on(plan: SearchPlan, command: str, output_format: str = "table", sweep: Sweep | None = None) -> int:
+    """Runs a planned search, here or in jobs, and returns the exit code. `sweep` is one to resume."""
+    store = Store(sweep.folder.parents[1] if sweep else plan.config.output_dir)
+    if plan.out:
+        refuse_unusable(Path(plan.out))
     with Progress(sys.stderr, store) as progress:
-        if not search.config.launcher.runs_here:
-            job = partial(run_in_job, form=form)
-            return attach.see_command_through(store, submit_tuning(store, search, command, progress, job, sweep))
-        with tune_here(store, search, command, progress, sweep) as tuned:
-            return _conclude(tuned, form, progress)
+        if not plan.config.launcher.runs_here:
+            outcome = submit_search(store, plan, command, progress, output_format=output_format, resumed=sweep)
+            return attach.see_command_through(store, outcome)
+        with open_session(store, plan, progress) as session:
+            with claim_sweep(store, plan, command, progress, resumed=sweep) as claimed:
+                result = session.search(claimed)
+            _print_and_export(session, claimed, result, output_format)
+    return _exit_code(result)
 
 
-def run_in_job(sweep_folder: str, plain_search: Tree, form: str = "table", share: Share | None = None) -> int:
-    """Queued jobs have pickled its name and arguments."""
-    sweep, search = Sweep.load(Path(sweep_folder)), Search.from_plain(plain_search)
-    store = Store(sweep.folder.parents[1])
-    with Progress(sys.stderr, store) as progress:
-        if share:
-            do_share(store, sweep, search, progress, share)
+def serve(job: CommandJob, progress: Progress) -> int:
+    """Does a job's part of a search, on its node."""
+    request = TuneJob.from_request(job.request)
+    with progress, open_session(job.store, request.plan, progress, is_in_job=True) as session:
+        if request.part is Part.BASELINE:
+            session.plan_screening(job.sweep)
             return 0
-        with tune_in_job(store, sweep, search, progress) as tuned:
-            return _conclude(tuned, form, progress)
+        if request.part is Part.SCREENING:
+            session.screen_share(job.sweep, request.share_index, request.share_count)
+            return 0
+        result = session.search(job.sweep)
+        job.save_result(_print_and_export(session, job.sweep, result, request.output_format))
+    return _exit_code(result)
 
 
-def _conclude(tuned: Tuned, form: str, progress: Progress) -> int:
-    refresh_parquet(tuned.store)
+def _print_and_export(session: TuneSession, sweep: Sweep, result: TuneResult, output_format: str) -> Tree:
+    """Returns the object of `--format json`. A table is printed before the export, which takes a while."""
+    refresh_parquet(session.store)
     say(make_console(sys.stderr))
-    answer, console = answer_of(tuned.sweep) or {}, make_console(sys.stdout)
-    if form != "json":
-        print_tuning(console, tuned.found.tuning, tuned.search, answer, tuned.store)
+    answer = answer_of(sweep)
+    assert answer is not None
+    console = make_console(sys.stdout)
+    if output_format != "json":
+        print_tuning(console, result, session.plan, answer, session.store)
     try:
-        if tuned.search.out and (record := tuned.export(progress, claims.page)):
-            out = Path(tuned.search.out)
+        record = session.export(result, claims.page)
+        if record and session.plan.out:
+            out = Path(session.plan.out)
             answer["export"] = claims.export_as_json(record, out)
-            if form != "json":
+            if output_format != "json":
                 say(console)
                 claims.print_export(console, record, out)
     finally:  # A failed export does not cost the answer.
-        if form == "json":
+        if output_format == "json":
             print(json.dumps(answer, indent=1))
-    return 0 if tuned.found.tuning.winner else 1
+    return answer
 
 
-# What the jobs that format 1's release queued have pickled.
-_Search = SimpleNamespace
-
-
-def _tune_in_job(store: SimpleNamespace, sweep: SimpleNamespace, search: SimpleNamespace) -> int:
-    experiments = [{"signature": one.signature, "plain": one.config} for one in search.experiments]
-    sizes = {name: getattr(search, name) for name in ("key", "step", "least", "most")}
-    return run_in_job(str(sweep.folder), {"experiments": experiments, "limits": vars(search.limits), **sizes})
+def _exit_code(result: TuneResult) -> int:
+    return 0 if result.winner else 1

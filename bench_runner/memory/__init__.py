@@ -1,1 +1,6 @@
-"""A step's peak memory: its measurement, its parts, its prediction, and `fit`."""
+"""A step's peak memory: its measurement, its parts, its prediction, and `fit`.
+
+In a worker, `recording` and `owners` turn a profile into allocations, and `breakdown` sums them up. In the supervisor,
+`prediction` chooses small probes, `extrapolation` scales their allocations, and `need` sets the result against a limit.
+`fit` is the command, and `what_fits` does the same for a row that ran out of memory.
+"""

@@ -1,6 +1,7 @@
-"""What the memory holds at a step's peak."""
+"""Sums up what the memory holds at a step's peak: by part, and the activations by module."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
 from torch import nn
@@ -12,47 +13,76 @@ from bench_runner.protocol import Allocations
 
 _MOST_MODULES = 12
 
+ModulePath = tuple[str, ...]  # the parts of a module's dotted name
+
 
 def breakdown_columns(allocations: Allocations, peak_bytes: int, model: nn.Module | None) -> Figures:
-    blocks = allocations["blocks"]
-    frees = [(block.end, -block.bytes) for block in blocks if block.end is not None]
-    changes = sorted([(-1, 0), *((block.begin, block.bytes) for block in blocks), *frees])
-    levels = list(accumulate(size for _, size in changes))
-    moment = changes[levels.index(max(levels))][0]
-    live = [block for block in blocks if block.begin <= moment and (block.end is None or moment < block.end)]
-    parts, modules = Counter[Part](allocations["held"]), Counter[str]()
+    """Returns the columns `memory_parts`, `activations_by_module` and `peak_at`."""
+    live = _live_at_peak(allocations["blocks"])
+    parts = Counter[Part](allocations["held"])
+    activations = Counter[str]()
     for block in live:
         parts[block.part] += block.bytes
-        modules[block.module] += block.bytes * (block.part == "activations")
+        activations[block.module] += block.bytes if block.part == "activations" else 0
     parts["other"] += peak_bytes - parts.total()  # what the profiler does not see, such as a CUDA graph's pool
     return {
         "memory_parts": {part: parts[part] for part in PARTS if parts[part]},
-        "activations_by_module": _in_branches(+modules, model) or None,
+        "activations_by_module": _by_branch(_positive(activations), model) or None,
         "peak_at": _place_of(live[-1]) if live else None,
     }
 
 
+def _live_at_peak(blocks: Sequence[Block]) -> list[Block]:
+    changes = [(-1, 0)]  # The peak may be before the step's first allocation.
+    changes += [(block.begin, block.bytes) for block in blocks]
+    changes += [(block.end, -block.bytes) for block in blocks if block.end is not None]
+    changes.sort()
+    levels = list(accumulate(size for _, size in changes))
+    moment, _ = changes[levels.index(max(levels))]
+    return [block for block in blocks if block.begin <= moment and (block.end is None or moment < block.end)]
+
+
 def _place_of(block: Block) -> str:
-    return f"{block.operator.removeprefix('aten::')} in {block.module}".removeprefix(" in ")
+    operator = block.operator.removeprefix("aten::")
+    return f"{operator} in {block.module}" if operator else block.module
 
 
-def _in_branches(by_label: Counter[str], model: nn.Module | None) -> dict[str, int]:
-    """Splits the largest module into its children for as long as the list stays short. Largest first."""
-    phases = {name: by_label.pop(name) for name in (BACKWARD, OUTSIDE) if name in by_label}
-    paths = {tuple(filter(None, name_in(label).split("."))): size for label, size in by_label.items()}
-    branches: dict[tuple[str, ...], int] = {(): sum(paths.values())} if paths else {}
-    settled: set[tuple[str, ...]] = set()
+def _by_branch(bytes_by_label: dict[str, int], model: nn.Module | None) -> dict[str, int]:
+    """Returns the bytes of a few branches of the model, and of the phases outside it, the largest first."""
+    phases = {name: bytes_by_label[name] for name in (BACKWARD, OUTSIDE) if name in bytes_by_label}
+    bytes_by_path = {
+        tuple(filter(None, name_in(label).split("."))): size
+        for label, size in bytes_by_label.items()
+        if label not in phases
+    }
+    modules = dict(model.named_modules(remove_duplicate=False)) if model is not None else {}
+    branches = Counter[str]()
+    for path, size in _split_into_branches(bytes_by_path).items():
+        name = ".".join(path)
+        branches[label_of(name, modules[name])] = size
+    named = dict(branches.most_common(_MOST_MODULES))
+    rest = {f"{len(branches) - len(named)} other modules": branches.total() - sum(named.values())}
+    return dict(Counter(_positive(named | rest | phases)).most_common())
+
+
+def _split_into_branches(bytes_by_path: dict[ModulePath, int]) -> dict[ModulePath, int]:
+    """Starts from the whole model, and splits the largest module into its children while the list stays short."""
+    if not bytes_by_path:
+        return {}
+    branches: dict[ModulePath, int] = {(): sum(bytes_by_path.values())}
+    settled: set[ModulePath] = set()
     while unsettled := branches.keys() - settled:
-        branch = max(sorted(unsettled), key=branches.__getitem__)
-        children = Counter[tuple[str, ...]]()
-        for path, size in paths.items():
-            children[path[: len(branch) + 1]] += size * (path[: len(branch)] == branch)
+        branch = max(sorted(unsettled), key=lambda path: branches[path])
         settled.add(branch)
-        if len(branches) + len(children := +children) - 1 <= _MOST_MODULES or len(branches) == 1:
+        children = Counter[ModulePath]()
+        for path, size in bytes_by_path.items():
+            if path[: len(branch)] == branch:
+                children[path[: len(branch) + 1]] += size
+        if len(branches) - 1 + len(children) <= _MOST_MODULES or len(branches) == 1:
             del branches[branch]
             branches |= children
-    modules = dict(model.named_modules(remove_duplicate=False)) if model is not None else {}
-    sizes = Counter({label_of(name := ".".join(path), modules[name]): size for path, size in branches.items()})
-    named = dict(sizes.most_common(_MOST_MODULES))
-    rest = {f"{len(sizes) - len(named)} other modules": sizes.total() - sum(named.values())}
-    return dict((+Counter(named | rest | phases)).most_common())
+    return branches
+
+
+def _positive(sizes: Mapping[str, int]) -> dict[str, int]:
+    return {name: size for name, size in sizes.items() if size > 0}

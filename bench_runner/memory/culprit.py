@@ -1,8 +1,10 @@
 """Says what was being allocated when memory ran out."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from traceback import walk_tb
+from types import FrameType
 
 import torch
 from torch import nn
@@ -14,10 +16,11 @@ from bench_runner.models.module_marks import label_of
 _SIZE = re.compile(r"(?:[Tt]ried|Unable) to allocate ([\d.]+) (bytes|[KMGT]iB)")
 _NOT_THE_USERS = tuple(str(Path(str(package.__file__)).parent) for package in (torch, bench_runner))
 _NETS = str(Path(bench_runner.__file__).parent / "models" / "nets")
-_STAGES = {
+# What it means if the traceback goes through one of these functions, of PyTorch or of this package.
+_PURPOSES = {
     "_engine_run_backward": "in the backward pass",
     "update": "in the optimizer's update",
-    "make_batch": "for the inputs",
+    "make_workload": "for the inputs",
     "load_model": "for the weights",
     "host_zeros": "for the track's stems, which suite.track.stream=true does without",
     "_load_mix": "for the track, which suite.track.stream=true does without",
@@ -25,19 +28,34 @@ _STAGES = {
 
 
 def describe_allocation(error: BaseException) -> str:
+    """Returns a sentence with the size, the module, the purpose and the user's line, or "" if none is known."""
     frames = list(walk_tb(error.__traceback__))
-    words = ["It was allocating"]
-    if found := _SIZE.search(str(error)):
-        words.append(units.size(float(found[1]) * units.parse_size(f"1{found[2].replace('bytes', 'B')}")))
-    selves = (frame.f_locals.get("self") for frame, _ in frames if frame.f_code.co_name == "_call_impl")
-    if modules := [module for module in selves if isinstance(module, nn.Module)]:
-        name = next((name for name, module in modules[0].named_modules() if module is modules[-1]), "")
-        words.append(f"in {label_of(name, modules[-1])}")
-    lines = []
-    for frame, line in frames:
+    details = [_size_in(str(error)), _innermost_module([frame for frame, _ in frames])]
+    users_line = ""
+    for frame, line_number in frames:
         file = frame.f_code.co_filename
         if file.startswith(_NETS) or not file.startswith((*_NOT_THE_USERS, "<")):
-            lines.append(f"at {Path(file).name}:{line}")
-        elif frame.f_code.co_name in _STAGES:
-            words.append(_STAGES[frame.f_code.co_name])
-    return " ".join([*words, *lines[-1:]]) + "." if words[1:] or lines else ""
+            users_line = f"at {Path(file).name}:{line_number}"
+        else:
+            details.append(_PURPOSES.get(frame.f_code.co_name, ""))
+    text = " ".join(filter(None, [*details, users_line]))
+    return f"It was allocating {text}." if text else ""
+
+
+def _size_in(message: str) -> str:
+    """Returns the size that an allocator's message names."""
+    match = _SIZE.search(message)
+    if not match:
+        return ""
+    number, unit = match.groups()
+    return units.size(float(number) * units.parse_size(f"1{unit.replace('bytes', 'B')}"))
+
+
+def _innermost_module(frames: Sequence[FrameType]) -> str:
+    """Returns the module that was being called, by its name in the outermost one."""
+    called = [frame.f_locals.get("self") for frame in frames if frame.f_code.co_name == "_call_impl"]
+    modules = [module for module in called if isinstance(module, nn.Module)]
+    if not modules:
+        return ""
+    name = next((name for name, module in modules[0].named_modules() if module is modules[-1]), "")
+    return f"in {label_of(name, modules[-1])}"

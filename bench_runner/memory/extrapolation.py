@@ -8,26 +8,27 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise, product
+from itertools import accumulate, product
+from typing import NamedTuple
 
 import numpy
 
 from bench_runner.core.memory_parts import BACKWARD, PARTS, Block, Part
+from bench_runner.memory.growth import Series, follows_a_law, grow
 from bench_runner.protocol import Allocations
 
-_EXACT, _NEAR = 1e-6, 0.05  # how far the middle probe may lie off a curve, as a share of the whole rise
+# An array of bytes or of factors has a row for each block, and these columns.
+_ESTIMATE, _LEAST, _MOST = range(3)
 # At a larger size a kernel may take another algorithm, which no small probe shows. That may need no workspace at all.
 _WORKSPACE_FACTORS = (1, 0, 1.25)
 _LEAST_DOUBT = 0.02
-_MOST_AXES = 4  # of one tensor, that grow with the same size
-_RUNTIME_DOUBT = 0.3  # Its memory is one noisy figure for each probe.
-
-Series = tuple[tuple[float, int], ...]  # a block's bytes at each size, smallest first
-RunContext = tuple[object, ...]
+_RUNTIME_DOUBT = 0.3  # A runtime's memory is one noisy figure for each probe.
 
 
 @dataclass(frozen=True)
 class Prediction:
+    """A step's peak, with the range that it is expected to lie in."""
+
     bytes: int
     low_bytes: int
     high_bytes: int
@@ -36,102 +37,153 @@ class Prediction:
     doubt: str | None = None  # why `high_bytes` is no bound
 
 
-class Scaling:
-    """How the blocks of one probe grow with one size, from probes that differ from it in that size alone."""
+class _Site(NamedTuple):
+    """Where in a step a block is allocated. It finds the same block in the probes of other sizes."""
 
-    def __init__(self, probes: Mapping[float, Allocations], own: float, degree: int, is_chunk: bool) -> None:
-        """`own` is that probe's size. An input grows with the size to the power of `degree`."""
-        self._own, self._degree, self._is_chunk = own, degree, is_chunk
-        self._most_degree = degree * (1 + is_chunk)
-        self._is_runtime = numpy.array([block.part == "runtime" for block in _blocks_of(probes[own])])
-        self._is_workspace = numpy.array([block.part == "workspace" for block in _blocks_of(probes[own])])
-        counts = [Counter({(module, name): n for module, name, n in one["calls"]}) for one in probes.values()]
-        steady = {call for call in counts[0] if len({own[call] for own in counts}) == 1}
-        sites = {size: _by_site(_blocks_of(probes[size]), steady) for size in sorted(probes)}
-        series: dict[int, Series] = {}
-        for site, placed in sites[own].items():
-            found = {size: [block for _, block in at[site]] for size, at in sites.items() if site in at}
-            places = [place for place, _ in placed]
-            if len(set(map(len, found.values()))) == 1:
-                for nth, place in enumerate(places):
-                    series[place] = tuple((size, abs(blocks[nth].bytes)) for size, blocks in found.items())
-            elif site[2] is not None:  # One call of a kernel, whose scratch blocks come and go with the size.
-                series |= zip(places, _matched_by_law(found, own, degree), strict=True)
-            else:  # A loop whose turns depend on the size. Its blocks stand for all that are alive at once.
-                together = tuple((size, _most_at_once(blocks)) for size, blocks in found.items())
-                series |= dict.fromkeys(places, together)
-        numbers = {one: number for number, one in enumerate(dict.fromkeys(series.values()))}
-        self._series = list(numbers)
-        self._numbers = numpy.array([numbers[series[place]] for place in range(len(series))])
+    module: str
+    operator: str
+    call: int | None  # None if the number of calls depends on the size
+    inner: str
+    is_free: bool
+
+
+class Scaling:
+    """How the blocks of one probe, the base, grow with one size, from probes that differ in that size alone."""
+
+    def __init__(self, probes: Mapping[float, Allocations], base_size: float, degree: int, is_chunk: bool) -> None:
+        """`probes` are by size, and include the base. An input grows with the size to the power of `degree`."""
+        self._base_size = base_size
+        self._degree = degree
+        self._is_chunk = is_chunk
+        blocks = _blocks_of(probes[base_size])
+        self._is_runtime = numpy.array([block.part == "runtime" for block in blocks])
+        self._is_workspace = numpy.array([block.part == "workspace" for block in blocks])
+        # Many blocks grow alike, so each distinct series is fitted only once.
+        series_by_block = _series_by_block(probes, base_size, degree)
+        numbers = {series: number for number, series in enumerate(dict.fromkeys(series_by_block))}
+        self._distinct_series = list(numbers)
+        self._series_numbers = numpy.array([numbers[series] for series in series_by_block])
 
     @property
     def follows_laws(self) -> bool:
         """Whether each block lies on a curve, by a probe that the curve was not fitted to. Kernels' workspace aside."""
-        kept = {self._series[number] for number in self._numbers[~self._is_workspace]}
-        return all(_best_power(one, self._degree)[1] < _EXACT for one in kept)
+        numbers = set(self._series_numbers[~self._is_workspace])
+        return all(follows_a_law(self._distinct_series[number], self._degree) for number in numbers)
 
     def factors(self, size: float) -> numpy.ndarray:
-        """For each block: the estimate, the least and the most."""
-        grown = [
-            numpy.array(_grown(one, size, self._degree, self._is_chunk)) / max(1, dict(one)[self._own])
-            for one in self._series
-        ]
-        factors: numpy.ndarray = numpy.array(grown)[self._numbers]
+        """Returns how many times as large each block is at that size: the estimate, the least and the most."""
+        by_series = []
+        for series in self._distinct_series:
+            base_bytes = dict(series)[self._base_size]
+            by_series.append(numpy.array(grow(series, size, self._degree, self._is_chunk)) / max(1, base_bytes))
+        factors: numpy.ndarray = numpy.array(by_series)[self._series_numbers]
         # A runtime's one figure hides a peak that has yet to overtake it. None can outgrow the input, or its square.
-        factors[self._is_runtime, 2] = max(1.0, (size / self._own) ** self._most_degree)
+        most_degree = 2 * self._degree if self._is_chunk else self._degree
+        factors[self._is_runtime, _MOST] = max(1.0, (size / self._base_size) ** most_degree)
         return factors
 
 
-def predict(probe: Allocations, factors: Sequence[numpy.ndarray] = (), more_inputs: float = 1.0) -> Prediction:
-    """`factors` are those of each axis. The inputs grow by `more_inputs` on top."""
+def predict(probe: Allocations, factors: Sequence[numpy.ndarray] = (), input_factor: float = 1.0) -> Prediction:
+    """Returns the peak of a probe's step once its blocks have grown by each of `factors`.
+
+    The inputs grow by `input_factor` on top of those.
+    """
     blocks = _blocks_of(probe)
     parts = numpy.array([block.part for block in blocks])
     sizes = numpy.array([[block.bytes] * 3 for block in blocks], float) * math.prod(factors)
-    sizes[parts == "inputs"] *= more_inputs
+    sizes[parts == "inputs"] *= input_factor
+    doubt = 0.0
     if factors:
         sizes[parts == "workspace"] *= _WORKSPACE_FACTORS
-        sizes[parts == "runtime", 1] *= 1 - _RUNTIME_DOUBT
-    last = max(block.begin if block.end is None else block.end for block in blocks) + 2
-    begins = numpy.array([block.begin + 1 for block in blocks])
-    ends = numpy.array([last if block.end is None else block.end + 1 for block in blocks])
-    changes = numpy.zeros((last + 1, 3))
+        sizes[parts == "runtime", _LEAST] *= 1 - _RUNTIME_DOUBT
+        doubt = _LEAST_DOUBT
+
+    begins, ends = _lifetimes(blocks)
+    changes = numpy.zeros((ends.max() + 1, 3))
     numpy.add.at(changes, begins, sizes)
     numpy.add.at(changes, ends, -sizes)
     levels = changes.cumsum(0)
-    moment, (peak, low, high) = levels[:, 0].argmax(), levels.max(0)
-    is_live, doubt = (begins <= moment) & (moment < ends), _LEAST_DOUBT * bool(factors)
-    by_part = {part: round(sizes[is_live & (parts == part), 0].sum()) for part in PARTS}
-    low, high = min(low, peak) * (1 - doubt), max(high, peak) * (1 + doubt)
-    return Prediction(round(peak), round(low), round(high), {part: size for part, size in by_part.items() if size})
+    peak, low, high = levels.max(0)
+    peak_moment = levels[:, _ESTIMATE].argmax()
+    is_live = (begins <= peak_moment) & (peak_moment < ends)
+    by_part = {part: round(sizes[is_live & (parts == part), _ESTIMATE].sum()) for part in PARTS}
+    return Prediction(
+        bytes=round(peak),
+        low_bytes=round(min(low, peak) * (1 - doubt)),
+        high_bytes=round(max(high, peak) * (1 + doubt)),
+        parts={part: size for part, size in by_part.items() if size},
+    )
 
 
 def with_fused_attention(probe: Allocations) -> numpy.ndarray:
-    """Factors that leave out the scores of attention, and their gradients. A GPU's kernels never hold those."""
+    """Returns factors that leave out the scores of attention, and their gradients. A GPU's kernels never hold those."""
+
+    def is_in_attention(block: Block) -> bool:
+        return block.operator == "aten::scaled_dot_product_attention"
+
     blocks = _blocks_of(probe)
-    in_attention = [block.operator == "aten::scaled_dot_product_attention" for block in blocks]
-    scores = [
-        block.bytes for block, inside in zip(blocks, in_attention, strict=True) if inside and "softmax" in block.inner
-    ]
-    sizes = {size // divisor for size in scores for divisor in (1, 2, 4)}  # as floats, halves and dropout's mask
-    is_kept = [
-        block.bytes not in sizes or not (inside or block.module == BACKWARD)
-        for block, inside in zip(blocks, in_attention, strict=True)
-    ]
-    return numpy.array(is_kept, float)[:, None]
+    softmax_sizes = [block.bytes for block in blocks if is_in_attention(block) and "softmax" in block.inner]
+    score_sizes = {size // divisor for size in softmax_sizes for divisor in (1, 2, 4)}  # floats, halves, dropout's mask
+
+    def holds_scores(block: Block) -> bool:
+        return block.bytes in score_sizes and (is_in_attention(block) or block.module == BACKWARD)
+
+    return numpy.array([not holds_scores(block) for block in blocks], float)[:, None]
 
 
 def _blocks_of(probe: Allocations) -> list[Block]:
-    held = [Block("", "", 0, part, part, size, -1, None) for part, size in probe["held"].items()]
+    """Returns a block for each part that is held when the step begins, and then the step's own blocks."""
+    held = [
+        Block(module="", operator="", call=0, inner=part, part=part, bytes=size, begin=-1, end=None)
+        for part, size in probe["held"].items()
+    ]
     return [*held, *(Block(*block) for block in probe["blocks"])]
 
 
-def _by_site(blocks: Sequence[Block], steady: set[tuple[str, str]]) -> dict[RunContext, list[tuple[int, Block]]]:
-    """The calls of an operator are told apart if every probe has as many."""
-    sites: dict[RunContext, list[tuple[int, Block]]] = defaultdict(list)
-    for place, block in enumerate(blocks):
-        call = block.call if (block.module, block.operator) in steady else None
-        sites[block.module, block.operator, call, block.inner, block.bytes < 0].append((place, block))
-    return sites
+def _lifetimes(blocks: Sequence[Block]) -> tuple[numpy.ndarray, numpy.ndarray]:
+    """Returns the moment at which each block begins, and that at which it ends. Moment 0 is before the step."""
+    after_the_step = max(block.begin if block.end is None else block.end for block in blocks) + 2
+    begins = numpy.array([block.begin + 1 for block in blocks])
+    ends = numpy.array([after_the_step if block.end is None else block.end + 1 for block in blocks])
+    return begins, ends
+
+
+def _series_by_block(probes: Mapping[float, Allocations], base_size: float, degree: int) -> list[Series]:
+    """Returns for each block of the base probe its bytes in every probe that has it."""
+    steady_calls = _steady_calls(list(probes.values()))
+    blocks_by_size = {size: _blocks_of(probes[size]) for size in sorted(probes)}
+    sites_by_size = {size: _indices_by_site(blocks, steady_calls) for size, blocks in blocks_by_size.items()}
+    series_by_index: dict[int, Series] = {}
+    for site, indices in sites_by_size[base_size].items():
+        site_blocks = {
+            size: [blocks_by_size[size][index] for index in sites[site]]
+            for size, sites in sites_by_size.items()
+            if site in sites
+        }
+        if all(len(blocks) == len(indices) for blocks in site_blocks.values()):
+            for nth, index in enumerate(indices):
+                series_by_index[index] = tuple((size, abs(blocks[nth].bytes)) for size, blocks in site_blocks.items())
+        elif site.call is not None:  # One call of a kernel, whose scratch blocks come and go with the size.
+            series_by_index |= zip(indices, _matched_by_law(site_blocks, base_size, degree), strict=True)
+        else:  # A loop whose turns depend on the size. Its blocks stand for all that are alive at once.
+            together = tuple((size, _most_at_once(blocks)) for size, blocks in site_blocks.items())
+            series_by_index |= dict.fromkeys(indices, together)
+    return [series_by_index[index] for index in range(len(series_by_index))]
+
+
+def _steady_calls(probes: Sequence[Allocations]) -> set[tuple[str, str]]:
+    """Returns each module and operator that it calls equally often in every probe."""
+    first, *others = (Counter({(module, name): count for module, name, count in probe["calls"]}) for probe in probes)
+    return {call for call in first if all(counts[call] == first[call] for counts in others)}
+
+
+def _indices_by_site(blocks: Sequence[Block], steady_calls: set[tuple[str, str]]) -> dict[_Site, list[int]]:
+    """The calls of an operator are told apart only if every probe has as many."""
+    indices: dict[_Site, list[int]] = defaultdict(list)
+    for index, block in enumerate(blocks):
+        call = block.call if (block.module, block.operator) in steady_calls else None
+        indices[_Site(block.module, block.operator, call, block.inner, is_free=block.bytes < 0)].append(index)
+    return indices
 
 
 def _most_at_once(blocks: Sequence[Block]) -> int:
@@ -140,76 +192,19 @@ def _most_at_once(blocks: Sequence[Block]) -> int:
     return max(accumulate(size for _, size in sorted(changes)))
 
 
-def _matched_by_law(found: Mapping[float, Sequence[Block]], own: float, degree: int) -> list[Series]:
-    """A series for each block at the size `own`: with blocks of the other probes that lie on one curve, if any do."""
-    unmatched = {size: [abs(block.bytes) for block in blocks] for size, blocks in found.items() if size != own}
+def _matched_by_law(blocks_by_size: Mapping[float, Sequence[Block]], base_size: float, degree: int) -> list[Series]:
+    """Returns a series for each block at the base size, with the other probes' blocks that lie on its curve."""
+    unmatched = {
+        size: [abs(block.bytes) for block in blocks] for size, blocks in blocks_by_size.items() if size != base_size
+    }
     matched = []
-    for block in found[own]:
-        alone: Series = ((own, abs(block.bytes)),)
-        choices = product(*([(size, one) for one in set(sizes)] for size, sizes in unmatched.items()))
-        candidates = (tuple(sorted((*alone, *others))) for others in choices)
-        series = next((one for one in candidates if _best_power(one, degree)[1] < _EXACT), alone)
-        for size, one in set(series) - set(alone):
-            unmatched[size].remove(one)
+    for block in blocks_by_size[base_size]:
+        base_point = (base_size, abs(block.bytes))
+        points_by_probe = [[(size, count) for count in set(counts)] for size, counts in unmatched.items()]
+        candidates = (tuple(sorted((base_point, *points))) for points in product(*points_by_probe))
+        series = next((series for series in candidates if follows_a_law(series, degree)), (base_point,))
+        for size, count in series:
+            if size != base_size:
+                unmatched[size].remove(count)
         matched.append(series)
     return matched
-
-
-def _curve(series: Series, power: int, size: float) -> float:
-    """Through the first and the last probe. A tensor's sides are linear in the size, so some root of its bytes is."""
-    (x0, y0), (x1, y1) = series[0], series[-1]
-    first, last = y0 ** (1 / power), y1 ** (1 / power)
-    return float(max(0, first + (last - first) * (size - x0) / (x1 - x0)) ** power)
-
-
-def _best_power(series: Series, degree: int) -> tuple[int, float]:
-    """The power of its curve, and how far that misses a probe which it was not fitted to, as a share of the rise."""
-    (x0, y0), (x1, y1) = series[0], series[-1]
-    if y1 <= y0:
-        return 1, 0.0 if all(y == y0 for _, y in series) else math.inf
-
-    def miss(power: int) -> float:
-        if len(series) == 2:  # A pure power needs only one probe to be fitted.
-            return abs(y0 * (x1 / x0) ** power - y1) / (y1 - y0)
-        return max(abs(_curve(series, power, x) - y) for x, y in series) / (y1 - y0)
-
-    power = min(range(1, _MOST_AXES * degree + 1), key=miss)
-    return power, miss(power)
-
-
-def _grown(series: Series, size: float, degree: int, is_chunk: bool) -> tuple[float, float, float]:
-    """A block's bytes at that size: the estimate, the least and the most."""
-    (x0, y0), (x1, y1) = series[0], series[-1]
-    sizes = [y for _, y in series]
-    like_the_input = y1 * (size / x1) ** degree
-    if len(series) == 1:
-        return y1, min(y1, like_the_input), max(y1, like_the_input)
-    if min(sizes) == max(sizes):
-        return y1, y1, y1
-    if y1 <= y0:
-        return y1, 0, max(sizes)
-    if any(later <= earlier for earlier, later in pairwise(sizes)):  # It jumps, as a kernel's scratch memory does.
-        return y1, 0, like_the_input
-    power, miss = _best_power(series, degree)
-    best = _curve(series, power, size)
-    if miss < _EXACT:
-        return best, best, best
-    if is_chunk and miss < _NEAR and len(series) > 2:  # Strides round a length.
-        others = [_parabola(series, size)]
-    else:
-        others = [_curve(series, 1, size), like_the_input, _steepest(series, size)]
-    if miss > _NEAR and y1 < y0 * (x1 / x0) ** (degree + 0.5):
-        best = _curve(series, 1, size)
-    return best, max(0, min(best, *others)), max(best, *others)
-
-
-def _steepest(series: Series, size: float) -> float:
-    """For a block that follows no law: it goes on with the next whole power above that of its last two probes."""
-    (x0, y0), (x1, y1) = series[-2:]
-    power = math.log(y1 / max(1, y0)) / math.log(x1 / x0)
-    return float(y1 * (size / x1) ** math.ceil(power - _EXACT))
-
-
-def _parabola(series: Series, size: float) -> float:
-    points = series[-3:]
-    return sum(y * math.prod((size - other) / (x - other) for other, _ in points if other != x) for x, y in points)

@@ -1,7 +1,7 @@
 """Predicts whether experiments fit in memory, from small probes that are stored like any other experiment."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 
 from bench_runner.backends.spec import EagerSpec, Usage
 from bench_runner.config.chunk import Chunk
@@ -14,18 +14,20 @@ from bench_runner.config.variants import step_settings, typed
 from bench_runner.core.errors import UsageError
 from bench_runner.core.memory_parts import Part
 from bench_runner.devices.spec import CPU, DeviceKind, kind_of
+from bench_runner.memory.chunk_ladders import Sides
 from bench_runner.memory.extrapolation import Prediction
 from bench_runner.memory.need import Fits
-from bench_runner.memory.prediction import Predictor, Sides
-from bench_runner.memory.stored_probes import StoredProbes
+from bench_runner.memory.prediction import Predictor
+from bench_runner.memory.probe_cache import ProbeCache
+from bench_runner.run.command import submit_command
+from bench_runner.run.command_job import CommandJob, JobRequest
 from bench_runner.run.free_gpus import avoiding_busy_gpus
 from bench_runner.run.incremental import growing
-from bench_runner.run.launcher import JobCommand
 from bench_runner.run.listener import Listener
 from bench_runner.run.local import machine
 from bench_runner.run.machine import Devices
 from bench_runner.run.preflight import check_and_fetch
-from bench_runner.run.sweep import Outcome, new_sweep, submit_as_job
+from bench_runner.run.sweep import Outcome, device_kind_for, new_sweep
 from bench_runner.run.workers.process import WorkerFailed
 from bench_runner.store.store import Store
 from bench_runner.store.sweep import Sweep
@@ -37,6 +39,7 @@ _NOT_ON_A_CPU = (
     "the allocator's rounding and cache, and the CUDA context",
 )
 _ROOM_FOR_A_GPU = 1.5  # Its fused kernels may keep fewer activations.
+_PARTS_THAT_A_GPU_MAY_LACK = ("workspace", "runtime", "other")
 
 
 @dataclass(frozen=True)
@@ -62,15 +65,16 @@ class Fit:
     fits: Fits | None = None
     largest_batch: int | None = None
     largest_chunk: str | None = None  # for the smallest batch, if no batch fits
-    is_estimate: bool = False
-    leaves_out: Sequence[str] = ()
+    is_estimate: bool = False  # whether the CPU stood in for a GPU
+    leaves_out: Sequence[str] = ()  # what such an estimate misses
     probes: Sequence[dict[str, int | str | None]] = ()
-    doubt: str | None = None  # why it is never a yes
+    doubt: str | None = None  # why the answer is never yes
     warnings: Sequence[str] = ()
     error: str | None = None  # why there is no prediction
 
 
 def plan_fit(composer: Composer, overrides: Sequence[str]) -> Plan:
+    """Returns the experiments of a `fit` command. Raises UsageError for those that it cannot predict."""
     plan = Planner(composer, overrides, multirun=True).plan()
     if plan.config.dry_run:
         raise UsageError("fit runs only small probes, and has no dry run.")
@@ -79,41 +83,69 @@ def plan_fit(composer: Composer, overrides: Sequence[str]) -> Plan:
     return plan
 
 
-def fit_here(
-    store: Store, experiments: Sequence[Experiment], limit: int | None, command: str, listener: Listener
-) -> list[Fit]:
-    check_and_fetch(store, experiments)
-    with new_sweep(store, [], experiments[0].config.name, command) as sweep:
-        return fit_in(store, sweep, experiments, limit, listener)
+def fit_here(store: Store, plan: Plan, max_memory_bytes: int | None, command: str, listener: Listener) -> list[Fit]:
+    """Predicts each benchmark of each experiment. The probes go into a new sweep."""
+    check_and_fetch(store, plan.experiments)
+    with new_sweep(store, [], plan.config.name, command) as sweep:
+        return _fit_all(store, sweep, plan.experiments, max_memory_bytes, listener)
 
 
 def submit_fit(
-    store: Store, plan: Plan, command: str, listener: Listener, job_for: Callable[[Sweep, list[Experiment]], JobCommand]
+    store: Store,
+    plan: Plan,
+    max_memory_bytes: int | None,
+    command: str,
+    listener: Listener,
+    output_format: str = "table",
 ) -> Outcome:
+    """Submits a job that calls `fit_in_job`."""
+
+    def request_for(experiments: list[Experiment]) -> JobRequest:
+        arguments = {
+            "experiments": [asdict(experiment) for experiment in experiments],
+            "max_memory_bytes": max_memory_bytes,
+            "output_format": output_format,
+        }
+        return JobRequest("fit", arguments)
+
     check_and_fetch(store, plan.experiments)
-    return submit_as_job(store, plan.experiments, command, listener, job_for)
+    return submit_command(store, plan.experiments, command, listener, request_for)
 
 
-def fit_in(
+def fit_in_job(job: CommandJob, listener: Listener) -> list[Fit]:
+    """Predicts on a job's node, and stores the predictions as the job's result."""
+    arguments = job.request.arguments
+    experiments = [Experiment(**experiment) for experiment in arguments["experiments"]]
+    granted_kind = device_kind_for(experiments[0].config)
+    fits = _fit_all(
+        job.store, job.sweep, experiments, arguments["max_memory_bytes"], listener, granted_kind=granted_kind
+    )
+    job.save_result([asdict(fit) for fit in fits])
+    return fits
+
+
+def _fit_all(
     store: Store,
     sweep: Sweep,
     experiments: Sequence[Experiment],
-    limit: int | None,
+    max_memory_bytes: int | None,
     listener: Listener,
-    granted: DeviceKind | None = None,
+    granted_kind: DeviceKind | None = None,
 ) -> list[Fit]:
-    with machine(experiments, granted, checks_devices=False) as devices:
-        here = [_on_this_machine(one.config, devices) for one in experiments]
+    with machine(experiments, granted_kind, checks_devices=False) as all_devices:
+        configs = [_on_this_machine(experiment.config, all_devices) for experiment in experiments]
         with (
-            avoiding_busy_gpus(devices, here, listener.note) as devices,
-            growing(store, sweep, devices, listener) as run,
+            avoiding_busy_gpus(all_devices, configs, listener.note) as devices,
+            growing(store, sweep, devices, listener) as incremental,
         ):
-            probes = StoredProbes(store, run, devices)
-            return [
-                _fit(experiment, config, benchmark, limit, probes)
-                for experiment, config in zip(experiments, here, strict=True)
-                for benchmark in _benchmarks_of(experiment)
-            ]
+            cache = ProbeCache(store, incremental, devices)
+            fits = []
+            for experiment, config in zip(experiments, configs, strict=True):
+                for benchmark in _benchmarks_of(experiment):
+                    fit = _unanswered(experiment, config, benchmark, max_memory_bytes, devices)
+                    # --max-memory is the size of a card or a container, and memory_limit is for tensors.
+                    fits.append(_answered(fit, config, cache, counts_process=max_memory_bytes is not None))
+            return fits
 
 
 def _benchmarks_of(experiment: Experiment) -> list[str]:
@@ -121,61 +153,94 @@ def _benchmarks_of(experiment: Experiment) -> list[str]:
 
 
 def _on_this_machine(config: Config, devices: Devices) -> Config:
-    """The CPU stands in for a GPU that is not here."""
+    """Returns the config to probe, in which the CPU stands in for a GPU that is not here."""
     if config.device == "auto" or not kind_of(config.device).is_accelerator or devices.gpu_kind:
-        devices.for_ranks(config.device, config.world_size)
+        devices.for_ranks(config.device, config.world_size)  # which raises if there are too few
         return config
     changes = {"device": CPU.name, "precision": config.precision.model_copy(update={"tf32": None})}
-    if config.optimize.refusal(Usage(CPU, False, 1, config.precision)):
+    if config.optimize.refusal(Usage(CPU, is_training=False, precision=config.precision)):
         changes["optimize"] = EagerSpec(channels_last=config.optimize.channels_last)
     return config.model_copy(update=changes)
 
 
-def _fit(experiment: Experiment, config: Config, benchmark: str, limit: int | None, probes: StoredProbes) -> Fit:
-    asked, steps = experiment.config, step_settings(experiment.plain)
-    own = typed({key.rpartition(".")[2]: x for key, x in steps.items() if key.startswith(f"suite.{benchmark}.")})
-    setting = f"{asked.setting.label(with_keys=False)} {own}".strip()
-    device = probes.devices.resolve(config.device_of(benchmark))
-    fit = Fit(experiment.signature, asked.model.shown_name, benchmark, setting, device, config.batch_size_of(benchmark))
-    if asked.device_of(benchmark) != config.device_of(benchmark):
-        left_out = [*_NOT_ON_A_CPU, *[f"optimize={asked.optimize.mode}"] * (asked.optimize != config.optimize)]
-        fit = replace(fit, device=asked.device, is_estimate=True, leaves_out=left_out)
-    counts_process = limit is not None  # --max-memory is the size of a card or a container.
-    limit = limit or config.memory_limit
-    fit = replace(fit, limit_bytes=limit, fits="unsure" if limit else None)
-    fit = replace(fit, warnings=list(source_warnings(experiment.plain)))
+def _unanswered(
+    experiment: Experiment, probed: Config, benchmark: str, max_memory_bytes: int | None, devices: Devices
+) -> Fit:
+    """Returns what is known before any probe. `probed` is the experiment's config as it runs on this machine."""
+    config = experiment.config
+    prefix = f"suite.{benchmark}."
+    steps = {
+        key.removeprefix(prefix): value
+        for key, value in step_settings(experiment.plain).items()
+        if key.startswith(prefix)
+    }
+    limit_bytes = max_memory_bytes or config.memory_limit
+    fit = Fit(
+        signature=experiment.signature,
+        model=config.model.shown_name,
+        benchmark=benchmark,
+        setting=f"{config.setting.label(with_keys=False)} {typed(steps)}".strip(),
+        device=devices.resolve(probed.device_of(benchmark)),
+        batch_size=probed.batch_size_of(benchmark),
+        limit_bytes=limit_bytes,
+        fits="unsure" if limit_bytes else None,
+        warnings=list(source_warnings(experiment.plain)),
+    )
+    if config.device_of(benchmark) == probed.device_of(benchmark):
+        return fit
+    leaves_out = list(_NOT_ON_A_CPU)
+    if config.optimize != probed.optimize:
+        leaves_out.append(f"optimize={config.optimize.mode}")
+    return replace(fit, device=config.device, is_estimate=True, leaves_out=leaves_out)
+
+
+def _answered(fit: Fit, config: Config, cache: ProbeCache, counts_process: bool) -> Fit:
+    """Runs the probes, and returns the fit with its prediction, or with the error of a probe."""
     try:
-        predictor = probes.predictor(config, benchmark)
+        predictor = cache.predictor(config, fit.benchmark)
         predictor.fuses_attention = fit.is_estimate
-        chunk = config.chunk_of(benchmark)
-        fit = replace(fit, chunk_size=str(chunk.spelling) if chunk else _spelt(predictor.sides))
-        fit = _predicted(fit, predictor, counts_process)
+        chunk = config.chunk_of(fit.benchmark)
+        fit = replace(fit, chunk_size=str(chunk.spelling) if chunk else _spelling(predictor.sides))
+        fit = _with_prediction(fit, predictor, counts_process)
     except WorkerFailed as failure:
         return replace(fit, error=f"A probe gave {failure.status}: {failure}")
-    sizes = [{"batch_size": batch, "chunk_size": _spelt(sides)} for batch, sides in predictor.probed]
-    return replace(fit, probes=sizes, track_bytes=predictor.track_bytes or None, process_bytes=predictor.process_bytes)
+    return replace(
+        fit,
+        probes=[{"batch_size": batch, "chunk_size": _spelling(sides)} for batch, sides in predictor.probed],
+        track_bytes=predictor.track_bytes or None,
+        process_bytes=predictor.process_bytes,
+    )
 
 
-def _predicted(fit: Fit, predictor: Predictor, counts_process: bool) -> Fit:
-    found = predictor.at(fit.batch_size)
+def _with_prediction(fit: Fit, predictor: Predictor, counts_process: bool) -> Fit:
+    prediction = predictor.at(fit.batch_size)
     overhead = predictor.overhead(kind_of(fit.device), counts_process)
-    low, high = overhead.needed(found)
-    fit = replace(fit, predicted_bytes=found.bytes, low_bytes=found.low_bytes, high_bytes=found.high_bytes)
-    fit = replace(fit, parts=found.parts, needed_low_bytes=low, needed_high_bytes=high, doubt=found.doubt)
-    if not (limit := fit.limit_bytes):
+    needed_low_bytes, needed_high_bytes = overhead.needed(prediction)
+    fit = replace(
+        fit,
+        predicted_bytes=prediction.bytes,
+        low_bytes=prediction.low_bytes,
+        high_bytes=prediction.high_bytes,
+        parts=prediction.parts,
+        needed_low_bytes=needed_low_bytes,
+        needed_high_bytes=needed_high_bytes,
+        doubt=prediction.doubt,
+    )
+    limit_bytes = fit.limit_bytes
+    if not limit_bytes:
         return fit
 
-    def surely_fits(prediction: Prediction) -> bool:
-        return overhead.fits(prediction, limit) == "yes"
+    def surely_fits(other: Prediction) -> bool:
+        return overhead.fits(other, limit_bytes) == "yes"
 
-    fits = overhead.fits(found, limit)
-    if fit.is_estimate:  # which is never a yes, and a no only by what a GPU holds too
-        surely_held = sum(size for part, size in found.parts.items() if part not in ("workspace", "runtime", "other"))
-        fits = "no" if min(low, surely_held) > _ROOM_FOR_A_GPU * limit else "unsure"
-    batch = predictor.largest_batch(surely_fits)
-    chunk = None if batch else _spelt(predictor.largest_chunk(surely_fits))
-    return replace(fit, fits=fits, largest_batch=batch or 0, largest_chunk=chunk)
+    fits = overhead.fits(prediction, limit_bytes)
+    if fit.is_estimate:  # An estimate is never a yes, and a no only by what a GPU holds too.
+        surely_held = sum(size for part, size in prediction.parts.items() if part not in _PARTS_THAT_A_GPU_MAY_LACK)
+        fits = "no" if min(needed_low_bytes, surely_held) > _ROOM_FOR_A_GPU * limit_bytes else "unsure"
+    largest_batch = predictor.largest_batch(surely_fits)
+    largest_chunk = None if largest_batch else _spelling(predictor.largest_chunk(surely_fits))
+    return replace(fit, fits=fits, largest_batch=largest_batch or 0, largest_chunk=largest_chunk)
 
 
-def _spelt(sides: Sides | None) -> str | None:
+def _spelling(sides: Sides | None) -> str | None:
     return str(Chunk(sides=sides).spelling) if sides else None

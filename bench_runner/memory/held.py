@@ -1,4 +1,4 @@
-"""The memory of all tensors that Python still refers to, which shows whether steps leave more and more behind."""
+"""Counts the memory of all tensors that Python still refers to, which shows whether steps leave more behind."""
 
 import gc
 
@@ -7,11 +7,16 @@ from torch import Tensor
 
 
 def held_bytes() -> int:
-    """Less single numbers, such as a list of losses, which change neither a step's time nor whether it fits."""
+    """Returns the bytes of the live tensors.
+
+    Single numbers, such as a list of losses, are left out. They change neither a step's time nor whether it fits.
+    """
     sizes = {}
-    for one in gc.get_objects():
-        if type(one) in (Tensor, torch.nn.Parameter) and one.dim() and one.layout == torch.strided:
-            storage = one.untyped_storage() if torch._C._has_storage(one) else None
-            if storage is not None and storage.device.type != "meta":
+    for tensor in gc.get_objects():
+        if type(tensor) not in (Tensor, torch.nn.Parameter):
+            continue
+        if tensor.dim() and tensor.layout == torch.strided and torch._C._has_storage(tensor):
+            storage = tensor.untyped_storage()
+            if storage.device.type != "meta":
                 sizes[storage._cdata] = storage.nbytes()
     return sum(sizes.values())

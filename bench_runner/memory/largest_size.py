@@ -8,12 +8,27 @@ _MOST_GUESSES = 4
 def largest_that_fits(
     fits: Callable[[int], bool], start: int, least: int, most: int, guess: Callable[[], int | None] = lambda: None
 ) -> int | None:
-    """Doubles or halves from `start` until the answer is bracketed, then bisects. `guess` may save most of that."""
-    low, high, size = least - 1, most + 1, start  # low fits and high does not, if they were tried at all
+    """Returns the largest size from `least` to `most` that fits, or None if none does.
+
+    It doubles or halves from `start` until the answer is bracketed, and then bisects. `guess` may save most of that.
+    """
+    fitting = least - 1
+    too_large = most + 1
+    size = start
     guesses = 0
-    while high - low > 1:
-        low, high = (size, high) if fits(size) else (low, size)
-        size = min(2 * low, most) if high > most else max(least, (low + high) // 2)
-        if guesses < _MOST_GUESSES and (guessed := guess()) and low <= guessed < (size if high > most else high):
-            size, guesses = max(guessed, low + 1), guesses + 1
-    return low if low >= least else None
+    while too_large - fitting > 1:
+        if fits(size):
+            fitting = size
+        else:
+            too_large = size
+        if too_large > most:  # Nothing has been too large yet, so even a guess may not go beyond the next doubling.
+            size = min(2 * fitting, most)
+            guess_below = size
+        else:
+            size = max(least, (fitting + too_large) // 2)
+            guess_below = too_large
+        guessed = guess() if guesses < _MOST_GUESSES else None
+        if guessed and fitting <= guessed < guess_below:
+            size = max(guessed, fitting + 1)
+            guesses += 1
+    return fitting if fitting >= least else None

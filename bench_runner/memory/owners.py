@@ -11,42 +11,50 @@ from torch.utils._pytree import tree_leaves
 from bench_runner.core.memory_parts import Part
 from bench_runner.models.state import stored_parts
 
-GRADIENT = "gradient at "
+GRADIENT = "gradient at "  # starts the name of a mark in the profile, and its address follows
 
 
 class Owners:
     """Finds modules and optimizers among all live objects, since a user's own step may keep them anywhere."""
 
     def __init__(self, inputs: Callable[[], Iterable[object]], device: torch.device) -> None:
-        found = [one for one in gc.get_objects() if issubclass(type(one), nn.Module | torch.optim.Optimizer)]
-        modules = [vars(one) for one in found if isinstance(one, nn.Module)]
-        self._optimizers = [one for one in found if isinstance(one, torch.optim.Optimizer)]
-        self._weights = [x for own in modules for x in _tensors(own.get("_parameters"))]
-        self._buffers = [own.get("_buffers") for own in modules]
-        self._inputs, self._device = inputs, device
+        live = [value for value in gc.get_objects() if issubclass(type(value), nn.Module | torch.optim.Optimizer)]
+        # Some may be only half built, so their attributes are read with care.
+        module_attributes = [vars(value) for value in live if isinstance(value, nn.Module)]
+        self._optimizers = [value for value in live if isinstance(value, torch.optim.Optimizer)]
+        self._weights = [
+            weight for attributes in module_attributes for weight in _tensors(attributes.get("_parameters"))
+        ]
+        self._buffer_dicts = [attributes.get("_buffers") for attributes in module_attributes]
+        self._inputs = inputs
+        self._device = device
 
     def blocks(self) -> dict[int, tuple[Part, int]]:
-        """By address, each with its size."""
-        tensors: dict[Part, Iterable[object]] = {
+        """Returns the part and the size of each block whose owner is known, by address."""
+        buffers = [buffer for by_name in self._buffer_dicts for buffer in _tensors(by_name)]
+        optimizer_state = [[optimizer.param_groups, list(optimizer.state.values())] for optimizer in self._optimizers]
+        values_by_part: dict[Part, Iterable[object]] = {  # A block that is in several belongs to the last.
             "inputs": self._inputs(),
-            "optimizer": tree_leaves([[one.param_groups, [*one.state.values()]] for one in self._optimizers]),
+            "optimizer": tree_leaves(optimizer_state),
             "gradients": [weight.grad for weight in self._weights if weight.is_leaf],
-            "weights": [*self._weights, *(x for own in self._buffers for x in _tensors(own))],
+            "weights": [*self._weights, *buffers],
         }
-        return {
-            storage.data_ptr(): (part, storage.nbytes())
-            for part, own in tensors.items()
-            for x in own
-            if isinstance(x, Tensor) and x.device == self._device
-            for storage in _storages(x)
-        }
+        blocks = {}
+        for part, values in values_by_part.items():
+            for value in values:
+                if isinstance(value, Tensor) and value.device == self._device:
+                    for storage in _storages(value):
+                        blocks[storage.data_ptr()] = (part, storage.nbytes())
+        return blocks
 
     @contextmanager
     def marking_gradients(self) -> Iterator[None]:
-        """A gradient is freed within the step, so its address is written into the profile when it is there."""
+        """Writes each gradient's address into the profile as it is made, since it is freed again within the step."""
 
         def mark(weight: Tensor) -> None:
-            for storage in () if weight.grad is None else _storages(weight.grad):
+            if weight.grad is None:
+                return
+            for storage in _storages(weight.grad):
                 with profiler.record_function(f"{GRADIENT}{storage.data_ptr()}"):
                     pass
 
@@ -58,10 +66,13 @@ class Owners:
 
 
 def _tensors(by_name: dict[str, Tensor | None] | None) -> list[Tensor]:
-    return [x for _, x in by_name.items() if x is not None] if by_name else []
+    return [tensor for _, tensor in by_name.items() if tensor is not None] if by_name else []
 
 
 def _storages(tensor: Tensor) -> list[torch.UntypedStorage]:
-    """None for a subclass that keeps its values in other tensors, such as a quantized weight."""
-    plain = [x for x in stored_parts(tensor) if type(x) in (Tensor, nn.Parameter) and torch._C._has_storage(x)]
-    return [x.untyped_storage() for x in plain]
+    """Returns the storages of a tensor's values. A subclass, such as a quantized weight, has inner tensors."""
+    return [
+        part.untyped_storage()
+        for part in stored_parts(tensor)
+        if type(part) in (Tensor, nn.Parameter) and torch._C._has_storage(part)
+    ]

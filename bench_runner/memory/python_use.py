@@ -9,20 +9,23 @@ from typing import Any
 
 import bench_runner
 
-_OURS = str(Path(bench_runner.__file__).parent)
+_PACKAGE_FOLDER = str(Path(bench_runner.__file__).parent)
 
 
 def python_use(step: Callable[[], object], sees_calls: bool) -> tuple[int, bool]:
-    """Takes one step, and returns their peak, and whether the model passed tensors to NumPy or took them from it."""
+    """Takes one step, and returns the peak of NumPy's and Python's memory, and whether the model uses NumPy.
+
+    It does if it passes tensors to NumPy or takes them from it, which is watched only with `sees_calls`.
+    """
     uses_numpy = False
 
-    def see(frame: FrameType, event: str, function: Any) -> None:
+    def on_call(frame: FrameType, event: str, function: Any) -> None:
         nonlocal uses_numpy
         if event == "c_call" and function.__name__ in ("numpy", "from_numpy"):
-            uses_numpy |= not frame.f_code.co_filename.startswith(_OURS)
+            uses_numpy |= not frame.f_code.co_filename.startswith(_PACKAGE_FOLDER)
 
     tracemalloc.start()
-    sys.setprofile(see if sees_calls else None)
+    sys.setprofile(on_call if sees_calls else None)
     try:
         step()
         return tracemalloc.get_traced_memory()[1], uses_numpy

@@ -1,7 +1,7 @@
 """After a benchmark has run out of memory, predicts the largest size that would not."""
 
 import hashlib
-from contextlib import suppress
+import json
 from dataclasses import replace
 
 from bench_runner.backends.spec import EagerSpec
@@ -16,65 +16,79 @@ from bench_runner.memory.prediction import Predictor, Probed
 from bench_runner.protocol import Peak, Requests
 from bench_runner.run.workers.factory import WorkerFactory
 from bench_runner.run.workers.process import Deadline, WorkerFailed
-from bench_runner.store import fast_json
 
 _MOST_S = 120
-_FOR_TENSORS = 0.7  # of the host's room. malloc keeps up to a third more than the tensors need.
+_SHARE_FOR_TENSORS = 0.7  # of the host's room. malloc keeps up to a third more than the tensors need.
 
 
-def what_would_fit(subject: WorkerFactory) -> tuple[Figures, str]:
-    """Columns, and a sentence for the row's error. Both are empty if nothing can be said."""
-    config, options = subject.config, subject.options
+def what_would_fit(factory: WorkerFactory) -> tuple[Figures, str]:
+    """Returns columns, and a sentence to append to the row's error. Both are empty if nothing can be said."""
+    config = factory.config
+    options = factory.options
     if not options.runs_model or options.is_one_pass or config.save_allocations or config.optimize.has_own_allocator:
         return {}, ""
-    left_s = subject.site.deadline.left_s
-    with suppress(WorkerFailed):
-        return _Shortage(subject, Deadline(_MOST_S if left_s is None else min(left_s, _MOST_S))).explain()
-    return {}, ""
+    left_s = factory.context.deadline.left_s
+    deadline = Deadline(_MOST_S if left_s is None else min(left_s, _MOST_S))
+    try:
+        return _Shortage(factory, deadline).explain()
+    except WorkerFailed:
+        return {}, ""
 
 
 class _Shortage:
-    def __init__(self, subject: WorkerFactory, deadline: Deadline) -> None:
-        config = subject.config
-        self._site, self._benchmark = replace(subject.site, deadline=deadline), subject.benchmark
-        self._is_stand_in = not config.optimize.is_eager  # Each probe would have to be compiled.
-        eager = EagerSpec(channels_last=config.optimize.channels_last)
-        self._config = config.model_copy(update={"optimize": eager}) if self._is_stand_in else config
+    """A benchmark that ran out of memory. Its probes are part of its own run, and get no rows."""
+
+    def __init__(self, factory: WorkerFactory, deadline: Deadline) -> None:
+        self._context = replace(factory.context, deadline=deadline)
+        self._benchmark = factory.benchmark
+        self._config = factory.config
+        self._eager_stands_in = not self._config.optimize.is_eager  # Each probe would have to be compiled.
+        if self._eager_stands_in:
+            eager = EagerSpec(channels_last=self._config.optimize.channels_last)
+            self._config = self._config.model_copy(update={"optimize": eager})
 
     def explain(self) -> tuple[Figures, str]:
-        config, site = self._config, self._site
-        with WorkerFactory(config, self._benchmark, site) as own, own.worker("its sizes") as worker:
-            extent = worker.call(Requests.extent, own.build)
-            card_bytes = worker.call(Requests.describe, site.device).get("device_memory_bytes")
-        limit = min(filter(None, (config.memory_limit, card_bytes or int(_FOR_TENSORS * room_bytes()))))
-        predictor = Predictor(config, self._benchmark, extent, site.kind, self._probe)
-        failed = config.batch_size_of(self._benchmark)
-        if failed <= predictor.unit and not predictor.has_ladder:
+        config = self._config
+        context = self._context
+        with WorkerFactory(config, self._benchmark, context) as factory, factory.worker("its sizes") as worker:
+            extent = worker.call(Requests.extent, factory.build)
+            card_bytes = worker.call(Requests.describe, context.device).get("device_memory_bytes")
+        device_bytes = card_bytes or int(_SHARE_FOR_TENSORS * room_bytes())
+        limit_bytes = min(filter(None, (config.memory_limit, device_bytes)))
+        predictor = Predictor(config, self._benchmark, extent, context.kind, run_probe=self._probe)
+        failed_batch = config.batch_size_of(self._benchmark)
+        if failed_batch <= predictor.smallest_batch and not predictor.has_ladder:
             return {}, ""
 
         def fits(prediction: Prediction) -> bool:
-            return predictor.overhead(site.kind).fits(prediction, limit) == "yes"
+            return predictor.overhead(context.kind).fits(prediction, limit_bytes) == "yes"
 
-        within = f"in {units.size(limit)}" + " in eager mode" * self._is_stand_in
+        within = f"in {units.size(limit_bytes)}"
+        if self._eager_stands_in:
+            within += " in eager mode"
         batch = predictor.largest_batch(fits)
-        if batch and batch >= failed:
+        if batch and batch >= failed_batch:
             return {}, f" Smaller probes predict that it fits {within}, so something else takes the memory."
         if batch:
             return {"predicted_largest_batch": batch}, f" batch_size={batch} is predicted to fit {within}."
-        if sides := predictor.largest_chunk(fits):
+        sides = predictor.largest_chunk(fits)
+        if sides:
             chunk = str(Chunk(sides=sides).spelling)
             key = "chunk_size" if getattr(config.suite[self._benchmark], "split", True) else "suite.track.length"
-            sizes = f"batch_size={predictor.unit} {key}={chunk}"
+            sizes = f"batch_size={predictor.smallest_batch} {key}={chunk}"
             return {"predicted_largest_chunk": chunk}, f" {sizes} is predicted to fit {within}."
-        return {}, f" No batch is predicted to fit {within}." * bool(predictor.probed)
+        if predictor.probed:
+            return {}, f" No batch is predicted to fit {within}."
+        return {}, ""
 
     def _probe(self, config: Config) -> Probed:
-        """The other sizes of a sweep need the same probes, so the job keeps them."""
-        site, plain = self._site, config.plain()
-        place = repr((signature(plain), site.device, config.memory_limit, site.mirror and site.mirror.top))
-        file = site.pool.scratch_dir / f"probe-{hashlib.sha256(place.encode()).hexdigest()}.json"
+        """Measures a smaller size. The other sizes of a sweep need the same probes, so the job keeps them in files."""
+        context = self._context
+        code = context.mirror and context.mirror.top
+        identity = repr((signature(config.plain()), context.device, config.memory_limit, code))
+        file = context.pool.scratch_dir / f"probe-{hashlib.sha256(identity.encode()).hexdigest()}.json"
         if not file.exists():
-            with WorkerFactory(config, self._benchmark, site) as probe, probe.worker("a smaller size") as worker:
-                file.write_text(fast_json.dumps(worker.call(Requests.memory, probe.build)))
-        peak: Peak = fast_json.loads(file.read_bytes())
+            with WorkerFactory(config, self._benchmark, context) as factory, factory.worker("a smaller size") as worker:
+                file.write_text(json.dumps(worker.call(Requests.memory, factory.build)))
+        peak: Peak = json.loads(file.read_bytes())
         return peak["allocations"], peak["columns"]

@@ -1,24 +1,30 @@
-"""The front of a search's answer, in words that the terminal and the report share."""
+"""The Pareto front of a search's stored answer, in words that the terminal and the HTML report share."""
 
 from bench_runner.core import units
 from bench_runner.core.tree import Tree
 from bench_runner.report.console import Field
 
+# For each column of a score: its name for people, the factor that it is shown with, and its unit.
 _SCORES = {"top1_accuracy": ("accuracy", 100, "%"), "miou": ("mIoU", 100, "%"), "sdr_db": ("SDR", 1, " dB")}
 
 
 def quality_of(point: Tree) -> str:
+    """Returns how near a point's output is to the reference's, by the measure of its task."""
     if point["is_own"]:
         return "reference" if (point["precision"], point["optimize"]) == ("fp32", "default") else ""
     if point["label_agreement"] is not None:
         return f"{point['label_agreement']:.1%} agree"
     if point["snr_db"] is not None and point["realtime_factor"]:
         return f"SNR {point['snr_db']:.1f} dB"
-    return "" if point["cosine_similarity"] is None else f"cosine {point['cosine_similarity']:.4f}"
+    if point["cosine_similarity"] is not None:
+        return f"cosine {point['cosine_similarity']:.4f}"
+    return ""
 
 
 def score_of(point: Tree) -> str:
-    if not (score := point["score"]):
+    """Returns a point's score on labelled data, with its change against the user's own setting."""
+    score = point["score"]
+    if not score:
         return ""
     name, scale, unit = _SCORES[score["name"]]
     change = "" if point["is_own"] else f" ({scale * score['change']:+.2f})"
@@ -26,13 +32,21 @@ def score_of(point: Tree) -> str:
 
 
 def standing_of(point: Tree, answer: Tree) -> str:
+    """Returns the word that marks a point as the answer, the user's own, or out of bounds."""
     if point["beyond"]:
         return "loses" if point.get("objection") else "over limit"
-    is_best = answer["best"] and answer["best"]["signature"] == point["signature"]
-    return "answer" if is_best else "yours" if point["is_own"] else ""
+    if answer["best"] and answer["best"]["signature"] == point["signature"]:
+        return "answer"
+    return "yours" if point["is_own"] else ""
 
 
-def fields_of(answer: Tree) -> list[Field]:
+def _error_of(point: Tree) -> str:
+    error = point["relative_error"]
+    return "" if error is None else f"{error:.1e}"
+
+
+def fields_of(answer: Tree) -> list[Field[Tree]]:
+    """Returns the columns of the front's table."""
     over = answer["over"]
     return [
         Field("signature", lambda point: point["signature"], is_number=False),
@@ -40,7 +54,7 @@ def fields_of(answer: Tree) -> list[Field]:
         Field("setting", lambda point: point["setting"], is_number=False),
         Field(over.removesuffix("_size"), lambda point: str(point[over])),
         Field("speed-up", lambda point: f"{point['speedup']:.2f}x"),
-        Field("error", lambda point: "" if (error := point["relative_error"]) is None else f"{error:.1e}"),
+        Field("error", _error_of),
         Field("quality", quality_of, is_number=False),
         Field("on labels", score_of, is_number=False),
         Field("memory", lambda point: units.size(point["memory_bytes"])),

@@ -1,4 +1,4 @@
-"""Where the memory goes, for a terminal."""
+"""Prints where the memory goes at a step's peak."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,38 +11,51 @@ from bench_runner.core.row import Row
 from bench_runner.report.console import Field, print_table, say
 from bench_runner.report.fields import figure
 
-_MOST_ROWS, _MOST_MODULES = 4, 6
+_MOST_ROWS_WITH_MODULES = 4
+_MOST_MODULES = 6
+_CRUMBS_IN_THE_WHOLE = 1e5  # A part smaller than one of these, such as the loss, is left out.
 
 
 def parts_text(parts: Mapping[Any, int]) -> str:
-    """The largest first, less crumbs such as the loss."""
-    shown = sorted((one for one in parts.items() if 1e5 * one[1] > sum(parts.values())), key=lambda one: -one[1])
+    """Returns named sizes as a list in words, the largest first."""
+    total = sum(parts.values())
+    shown = [(name, size) for name, size in _largest_first(parts) if _CRUMBS_IN_THE_WHOLE * size > total]
     return ", ".join(f"{name} {units.size(size)}" for name, size in shown)
 
 
-def _part(name: str) -> Field:
-    return Field(name, lambda row: units.size(size) if (size := row["memory_parts"].get(name)) else "")
-
-
-def print_memory(console: Console, fields: Sequence[Field], rows: Sequence[Row]) -> None:
-    """`fields` tell the rows apart. The modules are listed only for a few rows."""
-    if not (rows := [row for row in rows if row["memory_parts"]]):
+def print_memory(console: Console, fields: Sequence[Field[Row]], rows: Sequence[Row]) -> None:
+    """Prints a table of the rows' parts, and for a few rows also their modules. `fields` tell the rows apart."""
+    rows = [row for row in rows if row["memory_parts"]]
+    if not rows:
         return
     say(console, "memory at the peak", "dim")
-    print_table(
-        console,
-        [*fields, *map(_part, PARTS), figure("host", "host_memory_bytes", units.size)],
-        rows,
-        may_drop=False,
-    )
-    for row in rows if len(rows) <= _MOST_ROWS else ():
-        name = f"{fields[0].text(row)}: " * (len(rows) > 1)
+    host_field = figure("host", "host_memory_bytes", units.size)
+    print_table(console, [*fields, *map(_part_field, PARTS), host_field], rows, may_drop=False)
+    if len(rows) > _MOST_ROWS_WITH_MODULES:
+        return
+    for row in rows:
+        prefix = f"{fields[0].text(row)}: " if len(rows) > 1 else ""
         if row["peak_at"]:
-            say(console, f"{name}The peak is at {row['peak_at']}.")
-        if modules := row["activations_by_module"]:
-            shown = dict(sorted(modules.items(), key=lambda one: -one[1])[:_MOST_MODULES])
-            rest = sum(modules.values()) - sum(shown.values())
-            say(
-                console,
-                f"  Activations: {parts_text(shown)}" + f", and {units.size(rest)} elsewhere" * bool(rest) + ".",
-            )
+            say(console, f"{prefix}The peak is at {row['peak_at']}.")
+        if row["activations_by_module"]:
+            say(console, f"  Activations: {_modules_text(row['activations_by_module'])}.")
+
+
+def _largest_first(sizes: Mapping[Any, int]) -> list[tuple[Any, int]]:
+    return sorted(sizes.items(), key=lambda item: -item[1])
+
+
+def _part_field(part: str) -> Field[Row]:
+    def text(row: Row) -> str:
+        size = (row["memory_parts"] or {}).get(part)
+        return units.size(size) if size else ""
+
+    return Field(part, text)
+
+
+def _modules_text(modules: Mapping[str, int]) -> str:
+    shown = dict(_largest_first(modules)[:_MOST_MODULES])
+    rest = sum(modules.values()) - sum(shown.values())
+    if rest:
+        return f"{parts_text(shown)}, and {units.size(rest)} elsewhere"
+    return parts_text(shown)

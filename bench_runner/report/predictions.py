@@ -1,4 +1,4 @@
-"""What `fit` predicts, for a terminal."""
+"""Prints what `fit` predicts."""
 
 from collections.abc import Iterator, Sequence
 
@@ -14,13 +14,16 @@ from bench_runner.report.memory import parts_text
 
 def print_fits(console: Console, fits: Sequence[Fit]) -> None:
     for fit in fits:
-        sizes = f"batch_size={fit.batch_size}" + (f" chunk_size={fit.chunk_size}" if fit.chunk_size else "")
+        sizes = f"batch_size={fit.batch_size}"
+        if fit.chunk_size:
+            sizes += f" chunk_size={fit.chunk_size}"
         say(console, f"{fit.model} {fit.benchmark} {sizes} {fit.setting} on {fit.device}", "bold")
-        for line in [fit.error] if fit.error else _lines(fit):
+        for line in _lines(fit):
             say(console, f"  {line}")
         for warning in fit.warnings:
             say(console, f"  Warning: {warning}", "yellow")
-    if left_out := dict.fromkeys(text for fit in fits for text in fit.leaves_out):
+    left_out = dict.fromkeys(text for fit in fits for text in fit.leaves_out)
+    if left_out:
         say(console, "There is no GPU here, so these are estimates from the CPU. They leave out:")
         for text in left_out:
             say(console, f"  - {text}")
@@ -31,7 +34,10 @@ def _range(low: int | None, high: int | None) -> str:
 
 
 def _lines(fit: Fit) -> Iterator[str]:
-    word, is_on_a_card = "Estimated" if fit.is_estimate else "Predicted", kind_of(fit.device).is_accelerator
+    if fit.error:
+        yield fit.error
+        return
+    word = "Estimated" if fit.is_estimate else "Predicted"
     yield f"{word} peak: {units.size(fit.predicted_bytes or 0)} ({_range(fit.low_bytes, fit.high_bytes)})"
     yield f"Of that: {parts_text(fit.parts)}."
     if "runtime" in fit.parts:
@@ -41,16 +47,23 @@ def _lines(fit: Fit) -> Iterator[str]:
     if not fit.is_estimate:
         yield f"Beside its tensors, a probe's process held {units.size(fit.process_bytes or 0)} on the host."
     if fit.needed_high_bytes != fit.high_bytes:
+        is_on_a_card = kind_of(fit.device).is_accelerator
         more = "With the allocator's cache and the context" if is_on_a_card else "Set against the limit"
         yield f"{more}: {_range(fit.needed_low_bytes, fit.needed_high_bytes)}."
     if fit.doubt:
         yield f"{fit.doubt} It may need far more."
     if fit.limit_bytes:
         yield f"Fits in {units.size(fit.limit_bytes)}: {fit.fits}. {_largest(fit)}"
-    chunks = list(dict.fromkeys(str(one["chunk_size"]) for one in fit.probes if one["chunk_size"]))
-    batches = ",".join(dict.fromkeys(str(one["batch_size"]) for one in fit.probes))
-    at = f"batch_size={batches}" + f" chunk_size={','.join(chunks)}" * bool(chunks)
-    yield f"From {units.counted(len(fit.probes), 'probe')} at {at}."
+    yield f"From {units.counted(len(fit.probes), 'probe')} at {_probed_sizes(fit)}."
+
+
+def _probed_sizes(fit: Fit) -> str:
+    batches = dict.fromkeys(str(probe["batch_size"]) for probe in fit.probes)
+    chunks = dict.fromkeys(str(probe["chunk_size"]) for probe in fit.probes if probe["chunk_size"])
+    sizes = f"batch_size={','.join(batches)}"
+    if chunks:
+        sizes += f" chunk_size={','.join(chunks)}"
+    return sizes
 
 
 def _largest(fit: Fit) -> str:
@@ -59,5 +72,6 @@ def _largest(fit: Fit) -> str:
         return "The batch size hardly changes its memory."
     if fit.largest_batch:
         return f"The largest batch that {verb} is {fit.largest_batch:,}."
-    shorter = f" The smallest does with a length of {fit.largest_chunk}." if fit.largest_chunk else ""
-    return f"No batch {verb}.{shorter}"
+    if fit.largest_chunk:
+        return f"No batch {verb}. The smallest does with a length of {fit.largest_chunk}."
+    return f"No batch {verb}."

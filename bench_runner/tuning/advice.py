@@ -1,4 +1,4 @@
-"""Which setting to use: the fastest one that is verified and whose interval clears the baseline."""
+"""Chooses among the rows of a sweep: the fastest setting that is verified and whose interval clears the baseline."""
 
 import json
 import math
@@ -15,9 +15,10 @@ from bench_runner.core import tree
 from bench_runner.core.row import Row
 from bench_runner.status import Status
 from bench_runner.store.settings import baseline_in, benchmark_of, ran_on, setting_of
+from bench_runner.tuning.stage import Stage, stage_of
 from bench_runner.verify.loss import objection_to
 
-_SAME_WORK = ("verify", "threads", "seed", "data.workers")
+_SAME_WORK = ("verify", "threads", "seed", "data.workers")  # Rows that differ in these keys still do equal work.
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Choice:
 
     @property
     def row_stands_in(self) -> bool:
-        """The baseline is chosen, and has no row of its own."""
+        """Whether the baseline is chosen, and has no row of its own."""
         return self.is_baseline and not self.row["is_baseline"]
 
     @property
@@ -39,18 +40,22 @@ class Choice:
 
     @property
     def variant(self) -> dict[str, Any]:
-        """Its value of each key of `variants`."""
-        return first_values(self.row["config"]) | ({} if self.row_stands_in else self.row["variant"] or {})
+        """The chosen value of each key of `variants`."""
+        firsts = first_values(self.row["config"])
+        return firsts if self.row_stands_in else firsts | (self.row["variant"] or {})
 
     @property
     def rate(self) -> float:
         """Input values a second, which compares across batch and chunk sizes."""
-        return work_rate(self.row) / (self.row["speedup"] if self.row_stands_in else 1)
+        if self.row_stands_in:
+            assert self.row["speedup"] is not None
+            return work_rate(self.row) / self.row["speedup"]
+        return work_rate(self.row)
 
 
 @dataclass(frozen=True)
 class Advice:
-    """For one piece of work on one kind of device."""
+    """The choices for one piece of work on one kind of device."""
 
     rows: Sequence[Row]
     # One for each batch size, or the like, that was not paired with the others. Empty if nothing can be trusted.
@@ -58,107 +63,135 @@ class Advice:
 
 
 def first_input_shape(row: Row) -> list[int]:
-    return row["input_shape"][0] if isinstance(row["input_shape"][0], list) else row["input_shape"]
+    shape: list[Any] = row["input_shape"]
+    return shape[0] if isinstance(shape[0], list) else shape
 
 
 def work_rate(row: Row) -> float:
-    """Items a second, each weighed by its length or its pixels."""
+    """Returns the items a second, each weighed by its length or its pixels."""
     if row["realtime_factor"]:
         return float(row["realtime_factor"])
-    sides = Chunk.parse(row["chunk_size"]).sides if row.get("chunk_size") else ()
-    is_square_image = len(sides) == 1 and first_input_shape(row)[2:] == [sides[0]] * 2
-    return float(row["batch_size"] * math.prod(sides) ** (2 if is_square_image else 1) / row["time_s"])
+    chunk_size = row.get("chunk_size")
+    sides = Chunk.parse(chunk_size).sides if chunk_size else ()
+    values_per_item = math.prod(sides)
+    is_square_image = len(sides) == 1 and first_input_shape(row)[2:] == [sides[0], sides[0]]
+    if is_square_image:
+        values_per_item = sides[0] ** 2
+    return float(row["batch_size"] * values_per_item / row["time_s"])
 
 
 def is_verified(row: Row) -> bool:
-    """Eager fp32 is what the others are checked against, and needs no check itself."""
-    is_plain = (row["precision"], row["optimize"]) == ("fp32", "default") and row["verification"] is None
-    is_plain = is_plain and not row["variant"]
-    return row["status"] == Status.OK and (row["verification"] in ("passed", "partial", "loss_only") or is_plain)
+    """Whether a row ran and passed its check. Eager fp32 is what the others are checked against, and needs none."""
+    if row["status"] != Status.OK:
+        return False
+    if row["verification"] is None:
+        return (row["precision"], row["optimize"]) == ("fp32", "default") and not row["variant"]
+    return row["verification"] in ("passed", "partial", "loss_only")
 
 
 def is_trusted(row: Row) -> bool:
-    """Whether it may be recommended. The baseline is what the user has already, so it loses them nothing."""
-    return is_verified(row) and (row["verification"] is None or bool(row.get("is_baseline")) or not objection_to(row))
+    """Whether a row may be recommended. The baseline is what the user has already, so it loses them nothing."""
+    if not is_verified(row):
+        return False
+    if row["verification"] is None or row.get("is_baseline") or not objection_to(row):
+        return True
+    # A search confirms the user's own setting against itself at another size.
+    return stage_of(row) is Stage.CONFIRM and not row["variant"] and setting_of(row) == baseline_in(row).setting
 
 
 def changed_switches(row: Row) -> set[str]:
-    """What sets a row apart from its baseline and can matter on its device."""
-    ours, theirs = setting_of(row).switches, baseline_in(row).setting.switches
-    changed = {key for key in ours | theirs if ours.get(key) != theirs.get(key)} | set(row["variant"] or ())
+    """Returns the switches that set a row apart from its baseline and can matter on its device."""
+    switches = setting_of(row).switches
+    baseline_switches = baseline_in(row).setting.switches
+    changed = {key for key in switches | baseline_switches if switches.get(key) != baseline_switches.get(key)}
+    changed |= set(row["variant"] or ())
     return changed if ran_on(row).has_cuda_switches else changed - {"tf32", "cudnn_benchmark"}
 
 
-def is_improvement(row: Row) -> bool:
-    is_other_batch = _shares_baseline(row) and row["batch_size"] != baseline_in(row).batch_size
-    return is_trusted(row) and row["verdict"] == "faster" and bool(changed_switches(row) or is_other_batch)
-
-
 def advise(rows: Sequence[Row]) -> list[Advice]:
-    """Leaves out work that had only one row and nothing to compare it with."""
-    subjects: dict[tuple[str, ...], dict[str, list[Row]]] = {}
+    """Returns advice for each piece of work, unless it had only one row and nothing to compare that with."""
+    groups_by_work: dict[tuple[str, ...], dict[str, list[Row]]] = {}
     for row in _without_probes(rows):
         # A loader has advice of its own, and validation is a trade of time for quality that only the user can make.
         if row["run_id"] and benchmark_of(row).pairs:
-            subject = (_task_of(row), row["benchmark"], row["device_name"])
-            subjects.setdefault(subject, {}).setdefault(_group_of(row), []).append(row)
+            work = (_work_key(row), row["benchmark"], row["device_name"])
+            groups_by_work.setdefault(work, {}).setdefault(_group_key(row), []).append(row)
     advice = []
-    for groups in subjects.values():
-        own = [row for group in groups.values() for row in group]
-        has_choice = len(own) > 1 and not benchmark_of(own[0]).reads_data
-        if any(row["time_s"] for row in own) and (has_choice or any(row["baseline_status"] for row in own)):
-            advice.append(Advice(own, list(filter(None, map(_choose, groups.values())))))
+    for groups in groups_by_work.values():
+        work_rows = [row for group in groups.values() for row in group]
+        has_time = any(row["time_s"] for row in work_rows)
+        has_choice = len(work_rows) > 1 and not benchmark_of(work_rows[0]).reads_data
+        has_baseline = any(row["baseline_status"] for row in work_rows)
+        if has_time and (has_choice or has_baseline):
+            choices = [choice for choice in map(_choose, groups.values()) if choice]
+            advice.append(Advice(work_rows, choices))
     return advice
 
 
 def _without_probes(rows: Sequence[Row]) -> list[Row]:
     """Of a search, only the run that ended it counts. Its probes are quick, and know nothing of its limits."""
-    staged = [row for row in rows if row["config"]["verify"].get("stage")]
-    searches = {row["sweep_id"] for row in staged}
-    last = {row["sweep_id"]: row for row in staged if row["config"]["verify"]["stage"] == "confirm"}
-    rows = [row for row in rows if row["sweep_id"] not in searches or row is last.get(row["sweep_id"])]
-    return [row for row in rows if not (row["config"].get("save_allocations") and row["samples"] == 1)]  # of `fit`
+    searches = {row["sweep_id"] for row in rows if stage_of(row)}
+    last_confirming = {row["sweep_id"]: row for row in rows if stage_of(row) is Stage.CONFIRM}
+
+    def is_probe(row: Row) -> bool:
+        is_of_search = row["sweep_id"] in searches and row is not last_confirming.get(row["sweep_id"])
+        is_of_fit = bool(row["config"].get("save_allocations")) and row["samples"] == 1
+        return is_of_search or is_of_fit
+
+    return [row for row in rows if not is_probe(row)]
 
 
-def _task_of(row: Row) -> str:
-    """The same text for rows that do equal work. A resolution, an overlap or a training batch makes it another."""
-    work, own = tree.copy(identity(with_first_values(row["config"]))), f"suite.{row['benchmark']}"
-    work["suite"] = {row["benchmark"]: work["suite"][row["benchmark"]]}
-    work["chunk_size"] = work["suite"][row["benchmark"]].pop("chunk_size", work.get("chunk_size"))
+def _work_key(row: Row) -> str:
+    """Returns the same text for rows that do equal work. A resolution, an overlap or a training batch changes it."""
+    benchmark = row["benchmark"]
+    work = tree.copy(identity(with_first_values(row["config"])))
+    work["suite"] = {benchmark: work["suite"][benchmark]}
+    work["chunk_size"] = work["suite"][benchmark].pop("chunk_size", work.get("chunk_size"))
     work["batch_size"] = row["batch_size"] if benchmark_of(row).is_training else None
-    for key in (*SETTING, *_SAME_WORK, f"{own}.batch_size", f"{own}.threads"):
+    for key in (*SETTING, *_SAME_WORK, f"suite.{benchmark}.batch_size", f"suite.{benchmark}.threads"):
         tree.remove(work, key)
     return json.dumps(work, sort_keys=True)
 
 
-def _group_of(row: Row) -> str:
-    """The same text for rows whose speed-ups are over one baseline."""
+def _group_key(row: Row) -> str:
+    """Returns the same text for rows whose speed-ups are over one baseline."""
+    benchmark = row["benchmark"]
     plain = tree.copy(with_first_values(row["config"]))
+    plain["suite"] = {benchmark: plain["suite"][benchmark]}
     if _shares_baseline(row):
-        plain["batch_size"] = plain["suite"][row["benchmark"]]["batch_size"] = None
-    plain["suite"] = {row["benchmark"]: plain["suite"][row["benchmark"]]}
-    return json.dumps([work_of(plain), baseline_in(row).model_dump(mode="json", exclude={"sections"})], sort_keys=True)
+        plain["batch_size"] = None
+        plain["suite"][benchmark]["batch_size"] = None
+    baseline = baseline_in(row).model_dump(mode="json", exclude={"sections"})
+    return json.dumps([work_of(plain), baseline], sort_keys=True)
 
 
 def _shares_baseline(row: Row) -> bool:
-    """With the other batch sizes."""
+    """Whether the rows of other batch sizes have the same baseline as this one."""
     baseline = baseline_in(row)
     return bool(baseline.batch_size) and not (baseline.chunk_size or benchmark_of(row).is_training)
 
 
 def _choose(group: list[Row]) -> Choice | None:
-    trusted = [row for row in group if is_trusted(row)]
-    if faster := list(filter(is_improvement, group)):
-        return Choice(max(faster, key=lambda row: row["speedup"]), False, group)
-    listed = [row for row in group if row["is_baseline"]]
-    if usable := [row for row in listed if is_trusted(row)]:
-        return Choice(usable[0], True, group)
+    improvements = [row for row in group if _is_improvement(row)]
+    if improvements:
+        return Choice(max(improvements, key=lambda row: row["speedup"] or 0), is_baseline=False, group=group)
+    baselines = [row for row in group if row["is_baseline"]]
+    for row in baselines:
+        if is_trusted(row):
+            return Choice(row, is_baseline=True, group=group)
     paired = [row for row in group if row["speedup"] and not _resizes_baseline(row)]
-    if paired and not listed:
-        return Choice(paired[0], True, group)
+    if paired and not baselines:
+        return Choice(paired[0], is_baseline=True, group=group)
     # With no usable baseline, only the rows' own times are left to go by.
-    steady = [row for row in trusted if not row["keeps_growing"]]
-    return Choice(min(steady, key=lambda row: row["time_s"]), False, group) if steady else None
+    steady = [row for row in group if is_trusted(row) and not row["keeps_growing"]]
+    if steady:
+        return Choice(min(steady, key=lambda row: row["time_s"]), is_baseline=False, group=group)
+    return None
+
+
+def _is_improvement(row: Row) -> bool:
+    is_other_batch = _shares_baseline(row) and row["batch_size"] != baseline_in(row).batch_size
+    return is_trusted(row) and row["verdict"] == "faster" and bool(changed_switches(row) or is_other_batch)
 
 
 def _resizes_baseline(row: Row) -> bool:

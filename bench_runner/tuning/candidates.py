@@ -1,9 +1,8 @@
-"""What `tune` chooses among."""
+"""What a search chooses among, and what it has learnt of each."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from enum import IntEnum
-from typing import Any
+from enum import Enum, IntEnum, StrEnum, auto
+from typing import Any, Self
 
 from bench_runner.core.row import Row
 from bench_runner.tuning.advice import work_rate
@@ -19,51 +18,92 @@ class Cost(IntEnum):
 
 @dataclass(frozen=True)
 class Traits:
+    """What is known of a setting before it has run."""
+
     precision: str = "fp32"
     optimize: str = "default"
     variant: str = ""
     cost: Cost = Cost.NONE
-    is_optional: bool = False  # The user has not listed it.
+    is_optional: bool = False  # The user has not asked for it.
+    computes_in: str = "fp32"
+    is_too_coarse: bool = False  # Its type's rounding alone breaks the limit on quality.
+
+
+class Skip(StrEnum):
+    """Why a candidate was never tried. Each value completes "Not tried, since ..."."""
+
+    NO_TIME = "the budget has no time for it"
+    NO_BF16 = "this CPU has no bf16 instructions"
+    TOO_COARSE = "its type cannot meet the limit on quality"
+    UNTRAINED = "the weights are untrained"
+    VARIANT_LOST = "its variant has lost in plain PyTorch"
+    MODE_FAILED = "its mode does not run in fp32"
+    MODE_BEHIND = "its mode is too far behind in fp32"
+    PRECISION_LOST = "its precision is slow or wrong in plain PyTorch"
+    COMPILE_LOST = "another way to compile it has clearly lost"
+    TOO_FAR_TO_COMPILE = "it is too far behind for compiling to catch up"
+
+
+class DropCause(Enum):
+    FAILED = auto()
+    OUT_OF_TIME = auto()
+    UNVERIFIED = auto()
+    LOSES_QUALITY = auto()
+    BREAKS_LIMIT = auto()  # on memory or latency
+    NO_FASTER = auto()  # than the setting that it is a tweak of
+    CLEARLY_SLOWER = auto()
+    NOT_CONFIRMED = auto()
+
+
+@dataclass(frozen=True)
+class Drop:
+    """Why a candidate that was tried is out of the race."""
+
+    cause: DropCause
+    text: str  # for the user
+
+    @classmethod
+    def for_failure(cls, row: Row) -> Self:
+        return cls(DropCause.FAILED, f"{row['status']}: {row['error']}")
+
+
+OUT_OF_TIME = Drop(DropCause.OUT_OF_TIME, "its probe did not end within the budget")
 
 
 @dataclass(eq=False)
 class Candidate:
     """One setting, and what is known of it. Sizes count in steps."""
 
-    index: int  # of its experiment
+    index: int  # of its experiment in the plan
     name: str
     traits: Traits = field(default_factory=Traits)
     tweaks: dict[str, Any] = field(default_factory=dict)  # such as fewer threads, on top of that experiment
-    probes: dict[int, Row] = field(default_factory=dict)
-    smallest: int | None = None  # that does not fail
-    largest: int | None = None
+    probes: dict[int, Row] = field(default_factory=dict)  # by size, in the order in which they ran
+    smallest: int | None = None  # the smallest size that does not fail
+    largest: int | None = None  # the largest size that fits
     best: int | None = None  # the fitting size with the highest throughput
-    gain: float = 0.0  # its throughput over that of the user's own setting, if its output is right
-    dropped: str | None = None
-    skipped: str | None = None  # why it was never tried
+    gain: float = 0.0  # its throughput over the baseline's, if its output is right
+    dropped: Drop | None = None
+    skipped: Skip | None = None
 
     @property
     def row(self) -> Row:
+        """Its probe at its best size."""
         assert self.best is not None
         return self.probes[self.best]
 
 
 @dataclass(frozen=True)
-class Rival:
+class Baseline:
+    """The candidate and the size that a probe is compared with: the user's own setting, unless that does not run."""
+
     candidate: Candidate
     size: int
-    is_final: bool = False  # The run is to confirm an answer.
 
     @property
     def row(self) -> Row:
         return self.candidate.probes[self.size]
 
     def gain_of(self, row: Row) -> float:
-        """Its throughput over this one's, from their pairs if it has any."""
-        return float(row["speedup"] or work_rate(row) / work_rate(self.row))
-
-
-# Predicts the largest size that fits in memory, if it can.
-Guess = Callable[[Candidate], int | None]
-# Runs a stored experiment. With a rival it is also verified and compared.
-Probe = Callable[[Candidate, int, Rival | None], Row]
+        """Returns the row's throughput over the baseline's, from their pairs if it has any."""
+        return row["speedup"] or work_rate(row) / work_rate(self.row)

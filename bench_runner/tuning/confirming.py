@@ -1,79 +1,108 @@
-"""The best of many noisy probes is partly luck, so it has to win again in a fresh paired measurement."""
+"""Confirms a search's leader. The best of many noisy probes is partly luck, so it has to win again in fresh pairs."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from itertools import takewhile
+from typing import NamedTuple
 
 from bench_runner.core.row import Row
 from bench_runner.status import Status
 from bench_runner.tuning.advice import is_trusted, is_verified, work_rate
 from bench_runner.tuning.budget import Budget, OutOfTime
-from bench_runner.tuning.candidates import Candidate, Probe, Rival
+from bench_runner.tuning.candidates import Baseline, Candidate, Drop, DropCause
 from bench_runner.tuning.limits import Limits
+from bench_runner.tuning.probe import Probe, Prober
+from bench_runner.tuning.result import NOTHING_FITS
 from bench_runner.verify.loss import objection_to
 
 
-class Confirmation:
-    def __init__(
-        self, probe: Probe, limits: Limits, budget: Budget, own: Rival, drop_of: Callable[[Row, Row], str | None]
-    ) -> None:
-        self._drop_of = drop_of
-        self._probe, self._limits, self._budget, self._own = probe, limits, budget, own
-        self.refuted: list[Candidate] = []
+class Confirmed(NamedTuple):
+    candidate: Candidate
+    row: Row  # the run that confirmed it
 
-    def run(self, ranked: Sequence[Candidate]) -> tuple[Candidate | None, Row | None, str]:
-        """The winner, its confirming run, and a note. `ranked` are the candidates that fit, the fastest first."""
-        own, note = self._own.candidate, ""
-        faster = list(takewhile(lambda one: one is not own, ranked))
-        for candidate in faster:
+
+class Confirmation:
+    """Tries the candidates that beat the baseline, the fastest first, and in the end the baseline itself."""
+
+    def __init__(self, prober: Prober, baseline: Baseline, limits: Limits, budget: Budget) -> None:
+        self._prober = prober
+        self._baseline = baseline
+        self._limits = limits
+        self._budget = budget
+        self.refuted: list[Candidate] = []
+        self.note = ""  # why there is no answer, or why it is not the leader
+
+    def run(self, ranked: Sequence[Candidate]) -> Confirmed | None:
+        """Returns the answer, if there is one. `ranked` are the candidates that fit, the fastest first."""
+        baseline = self._baseline.candidate
+        confirmed = self._confirm_any(list(takewhile(lambda candidate: candidate is not baseline, ranked)))
+        if confirmed:
+            return confirmed
+        if self.refuted:
+            self.note = self.note or "No other setting was confirmed to be faster."
+        if not baseline.best:
+            self.note = self.note or NOTHING_FITS
+            return None
+        row = self._confirm_baseline_size()
+        if not row:
+            self.note = "No size that had fitted also passed the confirming run."
+            return None
+        return Confirmed(baseline, row)
+
+    def _confirm_any(self, faster: Sequence[Candidate]) -> Confirmed | None:
+        for rank, candidate in enumerate(faster):
             assert candidate.best is not None
-            is_in_time = [self._budget.can_confirm(one.row, self._own.row) for one in faster[faster.index(candidate) :]]
-            if not is_in_time[0] and any(is_in_time):
-                note = note or _too_late_for(candidate)
+            if not self._has_time_for(candidate) and any(map(self._has_time_for, faster[rank + 1 :])):
+                self._note_no_time_for(candidate)
                 continue
             try:
-                row = self._probe(candidate, candidate.best, replace(self._own, is_final=True))
+                row = self._prober.run(Probe(candidate, candidate.best, self._baseline, confirms=True))
             except OutOfTime:
-                note = note or _too_late_for(candidate)
-                break
-            if is_trusted(row) and (row["verdict"] == "faster" or not own.best) and not self._limits.broken_by(row):
-                if not (cause := self._drop_of(row, self._own.row)):
-                    return candidate, row, note
-            else:
-                cause = self._why_unconfirmed(row)
-            candidate.dropped = f"it was not confirmed ({cause})"
+                self._note_no_time_for(candidate)
+                return None
+            reason = self._why_unconfirmed(row) or self._prober.score_drop(row, self._baseline.row)
+            if not reason:
+                return Confirmed(candidate, row)
+            candidate.dropped = Drop(DropCause.NOT_CONFIRMED, f"it was not confirmed ({reason})")
             self.refuted.append(candidate)
-        if self.refuted:
-            note = note or "No other setting was confirmed to be faster."
-        if not own.best:
-            return None, None, note or "No setting fits, even at the smallest size that works."
-        if final := self._confirm_size(own):
-            return own, final, note
-        return None, None, "No size that had fitted also passed the confirming run."
+        return None
 
-    def _why_unconfirmed(self, row: Row) -> str:
+    def _has_time_for(self, candidate: Candidate) -> bool:
+        return self._budget.can_confirm(candidate.row, self._baseline.row)
+
+    def _note_no_time_for(self, candidate: Candidate) -> None:
+        if not self.note:
+            signature = candidate.row["signature"]
+            self.note = f"There was no time to confirm {candidate.name}. Exporting {signature} would prove it."
+
+    def _why_unconfirmed(self, row: Row) -> str | None:
+        """Returns what speaks against a confirming run. If the baseline breaks a limit, the run need not be faster."""
+        is_fast_enough = row["verdict"] == "faster" or not self._baseline.candidate.best
+        broken_limit = self._limits.broken_by(row)
+        if is_trusted(row) and is_fast_enough and not broken_limit:
+            return None
         if row["status"] != Status.OK:
             return f"{row['status']}: {row['error']}"
         if is_verified(row) and row["verification"] and (objection := objection_to(row)):
-            return f"{objection.reason}. {objection.remedy or f'{objection.as_flags()} would take it'}".rstrip(".")
-        return self._limits.broken_by(row) or (
-            f"its speed-up is {row['verdict'] or 'unknown'}"
-            if is_trusted(row)
-            else f"its check is {row['verification'] or 'off'}"
-        )
+            remedy = objection.remedy or f"{objection.as_flags()} would take it"
+            return f"{objection.reason}. {remedy}".rstrip(".")
+        if broken_limit:
+            return broken_limit
+        if is_trusted(row):
+            return f"its speed-up is {row['verdict'] or 'unknown'}"
+        return f"its check is {row['verification'] or 'off'}"
 
-    def _confirm_size(self, own: Candidate) -> Row | None:
-        fitting = [size for size, row in own.probes.items() if not self._limits.broken_by(row)]
-        ranked = sorted(fitting, key=lambda size: (size != own.best, -work_rate(own.probes[size])))
-        for size, runner_up in zip(ranked, [*ranked[1:], ranked[-1]], strict=True):
+    def _confirm_baseline_size(self) -> Row | None:
+        """Pairs each fitting size of the baseline with the next best, and returns the first run that holds up."""
+        candidate = self._baseline.candidate
+        probes = candidate.probes
+        fitting = [size for size, row in probes.items() if not self._limits.broken_by(row)]
+        ranked = sorted(fitting, key=lambda size: (size != candidate.best, -work_rate(probes[size])))
+        runners_up = [*ranked[1:], ranked[-1]]
+        for size, runner_up in zip(ranked, runners_up, strict=True):
             try:
-                row = self._probe(own, size, Rival(own, runner_up, is_final=True))
+                row = self._prober.run(Probe(candidate, size, Baseline(candidate, runner_up), confirms=True))
             except OutOfTime:
-                return own.probes[size] if is_trusted(own.probes[size]) else None
+                return probes[size] if is_trusted(probes[size]) else None
             if is_trusted(row) and row["verdict"] != "slower" and not self._limits.broken_by(row):
                 return row
         return None
-
-
-def _too_late_for(candidate: Candidate) -> str:
-    return f"There was no time to confirm {candidate.name}. Exporting {candidate.row['signature']} would prove it."

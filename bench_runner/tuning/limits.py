@@ -1,4 +1,4 @@
-"""Whether a probe stays within the limits on memory and latency, and the largest size that does."""
+"""Whether a probe stays within the limits on memory and latency."""
 
 from dataclasses import dataclass
 
@@ -11,24 +11,33 @@ from bench_runner.store.settings import ran_on
 
 @dataclass(frozen=True)
 class Limits:
+    """`--max-memory` and `--max-latency`."""
+
     memory_bytes: int | None = None
     latency_s: float | None = None
 
     def broken_by(self, row: Row) -> str | None:
-        """Why a probe does not fit, or None if it does."""
+        """Returns why a probe does not fit, or None if it does."""
         if row["status"] != Status.OK:
             return str(row["status"])
         if self.memory_bytes and memory_needed(row) > self.memory_bytes:
-            return f"needs {units.size(memory_needed(row))}{'' if ran_on(row).is_accelerator else ' with its process'}"
+            needs = f"needs {units.size(memory_needed(row))}"
+            return needs if ran_on(row).is_accelerator else f"{needs} with its process"
         if self.latency_s and row["time_p99_s"] > self.latency_s:
             return f"p99 of {units.seconds(row['time_p99_s'])}"
         return None
 
 
-def is_too_large(row: Row) -> bool:
-    return row["status"] in (Status.OOM, Status.TIMEOUT) or row["cause"] == Cause.KILLED
+@dataclass(frozen=True)
+class MemoryBound:
+    """What a predicted size has to fit in: the tightest of `--max-memory`, `memory_limit` and the card's size."""
+
+    limit_bytes: int
+    counts_process: bool  # `--max-memory` is the size of a container, so on a CPU the whole process counts.
 
 
 def has_failed(row: Row) -> bool:
-    """In a way that does not tell whether its size was too large, too small or not to blame."""
-    return row["status"] != Status.OK and not is_too_large(row)
+    """Whether a probe failed in a way that does not tell if its size was too large, too small or not to blame."""
+    if row["status"] in (Status.OK, Status.OOM, Status.TIMEOUT):
+        return False
+    return row["cause"] != Cause.KILLED

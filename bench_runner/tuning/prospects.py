@@ -1,49 +1,85 @@
-"""Tells from the cheaper settings whether one that the user has not listed is worth its probe."""
+"""Tells whether a setting that the user has not asked for is worth its probe."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
+from bench_runner.devices.processor import computes_in_bf16
 from bench_runner.status import Status
-from bench_runner.tuning.candidates import Candidate, Cost, Traits
+from bench_runner.store.settings import is_untrained, ran_on
+from bench_runner.tuning.candidates import Baseline, Candidate, Cost, Skip
 
-CLEAR_LOSS = 0.8  # of the best one's throughput
-_MOST_FROM_COMPILING = {False: 2.0, True: 5.0}  # over eager, on a CPU and on an accelerator
+CLEAR_LOSS = 0.8  # of the best candidate's throughput
+# The most that compiling gains over eager PyTorch.
+_MOST_FROM_COMPILING_ON_A_CPU = 2.0
+_MOST_FROM_COMPILING_ON_A_GPU = 5.0
 _MOST_FROM_INT8 = 5.0  # over the same runtime's fp32
+_DOES_NOT_RUN = (Status.UNSUPPORTED, Status.ERROR, Status.CRASHED)
 
 
-def why_hopeless(candidate: Candidate, others: Sequence[Candidate], on_accelerator: bool) -> str | None:
-    own = candidate.traits
-    if not own.is_optional:
+def why_unsuitable(candidate: Candidate, users_type: str, baseline: Baseline) -> Skip | None:
+    """Returns why the candidate's type is of no use with this machine, model or limit on quality.
+
+    `users_type` is what the user's own setting computes in. The user has chosen that, so nothing speaks against it.
+    """
+    traits = candidate.traits
+    if not traits.is_optional or traits.computes_in == users_type:
         return None
-    tried = [other for other in others if other.probes]
-    best = max(other.gain for other in tried)
-
-    def relative(**changes: object) -> Candidate | None:
-        wanted = _key(replace(own, **changes))  # type: ignore[arg-type]
-        return next((other for other in tried if _key(other.traits) == wanted), None)
-
-    if plain := relative(precision="fp32", optimize="default"):
-        rivals = [other.gain for other in tried if _key(other.traits)[:2] == _key(plain.traits)[:2]]
-        if plain.gain < CLEAR_LOSS * max(rivals):
-            return "its variant has lost in plain PyTorch"
-    if own.optimize != "default" and (in_fp32 := relative(precision="fp32")):
-        if all(row["status"] in (Status.UNSUPPORTED, Status.ERROR, Status.CRASHED) for row in in_fp32.probes.values()):
-            return "its mode does not run in fp32"
-        if 0 < in_fp32.gain * _MOST_FROM_INT8 < best:
-            return "its mode is too far behind in fp32"
-    eager = relative(optimize="default")
-    if eager and plain and own.cost != Cost.EXPORT and eager.gain < CLEAR_LOSS * plain.gain:
-        return "its precision is slow or wrong in plain PyTorch"
-    if own.cost == Cost.COMPILE or own.optimize == "jit":
-        alike = [one for one in tried if (one.traits.precision, one.traits.variant) == (own.precision, own.variant)]
-        compiled = [one.gain for one in alike if one.traits.cost == Cost.COMPILE and one.gain]
-        in_torch = [one.gain for one in alike if one.traits.cost == Cost.NONE]
-        if compiled and max(compiled) < CLEAR_LOSS * best:
-            return "another way to compile it has clearly lost"
-        if in_torch and max(in_torch) * _MOST_FROM_COMPILING[on_accelerator] < best:
-            return "it is too far behind for compiling to catch up"
+    if traits.computes_in == "bf16" and not ran_on(baseline.row).is_accelerator and not computes_in_bf16():
+        return Skip.NO_BF16
+    if traits.is_too_coarse:
+        return Skip.TOO_COARSE
+    if traits.computes_in == "int8" and is_untrained(baseline.row):
+        return Skip.UNTRAINED
     return None
 
 
-def _key(traits: Traits) -> tuple[str, str, str]:
-    return traits.precision, traits.optimize, traits.variant
+def why_hopeless(candidate: Candidate, candidates: Sequence[Candidate], on_accelerator: bool) -> Skip | None:
+    """Returns why the cheaper settings that have run show that the candidate cannot win."""
+    traits = candidate.traits
+    if not traits.is_optional:
+        return None
+    tried = [other for other in candidates if other.probes]
+    best_gain = max(other.gain for other in tried)
+
+    def tried_with(precision: str, optimize: str) -> list[Candidate]:
+        return [other for other in tried if (other.traits.precision, other.traits.optimize) == (precision, optimize)]
+
+    def same_variant_with(precision: str, optimize: str) -> Candidate | None:
+        return next(
+            (other for other in tried_with(precision, optimize) if other.traits.variant == traits.variant), None
+        )
+
+    in_eager_fp32 = same_variant_with("fp32", "default")
+    if in_eager_fp32 and in_eager_fp32.gain < CLEAR_LOSS * max(other.gain for other in tried_with("fp32", "default")):
+        return Skip.VARIANT_LOST
+
+    in_fp32 = same_variant_with("fp32", traits.optimize)
+    if in_fp32 and traits.optimize != "default":
+        if all(row["status"] in _DOES_NOT_RUN for row in in_fp32.probes.values()):
+            return Skip.MODE_FAILED
+        if 0 < in_fp32.gain * _MOST_FROM_INT8 < best_gain:
+            return Skip.MODE_BEHIND
+
+    in_eager = same_variant_with(traits.precision, "default")
+    if in_eager and in_eager_fp32 and traits.cost != Cost.EXPORT and in_eager.gain < CLEAR_LOSS * in_eager_fp32.gain:
+        return Skip.PRECISION_LOST
+
+    if traits.cost == Cost.COMPILE or traits.optimize == "jit":
+        return _why_not_compile(candidate, tried, best_gain, on_accelerator)
+    return None
+
+
+def _why_not_compile(
+    candidate: Candidate, tried: Sequence[Candidate], best_gain: float, on_accelerator: bool
+) -> Skip | None:
+    precision_and_variant = (candidate.traits.precision, candidate.traits.variant)
+    in_other_modes = [
+        other for other in tried if (other.traits.precision, other.traits.variant) == precision_and_variant
+    ]
+    compiled_gains = [other.gain for other in in_other_modes if other.traits.cost == Cost.COMPILE and other.gain]
+    if compiled_gains and max(compiled_gains) < CLEAR_LOSS * best_gain:
+        return Skip.COMPILE_LOST
+    eager_gains = [other.gain for other in in_other_modes if other.traits.cost == Cost.NONE]
+    most_from_compiling = _MOST_FROM_COMPILING_ON_A_GPU if on_accelerator else _MOST_FROM_COMPILING_ON_A_CPU
+    if eager_gains and max(eager_gains) * most_from_compiling < best_gain:
+        return Skip.TOO_FAR_TO_COMPILE
+    return None

@@ -1,238 +1,271 @@
-"""Searches for the setting and the size with the best throughput, and confirms it."""
+"""The search's policy: which setting and size to probe next, and which to give up. It measures nothing itself."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
 
 from bench_runner.config.variants import typed
-from bench_runner.core.row import Row
-from bench_runner.memory.largest_size import largest_that_fits
-from bench_runner.memory.need import memory_needed
 from bench_runner.status import Status
 from bench_runner.store.settings import ran_on
 from bench_runner.tuning.advice import is_verified
 from bench_runner.tuning.budget import Budget, OutOfTime, recurring_s
-from bench_runner.tuning.candidates import Candidate, Cost, Guess, Probe, Rival, Traits
-from bench_runner.tuning.confirming import Confirmation
-from bench_runner.tuning.front import Point, front
+from bench_runner.tuning.candidates import OUT_OF_TIME, Baseline, Candidate, Cost, Drop, DropCause, Skip
+from bench_runner.tuning.confirming import Confirmation, Confirmed
+from bench_runner.tuning.front import Point, pareto_front
 from bench_runner.tuning.limits import Limits
-from bench_runner.tuning.prospects import CLEAR_LOSS, why_hopeless
-from bench_runner.tuning.sizing import WORTH, SizeSearch
+from bench_runner.tuning.probe import Ladder, Probe, Prober
+from bench_runner.tuning.prospects import CLEAR_LOSS, why_hopeless, why_unsuitable
+from bench_runner.tuning.result import NOTHING_FITS, NOTHING_RAN, TuneResult
+from bench_runner.tuning.sizing import LEAST_GAIN, SizeRange, SizeSearch
 from bench_runner.verify.loss import Objection, limits_for, objection_to
 
-# Queued jobs have pickled `Limits` under this module's name.
-__all__ = ["Limits", "Probe", "Strategy", "Tuner", "Tuning", "largest_that_fits", "memory_needed"]
-
-CLEARLY_SLOWER = "clearly slower"
-_FOR_EAGER = 0.15  # of the budget, before the settings that gain more have had their turn
-_LEAST_S = {Cost.NONE: 0, Cost.EXPORT: 10, Cost.COMPILE: 45}  # on top of an eager probe
-_COMPILE_OVER_EXPORT = 6
-_CONTENDERS = 2
-
-Ladder = Sequence[dict[str, Any]]  # tweaks to try in turn, for as long as each is right and gains
+_SHARE_FOR_EAGER = 0.15  # of the budget, before the settings that gain more have had their turn
+_LEAST_SET_UP_S = {Cost.NONE: 0, Cost.EXPORT: 10, Cost.COMPILE: 45}  # on top of an eager probe
+_COMPILE_OVER_EXPORT = 6  # how many times as long compiling a model takes as exporting it
+_MOST_CONTENDERS = 2
+_INT8_NOT_TRIED = "Untrained weights do not show what quality is lost, so int8 was not tried. Give model.checkpoint."
 
 
-@dataclass(frozen=True)
-class Strategy:
-    finds_largest: bool = True  # False raises a size only while the throughput rises.
-    traits: Sequence[Traits] = ()
-    budget: Budget = field(default_factory=Budget)
-    ladders: Callable[[], Sequence[Ladder]] = tuple
-    obstacle: Callable[[Candidate], str | None] = lambda candidate: None  # why it need not be tried
-    is_stored: Callable[[Candidate, int, Rival], bool] = lambda candidate, size, rival: False
-    before_screening: Callable[[Sequence[Candidate], Rival], None] = lambda candidates, rival: None
-    on_lead: Callable[[Candidate], None] = lambda candidate: None
-    guess: Guess = lambda candidate: None
-    drop_of: Callable[[Row, Row], str | None] = lambda row, own: None  # in a score on labelled data, if too large
+class Search:
+    """Finds the candidate and the size with the best throughput.
 
+    The first candidate is the user's own setting, and wins unless another is confirmed to be faster.
+    """
 
-@dataclass(frozen=True)
-class Tuning:
-    candidates: Sequence[Candidate]
-    winner: Row | None  # its confirming run
-    note: str
-    front: Sequence[Point] = ()
-    own: Point | None = None  # the user's own setting, at its best size
-
-
-class Tuner:
-    """The first candidate is the user's own, and wins unless another is confirmed to be faster."""
+    _baseline: Baseline  # known once a candidate has run
 
     def __init__(
         self,
-        names: Sequence[str],
-        probe: Probe,
+        candidates: Sequence[Candidate],
+        prober: Prober,
+        *,
+        sizes: SizeRange,
         limits: Limits,
-        least: int,
-        most: int,
-        surely_enough: int = 64,
-        strategy: Strategy | None = None,
+        budget: Budget,
+        note: Callable[[str], None] = lambda text: None,
     ) -> None:
-        self._strategy = strategy = strategy or Strategy()
-        traits = strategy.traits or [Traits()] * len(names)
-        self._candidates = [Candidate(index, name, traits[index]) for index, name in enumerate(names)]
-        self._probe, self._limits, self._budget = probe, limits, strategy.budget
-        sizes = range(least, most + 1)
-        self._sizer = SizeSearch(
-            probe, limits, self._budget, sizes, surely_enough, strategy.finds_largest, strategy.guess
-        )
+        """`note` is told of each new leader."""
+        self._candidates = list(candidates)
+        self._prober = prober
+        self._sizes = sizes
+        self._limits = limits
+        self._budget = budget
+        self._note = note
+        self._sizer = SizeSearch(prober, sizes, limits, budget)
         self._leader: Candidate | None = None
         self._behind: list[Candidate] = []  # They get no more probes, unless those ahead of them are refuted.
 
-    def run(self) -> Tuning:
-        anchor = next(filter(self._becomes_anchor, self._candidates), None)
-        if anchor is None:
-            if any(candidate.smallest for candidate in self._candidates):
-                return Tuning(self._candidates, None, "No setting fits, even at the smallest size that works.")
-            return Tuning(self._candidates, None, "No setting ran at any size that was tried.")
-        others = self._candidates[anchor.index + 1 :]
-        self._strategy.before_screening([one for one in others if not self._strategy.obstacle(one)], self._own)
-        for candidate in others:
+    def run(self) -> TuneResult:
+        if not self._find_baseline():
+            has_run = any(candidate.smallest for candidate in self._candidates)
+            return TuneResult(candidates=self._candidates, note=NOTHING_FITS if has_run else NOTHING_RAN)
+        challengers = self._challengers()
+        for candidate in challengers:
             candidate.skipped = self._why_skipped(candidate)
             if not candidate.skipped:
-                self._screen(candidate, self._own.size)
-                self._note_lead()
-        self._refine(others)
-        confirmation = Confirmation(self._probe, self._limits, self._budget, self._own, self._strategy.drop_of)
-        return self._result(*confirmation.run(self._ranked()), confirmation.refuted)
+                self._screen(candidate, self._baseline.size)
+                self._update_leader()
+        self._refine(challengers)
+        confirmation = Confirmation(self._prober, self._baseline, self._limits, self._budget)
+        confirmed = confirmation.run(self._ranked())
+        return self._result(confirmed, confirmation)
 
-    def _becomes_anchor(self, candidate: Candidate) -> bool:
-        """The others are measured against the first that runs, even if it breaks a limit."""
-        self._sizer.find_smallest(candidate)
-        if candidate.smallest is None:
+    def screening_probes(self) -> list[Probe]:
+        """Runs only the baseline's probes, and returns those that come next, which other jobs can share out."""
+        if not self._find_baseline():
+            return []
+        suitable = [candidate for candidate in self._challengers() if not self._why_unsuitable(candidate)]
+        return [Probe(candidate, self._baseline.size, self._baseline) for candidate in suitable]
+
+    def _find_baseline(self) -> bool:
+        """Makes the first candidate that runs the baseline, even if it breaks a limit. Returns whether any runs."""
+        for candidate in self._candidates:
+            self._sizer.find_smallest(candidate)
+            if candidate.smallest is None:
+                continue
+            self._sizer.find_best(candidate, None)
+            size = candidate.best or candidate.smallest
+            if candidate.probes[size]["status"] == Status.OK:
+                self._baseline = Baseline(candidate, size)
+                candidate.gain = 1.0
+                self._update_leader()
+                return True
+        return False
+
+    def _challengers(self) -> list[Candidate]:
+        return self._candidates[self._baseline.candidate.index + 1 :]
+
+    def _why_unsuitable(self, candidate: Candidate) -> Skip | None:
+        return why_unsuitable(candidate, self._candidates[0].traits.computes_in, self._baseline)
+
+    def _why_skipped(self, candidate: Candidate) -> Skip | None:
+        baseline = self._baseline
+        unsuitable = self._why_unsuitable(candidate)
+        if unsuitable:
+            return unsuitable
+        if self._prober.is_stored(Probe(candidate, baseline.size, baseline)):
+            return None
+        hopeless = why_hopeless(candidate, self._candidates, ran_on(baseline.row).is_accelerator)
+        if hopeless:
+            return hopeless
+        return None if self._has_time_for(candidate) else Skip.NO_TIME
+
+    def _has_time_for(self, candidate: Candidate) -> bool:
+        expected_s = self._expected_s(candidate.traits.cost)
+        if expected_s > self._budget.for_a_probe_s:
             return False
-        self._sizer.find_best(candidate, None)
-        size = candidate.best or candidate.smallest
-        if candidate.probes[size]["status"] != Status.OK:
-            return False
-        self._own, candidate.gain = Rival(candidate, size), 1.0
-        self._note_lead()
+        is_optional_eager = candidate.traits.cost == Cost.NONE and candidate.traits.is_optional
+        costlier_ones_wait = any(other.traits.cost != Cost.NONE for other in self._candidates[candidate.index :])
+        if is_optional_eager and costlier_ones_wait:
+            return self._budget.spent_s + 2 * expected_s <= _SHARE_FOR_EAGER * self._budget.limit_s
         return True
 
-    def _why_skipped(self, candidate: Candidate) -> str | None:
-        if reason := self._strategy.obstacle(candidate):
-            return reason
-        if self._strategy.is_stored(candidate, self._own.size, self._own):
-            return None
-        if reason := why_hopeless(candidate, self._candidates, ran_on(self._own.row).is_accelerator):
-            return reason
-        cost, waiting = candidate.traits.cost, self._candidates[candidate.index :]
-        alike = [row for one in self._candidates if one.traits.cost == cost for row in one.probes.values()]
-        expected_s = max(recurring_s(self._own.row) + _LEAST_S[cost], min(map(recurring_s, alike), default=0))
+    def _expected_s(self, cost: Cost) -> float:
+        """Returns how long the first probe of a setting with that cost will take at least."""
+        similar_rows = [row for other in self._candidates if other.traits.cost == cost for row in other.probes.values()]
+        quickest_similar_s = min(map(recurring_s, similar_rows), default=0)
+        expected_s = max(recurring_s(self._baseline.row) + _LEAST_SET_UP_S[cost], quickest_similar_s)
         if cost == Cost.COMPILE:
-            exports_s = [row.get("export_s") or 0 for one in self._candidates for row in one.probes.values()]
+            exports_s = [row.get("export_s") or 0 for other in self._candidates for row in other.probes.values()]
             expected_s = max(expected_s, _COMPILE_OVER_EXPORT * max(exports_s))
-        holds_up = cost == Cost.NONE and candidate.traits.is_optional and any(one.traits.cost for one in waiting)
-        if expected_s > self._budget.for_a_probe_s or (
-            holds_up and self._budget.spent_s + 2 * expected_s > _FOR_EAGER * self._budget.limit_s
-        ):
-            return "the budget has no time for it"
-        return None
+        return expected_s
 
     def _screen(self, candidate: Candidate, size: int) -> None:
-        smallest = self._own.candidate.smallest
+        """Probes a candidate against the baseline, and either notes its gain or drops it."""
+        smallest = self._baseline.candidate.smallest
         assert smallest is not None
         try:
-            row = self._sizer.row(candidate, size, self._own)
+            row = self._sizer.row_at(candidate, size, self._baseline)
             is_wrong = row["status"] == Status.MISMATCH and row["verification"] is not None
             if row["status"] != Status.OK and not is_wrong and size != smallest:
-                second = self._sizer.row(candidate, smallest, self._own)
-                row = second if second["status"] == Status.OK else row
+                at_smallest = self._sizer.row_at(candidate, smallest, self._baseline)
+                if at_smallest["status"] == Status.OK:
+                    row = at_smallest
         except OutOfTime:
-            candidate.dropped = "its probe did not end within the budget"
+            candidate.dropped = OUT_OF_TIME
             return
         if row["status"] != Status.OK:
-            candidate.dropped = f"{row['status']}: {row['error']}"
+            candidate.dropped = Drop.for_failure(row)
         elif row["verification"] not in (None, "screened") and not is_verified(row):
-            candidate.dropped = f"its check is {row['verification']}: {row['warnings']}"
+            candidate.dropped = Drop(DropCause.UNVERIFIED, f"its check is {row['verification']}: {row['warnings']}")
         elif row["verification"] and (objection := objection_to(row)):
-            candidate.dropped = objection.reason
+            candidate.dropped = Drop(DropCause.LOSES_QUALITY, objection.reason)
         else:
-            candidate.smallest, candidate.gain = smallest, self._own.gain_of(row)
-            candidate.best = next((own for own, row in candidate.probes.items() if self._sizer.fits(row)), None)
+            candidate.smallest = smallest
+            candidate.gain = self._baseline.gain_of(row)
+            candidate.best = next(iter(self._sizer.fitting_sizes(candidate)), None)
 
     def _ranked(self) -> list[Candidate]:
-        fitting = [one for one in self._candidates if one.best and not one.dropped]
-        return sorted(fitting, key=lambda one: -one.gain)
+        """Returns the candidates that fit and are still in the race, the fastest first."""
+        return _fastest_first([candidate for candidate in self._candidates if candidate.best and not candidate.dropped])
 
-    def _note_lead(self) -> None:
-        for leader in self._ranked()[:1]:
-            self._budget.reserve_for(leader.row, self._own.row)
-            if leader is not self._leader:
-                self._leader = leader
-                self._strategy.on_lead(leader)
+    def _update_leader(self) -> None:
+        """Sets aside the time to confirm the leader, and announces it if it is new."""
+        ranked = self._ranked()
+        if not ranked:
+            return
+        leader = ranked[0]
+        assert leader.best is not None
+        self._budget.reserve_for(leader.row, self._baseline.row)
+        if leader is not self._leader:
+            self._leader = leader
+            self._note(f"Best so far: {leader.name} at {self._sizes.label(leader.best)}, {leader.gain:.2f}x.")
 
     def _refine(self, screened: Sequence[Candidate]) -> None:
-        """The sizes of those that are still in the race, and then the tweaks of the best."""
-        bar = CLEAR_LOSS * max((one.gain for one in self._ranked()), default=0)
-        survivors = sorted((one for one in screened if one.smallest), key=lambda one: -one.gain)
-        # One that ran only at a smaller size has not shown yet what it can do.
-        self._behind = [
-            one for one in survivors if one.gain < bar and one.probes[self._own.size]["status"] == Status.OK
-        ]
-        contenders = [one for one in survivors if one not in self._behind]
-        ladders = self._strategy.ladders()
-        lossy = [ladder for ladder in ladders if "threads" not in ladder[0]]
-        if tweaked := self._tweak(lossy):  # These gain more than a size does.
-            contenders = [tweaked]
-        for candidate in contenders:
-            if self._strategy.finds_largest or candidate in contenders[:_CONTENDERS] or not self._ranked():
-                self._sizer.find_best(candidate, self._own)
-                self._note_lead()
-        self._tweak([ladder for ladder in ladders if ladder not in lossy])
+        """Searches the sizes of the candidates that are still in the race, and the tweaks of the best."""
+        least_gain = CLEAR_LOSS * max((candidate.gain for candidate in self._ranked()), default=0)
+        contenders = []
+        for candidate in _fastest_first([candidate for candidate in screened if candidate.smallest]):
+            # A candidate that ran only at a smaller size has not shown yet what it can do.
+            if candidate.gain < least_gain and candidate.probes[self._baseline.size]["status"] == Status.OK:
+                self._behind.append(candidate)
+            else:
+                contenders.append(candidate)
 
-    def _tweak(self, ladders: Sequence[Ladder]) -> Candidate | None:
-        """Returns the new leader, if there is one."""
-        found = None
-        for ladder in ladders if self._ranked() else ():
+        ladders = self._prober.ladders()
+        # These gain more than a size does, so they go first. The best number of threads depends on the size.
+        tweaked = self._climb([ladder for ladder in ladders if "threads" not in ladder[0]])
+        if tweaked:
+            contenders = [tweaked]
+        for rank, candidate in enumerate(contenders):
+            if self._sizes.finds_largest or rank < _MOST_CONTENDERS or not self._ranked():
+                self._sizer.find_best(candidate, self._baseline)
+                self._update_leader()
+        self._climb([ladder for ladder in ladders if "threads" in ladder[0]])
+
+    def _climb(self, ladders: Sequence[Ladder]) -> Candidate | None:
+        """Tries each ladder's tweaks on the leader while they gain. Returns the new leader, if there is one."""
+        if not self._ranked():
+            return None
+        new_leader = None
+        for ladder in ladders:
             base = self._ranked()[0]
             for tweaks in ladder:
-                leader = self._ranked()[0]
-                assert leader.best is not None
-                tried = Candidate(base.index, f"{base.name} {typed(tweaks)}", base.traits, base.tweaks | tweaks)
-                self._candidates.append(tried)
-                expected_s = recurring_s(leader.row)
-                if expected_s > self._budget.for_a_probe_s and not self._strategy.is_stored(
-                    tried, leader.best, self._own
-                ):
-                    tried.skipped = "the budget has no time for it"
+                tweaked = Candidate(base.index, f"{base.name} {typed(tweaks)}", base.traits, base.tweaks | tweaks)
+                if not self._beats_leader(tweaked):
                     break
-                self._screen(tried, leader.best)
-                if not tried.dropped and (not tried.best or tried.gain < WORTH * leader.gain):
-                    tried.dropped = f"no faster ({tried.gain:.2f}x)" if tried.best else "it breaks a limit"
-                self._note_lead()
-                if tried.dropped:
-                    break
-                found = tried
-        return found
+                new_leader = tweaked
+        return new_leader
 
-    def _result(self, winner: Candidate | None, row: Row | None, note: str, refuted: Sequence[Candidate]) -> Tuning:
+    def _beats_leader(self, tweaked: Candidate) -> bool:
+        """Adds a tweaked candidate to the search, and screens it at the leader's size."""
+        leader = self._ranked()[0]
+        assert leader.best is not None
+        self._candidates.append(tweaked)
+        is_too_slow = recurring_s(leader.row) > self._budget.for_a_probe_s
+        if is_too_slow and not self._prober.is_stored(Probe(tweaked, leader.best, self._baseline)):
+            tweaked.skipped = Skip.NO_TIME
+            return False
+        self._screen(tweaked, leader.best)
+        if not tweaked.dropped:
+            if not tweaked.best:
+                tweaked.dropped = Drop(DropCause.BREAKS_LIMIT, "it breaks a limit")
+            elif tweaked.gain < LEAST_GAIN * leader.gain:
+                tweaked.dropped = Drop(DropCause.NO_FASTER, f"no faster ({tweaked.gain:.2f}x)")
+        self._update_leader()
+        return not tweaked.dropped
+
+    def _result(self, confirmed: Confirmed | None, confirmation: Confirmation) -> TuneResult:
+        winner = confirmed.candidate if confirmed else None
         for loser in self._behind:
             if loser is not winner and not loser.dropped:
-                loser.dropped = f"{CLEARLY_SLOWER} than the best ({loser.gain:.2f}x)"
-        anchor = self._own.candidate
-        own = Point(anchor.name, self._own.row, 1.0, self._limits.broken_by(self._own.row))
-        always = [own]
-        if winner and row and winner is not anchor:
-            always.append(Point(winner.name, row, self._own.gain_of(row)))
-        # The winner's probe stands against the other probes, and is then shown as its confirming run.
-        probes = [point for point in self._points(refuted) if point.row is not own.row]
-        probe = winner and winner is not anchor and winner.row
-        points = [point for point in front(probes, always) if point.row is not probe]
-        return Tuning(self._candidates, row, note, points, own)
+                loser.dropped = Drop(DropCause.CLEARLY_SLOWER, f"clearly slower than the best ({loser.gain:.2f}x)")
 
-    def _points(self, refuted: Sequence[Candidate]) -> Iterator[Point]:
-        """Only probes that were checked, and were not refuted since."""
+        baseline = self._baseline
+        baseline_point = Point(baseline.candidate.name, baseline.row, 1.0, self._limits.broken_by(baseline.row))
+        always_shown = [baseline_point]
+        winners_probe = None
+        if confirmed and confirmed.candidate is not baseline.candidate:
+            always_shown.append(Point(confirmed.candidate.name, confirmed.row, baseline.gain_of(confirmed.row)))
+            winners_probe = confirmed.candidate.row
+        # The winner's probe stands against the other probes, and is then shown as its confirming run.
+        probes = [point for point in self._checked_points(confirmation.refuted) if point.row is not baseline.row]
+        front = [point for point in pareto_front(probes, always_shown) if point.row is not winners_probe]
+
+        skipped_int8 = any(candidate.skipped is Skip.UNTRAINED for candidate in self._candidates)
+        return TuneResult(
+            candidates=self._candidates,
+            winner=confirmed.row if confirmed else None,
+            note=confirmation.note,
+            front=front,
+            baseline=baseline_point,
+            hints=[_INT8_NOT_TRIED] if skipped_int8 else [],
+        )
+
+    def _checked_points(self, refuted: Sequence[Candidate]) -> Iterator[Point]:
+        """Yields a point for each probe that was checked, unless its candidate was refuted since."""
         for candidate in self._candidates:
-            for row in () if candidate in refuted else candidate.probes.values():
-                gain = self._own.gain_of(row) if row["verification"] else 0.0
-                if row["verification"] == "screened" and (objection := objection_to(row)):
-                    yield Point(candidate.name, row, gain, "quality", objection)
-                elif row["verification"] == "screened":
-                    yield Point(candidate.name, row, gain, self._limits.broken_by(row))
+            if candidate in refuted:
+                continue
+            for row in candidate.probes.values():
+                if row["verification"] == "screened":
+                    objection = objection_to(row)
+                    beyond = "quality" if objection else self._limits.broken_by(row)
+                    yield Point(candidate.name, row, self._baseline.gain_of(row), beyond, objection)
                 elif row["verification"] == "failed" and row.get("relative_error") is not None:
-                    is_wrong = candidate.traits.precision == "fp32" and not (
-                        candidate.tweaks or candidate.traits.variant
-                    )
-                    objection = None if is_wrong else Objection("it misses a limit", limits_for(row))
-                    yield Point(candidate.name, row, gain, "quality", objection)
+                    # The same computation in fp32 has no quality to trade, so it is simply wrong.
+                    may_lose = candidate.traits.precision != "fp32" or candidate.tweaks or candidate.traits.variant
+                    objection = Objection("it misses a limit", limits_for(row)) if may_lose else None
+                    yield Point(candidate.name, row, self._baseline.gain_of(row), "quality", objection)
+
+
+def _fastest_first(candidates: Sequence[Candidate]) -> list[Candidate]:
+    return sorted(candidates, key=lambda candidate: -candidate.gain)

@@ -1,7 +1,8 @@
-"""Searches the sizes of one candidate."""
+"""Searches the batch or chunk sizes of one candidate."""
 
 import math
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 from bench_runner.core.row import Row
@@ -9,116 +10,168 @@ from bench_runner.memory.largest_size import largest_that_fits
 from bench_runner.status import Status
 from bench_runner.tuning.advice import work_rate
 from bench_runner.tuning.budget import Budget, OutOfTime, recurring_s
-from bench_runner.tuning.candidates import Candidate, Guess, Probe, Rival
+from bench_runner.tuning.candidates import OUT_OF_TIME, Baseline, Candidate, Drop, DropCause
 from bench_runner.tuning.limits import Limits, has_failed
+from bench_runner.tuning.probe import Probe, Prober
 
-WORTH = 1.04  # what a larger size or a tweak must gain
-_FOR_OWN_SIZES = 0.08  # of the budget
+LEAST_GAIN = 1.04  # that makes a larger size or a tweak worth taking
+_SHARE_FOR_BASELINE = 0.08  # of the budget, for the sizes of the user's own setting
+
+
+@dataclass(frozen=True)
+class SizeRange:
+    """The sizes that a search may try. They count in steps."""
+
+    least: int
+    most: int
+    key: str = "batch_size"
+    step: int = 1
+    surely_enough: int = 64  # A model that fails at every size up to this is taken to be broken.
+    finds_largest: bool = True  # False raises a size only while the throughput rises.
+
+    def label(self, size: int) -> str:
+        """Returns a size as it would be typed."""
+        return f"{self.key}={size * self.step}"
 
 
 class SizeSearch:
-    def __init__(
-        self,
-        probe: Probe,
-        limits: Limits,
-        budget: Budget,
-        sizes: range,
-        surely_enough: int,
-        finds_largest: bool,
-        guess: Guess,
-    ) -> None:
-        """A model that fails at every size up to `surely_enough` is taken to be broken."""
-        self._probe, self._limits, self._budget, self._finds_largest = probe, limits, budget, finds_largest
-        self._least, self._most, self._guess = sizes[0], sizes[-1], guess
-        self._surely_enough = min(self._most, max(surely_enough, 2 * self._least))
+    """Fills in a candidate's `smallest`, `largest` and `best`.
 
-    def row(self, candidate: Candidate, size: int, rival: Rival | None = None) -> Row:
+    Where a method takes a baseline, None means that the candidate is to become the baseline, and runs alone.
+    """
+
+    def __init__(self, prober: Prober, sizes: SizeRange, limits: Limits, budget: Budget) -> None:
+        self._prober = prober
+        self._sizes = sizes
+        self._limits = limits
+        self._budget = budget
+        self._surely_enough = min(sizes.most, max(sizes.surely_enough, 2 * sizes.least))
+
+    def row_at(self, candidate: Candidate, size: int, baseline: Baseline | None = None) -> Row:
+        """Returns the candidate's probe at that size, and runs it if there is none yet."""
         if size not in candidate.probes:
-            candidate.probes[size] = self._probe(candidate, size, rival)
+            candidate.probes[size] = self._prober.run(Probe(candidate, size, baseline))
         return candidate.probes[size]
 
-    def fits(self, row: Row) -> bool:
-        return self._limits.broken_by(row) is None
+    def fitting_sizes(self, candidate: Candidate) -> list[int]:
+        """Returns the probed sizes that are within the limits, in the order in which they ran."""
+        return [size for size, row in candidate.probes.items() if self._fits(row)]
 
     def find_smallest(self, candidate: Candidate) -> None:
-        """Batch normalisation cannot train on one item, and a convolution needs its kernel's length."""
+        """Finds the smallest size that works, or drops the candidate.
+
+        Batch normalisation cannot train on one item, and a convolution needs its kernel's length.
+        """
 
         def may_be_too_small(size: int) -> bool:
-            row = self.row(candidate, size)
+            try:
+                row = self.row_at(candidate, size)
+            except OutOfTime:  # Then the search starts from the smallest size that was seen to work.
+                return True
             return has_failed(row) and row["status"] != Status.UNSUPPORTED  # which blames the setting
 
-        failing = largest_that_fits(may_be_too_small, self._least, self._least, self._surely_enough)
-        size = min(failing + 1, self._surely_enough) if failing else self._least
-        if not has_failed(row := candidate.probes[size]):
+        least = self._sizes.least
+        largest_failing = largest_that_fits(may_be_too_small, least, least, self._surely_enough)
+        size = min(largest_failing + 1, self._surely_enough) if largest_failing else least
+        row = candidate.probes.get(size)
+        if row is None:
+            candidate.dropped = OUT_OF_TIME
+            return
+        if not has_failed(row):
             candidate.smallest = size
             return
-        candidate.dropped = f"{row['status']}: {row['error']}"
+        candidate.dropped = Drop.for_failure(row)
         if row["status"] == Status.ERROR:  # which is the model's own, so the other settings would only repeat it
-            self._surely_enough = self._least
+            self._surely_enough = least
 
-    def find_best(self, candidate: Candidate, rival: Rival | None) -> None:
-        """Above a size that works, any failure is a bound, as at the limit of a kernel's 32-bit indices."""
+    def find_best(self, candidate: Candidate, baseline: Baseline | None) -> None:
+        """Finds the fitting size with the highest throughput, or drops the candidate."""
         assert candidate.smallest is not None
-        if self._finds_largest:
-            start = max(
-                (size for size, row in candidate.probes.items() if self.fits(row)), default=max(candidate.probes)
-            )
-            candidate.largest = largest_that_fits(
-                lambda size: self.fits(self.row(candidate, size)),
-                start,
-                candidate.smallest,
-                self._most,
-                partial(self._guess, candidate),
-            )
-            fitting = [size for size, row in candidate.probes.items() if self.fits(row)]
-            candidate.best = max(fitting, key=lambda size: work_rate(candidate.probes[size]), default=None)
+        if self._sizes.finds_largest:
+            self._find_largest(candidate, candidate.smallest)
         else:
             with suppress(OutOfTime):
-                self._climb(candidate, rival)
+                self._follow_throughput(candidate, candidate.smallest, baseline)
         if candidate.best is None:
-            cause = self._limits.broken_by(
-                candidate.probes.get(candidate.smallest) or candidate.probes[min(candidate.probes)]
-            )
-            candidate.dropped = f"the smallest size does not fit ({cause})"
-        elif rival:
-            candidate.gain = rival.gain_of(candidate.row)
+            row = candidate.probes.get(candidate.smallest) or candidate.probes[min(candidate.probes)]
+            text = f"the smallest size does not fit ({self._limits.broken_by(row)})"
+            candidate.dropped = Drop(DropCause.BREAKS_LIMIT, text)
+        elif baseline:
+            candidate.gain = baseline.gain_of(candidate.row)
 
-    def _climb(self, candidate: Candidate, rival: Rival | None) -> None:
+    def _fits(self, row: Row) -> bool:
+        return self._limits.broken_by(row) is None
+
+    def _find_largest(self, candidate: Candidate, smallest: int) -> None:
+        """Above a size that works, any failure is a bound, as at the limit of a kernel's 32-bit indices."""
+        candidate.largest = largest_that_fits(
+            lambda size: self._fits(self.row_at(candidate, size)),
+            start=max(self.fitting_sizes(candidate), default=max(candidate.probes)),
+            least=smallest,
+            most=self._sizes.most,
+            guess=partial(self._prober.predict_largest, candidate),
+        )
+        candidate.best = max(
+            self.fitting_sizes(candidate), key=lambda size: work_rate(candidate.probes[size]), default=None
+        )
+
+    def _follow_throughput(self, candidate: Candidate, smallest: int, baseline: Baseline | None) -> None:
         """Doubles or halves the size while that gains, and goes on up to a limit that stops it."""
-        assert candidate.smallest is not None
-        probes, rate = candidate.probes, rival.gain_of if rival else work_rate
-
-        def gains(size: int, needed: float) -> bool:
-            if size not in probes and not self._affords_size(candidate, size, rival):
-                raise OutOfTime
-            row = self.row(candidate, size, rival)
-            is_better = self.fits(row) and (not candidate.best or rate(row) > needed * rate(probes[candidate.best]))
-            candidate.best = size if is_better else candidate.best
-            return is_better
-
-        size = start = candidate.best or (max(probes) if rival else candidate.smallest)
-        while not candidate.best and not gains(size, 1) and size > candidate.smallest:
-            size = max(size // 2, candidate.smallest)
-        patience = 1 if rival else 2  # Without a rival, one probe in a slow moment must not end the search.
-        while candidate.best and size < min(self._most, patience * candidate.best + 1) and self.fits(probes[size]):
-            if (predicted := self._guess(candidate) or self._most) <= size:
-                break
-            gains(size := min(2 * size, predicted), WORTH)
+        start = candidate.best or (max(candidate.probes) if baseline else smallest)
+        size = start
+        while not candidate.best and not self._improves(candidate, size, baseline) and size > smallest:
+            size = max(size // 2, smallest)
         if not candidate.best:
             return
-        if not self.fits(probes[size]) and (candidate.best != start or start == candidate.smallest):
-            bound = size
-            while bound - candidate.best > max(1, candidate.best // 4):
-                middle = (candidate.best + bound) // 2
-                if not gains(middle, 1):
-                    bound = middle
+        size = self._double_while_it_gains(candidate, size, baseline)
+        has_met_a_limit = not self._fits(candidate.probes[size])
+        if has_met_a_limit and (candidate.best != start or start == smallest):
+            self._approach_limit(candidate, size, baseline)
+        # If no larger size was better than the first, a smaller one may be.
         size = start
-        while candidate.best == size > candidate.smallest and gains(size := max(size // 2, candidate.smallest), 1):
-            pass
+        while candidate.best == size and size > smallest:
+            size = max(size // 2, smallest)
+            if not self._improves(candidate, size, baseline):
+                break
 
-    def _affords_size(self, candidate: Candidate, size: int, rival: Rival | None) -> bool:
-        last, row = list(candidate.probes.items())[-1]
-        spent_s = sum(row.get("elapsed_s") or 0 for row in candidate.probes.values())
-        expected_s = (recurring_s(row) + (row.get("export_s") or 0)) * math.sqrt(max(1, size / last))
-        is_in_share = rival or spent_s + expected_s < _FOR_OWN_SIZES * self._budget.limit_s
-        return bool(is_in_share) and expected_s < self._budget.for_a_probe_s
+    def _double_while_it_gains(self, candidate: Candidate, size: int, baseline: Baseline | None) -> int:
+        """Returns the last size that was tried."""
+        assert candidate.best is not None
+        most = self._sizes.most
+        patience = 1 if baseline else 2  # Without pairs, one probe in a slow moment must not end the search.
+        while size < min(most, patience * candidate.best + 1) and self._fits(candidate.probes[size]):
+            predicted_largest = self._prober.predict_largest(candidate) or most
+            if predicted_largest <= size:
+                break
+            size = min(2 * size, predicted_largest)
+            self._improves(candidate, size, baseline, least_gain=LEAST_GAIN)
+        return size
+
+    def _approach_limit(self, candidate: Candidate, too_large: int, baseline: Baseline | None) -> None:
+        """Bisects between the best size and one that breaks a limit, until they are within a quarter."""
+        assert candidate.best is not None
+        while too_large - candidate.best > max(1, candidate.best // 4):
+            middle = (candidate.best + too_large) // 2
+            if not self._improves(candidate, middle, baseline):
+                too_large = middle
+
+    def _improves(self, candidate: Candidate, size: int, baseline: Baseline | None, least_gain: float = 1) -> bool:
+        """Probes a size, and makes it the candidate's best if it fits and gains. Raises OutOfTime."""
+        if size not in candidate.probes and not self._has_time_for(candidate, size, baseline):
+            raise OutOfTime
+        row = self.row_at(candidate, size, baseline)
+        rate = baseline.gain_of if baseline else work_rate
+        is_better = self._fits(row) and (not candidate.best or rate(row) > least_gain * rate(candidate.row))
+        if is_better:
+            candidate.best = size
+        return is_better
+
+    def _has_time_for(self, candidate: Candidate, size: int, baseline: Baseline | None) -> bool:
+        last_size, last_row = list(candidate.probes.items())[-1]
+        last_s = recurring_s(last_row) + (last_row.get("export_s") or 0)
+        expected_s = last_s * math.sqrt(max(1, size / last_size))
+        if not baseline:
+            spent_s = sum(row.get("elapsed_s") or 0 for row in candidate.probes.values())
+            if spent_s + expected_s >= _SHARE_FOR_BASELINE * self._budget.limit_s:
+                return False
+        return expected_s < self._budget.for_a_probe_s

@@ -1,9 +1,9 @@
-"""What `tune suite=track` knows of the user's song: how much of it to time, and what else to try on it."""
+"""What `tune suite=track` knows of the user's song, and how much of it a probe has to separate."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from bench_runner.benchmarks.spec import TrackSpec
 from bench_runner.config.chunk import Chunk
@@ -13,73 +13,81 @@ from bench_runner.core.errors import UsageError
 from bench_runner.core.row import Row
 from bench_runner.core.tree import Tree
 from bench_runner.tuning.excerpt import Tiling, fair_length_s
-from bench_runner.tuning.search import Ladder
-
-FIRST_LOOK = "2s"
-_OVERLAPS = (0.1, 0.0)
 
 
 @dataclass(frozen=True)
 class Song:
+    """A track that is separated in chunks, with the user's own options."""
+
     config: Config
-    rate: int
-    chunk: int  # the user's own, in samples
+    sample_rate: int
+    chunk_samples: int
 
     @classmethod
-    def as_planned(cls, config: Config) -> "Song | None":
-        """None if only the built model can tell its rate or its chunk."""
-        file, chunk = getattr(config.suite["track"], "file", None), config.chunk_of("track")
-        rate = _about(file).samplerate if file else getattr(config.model, "sample_rate", None)
-        return cls(config, rate, chunk.length(rate)) if rate and chunk else None
+    def as_planned(cls, config: Config) -> Self | None:
+        """Returns the song as the config describes it, or None if only the built model knows its rate or its chunk."""
+        file = _track_options(config).file
+        sample_rate = _audio_info(file).samplerate if file else getattr(config.model, "sample_rate", None)
+        chunk = config.chunk_of("track")
+        if not (sample_rate and chunk):
+            return None
+        return cls(config, sample_rate, chunk.length(sample_rate))
 
     @classmethod
-    def as_measured(cls, config: Config, row: Row) -> "Song":
+    def as_measured(cls, config: Config, row: Row) -> Self:
+        """Returns the song with the rate and the chunk of a row that has run."""
+        assert row["track_s"] is not None and row["chunk_samples"] is not None
         return cls(config, round(row["output_shape"][-1] / row["track_s"]), row["chunk_samples"])
 
     @property
-    def _options(self) -> TrackSpec:
-        options = self.config.suite["track"]
-        assert isinstance(options, TrackSpec)
-        return options
+    def options(self) -> TrackSpec:
+        return _track_options(self.config)
 
     @property
     def length_s(self) -> float:
-        options = self._options
-        lengths = [Chunk.parse(options.length).length(self.rate) / self.rate] if options.length else []
-        return min(lengths + ([_about(options.file).duration] if options.file else []))
-
-    def excerpt_for(self, sides: Sequence[Tree], needs_seams: bool) -> Tree:
-        """The options under which these configs compare as on the whole song, where few chunks are short."""
-        length_s = fair_length_s(self.length_s, list(map(self._tiling, sides)), needs_seams)
-        is_full = self._options.full_chunks is not False
-        return {"length": f"{length_s:g}s", "full_chunks": is_full} if length_s < self.length_s else {}
-
-    def _tiling(self, plain: Tree) -> Tiling:
-        own = plain["suite"]["track"]
-        size = own["chunk_size"] or plain["chunk_size"]
-        chunk = Chunk.parse(size).length(self.rate) if size else self.chunk
-        return Tiling(chunk / self.rate, own["overlap"], plain["batch_size"], bool(own["shifts"]))
+        lengths_s = []
+        if self.options.length:
+            lengths_s.append(Chunk.parse(self.options.length).length(self.sample_rate) / self.sample_rate)
+        if self.options.file:
+            lengths_s.append(_audio_info(self.options.file).duration)
+        return min(lengths_s)
 
     @property
     def shows_seams(self) -> bool:
         """Whether each half of the real input has several chunks. In one, any overlap would seem to be lossless."""
-        source = self.config.sample_sources("track")[1]
-        half_s = self.length_s if source == "data" else _about(tree.get(self.config.plain(), source)).duration / 2
-        return bool(min(half_s, self.length_s) >= 2 * self.chunk / self.rate)
+        _, source_key = self.config.sample_sources("track")
+        checked_s = self.length_s
+        if source_key != "data":
+            checked_s = min(checked_s, _audio_info(tree.get(self.config.plain(), source_key)).duration / 2)
+        return checked_s >= 2 * self.chunk_samples / self.sample_rate
 
-    def ladders(self) -> Iterator[Ladder]:
-        options, chunk = self._options, self.chunk
-        yield [
-            {"suite.track.shifts": count}
-            for count in sorted({options.shifts // 2, 1}, reverse=True)
-            if 0 < count < options.shifts
-        ]
-        yield [{"suite.track.overlap": share} for share in _OVERLAPS if share < options.overlap]
-        if not options.chunk_size:
-            yield [{"chunk_size": chunk // 2}, {"chunk_size": chunk // 4}]
+    def excerpt_for(self, plains: Sequence[Tree], needs_seams: bool) -> Tree:
+        """Returns the track options under which these configs compare as they would on the whole song."""
+        length_s = fair_length_s(self.length_s, [self._tiling(plain) for plain in plains], needs_seams)
+        if length_s >= self.length_s:
+            return {}
+        # In a whole song, few chunks are short.
+        return {"length": f"{length_s:g}s", "full_chunks": self.options.full_chunks is not False}
+
+    def _tiling(self, plain: Tree) -> Tiling:
+        track = plain["suite"]["track"]
+        chunk_size = track["chunk_size"] or plain["chunk_size"]
+        samples = Chunk.parse(chunk_size).length(self.sample_rate) if chunk_size else self.chunk_samples
+        return Tiling(
+            chunk_s=samples / self.sample_rate,
+            overlap=track["overlap"],
+            batch_size=plain["batch_size"],
+            is_shifted=bool(track["shifts"]),
+        )
 
 
-def _about(path: str) -> Any:
+def _track_options(config: Config) -> TrackSpec:
+    options = config.suite["track"]
+    assert isinstance(options, TrackSpec)
+    return options
+
+
+def _audio_info(path: str) -> Any:
     import soundfile
 
     try:

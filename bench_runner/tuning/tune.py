@@ -1,234 +1,189 @@
-"""Runs a search: here, or in jobs that share out its candidates."""
+"""Runs a `tune` command: takes the devices and a sweep, starts the search, and exports its answer.
+
+On this machine that is `open_session`, `claim_sweep`, `TuneSession.search` and `TuneSession.export`, in that order.
+`jobs` spreads the same steps over a cluster.
+"""
 
 import os
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bench_runner.config import keys
-from bench_runner.config.baseline import variant_of
-from bench_runner.config.labels import optimize_label, precision_label
-from bench_runner.config.variants import typed
 from bench_runner.core import units
 from bench_runner.devices.host_memory import room_bytes
 from bench_runner.devices.spec import CPU, kind_of
-from bench_runner.exporting.export import check_weights, export
+from bench_runner.exporting.export import ExportOptions, check_weights, export
 from bench_runner.exporting.record import ExportRecord
-from bench_runner.memory.stored_probes import StoredProbes
+from bench_runner.memory.probe_cache import ProbeCache
 from bench_runner.run.free_gpus import avoiding_busy_gpus
-from bench_runner.run.incremental import growing
-from bench_runner.run.launcher import launcher_for
+from bench_runner.run.incremental import IncrementalSweep, growing
 from bench_runner.run.listener import Listener
 from bench_runner.run.local import machine
 from bench_runner.run.machine import Devices
 from bench_runner.run.preflight import check_and_fetch
-from bench_runner.run.slurm.spec import SlurmSpec
-from bench_runner.run.sweep import Outcome, device_kind_for, new_sweep
+from bench_runner.run.sweep import device_kind_for, new_sweep
 from bench_runner.run.workers.factory import RunContext
 from bench_runner.run.workers.process import Deadline, WorkerFailed
 from bench_runner.store.store import Store
 from bench_runner.store.sweep import Sweep
 from bench_runner.tuning import stored
 from bench_runner.tuning.budget import Budget
-from bench_runner.tuning.candidates import Candidate, Rival, Traits
-from bench_runner.tuning.defaults import cost_of
-from bench_runner.tuning.limits import Limits
-from bench_runner.tuning.memory_plans import with_mixes
-from bench_runner.tuning.options import Search
-from bench_runner.tuning.probes import Prober
-from bench_runner.tuning.scores import Scores
-from bench_runner.tuning.search import Strategy, Tuner
-from bench_runner.tuning.size_guesses import guess_largest
-from bench_runner.tuning.stored import Found
+from bench_runner.tuning.limits import Limits, MemoryBound
+from bench_runner.tuning.memory_plans import with_memory_plans
+from bench_runner.tuning.plan import SearchPlan
+from bench_runner.tuning.prober import SweepProber
+from bench_runner.tuning.result import TuneResult
+from bench_runner.tuning.search import Search
+from bench_runner.tuning.stage import stage_of
+from bench_runner.tuning.traits import candidates_of
 
-_MOST_JOBS = 8
-Share = tuple[int, int]  # of the candidates: which of how many. (0, 0) plans them.
+_SHARE_FOR_AN_ARRAY = 1 / 3  # of the budget. After that, a job of the array starts no more probes.
 
 
-@dataclass(frozen=True)
-class Tuned:
-    """A search that has ended, with its workers still there."""
+@dataclass(frozen=True, kw_only=True)
+class TuneSession:
+    """One process's work on a search. It holds the workers, so that the export finds the answer's graph cached."""
 
     store: Store
-    sweep: Sweep
-    search: Search
-    found: Found
+    plan: SearchPlan
     devices: Devices
+    listener: Listener
+    budget: Budget
+    is_in_job: bool
 
-    def export(self, listener: Listener, page: Callable[[ExportRecord], str]) -> ExportRecord | None:
-        """With the effort of the run that confirmed it."""
-        row, out = self.found.tuning.winner, self.search.out
-        if not (row and out):
-            return None
-        plain = row["config"] if row["config"]["verify"].get("stage") else self.search.experiments[0].plain
-        effort = [f"timing.{name}={value}" for name, value in plain["timing"].items()]
-        effort.append(f"timeout_s={self.search.config.timeout_s or 'null'}")
+    def search(self, sweep: Sweep) -> TuneResult:
+        """Runs the search, or the rest of it, and stores its answer in the sweep's folder."""
         try:
-            return export(self.store, row, Path(out), effort, listener, page, self.search.export_options, self.devices)
+            with growing(self.store, sweep, self.devices, self.listener) as incremental:
+                search, prober = self._prepare(incremental)
+                result = search.run()
+                scores = prober.scorer.score_front(result)
         except KeyboardInterrupt:
-            flags = " --untrained" * self.search.untrained + " " + shlex.quote(f"output_dir={self.store.root}")
-            listener.note(
-                f"The search has ended. To export its answer: bench-runner export {row['signature']} --out DIR{flags}"
+            if not self.is_in_job:
+                self.listener.note(f"To go on, run the same command, or: bench-runner resume {sweep.id}")
+            raise
+        hints = dict.fromkeys([*prober.plan.hints, *result.hints, *prober.hints, *prober.scorer.hints])
+        result = replace(result, scores=scores, hints=list(hints), elapsed_s=self.budget.spent_s)
+        stored.save_answer(sweep, prober.plan, result)
+        return result
+
+    def export(self, result: TuneResult, page: Callable[[ExportRecord], str]) -> ExportRecord | None:
+        """Exports the answer, if there is one and `--out` was given. `page` gives the text of its README."""
+        row = result.winner
+        if not (row and self.plan.out):
+            return None
+        # The export is timed with the effort of the confirming run, if there was time for one.
+        plain = row["config"] if stage_of(row) else self.plan.experiments[0].plain
+        effort = [f"timing.{name}={value}" for name, value in plain["timing"].items()]
+        effort.append(f"timeout_s={self.plan.config.timeout_s or 'null'}")
+        try:
+            return export(
+                self.store, row, Path(self.plan.out), effort, self.listener, page, self._export_options, self.devices
             )
+        except KeyboardInterrupt:
+            words = ["bench-runner", "export", row["signature"], "--out", "DIR"]
+            if self.plan.untrained:
+                words.append("--untrained")
+            words.append(f"output_dir={self.store.root}")
+            self.listener.note(f"The search has ended. To export its answer: {shlex.join(words)}")
             raise
 
+    def plan_screening(self, sweep: Sweep) -> None:
+        """Runs the baseline's probes, and adds the other candidates' first probes to the sweep without running them."""
+        with growing(self.store, sweep, self.devices, self.listener) as incremental:
+            search, prober = self._prepare(incremental)
+            for probe in search.screening_probes():
+                if not prober.is_stored(probe):
+                    incremental.add(prober.experiment_for(probe))
 
-class _Planned(Exception):
-    """The candidates' probes are in the plan, for other jobs to run."""
+    def screen_share(self, sweep: Sweep, index: int, count: int) -> None:
+        """Runs the `index`th of `count` equal shares of the probes that `plan_screening` added."""
+        with growing(self.store, sweep, self.devices, self.listener) as incremental:
+            finished = {row["position"] for row in incremental.earlier}
+            for position in range(index, len(sweep.experiments), count):
+                if position not in finished and self.budget.spent_s < _SHARE_FOR_AN_ARRAY * self.budget.limit_s:
+                    incremental.run(position)
+
+    def _prepare(self, incremental: IncrementalSweep) -> tuple[Search, SweepProber]:
+        """Settles what depends on this machine and on the built model, and returns the search with its prober."""
+        plan = self.plan
+        limits = self._limits_here()
+        if plan.out:
+            self._refuse_what_cannot_be_exported()
+        if keys.runs_code(plan.experiments[0].plain):
+            incremental.forget_other_models(plan.config, plan.benchmark)
+        self.budget.charge(incremental.earlier)
+        cache = ProbeCache(self.store, incremental, self.devices)
+        memory = self._memory_bound(limits)
+        if plan.plans_memory:
+            self.listener.note(f"Predicting what {plan.sizes.label(plan.least)} needs.")
+            plan = with_memory_plans(plan, cache, memory)
+        prober = SweepProber(plan, cache, memory, self.budget, self.listener)
+        search = Search(
+            candidates_of(plan), prober, sizes=plan.sizes, limits=limits, budget=self.budget, note=self.listener.note
+        )
+        return search, prober
+
+    def _limits_here(self) -> Limits:
+        """Returns the plan's limits. A CPU always gets one on memory, since running out harms other programs."""
+        limits = self.plan.limits
+        device = self.devices.resolve(self.plan.config.device)
+        if kind_of(device).is_accelerator or limits.memory_bytes or self.plan.config.memory_limit:
+            return limits
+        memory_bytes = max(1, room_bytes() // 4)
+        self.listener.note(f"Without --max-memory, the limit on a CPU is {units.size(memory_bytes)}.")
+        return replace(limits, memory_bytes=memory_bytes)
+
+    def _memory_bound(self, limits: Limits) -> MemoryBound:
+        card_bytes = self.devices.describe(self.devices.resolve(self.plan.config.device)).get("device_memory_bytes")
+        limit_bytes = min(filter(None, (limits.memory_bytes, self.plan.config.memory_limit, card_bytes)))
+        return MemoryBound(limit_bytes, counts_process=limit_bytes == limits.memory_bytes)
+
+    @property
+    def _export_options(self) -> ExportOptions:
+        return ExportOptions(may_be_untrained=self.plan.untrained, keeps_samples=self.plan.keep_samples)
+
+    def _refuse_what_cannot_be_exported(self) -> None:
+        """Raises before the search what the export would raise after it."""
+        config = self.plan.config
+        self.devices.pool.wait_until_ready()
+        context = RunContext(self.devices.pool, CPU.name, Path(os.devnull), Deadline(config.timeout_s))
+        with suppress(WorkerFailed):  # If the model does not build, the first probe says why.
+            check_weights(config, self.plan.benchmark, context, self._export_options)
 
 
 @contextmanager
-def tune_here(
-    store: Store, search: Search, command: str, listener: Listener, sweep: Sweep | None = None
-) -> Iterator[Tuned]:
-    """Goes on with `sweep`, or with an interrupted one of the same search."""
-    budget = Budget(search.budget_s, bool(search.out))
-    check_and_fetch(store, search.experiments)
-    with _devices(search, listener, False) as devices:
-        with _sweep_for(store, search, command, listener, sweep) as sweep:
-            try:
-                found = _tune(store, sweep, search, devices, listener, budget)
-            except KeyboardInterrupt:
-                listener.note(f"To go on, run the same command, or: bench-runner resume {sweep.id}")
-                raise
-        yield Tuned(store, sweep, search, found, devices)
-
-
-def submit_tuning(
-    store: Store, search: Search, command: str, listener: Listener, job: Callable[..., int], sweep: Sweep | None = None
-) -> Outcome:
-    """`job` is called on a node with the sweep's folder and the search, and with a `share` unless it is to finish."""
-    check_and_fetch(store, search.experiments)
-    spec = search.config.launcher
-    launcher = launcher_for(spec, store, listener)
-    plain = asdict(replace(search, experiments=launcher.prepare_command(search.experiments)))
-    most = min(spec.jobs or _MOST_JOBS, spec.array_parallelism) if isinstance(spec, SlurmSpec) else 1
-    count = min(most, len(search.experiments) - 1)
-    with _sweep_for(store, search, command, listener, sweep) as sweep:
-        whole = partial(job, str(sweep.folder), plain)
-        shared = [[partial(whole, share=(0, 0))], [partial(whole, share=(own, count)) for own in range(count)]]
-        return Outcome(sweep, submission=launcher.submit_stages(sweep, [*shared * (count > 1), [whole]]))
-
-
-@contextmanager
-def tune_in_job(store: Store, sweep: Sweep, search: Search, listener: Listener) -> Iterator[Tuned]:
-    budget = Budget(search.budget_s, bool(search.out))
-    with _devices(search, listener, True) as devices:
-        yield Tuned(store, sweep, search, _tune(store, sweep, search, devices, listener, budget), devices)
-
-
-def do_share(store: Store, sweep: Sweep, search: Search, listener: Listener, share: Share) -> None:
-    budget, (own, count) = Budget(search.budget_s, bool(search.out)), share
-    with _devices(search, listener, True) as devices:
-        if not count:
-            with suppress(_Planned):
-                _tune(store, sweep, search, devices, listener, budget, plans_only=True)
-            return
-        with growing(store, sweep, devices, listener) as measure:
-            done = {row["position"] for row in measure.earlier}
-            for position in range(own, len(sweep.experiments), count):
-                if position not in done and budget.spent_s < budget.limit_s / 3:
-                    measure.run(position)
-
-
-@contextmanager
-def _devices(search: Search, listener: Listener, is_in_job: bool) -> Iterator[Devices]:
+def open_session(store: Store, plan: SearchPlan, listener: Listener, is_in_job: bool = False) -> Iterator[TuneSession]:
+    """Starts the budget's clock and the workers."""
+    budget = Budget(plan.budget_s, exports=bool(plan.out))
+    granted_kind = None
+    if is_in_job:
+        granted_kind = device_kind_for(plan.config)
+    else:
+        check_and_fetch(store, plan.experiments)  # A job's were checked when it was submitted.
     with (
-        machine(search.experiments, device_kind_for(search.config) if is_in_job else None) as devices,
-        avoiding_busy_gpus(devices, [search.config], listener.note) as devices,
+        machine(plan.experiments, granted_kind) as all_devices,
+        avoiding_busy_gpus(all_devices, [plan.config], listener.note) as devices,
     ):
-        yield devices
+        yield TuneSession(
+            store=store, plan=plan, devices=devices, listener=listener, budget=budget, is_in_job=is_in_job
+        )
 
 
 @contextmanager
-def _sweep_for(store: Store, search: Search, command: str, listener: Listener, sweep: Sweep | None) -> Iterator[Sweep]:
-    with ExitStack() as held:
-        if sweep := sweep or stored.unfinished(store, search):
-            held.enter_context(sweep.claimed())
+def claim_sweep(
+    store: Store, plan: SearchPlan, command: str, listener: Listener, resumed: Sweep | None = None
+) -> Iterator[Sweep]:
+    """Yields the sweep for a search: `resumed`, or else an interrupted one of the same search, or else a new one."""
+    sweep = resumed or stored.find_interrupted(store, plan)
+    with ExitStack() as claim:
+        if sweep:
+            claim.enter_context(sweep.claimed())
             listener.note(f"Going on with the search of sweep {sweep.id}.")
         else:
-            sweep = held.enter_context(new_sweep(store, [], search.config.name, command))
-        stored.save_question(sweep, search)
+            sweep = claim.enter_context(new_sweep(store, [], plan.config.name, command))
+        stored.save_plan(sweep, plan)
         yield sweep
-
-
-def _tune(
-    store: Store,
-    sweep: Sweep,
-    search: Search,
-    devices: Devices,
-    listener: Listener,
-    budget: Budget,
-    plans_only: bool = False,
-) -> Found:
-    limits = search.limits
-    with growing(store, sweep, devices, listener) as measure:
-        # A machine that runs out of memory takes other programs with it.
-        device, given = devices.resolve(search.config.device), [limits.memory_bytes, search.config.memory_limit]
-        if not (kind_of(device).is_accelerator or any(given)):
-            limits = Limits(max(1, room_bytes() // 4), limits.latency_s)
-            listener.note(f"Without --max-memory, the limit on a CPU is {units.size(limits.memory_bytes or 0)}.")
-        if search.out:
-            _refuse_what_cannot_be_exported(search, devices)
-        if keys.runs_code(search.experiments[0].plain):
-            measure.forget_other_models(search.config, search.benchmark)
-        budget.charge(measure.earlier)
-        bounds = [limits.memory_bytes, search.config.memory_limit, devices.describe(device).get("device_memory_bytes")]
-        limit_bytes = min(filter(None, bounds))
-        if search.may_mix:
-            listener.note(f"Predicting what batch_size={search.least * search.step} needs.")
-            search = with_mixes(
-                search, StoredProbes(store, measure, devices), limit_bytes, limit_bytes == limits.memory_bytes
-            )
-        prober = Prober(search, measure, budget, listener)
-
-        def plan(candidates: Sequence[Candidate], rival: Rival) -> None:
-            if plans_only:
-                for candidate in candidates:
-                    if not prober.is_stored(candidate, rival.size, rival):
-                        measure.add(prober.experiment(candidate, rival.size, rival))
-                raise _Planned
-
-        def announce(leader: Candidate) -> None:
-            size = (leader.best or 0) * search.step
-            listener.note(f"Best so far: {leader.name} at {search.key}={size}, {leader.gain:.2f}x.")
-
-        names, traits = zip(*(_describe(search, index) for index in range(len(search.experiments))), strict=True)
-        hooks = (
-            prober.ladders,
-            prober.obstacle,
-            prober.is_stored,
-            plan,
-            announce,
-            partial(guess_largest, store, search, limit_bytes, limit_bytes == limits.memory_bytes),
-        )
-        scores = Scores(search, prober, budget)
-        strategy = Strategy(search.finds_largest, traits, budget, *hooks, drop_of=scores.drop_of)
-        tuning = Tuner(names, prober, limits, search.least, search.most, search.surely_enough, strategy).run()
-        by_run = scores.of_front(tuning)
-    found = Found(tuning, by_run, list(prober.quality.hints), budget.spent_s)
-    stored.save_answer(sweep, search, found)
-    return found
-
-
-def _refuse_what_cannot_be_exported(search: Search, devices: Devices) -> None:
-    """Before the search, not after it. If the model does not build, the first probe says why."""
-    devices.pool.wait_until_ready()
-    config, site = (
-        search.config,
-        RunContext(devices.pool, CPU.name, Path(os.devnull), Deadline(search.config.timeout_s)),
-    )
-    with suppress(WorkerFailed):
-        check_weights(config, search.benchmark, site, search.export_options)
-
-
-def _describe(search: Search, index: int) -> tuple[str, Traits]:
-    experiment = search.experiments[index]
-    config, plain = experiment.config, experiment.plain
-    variant, is_optional = typed(variant_of(config, search.benchmark)), not search.is_listed
-    is_optional = is_optional and not config.setting.is_out_of_the_box
-    traits = Traits(precision_label(plain), optimize_label(plain), variant, cost_of(config), is_optional)
-    return f"{config.setting.label(with_keys=False)} {variant}".strip(), traits

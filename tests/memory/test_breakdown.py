@@ -31,7 +31,10 @@ def test_the_parts_are_exact_in_training(sweep):
         [*convnet(), "suite=inference", "optimize=jit"],
         [*convnet(), "suite=pipeline", "data.workers=1"],
         [*hungry("Deep", "[batch,8,64]", depth=20), "suite=train", "suite.train.accumulate=2"],
-        pytest.param([*convnet(), "suite=inference", "optimize=onnxruntime"], marks=needs("onnxruntime", "onnxscript")),
+        pytest.param(
+            [*convnet(), "suite=inference", "optimize=onnxruntime"],
+            marks=[needs("onnxruntime", "onnxscript"), pytest.mark.slow],
+        ),
     ],
     ids=["masters", "jit", "pipeline", "many modules", "runtime"],
 )

@@ -46,21 +46,21 @@ def fit(cli):
     ],
 )
 def test_it_predicts_a_size_that_it_does_not_run(fit, sweep, overrides):
-    (found,) = fit("threads=1", *overrides)
+    (answer,) = fit("threads=1", *overrides)
     probes = bench_runner.load()
     (row,) = sweep(*overrides)
-    assert found["predicted_bytes"] == pytest.approx(row["peak_memory_bytes"], rel=0.02)
-    assert found["low_bytes"] <= row["peak_memory_bytes"] <= found["high_bytes"] and found["fits"] is None
+    assert answer["predicted_bytes"] == pytest.approx(row["peak_memory_bytes"], rel=0.02)
+    assert answer["low_bytes"] <= row["peak_memory_bytes"] <= answer["high_bytes"] and answer["fits"] is None
     assert probes.peak_memory_bytes.max() < row["peak_memory_bytes"] / 5 and row["signature"] not in set(
         probes.signature
     )
-    assert (found["signature"], found["track_bytes"]) == (row["signature"], row["track_memory_bytes"])
+    assert (answer["signature"], answer["track_bytes"]) == (row["signature"], row["track_memory_bytes"])
 
 
 def test_yes_only_above_the_range(fit, sweep):
     model = [*ATTENDS, "batch_size=8", "chunk_size=512", "threads=2"]
-    (found,) = fit(*model)
-    low, high = found["low_bytes"], found["high_bytes"]
+    (answer,) = fit(*model)
+    low, high = answer["low_bytes"], answer["high_bytes"]
     answers = [fit(*model, f"memory_limit={limit}")[0] for limit in (low - 1, low, high - 1, high, 4 * high)]
     assert column(answers, "fits") == ["no", "unsure", "unsure", "yes", "yes"]
     assert column(answers, "largest_batch") == [7, 7, 7, 8, 32]
@@ -79,8 +79,8 @@ def test_max_memory_counts_the_process(fit, sweep):
 @pytest.mark.parametrize("how", ["all", "others"])
 def test_a_cube_of_the_batch_is_within_the_range(fit, sweep, how):
     model = [*hungry("Triplets", "[batch,32]", how=how), "suite=inference", "batch_size=200", "threads=1"]
-    (found,), (row,) = fit(*model, "memory_limit=32MiB"), sweep(*model)
-    assert found["low_bytes"] <= row["peak_memory_bytes"] <= found["high_bytes"] and found["fits"] != "yes"
+    (answer,), (row,) = fit(*model, "memory_limit=32MiB"), sweep(*model)
+    assert answer["low_bytes"] <= row["peak_memory_bytes"] <= answer["high_bytes"] and answer["fits"] != "yes"
 
 
 @pytest.mark.parametrize(
@@ -88,8 +88,10 @@ def test_a_cube_of_the_batch_is_within_the_range(fit, sweep, how):
     [(hungry("Triplets", "[batch,32]", how="numpy"), "NumPy"), (hungry("KeepsOutputs", "[batch,32]"), "each step")],
 )
 def test_what_probes_cannot_bound_is_never_a_yes(fit, model, cause):
-    (found,) = fit(*model, "suite=inference", "batch_size=384", "--max-memory=100GiB")
-    assert (found["fits"], found["largest_batch"]) == ("unsure", 4 * (cause == "NumPy")) and cause in found["doubt"]
+    (answer,) = fit(*model, "suite=inference", "batch_size=384", "--max-memory=100GiB")
+    assert (answer["fits"], answer["largest_batch"]) == ("unsure", 4 if cause == "NumPy" else 0) and cause in answer[
+        "doubt"
+    ]
 
 
 def test_probes_are_used_again_only_for_models_that_a_signature_describes(fit):
@@ -97,9 +99,10 @@ def test_probes_are_used_again_only_for_models_that_a_signature_describes(fit):
     for width in (16, 2**15):
         write("net.json", json.dumps({"width": width}))
         assert fit(*model)[0]["parts"]["weights"] == 33 * width * 4
-    ours = ["model=waveunet", "model.width=2", "model.depth=2", "chunk_size=256", "suite=inference", "batch_size=8"]
-    first, stored = fit(*ours), len(bench_runner.load())
-    assert fit(*ours) == first and len(bench_runner.load()) == stored
+    built_in = ["model=waveunet", "model.width=2", "model.depth=2", "chunk_size=256", "suite=inference", "batch_size=8"]
+    first = fit(*built_in)
+    stored = len(bench_runner.load())
+    assert fit(*built_in) == first and len(bench_runner.load()) == stored
 
 
 def test_for_a_gpu_attention_counts_as_fused(fit):
@@ -113,10 +116,10 @@ def test_for_a_gpu_attention_counts_as_fused(fit):
 
 def test_a_shorter_chunk_is_named_where_no_batch_fits(cli, sweep):
     model = [*ATTENDS, "chunk_size=4096", "memory_limit=20MiB"]
-    (found,) = bench_runner.fit("device=cpu", *model, progress=False).to_dict("records")
-    assert (found["fits"], found["largest_batch"]) == ("no", 0)
-    assert 18 * MIB < sweep(*model, f"chunk_size={found['largest_chunk']}")[0]["peak_memory_bytes"] <= 20 * MIB
-    assert f"does with a length of {found['largest_chunk']}" in cli("fit", "device=cpu", *model).out
+    (answer,) = bench_runner.fit("device=cpu", *model, progress=False).to_dict("records")
+    assert (answer["fits"], answer["largest_batch"]) == ("no", 0)
+    assert 18 * MIB < sweep(*model, f"chunk_size={answer['largest_chunk']}")[0]["peak_memory_bytes"] <= 20 * MIB
+    assert f"does with a length of {answer['largest_chunk']}" in cli("fit", "device=cpu", *model).out
 
 
 def test_for_a_gpu_that_is_not_here_it_is_an_estimate_and_never_a_yes(cli, fit):
@@ -126,6 +129,13 @@ def test_for_a_gpu_that_is_not_here_it_is_an_estimate_and_never_a_yes(cli, fit):
     roomy, tight = (fit(*model, f"--max-memory={limit}")[0] for limit in ("80GiB", "1MiB"))
     assert (roomy["is_estimate"], roomy["fits"], roomy["device"], tight["fits"]) == (True, "unsure", "cuda", "no")
     assert "Estimated peak" in (out := cli("fit", *model).out) and "the CUDA context" in out
+
+
+@pytest.mark.quick
+def test_python_does_not_submit_a_job_that_it_would_not_wait_for(store):
+    with pytest.raises(bench_runner.UsageError, match=r"launcher\.wait"):
+        bench_runner.fit(*ATTENDS, "chunk_size=64", "launcher=slurm", "launcher.wait=false")
+    assert not store.sweeps()
 
 
 def test_mistakes(cli, fit):

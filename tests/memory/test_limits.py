@@ -41,6 +41,7 @@ def test_a_baseline_beyond_the_limit_gives_no_speed_up(sweep):
     assert (row["status"], row["baseline_status"], row["speedup"], row["verification"]) == ("ok", "oom", None, "passed")
 
 
+@pytest.mark.slow
 @on_linux
 def test_a_model_that_allocates_without_end_is_oom_by_default_and_the_sweep_goes_on(start):
     """In a job of 1.5 GiB, so that the test does not fill the machine."""
@@ -60,14 +61,18 @@ def test_a_model_that_allocates_without_end_is_oom_by_default_and_the_sweep_goes
         ("memory.limit_in_bytes", "total_rss {0}\ntotal_shmem {0}"),
     ],
 )
+@pytest.mark.quick
 def test_a_containers_limit_bounds_the_room(monkeypatch, limit, stat):
     write(f"box/{limit}", f"{1024 * MIB}\n"), write("box/memory.stat", stat.format(400 * MIB))
     write(f"box/inner/{limit}", "max\n")
-    monkeypatch.setattr(host_memory, "_own_cgroups", lambda: [(Path(one), limit) for one in ("box/inner", "box", "no")])
+    monkeypatch.setattr(
+        host_memory, "_own_cgroups", lambda: [(Path(folder), limit) for folder in ("box/inner", "box", "no")]
+    )
     monkeypatch.setattr(host_memory, "_cgroups", host_memory._cgroups.__wrapped__)
     assert host_memory.room_bytes() == (1024 - 800 - 128) * MIB
 
 
+@pytest.mark.quick
 def test_on_cuda_the_context_counts_against_the_limit():
     cuda, shares = FakeCuda(), []
     cuda.set_per_process_memory_fraction = lambda share, index: shares.append((share, index))

@@ -14,6 +14,7 @@ DEEP = [*hungry("Deep", "[batch,8,256]", depth=4), "model.task=classification", 
 PAIRED = [*VERIFIED, "baseline.enabled=true"]
 
 
+@pytest.mark.quick
 def test_off_is_the_signature_that_it_always_was():
     off = ["suite.train.accumulate=1", "suite.train.checkpointing=0", "suite.train.fused=false"]
     assert experiment(*DEEP, *off).signature == experiment(*DEEP).signature
@@ -39,7 +40,7 @@ def test_each_is_paired_and_verified_against_the_plain_step(sweep, setting, most
 def test_batch_norm_makes_accumulation_another_computation_but_not_checkpointing(sweep):
     normed = [*DEEP, "+model.kwargs.norm=true"]
     (accumulated,), (again,) = (
-        sweep(*normed, f"suite.train.{one}", base=VERIFIED) for one in ("accumulate=2", "checkpointing=0.5")
+        sweep(*normed, f"suite.train.{setting}", base=VERIFIED) for setting in ("accumulate=2", "checkpointing=0.5")
     )
     assert accumulated["status"] == "mismatch" and "BatchNorm" in accumulated["error"]
     assert (again["status"], again["checkpointed_blocks"]) == ("ok", {"Residual": 2})
@@ -86,12 +87,14 @@ def test_accumulation_in_a_pipeline_and_on_ranks(sweep):
     assert column(sweep(*DEEP, "world_size=2", "suite.train.accumulate=2"), "status") == ["ok"]
 
 
+@pytest.mark.quick
 def test_the_blocks_of_a_resnet_are_its_residual_blocks():
     with torch.device("meta"):
         blocks = checkpoint_blocks(resnet.ResNet(18, 10), 1.0)
     assert [type(block).__name__ for block in blocks] == ["BasicBlock"] * 8
 
 
+@pytest.mark.quick
 def test_a_checkpointed_model_can_be_copied_and_saved():
     import copy
     import pickle
@@ -102,16 +105,18 @@ def test_a_checkpointed_model_can_be_copied_and_saved():
         assert all(p.grad is not None for p in twin.parameters()) and all(p.grad is None for p in model.parameters())
 
 
+@pytest.mark.slow
 def test_tune_makes_a_batch_of_three_times_the_limit_fit_and_exports_it(cli, sweep):
     model = [*DEEP, "batch_size=16", "+model.kwargs.depth=8"]
     limit = sweep(*model)[0]["peak_memory_bytes"] // 3
-    words = ["tune", *COMPARED, *model, "precision=fp32", f"memory_limit={limit}", "--out=out", "--format=json"]
+    words = ["tune", *COMPARED, *model, "precision=fp32", "optimize=default", f"memory_limit={limit}"]
+    words += ["--out=out", "--format=json"]
     answer = json.loads(cli(*words).out)
     best, rows = answer["best"], bench_runner.load(answer["sweep_id"])
     assert (best["batch_size"], best["verification"]) == (16, "passed") and best["peak_memory_bytes"] <= limit
     assert rows.peak_memory_bytes.max() <= 1.05 * limit and answer["export"]["relative_error"] < 1e-5
     assert {"accumulate", "checkpointing"} <= {
-        word for one in answer["settings"] for word in one["setting"].replace("=", ".").split(".")
+        word for entry in answer["settings"] for word in entry["setting"].replace("=", ".").split(".")
     }
     alone(f"""
         import copy
@@ -127,6 +132,6 @@ def test_tune_makes_a_batch_of_three_times_the_limit_fit_and_exports_it(cli, swe
         assert torch.tensor([size for _, size in events]).cumsum(0).max() < {limit}
         (wanted := loss_of(plain, x, target)).backward()
         assert error(loss, wanted) < 1e-5
-        for ours, theirs in zip(net.parameters(), plain.parameters()):
-            assert error(ours, theirs - theirs.grad) < 1e-4
+        for updated, before in zip(net.parameters(), plain.parameters()):
+            assert error(updated, before - before.grad) < 1e-4
     """)

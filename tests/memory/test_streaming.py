@@ -16,6 +16,7 @@ TRACK = [*hungry("Shifts", "[batch,2,chunk]"), "model.task=separation", "model.s
 TRACK += ["chunk_size=1s"]
 
 
+@pytest.mark.quick
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(
     length=some.integers(1, 300),
@@ -30,7 +31,9 @@ def test_a_stream_gives_the_whole_tracks_stems(length, block, chunks, context, o
     def run(x):
         return torch.stack([x.cumsum(-1), x.flip(-1)], 1)
 
-    models = [Passes(run, Chunking(chunk, lambda own: own + context, overlap, batch_size), leads) for chunk in chunks]
+    models = [
+        Passes(run, Chunking(chunk, lambda samples: samples + context, overlap, batch_size), leads) for chunk in chunks
+    ]
     mix = torch.randn(2, length, generator=torch.Generator().manual_seed(0))
     assert torch.equal(torch.cat([*stream(models, lambda: mix.split(block, -1), length)], -1), separate(models, mix))
 
@@ -39,13 +42,16 @@ def separator(channels):
     return Separator([Passes(Shifts(channels).requires_grad_(False), Chunking(4000, 4000, 0.25, 2))], 8000, channels)
 
 
-@pytest.mark.parametrize(("own", "channels", "rate"), [(2, 2, 8000), (2, 1, 11025), (1, 2, 48000)])
-def test_an_export_streams_any_rate_and_channels_as_it_separates_them(own, channels, rate):
-    model, audio = separator(own), torch.randn(channels, 300_001)
+@pytest.mark.parametrize(("model_channels", "channels", "rate"), [(2, 2, 8000), (2, 1, 11025), (1, 2, 48000)])
+@pytest.mark.quick
+def test_an_export_streams_any_rate_and_channels_as_it_separates_them(model_channels, channels, rate):
+    model = separator(model_channels)
+    audio = torch.randn(channels, 300_001)
     streamed = torch.cat([*model.stream(lambda: audio.split(7777, -1), channels, audio.shape[-1], rate)], -1)
     assert torch.allclose(streamed, model.separate(audio, rate), atol=1e-5)
 
 
+@pytest.mark.quick
 def test_a_stream_resamples_as_scipy_does_the_whole():
     from scipy import signal
 
@@ -57,6 +63,7 @@ def test_a_stream_resamples_as_scipy_does_the_whole():
     assert torch.allclose(resample(audio, 48000, 44100), whole, atol=1e-5)
 
 
+@pytest.mark.quick
 def test_what_a_stream_holds_does_not_grow():
     def peak(blocks):
         tracemalloc.start()

@@ -32,6 +32,7 @@ def advice(store, *rows):
     return text.getvalue()
 
 
+@pytest.mark.quick
 def test_the_fastest_setting_that_is_verified_and_clears_the_baseline(store):
     text = advice(
         store,
@@ -44,6 +45,7 @@ def test_the_fastest_setting_that_is_verified_and_clears_the_baseline(store):
     assert "Use precision=amp_fp16 optimize=default." in text and "is 2.00x as fast, but its check is unstable" in text
 
 
+@pytest.mark.quick
 def test_a_batch_size_is_not_preferred_until_it_is_paired(store):
     rows = [measured(f"batch_size={size}", seconds) for size, seconds in ((1, 1.0), (8, 2.0), (64, 32.0))]
     text = advice(store, *rows)
@@ -55,6 +57,7 @@ def test_a_batch_size_is_not_preferred_until_it_is_paired(store):
     assert "Use batch_size=8 precision=fp32" in text and "2.00x" in text and "preferred" not in text
 
 
+@pytest.mark.quick
 def test_each_unpaired_batch_size_keeps_its_own_answer(store):
     rows = [measured("precision=amp_fp16", 0.5, 2.0), measured("batch_size=8 precision=tf32", 1.0, 1.3)]
     text = advice(store, *rows, measured("precision=tf32", 1.0, 1.3, device_name="Other"))
@@ -70,6 +73,7 @@ def test_each_unpaired_batch_size_keeps_its_own_answer(store):
         ("track", "suite.track.overlap", (0.25, 0.5), "model=htdemucs suite=track"),
     ],
 )
+@pytest.mark.quick
 def test_other_work_gets_another_answer_and_is_never_advised(store, benchmark, key, values, more):
     def rows(setting, *figures):
         return [measured(f"{more} {key}={value} {setting}", *figures, benchmark=benchmark) for value in values]
@@ -89,6 +93,7 @@ def test_other_work_gets_another_answer_and_is_never_advised(store, benchmark, k
         ("data", [0.01], "only just keeps up", "Try more"),
     ],
 )
+@pytest.mark.quick
 def test_the_advice_on_a_pipeline_does_not_contradict_itself(store, bottleneck, waits, said, unsaid):
     rows = [
         measured(f"suite=pipeline data.workers={workers}", 1 + wait, benchmark="pipeline")
@@ -99,6 +104,7 @@ def test_the_advice_on_a_pipeline_does_not_contradict_itself(store, bottleneck, 
     assert said in (text := advice(store, *rows)) and unsaid not in text
 
 
+@pytest.mark.quick
 def test_advice_on_tf32_and_autotuning_is_only_what_was_measured(store):
     text = advice(store, measured("", 1.0), measured("cudnn_benchmark=true", 1.0, 1.0, verdict="same"))
     assert "cuDNN autotuning: 1.00x (0.99-1.01), same" in text and "TF32 everywhere was not measured" in text
@@ -109,8 +115,8 @@ def test_advice_on_tf32_and_autotuning_is_only_what_was_measured(store):
     [
         ("inference", "precision=bf16 optimize=channels_last"),
         ("inference", "precision=amp_bf16 optimize=jit"),
-        ("inference", "optimize=compile"),
-        ("inference", "optimize=aot"),
+        pytest.param("inference", "optimize=compile", marks=pytest.mark.slow),
+        pytest.param("inference", "optimize=aot", marks=pytest.mark.slow),
         ("train", "optimize=jit"),
         ("train", "precision=amp_fp16"),
         ("train", "precision=fp16 optimize=channels_last"),
@@ -118,7 +124,9 @@ def test_advice_on_tf32_and_autotuning_is_only_what_was_measured(store):
 )
 def test_the_printed_lines_run(warm_compiler, benchmark, overrides):
     torch.manual_seed(0)
-    model, x, target = small_convnet(), torch.randn(4, 3, 8, 8), torch.arange(4)
+    model = small_convnet()
+    x = torch.randn(4, 3, 8, 8)
+    target = torch.arange(4)
     before = copy.deepcopy(model)
     names = {"model": model, "x": x, "target": target, "loss_fn": torch.nn.functional.cross_entropy}
     names["optimizer"] = torch.optim.SGD(model.parameters(), lr=0.1)
@@ -133,8 +141,10 @@ def test_the_printed_lines_run(warm_compiler, benchmark, overrides):
         torch.testing.assert_close(model[-1].bias.float(), expected, atol=1e-3, rtol=0)
 
 
+@pytest.mark.quick
 def test_the_printed_lines_leave_token_ids_alone():
-    table, config = torch.nn.Embedding(1000, 4), experiment("precision=bf16").config
+    table = torch.nn.Embedding(1000, 4)
+    config = experiment("precision=bf16").config
     names = {"model": table, "x": torch.tensor([257, 999])}
     exec("\n".join(snippet(config.setting, Usage(CPU, False), type(config.model), 1)), names)
     assert torch.equal(names["y"], table.weight[[257, 999]]) and names["y"].dtype == torch.bfloat16

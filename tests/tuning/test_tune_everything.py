@@ -11,22 +11,31 @@ import pandas
 import pytest
 
 import bench_runner
+from bench_runner.cli.main import main
 from bench_runner.config.compose.composer import Composer
-from bench_runner.core import extras
-from bench_runner.store.rows import planned_row
+from bench_runner.store.rows import planned_row, sweep_rows
+from bench_runner.tuning.advice import advise
 from bench_runner.tuning.budget import Budget
-from bench_runner.tuning.options import Search, TuneOptions
-from bench_runner.tuning.scores import Scores
+from bench_runner.tuning.candidates import Skip
+from bench_runner.tuning.options import TuneOptions
+from bench_runner.tuning.plan import plan_search
+from bench_runner.tuning.scores import Scorer
+from bench_runner.tuning.settings import DefaultSettings
+from bench_runner.tuning.stored import answer_of
 from tests.harness import COMPARED, known, needs, write
 
 MODELS = Path(__file__).with_name("tuned_models.py")
-TUNE = ["tune", *COMPARED, "optimize=default"]
+TUNE = ["tune", *COMPARED, "precision=fp32", "optimize=default"]
 LEVELS = ["model=custom", f"model.target={MODELS}:Shortcut", "model.input=[batch,4]"]
 LEVELS += ["+model.kwargs.level=0,1,2,3", "variants=[model.kwargs.level]"]
 
 
 def answer(cli, *words, code=0):
     return json.loads(cli(*words, "--format=json", code=code).out)
+
+
+def level_of(row):
+    return row["config"]["model"]["kwargs"]["level"]
 
 
 def test_the_fastest_within_the_limit_wins_at_its_best_batch_and_the_front_shows_the_rest(cli):
@@ -54,24 +63,24 @@ def test_a_leader_that_is_wrong_on_input_that_the_search_did_not_use_is_refuted(
     ]
     write("items.py", "\n".join(lines))
     data = ["data=custom", "data.target=items.py:items", "+model.kwargs.wrong_above=0.8"]
-    found = answer(cli, *TUNE, *LEVELS, *data, "--max-error", "1e-2", "--max-size", "1")
-    assert found["best"]["variant"] == {"model.kwargs.level": 1}
-    assert "not confirmed (mismatch" in found["settings"][2]["dropped"]
-    assert not any("level=2" in point["setting"] for point in found["front"])
+    result = answer(cli, *TUNE, *LEVELS, *data, "--max-error", "1e-2", "--max-size", "1")
+    assert result["best"]["variant"] == {"model.kwargs.level": 1}
+    assert "not confirmed (mismatch" in result["settings"][2]["dropped"]
+    assert not any("level=2" in point["setting"] for point in result["front"])
 
 
 def test_with_no_time_the_answer_is_the_users_own_setting(cli):
-    found = answer(cli, *TUNE, *LEVELS, "--max-error", "1e-2", "--budget", "1ms")
-    assert (found["best"]["variant"], found["best"]["batch_size"]) == (None, 1)
-    assert set(found["skipped"].values()) == {"the budget has no time for it"}
+    result = answer(cli, *TUNE, *LEVELS, "--max-error", "1e-2", "--budget", "1ms")
+    assert (result["best"]["variant"], result["best"]["batch_size"]) == (None, 1)
+    assert set(result["skipped"].values()) == {Skip.NO_TIME}
     assert len(pandas.read_parquet("outputs/results.parquet")) == 1
 
 
 def test_a_probe_that_hangs_is_cut_off_at_the_budget(cli):
     model = [*known("Misbehaves", how="hang"), "+model.kwargs.from_call=1000000000,1"]
-    found = answer(cli, *TUNE, *model, "variants=[model.kwargs.from_call]", "--budget", "10s", "--max-size", "1")
-    assert found["settings"][1]["dropped"] == "its probe did not end within the budget"
-    assert found["best"]["variant"] is None
+    result = answer(cli, *TUNE, *model, "variants=[model.kwargs.from_call]", "--budget", "10s", "--max-size", "1")
+    assert result["settings"][1]["dropped"] == "its probe did not end within the budget"
+    assert result["best"]["variant"] is None
 
 
 @pytest.mark.parametrize("again", ["the same command", "resume"])
@@ -79,8 +88,16 @@ def test_an_interrupted_search_goes_on_where_it_was(cli, store, again):
     write("interrupt", str(os.getpid()))
     command = [*TUNE, *LEVELS, "--max-error", "1e-2", "--max-size", "1"]
     assert "bench-runner resume" in cli(*command, code=1).err
-    out, err = cli(*(["resume"] if again == "resume" else command))
-    assert "model.kwargs.level=2 precision" in out and "Trying fp32 default model.kwargs.level=1" not in err
+    sweep = store.latest_sweep()
+    finished = [row for row in sweep_rows(store, sweep) if row["status"] == "ok"]
+    assert list(map(level_of, finished)) == [0, 1]
+
+    cli(*(["resume"] if again == "resume" else command))
+    rows = [row for row in sweep_rows(store, store.latest_sweep()) if row["status"] != "cancelled"]
+    assert rows[:2] == finished
+    checks = [(level_of(row), row["verification"]) for row in rows[2:]]
+    assert checks == [(2, "screened"), (3, "failed"), (2, "passed")]
+    assert answer_of(sweep)["best"]["run_id"] == rows[-1]["run_id"]
     table = pandas.read_parquet(store.results_path)
     assert table.sweep_id.nunique() == 1 and (table.status != "cancelled").sum() == 5
 
@@ -112,8 +129,8 @@ def test_labelled_data_gives_the_change_in_accuracy(cli):
     model += ["model.task=classification", "+model.kwargs.is_quick=false,true", "variants=[model.kwargs.is_quick]"]
     data = ["data=image_folder", "data.path=pictures"]
     probes = bench_runner.tune(*TUNE[1:], *model, *data, min_agreement="50%", max_error=0.6, max_size=1, progress=False)
-    quick, own = probes.attrs["front"]
-    assert own["score"] == {"name": "top1_accuracy", "value": 1.0, "change": 0.0}
+    quick, baseline = probes.attrs["front"]
+    assert baseline["score"] == {"name": "top1_accuracy", "value": 1.0, "change": 0.0}
     assert quick["score"]["change"] == pytest.approx(-20 / 200)
     assert quick["run_id"] == probes.attrs["best"]["run_id"]
 
@@ -121,10 +138,11 @@ def test_labelled_data_gives_the_change_in_accuracy(cli):
 @pytest.mark.parametrize(("limit", "is_taken"), [([], False), (["verify.min_agreement=0.97"], True)])
 def test_a_drop_on_labelled_data_is_a_limit(samples, limit, is_taken):
     data = ["model=resnet18", "suite=inference", "data=image_folder", f"data.path={samples}/images", *limit]
-    scores, search = iter([0.80, 0.78]), Search.plan(Composer(), data, TuneOptions())
-    prober = SimpleNamespace(time_limit=lambda _: 9, run=lambda *_: {"top1_accuracy": next(scores)})
-    own, fast = (planned_row(search.experiments[0], "inference", "sweep", 0) | {"run_id": name} for name in "ab")
-    assert (Scores(search, prober, Budget(None)).drop_of(fast, own) is None) is is_taken
+    plan = plan_search(Composer(), [*data, "precision=fp32", "optimize=default"], TuneOptions())
+    scores = iter([0.80, 0.78])
+    runner = SimpleNamespace(timeout_within=lambda _: 9, run=lambda *_: {"top1_accuracy": next(scores)})
+    baseline, fast = (planned_row(plan.experiments[0], "inference", "sweep", 0) | {"run_id": name} for name in "ab")
+    assert (Scorer(plan, runner, Budget(None)).drop_of(fast, baseline) is None) is is_taken
 
 
 @pytest.fixture
@@ -137,38 +155,38 @@ def separator():
 
 
 def test_the_overlap_falls_only_as_far_as_the_snr_allows_and_its_gain_is_that_of_the_whole_song(cli, separator):
-    found = answer(cli, *TUNE, *separator, "suite.track.file=song.wav", "--min-snr", "30dB")
-    assert found["best"]["variant"] == {"suite.track.overlap": 0.1} and found["best"]["snr_db"] > 30
-    assert found["best"]["speedup"] == pytest.approx(0.9 / 0.75, rel=0.04)
-    dropped = {one["setting"].split()[-1]: one["dropped"] for one in found["settings"]}
+    result = answer(cli, *TUNE, *separator, "suite.track.file=song.wav", "--min-snr", "30dB")
+    assert result["best"]["variant"] == {"suite.track.overlap": 0.1} and result["best"]["snr_db"] > 30
+    assert result["best"]["speedup"] == pytest.approx(0.9 / 0.75, rel=0.04)
+    dropped = {entry["setting"].split()[-1]: entry["dropped"] for entry in result["settings"]}
     assert "SNR" in dropped["suite.track.overlap=0.0"] and dropped["chunk_size=8000"]
     assert pandas.read_parquet("outputs/results.parquet").track_s.max() < 120
 
 
 @pytest.mark.parametrize(("more", "hint"), [(["suite.track.file=clip.wav"], "shorter than"), ([], "no real song")])
 def test_no_overlap_is_advised_where_its_loss_cannot_be_seen(cli, separator, more, hint):
-    found = answer(cli, *TUNE, *separator, *more, "--min-snr", "1dB")
-    assert found["best"]["variant"] is None and len(found["settings"]) == 1 and hint in " ".join(found["hints"])
+    result = answer(cli, *TUNE, *separator, *more, "--min-snr", "1dB")
+    assert result["best"]["variant"] is None and len(result["settings"]) == 1 and hint in " ".join(result["hints"])
 
 
-@needs("onnxruntime", "onnxscript")
-def test_with_no_lists_it_tries_what_is_installed_and_names_the_rest(cli, monkeypatch):
-    is_installed = extras.is_installed
-    monkeypatch.setattr(extras, "is_installed", lambda name: name != "openvino" and is_installed(name))
-    write("items.py", "import torch\ndef items():\n    return torch.utils.data.TensorDataset(torch.ones(8, 4))")
+def test_a_fixed_precision_that_loses_is_the_users_own_at_its_best_size_and_nothing_else_may_lose(
+    cli, store, monkeypatch
+):
+    monkeypatch.setattr(
+        DefaultSettings, "_usual_labels", lambda _: [("amp_bf16", "channels_last")]
+    )  # Nothing compiles.
+    model = ["model=custom", f"model.target={MODELS}:Rounds", "model.input=[batch,3,8,8]"]
+    result = answer(cli, "tune", *COMPARED, *model, "precision=amp_bf16", "--max-size", "2")
+    best = result["best"]
+    assert (best["precision"], best["optimize"], best["batch_size"]) == ("amp_bf16", "default", 2)
+    assert best["verification"] == "passed" and best["relative_error"] > 1e-3
+    (faster,) = (point for point in result["front"] if point["optimize"] == "channels_last")
+    assert faster["speedup"] == pytest.approx(2) and faster["takes"].startswith("--max-error")
+    (recommendation,) = advise(sweep_rows(store, store.latest_sweep()))
+    assert [choice.row["run_id"] for choice in recommendation.choices] == [best["run_id"]]
 
-    def settings(*more):
-        search = Search.plan(Composer(), ["device=cpu", *known("Scales"), *more], TuneOptions())
-        return [one.config.setting.label(with_keys=False) for one in search.experiments], " ".join(search.hints)
 
-    on_noise, hints = settings()
-    assert on_noise == [f"fp32 {mode}" for mode in ("default", "channels_last", "onnxruntime", "jit", "compile", "aot")]
-    assert "pip install '.[openvino]'" in hints and "To try int8" in hints
-    on_data, hints = settings("data=custom", "data.target=items.py:items")
-    assert {"int8 onnxruntime", "amp_bf16 default"} < set(on_data) and "int8" not in hints and "noise" not in hints
-    assert settings("suite=train")[0] == [f"fp32 {mode}" for mode in ("default", "channels_last", "jit", "compile")]
-
-
+@pytest.mark.slow
 @needs("onnxruntime", "onnxscript")
 def test_int8_and_fp32_are_each_screened_on_the_samples_of_their_reference(cli):
     lines = [
@@ -196,13 +214,6 @@ def test_int8_and_fp32_are_each_screened_on_the_samples_of_their_reference(cli):
     assert dict(zip(screened.precision, screened.verified_items, strict=True)) == {"int8": 40, "fp32": 16}
 
 
-def test_a_training_batch_is_held_when_the_answer_is_for_use():
-    search = Search.plan(
-        Composer(), ["device=cpu", *known("Scales"), "suite=train", "batch_size=8"], TuneOptions(budget_s=9)
-    )
-    assert (search.least, search.most) == (8, 8)
-
-
 @pytest.mark.parametrize(
     ("option", "message"),
     [
@@ -213,6 +224,9 @@ def test_a_training_batch_is_held_when_the_answer_is_for_use():
         ("--min-agreement=99%", "needs labels"),
     ],
 )
-def test_a_wrong_limit_is_refused(start, option, message):
-    command = start(*TUNE, "model=waveunet", option)
-    assert message in command.communicate()[1] and command.returncode == 2
+def test_a_wrong_limit_is_refused(capfd, option, message):
+    try:
+        code = main([*TUNE, "model=waveunet", option])
+    except SystemExit as exit:  # which is how argparse refuses
+        code = exit.code
+    assert code == 2 and message in capfd.readouterr().err

@@ -31,6 +31,17 @@ class Shortcut(nn.Module):
         return x * self.weight * (1 + error)
 
 
+class Rounds(nn.Conv2d):
+    """Loses a little in bf16. A call has a fixed cost, which channels-last halves."""
+
+    def __init__(self):
+        super().__init__(3, 8, 3)
+
+    def forward(self, x):
+        spend(0.01 if self.weight.is_contiguous(memory_format=torch.channels_last) else 0.02)
+        return super().forward(x)
+
+
 class Colours(nn.Module):
     """Calls a picture by its strongest channel. The quick one overlooks a faint third channel."""
 

@@ -1,0 +1,204 @@
+"""Plans a search: from the overrides and the options to the settings and the sizes that it may try."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from bench_runner.benchmarks.spec import STEP_SETTINGS, TrackSpec
+from bench_runner.config.chunk import Chunk
+from bench_runner.config.compose.composer import Composer
+from bench_runner.config.config import Config
+from bench_runner.config.experiment import Experiment, Plan
+from bench_runner.config.planning.data_checks import UNUSED_DATA
+from bench_runner.config.planning.planner import Planner
+from bench_runner.config.variants import step_settings
+from bench_runner.core.errors import UsageError
+from bench_runner.exporting.record import EXPORTABLE
+from bench_runner.run.sweep import device_kind_for
+from bench_runner.store.task import in_groups, tasks_of
+from bench_runner.tuning.limits import Limits
+from bench_runner.tuning.options import TuneOptions
+from bench_runner.tuning.settings import DefaultSettings, lists_settings
+from bench_runner.tuning.sizing import SizeRange
+
+UNUSED_CHUNK = "chunk_size changes nothing, because model.input has no axis named chunk."
+FUSED = "suite.train.fused"
+_TRACK_TWEAKS = ("suite.track.shifts", "suite.track.overlap", "chunk_size")
+_CHUNK_STEPS = {"classification": 32, "segmentation": 32, "separation": 1024, "tokens": 1, "generic": 1}
+_MOST_STEPS = 4096
+# A model that fails at every size up to these is not failing for too small an input.
+_ENOUGH_BATCH = 64
+_ENOUGH_CHUNK = {"classification": 1024, "segmentation": 1024, "separation": 2**17, "tokens": 4096, "generic": 4096}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchPlan:
+    """All that a search needs to know before its first probe.
+
+    A sweep's folder keeps the plan as JSON, so that the search can be resumed. A new field therefore needs a default.
+    """
+
+    experiments: list[Experiment]  # one for each setting, the user's own first
+    key: str  # the size that is searched: batch_size or chunk_size
+    step: int
+    least: int  # in steps
+    most: int
+    limits: Limits
+    budget_s: float | None = None
+    out: str | None = None
+    finds_largest: bool = True  # False raises a size only while the throughput rises.
+    is_listed: bool = True  # whether the user chose all of the settings
+    tweaks: list[str] = field(default_factory=list)  # the keys that may be changed on top of a setting
+    hints: list[str] = field(default_factory=list)
+    plans_memory: bool = False  # whether step settings may be added, to make the smallest batch fit
+    fixed_step_settings: list[str] = field(default_factory=list)  # those that a memory plan must leave alone
+    has_users_setting: bool = True  # False if it is left out, since it cannot run
+    untrained: bool = False  # whether such weights may be exported
+    keep_samples: bool = False
+
+    @property
+    def config(self) -> Config:
+        """The config of the first setting."""
+        return self.experiments[0].config
+
+    @property
+    def benchmark(self) -> str:
+        return self.experiments[0].benchmarks[0]
+
+    @property
+    def sizes(self) -> SizeRange:
+        enough = _ENOUGH_BATCH if self.key == "batch_size" else _ENOUGH_CHUNK[self.config.model.task_name]
+        return SizeRange(
+            least=self.least,
+            most=self.most,
+            key=self.key,
+            step=self.step,
+            surely_enough=enough // self.step,
+            finds_largest=self.finds_largest,
+        )
+
+
+def plan_search(composer: Composer, overrides: Sequence[str], options: TuneOptions) -> SearchPlan:
+    """Returns the plan of a `tune` command. Raises UsageError for a request that cannot be searched.
+
+    Several values of a setting's key list the settings. One value fixes its key, and leaves the others to be searched.
+    """
+    overrides = [*overrides, *options.quality_overrides]
+    typed_keys = {line.partition("=")[0].lstrip("+") for line in overrides}
+    planner = _planner(composer, overrides, options.over)
+    requested = _checked(planner.plan(), options)
+    named_keys = typed_keys | planner.preset_keys
+    plan = _plan_as_listed(requested, typed_keys, named_keys, options)
+    if lists_settings(requested.experiments):
+        return plan
+
+    defaults = DefaultSettings(requested.config, named_keys, device_kind_for(requested.config))
+    if not defaults.overrides:
+        return plan
+    grid = _planner(composer, [*defaults.overrides, *overrides], options.over).plan()
+    experiments, hints = defaults.choose(_checked(grid, options).experiments)
+    return replace(
+        plan,
+        experiments=experiments,
+        is_listed=False,
+        hints=hints + plan.hints,
+        has_users_setting=experiments[0].config.setting == requested.config.setting,
+    )
+
+
+def _planner(composer: Composer, overrides: Sequence[str], key: str) -> Planner:
+    # Any size will do for planning. Two make sure that the size reaches the model.
+    return Planner(composer, ["suite=inference", f"{key}=2", *overrides], multirun=True)
+
+
+def _checked(plan: Plan, options: TuneOptions) -> Plan:
+    """Returns the plan, or raises UsageError if `tune` cannot search its experiments."""
+    key = options.over
+    if key == "chunk_size" and UNUSED_CHUNK in plan.warnings:
+        raise UsageError("model.input has no axis named chunk, so there is no chunk size to tune.")
+    (benchmark, spec), *other_benchmarks = plan.config.suite.items()
+    if other_benchmarks or not spec.is_tunable or getattr(spec, key):
+        raise UsageError(
+            f"tune takes suite=inference or suite=train or suite=track or suite=generate, with no {key} of its own."
+        )
+    if isinstance(spec, TrackSpec) and key == "chunk_size":
+        raise UsageError("With suite=track, tune tries other chunks by itself, and measures their loss. Drop --over.")
+    if plan.config.world_size > 1:
+        raise UsageError("tune finds what fits on one device. Drop world_size, and multiply the batch size by it.")
+    if plan.config.dry_run:
+        raise UsageError("tune chooses each probe by the last one's result, so it has no dry run.")
+    if len(in_groups(tasks_of(plan.experiments))) > 1:
+        raise UsageError("tune takes lists only for precision, optimize, cudnn_benchmark, step settings and variants.")
+    if options.out and benchmark not in EXPORTABLE:
+        raise UsageError(f"suite={benchmark} has no export. Drop --out.")
+    return plan
+
+
+def _plan_as_listed(requested: Plan, typed_keys: set[str], named_keys: set[str], options: TuneOptions) -> SearchPlan:
+    """Returns the plan of a search among the requested experiments alone. `named_keys` include a preset's."""
+    config = requested.config
+    ((benchmark, spec),) = config.suite.items()
+    key = options.over
+    is_track = isinstance(spec, TrackSpec)
+    is_training_batch = spec.is_training and key == "batch_size"
+
+    step, least, most = _size_steps(config, typed_keys, options)
+    has_step_settings = any(experiment.config.has_step_settings for experiment in requested.experiments)
+    if is_training_batch and (options.is_for_use or has_step_settings or key in typed_keys) and not options.max_size:
+        most = least  # Another batch would train another model.
+
+    tweaks: list[str] = []
+    if not typed_keys & {"threads", f"suite.{benchmark}.threads", "sweep"}:
+        tweaks.append("threads")
+    if is_track:
+        tweaks += _TRACK_TWEAKS
+    if is_training_batch and most == least and FUSED not in named_keys:
+        tweaks.append(FUSED)
+
+    has_memory_to_meet = bool(options.limits.memory_bytes or config.memory_limit) or most == least
+    has_typed_batch = is_training_batch and benchmark == "train" and key in typed_keys
+    plans_memory = has_typed_batch and has_memory_to_meet and not _lists_step_settings(requested.experiments)
+    return SearchPlan(
+        experiments=requested.experiments,
+        key=key,
+        step=step,
+        least=least,
+        most=most,
+        limits=options.limits,
+        budget_s=options.budget_s,
+        out=options.out,
+        finds_largest=not (is_track or options.budget_s or (options.is_for_use and key == "batch_size")),
+        tweaks=[name for name in tweaks if name not in (config.variants or ())],
+        hints=[text for text in requested.warnings if text != UNUSED_DATA or not config.has_samples(benchmark)],
+        plans_memory=plans_memory,
+        fixed_step_settings=_fixed_step_settings(requested.experiments[0], named_keys) if plans_memory else [],
+        untrained=options.untrained,
+        keep_samples=options.keep_samples,
+    )
+
+
+def _size_steps(config: Config, typed_keys: set[str], options: TuneOptions) -> tuple[int, int, int]:
+    """Returns the step between sizes, and the smallest and the largest size as numbers of steps."""
+    key = options.over
+    step = options.step or (1 if key == "batch_size" else _CHUNK_STEPS[config.model.task_name])
+    smallest = 1
+    if key in typed_keys:
+        sides = Chunk.parse(getattr(config, key)).sides
+        if len(sides) != 1:
+            raise UsageError("Give the smallest chunk_size to try as one number: samples, or an image's side.")
+        smallest = sides[0]
+    least = (smallest + step - 1) // step
+    most = (options.max_size or _MOST_STEPS * step) // step
+    if most < least:
+        raise UsageError(f"--max-size is below the smallest {key} to try, {least * step}.")
+    return step, least, most
+
+
+def _lists_step_settings(experiments: Sequence[Experiment]) -> bool:
+    first = step_settings(experiments[0].plain)
+    return any(step_settings(experiment.plain) != first for experiment in experiments)
+
+
+def _fixed_step_settings(experiment: Experiment, named_keys: set[str]) -> list[str]:
+    """Returns the names of the step settings that are on, or that the user has switched off by name."""
+    fixed_keys = named_keys | set(step_settings(experiment.plain))
+    return [name for name in STEP_SETTINGS if f"suite.train.{name}" in fixed_keys]
