@@ -18,8 +18,11 @@ Samples = dict[str, list[float]]  # the seconds of each step, by stage
 SampleSet = Literal["held_out", "few", "any"]
 # What a check runs: a few usual inputs, awkward ones after those, or one input several times with dropout on.
 Trial = Literal["usual", "awkward", "dropout"]
+SideName = Literal["export", "reference", "baseline"]  # the three ways to run an export's folder
+FindingKind = Literal["output", "labels", "loss", "gradient", "layer", "state", "update", "awkward"]
 # For a check of eager fp32 against itself. A type or a layout changes what torch draws, but not what numpy does.
-OTHER_TORCH_SEED, OTHER_SEEDS = 1, 2
+OTHER_TORCH_SEED = 1
+OTHER_SEEDS = 2
 RUNTIME_NS = "runtime_ns"  # the counter that `runtime_share` comes from
 # In place of an exit code, less the MiB that the worker held: it was ended because the host ran short of memory.
 HOST_WAS_SHORT = -1000
@@ -29,7 +32,7 @@ class ExportSide(TypedDict):
     """What to run of an export's folder, in place of the config's model."""
 
     folder: str
-    side: Literal["export", "reference", "baseline"]
+    side: SideName
     calls: Literal["claim", "other sizes"]
     samples: str | None  # a file of samples, in place of the folder's own
     input: str | None  # the user's file of real input, in place of those
@@ -60,18 +63,25 @@ class WorkSizes(TypedDict):
 
 
 class Description(TypedDict):
+    """What is known of a benchmark once it is built."""
+
     facts: Figures
     workload: WorkSizes
+    work_sizes: WorkSizes
     warnings: list[str]
 
 
 class Prepared(Description):
-    wrap_s: float
-    first_steps: list[float]
+    """A benchmark after its first steps."""
+
+    wrap_s: float  # the time to build its programs, without exporting and quantizing
+    first_steps: list[float]  # their seconds
     settling_steps: int
 
 
 class SampleReply(TypedDict):
+    """Some timed steps."""
+
     seconds: Samples
     counters: dict[str, int]  # how much each grew
     loss: float | None
@@ -94,12 +104,14 @@ class CoreLoad(TypedDict):
 
 
 class TimedTurn(TypedDict):
+    """One side's turn in an interleaved measurement."""
+
     stretches: list[TimedBlock]
     core: int | None  # for the next turn of either side
 
 
 class Allocations(TypedDict):
-    """Those of one step."""
+    """The allocations of one step."""
 
     held: dict[Part, int]  # when it began
     blocks: list[Block]  # In a message they are plain lists.
@@ -110,6 +122,8 @@ class Allocations(TypedDict):
 
 
 class Peak(TypedDict):
+    """The memory of one step, and its time."""
+
     columns: Figures
     seconds: list[float]
     allocations: NotRequired[Allocations]  # with `save_allocations`
@@ -134,17 +148,20 @@ class FinalFigures(TypedDict):
 
 
 class Discrepancy(TypedDict):
-    kind: str
+    """How one compared thing differs from the reference's."""
+
+    kind: FindingKind
     error: float
     count: int
     obstacle: str | None  # why no error could be taken
+    has_nan: NotRequired[bool]  # whether the obstacle is a NaN or an infinity where the reference has a number
 
 
 Findings = dict[str, Discrepancy]  # by what a message calls the thing compared
 
 
 class Overlap(TypedDict):
-    """Between the weights of a variant and those of its first value."""
+    """The overlap between the weights of a variant and those of its first value."""
 
     share: float  # of the variant's parameters, that have the name and shape of one of the other's
     is_whole: bool  # whether each has all of the other's
@@ -152,7 +169,7 @@ class Overlap(TypedDict):
 
 
 class Randomness(TypedDict):
-    """With dropout on."""
+    """How the two sides compare with dropout on."""
 
     gradient_error: float | None  # if both sides drew the same numbers
     problem: str | None  # else, how its amount differs
@@ -180,14 +197,16 @@ class HandOver(TypedDict):
     """What to write into an export's folder."""
 
     folder: str
-    side: Literal["export", "reference", "baseline"]  # The reference comes first, and writes the samples.
+    side: SideName  # The reference comes first, and writes the samples.
     is_other_model: bool  # The export is of a variant, with another module than the reference's.
     shares_weights: bool  # Then it takes those of the reference's weights that fit.
     samples: str  # the file, outside the folder, for the samples that it is proven on
     keeps_samples: bool  # If not, the folder gets made-up ones.
 
 
-class Handed(TypedDict):
+class SideSummary(TypedDict):
+    """What a worker wrote into an export's folder."""
+
     requirements: dict[str, str | None]  # the release of each package, if it is installed
     facts: Figures
     inputs: list[str]  # each with its shape
@@ -205,7 +224,7 @@ class ImportedModule(TypedDict):
 
 
 class TimeSpent(TypedDict):
-    """By a module or an operator in one step, less what it calls."""
+    """What a module or an operator spends in one step, less what it calls."""
 
     calls: float
     time_s: float
@@ -224,10 +243,10 @@ class Requests(Protocol):
     """What a worker serves."""
 
     def accelerators(self) -> Accelerators:
-        """Those of the first kind that has any."""
+        """Returns the cards of the first kind of accelerator that has any."""
 
     def describe(self, device: str) -> Figures:
-        """The device and the machine."""
+        """Returns the columns of the device and the machine."""
 
     def imports(self, module: str) -> None:
         """Fails unless the module imports."""
@@ -236,19 +255,19 @@ class Requests(Protocol):
         """Takes the user's modules from the snapshot that is unpacked there."""
 
     def import_first(self, folders: list[str]) -> None:
-        """Has these come before any installed package."""
+        """Has these folders come before any installed package."""
 
     def keep_writes_within(self, top: str) -> None:
         """Has a write below that folder go to a copy, where a link would lead it elsewhere."""
 
     def imported_code(self, checkout: str | None) -> list[ImportedModule]:
-        """The user's modules so far, and those that should have come from that checkout."""
+        """Returns the user's modules so far, and those that should have come from that checkout."""
 
     def host_ranks(self, count: int) -> int:
         """Opens the meeting place for ranks on several machines, and returns its port."""
 
     def join(self, rank: int, count: int, neighbours: int, meeting: str | list[str | int], device: str) -> None:
-        """`neighbours` is the number of ranks on this machine. `device` takes the place of any later build's."""
+        """Joins the ranks. `neighbours` are those on this machine. `device` takes the place of any later build's."""
 
     def prepare(self, build: Build, watches_memory: bool = False) -> Prepared:
         """Builds the benchmark and takes its first step, which compiles, and is never a sample.
@@ -257,7 +276,7 @@ class Requests(Protocol):
         """
 
     def described(self) -> Description:
-        """What is known of the benchmark that was built."""
+        """Returns what is known of the benchmark that was built."""
 
     def sample(self, count: int) -> SampleReply:
         """Times that many steps."""
@@ -269,37 +288,37 @@ class Requests(Protocol):
         """Before it builds: keeps its threads apart, if they will be short of cores."""
 
     def settle(self) -> None:
-        """Between the warm-up and the timed steps."""
+        """Does what belongs between the warm-up and the timed steps."""
 
     def rest(self) -> None:
         """Waits until its threads have stopped spinning."""
 
     def begin_epoch(self, number: int) -> int | None:
-        """Returns its steps, if they are known."""
+        """Starts an epoch, and returns its steps if they are known."""
 
     def finish(self) -> FinalFigures:
-        """After the timed steps."""
+        """Returns what is known after the timed steps."""
 
     def parts_alone(self) -> dict[str, float]:
-        """Columns from timing the step in other ways. No step follows it."""
+        """Returns columns from timing the step in other ways. No step follows it."""
 
     def time_with_full_queue(self, step_s: float) -> float | None:
-        """A step's time in a loop that never waits for the device."""
+        """Returns a step's time in a loop that never waits for the device."""
 
     def peak(self) -> Peak:
-        """The memory of one step after the first, when optimizer state exists and autotuning is over.
+        """Returns the memory of one step after the first, when optimizer state exists and autotuning is over.
 
         That ends the watch, so the steps that follow can be timed.
         """
 
     def memory(self, build: Build) -> Peak:
-        """`peak`, in a process that does nothing else."""
+        """Returns `peak`, from a process that does nothing else."""
 
     def extent(self, build: Build) -> Extent:
-        """Builds the model, and runs nothing."""
+        """Returns the experiment's sizes. It builds the model, and runs nothing."""
 
     def host_memory(self) -> Figures:
-        """That of this process at its peak, and of its loader's workers."""
+        """Returns the memory of this process at its peak, and of its loader's workers."""
 
     def is_crowded(self) -> bool:
         """Whether the device's memory is so short that libraries may have taken slower ways."""
@@ -308,22 +327,22 @@ class Requests(Protocol):
         """Notes what is held now, for `growth`."""
 
     def growth(self) -> int:
-        """The bytes that each step adds for good, or 0. It takes further steps only if some were added."""
+        """Returns the bytes that each step adds for good, or 0. It takes further steps only if some were added."""
 
     def profile(self, build: Build, steps: int, trace: str) -> Figures:
-        """Also writes the trace."""
+        """Profiles that many steps, writes their trace, and returns what took the most time."""
 
     def costs(self, steps: int) -> Costs:
         """Profiles that many steps."""
 
     def flops(self, build: Build) -> Figures:
-        """Of one step."""
+        """Counts the operations of one step."""
 
     def save_artifact(self, stem: str) -> str | None:
-        """Returns its path, if the mode builds one."""
+        """Saves the program and returns its path, if the mode builds a file."""
 
     def valid_chunks(self, build: Build) -> list[int | str]:
-        """Chunk sizes near the experiment's own that the model takes, if it does not take that one."""
+        """Returns chunk sizes near the experiment's own that the model takes, if it does not take that one."""
 
     def reference(self, build: Build, folder: str, is_rounded: bool = False) -> None:
         """Saves what the model gives into the folder. The first one also saves the weights that the others take.
@@ -332,20 +351,28 @@ class Requests(Protocol):
         """
 
     def check(self, build: Build, folder: str, jitter_share: float = 0.0, seed: int = 0) -> OutputComparison:
-        """Against the saved reference. `seed` is for the model's random numbers and the jitter."""
+        """Compares with the saved reference. `seed` is for the model's random numbers and the jitter."""
 
     def check_variant(self, build: Build, folder: str, shares_weights: bool) -> OutputComparison:
-        """Likewise for another model than the reference's, which may take those of its weights that fit."""
+        """Compares another model than the reference's, which may take those of its weights that fit."""
 
     def weights(self, build: Build) -> Weights:
-        """Builds the model, and runs nothing."""
+        """Returns the digests of the model's weights. It builds the model, and runs nothing."""
 
     def survey(
         self, build: Build, folder: str, tolerance: float, may_amplify: bool, may_change: bool = True
     ) -> LayerSensitivity:
-        """With `may_change`, it replaces the saved weights by those under which the most can be seen."""
+        """See `layer_sensitivity`."""
 
-    def hand_over(self, build: Build, folder: str, order: HandOver) -> Handed:
+    def layer_sensitivity(
+        self, build: Build, folder: str, tolerance: float, may_amplify: bool, may_change: bool = True
+    ) -> LayerSensitivity:
+        """Returns each layer's effect on the output.
+
+        With `may_change`, it replaces the saved weights by those under which the most can be seen.
+        """
+
+    def hand_over(self, build: Build, folder: str, order: HandOver) -> SideSummary:
         """Writes one side of an export. `folder` carries the weights from one side to the next."""
 
 

@@ -81,7 +81,7 @@ class Nested(Layer):
         return Result(y, {"large": y[y > 0].sum(), "best": y.argmax(1), "none": None, "again": y}, "result")
 
 
-class InputSampler(Layer):
+class Draws(Layer):
     def forward(self, x):
         y = self.layer(x)
         return y + torch.randn_like(y)

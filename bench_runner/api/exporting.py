@@ -8,6 +8,7 @@ from bench_runner.config.compose.keywords import as_overrides
 from bench_runner.config.output_dir import output_dir_of
 from bench_runner.exporting import check as checking
 from bench_runner.exporting import export as exporting
+from bench_runner.exporting.effort import Effort
 from bench_runner.report import claims
 from bench_runner.store.store import Store
 
@@ -23,14 +24,15 @@ def export(
     **settings: Any,
 ) -> dict[str, Any]:
     """Writes a folder that runs without bench-runner. Returns the object of `export --format json`."""
-    lines, folder = [*overrides, *as_overrides(settings)], Path(out).expanduser()
+    lines = [*overrides, *as_overrides(settings)]
+    folder = Path(out).expanduser()
     store = Store(output_dir_of(lines))
     row = exporting.row_to_export(store, signature, benchmark)
+    effort = Effort.from_overrides(lines, "export")
+    options = exporting.ExportOptions(may_be_untrained=untrained, keeps_samples=keep_samples, effort=effort)
     with progress_for(store, progress) as listener:
-        options = exporting.ExportOptions(untrained, keep_samples)
-        return claims.export_as_json(
-            exporting.export(store, row, folder, lines, listener, claims.page, options), folder
-        )
+        record = exporting.export_row(store, row, folder, options, listener=listener, page=claims.page)
+    return claims.export_as_json(record, folder)
 
 
 def check(folder: StrPath, *overrides: str, progress: bool = True, **settings: Any) -> dict[str, Any]:

@@ -17,11 +17,12 @@ from torch import nn
 from bench_runner.models.state import bytes_of, held_tensors
 
 _ABOUT = "about.json"
-_MOST_OF_DISK = 0.25  # of the space that the shelf could take
+_MOST_OF_DISK = 0.25  # of the space that the cache could take
 _IN_USE_S = 600
 
 
 def name_for(*things: object) -> str:
+    """Returns a short name that differs wherever the things' `repr` does."""
     return hashlib.sha256(repr(things).encode()).hexdigest()[:16]
 
 
@@ -29,22 +30,28 @@ def digest_of_weights(module: nn.Module) -> str:
     digest = hashlib.sha256()
     for name, tensor in held_tensors(module).items():
         digest.update(f"{name} {tensor.dtype} {tensor.is_nested or tensor.shape}".encode())
-        digest.update(b"" if tensor.is_meta else bytes_of(tensor))
+        if not tensor.is_meta:
+            digest.update(bytes_of(tensor))
     return digest.hexdigest()
 
 
 @dataclass(frozen=True)
 class CachedArtifact:
+    """One entry of the cache: a folder of files, and what its maker noted."""
+
     folder: Path
     seconds: float  # that making it took, whoever made it
-    maker: str
+    maker: str  # the `user` of the cache that made it
     facts: dict[str, Any]
 
 
 class ArtifactCache:
+    """Folders by name, which several processes may make and read at once."""
+
     def __init__(self, folder: Path, user: str) -> None:
         """`user` is the same for all processes of one measurement."""
-        self.folder, self.user = folder, user
+        self.folder = folder
+        self.user = user
         self.spent_s = 0.0  # on making entries, in this process
 
     def find(self, name: str) -> CachedArtifact | None:
@@ -55,12 +62,14 @@ class ArtifactCache:
         return None
 
     def get(self, name: str, make: Callable[[Path], dict[str, Any] | None]) -> CachedArtifact:
-        """If it is not there yet, `make` fills a folder, and returns facts to keep with it."""
-        if entry := self.find(name):
+        """Returns the entry. If it is not there yet, `make` fills a folder, and returns facts to keep with it."""
+        entry = self.find(name)
+        if entry:
             return entry
         self.folder.mkdir(parents=True, exist_ok=True)
         self._make_room()
-        start, spent_before_s = time.perf_counter(), self.spent_s
+        start = time.perf_counter()
+        spent_before_s = self.spent_s  # `make` may make other entries, whose time must not count twice.
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         try:
             facts = make(folder) or {}

@@ -1,7 +1,8 @@
 """What a benchmark tells its mode, beyond the config."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
 from torch import Tensor, nn
 
@@ -14,18 +15,31 @@ Inputs = tuple[Tensor, ...]
 
 @dataclass(frozen=True)
 class Context:
+    """The device, the caches and the calibration data that all programs of one benchmark are built with."""
+
     device: Device
-    shared: ArtifactCache  # with the job's other experiments
-    own: ArtifactCache  # with this measurement's other processes
+    job_cache: ArtifactCache  # shared with the job's other experiments
+    measurement_cache: ArtifactCache  # shared with this measurement's other processes
     code_name: str  # differs wherever the model's code or arguments do
     output_key: str | int | None
     calibration: Callable[[Inputs], list[Inputs]]  # gives batches like an example
-    calibration_name: str  # differs wherever those do
+    calibration_name: str  # differs wherever those batches do
+    # A quantized module's weights cannot be digested, so its quantizer names it.
+    quantized_names: WeakKeyDictionary[nn.Module, str] = field(default_factory=WeakKeyDictionary)
+
+    @property
+    def own(self) -> ArtifactCache:
+        return self.measurement_cache
+
+    @property
+    def shared(self) -> ArtifactCache:
+        return self.job_cache
 
     def name_of(self, module: nn.Module) -> str:
+        """Returns a name for the caches that stands for the module's code, structure and weights."""
         return name_for(self.code_name, describe_structure(module), digest_of_weights(module))
 
     @property
     def spent_s(self) -> float:
-        """What this process has spent on exporting and quantizing."""
-        return self.shared.spent_s + self.own.spent_s
+        """The time that this process has spent on exporting and quantizing."""
+        return self.job_cache.spent_s + self.measurement_cache.spent_s

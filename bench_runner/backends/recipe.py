@@ -1,4 +1,4 @@
-"""How an export's model.py gets a mode's program back."""
+"""How an export's model.py gets a program back."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Recipe:
-    """Its code may use `torch`, the modules of `bench_runner.portable` by their own names, and `folder`."""
+    """The code that loads one program, and what that code needs.
+
+    The code may use `torch`, `folder`, and the modules of `bench_runner.portable` by their own names.
+    """
 
     code: Sequence[str]  # leaves the forward pass in `model`
     switches: Sequence[str] = ()  # the contexts that loading and each call run in
@@ -14,5 +17,5 @@ class Recipe:
     compiles_on_load: bool = False
     computes_in_torch: bool = True  # If not, only loading needs torch's threads set.
     least: Sequence[str] = ()  # the modules that it needs in the measured release or a later one
-    exactly: Sequence[str] = ()  # and in just that release
+    exactly: Sequence[str] = ()  # the modules that it needs in just the measured release
     is_native: bool = False  # It has machine code for this kind of CPU or GPU.

@@ -39,22 +39,33 @@ class ModeSpec(Spec):
     records_autocast: ClassVar[bool] = False  # What `code` builds has the casts in it.
     has_own_allocator: ClassVar[bool] = False  # Then its memory is measured from outside.
     fuses_int8: ClassVar[bool] = False  # whether Inductor gets the whole graph
+    quantizer: ClassVar[str] = "torchao"  # the module that int8 needs
+    # The precisions that `tune` tries in a runtime when the user lists none, with the likeliest to win first.
+    tuned_on_cpu: ClassVar[tuple[str, ...]] = ()
+    tuned_on_gpu: ClassVar[tuple[str, ...]] = ()
+    tuning_order: ClassVar[int] = 0  # Among the runtimes, `tune` tries a lower one first.
 
     def libraries_for(self, precision: Precision) -> tuple[str, ...]:
-        return (*self.libraries, *["torchao"] * bool(precision.quantize))
+        """Returns the optional modules that it needs in that precision."""
+        if precision.quantize:
+            return (*self.libraries, self.quantizer)
+        return self.libraries
 
     def precision_in_torch(self, precision: Precision) -> Precision:
-        """What the module and its inputs are cast to, before the mode gets them."""
+        """Returns what the module and its inputs are cast to, before the mode gets them."""
         return precision
 
     def int8_reach(self, precision: Precision) -> str:
-        """For a message: the layers that it can quantize."""
-        reach = " Here torchao takes only nn.Linear. For convolutions, use precision=int8 in aot or a runtime."
-        return reach if precision.quantize else ""
+        """Returns a sentence for a message, on the layers that it can quantize."""
+        if not precision.quantize:
+            return ""
+        return " Here torchao takes only nn.Linear. For convolutions, use precision=int8 in aot or a runtime."
 
     def refusal(self, usage: Usage) -> str | None:
-        """Why the row is `unsupported`, if it is."""
-        return None if self.trains or not usage.is_training else f"optimize={self.mode} is for inference only."
+        """Returns why the row is `unsupported`, if it is."""
+        if usage.is_training and not self.trains:
+            return f"optimize={self.mode} is for inference only."
+        return None
 
     def set_up_code(self, precision: Precision, model: type[ModelSpec]) -> list[str]:
         """The lines that go before `code`."""

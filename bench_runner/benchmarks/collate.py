@@ -29,7 +29,8 @@ class CollateBenchmark(LoaderBenchmark):
             self._loaded = list(islice(loader.source, self.batch_size))
         else:
             raise Unsupported("The data is an iterable of whole batches, so there is nothing to collate.")
-        self.facts["workers"], self.workload["round"] = None, 1
+        self.facts["workers"] = None
+        self.work_sizes["round"] = 1
 
     def step(self) -> None:
         start = self.device.clock()

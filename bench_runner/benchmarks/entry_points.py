@@ -12,14 +12,14 @@ from bench_runner.portable.arguments import Arguments
 
 
 def called_from_outside(model: nn.Module, run: Callable[[], Any]) -> dict[nn.Module, Arguments]:
-    """The outermost modules with weights that `run` calls, each with its first arguments."""
-    found: dict[nn.Module, Arguments] = {}
+    """Returns the outermost modules with weights that `run` calls, each with its first arguments."""
+    calls: dict[nn.Module, Arguments] = {}
     depth = 0
 
-    def enter(module: nn.Module, given: Any, named: Any) -> None:
+    def enter(module: nn.Module, args: Any, kwargs: Any) -> None:
         nonlocal depth
         if not depth:
-            found.setdefault(module, (given, named))
+            calls.setdefault(module, (args, kwargs))
         depth += 1
 
     def leave(*_: Any) -> None:
@@ -32,11 +32,13 @@ def called_from_outside(model: nn.Module, run: Callable[[], Any]) -> dict[nn.Mod
                 hooks.enter_context(module.register_forward_pre_hook(enter, with_kwargs=True))
                 hooks.enter_context(module.register_forward_hook(leave, always_call=True))
         run()
-    return {module: own for module, own in found.items() if not any(_holds(other, module) for other in found)}
+    return {
+        module: arguments for module, arguments in calls.items() if not any(_holds(other, module) for other in calls)
+    }
 
 
 def _holds(outer: nn.Module, inner: nn.Module) -> bool:
-    return outer is not inner and any(one is inner for one in outer.modules())
+    return outer is not inner and any(part is inner for part in outer.modules())
 
 
 class Unchanged(nn.Module):
@@ -44,12 +46,14 @@ class Unchanged(nn.Module):
 
     def __init__(self, inner: nn.Module) -> None:
         super().__init__()
-        self.inner, self.training, self._forward = inner, inner.training, inner.forward
+        self.inner = inner
+        self.training = inner.training
+        self._forward = inner.forward
 
-    def forward(self, *given: Any, **named: Any) -> Any:
-        return self._forward(*given, **named)
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self._forward(*args, **kwargs)
 
 
 def redirect(module: nn.Module, program: Callable[..., Any]) -> None:
-    """Callers may read the signature of its `forward`."""
-    module.forward = functools.wraps(module.forward)(lambda *given, **named: program(*given, **named))
+    """Sends the module's calls to the program. Its `forward` keeps its signature, which callers may read."""
+    module.forward = functools.wraps(module.forward)(lambda *args, **kwargs: program(*args, **kwargs))

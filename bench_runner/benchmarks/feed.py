@@ -24,30 +24,37 @@ from bench_runner.models.source_files import newly_imported_sources
 
 
 def wanted_by(benchmark: Benchmark, model: Model, example: tuple[Tensor, ...], is_training: bool) -> Wanted:
+    """Returns what a data set needs to know of the model. `example` is a batch as the model takes it."""
     config = benchmark.config
+    audio = model.audio
+    reads_pictures = config.data.is_real and example[0].dim() == 4
     return Wanted(
-        tuple(example[0].shape[1:]),
-        benchmark.batch_size,
-        is_training,
-        config.seed,
-        model.task.num_classes or getattr(config.model, "num_classes", None),
-        model.audio.sample_rate if model.audio else None,
-        model.audio.sources if model.audio else None,
-        [_as_loaded(tensor) for tensor in example] if not config.data.is_real else (),
-        takes_dotted(config.pins),
-        benchmark.warn,
-        preprocessing_for(model, config.data) if config.data.is_real and example[0].dim() == 4 else Preprocessing(),
+        shape=tuple(example[0].shape[1:]),
+        batch_size=benchmark.batch_size,
+        is_training=is_training,
+        seed=config.seed,
+        num_classes=model.task.num_classes or getattr(config.model, "num_classes", None),
+        sample_rate=audio.sample_rate if audio else None,
+        sources=audio.sources if audio else None,
+        example=() if config.data.is_real else [_as_loaded(tensor) for tensor in example],
+        with_dotted=takes_dotted(config.pins),
+        warn=benchmark.warn,
+        preprocessing=preprocessing_for(model, config.data) if reads_pictures else Preprocessing(),
         class_names=() if is_training else model.class_names(),
     )
 
 
 def _as_loaded(tensor: Tensor) -> Tensor:
+    """Returns the tensor as a loader would give it: on the host, and in fp32 if it holds floats."""
     return tensor.to("cpu", torch.float32 if tensor.is_floating_point() else None).contiguous()
 
 
 class Feed:
+    """A loader whose batches are taken one at a time, with an account of what each of its workers did."""
+
     def __init__(self, benchmark: Benchmark, model: Model, wanted: Wanted) -> None:
-        config, self._device = benchmark.config, benchmark.device
+        config = benchmark.config
+        self._device = benchmark.device
         with newly_imported_sources(benchmark.facts["source_files"]):
             self.loader = Loader(config, wanted, self._device.torch_device.type != "cpu")
         self._names = [spec.name for spec in model.inputs]
@@ -58,7 +65,7 @@ class Feed:
         self._by_worker: dict[int, Counter[str]] = defaultdict(Counter)
         self.startup_s: float | None = None
         benchmark.facts.update(data_items=self.loader.items, workers=self.loader.workers)
-        benchmark.workload["round"] = self.loader.round
+        benchmark.work_sizes["round"] = self.loader.round
         if self.loader.makes_own_batches:
             benchmark.facts["workers"] = None
             wanted.warn(
@@ -66,19 +73,22 @@ class Feed:
             )
 
     def start(self, batches: Iterator[Batch], on_device: bool = True) -> None:
+        """Takes these batches from now on. With `on_device`, the prefetcher copies them there, if there is one."""
         self.stop()
         self._batches = self._through(batches, on_device)
 
     def _through(self, batches: Iterator[Batch], on_device: bool) -> Generator[Batch, None, None]:
-        yield from (
-            prefetcher.prefetched(batches, self.to_device, self._device) if self.prefetches and on_device else batches
-        )
+        if self.prefetches and on_device:
+            yield from prefetcher.prefetched(batches, self.to_device, self._device)
+        else:
+            yield from batches
 
     def stop(self) -> None:
         if self._batches:
             self._batches.close()
 
     def next(self) -> Batch | None:
+        """Returns the next batch, or None at the end."""
         assert self._batches is not None
         start = time.perf_counter()
         batch = next(self._batches, None)
@@ -89,7 +99,10 @@ class Feed:
 
     def drain(self) -> None:
         """Takes the batches that were made while nobody was asking, which would make the loader look faster."""
-        for _ in range(self.loader.depth + self.loader.round + prefetcher.DEPTH * self.prefetches):
+        waiting = self.loader.depth + self.loader.round
+        if self.prefetches:
+            waiting += prefetcher.DEPTH
+        for _ in range(waiting):
             self.next()
         self._by_worker.clear()
 
@@ -97,11 +110,14 @@ class Feed:
         return [tensor.to(self._device.torch_device, non_blocking=True) for tensor in tensors_of(content, self._names)]
 
     def placed(self, batch: Batch) -> list[Tensor]:
+        """Returns the batch's tensors on the device."""
         return batch.content if self.prefetches else self.to_device(batch.content)
 
     def as_floats(self, x: Tensor) -> Tensor:
         """Normalises 8-bit images, on the device."""
-        return self._normalise(x) if x.dtype == torch.uint8 and x.dim() == 4 and self._takes_floats else x
+        if x.dtype == torch.uint8 and x.dim() == 4 and self._takes_floats:
+            return self._normalise(x)
+        return x
 
     def figures(self) -> Figures:
         stages = ("read", "transform", "collate")

@@ -9,6 +9,9 @@ from torch import Tensor, nn
 
 from bench_runner.backends.compile.mode import CompileMode
 from bench_runner.backends.int8.in_torch import quantize_in_torch
+from bench_runner.backends.program import Program
+from bench_runner.backends.quantization_job import QuantizationJob
+from bench_runner.backends.workload import Workload
 from bench_runner.benchmarks.benchmark import Benchmark, Setup
 from bench_runner.benchmarks.entry_points import Unchanged, redirect
 from bench_runner.benchmarks.spec import GenerateSpec
@@ -28,28 +31,37 @@ class Generating(nn.Module):
 
     def __init__(self, inner: Any, form: CallForm, options: GenerateSpec, seed: int) -> None:
         super().__init__()
-        self.inner, self._form, self._seed, self._count = inner, form, seed, options.new_tokens
-        self._options = {"max_new_tokens": self._count, "min_new_tokens": self._count, "do_sample": False}
-        self._options |= {"num_beams": 1, "use_cache": options.cache != "none", "disable_compile": True}
-        self._options |= {"cache_implementation": "static"} if options.cache == "static" else {}  # type: ignore[dict-item]
+        self.inner = inner
+        self._form = form
+        self._seed = seed
+        self._options: dict[str, Any] = {
+            "max_new_tokens": options.new_tokens,
+            "min_new_tokens": options.new_tokens,
+            "do_sample": False,
+            "num_beams": 1,
+            "use_cache": options.cache != "none",
+            "disable_compile": True,
+        }
+        if options.cache == "static":
+            self._options["cache_implementation"] = "static"
 
     def generate(self, tensors: tuple[Tensor, ...], watcher: Watcher) -> Any:
         from transformers import LogitsProcessorList
 
-        given, named = self._form.filled(tensors)
+        args, kwargs = self._form.filled(tensors)
         self._is_prompt = True
-        return self.inner.generate(*given, **named, **self._options, logits_processor=LogitsProcessorList([watcher]))
+        return self.inner.generate(*args, **kwargs, **self._options, logits_processor=LogitsProcessorList([watcher]))
 
-    def decode_in(self, graphed: Callable[..., Any], eager: Callable[..., Any], /, *given: Any, **named: Any) -> Any:
-        """Each token is a step of the CUDA graphs. The prompt runs eagerly, since it makes the cache."""
+    def decode_in(self, graphed: Callable[..., Any], eager: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Runs each token as a step of the CUDA graphs. The prompt runs eagerly, since it makes the cache."""
         if self._is_prompt:
             self._is_prompt = False
-            return eager(*given, **named)
+            return eager(*args, **kwargs)
         begin_step()
-        return graphed(*given, **named)
+        return graphed(*args, **kwargs)
 
     def forward(self, *tensors: Tensor) -> Tensor:
-        """One token that flipped would change all the rest, so each side is led along the same ones."""
+        """Returns the logits along fixed tokens, since one token that flipped would change all the rest."""
         logits: list[Tensor] = []
         generator = torch.Generator().manual_seed(self._seed)
 
@@ -73,8 +85,9 @@ class GenerateBenchmark(Benchmark):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        if not (self.config.optimize.is_eager or isinstance(self.mode, CompileMode)) or setup.on_program:
-            what = "An export" if setup.on_program else f"optimize={self.config.optimize.mode}"
+        takes_any_shape = self.config.optimize.is_eager or isinstance(self.mode, CompileMode)
+        if setup.is_for_export or not takes_any_shape:
+            what = "An export" if setup.is_for_export else f"optimize={self.config.optimize.mode}"
             raise Unsupported(f"{what} holds one call of one shape, and generating makes many. Use default or compile.")
         model = self.load_model()
         inner: Any = model.bare_module
@@ -82,15 +95,16 @@ class GenerateBenchmark(Benchmark):
             raise Unsupported(
                 f"{type(inner).__name__} is no model of transformers that generates. Use suite=inference."
             )
-        self.inputs, _ = self.make_batch(model)
+        self.workload = self.make_workload(model)
+        self.inputs = self.workload.example.tensors
         self._check_length(inner.config.get_text_config(decoder=True), inner.config.is_encoder_decoder)
         self.convert(model.module)
-        form = model.draws.form if model.draws else CallForm.of_tensors([spec.name for spec in model.inputs])
+        form = self.workload.example.form or CallForm.of_tensors([spec.name for spec in model.inputs])
         self._generating = Generating(inner, form, self.options, self.config.seed).eval()
         self._apply_setting(inner)
-        self._generate = with_autocast(self._generating.generate, self.precision, self.device.torch_device.type)
+        self._generate = with_autocast(self._generating.generate, self.precision, self.device_type)
         self.facts["new_tokens"] = self.options.new_tokens
-        self.workload |= {"tokens": self.batch_size * self.options.new_tokens, "work": self.batch_size}
+        self.work_sizes |= {"tokens": self.batch_size * self.options.new_tokens, "work": self.batch_size}
         self._marks: list[Any] = []
         self._last_scores: Tensor | None = None
 
@@ -99,6 +113,7 @@ class GenerateBenchmark(Benchmark):
         return "generation"
 
     def _check_length(self, decoder: Any, has_encoder: bool) -> None:
+        """Raises if the prompt and the new tokens are more than the decoder has positions for."""
         limit = getattr(decoder, "max_target_positions", None) or getattr(decoder, "max_position_embeddings", None)
         prompt = 1 if has_encoder or self.inputs[0].is_floating_point() else self.inputs[0].shape[-1]
         if limit and prompt + self.options.new_tokens > limit:
@@ -108,26 +123,39 @@ class GenerateBenchmark(Benchmark):
             )
 
     def _apply_setting(self, inner: nn.Module) -> None:
-        mode, device_type = self.mode, self.device.torch_device.type
-        mode.context, self._forced = self._context, with_autocast(self._generating, self.precision, device_type)
-        if self.precision.quantize == "int8" and mode.spec.fuses_int8:
+        """Quantizes the model, and sends its calls through the mode's program."""
+        spec = self.config.optimize
+        self._forced = with_autocast(self._generating, self.precision, self.device_type)
+        if self.precision.quantize == "int8" and spec.fuses_int8:
             raise Unsupported("Compiled int8 holds one call of one shape. Use precision=int8_dynamic.")
+        quantization = None
         if self.precision.quantize:
-            quantize_in_torch(mode, self._generating, self.inputs)
+            quantization = QuantizationJob(self.config, self.context)
+            quantize_in_torch(quantization, self._generating, self.inputs)
         elif not self.verifying:
             prove_precision(inner, lambda: self._forced(*self.inputs), self.precision)
-        has_graphs = mode.spec.compile_mode and device_type == "cuda"
-        if has_graphs and (self.options.cache == "dynamic" or mode.changes_module):
+        has_graphs = spec.compile_mode and self.device_type == "cuda"
+        if has_graphs and (self.options.cache == "dynamic" or self.mode.changes_module):
             raise Unsupported("CUDA graphs need the whole model and suite.generate.cache=static.")
-        mode.is_whole_step, start = False, self.device.clock()
-        if mode.changes_module:
-            mode.wrap(inner, ())
-        elif not mode.spec.is_eager:
-            eager = Unchanged(inner)
-            program = mode.wrap(eager, ())
-            redirect(inner, partial(self._generating.decode_in, program, eager) if mode.replays_graphs else program)
-        self.wrap_s += self.device.clock() - start
-        self._programs += [(self._forced, self.inputs)] * bool(self.verifying)
+        self._build_decoder(inner).quantization = quantization
+        if self.verifying:
+            self._example_calls.append((self._forced, self.inputs))
+
+    def _build_decoder(self, inner: nn.Module) -> Program:
+        """Returns the program that `generate` now calls. Its shapes change with each token, so it has no example."""
+        calls = Workload.of_tensors((), is_whole_step=False)
+        if self.mode.changes_module:
+            return self.build_program(inner, calls)
+        if self.config.optimize.is_eager:
+            self.programs.append(Program(self.config, inner))
+            return self.programs[-1]
+        eager = Unchanged(inner)
+        program = self.build_program(eager, calls)
+        if self.mode.replays_graphs:
+            redirect(inner, partial(self._generating.decode_in, program.forward, eager))
+        else:
+            redirect(inner, program.forward)
+        return program
 
     def _mark(self, _: Tensor, scores: Tensor) -> Tensor:
         self._marks.append(self.device.mark())
@@ -142,7 +170,8 @@ class GenerateBenchmark(Benchmark):
         start, first, *further = self._marks
         if len(further) + 1 != self.options.new_tokens:
             raise ValueError(f"The model generated {len(further) + 1} tokens in place of {self.options.new_tokens}.")
-        scores, self._last_scores = self._last_scores, None
+        scores = self._last_scores
+        self._last_scores = None
         self._has_numbers = scores is not None and not holds_no_numbers(scores)
         between = self.device.between
         return {"first_token": between(start, first), "next_token": between(first, further[-1]) / len(further)}

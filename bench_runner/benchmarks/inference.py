@@ -21,9 +21,10 @@ class Inference(Benchmark):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         model = self.load_model()
-        self.inputs, _ = self.make_batch(model)
+        self.workload = self.make_workload(model)
+        self.inputs = self.workload.example.tensors
         self.convert(model.module)
-        self.forward = self.optimize(model.module, self.inputs)
+        self.forward = self.optimize(model.module, self.workload).forward
         self.guard = InputGuard(self.inputs)
         self.output_key = model.output_key
         self.output: Any = None
@@ -36,7 +37,7 @@ class Inference(Benchmark):
         self.output = None
 
     def figures(self) -> Figures:
-        shapes = [list(tensor.shape) if not tensor.is_nested else None for tensor in tensors_in(self.output)]
+        shapes = [None if tensor.is_nested else list(tensor.shape) for tensor in tensors_in(self.output)]
         return super().figures() | {
             "output_shape": shapes[0] if len(shapes) == 1 else shapes,
             "output_has_infinity": not is_finite(self.output) and not self.problem(),

@@ -17,10 +17,11 @@ class InputGuard:
 
     @property
     def is_needed(self) -> bool:
-        """Known once `restore` has followed a step."""
+        """Whether a step changes its input. That is known once `restore` has followed a step."""
         return bool(self._kept)
 
     def restore(self) -> None:
+        """Puts back the inputs that the last step changed."""
         if not self._has_looked:
             # By value too, since writing through `.data`, numpy or an AOT program leaves the version as it was.
             self._kept = [

@@ -15,8 +15,10 @@ class LoaderBenchmark(Benchmark):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         model = self.load_model()
-        inputs, target = self.make_batch(model)
-        example = inputs if target is None or target is inputs[-1] else (*inputs, target)
+        call = self.make_workload(model).example
+        example = call.tensors
+        if call.target is not None and call.target is not example[-1]:
+            example = (*example, call.target)
         self.feed = Feed(self, model, wanted_by(self, model, example, is_training=True))
         self.feed.start(self.feed.loader.endless())
         self._items = 0

@@ -43,21 +43,31 @@ class Pipeline(Train):
     def __init__(self, setup: Setup) -> None:
         self._penalty: SizePenalty | None = None
         super().__init__(setup)
-        known_target = () if self.objective.target is None or self.passes_target else (self.objective.target,)
-        self.feed = Feed(self, self.model, wanted_by(self, self.model, (*self.inputs, *known_target), is_training=True))
+        example = self.inputs
+        if self.objective.target is not None and not self.passes_target:
+            example = (*example, self.objective.target)
+        self.feed = Feed(self, self.model, wanted_by(self, self.model, example, is_training=True))
         self.feed.start(self.feed.loader.endless())
         self._is_separation = self.config.model.task_name == "separation"
-        self._chunk_length, self.inputs, self.guard = self.inputs[0].shape[-1], (), InputGuard(())
+        self._chunk_length = self.inputs[0].shape[-1]
+        # The loader's batches take the place of the synthetic one, which would count in the peak.
+        del self.workload
+        self.inputs = ()
+        self.guard = InputGuard(())
         self.reset_switches()  # The data set's code may have changed them.
-        routing = self.feed.loader.source.routing if isinstance(self.feed.loader.source, Stems) else None
-        self._routing = None if routing is None else routing.to(self.device.torch_device)
-        self._chance = torch.Generator(self.device.torch_device).manual_seed(self.config.seed + ranks.own())
-        self.updater.measures_norm, self.updater.clip = self._is_separation, self.options.clip_grad
+        self._routing: Tensor | None = None
+        source = self.feed.loader.source
+        if isinstance(source, Stems) and source.routing is not None:
+            self._routing = source.routing.to(self.device.torch_device)
+        self._augment_generator = torch.Generator(self.device.torch_device).manual_seed(self.config.seed + ranks.own())
+        self.updater.measures_norm = self._is_separation
+        self.updater.clip = self.options.clip_grad
         if self._penalty:
             assert self.updater.optimizer is not None
             self._penalty.join(self.updater.optimizer)
             self.updater.also_clear(self._penalty.parameters)
-        self._items = self._timed_steps = 0
+        self._items = 0
+        self._timed_steps = 0
         self._first_losses: list[float] = []
         self._losses: deque[float] = deque(maxlen=_RECENT_STEPS)
 
@@ -71,31 +81,28 @@ class Pipeline(Train):
         return self.config.data.is_real and self.config.model.task_name != "generic" and not is_among_inputs
 
     def adapt(self, module: nn.Module) -> None:
-        if self.options.diffq is not None:
-            if (
-                not self.config.optimize.is_eager
-                or self.options.checkpointing
-                or self.config.optimize.channels_last
-                or self.config.precision.weights != "fp32"
-            ):
-                raise Unsupported(
-                    "DiffQ swaps the weights in each step, so it needs optimize=default and fp32 weights, "
-                    "and no checkpointing."
-                )
-            self._penalty = SizePenalty(module, self.options)
+        if self.options.diffq is None:
+            return
+        mode = self.config.optimize
+        is_plain = mode.is_eager and not mode.channels_last and self.config.precision.weights == "fp32"
+        if self.options.checkpointing or not is_plain:
+            raise Unsupported(
+                "DiffQ swaps the weights in each step, so it needs optimize=default and fp32 weights, "
+                "and no checkpointing."
+            )
+        self._penalty = SizePenalty(module, self.options)
 
     def _arguments(self, tensors: list[Tensor]) -> tuple[Tensor, ...]:
-        """The model's arguments. Gives the objective its target."""
+        """Returns the model's arguments from a batch, and gives the objective its target."""
         count = len(self.model.inputs)
         if self._is_separation and tensors[0].dim() == 4:
             stems = tensors[0]
-            stems = (
-                augment(stems, self._chunk_length, self._chance)
-                if self.options.augment
-                else stems[..., : self._chunk_length]
-            )
+            if self.options.augment:
+                stems = augment(stems, self._chunk_length, self._augment_generator)
+            else:
+                stems = stems[..., : self._chunk_length]
             tensors = [stems.sum(1), targets_of(stems, self._routing)]
-        if len(tensors) < count + self._needs_target:
+        if len(tensors) < count or (len(tensors) == count and self._needs_target):
             raise DataError(f"A batch holds {len(tensors)} of the model's {count} inputs and its target.")
         inputs = (self.place(self.feed.as_floats(tensors[0])), *map(self.place, tensors[1:count]))
         # A model of no known task is trained towards the data's targets only by a loss of the user's.
@@ -103,7 +110,8 @@ class Pipeline(Train):
         if len(tensors) > count and (uses_target or tensors[count].is_floating_point()):
             target = tensors[count]
             self.objective.target = target if target.is_floating_point() else target.long()
-            return (*inputs, self.place(self.objective.target)) if self.passes_target else inputs
+            if self.passes_target:
+                return (*inputs, self.place(self.objective.target))
         return inputs
 
     def _train_on(self, tensors: list[Tensor], marks: Marks) -> Tensor:
@@ -123,7 +131,7 @@ class Pipeline(Train):
         self._train_on(self._first_batch(), [])
 
     def _first_batch(self) -> list[Tensor]:
-        """On the device, with the loader stopped. It is never the short last one, unless that is the only one."""
+        """Returns a batch on the device, with the loader stopped. It is a short one only if there is no other."""
         self.feed.start(self.feed.loader.endless(), on_device=False)
         first = self.feed.next()
         assert first is not None
@@ -131,14 +139,17 @@ class Pipeline(Train):
         return self.feed.to_device(first.content)
 
     def sample(self, count: int) -> Samples:
-        """Fewer steps if an epoch ends first."""
-        mark, losses, seconds = self.device.mark, [], dict[str, list[float]]()
+        """Times that many steps, or fewer if an epoch ends first."""
+        mark = self.device.mark
+        losses = []
+        seconds: Samples = {}
         ranks.line_up()
         self.device.synchronize()
         steps: list[Marks] = []
         start = mark()
         for batch in islice(iter(self.feed.next, None), count):
-            steps.append(marks := [("", start), ("data_wait", mark())])
+            marks = [("", start), ("data_wait", mark())]
+            steps.append(marks)
             tensors = self.feed.placed(batch)
             marks.append(("transfer", mark()))
             losses.append(self._train_on(tensors, marks))
@@ -148,9 +159,9 @@ class Pipeline(Train):
             for stage, value in batch.seconds.items():
                 seconds.setdefault(stage, []).append(value)
         self.device.synchronize()
-        spans = list(map(self.seconds_by_stage, steps))
-        seconds |= {stage: [own[stage] for own in spans] for stage in STAGES}
-        seconds["step"] = [sum(own.values()) for own in spans]
+        by_step = list(map(self.seconds_by_stage, steps))
+        seconds |= {stage: [step[stage] for step in by_step] for stage in STAGES}
+        seconds["step"] = [sum(step.values()) for step in by_step]
         self._note_losses(torch.stack(losses).tolist() if losses else [])
         self._timed_steps += len(losses)
         return seconds
@@ -186,12 +197,14 @@ class Pipeline(Train):
         norm = self.updater.last_norm
         values = {"first_loss": self._first_losses[0], "loss": fmean(self._losses), "gradient_norm": norm}
         figures = {name: value for name, value in values.items() if value is not None and math.isfinite(value)}
-        figures |= {"quantized_size_bytes": self._penalty.size_bytes()} if self._penalty else {}
+        if self._penalty:
+            figures["quantized_size_bytes"] = self._penalty.size_bytes()
         return super().figures() | figures | self.feed.figures() | {"epoch_steps": self._epoch_steps()}
 
     def parts_alone(self) -> dict[str, float]:
-        """The loader without the model and the model without the loader, for as many steps as were timed."""
-        count, clock = self._timed_steps, self.device.clock
+        """Times the loader without the model and the model without the loader, for as many steps as were timed."""
+        count = self._timed_steps
+        clock = self.device.clock
         if self.feed.prefetches:
             self.feed.start(self.feed.loader.endless(), on_device=False)
         self.feed.drain()
@@ -207,7 +220,8 @@ class Pipeline(Train):
         guard.restore()
         ranks.line_up()
         compute_s = 0.0
-        for steps in [1] * count if guard.is_needed else [count]:
+        runs = [1] * count if guard.is_needed else [count]  # A changed input is put back after each step, untimed.
+        for steps in runs:
             self.device.synchronize()
             start = clock()
             for _ in range(steps):
@@ -219,5 +233,5 @@ class Pipeline(Train):
 
 
 def build(setup: Setup) -> Benchmark:
-    """Its loss and gradients are verified on the same step without a loader."""
+    """Returns the pipeline. Its loss and gradients are verified on the same step without a loader."""
     return Train(setup) if setup.verifying else Pipeline(setup)

@@ -9,7 +9,7 @@ _SILENCE = 1e-7  # which the MDX challenge adds to both energies
 
 
 def sdr_db(references: Tensor, estimates: Tensor) -> list[float]:
-    """For each source of one track, its energy over that of the error."""
+    """Returns for each source of one track its energy over that of the error."""
 
     def energy(signal: Tensor) -> Tensor:
         return signal.square().sum(dtype=torch.float64) + _SILENCE
@@ -19,10 +19,14 @@ def sdr_db(references: Tensor, estimates: Tensor) -> list[float]:
 
 
 def overlap_counts(logits: Tensor, labels: Tensor) -> Tensor:
-    """For each class, the pixels in the intersection and in the union of the prediction and the truth."""
+    """Returns for each class the pixels in the intersection and in the union of the prediction and the truth."""
     counted = labels != IGNORED_LABEL
-    predicted, true = resized_to_labels(logits, labels).argmax(1)[counted], labels[counted]
-    right, said, were = (
-        torch.bincount(one, minlength=logits.shape[1]) for one in (true[predicted == true], predicted, true)
-    )
-    return torch.stack([right, said + were - right])
+    predicted = resized_to_labels(logits, labels).argmax(1)[counted]
+    true = labels[counted]
+
+    def by_class(pixels: Tensor) -> Tensor:
+        return torch.bincount(pixels, minlength=logits.shape[1])
+
+    intersection = by_class(true[predicted == true])
+    union = by_class(predicted) + by_class(true) - intersection
+    return torch.stack([intersection, union])

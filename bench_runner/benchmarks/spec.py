@@ -23,7 +23,8 @@ OptimizerName = Literal["sgd", "adam", "adamw", "radam", "rmsprop", "none"]
 
 
 def _optimizer(value: Any) -> Any:
-    if (value := value or "none") in get_args(OptimizerName):
+    value = value or "none"
+    if value in get_args(OptimizerName):
         return value
     if ":" not in with_colon(str(value)):
         raise ValueError(
@@ -72,7 +73,7 @@ class BenchmarkSpec(Spec):
 
     @property
     def most_steps(self) -> int | None:
-        """That one process may time."""
+        """The most steps that one process may time."""
         return None
 
     @property
@@ -83,15 +84,15 @@ class BenchmarkSpec(Spec):
         """Raises UsageError if it cannot apply."""
 
     def defaults_for(self, model: ModelSpec) -> dict[str, Any]:
-        """Values for keys that neither the user nor the model's source has set. The signature takes them."""
+        """Returns values for keys that neither the user nor the model's source has set. The signature takes them."""
         return {}
 
     def as_reference_for(self, mode: ModeSpec) -> Self:
-        """Its options for the eager fp32 that this mode is checked against."""
+        """Returns its options for the eager fp32 that this mode is checked against."""
         return self
 
     def columns_for(self, time_s: float) -> Figures:
-        """Those that follow from a step's time."""
+        """Returns the columns that follow from a step's time."""
         return {}
 
     @classmethod
@@ -121,11 +122,14 @@ class GenerateSpec(BenchmarkSpec):
 
 class TrainSpec(BenchmarkSpec):
     implementation = "bench_runner.benchmarks.own_training:build"
-    is_training = is_tunable = uses_ranks = shares_batch = True
+    is_training = True
+    is_tunable = True
+    uses_ranks = True
+    shares_batch = True
     optimizer: Annotated[str, BeforeValidator(_optimizer), Role.TARGET] = "sgd"
     """`sgd`, `adam`, `adamw`, `radam`, `rmsprop`, or any other by its class, such as `torch.optim.Adagrad` or
     `file.py:Lion`. With `none`, a step is forward and backward only."""
-    optimizer_kwargs: Annotated[Arguments | None, AfterValidator(lambda own: own or None), Role.FREE_FORM] = None
+    optimizer_kwargs: Annotated[Arguments | None, AfterValidator(lambda value: value or None), Role.FREE_FORM] = None
     """Its further arguments, such as `+suite.train.optimizer_kwargs.eps=1e-6`."""
     lr: Positive = 0.001
     """The learning rate."""
@@ -144,11 +148,19 @@ class TrainSpec(BenchmarkSpec):
     fused: Annotated[bool | None, AfterValidator(lambda value: value or None)] = None
     """Uses the optimizer's fused kernel, which `sgd`, `adam` and `adamw` have."""
 
+    @property
+    def fixed_loss_scale(self) -> float | None:
+        """fp16's loss scale, or None if it is dynamic."""
+        return None if self.loss_scale == "dynamic" else float(self.loss_scale)
+
 
 class LoaderSpec(BenchmarkSpec):
     implementation = "bench_runner.benchmarks.loader:LoaderBenchmark"
-    is_training = reads_data = True
-    runs_model = pairs = verifies = False
+    is_training = True
+    reads_data = True
+    runs_model = False
+    pairs = False
+    verifies = False
     only_with_data: Annotated[bool | None, Role.UNHASHED] = None
     """Leaves this benchmark out of the suite if the data is synthetic."""
 
@@ -159,7 +171,8 @@ class CollateSpec(LoaderSpec):
 
 class PipelineSpec(TrainSpec):
     implementation = "bench_runner.benchmarks.pipeline:build"
-    reads_data, is_tunable = True, False
+    reads_data = True
+    is_tunable = False
     only_with_data: Annotated[bool | None, Role.UNHASHED] = None
     """Leaves this benchmark out of the suite if the data is synthetic."""
     epochs: Count | None = None
@@ -188,8 +201,9 @@ class PipelineSpec(TrainSpec):
         return self.max_steps
 
     def defaults_for(self, model: ModelSpec) -> dict[str, Any]:
-        takes_demucs_own = model.task_name == "separation" and "optimizer" not in self.model_fields_set
-        return {"optimizer": "adam", "lr": 3e-4} if takes_demucs_own else {}
+        if model.task_name == "separation" and "optimizer" not in self.model_fields_set:
+            return {"optimizer": "adam", "lr": 3e-4}  # as Demucs trains
+        return {}
 
     @model_validator(mode="after")
     def _diffq_is_trained(self) -> Self:
@@ -211,15 +225,20 @@ class SeparationSpec(BenchmarkSpec):
 
 class ValidateSpec(SeparationSpec):
     implementation = "bench_runner.benchmarks.validate:build"
-    reads_data = needs_real_data = is_one_pass = uses_ranks = True
-    pairs = verifies = False
+    reads_data = True
+    needs_real_data = True
+    is_one_pass = True
+    uses_ranks = True
+    pairs = False
+    verifies = False
     max_length: Count | None = None
     """A longer track is cut to this many samples, and the row says so. Default: whole tracks."""
 
 
 class TrackSpec(SeparationSpec):
     implementation = "bench_runner.benchmarks.track:TrackBenchmark"
-    is_tunable = is_whole_job = True
+    is_tunable = True
+    is_whole_job = True
     file: Annotated[Text | None, Role.FILE] = None
     """An audio file to separate. Default: noise."""
     length: ChunkSize | None = None
@@ -249,10 +268,11 @@ class TrackSpec(SeparationSpec):
         return {} if self.file else {"length": "40s"}
 
     def as_reference_for(self, mode: ModeSpec) -> Self:
-        """Both must pad the track's end alike."""
+        # Both sides must pad the track's end alike.
         return self if mode.is_eager else self.model_copy(update={"full_chunks": True})
 
     def columns_for(self, time_s: float) -> Figures:
-        if (limit_s := self.time_limit_s) is None:
+        limit_s = self.time_limit_s
+        if limit_s is None:
             return {}
         return {"time_limit_s": limit_s, "time_limit_met": time_s <= limit_s, "time_margin_s": limit_s - time_s}

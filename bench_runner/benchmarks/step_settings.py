@@ -17,23 +17,26 @@ from bench_runner.portable.outputs import named_values
 from bench_runner.status import OTHER_STATISTICS, Unsupported
 from bench_runner.verify.checks.recorded_outputs import on_host
 
-Piece = tuple[int, dict[str, Tensor]]  # its items, and the outputs that they gave
+MicroBatch = tuple[int, dict[str, Tensor]]  # its number of items, and the outputs that they gave
 
 
 def apply_step_settings(benchmark: Benchmark, model: Model, options: TrainSpec) -> None:
+    """Applies checkpointing, and checks that accumulation and the fused optimizer can take effect."""
     norms = sum(isinstance(layer, _BatchNorm) and layer.training for layer in model.module.modules())
     benchmark.facts["batch_norm_layers"] = norms
     if options.accumulate:
-        _check_pieces(benchmark, model, options.accumulate)
-        benchmark.warnings += [OTHER_STATISTICS] * bool(norms)
+        _check_accumulation(benchmark, model, options.accumulate)
+        if norms:
+            benchmark.warn(OTHER_STATISTICS)
     if options.fused and options.optimizer == "none":
         raise Unsupported("With optimizer=none there is no update to fuse.")
     if options.checkpointing:
         benchmark.facts["checkpointed_blocks"] = _checkpoint(benchmark, model.module, options.checkpointing)
 
 
-def _check_pieces(benchmark: Benchmark, model: Model, count: int) -> None:
-    items, key = benchmark.batch_size, f"suite.{benchmark.name}.accumulate={count}"
+def _check_accumulation(benchmark: Benchmark, model: Model, count: int) -> None:
+    items = benchmark.batch_size
+    key = f"suite.{benchmark.name}.accumulate={count}"
     if benchmark.runs_own_step:
         raise Unsupported(f"Your own step runs the backward pass, so {key} cannot apply. Accumulate in the step.")
     if count > items:
@@ -42,32 +45,38 @@ def _check_pieces(benchmark: Benchmark, model: Model, count: int) -> None:
         raise Unsupported(f"{key} cuts the inputs along their first axis, which is not this model's batch.")
     if items % count and not benchmark.config.optimize.is_eager:
         raise Unsupported(f"This mode needs pieces of one size, and {key} does not divide a batch of {items}.")
-    if getattr(benchmark.config.optimize, "compile_mode", None) and benchmark.device.is_asynchronous:
+    if benchmark.config.optimize.compile_mode and benchmark.device.is_asynchronous:
         raise Unsupported(f"A CUDA graph overwrites the gradients that {key} adds up. Use optimize=compile.")
 
 
 def _checkpoint(benchmark: Benchmark, module: nn.Module, share: float) -> dict[str, int]:
+    """Checkpoints that share of the repeated blocks, and returns how many there are of each class."""
     is_scripted = any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules())
     if is_scripted or not (benchmark.config.optimize.is_eager or isinstance(benchmark.mode, CompileMode)):
         raise Unsupported("A trace keeps all activations, so checkpointing needs an eager or a compiled model.")
-    if not (blocks := checkpoint_blocks(module, share)):
+    blocks = checkpoint_blocks(module, share)
+    if not blocks:
         raise Unsupported("The model has no repeated blocks to checkpoint: no class of module with parts recurs.")
     return dict(Counter(type(block).__name__ for block in blocks))
 
 
-def piece_of(inputs: Sequence[Tensor], output: Any) -> Piece:
-    return len(inputs[0]) if inputs and inputs[0].dim() else 1, {name: on_host(x) for name, x in named_values(output)}
+def micro_batch_of(inputs: Sequence[Tensor], output: Any) -> MicroBatch:
+    items = len(inputs[0]) if inputs and inputs[0].dim() else 1
+    return items, {name: on_host(x) for name, x in named_values(output)}
 
 
-def joined(pieces: Sequence[Piece]) -> dict[str, Tensor]:
-    """What the whole batch would have given."""
-    (items, first), total = pieces[0], sum(count for count, _ in pieces)
+def joined(micro_batches: Sequence[MicroBatch]) -> dict[str, Tensor]:
+    """Returns the outputs that the whole batch would have given."""
+    items, first = micro_batches[0]
+    if len(micro_batches) == 1:
+        return first
+    total = sum(count for count, _ in micro_batches)
 
     def whole(name: str) -> Tensor:
         if first[name].dim() and len(first[name]) % items == 0:
-            return torch.cat([values[name] for _, values in pieces])
+            return torch.cat([values[name] for _, values in micro_batches])
         if first[name].is_floating_point():  # such as a loss that the model returns
-            return torch.stack([count / total * values[name] for count, values in pieces]).sum(0)
+            return torch.stack([count / total * values[name] for count, values in micro_batches]).sum(0)
         return first[name]
 
-    return {name: whole(name) for name in first} if pieces[1:] else first
+    return {name: whole(name) for name in first}

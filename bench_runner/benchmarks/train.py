@@ -3,24 +3,27 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from bench_runner.backends.workload import Workload
 from bench_runner.benchmarks.benchmark import Benchmark, Setup
 from bench_runner.benchmarks.input_guard import InputGuard
 from bench_runner.benchmarks.spec import TrainSpec
-from bench_runner.benchmarks.step_settings import Piece, apply_step_settings, joined, piece_of
+from bench_runner.benchmarks.step_settings import MicroBatch, apply_step_settings, joined, micro_batch_of
 from bench_runner.config.baseline import reference_of
 from bench_runner.core.columns import Figures
 from bench_runner.devices import ranks
 from bench_runner.models.lightning_step import is_lightning
 from bench_runner.models.objective import Objective, numbered
 from bench_runner.models.state import save_state
-from bench_runner.models.updater import Updater, compare_updates
-from bench_runner.portable.accumulation import pieces_of
+from bench_runner.models.update_error import compare_updates
+from bench_runner.models.updater import Updater
+from bench_runner.portable.accumulation import micro_batches
 from bench_runner.protocol import Samples
 from bench_runner.status import Unsupported
 from bench_runner.verify.checks.recorded_outputs import RecordedOutputs, on_host
@@ -43,9 +46,12 @@ class Train(Benchmark):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        options, self.model = self.options, (model := self.load_model())
+        options = self.options
+        self.model = model = self.load_model()
         self.objective = Objective(model, self.config.model.loss, self.generator)
-        self.inputs, self.objective.target = self.make_batch(model)
+        self.workload = self.make_workload(model)
+        self.inputs = self.workload.example.tensors
+        self.objective.target = self.workload.example.target
         if is_lightning(model.bare_module, "training_step"):
             self.warn("This is the task's loss and suite.train's optimizer. For its own, add model.step=training_step.")
         self._weights = {name: p for name, p in model.module.named_parameters() if p.requires_grad}
@@ -54,19 +60,19 @@ class Train(Benchmark):
             raise Unsupported("The model has no trainable parameters.")
         if self.verifying:  # The weights must stay those of the reference.
             options = options.model_copy(update={"optimizer": "none"})
-        self.updater = Updater(weights, options, self.config.precision, self.device.torch_device.type)
+        self.updater = Updater(weights, options, self.config.precision, self.device_type)
         self.convert(model.module)
         self.adapt(model.module)
         apply_step_settings(self, model, self.options)
         self._no_exchange: Callable[[], AbstractContextManager[Any]] = nullcontext
-        self.forward = self.optimize(self._on_all_ranks(model.module), self._first_piece())
+        self.forward = self.optimize(self._on_all_ranks(model.module), self._calls_of_model()).forward
         self.guard = InputGuard(self.inputs)
         self.updater.start()
         self._steps = 0
         self._first_bad_step: int | None = None
 
     def adapt(self, module: nn.Module) -> None:
-        """The last chance to change the module."""
+        """Changes the module before its program is built. A subclass may."""
 
     def _on_all_ranks(self, module: nn.Module) -> nn.Module:
         if ranks.count() == 1:
@@ -77,9 +83,11 @@ class Train(Benchmark):
         self._no_exchange = shared.no_sync
         return shared
 
-    def _first_piece(self) -> tuple[Tensor, ...]:
-        piece: tuple[Tensor, ...] = next(pieces_of(self.inputs, self.options.accumulate or 1))[1]
-        return piece
+    def _calls_of_model(self) -> Workload:
+        """Returns the workload as the model gets it, which with accumulation is one call for each micro-batch."""
+        count = self.options.accumulate or 1
+        _, first = next(micro_batches(self.inputs, count))
+        return Workload([replace(self.workload.example, tensors=first, target=None, count=count)])
 
     def sample(self, count: int) -> Samples:
         ranks.line_up()
@@ -90,8 +98,9 @@ class Train(Benchmark):
         self._loss = self.train_on(self.inputs, marks)
 
     def train_on(self, inputs: tuple[Tensor, ...], marks: Marks) -> Tensor:
-        """One update. Marks the end of each stage, and returns the loss."""
-        mark, total = self.device.mark, None
+        """Makes one update, marks the end of each stage, and returns the loss."""
+        mark = self.device.mark
+        total = None
         for loss in self._losses_of(self.forward, inputs):
             whole = self.with_penalty(loss) if total is None else loss
             marks.append(("forward", mark()))
@@ -104,17 +113,18 @@ class Train(Benchmark):
         return total
 
     def with_penalty(self, loss: Tensor) -> Tensor:
+        """Returns the loss with what a subclass adds to it, once in each step."""
         return loss
 
     def _losses_of(self, forward: Callable[..., Any], inputs: tuple[Tensor, ...]) -> Iterator[Tensor]:
-        """One for each piece of the batch, weighed by its share. Ranks exchange gradients only after the last."""
+        """Yields each micro-batch's loss, weighed by its share. Ranks exchange gradients only after the last."""
         if not self.options.accumulate:
             yield self.objective(forward, inputs)
             return
-        pieces = list(pieces_of((inputs, numbered(len(inputs[0]))), self.options.accumulate))
-        for place, (share, (own, items)) in enumerate(pieces, 1):
-            with self._no_exchange() if place < len(pieces) else nullcontext():
-                yield share * self.objective(forward, own, items)
+        parts = list(micro_batches((inputs, numbered(len(inputs[0]))), self.options.accumulate))
+        for number, (share, (tensors, items)) in enumerate(parts, 1):
+            with self._no_exchange() if number < len(parts) else nullcontext():
+                yield share * self.objective(forward, tensors, items)
 
     def seconds_by_stage(self, marks: Marks) -> dict[str, float]:
         seconds: dict[str, float] = {}
@@ -141,8 +151,11 @@ class Train(Benchmark):
         return not self.updater.is_searching_for_scale
 
     def counters(self) -> dict[str, int]:
+        counters = super().counters()
         skipped = self.updater.skipped_steps
-        return super().counters() | ({} if skipped is None else {"skipped_steps": skipped})
+        if skipped is not None:
+            counters["skipped_steps"] = skipped
+        return counters
 
     def figures(self) -> Figures:
         return super().figures() | {"loss_scale": self.updater.loss_scale}
@@ -151,8 +164,8 @@ class Train(Benchmark):
         super().after_first_step()
         for warning in self.objective.warnings:
             self.warn(warning)
-        had = dict(zip(self._weights, self.updater.had_gradient or (), strict=False))
-        idle = [name for name, has in had.items() if not has]
+        pairs = zip(self._weights, self.updater.had_gradient or (), strict=False)
+        idle = [name for name, had_gradient in pairs if not had_gradient]
         self.facts["parameters_without_gradient"] = count = sum(self._weights[name].numel() for name in idle)
         if idle:
             total = sum(weight.numel() for weight in self._weights.values())
@@ -162,11 +175,13 @@ class Train(Benchmark):
             )
 
     def record_call(self, call: int, record: RecordedOutputs, reseed: Callable[[], None]) -> None:
-        module, restore, outputs = self.model.module, save_state(self.model.module), list[Piece]()
+        module = self.model.module
+        restore = save_state(module)
+        outputs: list[MicroBatch] = []
 
         def forward(*inputs: Tensor) -> Any:
             returned = self.forward(*inputs)
-            outputs.append(piece_of(inputs, returned))
+            outputs.append(micro_batch_of(inputs, returned))
             return returned
 
         def losses() -> Iterator[Tensor]:

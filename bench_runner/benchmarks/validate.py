@@ -38,8 +38,10 @@ class Validation(Benchmark):
         self.model = self.load_model()
         if self.config.model.loss == MODELS_OWN_LOSS and needs_target(self.model):
             raise Unsupported("validate needs a model that can be called without its target.")
-        loss = None if self.config.model.loss == MODELS_OWN_LOSS else self.config.model.loss
-        if loss is None:  # A model's own loss would take another forward pass, and gives no output to score.
+        loss = self.config.model.loss
+        if loss == MODELS_OWN_LOSS:  # That would take another forward pass, and gives no output to score.
+            loss = None
+        if loss is None:
             self.model.task.loss_name = "l1"
         self.objective = Objective(self.model, loss, self.generator)
         self.tally: dict[str, Any] = {}
@@ -49,14 +51,15 @@ class Validation(Benchmark):
         self._is_finite = True
 
     @abstractmethod
-    def examples(self) -> Iterator[Any]: ...
+    def examples(self) -> Iterator[Any]:
+        """Returns this rank's share of the data, with one example for each step."""
 
     @abstractmethod
     def score(self) -> None:
         """Adds the last step's output to the tally."""
 
     def let_go_of_module(self) -> None:
-        """Once a traced or compiled program holds the weights, or they could count twice in the peak."""
+        """Drops the module once a traced or compiled program holds the weights, or they could count twice."""
         if self.eager_module is None:
             self.model = self.model.without_module()
 
@@ -64,7 +67,7 @@ class Validation(Benchmark):
         self._examples = self.examples()
 
     def sample(self, count: int) -> Samples:
-        """Fewer steps at the data's end."""
+        """Times that many steps, or fewer at the data's end."""
         if self._examples is None:
             return super().sample(count)
         seconds = []
@@ -108,14 +111,17 @@ class TrackValidation(Validation):
         data = Feed(self, self.model, wanted_by(self, self.model, (example,), is_training=False)).loader.source
         if not isinstance(data, Stems):
             raise Unsupported("Validating a separation model needs whole tracks. Use data=stems.")
-        self._data, self._own = data, data.tracks[ranks.own() :: ranks.count()]
+        self._data = data
+        self._tracks = data.tracks[ranks.own() :: ranks.count()]  # this rank's
         self.facts.update(data_items=len(data.tracks), workers=None)
-        self.workload["steps"] = len(self._own)
+        self.work_sizes["steps"] = len(self._tracks)
         self.convert(self.model.module)
         # In chunks the peak is that of one batch. A whole track's is that of the longest.
-        longest = max(map(self._length_of, self._own or data.tracks))
-        length = min(longest, example.shape[-1] * self.batch_size) if self.options.split else longest
-        self._example = self._load(max(self._own or data.tracks, key=lambda track: track.length), length)
+        longest = max(self._tracks or data.tracks, key=lambda track: track.length)
+        length = self._length_of(longest)
+        if self.options.split:
+            length = min(length, example.shape[-1] * self.batch_size)
+        self._example = self._load(longest, length)
         self._passes = TrackPasses(self, self.model, self.options, length)
         self._stems: Tensor | None = None
         self.let_go_of_module()
@@ -124,11 +130,12 @@ class TrackValidation(Validation):
         return min(track.length, self.options.max_length or track.length)
 
     def _load(self, track: Track, length: int) -> tuple[Track, Tensor, Tensor]:
+        """Returns the track with its stems and their mix."""
         stems = self._data.segment(track, 0, length)
         return track, stems, torch.from_numpy(stems.numpy().sum(0))  # by numpy, so that the peak leaves it out
 
     def examples(self) -> Iterator[Any]:
-        for track in self._own:
+        for track in self._tracks:
             length = self._length_of(track)
             if not self.options.split:
                 self._passes = TrackPasses(self, self.model, self.options, length)
@@ -149,9 +156,8 @@ class TrackValidation(Validation):
             )
         self.add_loss(estimates[None], references[None], 1)
         if self._is_finite:
-            self.tally.setdefault("sdr", {})[track.name] = dict(
-                zip(self._data.outputs, sdr_db(references, estimates), strict=True)
-            )
+            by_source = dict(zip(self._data.outputs, sdr_db(references, estimates), strict=True))
+            self.tally.setdefault("sdr", {})[track.name] = by_source
         self.add(items=1, cut_tracks=track.length > mix.shape[-1], audio_s=mix.shape[-1] / self.model.audio.sample_rate)
 
 
@@ -160,13 +166,14 @@ class BatchValidation(Validation):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        inputs, _ = self.make_batch(self.model)
-        self._feed = Feed(self, self.model, wanted_by(self, self.model, inputs, is_training=False))
+        workload = self.make_workload(self.model)
+        self._noise = workload.example.tensors
+        self._feed = Feed(self, self.model, wanted_by(self, self.model, self._noise, is_training=False))
         if self._feed.loader.schedule is None and ranks.count() > 1:
             raise Unsupported("Sharing validation out among ranks needs a data set with indices.")
-        self.workload["steps"] = self._feed.loader.batches
+        self.work_sizes["steps"] = self._feed.loader.batches
         self.convert(self.model.module)
-        self._forward, self._noise = self.optimize(self.model.module, inputs), inputs
+        self._forward = self.optimize(self.model.module, workload).forward
         self.let_go_of_module()
 
     def examples(self) -> Iterator[Any]:
@@ -174,13 +181,14 @@ class BatchValidation(Validation):
         return iter(self._feed.next, None)
 
     def step(self) -> None:
-        self._output, count = None, len(self._noise)
+        self._output = None
         if self._example is None:
             self._output = self._forward(*self._noise)
             return
         self._tensors = self._feed.to_device(self._example.content)
-        inputs = [self._feed.as_floats(self._tensors[0]), *self._tensors[1:count]]
-        if not self.config.optimize.is_eager and (missing := self.batch_size - len(inputs[0])) > 0:
+        inputs = [self._feed.as_floats(self._tensors[0]), *self._tensors[1 : len(self._noise)]]
+        missing = 0 if self.config.optimize.is_eager else self.batch_size - len(inputs[0])
+        if missing > 0:
             inputs = [torch.cat([x, x[:1].expand(missing, *x.shape[1:])]) for x in inputs]  # It takes one shape only.
         self._output = self._forward(*map(self.place, inputs))
 
@@ -188,30 +196,35 @@ class BatchValidation(Validation):
         self._output = None
 
     def _check_classes(self, count: int) -> None:
-        """A folder's place in the sorted order is its class only if the model has just as many."""
-        if (own := getattr(self._feed.loader.source, "sorted_classes", None)) not in (None, count):
+        """Raises if classes go by their folders' order, and the model has another number of them."""
+        folders = getattr(self._feed.loader.source, "sorted_classes", None)
+        if folders not in (None, count):
             raise DataError(
-                f"The data has {own} classes and the model {count}, so their order does not say which is which. "
-                f"Name the folders as the model names its classes, or build it with model.num_classes={own}."
+                f"The data has {folders} classes and the model {count}, so their order does not say which is which. "
+                f"Name the folders as the model names its classes, or build it with model.num_classes={folders}."
             )
 
     def score(self) -> None:
         if len(self._tensors) <= len(self._noise):
             raise DataError("validate needs a target in each batch, after the model's inputs.")
-        target, task = self._tensors[len(self._noise)], self.config.model.task_name
-        target = target if target.is_floating_point() else target.long()
+        task = self.config.model.task_name
+        target = self._tensors[len(self._noise)]
+        if not target.is_floating_point():
+            target = target.long()
         output = tree_map_only(Tensor, lambda x: x[: len(target)] if x.dim() else x, self._output)
         main = main_output(output, self.model.output_key)
-        self.add_loss(output, target, int((target != IGNORED_LABEL).sum()) if task == "segmentation" else len(target))
+        weight = int((target != IGNORED_LABEL).sum()) if task == "segmentation" else len(target)
+        self.add_loss(output, target, weight)
         self.add(items=len(target))
         if task == "classification":
             self._check_classes(main.shape[1])
             self.add(right=int((main.argmax(1) == target).sum()))
         elif task == "segmentation":
-            self.tally["overlaps"] = (
-                overlap_counts(main, target).cpu() + torch.tensor(self.tally.get("overlaps", 0))
-            ).tolist()
+            so_far = torch.tensor(self.tally.get("overlaps", 0))
+            self.tally["overlaps"] = (so_far + overlap_counts(main, target).cpu()).tolist()
 
 
 def build(setup: Setup) -> Benchmark:
-    return (TrackValidation if setup.config.model.task_name == "separation" else BatchValidation)(setup)
+    if setup.config.model.task_name == "separation":
+        return TrackValidation(setup)
+    return BatchValidation(setup)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from bench_runner.core.errors import UsageError
 from bench_runner.exporting.check import check
-from bench_runner.exporting.export import ExportOptions, export, row_to_export
+from bench_runner.exporting.effort import Effort
+from bench_runner.exporting.export import ExportOptions, export_row, row_to_export
 from bench_runner.report import claims
 from bench_runner.report.console import make_console
 from bench_runner.report.progress import Progress
@@ -15,11 +16,13 @@ from bench_runner.store.store import Store
 
 
 def run(arguments: Namespace) -> int:
+    """Runs `export`."""
     store = Store(arguments.output_dir)
     row = row_to_export(store, arguments.reference, arguments.benchmark)
-    options = ExportOptions(arguments.untrained, arguments.keep_samples)
+    effort = Effort.from_overrides(arguments.overrides, "export")
+    options = ExportOptions(may_be_untrained=arguments.untrained, keeps_samples=arguments.keep_samples, effort=effort)
     with Progress(sys.stderr, store) as progress:
-        record = export(store, row, arguments.out, arguments.overrides, progress, claims.page, options)
+        record = export_row(store, row, arguments.out, options, listener=progress, page=claims.page)
     if arguments.format == "json":
         print(json.dumps(claims.export_as_json(record, arguments.out), indent=1))
     else:
@@ -28,6 +31,7 @@ def run(arguments: Namespace) -> int:
 
 
 def run_check(arguments: Namespace) -> int:
+    """Runs `check`. It exits with 1 if the claim fails, and with 3 if the noise leaves that open."""
     if arguments.reference is None:
         raise UsageError("Name the folder that `bench-runner export` wrote.")
     with Progress(sys.stderr, Store(arguments.output_dir)) as progress:

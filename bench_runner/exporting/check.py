@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench_runner.config.planning.planner import plan_sweep
 from bench_runner.config.validation import validate
 from bench_runner.core.columns import Figures
 from bench_runner.core.errors import UsageError
-from bench_runner.core.tree import Tree
 from bench_runner.devices.spec import has_tf32
+from bench_runner.exporting.effort import Effort
 from bench_runner.exporting.proof import ExportProof
 from bench_runner.exporting.record import ExportRecord
 from bench_runner.run.interrupts import signals_interrupt
@@ -22,88 +21,100 @@ from bench_runner.run.workers.process import Deadline, WorkerFailed
 
 LEAST_SHARE = 0.9  # of the claimed speed-up
 _INPUT = "verify.input="
-_EFFORT = ("timing", "timeout_s")
 
 
 @dataclass(frozen=True)
-class Checked:
+class CheckResult:
+    """An export's claim, beside what was measured here."""
+
     record: ExportRecord
     measured: Figures
     problem: str | None  # why the claim fails here
-    input: str | None = None  # what it ran on, if not on the claim's own samples
+    input_file: str | None = None  # the user's, if it ran on one
+
+    @property
+    def is_on_synthetic_input(self) -> bool:
+        return self.record.has_made_up_samples and not self.input_file
+
+    @property
+    def input(self) -> str | None:
+        """What it ran on, in words, if not on the claim's own samples."""
+        if self.input_file:
+            return Path(self.input_file).name
+        return "made-up input" if self.is_on_synthetic_input else None
 
     @property
     def is_unsure(self) -> bool:
-        """It falls short, by no more than the noise."""
+        """Whether the speed-up falls short, but by no more than the noise."""
         return not self.problem and self.measured["speedup"] < LEAST_SHARE * self.record.measured["speedup"]
 
 
-def effort_in(overrides: Sequence[str]) -> list[str]:
-    return [line for line in overrides if line.partition("=")[0].lstrip("+").partition(".")[0] in _EFFORT]
-
-
-def effort_of(overrides: Sequence[str], command: str) -> Tree:
-    """A claim does not take over the timing of its run, which may have been a quick probe."""
-    for line in overrides:
-        if not effort_in([line]) and not line.lstrip("+").startswith("output_dir="):
-            raise UsageError(f"{command} takes only timing.*, timeout_s and output_dir. For {line}, measure again.")
-    plain = plan_sweep(overrides).experiments[0].plain
-    return {key: plain[key] for key in _EFFORT}
-
-
-def check(folder: Path, overrides: Sequence[str], listener: Listener) -> Checked:
-    record = ExportRecord.load(folder := folder.expanduser().absolute())
-    real_input = _real_input(record, overrides)
-    overrides = [line for line in overrides if not line.startswith(_INPUT)]
-    config = validate(record.config | effort_of(overrides, "check"))
-    is_made_up = record.has_made_up_samples and not real_input
+def check(folder: Path, overrides: Sequence[str], listener: Listener) -> CheckResult:
+    """Verifies and times the export in that folder. `overrides` may set the effort, and `verify.input`."""
+    folder = folder.expanduser().absolute()
+    record = ExportRecord.load(folder)
+    input_file = _input_file(record, overrides)
+    effort = Effort.from_overrides([line for line in overrides if not line.startswith(_INPUT)], "check")
+    config = validate(record.config | effort.as_sections())
     measured: Figures = {}
     with signals_interrupt(), WorkerPool() as pool, tempfile.NamedTemporaryFile() as log:
         devices = Devices(pool)
         try:
             device = devices.resolve(config.device)
             measured |= devices.describe(device)
-            site = RunContext(pool, device, Path(log.name), Deadline(config.timeout_s))
+            context = RunContext(pool, device, Path(log.name), Deadline(config.timeout_s))
+            is_variant = bool(record.measured["variant"])
             with (
                 devices.reserved([device], listener.note),
-                ExportProof(
-                    config, record.benchmark, folder, site, bool(record.measured["variant"]), has_tf32(measured)
-                ) as proof,
+                ExportProof(config, record.benchmark, folder, context, is_variant, has_tf32(measured)) as proof,
             ):
                 listener.note("Verifying it.")
-                proof.use(real_input=real_input)
-                quality, problem = proof.verify(record.has_other_sizes, record.made_up_error if is_made_up else None)
-                if not problem and (real_input or is_made_up) and (obstacle := proof.problem_with_timing()):
-                    raise UsageError(f"{obstacle} Give input like the measured one, with {_INPUT}FILE.")
+                quality, problem = _verify(proof, record, input_file)
                 measured |= quality
                 if not problem:
                     listener.note("Timing it against the original.")
                     measured |= proof.time()
         except (WorkerFailed, UsageError) as failure:
+            # Before the device is known, a UsageError means that this machine lacks it.
             if measured.get("device") and isinstance(failure, UsageError):
                 raise
             problem = f"It does not run here. {failure}"
-    ran_on = "made-up input" if is_made_up else real_input and Path(real_input).name
-    return Checked(record, measured, problem or _shortfall(record.measured, measured), ran_on)
+    return CheckResult(record, measured, problem or _shortfall(record.measured, measured), input_file)
 
 
-def _real_input(record: ExportRecord, overrides: Sequence[str]) -> str | None:
+def _verify(proof: ExportProof, record: ExportRecord, input_file: str | None) -> tuple[Figures, str | None]:
+    """Returns the figures of the output, and what is wrong with it. Raises for input that cannot be timed."""
+    proof.use(real_input=input_file)
+    usual_error = record.made_up_error if record.has_made_up_samples and not input_file else None
+    quality, problem = proof.verify(record.has_other_sizes, usual_error)
+    if not problem and (input_file or record.has_made_up_samples):
+        obstacle = proof.problem_with_timing()
+        if obstacle:
+            raise UsageError(f"{obstacle} Give input like the measured one, with {_INPUT}FILE.")
+    return quality, problem
+
+
+def _input_file(record: ExportRecord, overrides: Sequence[str]) -> str | None:
+    """Returns the absolute path of the typed `verify.input`, if there is one."""
     typed = [line.removeprefix(_INPUT).strip("'\"") for line in overrides if line.startswith(_INPUT)]
     if not typed:
         return None
     if not record.reads_files:
         raise UsageError("This export is checked on the samples that it holds. For other input, export it again.")
-    if not (path := Path(typed[-1]).expanduser().absolute()).exists():
+    path = Path(typed[-1]).expanduser().absolute()
+    if not path.exists():
         raise UsageError(f"verify.input: {path} does not exist.")
     return str(path)
 
 
-def _shortfall(claimed: Figures, found: Figures) -> str | None:
-    """Either measurement's interval may excuse a gap, but not both together."""
-    claim, speedup = claimed["speedup"], found["speedup"]
-    is_short = (found["speedup_high"] or speedup) < LEAST_SHARE * claim
-    if is_short or speedup < LEAST_SHARE * (claimed["speedup_low"] or claim):
+def _shortfall(claimed: Figures, measured: Figures) -> str | None:
+    """Returns how the speed falls short of the claim. Either interval may excuse a gap, but not both together."""
+    claim = claimed["speedup"]
+    speedup = measured["speedup"]
+    is_best_case_short = (measured["speedup_high"] or speedup) < LEAST_SHARE * claim
+    is_short_of_lowest_claim = speedup < LEAST_SHARE * (claimed["speedup_low"] or claim)
+    if is_best_case_short or is_short_of_lowest_claim:
         return f"It is {speedup:.2f}x as fast as the original here, and the claim is {claim:.2f}x."
-    if claimed["verdict"] == "faster" and found["verdict"] == "slower":
+    if claimed["verdict"] == "faster" and measured["verdict"] == "slower":
         return "It is slower than the original here."
     return None

@@ -19,8 +19,10 @@ class _Refusing(MetaPathFinder):
 
 @contextmanager
 def without_bench_runner() -> Iterator[None]:
+    """Hides bench-runner's modules meanwhile, and refuses to import them."""
     hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if _is_ours(name)}
-    sys.meta_path.insert(0, finder := _Refusing())
+    finder = _Refusing()
+    sys.meta_path.insert(0, finder)
     try:
         yield
     finally:

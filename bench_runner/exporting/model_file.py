@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum
 from textwrap import fill, indent
 
 from bench_runner.backends.recipe import Recipe
@@ -35,18 +36,29 @@ _FOR_TRAINING = """A measured setting, for your own model and training step. REA
 """
 
 
+STATEFUL = "the model keeps a state from one call to the next"
+
+
+class Fallback(Enum):
+    """What takes an input of another shape than the program's. Each value is its expression in model.py."""
+
+    UNCOMPILED = "compiling.uncompiled(model)"
+    ORIGINAL = "precision.taking(original, torch.float32)"
+    REFUSAL = repr(STATEFUL)
+
+
 @dataclass(frozen=True)
 class Member:
-    """One program. Only a bag of models, in `track`, has several."""
+    """One saved program. Only a bag of models, in `track`, has several."""
 
     part: str  # its name in the saved module
     folder: str
     recipe: Recipe
     arguments: Sequence[Argument]
     is_quantized: bool  # Its module is in its folder.
-    otherwise: str | None  # the expression for inputs of other shapes
-    splits_batches: bool
-    warm_up_calls: int
+    fallback: Fallback | None = None  # None if the program takes any shape
+    splits_batches: bool = False
+    warm_up_calls: int = 0
     keeps_state: bool = False
     may_overflow: bool = False
     pads_as_eager: bool = False
@@ -54,12 +66,28 @@ class Member:
 
 @dataclass(frozen=True)
 class Tracks:
+    """How an export separates whole tracks."""
+
     passes: Sequence[Passes]  # of each member
-    keywords: str  # the others of `Separator`
+    sample_rate: int
+    channels: int
+    sources: Sequence[str] | None
+    output_key: str | int | None
+
+    def keywords(self) -> str:
+        """Returns the keywords of `Separator`, as code."""
+        keywords = [f"sample_rate={self.sample_rate}", f"channels={self.channels}"]
+        if self.sources:
+            keywords.append(f"sources={list(map(str, self.sources))}")
+        if self.output_key is not None:
+            keywords.append(f"output_key={self.output_key!r}")
+        return ", ".join(keywords)
 
 
 @dataclass(frozen=True)
 class ModelFile:
+    """The Python file of one side of an export."""
+
     config: Config
     benchmark: str
     precision: Precision  # in torch
@@ -70,19 +98,21 @@ class ModelFile:
     tracks: Tracks | None = None
 
     def text(self, depth: int) -> str:
-        """`depth` is the number of folders between the export's and this file."""
+        """Returns the file's text. `depth` is the number of folders between the export's and this file."""
         options = self.config.suite[self.benchmark]
         if isinstance(options, TrainSpec):
-            about, parts = _FOR_TRAINING, self._for_training(options)
+            about = _FOR_TRAINING
+            parts = self._for_training(options)
         else:
-            about, parts = _FOR_INFERENCE + _FOR_TRACKS * bool(self.tracks), self._for_inference()
+            about = _FOR_INFERENCE + _FOR_TRACKS if self.tracks else _FOR_INFERENCE
+            parts = self._for_inference()
         body = "\n\n\n".join([self._settings(), *parts])
+        # A module is used where its name stands before a dot, outside a string or a path.
         used = [name for name in support.sources() if re.search(rf"(?<![\w./'\"]){name}\.\w+\b(?!\")", body)]
-        head = [
-            f'"""{about}"""\n',
-            "import sys",
-            "from contextlib import contextmanager",
-            *["from functools import cache"] * bool(self.tracks),
+        head = [f'"""{about}"""\n', "import sys", "from contextlib import contextmanager"]
+        if self.tracks:
+            head.append("from functools import cache")
+        head += [
             "from pathlib import Path\n",
             "import torch\n",
             f"HERE = Path(__file__).resolve(){'.parent' * (depth + 1)}",
@@ -106,7 +136,10 @@ class ModelFile:
         return any(member.recipe.computes_in_torch for member in self.members)
 
     def _settings(self) -> str:
-        switches = [f"switches.tf32({self._device_type!r}, {self.precision.tf32})", *self._threads * self._runs_torch]
+        """Returns the function `settings`, which holds the process-wide switches."""
+        switches = [f"switches.tf32({self._device_type!r}, {self.precision.tf32})"]
+        if self._runs_torch:
+            switches += self._threads
         if self._device_type == "cuda":
             switches.append(f"torch.cuda.device({self.device!r})")
             switches.append(f'switches.attribute(torch.backends.cudnn, "benchmark", {self.config.cudnn_benchmark})')
@@ -116,17 +149,23 @@ class ModelFile:
         return "@contextmanager\n" + _function("settings()", lines, about)
 
     def _for_inference(self) -> list[str]:
-        names = ["_model"] if len(self.members) == 1 else [f"_member_{n + 1}" for n in range(len(self.members))]
-        parts = [_function(f"{name}()", self._runner(one)) for name, one in zip(names, self.members, strict=True)]
-        contexts = ["usage_statistics.switched_off()", *self._threads * (not self._runs_torch)]
+        """Returns a function that loads each member, then `load`, and for a separator also `separate`."""
+        names = ["model"] if len(self.members) == 1 else [f"member_{n + 1}" for n in range(len(self.members))]
+        pairs = zip(names, self.members, strict=True)
+        parts = [_function(f"_{name}()", self._member_code(member)) for name, member in pairs]
+        contexts = ["usage_statistics.switched_off()"]
+        if not self._runs_torch:
+            contexts += self._threads
         contexts.append(f"calling.as_measured(settings, {self._device_type!r})")
         lines = [*self.needs, f"with {', '.join(contexts)}:"]
         about = "Returns a callable with the original model's inputs and outputs."
         if not self.tracks:
             return [*parts, _function("load()", [*lines, "    return _model()"], about)]
-        lines += [f"    {name[1:]} = {name}()" for name in names] + ["passes = ["]
-        lines += [indent(_passes(name[1:], own), "    ") for name, own in zip(names, self.tracks.passes, strict=True)]
-        lines += ["]", f"return tracks.Separator(passes, {self.tracks.keywords})"]
+        lines += [f"    {name} = _{name}()" for name in names]
+        lines.append("passes = [")
+        for name, passes in zip(names, self.tracks.passes, strict=True):
+            lines.append(indent(_passes(name, passes), "    "))
+        lines += ["]", f"return tracks.Separator(passes, {self.tracks.keywords()})"]
         return [
             *parts,
             _function("load()", lines, f"{about} It also has `separate`."),
@@ -139,41 +178,64 @@ class ModelFile:
             'if __name__ == "__main__":\n    tracks.main(load)',
         ]
 
-    def _runner(self, member: Member) -> list[str]:
-        recipe, dtype, layout = member.recipe, DTYPES[self.precision.weights], self.config.optimize.channels_last
+    def _member_code(self, member: Member) -> list[str]:
+        """Returns the body of the function that loads one member."""
         part = f", {member.part!r}" if member.part else ""
-        code = []
-        if recipe.takes_module:
-            code.append(
-                'model = storage.read(folder / "int8.pt")' if member.is_quantized else "model = original.module"
-            )
-            code += [f"precision.weights_to(model, {dtype})"] * (self.precision.weights != "fp32")
-            code += ["layout.weights_to_channels_last(model)"] * (layout and not member.is_quantized)
-            code += ["padding.pad_as_eager(model)"] * member.pads_as_eager
-        code += [*recipe.code, f"model = precision.taking(model, {dtype}{', channels_last=True' * layout})"]
-        code += ["inputs = [", *(f"    {_argument(one)}," for one in member.arguments), "]"]
-        code += [f"for_other_shapes = {member.otherwise}"] * bool(member.otherwise)
-        more = f", for_other_shapes, splits_batches={member.splits_batches}" if member.otherwise else ""
         saved = f"storage.SavedModel(HERE / {self.saved!r}{part})"
+        code = [*self._program_code(member), *self._runner_code(member, saved)]
+        start = [*_late_imports(code), f"original = {saved}"]
+        if any("folder" in line for line in code):
+            start.append(f"folder = HERE / {member.folder!r}")
+        return start + code
+
+    def _program_code(self, member: Member) -> list[str]:
+        """Returns the lines that leave the program in `model`."""
+        dtype = DTYPES[self.precision.weights]
+        channels_last = self.config.optimize.channels_last
+        code = []
+        if member.recipe.takes_module:
+            module = 'storage.read(folder / "int8.pt")' if member.is_quantized else "original.module"
+            code.append(f"model = {module}")
+            if self.precision.weights != "fp32":
+                code.append(f"precision.weights_to(model, {dtype})")
+            if channels_last and not member.is_quantized:
+                code.append("layout.weights_to_channels_last(model)")
+            if member.pads_as_eager:
+                code.append("padding.pad_as_eager(model)")
+        layout = ", channels_last=True" if channels_last else ""
+        return [*code, *member.recipe.code, f"model = precision.taking(model, {dtype}{layout})"]
+
+    def _runner_code(self, member: Member, saved: str) -> list[str]:
+        """Returns the lines that put the guards around `model`, and return it."""
+        code = ["inputs = [", *(f"    {_argument(argument)}," for argument in member.arguments), "]"]
+        arguments = ["model", "inputs", repr(self.device), "settings", "original"]
+        if member.fallback:
+            code.append(f"for_other_shapes = {member.fallback.value}")
+            arguments += ["for_other_shapes", f"splits_batches={member.splits_batches}"]
         if not member.keeps_state:
-            code.append(f"in_fp32 = {saved if recipe.takes_module else 'original'}")
-            more += ", in_fp32=in_fp32"
+            # A program that takes the module has converted `original`, so fp32 needs a copy of its own.
+            code.append(f"in_fp32 = {saved if member.recipe.takes_module else 'original'}")
+            arguments.append("in_fp32=in_fp32")
         if member.may_overflow:
-            more += ", may_overflow=True"
-        code.append(f"runner = calling.Runner(model, inputs, {self.device!r}, settings, original{more})")
+            arguments.append("may_overflow=True")
+        code.append(f"runner = calling.Runner({', '.join(arguments)})")
         if member.warm_up_calls:
             code.append(f'runner.warm_up(storage.read(folder / "example.pt"), calls={member.warm_up_calls})')
         code.append('return arguments.Bound(runner, *storage.read(HERE / "arguments.pt"))')
-        folder = [f"folder = HERE / {member.folder!r}"] * any("folder" in line for line in code)
-        return [*_late_imports(code), f"original = {saved}", *folder, *code]
+        return code
 
     def _for_training(self, options: TrainSpec) -> list[str]:
-        precision, code = self.precision, self.members[0].recipe.code
+        """Returns the functions `_forward`, `wrap` and `load`."""
+        precision = self.precision
+        code = self.members[0].recipe.code
         numbers = [repr(self._device_type), f"weights={DTYPES[precision.weights]}"]
-        numbers += [f"autocast={DTYPES[precision.autocast]}"] if precision.autocast else []
-        numbers += ["channels_last=True"] * self.config.optimize.channels_last
-        numbers += [f"loss_scale={options.loss_scale}"] * (options.loss_scale != "dynamic")
-        numbers += [f"{name}={value!r}" for name in STEP_SETTINGS if (value := getattr(options, name))]
+        if precision.autocast:
+            numbers.append(f"autocast={DTYPES[precision.autocast]}")
+        if self.config.optimize.channels_last:
+            numbers.append("channels_last=True")
+        if options.loss_scale != "dynamic":
+            numbers.append(f"loss_scale={options.loss_scale}")
+        numbers += [f"{name}={getattr(options, name)!r}" for name in STEP_SETTINGS if getattr(options, name)]
         lines = [*self.needs, f"numbers = training.Numbers({', '.join(numbers)})"]
         about = """Returns `step`, which takes a batch through the forward pass, the backward pass and the update.
 
@@ -201,14 +263,20 @@ It must return a mean over the items.
 
 
 def needs_code(device: str, features: Sequence[str], least: Releases, exactly: Releases) -> list[str]:
-    listed = indent(fill(", ".join(map(repr, features)), 100), "    ")
-    packages = ", ".join(f"{name}={own}" for name, own in (("least", least), ("exactly", exactly)) if own)
-    on_device = f"needs.device({device!r}, [\n{listed},\n])" if features else f"needs.device({device!r})"
+    """Returns the two calls that refuse an unsuitable machine: one for its device, and one for its packages."""
+    on_device = f"needs.device({device!r})"
+    if features:
+        listed = indent(fill(", ".join(map(repr, features)), 100), "    ")
+        on_device = f"needs.device({device!r}, [\n{listed},\n])"
+    keywords = {"least": least, "exactly": exactly}
+    packages = ", ".join(f"{name}={releases}" for name, releases in keywords.items() if releases)
     return [on_device, f"needs.packages({packages})"]
 
 
 def _function(head: str, lines: Sequence[str], about: str | None = None) -> str:
-    return f"def {head}:\n" + indent("\n".join([*[f'"""{about}"""'] * bool(about), *lines]), "    ")
+    if about:
+        lines = [f'"""{about}"""', *lines]
+    return f"def {head}:\n" + indent("\n".join(lines), "    ")
 
 
 def _import(modules: Sequence[str]) -> str:
@@ -220,16 +288,20 @@ def _late_imports(code: Sequence[str]) -> list[str]:
     return [_import(modules) + "\n"] if modules else []
 
 
-def _argument(one: Argument) -> str:
-    more = f", calibrated={one.calibrated}" if one.calibrated else ""
-    return f"calling.Argument({one.name!r}, {list(one.axes)}, measured={list(one.measured)}, dtype={one.dtype}{more})"
+def _argument(argument: Argument) -> str:
+    parts = [repr(argument.name), str(list(argument.axes))]
+    parts += [f"measured={list(argument.measured)}", f"dtype={argument.dtype}"]
+    if argument.calibrated:
+        parts.append(f"calibrated={argument.calibrated}")
+    return f"calling.Argument({', '.join(parts)})"
 
 
 def _passes(runner: str, passes: Passes) -> str:
+    """Returns the code of one member's passes over a track. `runner` is the variable that holds the member."""
     chunking = passes.chunking
     is_fixed = chunking.length is not None and isinstance(chunking.input_length, int)
-    given = chunking.input_length if is_fixed else f"{runner}.original.valid_length"
-    sizes = f"length={chunking.length}, input_length={given}, overlap={chunking.overlap}"
+    input_length = chunking.input_length if is_fixed else f"{runner}.original.valid_length"
+    sizes = f"length={chunking.length}, input_length={input_length}, overlap={chunking.overlap}"
     batches = f"batch_size={chunking.batch_size}, fills_batches={chunking.fills_batches}"
     lines = [
         f"{runner},",

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from bench_runner.backends.workload import Inputs
 from bench_runner.benchmarks.benchmark import Benchmark
 from bench_runner.benchmarks.verification_input import audio_batch, batch_from_tensors, preprocessing_for, saved_tensors
 from bench_runner.config.listing import list_folder
@@ -17,6 +18,7 @@ from bench_runner.core.privacy import without_paths
 from bench_runner.core.targets import is_saved_file
 from bench_runner.data.image_file import read_image
 from bench_runner.data.left_out import of_kind
+from bench_runner.exporting import layout
 from bench_runner.models.examples.resizing import items_of, with_items
 from bench_runner.models.examples.source import InputRequest
 from bench_runner.models.pictures import SUFFIXES
@@ -27,8 +29,7 @@ from bench_runner.portable.arguments import tensors_within
 from bench_runner.portable.audio_file import read_audio
 from bench_runner.status import DataError
 
-_PROCESSOR = "check/processor"
-_OF_A_PROCESSOR = (
+_PROCESSOR_FILES = (
     "tokenizer*.json",
     "*_tokens*.json",
     "*processor_config.json",
@@ -38,13 +39,16 @@ _OF_A_PROCESSOR = (
     "*.model",
     "*.spm",
 )
-_CALLS, _MOST_PICTURES, _MOST_TRACK_S = 3, 128, 40
-Inputs = tuple[Tensor, ...]
+MOST_TRACK_S = 40
+_AUDIO_CALLS = 3
+_MOST_PICTURES = 128
+SavedCall = tuple[str | None, Any]  # a method's name, or None for the model itself, and its arguments
 
 
 def describe_reading(benchmark: Benchmark, example: Inputs, folder: Path) -> dict[str, Any]:
-    """What `read_calls` needs, as plain values. A tokenizer or processor is copied into the export's folder."""
-    model, config = benchmark.samples.model, benchmark.config
+    """Returns what `read_calls` needs, as plain values. A tokenizer or processor is copied into the export's folder."""
+    model = benchmark.samples.model
+    config = benchmark.config
     reading: dict[str, Any] = {"names": [spec.name for spec in model.inputs]}
     reading["sample_rate"] = model.audio and model.audio.sample_rate
     if example[0].dim() == 4:
@@ -52,7 +56,7 @@ def describe_reading(benchmark: Benchmark, example: Inputs, folder: Path) -> dic
     if isinstance(config.model, HfModel) and config.model.head and not config.model.example and model.draws:
         from bench_runner.models.sources.hf.loading import folder_of
 
-        _copy_processor(folder_of(config.model), folder / _PROCESSOR)
+        _copy_processor(folder_of(config.model), folder / layout.PROCESSOR)
         options = config.model.model_dump(include={"source", "head", "task", "decoder_tokens"}) | {"name": "model"}
         options["loss"] = MODELS_OWN_LOSS if config.model.loss == MODELS_OWN_LOSS else None
         reading["hf"] = {"options": options, "asked": asdict(model.draws.asked)}
@@ -61,27 +65,30 @@ def describe_reading(benchmark: Benchmark, example: Inputs, folder: Path) -> dic
 
 def _copy_processor(source: Path, target: Path) -> None:
     target.mkdir(parents=True, exist_ok=True)
-    for file in {file for pattern in _OF_A_PROCESSOR for file in source.glob(pattern) if file.is_file()}:
+    for file in {file for pattern in _PROCESSOR_FILES for file in source.glob(pattern) if file.is_file()}:
         content = file.read_bytes()
         if file.name.endswith("config.json"):
             content = json.dumps(without_paths(json.loads(content))).encode()
         (target / file.name).write_bytes(content)
 
 
-def read_calls(path: str, saved: dict[str, Any], folder: Path, original: Callable[[], nn.Module]) -> list[Any]:
-    """Calls like those of the claim. `original` loads the model."""
-    reading, (method, like) = saved["reading"], saved["claim"][0]
+def read_calls(path: str, saved: dict[str, Any], folder: Path, original: Callable[[], nn.Module]) -> list[SavedCall]:
+    """Returns calls like those of the claim, from the input at `path`. `original` loads the model."""
+    reading = saved["reading"]
+    method, like = saved["claim"][0]
     if method:
-        audio = read_audio(path, like[1], len(like[0]))
-        return [(method, (audio[:, : _MOST_TRACK_S * like[1]], like[1]))]
+        track, rate = like
+        audio = read_audio(path, rate, len(track))
+        return [(method, (audio[:, : MOST_TRACK_S * rate], rate))]
     if is_saved_file(path):
         tensors = saved_tensors(path, reading["names"])
         count = min(_MOST_PICTURES, math.ceil(items_of(tensors) / items_of(like)))
         batches = [batch_from_tensors(path, tensors, like, call + 1) for call in range(count)]
     elif "hf" in reading and not Path(path).is_dir():
-        batches = _processed(path, reading["hf"], folder / _PROCESSOR, original())
+        batches = _processed(path, reading["hf"], folder / layout.PROCESSOR, original())
     elif reading["sample_rate"] and like[0].dim() in (2, 3):
-        batches = [[audio_batch(path, like[0].shape, reading["sample_rate"], call / _CALLS)] for call in range(_CALLS)]
+        positions = [call / _AUDIO_CALLS for call in range(_AUDIO_CALLS)]
+        batches = [[audio_batch(path, like[0].shape, reading["sample_rate"], position)] for position in positions]
     elif "preprocessing" in reading:
         batches = _pictures(Path(path), like[0].shape, Preprocessing(**reading["preprocessing"]))
     else:
@@ -90,16 +97,17 @@ def read_calls(path: str, saved: dict[str, Any], folder: Path, original: Callabl
 
 
 def _processed(path: str, about: dict[str, Any], folder: Path, module: Any) -> list[list[Tensor]]:
+    """Returns batches from the file, through the tokenizer or processor that the export holds."""
     from bench_runner.models.sources.hf.inputs import ProcessedInput
 
     source = ProcessedInput(module.inner, HfModel(**about["options"]), folder, [])
-    asked = InputRequest(**about["asked"] | {"file": path})
-    calls = math.ceil(_MOST_PICTURES / 4 / asked.batch_size)
-    return [tensors_within(source.make(replace(asked, call=call + 1))) for call in range(calls)]
+    request = InputRequest(**about["asked"] | {"file": path})
+    calls = math.ceil(_MOST_PICTURES / 4 / request.batch_size)
+    return [tensors_within(source.make(replace(request, call=call + 1))) for call in range(calls)]
 
 
 def _pictures(path: Path, shape: torch.Size, preprocessing: Preprocessing) -> list[list[Tensor]]:
-    """One picture, or those of a folder."""
+    """Returns batches of one picture, or of those in a folder."""
     files = [path / name for name in of_kind(list_folder(path, True), SUFFIXES)] if path.is_dir() else [path]
     if not files:
         raise DataError(f"{path} holds no pictures.")

@@ -6,14 +6,16 @@ from pathlib import Path
 from bench_runner.core.columns import Figures
 from bench_runner.core.errors import UsageError
 from bench_runner.core.tree import Tree
+from bench_runner.exporting import layout
 from bench_runner.store.json_files import read_json, write_json
 
 EXPORTABLE = ("track", "inference", "train")  # The first that was measured is the default.
-_NAME = "export.json"
 
 
 @dataclass(frozen=True)
 class ExportRecord:
+    """An export's claim. Its fields are the keys of export.json."""
+
     signature: str
     benchmark: str
     config: Tree
@@ -31,12 +33,13 @@ class ExportRecord:
     reads_files: bool = False  # whether `check` can turn a file into its input
 
     def save(self, folder: Path) -> None:
-        write_json(folder / _NAME, asdict(self))
+        write_json(folder / layout.RECORD, asdict(self))
 
     @classmethod
     def load(cls, folder: Path) -> "ExportRecord":
-        for name in (_NAME, "model.py", "check/reference.py"):
+        for name in (layout.RECORD, layout.CODE["export"], layout.CODE["reference"]):
             if not (folder / name).is_file():
                 raise UsageError(f"{folder} has no {name}. Give the whole folder that `bench-runner export` wrote.")
-        content = read_json(folder / _NAME, tuple(one.name for one in fields(cls) if one.default is MISSING))
-        return cls(**{one.name: content[one.name] for one in fields(cls) if one.name in content})
+        required = tuple(field.name for field in fields(cls) if field.default is MISSING)
+        content = read_json(folder / layout.RECORD, required)
+        return cls(**{field.name: content[field.name] for field in fields(cls) if field.name in content})

@@ -20,16 +20,19 @@ _SHARED_SECTIONS = ("threads", "suite")  # of a variant's first value, which the
 
 
 def refuse_unproven(row: Row, config: Config) -> None:
-    benchmark, verification = row["benchmark"], row["verification"]
-    if config.precision.quantize and config.sample_sources(benchmark)[0] == NOISE:
+    """Raises unless the row's check has shown that its output is right."""
+    verification: str | None = row["verification"]
+    calibrated_on, _ = config.sample_sources(row["benchmark"])
+    if config.precision.quantize and calibrated_on == NOISE:
         verification = "noise_only"
     if verification in _UNPROVEN:
         raise BenchError(f"{row['signature']} is not exported, since {_UNPROVEN[verification]}.")
 
 
 def refuse_weights(weights: Figures, may_be_untrained: bool) -> None:
-    """`weights` are what `examine_weights` found."""
-    if others := weights.get("other_weight_sets"):
+    """Raises for weights that are untrained, or may be the wrong set. `weights` is what `examine_weights` found."""
+    others = weights.get("other_weight_sets")
+    if others:
         raise UsageError(
             f"The checkpoint also holds {', '.join(map(repr, others))}, and the weights to ship may be those. "
             f"Measure it with model.checkpoint_key, one of: {', '.join([weights['weight_set'], *others])}."
@@ -43,18 +46,23 @@ def refuse_weights(weights: Figures, may_be_untrained: bool) -> None:
 
 
 def shared_config(config: Config, benchmark: str, device: str) -> Tree:
-    """All that `check` needs, and nothing of the user's files, data or cluster."""
+    """Returns all of the config that `check` needs, and nothing of the user's files, data or cluster."""
     plain = config.plain()
-    model = {"source": "custom", "target": "model.py:load", "task": config.model.task_name, "input": ["batch"]}
-    plain |= {"model": model, "data": {"source": "synthetic"}, "launcher": {"kind": "local"}, "device": device}
-    plain |= {"pins": {}, "output_dir": "outputs"} | dict.fromkeys(
-        ("workdir", "snapshot", "name", "swept", "variants", "data_stamp")
-    )
+    plain |= {
+        "model": {"source": "custom", "target": "model.py:load", "task": config.model.task_name, "input": ["batch"]},
+        "data": {"source": "synthetic"},
+        "launcher": {"kind": "local"},
+        "device": device,
+        "pins": {},
+        "output_dir": "outputs",
+    }
+    plain |= dict.fromkeys(("workdir", "snapshot", "name", "swept", "variants", "data_stamp"))
     plain["verify"]["input"] = None
     baseline = plain["baseline"]
-    sections = {key: own for key, own in (baseline["sections"] or {}).items() if key in _SHARED_SECTIONS}
-    firsts = {key: x for key, x in (baseline["first_values"] or {}).items() if tree.is_under(key, _SHARED_SECTIONS)}
-    baseline |= {"sections": sections or None, "first_values": firsts or None}
+    sections = {key: value for key, value in (baseline["sections"] or {}).items() if key in _SHARED_SECTIONS}
+    first_values = baseline["first_values"] or {}
+    first_values = {key: value for key, value in first_values.items() if tree.is_under(key, _SHARED_SECTIONS)}
+    baseline |= {"sections": sections or None, "first_values": first_values or None}
     for holder in (plain, sections):
         if "suite" in holder:
             holder["suite"] = {benchmark: holder["suite"][benchmark]}
@@ -65,5 +73,6 @@ def shared_config(config: Config, benchmark: str, device: str) -> Tree:
 
 
 def shared_figures(measured: Figures) -> Figures:
+    """Returns the figures without the user's host, cards and paths."""
     shared: Figures = without_paths({name: value for name, value in measured.items() if name not in _OF_THE_USER})
     return shared

@@ -9,7 +9,8 @@ from bench_runner.portable.outputs import map_tensors
 from bench_runner.verify.checks.awkward_inputs import is_mask, unpadded
 
 
-def made_up(samples: Any, seed: int = 0) -> Any:
+def synthetic_like(samples: Any, seed: int = 0) -> Any:
+    """Returns the samples with noise in place of each tensor."""
     generator = torch.Generator().manual_seed(seed)
 
     def like(x: Tensor) -> Tensor:

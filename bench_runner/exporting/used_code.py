@@ -22,21 +22,25 @@ class UsedNames:
 
     def __init__(self, copied: Collection[str], entry_points: Collection[str]) -> None:
         """`copied` are the modules whose code goes into the file."""
-        self._copied, self.names = copied, {*_CALLED_BY_US, *entry_points}
+        self._copied = copied
+        self.names = {*_CALLED_BY_US, *entry_points}
 
     def add(self, code: CodeType) -> None:
         self.names |= set(code.co_names) - {"__init__"}
-        self.names |= {one for one in code.co_consts if isinstance(one, str) and one.isidentifier()}
+        self.names |= {value for value in code.co_consts if isinstance(value, str) and value.isidentifier()}
 
     def of_module(self, module: ModuleType) -> dict[str, Any]:
-        kept = {name: x for name, x in vars(module).items() if not name.startswith("__") and self._may_read(name)}
-        return self.without_secrets(kept)
+        """Returns the globals of a module that go into the file."""
+        names = [name for name in vars(module) if not name.startswith("__") and self._may_read(name)]
+        return self.without_secrets({name: vars(module)[name] for name in names})
 
     def of_class(self, kind: type, members: dict[str, Any]) -> dict[str, Any]:
-        """A class that the model makes instances of stays whole, since those may be returned."""
-        is_made = kind.__name__ in self.names or bool(
-            {"replace", "__class__"} & self.names and not issubclass(kind, nn.Module)
-        )
+        """Returns the members of a class that go into the file.
+
+        A class that the model makes instances of stays whole, since those may be returned.
+        """
+        may_be_copied = bool({"replace", "__class__"} & self.names) and not issubclass(kind, nn.Module)
+        is_made = kind.__name__ in self.names or may_be_copied
         libraries = [base for base in kind.__mro__[:-1] if base.__module__ not in self._copied]
         if is_made or (libraries and not issubclass(kind, nn.Module)):
             return self.without_secrets(members)
@@ -50,14 +54,16 @@ class UsedNames:
         return self.without_secrets({name: value for name, value in members.items() if is_used(name, value)})
 
     def of_instance(self, instance: Any, attributes: dict[str, Any]) -> dict[str, Any]:
-        """Only text is left out, and only where no library's code could read it."""
+        """Returns the attributes that go into the file. Only text that no library could read is left out."""
         bases = [base for base in type(instance).__mro__[:-1] if base not in (nn.Module, Namespace, SimpleNamespace)]
         if all(base.__module__ in self._copied for base in bases):
-            attributes = {name: x for name, x in attributes.items() if self._may_read(name) or not _is_text(x)}
+            attributes = {
+                name: value for name, value in attributes.items() if self._may_read(name) or not _is_text(value)
+            }
         return self.without_secrets(attributes)
 
     def without_secrets(self, mapping: dict[Any, Any]) -> dict[Any, Any]:
-        """Where no code names them, credentials become empty, and paths lose their folders."""
+        """Returns the mapping with empty credentials and paths without folders, unless code names those."""
         changed: dict[Any, Any] = {}
         for key, value in mapping.items():
             if type(value) is dict or (isinstance(value, dict) and key in ("_hparams", "_hparams_initial")):
@@ -80,7 +86,7 @@ def _is_text(value: Any) -> bool:
 
 
 def _is_code_or_text(value: Any, libraries: list[type]) -> bool:
-    """A library other than torch may read any attribute of a class."""
+    """Whether a class's member could be left out. A library other than torch may read any of its texts."""
     if inspect.isroutine(value) or isinstance(value, FunctionType | property):
         return True
     return _is_text(value) and all(base is nn.Module for base in libraries)

@@ -1,6 +1,5 @@
 """The requests that a worker serves: prepare one benchmark, then take samples of it."""
 
-import gc
 import importlib
 import os
 import sys
@@ -8,37 +7,35 @@ from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from bench_runner.backends.artifact_cache import name_for
-from bench_runner.benchmarks.benchmark import Benchmark, Preparation, Setup, build_benchmark
+from bench_runner.benchmarks.benchmark import Benchmark, Preparation, Setup
 from bench_runner.config import keys
 from bench_runner.config.config import Config
 from bench_runner.config.environment import with_variables
-from bench_runner.config.registry import REGISTRIES
+from bench_runner.config.registry import BENCHMARKS, REGISTRIES
 from bench_runner.config.validation import validate
 from bench_runner.core.atomic import replacing
 from bench_runner.core.columns import Figures
 from bench_runner.devices import ranks
 from bench_runner.devices.affinity import CpuAffinity
-from bench_runner.devices.device import Device, MemoryWatch, open_device
+from bench_runner.devices.device import Device, open_device
 from bench_runner.devices.run_queue import take_stretches
 from bench_runner.devices.spec import kind_of
 from bench_runner.devices.threads import set_threads, wait_until_idle
 from bench_runner.measure.flops import count_flops
 from bench_runner.measure.profiling import leaders, profile_steps
 from bench_runner.memory import host
-from bench_runner.memory.breakdown import breakdown_columns
 from bench_runner.memory.extent import extent_of
 from bench_runner.memory.held import held_bytes
-from bench_runner.memory.owners import Owners
 from bench_runner.memory.python_use import python_use
-from bench_runner.memory.recording import allocations_of
-from bench_runner.models.module_marks import as_written, marked_modules
+from bench_runner.memory.step_peak import WatchedStep, peak_from_outside
+from bench_runner.models.module_marks import as_written
 from bench_runner.models.source_files import noting_files
 from bench_runner.models.sources.build import build_model
 from bench_runner.models.state import describe_structure, digests_of_parameters, seed_everything
 from bench_runner.models.valid_chunks import nearby_valid_chunks
+from bench_runner.portable.fp16 import MOST_SKIPPED_STEPS
 from bench_runner.protocol import (
     Accelerators,
     Allocations,
@@ -48,7 +45,6 @@ from bench_runner.protocol import (
     Description,
     Extent,
     FinalFigures,
-    Handed,
     HandOver,
     ImportedModule,
     LayerSensitivity,
@@ -57,6 +53,7 @@ from bench_runner.protocol import (
     Prepared,
     Requests,
     SampleReply,
+    SideSummary,
     TimedTurn,
     Weights,
 )
@@ -66,12 +63,11 @@ from bench_runner.run.workers.frozen_imports import FrozenImports
 from bench_runner.run.workers.imported_code import imported_code
 from bench_runner.verify.trials import CheckRequests
 
-_MOST_SETTLING_STEPS = 40  # enough to halve a loss scale from 2**16 to below fp16's range
-_GROWING_STEPS = 3
+_GROWING_STEPS = 3  # further steps that must each add memory, before it counts as a leak
 
 
 def build_schemas() -> None:
-    """For the fork server, or each worker would build them."""
+    """Builds the config's pydantic schemas in the fork server, or each worker would build them."""
     Config.model_rebuild()
     for registry in REGISTRIES.values():
         for name in registry.own:
@@ -82,26 +78,19 @@ def _config_of(build: Build) -> Config:
     return validate(with_variables(build["config"]))
 
 
-def _memory_columns(watch: MemoryWatch, method: str) -> Figures:
-    peak, before = watch.peak_bytes, watch.before_step_bytes
-    return {
-        "peak_memory_bytes": peak,
-        "step_memory_bytes": None if peak is None or before is None else peak - before,
-        "reserved_memory_bytes": watch.reserved_bytes,
-        "context_memory_bytes": watch.context_bytes,
-        "memory_method": None if peak is None else method,
-    }
-
-
 class Session(Requests):
+    """One worker's state between requests. `Requests` says what each of them does."""
+
     def __init__(
         self, open_device: Callable[[str], Device] = open_device, report: Callable[[str], None] = lambda text: None
     ) -> None:
-        self._open_device, self._report = open_device, report
+        self._open_device = open_device
+        self._report = report
         self._is_for_memory = False  # whether this process times nothing
         self._problem: str | None = None
         self._frozen: FrozenImports | None = None
-        self._neighbours, self._seats = 1, CpuAffinity()
+        self._neighbours = 1  # the ranks on this machine
+        self._affinity = CpuAffinity()
         self._rank_device: str | None = None
         self._set_up_peak_bytes = 0
 
@@ -131,7 +120,8 @@ class Session(Requests):
         self._problem = self._benchmark.problem()
         self._benchmark.mode.confirm(self._benchmark.step)
         self._benchmark.after_first_step()
-        self._benchmark.warnings += self._frozen.warnings() if self._frozen else ()
+        if self._frozen:
+            self._benchmark.warnings += self._frozen.warnings()
         if not self._benchmark.config.optimize.is_eager:  # An export needs none of what building its program took.
             self._set_up_peak_bytes = host.restart_peak()
         return {
@@ -142,20 +132,24 @@ class Session(Requests):
         }
 
     def sample(self, count: int) -> SampleReply:
-        benchmark, before = self._benchmark, self._benchmark.counters()
+        benchmark = self._benchmark
+        before = benchmark.counters()
         seconds = benchmark.sample(count)
         grown = {name: total - before[name] for name, total in benchmark.counters().items()}
         return {"seconds": seconds, "counters": grown, "loss": benchmark.recent_loss()}
 
     def turn(self, counts: list[int], core: int | None) -> TimedTurn:
-        self._seats.move_to(core)
-        stretches = take_stretches(
-            lambda count: self._benchmark.sample(count)["step"], counts, self._seats.count, self._device.is_asynchronous
+        self._affinity.move_to(core)
+        blocks = take_stretches(
+            lambda count: self._benchmark.sample(count)["step"],
+            counts,
+            self._affinity.count,
+            self._device.is_asynchronous,
         )
-        return {"stretches": stretches, "core": self._seats.core}
+        return {"stretches": blocks, "core": self._affinity.core}
 
     def mind_load(self, load: CoreLoad) -> None:
-        self._seats.load = load
+        self._affinity.load = load
 
     def settle(self) -> None:
         self._benchmark.settle()
@@ -188,7 +182,8 @@ class Session(Requests):
         return ranks.host(count)
 
     def join(self, rank: int, count: int, neighbours: int, meeting: str | list[str | int], device: str) -> None:
-        self._neighbours, self._rank_device = neighbours, device
+        self._neighbours = neighbours
+        self._rank_device = device
         ranks.join(rank, count, meeting, self._open_device(device))
 
     def finish(self) -> FinalFigures:
@@ -198,60 +193,49 @@ class Session(Requests):
 
     def memory(self, build: Build) -> Peak:
         # The CPU's profiler sees only this thread, and a loader's workers hold nothing on a GPU.
-        plain, on_cpu = build["config"], not kind_of(build["device"]).is_accelerator
-        data = plain["data"] | {"workers": 0} | ({"prefetcher": False} if on_cpu else {})
-        is_outside, self._is_for_memory = validate(plain).optimize.has_own_allocator, True
+        plain = build["config"]
+        data = plain["data"] | {"workers": 0}
+        if not kind_of(build["device"]).is_accelerator:
+            data["prefetcher"] = False
+        is_outside = validate(plain).optimize.has_own_allocator
+        self._is_for_memory = True
         self._start(build | {"config": plain | {"data": data}}, watches_memory=not is_outside)
         self.watch_growth()
         return self._peak_from_outside() if is_outside else self.peak()
 
     def _peak_from_outside(self) -> Peak:
-        """It goes by what dropping the benchmark frees, so no step can follow."""
+        """Returns the peak by what dropping the benchmark frees, so no step can follow."""
         self.sample(self._benchmark.mode.spec.settling_steps)
 
         def drop() -> None:
             del self._benchmark
 
-        figures, saves = self._benchmark.memory_figures(), self._benchmark.config.save_allocations
+        figures = self._benchmark.memory_figures()
+        saves_allocations = self._benchmark.config.save_allocations
         self._benchmark.release()
         watch = self._device.watch_from_outside(lambda: self.sample(1), drop)
-        peak = Peak(columns=_memory_columns(watch, self._device.outside_method) | figures, seconds=[])
-        if watch.peak_bytes is None:
-            return peak
-        peak["columns"]["memory_parts"] = {"runtime": watch.peak_bytes}
-        whole = Allocations(held={"runtime": watch.peak_bytes}, blocks=[], calls=[])
-        return peak | {"allocations": whole} if saves else peak
+        return peak_from_outside(watch, self._device.outside_method, figures, saves_allocations)
 
     def peak(self) -> Peak:
-        benchmark, watch, device = self._benchmark, self._watch, self._device.torch_device
-        mode = benchmark.mode
+        config = self._benchmark.config
+        step = WatchedStep(self._benchmark, self._watch)
         with self._watching:
-            settling = max(0, mode.spec.settling_steps - len(self._first_seconds))
-            self.sample(0 if mode.replays_graphs else settling)
-            benchmark.release()
-            gc.collect()
-            owners = Owners(benchmark.given_tensors, device)
-            before = owners.blocks()
-            with marked_modules(benchmark.eager_module), owners.marking_gradients():
-                watch.begin_step()
-                seconds = self.sample(1 + settling if mode.replays_graphs else 1)["seconds"]["step"]
+            seconds = step.take(self._step_times, steps_so_far=len(self._first_seconds))
             host.lift_cap()  # Reading the profile is not the model's doing.
-        self._cap_by_default(benchmark.config, benchmark.name)
-        columns = _memory_columns(watch, "allocator") | benchmark.memory_figures()
-        columns["peak_memory_bytes"] += mode.unseen_bytes
-        columns["unseen_memory_bytes"] = mode.unseen_bytes or None
-        weight_bytes = benchmark.facts.get("model_bytes", 0) - mode.unseen_bytes
-        allocations = allocations_of(watch, device, before, owners.blocks(), weight_bytes)
-        allocations["held"]["weights"] += mode.unseen_bytes
-        watch.events = ()
-        columns |= breakdown_columns(allocations, columns["peak_memory_bytes"], benchmark.eager_module)
+        self._cap_by_default()
+        columns, allocations = step.describe()
         peak = Peak(columns=columns, seconds=seconds)
-        if benchmark.config.is_memory_probe and keys.runs_code(benchmark.config.plain()):
+        if config.is_memory_probe and keys.runs_code(config.plain()):
             self._watch_users_code(allocations)
-        return peak | {"allocations": allocations} if benchmark.config.save_allocations else peak
+        if config.save_allocations:
+            peak["allocations"] = allocations
+        return peak
+
+    def _step_times(self, count: int) -> list[float]:
+        return self.sample(count)["seconds"]["step"]
 
     def _watch_users_code(self, allocations: Allocations) -> None:
-        """For what no allocation of one step shows. It takes a further step."""
+        """Adds what no allocation of one step shows: Python's own memory, and a leak. It takes further steps."""
         self.watch_growth()
         used = python_use(lambda: self.sample(1), sees_calls=self._benchmark.config.optimize.is_eager)
         allocations["python_bytes"], allocations["uses_numpy"] = used
@@ -271,7 +255,12 @@ class Session(Requests):
 
     def described(self) -> Description:
         benchmark = self._benchmark
-        return {"facts": benchmark.facts, "workload": benchmark.workload, "warnings": benchmark.warnings}
+        return {
+            "facts": benchmark.facts,
+            "workload": benchmark.work_sizes,
+            "work_sizes": benchmark.work_sizes,
+            "warnings": benchmark.warnings,
+        }
 
     def imports(self, module: str) -> None:
         importlib.import_module(module)
@@ -280,11 +269,12 @@ class Session(Requests):
         wait_until_idle()
 
     def save_artifact(self, stem: str) -> str | None:
-        mode = self._benchmark.mode
-        if mode.spec.artifact_suffix is None:
+        suffix = self._benchmark.mode.spec.artifact_suffix
+        if suffix is None:
             return None
-        with replacing(path := Path(stem + mode.spec.artifact_suffix)) as temporary:
-            mode.save(temporary)
+        path = Path(stem + suffix)
+        with replacing(path) as temporary:
+            self._benchmark.programs[-1].save(temporary)
         return str(path)
 
     def reference(self, build: Build, folder: str, is_rounded: bool = False) -> None:
@@ -303,26 +293,31 @@ class Session(Requests):
     def check_variant(self, build: Build, folder: str, shares_weights: bool) -> OutputComparison:
         return self._trials(build, folder).check_variant(shares_weights)
 
-    def survey(
+    def layer_sensitivity(
         self, build: Build, folder: str, tolerance: float, may_amplify: bool, may_change: bool = True
     ) -> LayerSensitivity:
-        return self._trials(build, folder).survey(tolerance, may_amplify, may_change)
+        return self._trials(build, folder).layer_sensitivity(tolerance, may_amplify, may_change)
 
-    def hand_over(self, build: Build, folder: str, order: HandOver) -> Handed:
-        from bench_runner.exporting.writer import FolderWriter
+    survey = layer_sensitivity
 
-        writer = FolderWriter(order)
-        trials = CheckRequests(partial(self._build, build, on_program=writer.add_program), Path(folder))
+    def hand_over(self, build: Build, folder: str, order: HandOver) -> SideSummary:
+        from bench_runner.exporting.writer import write_side
+
         self._open(build)
-        return writer.finish(trials.with_shared_weights(writer.add_module, order))
+        return write_side(partial(self._build, build, is_for_export=True), Path(folder), order)
 
     def valid_chunks(self, build: Build) -> list[int | str]:
-        config, benchmark, where = _config_of(build), build["benchmark"], self._open(build).torch_device
+        config = _config_of(build)
+        benchmark = build["benchmark"]
+        where = self._open(build).torch_device
         os.chdir(config.workdir or ".")
-        model, training = build_model(config.model), config.suite[benchmark].is_training
+        model = build_model(config.model)
+        training = config.suite[benchmark].is_training
         model.module.train(training).to(where)
         chunk = model.chunk_or_own(config.chunk_of(benchmark), training)
-        return nearby_valid_chunks(model, chunk, config.batch_size_of(benchmark), where) if chunk else []
+        if not chunk:
+            return []
+        return nearby_valid_chunks(model, chunk, config.batch_size_of(benchmark), where)
 
     def extent(self, build: Build) -> Extent:
         config = _config_of(build)
@@ -343,40 +338,53 @@ class Session(Requests):
         self._open(build)
         return CheckRequests(partial(self._build, build), Path(folder), build.get("trial", "usual"))
 
-    def _build(self, build: Build, verifying: Preparation | None = None, **more: Any) -> Benchmark:
-        config, benchmark, cache_dir = _config_of(build), build["benchmark"], build["cache_dir"]
+    def _build(self, build: Build, verifying: Preparation | None = None, is_for_export: bool = False) -> Benchmark:
+        """Sets the process up for the benchmark, with its caches, threads and memory limit, and builds it."""
+        config = _config_of(build)
+        name = build["benchmark"]
+        cache_dir = build["cache_dir"]
         # The caches start empty, so that the first process of a measurement compiles cold.
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{cache_dir}/inductor"
         os.environ["TRITON_CACHE_DIR"] = f"{cache_dir}/triton"
         os.chdir(config.workdir or ".")
-        threads = set_threads(config.threads_of(benchmark), self._neighbours)
-        limit, is_on_host = config.memory_limit, not self._device.is_asynchronous
+        threads = set_threads(config.threads_of(name), self._neighbours)
+        limit = config.memory_limit
+        is_on_host = not self._device.is_asynchronous
         if limit and is_on_host:
             host.cap_loosely(limit, threads)
         elif limit:
             self._device.limit_memory(limit)
-        more |= {"samples": build.get("samples"), "cache_dir": Path(cache_dir)}
-        more |= {
-            "keeps_dropout": build.get("trial") == "dropout",
-            "is_brief": self._is_for_memory,
-            "report": self._report,
-        }
-        more |= {"exports_dir": Path(build["exports_dir"])} if "exports_dir" in build else {}
+        setup = Setup(
+            name,
+            config,
+            self._device,
+            verifying=verifying,
+            samples=build.get("samples"),
+            cache_dir=Path(cache_dir),
+            exports_dir=Path(build["exports_dir"]) if "exports_dir" in build else None,
+            is_for_export=is_for_export,
+            keeps_dropout=build.get("trial") == "dropout",
+            is_brief=self._is_for_memory,
+            report=self._report,
+        )
         if "export" in build:
             from bench_runner.exporting.benchmark import open_side
 
-            self._benchmark = open_side(Setup(benchmark, config, self._device, verifying, **more), build["export"])
+            self._benchmark = open_side(setup, build["export"])
         else:
-            self._benchmark = build_benchmark(benchmark, config, self._device, verifying, **more)
+            self._benchmark = BENCHMARKS.implementation(name)(setup)
         self._benchmark.facts["threads"] = set_threads(threads)  # The data set's code may have changed them.
-        self._cap_by_default(config, benchmark)
+        self._cap_by_default()
         if limit and is_on_host and self._is_for_memory and config.optimize.is_eager:
             host.cap_tightly(limit - held_bytes(), threads)
         return self._benchmark
 
-    def _cap_by_default(self, config: Config, benchmark: str) -> None:
-        """Mapped files and a GPU's driver would count against it. The fork server's guard covers those cases."""
-        if not (self._device.is_asynchronous or config.suite[benchmark].reads_data):
+    def _cap_by_default(self) -> None:
+        """Caps the process at the memory that the host has room for.
+
+        Mapped files and a GPU's driver would count against the cap. The fork server's guard covers those cases.
+        """
+        if not (self._device.is_asynchronous or self._benchmark.options.reads_data):
             host.cap_at_room(self._benchmark.facts["threads"])
 
     def _start(self, build: Build, watches_memory: bool) -> None:
@@ -387,9 +395,9 @@ class Session(Requests):
                 self._watch = watching.enter_context(self._device.watch_memory())
             threads = self._build(build).facts["threads"]
             if self._benchmark.config.optimize.is_eager:  # A compiler's processes would inherit the one core.
-                self._seats.hold_if_short(threads)
-            self._first_seconds: list[float] = self.sample(self._benchmark.mode.spec.first_steps)["seconds"]["step"]
-            while not self._benchmark.is_settled() and len(self._first_seconds) < _MOST_SETTLING_STEPS:
-                self._first_seconds += self.sample(1)["seconds"]["step"]
-            self._seats.hold_if_short(threads)
+                self._affinity.hold_if_short(threads)
+            self._first_seconds: list[float] = self._step_times(self._benchmark.mode.spec.first_steps)
+            while not self._benchmark.is_settled() and len(self._first_seconds) < MOST_SKIPPED_STEPS:
+                self._first_seconds += self._step_times(1)
+            self._affinity.hold_if_short(threads)
             self._watching = watching.pop_all()

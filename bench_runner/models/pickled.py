@@ -1,12 +1,18 @@
-"""Carries a module that a script or notebook has in hand to the workers, as a file."""
+"""Pickles objects together with the user's code, so that they load whatever becomes of its source.
+
+That carries a module from a script or notebook to the workers. An export uses the same pickler, and narrows what it
+takes: see `exporting.pickling`.
+"""
 
 import hashlib
 import io
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import ModuleType, SimpleNamespace
+from typing import IO, Any
 
 import cloudpickle
 import torch
@@ -17,18 +23,60 @@ from bench_runner.core.errors import UsageError
 from bench_runner.models.source_files import is_users
 
 
+def dump(value: Any, file: Path | IO[bytes], pickler: type = cloudpickle.Pickler) -> None:
+    """Writes the value for `torch.load`. Within `users_code_by_value`, the user's code goes with it."""
+    torch.save(value, file, pickle_module=SimpleNamespace(__name__="cloudpickle", Pickler=pickler))
+
+
+def dumps(value: Any) -> bytes:
+    file = io.BytesIO()
+    dump(value, file)
+    return file.getvalue()
+
+
+def source_file(name: str, module: ModuleType) -> Path | None:
+    """Returns the Python file of an entry of `sys.modules`, or None if it has none or is an alias."""
+    file = getattr(module, "__dict__", {}).get("__file__")
+    if isinstance(file, str) and file.endswith(".py") and vars(module).get("__name__") == name:
+        return Path(file)
+    return None
+
+
+def is_users_module(name: str, module: ModuleType) -> bool:
+    file = source_file(name, module)
+    return file is not None and is_users(name, file)
+
+
+@contextmanager
+def users_code_by_value(is_copied: Callable[[str, ModuleType], bool] = is_users_module) -> Iterator[set[str]]:
+    """Has pickles hold the classes and functions of some modules as they are in memory. Yields those modules' names."""
+    modules = {name: module for name, module in list(sys.modules.items()) if is_copied(name, module)}
+    added = [modules[name] for name in modules.keys() - cloudpickle.list_registry_pickle_by_value()]
+    for module in added:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        yield set(modules)
+    finally:
+        for module in added:
+            with suppress(ValueError):
+                cloudpickle.unregister_pickle_by_value(module)
+
+
 def save_module(module: nn.Module, folder: Path) -> Path:
-    """The file is named by its contents. The module is left as it is."""
+    """Saves a module in a file that is named by its contents. The module is left as it is.
+
+    The file's first line lists the user's import folders, as JSON. The pickle follows.
+    """
     if not isinstance(module, nn.Module):
         raise UsageError(f"benchmark takes a torch.nn.Module, not {type(module).__name__}.")
     if isinstance(module, torch.jit.ScriptModule) or hasattr(module, "_orig_mod"):
         raise UsageError("Give benchmark the module as it was before tracing or compiling, and set `optimize`.")
     try:
         with users_code_by_value():
-            content = _dump(module)
+            content = dumps(module)
     except Exception:
         try:  # Some packages cannot be copied, such as those with compiled parts.
-            content = _dump(module)
+            content = dumps(module)
         except Exception as error:
             raise UsageError(
                 f"The module cannot be pickled: {error}. Remove what holds that, or build it with model=custom."
@@ -41,40 +89,12 @@ def save_module(module: nn.Module, folder: Path) -> Path:
 
 
 def load_module(path: str) -> nn.Module:
+    """Loads a file of `save_module`."""
     with Path(path).open("rb") as file:
         sys.path += json.loads(file.readline())
         module: nn.Module = torch.load(io.BytesIO(file.read()), map_location="cpu", weights_only=False)
     return module
 
 
-def _dump(module: nn.Module) -> bytes:
-    torch.save(module, file := io.BytesIO(), pickle_module=cloudpickle)
-    return file.getvalue()
-
-
 def _users_import_folders() -> list[str]:
     return [str(Path(folder).absolute()) for folder in sys.path if is_users("", Path(folder).absolute())]
-
-
-@contextmanager
-def users_code_by_value() -> Iterator[None]:
-    """So that the file holds the classes as they are in memory, whatever becomes of their source."""
-    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
-    names = {
-        name
-        for name, file in files.items()
-        if isinstance(file, str) and file.endswith(".py") and is_users(name, Path(file))
-    }
-    own = [
-        sys.modules[name]
-        for name in names - cloudpickle.list_registry_pickle_by_value()
-        if sys.modules[name].__name__ == name
-    ]
-    for module in own:
-        cloudpickle.register_pickle_by_value(module)
-    try:
-        yield
-    finally:
-        for module in own:
-            with suppress(ValueError):
-                cloudpickle.unregister_pickle_by_value(module)

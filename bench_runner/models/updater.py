@@ -13,6 +13,7 @@ from bench_runner.config.precision import Precision
 from bench_runner.models.missing_packages import naming_missing_packages
 from bench_runner.models.state import values_of
 from bench_runner.models.user_code import import_target
+from bench_runner.portable.fp16 import make_scaler, master_of, scaled_update
 from bench_runner.portable.outputs import dense, is_finite
 from bench_runner.status import Unsupported
 
@@ -23,89 +24,62 @@ _OPTIMIZERS: dict[str, Callable[..., Any]] = {
     "adamw": torch.optim.AdamW,
     "radam": torch.optim.RAdam,
 }
-_COMPARED_UPDATES, _SMALL = 3, 1e-3
-_OF_AN_OPTIMIZER = ("optimizer", "lr", "momentum", "weight_decay", "optimizer_kwargs", "fused")
 
 
 def make_optimizer(weights: list[Tensor], options: TrainSpec, build: Any = None) -> torch.optim.Optimizer:
-    """`build` takes the place of the user's own function, which an export holds a copy of."""
+    """Returns the benchmark's optimizer for these weights.
+
+    `build` takes the place of the user's own function, which an export holds a copy of.
+    """
     name = options.optimizer
     with naming_missing_packages(may_be_own=True):
         build = build or _OPTIMIZERS.get(name) or import_target(name)
-    own = {"lr": options.lr} | ({"momentum": options.momentum} if name in ("sgd", "rmsprop") else {})
-    own |= {"weight_decay": options.weight_decay} if options.weight_decay or name in _OPTIMIZERS else {}
-    if options.fused and "fused" not in inspect.signature(build).parameters:
-        raise Unsupported(f"The optimizer {name} has no fused kernel. {', '.join(FUSABLE)} have one.")
-    optimizer = build(weights, **own | ({"fused": True} if options.fused else {}) | (options.optimizer_kwargs or {}))
+    keywords: dict[str, Any] = {"lr": options.lr}
+    if name in ("sgd", "rmsprop"):
+        keywords["momentum"] = options.momentum
+    if options.weight_decay or name in _OPTIMIZERS:
+        keywords["weight_decay"] = options.weight_decay
+    if options.fused:
+        if "fused" not in inspect.signature(build).parameters:
+            raise Unsupported(f"The optimizer {name} has no fused kernel. {', '.join(FUSABLE)} have one.")
+        keywords["fused"] = True
+    keywords |= options.optimizer_kwargs or {}
+    optimizer = build(weights, **keywords)
     if not isinstance(optimizer, torch.optim.Optimizer):
         raise TypeError(f"{name} must return a torch.optim.Optimizer, and returned {type(optimizer).__name__}.")
-    if (closure := inspect.signature(optimizer.step).parameters.get("closure")) and closure.default is closure.empty:
+    closure = inspect.signature(optimizer.step).parameters.get("closure")
+    if closure and closure.default is closure.empty:
         raise Unsupported(f"{name} needs a closure. Step it in a function of your own, as model.step.")
     return optimizer
 
 
-def compare_updates(
-    weights: list[Tensor], gradients: list[Tensor | None], options: TrainSpec, reference: TrainSpec
-) -> tuple[float | None, float | None]:
-    """The error of a few updates against the reference's optimizer, if that is another. And what bf16 weights add."""
-    pairs = [(w.detach(), gradient) for w, gradient in zip(weights, gradients, strict=True) if gradient is not None]
-    error = rounding = None
-    if any(getattr(options, key) != getattr(reference, key) for key in _OF_AN_OPTIMIZER):
-        # Small weights do not round an update away. Real ones show their decay, and then take fp64.
-        small = _update_error(
-            pairs, (options, torch.float32), (reference, torch.float32), min(options.lr, 1.0) * _SMALL
-        )
-        error = max(small, _update_error(pairs, (options, torch.float64), (reference, torch.float64)))
-    if options.optimizer != "none" and any(weight.dtype == torch.bfloat16 for weight in weights):
-        rounding = _update_error(pairs, (options, torch.bfloat16), (options, torch.float32))
-    return error, rounding
-
-
-def _update_error(
-    pairs: list[tuple[Tensor, Tensor]],
-    ours: tuple[TrainSpec, torch.dtype],
-    theirs: tuple[TrainSpec, torch.dtype],
-    scale: float = 1.0,
-) -> float:
-    """On copies of one weight at a time."""
-
-    def move(weight: Tensor, gradient: Tensor, options: TrainSpec, dtype: torch.dtype) -> Tensor:
-        start = dense(weight) * scale if weight.is_complex() else (dense(weight).float() * scale).to(dtype)
-        copy = start.clone()
-        if options.optimizer != "none":
-            optimizer = make_optimizer([copy], options)
-            for step in range(_COMPARED_UPDATES):
-                copy.grad = torch.empty_like(copy).copy_(gradient.roll(step) if gradient.dim() else gradient)
-                optimizer.step()
-        return copy - start
-
-    errors = energy = 0.0
-    for weight, gradient in pairs:
-        mine, right = move(weight, gradient, *ours), move(weight, gradient, *theirs)
-        errors += float((mine - right).abs().double().square().sum())
-        energy += float(right.abs().double().square().sum())
-    return math.sqrt(errors / energy) if energy else float(errors > 0)
+def widened(gradient: Tensor) -> Tensor:
+    """Returns a real gradient in fp32, and a complex one as it is."""
+    return gradient if gradient.is_complex() else gradient.float()
 
 
 def _room_above(gradients: list[Tensor | None]) -> float:
-    """The power of two that lifts the largest to a sixteenth of fp16's range, up to 2**16."""
+    """Returns the power of two that lifts the largest to a sixteenth of fp16's range, up to 2**16."""
     largest = max((float(g.abs().max()) for g in gradients if g is not None and g.numel()), default=0.0)
     return 2.0 ** min(16, 12 - math.frexp(largest)[1])
 
 
 class Updater:
-    """Make it while the weights are fp32, and call `start` once they have their final type and layout."""
+    """The backward pass and the update of a timed step.
+
+    Make it while the weights are fp32, and call `start` once they have their final type and layout.
+    """
 
     def __init__(self, weights: list[nn.Parameter], options: TrainSpec, precision: Precision, device_type: str) -> None:
         self._weights: list[Tensor] = list(weights)
         self._options = options
         self.optimizer: torch.optim.Optimizer | None = None
         needs_masters = precision.weights == "fp16" and options.optimizer != "none"
-        self._masters = [p.detach().to(torch.float32, copy=True) for p in weights] if needs_masters else []
-        self._static_scale = None if options.loss_scale == "dynamic" else float(options.loss_scale)
+        self._masters = [master_of(weight) for weight in weights] if needs_masters else []
+        self._static_scale = options.fixed_loss_scale
         self._scaler = None
         if "fp16" in (precision.weights, precision.autocast):
-            self._scaler = torch.amp.GradScaler(device_type, init_scale=self._static_scale or 2.0**16)
+            self._scaler = make_scaler(device_type, self._static_scale)
         self._attempts = 0
         self._updates: Tensor | int = 0
         self._also_trained: list[Tensor] = []
@@ -127,13 +101,15 @@ class Updater:
                 self.optimizer.register_step_post_hook(self._count_update)
 
     def _count_update(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
-        """A fused optimizer is stepped all the same after an overflow, and told of it. Reading that would wait."""
+        # A fused optimizer is stepped all the same after an overflow, and told of it. Reading that would wait.
         self._updates = self._updates + 1 - getattr(optimizer, "found_inf", 0)
 
     def backward(self, loss: Tensor) -> None:
         if not loss.requires_grad:
             raise Unsupported("No gradient leads from the loss to a weight, so there is nothing to train.")
-        (self._scaler.scale(loss) if self._scaler else loss).backward()
+        if self._scaler:
+            loss = self._scaler.scale(loss)
+        loss.backward()
 
     def update(self) -> None:
         if self.had_gradient is None:
@@ -147,7 +123,7 @@ class Updater:
         self.clear_gradients()
 
     def _take_norm(self, weights: list[Tensor], scale: float | None = None) -> None:
-        """It stays on the device, since reading it would wait for the step."""
+        """Measures and clips the gradients' norm. It stays on the device, since reading it would wait for the step."""
         if self.measures_norm or self.clip:
             gradients = [weight.grad for weight in weights if weight.grad is not None]
             norm = nn.utils.get_total_norm([values_of(g.coalesce()) if g.is_sparse else g for g in gradients])
@@ -157,7 +133,7 @@ class Updater:
 
     @property
     def last_norm(self) -> float | None:
-        """Of the last step's gradients, before clipping."""
+        """The norm of the last step's gradients, before clipping."""
         return None if self._norm is None else float(self._norm)
 
     def also_clear(self, parameters: Sequence[Tensor]) -> None:
@@ -168,26 +144,29 @@ class Updater:
             weight.grad = None
 
     def _scaled_update(self, optimizer: torch.optim.Optimizer, scaler: torch.amp.GradScaler) -> None:
-        for weight, master in zip(self._weights, self._masters, strict=False):
-            master.grad = None if weight.grad is None else weight.grad.float()
         self._attempts += 1
-        if self.measures_norm or self.clip:
-            scaler.unscale_(optimizer)
-            self._take_norm(self._masters or self._weights)
-        scaler.step(optimizer)  # skips the update if a gradient overflowed
-        scaler.update(self._static_scale)
-        if self._masters:
-            with torch.no_grad():
-                torch._foreach_copy_(self._weights, self._masters)
+        needs_norm = self.measures_norm or self.clip
+        scaled_update(
+            optimizer,
+            scaler,
+            self._static_scale,
+            weights=self._weights,
+            masters=self._masters,
+            on_unscaled=self._take_unscaled_norm if needs_norm else None,
+        )
+
+    def _take_unscaled_norm(self) -> None:
+        self._take_norm(self._masters or self._weights)
 
     def gradients_of(
         self, losses: Callable[[], Iterable[Tensor]], undo: Callable[[], None]
     ) -> tuple[Tensor, list[Tensor | None]]:
-        """A loss and its unscaled gradients, on the CPU. A dynamic loss scale is taken to where it would settle.
+        """Returns a loss and its unscaled gradients, on the CPU. A dynamic scale is taken to where it would settle.
 
-        `losses` gives one for each piece of the batch. `undo` takes back an attempt at another scale.
+        `losses` gives one for each micro-batch. `undo` takes back an attempt at another scale.
         """
-        scale, may_rise = self._fitting_scale or self.loss_scale or 1.0, self._fitting_scale is None
+        scale = self._fitting_scale or self.loss_scale or 1.0
+        may_rise = self._fitting_scale is None
         while True:
             self.clear_gradients()
             parts = []
@@ -199,23 +178,26 @@ class Updater:
                 break
             if not is_finite(gradients):
                 scale /= 2
-            elif may_rise and (room := _room_above(gradients)) > 1:
-                scale *= room
+            elif may_rise and _room_above(gradients) > 1:
+                scale *= _room_above(gradients)
             else:
                 break
             may_rise = False
             undo()
         self._fitting_scale = scale
-        unscaled = [None if g is None else (g if g.is_complex() else g.float()) / scale for g in gradients]
+        unscaled = [None if gradient is None else widened(gradient) / scale for gradient in gradients]
         return sum(parts[1:], parts[0]), unscaled
 
     @property
     def skipped_steps(self) -> int | None:
-        return self._attempts - int(self._updates) if self._scaler and self.optimizer else None
+        """The steps whose gradients overflowed, or None if there is no loss scale."""
+        if self._scaler and self.optimizer:
+            return self._attempts - int(self._updates)
+        return None
 
     @property
     def is_searching_for_scale(self) -> bool:
-        """A dynamic scale starts high, and halves with each skipped step until the gradients fit."""
+        """Whether every step so far was skipped. A dynamic scale starts high, and halves until the gradients fit."""
         return bool(self.skipped_steps) and not self._updates and self._static_scale is None
 
     @property

@@ -1,7 +1,9 @@
 """For the implementations of modes, benchmarks, model sources and data sets, which run in a worker."""
 
 from bench_runner.backends.mode import Mode
+from bench_runner.backends.program import Program
 from bench_runner.backends.recipe import Recipe
+from bench_runner.backends.workload import Workload
 from bench_runner.benchmarks.benchmark import Benchmark, Setup
 from bench_runner.benchmarks.inference import Inference
 from bench_runner.benchmarks.train import Train
@@ -19,10 +21,12 @@ __all__ = [
     "Items",
     "Mode",
     "Model",
+    "Program",
     "Recipe",
     "Setup",
     "Train",
     "Unsupported",
     "Wanted",
+    "Workload",
     "with_autocast",
 ]

@@ -17,6 +17,8 @@ Ports = dict[str, tuple[tuple[int, ...], torch.dtype]]  # the shape and type of 
 
 @dataclass(frozen=True)
 class OnnxPart:
+    """One graph that a runtime runs, as a file."""
+
     file: Path
     inputs: Ports
     outputs: Ports
@@ -31,6 +33,8 @@ class OnnxPart:
 
 @dataclass(frozen=True)
 class OnnxModel:
+    """The parts of a model, and the code in torch that calls them."""
+
     glue: Glue
     parts: list[OnnxPart]
 
@@ -42,16 +46,19 @@ class OnnxModel:
         return OnnxModel(self.glue, [replace(part, file=folder / part.file.name) for part in self.parts])
 
     def joined(self, runs: Sequence[RunPart], form: OutputForm) -> Callable[..., Any]:
+        """Returns the model's forward pass, given its loaded parts."""
         forward = self.glue.around(list(map(contiguous, runs)))
         return lambda *inputs: form.rebuild(forward(*inputs))
 
 
 def contiguous(run: RunPart) -> RunPart:
+    """Returns `run`, for inputs of any layout."""
     return lambda *inputs: run(*[x.contiguous() for x in inputs])
 
 
 def load(folder: Path, start: Callable[..., RunPart], **options: Any) -> Callable[..., Any]:
-    """The forward pass of an export. `start` builds one part in the runtime."""
+    """Returns the forward pass of an export. `start` builds one part in the runtime."""
     model, form = storage.read(folder / "glue.pt")
-    forward: Callable[..., Any] = model.joined([start(part, **options) for part in model.in_folder(folder).parts], form)
+    runs = [start(part, **options) for part in model.in_folder(folder).parts]
+    forward: Callable[..., Any] = model.joined(runs, form)
     return forward

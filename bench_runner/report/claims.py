@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from bench_runner.core import units
 from bench_runner.core.columns import Figures
 from bench_runner.core.tree import Tree
 from bench_runner.devices.spec import has_tf32
-from bench_runner.exporting.check import LEAST_SHARE, Checked
+from bench_runner.exporting.check import LEAST_SHARE, CheckResult
 from bench_runner.exporting.record import ExportRecord
 from bench_runner.report.console import say
 from bench_runner.report.fields import speedup_text
@@ -38,7 +37,7 @@ def _model(record: ExportRecord) -> str:
 
 
 def _setting(record: ExportRecord) -> str:
-    variant = {key: x for key, x in (record.measured["variant"] or {}).items() if not is_step_setting(key)}
+    variant = {key: value for key, value in (record.measured["variant"] or {}).items() if not is_step_setting(key)}
     return f"{typed(variant | step_settings(record.config))} {validate(record.config).setting.label()}".strip()
 
 
@@ -48,42 +47,50 @@ def _speed(measured: Figures) -> str:
 
 
 def _loss(record: ExportRecord, measured: Figures) -> str:
-    own, is_training = defaultdict(lambda: None, measured), record.benchmark == "train"
-    parts = [f"relative error {own['relative_error']:.1e}{' in the gradients' * is_training}"]
-    if own["label_agreement"] is not None:
-        ties = own["label_agreement_with_ties"]
-        with_ties = f" ({ties:.1%} with near ties)" if ties not in (None, own["label_agreement"]) else ""
-        parts.append(f"{own['label_agreement']:.1%} of labels agree{with_ties}")
-    parts += [f"SNR {own['snr_db']:.1f} dB"] if own["snr_db"] else []
-    parts += [f"cosine {own['cosine_similarity']:.4f}"] if own["cosine_similarity"] else []
+    """Returns how far the output lies from eager fp32's, in each measure that was taken."""
+    where = " in the gradients" if record.benchmark == "train" else ""
+    parts = [f"relative error {measured['relative_error']:.1e}{where}"]
+    agreement = measured.get("label_agreement")
+    if agreement is not None:
+        ties = measured.get("label_agreement_with_ties")
+        with_ties = "" if ties in (None, agreement) else f" ({ties:.1%} with near ties)"
+        parts.append(f"{agreement:.1%} of labels agree{with_ties}")
+    if measured.get("snr_db"):
+        parts.append(f"SNR {measured['snr_db']:.1f} dB")
+    if measured.get("cosine_similarity"):
+        parts.append(f"cosine {measured['cosine_similarity']:.4f}")
     return ", ".join(parts)
 
 
 def _limits(record: ExportRecord) -> Iterator[str]:
+    """Yields each limit that the export's output was held to."""
     config = validate(record.config)
-    if not (config.is_lossy(record.benchmark) and (config.precision.quantize or record.measured["variant"])):
-        more = ", and in gradients what rounding alone needs" * (record.benchmark == "train")
+    is_lossy = config.is_lossy(record.benchmark)
+    if not (is_lossy and (config.precision.quantize or record.measured["variant"])):
+        more = ", and in gradients what rounding alone needs" if record.benchmark == "train" else ""
         yield f"relative error {tolerance_of(config, has_tf32(record.measured)):.2g}{more}"
-    if not config.is_lossy(record.benchmark):
+    if not is_lossy:
         return
     limits = limits_of(config)
-    yield from (
-        [f"{limits.min_agreement:.1%} of labels{', with near ties' * limits.forgives_ties}"]
-        if limits.min_agreement
-        else []
-    )
-    yield from [f"SNR {limits.min_snr_db:g} dB"] if limits.min_snr_db else []
-    yield from [f"cosine {limits.min_cosine:g}"] if limits.min_cosine else []
-    yield from [f"relative error {limits.tolerance:.2g}"] if limits.tolerance < float("inf") else []
+    if limits.min_agreement:
+        ties = ", with near ties" if limits.forgives_ties else ""
+        yield f"{limits.min_agreement:.1%} of labels{ties}"
+    if limits.min_snr_db:
+        yield f"SNR {limits.min_snr_db:g} dB"
+    if limits.min_cosine:
+        yield f"cosine {limits.min_cosine:g}"
+    if limits.tolerance < float("inf"):
+        yield f"relative error {limits.tolerance:.2g}"
 
 
 def _input(record: ExportRecord) -> str:
-    own = record.measured
-    if own["track_s"]:
-        return f"{own['track_s']:.3g} s of {own['input']}"
-    return (
-        f"{units.counted(own['verified_items'], 'sample')} of {own['input']}" if own["verified_items"] else own["input"]
-    )
+    """Returns what the claim was measured on, and how much of it."""
+    measured = record.measured
+    if measured["track_s"]:
+        return f"{measured['track_s']:.3g} s of {measured['input']}"
+    if measured["verified_items"]:
+        return f"{units.counted(measured['verified_items'], 'sample')} of {measured['input']}"
+    return str(measured["input"])
 
 
 def _machine(measured: Figures) -> str:
@@ -106,16 +113,24 @@ def export_as_json(record: ExportRecord, folder: Path) -> Tree:
     return names | record.measured | {"warnings": record.warnings}
 
 
-def print_check(console: Console, checked: Checked) -> None:
+def _print_measured(console: Console, title: str, record: ExportRecord, measured: Figures) -> None:
+    """Prints the speed and the loss, as far as they were measured."""
+    lines = []
+    if "speedup" in measured:
+        lines.append(_speed(measured))
+    if "relative_error" in measured:
+        lines.append(_loss(record, measured))
+    if lines:
+        say(console, f"  {title}, on {_machine(measured)}:")
+    for line in lines:
+        say(console, f"    {line}")
+
+
+def print_check(console: Console, checked: CheckResult) -> None:
     record = checked.record
     say(console, f"{_model(record)} with {_setting(record)}, on {_input(record)}", "bold")
-    for name, measured in (("Claimed", record.measured), ("Here", checked.measured)):
-        lines = [_speed(measured)] if "speedup" in measured else []
-        lines += [_loss(record, measured)] if "relative_error" in measured else []
-        if name == "Here" and checked.input:
-            name = f"Here, with {checked.input}"
-        for line in [f"{name}, on {_machine(measured)}:", *(f"  {line}" for line in lines)] if lines else ():
-            say(console, f"  {line}")
+    _print_measured(console, "Claimed", record, record.measured)
+    _print_measured(console, f"Here, with {checked.input}" if checked.input else "Here", record, checked.measured)
     if checked.problem:
         say(console, f"The claim fails here. {checked.problem}", "red")
     elif checked.is_unsure:
@@ -123,49 +138,67 @@ def print_check(console: Console, checked: Checked) -> None:
         say(console, f"{text} Raise timing.budget_s to settle it.", "yellow")
     else:
         say(console, "The claim holds here.", "green")
-    if checked.input == "made-up input":
+    if checked.is_on_synthetic_input:
         say(console, "The export holds none of the samples of its claim. For real ones, add verify.input=FILE.")
 
 
-def check_as_json(checked: Checked) -> Tree:
+def check_as_json(checked: CheckResult) -> Tree:
     verdict = {"holds": not checked.problem, "is_unsure": checked.is_unsure, "problem": checked.problem}
     verdict["input"] = checked.input or checked.record.measured["input"]
     return verdict | checked.measured | {"claimed": checked.record.measured}
 
 
 def _plain(text: str) -> str:
-    """So that Markdown shows it as it is."""
+    """Returns the text on one line, escaped so that Markdown shows it as it is."""
     return re.sub(r"([\\`*<>|#&!~]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:]))", r"\\\1", printable(" ".join(text.split())))
 
 
-def page(record: ExportRecord) -> str:
-    own, is_training = record.measured, record.benchmark == "train"
-    names = [one.partition(" ")[0] for one in record.inputs]
+def _usage_code(record: ExportRecord) -> str:
+    """Returns the lines that use the export, after `import model`."""
+    if record.benchmark == "train":
+        return "\n".join(_USES["train"])
+    names = [described.partition(" ")[0] for described in record.inputs]
     call = record.call or ", ".join(name if name.isidentifier() else "x" for name in names)
-    uses = _USES["train"] if is_training else _USES["call"] + _USES["separate"] * record.separates
-    code = "\n".join(uses).replace("{names}", call)
-    runtime = own["runtime_version"] and f"{record.config['optimize']['mode']} {own['runtime_version']}"
+    lines = list(_USES["call"])
+    if record.separates:
+        lines += _USES["separate"]
+    return "\n".join(lines).replace("{names}", call)
+
+
+def _facts_table(record: ExportRecord) -> str:
+    """Returns the rows of the page's table of what was measured."""
+    measured = record.measured
+    runtime = measured["runtime_version"] and f"{record.config['optimize']['mode']} {measured['runtime_version']}"
+    peak_bytes = measured["peak_memory_bytes"]
     facts = {
         "Setting": _setting(record),
-        "Speed": f"{_speed(own)}, in {units.counted(own['pairs'], 'pair')} of processes that took turns",
-        "Loss against eager fp32": _loss(record, own),
+        "Speed": f"{_speed(measured)}, in {units.counted(measured['pairs'], 'pair')} of processes that took turns",
+        "Loss against eager fp32": _loss(record, measured),
         "Its limits": ", ".join(_limits(record)),
-        "Checked on": _input(record),
+        "CheckResult on": _input(record),
         "Shapes": ", ".join(record.inputs),
         "A picture's preprocessing": record.preprocessing,
-        "Weights": own["weights"],
-        "Layers kept in float": ", ".join(own["float_layers"] or ()),
-        "Memory": own["peak_memory_bytes"] and f"{units.size(own['peak_memory_bytes'])}, in the run that was exported",
-        "Machine": ", ".join(filter(None, [_machine(own), runtime, units.counted(own["threads"], "thread")])),
+        "Weights": measured["weights"],
+        "Layers kept in float": ", ".join(measured["float_layers"] or ()),
+        "Memory": peak_bytes and f"{units.size(peak_bytes)}, in the run that was exported",
+        "Machine": ", ".join(filter(None, [_machine(measured), runtime, units.counted(measured["threads"], "thread")])),
         "Signature": f"{record.signature}, exported on {record.exported_at[:10]}",
     }
-    rows = "".join(f"| {name} | {_plain(text)} |\n" for name, text in facts.items() if text)
+    return "".join(f"| {name} | {_plain(text)} |\n" for name, text in facts.items() if text)
+
+
+def page(record: ExportRecord) -> str:
+    """Returns the text of an export's README.md."""
+    code = _usage_code(record)
+    rows = _facts_table(record)
     warnings = "".join(f"**{_plain(warning)}**\n\n" for warning in record.warnings)
-    shell = "From a shell, `python model.py song.flac stems` writes a WAV file for each source.\n\n" * record.separates
-    guards = (
-        "" if is_training else " A call that it was not proven for runs in eager PyTorch, with a warning, or raises."
-    )
-    holds_real = own["input"] != "noise" and not record.has_made_up_samples
+    shell = ""
+    if record.separates:
+        shell = "From a shell, `python model.py song.flac stems` writes a WAV file for each source.\n\n"
+    guards = ""
+    if record.benchmark != "train":
+        guards = " A call that it was not proven for runs in eager PyTorch, with a warning, or raises."
+    holds_real = record.measured["input"] != "noise" and not record.has_made_up_samples
     samples = "**the real samples that it was checked on**" if holds_real else "made-up samples to check it on"
     return f"""# {_plain(_model(record))}
 

@@ -29,10 +29,10 @@ def test_a_model_that_changes_its_input_is_verified_and_one_that_does_not_keeps_
 
 
 def test_growing_memory_gets_a_warning_and_no_speed_up_on_either_side(sweep):
-    (own,) = sweep(*ordinary("KeepsHistory"), "suite=inference", "precision=bf16", base=COMPARED)
+    (growing,) = sweep(*ordinary("KeepsHistory"), "suite=inference", "precision=bf16", base=COMPARED)
     (against,) = sweep(*ordinary("KeepsHistory"), "suite=inference", "optimize=jit", base=COMPARED)
-    assert (own["keeps_growing"], own["memory_growth_bytes"], own["speedup"]) == (True, 2 * 16, None)
-    assert "Memory keeps growing" in own["warnings"]
+    assert (growing["keeps_growing"], growing["memory_growth_bytes"], growing["speedup"]) == (True, 2 * 16, None)
+    assert "Memory keeps growing" in growing["warnings"]
     assert against["speedup"] is None and "baseline's time or memory keeps growing" in against["warnings"]
 
 
@@ -74,7 +74,41 @@ def test_a_precision_or_mode_that_did_nothing_is_unsupported(sweep):
     assert set(column(sweep(*ordinary("StaysInFp32"), *settings), "status")) == {"unsupported"}
 
 
+FAILS_IN_A_TRACE = """
+import torch
+class Gate(torch.autograd.Function):
+    is_in_forward, replays = False, 0
+    @staticmethod
+    def forward(context, x, failing):
+        Gate.replays += not Gate.is_in_forward
+        if Gate.replays == failing:
+            raise RuntimeError("a later pass broke the graph")
+        return x.clone()
+    @staticmethod
+    def backward(context, gradient):
+        return gradient, None
+class Net(torch.nn.Linear):
+    def __init__(self, failing):
+        super().__init__(16, 16)
+        self.failing = failing
+    def forward(self, x):
+        Gate.is_in_forward = True
+        y = Gate.apply(super().forward(x), self.failing)
+        Gate.is_in_forward = False
+        return y
+"""
+
+
 def test_a_fault_of_torchscripts_later_passes_is_the_modes(sweep):
+    """TorchScript optimises a graph in its first three calls. A fault after those is not the mode's."""
+    model = [*ordinary("OneLayer", failing="3,5"), f"model.target={write('net.py', FAILS_IN_A_TRACE)}:Net"]
+    rows = sweep(*model, "suite=train", "optimize=jit")
+    assert column(rows, "status") == ["unsupported", "error"], column(rows, "error")
+    assert all("a later pass broke the graph" in row["error"] for row in rows)
+
+
+def test_torchscripts_own_fault_with_random_numbers_under_autocast_is_no_error(sweep):
+    """Only some releases of torch have it."""
     model = """
 import torch
 class Net(torch.nn.Linear):

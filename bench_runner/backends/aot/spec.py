@@ -5,13 +5,15 @@ from bench_runner.backends.spec import ModeSpec, Usage
 
 class AotSpec(ModeSpec):
     implementation = "bench_runner.backends.aot.mode:AotMode"
-    is_compiled = records_autocast = fuses_int8 = True
+    is_compiled = True
+    records_autocast = True
+    fuses_int8 = True
     trains = False
     settling_steps = 2
     artifact_suffix = ".pt2"
 
     def refusal(self, usage: Usage) -> str | None:
-        return super().refusal(usage) and "AOTInductor compiles for inference only."
+        return "AOTInductor compiles for inference only." if usage.is_training else None
 
     def code(self, usage: Usage) -> list[str]:
         return [

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch._dynamo.utils import counters
 from torch._inductor import output_code
 from torch._inductor.async_compile import shutdown_compile_workers
@@ -14,7 +14,11 @@ from torch.autograd.profiler import profile
 
 from bench_runner.backends.compile.switches import compile_switched_off_by
 from bench_runner.backends.mode import Mode
+from bench_runner.backends.notes import BuildNotes
+from bench_runner.backends.program import Forward, Program, Writer
 from bench_runner.backends.recipe import Recipe
+from bench_runner.backends.workload import Workload
+from bench_runner.config.config import Config
 from bench_runner.core.columns import Figures
 from bench_runner.models.precision import with_autocast
 from bench_runner.portable.compiling import in_cuda_graphs
@@ -25,40 +29,39 @@ _RECOMPILES = 256  # An export never compiles for another shape, so this only ha
 
 
 class CompileMode(Mode):
+    """Compiles the whole module. The compiler runs in the first step, so `confirm` checks what it did."""
+
     hides_operators = True
 
-    def wrap(self, module: nn.Module, inputs: tuple[Tensor, ...]) -> Callable[..., Any]:
+    def __init__(self, config: Config, device_type: str) -> None:
+        super().__init__(config, device_type)
+        self.replays_graphs = self.spec.compile_mode is not None and device_type == "cuda"
+
+    def build(self, module: nn.Module, workload: Workload) -> Program:
         # Any value of TORCHDYNAMO_SUPPRESS_ERRORS turns a compiler failure into a silent eager run.
         torch._dynamo.config.suppress_errors = False
-        mode, self._is_training = self.config.optimize.compile_mode, module.training
         torch.istft = uncompiled_istft()
         _count_skipped_partitions()
         counters.clear()
-        forward = with_autocast(self.compile(module, mode), self.config.precision, self.device_type)
-        self.replays_graphs = mode is not None and self.device_type == "cuda"
+        notes = BuildNotes(self.config)
+        forward = with_autocast(self.compile(module, notes), self.config.precision, self.device_type)
+        code = [self.compile_code(), *self.autocast_code()]
         # Elsewhere a step makes several calls, whose outputs must all stay, so the benchmark marks where it begins.
-        self._marks_steps = self.replays_graphs and self.is_whole_step
-        return in_cuda_graphs(forward) if self._marks_steps else forward
+        if self.replays_graphs and workload.is_whole_step:
+            forward = in_cuda_graphs(forward)
+            if not module.training:  # An exported training step marks its own beginning.
+                code.append("model = compiling.in_cuda_graphs(model)")
+        return CompiledProgram(self.config, forward, notes, code)
 
-    def takes_call(self, module: nn.Module, given: Sequence[Any], named: Mapping[str, Any]) -> bool:
+    def takes_call(self, module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
         return True
 
-    def compile(self, module: nn.Module, mode: str | None) -> Callable[..., Any]:
-        return torch.compile(module, mode=mode)
+    def compile(self, module: nn.Module, notes: BuildNotes) -> Forward:
+        return torch.compile(module, mode=self.spec.compile_mode)
 
-    def compile_code(self, mode: str | None) -> str:
-        return f"model = torch.compile(model, mode={mode!r}, dynamic=False)"
-
-    def hand_over(self, folder: Path) -> Recipe:
-        code = [self.compile_code(self.spec.compile_mode), *self.autocast_code()]
-        switches = [
-            "switches.eager_istft()",
-            f'switches.attribute(torch._dynamo.config, "recompile_limit", {_RECOMPILES})',
-            'switches.attribute(torch._dynamo.config, "suppress_errors", False)',
-            *['switches.attribute(torch._inductor.config, "freezing", True)'] * torch._inductor.config.freezing,
-        ]
-        code += ["model = compiling.in_cuda_graphs(model)"] * (self._marks_steps and not self._is_training)
-        return Recipe(code, switches, takes_module=True, compiles_on_load=True)
+    def compile_code(self) -> str:
+        """Returns the line of an export that does what `compile` does."""
+        return f"model = torch.compile(model, mode={self.spec.compile_mode!r}, dynamic=False)"
 
     def confirm(self, step: Callable[[], None]) -> None:
         shutdown_compile_workers()  # It waits for them. They may still be starting, on the cores about to be timed.
@@ -84,9 +87,27 @@ class CompileMode(Mode):
         }
 
 
+class CompiledProgram(Program):
+    """A compiled module. An export holds only `code`, and compiles again when it is loaded."""
+
+    def __init__(self, config: Config, forward: Forward, notes: BuildNotes, code: Sequence[str]) -> None:
+        super().__init__(config, forward, notes)
+        self._code = code
+
+    def hand_over(self, folder: Path, write: Writer) -> Recipe:
+        switches = [
+            "switches.eager_istft()",
+            f'switches.attribute(torch._dynamo.config, "recompile_limit", {_RECOMPILES})',
+            'switches.attribute(torch._dynamo.config, "suppress_errors", False)',
+        ]
+        if torch._inductor.config.freezing:
+            switches.append('switches.attribute(torch._inductor.config, "freezing", True)')
+        return Recipe(self._code, switches, takes_module=True, compiles_on_load=True)
+
+
 @cache
 def _count_skipped_partitions() -> None:
-    """With `graph_partition`, Inductor gives up on a graph's CUDA graphs without counting that."""
+    """Has Inductor count the CUDA graphs that it gives up on. With `graph_partition` it does not by itself."""
     post_compile = output_code.cudagraph_partition_post_compile
 
     def counting(inputs: Any, graph: Any, uses_cuda_graphs: Any, *others: Any) -> None:

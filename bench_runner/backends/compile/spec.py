@@ -8,7 +8,9 @@ from bench_runner.models.spec import ModelSpec
 
 class CompileSpec(ModeSpec):
     implementation = "bench_runner.backends.compile.mode:CompileMode"
-    is_compiled = takes_compile_mode = fuses_int8 = True
+    is_compiled = True
+    takes_compile_mode = True
+    fuses_int8 = True
     settling_steps = 3
 
     def refusal(self, usage: Usage) -> str | None:
@@ -17,11 +19,12 @@ class CompileSpec(ModeSpec):
         return None
 
     def set_up_code(self, precision: Precision, model: type[ModelSpec]) -> list[str]:
-        lines = [
+        if not model.may_use_istft:
+            return []
+        return [
             "istft = torch.istft  # Compiling it stalls.",
             "torch.istft = torch.compiler.disable(lambda *args, **kwargs: istft(*args, **kwargs))",
         ]
-        return lines if model.may_use_istft else []
 
     def code(self, usage: Usage) -> list[str]:
         mode = f', mode="{self.compile_mode}"' if self.compile_mode else ""

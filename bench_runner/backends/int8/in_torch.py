@@ -5,22 +5,23 @@ import platform
 from torch import nn
 
 from bench_runner.backends.context import Inputs
-from bench_runner.backends.mode import Mode
+from bench_runner.backends.quantization_job import QuantizationJob
 from bench_runner.core import extras
 from bench_runner.status import Unsupported
 
 
-def quantize_in_torch(mode: Mode, module: nn.Module, inputs: Inputs) -> nn.Module:
-    """torchao is an extra, so it is imported only here."""
-    if release := extras.needs_newer_torch("torchao"):
+def quantize_in_torch(job: QuantizationJob, module: nn.Module, inputs: Inputs) -> nn.Module:
+    """Returns the module in int8. torchao is an extra, so it is imported only here."""
+    release = extras.needs_newer_torch("torchao")
+    if release:
         raise Unsupported(
             f"int8 in PyTorch's modes needs torch {release} or later. Use optimize=onnxruntime or openvino."
         )
-    is_on_x86 = mode.device_type == "cpu" and platform.machine() == "x86_64"
-    if mode.spec.fuses_int8 and is_on_x86 and mode.config.precision.quantize == "int8":
+    is_on_x86 = job.device_type == "cpu" and platform.machine() == "x86_64"
+    if job.config.optimize.fuses_int8 and is_on_x86 and job.config.precision.quantize == "int8":
         from bench_runner.backends.int8 import whole_graph
 
-        return whole_graph.quantize(mode, module, inputs)
+        return whole_graph.quantize(job, module, inputs)
     from bench_runner.backends.int8 import linear_layers
 
-    return linear_layers.quantize(mode, module, inputs)
+    return linear_layers.quantize(job, module, inputs)

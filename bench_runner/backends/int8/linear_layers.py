@@ -18,7 +18,7 @@ from torchao.utils import should_reduce_range
 from bench_runner.backends.artifact_cache import name_for
 from bench_runner.backends.context import Inputs
 from bench_runner.backends.int8.repair import choose_float_layers
-from bench_runner.backends.mode import Mode
+from bench_runner.backends.quantization_job import QuantizationJob
 from bench_runner.models.operators import watching_operators
 from bench_runner.models.state import state_kept
 from bench_runner.status import Unsupported
@@ -28,49 +28,59 @@ _FEW_ROWS, _MULTIPLE = 16, 8
 Ranges = dict[str, tuple[float, float, int]]  # each layer's least and greatest input, and its number of dimensions
 
 
-def quantize(mode: Mode, module: nn.Module, inputs: Inputs) -> nn.Module:
-    """Changes the module itself."""
-    context, is_static = mode.context, mode.config.precision.quantize == "int8"
-    samples, name = cache(partial(context.calibration, inputs)), context.name_of(module)
+def quantize(job: QuantizationJob, module: nn.Module, inputs: Inputs) -> nn.Module:
+    """Quantizes the module's linear layers in place, and returns it."""
+    context = job.context
+    samples = cache(partial(context.calibration, inputs))
+    name = context.name_of(module)
     # Not the subclass in nn.MultiheadAttention, which is never called.
     layers = [path for path, layer in module.named_modules() if _is_linear(layer)]
-    if layers and mode.device_type == "cuda" and not (layers := taken_by_cublas(module, layers, inputs)):
-        raise Unsupported(
-            f"On a GPU, an int8 layer needs more than {_FEW_ROWS} rows of input, and sizes that are multiples of "
-            f"{_MULTIPLE}. No linear layer here has both. Try a larger batch_size, or optimize=tensorrt."
-        )
-    ranges, calibrating_s = None, 0.0
-    if is_static:
-        entry = context.own.get(f"ranges-{name}", lambda _: _ranges(module, layers, samples()))
-        ranges, calibrating_s = entry.facts, entry.seconds
+    if layers and job.device_type == "cuda":
+        layers = taken_by_cublas(module, layers, inputs)
+        if not layers:
+            raise Unsupported(
+                f"On a GPU, an int8 layer needs more than {_FEW_ROWS} rows of input, and sizes that are multiples of "
+                f"{_MULTIPLE}. No linear layer here has both. Try a larger batch_size, or optimize=tensorrt."
+            )
+    ranges = None
+    calibrating_s = 0.0
+    if job.config.precision.quantize == "int8":
+        entry = context.measurement_cache.get(f"ranges-{name}", lambda _: _ranges(module, layers, samples()))
+        ranges = entry.facts
+        calibrating_s = entry.seconds
         layers = list(ranges)
 
-    def converted(own: nn.Module, float_layers: Collection[str]) -> nn.Module:
+    def converted(model: nn.Module, float_layers: Collection[str]) -> nn.Module:
         for path in layers:
             if path not in float_layers:
-                layer = own.get_submodule(path)
+                layer = model.get_submodule(path)
                 quantization.quantize_(layer, _recipe(ranges[path] if ranges else None, layer.weight))
-        return own
+        return model
 
     def trial(float_layers: Collection[str]) -> nn.Module:
         weights = {id(weight): weight for weight in module.parameters()}  # which quantizing replaces, and leaves whole
         return converted(copy.deepcopy(module, weights), float_layers)
 
-    choice = choose_float_layers(mode.config, context, module, layers, trial, samples)
+    choice = choose_float_layers(job.config, context, module, layers, trial, samples)
     start = time.perf_counter()
     converted(module, choice.float_layers)
-    mode.note_int8(choice, calibrating_s + time.perf_counter() - start)
-    mode.quantized_name = name_for(name, ranges, choice.float_layers)
-    mode.note_types(context.own.get(f"types-{mode.quantized_name}", lambda _: _types(module, inputs)).facts)
+    job.note_int8(choice, calibrating_s + time.perf_counter() - start)
+    quantized_name = name_for(name, ranges, choice.float_layers)
+    context.quantized_names[module] = quantized_name
+    types = context.measurement_cache.get(f"types-{quantized_name}", lambda _: _types(module, inputs))
+    job.note_types(types.facts)
     return module
 
 
 def taken_by_cublas(module: nn.Module, layers: list[str], inputs: Inputs) -> list[str]:
-    """torchao would multiply in the others on the CPU, or in fp32, and still round their values."""
+    """Returns the layers that cuBLAS multiplies in int8.
+
+    torchao would multiply in the others on the CPU, or in fp32, and still round their values.
+    """
     refused: set[str] = set()
 
-    def see(path: str, layer: nn.Linear, given: tuple[Tensor, ...]) -> None:
-        has_few_rows = given[0].numel() <= _FEW_ROWS * layer.in_features
+    def see(path: str, layer: nn.Linear, inputs: tuple[Tensor, ...]) -> None:
+        has_few_rows = inputs[0].numel() <= _FEW_ROWS * layer.in_features
         if has_few_rows or layer.in_features % _MULTIPLE or layer.out_features % _MULTIPLE:
             refused.add(path)
 
@@ -79,6 +89,7 @@ def taken_by_cublas(module: nn.Module, layers: list[str], inputs: Inputs) -> lis
 
 
 def _watch(module: nn.Module, layers: list[str], see: Callable[..., None], batches: list[Inputs]) -> None:
+    """Runs the module on the batches, and calls `see` with each layer's path, the layer and its inputs."""
     with state_kept(module), ExitStack() as hooks:
         for path in layers:
             hooks.enter_context(module.get_submodule(path).register_forward_pre_hook(partial(see, path)))
@@ -91,11 +102,13 @@ def _is_linear(layer: nn.Module) -> bool:
 
 
 def _recipe(seen: tuple[float, float, int] | None, weight: Any) -> Any:
+    """Returns torchao's config for one layer: static for the range that was `seen`, or else dynamic."""
     options: dict[str, Any] = {"set_inductor_config": False}  # which would switch TF32 on, among other things
     options["reduce_range"] = should_reduce_range(weight.device)
     if seen is None:
         return quantization.Int8DynamicActivationInt8WeightConfig(version=2, **options)
-    (low, high, rank), levels = seen, 128 if options["reduce_range"] else 256
+    low, high, rank = seen
+    levels = 128 if options["reduce_range"] else 256
     step = max(high - low, torch.finfo().eps) / (levels - 1)
     scale = torch.full((1,) * rank, step, device=weight.device)
     zero = torch.full((1,) * rank, round(-low / step) - levels // 2, dtype=torch.int8, device=weight.device)
@@ -105,7 +118,10 @@ def _recipe(seen: tuple[float, float, int] | None, weight: Any) -> Any:
 
 
 def _ranges(module: nn.Module, layers: list[str], batches: list[Inputs]) -> Ranges:
-    """Leaves out a layer whose inputs differ in their number of dimensions, since torchao's scale fits only one."""
+    """Returns the range of each layer's input.
+
+    It leaves out a layer whose inputs differ in their number of dimensions, since torchao's scale fits only one.
+    """
     ranges: Ranges = {}
     mixed: set[str] = set()
 
@@ -121,6 +137,7 @@ def _ranges(module: nn.Module, layers: list[str], batches: list[Inputs]) -> Rang
 
 
 def _types(module: nn.Module, inputs: Inputs) -> Counter[str]:
+    """Counts the products of one call, by the type they compute in."""
     types: Counter[str] = Counter()
 
     def see(operator: Any, tensors: list[Tensor]) -> None:

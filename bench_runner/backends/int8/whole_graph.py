@@ -19,7 +19,7 @@ from bench_runner.backends.context import Inputs
 from bench_runner.backends.graph.capture import forget_lines, weight_name
 from bench_runner.backends.graph.stages import Export
 from bench_runner.backends.int8.repair import choose_float_layers
-from bench_runner.backends.mode import Mode
+from bench_runner.backends.quantization_job import QuantizationJob
 from bench_runner.config.precision import Precision
 from bench_runner.portable.int8_graph import Int8Graph
 
@@ -27,12 +27,14 @@ aten = torch.ops.aten
 _LAYERS = (aten.conv1d.default, aten.conv2d.default, aten.linear.default)
 
 
-def quantize(mode: Mode, module: nn.Module, inputs: Inputs) -> nn.Module:
-    context = mode.context
+def quantize(job: QuantizationJob, module: nn.Module, inputs: Inputs) -> nn.Module:
+    """Returns the module's graph with simulated int8, which Inductor fuses into real int8 kernels."""
+    context = job.context
     torch._inductor.config.freezing = True
-    export = Export(context.shared, context.name_of(module), module, inputs, Precision())
+    export = Export(context.job_cache, context.name_of(module), module, inputs, Precision())
     samples = cache(partial(context.calibration, inputs))
-    layers = context.shared.get(f"layers-{export.name}", lambda _: {"all": _layers_of(export.program)}).facts["all"]
+    listed = context.job_cache.get(f"layers-{export.name}", lambda _: {"all": _layers_of(export.program)})
+    layers = listed.facts["all"]
 
     @cache
     def simulated(float_layers: frozenset[str]) -> nn.Module:
@@ -49,7 +51,7 @@ def quantize(mode: Mode, module: nn.Module, inputs: Inputs) -> nn.Module:
     def trial(float_layers: Collection[str]) -> nn.Module:
         return Int8Graph(simulated(frozenset(float_layers)), export.form)
 
-    choice = choose_float_layers(mode.config, context, module, layers, trial, samples)
+    choice = choose_float_layers(job.config, context, module, layers, trial, samples)
 
     def save(folder: Path) -> None:
         program = torch.export.export(simulated(frozenset(choice.float_layers)), inputs, strict=False)
@@ -57,26 +59,29 @@ def quantize(mode: Mode, module: nn.Module, inputs: Inputs) -> nn.Module:
         program.example_inputs = None  # An export holds this file, and the example may be the user's.
         torch.export.save(program, folder / "program.pt2")
 
-    mode.quantized_name = name_for(export.name, context.calibration_name, sorted(choice.float_layers))
-    entry = context.shared.get(f"int8-{mode.quantized_name}", save)
-    mode.note_int8(choice, export.graph.seconds + entry.seconds)
-    mode.after_compiling.append(partial(_note_types, mode, mode.quantized_name, len(layers)))
-    quantized = Int8Graph(torch.export.load(file := entry.folder / "program.pt2").module(), export.form)
+    name = name_for(export.name, context.calibration_name, sorted(choice.float_layers))
+    saved = context.job_cache.get(f"int8-{name}", save)
+    job.note_int8(choice, export.graph.seconds + saved.seconds)
+    job.after_compiling.append(partial(_note_types, job, name, len(layers)))
+    file = saved.folder / "program.pt2"
+    quantized = Int8Graph(torch.export.load(file).module(), export.form)
     quantized.file = file
+    context.quantized_names[quantized] = name
     return quantized
 
 
 def _layers_of(program: torch.export.ExportedProgram) -> list[str]:
+    """Returns the names of the convolutions and linear layers, in the order that the graph calls them."""
     names = program.graph_signature.inputs_to_parameters
     weights = (names.get(node.args[1].name) for node in program.graph.nodes if node.target in _LAYERS)
     return list(dict.fromkeys(weight_name(name).rpartition(".")[0] for name in weights if name))
 
 
-def _note_types(mode: Mode, name: str, layers: int) -> None:
-    """Only the process that compiled has Inductor's counts of the int8 kernels that it made."""
+def _note_types(job: QuantizationJob, name: str, layers: int) -> None:
+    """Records the int8 kernels that Inductor made. Only the process that compiled has its counts."""
 
     def count(_: Path) -> dict[str, Any]:
         kernels = sum(number for key, number in counters["inductor"].items() if key.endswith("ary_lower_count"))
         return +Counter(int8=kernels, fp32=layers - kernels)
 
-    mode.note_types(mode.context.own.get(f"types-{name}", count).facts)
+    job.note_types(job.context.measurement_cache.get(f"types-{name}", count).facts)

@@ -7,7 +7,8 @@ from bench_runner.models.spec import ModelSpec
 
 class JitSpec(ModeSpec):
     implementation = "bench_runner.backends.jit.mode:JitMode"
-    first_steps = settling_steps = 3  # TorchScript profiles one call and optimises on the next.
+    first_steps = 3  # TorchScript profiles one call and optimises on the next.
+    settling_steps = 3
     artifact_suffix = ".pt"
     records_autocast = True
 
@@ -17,9 +18,12 @@ class JitSpec(ModeSpec):
         return None
 
     def set_up_code(self, precision: Precision, model: type[ModelSpec]) -> list[str]:
-        line = "torch._C._jit_set_autocast_mode(False)  # The trace records the casts itself."
-        return [line] if precision.autocast else []
+        if not precision.autocast:
+            return []
+        return ["torch._C._jit_set_autocast_mode(False)  # The trace records the casts itself."]
 
     def code(self, usage: Usage) -> list[str]:
         trace = "torch.jit.trace(model, x, strict=False, check_trace=False)"
-        return [f"model = {trace if usage.is_training else f'torch.jit.freeze({trace})'}"]
+        if usage.is_training:
+            return [f"model = {trace}"]
+        return [f"model = torch.jit.freeze({trace})"]

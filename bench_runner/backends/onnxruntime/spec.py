@@ -8,12 +8,17 @@ from bench_runner.devices.spec import CPU, CUDA
 class OnnxRuntimeSpec(RuntimeSpec):
     implementation = "bench_runner.backends.onnxruntime.mode:OnnxRuntimeMode"
     needs = ("onnxruntime", *ONNX_EXPORTER)
-    title, quantizer = "ONNX Runtime", "onnxruntime.quantization"
+    title = "ONNX Runtime"
+    quantizer = "onnxruntime.quantization"
+    tuned_on_cpu = ("fp32", "int8", "int8_dynamic")
+    tuned_on_gpu = ("fp32", "fp16")
+    tuning_order = 1
 
     def refusal(self, usage: Usage) -> str | None:
-        name = usage.precision.computes_in
-        if refusal := super().refusal(usage):
+        refusal = super().refusal(usage)
+        if refusal:
             return refusal
+        name = usage.precision.computes_in
         if usage.device == CPU and name in ("fp16", "bf16"):
             return f"ONNX Runtime's CPU provider has no {name} kernels for most layers. Try optimize=openvino."
         if usage.device == CUDA and name == "int8":

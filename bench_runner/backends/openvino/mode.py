@@ -10,11 +10,12 @@ from typing import Any
 import openvino
 import torch
 
+from bench_runner.backends.openvino.in_openvino import OpenVinoRequest, lasting_core
 from bench_runner.backends.recipe import Recipe
-from bench_runner.backends.runtime.mode import Batches, RuntimeMode
+from bench_runner.backends.runtime.mode import RuntimeMode
+from bench_runner.backends.runtime.runtime import Batches, Runtime
 from bench_runner.core.columns import Figures
 from bench_runner.portable.glue import RunPart
-from bench_runner.portable.in_openvino import OpenVinoRequest, lasting_core
 from bench_runner.portable.parts import OnnxPart
 
 _TYPES = {"f32": "fp32", "f16": "fp16", "u8": "int8", "i8": "int8"}
@@ -24,8 +25,8 @@ _DESCRIPTION = ("layerType", "runtimePrecision", "originalLayersNames")
 _DYNAMIC_GROUP = 32  # the activations that share a scale, which is OpenVINO's own choice
 
 
-class OpenVinoMode(RuntimeMode):
-    start = OpenVinoRequest
+class OpenVino(Runtime):
+    runner = OpenVinoRequest
 
     def describe(self) -> Figures:
         return {"runtime_version": openvino.__version__.partition("-")[0], "provider": "CPU"}
@@ -38,21 +39,25 @@ class OpenVinoMode(RuntimeMode):
         }
 
     def load(self, part: OnnxPart) -> RunPart:
-        request, threads = OpenVinoRequest(part, **self.options()), torch.get_num_threads()
-        if (own := request.compiled.get_property("INFERENCE_NUM_THREADS")) != threads:
-            self.warnings.append(f"OpenVINO uses {own} of the {threads} threads, since it finds no more cores.")
+        request = OpenVinoRequest(part, **self.options())
+        threads = torch.get_num_threads()
+        used = request.compiled.get_property("INFERENCE_NUM_THREADS")
+        if used != threads:
+            self.notes.warnings.append(f"OpenVINO uses {used} of the {threads} threads, since it finds no more cores.")
         return request
 
-    def hand_over(self, folder: Path) -> Recipe:
-        return replace(super().hand_over(folder), least=["openvino", "psutil"])
+    def recipe(self) -> Recipe:
+        return replace(super().recipe(), least=["openvino", "psutil"])
 
     def quantize(self, part: OnnxPart, folder: Path, float_layers: Collection[str], batches: Batches) -> Path:
         import nncf
 
-        model, file = lasting_core().read_model(part.file), folder / f"{part.file.stem}.xml"
-        kept = set(part.nodes_of(float_layers))
+        model = lasting_core().read_model(part.file)
+        file = folder / f"{part.file.stem}.xml"
+        float_nodes = set(part.nodes_of(float_layers))
         # One node of ONNX can become several, whose names start with its own.
-        names = [name for op in model.get_ops() if (name := op.get_friendly_name())[: name.rfind("#") + 1] in kept]
+        names = [op.get_friendly_name() for op in model.get_ops()]
+        names = [name for name in names if name[: name.rfind("#") + 1] in float_nodes]
         ignored = nncf.IgnoredScope(names=names, validate=False)
         if self.config.precision.quantize == "int8":
             feeds = [[x.numpy() for x in batch] for batch in batches]
@@ -75,11 +80,20 @@ class OpenVinoMode(RuntimeMode):
         is_dynamic = run.compiled.get_property("DYNAMIC_QUANTIZATION_GROUP_SIZE") and torch.cpu._is_vnni_supported()
         types: Counter[str] = Counter()
         for op in run.compiled.get_runtime_model().get_ops():
-            kind, own, fused = (op.get_rt_info()[key].astype(str) for key in _DESCRIPTION)
-            inputs = [one.get_element_type().get_type_name() for one in op.inputs()]
+            kind, runtime_type, fused = (op.get_rt_info()[key].astype(str) for key in _DESCRIPTION)
+            input_types = [port.get_element_type().get_type_name() for port in op.inputs()]
             if _PRODUCT.match(kind):  # With dynamic scales, it gives the type of the input from before it is scaled.
-                types[inputs[1] if is_dynamic else own] += 1
-            elif kind == "Subgraph" and (count := len(set(_FUSED_PRODUCT.findall(fused)))):
-                in_int8 = min(count, inputs[1:].count("i8"))  # The first input is the activation.
-                types += Counter({"i8": in_int8}) + Counter({"f32" if own in ("u8", "i8") else own: count - in_int8})
-        return sum((Counter({_TYPES.get(name, name): count}) for name, count in types.items()), Counter())
+                types[input_types[1] if is_dynamic else runtime_type] += 1
+            elif kind == "Subgraph":
+                products = len(set(_FUSED_PRODUCT.findall(fused)))
+                in_int8 = min(products, input_types[1:].count("i8"))  # The first input is the activation.
+                float_type = "f32" if runtime_type in ("u8", "i8") else runtime_type
+                types += Counter({"i8": in_int8}) + Counter({float_type: products - in_int8})
+        renamed: Counter[str] = Counter()
+        for name, count in types.items():
+            renamed[_TYPES.get(name, name)] += count
+        return renamed
+
+
+class OpenVinoMode(RuntimeMode):
+    runtime = OpenVino

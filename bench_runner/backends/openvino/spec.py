@@ -9,12 +9,18 @@ from bench_runner.devices.spec import CPU
 class OpenVinoSpec(RuntimeSpec):
     implementation = "bench_runner.backends.openvino.mode:OpenVinoMode"
     needs = ("openvino", *ONNX_EXPORTER)
-    title, quantizer = "OpenVINO", "nncf"
+    title = "OpenVINO"
+    quantizer = "nncf"
+    tuned_on_cpu = ("amp_bf16", "fp32", "int8")
 
     def precision_in_torch(self, precision: Precision) -> Precision:
-        """It takes the fp32 graph, and lowers that itself."""
+        # OpenVINO takes the fp32 graph, and lowers that itself.
         return Precision(tf32=precision.tf32)
 
     def refusal(self, usage: Usage) -> str | None:
-        elsewhere = "OpenVINO runs on the CPU. Add device=cpu, or use optimize=tensorrt or onnxruntime."
-        return super().refusal(usage) or (None if usage.device == CPU else elsewhere)
+        refusal = super().refusal(usage)
+        if refusal:
+            return refusal
+        if usage.device != CPU:
+            return "OpenVINO runs on the CPU. Add device=cpu, or use optimize=tensorrt or onnxruntime."
+        return None

@@ -25,10 +25,12 @@ def read_model(folder: Path) -> OnnxModel:
 
 
 def write_part(part: GraphPart, file: Path) -> OnnxPart:
+    """Converts one part to ONNX, and writes it."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It lists each operator of torchvision that it lacks.
     program = torch.export.export(part.module, part.example, strict=False)
     returned = [node.meta["val"] for node in program.graph.output_node().args[0]]
-    inputs, outputs = _ports("input", part.example), _ports("output", returned)
+    inputs = _ports("input", part.example)
+    outputs = _ports("output", returned)
     in_bf16 = any(getattr(node.meta.get("val"), "dtype", None) == torch.bfloat16 for node in program.graph.nodes)
     opset = _OPSET_WITH_BF16 if in_bf16 else None
     converted = torch.onnx.export(
@@ -38,7 +40,9 @@ def write_part(part: GraphPart, file: Path) -> OnnxPart:
     nodes: dict[str, list[str]] = {}
     layer = next(iter(part.layers.values()), "")
     for number, node in enumerate(converted.model.graph):
-        layer = next((part.layers[one.name] for one in node.inputs if one and one.name in part.layers), layer)
+        weights = [value.name for value in node.inputs if value and value.name in part.layers]
+        if weights:  # A node with no weights counts to the layer before it.
+            layer = part.layers[weights[0]]
         node.name = f"{layer}#{node.op_type}{number}#"  # The end mark survives what a runtime appends.
         nodes.setdefault(layer, []).append(node.name)
         node.metadata_props.clear()  # the paths of this machine, and most of the file
@@ -51,4 +55,4 @@ def write_part(part: GraphPart, file: Path) -> OnnxPart:
 
 
 def _ports(kind: str, tensors: Sequence[Tensor]) -> Ports:
-    return {f"{kind}_{place}": (tuple(x.shape), x.dtype) for place, x in enumerate(tensors)}
+    return {f"{kind}_{index}": (tuple(x.shape), x.dtype) for index, x in enumerate(tensors)}

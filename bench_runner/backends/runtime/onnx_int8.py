@@ -30,23 +30,23 @@ _FOR_TENSORRT = {
 
 class _Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
     def __init__(self, part: OnnxPart, batches: Iterable[Sequence[Tensor]]) -> None:
-        self._feeds = ({name: x.cpu().numpy() for name, x in zip(part.inputs, one, strict=True)} for one in batches)
+        self._feeds = ({name: x.cpu().numpy() for name, x in zip(part.inputs, batch, strict=True)} for batch in batches)
 
     def get_next(self) -> dict[str, Any] | None:
         return next(self._feeds, None)
 
 
 def quantize_dynamic(part: OnnxPart, file: Path, float_layers: Collection[str]) -> None:
-    """Not convolutions, whose dynamic kernel is slower than the float one."""
+    """Writes the part with dynamic scales. Convolutions stay in float, since their dynamic kernel is slower."""
     model = onnx.load(part.file)
     del model.graph.value_info[:]  # The quantizer transposes some weights, and would then find their shapes wrong.
-    kept = part.nodes_of(float_layers)
+    float_nodes = part.nodes_of(float_layers)
     quantization.quantize_dynamic(
         model,
         file,
         op_types_to_quantize=["MatMul", "LSTM"],
         per_channel=True,
-        nodes_to_exclude=[*kept, *(f"{node}_MatMul" for node in kept)],  # as it renames a Gemm
+        nodes_to_exclude=[*float_nodes, *(f"{node}_MatMul" for node in float_nodes)],  # as it renames a Gemm
         use_external_data_format=True,
     )
 
@@ -59,7 +59,7 @@ def quantize_static(
     keep_in: Path,
     for_tensorrt: bool = False,
 ) -> None:
-    """The calibrated ranges are kept in `keep_in`, for another try with other layers in float."""
+    """Writes the part with calibrated scales. The ranges stay in `keep_in`, for a try with other layers in float."""
     graph = onnx.load(part.file, load_external_data=False).graph
     made_by = {name: node for node in graph.node for name in node.output}
     convolved: set[str] = set()
@@ -69,13 +69,13 @@ def quantize_static(
         )
         if node.op_type == "Conv" or (follows and node.input[0] in made_by and not for_tensorrt):
             convolved.add(node.name)
-    weights = {one.name for one in graph.initializer}
+    weights = {weight.name for weight in graph.initializer}
     products = {node.name for node in graph.node if node.op_type in _WITH_WEIGHTS and node.input[1] in weights}
     chosen = (convolved | products) - set(part.nodes_of(float_layers))
     with tempfile.TemporaryDirectory(dir=file.parent) as folder:
         source = Path(folder, part.file.name)  # The quantizer writes beside its input, which others may be reading.
-        for own in part.file.parent.glob(f"{part.file.name}*"):
-            shutil.copy(own, folder)
+        for original in part.file.parent.glob(f"{part.file.name}*"):
+            shutil.copy(original, folder)
         quantization.quantize_static(
             source,
             file,

@@ -9,19 +9,17 @@ ONNX_EXPORTER = ("onnx", "onnxscript")
 
 
 class RuntimeSpec(ModeSpec):
-    is_compiled = has_own_allocator = True
+    is_compiled = True
+    has_own_allocator = True
     trains = False
     settling_steps = 2
     artifact_suffix = ".zip"
-    title: ClassVar[str]
-    quantizer: ClassVar[str]
-
-    def libraries_for(self, precision: Precision) -> tuple[str, ...]:
-        return (*self.libraries, *[self.quantizer] * bool(precision.quantize))
+    title: ClassVar[str]  # its name in messages
 
     def int8_reach(self, precision: Precision) -> str:
-        reach = " int8_dynamic takes only large matrix products with weights. For convolutions, use precision=int8."
-        return reach if precision.quantize == "int8_dynamic" else ""
+        if precision.quantize != "int8_dynamic":
+            return ""
+        return " int8_dynamic takes only large matrix products with weights. For convolutions, use precision=int8."
 
     def refusal(self, usage: Usage) -> str | None:
         if usage.is_training:

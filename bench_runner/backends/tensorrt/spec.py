@@ -8,10 +8,13 @@ from bench_runner.devices.spec import CUDA
 class TensorRtSpec(RuntimeSpec):
     implementation = "bench_runner.backends.tensorrt.mode:TensorRtMode"
     needs = ("tensorrt", *ONNX_EXPORTER)
-    title, quantizer = "TensorRT", "onnxruntime.quantization"
+    title = "TensorRT"
+    quantizer = "onnxruntime.quantization"
+    tuned_on_gpu = ("fp32", "fp16", "int8")
 
     def refusal(self, usage: Usage) -> str | None:
-        if refusal := super().refusal(usage):
+        refusal = super().refusal(usage)
+        if refusal:
             return refusal
         if usage.device != CUDA:
             return "TensorRT needs an NVIDIA GPU. On a CPU, use optimize=openvino or onnxruntime."

@@ -31,32 +31,38 @@ class Logger(tensorrt.ILogger):  # type: ignore[misc]
 
 @cache
 def logger() -> Logger:
-    """TensorRT keeps the first one for the whole process."""
+    """Returns the one logger, since TensorRT keeps its first for the whole process."""
     return Logger()
 
 
 class TensorRtEngine:
+    """A loaded engine. A call runs it on a stream of its own, in order with torch's work."""
+
     def __init__(self, part: OnnxPart, device: str) -> None:
         self._runtime = tensorrt.Runtime(logger())  # It must outlive its engines.
-        self.engine = made(self._runtime.deserialize_cuda_engine(part.file.read_bytes()), "load its engine")
-        self._context = made(self.engine.create_execution_context(), "allocate its activations")
-        self._part, self._device = part, torch.device(device)
+        self.engine = checked(self._runtime.deserialize_cuda_engine(part.file.read_bytes()), "load its engine")
+        self._context = checked(self.engine.create_execution_context(), "allocate its activations")
+        self._part = part
+        self._device = torch.device(device)
         self._stream = torch.cuda.Stream(self._device)  # On the default one, TensorRT waits for the whole device.
 
-    def __call__(self, *given: Tensor) -> list[Tensor]:
-        results, own = self._part.new_outputs(self._device), torch.cuda.current_stream(self._device)
-        aligned = [x.clone() if x.data_ptr() % _ALIGNMENT else x for x in given]
+    def __call__(self, *inputs: Tensor) -> list[Tensor]:
+        results = self._part.new_outputs(self._device)
+        torch_stream = torch.cuda.current_stream(self._device)
+        aligned = [x.clone() if x.data_ptr() % _ALIGNMENT else x for x in inputs]
         for name, x in zip((*self._part.inputs, *self._part.outputs), (*aligned, *results), strict=True):
-            made(self._context.set_tensor_address(name, x.data_ptr()), f"take the tensor {name}")
-        self._stream.wait_stream(own)
-        made(self._context.execute_async_v3(self._stream.cuda_stream), "run its engine")
-        own.wait_stream(self._stream)
+            checked(self._context.set_tensor_address(name, x.data_ptr()), f"take the tensor {name}")
+        self._stream.wait_stream(torch_stream)
+        checked(self._context.execute_async_v3(self._stream.cuda_stream), "run its engine")
+        torch_stream.wait_stream(self._stream)
         return results
 
 
-def made(result: Any, what: str) -> Any:
-    errors, logger().errors = " ".join(logger().errors), []
+def checked(result: Any, action: str) -> Any:
+    """Returns the result of a call to TensorRT, or raises with the errors that the call logged."""
+    errors = " ".join(logger().errors)
+    logger().errors = []
     if result is None or result is False:
         kind = MemoryError if _NO_MEMORY.search(errors) else RuntimeError
-        raise kind(f"TensorRT could not {what}. {errors}")
+        raise kind(f"TensorRT could not {action}. {errors}")
     return result

@@ -6,17 +6,27 @@ import onnxruntime
 import torch
 from torch import Tensor
 
-from bench_runner.portable.parts import OnnxPart
+from bench_runner.portable.parts import OnnxPart, Ports
 from bench_runner.status import Unsupported
 
 # As TensorProto.DataType numbers them.
 _ELEMENTS = {
-    **{torch.float32: 1, torch.uint8: 2, torch.int8: 3, torch.int16: 5, torch.int32: 6, torch.int64: 7},
-    **{torch.bool: 9, torch.float16: 10, torch.float64: 11, torch.bfloat16: 16},
+    torch.float32: 1,
+    torch.uint8: 2,
+    torch.int8: 3,
+    torch.int16: 5,
+    torch.int32: 6,
+    torch.int64: 7,
+    torch.bool: 9,
+    torch.float16: 10,
+    torch.float64: 11,
+    torch.bfloat16: 16,
 }
 
 
 class OrtSession:
+    """A part in a session of its own. A call runs it on the tensors' own memory."""
+
     def __init__(
         self,
         part: OnnxPart,
@@ -27,9 +37,11 @@ class OrtSession:
         options: Any = None,
     ) -> None:
         """`cuda` are the options of that provider."""
-        self._part, self._device = part, torch.device(device)
+        self._part = part
+        self._device = torch.device(device)
         options = options or onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.inter_op_num_threads = torch.get_num_threads(), 1
+        options.intra_op_num_threads = torch.get_num_threads()
+        options.inter_op_num_threads = 1
         if has_torch_between:
             options.add_session_config_entry("session.force_spinning_stop", "1")
         if cuda:  # Or it would move single nodes to the CPU, with at most a warning.
@@ -50,15 +62,20 @@ class OrtSession:
             raise
         self._session.disable_fallback()
         _require(provider, self._session)
-        self._binding, where = self._session.io_binding(), (self._device.type, self._device.index or 0)
-        self._inputs, self._outputs = (
-            [(name, *where, _ELEMENTS[dtype], shape) for name, (shape, dtype) in ports.items()]
-            for ports in (part.inputs, part.outputs)
-        )
+        self._binding = self._session.io_binding()
+        self._inputs = self._binding_arguments(part.inputs)
+        self._outputs = self._binding_arguments(part.outputs)
 
-    def __call__(self, *given: Tensor) -> list[Tensor]:
+    def _binding_arguments(self, ports: Ports) -> list[tuple[Any, ...]]:
+        """Returns for each port all that binding it takes, except the address."""
+        device = self._device
+        return [
+            (name, device.type, device.index or 0, _ELEMENTS[dtype], shape) for name, (shape, dtype) in ports.items()
+        ]
+
+    def __call__(self, *inputs: Tensor) -> list[Tensor]:
         results = self._part.new_outputs(self._device)
-        for port, x in zip(self._inputs, given, strict=True):
+        for port, x in zip(self._inputs, inputs, strict=True):
             self._binding.bind_input(*port, x.data_ptr())
         for port, x in zip(self._outputs, results, strict=True):
             self._binding.bind_output(*port, x.data_ptr())

@@ -16,8 +16,9 @@ _HINTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
 
 @cache
 def lasting_core() -> openvino.Core:
-    """Each Core gives its thread a signal stack, and puts the earlier one back when it is freed.
+    """Returns the one Core of this process.
 
+    Each Core gives its thread a signal stack, and puts the earlier one back when it is freed.
     If two are freed in the order they were made, that one is gone, and the next signal, such as Ctrl-C or
     the end of a loader's worker, is a segmentation fault.
     """
@@ -25,9 +26,12 @@ def lasting_core() -> openvino.Core:
 
 
 class OpenVinoRequest:
+    """A compiled part. A call runs it on the tensors' own memory."""
+
     def __init__(self, part: OnnxPart, floats: str, dynamic_group: int) -> None:
         """`dynamic_group` activations share a scale in dynamic int8, which 0 switches off."""
-        core, threads = lasting_core(), torch.get_num_threads()
+        core = lasting_core()
+        threads = torch.get_num_threads()
         options = {
             "INFERENCE_PRECISION_HINT": _HINTS[floats],  # Its default is bf16 wherever the CPU has that.
             "DYNAMIC_QUANTIZATION_GROUP_SIZE": dynamic_group,
@@ -37,17 +41,20 @@ class OpenVinoRequest:
             "ENABLE_CPU_PINNING": False,  # as for PyTorch's threads
         }
         self.compiled = core.compile_model(core.read_model(part.file), "CPU", options)
-        if (used := self.compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()) != _HINTS[floats]:
+        used = self.compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+        if used != _HINTS[floats]:
             raise Unsupported(f"OpenVINO has no {floats} on this CPU, and would compute in {used}.")
-        self._part, self._request = part, self.compiled.create_infer_request()
+        self._part = part
+        self._request = self.compiled.create_infer_request()
 
-    def __call__(self, *given: Tensor) -> list[Tensor]:
-        request, results = self._request, self._part.new_outputs(torch.device("cpu"))
-        for place, x in enumerate(given):
+    def __call__(self, *inputs: Tensor) -> list[Tensor]:
+        request = self._request
+        results = self._part.new_outputs(torch.device("cpu"))
+        for index, x in enumerate(inputs):
             if x.dtype in (torch.int64, torch.int32) and x.numel() and int(x.abs().max()) > _MOST_EXACT:
                 raise Unsupported(f"OpenVINO does not compute exactly on whole numbers above {_MOST_EXACT:,}.")
-            request.set_input_tensor(place, openvino.Tensor(x.numpy(), shared_memory=True))
-        for place, x in enumerate(results):
-            request.set_output_tensor(place, openvino.Tensor(x.numpy(), shared_memory=True))
+            request.set_input_tensor(index, openvino.Tensor(x.numpy(), shared_memory=True))
+        for index, x in enumerate(results):
+            request.set_output_tensor(index, openvino.Tensor(x.numpy(), shared_memory=True))
         request.infer(share_outputs=True)
         return results
