@@ -23,6 +23,7 @@ def test_int8_on_a_gpu_leaves_out_the_layers_that_torchao_would_not_multiply_in_
 @needs("onnxruntime", "onnxscript")
 def test_a_cuda_provider_that_does_not_load_is_no_refused_operator(tmp_path):
     import onnxruntime
+
     from bench_runner.backends.onnxruntime.in_onnxruntime import OrtSession
 
     if "CUDAExecutionProvider" in onnxruntime.get_available_providers():

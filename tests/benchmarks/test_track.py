@@ -4,8 +4,8 @@ import numpy
 import pytest
 import torch
 
-from bench_runner.models.state import seed_everything
 from bench_runner.models.sources.build import build_model
+from bench_runner.models.state import seed_everything
 from tests.harness import column, experiment, known, write
 from tests.in_process import separate
 

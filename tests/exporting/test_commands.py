@@ -129,6 +129,8 @@ def test_a_variant_has_its_first_values_weights_and_its_claim_is_checked(exporte
 
 def test_tune_exports_its_answer(cli):
     setting = ["optimize=default", "precision=fp32"]
-    answer = json.loads(cli("tune", *known("Scales"), *QUICK, *setting, "--max-size=2", "--out=out", "--format=json").out)
+    answer = json.loads(
+        cli("tune", *known("Scales"), *QUICK, *setting, "--max-size=2", "--out=out", "--format=json").out
+    )
     assert answer["export"]["signature"] == answer["best"]["signature"]
     alone("assert model.load()(torch.ones(3, 4)).shape == (3, 4)")
