@@ -10,6 +10,7 @@ from bench_runner.config.config import Config
 from bench_runner.config.experiment import Experiment, Plan
 from bench_runner.config.planning.data_checks import UNUSED_DATA
 from bench_runner.config.planning.planner import Planner
+from bench_runner.config.planning.sizes import UNUSED_CHUNK
 from bench_runner.config.variants import step_settings
 from bench_runner.core.errors import UsageError
 from bench_runner.exporting.record import EXPORTABLE
@@ -20,7 +21,6 @@ from bench_runner.tuning.options import TuneOptions
 from bench_runner.tuning.settings import DefaultSettings, lists_settings
 from bench_runner.tuning.sizing import SizeRange
 
-UNUSED_CHUNK = "chunk_size changes nothing, because model.input has no axis named chunk."
 FUSED = "suite.train.fused"
 _TRACK_TWEAKS = ("suite.track.shifts", "suite.track.overlap", "chunk_size")
 _CHUNK_STEPS = {"classification": 32, "segmentation": 32, "separation": 1024, "tokens": 1, "generic": 1}

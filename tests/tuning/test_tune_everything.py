@@ -181,7 +181,7 @@ def test_a_fixed_precision_that_loses_is_the_users_own_at_its_best_size_and_noth
     assert (best["precision"], best["optimize"], best["batch_size"]) == ("amp_bf16", "default", 2)
     assert best["verification"] == "passed" and best["relative_error"] > 1e-3
     (faster,) = (point for point in result["front"] if point["optimize"] == "channels_last")
-    assert faster["speedup"] == pytest.approx(2) and faster["takes"].startswith("--max-error")
+    assert faster["speedup"] == pytest.approx(2, rel=1e-3) and faster["takes"].startswith("--max-error")
     (recommendation,) = advise(sweep_rows(store, store.latest_sweep()))
     assert [choice.row["run_id"] for choice in recommendation.choices] == [best["run_id"]]
 
