@@ -113,6 +113,13 @@ def test_the_readme_links_to_every_page():
 
 
 @pytest.mark.quick
+def test_the_paths_that_contributors_are_sent_to_exist():
+    paths = re.findall(r"`(\w[\w/]*/(?:\w+\.py)?)`", PAGES["CONTRIBUTING.md"].read_text())
+    missing = [path for path in paths if not (ROOT / path).exists() and not (ROOT / "bench_runner" / path).exists()]
+    assert paths and missing == []
+
+
+@pytest.mark.quick
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_commands_help_has_examples_that_parse(name, capsys):
     with pytest.raises(SystemExit):
