@@ -114,6 +114,7 @@ def test_an_interruption_keeps_what_is_done(cli, start, how):
     assert not any(map(is_running, pids))
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_with_the_time_left(start):
     screen_end, terminal = pty.openpty()
     command = ["-m", *INFERENCE, *known("Sleeps", seconds=0.3), "batch_size=1,2"]

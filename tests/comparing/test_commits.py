@@ -216,6 +216,7 @@ class Net(torch.nn.Module):
 """
 
 
+@pytest.mark.slow
 def test_a_regression_in_training_under_a_root_is_traced_to_its_module_by_its_own_name(cli):
     for seconds in (0, 0.001):
         write("code/blocks.py", BLOCKS.format(tests=str(ROOT / "tests"), seconds=seconds))

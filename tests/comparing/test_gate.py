@@ -46,6 +46,7 @@ def ratio_of(cli, code):
     return line["ratio"]
 
 
+@pytest.mark.slow
 def test_each_side_has_its_own_hydra_file(cli):
     write("net.py", WAITS)
     write("conf/model/net.yaml", "_target_: net.Net\nseconds: 0.004")
