@@ -62,6 +62,7 @@ def test_failures_are_rows_and_wrong_settings_raise():
 
 
 @pytest.mark.parametrize("as_cell", [False, True], ids=["script", "notebook"])
+@pytest.mark.slow
 def test_a_module_in_hand_with_no_main_guard_runs_and_reproduces_without_its_source(cli, as_cell):
     write("work/parts.py", "def scaled(x): return x * 2")
     script = write("work/script.py", NO_GUARD)

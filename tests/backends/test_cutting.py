@@ -15,7 +15,7 @@ from bench_runner.portable.outputs import named_values
 from bench_runner.status import Unsupported
 from tests import exported_models as models
 
-pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+pytestmark = [pytest.mark.quick, pytest.mark.filterwarnings("ignore::FutureWarning")]
 
 
 def line_of(mark):
@@ -103,7 +103,7 @@ def test_weights_that_differ_only_in_order_are_told_apart():
     assert digest_of_weights(one) != digest_of_weights(other)
 
 
-def test_the_shelf_keeps_nothing_of_a_failure_and_drops_what_is_old_when_the_disk_fills(monkeypatch):
+def test_the_cache_keeps_nothing_of_a_failure_and_drops_what_is_old_when_the_disk_fills(monkeypatch):
     shelf = ArtifactCache(Path("shelf"), "a")
     with pytest.raises(ZeroDivisionError):
         shelf.get("broken", lambda folder: {"size": 1 / (folder / "file").write_bytes(b"")})

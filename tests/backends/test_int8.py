@@ -27,6 +27,7 @@ def write_song(path, samples):
 
 @pytest.mark.parametrize("precision", ["int8", "int8_dynamic"])
 @pytest.mark.parametrize("mode", [pytest.param("default", marks=WITH_TORCHAO), "onnxruntime", "openvino"])
+@pytest.mark.slow
 def test_the_sensitive_layer_is_kept_in_float_and_without_that_it_is_a_mismatch(sweep, mode, precision):
     if (mode, precision) == ("openvino", "int8_dynamic") and not HAS_VNNI:
         pytest.skip("needs a CPU with VNNI")
@@ -64,6 +65,7 @@ def test_a_limit_that_no_repair_meets_is_a_mismatch(sweep):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 CPU")
 @pytest.mark.parametrize("mode", ["compile", "aot"])
 @WITH_TORCHAO
+@pytest.mark.slow
 def test_compiled_modes_quantize_convolutions(sweep, warm_compiler, samples, mode):
     data = ["data=image_folder", f"data.path={samples}/images", "batch_size=16", "verify.min_cosine=0.99"]
     (row,) = sweep(*convnet(), *data, "suite=inference", f"optimize={mode}", "precision=int8", base=VERIFIED)
@@ -71,6 +73,7 @@ def test_compiled_modes_quantize_convolutions(sweep, warm_compiler, samples, mod
     assert 1e-4 < row["relative_error"] < 0.1 and row["layers_by_type"]["int8"] > 1
 
 
+@pytest.mark.slow
 def test_noise_is_said_and_never_recommended(cli):
     model = [*exported("Wide", "[batch,64]"), "precision=int8", "optimize=onnxruntime"]
     said = " ".join(cli(*COMPARED, *model).out.split())
@@ -78,6 +81,7 @@ def test_noise_is_said_and_never_recommended(cli):
 
 
 @WITH_TORCHAO
+@pytest.mark.slow
 def test_what_cannot_be_int8_says_so(sweep):
     (train,) = sweep(*OUTLIER, "suite=train", "precision=int8")
     assert train["status"] == "unsupported" and "inference only" in train["error"]
@@ -96,6 +100,7 @@ def test_pytorchs_modes_refuse_int8_beside_a_torch_that_torchao_does_not_import_
         built("inference", *OUTLIER, "precision=int8_dynamic", "precision.float_layers=[]")
 
 
+@pytest.mark.slow
 def test_a_song_is_calibrated_on_one_half_and_verified_on_the_other(sweep, cli):
     noise = numpy.random.default_rng(0).uniform(-0.05, 0.05, 8000)
     write_song("even.wav", noise), write_song("louder.wav", noise * numpy.repeat([1, 10], 4000))
@@ -134,12 +139,13 @@ def test_the_calibration_data_and_the_limit_enter_the_signature_of_int8_alone():
     assert int8[0] == int8[1] and len(set(int8)) == 4 and len(set(fp32)) == 1
 
 
+@pytest.mark.slow
 def test_the_file_for_tensorrt_has_symmetric_int8_and_no_quantized_bias(tmp_path):
     import onnx
 
     from bench_runner.backends.runtime import onnx_int8
 
-    (part,) = built("inference", *convnet(), "optimize=onnxruntime").mode._model.parts
+    (part,) = built("inference", *convnet(), "optimize=onnxruntime").programs[0].model.parts
     onnx_int8.quantize_static(part, tmp_path / "int8.onnx", [], [[torch.rand(1, 3, 8, 8)]], tmp_path, for_tensorrt=True)
     graph = onnx.load(tmp_path / "int8.onnx").graph
     weights = {one.name: onnx.numpy_helper.to_array(one) for one in graph.initializer}
@@ -147,6 +153,7 @@ def test_the_file_for_tensorrt_has_symmetric_int8_and_no_quantized_bias(tmp_path
     assert zeros and all(zero.dtype == numpy.int8 and not zero.any() for zero in zeros)
 
 
+@pytest.mark.slow
 def test_dynamic_int8_on_a_real_text_encoder_is_repaired(sweep, on_hub):
     pytest.importorskip("transformers"), on_hub(real_samples.MINILM)
     setting = ["suite=inference", "optimize=onnxruntime", "precision=int8_dynamic", "+data.kwargs.count=32"]

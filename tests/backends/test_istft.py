@@ -3,6 +3,8 @@ import torch
 
 from bench_runner.backends.graph.istft import istft
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize("length", [None, 700, 1000, 1100])
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from tests.in_process import built
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=needs(name, "onnxscript")) for name in ("onnxruntime", "openvino")]
 )
+@pytest.mark.slow
 def test_a_runtime_adds_up_millions_of_values_as_exactly_as_torch(name):
     model = exported("LongSums", "[batch,4,1500000]")
     eager, runtime = built("inference", *model), built("inference", *model, f"optimize={name}")

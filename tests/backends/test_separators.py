@@ -3,7 +3,7 @@ import pytest
 from tests import separators
 from tests.harness import VERIFIED, column, needs, needs_shared_data
 
-pytestmark = needs("onnxruntime", "openvino", "onnxscript", "demucs")
+pytestmark = [pytest.mark.slow, needs("onnxruntime", "openvino", "onnxscript", "demucs")]
 FROM_MSST = [needs("msst"), needs_shared_data]
 
 

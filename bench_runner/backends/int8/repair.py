@@ -76,7 +76,7 @@ def choose_float_layers(
             return {"float_layers": [], "warning": warning}
         return {"float_layers": ranked[:count]}
 
-    entry = context.own.get(f"repair-{context.name_of(module)}", search)
+    entry = context.measurement_cache.get(f"repair-{context.name_of(module)}", search)
     return FloatLayers(**entry.facts, seconds=entry.seconds)
 
 

@@ -35,7 +35,7 @@ def test_it_passes(row, name, monkeypatch, tmp_path):
             output = own.forward(x)
         share = own.counters()[RUNTIME_NS] / 1e9 / (time.perf_counter() - start)
         error = Difference.of([output], [wanted]).error
-        costs = f"export {units.seconds(own.mode.facts['export_s'])}, build {units.seconds(own.wrap_s)}"
+        costs = f"export {units.seconds(own.programs[0].columns()['export_s'])}, build {units.seconds(own.wrap_s)}"
         text = f"error {error:.1e}, {share:.0%} in the runtime, {costs}"
         row(f"{name}, {x.shape[-1]:,} samples, {mode}", text, "1e-4", error < TOLERANCES["fp32"])
 
