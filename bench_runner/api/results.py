@@ -21,20 +21,25 @@ def load(
 
     With `source`, a sweep or a signature is taken from that file.
     """
-    store, (name, file) = Store(Path(output_dir)), reference_and_file(reference, source)
+    store = Store(Path(output_dir))
+    name, file = reference_and_file(reference, source)
     if file:
         with reading(file):
             return as_frame(store, select_from_file(file, name).rows)
-    if name is None and (table := whole_table(store)) is not None:
-        warn_about(store)
-        frame: pandas.DataFrame = table.to_pandas(split_blocks=False, self_destruct=True)
-        return frame
-    return as_frame(store, select(store, name, everything=name is None).rows)
+    if name is not None:
+        return as_frame(store, select(store, name).rows)
+    table = whole_table(store)
+    if table is None:
+        return as_frame(store, select(store, None, everything=True).rows)
+    warn_about(store)
+    frame: pandas.DataFrame = table.to_pandas(split_blocks=False, self_destruct=True)
+    return frame
 
 
 def import_results(file: StrPath, *, output_dir: StrPath = "outputs") -> dict[str, Any]:
     """Merges someone else's results.parquet into the store. Returns the object of `import --format json`."""
-    merged = import_file(store := Store(Path(output_dir)), Path(file))
+    store = Store(Path(output_dir))
+    merged = import_file(store, Path(file))
     refresh_tables(store)
     refresh_tables(store, collect_comparisons)
     warn_about(store)
@@ -48,11 +53,16 @@ def write_report(
     source: StrPath | None = None,
     output_dir: StrPath = "outputs",
 ) -> Path:
-    """Of a sweep, a signature or a parquet file. Default: your latest sweep."""
+    """Writes the HTML report of a sweep, a signature or a parquet file, and returns its path.
+
+    With none of them, it is that of your latest sweep.
+    """
     from bench_runner.report.html import page
 
-    path, (name, file) = Path(out).expanduser(), reference_and_file(reference, source)
+    path = Path(out).expanduser()
+    name, file = reference_and_file(reference, source)
     store = Store(Path(output_dir), file)
     with reading(file):
-        page.write_report(store, select_from_file(file, name, with_samples=True) if file else select(store, name), path)
+        selection = select_from_file(file, name, with_samples=True) if file else select(store, name)
+        page.write_report(store, selection, path)
     return path

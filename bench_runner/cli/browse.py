@@ -20,24 +20,26 @@ from bench_runner.store.store import Store
 from bench_runner.store.submission import Activity, submissions_of
 from bench_runner.store.sweep import Sweep
 
-_MOST_FAILURES = 5
+_MAX_FAILURES = 5
 
 
 def describe_progress(sweep: Sweep, rows: Sequence[Row], activity: Activity) -> str:
-    """`rows` need only their status. Once nobody works on a sweep, it has one for all that was planned."""
-    total = sum(len(one.benchmarks) for one in sweep.experiments) if activity.is_live else len(rows)
+    """A sweep's state and count, such as `running, 3/8 done`. The rows need no column but `status`."""
     done = sum(row["status"] != Status.CANCELLED for row in rows)
     if activity.is_live:
-        waits = not activity.is_claimed and all(job.state == "PENDING" for job in activity.live_jobs)
-        state = "queued" if waits else "running"
+        total = sum(len(experiment.benchmarks) for experiment in sweep.experiments)
+        is_queued = not activity.is_claimed and all(job.state == "PENDING" for job in activity.live_jobs)
+        state = "queued" if is_queued else "running"
     else:
-        is_cut_off = any(not job.job.ending and not job.job.assignments for job in activity.jobs)
-        state = "finished" if done == total and not is_cut_off else "stopped"
+        total = len(rows)  # Once nobody works on a sweep, it has a row for all that was planned.
+        # A job without assignments runs a whole command, such as `tune`, which plans as it goes.
+        command_was_killed = any(not state.job.ending and not state.job.assignments for state in activity.jobs)
+        state = "finished" if done == total and not command_was_killed else "stopped"
     return f"{state}, {done:,}/{total:,} done"
 
 
 def status(arguments: Namespace) -> int:
-    store, console = Store(arguments.output_dir), make_console(sys.stdout)
+    store = Store(arguments.output_dir)
     sweep = store.find_sweep(arguments.reference)
     if arguments.follow:
         from bench_runner.cli.sweep import follow  # Hydra takes a while to import
@@ -45,20 +47,25 @@ def status(arguments: Namespace) -> int:
         return follow(store, sweep)
     activity = Activity.of(sweep)
     rows = sweep_rows(store, sweep, activity)
-    say(console, f"Sweep {sweep.id}{f' ({sweep.name})' if sweep.name else ''} of {sweep.owner}", "bold")
+    console = make_console(sys.stdout)
+    name = f" ({sweep.name})" if sweep.name else ""
+    say(console, f"Sweep {sweep.id}{name} of {sweep.owner}", "bold")
     say(console, sweep.command, "dim")
     say(console, f"{describe_progress(sweep, rows, activity)}: {describe_counts(rows)}")
+
     failed = [row for row in rows if is_failure(row["status"]) and row["run_id"]]
-    for row in failed[:_MOST_FAILURES]:
+    for row in failed[:_MAX_FAILURES]:
         say(console, f"{row['signature']} {row['benchmark']}: {failure_note(row, store)}")
-    if len(failed) > _MOST_FAILURES:
+    if len(failed) > _MAX_FAILURES:
         say(console, f"For the other failures: bench-runner show {sweep.id}{store_option(store)}")
+
     if activity.live_jobs:
         say(console, describe_queue(activity.live_jobs))
     elif claim := sweep.live_claim():
         say(console, f"It runs as process {claim.pid} on {claim.host}.")
     for line in lost_jobs(activity, rows):
         say(console, line)
+
     if any(state.job.ending and not state.job.assignments for state in activity.jobs):
         say(console, f"For what it printed: bench-runner status --follow {sweep.id}{store_option(store)}")
     elif not sweep.imported and any(row["status"] == Status.CANCELLED for row in rows):
@@ -68,14 +75,21 @@ def status(arguments: Namespace) -> int:
 
 
 def list_sweeps(arguments: Namespace) -> int:
-    from bench_runner.store.parquet.index import statuses_by_sweep
+    from bench_runner.store.parquet.index import statuses_by_sweep  # pyarrow takes a while to import
 
-    store, lines = Store(arguments.output_dir), []
-    for sweep, activity, rows in statuses_by_sweep(store):
-        line = {"sweep": sweep.id, "name": sweep.name or "", "owner": sweep.owner}
-        lines.append(line | {"progress": describe_progress(sweep, rows, activity), "rows": describe_counts(rows)})
+    store = Store(arguments.output_dir)
+    lines = [
+        {
+            "sweep": sweep.id,
+            "name": sweep.name or "",
+            "owner": sweep.owner,
+            "progress": describe_progress(sweep, rows, activity),
+            "rows": describe_counts(rows),
+        }
+        for sweep, activity, rows in statuses_by_sweep(store)
+    ]
     if lines:
-        fields = [Field(name, itemgetter(name), is_number=False) for name in lines[0]]
+        fields = [Field[dict[str, str]](name, itemgetter(name), is_number=False) for name in lines[0]]
         print_table(make_console(sys.stdout), fields, lines)
     else:
         say(make_console(sys.stderr), f"{store.root} holds no sweeps.")
@@ -87,19 +101,7 @@ def logs(arguments: Namespace) -> int:
     store = Store(arguments.output_dir)
     if arguments.reference is None:
         raise UsageError("Name a signature. `bench-runner show` lists those of your latest sweep.")
-    run_id = RunId.parse(arguments.reference)
-    found = store.find(run_id.sweep_id if run_id else arguments.reference)
-    if isinstance(found, Sweep):
-        signatures = dict.fromkeys(experiment.signature for experiment in found.experiments)
-        runs = [(s, run) for s in signatures for run in store.run_ids(s, ".log", found.id)]
-        paths = [store.log_path(s, run) for s, run in runs if run_id in (None, run)]
-        for submission in [] if run_id else submissions_of(found):
-            paths += filter(
-                Path.exists, [*(job.log for job in submission.jobs), submission.messages, submission.output]
-            )
-    else:
-        paths = [store.log_path(found, run) for run in store.run_ids(found, ".log")]
-        paths = sorted(paths, key=lambda path: path.stat().st_mtime_ns)[-1:]
+    paths = _log_paths(store, arguments.reference)
     if not paths:
         raise BenchError(f"{arguments.reference} has not run yet, so it has no log.")
     for path in paths:
@@ -107,6 +109,26 @@ def logs(arguments: Namespace) -> int:
         with path.open(encoding="utf-8", errors="backslashreplace") as file:
             sys.stdout.writelines(map(printable, file))
     return 0
+
+
+def _log_paths(store: Store, reference: str) -> list[Path]:
+    """The log of a run, that of a signature's latest run, or those of a sweep's runs and jobs."""
+    wanted_run = RunId.parse(reference)
+    target = store.find(wanted_run.sweep_id if wanted_run else reference)
+    if not isinstance(target, Sweep):
+        paths = [store.log_path(target, run_id) for run_id in store.run_ids(target, suffix=".log")]
+        return sorted(paths, key=lambda path: path.stat().st_mtime_ns)[-1:]
+
+    paths = []
+    for signature in dict.fromkeys(experiment.signature for experiment in target.experiments):
+        for run_id in store.run_ids(signature, suffix=".log", of_sweep=target.id):
+            if wanted_run is None or run_id == wanted_run:
+                paths.append(store.log_path(signature, run_id))
+    if wanted_run is None:
+        for submission in submissions_of(target):
+            job_logs = [job.log for job in submission.jobs]
+            paths += [path for path in (*job_logs, submission.messages, submission.output) if path.exists()]
+    return paths
 
 
 def collect(arguments: Namespace) -> int:

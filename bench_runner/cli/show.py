@@ -5,6 +5,8 @@ import sys
 from argparse import Namespace
 from dataclasses import replace
 
+from rich.console import Console
+
 from bench_runner.cli.browse import describe_progress
 from bench_runner.cli.upkeep import refresh_parquet, warn_of_damage
 from bench_runner.core.errors import UsageError
@@ -15,77 +17,95 @@ from bench_runner.report.profiles import print_profiles
 from bench_runner.report.recommendation import print_advice
 from bench_runner.report.terminal import print_results
 from bench_runner.report.text import describe_counts, reproduce_command, short_path
-from bench_runner.store.selection import Selection, check_key, name_and_file, reading, select, select_from_file
+from bench_runner.store.conditions import check_key
+from bench_runner.store.selection import Selection, name_and_file, reading, select, select_from_file
 from bench_runner.store.store import Store
 
 
-def _listed(values: list[str]) -> list[str]:
-    return [name.strip() for value in values for name in value.split(",") if name.strip()]
-
-
 def show(arguments: Namespace) -> int:
-    store, whole = _selected(arguments, with_samples=arguments.format == "metrics")
+    store, whole = _select(arguments, with_samples=arguments.format == "metrics")
     with reading(whole.file):
         _show(store, whole, arguments)
-    sys.stdout.flush()
+    sys.stdout.flush()  # The table is not to wait for the parquet files.
     if whole.file is None:
         refresh_parquet(store)
     warn_of_damage(store)
     return 0
 
 
-def _selected(arguments: Namespace, with_samples: bool) -> tuple[Store, Selection]:
+def report(arguments: Namespace) -> int:
+    from bench_runner.report.html.page import write_report
+
+    store, whole = _select(arguments, with_samples=True)
+    chosen = whole.where(arguments.where)
+    if not chosen.entries:
+        missing = "matching rows" if arguments.where else "results yet"
+        raise UsageError(f"{chosen.title} has no {missing} to report.")
+    path = arguments.out.expanduser()
+    with reading(chosen.file):
+        write_report(store, chosen, path)
+    warn_of_damage(store)
+    summary = f"{chosen.title}: {describe_counts(chosen.rows)}. Report: {shlex.quote(short_path(path))}"
+    say(make_console(sys.stdout), summary)
+    return 0
+
+
+def _select(arguments: Namespace, with_samples: bool) -> tuple[Store, Selection]:
+    """The store, and all rows of the sweep, signature or file that the command names."""
     name, file = name_and_file(arguments.references, arguments.source)
     store = Store(arguments.output_dir, file)
-    return store, select_from_file(file, name, with_samples) if file else select(store, name, arguments.all)
+    if file:
+        return store, select_from_file(file, name, with_samples)
+    return store, select(store, name, everything=arguments.all)
+
+
+def _split_at_commas(values: list[str]) -> list[str]:
+    return [name.strip() for value in values for name in value.split(",") if name.strip()]
 
 
 def _show(store: Store, whole: Selection, arguments: Namespace) -> None:
-    columns = _listed(arguments.columns)
+    columns = _split_at_commas(arguments.columns)
     for name in columns:
         check_key(name, whole.rows)
-    chosen = whole.where(arguments.where).sorted_by(_listed(arguments.sort))
+    chosen = whole.where(arguments.where).sorted_by(_split_at_commas(arguments.sort))
     chosen = replace(chosen, entries=chosen.entries[: arguments.limit])
     if arguments.format == "metrics":
         if columns:
             raise UsageError("--format metrics has columns of its own. Drop --columns.")
         exports.write_metrics(chosen.entries, sys.stdout)
-    elif arguments.format != "table":
-        exports.WRITERS[arguments.format](chosen.rows, sys.stdout, columns)
+    elif arguments.format == "table":
+        _print_tables(store, whole, chosen, columns)
     else:
-        _print(store, whole, chosen, columns)
+        exports.WRITERS[arguments.format](chosen.rows, sys.stdout, columns)
 
 
-def _print(store: Store, whole: Selection, chosen: Selection, columns: list[str]) -> None:
-    console, rows, is_part = make_console(sys.stdout), chosen.rows, len(chosen.entries) < len(whole.entries)
+def _print_tables(store: Store, whole: Selection, chosen: Selection, columns: list[str]) -> None:
+    console = make_console(sys.stdout)
+    rows = chosen.rows
+    is_filtered = len(chosen.entries) < len(whole.entries)
     if columns:
         print_table(console, [column_field(name, rows) for name in columns], rows, may_drop=False)
     else:
         print_results(console, rows, store, with_history=bool(whole.signature), with_memory=True)
-        print_profiles(console, rows[::-1] if whole.signature else rows)
-        if (whole.sweep or (whole.file and len({row["sweep_id"] for row in rows}) == 1)) and not is_part:
+        print_profiles(console, rows[::-1] if whole.signature else rows)  # A signature's latest run comes first.
+        if _is_one_sweep(whole) and not is_filtered:
             print_advice(console, rows, store)
-    counts = describe_counts(whole.rows) + (f"; {len(rows):,} shown" if is_part else "")
+    counts = describe_counts(whole.rows)
+    if is_filtered:
+        counts += f"; {len(rows):,} shown"
+    _print_last_line(console, store, whole, counts)
+
+
+def _is_one_sweep(selection: Selection) -> bool:
+    if selection.file:
+        return len({row["sweep_id"] for row in selection.rows}) == 1
+    return selection.sweep is not None
+
+
+def _print_last_line(console: Console, store: Store, whole: Selection, counts: str) -> None:
     if whole.sweep:
         say(console, f"Sweep {whole.sweep.id}: {describe_progress(whole.sweep, whole.rows, whole.activity)}; {counts}.")
     elif whole.signature:
         say(console, f"{whole.signature}: {counts}. To run it: {reproduce_command(whole.signature, store)}")
     else:
         say(console, f"{whole.title}: {counts}.")
-
-
-def report(arguments: Namespace) -> int:
-    from bench_runner.report.html.page import write_report
-
-    store, whole = _selected(arguments, with_samples=True)
-    chosen, path = whole.where(arguments.where), arguments.out.expanduser()
-    if not chosen.entries:
-        raise UsageError(f"{chosen.title} has no {'matching rows' if arguments.where else 'results yet'} to report.")
-    with reading(chosen.file):
-        write_report(store, chosen, path)
-    warn_of_damage(store)
-    say(
-        make_console(sys.stdout),
-        f"{chosen.title}: {describe_counts(chosen.rows)}. Report: {shlex.quote(short_path(path))}",
-    )
-    return 0

@@ -16,16 +16,17 @@ def warn_of_damage(store: Store) -> None:
 def refresh_comparisons(store: Store) -> None:
     from bench_runner.store.parquet.comparisons_file import collect_comparisons
 
-    _or_warn(collect_comparisons, store)
+    _update_or_warn(collect_comparisons, store)
 
 
 def refresh_parquet(store: Store) -> bool:
+    """Updates the parquet files. Returns False, after a warning, if they cannot be written."""
     from bench_runner.store.parquet.collect import refresh  # pyarrow takes a while to import
 
-    return _or_warn(refresh, store)
+    return _update_or_warn(refresh, store)
 
 
-def _or_warn(update: Callable[[Store], None], store: Store) -> bool:
+def _update_or_warn(update: Callable[[Store], None], store: Store) -> bool:
     try:
         update(store)
     except CannotWrite as error:

@@ -21,21 +21,25 @@ _FIXES = {
 
 
 def bottlenecks(rows: Sequence[Row]) -> Iterator[tuple[str, list[str]]]:
-    """A heading and its sentences, for each setting."""
+    """A heading and its sentences for each series of rows that differ only in the loader's workers."""
     all_series = by_all_but_workers(rows)
     varying = varying_choices([row for series in all_series for row in series])
     for series in all_series:
         fed = [row for row in series if is_fed(row)]
-        row = fed[0] if fed else min(series, key=lambda one: one["time_s"])
-        lines = list(_explain(row, has_most_workers=row is series[-1]))
-        if len({one["workers"] for one in series}) > 1:
-            workers = f"data.workers={row['workers']}"
-            found = f"{workers} is the fewest that keep the device fed."
-            lines.insert(0, found if fed else f"None of these workers keep the device fed. {workers} was quickest.")
-        yield f"Bottleneck of {describe_row(row, varying)} on {row['device_name']}: {row['bottleneck']}", lines
+        best = fed[0] if fed else min(series, key=lambda row: row["time_s"])
+        sentences = []
+        if len({row["workers"] for row in series}) > 1:
+            workers = f"data.workers={best['workers']}"
+            if fed:
+                sentences.append(f"{workers} is the fewest that keep the device fed.")
+            else:
+                sentences.append(f"None of these workers keep the device fed. {workers} was quickest.")
+        sentences += _explain(best, has_most_workers=best is series[-1])
+        yield f"Bottleneck of {describe_row(best, varying)} on {best['device_name']}: {best['bottleneck']}", sentences
 
 
 def _explain(row: Row, has_most_workers: bool) -> Iterator[str]:
+    assert row["bottleneck"] is not None and row["compute_throughput"] is not None
     yield (
         f"The device waits for data {wait_share(row):.0%} of the time. It gets through {units.rate(row['throughput'])} "
         f"items/s, and could do {units.rate(row['compute_throughput'])} with no loader."
@@ -48,11 +52,14 @@ def _explain(row: Row, has_most_workers: bool) -> Iterator[str]:
     if is_fed(row):
         yield "The loader only just keeps up, so a faster model would wait for it."
     elif row["workers"] is not None:
-        if not has_most_workers:
-            yield "More workers were no quicker."
-        elif row["workers"] + 1 < row["cpu_count"] or not row["workers"]:
-            yield "Try more data.workers."
-        else:
-            yield f"More workers need more than these {row['cpu_count']} cores."
+        yield _advice_on_workers(row["workers"], row["cpu_count"], has_most_workers)
     if stage := slowest_loading_stage(row):
         yield _LOADING_FIXES[stage]
+
+
+def _advice_on_workers(workers: int, cores: int | None, has_most_workers: bool) -> str:
+    if not has_most_workers:
+        return "More workers were no quicker."
+    if not workers or cores is None or workers + 1 < cores:
+        return "Try more data.workers."
+    return f"More workers need more than these {cores} cores."

@@ -11,9 +11,9 @@ from bench_runner.core.row import Row, value_of
 from bench_runner.report.fields import all_fields, column_field, main_and_varying_keys
 from bench_runner.report.markdown import table_lines
 from bench_runner.report.text import printable
+from bench_runner.store.conditions import column_or_key
 from bench_runner.store.differences import setting
 from bench_runner.store.rows import Entry
-from bench_runner.store.selection import column_or_key
 from bench_runner.store.settings import ran_on
 from bench_runner.store.swept import extra_columns
 

@@ -8,8 +8,8 @@ from bench_runner.core.columns import COLUMNS, added_columns
 from bench_runner.core.row import Row
 from bench_runner.report.console import Field
 from bench_runner.report.text import setting_text, short_key
+from bench_runner.store.conditions import column_or_key
 from bench_runner.store.differences import MAIN_SETTINGS, setting, settings_of, varying_keys
-from bench_runner.store.selection import column_or_key
 from bench_runner.timing.verdict import says_nothing
 
 

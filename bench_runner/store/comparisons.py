@@ -15,7 +15,7 @@ _NAMED_BY = ("comparison_id", "signature_a", "signature_b")
 
 @dataclass
 class ComparisonLog:
-    """Of one command."""
+    """The log of one command that compares live. Its name is the start of that command's comparison ids."""
 
     store: Store
     path: Path  # what its workers print
@@ -33,12 +33,13 @@ class ComparisonLog:
         return f"{self.path.stem}-{self.count}"
 
 
-def comparison_path(store: Store, line: Figures) -> Path:
-    return store.comparisons_dir / ".".join([*(line[name] or "none" for name in _NAMED_BY), "json"])
+def comparison_path(store: Store, comparison: Figures) -> Path:
+    stem = ".".join(comparison[name] or "none" for name in _NAMED_BY)
+    return store.comparisons_dir / f"{stem}.json"
 
 
-def save_comparison(store: Store, line: Figures) -> None:
-    write_json(comparison_path(store, line), line)
+def save_comparison(store: Store, comparison: Figures) -> None:
+    write_json(comparison_path(store, comparison), comparison)
 
 
 def comparison_files(store: Store) -> list[str]:
@@ -46,21 +47,20 @@ def comparison_files(store: Store) -> list[str]:
 
 
 def load_comparisons(store: Store, signature: str | None = None) -> list[Figures]:
-    """Oldest first. With a signature, those that have it on either side."""
-    lines = []
+    """The store's comparisons, oldest first. With a signature, those that have it on either side."""
+    comparisons = []
     for name in comparison_files(store):
         if signature is None or signature in name.split("."):
             try:
-                lines.append(_load(store.comparisons_dir / name))
+                comparisons.append(_load(store.comparisons_dir / name))
             except DamagedFile as error:
                 store.note_damage(error)
-    return sorted(lines, key=lambda line: line["started_at"])
+    return sorted(comparisons, key=lambda comparison: comparison["started_at"])
 
 
 def _load(path: Path) -> Figures:
     content = read_json(path, (*_NAMED_BY, "started_at", "benchmark"))
-    if not content["started_at"] or not all(
-        column.takes(content.get(name)) for name, column in COMPARISON_COLUMNS.items()
-    ):
+    has_right_types = all(column.takes(content.get(name)) for name, column in COMPARISON_COLUMNS.items())
+    if not content["started_at"] or not has_right_types:
         raise DamagedFile(path, "is damaged: a value in it has the wrong type")
     return {name: content.get(name) for name in COMPARISON_COLUMNS}

@@ -1,36 +1,25 @@
-"""Reads and writes the store's versioned JSON."""
+"""Reads and writes the store's JSON files, each of which states its format."""
 
-import io
 import json
 import os
-import time
-from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from bench_runner.core.atomic import replacing
 from bench_runner.core.errors import BenchError
-from bench_runner.store import fast_json
 
 FORMAT = 1
-_ABANDONED_AFTER_S = 3600
 
 
 class DamagedFile(BenchError):
+    """A file of the store cannot be used. Most readers note it and go on."""
+
     def __init__(self, path: Path | str, reason: str) -> None:
         super().__init__(f"{path} {reason}.")
 
 
-def remove_abandoned(folder: Path) -> None:
-    """The temporary files of writers that were killed."""
-    for path in folder.glob(".*.parquet.*.tmp"):
-        with suppress(OSError):
-            if time.time() - path.stat().st_mtime > _ABANDONED_AFTER_S:
-                path.unlink()
-
-
 def write_json(path: Path, content: dict[str, Any], exclusive: bool = False) -> None:
+    """Writes the file whole or not at all. If `exclusive`, it must not exist yet."""
     text = json.dumps({"format": FORMAT, **content}, allow_nan=False)
     with replacing(path, exclusive) as temporary, temporary.open("w") as file:
         file.write(text)
@@ -39,9 +28,10 @@ def write_json(path: Path, content: dict[str, Any], exclusive: bool = False) -> 
 
 
 def read_json(path: Path | str, required: tuple[str, ...]) -> dict[str, Any]:
+    """The file's content, which has the `required` keys. Raises `DamagedFile` for anything else."""
     try:
-        with io.FileIO(path) as file:
-            content = fast_json.loads(file.readall())
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            content = json.loads(file.read())
     except OSError as error:
         raise DamagedFile(path, f"cannot be read: {error.strerror}") from None
     except ValueError:
@@ -49,29 +39,22 @@ def read_json(path: Path | str, required: tuple[str, ...]) -> dict[str, Any]:
     return check_format(path, content, required)
 
 
-def read_ahead(paths: Iterable[str]) -> None:
-    """Has the disk fetch files all at once, which takes a fraction of the time that it does one by one."""
-    for path in paths if hasattr(os, "posix_fadvise") else ():
-        with suppress(OSError):
-            descriptor = os.open(path, os.O_RDONLY)
-            try:
-                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_WILLNEED)
-            finally:
-                os.close(descriptor)
-
-
 def check_format(path: Path | str, content: Any, required: tuple[str, ...]) -> dict[str, Any]:
+    """Returns a file's parsed content, if this release can read its format and it has the `required` keys."""
     if not isinstance(content, dict) or not isinstance(content.get("format"), int):
         raise DamagedFile(path, "is not a bench-runner file")
     if content["format"] > FORMAT:
         raise DamagedFile(path, f"has format {content['format']}, so it needs a newer bench-runner")
-    if missing := [key for key in required if key not in content]:
-        raise DamagedFile(path, f"is damaged: it has no {missing[0]}")
+    for key in required:
+        if key not in content:
+            raise DamagedFile(path, f"is damaged: it has no {key}")
     return content
 
 
 def names_in(folder: Path, prefix: str = "") -> list[str]:
+    """The sorted names in a folder, which need not exist. Hidden files, such as temporary ones, are left out."""
     try:
-        return sorted(name for name in os.listdir(folder) if name.startswith(prefix) and name[0] != ".")  # noqa: PTH208
+        names = os.listdir(folder)  # noqa: PTH208
     except (FileNotFoundError, NotADirectoryError):
         return []
+    return sorted(name for name in names if name.startswith(prefix) and not name.startswith("."))

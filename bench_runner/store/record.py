@@ -10,14 +10,20 @@ from bench_runner.core.columns import Figures
 from bench_runner.core.tree import Tree
 from bench_runner.store.json_files import DamagedFile, read_json, write_json
 
+Samples = list[dict[str, list[float]]]  # for each process, the seconds of each step by stage
+TelemetrySeries = dict[str, list[list[float]]]  # for each metric, its readings as (seconds, value)
+
 _RUN_ID = re.compile(r"([^.]+)\.(\d+)\.(\d+)")
 
 
 def now() -> str:
+    """The time as the store writes it: ISO 8601, in UTC."""
     return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
 class RunId(NamedTuple):
+    """The name of one attempt at one experiment of a sweep."""
+
     sweep_id: str
     position: int  # in the sweep's plan
     attempt: int
@@ -28,7 +34,9 @@ class RunId(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "RunId | None":
         match = _RUN_ID.fullmatch(text)
-        return cls(match[1], int(match[2]), int(match[3])) if match else None
+        if not match:
+            return None
+        return cls(sweep_id=match[1], position=int(match[2]), attempt=int(match[3]))
 
 
 @dataclass(frozen=True)
@@ -41,13 +49,13 @@ class Result:
     error: str | None = None
     values: Figures = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-    samples: list[dict[str, list[float]]] = field(default_factory=list)  # for each process, seconds by stage
-    telemetry: dict[str, list[list[float]]] = field(default_factory=dict)  # for each metric, (seconds, value) pairs
+    samples: Samples = field(default_factory=list)
+    telemetry: TelemetrySeries = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Record:
-    """It gains a result as each benchmark ends, and never changes once its run is over."""
+    """A run's JSON file. It gains a result as each benchmark ends, and never changes once the run is over."""
 
     run_id: str
     signature: str
@@ -65,4 +73,10 @@ class Record:
             results = [Result(**result) for result in content["results"]]
         except TypeError:
             raise DamagedFile(path, "is damaged: its results have the wrong form") from None
-        return cls(content["run_id"], content["signature"], content["config"], content["environment"], results)
+        return cls(
+            run_id=content["run_id"],
+            signature=content["signature"],
+            config=content["config"],
+            environment=content["environment"],
+            results=results,
+        )

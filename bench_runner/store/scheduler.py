@@ -14,6 +14,8 @@ _ENDED = frozenset(
     ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "PREEMPTED", "BOOT_FAIL", "DEADLINE", "OUT_OF_MEMORY")
 )
 _ANSWER_WAIT_S = 60
+# These variables would hide jobs, spare them, or change how times are written.
+_MISLEADING_VARIABLE = re.compile("(SQUEUE|SINFO|SCANCEL|SACCT)_|SLURM_TIME")
 SIGNAL_VARIABLE = "SUBMITIT_PREEMPT_SIGNAL"
 
 
@@ -22,10 +24,10 @@ class NoAnswer(BenchError):
 
 
 def _ask(*command: str) -> str:
-    # These variables would hide jobs, spare them, or change how times are written.
-    environment = {k: v for k, v in os.environ.items() if not re.match("(SQUEUE|SINFO|SCANCEL|SACCT)_|SLURM_TIME", k)}
+    """Runs one of SLURM's commands, and returns what it printed."""
+    environment = {name: value for name, value in os.environ.items() if not _MISLEADING_VARIABLE.match(name)}
     try:
-        done = subprocess.run(
+        process = subprocess.run(
             command,
             env=environment,
             stdin=subprocess.DEVNULL,
@@ -39,14 +41,17 @@ def _ask(*command: str) -> str:
         raise NoAnswer(f"{command[0]} is not on the PATH, so this is not a machine of a SLURM cluster.") from None
     except subprocess.TimeoutExpired:
         raise NoAnswer(f"{command[0]} got no answer within {_ANSWER_WAIT_S} s.") from None
-    if done.returncode:
-        cause = (done.stderr.strip().splitlines() or [f"exit code {done.returncode}"])[-1]
-        raise NoAnswer(f"{command[0]} failed: {cause.rstrip('.')}.")
-    return done.stdout
+    if process.returncode:
+        messages = process.stderr.strip().splitlines()
+        reason = messages[-1] if messages else f"exit code {process.returncode}"
+        raise NoAnswer(f"{command[0]} failed: {reason.rstrip('.')}.")
+    return process.stdout
 
 
 @dataclass(frozen=True)
 class Cluster:
+    """What matters here of a cluster's configuration."""
+
     name: str
     most_array_tasks: int
     hides_others_jobs: bool
@@ -58,9 +63,14 @@ def cluster() -> Cluster:
 
 @cache
 def _cluster(config_file: str | None) -> Cluster:
+    """`config_file` only keys the cache. `scontrol` finds it in the environment."""
     settings = dict(re.findall(r"^(\w+)\s*= (.*)$", _ask("scontrol", "show", "config"), re.MULTILINE))
     limits = [settings["MaxArraySize"], *re.findall(r"max_array_tasks=(\d+)", settings.get("SchedulerParameters", ""))]
-    return Cluster(settings["ClusterName"], max(1, min(map(int, limits))), "jobs" in settings.get("PrivateData", ""))
+    return Cluster(
+        name=settings["ClusterName"],
+        most_array_tasks=max(1, min(map(int, limits))),
+        hides_others_jobs="jobs" in settings.get("PrivateData", ""),
+    )
 
 
 @dataclass(frozen=True)
@@ -71,21 +81,26 @@ class Partition:
 
 
 def partitions() -> list[Partition]:
-    found = {}
+    by_name = {}
     for line in _ask("sinfo", "--noheader", "--all", "--format=%P|%l").splitlines():
         name, _, limit = line.strip().partition("|")
-        found[name] = Partition(name.rstrip("*"), name.endswith("*"), minutes(limit))
-    return list(found.values())
+        by_name[name] = Partition(name.rstrip("*"), is_default=name.endswith("*"), limit_min=minutes(limit))
+    return list(by_name.values())
 
 
 def minutes(limit: str) -> int | None:
-    """Of a time limit as SLURM prints it. None if it is infinite."""
+    """The minutes of a time limit as SLURM prints it, `[days-][hours:]minutes:seconds`. None if it is infinite."""
     match = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):\d+", limit)
-    return int(match[1] or 0) * 1440 + int(match[2] or 0) * 60 + int(match[3]) if match else None
+    if not match:
+        return None
+    days, hours, whole_minutes = map(int, match.groups(default="0"))
+    return (days * 24 + hours) * 60 + whole_minutes
 
 
 @dataclass(frozen=True)
 class QueuedJob:
+    """A line of `squeue`."""
+
     state: str
     where: str  # its nodes, or in brackets why it waits
     script: str
@@ -98,8 +113,13 @@ class QueuedJob:
 def queue(user: str) -> dict[str, QueuedJob]:
     """A user's jobs, by id. Those that have ended stay for a few minutes."""
     options = ("--noheader", "--all", "--array", "--states=all", f"--user={user}", "--format=%i|%T|%R|%o")
-    fields = (line.split("|", 3) for line in _ask("squeue", *options).splitlines())
-    return {parts[0]: QueuedJob(*parts[1:]) for parts in fields if len(parts) == 4}
+    jobs = {}
+    for line in _ask("squeue", *options).splitlines():
+        fields = line.split("|", 3)
+        if len(fields) == 4:
+            job_id, state, where, script = fields
+            jobs[job_id] = QueuedJob(state, where, script)
+    return jobs
 
 
 def array_of(job_id: str) -> str:
@@ -118,12 +138,14 @@ def past_states(job_ids: Iterable[str]) -> dict[str, str]:
 
 
 def details(job_id: str) -> dict[str, str]:
+    """The fields of `scontrol show job`. If a name occurs twice, its first value counts."""
     pairs = re.findall(r"(?:^|\s)(\w+)=(\S*)", _ask("scontrol", "show", "job", job_id))
     return dict(reversed(pairs))
 
 
 def cancel(job_ids: Iterable[str]) -> None:
-    if job_ids := list(job_ids):
+    job_ids = list(job_ids)
+    if job_ids:
         _ask("scancel", *job_ids)
 
 
@@ -132,7 +154,7 @@ def requeue(job_id: str) -> None:
 
 
 def warning_signal() -> signal.Signals:
-    """What SLURM is to send before the time limit. Some sites have another use for submitit's default."""
+    """The signal that SLURM is to send before the time limit. Some sites use submitit's default otherwise."""
     name = os.environ.get(SIGNAL_VARIABLE, "USR2")
     if f"SIG{name}" not in signal.Signals.__members__ or name in ("KILL", "STOP"):
         raise UsageError(f"{SIGNAL_VARIABLE}={name} is no signal that a job can catch. Unset it, or use USR1.")
@@ -148,5 +170,7 @@ def own_job_id() -> str | None:
 
 def own_memory_bytes() -> int | None:
     """The host memory of the job that this process is part of."""
-    each, cores = (int(os.environ.get(name, 0)) for name in ("SLURM_MEM_PER_CPU", "SLURM_CPUS_ON_NODE"))
-    return (int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or each * cores) * 2**20 or None
+    mib_per_core = int(os.environ.get("SLURM_MEM_PER_CPU", 0))
+    cores = int(os.environ.get("SLURM_CPUS_ON_NODE", 0))
+    mib = int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or mib_per_core * cores
+    return mib * 2**20 or None

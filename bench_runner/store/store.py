@@ -31,19 +31,26 @@ _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[\d.]+[eE]
 
 
 @lru_cache(4096)
-def _as_yaml(key: str, spelled: bytes) -> str:
-    """A sweep's experiments have most sections in common, and writing YAML would be half of planning."""
-    value = json.loads(json.dumps(pickle.loads(spelled)))
+def _section_as_yaml(key: str, pickled_value: bytes) -> str:
+    """One section of a config as YAML.
+
+    It is cached, since a sweep's experiments have most sections in common and writing YAML would be half of planning.
+    """
+    value = json.loads(json.dumps(pickle.loads(pickled_value)))  # Through JSON, so that YAML gets no aliases or tuples.
     return str(yaml.dump({key: value}, Dumper=_Dumper, sort_keys=False, allow_unicode=True))
 
 
-# By name, since `output_dir` may be a folder that holds other things too.
-_OURS = ("xps/", "sweeps/", "snapshots/", "modules/", "comparisons/", ".digests/", ".gitignore")
-_TABLES = ("results", "samples", "telemetry", "comparisons")
-_GIT_IGNORES = "".join(f"/{name}\n" for name in (*_OURS, *(f"{table}.parquet*" for table in _TABLES)))
+# git is to ignore these by name, since `output_dir` may be a folder that holds other things too.
+_STORE_ENTRIES = ("xps/", "sweeps/", "snapshots/", "modules/", "comparisons/", ".digests/", ".gitignore")
+_PARQUET_FILES = ("results.parquet*", "samples.parquet*", "telemetry.parquet*", "comparisons.parquet*")
+_GIT_IGNORES = "".join(f"/{name}\n" for name in (*_STORE_ENTRIES, *_PARQUET_FILES))
+_MAX_LISTED = 6
+_MAX_HINT_CANDIDATES = 2000
 
 
 class Store:
+    """The folder `output_dir`. It also gathers the warnings that arise while one command reads it."""
+
     def __init__(self, root: Path | str, file: Path | None = None) -> None:
         self.file = file  # someone else's parquet file, if a command reads that in its place
         self.root = with_home("output_dir", root).absolute()
@@ -61,7 +68,7 @@ class Store:
 
     @property
     def warnings(self) -> list[str]:
-        return [*(f"{message} It is left out." for message in self.damaged), *self.notices]
+        return [f"{message} It is left out." for message in self.damaged] + self.notices
 
     def note_damage(self, error: DamagedFile) -> None:
         self.damaged[str(error)] = None
@@ -74,7 +81,8 @@ class Store:
         return names_in(self.experiments_dir)
 
     def save_experiments(self, experiments: Iterable[Experiment]) -> None:
-        for experiment in {experiment.signature: experiment for experiment in experiments}.values():
+        by_signature = {experiment.signature: experiment for experiment in experiments}
+        for experiment in by_signature.values():
             self.save_experiment(experiment)
         digests_for(str(self.root)).save()
         with suppress(OSError), (self.root / ".gitignore").open("x") as file:
@@ -82,13 +90,13 @@ class Store:
 
     def save_experiment(self, experiment: Experiment) -> None:
         """Replaces the stored copy, so that it has the latest paths and timing for this signature."""
-        sections = [_as_yaml(key, tree.spelling(value)) for key, value in experiment.plain.items()]
+        sections = [_section_as_yaml(key, tree.spelling(value)) for key, value in experiment.plain.items()]
         text = "".join([f"format: {FORMAT}\nsignature: '{experiment.signature}'\n", *sections])
         with replacing(self.experiments_dir.joinpath(experiment.signature, "config.yaml")) as temporary:
             temporary.write_bytes(text.encode())
 
     def has_experiment(self, signature: str) -> bool:
-        """Whether it was planned here, and not only imported."""
+        """Whether the experiment was planned here, and not only imported."""
         return (self.experiments_dir / signature / "config.yaml").exists()
 
     def load_experiment(self, signature: str) -> Experiment:
@@ -117,7 +125,8 @@ class Store:
         return self.runs_dir(signature) / f"{run_id}.log"
 
     def run_ids(self, signature: str, suffix: str = ".json", of_sweep: str | None = None) -> list[RunId]:
-        names = names_in(self.runs_dir(signature), f"{of_sweep}." if of_sweep else "")
+        """The runs of a signature that have a file with this suffix: by default, a record."""
+        names = names_in(self.runs_dir(signature), prefix=f"{of_sweep}." if of_sweep else "")
         stems = (name.removesuffix(suffix) for name in names if name.endswith(suffix))
         return sorted(filter(None, map(RunId.parse, stems)))
 
@@ -138,7 +147,7 @@ class Store:
                     raise CannotWrite(log, error) from error
 
     def sweeps(self) -> list[Sweep]:
-        """Oldest first."""
+        """Every sweep, oldest first."""
         sweeps = []
         for name in names_in(self.sweeps_dir):
             try:
@@ -149,41 +158,56 @@ class Store:
         return sorted(sweeps, key=lambda sweep: sweep.created_at)
 
     def latest_sweep(self, of_anyone: bool = False) -> Sweep:
+        """This user's latest sweep. If they have none and `of_anyone` is set, anyone's."""
         self.check_exists()
         sweeps = self.sweeps()
-        own = [sweep for sweep in sweeps if sweep.owner == current_user()] or (sweeps if of_anyone else [])
-        if not own:
-            hint = " `bench-runner list` shows those of others." if sweeps else ""
-            raise UsageError(f"{self.root} holds no sweep of {current_user()}.{hint}")
-        return own[-1]
+        candidates = _of_current_user(sweeps)
+        if of_anyone and not candidates:
+            candidates = sweeps
+        if candidates:
+            return candidates[-1]
+        message = f"{self.root} holds no sweep of {current_user()}."
+        if sweeps:
+            message += " `bench-runner list` shows those of others."
+        raise UsageError(message)
 
     def find(self, reference: str) -> Sweep | str:
         """A sweep by its name or id, or a signature. A unique prefix of an id or a signature is enough."""
         self.check_exists()
-        sweeps, signatures = self.sweeps(), self.signatures()
+        sweeps = self.sweeps()
+        signatures = self.signatures()
         if reference in signatures:
             return reference
-        if named := [sweep for sweep in sweeps if reference in (sweep.id, sweep.name)]:
-            return ([sweep for sweep in named if sweep.owner == current_user()] or named)[-1]
+        named = [sweep for sweep in sweeps if reference in (sweep.id, sweep.name)]
+        if named:
+            return (_of_current_user(named) or named)[-1]
         by_id = {sweep.id: sweep for sweep in sweeps}
         names = dict.fromkeys(sweep.name for sweep in sweeps if sweep.name)
-        found = match_prefix(reference, [*signatures, *by_id], str(self.root), names)
-        return by_id.get(found, found)
+        match = match_prefix(reference, [*signatures, *by_id], str(self.root), names)
+        return by_id.get(match, match)
 
     def find_sweep(self, reference: str | None) -> Sweep:
-        found = self.latest_sweep() if reference is None else self.find(reference)
-        if not isinstance(found, Sweep):
+        """The sweep that `reference` names, or with None this user's latest."""
+        sweep = self.latest_sweep() if reference is None else self.find(reference)
+        if not isinstance(sweep, Sweep):
             raise UsageError(f"{reference} is a signature, not a sweep. `bench-runner list` shows the sweeps.")
-        return found
+        return sweep
+
+
+def _of_current_user(sweeps: list[Sweep]) -> list[Sweep]:
+    return [sweep for sweep in sweeps if sweep.owner == current_user()]
 
 
 def match_prefix(prefix: str, candidates: Iterable[str], where: str, names: Iterable[str] = ()) -> str:
+    """The one candidate that starts with `prefix`. `where` and the sweeps' `names` are for the error message."""
     candidates = list(dict.fromkeys(candidates))
     matches = [candidate for candidate in candidates if prefix and candidate.startswith(prefix.lower())]
     if len(matches) == 1:
         return matches[0]
     if matches:
-        listed = ", ".join(matches[:6]) + (", ..." if len(matches) > 6 else "")
+        listed = ", ".join(matches[:_MAX_LISTED])
+        if len(matches) > _MAX_LISTED:
+            listed += ", ..."
         raise UsageError(f"{prefix} could mean {listed}. Give more of it.")
-    hint = nearest(prefix, [*names, *candidates[-2000:]], most_listed=3)
+    hint = nearest(prefix, [*names, *candidates[-_MAX_HINT_CANDIDATES:]], most_listed=3)
     raise UsageError(f"{where} has no signature or sweep {prefix}. {hint}".strip())

@@ -1,6 +1,5 @@
 """What a sweep has handed to SLURM, and which of that is still to come."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,8 @@ from bench_runner.store.sweep import Sweep, current_user
 
 
 class Assignment(NamedTuple):
+    """The benchmarks that a job is to run at one position of the plan."""
+
     position: int
     benchmarks: list[str]
     earlier_attempts: int  # Only a later attempt counts as this job's, since it may be retrying these.
@@ -22,7 +23,7 @@ class Assignment(NamedTuple):
 
 @dataclass(frozen=True)
 class Ending:
-    """A job's own last word. One that was killed has none."""
+    """The exit code and the reason that a job wrote as it ended. A job that was killed has written none."""
 
     code: int
     reason: str | None = None
@@ -30,6 +31,8 @@ class Ending:
 
 @dataclass(frozen=True)
 class SubmittedJob:
+    """A SLURM job, or one task of an array, with its work."""
+
     folder: Path
     id: str
     launcher: Tree
@@ -58,6 +61,8 @@ class SubmittedJob:
 
 @dataclass(frozen=True)
 class JobState:
+    """A job as SLURM saw it at one moment."""
+
     job: SubmittedJob
     is_live: bool
     state: str | None = None  # SLURM's word for it
@@ -77,12 +82,12 @@ class Submission:
 
     @property
     def output(self) -> Path:
-        """The results of a job that runs a whole command."""
+        """The file with the standard output of a job that runs a whole command."""
         return self.folder / "output.txt"
 
     @property
     def messages(self) -> Path:
-        """That command's progress."""
+        """The file with that command's progress."""
         return self.folder / "messages.txt"
 
     @staticmethod
@@ -100,7 +105,7 @@ class Submission:
         content = read_json(path, ("cluster", "owner", "jobs", "collector"))
         try:
             jobs = [
-                SubmittedJob(folder, job["id"], job["launcher"], [Assignment(*one) for one in job["assignments"]])
+                SubmittedJob(folder, job["id"], job["launcher"], [Assignment(*fields) for fields in job["assignments"]])
                 for job in content["jobs"]
             ]
         except (KeyError, TypeError):
@@ -108,21 +113,25 @@ class Submission:
         return cls(folder, content["cluster"], content["owner"], jobs, content["collector"])
 
     def states(self) -> list[JobState]:
-        """Asks SLURM once, and not at all about jobs that are known to have ended."""
-        silent = [] if (self.folder / "ended").exists() else [job for job in self.jobs if job.ending is None]
-        found = {job.id: JobState(job, False) for job in self.jobs}
+        """Each job's state. SLURM is asked once, and not at all about jobs that are known to have ended."""
+        states = {job.id: JobState(job, is_live=False) for job in self.jobs}
+        all_ended = self.folder / "ended"
+        if all_ended.exists():
+            return list(states.values())
+        without_ending = [job for job in self.jobs if job.ending is None]
+        if not without_ending:
+            return list(states.values())
         try:
-            found |= {state.job.id: state for state in self._ask_about(silent)}
+            states |= self._ask_about(without_ending)
         except scheduler.NoAnswer as error:
-            found |= {job.id: JobState(job, True, doubt=str(error)) for job in silent}
-        if silent and not any(state.is_live for state in found.values()):
+            states |= {job.id: JobState(job, is_live=True, doubt=str(error)) for job in without_ending}
+        if not any(state.is_live for state in states.values()):
             with suppress(OSError):
-                (self.folder / "ended").touch()
-        return list(found.values())
+                all_ended.touch()
+        return list(states.values())
 
-    def _ask_about(self, jobs: list[SubmittedJob]) -> Iterator[JobState]:
-        if not jobs:
-            return
+    def _ask_about(self, jobs: list[SubmittedJob]) -> dict[str, JobState]:
+        """The states of those jobs that are in the queue. Raises `NoAnswer` if a missing one may still be live."""
         queue = self.queue()
         if any(job.id not in queue for job in jobs):
             cluster = scheduler.cluster()
@@ -130,27 +139,30 @@ class Submission:
                 raise scheduler.NoAnswer(f"Its jobs are on the cluster {self.cluster}, and this is {cluster.name}.")
             if cluster.hides_others_jobs and self.owner != current_user():
                 raise scheduler.NoAnswer(f"This cluster shows the jobs of {self.owner} to nobody else.")
+        states = {}
         for job in jobs:
-            queued = queue.get(job.id)
-            yield JobState(job, not queued.has_ended, queued.state, queued.where) if queued else JobState(job, False)
+            if job.id in queue:
+                queued = queue[job.id]
+                states[job.id] = JobState(job, is_live=not queued.has_ended, state=queued.state, where=queued.where)
+        return states
 
     def queue(self) -> dict[str, scheduler.QueuedJob]:
-        """This submission's entries. They are known by their script too, since a cluster reuses its ids."""
-        own = str(Path(*self.folder.parts[-3:]))
-        return {job_id: job for job_id, job in scheduler.queue(self.owner).items() if f"{own}/" in job.script}
+        """This submission's jobs in the queue. They are known by their script too, since a cluster reuses its ids."""
+        folder = Path(*self.folder.parts[-3:])  # SWEEP/slurm/NUMBER
+        return {job_id: job for job_id, job in scheduler.queue(self.owner).items() if f"{folder}/" in job.script}
 
 
-def _numbers(sweep: Sweep) -> list[int]:
+def _submission_numbers(sweep: Sweep) -> list[int]:
     return sorted(int(name) for name in names_in(sweep.folder / "slurm") if name.isdecimal())
 
 
 def next_submission_folder(sweep: Sweep) -> Path:
-    return sweep.folder / "slurm" / str(max(_numbers(sweep), default=0) + 1)
+    return sweep.folder / "slurm" / str(max(_submission_numbers(sweep), default=0) + 1)
 
 
 def submissions_of(sweep: Sweep) -> list[Submission]:
-    """Oldest first."""
-    folders = (sweep.folder / "slurm" / str(number) for number in _numbers(sweep))
+    """A sweep's submissions, oldest first."""
+    folders = (sweep.folder / "slurm" / str(number) for number in _submission_numbers(sweep))
     return [Submission.load(folder) for folder in folders if Submission.is_in(folder)]
 
 
@@ -181,4 +193,4 @@ class Activity:
 
     @property
     def queued_positions(self) -> set[int]:
-        return {one.position for state in self.live_jobs for one in state.job.assignments}
+        return {assignment.position for state in self.live_jobs for assignment in state.job.assignments}

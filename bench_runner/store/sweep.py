@@ -35,24 +35,57 @@ def current_user() -> str:
 
 
 def new_id() -> str:
+    """A unique id that starts with the time, so that ids sort by age."""
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 
 def _birth(pid: int) -> float:
-    """Tells a process from a later one with its id. Counted from boot, so setting the clock leaves it alone."""
+    """When a process started, which tells it from a later one with its id.
+
+    It is counted from boot, so setting the clock leaves it alone.
+    """
     return psutil.Process(pid).create_time() - psutil.boot_time()
 
 
 def _as_plan(experiments: Sequence[Experiment]) -> Tree:
-    """After the first, only the sections that differ from the one before. Whole, 100,000 would not fit in 1 GiB."""
-    entries, before = [], Tree()
+    """The content of plan.json.
+
+    After the first experiment, each has only the sections that differ from the one before. Whole, 100,000 experiments
+    would not fit in 1 GiB.
+    """
+    entries = []
+    previous: dict[str, str] = {}
     for experiment in experiments:
         spelled = {key: repr(value) for key, value in experiment.plain.items()}  # since 1 == 1.0 == True
-        changes = {key: experiment.plain[key] for key in spelled if spelled[key] != before.get(key)}
-        own = {"changes": changes} if list(spelled) == list(before) else {"config": experiment.plain}
-        entries.append({"signature": experiment.signature, **own})
-        before = spelled
+        if list(spelled) == list(previous):
+            changes = {key: experiment.plain[key] for key in spelled if spelled[key] != previous[key]}
+            entries.append({"signature": experiment.signature, "changes": changes})
+        else:
+            entries.append({"signature": experiment.signature, "config": experiment.plain})
+        previous = spelled
     return {"experiments": entries}
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What plan.json holds. Only an imported sweep has the last two."""
+
+    experiments: list[Experiment]
+    positions: list[int] | None  # of the experiments, since a file may lack some
+    cancelled: set[tuple[int, str]]  # the positions and benchmarks that its files had as `cancelled`
+
+    @classmethod
+    def load(cls, path: Path) -> "_Plan":
+        content = read_json(path, ("experiments",))
+        experiments = []
+        config: Tree = {}
+        try:
+            for entry in content["experiments"]:
+                config = entry["config"] if "config" in entry else config | entry["changes"]
+                experiments.append(Experiment(entry["signature"], config))
+            return cls(experiments, content.get("positions"), set(map(tuple, content.get("cancelled", ()))))
+        except (KeyError, TypeError):
+            raise DamagedFile(path, "is damaged: its experiments have the wrong form") from None
 
 
 @dataclass(frozen=True)
@@ -72,14 +105,16 @@ class Claim:
         try:
             if not self.is_here:
                 return time.time() - self.path.stat().st_mtime < SILENCE_S
-            is_same = abs(_birth(self.pid) - self.birth) < 2
-            return is_same and psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
+            is_same_process = abs(_birth(self.pid) - self.birth) < 2
+            return is_same_process and psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
         except (psutil.Error, FileNotFoundError):
             return False
 
 
 @dataclass(frozen=True)
 class Sweep:
+    """The experiments that one command planned. The plan is read when it is first needed."""
+
     folder: Path
     name: str | None
     owner: str
@@ -96,82 +131,101 @@ class Sweep:
         """Saves the plan. Others see the sweep only once it is claimed."""
         folder = sweeps_dir / new_id()
         write_json(folder / "plan.json", _as_plan(experiments), exclusive=True)
-        return cls(folder, name, current_user(), now(), command)
+        return cls(folder, name, owner=current_user(), created_at=now(), command=command)
 
     @classmethod
     def create_imported(cls, folder: Path, name: str | None, created_at: str, source: str) -> "Sweep":
+        """An empty sweep for rows from the file `source`."""
         with suppress(FileExistsError):
             write_json(folder / "plan.json", {"experiments": [], "positions": [], "cancelled": []}, exclusive=True)
-        return cls(folder, name, _IMPORTED_OWNER, created_at, shlex.join(["bench-runner", "import", source]), source)
+        command = shlex.join(["bench-runner", "import", source])
+        return cls(folder, name, owner=_IMPORTED_OWNER, created_at=created_at, command=command, imported=source)
 
     @classmethod
     def load(cls, folder: Path) -> "Sweep":
-        fields = ("name", "owner", "created_at", "command")
-        content = read_json(folder / "sweep.json", fields)
-        name, owner, created_at, command = (content[field] for field in fields)
-        return cls(folder, name, owner, created_at, command, content.get("imported"))
+        content = read_json(folder / "sweep.json", ("name", "owner", "created_at", "command"))
+        return cls(
+            folder,
+            name=content["name"],
+            owner=content["owner"],
+            created_at=content["created_at"],
+            command=content["command"],
+            imported=content.get("imported"),
+        )
+
+    def _publish(self) -> None:
+        """Writes sweep.json, from when on other commands see the sweep."""
+        content = {
+            "name": self.name,
+            "owner": self.owner,
+            "created_at": self.created_at,
+            "command": self.command,
+            "imported": self.imported,
+        }
+        write_json(self.folder / "sweep.json", content)
 
     @cached_property
-    def _plan(self) -> tuple[list[Experiment], list[int] | None, set[tuple[int, str]]]:
-        path, experiments, plain = self.folder / "plan.json", [], Tree()
-        try:
-            content = read_json(path, ("experiments",))
-            for entry in content["experiments"]:
-                plain = entry["config"] if "config" in entry else plain | entry["changes"]
-                experiments.append(Experiment(entry["signature"], plain))
-            return experiments, content.get("positions"), set(map(tuple, content.get("cancelled", ())))
-        except (KeyError, TypeError):
-            raise DamagedFile(path, "is damaged: its experiments have the wrong form") from None
+    def _plan(self) -> _Plan:
+        return _Plan.load(self.folder / "plan.json")
 
     @property
     def experiments(self) -> list[Experiment]:
-        """Their configs share sections, so copy one before changing it."""
-        return self._plan[0]
+        """The planned experiments. Their configs share sections, so copy one before changing it."""
+        return self._plan.experiments
 
     @cached_property
     def by_position(self) -> dict[int, Experiment]:
-        """An imported sweep lacks the positions that its file lacked."""
-        return dict(zip(self._plan[1] or range(len(self.experiments)), self.experiments, strict=False))
+        """The experiments by position. An imported sweep lacks the positions that its file lacked."""
+        positions = self._plan.positions or range(len(self.experiments))
+        return dict(zip(positions, self.experiments, strict=False))
 
     def expects(self, position: int, benchmark: str) -> bool:
-        """Whether it is `cancelled` for as long as it has no result."""
-        return self.imported is None or (position, benchmark) in self._plan[2]
+        """Whether this benchmark gets a `cancelled` row for as long as it has no result."""
+        return self.imported is None or (position, benchmark) in self._plan.cancelled
 
     def imported_plan(self) -> tuple[dict[int, Experiment], set[tuple[int, str]]]:
-        """With what its files had as `cancelled`."""
-        return dict(self.by_position), set(self._plan[2])
+        """Copies of `by_position`, and of the positions and benchmarks that the imported files had as `cancelled`."""
+        return dict(self.by_position), set(self._plan.cancelled)
 
     def save_imported_plan(self, plan: dict[int, Experiment], cancelled: set[tuple[int, str]]) -> None:
-        more = {"positions": sorted(plan), "cancelled": sorted(cancelled)}
-        write_json(self.folder / "plan.json", _as_plan([plan[position] for position in sorted(plan)]) | more)
+        positions = sorted(plan)
+        content = _as_plan([plan[position] for position in positions])
+        write_json(self.folder / "plan.json", content | {"positions": positions, "cancelled": sorted(cancelled)})
 
     def extend(self, experiment: Experiment) -> int:
         """Adds to the plan of a sweep that this command has claimed, and returns the new position."""
         write_json(self.folder / "plan.json", _as_plan([*self.experiments, experiment]))
-        self.by_position[len(self.experiments)] = experiment
+        position = len(self.experiments)
+        self.by_position[position] = experiment
         self.experiments.append(experiment)
-        return len(self.experiments) - 1
+        return position
 
     def _claim_numbers(self) -> list[int]:
         stems = (name.partition(".")[0] for name in names_in(self.folder / "claims"))
         return sorted(int(stem) for stem in stems if stem.isdecimal())
 
     def _read_claim(self, number: int) -> Claim | None:
-        path, fields = self.folder / "claims" / f"{number}.json", ("host", "pid", "birth")
+        path = self.folder / "claims" / f"{number}.json"
         try:
-            content = read_json(path, fields)
-        except DamagedFile:  # A new claim can be empty for an instant, and is then of a command that we cannot see.
-            return Claim(path, "another host", 0, 0) if path.exists() else None
-        return Claim(path, *(content[field] for field in fields))
+            content = read_json(path, ("host", "pid", "birth"))
+        except DamagedFile:
+            if not path.exists():
+                return None
+            # A new claim can be empty for an instant, and is then of a command that we cannot see.
+            return Claim(path, host="another host", pid=0, birth=0)
+        return Claim(path, host=content["host"], pid=content["pid"], birth=content["birth"])
 
     def live_claim(self) -> Claim | None:
+        """The claim of the command that is running the sweep, if one is."""
         numbers = self._claim_numbers()
-        claim = self._read_claim(numbers[-1]) if numbers else None
+        if not numbers:
+            return None
+        claim = self._read_claim(numbers[-1])
         return claim if claim and claim.is_live() else None
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Claims are numbered, and only one of two commands can create the next one."""
+        """Holds the sweep for this command. Claims are numbered, and only one of two commands can create the next."""
         number = max(self._claim_numbers(), default=0) + 1
         path = self.folder / "claims" / f"{number}.json"
         content = {"host": socket.gethostname(), "pid": os.getpid(), "birth": _birth(os.getpid())}
@@ -185,11 +239,10 @@ class Sweep:
         except FileExistsError:
             raise UsageError(f"Another command has just resumed sweep {self.id}.") from None
         stop = threading.Event()
-        threading.Thread(target=_beat, args=(path, stop), daemon=True).start()
+        threading.Thread(target=_send_heartbeats, args=(path, stop), daemon=True).start()
         try:
             if not (self.folder / "sweep.json").exists():
-                fields = {"name": self.name, "owner": self.owner, "created_at": self.created_at}
-                write_json(self.folder / "sweep.json", {**fields, "command": self.command, "imported": self.imported})
+                self._publish()
             yield
         finally:
             stop.set()
@@ -197,7 +250,7 @@ class Sweep:
                 path.rename(path.with_suffix(".ended"))  # A rename works on a full disk too.
 
 
-def _beat(path: Path, stop: threading.Event) -> None:
+def _send_heartbeats(path: Path, stop: threading.Event) -> None:
     while not stop.wait(HEARTBEAT_S):
         with suppress(OSError):
             os.utime(path)

@@ -20,26 +20,33 @@ class Task:
 
 
 def tasks_of(experiments: Iterable[Experiment], rows: Iterable[Row] = (), retry: bool = False) -> list[Task]:
-    """What `rows` leave unfinished, and with `retry` what failed."""
-    done = {
-        (row["position"], row["benchmark"])
-        for row in rows
-        if row["status"] != Status.CANCELLED and not (retry and is_failure(row["status"]))
-    }
-    return [
-        Task(position, experiment, benchmarks)
-        for position, experiment in enumerate(experiments)
-        if (benchmarks := tuple(name for name in experiment.benchmarks if (position, name) not in done))
-    ]
+    """The tasks that `rows` leave unfinished. With `retry`, a failed benchmark counts as unfinished."""
+    done = set()
+    for row in rows:
+        must_run_again = row["status"] == Status.CANCELLED or (retry and is_failure(row["status"]))
+        if not must_run_again:
+            done.add((row["position"], row["benchmark"]))
+    tasks = []
+    for position, experiment in enumerate(experiments):
+        benchmarks = tuple(name for name in experiment.benchmarks if (position, name) not in done)
+        if benchmarks:
+            tasks.append(Task(position, experiment, benchmarks))
+    return tasks
 
 
 def planned_rows(tasks: Iterable[Task], sweep_id: str | None) -> list[Row]:
-    return [planned_row(t.experiment, name, sweep_id, t.position) for t in tasks for name in t.benchmarks]
+    """A row for each benchmark of each task, with the columns that are known before it runs."""
+    return [
+        planned_row(task.experiment, benchmark, sweep_id, task.position)
+        for task in tasks
+        for benchmark in task.benchmarks
+    ]
 
 
 def in_groups(tasks: Iterable[Task]) -> list[list[Task]]:
-    """A group's experiments are compared with each other, so they stay on one device."""
+    """The tasks in groups whose experiments are compared with each other, and so must stay on one device."""
     groups: dict[tuple[str, str], list[Task]] = {}
     for task in tasks:
-        groups.setdefault((place_of(task.experiment.plain), work_of(task.experiment.plain)), []).append(task)
+        config = task.experiment.plain
+        groups.setdefault((place_of(config), work_of(config)), []).append(task)
     return list(groups.values())

@@ -15,6 +15,7 @@ from bench_runner.report.progress import Progress
 from bench_runner.store.store import Store
 from tests.compatibility.test_released_stores import decoded
 from tests.exporting.folders import BRIEFLY
+from tests.stored import command
 
 
 @pytest.fixture
@@ -23,35 +24,40 @@ def written():
     return {path.name: pandas.read_parquet(path) for path in Path("outputs").glob("*.parquet")}
 
 
-def test_the_store_opens_whole(written, cli):
+@pytest.mark.quick
+def test_the_store_opens_whole(written):
     assert len(written) == 4 and len(written["results.parquet"]) == 13
     for is_from_nothing in (False, True):
         for name in written if is_from_nothing else ():
             Path("outputs", name).unlink()
-        assert not cli("collect").err
+        assert not command("collect").err
         for name, table in written.items():
             today = pandas.read_parquet(f"outputs/{name}")[table.columns]
             pandas.testing.assert_frame_equal(decoded(today), decoded(table))
 
 
-def test_every_command_reads_it(written, cli):
+def test_every_command_reads_it(written):
     for name, rows in written["results.parquet"].groupby("sweep_name"):
-        assert name in cli("list").out and "ok" in cli("status", name).out
-        assert all(signature in cli("show", name).out for signature in rows.signature)
-        assert rows.signature.iloc[0] in cli("history", rows.signature.iloc[0]).out
-    assert not cli("report", "--all").err
+        assert name in command("list").out and "ok" in command("status", name).out
+        assert all(signature in command("show", name).out for signature in rows.signature)
+        assert rows.signature.iloc[0] in command("history", rows.signature.iloc[0]).out
+    assert not command("report", "--all").err
 
 
 @pytest.mark.parametrize("name", ["traced", "step", "hydra"])
 def test_its_signatures_keep_their_meaning(written, warm_server, name):
     before = written["results.parquet"].query("sweep_name == @name")
-    moved = ["model.checkpoint=weights.pt"] * (before.weights == "checkpoint").all().item()
-    moved += ["model.root=."] * (name == "hydra")
+    moved = []
+    if (before.weights == "checkpoint").all():
+        moved.append("model.checkpoint=weights.pt")
+    if name == "hydra":
+        moved.append("model.root=.")
     again = bench_runner.reproduce(name, "workdir=.", *moved, snapshot=name != "hydra", progress=False)
     same = ["signature", "status", "parameters", "input_shape", "verification"]
     assert again[same].to_csv(index=False) == before[same].to_csv(index=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["traced", "training"])
 def test_check_takes_its_exports(written, name):
     if sys.version_info[:2] != (3, 11) or torch.__version__ < "2.13":

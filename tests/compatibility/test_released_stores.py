@@ -13,6 +13,7 @@ import pytest
 import bench_runner
 from bench_runner.core.columns import COLUMNS
 from bench_runner.store.json_files import FORMAT
+from tests.stored import command
 
 HERE = Path(__file__).parent
 SAME_WORK = ["signature", "benchmark", "status", "parameters", "input_shape", "output_shape", "verification"]
@@ -36,25 +37,25 @@ def decoded(table):
     return table.assign(**{name: table[name].map(json.loads, na_action="ignore") for name in names})
 
 
-def test_it_opens_whole(written, cli):
+def test_it_opens_whole(written):
     assert len(written) == 3 and all(map(len, written.values()))
     for is_from_nothing in (False, True):
         for name in written if is_from_nothing else ():
             Path("outputs", name).unlink()
-        assert not cli("collect").err
+        assert not command("collect").err
         for name, table in written.items():
             today = pandas.read_parquet(f"outputs/{name}")[table.columns]
             pandas.testing.assert_frame_equal(decoded(today), decoded(table))
 
 
-def test_every_command_reads_it(written, cli):
+def test_every_command_reads_it(written):
     results = written["results.parquet"]
     assert set(results.status) == {"ok", "error", "cancelled"}
     for name, rows in results.groupby("sweep_name"):
-        assert name in cli("list").out and f"{rows.status.eq('ok').sum()} ok" in cli("status", name).out
-        assert all(signature in cli("show", name).out for signature in rows.signature)
-        assert "[bench-runner] " in cli("logs", name).out
-    assert not cli("report", "--all").err
+        assert name in command("list").out and f"{rows.status.eq('ok').sum()} ok" in command("status", name).out
+        assert all(signature in command("show", name).out for signature in rows.signature)
+        assert "[bench-runner] " in command("logs", name).out
+    assert not command("report", "--all").err
     assert len(bench_runner.compare("outputs/results.parquet", "audio")) == len(results.query("status != 'cancelled'"))
 
 

@@ -5,11 +5,14 @@ from bench_runner.report.forecast import Forecast
 from bench_runner.store.differences import varying_keys
 from bench_runner.store.task import planned_rows, tasks_of
 
+pytestmark = pytest.mark.quick
+
 
 def forecasts(line, seconds_of, lanes=1):
     """The estimate after each row but the last, and the true time left."""
     rows = planned_rows(tasks_of(plan_sweep(line.split()).experiments), None)
-    forecast, seconds = Forecast(rows, varying_keys(rows)), [seconds_of(row) for row in rows]
+    forecast = Forecast(rows, varying_keys(rows))
+    seconds = [seconds_of(row) for row in rows]
     for done, row in enumerate(rows[:-1], 1):
         forecast.finished(row | {"elapsed_s": seconds[done - 1]}, sum(seconds[:done]) / lanes)
         yield forecast.left_s(), sum(seconds[done:]) / lanes

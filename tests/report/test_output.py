@@ -8,6 +8,7 @@ from bench_runner.core import units
 from bench_runner.report.fields import speedup_text
 from bench_runner.timing.verdict import Ratio
 from tests.harness import QUICK, known, write
+from tests.stored import command, store_sweep
 
 
 def test_a_models_name_stays_text(cli):
@@ -20,8 +21,10 @@ def test_a_models_name_stays_text(cli):
     assert r"| \<script\>\|x |" in cli("show", "--format", "markdown").out
 
 
-def test_the_table_shows_what_varies_within_100_columns(cli):
-    out = cli("-m", *QUICK, *known("Sleeps", seconds="0,0.001"), "precision=fp32,bf16", "suite=train").out
+@pytest.mark.quick
+def test_the_table_shows_what_varies_within_100_columns():
+    store_sweep(*known("Sleeps", seconds="0,0.001"), "precision=fp32,bf16", "suite=train")
+    out = command("show").out
     heading = next(line for line in out.splitlines() if line.startswith("signature"))
     assert heading.split()[:3] == ["signature", "precision", "seconds"] and "batch" not in heading
     assert max(map(len, out.splitlines())) <= 100
@@ -31,6 +34,7 @@ def test_the_table_shows_what_varies_within_100_columns(cli):
     ("value", "text"),
     [(5e-5, "50.0 µs"), (0.02, "20.0 ms"), (0.09999, "100 ms"), (0.9999, "1.00 s"), (1234, "1,234 s")],
 )
+@pytest.mark.quick
 def test_seconds(value, text):
     assert units.seconds(value) == text
 
@@ -54,6 +58,7 @@ def test_escapes_in_a_name_an_error_and_a_log_stay_text(cli):
         ([0.5, 0.5], "2.00x (2.00-2.00)", "faster"),
     ],
 )
+@pytest.mark.quick
 def test_an_interval_that_says_nothing_is_not_printed(ratios, text, verdict):
     ratio = Ratio.of_pairs(ratios)
     row = {"speedup": 1 / ratio.estimate, "speedup_low": 1 / ratio.high, "speedup_high": 1 / ratio.low}

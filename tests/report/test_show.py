@@ -6,13 +6,16 @@ import statistics
 import pandas
 import pytest
 
-from tests.harness import QUICK, known
+from tests.harness import known
+from tests.stored import command, store_sweep
+
+pytestmark = pytest.mark.quick
 
 
 @pytest.fixture
-def show(cli):
-    cli("-m", *QUICK, *known("Allocates", mib=1), "batch_size=1,2,10", "precision=fp32,bf16", "suite=train")
-    return lambda *words, **options: cli("show", *words, **options)
+def show():
+    store_sweep(*known("Allocates", mib=1), "batch_size=1,2,10", "precision=fp32,bf16", "suite=train")
+    return lambda *words, **options: command("show", *words, **options)
 
 
 def test_filters_sorts_and_columns(show):
@@ -60,25 +63,26 @@ def test_the_per_metric_form(show, store):
         "host",
         "GPU",
     ]
-    own = {line["Metric"]: line for line in lines if (line["batch_size"], line["precision"]) == ("10", "bf16")}
+    by_metric = {line["Metric"]: line for line in lines if (line["batch_size"], line["precision"]) == ("10", "bf16")}
     samples = (
         pandas.read_parquet(store.samples_path)
-        .query(f"signature == '{own['time_s']['signature']}' and stage == 'backward'")
+        .query(f"signature == '{by_metric['time_s']['signature']}' and stage == 'backward'")
         .time_s
     )
     expected = [samples.mean(), statistics.stdev(samples), samples.min(), samples.max(), 2]
-    assert [float(value) for value in list(own["backward_s"].values())[1:6]] == pytest.approx(expected)
-    assert float(own["peak_memory_bytes"]["Average"]) == pytest.approx(10 * 2**20, rel=0.01)
+    assert [float(value) for value in list(by_metric["backward_s"].values())[1:6]] == pytest.approx(expected)
+    assert float(by_metric["peak_memory_bytes"]["Average"]) == pytest.approx(10 * 2**20, rel=0.01)
 
 
-def test_many_long_settings_still_fit_100_columns(cli):
+def test_many_long_settings_still_fit_100_columns():
     swept = [
         f"+model.kwargs.unless={'a' * 90},{'b' * 90}",
         "model.label=m",
         "seed=0,1",
         "suite.train.weight_decay=0,0.0001",
     ]
-    out = cli("-m", *QUICK, *known("Misbehaves", how="own_error", at_batch=9), *swept, "suite=train").out
+    store_sweep(*known("Misbehaves", how="own_error", at_batch=9), *swept, "suite=train")
+    out = command("show").out
     table = out.partition("Recommendation")[0]
     assert max(map(len, table.splitlines())) <= 100 and all(
         word in table for word in ("unless", "weight_decay", "time", "memory")

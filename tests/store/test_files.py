@@ -6,6 +6,8 @@ import pytest
 
 from bench_runner.store.json_files import read_json, write_json
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize("code", [errno.EEXIST, errno.EIO])
 def test_a_link_that_nfs_made_and_then_reported_as_failed_counts(monkeypatch, tmp_path, code):

@@ -9,6 +9,8 @@ import pandas
 import pytest
 
 import bench_runner
+from bench_runner.report.html.page import shareable_command
+from bench_runner.store.rows import without_shell_lines
 from tests.exporting.folders import BRIEFLY
 from tests.harness import QUICK, experiment, known, write
 from tests.repository import git
@@ -38,6 +40,7 @@ def files_with(text, *folders):
     return [str(file) for file in files if text.encode() in contents(file)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [CUSTOM, ["model=hydra", "model.config=project/net.yaml"]], ids=["ours", "theirs"])
 def test_an_environment_variable_stays_a_reference(start, monkeypatch, model):
     def cli(*words, code=0):
@@ -45,14 +48,13 @@ def test_an_environment_variable_stays_a_reference(start, monkeypatch, model):
         assert process.returncode == code, err
         return SimpleNamespace(out=out, err=err)
 
-    (
-        write("net.py", NET),
-        write("project/net.yaml", "_target_: net.build\n" + "".join(f"{k}: {v}\n" for k, v in KWARGS.items())),
-    )
+    write("net.py", NET)
+    write("project/net.yaml", "_target_: net.build\n" + "".join(f"{k}: {v}\n" for k, v in KWARGS.items()))
     monkeypatch.setenv("HUB_TOKEN", SECRET)
     cli(*QUICK, *model, "model.input=[batch,4]", "suite=inference")
     signature = bench_runner.load().signature[0]
-    cli("export", signature, "--out", "shared/out", *BRIEFLY), cli("report", "--out", "shared/report.html")
+    cli("export", signature, "--out", "shared/out", *BRIEFLY)
+    cli("report", "--out", "shared/report.html")
     write("shared/table.csv", cli("show", "--format", "csv").out)
     cli("reproduce", signature)
     assert files_with(SECRET, "outputs", "shared") == [] and files_with("oc.env:HUB_TOKEN", "outputs")
@@ -60,6 +62,7 @@ def test_an_environment_variable_stays_a_reference(start, monkeypatch, model):
     assert "HUB_TOKEN" in cli("reproduce", signature, code=1).err
 
 
+@pytest.mark.quick
 def test_a_variable_that_picks_the_model_enters_the_signature(monkeypatch):
     def signature(name, value):
         monkeypatch.setenv(name, value)
@@ -69,18 +72,19 @@ def test_a_variable_that_picks_the_model_enters_the_signature(monkeypatch):
     assert signature("API_KEY", "one-of-them") == signature("API_KEY", "another-one")
 
 
-def test_shell_lines_stay_out_of_tables_and_reports(cli):
-    from bench_runner.report.html.page import _shareable
-    from bench_runner.store.rows import without_shell_lines
-
+@pytest.mark.quick
+def test_shell_lines_stay_out_of_tables_and_reports():
     setup = f'launcher.setup=["export TOKEN={SECRET}"]'
     assert SECRET not in repr(without_shell_lines(experiment(*known("Scales"), "launcher=slurm", setup).plain))
-    assert _shareable(f"bench-runner -m '{setup}' seed=1") == "bench-runner -m launcher.setup=... seed=1"
+    assert shareable_command(f"bench-runner -m '{setup}' seed=1") == "bench-runner -m launcher.setup=... seed=1"
 
 
 def test_a_snapshot_holds_a_private_file_only_if_the_model_uses_it(sweep, store):
-    git("init"), write(".gitignore", "secrets.py\nlocal_sizes.py\n"), write("token.txt", SECRET)
-    write("secrets.py", f"TOKEN = {SECRET!r}").chmod(0o600), write("local_sizes.py", "WIDTH = 2").chmod(0o640)
+    git("init")
+    write(".gitignore", "secrets.py\nlocal_sizes.py\n")
+    write("token.txt", SECRET)
+    write("secrets.py", f"TOKEN = {SECRET!r}").chmod(0o600)
+    write("local_sizes.py", "WIDTH = 2").chmod(0o640)
     write("net.py", "import torch, local_sizes\ndef build(): return torch.nn.Linear(4, local_sizes.WIDTH)")
     sweep(*known("Scales"), "model.target=net.py:build", "suite=inference")
     (snapshot,) = store.snapshots_dir.glob("*.zip")

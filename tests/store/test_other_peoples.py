@@ -8,9 +8,11 @@ import pandas
 import pytest
 
 import bench_runner
-from bench_runner.cli.main import main
 from bench_runner.core.errors import UsageError
-from tests.harness import QUICK, ROOT, write
+from tests.harness import ROOT, known, write
+from tests.stored import command, store_sweep
+
+pytestmark = pytest.mark.quick
 
 NET = """
 import pathlib, torch
@@ -21,16 +23,17 @@ def build():
 THEIRS = "theirs/results.parquet"
 
 
+def two_of_three(row):
+    """The last experiment never ran, which leaves two cancelled rows."""
+    return None if row["position"] == 2 else {}
+
+
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
     folder = tmp_path_factory.mktemp("colleague")
     write(folder / "net.py", NET.format(mark=str(folder / "ran")))
     model = ["model=custom", f"model.target={folder}/net.py:build", "model.input=[batch,4]"]
-    bench_runner.sweep(*QUICK, *model, "batch_size=1,2,3", "name=shared", f"output_dir={folder}/out", progress=False)
-    (path,) = folder.glob("out/xps/*/runs/*.2.1.json")
-    path.unlink()  # which leaves two cancelled rows
-    assert main(["collect", f"output_dir={folder}/out"]) == 0
-    (folder / "ran").unlink()
+    store_sweep(*model, "batch_size=1,2,3", "name=shared", figures=two_of_three, output_dir=folder / "out")
     return folder
 
 
@@ -46,32 +49,32 @@ def comparable(frame):
     return frame.assign(config=frame.config.map(json.loads))
 
 
-def test_a_file_reads_like_a_store_and_leaves_none(cli, theirs):
-    assert "4 ok, 2 cancelled" in cli("show", THEIRS).out
-    own = cli("show", "shared", "--format", "metrics", "output_dir=theirs").out
-    assert cli("show", "shared", "--from", THEIRS, "--format", "metrics").out == own
-    assert "Report:" in cli("report", THEIRS).out and f"--from {THEIRS}" in Path("report.html").read_text()
-    assert len(json.loads(cli("history", theirs.signature[0][:6], THEIRS, "--format", "json").out)) == 2
+def test_a_file_reads_like_a_store_and_leaves_none(theirs):
+    assert "4 ok, 2 cancelled" in command("show", THEIRS).out
+    from_store = command("show", "shared", "--format", "metrics", "output_dir=theirs").out
+    assert command("show", "shared", "--from", THEIRS, "--format", "metrics").out == from_store
+    assert "Report:" in command("report", THEIRS).out and f"--from {THEIRS}" in Path("report.html").read_text()
+    assert len(json.loads(command("history", theirs.signature[0][:6], THEIRS, "--format", "json").out)) == 2
     pandas.testing.assert_frame_equal(comparable(bench_runner.load(THEIRS)), comparable(theirs))
     theirs[["signature", "benchmark", "config", "status", "time_s"]].to_parquet("few.parquet")
     assert list(bench_runner.load("few.parquet").batch_size) == list(theirs.batch_size)
-    assert "3 experiments" in cli("history", THEIRS, code=2).err and not Path("outputs").exists()
+    assert "3 experiments" in command("history", THEIRS, code=2).err and not Path("outputs").exists()
 
 
-def test_overlapping_parts_add_up_to_the_whole_once(cli, theirs):
+def test_overlapping_parts_add_up_to_the_whole_once(theirs):
     theirs[(theirs.benchmark == "train") & (theirs.position > 0)].to_parquet("part.parquet")
-    assert "Imported 2 rows" in cli("import", "part.parquet").out and len(bench_runner.load()) == 2
+    assert "Imported 2 rows" in command("import", "part.parquet").out and len(bench_runner.load()) == 2
     pandas.concat([theirs, theirs]).to_parquet("twice.parquet")
     assert bench_runner.import_results("twice.parquet")["rows"] == 4
-    assert "Imported 0 rows" in cli("import", THEIRS).out
-    ours = pandas.read_parquet("outputs/results.parquet")
-    pandas.testing.assert_frame_equal(comparable(ours), comparable(theirs))
-    assert ours.imported_from.notna().all() and "4 ok, 2 cancelled" in cli("list").out
+    assert "Imported 0 rows" in command("import", THEIRS).out
+    imported = pandas.read_parquet("outputs/results.parquet")
+    pandas.testing.assert_frame_equal(comparable(imported), comparable(theirs))
+    assert imported.imported_from.notna().all() and "4 ok, 2 cancelled" in command("list").out
     assert bench_runner.import_results("outputs/results.parquet", output_dir="theirs")["rows"] == 0
 
 
-def test_samples_come_along_and_runs_that_diverged_are_both_kept(cli, theirs):
-    cli("import", THEIRS)
+def test_samples_come_along_and_runs_that_diverged_are_both_kept(theirs):
+    command("import", THEIRS)
     assert pandas.read_parquet("outputs/samples.parquet").equals(pandas.read_parquet("theirs/samples.parquet"))
     other = theirs[theirs.status == "ok"].assign(started_at=lambda rows: rows.started_at + pandas.Timedelta("1h"))
     other.to_parquet("other.parquet")
@@ -81,14 +84,21 @@ def test_samples_come_along_and_runs_that_diverged_are_both_kept(cli, theirs):
     assert bench_runner.import_results(THEIRS)["rows"] == 0
 
 
-def test_importing_is_no_consent_to_run_it(cli, theirs):
-    cli("import", THEIRS)
+def test_the_cause_of_a_failure_is_imported():
+    failure = {"status": "crashed", "error": "It was killed.", "cause": "killed"}
+    store_sweep(*known("Scales"), "suite=inference", figures=lambda row: failure, output_dir="theirs")
+    bench_runner.import_results(THEIRS)
+    assert bench_runner.load().loc[0, list(failure)].to_dict() == failure
+
+
+def test_importing_is_no_consent_to_run_it(theirs):
+    command("import", THEIRS)
     signature = theirs.signature[0]
     for words in (["reproduce", signature], ["reproduce", "shared"], ["compare", signature, "--live"]):
-        assert "--trust" in cli(*words, code=2).err
-    assert "--trust" in cli("compare", "shared", "--live", code=2).err
-    assert "was imported" in cli("resume", "shared", code=2).err
-    assert "was imported" in cli("export", signature, "--out", "fast", code=2).err
+        assert "--trust" in command(*words, code=2).err
+    assert "--trust" in command("compare", "shared", "--live", code=2).err
+    assert "was imported" in command("resume", "shared", code=2).err
+    assert "was imported" in command("export", signature, "--out", "fast", code=2).err
 
 
 @pytest.mark.parametrize(
@@ -106,15 +116,16 @@ def test_importing_is_no_consent_to_run_it(cli, theirs):
     ],
     ids=str,
 )
-def test_a_file_with_a_wrong_value_is_refused_whole(cli, theirs, change):
+def test_a_file_with_a_wrong_value_is_refused_whole(theirs, change):
     theirs.assign(**change).to_parquet("wrong.parquet")
-    assert "wrong.parquet" in cli("import", "wrong.parquet", code=2).err and not Path("outputs").exists()
+    assert "wrong.parquet" in command("import", "wrong.parquet", code=2).err and not Path("outputs").exists()
 
 
-def test_a_file_of_format_1_is_read_and_imported(cli):
+def test_a_file_of_format_1_is_read_and_imported():
     file = ROOT / "tests/compatibility/format-1/results.parquet"
     old = pandas.read_parquet(file)
-    cli("show", file), cli("report", file), cli("import", file)
+    for name in ("show", "report", "import"):
+        command(name, file)
     names = ["sweep_id", "position", "benchmark", "signature", "status", "time_s", "peak_memory_bytes"]
     assert bench_runner.load()[names].equals(old[names])
 

@@ -13,42 +13,46 @@ from bench_runner.core.errors import UsageError
 from bench_runner.store.store import match_prefix
 from bench_runner.store.sweep import Sweep
 from tests.harness import QUICK, experiment, known
+from tests.stored import command, store_sweep
 
-SCALES = ["-m", *QUICK, *known("Scales"), "suite=inference"]
+SCALES = [*known("Scales"), "suite=inference"]
+REAL_SWEEP = ["-m", *QUICK, *SCALES]
 
 
 def results(folder="outputs"):
     return pandas.read_parquet(f"{folder}/results.parquet")
 
 
+@pytest.mark.slow
 def test_two_sweeps_write_to_one_store_at_once(start):
-    commands = [start(*SCALES, "batch_size=range(1,9)") for _ in range(2)]
-    assert [command.wait() for command in commands] == [0, 0]
+    processes = [start(*REAL_SWEEP, "batch_size=range(1,9)") for _ in range(2)]
+    assert [process.wait() for process in processes] == [0, 0]
     table = results()
     assert table.status.eq("ok").all() and table.groupby("signature").run_id.nunique().tolist() == [2] * 8
 
 
 @pytest.mark.parametrize("damage", [lambda text: text[:200], lambda _: "", lambda _: "[]", lambda _: '{"format": 99}'])
 def test_a_damaged_record_is_named_and_nothing_else_is_lost(cli, damage):
-    cli(*SCALES, "batch_size=1,2,3")
+    store_sweep(*SCALES, "batch_size=1,2,3")
     (path,) = Path("outputs/xps", results().signature[1], "runs").glob("*.json")
     path.write_text(damage(path.read_text()))
-    for command in ("collect", "show", "status"):
-        assert str(path) in cli(command).err
+    for name in ("collect", "show", "status"):
+        assert str(path) in cli(name).err
     assert results().status.tolist() == ["ok", "cancelled", "ok"]
     cli("resume")
     assert results().status.tolist() == ["ok"] * 3
 
 
-def test_records_outlive_their_sweep_and_the_parquet_files(cli):
-    cli(*SCALES, "batch_size=1,2")
+@pytest.mark.quick
+def test_records_outlive_their_sweep_and_the_parquet_files():
+    store_sweep(*SCALES, "batch_size=1,2")
     before = results()
     (plan,) = Path("outputs/sweeps").glob("*/plan.json")
     plan.write_text("{")
-    assert str(plan) in cli("collect").err
+    assert str(plan) in command("collect").err
     shutil.rmtree("outputs/sweeps")
     Path("outputs/results.parquet").write_text("damaged")
-    cli("show", before.signature[0])
+    command("show", before.signature[0])
     pandas.testing.assert_frame_equal(results(), before)
 
 
@@ -64,10 +68,10 @@ def small_disk(tmp_path):
 
 def test_a_full_disk_loses_nothing(cli, small_disk):
     where = f"output_dir={small_disk}"
-    cli(*SCALES, where)
+    cli(*REAL_SWEEP, where)
     first = results(small_disk)
     (small_disk / "filler").write_bytes(bytes(shutil.disk_usage(small_disk).free - 120_000))
-    out, err = cli(*SCALES, "batch_size=range(2,17)", where, code=1)
+    out, err = cli(*REAL_SWEEP, "batch_size=range(2,17)", where, code=1)
     assert "No space left on device" in err and "Traceback" not in err and "cancelled" in out
     pandas.testing.assert_frame_equal(results(small_disk), first)
     kept = {path.stem for path in small_disk.glob("xps/*/runs/*.json") if json.loads(path.read_text())}
@@ -78,6 +82,7 @@ def test_a_full_disk_loses_nothing(cli, small_disk):
     assert results(small_disk).status.tolist() == ["ok"] * 16 and kept <= set(results(small_disk).run_id)
 
 
+@pytest.mark.quick
 def test_text_that_looks_like_a_number_survives_the_store(store):
     saved = experiment("name=955717e8", "model.label=12345678", "suite.train.lr=1e-7")
     store.save_experiment(saved)
@@ -85,6 +90,7 @@ def test_text_that_looks_like_a_number_survives_the_store(store):
     assert OmegaConf.load(store.root / "xps" / saved.signature / "config.yaml").name == "955717e8"
 
 
+@pytest.mark.quick
 def test_prefixes():
     signatures = ["955717e8aaaa", "955717e9bbbb", "123456789012"]
     assert match_prefix("955717e8", signatures, "here") == "955717e8aaaa"
@@ -95,6 +101,7 @@ def test_prefixes():
         match_prefix("ffff", signatures, "here")
 
 
+@pytest.mark.quick
 def test_a_claim_from_another_host_lives_by_its_heartbeat(store):
     sweep = Sweep.create(store.sweeps_dir, [experiment()], None, "test")
     with sweep.claimed():

@@ -1,37 +1,62 @@
-"""Where the memory goes."""
+"""Charts of where the memory goes: the parts of each peak, and the activations by module."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from bench_runner.core import units
 from bench_runner.core.memory_parts import PARTS
+from bench_runner.core.row import Row
 from bench_runner.report.html import figure
-from bench_runner.report.html.figure import Chart, Panel, axis, bars, left_out, rows_axis, text
+from bench_runner.report.html.figure import Chart, Panel, axis, bars, escaped, left_out, rows_axis
 
-_MOST_BY_MODULE = 2
+_MAX_MODULE_CHARTS = 2
 
 
 def parts(panel: Panel) -> Iterator[Chart]:
-    known = [row for row in panel.rows if row["memory_parts"]]
-    known.sort(key=lambda row: -row["peak_memory_bytes"])
-    if not (rows := known[: figure.MOST_BARS]):
+    with_parts = sorted((row for row in panel.rows if row["memory_parts"]), key=_peak_bytes, reverse=True)
+    rows = with_parts[: figure.MAX_BARS]
+    if not rows:
         return
-    unit, scale = figure.size_unit(rows[0]["peak_memory_bytes"])
+    yield _parts_chart(panel, rows, caption=left_out(len(rows), len(with_parts), "{} largest"))
+    with_modules = [row for row in rows if row["activations_by_module"]]
+    for row in with_modules[:_MAX_MODULE_CHARTS]:
+        yield _activations_chart(panel, row)
+
+
+def _peak_bytes(row: Row) -> int:
+    return row["peak_memory_bytes"] or 0
+
+
+def _parts_chart(panel: Panel, rows: Sequence[Row], caption: str) -> Chart:
+    unit, scale = figure.size_unit(max(map(_peak_bytes, rows)))
     traces = []
     for part, colour in zip(PARTS, figure.COLOURS, strict=True):
-        if any(sizes := [row["memory_parts"].get(part, 0) for row in rows]):
+        sizes = [(row["memory_parts"] or {}).get(part, 0) for row in rows]
+        if any(sizes):
             hovers = [
-                panel.hover(row, f"{part}: {units.size(size)}", f"the host: {units.size(row['host_memory_bytes'])}")
+                panel.hover(row, f"{part}: {units.size(size)}", _host_text(row))
                 for row, size in zip(rows, sizes, strict=True)
             ]
-            traces.append(bars([size * scale for size in sizes], hovers, colour) | {"name": part})
-    layout = rows_axis(list(map(panel.label, rows))) | {"xaxis": axis(f"at the peak ({unit})"), "barmode": "stack"}
-    yield Chart(traces, layout | {"showlegend": True}, left_out(len(rows), len(known), "{} largest"))
+            traces.append(bars([size * scale for size in sizes], hovers, colour, name=part))
+    layout = rows_axis([panel.label(row) for row in rows])
+    layout |= {"xaxis": axis(f"at the peak ({unit})"), "barmode": "stack", "showlegend": True}
+    return Chart(traces, layout, caption)
 
-    for row in [row for row in rows if row["activations_by_module"]][:_MOST_BY_MODULE]:
-        names = sorted(modules := row["activations_by_module"], key=modules.get, reverse=True)
-        sizes = [modules[name] for name in names]
-        unit, scale = figure.size_unit(sizes[0])
-        colour = figure.COLOURS[PARTS.index("activations")]
-        trace = bars([size * scale for size in sizes], [text(units.size(size)) for size in sizes], colour)
-        layout = rows_axis(names) | {"xaxis": axis(f"activations at the peak ({unit})"), "showlegend": False}
-        yield Chart([trace], layout, f"{row['signature']} {panel.label(row)}")
+
+def _host_text(row: Row) -> str:
+    if row["host_memory_bytes"] is None:
+        return ""
+    return f"the host: {units.size(row['host_memory_bytes'])}"
+
+
+def _activations_chart(panel: Panel, row: Row) -> Chart:
+    by_module = row["activations_by_module"] or {}
+    modules = sorted(by_module, key=lambda module: by_module[module], reverse=True)
+    sizes = [by_module[module] for module in modules]
+    unit, scale = figure.size_unit(max(sizes))
+    trace = bars(
+        lengths=[size * scale for size in sizes],
+        hovers=[escaped(units.size(size)) for size in sizes],
+        colour=figure.COLOURS[PARTS.index("activations")],
+    )
+    layout = rows_axis(modules) | {"xaxis": axis(f"activations at the peak ({unit})"), "showlegend": False}
+    return Chart([trace], layout, f"{row['signature']} {panel.label(row)}")

@@ -1,12 +1,23 @@
 """Charts with a line or a point for each row: speed-ups, stages, operators and quality."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from bench_runner.core import units
-from bench_runner.core.row import Row
+from bench_runner.core.row import Row, value_of
 from bench_runner.report.fields import speedup_text
 from bench_runner.report.html import figure
-from bench_runner.report.html.figure import Chart, Panel, axis, bars, errors, left_out, rows_axis, styled, text
+from bench_runner.report.html.figure import (
+    Chart,
+    Panel,
+    Trace,
+    axis,
+    bars,
+    error_bars,
+    escaped,
+    left_out,
+    rows_axis,
+    scatter,
+)
 from bench_runner.status import Status
 from bench_runner.store.differences import varying_choices
 from bench_runner.tuning.advice import is_trusted
@@ -20,92 +31,121 @@ _STAGES = (
     ("optimizer", "optimizer_s", figure.GREY),
     ("other", "other_s", figure.GREEN),
 )
-_CHECKS = {
-    "verified": (figure.BLUE, "circle"),
-    "not verified": (figure.ORANGE, "diamond-open"),
-    "wrong output": (figure.RED, "x"),
+_VERIFIED = "verified"
+_NOT_VERIFIED = "not verified"
+_WRONG_OUTPUT = "wrong output"
+_MARKERS = {
+    _VERIFIED: {"color": figure.BLUE, "symbol": "circle", "size": 10},
+    _NOT_VERIFIED: {"color": figure.ORANGE, "symbol": "diamond-open", "size": 10},
+    _WRONG_OUTPUT: {"color": figure.RED, "symbol": "x", "size": 10},
 }
-_QUALITIES = (("sdr_db", "SDR (dB)", 1), ("top1_accuracy", "top-1 accuracy (%)", 100), ("miou", "mIoU (%)", 100))
-_MOST_PROFILES, _MOST_OPERATORS = 3, 10
-
-
-def _check(row: Row) -> str:
-    return "wrong output" if row["status"] == Status.MISMATCH else "verified" if is_trusted(row) else "not verified"
+_BASELINE_LINE = {
+    "type": "line",
+    "x0": 1,
+    "x1": 1,
+    "yref": "paper",
+    "y0": 0,
+    "y1": 1,
+    "line": {"dash": "dot", "width": 1},
+}
+# Each score's column, its axis title, and the factor to that unit.
+_SCORES = (("sdr_db", "SDR (dB)", 1), ("top1_accuracy", "top-1 accuracy (%)", 100), ("miou", "mIoU (%)", 100))
+_MAX_PROFILES = 3
+_MAX_OPERATORS = 10
 
 
 def speedups(panel: Panel) -> Iterator[Chart]:
-    paired = sorted((row for row in panel.rows if row["speedup"]), key=lambda row: -row["speedup"])
-    if not (rows := paired[: figure.MOST_BARS]):
+    paired = sorted((row for row in panel.rows if row["speedup"]), key=_speedup, reverse=True)
+    rows = paired[: figure.MAX_BARS]
+    if not rows:
         return
-    traces = []
-    for name, (colour, shape) in _CHECKS.items():
-        if places := [place for place, row in enumerate(rows) if _check(row) == name]:
-            own = [rows[place] for place in places]
-            values, lows, highs = (
-                [row[column] for row in own] for column in ("speedup", "speedup_low", "speedup_high")
-            )
-            hovers = [
-                panel.hover(row, f"{speedup_text(row)}, {row['verdict']}", f"check: {row['verification'] or 'off'}")
-                for row in own
-            ]
-            look = {"mode": "markers", "marker": {"color": colour, "symbol": shape, "size": 10}, "hovertext": hovers}
-            traces.append(styled(0, name) | look | {"x": values, "y": places, "error_x": errors(values, lows, highs)})
+    checks = {_check_of(row) for row in rows}
+    traces = [_speedup_trace(panel, rows, check) for check in _MARKERS if check in checks]
+    # The axis goes by the estimates, since the interval of two or three noisy pairs can be hundreds of times as wide.
+    right_ends = [min(row["speedup_high"] or _speedup(row), 1.5 * _speedup(row)) for row in rows]
+    x_axis = axis("speed-up", ticksuffix="x", range=[0, 1.1 * max(1.0, *right_ends)])
     keys = list(dict.fromkeys(["precision", "optimize", *varying_choices(rows)]))
-    baseline = {
-        "type": "line",
-        "x0": 1,
-        "x1": 1,
-        "yref": "paper",
-        "y0": 0,
-        "y1": 1,
-        "line": {"dash": "dot", "width": 1},
-    }
-    # By the estimates, since the interval of two or three noisy pairs can be hundreds of times as wide.
-    top = 1.1 * max(1.0, *(min(row["speedup_high"] or row["speedup"], 1.5 * row["speedup"]) for row in rows))
-    layout = {"xaxis": axis("speed-up", ticksuffix="x", range=[0, top]), "shapes": [baseline]}
-    yield Chart(
-        traces,
-        layout | rows_axis([panel.label(row, among=keys) for row in rows]),
-        left_out(len(rows), len(paired), "{} largest"),
+    layout = {"xaxis": x_axis, "shapes": [_BASELINE_LINE]} | rows_axis([panel.label(row, among=keys) for row in rows])
+    yield Chart(traces, layout, left_out(len(rows), len(paired), "{} largest"))
+
+
+def _speedup(row: Row) -> float:
+    assert row["speedup"] is not None
+    return row["speedup"]
+
+
+def _check_of(row: Row) -> str:
+    if row["status"] == Status.MISMATCH:
+        return _WRONG_OUTPUT
+    return _VERIFIED if is_trusted(row) else _NOT_VERIFIED
+
+
+def _speedup_trace(panel: Panel, chart_rows: Sequence[Row], check: str) -> Trace:
+    """The points of those rows whose check ended in this way."""
+    lines = [line for line, row in enumerate(chart_rows) if _check_of(row) == check]
+    rows = [chart_rows[line] for line in lines]
+    values = [_speedup(row) for row in rows]
+    hovers = [
+        panel.hover(row, f"{speedup_text(row)}, {row['verdict']}", f"check: {row['verification'] or 'off'}")
+        for row in rows
+    ]
+    intervals = error_bars(values, [row["speedup_low"] for row in rows], [row["speedup_high"] for row in rows])
+    return scatter(
+        0, check, mode="markers", marker=_MARKERS[check], hovertext=hovers, x=values, y=lines, error_x=intervals
     )
 
 
 def stages(panel: Panel) -> Iterator[Chart]:
     staged = [row for row in panel.timed if row["forward_s"] is not None]
-    if not (rows := staged[: figure.MOST_BARS]):
+    rows = staged[: figure.MAX_BARS]
+    if not rows:
         return
     unit, scale = figure.time_unit(max(row["time_s"] for row in rows))
     traces = []
     for name, column, colour in _STAGES:
-        if any(row[column] is not None for row in rows):
-            times = [(row[column] or 0) * scale for row in rows]
-            hovers = [panel.hover(row, f"{name}: {units.seconds(row[column] or 0)}") for row in rows]
-            traces.append(bars(times, hovers, colour) | {"name": name})
-    layout = rows_axis(list(map(panel.label, rows))) | {"xaxis": axis(f"time in a step ({unit})"), "barmode": "stack"}
+        if any(value_of(row, column) is not None for row in rows):
+            times_s = [value_of(row, column) or 0 for row in rows]
+            hovers = [
+                panel.hover(row, f"{name}: {units.seconds(time_s)}") for row, time_s in zip(rows, times_s, strict=True)
+            ]
+            traces.append(bars([time_s * scale for time_s in times_s], hovers, colour, name=name))
+    layout = rows_axis([panel.label(row) for row in rows])
+    layout |= {"xaxis": axis(f"time in a step ({unit})"), "barmode": "stack"}
     yield Chart(traces, layout, left_out(len(rows), len(staged), "first {}"))
 
 
 def operators(panel: Panel) -> Iterator[Chart]:
-    for row in [row for row in panel.rows if row["top_operators"]][:_MOST_PROFILES]:
-        top = sorted(row["top_operators"], key=lambda entry: -entry["time_s"])[:_MOST_OPERATORS]
-        unit, scale = figure.time_unit(top[0]["time_s"])
-        times = [entry["time_s"] * scale for entry in top]
-        hovers = [text(f"{units.seconds(entry['time_s'])}, {units.size(entry['allocated_bytes'])}") for entry in top]
-        layout = rows_axis([entry["name"].removeprefix("aten::") for entry in top])
+    profiled = [row for row in panel.rows if row["top_operators"]]
+    for row in profiled[:_MAX_PROFILES]:
+        slowest = sorted(row["top_operators"], key=lambda operator: -operator["time_s"])[:_MAX_OPERATORS]
+        unit, scale = figure.time_unit(slowest[0]["time_s"])
+        times = [operator["time_s"] * scale for operator in slowest]
+        hovers = [
+            escaped(f"{units.seconds(operator['time_s'])}, {units.size(operator['allocated_bytes'])}")
+            for operator in slowest
+        ]
+        layout = rows_axis([operator["name"].removeprefix("aten::") for operator in slowest])
         layout |= {"xaxis": axis(f"own time in a step ({unit})"), "showlegend": False}
         yield Chart([bars(times, hovers, figure.BLUE)], layout, f"{row['signature']} {panel.label(row)}")
 
 
 def quality(panel: Panel) -> Iterator[Chart]:
-    for column, name, factor in _QUALITIES:
-        if len(rows := [row for row in panel.timed if row[column] is not None]) > 1:
-            unit, scale = figure.time_unit(max(row["validation_s"] for row in rows))
-            shown = sorted(rows, key=lambda row: -row[column])[: figure.MOST_SERIES]
-            traces = [
-                styled(number, panel.label(row))
-                | {"mode": "markers", "x": [row["validation_s"] * scale], "y": [row[column] * factor]}
-                | {"hovertext": [panel.hover(row, f"{name}: {row[column] * factor:.2f}")]}
-                for number, row in enumerate(shown)
-            ]
-            layout = {"xaxis": axis(f"time for the data set ({unit})", rangemode="tozero"), "yaxis": axis(name)}
-            yield Chart(traces, layout, left_out(len(shown), len(rows), "{} best"))
+    """For each kind of score, a chart of it against the time that the data set took."""
+    for column, name, factor in _SCORES:
+        scored = [row for row in panel.timed if value_of(row, column) is not None]
+        if len(scored) < 2:
+            continue
+        unit, scale = figure.time_unit(max(map(_validation_s, scored)))
+        best = sorted(scored, key=lambda row: -value_of(row, column))[: figure.MAX_SERIES]
+        traces = []
+        for number, row in enumerate(best):
+            score = value_of(row, column) * factor
+            hover = panel.hover(row, f"{name}: {score:.2f}")
+            time = _validation_s(row) * scale
+            traces.append(scatter(number, panel.label(row), mode="markers", x=[time], y=[score], hovertext=[hover]))
+        layout = {"xaxis": axis(f"time for the data set ({unit})", rangemode="tozero"), "yaxis": axis(name)}
+        yield Chart(traces, layout, left_out(len(best), len(scored), "{} best"))
+
+
+def _validation_s(row: Row) -> float:
+    return row["validation_s"] or 0.0

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from bench_runner.config.compose.overrides import quoted
-from bench_runner.core.row import Row
+from bench_runner.core.row import Row, value_of
 from bench_runner.report.console import Field
 from bench_runner.report.fields import all_fields
 from bench_runner.report.text import printable, reproduce_command, short_path
@@ -14,44 +14,55 @@ from bench_runner.store.store import Store
 
 
 def table_data(rows: Sequence[Row], devices: Sequence[str | None], store: Store) -> dict[str, Any]:
-    """`devices` has the kind of device that each row is filed under."""
-    fields, paths = all_fields(rows), varying_paths(rows)
-    columns = [(field, [printable(field.text(row)) for row in rows]) for field in fields]
-    columns = [(field, cells) for field, cells in columns if any(cells)]
-    return {
-        "columns": [{"heading": field.heading, "isNumber": field.is_number} for field, _ in columns],
-        "rows": [
-            {
-                "cells": [cells[number] for _, cells in columns],
-                "order": [_order(field, row) for field, _ in columns],
-                "facets": {
-                    "model": row["model"],
-                    "benchmark": row["benchmark"],
-                    "device": device or "",
-                    "status": row["status"],
-                },
-                "tone": "" if row["status"] == Status.OK else "failed" if is_failure(row["status"]) else "answered",
-                "cause": printable(row["error"] or ""),
-                "warnings": printable(row["warnings"] or ""),
-                "command": reproduce_command(
-                    row["signature"], store, [f"{key}={quoted(path)}" for key in paths if (path := setting(row, key))]
-                ),
-                "files": [short_path(path) for path in (_log(row, store), row["trace"], row["artifact"]) if path],
-            }
-            for number, (row, device) in enumerate(zip(rows, devices, strict=True))
-        ],
-    }
+    """The table's columns that are not empty, and its rows. `devices` has the device that each row is filed under."""
+    fields = [field for field in all_fields(rows) if any(field.text(row) for row in rows)]
+    path_keys = varying_paths(rows)
+    lines = [
+        {
+            "cells": [printable(field.text(row)) for field in fields],
+            "order": [_sort_value(field, row) for field in fields],
+            "facets": {
+                "model": row["model"],
+                "benchmark": row["benchmark"],
+                "device": device or "",
+                "status": row["status"],
+            },
+            "tone": _tone(row["status"]),
+            "cause": printable(row["error"] or ""),
+            "warnings": printable(row["warnings"] or ""),
+            "command": _command(row, store, path_keys),
+            "files": _files(row, store),
+        }
+        for row, device in zip(rows, devices, strict=True)
+    ]
+    return {"columns": [{"heading": field.heading, "isNumber": field.is_number} for field in fields], "rows": lines}
 
 
-def _order(field: Field, row: Row) -> float | None:
-    """What a cell sorts by, if not by its text."""
-    value = row.get(field.column) if field.column else None
-    return value if isinstance(value, int | float) and not isinstance(value, bool) else None
+def _sort_value(field: Field[Row], row: Row) -> float | None:
+    """The number that a cell sorts by. With None it sorts by its text."""
+    if field.column is None:
+        return None
+    value = value_of(row, field.column)
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return value
+    return None
 
 
-def _log(row: Row, store: Store) -> str | None:
-    return (
-        str(store.log_path(row["signature"], row["run_id"]))
-        if row["run_id"] and row["error"] and not row["imported_from"]
-        else None
-    )
+def _tone(status: str) -> str:
+    """The CSS class of a row."""
+    if status == Status.OK:
+        return ""
+    return "failed" if is_failure(status) else "answered"
+
+
+def _command(row: Row, store: Store, path_keys: Sequence[str]) -> str:
+    overrides = [f"{key}={quoted(setting(row, key))}" for key in path_keys if setting(row, key)]
+    return reproduce_command(row["signature"], store, overrides)
+
+
+def _files(row: Row, store: Store) -> list[str]:
+    """The row's log if it has an error, its trace and its artifact."""
+    files = [short_path(path) for path in (row["trace"], row["artifact"]) if path]
+    if row["run_id"] and row["error"] and not row["imported_from"]:
+        files.insert(0, short_path(store.log_path(row["signature"], row["run_id"])))
+    return files

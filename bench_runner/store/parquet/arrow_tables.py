@@ -1,22 +1,26 @@
-"""Rows, samples and readings as Arrow tables, with the types of `columns.py`."""
+"""Rows, samples and telemetry readings as Arrow tables, with the types of `core/columns.py`."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+import json
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from functools import lru_cache
 from itertools import chain
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy
 import pyarrow
 
-from bench_runner.core.columns import COLUMNS, SAMPLE_COLUMNS, TELEMETRY_COLUMNS, Column, Figures
-from bench_runner.core.row import Row
-from bench_runner.store import fast_json
+from bench_runner.core.columns import COLUMNS, SAMPLE_COLUMNS, TELEMETRY_COLUMNS, Column, Figures, Kind
+from bench_runner.core.row import Row, value_of
 from bench_runner.store.rows import Entry
 from bench_runner.store.swept import swept_cell
 
-Table = Any  # pyarrow has no type annotations
+# pyarrow has no type annotations.
+Table: TypeAlias = Any
+Schema: TypeAlias = Any
+Array: TypeAlias = Any
+
 _TYPES = {
     "text": pyarrow.string(),
     "json": pyarrow.string(),
@@ -25,83 +29,120 @@ _TYPES = {
     "bool": pyarrow.bool_(),
     "time": pyarrow.timestamp("ms", "UTC"),
 }
-_ENCODERS: dict[str, Callable[[Any], Any]] = {"json": fast_json.dumps, "time": datetime.fromisoformat}
-_standard_values = itemgetter(*COLUMNS)
-_LABEL = pyarrow.dictionary(pyarrow.int32(), pyarrow.string())  # Text that millions of rows repeat is held once.
+# Text that millions of samples repeat is held once.
+_LONG_TABLE_TYPES = _TYPES | {"text": pyarrow.dictionary(pyarrow.int32(), pyarrow.string())}
+_JSON_ENCODER = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False)
 
 
-def schema_of(columns: Iterable[Column], types: dict[str, Any] = _TYPES) -> Any:
+def schema_of(columns: Iterable[Column], types: dict[str, Any] = _TYPES) -> Schema:
     return pyarrow.schema([(column.name, types[column.kind]) for column in columns])
 
 
-def results_schema(added: Iterable[Column]) -> Any:
-    """`added` are the columns of plug-ins and swept keys."""
-    return schema_of([*COLUMNS.values(), *added])
+def results_schema(extra_columns: Iterable[Column]) -> Schema:
+    """The schema of results.parquet, with the columns of plug-ins and swept keys at its end."""
+    return schema_of([*COLUMNS.values(), *extra_columns])
 
 
-SAMPLES = schema_of(SAMPLE_COLUMNS, _TYPES | {"text": _LABEL})
-TELEMETRY = schema_of(TELEMETRY_COLUMNS, _TYPES | {"text": _LABEL})
+SAMPLES = schema_of(SAMPLE_COLUMNS, _LONG_TABLE_TYPES)
+TELEMETRY = schema_of(TELEMETRY_COLUMNS, _LONG_TABLE_TYPES)
 
 
-def tables_of(batch: Sequence[Entry], added: Collection[Column]) -> list[Table]:
-    return [results_table([entry.row for entry in batch], added), _samples_table(batch), _telemetry_table(batch)]
+def tables_of(entries: Sequence[Entry], extra_columns: Collection[Column]) -> list[Table]:
+    """The tables of results, samples and telemetry, in that order."""
+    rows = [entry.row for entry in entries]
+    return [results_table(rows, extra_columns), _samples_table(entries), _telemetry_table(entries)]
 
 
-def results_table(batch: Sequence[Row], added: Collection[Column]) -> Table:
-    standard = zip(*map(_standard_values, batch), strict=True) if batch else [()] * len(COLUMNS)
-    extra = ([swept_cell(row, one) if one.is_key else row.get(one.name) for row in batch] for one in added)
-    return _table([*COLUMNS.values(), *added], [*standard, *extra])
+def table_lengths(entry: Entry) -> tuple[int, int, int]:
+    """How many rows an entry has in each of `tables_of`."""
+    samples = sum(len(seconds) for process in entry.samples for seconds in process.values())
+    readings = sum(map(len, entry.telemetry.values()))
+    return 1, samples, readings
+
+
+def results_table(rows: Sequence[Row], extra_columns: Collection[Column]) -> Table:
+    if not rows:
+        return results_schema(extra_columns).empty_table()
+    by_column = zip(*map(itemgetter(*COLUMNS), rows), strict=True)
+    arrays = {
+        column.name: _array(values, column.kind) for column, values in zip(COLUMNS.values(), by_column, strict=True)
+    }
+    for column in extra_columns:
+        if column.is_key:
+            cells = [swept_cell(row, column) for row in rows]
+        else:
+            cells = [value_of(row, column.name) for row in rows]
+        arrays[column.name] = _array(cells, column.kind)
+    return pyarrow.table(arrays)
 
 
 def table_of(lines: Sequence[Figures], columns: Collection[Column]) -> Table:
-    return _table(columns, [[line[column.name] for line in lines] for column in columns])
+    """The table of any lines that have these columns, such as comparisons."""
+    return pyarrow.table(
+        {column.name: _array([line[column.name] for line in lines], column.kind) for column in columns}
+    )
 
 
-def _table(columns: Collection[Column], values: Sequence[Sequence[Any]]) -> Table:
-    return pyarrow.table({column.name: _array(own, column.kind) for column, own in zip(columns, values, strict=True)})
-
-
-def _array(values: Sequence[Any], kind: str) -> Any:
-    if not values or (values[0] is None and values.count(None) == len(values)):  # as most columns of a row are
+def _array(values: Sequence[Any], kind: Kind) -> Array:
+    if not values or (values[0] is None and values.count(None) == len(values)):
         return _nulls(len(values), kind)
-    if encode := _ENCODERS.get(kind):
-        values = [None if value is None else encode(value) for value in values]
+    if kind == "json":
+        values = [None if value is None else _json_text(value) for value in values]
+    elif kind == "time":
+        values = [None if value is None else datetime.fromisoformat(value) for value in values]
     return pyarrow.array(values, _TYPES[kind])
 
 
+def _json_text(value: object) -> str:
+    # Arrow refuses the lone surrogates that stand for a file name which is not UTF-8. Their escapes are valid JSON.
+    return _JSON_ENCODER.encode(value).encode(errors="backslashreplace").decode()
+
+
 @lru_cache(32)
-def _nulls(count: int, kind: str) -> Any:
+def _nulls(count: int, kind: Kind) -> Array:
+    """An empty column. Most columns of a row are empty, so they share their memory."""
     return pyarrow.nulls(count, _TYPES[kind])
 
 
-def _samples_table(batch: Sequence[Entry]) -> Table:
-    series = [
-        ((*_owner(entry), stage, process), seconds)
-        for entry in batch
-        for process, by_stage in enumerate(entry.samples)
-        for stage, seconds in by_stage.items()
-    ]
-    lengths = numpy.array([len(seconds) for _, seconds in series], int)
-    iterations = numpy.arange(lengths.sum()) - numpy.repeat(lengths.cumsum() - lengths, lengths)
-    times = numpy.fromiter(chain.from_iterable(seconds for _, seconds in series), float)
-    return _long_table(SAMPLES, series, [iterations, times])
+def _samples_table(entries: Sequence[Entry]) -> Table:
+    labels = []
+    series = []
+    for entry in entries:
+        for process, by_stage in enumerate(entry.samples):
+            for stage, seconds in by_stage.items():
+                labels.append((*_row_labels(entry.row), stage, process))
+                series.append(seconds)
+    lengths = [len(seconds) for seconds in series]
+    iterations = numpy.fromiter(chain.from_iterable(map(range, lengths)), numpy.int64)
+    times = numpy.fromiter(chain.from_iterable(series), float)
+    return _long_table(SAMPLES, labels, lengths, [iterations, times])
 
 
-def _telemetry_table(batch: Sequence[Entry]) -> Table:
-    series = [((*_owner(entry), metric), pairs) for entry in batch for metric, pairs in entry.telemetry.items()]
-    readings = numpy.array([pair for _, pairs in series for pair in pairs], float).reshape(-1, 2)
-    return _long_table(TELEMETRY, series, list(readings.T))
+def _telemetry_table(entries: Sequence[Entry]) -> Table:
+    labels = []
+    series = []
+    for entry in entries:
+        for metric, readings in entry.telemetry.items():
+            labels.append((*_row_labels(entry.row), metric))
+            series.append(readings)
+    lengths = [len(readings) for readings in series]
+    times, values = numpy.array(list(chain.from_iterable(series)), float).reshape(-1, 2).T
+    return _long_table(TELEMETRY, labels, lengths, [times, values])
 
 
-def _owner(entry: Entry) -> tuple[str, str, str]:
-    return entry.row["signature"], entry.row["run_id"], entry.row["benchmark"]
+def _row_labels(row: Row) -> tuple[str, str, str]:
+    return row["signature"], row["run_id"], row["benchmark"]
 
 
-def _long_table(schema: Any, series: Sequence[tuple[tuple[Any, ...], Sequence[Any]]], values: list[Any]) -> Table:
-    """Each series' labels, repeated for each of its elements, and then `values`."""
-    if not series:
+def _long_table(
+    schema: Schema, labels: Sequence[tuple[object, ...]], lengths: Sequence[int], value_columns: list[Array]
+) -> Table:
+    """A table with a row for each element of each series: first its series' labels, and then `value_columns`."""
+    if not labels:
         return schema.empty_table()
-    owners = numpy.repeat(numpy.arange(len(series)), [len(elements) for _, elements in series])
-    labels = zip(*(own for own, _ in series), strict=True)
-    repeated = [pyarrow.array(own, field.type).take(owners) for own, field in zip(labels, schema, strict=False)]
-    return pyarrow.table([*repeated, *values], schema=schema)
+    series_of_row = numpy.repeat(numpy.arange(len(labels)), lengths)
+    label_columns = [
+        pyarrow.array(values, field.type).take(series_of_row)
+        for values, field in zip(zip(*labels, strict=True), schema, strict=False)
+    ]
+    return pyarrow.table([*label_columns, *value_columns], schema=schema)

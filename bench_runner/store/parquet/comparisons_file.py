@@ -1,7 +1,5 @@
 """Rebuilds comparisons.parquet from the records of live comparisons."""
 
-from contextlib import suppress
-
 import pyarrow
 import pyarrow.parquet
 
@@ -16,22 +14,27 @@ from bench_runner.store.store import Store
 
 
 def collect_comparisons(store: Store) -> None:
-    """Again if another command has added one meanwhile, since its file may be the one that was replaced."""
+    """Writes the file, and again if another command has added a comparison meanwhile.
+
+    That command's newer file may be the one that was just replaced.
+    """
     written: list[str] = []
     while (files := comparison_files(store)) != written:
         table = table_of(load_comparisons(store), COMPARISON_COLUMNS.values())
-        if _holds_more(store):
-            store.notices.extend(filter(None, [keep_aside(store.comparisons_path)]))
+        if _may_hold_more(store):
+            keep_aside(store, store.comparisons_path)
         with replacing(store.comparisons_path) as temporary:
             pyarrow.parquet.write_table(table.replace_schema_metadata({FORMAT_KEY: str(FORMAT)}), temporary)
         written = files
 
 
-def _holds_more(store: Store) -> bool:
-    with suppress(OSError, pyarrow.ArrowException, KeyError), store.comparisons_path.open("rb") as file:
-        table = pyarrow.parquet.ParquetFile(file).read()
-        held = {name.partition(".")[0] for name in comparison_files(store)}
-        return not held.issuperset(table["comparison_id"].to_pylist()) or bool(
-            set(table.column_names) - set(COMPARISON_COLUMNS)
-        )
-    return store.comparisons_path.exists()
+def _may_hold_more(store: Store) -> bool:
+    """Whether the existing file has a comparison or a column that the records lack, or cannot be read."""
+    try:
+        with store.comparisons_path.open("rb") as file:
+            table = pyarrow.parquet.ParquetFile(file).read()
+        its_ids = set(table["comparison_id"].to_pylist())
+        recorded_ids = {name.partition(".")[0] for name in comparison_files(store)}
+    except (OSError, pyarrow.ArrowException, KeyError):
+        return store.comparisons_path.exists()
+    return not (its_ids <= recorded_ids and set(table.column_names) <= set(COMPARISON_COLUMNS))

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pyarrow
 import pyarrow.parquet
@@ -16,17 +16,80 @@ from bench_runner.core.errors import UsageError
 from bench_runner.core.row import Row
 from bench_runner.store.comparison_columns import COMPARISON_COLUMNS
 from bench_runner.store.json_files import FORMAT
-from bench_runner.store.parquet.arrow_tables import schema_of
+from bench_runner.store.parquet.arrow_tables import Table, schema_of
 from bench_runner.store.parquet.parquet_file import FORMAT_KEY
 from bench_runner.store.rows import Entry
 
-_OWNER = ["run_id", "benchmark"]
+_IN_EVERY_ROW = ("signature", "benchmark", "config")
+_IN_EVERY_COMPARISON = ("comparison_id", "started_at", "benchmark", "signature_a", "signature_b")
 # Text that a CSV file turns into numbers, and which those still spell. A hash such as 0123 or 955717e8 is lost.
 _WHOLE_NUMBERS = ("chunk_size", "predicted_largest_chunk", "cuda_visible_devices", "slurm_job_id", "slurm_gpus")
 _DECIMALS = ("cuda_version",)
 
+_RowKey = tuple[str, str]  # run and benchmark
 
-def _read(path: Path, kind: str, required: Iterable[str]) -> Any:
+
+def read_rows(path: Path, also_required: tuple[str, ...] = ()) -> list[Row]:
+    """The rows of a results.parquet, also after pandas has filtered it or dropped columns from it."""
+    table = _read(path, "results.parquet", (*_IN_EVERY_ROW, *also_required))
+    filled = table.select([index for index, column in enumerate(table.columns) if column.null_count < len(column)])
+    columns = [COLUMNS[name] for name in filled.column_names if name in COLUMNS]
+    rows = []
+    for number, line in enumerate(filled.to_pylist()):
+        _decode_line(path, number, line, columns)
+        try:
+            plugin_columns = added_columns([line])
+        except (ValueError, TypeError, AttributeError):
+            raise UsageError(f"{path}: the added_columns of row {number} cannot be read.") from None
+        _decode_line(path, number, line, plugin_columns.values())
+        _require_values(path, number, line, _IN_EVERY_ROW)
+        rows.append(cast(Row, {name: line.get(name) for name in (*COLUMNS, *plugin_columns)}))
+    return rows
+
+
+def comparisons_beside(path: Path) -> list[Figures]:
+    """The lines of the comparisons.parquet that lies beside a results.parquet."""
+    file = _beside(path, "comparisons.parquet")
+    if file is None:
+        return []
+    lines = _read(file, "comparisons.parquet", _IN_EVERY_COMPARISON).to_pylist()
+    for number, line in enumerate(lines):
+        _decode_line(file, number, line, COMPARISON_COLUMNS.values())
+        _require_values(file, number, line, _IN_EVERY_COMPARISON)
+    return [{name: line.get(name) for name in COMPARISON_COLUMNS} for line in lines]
+
+
+def with_series(path: Path, rows: Sequence[Row]) -> list[Entry]:
+    """The rows with their samples and telemetry, from the files that lie beside `path`."""
+    run_ids = {row["run_id"] for row in rows if row["run_id"]}
+
+    samples: dict[_RowKey, dict[int, dict[str, list[float]]]] = defaultdict(lambda: defaultdict(dict))
+    file = _beside(path, "samples.parquet")
+    for series in _read_series(file, SAMPLE_COLUMNS, run_ids, labels=["process", "stage"], values=["time_s"]):
+        samples[series["run_id"], series["benchmark"]][series["process"]][series["stage"]] = series["time_s_list"]
+
+    telemetry: dict[_RowKey, dict[str, list[list[float]]]] = defaultdict(dict)
+    file = _beside(path, "telemetry.parquet")
+    for series in _read_series(file, TELEMETRY_COLUMNS, run_ids, labels=["metric"], values=["time_s", "value"]):
+        readings = [list(pair) for pair in zip(series["time_s_list"], series["value_list"], strict=True)]
+        telemetry[series["run_id"], series["benchmark"]][series["metric"]] = readings
+
+    entries = []
+    for row in rows:
+        key = (row["run_id"], row["benchmark"])
+        processes = [by_stage for _, by_stage in sorted(samples[key].items())]
+        entries.append(Entry(row, processes, telemetry[key]))
+    return entries
+
+
+def _beside(path: Path, name: str) -> Path | None:
+    """Another file of the same store. It goes with a results.parquet, and not with a copy under another name."""
+    other = path.expanduser().with_name(name)
+    return other if path.name == "results.parquet" and other.is_file() else None
+
+
+def _read(path: Path, kind: str, required: Iterable[str]) -> Table:
+    """The whole file. `kind` is the name that such a file has in a store."""
     try:
         with path.expanduser().open("rb") as file:
             table = pyarrow.parquet.ParquetFile(file).read()
@@ -36,8 +99,8 @@ def _read(path: Path, kind: str, required: Iterable[str]) -> Any:
         raise UsageError(f"{path} is a folder. Name the {kind} in it.") from None
     except (OSError, pyarrow.ArrowException):
         raise UsageError(f"{path} is not a parquet file, or is cut short. Copy {kind} again.") from None
-    stated = (table.schema.metadata or {}).get(FORMAT_KEY, b"1")
-    if not stated.isdigit() or int(stated) > FORMAT:
+    stated_format = (table.schema.metadata or {}).get(FORMAT_KEY, b"1")
+    if not stated_format.isdigit() or int(stated_format) > FORMAT:
         raise UsageError(f"{path} needs a newer bench-runner.")
     for name in required:
         if name not in table.column_names:
@@ -45,26 +108,56 @@ def _read(path: Path, kind: str, required: Iterable[str]) -> Any:
     return table
 
 
-def _decode(path: Path, number: int, line: Figures, columns: Iterable[Column]) -> None:
+def _read_series(
+    path: Path | None, columns: Sequence[Column], run_ids: Collection[str], labels: list[str], values: list[str]
+) -> list[dict[str, Any]]:
+    """A line for each run, benchmark and `labels`. It has each of the columns `values` as a list named `NAME_list`."""
+    if path is None:
+        return []
+    from pyarrow import compute
+
+    keys = ["run_id", "benchmark", *labels]
+    schema = schema_of(column for column in columns if column.name in (*keys, *values))
+    try:
+        table = _read(path, path.name, schema.names).select(schema.names).cast(schema).drop_null()
+        table = table.filter(compute.is_in(table["run_id"], pyarrow.array(run_ids, pyarrow.string())))
+        for name in values:
+            table = table.filter(compute.is_finite(table[name]))
+    except pyarrow.ArrowException:
+        raise UsageError(f"{path} has a column of the wrong type. Copy it again, or move it away.") from None
+    groups = table.group_by(keys, use_threads=False)  # Threads would shuffle the samples.
+    return list(groups.aggregate([(name, "list") for name in values]).to_pylist())
+
+
+def _require_values(path: Path, number: int, line: Figures, names: Iterable[str]) -> None:
+    for name in names:
+        if line.get(name) is None:
+            raise UsageError(f"{path}: row {number} has no {name}.")
+
+
+def _decode_line(path: Path, number: int, line: Figures, columns: Iterable[Column]) -> None:
+    """Turns these columns of a line, in place, into the values that a record has."""
     for column in columns:
-        if (value := line.get(column.name)) is not None:
-            try:
-                line[column.name] = _decoded(value, column)
-            except (ValueError, TypeError, AttributeError, RecursionError, OverflowError):
-                is_number = column.kind == "text" and type(value) in (int, float)
-                hint = " It is a number, and must be text. If it came through CSV, read it with dtype=str." * is_number
-                raise UsageError(f"{path}: the {column.name} of row {number} cannot be read.{hint}") from None
+        value = line.get(column.name)
+        if value is None:
+            continue
+        try:
+            line[column.name] = _decoded(value, column)
+        except (ValueError, TypeError, AttributeError, RecursionError, OverflowError):
+            message = f"{path}: the {column.name} of row {number} cannot be read."
+            if column.kind == "text" and type(value) in (int, float):
+                message += " It is a number, and must be text. If it came through CSV, read it with dtype=str."
+            raise UsageError(message) from None
 
 
 def _decoded(value: Any, column: Column) -> Any:
-    """pandas turns whole numbers with gaps into floats, and may write a gap as NaN."""
+    """A cell's value in its column's type. pandas makes floats of whole numbers with gaps, and NaN of a gap."""
     if isinstance(value, float) and not math.isfinite(value):
         return None
     if column.kind == "json":
         return json.loads(value, parse_constant=lambda name: None)
     if column.kind == "time":
-        moment = datetime.fromisoformat(value if isinstance(value, str) else value.isoformat())
-        return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).isoformat(timespec="milliseconds")
+        return _iso_time_in_utc(value)
     if column.kind == "bool" and value in (0, 1):
         return bool(value)
     if type(value) in (int, float) and column.name in _WHOLE_NUMBERS and value % 1 == 0:
@@ -76,78 +169,9 @@ def _decoded(value: Any, column: Column) -> Any:
     return int(value) if column.kind == "int" else value
 
 
-def read_rows(path: Path, also_required: tuple[str, ...] = ()) -> list[Row]:
-    """Also after pandas has filtered the file or dropped columns from it."""
-    required = ("signature", "benchmark", "config", *also_required)
-    table = _read(path, "results.parquet", required)
-    filled = table.select([at for at, column in enumerate(table.columns) if column.null_count < len(column)])
-    columns, rows = [COLUMNS[name] for name in filled.column_names if name in COLUMNS], []
-    for number, line in enumerate(filled.to_pylist()):
-        _decode(path, number, line, columns)
-        try:
-            added = added_columns([line])
-        except (ValueError, TypeError, AttributeError):
-            raise UsageError(f"{path}: the added_columns of row {number} cannot be read.") from None
-        _decode(path, number, line, added.values())
-        if missing := [name for name in required[:3] if line.get(name) is None]:
-            raise UsageError(f"{path}: row {number} has no {missing[0]}.")
-        rows.append({name: line.get(name) for name in (*COLUMNS, *added)})
-    return rows
-
-
-def read_comparisons(path: Path) -> list[Figures]:
-    required = ("comparison_id", "started_at", "benchmark", "signature_a", "signature_b")
-    lines = _read(path, "comparisons.parquet", required).to_pylist()
-    for number, line in enumerate(lines):
-        _decode(path, number, line, COMPARISON_COLUMNS.values())
-        if missing := [name for name in required if line[name] is None]:
-            raise UsageError(f"{path}: row {number} has no {missing[0]}.")
-    return [{name: line.get(name) for name in COMPARISON_COLUMNS} for line in lines]
-
-
-def _beside(path: Path, name: str) -> Path | None:
-    """A store's other files go with its results.parquet, and not with a copy under another name."""
-    other = path.expanduser().with_name(name)
-    return other if path.name == "results.parquet" and other.is_file() else None
-
-
-def comparisons_beside(path: Path) -> list[Figures]:
-    return read_comparisons(other) if (other := _beside(path, "comparisons.parquet")) else []
-
-
-def with_series(path: Path, rows: Sequence[Row]) -> list[Entry]:
-    """With the samples and readings that lie beside the file."""
-    samples: dict[tuple[str, str], dict[int, dict[str, list[float]]]] = defaultdict(lambda: defaultdict(dict))
-    readings: dict[tuple[str, str], dict[str, list[list[float]]]] = defaultdict(dict)
-    runs = {row["run_id"] for row in rows if row["run_id"]}
-    for one in _series(_beside(path, "samples.parquet"), SAMPLE_COLUMNS, runs, ["process", "stage"], ["time_s"]):
-        samples[one["run_id"], one["benchmark"]][one["process"]][one["stage"]] = one["time_s_list"]
-    for one in _series(_beside(path, "telemetry.parquet"), TELEMETRY_COLUMNS, runs, ["metric"], ["time_s", "value"]):
-        pairs = zip(one["time_s_list"], one["value_list"], strict=True)
-        readings[one["run_id"], one["benchmark"]][one["metric"]] = list(map(list, pairs))
-    keys = [(row["run_id"], row["benchmark"]) for row in rows]
-    return [
-        Entry(row, [own for _, own in sorted(samples[key].items())], readings[key])
-        for row, key in zip(rows, keys, strict=True)
-    ]
-
-
-def _series(
-    path: Path | None, columns: Sequence[Column], runs: Collection[str], by: list[str], values: list[str]
-) -> list[dict[str, Any]]:
-    if path is None:
-        return []
-    from pyarrow import compute
-
-    schema = schema_of(one for one in columns if one.name in (*_OWNER, *by, *values))
-    try:
-        table = _read(path, path.name, schema.names).select(schema.names).cast(schema).drop_null()
-        table = table.filter(compute.is_in(table["run_id"], pyarrow.array(runs, pyarrow.string())))
-        for name in values:
-            table = table.filter(compute.is_finite(table[name]))
-    except pyarrow.ArrowException:
-        raise UsageError(f"{path} has a column of the wrong type. Copy it again, or move it away.") from None
-    found: list[dict[str, Any]] = (
-        table.group_by([*_OWNER, *by], use_threads=False).aggregate([(name, "list") for name in values]).to_pylist()
-    )
-    return found
+def _iso_time_in_utc(value: str | datetime) -> str:
+    text = value if isinstance(value, str) else value.isoformat()
+    moment = datetime.fromisoformat(text)
+    if moment.tzinfo is None:
+        moment = moment.replace(tzinfo=UTC)
+    return moment.astimezone(UTC).isoformat(timespec="milliseconds")

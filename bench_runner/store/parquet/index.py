@@ -1,4 +1,4 @@
-"""Reads a whole store through results.parquet, for each sweep whose records are still those that it was made from."""
+"""Reads a large store through results.parquet, which takes a fraction of the time that its records do."""
 
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -10,87 +10,86 @@ from bench_runner.core.row import Row
 from bench_runner.store.json_files import DamagedFile
 from bench_runner.store.parquet.arrow_tables import Table
 from bench_runner.store.parquet.collect import collect
-from bench_runner.store.parquet.inventory import NO_RECORDS, SweepFiles, activities, digests_of, listing_records
-from bench_runner.store.parquet.parquet_file import CannotCopy, EarlierFile, Part
-from bench_runner.store.rows import index_runs, sweep_entries
+from bench_runner.store.parquet.inventory import Inventory, SweepFiles, list_sweeps, take_inventory
+from bench_runner.store.parquet.parquet_file import StoredFile, UnreadableRows, row_ranges
+from bench_runner.store.rows import sweep_entries
 from bench_runner.store.store import Store
 from bench_runner.store.submission import Activity
 from bench_runner.store.sweep import Sweep
 
-_MOST_FROM_RECORDS = 3000  # experiments. With more that it lacks, the file is brought up to date first.
+_MAX_FROM_RECORDS = 3000  # experiments. If more would have to be read, the file is brought up to date first.
 
 
-def _look(store: Store) -> tuple[dict[str, SweepFiles], dict[str, Part], Table]:
-    """Every sweep, the parts of the file that are current, and its column of statuses."""
-    with listing_records(store) as listed:
-        sweeps = activities(store)
-        with closing(EarlierFile(store.results_path)) as file, suppress(CannotCopy):
-            if file.parts is not None:
-                table, records = file.read(["status"]), digests_of(listed())
-                current = {
-                    key: part
-                    for key, part in file.parts.items()
-                    if key in sweeps and sweeps[key].is_idle_since(part.stamp) and not part.damage
-                    if records.get(key, NO_RECORDS) == part.stamp.records
-                }
-                return sweeps, current, table
-    return sweeps, {}, None
+def statuses_by_sweep(store: Store) -> Iterator[tuple[Sweep, Activity, list[Row]]]:
+    """Each sweep, oldest first, with its activity and its rows. The rows may have no column but `status`."""
+    inventory = take_inventory(store)
+    stored = _stored_statuses(store, inventory)
+    outdated = [files for sweep_id, files in inventory.items() if sweep_id not in stored]
+    if _is_slow_to_read(outdated) and _try_to_collect(store):
+        inventory = take_inventory(store)
+        stored = _stored_statuses(store, inventory)
+
+    for sweep_id, files in inventory.items():
+        if files.sweep is None:
+            continue
+        try:
+            activity = files.activity or Activity.of(files.sweep)
+            if sweep_id in stored:
+                rows = [Row(status=status) for status in stored[sweep_id]]
+            else:
+                rows = [entry.row for entry in sweep_entries(store, files.sweep, files.run_index(), activity)]
+        except DamagedFile as error:
+            store.note_damage(error)
+        else:
+            yield files.sweep, activity, rows
 
 
-def _is_far_behind(sweeps: dict[str, SweepFiles], current: dict[str, Part]) -> bool:
-    planned = 0
-    for key, holding in sweeps.items():
-        if key not in current and holding.sweep and holding.activity and not holding.activity.is_live:
+def _stored_statuses(store: Store, inventory: Inventory) -> dict[str, list[str]]:
+    """The statuses in results.parquet of each sweep that has not changed since the file was written."""
+    with closing(StoredFile(store.results_path)) as file:
+        if file.parts is None:
+            return {}
+        try:
+            statuses = file.read(["status"])["status"].to_pylist()
+        except UnreadableRows:
+            return {}
+    stored = {}
+    for sweep_id, part in file.parts.items():
+        files = inventory.get(sweep_id)
+        if files and files.is_idle_since(part.stamp) and files.stamp == part.stamp and not part.damage:
+            stored[sweep_id] = statuses[part.first : part.first + part.count]
+    return stored
+
+
+def whole_table(store: Store) -> Table | None:
+    """The rows of every sweep. None for a small store, whose records are as quick to read, and for a read-only one."""
+    store.check_exists()
+    sweeps = list_sweeps(store)
+    if not _is_slow_to_read(list(sweeps.values())) or not _try_to_collect(store):
+        return None
+    with closing(StoredFile(store.results_path)) as file, suppress(UnreadableRows):
+        if file.parts is not None:
+            table = file.read()  # It may also have the rows of records that have lost their sweep.
+            ranges = row_ranges(file.parts[sweep_id] for sweep_id in sweeps if sweep_id in file.parts)
+            return pyarrow.concat_tables([table.slice(rows.start, len(rows)) for rows in ranges])
+    return None
+
+
+def _is_slow_to_read(sweeps: list[SweepFiles]) -> bool:
+    """Whether those of these sweeps that have stopped hold too many experiments to be read from their records."""
+    experiments = 0
+    for files in sweeps:
+        if files.sweep and files.activity and not files.activity.is_live:
             with suppress(DamagedFile):
-                planned += len(holding.sweep.experiments)
-        if planned > _MOST_FROM_RECORDS:
+                experiments += len(files.sweep.experiments)
+        if experiments > _MAX_FROM_RECORDS:
             return True
     return False
 
 
-def _collected(store: Store) -> bool:
-    """A store that may only be read is read from its records."""
-    with suppress(CannotWrite):
+def _try_to_collect(store: Store) -> bool:
+    try:
         collect(store)
-        return True
-    return False
-
-
-def statuses_by_sweep(store: Store) -> Iterator[tuple[Sweep, Activity, list[Row]]]:
-    """Oldest first. The rows may have no other column."""
-    sweeps, current, table = _look(store)
-    if _is_far_behind(sweeps, current) and _collected(store):
-        sweeps, current, table = _look(store)
-    statuses, signatures = table["status"].to_pylist() if current else [], set[str]()
-    for holding in (holding for key, holding in sweeps.items() if key not in current):
-        with suppress(DamagedFile):
-            signatures.update(one.signature for one in (holding.sweep.experiments if holding.sweep else ()))
-    index = index_runs(store, signatures)
-    for key, holding in sweeps.items():
-        assert holding.sweep
-        try:
-            activity = holding.activity or Activity.of(holding.sweep)
-            if part := current.get(key):
-                rows = [{"status": status} for status in statuses[part.first : part.first + part.count]]
-            else:
-                rows = [entry.row for entry in sweep_entries(store, holding.sweep, index, activity)]
-        except DamagedFile as error:
-            store.note_damage(error)
-        else:
-            yield holding.sweep, activity, rows
-
-
-def whole_table(store: Store) -> Table | None:
-    """The rows of every sweep. None for a small store, whose records are as quick to read, and a read-only one."""
-    store.check_exists()
-    if not _is_far_behind(sweeps := activities(store), {}) or not _collected(store):
-        return None
-    with closing(EarlierFile(store.results_path)) as file, suppress(CannotCopy):
-        if file.parts is not None:
-            table, parts = file.read(), [file.parts[key] for key in sweeps if key in file.parts]
-            if sum(part.count for part in parts) < len(table):  # It also has records that lost their sweep.
-                table = pyarrow.concat_tables(
-                    [table.slice(0, 0), *(table.slice(one.first, one.count) for one in parts)]
-                )
-            return table
-    return None
+    except CannotWrite:  # A store that may only be read is read from its records.
+        return False
+    return True

@@ -1,31 +1,22 @@
-"""Finds out what the store holds of each sweep, without reading a record."""
+"""Finds out which sweeps have changed, from the names, sizes and times of their files. No record is read."""
 
 import hashlib
-import json
 import os
-import subprocess
-import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
-from bench_runner.store.json_files import DamagedFile, names_in, read_ahead
-from bench_runner.store.parquet import record_files
-from bench_runner.store.parquet.record_files import list_records
+from bench_runner.store.json_files import DamagedFile, names_in
 from bench_runner.store.record import RunId
-from bench_runner.store.rows import Entry, as_index, latest_entries, sweep_entries
+from bench_runner.store.rows import RunIndex, as_index
 from bench_runner.store.store import Store
 from bench_runner.store.submission import Activity
 from bench_runner.store.sweep import Sweep
 
-_SMALL_PLAN_BYTES = 2**16
-_MOST_READERS = 4
 
-
-def _digest(files: Iterable[str]) -> str:
-    return hashlib.sha256(os.fsencode("\n".join(sorted(files)))).hexdigest()[:16]
+def _digest(lines: Iterable[str]) -> str:
+    return hashlib.sha256(os.fsencode("\n".join(sorted(lines)))).hexdigest()[:16]
 
 
 NO_RECORDS = _digest([])
@@ -33,69 +24,57 @@ NO_RECORDS = _digest([])
 
 @dataclass(frozen=True)
 class Stamp:
-    """While this stays the same, so do a sweep's rows."""
+    """Two digests of a sweep's files. While they stay the same, so do its rows."""
 
-    activity: str | None  # of its plan and those who have worked on it. None if its folder is gone.
-    records: str
+    activity: str | None  # of its plan, and of the commands and jobs that have worked on it. None without its folder.
+    records: str = ""  # of its records' names, sizes and times. Empty until they have been listed.
 
 
 @dataclass(frozen=True)
 class SweepFiles:
-    """A sweep, and how it stood at one moment."""
+    """A sweep's files as they stood at one moment."""
 
-    sweep: Sweep | None
-    activity: Activity | None
+    sweep: Sweep | None  # None if only its records are left
+    activity: Activity | None  # None if that, or if the files on its jobs are damaged
     stamp: Stamp
-    files: list[str] | None = None  # None if they were not looked at
-    positions: range | None = None  # if it stands for only these
+    records: list[str] | None = None  # each as `signature/name/size/time`. None if they were not listed.
 
     def is_idle_since(self, stamp: Stamp | None) -> bool:
+        """Whether no command or job has worked on the sweep since it had that stamp."""
         is_idle = self.activity is not None and not self.activity.is_live
         return is_idle and stamp is not None and stamp.activity == self.stamp.activity
 
-    def count_if_large(self) -> int:
-        """The positions of its plan, or 0 if that is plainly small."""
-        with suppress(OSError, DamagedFile):
-            if self.sweep and (self.sweep.folder / "plan.json").stat().st_size > _SMALL_PLAN_BYTES:
-                return max(Sweep.load(self.sweep.folder).by_position, default=0) + 1
-        return 0
+    def with_records(self, records: list[str]) -> "SweepFiles":
+        return replace(self, stamp=Stamp(self.stamp.activity, _digest(records)), records=records)
 
-    def entries(self, store: Store) -> Iterator[Entry]:
-        assert self.files is not None
-        names = [file.split("/")[:2] for file in self.files]
-        read_ahead(f"{store.experiments_dir}/{signature}/runs/{name}" for signature, name in names)
-        runs = [(run_id, signature) for signature, name in names if (run_id := RunId.parse(name.removesuffix(".json")))]
-        index = as_index(sorted(runs))
-        if self.sweep:
-            try:
-                # A sweep keeps its plan once it has read it, and a store's plans need not all fit in memory.
-                sweep = _large_sweep(self.sweep, self.stamp) if self.positions else replace(self.sweep)
-                yield from sweep_entries(store, sweep, index, self.activity, self.positions)
-                return
-            except DamagedFile as error:
-                store.note_damage(error)
-        for attempts in index.values():  # A record stands on its own, also without its sweep's folder.
-            yield from latest_entries(store, attempts).values()
+    def run_index(self) -> RunIndex:
+        """The runs whose records were listed."""
+        assert self.records is not None
+        runs = []
+        for record in self.records:
+            signature, name, *_ = record.split("/")
+            run_id = RunId.parse(name.removesuffix(".json"))
+            if run_id:
+                runs.append((run_id, signature))
+        return as_index(sorted(runs))
 
 
-@lru_cache(1)
-def _large_sweep(sweep: Sweep, stamp: Stamp) -> Sweep:
-    """Its plan is read once for all of its ranges."""
-    return replace(sweep)
+Inventory = dict[str, SweepFiles]  # by sweep id, oldest first
 
 
-def activities(store: Store) -> dict[str, SweepFiles]:
-    """By sweep, oldest first, and with nothing yet on their records."""
-    found = {}
+def list_sweeps(store: Store) -> Inventory:
+    """Every sweep that has a folder, with its activity. Its records are not listed."""
+    inventory = {}
     for sweep in store.sweeps():
-        # The folders first: a command that starts after this look must change them for the next one.
+        # The folders come first: a command that starts after this look must change them for the next one.
         folders = [names_in(sweep.folder / "claims"), *_plan_and_jobs(sweep)]
-        activity = working = None
+        activity = None
+        at_work = None
         with suppress(DamagedFile):
             activity = Activity.of(sweep)
-            working = (activity.is_claimed, [state.job.id for state in activity.live_jobs])
-        found[sweep.id] = SweepFiles(sweep, activity, Stamp(_digest([repr([folders, working])]), ""))
-    return found
+            at_work = (activity.is_claimed, [state.job.id for state in activity.live_jobs])
+        inventory[sweep.id] = SweepFiles(sweep, activity, Stamp(_digest([repr([folders, at_work])])))
+    return inventory
 
 
 def _plan_and_jobs(sweep: Sweep) -> Iterator[object]:
@@ -106,64 +85,52 @@ def _plan_and_jobs(sweep: Sweep) -> Iterator[object]:
         yield names_in(sweep.folder / "slurm" / submission)
 
 
-def take_inventory(store: Store, trusted: Mapping[str, Stamp] | None = None) -> dict[str, SweepFiles]:
-    """Looks at every record, or with `trusted` only at those of sweeps that were worked on since those stamps."""
-    sweeps = activities(store)
-    if trusted is not None and all(key in sweeps for key, stamp in trusted.items() if stamp.activity):
-        with suppress(DamagedFile):
-            return _since(store, sweeps, trusted)
-    with listing_records(store) as listed:
-        files = listed()
-    orphans = {key: SweepFiles(None, None, Stamp(None, "")) for key in sorted(files.keys() - sweeps.keys())}
-    return {key: _with_files(holding, files[key]) for key, holding in (sweeps | orphans).items()}
+def take_inventory(store: Store, trusted: Mapping[str, Stamp] | None = None) -> Inventory:
+    """Every sweep with its stamp, and after them the sweeps of which only records are left.
+
+    A sweep that nobody has worked on since its stamp in `trusted` keeps that stamp, and its records are not listed.
+    """
+    sweeps = list_sweeps(store)
+    if trusted is not None and all(sweep_id in sweeps for sweep_id, stamp in trusted.items() if stamp.activity):
+        with suppress(DamagedFile):  # Without a plan, only a full listing finds a sweep's records.
+            return _changed_since(store, sweeps, trusted)
+    records = _list_records(store, store.signatures())
+    for sweep_id in sorted(records.keys() - sweeps.keys()):
+        sweeps[sweep_id] = SweepFiles(sweep=None, activity=None, stamp=Stamp(None))
+    return {sweep_id: files.with_records(records[sweep_id]) for sweep_id, files in sweeps.items()}
 
 
-def _since(store: Store, sweeps: dict[str, SweepFiles], trusted: Mapping[str, Stamp]) -> dict[str, SweepFiles]:
-    stale = {key for key, holding in sweeps.items() if not holding.is_idle_since(trusted.get(key))}
-    signatures = {one.signature for key in stale for one in Sweep.load(store.sweeps_dir / key).experiments}
-    files = list_records(str(store.experiments_dir), signatures, stale)
-    found = {
-        key: _with_files(holding, files[key]) if key in stale else replace(holding, stamp=trusted[key])
-        for key, holding in sweeps.items()
+def _changed_since(store: Store, sweeps: Inventory, trusted: Mapping[str, Stamp]) -> Inventory:
+    worked_on = {sweep_id for sweep_id, files in sweeps.items() if not files.is_idle_since(trusted.get(sweep_id))}
+    signatures = {
+        experiment.signature
+        for sweep_id in worked_on
+        for experiment in Sweep.load(store.sweeps_dir / sweep_id).experiments
     }
-    return found | {key: SweepFiles(None, None, stamp) for key, stamp in trusted.items() if key not in sweeps}
+    records = _list_records(store, signatures, worked_on)
+    inventory = {}
+    for sweep_id, files in sweeps.items():
+        if sweep_id in worked_on:
+            inventory[sweep_id] = files.with_records(records[sweep_id])
+        else:
+            inventory[sweep_id] = replace(files, stamp=trusted[sweep_id])
+    for sweep_id, stamp in trusted.items():
+        inventory.setdefault(sweep_id, SweepFiles(sweep=None, activity=None, stamp=stamp))
+    return inventory
 
 
-def _with_files(holding: SweepFiles, files: list[str]) -> SweepFiles:
-    return SweepFiles(holding.sweep, holding.activity, Stamp(holding.stamp.activity, _digest(files)), files)
-
-
-def readers_at_once() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MOST_READERS)
-
-
-@contextmanager
-def listing_records(store: Store) -> Iterator[Callable[[], dict[str, list[str]]]]:
-    """Looks at every record, in other processes. Yields the function that waits for each sweep's files."""
-    top, shares = str(store.experiments_dir), readers_at_once()
-    with ExitStack() as stack:
-        processes = []
-        for share in range(shares):
-            command = [sys.executable, "-IS", record_files.__file__, top, str(share), str(shares)]
-            processes.append(
-                stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL))
-            )
-            stack.callback(processes[-1].kill)
-
-        def files() -> dict[str, list[str]]:
-            found: dict[str, list[str]] = defaultdict(list)
-            for process in processes:
-                printed = process.communicate()[0]
-                if process.returncode:  # If it could not read a folder, this says which.
-                    return list_records(top, store.signatures())
-                for key, own in json.loads(printed).items():
-                    found[key] += own
-            return found
-
-        yield files
-
-
-def digests_of(files: Mapping[str, list[str]]) -> dict[str, str]:
-    """The `Stamp.records` of each sweep that has any."""
-    return {key: _digest(own) for key, own in files.items()}
+def _list_records(
+    store: Store, signatures: Iterable[str], sweep_ids: Container[str] | None = None
+) -> defaultdict[str, list[str]]:
+    """The `SweepFiles.records` of these sweeps, or of all. It uses no pathlib, which is slower than the file system."""
+    records = defaultdict(list)
+    for signature in signatures:
+        folder = f"{store.experiments_dir}/{signature}/runs/"
+        with suppress(FileNotFoundError, NotADirectoryError):
+            for name in os.listdir(folder):  # noqa: PTH208
+                sweep_id = name.partition(".")[0]
+                is_record = sweep_id and name.endswith(".json") and name.count(".") == 3
+                if is_record and (sweep_ids is None or sweep_id in sweep_ids):
+                    info = os.stat(folder + name)  # noqa: PTH116
+                    records[sweep_id].append(f"{signature}/{name}/{info.st_size}/{info.st_mtime_ns}")
+    return records

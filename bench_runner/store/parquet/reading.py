@@ -1,101 +1,110 @@
-"""Turns sweeps' records into Arrow tables, a portion at a time."""
+"""Reads sweeps' records into the parquet files, a batch of rows at a time."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-
-import pyarrow
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import islice
 
 from bench_runner.core.columns import Column, joined
 from bench_runner.store.json_files import DamagedFile
-from bench_runner.store.parquet.arrow_tables import Table, tables_of
-from bench_runner.store.parquet.inventory import SweepFiles
-from bench_runner.store.rows import Entry
+from bench_runner.store.parquet.arrow_tables import table_lengths, tables_of
+from bench_runner.store.parquet.inventory import Inventory, SweepFiles
+from bench_runner.store.parquet.parquet_file import FileWriter
+from bench_runner.store.rows import Entry, latest_entries, sweep_entries
 from bench_runner.store.store import Store
 from bench_runner.store.swept import extra_columns
 
-_PORTION, _BATCH = 1000, 250  # runs; and the rows that are held as Python objects at once
+_BATCH_SIZE = 250  # the rows that are held as Python objects at once
 _WRONG_TYPE = (TypeError, ValueError, AttributeError, OverflowError)
-Portion = list[tuple[str, SweepFiles]]  # sweeps, or ranges of their positions
+
+_Batch = Sequence[tuple[str, Entry]]  # each entry with its sweep's id
 
 
-@dataclass
-class Read:
-    """What a portion gave."""
+class ColumnsMissing(Exception):
+    """A row has a plug-in's column or a swept key that the tables lack, or have with too narrow a type."""
 
-    added: list[Column]  # If it needs more than it was given, it has no tables.
-    tables: list[Table] = field(default_factory=list)
-    counts: dict[str, list[int]] = field(default_factory=dict)  # each sweep's rows in each table
-    damage: dict[str, list[str]] = field(default_factory=dict)
+    def __init__(self, needed: list[Column]) -> None:
+        self.needed = needed
 
 
-def in_portions(holdings: Iterable[tuple[str, SweepFiles]]) -> Iterator[Portion]:
-    portion: Portion = []
-    runs = 0
-    for key, holding in holdings:
-        for piece in _cut(holding):
-            portion.append((key, piece))
-            if (runs := runs + max(len(piece.files or ()), len(piece.positions or ()), 1)) >= _PORTION:
-                yield portion
-                portion, runs = [], 0
-    if portion:
-        yield portion
+def write_from_records(store: Store, sweeps: Inventory, columns: list[Column], writers: Sequence[FileWriter]) -> None:
+    """Gives these sweeps' rows to the writers of results, samples and telemetry.
+
+    Raises `ColumnsMissing` unless `columns` has all extra columns that the rows need.
+    """
+    stores = {sweep_id: Store(store.root) for sweep_id in sweeps}  # Each notes the damage of one sweep.
+    entries = ((sweep_id, entry) for sweep_id, files in sweeps.items() for entry in _entries(stores[sweep_id], files))
+    counts = {sweep_id: [0] * len(writers) for sweep_id in sweeps}
+    needed = columns
+    with _garbage_collector_paused():
+        while batch := list(islice(entries, _BATCH_SIZE)):
+            needed = list(joined([*needed, *extra_columns([entry.row for _, entry in batch]).values()]).values())
+            if needed != columns:  # Later batches may need more still, and one more pass is to be enough.
+                continue
+            for sweep_id, entry in _write_batch(stores, batch, columns, writers):
+                for number, length in enumerate(table_lengths(entry)):
+                    counts[sweep_id][number] += length
+    if needed != columns:
+        raise ColumnsMissing(needed)
+
+    for sweep_id, files in sweeps.items():
+        damaged = stores[sweep_id].damaged
+        store.damaged |= damaged
+        for writer, count in zip(writers, counts[sweep_id], strict=True):
+            writer.add_part(sweep_id, files.stamp, count, list(damaged))
 
 
-def _cut(holding: SweepFiles) -> Iterator[SweepFiles]:
-    if (count := holding.count_if_large()) <= _PORTION:
-        yield holding
-        return
-    files = defaultdict(list)
-    for file in holding.files or ():
-        position = file.split(".")[1]
-        files[int(position) // _PORTION if position.isdecimal() else -1].append(file)
-    for first in range(0, count, _PORTION):
-        yield replace(holding, files=files[first // _PORTION], positions=range(first, first + _PORTION))
-
-
-def read_portion(root: Path, portion: Portion, added: list[Column]) -> Read:
-    stores = {key: Store(root) for key, _ in portion}  # each of which notes one sweep's damage
-    read, batch, pieces = Read(added, counts={key: [0, 0, 0] for key in stores}), list[tuple[str, Entry]](), []
-
-    def convert() -> None:
-        read.added = list(joined([*read.added, *extra_columns([entry.row for _, entry in batch]).values()]).values())
-        if read.added == added:
-            fitting, tables = _tables(stores, batch, added)
-            pieces.append(tables)
-            for key, entry in fitting:
-                counts = read.counts[key]
-                counts[0] += 1
-                counts[1] += sum(len(seconds) for process in entry.samples for seconds in process.values())
-                counts[2] += sum(map(len, entry.telemetry.values()))
-        batch.clear()
-
-    for key, holding in portion:
-        for entry in holding.entries(stores[key]):
-            batch.append((key, entry))
-            if len(batch) == _BATCH:
-                convert()
-    if batch or not pieces:
-        convert()
-    read.tables = [pyarrow.concat_tables(own) for own in zip(*pieces, strict=True)]
-    read.damage = {key: list(store.damaged) for key, store in stores.items()}
-    return read
-
-
-def _tables(
-    stores: dict[str, Store], batch: Sequence[tuple[str, Entry]], added: list[Column]
-) -> tuple[Sequence[tuple[str, Entry]], list[Table]]:
-    """A record that holds a value of the wrong type is noted and left out."""
+@contextmanager
+def _garbage_collector_paused() -> Iterator[None]:
+    """Records hold no cycles, and looking for them would take a fifth of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
     try:
-        return batch, tables_of([entry for _, entry in batch], added)
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _write_batch(
+    stores: dict[str, Store], batch: _Batch, columns: list[Column], writers: Sequence[FileWriter]
+) -> _Batch:
+    """Returns the entries that were written."""
+    try:
+        tables = tables_of([entry for _, entry in batch], columns)
     except _WRONG_TYPE:
-        fitting = []
-        for key, entry in batch:
-            try:
-                tables_of([entry], added)
-                fitting.append((key, entry))
-            except _WRONG_TYPE:
-                path = stores[key].record_path(entry.row["signature"], entry.row["run_id"])
-                stores[key].note_damage(DamagedFile(path, "is damaged: a value in it has the wrong type"))
-        return fitting, tables_of([entry for _, entry in fitting], added)
+        batch = _without_wrong_types(stores, batch, columns)
+        tables = tables_of([entry for _, entry in batch], columns)
+    for writer, table in zip(writers, tables, strict=True):
+        writer.add_rows(table)
+    return batch
+
+
+def _entries(store: Store, files: SweepFiles) -> Iterator[Entry]:
+    index = files.run_index()
+    if files.sweep:
+        # A copy, since a sweep keeps its plan once it has read it, and a store's plans need not all fit in memory.
+        sweep = replace(files.sweep)
+        try:
+            yield from sweep_entries(store, sweep, index, files.activity)
+            return
+        except DamagedFile as error:
+            store.note_damage(error)
+    for attempts in index.values():  # A record stands on its own, also without its sweep's plan.
+        yield from latest_entries(store, attempts).values()
+
+
+def _without_wrong_types(stores: dict[str, Store], batch: _Batch, columns: list[Column]) -> list[tuple[str, Entry]]:
+    """The entries that Arrow takes. The record of each other one is noted as damaged."""
+    taken = []
+    for sweep_id, entry in batch:
+        try:
+            tables_of([entry], columns)
+        except _WRONG_TYPE:
+            store = stores[sweep_id]
+            path = store.record_path(entry.row["signature"], entry.row["run_id"])
+            store.note_damage(DamagedFile(path, "is damaged: a value in it has the wrong type"))
+        else:
+            taken.append((sweep_id, entry))
+    return taken

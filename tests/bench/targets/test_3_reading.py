@@ -37,27 +37,34 @@ def torch_timer(module, x, count):
 
 def compare(row, what, readers, rounds):
     """The first reader is ours, and the second the one that the target is set against."""
-    names, readings = list(readers), []
+    names = list(readers)
+    harness, reference = names[:2]
+    readings = []
     with torch.no_grad():
         for number in range(rounds):
-            readings.append({name: readers[name]() for name in names[:: (-1) ** number]})
-    step_s = statistics.median(one[names[1]] for one in readings)
-    errors = {name: statistics.median(one[names[0]] / one[name] for one in readings) - 1 for name in names[1:]}
+            order = names[::-1] if number % 2 else names
+            readings.append({name: readers[name]() for name in order})
+    step_s = statistics.median(reading[reference] for reading in readings)
+    errors = {
+        name: statistics.median(reading[harness] / reading[name] for reading in readings) - 1 for name in names[1:]
+    }
     measured = ", ".join(f"{error:+.2%} on {name}" for name, error in errors.items())
-    is_met = abs(errors[names[1]]) <= max(0.01, 1e-6 / step_s)
+    is_met = abs(errors[reference]) <= max(0.01, 1e-6 / step_s)
     row(f"Our reading of {what} {units.seconds(step_s)}", measured, "1% or 1 µs", is_met)
 
 
 @pytest.mark.parametrize(("seconds", "count", "rounds"), [(47e-6, 1000, 20), (1e-3, 50, 20), (0.02, 5, 10), (1, 1, 3)])
 def test_a_worker_that_spins(row, pool, seconds, count, rounds):
     """The whole path: a forked worker that has measured its memory, with telemetry on."""
-    config, module, x = config_of(*known("Sleeps", seconds=seconds), "threads=1"), Sleeps(seconds), torch.ones(1, 4)
-    site = RunContext(pool, "cpu", Path(os.devnull), Deadline(None))
-    with WorkerFactory(config, "inference", site) as subject, subject.worker("reading") as worker:
-        worker.call(Requests.prepare, subject.build, watches_memory=True)
+    config = config_of(*known("Sleeps", seconds=seconds), "threads=1")
+    module = Sleeps(seconds)
+    x = torch.ones(1, 4)
+    context = RunContext(pool, "cpu", Path(os.devnull), Deadline(None))
+    with WorkerFactory(config, "inference", context) as factory, factory.worker("reading") as worker:
+        worker.call(Requests.prepare, factory.build, watches_memory=True)
         worker.call(Requests.peak)
 
-        def ours():
+        def in_worker():
             with Telemetry(None).measuring(worker.pids):
                 return statistics.median(worker.call(Requests.sample, count=count)["seconds"]["step"])
 
@@ -65,7 +72,7 @@ def test_a_worker_that_spins(row, pool, seconds, count, rounds):
             "a bare loop": lambda: bare_loop(module, x, count),
             "torch's Timer": lambda: torch_timer(module, x, count),
         }
-        compare(row, "a spin of", {"ours": ours} | readers, rounds)
+        compare(row, "a spin of", {"ours": in_worker} | readers, rounds)
 
 
 @pytest.mark.parametrize(("size", "count", "rounds"), [(256, 40, 400), (1024, 5, 300), (4096, 1, 200)])
@@ -76,7 +83,8 @@ def test_real_work(row, size, count, rounds):
     config = config_of(*known("linear", f"[batch,{size}]", size=size), "batch_size=16")
     with torch.enable_grad():
         benchmark = build_benchmark("inference", config, open_device("cpu"))
-    module, (x,) = benchmark.eager_module, benchmark.inputs
+    module = benchmark.eager_module
+    (x,) = benchmark.inputs
     readers = {
         "ours": lambda: statistics.median(benchmark.sample(count)["step"]),
         "a bare loop": lambda: bare_loop(module, x, count),
@@ -95,7 +103,8 @@ def test_on_a_gpu(row):
         benchmark = build_benchmark("inference", config, open_device("cuda:0"))
 
     def events():
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        start = torch.cuda.Event(enable_timing=True)
+        end = torch.cuda.Event(enable_timing=True)
         start.record()
         benchmark.step()
         end.record()
