@@ -1,1 +1,1 @@
-"""Reads users' data files."""
+"""Reads users' data sets, and loads them in batches with each stage timed."""

@@ -13,68 +13,87 @@ from torch.utils.data import Dataset, IterableDataset, get_worker_info
 from bench_runner.data.items import Items
 
 Collate = Callable[[list[Any]], Any]
-Order = tuple[int, list[int]]  # a pass's number, and the indices of one batch
+BatchIndices = tuple[int, list[int]]  # the number of a pass over the data set, and the indices of one batch in it
 
 
 class Batch(NamedTuple):
     content: Any
     items: int
-    worker: int
+    worker: int  # the id of the loader's worker that made it
     seconds: dict[str, float]  # by stage
 
 
-def _worker() -> int:
-    info = get_worker_info()
-    return info.id if info else 0
+def _timed_collate(items: list[Any], seconds: dict[str, float], collate: Collate) -> Batch:
+    """The batch of these items, with the time of collating added to `seconds`."""
+    start = time.perf_counter()
+    content = collate(items)
+    collate_s = time.perf_counter() - start
+    worker = get_worker_info()
+    return Batch(content, len(items), worker=worker.id if worker else 0, seconds=seconds | {"collate": collate_s})
 
 
 class IndexedBatches(Dataset[Batch]):
-    def __init__(self, items: Items, collate: Collate, seed: int) -> None:
-        self._items, self._collate, self._seed = items, collate, seed
+    """The batches of a data set that has indices. A `Schedule` is its sampler."""
 
-    def load(self, order: Order) -> tuple[list[Any], dict[str, float]]:
-        number, indices = order
-        loaded, read_s, transform_s, before_s = [], 0.0, 0.0, self._items.transforming_s()
+    def __init__(self, items: Items, collate: Collate, seed: int) -> None:
+        self._items = items
+        self._collate = collate
+        self._seed = seed
+
+    def load(self, batch: BatchIndices) -> tuple[list[Any], dict[str, float]]:
+        """A batch's items, and the seconds that reading and transforming them took."""
+        pass_number, indices = batch
+        items = []
+        read_s = 0.0
+        transform_s = 0.0
+        transforming_before_s = self._items.transforming_s()
         for index in indices:
             start = time.perf_counter()
             item = self._items.read(index)
             middle = time.perf_counter()
-            loaded.append(self._items.transform(item, random.Random(f"{self._seed} {number} {index}")))
-            read_s, transform_s = read_s + middle - start, transform_s + time.perf_counter() - middle
-        if before_s is None:
-            return loaded, {"read": read_s}
-        within_s = (self._items.transforming_s() or 0.0) - before_s
-        return loaded, {"read": read_s - within_s, "transform": transform_s + within_s}
+            items.append(self._items.transform(item, random.Random(f"{self._seed} {pass_number} {index}")))
+            transform_s += time.perf_counter() - middle
+            read_s += middle - start
+        if transforming_before_s is None:
+            return items, {"read": read_s}
+        within_read_s = (self._items.transforming_s() or 0.0) - transforming_before_s
+        return items, {"read": read_s - within_read_s, "transform": transform_s + within_read_s}
 
-    def __getitem__(self, order: Any) -> Batch:
-        return _collated(*self.load(order), self._collate)
-
-
-def _collated(items: list[Any], seconds: dict[str, float], collate: Collate) -> Batch:
-    start = time.perf_counter()
-    content = collate(items)
-    return Batch(content, len(items), _worker(), seconds | {"collate": time.perf_counter() - start})
+    def __getitem__(self, batch: Any) -> Batch:
+        items, seconds = self.load(batch)
+        return _timed_collate(items, seconds, self._collate)
 
 
 class StreamedBatches(IterableDataset[Batch]):
-    """Of an IterableDataset, which has to share its items out among workers and ranks itself."""
+    """The batches of an IterableDataset, which has to share its items out among workers and ranks itself."""
 
     def __init__(self, dataset: Any, collate: Collate, batch_size: int, drop_last: bool, passes: int | None) -> None:
-        self._dataset, self._collate = dataset, collate
-        self._batch_size, self._drop_last, self._passes = batch_size, drop_last, passes
+        """With no `passes`, it starts over without end."""
+        self._dataset = dataset
+        self._collate = collate
+        self._batch_size = batch_size
+        self._drop_last = drop_last
+        self._passes = passes
 
     def __iter__(self) -> Iterator[Batch]:
-        for _ in range(self._passes) if self._passes else count():
-            stream, is_empty = iter(self._dataset), True
+        passes = range(self._passes) if self._passes else count()
+        for _ in passes:
+            stream = iter(self._dataset)
+            is_empty = True
             while True:
                 start = time.perf_counter()
                 items = list(islice(stream, self._batch_size))
                 if not items or (self._drop_last and len(items) < self._batch_size):
                     break
                 is_empty = False
-                yield _collated(items, {"read": time.perf_counter() - start}, self._collate)
+                yield _timed_collate(items, {"read": time.perf_counter() - start}, self._collate)
             if is_empty:
                 return
+
+
+def divide(total: int, size: int, drop_last: bool) -> int:
+    """The number of groups of `size` in `total`, with or without an incomplete last one."""
+    return total // size if drop_last else math.ceil(total / size)
 
 
 class Schedule:
@@ -83,21 +102,25 @@ class Schedule:
     def __init__(
         self, size: int, batch_size: int, seed: int | None, drop_last: bool, rank: int, ranks: int, pads: bool
     ) -> None:
-        """With `pads`, some items are repeated so that every rank has as many, as in DistributedSampler."""
-        self._size, self._batch_size, self._seed, self._drop_last = size, batch_size, seed, drop_last
-        self._rank, self._ranks = rank, ranks
-        self._padded = size
-        if pads:
-            self._padded = ranks * (size // ranks if drop_last else math.ceil(size / ranks))
-        own = len(range(rank, self._padded, ranks))
-        self.batches = own // batch_size if drop_last else math.ceil(own / batch_size)
+        """With no `seed`, nothing is shuffled. With `pads`, every rank has as many items, as in DistributedSampler."""
+        self._size = size
+        self._batch_size = batch_size
+        self._seed = seed
+        self._rank = rank
+        self._ranks = ranks
+        self._padded_size = ranks * divide(size, ranks, drop_last) if pads else size
+        items_on_rank = len(range(rank, self._padded_size, ranks))
+        self.batches = divide(items_on_rank, batch_size, drop_last)  # in each pass
         self.passes: Sequence[int] | None = None  # the numbers of those that the next iteration makes; None: no end
 
-    def __iter__(self) -> Iterator[Order]:
-        for number in count() if self.passes is None else self.passes:
+    def __iter__(self) -> Iterator[BatchIndices]:
+        passes = count() if self.passes is None else self.passes
+        for pass_number in passes:
             order = torch.arange(self._size)
             if self._seed is not None:
-                order = torch.randperm(self._size, generator=torch.Generator().manual_seed(self._seed + number))
-            own = order[torch.arange(self._padded)[self._rank :: self._ranks] % self._size]
+                order = torch.randperm(self._size, generator=torch.Generator().manual_seed(self._seed + pass_number))
+            positions = torch.arange(self._padded_size)[self._rank :: self._ranks] % self._size
+            indices = order[positions]
             for batch in range(self.batches):
-                yield number, own[batch * self._batch_size : (batch + 1) * self._batch_size].tolist()
+                start = batch * self._batch_size
+                yield pass_number, indices[start : start + self._batch_size].tolist()

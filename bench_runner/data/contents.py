@@ -14,15 +14,27 @@ _TARGET_KEYS = ("labels", "label", "target", "targets", "mask", "masks", "y", "s
 
 
 def tensors_of(content: Any, names: Sequence[str | None] = ()) -> list[Tensor]:
-    """The inputs and then the target, if any. `names` are the keywords of the model's inputs."""
+    """A batch's inputs and then its target, if any. `names` are the keywords of the model's inputs."""
     if isinstance(content, list | tuple) and len(content) == 1 and isinstance(content[0], Mapping):
         content = content[0]  # as DALI returns it
     if isinstance(content, Mapping):
-        inputs = [name for name in names if name in content] or [key for key in _INPUT_KEYS if key in content][:1]
-        keys = [*inputs, *[key for key in _TARGET_KEYS if key in content and key not in inputs][:1]]
-        content = [content[key] for key in keys] if inputs else list(content.values())
-    parts = content if isinstance(content, list | tuple) else [content]
+        parts = _parts_of_mapping(content, names)
+    elif isinstance(content, list | tuple):
+        parts = list(content)
+    else:
+        parts = [content]
     tensors = [torch.as_tensor(part) for part in parts if isinstance(part, Tensor | numpy.ndarray)]
     if not tensors:
         raise DataError("A batch holds no tensor. Return (input, target), or a dict with such keys as image and label.")
     return tensors
+
+
+def _parts_of_mapping(content: Mapping[Any, Any], names: Sequence[str | None]) -> list[Any]:
+    """The inputs and the target by their keys, or all values in order if no key is known."""
+    inputs = [name for name in names if name in content]
+    if not inputs:
+        inputs = [key for key in _INPUT_KEYS if key in content][:1]
+    if not inputs:
+        return list(content.values())
+    targets = [key for key in _TARGET_KEYS if key in content and key not in inputs]
+    return [content[key] for key in (*inputs, *targets[:1])]

@@ -12,7 +12,10 @@ FED_WAIT_SHARE = 0.05
 
 
 def wait_share(row: Row) -> float:
-    return float(row["data_wait_s"] / row["time_s"])
+    """The share of a pipeline's step in which the device waited for the loader."""
+    wait_s = row["data_wait_s"]
+    assert wait_s is not None
+    return float(wait_s / row["time_s"])
 
 
 def is_fed(row: Row) -> bool:
@@ -20,17 +23,19 @@ def is_fed(row: Row) -> bool:
 
 
 def slowest_loading_stage(row: Row) -> str | None:
-    stages = [stage for stage in ("read", "transform", "collate") if row[f"{stage}_s"] is not None]
-    return max(stages, key=lambda stage: row[f"{stage}_s"], default=None)
+    """`read`, `transform` or `collate`. None if the row has no time for any of them."""
+    times = {"read": row["read_s"], "transform": row["transform_s"], "collate": row["collate_s"]}
+    measured = {stage: time_s for stage, time_s in times.items() if time_s is not None}
+    return max(measured, key=lambda stage: measured[stage], default=None)
 
 
 def by_all_but_workers(rows: Sequence[Row]) -> list[list[Row]]:
-    """The pipeline rows of each setting and kind of device, with the fewest workers first."""
-    series: dict[str, list[Row]] = {}
+    """Groups the pipeline rows that differ only in `data.workers`. Each group starts with the fewest workers."""
+    groups: dict[str, list[Row]] = {}
     for row in rows:
         if row["benchmark"] == "pipeline" and row["status"] == Status.OK:
             hashed = identity(row["config"])
             hashed["data"]["workers"] = 0
             key = json.dumps([hashed, paths_of(row["config"]), row["device_name"]], sort_keys=True)
-            series.setdefault(key, []).append(row)
-    return [sorted(own, key=lambda row: row["workers"] or 0) for own in series.values()]
+            groups.setdefault(key, []).append(row)
+    return [sorted(group, key=lambda row: row["workers"] or 0) for group in groups.values()]

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def pixels_of(image: "Image") -> Tensor:
-    """8 bits, as (channels, height, width)."""
+    """An image's 8-bit pixels, as (channels, height, width)."""
     return torch.from_numpy(numpy.atleast_3d(numpy.array(image))).permute(2, 0, 1)
 
 
@@ -23,37 +23,48 @@ class Normaliser:
     """Turns 8-bit pixels into floats, for one image or a batch."""
 
     def __init__(self, preprocessing: Preprocessing, device: torch.device | None = None) -> None:
-        pair = preprocessing.mean, preprocessing.std
-        self._mean, self._std = (torch.tensor(values, device=device).view(-1, 1, 1) * 255.0 for values in pair)
+        self._mean = torch.tensor(preprocessing.mean, device=device).view(-1, 1, 1) * 255.0
+        self._std = torch.tensor(preprocessing.std, device=device).view(-1, 1, 1) * 255.0
         self._is_bgr = preprocessing.is_bgr
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        fits = pixels.shape[-3] == len(self._mean)
-        mean, std = (self._mean, self._std) if fits else (self._mean.mean(), self._std.mean())
-        pixels = pixels.flip(-3) if self._is_bgr else pixels
+        mean = self._mean
+        std = self._std
+        if pixels.shape[-3] != len(mean):  # as for a grey image
+            mean = mean.mean()
+            std = std.mean()
+        if self._is_bgr:
+            pixels = pixels.flip(-3)
         return pixels.to(torch.float32, memory_format=torch.contiguous_format).sub_(mean).div_(std)
 
 
 def centre_view(image: "Image", size: tuple[int, int], preprocessing: Preprocessing) -> "Image":
-    """What a model is shown in evaluation. `size` is the width and the height."""
-    width, height = (max(side, int(side / preprocessing.centre_share)) for side in size)
+    """What a model is shown in evaluation: the image resized, and cropped to `size`, a width and a height.
+
+    Both happen in one step, which resizes only the part that the crop keeps.
+    """
+    width, height = size
+    resized_width = max(width, int(width / preprocessing.centre_share))
+    resized_height = max(height, int(height / preprocessing.centre_share))
     if preprocessing.keeps_aspect:
-        if image.width * height > image.height * width:
-            width = int(image.width * height / image.height)
+        if image.width * resized_height > image.height * resized_width:
+            resized_width = int(image.width * resized_height / image.height)
         else:
-            height = int(image.height * width / image.width)
-    left, top = (width - size[0]) // 2, (height - size[1]) // 2
-    across, down = image.width / width, image.height / height
+            resized_height = int(image.height * resized_width / image.width)
+    left = (resized_width - width) // 2
+    top = (resized_height - height) // 2
+    x_scale = image.width / resized_width
+    y_scale = image.height / resized_height
     box = (
-        left * across,
-        top * down,
-        min(image.width, (left + size[0]) * across),
-        min(image.height, (top + size[1]) * down),
+        left * x_scale,
+        top * y_scale,
+        min(image.width, (left + width) * x_scale),
+        min(image.height, (top + height) * y_scale),
     )
     return image.resize(size, RESAMPLING.index(preprocessing.resampling), box)
 
 
 def read_image(path: str, shape: Sequence[int], preprocessing: Preprocessing) -> Tensor:
-    """In that shape: channels, height and width."""
+    """An image file as a model's input in evaluation. `shape` has the channels, the height and the width."""
     view = centre_view(decode(path, path, shape[0]), (shape[2], shape[1]), preprocessing)
     return Normaliser(preprocessing)(pixels_of(view))

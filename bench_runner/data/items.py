@@ -15,7 +15,7 @@ from bench_runner.models.preprocessing import Preprocessing
 
 @dataclass(frozen=True)
 class Wanted:
-    """What the model takes."""
+    """What a data set is asked for: the items that the model takes, for training or for evaluation."""
 
     shape: tuple[int, ...]  # of one item of its first input
     batch_size: int  # on this rank
@@ -42,10 +42,13 @@ class Items(ABC):
 
     @abstractmethod
     def read(self, index: int) -> Any:
-        """Reads and decodes."""
+        """Reads and decodes one item."""
 
-    def transform(self, item: Any, chance: random.Random) -> Any:
-        """`chance` is seeded by the epoch and the index, so that workers and formats change no batch."""
+    def transform(self, item: Any, rng: random.Random) -> Any:
+        """Augments or resizes an item that `read` returned.
+
+        The generator is seeded by the epoch and the index, so that workers and formats change no batch.
+        """
         return item
 
     def transforming_s(self) -> float | None:

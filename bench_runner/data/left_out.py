@@ -12,14 +12,17 @@ _NOTES |= {".log", ".py", ".sh", ".ipynb", ".md5", ".sha256"}
 
 
 def of_kind(listing: Listing, suffixes: tuple[str, ...]) -> list[str]:
-    """With the broken links, so that one does not change which classes or sources there are."""
+    """The names with these suffixes. Broken links count, so that they change neither the classes nor the sources."""
     return sorted(name for name in (*listing.files, *listing.broken) if name.lower().endswith(suffixes))
 
 
 def left_out(
-    listing: Listing, suffixes: tuple[str, ...], used: Collection[str], within: tuple[str, ...], why: str
+    listing: Listing, suffixes: tuple[str, ...], *, used: Collection[str], within: tuple[str, ...], why: str
 ) -> Iterator[str]:
-    """A warning for each reason. `within` has the folders that were read, and `why` is for a readable file there."""
+    """Yields a warning for each reason that files are left out for.
+
+    Only files in the folders `within` count. `why` is the reason for a file that has one of the suffixes.
+    """
     by_reason: dict[str, list[str]] = defaultdict(list)
     for name in listing.broken:
         by_reason["A link leads nowhere"].append(name)
@@ -27,9 +30,16 @@ def left_out(
         if name.lower().endswith((*suffixes, "/")):
             by_reason["A name is hidden by its leading dot"].append(name)
     for name in listing.files:
-        if name not in used and (suffix := PurePosixPath(name).suffix.lower()) not in _NOTES:
-            by_reason[why if suffix in suffixes else "A file is of a kind that is not read"].append(name)
-    for reason, names in by_reason.items():
-        if own := [name for name in names if name.startswith(within)]:
-            others = f" and {len(own) - 1:,} more like it are" if len(own) > 1 else " is"
-            yield f"{reason}, so {own[0]}{others} left out of the data set."
+        if name in used:
+            continue
+        suffix = PurePosixPath(name).suffix.lower()
+        if suffix in suffixes:
+            by_reason[why].append(name)
+        elif suffix not in _NOTES:
+            by_reason["A file is of a kind that is not read"].append(name)
+    for reason, all_names in by_reason.items():
+        names = [name for name in all_names if name.startswith(within)]
+        if len(names) == 1:
+            yield f"{reason}, so {names[0]} is left out of the data set."
+        elif names:
+            yield f"{reason}, so {names[0]} and {len(names) - 1:,} more like it are left out of the data set."

@@ -12,7 +12,7 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset, default_collate
 
 from bench_runner.config.config import Config
-from bench_runner.data.batches import Batch, IndexedBatches, Schedule, StreamedBatches
+from bench_runner.data.batches import Batch, Collate, IndexedBatches, Schedule, StreamedBatches, divide
 from bench_runner.data.contents import tensors_of
 from bench_runner.data.items import Items, Wanted
 from bench_runner.data.sources.build import build_data
@@ -26,26 +26,44 @@ def _unchanged(batch: Any) -> Any:
 
 
 class Loader:
+    """Loads the configured data set, which has indices, is an IterableDataset, or makes its own batches."""
+
     def __init__(self, config: Config, wanted: Wanted, is_for_gpu: bool) -> None:
-        self.options = options = config.data
-        self._wanted, self._is_for_gpu = wanted, is_for_gpu
-        self.source = source = build_data(options, wanted)
-        self.collate = source.collate if isinstance(source, Items) else default_collate
-        if ":" in options.collate:
-            self.collate = import_target(options.collate)
-        drops = config.model.task_name == "separation" if options.drop_last is None else options.drop_last
-        self._drop_last = wanted.is_training and (drops or not options.is_real)
-        self.makes_own_batches = not isinstance(source, Items | IterableDataset)
-        self.workers = 0 if self.makes_own_batches else options.workers
-        self._of_epochs: DataLoader[Batch] | None = None
+        self.options = config.data
+        self._wanted = wanted
+        self._is_for_gpu = is_for_gpu
+        self.source = build_data(self.options, wanted)
+        self.collate = self._choose_collate()
+        self._drop_last = wanted.is_training and _drops_last_in_training(config)
+        self.makes_own_batches = not isinstance(self.source, Items | IterableDataset)
+        self.workers = 0 if self.makes_own_batches else self.options.workers
+        self._epoch_loader: DataLoader[Batch] | None = None  # kept between epochs, for its persistent workers
         self._was_iterated = False
         self.schedule: Schedule | None = None
-        if isinstance(source, Items):
-            seed = wanted.seed if options.shuffle and wanted.is_training else None
-            share = (ranks.own(), ranks.count(), wanted.is_training)
-            self.schedule = Schedule(len(source), wanted.batch_size, seed, self._drop_last, *share)
-            if not len(source) or (wanted.is_training and not self.schedule.batches):
-                raise self._too_small(f"{len(source)} items")
+        if isinstance(self.source, Items):
+            self.schedule = self._make_schedule(len(self.source))
+
+    def _choose_collate(self) -> Collate:
+        if ":" in self.options.collate:
+            return import_target(self.options.collate)
+        if isinstance(self.source, Items):
+            return self.source.collate
+        return default_collate
+
+    def _make_schedule(self, size: int) -> Schedule:
+        wanted = self._wanted
+        schedule = Schedule(
+            size,
+            wanted.batch_size,
+            seed=wanted.seed if self.options.shuffle and wanted.is_training else None,
+            drop_last=self._drop_last,
+            rank=ranks.own(),
+            ranks=ranks.count(),
+            pads=wanted.is_training,
+        )
+        if not size or (wanted.is_training and not schedule.batches):
+            raise self._too_small(f"{size} items")
+        return schedule
 
     def _too_small(self, what: str) -> DataError:
         return DataError(
@@ -55,59 +73,70 @@ class Loader:
 
     @property
     def items(self) -> int | None:
+        """The number of items in the data set, if that is known."""
         return None if self.makes_own_batches else _length(self.source)
 
     @property
     def batches(self) -> int | None:
-        """In one pass on this rank, if that is known."""
+        """The number of batches in one pass on this rank, if that is known."""
         if self.schedule:
             return self.schedule.batches
-        if (length := _length(self.source)) is None or self.makes_own_batches:
+        length = _length(self.source)
+        if length is None or self.makes_own_batches:
             return length
-        return (math.floor if self._drop_last else math.ceil)(length / self._wanted.batch_size)
+        return divide(length, self._wanted.batch_size, self._drop_last)
 
     @property
     def depth(self) -> int:
-        """The batches that can be waiting. An iterable's own queue is hidden, so this is generous with it."""
-        own = getattr(self.source, "num_workers", 2) * (getattr(self.source, "prefetch_factor", None) or 2)
-        return own if self.makes_own_batches else self.workers * self.options.prefetch_factor
+        """The number of batches that can be waiting. An iterable's queue is hidden, so this is generous with it."""
+        if self.makes_own_batches:
+            return getattr(self.source, "num_workers", 2) * (getattr(self.source, "prefetch_factor", None) or 2)
+        return self.workers * self.options.prefetch_factor
 
     @property
     def round(self) -> int:
-        """Workers deliver together, so only so many batches in a row show their pace."""
-        return max(1, getattr(self.source, "num_workers", 1) if self.makes_own_batches else self.workers)
+        """The number of batches in a row that show the loader's pace, since its workers deliver together."""
+        if self.makes_own_batches:
+            return max(1, getattr(self.source, "num_workers", 1))
+        return max(1, self.workers)
 
     def endless(self) -> Iterator[Batch]:
-        """The workers go on from one pass to the next, so that no start-up is in the steady state."""
+        """Yields batches without end. The workers go on from pass to pass, so that no start-up is among them."""
         yield from self._iterate(None)
         raise self._too_small("too few items")
 
     def epoch(self, number: int, repeat: int = 1) -> Iterator[Batch]:
+        """Yields the batches of one epoch, which passes over the data set `repeat` times."""
         yield from self._iterate(range(number * repeat, (number + 1) * repeat))
 
     def _iterate(self, passes: range | None) -> Iterator[Batch]:
         if self.makes_own_batches:
-            return self._as_they_come(passes)
+            return self._batches_of_source(passes)
         if self.schedule:
             self.schedule.passes = passes
         if passes is None:
-            return iter(self._data_loader(None, persists=False))
-        if self._of_epochs is None:
-            self._of_epochs = self._data_loader(len(passes), self.options.persistent_workers)
-        return iter(self._of_epochs)
+            return iter(self._data_loader(None, persistent_workers=False))
+        if self._epoch_loader is None:
+            self._epoch_loader = self._data_loader(len(passes), self.options.persistent_workers)
+        return iter(self._epoch_loader)
 
-    def _data_loader(self, passes: int | None, persists: bool) -> DataLoader[Batch]:
-        dataset: Any
+    def _data_loader(self, passes: int | None, persistent_workers: bool) -> DataLoader[Batch]:
+        dataset: IndexedBatches | StreamedBatches
         if isinstance(self.source, Items):
             dataset = IndexedBatches(self.source, self.collate, self._wanted.seed)
         else:
-            dataset = StreamedBatches(self.source, self.collate, self._wanted.batch_size, self._drop_last, passes)
-        with_workers: dict[str, Any] = {
-            "prefetch_factor": self.options.prefetch_factor,
-            "persistent_workers": persists,
+            dataset = StreamedBatches(
+                self.source, self.collate, self._wanted.batch_size, drop_last=self._drop_last, passes=passes
+            )
+        worker_options: dict[str, Any] = {}
+        if self.workers:
             # Named, because Python 3.14's default takes seconds to start and cannot take every data set.
-            "multiprocessing_context": multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn"),
-        }
+            start_method = "fork" if sys.platform == "linux" else "spawn"
+            worker_options = {
+                "prefetch_factor": self.options.prefetch_factor,
+                "persistent_workers": persistent_workers,
+                "multiprocessing_context": multiprocessing.get_context(start_method),
+            }
         return DataLoader(
             dataset,
             batch_size=None,
@@ -116,33 +145,46 @@ class Loader:
             num_workers=self.workers,
             pin_memory=self.options.pin_memory and self._is_for_gpu,
             generator=torch.Generator().manual_seed(self._wanted.seed + ranks.own()),
-            **(with_workers if self.workers else {}),
+            **worker_options,
         )
 
-    def _as_they_come(self, passes: range | None) -> Iterator[Batch]:
+    def _batches_of_source(self, passes: range | None) -> Iterator[Batch]:
+        """Yields the batches of a data set that makes them itself, such as a DataLoader."""
         for _ in count() if passes is None else passes:
             if self._was_iterated and isinstance(self.source, Iterator):  # A generator gives its batches only once.
                 self.source = build_data(self.options, self._wanted)
             assert isinstance(self.source, Iterable)
-            self._was_iterated, is_empty = True, True
+            self._was_iterated = True
+            is_empty = True
             for content in self.source:
                 is_empty = False
-                yield Batch(content, len(tensors_of(content)[0]), 0, {})
+                yield Batch(content, items=len(tensors_of(content)[0]), worker=0, seconds={})
             if is_empty:
                 raise DataError("The data set gave no batch.")
 
     def time_to_first_batch(self) -> float:
-        """Of an epoch after the first, which is what persistent workers shorten."""
+        """The seconds until the first batch of an epoch after the first, which is what persistent workers shorten."""
         if self.options.persistent_workers and self.schedule:
-            self.schedule.batches, whole = 1, self.schedule.batches
+            # An epoch of one batch starts the workers.
+            batches_in_pass = self.schedule.batches
+            self.schedule.batches = 1
             list(self.epoch(0))
-            self.schedule.batches = whole
+            self.schedule.batches = batches_in_pass
         start = time.perf_counter()
-        next(batches := self.epoch(1))
+        batches = self.epoch(1)
+        next(batches)
         seconds = time.perf_counter() - start
-        del batches
-        self._of_epochs = None
+        del batches  # This ends the workers, and must not be timed.
+        self._epoch_loader = None
         return seconds
+
+
+def _drops_last_in_training(config: Config) -> bool:
+    if not config.data.is_real:
+        return True
+    if config.data.drop_last is None:
+        return config.model.task_name == "separation"
+    return config.data.drop_last
 
 
 def _length(source: object) -> int | None:

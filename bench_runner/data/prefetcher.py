@@ -28,8 +28,8 @@ def prefetched(batches: Iterator[Batch], place: Place, device: Device) -> Iterat
                     start = time.perf_counter()
                     tensors = place(batch.content)
                     wait_for_copies()
-                    own = {"prefetch_load": load_s, "prefetch_copy": time.perf_counter() - start}
-                    ready.put(batch._replace(content=tensors, seconds=batch.seconds | own))
+                    seconds = {"prefetch_load": load_s, "prefetch_copy": time.perf_counter() - start}
+                    ready.put(batch._replace(content=tensors, seconds=batch.seconds | seconds))
                     start = time.perf_counter()
                     batch = None if stop.is_set() else next(batches, None)
                     load_s = time.perf_counter() - start
@@ -38,6 +38,7 @@ def prefetched(batches: Iterator[Batch], place: Place, device: Device) -> Iterat
             ready.put(error)
 
     # The first batch is fetched here, since only from the main thread does a DataLoader notice a worker's death.
+    # It gets no name, which would keep it in memory for as long as this generator lives.
     began = time.perf_counter()
     thread = threading.Thread(target=work, args=(next(batches, None), time.perf_counter() - began), daemon=True)
     thread.start()

@@ -10,21 +10,25 @@ _ASPECTS = (3 / 4, 4 / 3)
 _ATTEMPTS = 10
 
 
-def random_box(size: Size, output: Size, least_area: float, chance: random.Random) -> Box:
-    """A share of the area from `least_area` to all, up to a third wider or taller than the output."""
+def random_box(size: Size, output: Size, least_area: float, rng: random.Random) -> Box:
+    """A random box with at least `least_area` of the image's area, up to a third wider or taller than the output."""
     width, height = size
     for _ in range(_ATTEMPTS):
-        area = width * height * chance.uniform(least_area, 1)
-        aspect = output[0] / output[1] * math.exp(chance.uniform(*map(math.log, _ASPECTS)))
-        own_width, own_height = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
-        if 0 < own_width <= width and 0 < own_height <= height:
-            left, top = chance.randint(0, width - own_width), chance.randint(0, height - own_height)
-            return left, top, left + own_width, top + own_height
+        area = width * height * rng.uniform(least_area, 1)
+        aspect = output[0] / output[1] * math.exp(rng.uniform(*map(math.log, _ASPECTS)))
+        box_width = round(math.sqrt(area * aspect))
+        box_height = round(math.sqrt(area / aspect))
+        if 0 < box_width <= width and 0 < box_height <= height:
+            left = rng.randint(0, width - box_width)
+            top = rng.randint(0, height - box_height)
+            return left, top, left + box_width, top + box_height
     return centre_box(size, output, 1.0)
 
 
 def centre_box(size: Size, output: Size, share: float) -> Box:
-    """That share of the sides of the largest box that has the output's shape."""
-    scale = share * min(size[0] / output[0], size[1] / output[1])
-    left, top = (max(0.0, (whole - scale * own) / 2) for whole, own in zip(size, output, strict=True))
-    return left, top, size[0] - left, size[1] - top
+    """The largest central box that has the output's shape, with its width and height scaled by `share`."""
+    width, height = size
+    scale = share * min(width / output[0], height / output[1])
+    left = max(0.0, (width - scale * output[0]) / 2)
+    top = max(0.0, (height - scale * output[1]) / 2)
+    return left, top, width - left, height - top

@@ -21,7 +21,9 @@ def _fill(value: Any) -> int | float | str:
         return str(value)
     if not isinstance(value, int | float) or not math.isfinite(value):
         raise ValueError("give a number, true, false, or one of the words batch and chunk")
-    return int(value) if value == int(value) and abs(value) < 2**63 else value  # 1, 1.0 and true are one experiment.
+    if value == int(value) and abs(value) < 2**63:
+        return int(value)  # 1, 1.0 and true are one experiment.
+    return value
 
 
 Shape = Annotated[list[int | str], PlainValidator(_shape)]
@@ -30,6 +32,8 @@ _RANGES = {"bool": (0, 1), "uint8": (0, 255), "int32": (-(2**31), 2**31 - 1), "i
 
 
 class TensorSpec(Section):
+    """The shape and type of one input or target, and which values to make up for it."""
+
     shape: Shape
     dtype: Literal["float", "int64", "int32", "uint8", "bool"] = "float"
     high: Count | None = None  # integers are drawn from `low` up to below this
@@ -45,42 +49,51 @@ class TensorSpec(Section):
             raise ValueError("give fill, or low and high, but not both")
         if self.low is not None and (self.high is None or self.low >= self.high):
             raise ValueError("low needs an integer dtype and a high above it, since high itself is never drawn")
-        least, most = _RANGES.get(self.dtype, (0, 0))
+        if self.dtype == "float":
+            return self
+        least, most = _RANGES[self.dtype]
         for key, value in (("fill", self.fill), ("low", self.low)):
-            if (
-                self.dtype != "float"
-                and isinstance(value, int | float)
-                and not (least <= value <= most and value % 1 == 0)
-            ):
+            if isinstance(value, int | float) and not (least <= value <= most and value % 1 == 0):
                 raise ValueError(f"{key} must be a whole number from {least} to {most} for {self.dtype}")
         return self
 
     @model_serializer(mode="wrap")
     def _without_unset_values(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Nulls within a list are hashed, so they would change the signatures of stored experiments."""
+        """Leaves out an unset `low` or `fill`. Nulls within a list are hashed, so stored signatures would change."""
         return {key: value for key, value in serialize(self).items() if value is not None or key not in ("low", "fill")}
 
 
-def _one(value: Any) -> Any:
+def _as_spec(value: Any) -> Any:
+    """Turns a bare shape into the keys of a spec."""
     return {"shape": value} if isinstance(value, list) else value
 
 
-def _several(value: Any) -> Any:
-    """Takes one shape, one spec, a list of either, or a mapping from keywords to either."""
-    if isinstance(value, dict) and "shape" not in value:
-        return [{**_one(spec), "name": name} if isinstance(spec, list | dict) else spec for name, spec in value.items()]
+def _as_specs(value: Any) -> list[Any]:
+    """Turns one shape, one spec, a list of either, or a mapping from keywords to either into a list of specs."""
+    if isinstance(value, dict):
+        if "shape" in value:
+            return [value]
+        return [_with_name(spec, name) for name, spec in value.items()]
     if isinstance(value, list) and value and all(isinstance(spec, list | dict) for spec in value):
-        return [_one(spec) for spec in value]
-    return [value if isinstance(value, dict) else {"shape": _shape(value)}]
+        return [_as_spec(spec) for spec in value]
+    return [{"shape": _shape(value)}]
 
 
-Labels = Annotated[TensorSpec, BeforeValidator(_one)]
-Inputs = Annotated[list[TensorSpec], BeforeValidator(_several)]
+def _with_name(spec: Any, name: str) -> Any:
+    if not isinstance(spec, list | dict):
+        return spec  # for pydantic to refuse
+    return {**_as_spec(spec), "name": name}
+
+
+Labels = Annotated[TensorSpec, BeforeValidator(_as_spec)]
+Inputs = Annotated[list[TensorSpec], BeforeValidator(_as_specs)]
 
 
 def image(channels: int = 3) -> list[TensorSpec]:
+    """The inputs of a model that takes a batch of images."""
     return [TensorSpec(shape=["batch", channels, "chunk", "chunk"])]
 
 
 def audio(channels: int = 2) -> list[TensorSpec]:
+    """The inputs of a model that takes a batch of waveforms."""
     return [TensorSpec(shape=["batch", channels, "chunk"])]

@@ -15,21 +15,22 @@ from bench_runner.status import Unsupported
 _PLANNED_STEPS = 100_000  # what a scheduler is told of the run's length
 
 
-def _base_of(module: nn.Module) -> type | None:
-    return next((kind for kind in type(module).__mro__[::-1] if kind.__name__ == "LightningModule"), None)
+def _lightning_base(module: nn.Module) -> type | None:
+    """The module's LightningModule class, which `lightning` or `pytorch_lightning` may define."""
+    return next((cls for cls in reversed(type(module).__mro__) if cls.__name__ == "LightningModule"), None)
 
 
 def is_lightning(module: nn.Module, method: str) -> bool:
-    """Whether it is a LightningModule that defines this method."""
-    base = _base_of(module)
+    """Whether the module is a LightningModule that defines this method."""
+    base = _lightning_base(module)
     return base is not None and getattr(type(module), method) is not getattr(base, method)
 
 
 class LightningStep:
-    """A real Trainer stands behind the module, with no logging, and never runs its loop."""
+    """A LightningModule's training step. A real Trainer stands behind it, which logs nothing and never loops."""
 
     def __init__(self, module: Any, device: torch.device, scaler: torch.amp.GradScaler) -> None:
-        package = str(getattr(_base_of(module), "__module__", "")).partition(".core")[0]
+        package = str(getattr(_lightning_base(module), "__module__", "")).partition(".core")[0]
         lightning = importlib.import_module(package)
         logging.getLogger(package).setLevel(logging.ERROR)
         warnings.filterwarnings("ignore", ".*barebones.*")
@@ -37,7 +38,7 @@ class LightningStep:
         plugins = [environments.LightningEnvironment()]  # or it would take SLURM's tasks for ranks
         if scaler.is_enabled():
             plugins.append(lightning.plugins.MixedPrecision("16-mixed", device.type, scaler))
-        self._trainer = trainer = lightning.Trainer(
+        trainer = lightning.Trainer(
             accelerator=device.type,
             devices=1 if device.index is None else [device.index],
             plugins=plugins,
@@ -46,43 +47,60 @@ class LightningStep:
             max_epochs=1,
         )
         trainer.fit_loop.max_epochs = -1
-        trainer.state.fn, trainer.training = lightning.trainer.states.TrainerFn.FITTING, True
+        trainer.state.fn = lightning.trainer.states.TrainerFn.FITTING
+        trainer.training = True
         trainer.strategy.connect(module)
-        module.trainer, self._module, self._index = trainer, module, 0
+        module.trainer = trainer
         module.to(device).setup("fit")
         module.configure_model()
+        self._trainer = trainer
+        self._module = module
+        self._batch_index = 0
 
     def start(self) -> None:
-        """Once the weights have their type and layout."""
-        trainer, module = self._trainer, self._module
+        """Makes the optimizers and calls the hooks of a run's start. The weights must have their type and layout."""
+        trainer = self._trainer
+        module = self._module
         trainer.strategy.setup_optimizers(trainer)
         self._optimizers = trainer.strategy._lightning_optimizers
         if module.automatic_optimization and len(self._optimizers) > 1:
             raise Unsupported("Lightning steps several optimizers only with automatic_optimization = False.")
         if not module.automatic_optimization:  # Then each of its optimizers counts towards `global_step`.
             trainer.fit_loop.epoch_loop.manual_optimization.on_run_start()
-        for hook in (module.on_fit_start, module.on_train_start, module.on_train_epoch_start):
-            hook()
-        parameters = inspect.signature(module.training_step).parameters
-        self._takes_index = len(parameters) > 1 or any(one.kind == one.VAR_POSITIONAL for one in parameters.values())
+        module.on_fit_start()
+        module.on_train_start()
+        module.on_train_epoch_start()
+        parameters = inspect.signature(module.training_step).parameters.values()
+        takes_any_number = any(parameter.kind == parameter.VAR_POSITIONAL for parameter in parameters)
+        self._takes_index = len(parameters) > 1 or takes_any_number
 
     def __call__(self, batch: Any) -> Any:
-        trainer, module, index = self._trainer, self._module, self._index
+        module = self._module
+        index = self._batch_index
         batch = module.on_after_batch_transfer(batch, 0)
         module.on_train_batch_start(batch, index)
-        returned = module.training_step(*(batch, index)[: 1 + self._takes_index])
-        loss = returned["loss"] if isinstance(returned, Mapping) and module.automatic_optimization else returned
-        if module.automatic_optimization and loss is not None:
-            (optimizer,) = self._optimizers
-            module.on_before_zero_grad(optimizer)
-            module.optimizer_zero_grad(0, index, optimizer)
-            trainer.strategy.backward(loss, optimizer)
-            module.optimizer_step(0, index, optimizer, lambda: loss)
-            trainer.fit_loop.epoch_loop.automatic_optimization.optim_progress.optimizer.step.increment_completed()
-            for config in trainer.lr_scheduler_configs:
-                if config.interval == "step" and not config.reduce_on_plateau and not (index + 1) % config.frequency:
-                    module.lr_scheduler_step(config.scheduler, None)
-            returned = returned if isinstance(returned, Mapping) else {"loss": loss.detach()}
-        module.on_train_batch_end(returned, batch, index)
-        self._index += 1
-        return returned
+        output = module.training_step(batch, index) if self._takes_index else module.training_step(batch)
+        if module.automatic_optimization:
+            loss = output["loss"] if isinstance(output, Mapping) else output
+            if loss is not None:
+                self._optimize(loss)
+                if not isinstance(output, Mapping):
+                    output = {"loss": loss.detach()}
+        module.on_train_batch_end(output, batch, index)
+        self._batch_index += 1
+        return output
+
+    def _optimize(self, loss: torch.Tensor) -> None:
+        """Does what Lightning's automatic optimization does with a loss."""
+        trainer = self._trainer
+        module = self._module
+        index = self._batch_index
+        (optimizer,) = self._optimizers
+        module.on_before_zero_grad(optimizer)
+        module.optimizer_zero_grad(0, index, optimizer)
+        trainer.strategy.backward(loss, optimizer)
+        module.optimizer_step(0, index, optimizer, lambda: loss)
+        trainer.fit_loop.epoch_loop.automatic_optimization.optim_progress.optimizer.step.increment_completed()
+        for config in trainer.lr_scheduler_configs:
+            if config.interval == "step" and not config.reduce_on_plateau and (index + 1) % config.frequency == 0:
+                module.lr_scheduler_step(config.scheduler, None)

@@ -1,4 +1,7 @@
-"""Weights that lie in a mapped file keep all of it in the peak, even once a mode has replaced most of them."""
+"""Copies weights out of a memory-mapped file.
+
+Weights that lie in such a file keep all of it in the peak, even once a mode has replaced most of them.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -7,6 +10,7 @@ _ALIGNMENT = 64  # of torch's own allocations, in bytes
 
 
 def unmap_weights(module: nn.Module) -> None:
+    """Replaces each mapped parameter and buffer of the module by a copy."""
     for parameter in filter(_is_mapped, module.parameters()):
         parameter.data = _copied(parameter.data)
     # Replaced whole, since a buffer may be a view, which holds on to its base.
@@ -22,9 +26,10 @@ def _is_mapped(x: Tensor) -> bool:
 
 
 def _copied(x: Tensor) -> Tensor:
-    """As badly aligned as in the file. An aligned copy would run faster than the model does in the user's program."""
+    """A copy that is as badly aligned as in the file. An aligned one would run faster than the user's program does."""
     copy = x.clone()
-    if not (offset := x.data_ptr() % _ALIGNMENT):
+    offset = x.data_ptr() % _ALIGNMENT
+    if not offset:
         return copy
     storage = torch.UntypedStorage(offset + copy.nbytes)[offset:]
     return copy.new_empty(0).set_(storage, 0, copy.shape, copy.stride()).copy_(copy)

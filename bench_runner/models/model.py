@@ -23,6 +23,8 @@ from bench_runner.portable.arguments import Called
 
 @dataclass(frozen=True)
 class Audio:
+    """What is known of an audio model's signal, and of how its own tool separates a whole track."""
+
     sample_rate: int
     stems: int | None = None
     hop: int | None = None  # of its STFT, which the lengths that it takes tend to be multiples of
@@ -30,74 +32,79 @@ class Audio:
     valid_length: Callable[[int], int] | None = None
     keeps_length: bool = False
     is_centred: bool = True  # A shorter output lies in the middle of the input, not at its start.
-    sources: Sequence[str] | None = None  # the names of what it returns, if it says
-    joining: Literal["triangles", "fades", "mean"] = "triangles"  # how its own tool joins a track's chunks
-    normalises: bool = False  # whether that normalises the whole track
-    overlap: float | None = None  # that it takes, if its config says
+    sources: Sequence[str] | None = None  # the names of the stems that it returns, if it has them
+    joining: Literal["triangles", "fades", "mean"] = "triangles"  # how its tool joins a track's chunks
+    normalises: bool = False  # whether its tool normalises the whole track
+    overlap: float | None = None  # of the chunks in its tool, if its config says
 
 
 @dataclass(frozen=True)
 class Model:
+    """A module with its task and inputs, as a model source returns it."""
+
     module: nn.Module
     task: ModelTask
     inputs: Sequence[TensorSpec]
-    own_chunk: Chunk | None = None
-    training_chunk: Chunk | None = None  # if it differs from own_chunk
+    own_chunk: Chunk | None = None  # the chunk size to use where none is given
+    training_chunk: Chunk | None = None  # the same for training, if it differs
     audio: Audio | None = None
     labels: TensorSpec | None = None
     output_key: str | int | None = None
-    # Applied once the weights are loaded, since it changes their names.
+    # Wraps the module. It is applied once the weights are loaded, since it changes their names.
     adapter: Callable[[nn.Module], nn.Module] | None = None
     # For a bag of models: each member, with its share in each source.
     members: Sequence[tuple["Model", Sequence[float]]] = ()
     facts: Figures = field(default_factory=dict)
     method: str | None = None  # to call in place of `forward`
     step: str | None = None  # the user's training step: a target, or a method
-    example: ExampleSource | None = None  # If it has one, `inputs` and `draws` follow from that.
-    caller: type[Called] = Called  # which passes the example on
+    example: ExampleSource | None = None  # With an example, `with_example` fills in `inputs` and the sampler.
+    caller: type[Called] = Called  # the wrapper that turns flat tensors into the example's arguments
     draws: InputSampler | None = None
-    preprocessing: Callable[[], Preprocessing | None] = lambda: None  # its own, for pictures. It may be slow to find.
+    preprocessing: Callable[[], Preprocessing | None] = lambda: None  # of its images. It may be slow to find.
     class_names: Callable[[], Sequence[Sequence[str]]] = tuple  # for each of its classes, the names that it goes by
 
     @property
     def bare_module(self) -> nn.Module:
-        inner: nn.Module = getattr(self.module, "inner", self.module) if self.adapter else self.module
-        return inner
+        """The module without its adapter."""
+        if not self.adapter:
+            return self.module
+        return getattr(self.module, "inner", self.module)
 
     def chunk_or_own(self, chunk: Chunk | None, training: bool) -> Chunk | None:
+        """The chunk size to run at: the given one, or else the model's default. None if its input has no chunk."""
         if self.example:
-            return (chunk or self.own_chunk) if self.example.takes_chunk else None
+            if not self.example.takes_chunk:
+                return None
+            return chunk or self.own_chunk
         if not any("chunk" in spec.shape for spec in self.inputs):
             return None
-        chunk = chunk or (self.training_chunk if training else None) or self.own_chunk
+        if training:
+            chunk = chunk or self.training_chunk
+        chunk = chunk or self.own_chunk
         if chunk is None:
             raise ValueError("This model has no chunk size of its own. Give chunk_size.")
         return chunk
 
     def without_module(self) -> "Model":
-        """With nothing that keeps the weights alive."""
+        """A copy with nothing that keeps the weights alive."""
         audio = self.audio and replace(self.audio, valid_length=None)
         return replace(self, module=nn.Identity(), members=(), audio=audio)
 
     def sides(self, chunk: Chunk | None) -> tuple[int, ...]:
+        """The sizes of a chunk's dimensions, with seconds turned into samples."""
         if chunk is None:
             return ()
-        return chunk.sides or (chunk.length(self.audio.sample_rate if self.audio else None),)
+        sample_rate = self.audio.sample_rate if self.audio else None
+        return chunk.sides or (chunk.length(sample_rate),)
 
     def make_tensor(
         self, spec: TensorSpec, batch_size: int, sides: tuple[int, ...], generator: torch.Generator
     ) -> Tensor:
-        """Made on the CPU, so that a seed gives the same values for every device."""
-        remaining = cycle(sides)
-        shape = [
-            batch_size if size == "batch" else next(remaining) if size == "chunk" else int(size) for size in spec.shape
-        ]
+        """A synthetic tensor for a spec. It is made on the CPU, so that a seed gives the same values on any device."""
+        shape = _concrete_shape(spec, batch_size, sides)
         dtype = torch.float32 if spec.dtype == "float" else getattr(torch, spec.dtype)
         if spec.fill is not None:
-            if spec.fill == "chunk" and not sides:
-                raise ValueError("fill: chunk needs an input that has a chunk axis.")
-            value: Any = batch_size if spec.fill == "batch" else sides[-1] if spec.fill == "chunk" else spec.fill
-            return torch.full(shape, value, dtype=dtype)
+            return torch.full(shape, _fill_value(spec.fill, batch_size, sides), dtype=dtype)
         if spec.dtype == "float":
             return self.task.noise(shape, generator)
         if spec.dtype == "bool":
@@ -106,12 +113,41 @@ class Model:
         return torch.randint(spec.low or 0, spec.high, shape, generator=generator, dtype=dtype)
 
 
+def _concrete_shape(spec: TensorSpec, batch_size: int, sides: tuple[int, ...]) -> list[int]:
+    """A spec's shape, with numbers in place of the words `batch` and `chunk`."""
+    chunk_sizes = cycle(sides)
+    shape = []
+    for size in spec.shape:
+        if size == "batch":
+            shape.append(batch_size)
+        elif size == "chunk":
+            shape.append(next(chunk_sizes))
+        else:
+            shape.append(int(size))
+    return shape
+
+
+def _fill_value(fill: int | float | str, batch_size: int, sides: tuple[int, ...]) -> int | float:
+    if not isinstance(fill, str):
+        return fill
+    if fill == "batch":
+        return batch_size
+    if not sides:
+        raise ValueError("fill: chunk needs an input that has a chunk axis.")
+    return sides[-1]
+
+
+def fp32_copies(inputs: Sequence[Tensor]) -> list[Tensor]:
+    """Copies of the inputs, with floats in fp32, for a call of a module whose weights are not cast yet."""
+    return [x.float().clone() if x.is_floating_point() else x.clone() for x in inputs]
+
+
 def materialise_lazy_layers(module: nn.Module, inputs: Sequence[Tensor]) -> None:
-    """A lazy layer has no weights until it has seen an input. One that sees none gets empty ones."""
+    """Gives lazy layers their weights, by calling the module. A layer that the call does not reach gets empty ones."""
     if not any(map(nn.parameter.is_lazy, (*module.parameters(), *module.buffers()))):
         return
     with torch.no_grad():
-        module(*(x.float().clone() if x.is_floating_point() else x.clone() for x in inputs))
+        module(*fp32_copies(inputs))
     for tensor in (*module.parameters(), *module.buffers()):
         if nn.parameter.is_lazy(tensor):
             tensor.materialize((0,))
@@ -119,11 +155,13 @@ def materialise_lazy_layers(module: nn.Module, inputs: Sequence[Tensor]) -> None
 
 
 def describe_weights(module: nn.Module) -> Figures:
+    """The columns that give the number, size and types of a module's weights."""
     parameters = list(module.parameters())
     tensors = [*parameters, *module.buffers()]
+    dtypes = {str(parameter.dtype).removeprefix("torch.") for parameter in parameters}
     return {
-        "parameters": sum(p.numel() for p in parameters),
-        "trainable_parameters": sum(p.numel() for p in parameters if p.requires_grad),
+        "parameters": sum(parameter.numel() for parameter in parameters),
+        "trainable_parameters": sum(parameter.numel() for parameter in parameters if parameter.requires_grad),
         "model_bytes": sum(map(stored_bytes, tensors)),
-        "dtype": ",".join(sorted({str(p.dtype).removeprefix("torch.") for p in parameters})) or None,
+        "dtype": ",".join(sorted(dtypes)) or None,
     }

@@ -8,12 +8,15 @@ import torch
 from torch import nn, profiler
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
-MODULE = "module: "
+MODULE = "module: "  # starts the name of each such range in the profile
 
 
 @contextmanager
 def marked_modules(model: nn.Module | None) -> Iterator[None]:
-    """The hooks are global, since one on a module would take a transformer off its fused path."""
+    """Records a profiler range around each call of one of the model's modules.
+
+    The hooks are global, since a hook on a module would take a transformer off its fused path.
+    """
     if model is None or torch._dynamo.utils.counters["stats"]["unique_graphs"]:  # Compiled code would trace them.
         yield
         return
@@ -33,15 +36,17 @@ def marked_modules(model: nn.Module | None) -> Iterator[None]:
 
 
 def as_written(module: nn.Module | None) -> nn.Module | None:
-    """Without the wrappers of ours around it, so that its parts have the names that its author knows."""
+    """The module without bench-runner's wrappers, so that its parts have the names that its author knows."""
     while module is not None and type(module).__module__.startswith("bench_runner.") and hasattr(module, "inner"):
         module = module.get_submodule("inner")
     return module
 
 
 def label_of(name: str, module: nn.Module) -> str:
+    """A module's name and class, as in `layer1.0 (BasicBlock)`."""
     return f"{name} ({type(module).__name__})" if name else type(module).__name__
 
 
 def name_in(label: str) -> str:
+    """The module's name in a label of `label_of`. It is empty for the whole model."""
     return label.rpartition(" (")[0]

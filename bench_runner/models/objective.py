@@ -8,7 +8,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from bench_runner.models.model import Model
+from bench_runner.models.model import Model, fp32_copies
 from bench_runner.models.spec import MODELS_OWN_LOSS
 from bench_runner.models.tasks import Generic, Separation
 from bench_runner.models.user_code import import_target
@@ -22,11 +22,10 @@ _NEARLY = 0.25  # An output that is this near to its input's length was trimmed 
 
 def needs_target(model: Model) -> bool:
     """Whether the model cannot be called with its inputs alone."""
-    named = {spec.name: None for spec in model.inputs if spec.name}
+    args = [None for spec in model.inputs if not spec.name]
+    kwargs = {spec.name: None for spec in model.inputs if spec.name}
     try:
-        inspect.signature(function_of(model.bare_module, model.method)).bind(
-            *(None for spec in model.inputs if not spec.name), **named
-        )
+        inspect.signature(function_of(model.bare_module, model.method)).bind(*args, **kwargs)
     except TypeError:
         return not model.draws
     except ValueError:  # TorchScript has no signature.
@@ -43,99 +42,138 @@ def target_in_advance(model: Model, inputs: tuple[Tensor, ...], generator: torch
         return model.task.make_target(x, model.task.expected_output(x), generator)
     was_training = model.module.training
     with torch.no_grad():
-        output = model.module.eval()(*((one.float() if one.is_floating_point() else one).clone() for one in inputs))
+        output = model.module.eval()(*fp32_copies(inputs))
     model.module.train(was_training)
     main = main_output(output, model.output_key)
     target = model.task.make_target(x, main, generator)
-    return target if target.dim() else target.expand(main.shape).contiguous()
+    if not target.dim():
+        target = target.expand(main.shape).contiguous()
+    return target
 
 
 class Objective:
-    """Holds no reference to the model's weights."""
+    """Runs a forward pass and returns its loss. It holds no reference to the model's weights.
+
+    Unless `target` is set from outside, a synthetic one is made in the first call.
+    """
 
     def __init__(self, model: Model, loss: str | None, generator: torch.Generator) -> None:
-        self._task, self._output_key, self._generator = model.task, model.output_key, generator
-        self._is_returned = loss == MODELS_OWN_LOSS
-        self._function: Callable[..., Any] | None = import_target(loss) if loss and ":" in loss else None
+        self._task = model.task
+        self._output_key = model.output_key
+        self._generator = generator
+        self._model_returns_loss = loss == MODELS_OWN_LOSS
+        self._loss_function: Callable[..., Any] | None = None
+        if loss and ":" in loss:
+            self._loss_function = import_target(loss)
         self._has_chunks = "chunk" in model.inputs[0].shape
         self._is_masked: bool | None = None  # whether the output has infinities; known from the first step
-        self._one: Tensor | None = None
+        self._other_outputs_target: Tensor | None = None  # for outputs of another shape than the main one
         self.target: Tensor | None = None
         self.warnings: list[str] = []
 
     def __call__(self, forward: Callable[..., Any], inputs: tuple[Tensor, ...], items: Tensor | None = None) -> Tensor:
-        """For a piece of a batch, `items` are its rows of `numbered`."""
-        shape = inputs[0].shape if inputs else None  # before a model can change it in place
+        """The loss of `forward(*inputs)`. For a micro-batch, `items` are its rows of `numbered`."""
+        input_shape = inputs[0].shape if inputs else None  # before a model can change it in place
         output = forward(*inputs)
-        if self._is_returned:
+        if self._model_returns_loss:
             return _as_loss(output)
         if self._is_masked is None:  # in the first step, which is never timed
-            self._look_at(output, shape)
+            self._inspect_first_output(output, input_shape)
         if self.target is None:
-            main = main_output(output, self._output_key)
-            x = inputs[0]
-            if items is not None:  # the same target as for the whole batch
-                x, main = (_as_whole(one, items) for one in (x, main))
-            self.target = self._task.make_target(x, main, self._generator).to(main.device)
-            if self._function and not self.target.dim():
-                self.target = self.target.expand(main.shape)
+            self.target = self._make_target(inputs[0], output, items)
         target = self.target
         if items is not None and target.dim() and len(target) == items[0, 1]:
             target = target.narrow(0, int(items[0, 0]), len(items))
-        if self._function:
-            chosen = output if self._output_key is None else main_output(output, self._output_key)
-            return _as_loss(self._function(chosen, target))
-        return self._default_loss(output, target)
+        if not self._loss_function:
+            return self._default_loss(output, target)
+        chosen = output if self._output_key is None else main_output(output, self._output_key)
+        return _as_loss(self._loss_function(chosen, target))
+
+    def _make_target(self, x: Tensor, output: Any, items: Tensor | None) -> Tensor:
+        """A synthetic target. From a micro-batch, it is the one that the whole batch would get."""
+        main = main_output(output, self._output_key)
+        if items is not None:
+            x = _as_whole_batch(x, items)
+            main = _as_whole_batch(main, items)
+        target = self._task.make_target(x, main, self._generator).to(main.device)
+        if self._loss_function and not target.dim():
+            target = target.expand(main.shape)
+        return target
 
     def _default_loss(self, output: Any, target: Tensor) -> Tensor:
-        """Unless `model.output` chooses one, every output that needs a gradient is trained, or its work is missed."""
+        """The task's loss, summed over every output that needs a gradient, or its backward pass would be missed.
+
+        If `model.output` chooses an output, only that one counts.
+        """
         main = main_output(output, self._output_key)
         loss = self._task.loss(self._unmasked(main), target)
-        if self._output_key is None and output is not main:
-            for other in {
-                id(x): x for x in tensors_in(output) if x.requires_grad and x is not main and x.numel()
-            }.values():
-                task, wanted = (self._task, target) if other.shape == main.shape else (_ANY_OUTPUT, self._one)
-                assert wanted is not None
-                loss = loss + task.loss(self._unmasked(dense(other)), wanted)
+        if self._output_key is not None or output is main:
+            return loss
+        others = {id(x): x for x in tensors_in(output) if x.requires_grad and x is not main and x.numel()}
+        for other in others.values():
+            if other.shape == main.shape:
+                loss = loss + self._task.loss(self._unmasked(dense(other)), target)
+            else:
+                assert self._other_outputs_target is not None
+                loss = loss + _ANY_OUTPUT.loss(self._unmasked(dense(other)), self._other_outputs_target)
         return loss
 
     def _unmasked(self, output: Tensor) -> Tensor:
-        return output.clamp(-_MASK, _MASK) if self._is_masked and output.is_floating_point() else output
+        if self._is_masked and output.is_floating_point():
+            return output.clamp(-_MASK, _MASK)
+        return output
 
-    def _look_at(self, output: Any, shape: torch.Size | None) -> None:
+    def _inspect_first_output(self, output: Any, input_shape: torch.Size | None) -> None:
+        """Notes whether the output is masked, and warns if it is trimmed or padded."""
         main = main_output(output, self._output_key)
-        self._is_masked = shape is not None and not is_finite(output) and not holds_no_numbers(output)
-        self._one = torch.ones((), device=main.device)
-        if shape is None or not self._has_chunks or main.dim() < max(3, len(shape)):
+        self._is_masked = input_shape is not None and not is_finite(output) and not holds_no_numbers(output)
+        self._other_outputs_target = torch.ones((), device=main.device)
+        if input_shape is None or not self._has_chunks or main.dim() < max(3, len(input_shape)):
             return
-        given, returned = shape[-1], main.shape[-1]
-        if returned != given and (isinstance(self._task, Separation) or abs(returned / given - 1) < _NEARLY):
-            self.warnings.append(
-                f"The model returns a length of {returned:,} for the {given:,} that it is given."
-                + f" The loss is taken on the middle {min(returned, given):,}." * isinstance(self._task, Separation)
-            )
+        input_length = input_shape[-1]
+        output_length = main.shape[-1]
+        if output_length == input_length:
+            return
+        warning = f"The model returns a length of {output_length:,} for the {input_length:,} that it is given."
+        if isinstance(self._task, Separation):
+            self.warnings.append(f"{warning} The loss is taken on the middle {min(output_length, input_length):,}.")
+        elif abs(output_length / input_length - 1) < _NEARLY:
+            self.warnings.append(warning)
 
 
 def numbered(count: int) -> Tensor:
-    """Each item's place, and their number. It is cut into pieces with the batch, and counts towards no peak."""
-    return torch.from_numpy(numpy.array([(place, count) for place in range(count)]))
+    """A row for each item of a batch, with the item's index and the batch size.
+
+    It is split into micro-batches along with the batch. numpy owns its memory, so it counts towards no peak.
+    """
+    return torch.from_numpy(numpy.array([(index, count) for index in range(count)]))
 
 
-def _as_whole(piece: Tensor, items: Tensor) -> Tensor:
+def _as_whole_batch(micro_batch: Tensor, items: Tensor) -> Tensor:
     """A stand-in with the shape that the whole batch would have."""
-    return piece.detach()[:1].expand(int(items[0, 1]), *piece.shape[1:]) if piece.dim() else piece
+    if not micro_batch.dim():
+        return micro_batch
+    batch_size = int(items[0, 1])
+    return micro_batch.detach()[:1].expand(batch_size, *micro_batch.shape[1:])
 
 
 def _as_loss(returned: Any) -> Tensor:
-    """A loss comes alone, as a tuple's first single number, under `loss`, or as a mapping of terms to add up."""
-    if isinstance(returned, Mapping) and "loss" not in returned:
-        terms = list(tensors_in(returned))
-    elif isinstance(returned, list | tuple) and (single := [x for x in tensors_in(returned) if x.numel() == 1]):
-        terms = single[:1]
-    else:
-        terms = [main_output(returned, "loss" if isinstance(returned, Mapping) else None)]
+    """The fp32 scalar that a model or a loss function means by what it returned."""
+    terms = _loss_terms(returned)
     if not terms or any(term.numel() != 1 for term in terms):
         shapes = [list(term.shape) for term in terms]
         raise ValueError(f"A loss must be one number, but its shape is {shapes}. Check model.loss.")
     return sum(terms[1:], terms[0]).float().reshape(())
+
+
+def _loss_terms(returned: Any) -> list[Tensor]:
+    """The terms to add up. A loss comes alone, as a tuple's first scalar, under `loss`, or as a mapping of terms."""
+    if isinstance(returned, Mapping):
+        if "loss" in returned:
+            return [main_output(returned, "loss")]
+        return list(tensors_in(returned))
+    if isinstance(returned, list | tuple):
+        scalars = [x for x in tensors_in(returned) if x.numel() == 1]
+        if scalars:
+            return scalars[:1]
+    return [main_output(returned, None)]

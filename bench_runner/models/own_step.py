@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -12,53 +12,67 @@ from bench_runner.core.errors import nearest
 from bench_runner.models.user_code import import_target
 from bench_runner.status import Unsupported
 
-Step = Callable[[Any], Any]  # of a batch
+Step = Callable[[Any], Any]  # takes a batch
+_VARIADIC = ["*"]  # the batch's parameters of a function that takes `*args`
 
 
-def users_step(named: str, module: nn.Module, make_optimizer: Callable[[], Any], scaler: torch.amp.GradScaler) -> Step:
-    """A function that takes no batch sets the step up, and returns it."""
-    if ":" in named:
-        function: Callable[..., Any] = partial(import_target(named), module)
-    elif not callable(function := getattr(module, named, None)):  # type: ignore[assignment]
-        own = [name for name in dir(module) if "step" in name]
-        raise AttributeError(f"model.step: {type(module).__name__} has no method {named}. {nearest(named, own)}")
-    supplies: dict[str, Callable[[], Any]] = {"optimizer": cache(make_optimizer), "scaler": lambda: scaler}
-    function, wanted, names = _supplied(function, supplies)
-    if not names:
-        if not callable(function := function()):
-            raise TypeError(f"{named} takes no batch, so it must return the step. Or write it as step(model, batch).")
-        function, more, names = _supplied(function, supplies)
-        wanted += more
-    if scaler.is_enabled() and "scaler" not in wanted:
-        raise Unsupported(
-            f"fp16 needs a loss scale. Give {named} a parameter named scaler, and use it as a GradScaler."
-        )
-    return partial(_call, function, names)
+class _Bound(NamedTuple):
+    """A function of the user's, with the optimizer and the scaler bound to it if it asks for them."""
+
+    function: Callable[..., Any]
+    supplied: list[str]  # the parameters that are bound
+    batch_parameters: list[str]  # the required ones that remain
 
 
-def _supplied(
-    function: Callable[..., Any], supplies: Mapping[str, Callable[[], Any]]
-) -> tuple[Callable[..., Any], list[str], list[str]]:
-    """With the names of what it was given, and of its other parameters."""
+def users_step(name: str, module: nn.Module, make_optimizer: Callable[[], Any], scaler: torch.amp.GradScaler) -> Step:
+    """The step that `model.step` names. A function that takes no batch sets the step up, and returns it."""
+    suppliers: dict[str, Callable[[], Any]] = {"optimizer": cache(make_optimizer), "scaler": lambda: scaler}
+    step = _bind(_find_step(name, module), suppliers)
+    takes_scaler = "scaler" in step.supplied
+    if not step.batch_parameters:
+        returned = step.function()
+        if not callable(returned):
+            raise TypeError(f"{name} takes no batch, so it must return the step. Or write it as step(model, batch).")
+        step = _bind(returned, suppliers)
+        takes_scaler = takes_scaler or "scaler" in step.supplied
+    if scaler.is_enabled() and not takes_scaler:
+        raise Unsupported(f"fp16 needs a loss scale. Give {name} a parameter named scaler, and use it as a GradScaler.")
+    return partial(_call, step.function, step.batch_parameters)
+
+
+def _find_step(name: str, module: nn.Module) -> Callable[..., Any]:
+    """The method of that name, or the target with the module as its first argument."""
+    if ":" in name:
+        return partial(import_target(name), module)
+    method = getattr(module, name, None)
+    if not callable(method):
+        similar = [attribute for attribute in dir(module) if "step" in attribute]
+        raise AttributeError(f"model.step: {type(module).__name__} has no method {name}. {nearest(name, similar)}")
+    return method
+
+
+def _bind(function: Callable[..., Any], suppliers: Mapping[str, Callable[[], Any]]) -> _Bound:
     try:
         parameters = inspect.signature(function).parameters
     except ValueError:
         raise TypeError("model.step must take the model first, as in step(model, batch).") from None
-    wanted = [name for name in parameters if name in supplies]
-    others = [
-        name
-        for name, one in parameters.items()
-        if name not in supplies and one.default is one.empty and one.kind != one.VAR_KEYWORD
-    ]
-    if any(one.kind == one.VAR_POSITIONAL for one in parameters.values()):
-        others = ["*"]
-    return partial(function, **{name: supplies[name]() for name in wanted}), wanted, others
+    supplied = [name for name in parameters if name in suppliers]
+    if any(parameter.kind == parameter.VAR_POSITIONAL for parameter in parameters.values()):
+        batch_parameters = _VARIADIC
+    else:
+        batch_parameters = [
+            name
+            for name, parameter in parameters.items()
+            if name not in suppliers and parameter.default is parameter.empty and parameter.kind != parameter.VAR_KEYWORD
+        ]
+    bound = partial(function, **{name: suppliers[name]() for name in supplied})
+    return _Bound(bound, supplied, batch_parameters)
 
 
 def _call(function: Callable[..., Any], names: list[str], batch: Any) -> Any:
-    """One parameter takes the batch whole, and several take its parts."""
+    """Passes a batch to the parameters of these names. A single one takes it whole, and several take its parts."""
     parts = list(batch) if isinstance(batch, list | tuple) else [batch]
-    if names == ["*"]:
+    if names == _VARIADIC:
         return function(*parts)
     if isinstance(batch, Mapping) and set(names) <= set(batch):
         return function(**{name: batch[name] for name in names})

@@ -25,14 +25,21 @@ SUFFIXES: tuple[str, ...] = (
     ".ppm",
     ".pgm",
     ".gif",
+    ".avif",
+    ".jp2",
+    ".j2k",
+    ".pbm",
+    ".pnm",
+    ".tga",
 )
-SUFFIXES += (".avif", ".jp2", ".j2k", ".pbm", ".pnm", ".tga")
 
-_WHITES = (255, 2**16 - 1, 2**31 - 1)
+_INTEGER_WHITES = (255, 2**16 - 1, 2**31 - 1)
+_FLOAT_WHITES = (1, *_INTEGER_WHITES)
 
 
 @contextmanager
 def opened(source: str | bytes, name: str) -> Iterator["Image"]:
+    """Opens an image from a path or a file's bytes. A file that cannot be read is a DataError with its `name`."""
     from PIL import Image, UnidentifiedImageError
 
     try:
@@ -45,7 +52,7 @@ def opened(source: str | bytes, name: str) -> Iterator["Image"]:
 
 
 def decode(source: str | bytes, name: str, channels: int, is_turned_upright: bool = True) -> "Image":
-    """8-bit RGB, or grey for one channel, from a path or a file's bytes."""
+    """The image at a path or in a file's bytes, as 8-bit RGB, or as grey for one channel."""
     from PIL import Image, ImageOps
 
     if channels not in (1, 3):
@@ -57,17 +64,28 @@ def decode(source: str | bytes, name: str, channels: int, is_turned_upright: boo
             image = Image.fromarray(_in_8_bits(image, name))
         elif image.has_transparency_data:  # A viewer shows white behind it.
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        return image.convert("RGB" if channels == 3 else "L")
+        return with_channels(image, channels)
+
+
+def with_channels(image: "Image", channels: int) -> "Image":
+    """The image in RGB for three channels, and else in grey."""
+    return image.convert("RGB" if channels == 3 else "L")
 
 
 def _in_8_bits(image: "Image", name: str) -> numpy.ndarray:
-    """A file of 32-bit values does not say what white is. Its largest value must be near one of the usual choices."""
+    """The pixels of a 16-bit or 32-bit image, scaled to 8 bits.
+
+    A file of 32-bit values does not say what white is. Its largest value must be near one of the usual choices.
+    """
     values = numpy.asarray(image)
-    if image.mode != "F" and (image.mode != "I" or image.format != "TIFF"):
+    has_32_bits = image.mode == "F" or (image.mode == "I" and image.format == "TIFF")
+    if not has_32_bits:
         return (values >> 8).astype(numpy.uint8)
-    least, most = float(values.min()), float(values.max())
-    for place, white in enumerate((1, *_WHITES) if image.mode == "F" else _WHITES):
-        if least >= 0 and most <= white and (not place or most > white / 16):
+    least = float(values.min())
+    most = float(values.max())
+    whites = _FLOAT_WHITES if image.mode == "F" else _INTEGER_WHITES
+    for white in whites:
+        if least >= 0 and most <= white and (white == whites[0] or most > white / 16):
             return (values * (255 / white)).round().astype(numpy.uint8)
     raise DataError(
         f"{name} holds values from {least:g} to {most:g}, so its black and white are unknown. "

@@ -19,7 +19,7 @@ _TAKES_TF32 = re.compile(r".*(mm|matmul|conv|rnn|attention|linear|mv|transformer
 
 
 class _TookEffect(Exception):
-    pass
+    """Ends a call at the first operator that computes in the precision."""
 
 
 def cast_weights(module: nn.Module, precision: Precision) -> None:
@@ -33,6 +33,7 @@ def cast_input(x: Tensor, precision: Precision) -> Tensor:
 def with_autocast(
     forward: Callable[..., Any], precision: Precision, device_type: str, cache_enabled: bool = True
 ) -> Callable[..., Any]:
+    """`forward` under the precision's autocast, if it has one."""
     if precision.autocast is None:
         return forward
     return in_autocast(forward, device_type, DTYPES[precision.autocast], cache_enabled)
@@ -40,21 +41,15 @@ def with_autocast(
 
 def prove_precision(module: nn.Module, call: Callable[[], Any], precision: Precision, may_cut: bool = True) -> None:
     """Raises Unsupported unless an operator computes in the precision. With `may_cut` the call ends at the first."""
-    name = precision.computes_in
-    if name == "fp32" and not precision.tf32:
+    dtype_name = precision.computes_in
+    if dtype_name == "fp32" and not precision.tf32:
         return
-    found = False
+    took_effect = False
 
-    def see(operator: Any, tensors: list[Tensor]) -> None:
-        nonlocal found
-        label = operator.__name__.partition(".")[0]
-        computes = not (getattr(operator, "is_view", False) or _MOVES_ONLY.fullmatch(label))
-        if (
-            computes
-            and any(x.dtype == DTYPES[name] for x in tensors)
-            and (name != "fp32" or _TAKES_TF32.fullmatch(label))
-        ):
-            found = True
+    def on_operator(operator: Any, tensors: list[Tensor]) -> None:
+        nonlocal took_effect
+        if _computes_in(dtype_name, operator, tensors):
+            took_effect = True
             if may_cut:
                 raise _TookEffect
 
@@ -63,17 +58,28 @@ def prove_precision(module: nn.Module, call: Callable[[], Any], precision: Preci
             state_kept(module),
             torch.random.fork_rng([]),
             torch.compiler.set_stance("force_eager"),
-            watching_operators(see),
+            watching_operators(on_operator),
         ):
             call()
-    except Exception:  # TorchScript wraps it in an error of its own.
-        if not (found and may_cut):
+    except Exception:  # TorchScript wraps _TookEffect in an error of its own.
+        if not (took_effect and may_cut):
             raise
-    if not found:
-        is_scripted = any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules())
-        cause = (
-            "tracing adds no casts to a model that is TorchScript already. Try optimize=default"
-            if is_scripted and precision.autocast
-            else "the model has no operator that it applies to, or keeps itself in fp32"
-        )
-        raise Unsupported(f"Nothing was computed in {'TF32' if name == 'fp32' else name}: {cause}.")
+    if took_effect:
+        return
+    is_scripted = any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules())
+    if is_scripted and precision.autocast:
+        cause = "tracing adds no casts to a model that is TorchScript already. Try optimize=default"
+    else:
+        cause = "the model has no operator that it applies to, or keeps itself in fp32"
+    label = "TF32" if dtype_name == "fp32" else dtype_name
+    raise Unsupported(f"Nothing was computed in {label}: {cause}.")
+
+
+def _computes_in(dtype_name: str, operator: Any, tensors: list[Tensor]) -> bool:
+    """Whether an operator does arithmetic on that type. For fp32, only the operators that can use TF32 count."""
+    name = operator.__name__.partition(".")[0]
+    if getattr(operator, "is_view", False) or _MOVES_ONLY.fullmatch(name):
+        return False
+    if dtype_name == "fp32" and not _TAKES_TF32.fullmatch(name):
+        return False
+    return any(x.dtype == DTYPES[dtype_name] for x in tensors)

@@ -11,7 +11,7 @@ RESAMPLING = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """The defaults are those of ImageNet's usual recipe."""
+    """The resizing, crop and normalisation of a model's images. The defaults are ImageNet's usual recipe."""
 
     mean: Sequence[float] = DataSpec.model_fields["mean"].default  # on a scale from 0 to 1
     std: Sequence[float] = DataSpec.model_fields["std"].default
@@ -21,23 +21,36 @@ class Preprocessing:
     is_bgr: bool = False
 
     def with_typed(self, data: DataSpec) -> "Preprocessing":
-        """`data.mean` and `data.std` win, where they are not the defaults."""
-        usual = Preprocessing()
-        mean = self.mean if data.mean == usual.mean else data.mean
-        return replace(self, mean=mean, std=self.std if data.std == usual.std else data.std)
+        """A copy with `data.mean` and `data.std`, where the user has changed those from their defaults."""
+        default = Preprocessing()
+        preprocessing = self
+        if data.mean != default.mean:
+            preprocessing = replace(preprocessing, mean=data.mean)
+        if data.std != default.std:
+            preprocessing = replace(preprocessing, std=data.std)
+        return preprocessing
 
     def describe(self, height: int, width: int) -> str:
-        resized = [int(side / self.centre_share) for side in (height, width)]
-        how = "keeping its aspect, to cover" if self.keeps_aspect else "to"
-        crop = f", crop the central {height}x{width}" if self.keeps_aspect or self.centre_share < 1 else ""
-        mean, std = ([round(float(value), 6) for value in own] for own in (self.mean, self.std))
-        return (
-            f"Resize ({self.resampling}) {how} {resized[0]}x{resized[1]}{crop}, scale "
-            f"{'BGR' if self.is_bgr else 'RGB'} to 0-1, subtract {mean} and divide by {std}."
-        )
+        """The steps as a sentence, for an input of that size."""
+        resized = f"{int(height / self.centre_share)}x{int(width / self.centre_share)}"
+        if self.keeps_aspect:
+            steps = [f"Resize ({self.resampling}) keeping its aspect, to cover {resized}"]
+        else:
+            steps = [f"Resize ({self.resampling}) to {resized}"]
+        if self.keeps_aspect or self.centre_share < 1:
+            steps.append(f"crop the central {height}x{width}")
+        channel_order = "BGR" if self.is_bgr else "RGB"
+        steps.append(f"scale {channel_order} to 0-1")
+        steps.append(f"subtract {_rounded(self.mean)} and divide by {_rounded(self.std)}.")
+        return ", ".join(steps)
+
+
+def _rounded(values: Sequence[float]) -> list[float]:
+    return [round(float(value), 6) for value in values]
 
 
 def timm_preprocessing(config: Mapping[str, Any]) -> Preprocessing:
+    """The preprocessing that a data config of timm describes."""
     return Preprocessing(
         mean=config["mean"],
         std=config["std"],

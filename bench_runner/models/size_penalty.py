@@ -9,6 +9,8 @@ _BITS_IN_A_MIB = 8 * 2**20
 
 
 class SizePenalty:
+    """Adds DiffQ's noise to a module's weights. Calling it gives the term to add to the loss."""
+
     def __init__(self, module: nn.Module, options: PipelineSpec) -> None:
         from diffq import DiffQuantizer
 
@@ -23,6 +25,7 @@ class SizePenalty:
         self._quantizer.no_optimizer()
 
     def join(self, optimizer: torch.optim.Optimizer) -> None:
+        """Has the optimizer train the logits that set each group's number of bits."""
         optimizer.add_param_group({"params": self._logits, "lr": 1e-3, "weight_decay": 0})
 
     @property
@@ -36,4 +39,5 @@ class SizePenalty:
         return self._weight * quantizer.group_size * (quantizer.max_bits - quantizer.min_bits) * shares / _BITS_IN_A_MIB
 
     def size_bytes(self) -> int:
+        """The size that the model would have if it were quantized now."""
         return round(float(self._quantizer.model_size().detach()) * 2**20)

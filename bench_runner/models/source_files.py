@@ -14,7 +14,7 @@ from typing import Any
 from torch import nn
 
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
-_WRITES = os.O_WRONLY | os.O_RDWR
+_WRITE_FLAGS = os.O_WRONLY | os.O_RDWR
 _INSTALLED = {"site-packages", "dist-packages"}
 
 
@@ -25,7 +25,7 @@ def defining_modules(module: nn.Module) -> set[str]:
 
 
 def hash_sources(defining: Iterable[str], imported: Iterable[str]) -> dict[str, str]:
-    """By module name: all of `defining`, and those of `imported` that are the user's own."""
+    """The hash of each module's file, by name: for all of `defining`, and for the user's modules among `imported`."""
     hashes = {}
     defining = set(defining)
     for name in sorted({*defining, *imported}):
@@ -39,7 +39,7 @@ def hash_sources(defining: Iterable[str], imported: Iterable[str]) -> dict[str, 
 
 @contextmanager
 def noting_imports() -> Iterator[list[str]]:
-    """The list gets the modules that were imported meanwhile.
+    """Yields a list, which on exit gets the names of the modules that were imported meanwhile.
 
     They follow a mark in `sys.modules`. Looking at all the others would have a forked worker copy their pages.
     """
@@ -48,7 +48,7 @@ def noting_imports() -> Iterator[list[str]]:
     sys.modules[mark] = ModuleType(mark)
     try:
         yield imported
-        imported += takewhile(mark.__ne__, reversed(sys.modules))
+        imported += takewhile(lambda name: name != mark, reversed(sys.modules))
     finally:
         del sys.modules[mark]
 
@@ -62,6 +62,7 @@ def newly_imported_sources(hashes: dict[str, str]) -> Iterator[None]:
 
 
 def is_users(name: str, file: Path) -> bool:
+    """Whether a file, of the module `name`, is the user's: not installed, and not Python's, torch's or ours."""
     return not (
         _INSTALLED & set(file.parts)
         or file.is_relative_to(_STANDARD_LIBRARY)
@@ -71,16 +72,19 @@ def is_users(name: str, file: Path) -> bool:
 
 @contextmanager
 def noting_files() -> Iterator[dict[str, tuple[int, int]]]:
-    """The mapping gets the size and time of each file of the user's that Python reads meanwhile, code aside."""
+    """Yields a mapping, which on exit gets the size and time of each data file of the user's that Python has read."""
     files: dict[str, tuple[int, int]] = {}
     opened: list[str] = []
     is_listening = True
 
-    def hear(event: str, arguments: tuple[Any, ...]) -> None:
-        if is_listening and event == "open" and not isinstance(arguments[0], int) and not arguments[2] & _WRITES:
-            opened.append(os.path.abspath(os.fsdecode(arguments[0])))  # noqa: PTH100
+    def on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
+        if not is_listening or event != "open":
+            return
+        path = arguments[0]
+        if not isinstance(path, int) and not arguments[2] & _WRITE_FLAGS:
+            opened.append(os.path.abspath(os.fsdecode(path)))  # noqa: PTH100
 
-    sys.addaudithook(hear)  # which cannot be removed
+    sys.addaudithook(on_audit_event)  # which cannot be removed
     try:
         yield files
     finally:
@@ -88,4 +92,5 @@ def noting_files() -> Iterator[dict[str, tuple[int, int]]]:
     for file in map(Path, sorted(set(opened))):
         is_data = file.suffix not in (".py", ".pyc") and file.parts[1] not in ("proc", "sys", "dev")
         if is_data and is_users("", file) and file.is_file():
-            files[str(file)] = file.stat().st_size, file.stat().st_mtime_ns
+            status = file.stat()
+            files[str(file)] = (status.st_size, status.st_mtime_ns)

@@ -1,6 +1,6 @@
-"""The `model` section: one class for each place that a model can come from.
+"""The keys of the `model` section that several sources share. Each source's `spec.py` adds its own.
 
-A field with no docstring is filled in while planning, by the source's module in `plan/sources/`.
+A field with no docstring is filled in while planning, by the source's `planning.py`.
 """
 
 import re
@@ -32,25 +32,34 @@ _TARGET = re.compile(r".+:[^\W\d][\w.]*")
 
 
 def check_target(value: str) -> str:
-    if not _TARGET.fullmatch(value := with_colon(value)):
+    """The target in the form `place:name`. Raises ValueError for a value that is no target."""
+    target = with_colon(value)
+    if not _TARGET.fullmatch(target):
         raise ValueError("give file.py:name or package.module:name")
-    return value
+    return target
 
 
 def _target_or_file(value: str) -> str:
-    if not (is_saved_file(value) or _TARGET.fullmatch(value := with_colon(value))):
+    if is_saved_file(value):
+        return value
+    target = with_colon(value)
+    if not _TARGET.fullmatch(target):
         raise ValueError("give file.py:name or package.module:name, or a saved file such as NAME.pt")
-    return value
+    return target
 
 
 def _target_or_method(value: str) -> str:
-    return value if value.isidentifier() else check_target(value)
+    if value.isidentifier():
+        return value
+    return check_target(value)
 
 
 TargetOrFile = Annotated[Text, AfterValidator(_target_or_file)]
 
 
 class ModelSpec(Spec):
+    """The keys that every model has."""
+
     label: Annotated[Text | None, Role.UNHASHED | Role.TEXT] = None
     """The name in tables. Default: the name of the model's YAML file."""
     default_chunk_size: Annotated[ChunkSize | None, Role.UNHASHED | Role.FILLED_IN] = None
@@ -75,22 +84,23 @@ class ModelSpec(Spec):
 
     source: str
 
-    fixed_task: ClassVar[TaskName] = "generic"
-    planning: ClassVar[str | None] = None  # a module with the functions that `plan/sources/` describes
+    fixed_task: ClassVar[TaskName] = "generic"  # the task, unless the source has a `task` key that is set
+    planning: ClassVar[str | None] = None  # a module with the functions that `config.planning.model_sources` describes
     may_use_istft: ClassVar[bool] = False
 
     @property
     def makes_own_input(self) -> bool:
-        """Then only a worker knows its shapes."""
+        """Whether the input comes from an example or a processor. Then only a worker knows its shapes."""
         return self.example is not None
 
     @property
     def saved_example(self) -> str | None:
-        """The key of the file that holds its input."""
+        """The key that names the file with the model's input, if there is such a file."""
         return "example" if self.example and is_saved_file(self.example) else None
 
     @property
     def trusts_example(self) -> bool:
+        """Whether a saved example may be loaded as a full pickle."""
         return self.trust_checkpoint
 
     @property
@@ -119,6 +129,8 @@ class ModelSpec(Spec):
 
 
 class HubModel(ModelSpec):
+    """The keys of a model that a library builds by name."""
+
     fixed_task = "classification"
     name: Annotated[Text, Role.PINNED]
     """The model's name in its library."""
@@ -137,6 +149,8 @@ class HubModel(ModelSpec):
 
 
 class UsersModel(ModelSpec):
+    """The keys of a model of the user's, whose inputs and task have to be described."""
+
     method: Annotated[Text | None, Role.TEXT] = None
     """The method to measure, such as `encode`. Default: `forward`."""
     root: Annotated[Text | None, Role.UNHASHED | Role.PATH | Role.RUNS_CODE] = None
@@ -156,7 +170,10 @@ class UsersModel(ModelSpec):
 
     @property
     def inputs(self) -> list[TensorSpec]:
-        return self.input or (audio() if self.task == "separation" else image())
+        """`model.input`, or else the task's usual input."""
+        if self.input:
+            return self.input
+        return audio() if self.task == "separation" else image()
 
     @model_validator(mode="after")
     def _has_one_input(self) -> Self:

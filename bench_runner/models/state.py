@@ -1,4 +1,4 @@
-"""What a module holds from one call to the next: parameters, buffers and plain attributes."""
+"""The state that lasts from one call of a module to the next: its tensors, its attributes and the random generators."""
 
 import copy
 import hashlib
@@ -25,10 +25,12 @@ _SPARSE_PARTS = {
 
 
 def stored_parts(tensor: Tensor) -> list[Tensor]:
-    """The plain tensors that hold its memory, with the values last."""
+    """The plain tensors that hold a dense, sparse or nested tensor's memory. The one with the values comes last."""
     if tensor.is_nested:
         return [tensor.values()]
-    return [getattr(tensor, part)() for part in _SPARSE_PARTS.get(tensor.layout, ())] or [tensor]
+    if tensor.layout in _SPARSE_PARTS:
+        return [getattr(tensor, part)() for part in _SPARSE_PARTS[tensor.layout]]
+    return [tensor]
 
 
 def stored_bytes(tensor: Tensor) -> int:
@@ -36,11 +38,12 @@ def stored_bytes(tensor: Tensor) -> int:
 
 
 def values_of(tensor: Tensor) -> Tensor:
-    """A view of its stored values, for changing them in place."""
+    """A view of a tensor's stored values, for changing them in place."""
     return stored_parts(tensor.detach())[-1]
 
 
 def held_tensors(module: nn.Module) -> dict[str, Tensor]:
+    """A module's parameters, buffers and tensors in plain attributes, by their dotted names."""
     attributes = {
         f"{path}.{name}".lstrip("."): value
         for path, layer in module.named_modules()
@@ -51,23 +54,29 @@ def held_tensors(module: nn.Module) -> dict[str, Tensor]:
 
 
 def describe_structure(module: nn.Module) -> list[Any]:
-    """Its layers' classes and plain attributes, and its tensors' shapes: what shapes a graph, but for the values."""
-    layers = [
-        (path, type(layer).__qualname__, {name: x for name, x in vars(layer).items() if _is_plain(x)})
-        for path, layer in module.named_modules()
+    """What shapes a module's graph: its layers' classes and plain attributes, and its tensors' types and shapes."""
+    layers = []
+    for path, layer in module.named_modules():
+        attributes = {name: value for name, value in vars(layer).items() if _is_plain(value)}
+        layers.append((path, type(layer).__qualname__, attributes))
+    tensors = [
+        (name, tensor.dtype, tensor.shape)
+        for name, tensor in held_tensors(module).items()
+        if not (tensor.is_nested or nn.parameter.is_lazy(tensor))
     ]
-    tensors = [(name, x) for name, x in held_tensors(module).items() if not (x.is_nested or nn.parameter.is_lazy(x))]
-    return [layers, [(name, x.dtype, x.shape) for name, x in tensors]]
+    return [layers, tensors]
 
 
 def _is_plain(value: Any) -> bool:
-    if isinstance(value, list | tuple | dict):
-        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, dict):
+        return all(map(_is_plain, value.values()))
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
     return isinstance(value, CallForm | bool | int | float | str | None)
 
 
 def load_tensors(module: nn.Module, saved: Mapping[str, Tensor]) -> None:
-    """Takes on the values that `held_tensors` gave for another copy of the module."""
+    """Gives a module the values that `held_tensors` returned for another copy of it."""
     for name, tensor in held_tensors(module).items():
         if name in saved and not tensor.is_nested and saved[name].shape == tensor.shape:
             _assign(tensor, saved[name])
@@ -83,7 +92,7 @@ def _assign(tensor: Tensor, value: Tensor) -> None:
 
 @contextmanager
 def state_kept(module: nn.Module) -> Iterator[None]:
-    """Undoes what calls within it do to the module's buffers and attributes."""
+    """Undoes, on exit, what calls have done to the module's buffers and attributes."""
     restore = save_state(module)
     try:
         yield
@@ -92,73 +101,85 @@ def state_kept(module: nn.Module) -> Iterator[None]:
 
 
 def save_state(module: nn.Module) -> Callable[[], None]:
-    """Returns the function that restores it."""
-    attributes = [
-        (vars(layer), {name: (value, _contents(value)) for name, value in vars(layer).items()})
-        for layer in module.modules()
-    ]
-    weights = set(map(id, module.parameters()))
-    tensors = [
-        (tensor, tensor.detach().to("cpu", copy=True))
-        for tensor in held_tensors(module).values()
-        if id(tensor) not in weights and tensor.layout == torch.strided and not (tensor.is_meta or tensor.is_nested)
-    ]
+    """Saves a module's buffers and attributes, but not its parameters. Returns the function that restores them."""
+    saved_attributes = []
+    for layer in module.modules():
+        saved = {name: (value, _copy_of_container(value)) for name, value in vars(layer).items()}
+        saved_attributes.append((vars(layer), saved))
+    parameter_ids = set(map(id, module.parameters()))
+    saved_tensors = []
+    for tensor in held_tensors(module).values():
+        is_dense = tensor.layout == torch.strided and not (tensor.is_meta or tensor.is_nested)
+        if is_dense and id(tensor) not in parameter_ids:
+            saved_tensors.append((tensor, tensor.detach().to("cpu", copy=True)))
 
     def restore() -> None:
-        for now, before in attributes:
-            now.clear()
-            for name, (value, contents) in before.items():
-                now[name] = value
+        for attributes, saved in saved_attributes:
+            attributes.clear()
+            for name, (value, contents) in saved.items():
+                attributes[name] = value
                 if type(value) is list:
                     value[:] = contents
                 elif contents is not None:
                     value.clear()
                     value.update(contents)
-        for tensor, value in tensors:
-            if tensor.shape == value.shape:
-                _assign(tensor, value)
+        for tensor, values in saved_tensors:
+            if tensor.shape == values.shape:
+                _assign(tensor, values)
 
     return restore
 
 
-def _contents(value: Any) -> Any:
+def _copy_of_container(value: Any) -> Any:
+    """A shallow copy of a list or a dict, which a call may change in place. None for any other value."""
     return copy.copy(value) if type(value) in (list, dict) else None
 
 
 def bytes_of(tensor: Tensor) -> Any:
+    """A buffer with a tensor's values, for hashing."""
     flat = dense(tensor.detach()).cpu().resolve_conj().resolve_neg().contiguous().view(-1)
-    return flat.view(torch.uint8).numpy() if len(flat) > 1 else repr(flat.tolist()).encode()
+    if len(flat) > 1:
+        return flat.view(torch.uint8).numpy()
+    return repr(flat.tolist()).encode()
 
 
 def digests_of_parameters(module: nn.Module) -> dict[str, tuple[str, int]]:
-    """Each with its number of values. A lazy layer's have yet to be drawn, so their digests never match."""
-    return {
-        name: (secrets.token_hex(), 1)
-        if nn.parameter.is_lazy(x)
-        else (hashlib.sha256(bytes_of(x)).hexdigest(), x.numel())
-        for name, x in module.named_parameters()
-        if not x.is_meta
-    }
+    """The hash and the number of values of each parameter."""
+    digests = {}
+    for name, parameter in module.named_parameters():
+        if parameter.is_meta:
+            continue
+        if nn.parameter.is_lazy(parameter):
+            digests[name] = (secrets.token_hex(), 1)  # Its values have yet to be drawn, so it matches no other.
+        else:
+            digests[name] = (hashlib.sha256(bytes_of(parameter)).hexdigest(), parameter.numel())
+    return digests
 
 
 def seed_everything(seed: int) -> None:
+    """Seeds the global generators of Python, numpy and torch."""
     random.seed(seed)
     numpy.random.seed(seed)
-    # For each kind of device that is not there, `torch.manual_seed` would save a traceback.
-    (torch.manual_seed if torch.accelerator.current_accelerator() else torch.default_generator.manual_seed)(seed)
+    if torch.accelerator.current_accelerator():
+        torch.manual_seed(seed)
+    else:  # For each kind of device that is not there, `torch.manual_seed` would save a traceback.
+        torch.default_generator.manual_seed(seed)
 
 
 @contextmanager
 def random_state_kept() -> Iterator[None]:
-    states = random.getstate(), numpy.random.get_state()
-    with torch.random.fork_rng([torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
+    """Restores, on exit, the global generators of Python, numpy and torch."""
+    python_state = random.getstate()
+    numpy_state = numpy.random.get_state()
+    devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices):
         yield
-    random.setstate(states[0])
-    numpy.random.set_state(states[1])
+    random.setstate(python_state)
+    numpy.random.set_state(numpy_state)
 
 
 def uncounted_copy(x: Tensor) -> Tensor:
-    """In memory that numpy owns, so that no peak counts it."""
+    """A copy on the CPU in memory that numpy owns, so that no peak counts it."""
     if not x.numel():
         return torch.empty(x.shape, dtype=x.dtype)
     memory = torch.from_numpy(numpy.empty(x.numel() * x.element_size(), numpy.uint8))

@@ -17,6 +17,8 @@ _DISTANCES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 class ModelTask(ABC):
+    """What a model does. It makes the model's synthetic inputs and targets, and computes its loss."""
+
     def __init__(self, loss: str | None = None, num_classes: int | None = None) -> None:
         self.loss_name = loss or "l1"
         self.num_classes = num_classes
@@ -35,12 +37,14 @@ class ModelTask(ABC):
         """A stand-in with the output's shape, for a model that cannot be called without a target."""
         raise ValueError("This model needs its target in advance. Describe it, such as model.labels='[batch,10]'.")
 
-    def _logits(self, x: Tensor, *sides: int) -> Tensor:
+    def _meta_logits(self, x: Tensor, *sizes: int) -> Tensor:
+        """Logits without values, of the shape (batch, classes, *sizes)."""
         if not self.num_classes:
             raise ValueError("This model needs its labels in advance. Set model.num_classes.")
-        return torch.empty(len(x), self.num_classes, *sides, device="meta")
+        return torch.empty(len(x), self.num_classes, *sizes, device="meta")
 
-    def _classes(self, output: Tensor, axes: int, layout: str) -> int:
+    def _count_classes(self, output: Tensor, axes: int, layout: str) -> int:
+        """The number of classes to draw labels from. Raises unless the output has that many axes and classes."""
         if output.dim() != axes:
             raise ValueError(
                 f"This task needs an output of shape {layout}, and the model's is {list(output.shape)}. "
@@ -52,11 +56,14 @@ class ModelTask(ABC):
 
 
 class Classification(ModelTask):
+    """A label for each item."""
+
     def expected_output(self, x: Tensor) -> Tensor:
-        return self._logits(x)
+        return self._meta_logits(x)
 
     def make_target(self, x: Tensor, output: Tensor, generator: torch.Generator) -> Tensor:
-        return torch.randint(self._classes(output, 2, "[batch, classes]"), output.shape[:1], generator=generator)
+        classes = self._count_classes(output, 2, "[batch, classes]")
+        return torch.randint(classes, output.shape[:1], generator=generator)
 
     def loss(self, output: Tensor, target: Tensor) -> Tensor:
         # 255 is not ignored here: among ImageNet's thousand classes it is a real one.
@@ -64,12 +71,14 @@ class Classification(ModelTask):
 
 
 class Segmentation(ModelTask):
+    """A label for each pixel, of which a few are to be ignored."""
+
     def expected_output(self, x: Tensor) -> Tensor:
-        return self._logits(x, *x.shape[-2:])
+        return self._meta_logits(x, *x.shape[-2:])
 
     def make_target(self, x: Tensor, output: Tensor, generator: torch.Generator) -> Tensor:
         shape = (output.shape[0], *x.shape[-2:])
-        classes = self._classes(output, 4, "[batch, classes, height, width]")
+        classes = self._count_classes(output, 4, "[batch, classes, height, width]")
         labels = torch.randint(classes, shape, generator=generator)
         ignored = torch.rand(shape, generator=generator) < _IGNORED_SHARE
         ignored[:, 0, 0] = False  # The mean over no pixels is NaN.
@@ -83,7 +92,7 @@ class Tokens(ModelTask):
     """A label for each token, whose scores are the last axis."""
 
     def make_target(self, x: Tensor, output: Tensor, generator: torch.Generator) -> Tensor:
-        classes = self._classes(output.movedim(-1, 1), 3, "[batch, tokens, classes]")
+        classes = self._count_classes(output.movedim(-1, 1), 3, "[batch, tokens, classes]")
         return torch.randint(classes, output.shape[:-1], generator=generator)
 
     def loss(self, output: Tensor, target: Tensor) -> Tensor:
@@ -91,6 +100,8 @@ class Tokens(ModelTask):
 
 
 class Separation(ModelTask):
+    """A waveform for each source. The loss is taken on the middle part that output and target share."""
+
     def noise(self, shape: Sequence[int], generator: torch.Generator) -> Tensor:
         return super().noise(shape, generator).mul_(AUDIO_LEVEL)
 
@@ -118,9 +129,11 @@ class Generic(ModelTask):
         return torch.ones(())
 
     def loss(self, output: Tensor, target: Tensor) -> Tensor:
-        values = (torch.view_as_real(output) if output.is_complex() else output).float()
-        fitted = target.reshape(values.shape) if target.numel() == values.numel() else target.expand_as(values)
-        return _DISTANCES[self.loss_name](values, fitted)
+        if output.is_complex():
+            output = torch.view_as_real(output)
+        output = output.float()
+        target = target.reshape(output.shape) if target.numel() == output.numel() else target.expand_as(output)
+        return _DISTANCES[self.loss_name](output, target)
 
 
 TASKS: dict[str, type[ModelTask]] = {
@@ -133,11 +146,13 @@ TASKS: dict[str, type[ModelTask]] = {
 
 
 def resized_to_labels(logits: Tensor, labels: Tensor) -> Tensor:
+    """The logits at the labels' height and width."""
     if logits.shape[-2:] == labels.shape[-2:]:
         return logits
     return functional.interpolate(logits.float(), labels.shape[-2:], mode="bilinear", align_corners=False)
 
 
 def centre_trim(signal: Tensor, length: int) -> Tensor:
+    """The middle `length` samples of a signal."""
     extra = signal.shape[-1] - length
     return signal.narrow(-1, extra // 2, length) if extra else signal

@@ -1,1 +1,4 @@
-"""Audio source separation: the models of Demucs, Dora and MSST, and their data."""
+"""Audio source separation: the model sources `demucs`, `dora` and `msst`, the data set `stems`, and its augmentations.
+
+Each source is a folder with `spec.py`, `planning.py` and `build.py`, as in `models/sources/`.
+"""

@@ -8,44 +8,53 @@ import math
 import torch
 from torch import Tensor
 
-_SCALES = (0.25, 1.25)
+_LEAST_SCALE = 0.25
+_MOST_SCALE = 1.25
 _REMIX_GROUP = 4
 
 
-def _draw(stems: Tensor, generator: torch.Generator) -> Tensor:
+def augment(stems: Tensor, length: int, generator: torch.Generator) -> Tensor:
+    """Applies all augmentations in Demucs' order, and returns `length` samples of each source."""
+    stems = shift(stems, length, generator)
+    stems = flip_channels(stems, generator)
+    stems = flip_sign(stems, generator)
+    stems = scale(stems, generator)
+    return remix(stems, generator)
+
+
+def _uniform(stems: Tensor, generator: torch.Generator) -> Tensor:
+    """A random number from 0 to 1 for each source of each item."""
     return torch.rand(*stems.shape[:2], 1, 1, generator=generator, device=stems.device)
 
 
 def shift(stems: Tensor, length: int, generator: torch.Generator) -> Tensor:
     """Keeps `length` samples of each source, from a random start."""
-    if (spare := stems.shape[-1] - length) <= 0:
+    spare = stems.shape[-1] - length
+    if spare <= 0:
         return stems
-    starts = (_draw(stems, generator) * spare).long()
-    return stems.gather(3, (starts + torch.arange(length, device=stems.device)).expand(-1, -1, stems.shape[2], -1))
+    starts = (_uniform(stems, generator) * spare).long()
+    indices = starts + torch.arange(length, device=stems.device)
+    return stems.gather(3, indices.expand(-1, -1, stems.shape[2], -1))
 
 
 def flip_channels(stems: Tensor, generator: torch.Generator) -> Tensor:
-    return torch.where(_draw(stems, generator) < 0.5, stems.flip(2), stems) if stems.shape[2] == 2 else stems
+    """Swaps left and right in about half of the sources, if they are stereo."""
+    if stems.shape[2] != 2:
+        return stems
+    return torch.where(_uniform(stems, generator) < 0.5, stems.flip(2), stems)
 
 
 def flip_sign(stems: Tensor, generator: torch.Generator) -> Tensor:
-    return stems * torch.where(_draw(stems, generator) < 0.5, -1.0, 1.0)
+    return stems * torch.where(_uniform(stems, generator) < 0.5, -1.0, 1.0)
 
 
 def scale(stems: Tensor, generator: torch.Generator) -> Tensor:
-    return stems * (_SCALES[0] + (_SCALES[1] - _SCALES[0]) * _draw(stems, generator))
+    return stems * (_LEAST_SCALE + (_MOST_SCALE - _LEAST_SCALE) * _uniform(stems, generator))
 
 
 def remix(stems: Tensor, generator: torch.Generator) -> Tensor:
     """Shuffles each source among up to four items, so that the mixes do not depend on the number of ranks."""
-    size = math.gcd(len(stems), _REMIX_GROUP)
-    groups = stems.unflatten(0, (-1, size))
-    order = _draw(stems, generator).unflatten(0, (-1, size)).argsort(1)
+    group_size = math.gcd(len(stems), _REMIX_GROUP)
+    groups = stems.unflatten(0, (-1, group_size))
+    order = _uniform(stems, generator).unflatten(0, (-1, group_size)).argsort(1)
     return groups.gather(1, order.expand_as(groups)).flatten(0, 1)
-
-
-def augment(stems: Tensor, length: int, generator: torch.Generator) -> Tensor:
-    stems = shift(stems, length, generator)
-    for change in (flip_channels, flip_sign, scale, remix):
-        stems = change(stems, generator)
-    return stems

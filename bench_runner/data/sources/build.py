@@ -1,4 +1,4 @@
-"""Data sets. A data set's spec names a function of that spec and what the model wants."""
+"""Builds the data set of any source. A source's spec names a function of that spec and what the model wants."""
 
 from collections.abc import Iterable
 from typing import Any

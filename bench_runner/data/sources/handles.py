@@ -7,7 +7,8 @@ from typing import Any
 _handles: dict[tuple[int, str], Any] = {}
 
 
-def own_handle(path: str, open_file: Callable[[str], Any]) -> Any:
+def process_handle(path: str, open_file: Callable[[str], Any]) -> Any:
+    """This process's handle of the file, which `open_file` opens on first use."""
     key = (os.getpid(), path)
     if key not in _handles:
         _handles[key] = open_file(path)

@@ -1,4 +1,4 @@
-"""Images and their classes, as two arrays of an HDF5 file."""
+"""`data=hdf5`: images and their classes, as two arrays of an HDF5 file."""
 
 from typing import Any
 
@@ -8,11 +8,11 @@ from PIL import Image
 
 from bench_runner.core.errors import nearest
 from bench_runner.data.items import Wanted
-from bench_runner.data.sources.handles import own_handle
+from bench_runner.data.sources.handles import process_handle
 from bench_runner.data.sources.labelled_images import ClassifiedImages
-from bench_runner.data.spec import Hdf5Data
+from bench_runner.data.sources.spec import Hdf5Data
 from bench_runner.data.splits import choose_split
-from bench_runner.models.pictures import decode
+from bench_runner.models.pictures import decode, with_channels
 from bench_runner.status import DataError
 
 
@@ -28,11 +28,14 @@ class Hdf5(ClassifiedImages):
         super().__init__(config, wanted)
         with _open(config.path) as file:
             groups = {name: [config.images] for name in file if isinstance(file.get(name), h5py.Group)}
-            group = file[choose_split(groups, config.split, wanted.is_training, config.path, wanted.warn) or "/"]
-            images, labels = (self._array(group, key, getattr(config, key)) for key in ("images", "labels"))
-            self._name, self._labels = images.name, numpy.asarray(labels).reshape(-1)
+            group = file[choose_split(groups, config.split, wanted, where=config.path) or "/"]
+            images = self._array(group, config.images, key="images")
+            labels = self._array(group, config.labels, key="labels")
+            self._name = images.name
+            self._labels = numpy.asarray(labels).reshape(-1)
             has_pixels = images.dtype == numpy.uint8 and (images.ndim == 3 or images.shape[3:] in ((1,), (3,), (4,)))
-            if not has_pixels and (images.ndim != 1 or images.dtype.kind not in "OSV"):
+            has_files = images.ndim == 1 and images.dtype.kind in "OSV"
+            if not (has_pixels or has_files):
                 raise DataError(
                     f"{self._name} in {config.path} is {images.dtype} of shape {list(images.shape)}. "
                     "It should hold encoded files, or uint8 of shape [count, height, width, channels]."
@@ -43,7 +46,8 @@ class Hdf5(ClassifiedImages):
                 )
         self.check_classes(int(self._labels.max(initial=0)) + 1)
 
-    def _array(self, group: Any, key: str, name: str) -> Any:
+    def _array(self, group: Any, name: str, key: str) -> Any:
+        """The array of that name. `key` is the key of the `data` section that names it."""
         if not isinstance(group.get(name), h5py.Dataset):
             raise DataError(f"{self.config.path} has no array {name}. Set data.{key}. {nearest(name, group)}")
         return group[name]
@@ -54,14 +58,14 @@ class Hdf5(ClassifiedImages):
     def read(self, index: int) -> tuple[Image.Image, int]:
         where = f"{self._name}[{index}] in {self.config.path}"
         try:
-            stored = own_handle(self.config.path, _open)[self._name][index]
+            stored = process_handle(self.config.path, _open)[self._name][index]
         except OSError as error:
             raise DataError(f"{where} cannot be read. ({error})") from None
         if numpy.ndim(stored) < 2:
             image = decode(bytes(stored), where, self.channels)
         else:
             pixels = stored[..., 0] if stored.shape[2:] == (1,) else stored
-            image = Image.fromarray(pixels).convert("RGB" if self.channels == 3 else "L")
+            image = with_channels(Image.fromarray(pixels), self.channels)
         return image, int(self._labels[index])
 
 

@@ -1,4 +1,4 @@
-"""A folder of images for each class."""
+"""`data=image_folder`: a folder of images for each class."""
 
 from pathlib import Path
 
@@ -7,14 +7,14 @@ from PIL.Image import Image
 from bench_runner.config.listing import list_folder
 from bench_runner.data.items import Wanted
 from bench_runner.data.sources.labelled_images import ClassifiedImages
-from bench_runner.data.spec import ImageFolderData
+from bench_runner.data.sources.spec import ImageFolderData
 from bench_runner.models.pictures import decode
 
 
 class ImageFolder(ClassifiedImages):
     def __init__(self, config: ImageFolderData, wanted: Wanted) -> None:
         super().__init__(config, wanted)
-        self._images = self.classify(list_folder(Path(config.path), wanted.with_dotted))
+        self._images = self.label_images(list_folder(Path(config.path), wanted.with_dotted))
 
     def __len__(self) -> int:
         return len(self._images)

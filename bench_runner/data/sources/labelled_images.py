@@ -25,7 +25,7 @@ _LEAST_AREA = 0.08  # as in ImageNet training
 
 
 class Images(Items):
-    """An item is 8-bit pixels and a target."""
+    """A data set whose items are an image's 8-bit pixels and a target."""
 
     has_one_input = True
 
@@ -34,8 +34,10 @@ class Images(Items):
             raise DataError(
                 f"Images need a model that takes [batch, channels, height, width], not {list(wanted.shape)}."
             )
-        self.config, self.wanted = config, wanted
-        self.channels, self.size = wanted.shape[0], (wanted.shape[2], wanted.shape[1])
+        self.config = config
+        self.wanted = wanted
+        self.channels, height, width = wanted.shape
+        self.size = (width, height)
         self._normalise = Normaliser(wanted.preprocessing)
 
     def collate(self, items: list[tuple[Tensor, Any]]) -> Any:
@@ -44,17 +46,17 @@ class Images(Items):
 
 
 class ClassifiedImages(Images):
-    """In training, a random resized crop and a flip. In validation, the centre."""
+    """Images with a class each. Training takes a random resized crop and a flip, and validation the centre."""
 
-    sorted_classes: int | None = None  # their number, if they are numbered by their order alone
+    sorted_classes: int | None = None  # the number of classes, if they are numbered by their order alone
 
-    def transform(self, item: tuple[Image.Image, int], chance: random.Random) -> tuple[Tensor, Tensor]:
+    def transform(self, item: tuple[Image.Image, int], rng: random.Random) -> tuple[Tensor, Tensor]:
         image, label = item
         if not self.wanted.is_training:
             return pixels_of(centre_view(image, self.size, self.wanted.preprocessing)), torch.tensor(label)
-        box = crops.random_box(image.size, self.size, _LEAST_AREA, chance)
+        box = crops.random_box(image.size, self.size, _LEAST_AREA, rng)
         image = image.resize(self.size, Image.Resampling.BILINEAR, box)
-        if chance.random() < 0.5:
+        if rng.random() < 0.5:
             image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         return pixels_of(image), torch.tensor(label)
 
@@ -65,59 +67,83 @@ class ClassifiedImages(Images):
                 f"Set model.num_classes={count}."
             )
 
-    def classify(self, listing: Listing) -> list[tuple[str, int]]:
-        """Each image's path and class. Classes are the folders of its split, by the model's names or in order."""
-        config, wanted = self.config, self.wanted
-        if not (images := of_kind(listing, SUFFIXES)):
+    def label_images(self, listing: Listing) -> list[tuple[str, int]]:
+        """The path and the class of each image in the split. Its folders are the classes."""
+        config = self.config
+        wanted = self.wanted
+        paths = of_kind(listing, SUFFIXES)
+        if not paths:
             raise DataError(
                 f"{config.path} holds no images. It should have a folder of them for each class, "
                 f"in files that end in {', '.join(SUFFIXES)}."
             )
-        wrapper = _wrapper_of(images, config.split)
-        inner = [name.removeprefix(wrapper) for name in images]
-        split, images = within_split(inner, config.split, wanted.is_training, config.path, wanted.warn)
-        in_classes = [name for name in images if "/" in name]  # A picture beside the class folders has no class.
+        wrapper = _wrapper_of(paths, config.split)
+        unwrapped = [path.removeprefix(wrapper) for path in paths]
+        split, names = within_split(unwrapped, config.split, wanted, where=config.path)
+        in_classes = [name for name in names if "/" in name]  # A picture beside the class folders has no class.
         if not in_classes and wanted.needs_labels and not wanted.is_training:
             raise DataError(f"{config.path}/{split} has no folder for each class, so its images have no labels.")
-        own = {name.partition("/")[0] for name in in_classes}
-        # A split that lacks some classes must still number the others as the training split does.
-        splits = folders_of(inner) if split else {}
-        trained = {folder for name in best_named(splits, is_training=True) for folder in splits[name]}
-        folders = sorted(trained if own <= trained and own else own)
-        if not (classes := _by_name(folders, wanted.class_names, config.path)):
-            self.check_classes(len(folders))
-            classes, self.sorted_classes = {folder: index for index, folder in enumerate(folders)}, len(folders)
-        labels = {wrapper + split + name: classes.get(name.partition("/")[0], 0) for name in in_classes or images}
-        for name in listing.broken:
-            labels.pop(name, None)
-        within = (wrapper + split if split else "",)
-        for warning in left_out(listing, SUFFIXES, labels, within, "An image is in no class folder"):
+
+        folders = {name.partition("/")[0] for name in in_classes}
+        if split and folders:
+            # A split that lacks some classes must still number the others as the training split does.
+            training_folders = _training_classes(unwrapped)
+            if folders <= training_folders:
+                folders = training_folders
+        classes = self._number_classes(sorted(folders))
+
+        labels = {wrapper + split + name: classes.get(name.partition("/")[0], 0) for name in in_classes or names}
+        for path in listing.broken:
+            labels.pop(path, None)
+        within = wrapper + split if split else ""
+        for warning in left_out(listing, SUFFIXES, used=labels, within=(within,), why="An image is in no class folder"):
             wanted.warn(warning)
         return list(labels.items())
 
+    def _number_classes(self, folders: list[str]) -> dict[str, int]:
+        """The class of each folder: by the names of the model's classes, or else by the folders' order."""
+        classes = _classes_by_name(folders, self.wanted.class_names, self.config.path)
+        if classes:
+            return classes
+        self.check_classes(len(folders))
+        self.sorted_classes = len(folders)
+        return {folder: index for index, folder in enumerate(folders)}
 
-def _by_name(folders: list[str], class_names: Sequence[Sequence[str]], path: str) -> dict[str, int]:
-    """The model's class for each folder. Empty unless every folder has the name of just one."""
 
-    def plain(name: str) -> str:
-        return re.sub(r"[\W_]+", " ", name).strip().casefold()
+def _training_classes(paths: list[str]) -> set[str]:
+    """The folders within the training split."""
+    splits = folders_of(paths)
+    return {folder for split in best_named(splits, is_training=True) for folder in splits[split]}
 
-    indices: dict[str, set[int]] = defaultdict(set)
+
+def _classes_by_name(folders: list[str], class_names: Sequence[Sequence[str]], path: str) -> dict[str, int]:
+    """The model's class for each folder. Empty unless every folder has the name of just one class."""
+    indices_by_name: dict[str, set[int]] = defaultdict(set)
     for index, names in enumerate(class_names):
         for name in names:
-            indices[plain(name)].add(index)
-    found = {folder: min(own) for folder in folders if len(own := indices[plain(folder)]) == 1}
-    if len(found) == len(folders):
-        return found
-    if any(folders.index(folder) != index for folder, index in found.items()):
-        unknown = next(folder for folder in folders if folder not in found)
+            indices_by_name[_normalised(name)].add(index)
+    classes = {}
+    for folder in folders:
+        indices = indices_by_name[_normalised(folder)]
+        if len(indices) == 1:
+            classes[folder] = min(indices)
+    if len(classes) == len(folders):
+        return classes
+    # Numbering the folders by their order would give these a class that their names contradict.
+    if any(folders.index(folder) != index for folder, index in classes.items()):
+        unknown = next(folder for folder in folders if folder not in classes)
         raise DataError(f"{path} has the class {unknown}, which names none of the model's, or several. Rename it.")
     return {}
 
 
-def _wrapper_of(names: list[str], split: str | None) -> str:
-    """The one folder around everything that zipping or unpacking often adds."""
-    top = names[0].partition("/")[0]
+def _normalised(class_name: str) -> str:
+    return re.sub(r"[\W_]+", " ", class_name).strip().casefold()
+
+
+def _wrapper_of(paths: list[str], split: str | None) -> str:
+    """The prefix of the one folder around everything that zipping or unpacking often adds. Empty if there is none."""
+    top = paths[0].partition("/")[0]
     if split in (top, WHOLE) or is_usual_split(top):
         return ""
-    return f"{top}/" if all(name.startswith(f"{top}/") and name.count("/") > 1 for name in names) else ""
+    holds_all = all(path.startswith(f"{top}/") and path.count("/") > 1 for path in paths)
+    return f"{top}/" if holds_all else ""

@@ -1,4 +1,4 @@
-"""Images and masks that are paired by name, in folders of their own or in the layout of Cityscapes."""
+"""`data=segmentation_folder`: images and masks that are paired by name, in two folders or as in Cityscapes."""
 
 import random
 import re
@@ -15,7 +15,7 @@ from bench_runner.data.image_file import pixels_of
 from bench_runner.data.items import Wanted
 from bench_runner.data.left_out import left_out, of_kind
 from bench_runner.data.sources.labelled_images import Images
-from bench_runner.data.spec import SegmentationData
+from bench_runner.data.sources.spec import SegmentationData
 from bench_runner.data.splits import within_split
 from bench_runner.models import crops
 from bench_runner.models.pictures import SUFFIXES, decode, opened
@@ -37,48 +37,52 @@ _CITYSCAPES[list(_CITYSCAPES_IDS)] = range(len(_CITYSCAPES_IDS))
 
 
 class SegmentationFolder(Images):
-    """In training, a random resized crop and a flip of both. In validation, both are resized whole."""
+    """Images with their masks. Training takes a random resized crop and a flip of both, and validation resizes them."""
 
     def __init__(self, config: SegmentationData, wanted: Wanted) -> None:
         super().__init__(config, wanted)
         listing = list_folder(Path(config.path), wanted.with_dotted)
         names = of_kind(listing, SUFFIXES)
-        self._split = config.split
-        outer = ""
-        if not self._folder_of("images", config.images, names):  # The splits may lie above the two folders.
-            outer, names = within_split(names, config.split, wanted.is_training, config.path, wanted.warn)
-            self._split = None
-        (of_images, images), (of_masks, masks) = (
-            self._by_name(kind, getattr(config, kind), names, outer) for kind in _FOLDERS
-        )
+        # The splits lie either within the folders of images and masks, or above them.
+        outer_split = ""
+        self._inner_split = config.split
+        if not _find_folder("images", config.images, names):
+            outer_split, names = within_split(names, config.split, wanted, where=config.path)
+            self._inner_split = None
+        image_folder, images = self._files_by_key("images", config.images, names, outer_split)
+        mask_folder, masks = self._files_by_key("masks", config.masks, names, outer_split)
+
         broken = set(listing.broken)
-        pairs = [(path, masks[key]) for key, path in images.items() if key in masks and not {path, masks[key]} & broken]
+        pairs = [(image, masks[key]) for key, image in images.items() if key in masks]
+        pairs = [pair for pair in pairs if broken.isdisjoint(pair)]
         self._pairs = [(f"{config.path}/{image}", f"{config.path}/{mask}") for image, mask in pairs]
-        is_voc = "SegmentationClass" in of_masks.split("/")  # which has masks for only some of its images
-        if (alone := [path for key, path in images.items() if key not in masks]) and not (is_voc and self._pairs):
+        unpaired = [image for key, image in images.items() if key not in masks]
+        is_voc = "SegmentationClass" in mask_folder.split("/")  # which has masks for only some of its images
+        if unpaired and not (is_voc and pairs):
             raise DataError(
-                f"{len(alone)} of {len(images)} images have no mask of their name, such as {config.path}/{alone[0]}."
+                f"{len(unpaired)} of {len(images)} images have no mask of their name, "
+                f"such as {config.path}/{unpaired[0]}."
             )
         used = {*chain.from_iterable(pairs), *filter(_OTHER_CITYSCAPES.search, listing.files)}
-        for warning in left_out(listing, SUFFIXES, used, (of_images, of_masks), "A file is in no image and mask pair"):
+        why = "A file is in no image and mask pair"
+        for warning in left_out(listing, SUFFIXES, used=used, within=(image_folder, mask_folder), why=why):
             wanted.warn(warning)
 
-    @staticmethod
-    def _folder_of(kind: str, given: str | None, names: list[str]) -> str | None:
-        if given:
-            return given.strip("/") if any(name.startswith(given.strip("/") + "/") for name in names) else None
-        folders = {name.partition("/")[0].lower(): name.partition("/")[0] for name in names if "/" in name}
-        return next((folders[name] for name in _FOLDERS[kind] if name in folders), None)
+    def _files_by_key(
+        self, kind: str, configured: str | None, names: list[str], outer_split: str
+    ) -> tuple[str, dict[str, str]]:
+        """The folder of the images or of the masks, and its files by the key that pairs them.
 
-    def _by_name(self, kind: str, given: str | None, names: list[str], outer: str) -> tuple[str, dict[str, str]]:
-        """The folder that is read and its files, all relative to the data set."""
-        if not (folder := self._folder_of(kind, given, names)):
-            raise DataError(f"{self.config.path} has no folder {given or kind} of image files. Set data.{kind}.")
-        where = f"{self.config.path}/{outer}{folder}"
+        All paths are relative to the data set.
+        """
+        folder = _find_folder(kind, configured, names)
+        if not folder:
+            raise DataError(f"{self.config.path} has no folder {configured or kind} of image files. Set data.{kind}.")
         inside = [name.removeprefix(f"{folder}/") for name in names if name.startswith(f"{folder}/")]
-        split, own = within_split(inside, self._split, self.wanted.is_training, where, self.wanted.warn)
-        prefix = f"{outer}{folder}/{split}"
-        return prefix, {_ENDINGS.sub("", str(PurePosixPath(name).with_suffix(""))): prefix + name for name in own}
+        where = f"{self.config.path}/{outer_split}{folder}"
+        inner_split, files = within_split(inside, self._inner_split, self.wanted, where)
+        prefix = f"{outer_split}{folder}/{inner_split}"
+        return prefix, {_pairing_key(file): prefix + file for file in files}
 
     def __len__(self) -> int:
         return len(self._pairs)
@@ -94,32 +98,56 @@ class SegmentationFolder(Images):
         return image, mask
 
     def _labels(self, path: str) -> numpy.ndarray:
+        """The class of each pixel of a mask."""
         with opened(path, path) as file:
-            labels, is_palette = numpy.asarray(file), file.mode == "P"  # A palette's indices are the classes.
+            labels = numpy.asarray(file)
+            is_palette = file.mode == "P"  # A palette's indices are the classes.
         if labels.ndim == 3:
             if labels.shape[2] > 2 and (labels[..., :3] != labels[..., :1]).any():
                 raise DataError(f"{path} holds colours, not class indices. Save it as a grey or palette PNG.")
             labels = labels[..., 0]
-        if labels.dtype.kind in "if" and (wrong := labels[(labels < 0) | (labels != labels.round())]).size:
-            raise DataError(f"{path} holds {wrong[0]:g}, which is no class index. Mark what to ignore with 255.")
+        if labels.dtype.kind in "if":
+            invalid = labels[(labels < 0) | (labels != labels.round())]
+            if invalid.size:
+                raise DataError(f"{path} holds {invalid[0]:g}, which is no class index. Mark what to ignore with 255.")
         classes = self.wanted.num_classes
         if "_gtFine_labelIds." in path:
             labels = _CITYSCAPES[labels]
         elif classes == 2 and not is_palette and not (labels == 1).any():
             labels = numpy.where(labels == 255, 1, labels)  # black and white
-        if classes and (beyond := labels[(labels >= classes) & (labels != IGNORED_LABEL)]).size:
-            raise DataError(f"{path} has the class {beyond.max()}, and model.num_classes is {classes}.")
+        if classes:
+            beyond = labels[(labels >= classes) & (labels != IGNORED_LABEL)]
+            if beyond.size:
+                raise DataError(f"{path} has the class {beyond.max()}, and model.num_classes is {classes}.")
         return labels.astype(numpy.uint8 if labels.dtype.itemsize == 1 else numpy.int32, copy=False)
 
-    def transform(self, item: tuple[Image.Image, Image.Image], chance: random.Random) -> tuple[Tensor, Tensor]:
+    def transform(self, item: tuple[Image.Image, Image.Image], rng: random.Random) -> tuple[Tensor, Tensor]:
         image, mask = item
-        box = crops.random_box(image.size, self.size, _LEAST_AREA, chance) if self.wanted.is_training else None
+        box = crops.random_box(image.size, self.size, _LEAST_AREA, rng) if self.wanted.is_training else None
         image = image.resize(self.size, Image.Resampling.BILINEAR, box)
         mask = mask.resize(self.size, Image.Resampling.NEAREST, box)
-        if self.wanted.is_training and chance.random() < 0.5:
-            image, mask = (one.transpose(Image.Transpose.FLIP_LEFT_RIGHT) for one in (image, mask))
+        if self.wanted.is_training and rng.random() < 0.5:
+            image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+            mask = mask.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         labels = torch.from_numpy(numpy.array(mask))
-        return pixels_of(image), labels if self.config.collate == "uint8" else labels.long()
+        if self.config.collate != "uint8":
+            labels = labels.long()
+        return pixels_of(image), labels
+
+
+def _find_folder(kind: str, configured: str | None, names: list[str]) -> str | None:
+    """The folder of `images` or `masks` that holds any of the files: the configured one, or one of a usual name."""
+    if configured:
+        folder = configured.strip("/")
+        return folder if any(name.startswith(f"{folder}/") for name in names) else None
+    top_folders = (name.partition("/")[0] for name in names if "/" in name)
+    by_lower_case = {folder.lower(): folder for folder in top_folders}
+    return next((by_lower_case[usual] for usual in _FOLDERS[kind] if usual in by_lower_case), None)
+
+
+def _pairing_key(file: str) -> str:
+    """What an image's path and its mask's have in common."""
+    return _ENDINGS.sub("", str(PurePosixPath(file).with_suffix("")))
 
 
 build = SegmentationFolder

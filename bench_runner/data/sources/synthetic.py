@@ -1,9 +1,9 @@
-"""Noise that costs nothing to read, so that only the loader's own work shows."""
+"""`data=synthetic`: noise that costs nothing to read, so that only the loader's own work shows."""
 
 from torch import Tensor
 
 from bench_runner.data.items import Items, Wanted
-from bench_runner.data.spec import SyntheticData
+from bench_runner.data.sources.spec import SyntheticData
 from bench_runner.status import DataError
 
 
@@ -11,7 +11,8 @@ class Noise(Items):
     def __init__(self, config: SyntheticData, wanted: Wanted) -> None:
         if any(tensor.shape[:1] != (wanted.batch_size,) for tensor in wanted.example):
             raise DataError("A loader needs inputs whose first axis is the batch. Check model.input.")
-        self._count, self._example = config.items, wanted.example
+        self._count = config.items
+        self._example = wanted.example
 
     def __len__(self) -> int:
         return self._count

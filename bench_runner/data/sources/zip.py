@@ -1,4 +1,4 @@
-"""An image folder in a zip archive."""
+"""`data=zip`: an image folder in a zip archive."""
 
 import zipfile
 import zlib
@@ -7,9 +7,9 @@ from PIL.Image import Image
 
 from bench_runner.config.listing import list_archive, members_of
 from bench_runner.data.items import Wanted
-from bench_runner.data.sources.handles import own_handle
+from bench_runner.data.sources.handles import process_handle
 from bench_runner.data.sources.labelled_images import ClassifiedImages
-from bench_runner.data.spec import ZipData
+from bench_runner.data.sources.spec import ZipData
 from bench_runner.models.pictures import decode
 from bench_runner.status import DataError
 
@@ -22,7 +22,7 @@ class Zip(ClassifiedImages):
                 self._members = members_of(archive)
         except zipfile.BadZipFile:
             raise DataError(f"{config.path} is not a zip archive.") from None
-        self._images = self.classify(list_archive(self._members, wanted.with_dotted))
+        self._images = self.label_images(list_archive(self._members, wanted.with_dotted))
 
     def __len__(self) -> int:
         return len(self._images)
@@ -31,7 +31,7 @@ class Zip(ClassifiedImages):
         name, label = self._images[index]
         where = f"{name} in {self.config.path}"
         try:
-            content = own_handle(self.config.path, zipfile.ZipFile).read(self._members[name])
+            content = process_handle(self.config.path, zipfile.ZipFile).read(self._members[name])
         except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
             raise DataError(f"{where} cannot be unpacked: {error}.") from None
         return decode(content, where, self.channels), label

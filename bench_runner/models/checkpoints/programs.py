@@ -14,6 +14,8 @@ from bench_runner.status import Unsupported
 
 
 class ExportedModule(nn.Module):
+    """A program of torch.export, as a module that takes `eval()`."""
+
     def __init__(self, program: torch.export.ExportedProgram) -> None:
         super().__init__()
         self.program = program.module()
@@ -24,26 +26,27 @@ class ExportedModule(nn.Module):
         self.training = False
         return self
 
-    def forward(self, *given: Any, **named: Any) -> Any:
-        return self.program(*given, **named)
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.program(*args, **kwargs)
 
 
 def load_exported(path: Path, is_trusted: bool) -> torch.export.ExportedProgram:
-    """torch.export.load would unpickle anything that the archive holds."""
+    """Loads a `.pt2` file. Left to itself, torch.export.load would unpickle anything that the archive holds."""
+    environment = {} if is_trusted else {"TORCH_FORCE_WEIGHTS_ONLY_LOAD": "1"}
     try:
-        with patch.dict(os.environ, {} if is_trusted else {"TORCH_FORCE_WEIGHTS_ONLY_LOAD": "1"}):
+        with patch.dict(os.environ, environment):
             return torch.export.load(path)
     except (MemoryError, ImportError):
         raise
     except Exception as error:
-        fix = "" if is_trusted else " If it holds pickled objects and you trust it, add model.trust_checkpoint=true."
-        raise ValueError(
-            f"{path} does not load as a program of torch.export.save in torch {torch.__version__}.{fix}"
-        ) from error
+        problem = f"{path} does not load as a program of torch.export.save in torch {torch.__version__}."
+        if not is_trusted:
+            problem += " If it holds pickled objects and you trust it, add model.trust_checkpoint=true."
+        raise ValueError(problem) from error
 
 
 def load_saved(path: Path, is_trusted: bool) -> nn.Module:
-    """TorchScript, or a pickled module."""
+    """Loads a TorchScript file, or a pickled module."""
     module = torch.jit.load(path, "cpu") if program_kind(path) == "scripted" else read_file(path, is_trusted)
     if not isinstance(module, nn.Module):
         raise ValueError(f"{path} {ONLY_WEIGHTS}")

@@ -18,6 +18,8 @@ from bench_runner.config.checkpoint_file import checkpoint_kind, shards_of
 
 
 class Inert:
+    """Stands in for a pickled object, and drops its arguments and its state."""
+
     pickled_as = ""
 
     def __new__(cls, *_: Any, **__: Any) -> "Inert":
@@ -28,7 +30,7 @@ class Inert:
 
 
 class _Mapping:
-    """torch's unpickler fills only plain dictionaries."""
+    """Stands in for a subclass of dict, since torch's unpickler fills only plain dictionaries."""
 
     def __new__(cls, *_: Any) -> Any:
         return OrderedDict()
@@ -76,18 +78,22 @@ def class_name(cls: Any) -> str:
 
 
 def read_checkpoint(path: Path, trust: bool) -> Any:
-    if not (shards := shards_of(path)):
+    """The contents of a checkpoint file, or the merged shards that an index lists."""
+    shards = shards_of(path)
+    if not shards:
         return read_file(path, trust)
     merged = {}
     for shard, keys in shards.items():
         state = read_file(shard, trust)
-        if absent := [key for key in keys if not isinstance(state, dict) or key not in state]:
-            raise ValueError(f"{shard} lacks {absent[0]}, which {path.name} lists for it. Fetch all shards again.")
-        merged.update({key: state[key] for key in keys})
+        for key in keys:
+            if not isinstance(state, dict) or key not in state:
+                raise ValueError(f"{shard} lacks {key}, which {path.name} lists for it. Fetch all shards again.")
+            merged[key] = state[key]
     return merged
 
 
 def read_file(path: Path, trust: bool, harmless: list[Any] = _HARMLESS) -> Any:
+    """The contents of one file. Without `trust`, a pickle may hold only tensors, plain values and `harmless`."""
     if checkpoint_kind(path) == "safetensors":
         return safetensors.torch.load_file(path)
     try:
@@ -98,8 +104,9 @@ def read_file(path: Path, trust: bool, harmless: list[Any] = _HARMLESS) -> Any:
             raise ValueError(f"{path} is cut off or damaged. Fetch it again.") from error
         if trust or not isinstance(error, pickle.UnpicklingError):
             raise
-        named = re.search(r"GLOBAL (\S+)", str(error))
+        match = re.search(r"GLOBAL (\S+)", str(error))
+        refused = match[1] if match else "pickled objects"
         raise ValueError(
-            f"{path} holds {named[1] if named else 'pickled objects'}, and loading that could run any code. "
+            f"{path} holds {refused}, and loading that could run any code. "
             "If you trust the file, add model.trust_checkpoint=true."
         ) from error

@@ -1,19 +1,28 @@
 """Fits a model to its example, once the sizes are known."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from bench_runner.models.examples.draws import InputSampler
-from bench_runner.models.examples.passing import as_one, passing_for
+from bench_runner.models.examples.passing import Passing, as_single_argument, passing_for
 from bench_runner.models.examples.source import InputRequest
 from bench_runner.models.model import Model
 from bench_runner.portable.arguments import function_of
 
 
-def with_example(model: Model, asked: InputRequest, is_for_own_step: bool) -> Model:
-    """The user's own step takes the example whole."""
+def with_example(model: Model, request: InputRequest, is_for_own_step: bool) -> Model:
+    """The model with a sampler of its example, and wrapped so that it takes the example as flat tensors."""
     assert model.example is not None
-    passing = (lambda _: as_one) if is_for_own_step else partial(passing_for, function_of(model.module, model.method))
-    draws = InputSampler(model.example, asked, passing)
-    adapter = partial(model.caller, form=draws.form, method=model.method)
-    return replace(model, module=adapter(model.module), inputs=draws.specs, draws=draws, adapter=adapter)
+    choose_passing: Callable[[Any], Passing] = _whole
+    if not is_for_own_step:
+        choose_passing = partial(passing_for, function_of(model.module, model.method))
+    sampler = InputSampler(model.example, request, choose_passing)
+    adapter = partial(model.caller, form=sampler.form, method=model.method)
+    return replace(model, module=adapter(model.module), inputs=sampler.specs, draws=sampler, adapter=adapter)
+
+
+def _whole(example: Any) -> Passing:
+    """The user's own training step takes the example as one argument, whatever it holds."""
+    return as_single_argument

@@ -1,7 +1,7 @@
 """Gives a benchmark an example as flat tensors: one batch to time, and others like it to verify on."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -19,109 +19,161 @@ from bench_runner.portable.outputs import map_tensors
 from bench_runner.status import DataError
 
 Tensors = list[Tensor]
+Shape = tuple[int, ...]
 
 
 class InputSampler:
-    def __init__(self, source: ExampleSource, asked: InputRequest, passing_for: Callable[[Any], Passing]) -> None:
-        self.source, self.asked = source, asked
-        example, self.warnings = self._example(asked), list(source.warnings)
-        self._passing = passing_for(example)
+    """Draws batches from an example's source, as the flat tensors that the wrapped model takes."""
+
+    def __init__(self, source: ExampleSource, request: InputRequest, choose_passing: Callable[[Any], Passing]) -> None:
+        """`request` is for the batch to time. `choose_passing` gets that example, and says how to pass any like it."""
+        self.source = source
+        self.asked = request
+        example = self._example(request)
+        self.warnings = list(source.warnings)
+        self._passing = choose_passing(example)
         arguments, rest = self._passing(example)
-        self.rest = map_tensors(uncounted_copy, rest)
-        self.form, own = CallForm.of(arguments), tensors_within(arguments)
-        self._items, probe = items_of(own), self._probe(batch_size=3 if asked.batch_size == 2 else 2)
+        self.rest = map_tensors(uncounted_copy, rest)  # what the model has no parameter for
+        self.form = CallForm.of(arguments)
+        tensors = tensors_within(arguments)
+        self._example_items = items_of(tensors)
+
+        other_batch = self._probe(batch_size=3 if request.batch_size == 2 else 2)
         # A function may ignore the batch size, and then its example is as fixed as a file's.
-        self._is_fixed = not source.takes_batch or (probe is not None and _shapes(probe) == _shapes(own))
-        self._timed = self._sized(own, asked)
-        self._timed_shapes, self._timed_values = _shapes(self._timed), list(map(_identity, self._timed))
-        self.specs = list(map(self._spec, self._timed, self.form.names, *self._other_sizes(probe)))
-        if self._is_fixed and self._items != asked.batch_size:
-            how = "repeats them" if asked.batch_size > self._items else "takes the first"
-            self.warnings.append(f"The example has {self._items} items on its first axis, and batch_size {how}.")
-        elif (
-            not self._is_fixed and probe and len(probe) == len(own) and not any("batch" in s.shape for s in self.specs)
-        ):
+        ignores_batch_size = other_batch is not None and _shapes(other_batch) == _shapes(tensors)
+        self._is_fixed = not source.takes_batch or ignores_batch_size
+        self._timed = self._resized(tensors, request)
+        self._timed_shapes = _shapes(self._timed)
+        self._timed_digests = _digests(self._timed)
+        self.specs = self._specs(other_batch)
+
+        if self._is_fixed:
+            if self._example_items != request.batch_size:
+                effect = "repeats them" if request.batch_size > self._example_items else "takes the first"
+                self.warnings.append(
+                    f"The example has {self._example_items} items on its first axis, and batch_size {effect}."
+                )
+        elif other_batch and len(other_batch) == len(tensors) and not any("batch" in spec.shape for spec in self.specs):
             self.warnings.append("No axis of the example has the batch's size. Items a second count batch_size items.")
 
-    def _example(self, asked: InputRequest) -> Any:
+    def _example(self, request: InputRequest) -> Any:
         with random_state_kept(), torch.no_grad():
-            return self.source.make(asked)
+            return self.source.make(request)
 
-    def _tensors(self, asked: InputRequest) -> Tensors:
-        return tensors_within(self._passing(self._example(asked))[0])
+    def _tensors(self, request: InputRequest) -> Tensors:
+        arguments, _ = self._passing(self._example(request))
+        return tensors_within(arguments)
 
     def _probe(self, **sizes: Any) -> Tensors | None:
-        with suppress(Exception):
-            return self._tensors(replace(self.asked, **sizes)) if self.source.takes_batch else None
+        """The example's tensors at other sizes. None if its source takes no sizes, or fails at these."""
+        if self.source.takes_batch:
+            with suppress(Exception):
+                return self._tensors(replace(self.asked, **sizes))
         return None
 
-    def _other_sizes(self, probe: Tensors | None) -> tuple[list[Any], list[Any]]:
-        """Each tensor's shape for another batch size and for another chunk, where that is known."""
-        sides = tuple(side // 2 if side >= 32 else side * 2 for side in self.asked.sides)
-        others = None if self._is_fixed else probe, self._probe(sides=sides, batch_size=1) if sides else None
-        count = len(self._timed)
-        first, second = (_shapes(own) if own and len(own) == count else [None] * count for own in others)
-        return first, second
+    def _specs(self, other_batch: Tensors | None) -> list[TensorSpec]:
+        """A spec for each timed tensor. Probes at other sizes show which axes are the batch and the chunk."""
+        other_chunk = None
+        if self.asked.sides:
+            sides = tuple(side // 2 if side >= 32 else side * 2 for side in self.asked.sides)
+            other_chunk = self._probe(sides=sides, batch_size=1)
+        if self._is_fixed:
+            other_batch = None
+        at_other_batch = self._comparable_shapes(other_batch)
+        at_other_chunk = self._comparable_shapes(other_chunk)
+        return list(map(self._spec, self._timed, self.form.names, at_other_batch, at_other_chunk))
 
-    def _spec(self, x: Tensor, name: str | None, other_batch: Any, other_chunk: Any) -> TensorSpec:
-        def word(axis: int, size: int) -> int | str:
-            if size == self.asked.batch_size and (other_batch[axis] != size if other_batch else axis == 0):
-                return "batch"
-            return "chunk" if size in self.asked.sides and not (other_chunk and other_chunk[axis] == size) else size
+    def _comparable_shapes(self, probe: Tensors | None) -> Sequence[Shape | None]:
+        """For each timed tensor, its shape in the probe, or None if the probe does not have the same tensors."""
+        if probe and len(probe) == len(self._timed):
+            return _shapes(probe)
+        return [None] * len(self._timed)
 
+    def _spec(
+        self, x: Tensor, name: str | None, at_other_batch: Shape | None, at_other_chunk: Shape | None
+    ) -> TensorSpec:
+        def is_batch(axis: int, size: int) -> bool:
+            if size != self.asked.batch_size:
+                return False
+            return at_other_batch[axis] != size if at_other_batch else axis == 0
+
+        def is_chunk(axis: int, size: int) -> bool:
+            return size in self.asked.sides and (not at_other_chunk or at_other_chunk[axis] != size)
+
+        shape: list[int | str] = list(x.shape)
+        for axis, size in enumerate(x.shape):
+            if is_batch(axis, size):
+                shape[axis] = "batch"
+            elif is_chunk(axis, size):
+                shape[axis] = "chunk"
         dtype: Any = "float" if x.is_floating_point() else str(x.dtype).removeprefix("torch.")
-        return TensorSpec.model_construct(shape=list(map(word, range(x.dim()), x.shape)), dtype=dtype, name=name)
+        return TensorSpec.model_construct(shape=shape, dtype=dtype, name=name)
 
-    def _sized(self, tensors: Tensors, asked: InputRequest) -> Tensors:
-        if self._is_fixed and (self._items != asked.batch_size):
-            tensors = with_items(tensors, asked.batch_size, asked.call * asked.batch_size)
+    def _resized(self, tensors: Tensors, request: InputRequest) -> Tensors:
+        """Contiguous copies on the CPU, with the request's batch size."""
+        if self._is_fixed and self._example_items != request.batch_size:
+            tensors = with_items(tensors, request.batch_size, first=request.call * request.batch_size)
         return [x.detach().to("cpu", memory_format=torch.contiguous_format, copy=True) for x in tensors]
 
     def take_timed(self) -> Tensors:
-        """Once, since a copy that stayed here would count towards the peak."""
-        timed, self._timed = self._timed, []
+        """Hands over the batch to time. That works once, since a copy that stayed here would count towards the peak."""
+        timed = self._timed
+        self._timed = []
         return timed
 
     @property
     def target(self) -> Tensor | None:
-        """What the model has no place for may be its batch's target."""
-        found = tensors_within(self.rest)
-        return self._sized(found[:1], self.asked)[0] if found else None
+        """The training target: the first tensor of the example that `forward` does not accept."""
+        tensors = tensors_within(self.rest)
+        if not tensors:
+            return None
+        return self._resized(tensors[:1], self.asked)[0]
 
     def digest(self) -> str:
-        return hashlib.sha256(b"".join(self._timed_values)).hexdigest()[:12]
+        """A hash of the timed batch's values."""
+        return hashlib.sha256(b"".join(self._timed_digests)).hexdigest()[:12]
 
     def for_call(self, call: int, seed: int, file: str | None = None) -> Tensors:
-        """Of the timed shapes. If the source has no other values, the first call has the real ones."""
-        asked = replace(self.asked, call=call, seed=seed, file=file, half=None)
-        own = self._sized(self._tensors(asked), asked)
-        if _shapes(own) != self._timed_shapes:  # as when a function pads to its longest item
-            own = self._sized(self._tensors(self.asked), self.asked)
-        if call > 1 and list(map(_identity, own)) == self._timed_values:
+        """A batch of the timed shapes for one call of a verification.
+
+        If the source has no other values, the first call gets the real ones, and later calls get them jittered.
+        """
+        request = replace(self.asked, call=call, seed=seed, file=file, half=None)
+        tensors = self._resized(self._tensors(request), request)
+        if _shapes(tensors) != self._timed_shapes:  # as when a function pads to its longest item
+            tensors = self._resized(self._tensors(self.asked), self.asked)
+        if call > 1 and _digests(tensors) == self._timed_digests:
             generator = torch.Generator().manual_seed(seed + call)
-            return [jittered(x, generator) for x in own]
-        return own
+            return [jittered(x, generator) for x in tensors]
+        return tensors
 
     def can_vary(self) -> bool:
-        return list(map(_identity, self.for_call(2, self.asked.seed))) != self._timed_values
+        """Whether later calls get other values than the timed ones."""
+        return _digests(self.for_call(2, self.asked.seed)) != self._timed_digests
 
     def items(self, count: int, seed: int, half: int | None, file: str | None) -> Iterator[Tensors]:
-        """Different ones. A tensor with no batch in front is whole in each."""
-        asked = replace(self.asked, batch_size=2 * count, call=1, seed=seed, file=file, half=half)
-        tensors = self._tensors(asked if file else replace(asked, seed=self.asked.seed))
-        leads = [spec.shape[:1] == ["batch"] for spec in self.specs]
-        if len(tensors) != len(leads) or not leads[0]:
+        """Distinct single items, to calibrate or verify on. A tensor with no batch axis in front is whole in each."""
+        if not file:
+            seed = self.asked.seed
+        tensors = self._tensors(replace(self.asked, batch_size=2 * count, call=1, seed=seed, file=file, half=half))
+        has_batch_axis = [spec.shape[:1] == ["batch"] for spec in self.specs]
+        if len(tensors) != len(has_batch_axis) or not has_batch_axis[0]:
             raise DataError("Samples are taken from the example only if its first tensor has the batch in front.")
-        rows = ([x[row] if led else x for x, led in zip(tensors, leads, strict=True)] for row in range(len(tensors[0])))
-        different = list({b"".join(map(_identity, row)): row for row in rows}.values())
-        if not (own := different if file or half is None else different[half::2]):
+        distinct = {}
+        for index in range(len(tensors[0])):
+            item = [x[index] if is_batched else x for x, is_batched in zip(tensors, has_batch_axis, strict=True)]
+            distinct[b"".join(_digests(item))] = item
+        items = list(distinct.values())
+        if not file and half is not None:  # A source that reads a file has taken the half itself.
+            items = items[half::2]
+        if not items:
             raise DataError("The example needs at least two items: some to calibrate on, and others to verify on.")
-        return iter(own)
+        return iter(items)
 
 
-def _shapes(tensors: Tensors) -> list[Any]:
+def _shapes(tensors: Tensors) -> list[Shape]:
     return [tuple(x.shape) for x in tensors]
 
 
-def _identity(x: Tensor) -> bytes:
-    return hashlib.sha256(bytes_of(x)).digest()
+def _digests(tensors: Tensors) -> list[bytes]:
+    return [hashlib.sha256(bytes_of(x)).digest() for x in tensors]

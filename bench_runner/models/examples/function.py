@@ -17,43 +17,64 @@ from bench_runner.portable.arguments import tensors_within
 _SIZES = ("batch_size", "chunk_size")
 
 
-class UsersExample(ExampleSource):
-    """Its first two parameters get the batch and the chunk, unless their names say otherwise."""
+class FunctionExample(ExampleSource):
+    """Calls the function that `model.example` names. A target that is no function is the example itself."""
 
     def __init__(self, target: str) -> None:
-        self._target, found = target, import_target(target)
-        self._function: Callable[..., Any] = found if callable(found) else lambda: found
-        parameters = inspect.signature(self._function).parameters.values()
-        named = [one for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
-        self._parameters = {one.name: one for one in named if one.name in _SIZES}
-        for size, one in zip(_SIZES, named, strict=False):
-            if one.name not in _SIZES and (one.default is one.empty or size[:5] in one.name):
-                self._parameters.setdefault(size, one)
-        self.takes_batch, self.takes_chunk = (size in self._parameters for size in _SIZES)
+        self._target = target
+        imported = import_target(target)
+        self._function: Callable[..., Any] = imported if callable(imported) else lambda: imported
+        self._parameters = _size_parameters(self._function)
+        self.takes_batch = "batch_size" in self._parameters
+        self.takes_chunk = "chunk_size" in self._parameters
 
-    def make(self, asked: InputRequest) -> Any:
-        chunk = asked.sides[0] if len(asked.sides) == 1 else asked.sides or None
-        sizes = dict(zip(_SIZES, (asked.batch_size, chunk), strict=True))
-        own = {
-            one.name: sizes[size]
-            for size, one in self._parameters.items()
-            if sizes[size] is not None or one.default is one.empty
+    def make(self, request: InputRequest) -> Any:
+        chunk_size = request.sides[0] if len(request.sides) == 1 else request.sides or None
+        sizes = {"batch_size": request.batch_size, "chunk_size": chunk_size}
+        kwargs = {
+            parameter.name: sizes[size]
+            for size, parameter in self._parameters.items()
+            if sizes[size] is not None or parameter.default is parameter.empty
         }
-        seed_everything((asked.seed + asked.call) % 2**32)
+        seed_everything((request.seed + request.call) % 2**32)
         try:
-            return self._function(**own)
+            return self._function(**kwargs)
         except (TypeError, ValueError, RuntimeError) as error:
-            if None in own.values():
+            if None in kwargs.values():
                 raise ValueError(f"{self._target} fails with no chunk size, so give chunk_size: {error}") from error
             raise
 
 
+def _size_parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """The parameters that get `batch_size` and `chunk_size`: those of these names, or else the first two.
+
+    One of the first two that has a default keeps it, unless its name has `batch` or `chunk` in it.
+    """
+    parameters = [
+        parameter
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    ]
+    by_size = {parameter.name: parameter for parameter in parameters if parameter.name in _SIZES}
+    for size, parameter in zip(_SIZES, parameters, strict=False):
+        is_required = parameter.default is parameter.empty
+        if parameter.name not in _SIZES and (is_required or size.removesuffix("_size") in parameter.name):
+            by_size.setdefault(size, parameter)
+    return by_size
+
+
 def own_batch_size(target: str, folders: str, chunk_size: int | str | None) -> int | None:
-    """For planning. None if the function takes one. `folders` has the working folder and `model.root`, as JSON."""
+    """The batch size of what an example function returns, or None if the function takes one.
+
+    Planning calls this in a process of its own. `folders` has the working folder and `model.root`, as JSON.
+    """
     workdir, root = json.loads(folders)
     os.chdir(workdir)
     if root:
         add_import_folder(Path(root))
-    source = UsersExample(target)
+    source = FunctionExample(target)
     sides = Chunk.parse(chunk_size).sides if chunk_size else ()
-    return None if source.takes_batch else items_of(tensors_within(source.make(InputRequest(1, sides, "inference", 0))))
+    if source.takes_batch:
+        return None
+    example = source.make(InputRequest(batch_size=1, sides=sides, use="inference", seed=0))
+    return items_of(tensors_within(example))

@@ -10,20 +10,21 @@ _FEW_VALUES = 8
 
 
 def items_of(tensors: Sequence[Tensor]) -> int:
+    """An example's batch size: the length of its first tensor that has any."""
     if not tensors:
         raise ValueError("The example holds no tensor.")
     return next((len(x) for x in tensors if x.dim() and len(x)), 1)
 
 
 def with_items(tensors: Sequence[Tensor], count: int, first: int = 0) -> list[Tensor]:
-    """Each tensor that has the batch in front gets `count` of its items, in turn."""
-    own = items_of(tensors)
-    chosen = torch.arange(first, first + count) % own
-    return [x[chosen] if x.dim() and len(x) == own else x for x in tensors]
+    """The tensors with a batch size of `count`. Their items are repeated in a cycle, from the item `first` on."""
+    batch_size = items_of(tensors)
+    indices = torch.arange(first, first + count) % batch_size
+    return [x[indices] if x.dim() and len(x) == batch_size else x for x in tensors]
 
 
 def jittered(x: Tensor, generator: torch.Generator) -> Tensor:
-    """Each value moves towards zero by a little, unless they are whole numbers or only a few different ones."""
+    """`x` with each value moved a little towards zero, unless they are whole numbers or only a few different ones."""
     if not x.is_floating_point() or x.layout != torch.strided or torch.equal(x, x.round()):
         return x
     if len(x.flatten()[: 2**16].unique()) <= min(_FEW_VALUES, x.numel() // 2):

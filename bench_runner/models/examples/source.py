@@ -10,22 +10,25 @@ Use = Literal["inference", "training", "generation"]
 
 @dataclass(frozen=True)
 class InputRequest:
+    """The batch that a source is asked to make. An export stores these fields by name."""
+
     batch_size: int
-    sides: tuple[int, ...]  # of the chunk, if there is one
+    sides: tuple[int, ...]  # the sizes of the chunk's dimensions, if there is a chunk
     use: Use
     seed: int
     call: int = 0  # 0 is the input that is timed. Later ones are verified on.
     file: str | None = None  # to take the values from
-    half: int | None = None  # of that file, if something else has the other
+    half: int | None = None  # which half of that file, 0 or 1, if calibration and verification share it
 
 
 class ExampleSource(ABC):
-    """It holds no reference to the model's weights."""
+    """Makes a model's input on request. It holds no reference to the model's weights."""
 
-    takes_batch = takes_chunk = True
-    reads_files = False  # whether it takes `InputRequest.file`
+    takes_batch = True  # whether it reads `InputRequest.batch_size`
+    takes_chunk = True  # likewise for `sides`
+    reads_files = False  # likewise for `file`
     warnings: Sequence[str] = ()  # about what it has made
 
     @abstractmethod
-    def make(self, asked: InputRequest) -> Any:
-        """One argument, a tuple of them, or a mapping of keywords."""
+    def make(self, request: InputRequest) -> Any:
+        """Returns one argument, a tuple of them, or a mapping of keywords."""

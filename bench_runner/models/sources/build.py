@@ -1,6 +1,7 @@
-"""Model sources. A source's spec names a function from that spec to a `Model`.
+"""Builds the model of any source, and gives it its checkpoint's weights and its example.
 
-A source that loads weights itself says so in the model's `weights` fact.
+A source's spec names a function from that spec to a `Model`. One that loads weights itself says so in the model's
+`weights` fact.
 """
 
 import dataclasses
@@ -10,7 +11,7 @@ from bench_runner.config.registry import MODELS
 from bench_runner.core.targets import is_saved_file
 from bench_runner.models.checkpoints.loading import load_weights
 from bench_runner.models.checkpoints.safe_pickle import read_checkpoint
-from bench_runner.models.examples.function import UsersExample
+from bench_runner.models.examples.function import FunctionExample
 from bench_runner.models.examples.saved import SavedExample, read_example
 from bench_runner.models.examples.source import ExampleSource
 from bench_runner.models.missing_packages import naming_missing_packages
@@ -26,18 +27,23 @@ def build_model(config: ModelSpec) -> Model:
         model: Model = MODELS.implementation(config.source)(config)
         for target in (config.loss, config.step):
             if target and ":" in target:
-                import_target(target)
+                import_target(target)  # here, so that its file is among the hashed ones
         if config.example:
-            model = dataclasses.replace(model, example=_example_of(config.example, config.trusts_example))
+            model = dataclasses.replace(model, example=_example_source(config.example, config.trusts_example))
     facts = {"weights": "random", "source_files": hash_sources(defining_modules(model.module), imported)}
     facts |= model.facts
     if config.checkpoint and facts["weights"] not in ("checkpoint", "partial"):
         checkpoint = read_checkpoint(Path(config.checkpoint), config.trust_checkpoint)
-        loaded = load_weights(model.module, checkpoint, config.checkpoint, config.strict, config.checkpoint_key)
-        facts |= loaded | {"warnings": [*facts.get("warnings", ()), *loaded.get("warnings", ())]}
+        loaded = load_weights(
+            model.module, checkpoint, name=config.checkpoint, strict=config.strict, key=config.checkpoint_key
+        )
+        warnings = [*facts.get("warnings", ()), *loaded.get("warnings", ())]
+        facts |= loaded | {"warnings": warnings}
     module = model.adapter(model.module) if model.adapter else model.module
     return dataclasses.replace(model, module=module, facts=facts, step=config.step or model.step)
 
 
-def _example_of(named: str, is_trusted: bool) -> ExampleSource:
-    return SavedExample(read_example(named, is_trusted)) if is_saved_file(named) else UsersExample(named)
+def _example_source(example: str, is_trusted: bool) -> ExampleSource:
+    if is_saved_file(example):
+        return SavedExample(read_example(example, is_trusted))
+    return FunctionExample(example)

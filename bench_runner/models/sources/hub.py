@@ -10,14 +10,24 @@ from bench_runner.core.errors import UsageError
 TIMM_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 
 
+def is_pinned(revision: str | None) -> bool:
+    """Whether a revision has the length of a commit's hash, so that planning need not look it up."""
+    return len(revision or "") == 40
+
+
 def download(repository: str, names: tuple[str, ...], revision: str | None, offline: bool = False) -> Path:
-    """The first of the named files that the repository has. One that is cached needs no network."""
+    """The path of the first named file that the repository has. A cached file of a commit needs no network."""
     extras.require("huggingface_hub", f"Downloading {repository}")
     from huggingface_hub import hf_hub_download
 
-    is_pinned = bool(re.fullmatch(r"[0-9a-f]{40}", revision or ""))
+    if offline:
+        cache_only_attempts = [True]
+    elif re.fullmatch(r"[0-9a-f]{40}", revision or ""):
+        cache_only_attempts = [True, False]
+    else:
+        cache_only_attempts = [False]
     causes: list[str] = []
-    for cache_only in (True,) if offline else (True, False) if is_pinned else (False,):
+    for cache_only in cache_only_attempts:
         causes.clear()
         for name in names:
             try:
@@ -34,13 +44,13 @@ download_once = cache(download)  # so that all points of a sweep get one revisio
 
 
 def commit_of(cached_file: Path) -> str:
-    """The cache keeps a file in a folder named after its commit."""
+    """The commit of a downloaded file, which the cache names its folder after."""
     return cached_file.parent.name
 
 
 @cache
 def download_small_files(repository: str, revision: str, patterns: tuple[str, ...]) -> None:
-    """Those that the repository has. With no network, those that are cached have to do."""
+    """Downloads the repository's files that match the patterns. With no network, the cached ones have to do."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import disable_progress_bars
 

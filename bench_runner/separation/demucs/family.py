@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from bench_runner.config.chunk import Chunk
+from bench_runner.core.columns import Figures
 from bench_runner.models.checkpoints.loading import load_weights
 from bench_runner.models.input_spec import audio
 from bench_runner.models.model import Audio, Model
@@ -22,12 +23,12 @@ TRAINING_LENGTH_S = 10  # Demucs and HDemucs state a segment of 40 s or more, wh
 
 
 def class_of(architecture: str) -> Any:
-    """Imported late, so that a checkout can take the installed package's place."""
+    """An architecture's class. It is imported late, so that a checkout can take the installed package's place."""
     return getattr(importlib.import_module(f"demucs.{architecture}"), CLASS_NAMES[architecture])
 
 
 def known_arguments(architecture: str, arguments: dict[str, Any]) -> dict[str, Any]:
-    """As demucs itself does, drops the arguments of an old package that the class no longer has."""
+    """The arguments without those of an old package that the class no longer has. demucs drops them too."""
     accepted = inspect.signature(class_of(architecture)).parameters
     return {name: value for name, value in arguments.items() if name in accepted}
 
@@ -35,6 +36,7 @@ def known_arguments(architecture: str, arguments: dict[str, Any]) -> dict[str, A
 def as_model(
     module: Any, loss: str | None, training_length_s: float | None = None, keep_padding: bool = False
 ) -> Model:
+    """The `Model` for a module of one of the three architectures."""
     pads_to_segment = getattr(module, "use_train_segment", False)
     if pads_to_segment and not keep_padding:
         # HTDemucs pads every input to one length, so chunk_size would change nothing. Trained weights need that.
@@ -59,11 +61,13 @@ def _seconds(value: float | Fraction) -> Chunk:
     return Chunk(seconds=Fraction(str(value)))
 
 
-def load_package_weights(module: nn.Module, package: Any, config: ModelSpec) -> dict[str, Any]:
+def load_package_weights(module: nn.Module, package: Any, config: ModelSpec) -> Figures:
+    """Does what `load_weights` does, also for a package that DiffQ has quantized."""
     name = str(config.checkpoint)
     state = package.get("state") if isinstance(package, dict) else None
-    if not (isinstance(state, dict) and state.get("__quantized") and config.checkpoint_key in (None, "state")):
-        return load_weights(module, package, name, config.strict, config.checkpoint_key)
+    is_quantized = isinstance(state, dict) and state.get("__quantized")
+    if not is_quantized or config.checkpoint_key not in (None, "state"):
+        return load_weights(module, package, name=name, strict=config.strict, key=config.checkpoint_key)
     try:
         diffq = importlib.import_module("diffq")
     except ImportError:
@@ -87,6 +91,7 @@ class Bag(nn.Module):
 
 
 def as_bag(members: Sequence[Model], weights: Sequence[Sequence[float]]) -> Model:
+    """The `Model` for a bag. `weights` has a row for each member, and a column for each source."""
     totals = [sum(column) for column in zip(*weights, strict=True)]
     shares = [[weight / total for weight, total in zip(row, totals, strict=True)] for row in weights]
     bag = Bag([member.module for member in members], shares)

@@ -1,4 +1,4 @@
-"""Pins a pretrained demucs model to a revision of its repository on Hugging Face."""
+"""Plans a model of the demucs package: pins a pretrained one to a revision of its repository on Hugging Face."""
 
 from bench_runner.config.planning.pins import FilePinner
 from bench_runner.core.errors import UsageError
@@ -20,7 +20,7 @@ def resolve(plain: Tree, pinner: FilePinner) -> None:
     if model.get("label") == model.get("architecture"):
         model["label"] = model["name"]
     model["architecture"] = None
-    if len(model.get("revision") or "") != 40:
+    if not hub.is_pinned(model.get("revision")):
         repository, bag = locate_bag(model["name"])
         model["revision"] = hub.commit_of(hub.download_once(repository, (f"{bag}.yaml",), model.get("revision")))
 

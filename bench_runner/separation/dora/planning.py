@@ -1,4 +1,4 @@
-"""Resolves a past Demucs experiment to its model's arguments, by composing the checkout's own config."""
+"""Plans `model=dora`: finds a past Demucs experiment's arguments and weights, by composing the checkout's config."""
 
 import fnmatch
 import hashlib
@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from bench_runner.config.compose.composer import compose_foreign
 from bench_runner.config.planning.model_sources import suggest
@@ -19,48 +19,68 @@ from bench_runner.separation.demucs.spec import Architecture
 _WEIGHT_FILES = ("best.th", "checkpoint.th")
 
 
+class _Xp(NamedTuple):
+    """An experiment of Dora's."""
+
+    cfg: Tree
+    sig: str
+
+
 def resolve(plain: Tree, pinner: FilePinner) -> Iterator[str]:
     model = plain["model"]
     if model.get("arguments") is not None:
-        return
+        return  # It is resolved already.
     root = pinner.locate(plain, "model.root", is_folder=True)
     if not (root / "conf" / "config.yaml").is_file():
         raise UsageError(f"model.root: {root} has no conf/config.yaml, so it is not a checkout of Demucs.")
     edited_ns = max(path.stat().st_ctime_ns for path in (root / "conf").rglob("*.yaml"))
-    xps = root / Path(tree.get(_compose(root, (), edited_ns)[0], "dora.dir", "outputs")).expanduser() / "xps"
+    default = _compose(root, (), edited_ns)
+    xps = root / Path(tree.get(default.cfg, "dora.dir", "outputs")).expanduser() / "xps"
     argv = _read_argv(xps, model["sig"])
-    if (recomputed := _compose(root, argv, edited_ns)[1]) != model["sig"]:
+    past = _compose(root, argv, edited_ns)
+    if past.sig != model["sig"]:
         yield (
-            f"The config in {root} now gives the experiment {model['sig']} the Dora signature {recomputed}. "
+            f"The config in {root} now gives the experiment {model['sig']} the Dora signature {past.sig}. "
             "Its defaults have changed, so the model may differ from the one that was trained."
         )
-    cfg, model["dora_signature"] = _compose(root, (*argv, *model.get("overrides", ())), edited_ns)
-    _describe_model(model, cfg)
+    xp = _compose(root, (*argv, *model.get("overrides", ())), edited_ns)
+    model["dora_signature"] = xp.sig
+    _describe_model(model, xp.cfg)
 
     if not model.get("checkpoint"):
-        own = _weights(xps / (model["sig"] if model["dora_signature"] == recomputed else model["dora_signature"]))
-        model["checkpoint"] = own and str(own)
-        if not own and _weights(xps / model["sig"]):
+        past_weights = _weights_in(xps / model["sig"])
+        weights = past_weights if xp.sig == past.sig else _weights_in(xps / xp.sig)
+        model["checkpoint"] = weights
+        if past_weights and not weights:
             yield (
-                f"The overrides make a new Dora experiment, {model['dora_signature']}, which has no weights. "
-                f"To use those of {model['sig']}, add model.checkpoint={_weights(xps / model['sig'])}"
+                f"The overrides make a new Dora experiment, {xp.sig}, which has no weights. "
+                f"To use those of {model['sig']}, add model.checkpoint={past_weights}"
             )
-    suggest(model, loss=tree.get(cfg, "optim.loss"))
-    optim, test = cfg.get("optim", {}), cfg.get("test", {})
+    suggest(model, loss=tree.get(xp.cfg, "optim.loss"))
+    _suggest_for_suite(plain["suite"], xp.cfg)
+
+
+def _suggest_for_suite(suite: Tree, cfg: Tree) -> None:
+    """Has the benchmarks train and separate as the experiment did."""
+    optim = cfg.get("optim", {})
     for name in ("train", "pipeline"):
-        named = {"optimizer": optim.get("optim"), "lr": optim.get("lr"), "weight_decay": optim.get("weight_decay")}
-        suggest(plain["suite"].get(name), **named)
+        suggest(
+            suite.get(name), optimizer=optim.get("optim"), lr=optim.get("lr"), weight_decay=optim.get("weight_decay")
+        )
     quant = cfg.get("quant") or {}
-    suggest(plain["suite"].get("pipeline"), clip_grad=optim.get("clip_grad") or None, diffq=quant.get("diffq") or None)
+    suggest(suite.get("pipeline"), clip_grad=optim.get("clip_grad") or None, diffq=quant.get("diffq") or None)
+    test = cfg.get("test", {})
     for name in ("track", "validate"):
-        suggest(plain["suite"].get(name), overlap=test.get("overlap"), shifts=test.get("shifts"))
+        suggest(suite.get(name), overlap=test.get("overlap"), shifts=test.get("shifts"))
 
 
-def _weights(folder: Path) -> Path | None:
-    return next((folder / name for name in _WEIGHT_FILES if (folder / name).is_file()), None)
+def _weights_in(folder: Path) -> str | None:
+    """The path of the weights in an experiment's folder, if it has any."""
+    return next((str(folder / name) for name in _WEIGHT_FILES if (folder / name).is_file()), None)
 
 
 def _read_argv(xps: Path, sig: str) -> tuple[str, ...]:
+    """The overrides that an experiment was started with."""
     path = xps / sig / ".argv.json"
     if not path.is_file():
         known = sorted(file.parent.name for file in xps.glob("*/.argv.json"))
@@ -75,21 +95,27 @@ def _read_argv(xps: Path, sig: str) -> tuple[str, ...]:
 
 
 @lru_cache(256)
-def _compose(root: Path, argv: tuple[str, ...], edited_ns: int) -> tuple[Tree, str]:
-    """The config, and its signature as Dora computes it: a hash of what differs from the chosen groups' defaults."""
-    last = {line.partition("=")[0]: line for line in argv}
-    groups = {key: line for key, line in last.items() if (root / "conf" / key).is_dir()}
-    base = dict(tree.leaves(compose_foreign(root / "conf", list(groups.values()))))
-    cfg = compose_foreign(root / "conf", list(last.values()))
-    delta = [[key, line.partition("=")[2]] for key, line in groups.items()]
-    delta += [[key, value] for key, value in tree.leaves(cfg) if key not in base or base[key] != value]
+def _compose(root: Path, argv: tuple[str, ...], edited_ns: int) -> _Xp:
+    """The experiment for these overrides. `edited_ns` only keeps the cache up to date.
+
+    As in Dora, the signature is a hash of the chosen groups, and of what differs from their defaults.
+    """
+    overrides = {line.partition("=")[0]: line for line in argv}  # the last one of each key
+    groups = {key: line for key, line in overrides.items() if (root / "conf" / key).is_dir()}
+    defaults = dict(tree.leaves(compose_foreign(root / "conf", list(groups.values()))))
+    cfg = compose_foreign(root / "conf", list(overrides.values()))
+    delta = [(key, line.partition("=")[2]) for key, line in groups.items()]
+    delta += [(key, value) for key, value in tree.leaves(cfg) if key not in defaults or defaults[key] != value]
     excluded = [*tree.get(cfg, "dora.exclude", []), "dora.*", "slurm.*"]
-    kept = [entry for entry in delta if not any(fnmatch.fnmatch(entry[0], pattern) for pattern in excluded)]
-    return cfg, hashlib.sha1(json.dumps(sorted(kept, key=lambda entry: entry[0])).encode()).hexdigest()[:8]
+    hashed = [(key, value) for key, value in delta if not any(fnmatch.fnmatch(key, pattern) for pattern in excluded)]
+    hashed.sort(key=lambda entry: entry[0])
+    return _Xp(cfg, hashlib.sha1(json.dumps(hashed).encode()).hexdigest()[:8])
 
 
 def _describe_model(model: Tree, cfg: Tree) -> None:
-    architecture, dset = str(cfg.get("model")), cfg.get("dset", {})
+    """Fills in the architecture and its arguments, as Demucs' `get_model` derives them."""
+    architecture = str(cfg.get("model"))
+    dset = cfg.get("dset", {})
     if architecture not in get_args(Architecture):
         raise UsageError(f"The experiment's model is {architecture}. {nearest('', get_args(Architecture))}")
     try:

@@ -27,4 +27,5 @@ class DoraModel(ModelSpec):
 
     @property
     def libraries(self) -> tuple[str, ...]:
+        """The demucs package, unless the checkout has its own code."""
         return () if Path(self.root, "demucs", "__init__.py").exists() else ("demucs.htdemucs",)

@@ -14,10 +14,11 @@ from bench_runner.core.yaml_file import describe_yaml_error, read_yaml_text
 
 TUPLE = "__tuple__"  # JSON has no tuples, and the roformers' type checks refuse a list in place of one.
 _TAG = "tag:yaml.org,2002:"
+_HOP_KEYS = ("model.stft_hop_length", "model.hop_size", "model.hop_length", "audio.hop_length")
 
 
 class _Loader(yaml.SafeLoader):
-    pass
+    """Reads MSST's one Python tag, that of tuples, and refuses all others."""
 
 
 def _refuse(loader: yaml.SafeLoader, node: yaml.Node) -> None:
@@ -37,6 +38,7 @@ _Loader.add_implicit_resolver(_TAG + "float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+
 
 
 def read_msst_file(path: Path) -> Tree:
+    """A file's contents as JSON values, with each tuple as `{TUPLE: [...]}`."""
     text = read_yaml_text(path)
     if text.lstrip().startswith(("<", "version https://git-lfs")):
         raise UsageError(f"{path} is a web page or a Git LFS pointer, not a config. Download the file itself.")
@@ -50,12 +52,18 @@ def read_msst_file(path: Path) -> Tree:
 
 
 def to_msst_yaml(contents: Tree) -> str:
-    def restore(value: Any) -> Any:
-        if isinstance(value, dict):
-            return tuple(restore(value[TUPLE])) if TUPLE in value else {k: restore(v) for k, v in value.items()}
-        return [restore(item) for item in value] if isinstance(value, list) else value
+    """The text of a file that MSST reads as these contents."""
+    return yaml.dump(_with_tuples(contents), sort_keys=False)
 
-    return yaml.dump(restore(contents), sort_keys=False)
+
+def _with_tuples(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_with_tuples(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if TUPLE in value:
+        return tuple(_with_tuples(value[TUPLE]))
+    return {key: _with_tuples(item) for key, item in value.items()}
 
 
 def arguments_in(contents: Tree) -> Tree:
@@ -64,12 +72,14 @@ def arguments_in(contents: Tree) -> Tree:
 
 
 def _arguments_key(contents: Tree) -> str:
-    name = contents.get("model")
-    return name if isinstance(name, str) else "model" if name else "kwargs"
+    model = contents.get("model")
+    if isinstance(model, str):  # As in Demucs' configs, it names the section.
+        return model
+    return "model" if model else "kwargs"
 
 
 def with_arguments(contents: Tree, arguments: Tree) -> Tree:
-    """The contents with changes to the model's arguments."""
+    """The contents with changes to the model's arguments. A list that replaces a tuple becomes a tuple."""
     changed: Tree = tree.copy(contents)
     section = changed.setdefault(_arguments_key(changed), {})
     for key, value in arguments.items():
@@ -80,6 +90,8 @@ def with_arguments(contents: Tree, arguments: Tree) -> Tree:
 
 @dataclass(frozen=True)
 class MsstAudio:
+    """The sizes of the signal that a file states, under whichever keys its type of model uses."""
+
     chunk_size: int | None
     channels: int
     sample_rate: int
@@ -88,30 +100,59 @@ class MsstAudio:
 
     @classmethod
     def of(cls, contents: Tree, where: str) -> "MsstAudio":
-        def first(*keys: str, is_required: bool = False) -> Any:
-            key = next((key for key in keys if tree.get(contents, key) is not None), None)
-            value = tree.get(contents, key) if key else None
-            if key is None and is_required:
-                raise UsageError(f"{where} has none of {', '.join(keys)}. Add one.")
-            if key and (type(value) not in (int, float) or value <= 0 or value != int(value)):  # type: ignore[operator, arg-type]
-                raise UsageError(f"{where}: {key} is {value!r}, and must be a whole number above zero.")
-            return value and int(value)
-
-        rate = first("audio.sample_rate", "training.samplerate", is_required=True)
-        training = contents["training"]
-        segment = training.get("segment")
-        instruments = training.get("instruments") or [None]
+        """`where` names the file, for messages."""
+        sample_rate = _required_count(contents, ("audio.sample_rate", "training.samplerate"), where)
+        chunk_size = _count(contents, ("audio.chunk_size",), where)
+        segment_s = contents["training"].get("segment")
+        if chunk_size is None and isinstance(segment_s, int | float):
+            chunk_size = int(sample_rate * segment_s)
         return cls(
-            first("audio.chunk_size") or (int(rate * segment) if isinstance(segment, int | float) else None),
-            first("audio.num_channels", "training.channels", is_required=True),
-            rate,
-            1
-            if training.get("target_instrument")
-            else len(tree.get(contents, f"training.instruments.{TUPLE}", instruments)),
-            first("model.stft_hop_length", "model.hop_size", "model.hop_length", "audio.hop_length"),
+            chunk_size=chunk_size,
+            channels=_required_count(contents, ("audio.num_channels", "training.channels"), where),
+            sample_rate=sample_rate,
+            stems=_count_stems(contents),
+            hop=_count(contents, _HOP_KEYS, where),
         )
 
 
+def _count(contents: Tree, keys: tuple[str, ...], where: str) -> int | None:
+    """The value of the first of the keys that is set, which must be a whole number above zero."""
+    for key in keys:
+        value = tree.get(contents, key)
+        if value is None:
+            continue
+        if type(value) not in (int, float) or value <= 0 or value != int(value):
+            raise UsageError(f"{where}: {key} is {value!r}, and must be a whole number above zero.")
+        return int(value)
+    return None
+
+
+def _required_count(contents: Tree, keys: tuple[str, ...], where: str) -> int:
+    count = _count(contents, keys, where)
+    if count is None:
+        raise UsageError(f"{where} has none of {', '.join(keys)}. Add one.")
+    return count
+
+
+def _count_stems(contents: Tree) -> int:
+    names = stem_names(contents)
+    return 1 if names is None else len(names)
+
+
+def stem_names(contents: Tree) -> list[str] | None:
+    """The names of the stems that the model returns, if the file has them."""
+    training = contents["training"]
+    if training.get("target_instrument"):
+        return [str(training["target_instrument"])]
+    names = training.get("instruments")
+    if not names:
+        return None
+    if isinstance(names, dict):
+        names = names.get(TUPLE, names)
+    return list(map(str, names))
+
+
 def overlap_in(contents: Tree) -> float | None:
+    """The share of a chunk that overlaps the next one when MSST separates a track, if the file says."""
     count = tree.get(contents, "inference.num_overlap")
     return 1 - 1 / count if type(count) is int and count else None

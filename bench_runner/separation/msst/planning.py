@@ -1,4 +1,4 @@
-"""Copies an MSST file into the config, with the sizes, optimizer and overlap that it states."""
+"""Plans `model=msst`: copies its file into the config, with the sizes, optimizer and overlap that it states."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -21,11 +21,12 @@ _RETURN_THEIR_LOSS = ("bs_roformer", "mel_band_roformer", "bs_conformer", "mel_b
 
 @lru_cache(64)
 def _read(path: Path, changed_ns: int) -> Tree:
+    """Reads a file once for all points of a sweep. `changed_ns` only keeps the cache up to date."""
     return read_msst_file(path)
 
 
 def resolve(plain: Tree, pinner: FilePinner) -> None:
-    model, suite = plain["model"], plain["suite"]
+    model = plain["model"]
     if model.get("root") and not plain.get("snapshot"):
         root = pinner.locate(plain, "model.root", is_folder=True)
         if not any((root / name).exists() for name in ("utils.py", "utils", "msst")):
@@ -37,41 +38,68 @@ def resolve(plain: Tree, pinner: FilePinner) -> None:
     training = contents["training"]
     if training.get("model_type", model["type"]) != model["type"]:
         raise UsageError(f"{model['config']} is for model.type={training['model_type']}, not {model['type']}.")
-    loss = MODELS_OWN_LOSS if model["type"] in _RETURN_THEIR_LOSS else None
-    suggest(model, default_chunk_size=MsstAudio.of(contents, model["config"]).chunk_size, loss=loss)
+    suggest(model, default_chunk_size=MsstAudio.of(contents, model["config"]).chunk_size)
+    if model["type"] in _RETURN_THEIR_LOSS:
+        suggest(model, loss=MODELS_OWN_LOSS)
+    _suggest_separation(plain)
+    _suggest_optimizer(plain)
 
+
+def _suggest_separation(plain: Tree) -> None:
+    """Has the benchmarks that take whole tracks separate them as MSST does."""
+    model = plain["model"]
+    chunk_size = _inference_chunk_size(model["type"], model["contents"])
     for name in ("track", "validate"):
-        suggest(suite.get(name), shifts=0, overlap=overlap_in(contents))
-        own_chunk = _separating_chunk(model["type"], contents)
-        if plain["chunk_size"] is None and own_chunk != model["default_chunk_size"]:
-            suggest(suite.get(name), chunk_size=own_chunk)
+        benchmark = plain["suite"].get(name)
+        suggest(benchmark, shifts=0, overlap=overlap_in(model["contents"]))
+        if plain["chunk_size"] is None and chunk_size != model["default_chunk_size"]:
+            suggest(benchmark, chunk_size=chunk_size)
+
+
+def _inference_chunk_size(model_type: str, contents: Tree) -> int | None:
+    """The chunk size that MSST separates with, if the file has one apart from that of training."""
+    sample_rate = tree.get(contents, "training.samplerate")
+    segment_s = tree.get(contents, "training.segment")
+    if model_type == "htdemucs" and sample_rate and segment_s:
+        return round(float(sample_rate) * float(segment_s))
+    return tree.get(contents, "inference.chunk_size")
+
+
+def _suggest_optimizer(plain: Tree) -> None:
+    """Gives the file's optimizer to each training benchmark that has none."""
+    model = plain["model"]
+    training = model["contents"]["training"]
     optimizer = training.get("optimizer", "adam")
+    options = model["contents"].get("optimizer")
+    if not isinstance(options, dict):
+        options = {}
     for name in ("train", "pipeline"):
-        if (train := suite.get(name)) is None or "optimizer" in train:
+        benchmark = plain["suite"].get(name)
+        if benchmark is None or "optimizer" in benchmark:
             continue
         if optimizer not in get_args(OptimizerName):
             raise UsageError(
                 f"{model['config']} trains with {optimizer}, which bench-runner does not have. "
                 f"Choose a stand-in, such as suite.{name}.optimizer=adamw, or use suite=inference."
             )
-        extra = contents.get("optimizer") if isinstance(contents.get("optimizer"), dict) else {}
-        decay = extra.get("weight_decay", 0.01 if optimizer == "adamw" else None)
         suggest(
-            train, optimizer=optimizer, lr=training.get("lr"), momentum=extra.get("momentum", 0), weight_decay=decay
+            benchmark,
+            optimizer=optimizer,
+            lr=training.get("lr"),
+            momentum=options.get("momentum", 0),
+            weight_decay=options.get("weight_decay", 0.01 if optimizer == "adamw" else None),
         )
 
 
-def _separating_chunk(kind: str, contents: Tree) -> int | None:
-    """Where MSST separates in other chunks than it trains on."""
-    rate, segment = (tree.get(contents, f"training.{name}") for name in ("samplerate", "segment"))
-    if kind == "htdemucs" and rate and segment:
-        return round(float(rate) * float(segment))
-    own: int | None = tree.get(contents, "inference.chunk_size")
-    return own
-
-
 def warnings(plain: Tree) -> Iterator[str]:
-    uses_amp, precision = tree.get(plain, "model.contents.training.use_amp", True), precision_label(plain)
-    if precision not in (("amp_fp16",) if uses_amp else ("fp32", "fp32_strict", "tf32")):
-        own = "amp_fp16 on a GPU" if uses_amp else "fp32"
-        yield f"The file's use_amp is {str(uses_amp).lower()}, so MSST runs it in {own}. This is {precision}."
+    """Warns if the experiment's precision is not the one that MSST would use."""
+    precision = precision_label(plain)
+    uses_amp = tree.get(plain, "model.contents.training.use_amp", True)
+    if uses_amp:
+        in_msst = "amp_fp16 on a GPU"
+        is_same = precision == "amp_fp16"
+    else:
+        in_msst = "fp32"
+        is_same = precision in ("fp32", "fp32_strict", "tf32")
+    if not is_same:
+        yield f"The file's use_amp is {str(uses_amp).lower()}, so MSST runs it in {in_msst}. This is {precision}."

@@ -24,4 +24,5 @@ class MsstModel(ModelSpec):
 
     @property
     def libraries(self) -> tuple[str, ...]:
+        """The msst package, unless a checkout has the code."""
         return () if self.root else ("msst.utils.settings",)

@@ -10,7 +10,7 @@ from bench_runner.models.spec import DEFAULT_SAMPLE_RATE, ModelSpec
 
 class ResNetModel(ModelSpec):
     fixed_task = "classification"
-    implementation = "bench_runner.models.sources.builtin.resnet:build"
+    implementation = "bench_runner.models.sources.builtin.build:build_resnet"
     depth: Literal[18, 34, 50, 101, 152]
     """The number of layers."""
     num_classes: Count = 1000
@@ -19,7 +19,7 @@ class ResNetModel(ModelSpec):
 
 class SegNetModel(ModelSpec):
     fixed_task = "segmentation"
-    implementation = "bench_runner.models.sources.builtin.segnet:build"
+    implementation = "bench_runner.models.sources.builtin.build:build_segnet"
     width: Count = 128
     """The channels of the feature pyramid."""
     num_classes: Count = 19
@@ -28,7 +28,7 @@ class SegNetModel(ModelSpec):
 
 class WaveUNetModel(ModelSpec):
     fixed_task = "separation"
-    implementation = "bench_runner.models.sources.builtin.waveunet:build"
+    implementation = "bench_runner.models.sources.builtin.build:build_waveunet"
     width: Count = 32
     """The channels of the first layer. Each further layer doubles them."""
     depth: Count = 5

@@ -1,5 +1,6 @@
-"""The user's own model."""
+"""Builds the user's own model, from a function, a class or a saved file."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -30,58 +31,81 @@ def build(config: CustomModel) -> Model:
         return model_of(load_module(config.pickle), config, config.pickle)
     if is_saved_file(config.target):
         return _from_file(Path(config.target), config)
-    factory = import_target(config.target)
-    module = factory if isinstance(factory, nn.Module) and not config.kwargs else factory(**config.kwargs)
+    target = import_target(config.target)
+    is_instance = isinstance(target, nn.Module) and not config.kwargs
+    module = target if is_instance else target(**config.kwargs)
     return model_of(module, config, config.target)
 
 
 def _from_file(path: Path, config: CustomModel) -> Model:
-    if program_kind(path) != "exported":
-        model = model_of(load_saved(path, config.trust_checkpoint), config, str(path))
-    else:
+    """The model in a TorchScript file, an exported program or a pickle."""
+    if program_kind(path) == "exported":
         program = load_exported(path, config.trust_checkpoint)
         model = model_of(ExportedModule(program), config, str(path))
         if config.saved_example == "target":
             model = replace(model, example=SavedExample(example_of(program, path)))
-    return replace(model, facts=model.facts | {"weights": "factory" if config.checkpoint else "checkpoint"})
+    else:
+        model = model_of(load_saved(path, config.trust_checkpoint), config, str(path))
+    # The file is its own checkpoint, unless another one has yet to be loaded.
+    weights = "factory" if config.checkpoint else "checkpoint"
+    return replace(model, facts=model.facts | {"weights": weights})
 
 
 def model_of(module: Any, config: UsersModel, origin: str) -> Model:
+    """The `Model` for a module of the user's. `origin` says where the module came from, for messages."""
     if not isinstance(module, nn.Module):
         raise TypeError(f"{origin} must return a torch.nn.Module, and returned {type(module).__name__}.")
-    _check_method(module, config.method)
-    sample_rate = config.sample_rate or (DEFAULT_SAMPLE_RATE if config.task == "separation" else None)
-    sources = getattr(module, "sources", None)
-    sources = list(map(str, sources)) if isinstance(sources, list | tuple) else None
-    audio = None
-    if sample_rate:
-        audio = Audio(sample_rate, valid_length=getattr(module, "valid_length", None), sources=sources)
-    names = [*(spec.name for spec in config.inputs), config.labels.name if config.labels else None]
-    needs_adapter = (any(names) or config.method) and not config.makes_own_input
+    if config.method:
+        _check_method(module, config.method)
     return Model(
         module,
         TASKS[config.task](config.loss, config.num_classes),
         config.inputs,
-        audio=audio,
+        audio=_audio(module, config),
         labels=config.labels,
         output_key=config.output,
-        adapter=partial(Called, form=CallForm.of_tensors(names), method=config.method) if needs_adapter else None,
+        adapter=_adapter(config),
         facts={"weights": "factory"},
         method=config.method,
-        step="training_step" if _brings_its_step(module, config) else None,
+        step="training_step" if _uses_lightning_step(module, config) else None,
     )
 
 
-def _check_method(module: nn.Module, method: str | None) -> None:
+def _check_method(module: nn.Module, method: str) -> None:
     try:
-        method and function_of(module, method)
+        function_of(module, method)
     except AttributeError:
-        own = [name for name in dir(module) if name[0] != "_" and not hasattr(nn.Module, name)]
-        raise AttributeError(f"{type(module).__name__} has no method {method}. {nearest(str(method), own)}") from None
+        defined = [name for name in dir(module) if not name.startswith("_") and not hasattr(nn.Module, name)]
+        raise AttributeError(f"{type(module).__name__} has no method {method}. {nearest(method, defined)}") from None
 
 
-def _brings_its_step(module: nn.Module, config: UsersModel) -> bool:
-    """A target with made-up inputs keeps our step if that can run, since stored signatures of it stand for that."""
+def _audio(module: nn.Module, config: UsersModel) -> Audio | None:
+    """What is known of an audio model. Its attributes `sources` and `valid_length` mean what they do in Demucs."""
+    if not config.sample_rate and config.task != "separation":
+        return None
+    sources = getattr(module, "sources", None)
+    return Audio(
+        config.sample_rate or DEFAULT_SAMPLE_RATE,
+        valid_length=getattr(module, "valid_length", None),
+        sources=list(map(str, sources)) if isinstance(sources, list | tuple) else None,
+    )
+
+
+def _adapter(config: UsersModel) -> Callable[[nn.Module], nn.Module] | None:
+    """The wrapper that passes synthetic inputs by keyword, or to another method than `forward`, if one is needed."""
+    names = [spec.name for spec in config.inputs]
+    names.append(config.labels.name if config.labels else None)
+    if config.makes_own_input or not (any(names) or config.method):
+        return None
+    return partial(Called, form=CallForm.of_tensors(names), method=config.method)
+
+
+def _uses_lightning_step(module: nn.Module, config: UsersModel) -> bool:
+    """Whether training runs the module's `training_step` without being told to."""
     if not is_lightning(module, "training_step") or config.loss not in (None, LOSSES[config.task][0]):
         return False
-    return config.makes_own_input or not isinstance(config, CustomModel) or not is_lightning(module, "forward")
+    # A target with synthetic inputs keeps our step if that can run, since its stored signatures stand for that.
+    keeps_default_step = (
+        isinstance(config, CustomModel) and not config.makes_own_input and is_lightning(module, "forward")
+    )
+    return not keeps_default_step

@@ -1,3 +1,5 @@
+"""Plans `model=custom`: checks that `model.root` is a folder, and makes it absolute."""
+
 from bench_runner.config.planning.pins import FilePinner
 from bench_runner.core.tree import Tree
 

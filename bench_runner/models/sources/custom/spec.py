@@ -28,15 +28,17 @@ class CustomModel(UsersModel):
 
     @property
     def trusts_example(self) -> bool:
-        """`benchmark()` saves it beside the module, which is a pickle too."""
+        """Also true for an example that `benchmark()` has saved beside the module, which is a pickle too."""
         is_beside = self.pickle and self.example and PurePath(self.pickle).parent == PurePath(self.example).parent
         return self.trust_checkpoint or bool(is_beside)
 
     @property
     def saved_example(self) -> str | None:
-        """An exported program holds the example that it was exported on."""
+        """`target` for an exported program, which holds the example that it was exported on."""
         is_exported = self.target and is_saved_file(self.target) and self.target.lower().endswith(".pt2")
-        return "target" if is_exported and not (self.example or self.input) else super().saved_example
+        if is_exported and not (self.example or self.input):
+            return "target"
+        return super().saved_example
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:

@@ -25,5 +25,5 @@ TASK_OF_HEAD: dict[Head | None, TaskName] = {
 
 
 def head_of(class_name: str) -> Head | None:
-    """None if it has no loss that we can make labels for."""
+    """The kind of head that a class has. None if it has no loss that we can make labels for."""
     return next((head for ending, head in _ENDINGS.items() if re.search(f"({ending})$", class_name)), None)

@@ -1,10 +1,10 @@
-"""Makes a transformers model's input with its own processor. Its `forward` says which kinds it takes."""
+"""Makes a transformers model's input with its own processor. The parameters of `forward` say what it takes."""
 
 import inspect
 from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy
 import torch
@@ -20,157 +20,241 @@ from bench_runner.models.sources.hf.spec import HfModel
 from bench_runner.models.spec import MODELS_OWN_LOSS
 from bench_runner.status import DataError
 
-Named = dict[str, Any]
-_KINDS = {"pixel_values": "image", "input_values": "audio", "input_features": "audio", "input_ids": "text"}
-_TOKENS, _DECODER_TOKENS, _SECONDS, _SIDE, _USUAL_RATE = 128, 32, 10, 512, 16_000
+Kwargs = dict[str, Any]  # for the model's `forward`
+Modality = Literal["image", "audio", "text"]
+
+# By the parameter of `forward` that takes it. A model with several is of the first.
+_MODALITIES: dict[str, Modality] = {
+    "pixel_values": "image",
+    "input_values": "audio",
+    "input_features": "audio",
+    "input_ids": "text",
+}
+_DEFAULT_TOKENS = 128
+_DEFAULT_DECODER_TOKENS = 32
+_DEFAULT_SECONDS = 10
+_DEFAULT_SAMPLE_RATE = 16_000
+_RAW_IMAGE_SIZE = 512  # of an image that the processor is left to resize
 _CAPTION = "a picture of"
 _GIVE_EXAMPLE = "Give model.example, a function that returns the arguments of its forward as a dict."
 
 
 class ProcessedInput(ExampleSource):
+    """Makes text, sound or images, or reads them from a file, and turns them into the arguments of `forward`."""
+
     reads_files = True
 
     def __init__(self, module: Any, options: HfModel, folder: Path, training_warnings: list[str]) -> None:
-        self._config, self._options, self._folder = module.config, options, folder
-        self._class, self._head = type(module).__name__, head_of(str(options.head))
-        self._takes = set(inspect.signature(module.forward).parameters)
+        """`folder` has the model's tokenizer or processor. `training_warnings` apply only if the model is trained."""
+        self._config = module.config
         self._text_config = module.config.get_text_config(decoder=True)
-        has_processor = any(folder.glob("*processor_config.json"))
-        kinds = [kind for name, kind in _KINDS.items() if name in self._takes]
-        if not kinds:
-            raise ValueError(f"{self._class} takes {module.main_input_name}, which cannot be made up. {_GIVE_EXAMPLE}")
-        self._kind = kinds[0] if has_processor or "text" not in kinds else "text"
-        self._has_caption = self._kind != "text" and "input_ids" in self._takes
-        self._has_processor, self._training_warnings, self.warnings = has_processor, training_warnings, list[str]()
-        self.sample_rate = getattr(self._processor, "sampling_rate", _USUAL_RATE) if self._kind == "audio" else None
+        self._options = options
+        self._folder = folder
+        self._class_name = type(module).__name__
+        self._head = head_of(str(options.head))
+        self._parameters = set(inspect.signature(module.forward).parameters)
+        self._has_processor = any(folder.glob("*processor_config.json"))
+        self._training_warnings = training_warnings
+        self.warnings = []
+
+        modalities = [modality for name, modality in _MODALITIES.items() if name in self._parameters]
+        if not modalities:
+            raise ValueError(
+                f"{self._class_name} takes {module.main_input_name}, which cannot be made up. {_GIVE_EXAMPLE}"
+            )
+        self._modality = modalities[0]
+        if "text" in modalities and not self._has_processor:
+            self._modality = "text"
+        self._has_caption = self._modality != "text" and "input_ids" in self._parameters
+        self.sample_rate: int | None = None
+        if self._modality == "audio":
+            self.sample_rate = getattr(self._processor, "sampling_rate", _DEFAULT_SAMPLE_RATE)
 
     @cached_property
     def _processor(self) -> Any:
-        """Of sound or pictures. A folder that was saved without one gets the defaults of its kind of model."""
-        auto = transformers.AutoImageProcessor if self._kind == "image" else transformers.AutoFeatureExtractor
+        """The image processor or feature extractor, or None. Sound gets a default one if the folder has none."""
         if self._has_processor:
+            auto = transformers.AutoImageProcessor if self._modality == "image" else transformers.AutoFeatureExtractor
             return auto.from_pretrained(self._folder, trust_remote_code=False)
-        kind = transformers.FEATURE_EXTRACTOR_MAPPING.get(type(self._config), None) if self._kind == "audio" else None
-        bins = {"feature_size": self._config.num_mel_bins} if hasattr(self._config, "max_source_positions") else {}
-        return kind and kind(**bins)
+        if self._modality != "audio":
+            return None
+        extractor_class = transformers.FEATURE_EXTRACTOR_MAPPING.get(type(self._config), None)
+        if not extractor_class:
+            return None
+        if hasattr(self._config, "max_source_positions"):
+            return extractor_class(feature_size=self._config.num_mel_bins)
+        return extractor_class()
+
+    @cached_property
+    def _joint_processor(self) -> Any:
+        """The processor that takes text together with images or sound."""
+        return transformers.AutoProcessor.from_pretrained(self._folder, trust_remote_code=False)
 
     @cached_property
     def _tokenizer(self) -> Any:
-        if not any(file for pattern in ("tokenizer*", "vocab*", "*.model") for file in self._folder.glob(pattern)):
+        """The tokenizer, or None if the folder has none."""
+        if not any(any(self._folder.glob(pattern)) for pattern in ("tokenizer*", "vocab*", "*.model")):
             return None
         tokenizer = transformers.AutoTokenizer.from_pretrained(self._folder, trust_remote_code=False)
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token or tokenizer.unk_token
         return tokenizer
 
     @property
-    def _most_tokens(self) -> int | None:
+    def _max_tokens(self) -> int | None:
         return getattr(self._text_config, "max_position_embeddings", None)
 
     @cached_property
     def own_chunk(self) -> Chunk | None:
-        if self._kind == "text":
-            return Chunk(sides=(min(_TOKENS, max(2, (self._most_tokens or 2 * _TOKENS) // 2)),))
-        if self._kind == "audio":
-            return Chunk(seconds=Fraction(getattr(self._processor, "chunk_length", None) or _SECONDS))
-        if self._processor:
-            pixels = self._images(InputRequest(1, (), "inference", 0))["pixel_values"]
-            return Chunk(sides=tuple(dict.fromkeys(pixels.shape[2:]))) if pixels.dim() == 4 else None
-        side = getattr(self._config, "image_size", None)
-        return Chunk(sides=(side if type(side) is int else 224,))
+        """The default chunk size. None if the processor cuts an image into patches."""
+        if self._modality == "text":
+            tokens = _DEFAULT_TOKENS
+            if self._max_tokens:
+                tokens = min(tokens, max(2, self._max_tokens // 2))
+            return Chunk(sides=(tokens,))
+        if self._modality == "audio":
+            return Chunk(seconds=Fraction(getattr(self._processor, "chunk_length", None) or _DEFAULT_SECONDS))
+        if not self._processor:
+            size = getattr(self._config, "image_size", None)
+            return Chunk(sides=(size if type(size) is int else 224,))
+        pixels = self._images(InputRequest(batch_size=1, sides=(), use="inference", seed=0))["pixel_values"]
+        if pixels.dim() != 4:
+            return None
+        height, width = pixels.shape[2:]
+        return Chunk(sides=(height,) if height == width else (height, width))
 
-    @property
-    def small_sides(self) -> tuple[int, ...]:
-        return (self.sample_rate,) if self.sample_rate else self.own_chunk.sides if self.own_chunk else ()
+    def small_example(self) -> Kwargs:
+        """One item that is quick to run."""
+        sides: tuple[int, ...] = ()
+        if self.sample_rate:
+            sides = (self.sample_rate,)
+        elif self.own_chunk:
+            sides = self.own_chunk.sides
+        return self.make(InputRequest(batch_size=1, sides=sides, use="inference", seed=0))
 
-    def make(self, asked: InputRequest) -> Named:
-        if self._kind != "image" and len(asked.sides) != 1:
-            raise ValueError(
-                f"This model takes {self._kind}, so chunk_size is {'seconds' if self.sample_rate else 'tokens'}."
-            )
-        generator = torch.Generator().manual_seed(asked.seed + asked.call)
-        if self._kind == "text":
-            named = self._text(asked, generator)
+    def make(self, request: InputRequest) -> Kwargs:
+        generator = torch.Generator().manual_seed(request.seed + request.call)
+        kwargs = self._main_inputs(request, generator)
+        if request.use == "generation":
+            return kwargs
+        if "decoder_input_ids" in self._parameters and self._head in ("text", None) and self._config.is_encoder_decoder:
+            default_length = request.sides[0] if self._modality == "text" else _DEFAULT_DECODER_TOKENS
+            length = self._options.decoder_tokens or default_length
+            kwargs["decoder_input_ids"] = self._random_tokens((request.batch_size, length), generator)
+        if request.use == "training":
+            kwargs |= self._labels(kwargs, generator)
+        if self._parameters & {"use_cache", "past_key_values"}:
+            kwargs["use_cache"] = False
+        return kwargs
+
+    def _main_inputs(self, request: InputRequest, generator: torch.Generator) -> Kwargs:
+        """The tensors of the tokenizer or processor that `forward` takes, with the main one first."""
+        if self._modality != "image" and len(request.sides) != 1:
+            unit = "seconds" if self.sample_rate else "tokens"
+            raise ValueError(f"This model takes {self._modality}, so chunk_size is {unit}.")
+        if self._modality == "text":
+            processed = self._text(request, generator)
+        elif self._modality == "audio":
+            processed = self._sound(request)
         else:
-            named = self._sound(asked) if self._kind == "audio" else self._images(asked)
-        main_first = sorted(
-            named, key=lambda name: _KINDS.get(name) != self._kind
-        )  # DETR's processor starts with a mask.
-        named = {name: named[name] for name in main_first if name in self._takes and isinstance(named[name], Tensor)}
-        if asked.use == "generation":
-            return named
-        if "decoder_input_ids" in self._takes and self._head in ("text", None) and self._config.is_encoder_decoder:
-            length = self._options.decoder_tokens or (asked.sides[0] if self._kind == "text" else _DECODER_TOKENS)
-            named["decoder_input_ids"] = self._tokens((asked.batch_size, length), generator)
-        for warning in self._training_warnings if asked.use == "training" else ():
+            processed = self._images(request)
+        names = [name for name, value in processed.items() if name in self._parameters and isinstance(value, Tensor)]
+        names.sort(key=lambda name: _MODALITIES.get(name) != self._modality)  # DETR's processor starts with a mask.
+        return {name: processed[name] for name in names}
+
+    def _labels(self, inputs: Kwargs, generator: torch.Generator) -> Kwargs:
+        """The further arguments for training. There are none unless the model computes its own loss."""
+        for warning in self._training_warnings:
             self._warn(warning)
-        if asked.use == "training" and self._options.loss == MODELS_OWN_LOSS:
-            named |= labels_for(self._head, named, self._config, self._takes, generator)
-        elif asked.use == "training" and self._head is None and ":" not in str(self._options.loss):
-            self._warn(f"{self._class} has no loss that labels can be made up for, so it is trained towards 1.")
-        return named | ({"use_cache": False} if self._takes & {"use_cache", "past_key_values"} else {})
+        if self._options.loss == MODELS_OWN_LOSS:
+            return labels_for(self._head, inputs, self._config, self._parameters, generator)
+        if self._head is None and ":" not in str(self._options.loss):
+            self._warn(f"{self._class_name} has no loss that labels can be made up for, so it is trained towards 1.")
+        return {}
 
     def _warn(self, warning: str) -> None:
-        self.warnings = list(dict.fromkeys([*self.warnings, warning]))
+        if warning not in self.warnings:
+            self.warnings = [*self.warnings, warning]
 
-    def _tokens(self, shape: tuple[int, int], generator: torch.Generator) -> Tensor:
-        """Special tokens lie at the vocabulary's ends."""
+    def _random_tokens(self, shape: tuple[int, int], generator: torch.Generator) -> Tensor:
+        """Ids from the middle of the vocabulary, since special tokens lie at its ends."""
         size = self._text_config.vocab_size
         return torch.randint(max(3, size // 8), max(4, size // 2), shape, generator=generator)
 
-    def _text(self, asked: InputRequest, generator: torch.Generator) -> Named:
-        (length,), tokenizer = asked.sides, self._tokenizer
-        if length > (self._most_tokens or length):
-            raise ValueError(f"The model takes at most {self._most_tokens:,} tokens. Lower chunk_size.")
-        side = "left" if asked.use == "generation" and not self._config.is_encoder_decoder else "right"
-        if asked.file:
-            if not tokenizer:
-                raise DataError(
-                    f"{self._folder} has no tokenizer for verify.input. Save one there with save_pretrained."
-                )
-            tokenizer.padding_side, texts = side, raw_inputs.texts(asked.file, asked)
-            return dict(tokenizer(texts, padding="max_length", truncation=True, max_length=length, return_tensors="pt"))
-        ids = self._tokens((asked.batch_size, length), generator)
-        sample = tokenizer("a", return_special_tokens_mask=True) if tokenizer else {}
-        special = [at for at, is_special in enumerate(sample.get("special_tokens_mask", ())) if is_special]
-        for place, at in enumerate(special if length > len(special) else ()):
-            ids[:, at if at == place else at - len(sample["input_ids"])] = sample["input_ids"][at]
-        mask = torch.ones_like(ids)
-        if asked.call > 1:  # so that a mode which has dropped the mask shows
-            padding = length // 4
-            mask[0, slice(padding) if side == "left" else slice(length - padding, None)] = 0
-        types = {"token_type_ids": torch.zeros_like(ids)} if "token_type_ids" in sample else {}
-        return {"input_ids": ids} | types | {"attention_mask": mask}
+    def _text(self, request: InputRequest, generator: torch.Generator) -> Kwargs:
+        (length,) = request.sides
+        tokenizer = self._tokenizer
+        if self._max_tokens and length > self._max_tokens:
+            raise ValueError(f"The model takes at most {self._max_tokens:,} tokens. Lower chunk_size.")
+        pads_left = request.use == "generation" and not self._config.is_encoder_decoder
+        if not request.file:
+            return self._synthetic_text(request, pads_left, generator)
+        if not tokenizer:
+            raise DataError(f"{self._folder} has no tokenizer for verify.input. Save one there with save_pretrained.")
+        texts = raw_inputs.texts(request.file, request)
+        tokenizer.padding_side = "left" if pads_left else "right"
+        return dict(tokenizer(texts, padding="max_length", truncation=True, max_length=length, return_tensors="pt"))
 
-    def _sound(self, asked: InputRequest) -> Named:
+    def _synthetic_text(self, request: InputRequest, pads_left: bool, generator: torch.Generator) -> Kwargs:
+        (length,) = request.sides
+        ids = self._random_tokens((request.batch_size, length), generator)
+        kwargs = {"input_ids": ids}
+        if self._tokenizer:
+            sample = self._tokenizer("a", return_special_tokens_mask=True)
+            _add_special_tokens(ids, sample)
+            if "token_type_ids" in sample:
+                kwargs["token_type_ids"] = torch.zeros_like(ids)
+        mask = torch.ones_like(ids)
+        if request.call > 1:  # so that a mode which has dropped the mask shows
+            padding = length // 4
+            if pads_left:
+                mask[0, :padding] = 0
+            else:
+                mask[0, length - padding :] = 0
+        kwargs["attention_mask"] = mask
+        return kwargs
+
+    def _sound(self, request: InputRequest) -> Kwargs:
         assert self.sample_rate is not None
         if not self._processor:
             raise ValueError(f"{self._folder} has no preprocessor_config.json. Save the feature extractor there.")
-        if (window := getattr(self._processor, "n_samples", None)) and asked.sides[0] != window:
+        window = getattr(self._processor, "n_samples", None)
+        if window and request.sides[0] != window:
             seconds = f"{window / self.sample_rate:g} s"
-            if asked.sides[0] > window:
+            if request.sides[0] > window:
                 raise ValueError(f"The model takes at most {seconds} of sound at once. Lower chunk_size.")
             self._warn(f"The model's processor pads sound to {seconds}, so a shorter chunk takes as long.")
-        sounds = raw_inputs.sounds(asked, self.sample_rate)
+        sounds = raw_inputs.sounds(request, self.sample_rate)
         if self._has_caption:
-            return self._with_caption(asked, "audio", audio=sounds, sampling_rate=self.sample_rate)
+            return self._with_caption(request, audio=sounds, sampling_rate=self.sample_rate)
         return dict(self._processor(sounds, sampling_rate=self.sample_rate, return_tensors="pt"))
 
-    def _images(self, asked: InputRequest) -> Named:
-        height, width = (asked.sides * 2)[:2] if asked.sides else (_SIDE, _SIDE)
-        pictures = raw_inputs.pictures(asked, (width, height), getattr(self._config, "num_channels", 3))
-        sized = {"do_resize": False, "do_center_crop": False} if asked.sides else {}
+    def _images(self, request: InputRequest) -> Kwargs:
+        height = width = _RAW_IMAGE_SIZE
+        options = {}
+        if request.sides:
+            height, width = (request.sides * 2)[:2]  # A single size is that of a square.
+            options = {"do_resize": False, "do_center_crop": False}
+        images = raw_inputs.pictures(request, (width, height), getattr(self._config, "num_channels", 3))
         if self._has_caption:
-            return self._with_caption(asked, "image", images=pictures, **sized)
+            return self._with_caption(request, images=images, **options)
         if self._processor:
-            return dict(self._processor(images=pictures, return_tensors="pt", **sized))
-        pixels = torch.from_numpy(numpy.stack([numpy.atleast_3d(one) for one in pictures])).permute(0, 3, 1, 2)
+            return dict(self._processor(images=images, return_tensors="pt", **options))
+        pixels = torch.from_numpy(numpy.stack([numpy.atleast_3d(image) for image in images])).permute(0, 3, 1, 2)
         return {"pixel_values": pixels / 127.5 - 1}
 
-    @cached_property
-    def _joint_processor(self) -> Any:
-        return transformers.AutoProcessor.from_pretrained(self._folder, trust_remote_code=False)
-
-    def _with_caption(self, asked: InputRequest, kind: str, **given: Any) -> Named:
+    def _with_caption(self, request: InputRequest, **media: Any) -> Kwargs:
+        """The processed images or sounds, each with a short text that starts with the token which stands for it."""
         processor = self._joint_processor
-        marker = getattr(processor, "boi_token", None) or getattr(processor, f"{kind}_token", "")
-        return dict(processor(text=[f"{marker}{_CAPTION}"] * asked.batch_size, return_tensors="pt", **given))
+        marker = getattr(processor, "boi_token", None) or getattr(processor, f"{self._modality}_token", "")
+        return dict(processor(text=[f"{marker}{_CAPTION}"] * request.batch_size, return_tensors="pt", **media))
+
+
+def _add_special_tokens(ids: Tensor, sample: Any) -> None:
+    """Writes the special tokens that surround a tokenized sample at the start and the end of each row, if they fit."""
+    positions = [position for position, is_special in enumerate(sample.get("special_tokens_mask", ())) if is_special]
+    if ids.shape[1] <= len(positions):
+        return
+    for earlier, position in enumerate(positions):
+        is_leading = position == earlier  # Only special tokens come before it.
+        column = position if is_leading else position - len(sample["input_ids"])
+        ids[:, column] = sample["input_ids"][position]

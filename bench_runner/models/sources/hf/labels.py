@@ -1,4 +1,4 @@
-"""Made-up labels, in the form that a transformers head takes for its own loss."""
+"""Synthetic labels, in the form that a transformers head takes for its own loss."""
 
 from collections.abc import Collection
 from typing import Any
@@ -10,35 +10,40 @@ from bench_runner.models.sources.hf.heads import Head
 from bench_runner.status import Unsupported
 
 _BOXES = 7  # in a picture, as in COCO on average
-_SAMPLES_A_LETTER, _FRAMES_A_LETTER = 1280, 8  # about 12 letters a second
+# Speech has about 12 letters a second.
+_SAMPLES_PER_LETTER = 1280
+_FRAMES_PER_LETTER = 8
 
 
 def labels_for(
-    head: Head | None, inputs: dict[str, Tensor], config: Any, takes: Collection[str], generator: torch.Generator
+    head: Head | None, inputs: dict[str, Tensor], config: Any, parameters: Collection[str], generator: torch.Generator
 ) -> dict[str, Any]:
-    first = next(iter(inputs.values()))
+    """The keyword arguments that make a model return its loss. `parameters` are those of its `forward`."""
+    main_input = next(iter(inputs.values()))
+    batch_size = len(main_input)
 
     def classes(*shape: int, count: int = config.num_labels) -> Tensor:
         return torch.randint(count, shape, generator=generator)
 
-    if head == "span" and "start_positions" in takes:
-        ends = classes(2, len(first), count=first.shape[1]).sort(0).values
-        return {"start_positions": ends[0], "end_positions": ends[1]}
-    if "return_loss" in takes:
+    if head == "span" and "start_positions" in parameters:
+        starts, ends = classes(2, batch_size, count=main_input.shape[1]).sort(0).values
+        return {"start_positions": starts, "end_positions": ends}
+    if "return_loss" in parameters:
         return {"return_loss": True}
-    if head is None or "labels" not in takes:
+    if head is None or "labels" not in parameters:
         raise Unsupported("No labels can be made up for this model's loss. Give them in model.example.")
     if head == "text":
-        return {"labels": inputs.get("decoder_input_ids", inputs.get("input_ids", first)).clone()}
+        return {"labels": inputs.get("decoder_input_ids", inputs.get("input_ids", main_input)).clone()}
     if head == "tokens":
         return {"labels": classes(*inputs["input_ids"].shape)}
     if head == "transcript":
-        letters = first.shape[1] // (_SAMPLES_A_LETTER if first.dim() == 2 else _FRAMES_A_LETTER)
-        drawn = classes(len(first), max(1, letters), count=config.vocab_size - 1)
-        return {"labels": drawn + (drawn >= config.pad_token_id)}  # which is the blank
+        steps_per_letter = _SAMPLES_PER_LETTER if main_input.dim() == 2 else _FRAMES_PER_LETTER
+        length = max(1, main_input.shape[1] // steps_per_letter)
+        letters = classes(batch_size, length, count=config.vocab_size - 1)
+        return {"labels": letters + (letters >= config.pad_token_id)}  # skips the padding token, which is CTC's blank
     if head == "boxes":
-        boxes = 0.25 + 0.25 * torch.rand(len(first), _BOXES, 4, generator=generator)
-        return {"labels": [{"class_labels": classes(_BOXES), "boxes": own} for own in boxes]}
+        batch = 0.25 + 0.25 * torch.rand(batch_size, _BOXES, 4, generator=generator)
+        return {"labels": [{"class_labels": classes(_BOXES), "boxes": boxes} for boxes in batch]}
     if config.num_labels == 1 or config.problem_type in ("regression", "multi_label_classification"):
-        return {"labels": classes(len(first), config.num_labels, count=2).float()}
-    return {"labels": classes(len(first))}
+        return {"labels": classes(batch_size, config.num_labels, count=2).float()}
+    return {"labels": classes(batch_size)}

@@ -13,90 +13,112 @@ from bench_runner.core.errors import nearest
 from bench_runner.models.examples.source import InputRequest
 from bench_runner.models.sources import hub
 from bench_runner.models.sources.hf import timm_resnet
+from bench_runner.models.sources.hf.inputs import ProcessedInput
 from bench_runner.models.sources.hf.spec import HfModel
 from bench_runner.portable.outputs import is_finite
 
 
 def folder_of(config: HfModel) -> Path:
+    """The folder with the model's files: the user's, or the one in Hugging Face's cache."""
     if Path(config.name).is_absolute():
         return Path(config.name)
     return hub.download(config.name, ("config.json",), config.revision, offline=True).parent
 
 
-def own_config(config: HfModel) -> Any:
+def read_config(config: HfModel) -> Any:
+    """The model's transformers config, with the changes of `model.kwargs`."""
     try:
-        own = transformers.AutoConfig.from_pretrained(folder_of(config), trust_remote_code=False)
+        hf_config = transformers.AutoConfig.from_pretrained(folder_of(config), trust_remote_code=False)
     except ValueError as error:
         raise ValueError(
             f"transformers {transformers.__version__} cannot build {config.name}, and remote code is never run. "
             f"Update it, or build the model in a function of your own as model.target. {str(error).split('. ')[0]}"
         ) from None
     for key, value in config.kwargs.items():
-        if not hasattr(own, key):
-            raise ValueError(f"model.kwargs.{key} is not a key of {type(own).__name__}.")
-        setattr(own, key, value)
-    return own
+        if not hasattr(hf_config, key):
+            raise ValueError(f"model.kwargs.{key} is not a key of {type(hf_config).__name__}.")
+        setattr(hf_config, key, value)
+    return hf_config
 
 
-def switch_off_layerdrop(own: Any, config: HfModel) -> list[str]:
-    """Or each training step would be other work, and a trace or a peak would be that of one lucky step."""
+def switch_off_layerdrop(hf_config: Any, config: HfModel) -> list[str]:
+    """Sets each LayerDrop rate that the user has not given to zero, and returns a warning for each.
+
+    Otherwise each training step would be other work, and a trace or a peak would be that of one lucky step.
+    """
     warnings = []
-    for part in (own, *(getattr(own, name, None) for name in own.sub_configs)):
-        for key, rate in vars(part).items() if part else ():
-            if key.endswith("layerdrop") and rate and not (part is own and key in config.kwargs):
+    sub_configs = [getattr(hf_config, name, None) for name in hf_config.sub_configs]
+    for part in filter(None, [hf_config, *sub_configs]):
+        for key, rate in vars(part).items():
+            is_given = part is hf_config and key in config.kwargs
+            if key.endswith("layerdrop") and rate and not is_given:
                 setattr(part, key, 0.0)
                 warnings.append(f"The model's {key} of {rate} is off, so that every step runs every layer.")
     return warnings
 
 
 def class_named(name: str) -> Any:
-    if not isinstance(kind := getattr(transformers, name, None), type) or not hasattr(kind, "from_pretrained"):
-        hint = nearest(name, [one for one in dir(transformers) if one.startswith("AutoModel")], most_listed=0)
+    """The model class of transformers with this name."""
+    model_class = getattr(transformers, name, None)
+    if not isinstance(model_class, type) or not hasattr(model_class, "from_pretrained"):
+        auto_classes = [attribute for attribute in dir(transformers) if attribute.startswith("AutoModel")]
+        hint = nearest(name, auto_classes, most_listed=0)
         raise ValueError(f"transformers has no class {name}. Give model.head, such as AutoModel. {hint}")
-    return kind
+    return model_class
 
 
 def load(
-    kind: Any, own: Any, config: HfModel, source_for: Callable[[Any], Any] | None = None
+    model_class: Any, hf_config: Any, config: HfModel, input_for: Callable[[Any], ProcessedInput] | None = None
 ) -> tuple[nn.Module, Figures]:
-    """`source_for` gives a module's `ProcessedInput`."""
-    warnings, renamed = list[str](), {}
-    if lacks_timm := timm_resnet.is_needed(own):
-        renamed = {"key_mapping": timm_resnet.replace_in(own)}
-        warnings.append(timm_resnet.WARNING)
+    """Builds the module, and returns it with the facts about its weights.
+
+    With `input_for`, a trial call can show that weights which the checkpoint lacks do not matter.
+    """
+    warnings: list[str] = []
     facts: Figures = {"warnings": warnings}
+    options = {}
+    replaces_backbone = timm_resnet.is_needed(hf_config)
+    if replaces_backbone:
+        options["key_mapping"] = timm_resnet.replace_in(hf_config)
+        warnings.append(timm_resnet.WARNING)
     if config.pretrained:
-        module, report = kind.from_pretrained(
-            folder_of(config), config=own, output_loading_info=True, trust_remote_code=False, **renamed
+        module, report = model_class.from_pretrained(
+            folder_of(config), config=hf_config, output_loading_info=True, trust_remote_code=False, **options
         )
         facts["weights"] = "pretrained"
         # transformers leaves a missing layer random, with only a warning.
         missing = sorted(report["missing_keys"])
-        if missing and not (source_for and _are_unused(module, missing, source_for(module))):
+        if missing and not (input_for and _are_unused(module, missing, input_for(module))):
             problem = f"{config.name} has no weights for {len(missing)} keys, such as {', '.join(missing[:3])}."
             if config.strict:
                 raise ValueError(f"{problem} model.strict=false leaves those random.")
             facts |= {"weights": "partial", "checkpoint_mismatch": {"missing": missing}}
             warnings.append(problem)
     else:
-        own.num_labels = config.num_classes or own.num_labels
-        module = kind.from_config(own, trust_remote_code=False) if hasattr(kind, "from_config") else kind(own)
-    if lacks_timm:
+        hf_config.num_labels = config.num_classes or hf_config.num_labels
+        if hasattr(model_class, "from_config"):  # an Auto class
+            module = model_class.from_config(hf_config, trust_remote_code=False)
+        else:
+            module = model_class(hf_config)
+    if replaces_backbone:
         timm_resnet.train_like_timm(module)
     return module, facts
 
 
-def _are_unused(module: nn.Module, names: list[str], source: Any) -> bool:
-    """Whether they cannot reach the output, as an embedding that only training masks with, or an idle pooler."""
+def _are_unused(module: nn.Module, names: list[str], source: ProcessedInput) -> bool:
+    """Whether these weights cannot reach the output, as an embedding that only training masks with, or an idle pooler.
+
+    They are filled with NaN for one call.
+    """
     state = module.state_dict()
     if not all(name in state and state[name].is_floating_point() for name in names):
         return False
-    made = {name: state[name].clone() for name in names}
+    initial = {name: state[name].clone() for name in names}
     for name in names:
         state[name].fill_(torch.nan)
     with torch.no_grad():
-        output = module(**source.make(InputRequest(1, source.small_sides, "inference", 0)))
-    is_unused = is_finite(output)
-    for name, values in made.items():  # One that has no initialiser holds whatever was in its memory.
-        state[name].copy_(torch.rand_like(values) if is_unused else values)
-    return is_unused
+        output = module(**source.small_example())
+    are_unused = is_finite(output)
+    for name, values in initial.items():  # A weight that has no initialiser holds whatever was in its memory.
+        state[name].copy_(torch.rand_like(values) if are_unused else values)
+    return are_unused

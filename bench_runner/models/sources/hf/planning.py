@@ -1,4 +1,4 @@
-"""Pins a transformers model to a revision, and reads its class, task and size from its config."""
+"""Plans `model=hf`: pins the model to a revision, and reads its class, task and size from its config."""
 
 import json
 import mimetypes
@@ -18,8 +18,18 @@ from bench_runner.models.sources.hf.heads import TASK_OF_HEAD, head_of
 from bench_runner.models.spec import MODELS_OWN_LOSS
 
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
-_PROCESSORS = ("[!.]*.json", "vocab*.txt", "merges.txt", "*.model", "*.spm", "*.jinja", "*.tiktoken", "bpe.codes")
-_SIDES = {"classification": 224, "segmentation": 512}
+_JSON_FILES = ("[!.]*.json",)
+_PROCESSOR_FILES = (
+    *_JSON_FILES,
+    "vocab*.txt",
+    "merges.txt",
+    "*.model",
+    "*.spm",
+    "*.jinja",
+    "*.tiktoken",
+    "bpe.codes",
+)
+_IMAGE_SIZES = {"classification": 224, "segmentation": 512}  # the default for each task of an image model
 
 
 def resolve(plain: Tree, pinner: FilePinner) -> None:
@@ -31,68 +41,93 @@ def resolve(plain: Tree, pinner: FilePinner) -> None:
         if not path.is_file():
             raise UsageError(f"model.name: {folder} has no config.json. Save the model with save_pretrained.")
         plain["pins"].setdefault("model.name", digest_model_folder(plain))
-    elif model["task"] and (model["head"] or model["default_chunk_size"]) and len(model["revision"] or "") == 40:
-        return
+    elif model["task"] and (model["head"] or model["default_chunk_size"]) and hub.is_pinned(model["revision"]):
+        return  # It is resolved already.
     else:
         path = hub.download_once(model["name"], ("config.json",), model.get("revision"))
         model["revision"] = hub.commit_of(path)
     try:
-        own = json.loads(path.read_bytes()) | model.get("kwargs", {})
-        named = str((own.get("architectures") or [""])[0])
+        hf_config = json.loads(path.read_bytes()) | model.get("kwargs", {})
+        architecture = str((hf_config.get("architectures") or [""])[0])
     except (ValueError, TypeError, KeyError):
         raise UsageError(f"{path} is not a JSON object.") from None
-    if model["head"] or not _takes_an_image_head(model, own, named):
-        _resolve_head(model, own, named, path.parent)
-        return
-    is_segmenter = any("Segmentation" in name for name in own.get("architectures") or [])
-    suggest(model, task="segmentation" if is_segmenter else "classification")
-    side = own.get("image_size")
-    # SegFormer's config states its encoder's 224, whatever size it segments at.
-    suggest(model, default_chunk_size=side if type(side) is int and not is_segmenter else _SIDES[model["task"]])
+    if not model["head"] and _is_image_model(model, hf_config, architecture):
+        _resolve_image_model(model, hf_config)
+    else:
+        _resolve_head(model, hf_config, architecture, path.parent)
 
 
 def _check_text_size(plain: Tree, pinner: FilePinner) -> None:
-    if (named := tree.get(plain, "verify.input")) and not is_saved_file(named):
-        path = pinner.locate(plain, "verify.input")
-        is_text = (mimetypes.guess_type(path)[0] or "text").startswith(("text", "application/json"))
-        if is_text and path.stat().st_size > MAX_TEXT_BYTES:
-            raise UsageError(f"{path} is larger than the limit of {MAX_TEXT_BYTES:,} bytes. Give a part of it.")
+    """Refuses a `verify.input` of text that is too large to read whole."""
+    file = tree.get(plain, "verify.input")
+    if not file or is_saved_file(file):
+        return
+    path = pinner.locate(plain, "verify.input")
+    is_text = (mimetypes.guess_type(path)[0] or "text").startswith(("text", "application/json"))
+    if is_text and path.stat().st_size > MAX_TEXT_BYTES:
+        raise UsageError(f"{path} is larger than the limit of {MAX_TEXT_BYTES:,} bytes. Give a part of it.")
 
 
-def _takes_an_image_head(model: Tree, own: Tree, named: str) -> bool:
-    """So does a backbone, if the keys allow for a head that it has no weights for."""
-    if model["task"] not in (None, *_SIDES):
+def _is_image_model(model: Tree, hf_config: Tree, architecture: str) -> bool:
+    """Whether the model is built as an image classifier or segmenter.
+
+    A bare backbone is too, if the keys allow for a head that it has no weights for.
+    """
+    if model["task"] not in (None, *_IMAGE_SIZES):
         return False
-    if re.search("ImageClassification|SemanticSegmentation", named) or "pretrained_cfg" in own:
+    if re.search("ImageClassification|SemanticSegmentation", architecture) or "pretrained_cfg" in hf_config:
         return True
-    if head_of(named) or "vocab_size" in own:
+    if head_of(architecture) or "vocab_size" in hf_config:
         return False
-    allows_new_head = not (named and model["pretrained"] and model["strict"]) or model["num_classes"]
-    question = ("sources.hf.build", "classifies_images", "model=hf", str(own.get("model_type")))
-    return bool(model["task"] or (allows_new_head and extras.is_installed("transformers") and ask(*question)))
+    if model["task"]:
+        return True
+    needs_all_weights = architecture and model["pretrained"] and model["strict"] and not model["num_classes"]
+    if needs_all_weights or not extras.is_installed("transformers"):
+        return False
+    return bool(ask("sources.hf.build", "classifies_images", "model=hf", str(hf_config.get("model_type"))))
 
 
-def _resolve_head(model: Tree, own: Tree, named: str, folder: Path) -> None:
+def _resolve_image_model(model: Tree, hf_config: Tree) -> None:
+    is_segmenter = any("Segmentation" in name for name in hf_config.get("architectures") or [])
+    suggest(model, task="segmentation" if is_segmenter else "classification")
+    size = hf_config.get("image_size")
+    # SegFormer's config states its encoder's 224, whatever size it segments at.
+    if type(size) is not int or is_segmenter:
+        size = _IMAGE_SIZES[model["task"]]
+    suggest(model, default_chunk_size=size)
+
+
+def _resolve_head(model: Tree, hf_config: Tree, architecture: str, folder: Path) -> None:
+    """Fills in the class, task and loss of a model whose input its processor makes."""
     if not Path(model["name"]).is_absolute():
-        hub.download_small_files(model["name"], model["revision"], _PROCESSORS)
+        hub.download_small_files(model["name"], model["revision"], _PROCESSOR_FILES)
     # sentence-transformers keeps the name of the class that the encoder was pretrained in.
-    is_embedder = (folder / "modules.json").exists() and head_of(named) != "items"
-    suggest(model, head="AutoModel" if is_embedder or not named else named)
+    is_embedder = (folder / "modules.json").exists() and head_of(architecture) != "items"
+    suggest(model, head="AutoModel" if is_embedder or not architecture else architecture)
     head = head_of(model["head"])
-    is_score = (
-        head == "items" and (model["num_classes"] or own.get("num_labels") or len(own.get("id2label") or "ab")) == 1
-    )
-    suggest(model, task="generic" if is_score else TASK_OF_HEAD.get(head, "generic"))
-    suggest(model, loss=MODELS_OWN_LOSS if head else None)
+    if head == "items" and _count_labels(model, hf_config) == 1:  # a score, not a class
+        suggest(model, task="generic")
+    else:
+        suggest(model, task=TASK_OF_HEAD.get(head, "generic"))
+    if head:
+        suggest(model, loss=MODELS_OWN_LOSS)
+
+
+def _count_labels(model: Tree, hf_config: Tree) -> int:
+    """A classifier's outputs. transformers' default is 2."""
+    return model["num_classes"] or hf_config.get("num_labels") or len(hf_config.get("id2label") or ()) or 2
 
 
 def fetch(model: Tree) -> None:
-    if Path(model["name"]).is_absolute():
+    name = model["name"]
+    if Path(name).is_absolute():
         return
-    hub.download(model["name"], ("config.json",), model["revision"])
-    hub.download_small_files(model["name"], model["revision"], _PROCESSORS if model.get("head") else _PROCESSORS[:1])
-    if model["pretrained"]:
-        path = hub.download(model["name"], _WEIGHTS, model["revision"])
-        shards = json.loads(path.read_bytes())["weight_map"].values() if path.suffix == ".json" else ()
-        for shard in sorted(set(shards)):
-            hub.download(model["name"], (shard,), model["revision"])
+    revision = model["revision"]
+    hub.download(name, ("config.json",), revision)
+    hub.download_small_files(name, revision, _PROCESSOR_FILES if model.get("head") else _JSON_FILES)
+    if not model["pretrained"]:
+        return
+    path = hub.download(name, _WEIGHTS, revision)
+    if path.suffix == ".json":  # an index of shards
+        for shard in sorted(set(json.loads(path.read_bytes())["weight_map"].values())):
+            hub.download(name, (shard,), revision)

@@ -1,4 +1,4 @@
-"""DETR and its relatives name a ResNet of timm as their backbone. transformers has the same network itself."""
+"""Replaces the timm ResNet that DETR and its relatives name as their backbone by the same network of transformers."""
 
 import re
 from typing import Any
@@ -14,46 +14,59 @@ _SIZES: dict[str, dict[str, Any]] = {
     "resnet50": {"depths": [3, 4, 6, 3]},
     "resnet101": {"depths": [3, 4, 23, 3]},
 }
+_LAYER_NAMES = {"conv": "convolution", "bn": "normalization"}  # timm's, and transformers'
 
 
-def _named_in(config: Any) -> Any:
-    """transformers 4 names timm's network in the model's config, and 5 in one of the backbone's own."""
-    return config if getattr(config, "use_timm_backbone", False) else getattr(config, "backbone_config", None)
+def _naming_config(config: Any) -> Any:
+    """The config that names timm's network: the model's in transformers 4, and the backbone's in 5."""
+    if getattr(config, "use_timm_backbone", False):
+        return config
+    return getattr(config, "backbone_config", None)
 
 
 def is_needed(config: Any) -> bool:
-    is_plain = getattr(_named_in(config), "backbone", None) in _SIZES and not getattr(config, "dilation", False)
-    return is_plain and not extras.is_installed("timm")
+    """Whether the backbone is a ResNet that can be replaced, and timm is not installed."""
+    backbone = getattr(_naming_config(config), "backbone", None)
+    is_replaceable = backbone in _SIZES and not getattr(config, "dilation", False)
+    return is_replaceable and not extras.is_installed("timm")
 
 
 def replace_in(config: Any) -> dict[str, str]:
-    """Returns how the weights' names change."""
-    named, own = _named_in(config), "backbone.model"
-    sizes = _SIZES[named.backbone]
-    if named is config:
-        stages, own = (
-            list((config.backbone_kwargs or {}).get("out_indices", (1, 2, 3, 4))),
-            "backbone.conv_encoder.model",
-        )
+    """Changes the config's backbone. Returns the `key_mapping` that `from_pretrained` then needs."""
+    naming_config = _naming_config(config)
+    sizes = _SIZES[naming_config.backbone]
+    if naming_config is config:
+        prefix = "backbone.conv_encoder.model"
+        stages = list((config.backbone_kwargs or {}).get("out_indices", (1, 2, 3, 4)))
         config.update({"use_timm_backbone": False, "use_pretrained_backbone": False})
-        config.backbone = config.backbone_kwargs = None
+        config.backbone = None
+        config.backbone_kwargs = None
     else:
-        stages = list(named.out_indices)
+        prefix = "backbone.model"
+        stages = list(naming_config.out_indices)
     config.backbone_config = transformers.ResNetConfig(out_indices=stages, **sizes)
-    top = r"backbone\.conv_encoder\.model\."
-    parts = {"conv": "convolution", "bn": "normalization"}
-    renamed = {rf"{top}{theirs}1\.": f"{own}.embedder.embedder.{ours}." for theirs, ours in parts.items()}
-    for stage, depth in enumerate(sizes["depths"]):
+    return _key_mapping(sizes["depths"], prefix)
+
+
+def _key_mapping(depths: list[int], prefix: str) -> dict[str, str]:
+    """For the pattern of each layer's keys in the checkpoint, the start of its keys in the new backbone."""
+    saved_prefix = r"backbone\.conv_encoder\.model\."
+    mapping = {}
+    for timm_name, name in _LAYER_NAMES.items():
+        mapping[rf"{saved_prefix}{timm_name}1\."] = f"{prefix}.embedder.embedder.{name}."
+    for stage, depth in enumerate(depths):
         for block in range(depth):
-            old, new = rf"{top}layer{stage + 1}\.{block}\.", f"{own}.encoder.stages.{stage}.layers.{block}."
-            for place, (theirs, ours) in enumerate(parts.items()):
-                renamed[rf"{old}downsample\.{place}\."] = f"{new}shortcut.{ours}."
-                renamed |= {rf"{old}{theirs}{layer + 1}\.": f"{new}layer.{layer}.{ours}." for layer in range(3)}
-    return renamed
+            old = rf"{saved_prefix}layer{stage + 1}\.{block}\."
+            new = f"{prefix}.encoder.stages.{stage}.layers.{block}."
+            for index, (timm_name, name) in enumerate(_LAYER_NAMES.items()):
+                mapping[rf"{old}downsample\.{index}\."] = f"{new}shortcut.{name}."
+                for layer in range(3):
+                    mapping[rf"{old}{timm_name}{layer + 1}\."] = f"{new}layer.{layer}.{name}."
+    return mapping
 
 
 def train_like_timm(module: nn.Module) -> None:
-    """All stages but the first."""
+    """Freezes the backbone's stem and first stage, as DETR does with timm's ResNet."""
     for name, weight in module.named_parameters():
         if "backbone." in name:
             weight.requires_grad_(bool(re.search(r"stages\.[123]\.", name)))

@@ -1,4 +1,4 @@
-"""A model of the user's own Hydra config."""
+"""Builds a model of the user's own Hydra config, with Hydra's `instantiate`."""
 
 from pathlib import Path
 
@@ -14,14 +14,20 @@ from bench_runner.models.user_code import add_import_folder
 
 def build(config: HydraModel) -> Model:
     assert config.contents is not None
-    for folder in (Path.cwd(), Path(config.root or Path.cwd())):
-        add_import_folder(folder)
+    add_import_folder(Path.cwd())
+    if config.root:
+        add_import_folder(Path(config.root))
     try:
         module = instantiate(OmegaConf.create(config.contents))
     except InstantiationException as error:
-        cause: BaseException = error
+        cause = _unwrapped(error)
     else:
         return model_of(module, config, str(config.contents["_target_"]))
-    while cause.__cause__ and (isinstance(cause, InstantiationException) or "Error loading" in str(cause)):
-        cause = cause.__cause__
     raise cause  # Outside the handler, or Hydra's error and its cause would each lead to the other.
+
+
+def _unwrapped(error: BaseException) -> BaseException:
+    """The error of the user's code, without those that Hydra raises around it."""
+    while error.__cause__ and (isinstance(error, InstantiationException) or "Error loading" in str(error)):
+        error = error.__cause__
+    return error

@@ -1,11 +1,14 @@
-"""A model of the timm library."""
+"""Builds a model of the timm library."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import timm
 import timm.data
+from torch import nn
 
+from bench_runner.core.columns import Figures
 from bench_runner.core.errors import nearest
 from bench_runner.models.checkpoints.loading import load_weights
 from bench_runner.models.checkpoints.safe_pickle import read_checkpoint
@@ -18,38 +21,54 @@ from bench_runner.models.tasks import Classification
 
 
 def look_up(name: str) -> dict[str, Any]:
-    """For planning."""
+    """A model's input size, and the repository of its weights. Planning asks this in a process of its own."""
     if not timm.is_model(name):
         raise ValueError(f"timm has no model {name}. {nearest(name, timm.list_models(), most_listed=3)}")
-    own = timm.models.get_pretrained_cfg(name)
-    height, width = own.input_size[1:] if own else (224, 224)
-    return {"chunk_size": height if height == width else f"{height}x{width}", "repository": own and own.hf_hub_id}
+    pretrained_cfg = timm.models.get_pretrained_cfg(name)
+    if not pretrained_cfg:
+        return {"chunk_size": 224, "repository": None}
+    height, width = pretrained_cfg.input_size[1:]
+    return {"chunk_size": height if height == width else f"{height}x{width}", "repository": pretrained_cfg.hf_hub_id}
 
 
 def build(config: TimmModel) -> Model:
-    arguments: dict[str, Any] = dict(config.kwargs)
-    if not config.pretrained:
-        arguments.setdefault("num_classes", config.num_classes)
-    elif tag := str(config.weights_from).rpartition("/")[2].partition(".")[2]:
-        arguments["pretrained_cfg"] = tag  # A later timm may have another default.
-    module = timm.create_model(
-        config.name.partition(".")[0] if "pretrained_cfg" in arguments else config.name, **arguments
-    )
-    facts: dict[str, Any] = {}
-    if config.pretrained:
-        file = hub.download(str(config.weights_from), hub.TIMM_WEIGHTS, config.revision, offline=True)
-        facts = load_weights(module, read_checkpoint(file, trust=False), str(config.weights_from), config.strict)
-        facts["weights"] = facts["weights"].replace("checkpoint", "pretrained")
-    channels = arguments.get("in_chans") or module.pretrained_cfg.get("input_size", (3,))[0]
-    own = timm_preprocessing(timm.data.resolve_data_config(module.pretrained_cfg))
-    names = partial(_class_names, module.pretrained_cfg) if config.pretrained else tuple
+    module = _create(config)
+    channels: Any = config.kwargs.get("in_chans") or module.pretrained_cfg.get("input_size", (3,))[0]
+    preprocessing = timm_preprocessing(timm.data.resolve_data_config(module.pretrained_cfg))
     task = Classification(config.loss, config.num_classes)
-    return Model(module, task, image(channels), facts=facts, preprocessing=lambda: own, class_names=names)
+    model = Model(module, task, image(channels), preprocessing=lambda: preprocessing)
+    if not config.pretrained:
+        return model
+    facts = _load_pretrained(module, config)
+    return replace(model, facts=facts, class_names=partial(_class_names, module.pretrained_cfg))
 
 
-def _class_names(pretrained: dict[str, Any]) -> list[list[str]]:
-    """WordNet's id and its words."""
-    if not (subset := timm.data.infer_imagenet_subset(pretrained)):
+def _create(config: TimmModel) -> Any:
+    """The module, with random weights."""
+    arguments: dict[str, Any] = dict(config.kwargs)
+    if config.pretrained:
+        tag = str(config.weights_from).rpartition("/")[2].partition(".")[2]  # as in timm/resnet18.a1_in1k
+        if tag:
+            arguments["pretrained_cfg"] = tag  # A later timm may have another default.
+    else:
+        arguments.setdefault("num_classes", config.num_classes)
+    name = config.name.partition(".")[0] if "pretrained_cfg" in arguments else config.name
+    return timm.create_model(name, **arguments)
+
+
+def _load_pretrained(module: nn.Module, config: TimmModel) -> Figures:
+    repository = str(config.weights_from)
+    file = hub.download(repository, hub.TIMM_WEIGHTS, config.revision, offline=True)
+    facts = load_weights(module, read_checkpoint(file, trust=False), name=repository, strict=config.strict)
+    if facts["weights"] == "checkpoint":
+        facts["weights"] = "pretrained"
+    return facts
+
+
+def _class_names(pretrained_cfg: dict[str, Any]) -> list[list[str]]:
+    """The names of each ImageNet class: its WordNet id and its words."""
+    subset = timm.data.infer_imagenet_subset(pretrained_cfg)
+    if not subset:
         return []
     info = timm.data.ImageNetInfo(subset)
     return [[name, *info.label_name_to_description(name).split(",")] for name in info.label_names()]

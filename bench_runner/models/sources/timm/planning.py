@@ -1,4 +1,4 @@
-"""Looks a timm model up, and pins its weights to a revision on Hugging Face."""
+"""Plans `model=timm`: looks the model up, and pins its weights to a revision on Hugging Face."""
 
 from bench_runner.config.planning.asking import ask_source
 from bench_runner.config.planning.model_sources import suggest
@@ -11,14 +11,16 @@ from bench_runner.models.sources import hub
 def resolve(plain: Tree, pinner: FilePinner) -> None:
     model = plain["model"]
     if model.get("task") and bool(model.get("weights_from")) == model["pretrained"]:
+        return  # It is resolved already.
+    info = ask_source("timm", "look_up", model["name"])
+    suggest(model, task="classification", default_chunk_size=info["chunk_size"])
+    if not model["pretrained"]:
         return
-    own = ask_source("timm", "look_up", model["name"])
-    suggest(model, task="classification", default_chunk_size=own["chunk_size"])
-    if model["pretrained"]:
-        if not own["repository"]:
-            raise UsageError(f"timm has no weights for {model['name']} on Hugging Face. Set model.pretrained=false.")
-        model["weights_from"] = own["repository"]
-        model["revision"] = hub.commit_of(hub.download_once(own["repository"], ("config.json",), model.get("revision")))
+    repository = info["repository"]
+    if not repository:
+        raise UsageError(f"timm has no weights for {model['name']} on Hugging Face. Set model.pretrained=false.")
+    model["weights_from"] = repository
+    model["revision"] = hub.commit_of(hub.download_once(repository, ("config.json",), model.get("revision")))
 
 
 def fetch(model: Tree) -> None:

@@ -1,4 +1,4 @@
-"""Looks a torchvision model up, and pins its weights by their file, whose name holds its hash."""
+"""Plans `model=torchvision`: looks the model up, and pins its weights by their file, whose name holds its hash."""
 
 from bench_runner.config.planning.asking import ask_source
 from bench_runner.config.planning.model_sources import suggest
@@ -9,11 +9,11 @@ from bench_runner.core.tree import Tree
 def resolve(plain: Tree, pinner: FilePinner) -> None:
     model = plain["model"]
     if model.get("task") and bool(model.get("weights_from")) == model["pretrained"]:
-        return
-    own = ask_source("torchvision", "look_up", model["name"], model.get("revision"))
-    suggest(model, task=own["task"], default_chunk_size=own["chunk_size"])
+        return  # It is resolved already.
+    info = ask_source("torchvision", "look_up", model["name"], model.get("revision"))
+    suggest(model, task=info["task"], default_chunk_size=info["chunk_size"])
     if model["pretrained"]:
-        model.update(revision=own["weights"], weights_from=own["file"])
+        model.update(revision=info["weights"], weights_from=info["file"])
 
 
 def fetch(model: Tree) -> None:
