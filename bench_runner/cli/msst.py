@@ -4,17 +4,17 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
-from bench_runner.config.experiment import Plan
-from bench_runner.config.planning.planner import Planner
-from bench_runner.run.sweep import device_kind_for
 from bench_runner.cli.sweep import launch
 from bench_runner.config.compose.composer import Composer
 from bench_runner.config.compose.overrides import quoted
+from bench_runner.config.experiment import Plan
+from bench_runner.config.planning.planner import Planner
 from bench_runner.core import units
 from bench_runner.core.errors import UsageError
 from bench_runner.core.row import Row
 from bench_runner.report.checks import print_checks
 from bench_runner.report.console import make_console, say
+from bench_runner.run.sweep import device_kind_for
 from bench_runner.separation.msst.config_file import MsstAudio
 from bench_runner.status import Status
 

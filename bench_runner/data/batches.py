@@ -93,7 +93,9 @@ class StreamedBatches(IterableDataset[Batch]):
 
 def divide(total: int, size: int, drop_last: bool) -> int:
     """The number of groups of `size` in `total`, with or without an incomplete last one."""
-    return total // size if drop_last else math.ceil(total / size)
+    if drop_last:
+        return total // size
+    return math.ceil(total / size)
 
 
 class Schedule:
@@ -108,7 +110,9 @@ class Schedule:
         self._seed = seed
         self._rank = rank
         self._ranks = ranks
-        self._padded_size = ranks * divide(size, ranks, drop_last) if pads else size
+        self._padded_size = size
+        if pads:
+            self._padded_size = ranks * divide(size, ranks, drop_last)
         items_on_rank = len(range(rank, self._padded_size, ranks))
         self.batches = divide(items_on_rank, batch_size, drop_last)  # in each pass
         self.passes: Sequence[int] | None = None  # the numbers of those that the next iteration makes; None: no end

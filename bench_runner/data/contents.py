@@ -31,7 +31,7 @@ def tensors_of(content: Any, names: Sequence[str | None] = ()) -> list[Tensor]:
 
 def _parts_of_mapping(content: Mapping[Any, Any], names: Sequence[str | None]) -> list[Any]:
     """The inputs and the target by their keys, or all values in order if no key is known."""
-    inputs = [name for name in names if name in content]
+    inputs = [name for name in names if name is not None and name in content]
     if not inputs:
         inputs = [key for key in _INPUT_KEYS if key in content][:1]
     if not inputs:

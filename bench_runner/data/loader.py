@@ -1,6 +1,5 @@
 """A rank's loader: batches without end for the steady state, or epoch by epoch."""
 
-import math
 import multiprocessing
 import sys
 import time
@@ -74,7 +73,9 @@ class Loader:
     @property
     def items(self) -> int | None:
         """The number of items in the data set, if that is known."""
-        return None if self.makes_own_batches else _length(self.source)
+        if self.makes_own_batches:
+            return None
+        return _length(self.source)
 
     @property
     def batches(self) -> int | None:
@@ -90,7 +91,8 @@ class Loader:
     def depth(self) -> int:
         """The number of batches that can be waiting. An iterable's queue is hidden, so this is generous with it."""
         if self.makes_own_batches:
-            return getattr(self.source, "num_workers", 2) * (getattr(self.source, "prefetch_factor", None) or 2)
+            prefetch_factor = getattr(self.source, "prefetch_factor", None) or 2
+            return getattr(self.source, "num_workers", 2) * prefetch_factor
         return self.workers * self.options.prefetch_factor
 
     @property
@@ -189,6 +191,8 @@ def _drops_last_in_training(config: Config) -> bool:
 
 def _length(source: object) -> int | None:
     try:
-        return len(source) if isinstance(source, Sized) else None
+        if isinstance(source, Sized):
+            return len(source)
+        return None
     except TypeError:  # as a DataLoader of an IterableDataset raises
         return None

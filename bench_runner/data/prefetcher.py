@@ -38,7 +38,6 @@ def prefetched(batches: Iterator[Batch], place: Place, device: Device) -> Iterat
             ready.put(error)
 
     # The first batch is fetched here, since only from the main thread does a DataLoader notice a worker's death.
-    # It gets no name, which would keep it in memory for as long as this generator lives.
     began = time.perf_counter()
     thread = threading.Thread(target=work, args=(next(batches, None), time.perf_counter() - began), daemon=True)
     thread.start()

@@ -1,4 +1,4 @@
-"""The `data` section: one class for each kind of data set, and the loader's settings."""
+"""The keys of the `data` section that data sets share. Those of each data set are in `sources/spec.py`."""
 
 from typing import Annotated, ClassVar, Self, get_args
 
@@ -14,10 +14,14 @@ from bench_runner.models.spec import Arguments, TaskName, check_target
 def _collate(name: str) -> str:
     if name not in ("default", "uint8") and ":" not in name:
         raise ValueError("give default, uint8 or file.py:name")
-    return check_target(name) if ":" in name else name
+    if ":" in name:
+        return check_target(name)
+    return name
 
 
 class DataSpec(Spec):
+    """The loader's settings, which every data set has."""
+
     workers: Annotated[Integer, Field(ge=0), at_most(MAX_LOADER_WORKERS)] = 2
     """The loader's processes, for each rank. 0 loads in the training process."""
     prefetch_factor: Annotated[Integer, Field(ge=1), at_most(MAX_PREFETCH_FACTOR)] = 2
@@ -45,54 +49,18 @@ class DataSpec(Spec):
     is_folder: ClassVar[bool | None] = None  # what its `path` must be. None: a folder or a file.
 
 
-class SyntheticData(DataSpec):
-    implementation = "bench_runner.data.sources.synthetic:build"
-    is_real = False
-    items: Count = 1024
-    """The length of an epoch. The items are seeded noise, made in advance."""
-
-
 class FileData(DataSpec):
+    """The keys of a data set that lies in a folder or a file."""
+
     path: Annotated[Text, Role.PINNED]
     """The folder or file."""
     split: Annotated[Text | None, Role.TEXT] = None
     """The subfolder to use, or `.` if the top folders are not splits. Default: [by their names](data.md#splits)."""
 
 
-class ImageFolderData(FileData):
-    tasks, needs = ("classification", "generic"), ("PIL.Image",)
-    implementation = "bench_runner.data.sources.image_folder:build"
-    is_folder = True
-
-
-class ZipData(FileData):
-    tasks, needs = ("classification", "generic"), ("PIL.Image",)
-    implementation = "bench_runner.data.sources.zip:build"
-    is_folder = False
-
-
-class Hdf5Data(FileData):
-    tasks, needs = ("classification", "generic"), ("PIL.Image", "h5py")
-    implementation = "bench_runner.data.sources.hdf5:build"
-    is_folder = False
-    images: Annotated[Text, Role.TEXT] = "images"
-    """The array of encoded image files, or of 8-bit pixels with the channels last."""
-    labels: Annotated[Text, Role.TEXT] = "labels"
-    """The array of class indices."""
-
-
-class SegmentationData(FileData):
-    tasks, needs = ("segmentation",), ("PIL.Image",)
-    implementation = "bench_runner.data.sources.segmentation_folder:build"
-    is_folder = True
-    images: Annotated[Text | None, Role.TEXT] = None
-    """The subfolder of images. Default: `images`, `JPEGImages`, `leftImg8bit` or the like."""
-    masks: Annotated[Text | None, Role.TEXT] = None
-    """That of masks. Default: `masks`, `labels`, `annotations`, `SegmentationClass`, `gtFine` or the like."""
-
-
 class StemsData(FileData):
-    tasks, needs = ("separation",), ("soundfile",)
+    tasks = ("separation",)
+    needs = ("soundfile",)
     implementation = "bench_runner.separation.stems:build"
     is_folder = True
     sources: list[Text] | None = None
@@ -105,13 +73,3 @@ class StemsData(FileData):
         if self.collate == "uint8":
             raise ValueError("data.collate=uint8 is for images")
         return self
-
-
-class CustomData(DataSpec):
-    implementation = "bench_runner.data.sources.custom:build"
-    target: Annotated[Annotated[Text, AfterValidator(check_target)], Role.TARGET]
-    """The function or class that returns a Dataset, or any iterable of batches."""
-    kwargs: Annotated[Arguments, Role.FREE_FORM] = {}
-    """Its arguments, such as `+data.kwargs.size=224`."""
-    path: Annotated[Text | None, Role.PINNED] = None
-    """A folder or file that it is given as `path`, and that enters the signature."""

@@ -65,7 +65,9 @@ class TensorSpec(Section):
 
 def _as_spec(value: Any) -> Any:
     """Turns a bare shape into the keys of a spec."""
-    return {"shape": value} if isinstance(value, list) else value
+    if isinstance(value, list):
+        return {"shape": value}
+    return value
 
 
 def _as_specs(value: Any) -> list[Any]:

@@ -8,7 +8,7 @@ import ast
 import importlib.util
 import sys
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -62,7 +62,9 @@ def install_advice(error: BaseException, may_be_own: bool = False) -> str | None
     inner = error.__cause__
     if not inner and isinstance(error, ImportError):
         inner = error.__context__
-    return install_advice(inner, may_be_own) if inner else None
+    if inner:
+        return install_advice(inner, may_be_own)
+    return None
 
 
 def _advice_for_missing(package: str, error: BaseException, may_be_own: bool) -> str:
@@ -101,7 +103,9 @@ def _locations(top_level: str) -> list[Path] | None:
         return None
     if spec.submodule_search_locations:
         return [Path(folder) for folder in spec.submodule_search_locations]
-    return [Path(spec.origin)] if spec.origin else []
+    if spec.origin:
+        return [Path(spec.origin)]
+    return []
 
 
 class _ImportWalker:

@@ -44,7 +44,9 @@ def as_written(module: nn.Module | None) -> nn.Module | None:
 
 def label_of(name: str, module: nn.Module) -> str:
     """A module's name and class, as in `layer1.0 (BasicBlock)`."""
-    return f"{name} ({type(module).__name__})" if name else type(module).__name__
+    if name:
+        return f"{name} ({type(module).__name__})"
+    return type(module).__name__
 
 
 def name_in(label: str) -> str:

@@ -86,8 +86,9 @@ class Objective:
             target = target.narrow(0, int(items[0, 0]), len(items))
         if not self._loss_function:
             return self._default_loss(output, target)
-        chosen = output if self._output_key is None else main_output(output, self._output_key)
-        return _as_loss(self._loss_function(chosen, target))
+        if self._output_key is not None:
+            output = main_output(output, self._output_key)
+        return _as_loss(self._loss_function(output, target))
 
     def _make_target(self, x: Tensor, output: Any, items: Tensor | None) -> Tensor:
         """A synthetic target. From a micro-batch, it is the one that the whole batch would get."""

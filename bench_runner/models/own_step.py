@@ -63,7 +63,9 @@ def _bind(function: Callable[..., Any], suppliers: Mapping[str, Callable[[], Any
         batch_parameters = [
             name
             for name, parameter in parameters.items()
-            if name not in suppliers and parameter.default is parameter.empty and parameter.kind != parameter.VAR_KEYWORD
+            if name not in suppliers
+            and parameter.default is parameter.empty
+            and parameter.kind != parameter.VAR_KEYWORD
         ]
     bound = partial(function, **{name: suppliers[name]() for name in supplied})
     return _Bound(bound, supplied, batch_parameters)

@@ -42,8 +42,9 @@ def opened(source: str | bytes, name: str) -> Iterator["Image"]:
     """Opens an image from a path or a file's bytes. A file that cannot be read is a DataError with its `name`."""
     from PIL import Image, UnidentifiedImageError
 
+    path_or_buffer = io.BytesIO(source) if isinstance(source, bytes) else source
     try:
-        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as file:
+        with Image.open(path_or_buffer) as file:
             file.load()
             yield file
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:

@@ -27,7 +27,9 @@ def cast_weights(module: nn.Module, precision: Precision) -> None:
 
 
 def cast_input(x: Tensor, precision: Precision) -> Tensor:
-    return x.to(DTYPES[precision.weights]) if x.is_floating_point() else x
+    if x.is_floating_point():
+        return x.to(DTYPES[precision.weights])
+    return x
 
 
 def with_autocast(

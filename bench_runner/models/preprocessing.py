@@ -51,10 +51,13 @@ def _rounded(values: Sequence[float]) -> list[float]:
 
 def timm_preprocessing(config: Mapping[str, Any]) -> Preprocessing:
     """The preprocessing that a data config of timm describes."""
+    resampling = config.get("interpolation", "")
+    if resampling not in RESAMPLING:
+        resampling = "bilinear"
     return Preprocessing(
         mean=config["mean"],
         std=config["std"],
         centre_share=min(1.0, config.get("crop_pct") or Preprocessing.centre_share),
         keeps_aspect=config.get("crop_mode") != "squash",
-        resampling=config["interpolation"] if config.get("interpolation") in RESAMPLING else "bilinear",
+        resampling=resampling,
     )

@@ -96,7 +96,9 @@ class ModelSpec(Spec):
     @property
     def saved_example(self) -> str | None:
         """The key that names the file with the model's input, if there is such a file."""
-        return "example" if self.example and is_saved_file(self.example) else None
+        if self.example and is_saved_file(self.example):
+            return "example"
+        return None
 
     @property
     def trusts_example(self) -> bool:
@@ -173,7 +175,9 @@ class UsersModel(ModelSpec):
         """`model.input`, or else the task's usual input."""
         if self.input:
             return self.input
-        return audio() if self.task == "separation" else image()
+        if self.task == "separation":
+            return audio()
+        return image()
 
     @model_validator(mode="after")
     def _has_one_input(self) -> Self:

@@ -132,7 +132,9 @@ def save_state(module: nn.Module) -> Callable[[], None]:
 
 def _copy_of_container(value: Any) -> Any:
     """A shallow copy of a list or a dict, which a call may change in place. None for any other value."""
-    return copy.copy(value) if type(value) in (list, dict) else None
+    if type(value) in (list, dict):
+        return copy.copy(value)
+    return None
 
 
 def bytes_of(tensor: Tensor) -> Any:

@@ -132,8 +132,9 @@ class Generic(ModelTask):
         if output.is_complex():
             output = torch.view_as_real(output)
         output = output.float()
-        target = target.reshape(output.shape) if target.numel() == output.numel() else target.expand_as(output)
-        return _DISTANCES[self.loss_name](output, target)
+        if target.numel() == output.numel():
+            target = target.reshape(output.shape)
+        return _DISTANCES[self.loss_name](output, target.expand_as(output))
 
 
 TASKS: dict[str, type[ModelTask]] = {
@@ -155,4 +156,6 @@ def resized_to_labels(logits: Tensor, labels: Tensor) -> Tensor:
 def centre_trim(signal: Tensor, length: int) -> Tensor:
     """The middle `length` samples of a signal."""
     extra = signal.shape[-1] - length
-    return signal.narrow(-1, extra // 2, length) if extra else signal
+    if extra:
+        return signal.narrow(-1, extra // 2, length)
+    return signal

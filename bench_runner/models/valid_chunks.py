@@ -65,4 +65,6 @@ def _candidates(sizes: Sizes, hop: int | None, is_above: bool) -> Iterator[list[
 
 def _next_on_grid(size: int, step: int, offset: int, is_above: bool) -> int:
     at_or_below = (size - offset) // step * step + offset
-    return at_or_below + step if is_above else at_or_below
+    if is_above:
+        return at_or_below + step
+    return at_or_below

@@ -15,10 +15,10 @@ from bench_runner.config.chunk import Chunk
 from bench_runner.config.listing import list_folder
 from bench_runner.data.items import Items, Wanted
 from bench_runner.data.left_out import left_out, of_kind
-from bench_runner.separation.spec import StemsData
 from bench_runner.data.splits import within_split
 from bench_runner.portable.audio_file import SUFFIXES, length_of, read_audio
 from bench_runner.portable.separator import host_zeros
+from bench_runner.separation.spec import StemsData
 from bench_runner.status import DataError
 
 _MUSDB = ("drums", "bass", "other", "vocals")

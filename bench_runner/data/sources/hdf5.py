@@ -64,8 +64,9 @@ class Hdf5(ClassifiedImages):
         if numpy.ndim(stored) < 2:
             image = decode(bytes(stored), where, self.channels)
         else:
-            pixels = stored[..., 0] if stored.shape[2:] == (1,) else stored
-            image = with_channels(Image.fromarray(pixels), self.channels)
+            if stored.shape[2:] == (1,):  # Pillow takes a grey image without an axis of channels.
+                stored = stored[..., 0]
+            image = with_channels(Image.fromarray(stored), self.channels)
         return image, int(self._labels[index])
 
 

@@ -146,4 +146,6 @@ def _wrapper_of(paths: list[str], split: str | None) -> str:
     if split in (top, WHOLE) or is_usual_split(top):
         return ""
     holds_all = all(path.startswith(f"{top}/") and path.count("/") > 1 for path in paths)
-    return f"{top}/" if holds_all else ""
+    if holds_all:
+        return f"{top}/"
+    return ""

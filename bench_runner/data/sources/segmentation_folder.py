@@ -123,7 +123,9 @@ class SegmentationFolder(Images):
 
     def transform(self, item: tuple[Image.Image, Image.Image], rng: random.Random) -> tuple[Tensor, Tensor]:
         image, mask = item
-        box = crops.random_box(image.size, self.size, _LEAST_AREA, rng) if self.wanted.is_training else None
+        box = None
+        if self.wanted.is_training:
+            box = crops.random_box(image.size, self.size, _LEAST_AREA, rng)
         image = image.resize(self.size, Image.Resampling.BILINEAR, box)
         mask = mask.resize(self.size, Image.Resampling.NEAREST, box)
         if self.wanted.is_training and rng.random() < 0.5:
@@ -139,7 +141,9 @@ def _find_folder(kind: str, configured: str | None, names: list[str]) -> str | N
     """The folder of `images` or `masks` that holds any of the files: the configured one, or one of a usual name."""
     if configured:
         folder = configured.strip("/")
-        return folder if any(name.startswith(f"{folder}/") for name in names) else None
+        if any(name.startswith(f"{folder}/") for name in names):
+            return folder
+        return None
     top_folders = (name.partition("/")[0] for name in names if "/" in name)
     by_lower_case = {folder.lower(): folder for folder in top_folders}
     return next((by_lower_case[usual] for usual in _FOLDERS[kind] if usual in by_lower_case), None)

@@ -96,7 +96,9 @@ def _trained_set_behind(chosen: WeightSet, others: Sequence[WeightSet]) -> Weigh
     if not (chosen.is_averaged and chosen.parameters and others):
         return None
     candidates = default_sets(others)
-    return candidates[0] if len(candidates) == 1 else None
+    if len(candidates) == 1:
+        return candidates[0]
+    return None
 
 
 def _complete_average(average: dict[str, Any], trained: dict[str, Any], module: nn.Module) -> dict[str, Any]:

@@ -47,7 +47,8 @@ def load_exported(path: Path, is_trusted: bool) -> torch.export.ExportedProgram:
 
 def load_saved(path: Path, is_trusted: bool) -> nn.Module:
     """Loads a TorchScript file, or a pickled module."""
-    module = torch.jit.load(path, "cpu") if program_kind(path) == "scripted" else read_file(path, is_trusted)
+    is_scripted = program_kind(path) == "scripted"
+    module = torch.jit.load(path, "cpu") if is_scripted else read_file(path, is_trusted)
     if not isinstance(module, nn.Module):
         raise ValueError(f"{path} {ONLY_WEIGHTS}")
     if isinstance(module, torch.jit.ScriptModule) and not hasattr(module, "training"):

@@ -4,9 +4,9 @@ A set is found by fitting the model, wherever it lies: in any nested dictionary 
 """
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor, nn
@@ -235,8 +235,11 @@ def _sets_in(state: dict[str, Any], place: str, model_keys: _ModelKeys) -> list[
     sets = []
     for part in parts:
         path = _without_wrappers(f"{place}.{part.prefix}")
+        name = path or _TOP
+        if place and len(parts) == 1:  # The place alone tells it from the others.
+            name = place
         weights = WeightSet(
-            name=place if place and len(parts) == 1 else path or _TOP,
+            name=name,
             path=path,
             state=unknown[part.prefix] | part.state,
             parameters=part.parameters,

@@ -95,7 +95,9 @@ class InputSampler:
         def is_batch(axis: int, size: int) -> bool:
             if size != self.asked.batch_size:
                 return False
-            return at_other_batch[axis] != size if at_other_batch else axis == 0
+            if at_other_batch:
+                return at_other_batch[axis] != size
+            return axis == 0
 
         def is_chunk(axis: int, size: int) -> bool:
             return size in self.asked.sides and (not at_other_chunk or at_other_chunk[axis] != size)

@@ -29,7 +29,9 @@ class FunctionExample(ExampleSource):
         self.takes_chunk = "chunk_size" in self._parameters
 
     def make(self, request: InputRequest) -> Any:
-        chunk_size = request.sides[0] if len(request.sides) == 1 else request.sides or None
+        chunk_size: int | tuple[int, ...] | None = request.sides or None
+        if len(request.sides) == 1:
+            chunk_size = request.sides[0]
         sizes = {"batch_size": request.batch_size, "chunk_size": chunk_size}
         kwargs = {
             parameter.name: sizes[size]

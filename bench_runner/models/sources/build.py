@@ -39,7 +39,9 @@ def build_model(config: ModelSpec) -> Model:
         )
         warnings = [*facts.get("warnings", ()), *loaded.get("warnings", ())]
         facts |= loaded | {"warnings": warnings}
-    module = model.adapter(model.module) if model.adapter else model.module
+    module = model.module
+    if model.adapter:
+        module = model.adapter(module)
     return dataclasses.replace(model, module=module, facts=facts, step=config.step or model.step)
 
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from bench_runner.models.checkpoints.safe_pickle import class_name, read_checkpoint
 from bench_runner.core.columns import Figures
+from bench_runner.models.checkpoints.safe_pickle import class_name, read_checkpoint
 from bench_runner.models.model import Model
 from bench_runner.separation.demucs.family import (
     CLASS_NAMES,
@@ -27,7 +27,9 @@ def build(config: DemucsModel) -> Model:
     architecture: str | None = config.architecture
     args: Any = ()
     kwargs: dict[str, Any] = {"sources": SOURCES}
-    package = read_checkpoint(Path(config.checkpoint), config.trust_checkpoint) if config.checkpoint else None
+    package = None
+    if config.checkpoint:
+        package = read_checkpoint(Path(config.checkpoint), config.trust_checkpoint)
     if isinstance(package, dict) and "klass" in package:
         architecture = class_name(package["klass"]).lower()
         if architecture not in CLASS_NAMES:

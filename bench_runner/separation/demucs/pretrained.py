@@ -50,4 +50,6 @@ def _repository_name(bag: str) -> str:
     family, _, variant = bag.partition("_")
     if family != "htdemucs":
         return f"Demucs-{bag}"
-    return f"HTDemucs-{variant}" if variant else "HTDemucs"
+    if variant:
+        return f"HTDemucs-{variant}"
+    return "HTDemucs"

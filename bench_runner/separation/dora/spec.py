@@ -28,4 +28,6 @@ class DoraModel(ModelSpec):
     @property
     def libraries(self) -> tuple[str, ...]:
         """The demucs package, unless the checkout has its own code."""
-        return () if Path(self.root, "demucs", "__init__.py").exists() else ("demucs.htdemucs",)
+        if Path(self.root, "demucs", "__init__.py").exists():
+            return ()
+        return ("demucs.htdemucs",)

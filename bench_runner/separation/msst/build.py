@@ -5,7 +5,6 @@ import inspect
 import re
 import tempfile
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +37,9 @@ _ALSO_NEEDS = {
 
 def build(config: MsstModel) -> Model:
     assert config.contents is not None
-    contents = with_arguments(config.contents, config.kwargs) if config.kwargs else config.contents
+    contents = config.contents
+    if config.kwargs:
+        contents = with_arguments(contents, config.kwargs)
     module, warnings = _build_module(_import_factory(config.root), config, contents)
     if module is None:  # Older checkouts only print the error.
         raise ValueError(f"This checkout of MSST has no model.type={config.type}.")
@@ -105,14 +106,18 @@ def _keep_stem_axis_for_loss(module: nn.Module) -> None:
     rearrange = forward.__globals__["rearrange"]
 
     def keeping_axis(tensor: Any, pattern: str, **sizes: int) -> Any:
-        return tensor if pattern == _DROPS_STEM_AXIS else rearrange(tensor, pattern, **sizes)
+        if pattern == _DROPS_STEM_AXIS:
+            return tensor
+        return rearrange(tensor, pattern, **sizes)
 
     forward.__globals__["rearrange"] = keeping_axis
     module.register_forward_hook(_drop_stem_axis)
 
 
 def _drop_stem_axis(module: nn.Module, inputs: Any, output: Any) -> Any:
-    return output.squeeze(1) if isinstance(output, Tensor) and output.dim() == 4 else output
+    if isinstance(output, Tensor) and output.dim() == 4:
+        return output.squeeze(1)
+    return output
 
 
 def _import_factory(root: str | None) -> Callable[[str, str], Any]:

@@ -75,7 +75,9 @@ def _arguments_key(contents: Tree) -> str:
     model = contents.get("model")
     if isinstance(model, str):  # As in Demucs' configs, it names the section.
         return model
-    return "model" if model else "kwargs"
+    if model:
+        return "model"
+    return "kwargs"
 
 
 def with_arguments(contents: Tree, arguments: Tree) -> Tree:
@@ -84,7 +86,9 @@ def with_arguments(contents: Tree, arguments: Tree) -> Tree:
     section = changed.setdefault(_arguments_key(changed), {})
     for key, value in arguments.items():
         was_tuple = isinstance(section.get(key), dict) and TUPLE in section[key]
-        section[key] = {TUPLE: value} if was_tuple and isinstance(value, list) else value
+        if was_tuple and isinstance(value, list):
+            value = {TUPLE: value}
+        section[key] = value
     return changed
 
 
@@ -136,7 +140,9 @@ def _required_count(contents: Tree, keys: tuple[str, ...], where: str) -> int:
 
 def _count_stems(contents: Tree) -> int:
     names = stem_names(contents)
-    return 1 if names is None else len(names)
+    if names is None:
+        return 1
+    return len(names)
 
 
 def stem_names(contents: Tree) -> list[str] | None:
@@ -155,4 +161,6 @@ def stem_names(contents: Tree) -> list[str] | None:
 def overlap_in(contents: Tree) -> float | None:
     """The share of a chunk that overlaps the next one when MSST separates a track, if the file says."""
     count = tree.get(contents, "inference.num_overlap")
-    return 1 - 1 / count if type(count) is int and count else None
+    if type(count) is int and count:
+        return 1 - 1 / count
+    return None

@@ -73,6 +73,7 @@ def _suggest_optimizer(plain: Tree) -> None:
     options = model["contents"].get("optimizer")
     if not isinstance(options, dict):
         options = {}
+    default_weight_decay = 0.01 if optimizer == "adamw" else None  # torch's
     for name in ("train", "pipeline"):
         benchmark = plain["suite"].get(name)
         if benchmark is None or "optimizer" in benchmark:
@@ -87,7 +88,7 @@ def _suggest_optimizer(plain: Tree) -> None:
             optimizer=optimizer,
             lr=training.get("lr"),
             momentum=options.get("momentum", 0),
-            weight_decay=options.get("weight_decay", 0.01 if optimizer == "adamw" else None),
+            weight_decay=options.get("weight_decay", default_weight_decay),
         )
 
 

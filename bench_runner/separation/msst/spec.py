@@ -25,4 +25,6 @@ class MsstModel(ModelSpec):
     @property
     def libraries(self) -> tuple[str, ...]:
         """The msst package, unless a checkout has the code."""
-        return () if self.root else ("msst.utils.settings",)
+        if self.root:
+            return ()
+        return ("msst.utils.settings",)

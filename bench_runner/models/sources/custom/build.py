@@ -32,9 +32,9 @@ def build(config: CustomModel) -> Model:
     if is_saved_file(config.target):
         return _from_file(Path(config.target), config)
     target = import_target(config.target)
-    is_instance = isinstance(target, nn.Module) and not config.kwargs
-    module = target if is_instance else target(**config.kwargs)
-    return model_of(module, config, config.target)
+    if isinstance(target, nn.Module) and not config.kwargs:
+        return model_of(target, config, config.target)
+    return model_of(target(**config.kwargs), config, config.target)
 
 
 def _from_file(path: Path, config: CustomModel) -> Model:

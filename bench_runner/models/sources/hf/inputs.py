@@ -34,6 +34,7 @@ _DEFAULT_TOKENS = 128
 _DEFAULT_DECODER_TOKENS = 32
 _DEFAULT_SECONDS = 10
 _DEFAULT_SAMPLE_RATE = 16_000
+_DEFAULT_IMAGE_SIZE = 224
 _RAW_IMAGE_SIZE = 512  # of an image that the processor is left to resize
 _CAPTION = "a picture of"
 _GIVE_EXAMPLE = "Give model.example, a function that returns the arguments of its forward as a dict."
@@ -115,12 +116,16 @@ class ProcessedInput(ExampleSource):
             return Chunk(seconds=Fraction(getattr(self._processor, "chunk_length", None) or _DEFAULT_SECONDS))
         if not self._processor:
             size = getattr(self._config, "image_size", None)
-            return Chunk(sides=(size if type(size) is int else 224,))
+            if type(size) is not int:
+                size = _DEFAULT_IMAGE_SIZE
+            return Chunk(sides=(size,))
         pixels = self._images(InputRequest(batch_size=1, sides=(), use="inference", seed=0))["pixel_values"]
         if pixels.dim() != 4:
             return None
         height, width = pixels.shape[2:]
-        return Chunk(sides=(height,) if height == width else (height, width))
+        if height == width:
+            return Chunk(sides=(height,))
+        return Chunk(sides=(height, width))
 
     def small_example(self) -> Kwargs:
         """One item that is quick to run."""

@@ -10,7 +10,6 @@ from torch import nn
 
 from bench_runner.core.columns import Figures
 from bench_runner.core.errors import nearest
-from bench_runner.models.examples.source import InputRequest
 from bench_runner.models.sources import hub
 from bench_runner.models.sources.hf import timm_resnet
 from bench_runner.models.sources.hf.inputs import ProcessedInput
@@ -119,6 +118,8 @@ def _are_unused(module: nn.Module, names: list[str], source: ProcessedInput) -> 
     with torch.no_grad():
         output = module(**source.small_example())
     are_unused = is_finite(output)
-    for name, values in initial.items():  # A weight that has no initialiser holds whatever was in its memory.
-        state[name].copy_(torch.rand_like(values) if are_unused else values)
+    for name, values in initial.items():
+        if are_unused:  # A weight that has no initialiser holds whatever was in its memory.
+            values = torch.rand_like(values)
+        state[name].copy_(values)
     return are_unused

@@ -103,7 +103,9 @@ def _resolve_head(model: Tree, hf_config: Tree, architecture: str, folder: Path)
         hub.download_small_files(model["name"], model["revision"], _PROCESSOR_FILES)
     # sentence-transformers keeps the name of the class that the encoder was pretrained in.
     is_embedder = (folder / "modules.json").exists() and head_of(architecture) != "items"
-    suggest(model, head="AutoModel" if is_embedder or not architecture else architecture)
+    if is_embedder or not architecture:
+        architecture = "AutoModel"
+    suggest(model, head=architecture)
     head = head_of(model["head"])
     if head == "items" and _count_labels(model, hf_config) == 1:  # a score, not a class
         suggest(model, task="generic")

@@ -35,7 +35,9 @@ def preprocessing_of(folder: Path) -> Preprocessing | None:
 def _option(processor: Any, name: str, default: Any = None) -> Any:
     """An attribute of the processor, with `default` for one that is missing or None."""
     value = getattr(processor, name, None)
-    return default if value is None else value
+    if value is None:
+        return default
+    return value
 
 
 def _normalisation(processor: Any) -> tuple[list[float], list[float]]:
@@ -52,7 +54,9 @@ def _normalisation(processor: Any) -> tuple[list[float], list[float]]:
 
 
 def _by_channel(value: Any) -> list[float]:
-    return list(value) if isinstance(value, list | tuple) else [value] * 3
+    if isinstance(value, list | tuple):
+        return list(value)
+    return [value] * 3
 
 
 def _resizing(processor: Any) -> tuple[float, bool]:

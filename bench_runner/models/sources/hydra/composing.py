@@ -32,7 +32,9 @@ class Request:
     def config_dir(self) -> Path:
         """The folder of the project's main config."""
         folder = Path(self.path).parent
-        return folder.parent if folder.name in MODEL_GROUPS else folder
+        if folder.name in MODEL_GROUPS:
+            return folder.parent
+        return folder
 
 
 class Composed(NamedTuple):
@@ -96,7 +98,9 @@ def _model_key(config: Tree, request: Request) -> str:
     """The dotted key of the node with the model's `_target_`. It is empty for the top."""
     with_target = [key.removesuffix(TARGET).rstrip(".") for key, _ in tree.leaves(config) if key.endswith(TARGET)]
     key = request.key or next((key for key in ("", *MODEL_GROUPS) if key in with_target), "")
-    if key not in with_target:
-        hint = f"Set model.key to one of {', '.join(with_target[:8])}." if with_target else "Name a file that has one."
-        raise UsageError(f"{request.path} has no _target_ at {key or 'its top or under model'}. {hint}")
-    return key
+    if key in with_target:
+        return key
+    problem = f"{request.path} has no _target_ at {key or 'its top or under model'}."
+    if with_target:
+        raise UsageError(f"{problem} Set model.key to one of {', '.join(with_target[:8])}.")
+    raise UsageError(f"{problem} Name a file that has one.")

@@ -89,7 +89,9 @@ def _project_folder(config_dir: Path) -> Path:
     checkout = checkout_of(config_dir)
     if checkout:
         return checkout
-    return config_dir.parent if re.search("conf|cfg", config_dir.name, re.IGNORECASE) else config_dir
+    if re.search("conf|cfg", config_dir.name, re.IGNORECASE):
+        return config_dir.parent
+    return config_dir
 
 
 def _registering_files(project: Path) -> Iterator[Path]:

@@ -52,7 +52,9 @@ def _create(config: TimmModel) -> Any:
             arguments["pretrained_cfg"] = tag  # A later timm may have another default.
     else:
         arguments.setdefault("num_classes", config.num_classes)
-    name = config.name.partition(".")[0] if "pretrained_cfg" in arguments else config.name
+    name = config.name
+    if "pretrained_cfg" in arguments:  # That takes the place of a tag in the name.
+        name = name.partition(".")[0]
     return timm.create_model(name, **arguments)
 
 
