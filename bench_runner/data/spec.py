@@ -5,10 +5,10 @@ from typing import Annotated, ClassVar, Self, get_args
 from pydantic import AfterValidator, Field, model_validator
 
 from bench_runner.config.roles import Role
-from bench_runner.config.section import Count, Integer, Positive, Shift, Text, at_most
+from bench_runner.config.section import Integer, Positive, Shift, Text, at_most
 from bench_runner.config.spec import Spec
 from bench_runner.core.limits import MAX_LOADER_WORKERS, MAX_PREFETCH_FACTOR
-from bench_runner.models.spec import Arguments, TaskName, check_target
+from bench_runner.models.spec import TaskName, check_target
 
 
 def _collate(name: str) -> str:

@@ -17,6 +17,7 @@ def test_the_figures_add_up_and_a_setting_is_verified(sweep):
 
 
 @needs("torchao")
+@pytest.mark.slow
 def test_static_int8_quantizes_the_decoder(sweep):
     (row,) = sweep(*saved("T5ForConditionalGeneration"), *SHORT, "precision=int8", "precision.float_layers=[]")
     assert row["status"] == "ok" and row["layers_by_type"]["int8"] > 5, row["error"]

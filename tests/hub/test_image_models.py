@@ -11,6 +11,7 @@ from tests.harness import column, config_of, experiment, write
 SMALL = ["chunk_size=64", "batch_size=2", "timing.iterations=1"]
 
 
+@pytest.mark.slow
 def test_a_pretrained_hf_model_is_pinned_and_runs(sweep, on_hub):
     pytest.importorskip("transformers")
     on_hub("microsoft/resnet-50")
@@ -49,6 +50,7 @@ def test_a_saved_hf_models_weights_count_once(sweep):
     assert kept == pytest.approx(column(rows, "model_bytes"), rel=0.05)
 
 
+@pytest.mark.slow
 def test_timm(sweep, on_hub):
     pytest.importorskip("timm")
     rows = sweep("model=timm", "model.name=resnet18", "model.num_classes=10", *SMALL)
@@ -63,6 +65,7 @@ def test_timm(sweep, on_hub):
     torch.testing.assert_close(ours.module.eval()(x), theirs.module.eval()(x))
 
 
+@pytest.mark.slow
 def test_torchvision(sweep):
     pytest.importorskip("torchvision")
     rows = sweep("model=torchvision", "model.name=resnet18,lraspp_mobilenet_v3_large", "model.num_classes=5", *SMALL)
@@ -70,6 +73,7 @@ def test_torchvision(sweep):
     assert column(rows, "output_shape")[::2] == [[2, 5], [2, 5, 64, 64]]
 
 
+@pytest.mark.slow
 def test_torchvision_weights_are_pinned_and_our_resnet50_computes_the_same(tmp_path, monkeypatch):
     torchvision = pytest.importorskip("torchvision")
     monkeypatch.setenv("TORCH_HOME", str(tmp_path))

@@ -87,6 +87,7 @@ def test_what_cannot_be_handled_says_what_to_give(name, override, message):
 
 
 @needs("skimage")
+@pytest.mark.slow
 def test_pretrained_detr_finds_the_cat_with_or_without_timm(on_hub):
     import skimage.data
     import transformers

@@ -350,6 +350,7 @@ def test_a_cut_off_file_in_the_old_format(kept):
         load()
 
 
+@pytest.mark.slow
 def test_real_resnet18_weights_load_strictly(on_hub):
     file = on_hub("timm/resnet18.a1_in1k")
     model = load(model=["model=resnet18"], file=file)

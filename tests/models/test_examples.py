@@ -28,6 +28,7 @@ def test_a_function_gets_the_sizes_and_its_nesting_survives_a_trace(sweep):
 
 
 @needs("onnxruntime", "onnxscript")
+@pytest.mark.slow
 def test_a_nested_example_runs_in_a_runtime(sweep):
     (row,) = sweep(*kept("Pools", "padded"), "batch_size=2", "suite=inference", "optimize=onnxruntime", base=VERIFIED)
     assert row["verification"] == "passed", row["error"]
@@ -115,6 +116,7 @@ def test_benchmark_keeps_the_values_if_asked(warm_server):
     assert with_object.status == "ok" and '"trust_checkpoint":false' in with_object.config.replace(" ", "")
 
 
+@pytest.mark.slow
 def test_an_export_takes_the_arguments_that_the_example_gave(cli, tmp_path, monkeypatch):
     model = [*kept("Pools", "padded"), "suite=inference", "batch_size=2", *QUICK]
     cli(*model, "optimize=jit")

@@ -16,9 +16,9 @@ from tests.harness import column, config_of, write
     [
         ("resnet18", 11_689_512),
         ("resnet50", 25_557_032),
-        ("htdemucs", 26_899_536),
-        ("hdemucs", 83_637_832),
-        ("demucs", 133_753_064),
+        pytest.param("htdemucs", 26_899_536, marks=pytest.mark.slow),
+        pytest.param("hdemucs", 83_637_832, marks=pytest.mark.slow),
+        pytest.param("demucs", 133_753_064, marks=pytest.mark.slow),
     ],
 )
 def test_parameter_counts(name, count):

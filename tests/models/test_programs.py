@@ -35,6 +35,7 @@ def test_torchscript_scripted_traced_and_frozen(sweep):
     assert column(rows, "parameters")[:4] == [67] * 4 and all(row["relative_error"] > 1e-4 for row in rows[:4])
 
 
+@pytest.mark.slow
 def test_an_exported_program_brings_its_example_and_does_not_train(sweep):
     torch.export.save(torch.export.export(mlp(), (torch.randn(3, 4),)), "program.pt2")
     inference, train = sweep("model=custom", "model.target=program.pt2", "optimize=jit", base=VERIFIED)

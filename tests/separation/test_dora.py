@@ -37,6 +37,7 @@ def checkout():
 
 
 @pytest.mark.parametrize("expected", expected_rows("demucs"))
+@pytest.mark.slow
 def test_real_experiments(expected):
     overrides = [*REAL, f"model.sig={expected['signature']}"]
     assert plan_sweep(overrides).warnings == ()
@@ -47,6 +48,7 @@ def test_real_experiments(expected):
 
 
 @needs_shared_data
+@pytest.mark.slow
 def test_overrides_give_doras_own_new_signature():
     config = config_of(*REAL, "model.sig=81de367c", 'model.overrides=["hdemucs.channels=32"]').model
     assert config.dora_signature == "2db45dc4"
@@ -54,6 +56,7 @@ def test_overrides_give_doras_own_new_signature():
 
 
 @needs_shared_data
+@pytest.mark.slow
 def test_a_real_experiment_runs_every_benchmark(sweep):
     short = ["chunk_size=0.25s", "suite.track.length=0.3s", "suite.track.shifts=0", "timing.iterations=1"]
     rows = sweep(*REAL, "model.sig=81de367c", *short, "suite=[inference,train,track]", "threads=auto")
@@ -134,6 +137,7 @@ def test_the_package_hides_no_mistake_and_no_new_argument(checkout, sweep, first
 
 
 @pytest.mark.skipif("DEMUCS_CLONE" not in os.environ, reason="set DEMUCS_CLONE to a clone of facebookresearch/demucs")
+@pytest.mark.slow
 def test_a_full_clone(sweep):
     shutil.copytree(os.environ["DEMUCS_CLONE"], "clone", ignore=shutil.ignore_patterns(".git", "outputs"))
     with tarfile.open("clone/outputs.tar.gz") as archive:

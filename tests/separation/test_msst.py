@@ -192,6 +192,7 @@ CLONE = Path(os.environ.get("MSST_CLONE", "unset")).absolute()
         ("bandit_v2", "dnr_bandit_v2_mus64"),
     ],
 )
+@pytest.mark.slow
 def test_each_type_of_a_full_clone_runs_or_gives_its_command(sweep, kind, file):
     short = ["suite=inference", f"chunk_size={4096 if 'former' in kind else 31744}", "timing.iterations=1"]
     (row,) = sweep(*msst(CLONE / f"configs/config_{file}.yaml", kind), f"model.root={CLONE}", *short)
@@ -228,6 +229,7 @@ def test_the_msst_command(cli):
 
 @needs_msst
 @pytest.mark.parametrize("expected", expected_rows("msst"))
+@pytest.mark.slow
 def test_real_files(sweep, expected):
     if "torchaudio" in expected["note"]:
         pytest.importorskip("torchaudio")
@@ -259,6 +261,7 @@ def narrowed(name):
         ("vocals_mdx23c", "mdx23c", 31744),
     ],
 )
+@pytest.mark.slow
 def test_real_files_run_every_benchmark(sweep, name, kind, chunk):
     model = msst(narrowed(name), kind)
     short = [f"chunk_size={chunk}", f"suite.track.length={chunk + 99}", "suite.track.overlap=0", "timing.iterations=1"]
@@ -268,6 +271,7 @@ def test_real_files_run_every_benchmark(sweep, name, kind, chunk):
 
 @needs_msst
 @needs_shared_data
+@pytest.mark.slow
 def test_a_chunk_that_does_not_suit_the_hop(sweep):
     once = ["suite=inference", "timing.iterations=1", "threads=auto"]
     (mdx,) = sweep(*msst(narrowed("vocals_mdx23c"), "mdx23c"), "chunk_size=44100", *once)

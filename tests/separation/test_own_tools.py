@@ -58,6 +58,7 @@ def test_a_track_is_msst_demix(kind, text, batch_size, length):
 
 
 @needs_msst
+@pytest.mark.slow
 def test_an_export_is_msst_demix_on_another_track(sweep, cli):
     write("tiny.yaml", TINY.replace("num_overlap: 2", "num_overlap: 4\n  normalize: true"))
     model = [*with_made_up_weights(msst()), "suite=track", "suite.track.length=1s", "batch_size=1"]
