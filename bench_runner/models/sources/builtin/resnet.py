@@ -1,0 +1,1 @@
+import bench_runner.models.sources.builtin.build  # noqa: F401
