@@ -93,11 +93,14 @@ def tune(
         else:
             outcome = submit_search(store, plan, command, listener)
             sweep = outcome.sweep
-            answer = wait_for_result(outcome) if plan.config.launcher.waits else {"sweep_id": sweep.id}
+            answer = {"sweep_id": sweep.id}
+            if plan.config.launcher.waits:
+                answer = wait_for_result(outcome)
     refresh_tables(store)
     frame = as_frame(store, sweep_rows(store, sweep))
-    best = answer.get("best")
-    frame["is_best"] = frame.run_id.isin([best["run_id"]] if best else [])
+    frame["is_best"] = False
+    if answer.get("best"):
+        frame["is_best"] = frame.run_id.isin([answer["best"]["run_id"]])
     for name, value in answer.items():
         frame.attrs[name] = value
     return frame

@@ -46,7 +46,9 @@ def run(arguments: Namespace) -> int:
 
 def go_on(plan: SearchPlan, command: str, output_format: str = "table", sweep: Sweep | None = None) -> int:
     """Runs a planned search, here or in jobs, and returns the exit code. `sweep` is one to resume."""
-    store = Store(sweep.folder.parents[1] if sweep else plan.config.output_dir)
+    store = Store(plan.config.output_dir)
+    if sweep:  # Its store may have been moved since it was planned.
+        store = Store(sweep.folder.parents[1])
     if plan.out:
         refuse_unusable(Path(plan.out))
     with Progress(sys.stderr, store) as progress:

@@ -23,7 +23,8 @@ def breakdown_columns(allocations: Allocations, peak_bytes: int, model: nn.Modul
     activations = Counter[str]()
     for block in live:
         parts[block.part] += block.bytes
-        activations[block.module] += block.bytes if block.part == "activations" else 0
+        if block.part == "activations":
+            activations[block.module] += block.bytes
     parts["other"] += peak_bytes - parts.total()  # what the profiler does not see, such as a CUDA graph's pool
     return {
         "memory_parts": {part: parts[part] for part in PARTS if parts[part]},
@@ -44,7 +45,9 @@ def _live_at_peak(blocks: Sequence[Block]) -> list[Block]:
 
 def _place_of(block: Block) -> str:
     operator = block.operator.removeprefix("aten::")
-    return f"{operator} in {block.module}" if operator else block.module
+    if operator:
+        return f"{operator} in {block.module}"
+    return block.module
 
 
 def _by_branch(bytes_by_label: dict[str, int], model: nn.Module | None) -> dict[str, int]:

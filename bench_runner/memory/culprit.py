@@ -39,7 +39,9 @@ def describe_allocation(error: BaseException) -> str:
         else:
             details.append(_PURPOSES.get(frame.f_code.co_name, ""))
     text = " ".join(filter(None, [*details, users_line]))
-    return f"It was allocating {text}." if text else ""
+    if not text:
+        return ""
+    return f"It was allocating {text}."
 
 
 def _size_in(message: str) -> str:

@@ -51,7 +51,9 @@ def extent_of(config: Config, benchmark: str, model: Model, model_digest: str) -
     lead = max(draw_leads(random.Random(config.seed), options, audio.sample_rate))
     if not options.split:
         return extent | {"sides": [length + lead], "most_batch": 1}
-    fills_chunks = not config.optimize.is_eager if options.full_chunks is None else options.full_chunks
+    fills_chunks = options.full_chunks
+    if fills_chunks is None:
+        fills_chunks = not config.optimize.is_eager
     if not fills_chunks:
         chunking = Chunking(sides[0], audio.valid_length or sides[0], options.overlap, length + lead)
         extent["most_batch"] = max(map(len, batches(length + lead, chunking)))

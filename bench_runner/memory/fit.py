@@ -200,7 +200,10 @@ def _answered(fit: Fit, config: Config, cache: ProbeCache, counts_process: bool)
         predictor = cache.predictor(config, fit.benchmark)
         predictor.fuses_attention = fit.is_estimate
         chunk = config.chunk_of(fit.benchmark)
-        fit = replace(fit, chunk_size=str(chunk.spelling) if chunk else _spelling(predictor.sides))
+        chunk_size = _spelling(predictor.sides)
+        if chunk:
+            chunk_size = str(chunk.spelling)
+        fit = replace(fit, chunk_size=chunk_size)
         fit = _with_prediction(fit, predictor, counts_process)
     except WorkerFailed as failure:
         return replace(fit, error=f"A probe gave {failure.status}: {failure}")
@@ -238,9 +241,12 @@ def _with_prediction(fit: Fit, predictor: Predictor, counts_process: bool) -> Fi
         surely_held = sum(size for part, size in prediction.parts.items() if part not in _PARTS_THAT_A_GPU_MAY_LACK)
         fits = "no" if min(needed_low_bytes, surely_held) > _ROOM_FOR_A_GPU * limit_bytes else "unsure"
     largest_batch = predictor.largest_batch(surely_fits)
-    largest_chunk = None if largest_batch else _spelling(predictor.largest_chunk(surely_fits))
-    return replace(fit, fits=fits, largest_batch=largest_batch or 0, largest_chunk=largest_chunk)
+    if largest_batch:
+        return replace(fit, fits=fits, largest_batch=largest_batch)
+    return replace(fit, fits=fits, largest_batch=0, largest_chunk=_spelling(predictor.largest_chunk(surely_fits)))
 
 
 def _spelling(sides: Sides | None) -> str | None:
-    return str(Chunk(sides=sides).spelling) if sides else None
+    if not sides:
+        return None
+    return str(Chunk(sides=sides).spelling)

@@ -74,7 +74,9 @@ def _best_power(series: Series, degree: int) -> tuple[int, float]:
     rise = last_bytes - first_bytes
     if rise <= 0:
         is_constant = all(count == first_bytes for _, count in series)
-        return 1, 0.0 if is_constant else math.inf
+        if is_constant:
+            return 1, 0.0
+        return 1, math.inf
 
     def miss(power: int) -> float:
         if len(series) == 2:  # A pure power needs only one probe to be fitted.

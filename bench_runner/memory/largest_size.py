@@ -27,8 +27,11 @@ def largest_that_fits(
         else:
             size = max(least, (fitting + too_large) // 2)
             guess_below = too_large
-        guessed = guess() if guesses < _MOST_GUESSES else None
-        if guessed and fitting <= guessed < guess_below:
-            size = max(guessed, fitting + 1)
-            guesses += 1
-    return fitting if fitting >= least else None
+        if guesses < _MOST_GUESSES:
+            guessed = guess()
+            if guessed and fitting <= guessed < guess_below:
+                size = max(guessed, fitting + 1)
+                guesses += 1
+    if fitting >= least:
+        return fitting
+    return None

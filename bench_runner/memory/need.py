@@ -44,7 +44,9 @@ class Overhead:
         low, high = self.needed(prediction)
         if low > limit_bytes:
             return "no"
-        return "yes" if high <= limit_bytes and not prediction.doubt else "unsure"
+        if high <= limit_bytes and not prediction.doubt:
+            return "yes"
+        return "unsure"
 
 
 def device_memory(row: Row) -> int:

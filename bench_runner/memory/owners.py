@@ -66,7 +66,9 @@ class Owners:
 
 
 def _tensors(by_name: dict[str, Tensor | None] | None) -> list[Tensor]:
-    return [tensor for _, tensor in by_name.items() if tensor is not None] if by_name else []
+    if not by_name:
+        return []
+    return [tensor for _, tensor in by_name.items() if tensor is not None]
 
 
 def _storages(tensor: Tensor) -> list[torch.UntypedStorage]:

@@ -105,8 +105,9 @@ class Predictor:
         """Returns the prediction for a size. `micro_batches` takes the place of the config's, if that accumulates."""
         shares = self._ranks * (micro_batches or self._micro_batches)
         items = min(math.ceil(batch_size / shares), self._most_items)
-        # The whole batch is held as input, though only one micro-batch runs at a time.
-        input_factor = batch_size / self._probed_batch(items) if self._micro_batches > 1 else 1.0
+        input_factor = 1.0
+        if self._micro_batches > 1:  # The whole batch is held as input, though only one micro-batch runs at a time.
+            input_factor = batch_size / self._probed_batch(items)
         while True:
             try:
                 prediction = self._from_ladder(self._ladders[0], items, sides or self.sides, input_factor)
@@ -148,7 +149,9 @@ class Predictor:
         steps = largest_that_fits(
             lambda steps: self._fits_at(fits, self.smallest_batch, shortened(steps)), start=most, least=1, most=most
         )
-        return shortened(steps) if steps else None
+        if not steps:
+            return None
+        return shortened(steps)
 
     @property
     def _most_items(self) -> int:
@@ -191,10 +194,10 @@ class Predictor:
         uses_onednn = items >= _ONEDNN_BATCH and self._extent["threads"] == 1 and not self.kind.is_accelerator
         if len(ladder) == 1:
             return _ProbeSize(min(items, _PROBED_BATCHES[-1]), ladder[-1], uses_onednn)
-        can_stay_single = items == 1 and not (
-            self._has_batches and _has_small_convolutions(self._probe(_ProbeSize(1, ladder[0], uses_onednn)))
-        )
-        return _ProbeSize(1 if can_stay_single else _PROBED_BATCHES[0], ladder[-1], uses_onednn)
+        single = _ProbeSize(1, ladder[-1], uses_onednn)
+        if items > 1 or (self._has_batches and _has_small_convolutions(self._probe(single._replace(sides=ladder[0])))):
+            return single._replace(items=_PROBED_BATCHES[0])
+        return single
 
     def _chunk_scaling(self, base: _ProbeSize, ladder: Ladder) -> Scaling:
         sizes = [base._replace(sides=rung) for rung in ladder]

@@ -20,6 +20,7 @@ from bench_runner.store.rows import signature_rows, without_shell_lines
 from bench_runner.store.store import Store
 
 _MACHINE_COLUMNS = ("device_name", "cpu_name", "cpu_count", "torch_version", "libraries", "bench_runner_version")
+_NOT_MEASURABLE = "Its memory cannot be measured on this system."
 
 
 def was_cut_off(row: Row) -> bool:
@@ -89,11 +90,12 @@ class ProbeCache:
         if stored:
             return stored
         row = self._run(experiment)
-        allocations = None if row["time_s"] is None else self.allocations_of(row)
-        if not allocations:
-            status = Status.ERROR if row["status"] == Status.OK else Status(row["status"])
-            raise WorkerFailed(status, row["error"] or "Its memory cannot be measured on this system.")
-        return allocations, row
+        allocations = row["time_s"] is not None and self.allocations_of(row)
+        if allocations:
+            return allocations, row
+        if row["status"] == Status.OK:
+            raise WorkerFailed(Status.ERROR, row["error"] or _NOT_MEASURABLE)
+        raise WorkerFailed(Status(row["status"]), row["error"] or _NOT_MEASURABLE)
 
     def _find_allocations(self, experiment: Experiment, device: str) -> Probed | None:
         machine = self._devices.describe(self._devices.resolve(device))

@@ -25,7 +25,8 @@ def python_use(step: Callable[[], object], sees_calls: bool) -> tuple[int, bool]
             uses_numpy |= not frame.f_code.co_filename.startswith(_PACKAGE_FOLDER)
 
     tracemalloc.start()
-    sys.setprofile(on_call if sees_calls else None)
+    if sees_calls:
+        sys.setprofile(on_call)
     try:
         step()
         return tracemalloc.get_traced_memory()[1], uses_numpy

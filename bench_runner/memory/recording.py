@@ -84,7 +84,9 @@ def allocations_of(
 
 def _held_before(earlier_events: Sequence[_Event], before: Owned, device: torch.device) -> Counter[Part]:
     """Returns the bytes of each part when the step begins. On a CPU, the profile has every block that counts."""
-    sizes = {} if device.type == "cpu" else {address: size for address, (_, size) in before.items()}
+    sizes = {}
+    if device.type != "cpu":
+        sizes = {address: size for address, (_, size) in before.items()}
     for event in earlier_events:
         if event.kind is _Kind.ALLOCATION:
             sizes[event.address] = event.size
@@ -104,7 +106,8 @@ def _blocks(events: Sequence[_Event], before: Owned, after: Owned) -> list[Block
         where = event.where
         if event.kind is _Kind.ALLOCATION:
             live[event.address] = (len(blocks), where)
-            blocks.append(where.new_block("workspace" if where.module == UPDATE else "activations", event.size, moment))
+            part: Part = "workspace" if where.module == UPDATE else "activations"
+            blocks.append(where.new_block(part, event.size, moment))
         elif event.kind is _Kind.FREE and event.address in live:
             index, made_at = live.pop(event.address)
             blocks[index] = blocks[index]._replace(end=moment)
@@ -153,7 +156,9 @@ def _entering(where: _Where, name: str, calls: Counter[tuple[str, str]]) -> _Whe
     if name.startswith(MODULE):
         return _Where(name.removeprefix(MODULE))
     if where.operator:
-        return where if name.startswith(_ALLOCATORS) else replace(where, inner=name)
+        if name.startswith(_ALLOCATORS):
+            return where
+        return replace(where, inner=name)
     if name.startswith("autograd::engine"):
         return _Where(BACKWARD)
     if name.startswith("Optimizer.step"):

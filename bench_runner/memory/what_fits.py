@@ -28,9 +28,11 @@ def what_would_fit(factory: WorkerFactory) -> tuple[Figures, str]:
     if not options.runs_model or options.is_one_pass or config.save_allocations or config.optimize.has_own_allocator:
         return {}, ""
     left_s = factory.context.deadline.left_s
-    deadline = Deadline(_MOST_S if left_s is None else min(left_s, _MOST_S))
+    allowed_s: float = _MOST_S
+    if left_s is not None:
+        allowed_s = min(left_s, _MOST_S)
     try:
-        return _Shortage(factory, deadline).explain()
+        return _Shortage(factory, Deadline(allowed_s)).explain()
     except WorkerFailed:
         return {}, ""
 

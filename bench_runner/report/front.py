@@ -11,7 +11,9 @@ _SCORES = {"top1_accuracy": ("accuracy", 100, "%"), "miou": ("mIoU", 100, "%"), 
 def quality_of(point: Tree) -> str:
     """Returns how near a point's output is to the reference's, by the measure of its task."""
     if point["is_own"]:
-        return "reference" if (point["precision"], point["optimize"]) == ("fp32", "default") else ""
+        if (point["precision"], point["optimize"]) == ("fp32", "default"):
+            return "reference"
+        return ""
     if point["label_agreement"] is not None:
         return f"{point['label_agreement']:.1%} agree"
     if point["snr_db"] is not None and point["realtime_factor"]:
@@ -27,22 +29,30 @@ def score_of(point: Tree) -> str:
     if not score:
         return ""
     name, scale, unit = _SCORES[score["name"]]
-    change = "" if point["is_own"] else f" ({scale * score['change']:+.2f})"
-    return f"{name} {scale * score['value']:.2f}{unit}{change}"
+    text = f"{name} {scale * score['value']:.2f}{unit}"
+    if not point["is_own"]:
+        text += f" ({scale * score['change']:+.2f})"
+    return text
 
 
 def standing_of(point: Tree, answer: Tree) -> str:
     """Returns the word that marks a point as the answer, the user's own, or out of bounds."""
     if point["beyond"]:
-        return "loses" if point.get("objection") else "over limit"
+        if point.get("objection"):
+            return "loses"
+        return "over limit"
     if answer["best"] and answer["best"]["signature"] == point["signature"]:
         return "answer"
-    return "yours" if point["is_own"] else ""
+    if point["is_own"]:
+        return "yours"
+    return ""
 
 
 def _error_of(point: Tree) -> str:
     error = point["relative_error"]
-    return "" if error is None else f"{error:.1e}"
+    if error is None:
+        return ""
+    return f"{error:.1e}"
 
 
 def fields_of(answer: Tree) -> list[Field[Tree]]:

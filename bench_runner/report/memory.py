@@ -48,7 +48,9 @@ def _largest_first(sizes: Mapping[Any, int]) -> list[tuple[Any, int]]:
 def _part_field(part: str) -> Field[Row]:
     def text(row: Row) -> str:
         size = (row["memory_parts"] or {}).get(part)
-        return units.size(size) if size else ""
+        if not size:
+            return ""
+        return units.size(size)
 
     return Field(part, text)
 

@@ -6,6 +6,7 @@ from functools import cache
 
 from rich.console import Console
 
+from bench_runner.backends.advice import snippet
 from bench_runner.backends.spec import Usage
 from bench_runner.config.compose.overrides import quoted
 from bench_runner.config.registry import MODELS
@@ -18,7 +19,6 @@ from bench_runner.exporting.record import EXPORTABLE
 from bench_runner.report.bottleneck import bottlenecks
 from bench_runner.report.console import say
 from bench_runner.report.fields import quality_text, speedup_text
-from bench_runner.report.snippet import snippet
 from bench_runner.report.terminal import baseline_text
 from bench_runner.report.text import reproduce_command, setting_text, store_option
 from bench_runner.status import Status
@@ -66,7 +66,9 @@ def recommendations(rows: Sequence[Row], store: Store) -> list[Recommendation]:
     for advice in advise(rows):
         first = advice.rows[0]
         size_keys = _size_keys(advice.rows)
-        keys = [] if stage_of(first) else swept_keys(first["model"], first["benchmark"])
+        keys = []
+        if not stage_of(first):  # A search tries sizes that the user has not swept.
+            keys = swept_keys(first["model"], first["benchmark"])
         work = _as_overrides(first, [key for key in keys if key not in size_keys])
         name = " ".join([first["model"], *work, first["benchmark"]])
         blocks.append(_recommendation(f"Recommendation for {name} on {first['device_name']}", advice, size_keys, store))
@@ -234,7 +236,9 @@ def _explain(choice: Choice, rows: Sequence[Row]) -> Iterator[str]:
         if unclear:
             line += f" {units.counted(unclear, 'comparison')} could not tell; raise timing.budget_s."
         yield line
-    chosen_speedup = 1 if choice.is_baseline else row["speedup"] or 1
+    chosen_speedup = 1.0
+    if not choice.is_baseline and row["speedup"]:
+        chosen_speedup = row["speedup"]
     for other in paired:
         if other["verdict"] == "faster" and not is_trusted(other) and (other["speedup"] or 0) > chosen_speedup:
             yield _why_not(other)

@@ -58,7 +58,9 @@ def _cells(candidate: Candidate, plan: SearchPlan) -> Cells:
     cells = {"setting": candidate.name, "probes": str(len(candidate.probes))}
     if candidate.largest:
         largest = str(candidate.largest * plan.step)
-        cells[f"largest {plan.key}"] = f"{largest} (--max-size)" if candidate.largest == plan.most else largest
+        if candidate.largest == plan.most:
+            largest += " (--max-size)"
+        cells[f"largest {plan.key}"] = largest
     if not candidate.best:
         return cells
     at_largest = candidate.probes[candidate.largest or candidate.best]

@@ -36,13 +36,17 @@ class Choice:
 
     @property
     def setting(self) -> Setting:
-        return baseline_in(self.row).setting if self.row_stands_in else setting_of(self.row)
+        if self.row_stands_in:
+            return baseline_in(self.row).setting
+        return setting_of(self.row)
 
     @property
     def variant(self) -> dict[str, Any]:
         """The chosen value of each key of `variants`."""
         firsts = first_values(self.row["config"])
-        return firsts if self.row_stands_in else firsts | (self.row["variant"] or {})
+        if self.row_stands_in:
+            return firsts
+        return firsts | (self.row["variant"] or {})
 
     @property
     def rate(self) -> float:
@@ -64,7 +68,9 @@ class Advice:
 
 def first_input_shape(row: Row) -> list[int]:
     shape: list[Any] = row["input_shape"]
-    return shape[0] if isinstance(shape[0], list) else shape
+    if isinstance(shape[0], list):
+        return shape[0]
+    return shape
 
 
 def work_rate(row: Row) -> float:
@@ -105,7 +111,9 @@ def changed_switches(row: Row) -> set[str]:
     baseline_switches = baseline_in(row).setting.switches
     changed = {key for key in switches | baseline_switches if switches.get(key) != baseline_switches.get(key)}
     changed |= set(row["variant"] or ())
-    return changed if ran_on(row).has_cuda_switches else changed - {"tf32", "cudnn_benchmark"}
+    if ran_on(row).has_cuda_switches:
+        return changed
+    return changed - {"tf32", "cudnn_benchmark"}
 
 
 def advise(rows: Sequence[Row]) -> list[Advice]:

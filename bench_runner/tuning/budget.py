@@ -78,7 +78,8 @@ class Budget:
         """Sets aside the time to confirm and export the leader, in place of an earlier leader's."""
         needs_confirming = leader is not baseline or step_settings(leader["config"])
         self._to_confirm_s = _CONFIRMING.seconds(leader, baseline) if needs_confirming else 0
-        self._to_export_s = _EXPORTING.seconds(leader, baseline) if self._exports else 0
+        if self._exports:
+            self._to_export_s = _EXPORTING.seconds(leader, baseline)
 
 
 def recurring_s(row: Row) -> float:

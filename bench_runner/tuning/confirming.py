@@ -102,7 +102,9 @@ class Confirmation:
             try:
                 row = self._prober.run(Probe(candidate, size, Baseline(candidate, runner_up), confirms=True))
             except OutOfTime:
-                return probes[size] if is_trusted(probes[size]) else None
+                if is_trusted(probes[size]):
+                    return probes[size]
+                return None
             if is_trusted(row) and row["verdict"] != "slower" and not self._limits.broken_by(row):
                 return row
         return None

@@ -68,7 +68,9 @@ def submit_search(
     spec = plan.config.launcher
     launcher = launcher_for(spec, store, listener)
     last_job = TuneJob(replace(plan, experiments=launcher.prepare_command(plan.experiments)), output_format)
-    most_jobs = min(spec.jobs or _MOST_JOBS, spec.array_parallelism) if isinstance(spec, SlurmSpec) else 1
+    most_jobs = 1
+    if isinstance(spec, SlurmSpec):
+        most_jobs = min(spec.jobs or _MOST_JOBS, spec.array_parallelism)
     count = min(most_jobs, len(plan.experiments) - 1)
     stages = []
     if count > 1:

@@ -22,7 +22,9 @@ class Limits:
             return str(row["status"])
         if self.memory_bytes and memory_needed(row) > self.memory_bytes:
             needs = f"needs {units.size(memory_needed(row))}"
-            return needs if ran_on(row).is_accelerator else f"{needs} with its process"
+            if ran_on(row).is_accelerator:
+                return needs
+            return f"{needs} with its process"
         if self.latency_s and row["time_p99_s"] > self.latency_s:
             return f"p99 of {units.seconds(row['time_p99_s'])}"
         return None

@@ -143,7 +143,9 @@ class _MemoryPlanner:
         try:
             fits, predicted_bytes = self._predict(USERS_STEP)
         except WorkerFailed as failure:
-            return "no" if failure.status == Status.OOM else "yes"  # The search will meet that failure, and name it.
+            if failure.status == Status.OOM:
+                return "no"
+            return "yes"  # The search will meet that failure, and name it.
         if fits == "no":
             need = f"batch_size={self._batch_size} is predicted to need {units.size(predicted_bytes)}"
             self.hints.append(f"As it is, {need}, so it was not run.")

@@ -157,6 +157,9 @@ def _plan_as_listed(requested: Plan, typed_keys: set[str], named_keys: set[str],
     has_memory_to_meet = bool(options.limits.memory_bytes or config.memory_limit) or most == least
     has_typed_batch = is_training_batch and benchmark == "train" and key in typed_keys
     plans_memory = has_typed_batch and has_memory_to_meet and not _lists_step_settings(requested.experiments)
+    fixed_step_settings = []
+    if plans_memory:
+        fixed_step_settings = _fixed_step_settings(requested.experiments[0], named_keys)
     return SearchPlan(
         experiments=requested.experiments,
         key=key,
@@ -170,7 +173,7 @@ def _plan_as_listed(requested: Plan, typed_keys: set[str], named_keys: set[str],
         tweaks=[name for name in tweaks if name not in (config.variants or ())],
         hints=[text for text in requested.warnings if text != UNUSED_DATA or not config.has_samples(benchmark)],
         plans_memory=plans_memory,
-        fixed_step_settings=_fixed_step_settings(requested.experiments[0], named_keys) if plans_memory else [],
+        fixed_step_settings=fixed_step_settings,
         untrained=options.untrained,
         keep_samples=options.keep_samples,
     )
@@ -179,7 +182,9 @@ def _plan_as_listed(requested: Plan, typed_keys: set[str], named_keys: set[str],
 def _size_steps(config: Config, typed_keys: set[str], options: TuneOptions) -> tuple[int, int, int]:
     """Returns the step between sizes, and the smallest and the largest size as numbers of steps."""
     key = options.over
-    step = options.step or (1 if key == "batch_size" else _CHUNK_STEPS[config.model.task_name])
+    step = options.step or 1
+    if key == "chunk_size" and not options.step:
+        step = _CHUNK_STEPS[config.model.task_name]
     smallest = 1
     if key in typed_keys:
         sides = Chunk.parse(getattr(config, key)).sides

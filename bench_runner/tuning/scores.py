@@ -26,7 +26,9 @@ class Scorer:
         self._runner = runner
         self._budget = budget
         is_labelled = config.data.is_real and config.has_samples(plan.benchmark)
-        self._column = _COLUMN_BY_TASK.get(config.model.task_name) if is_labelled else None  # None: nothing to score
+        self._column: str | None = None  # stays None if there is nothing to score
+        if is_labelled:
+            self._column = _COLUMN_BY_TASK.get(config.model.task_name)
         self._values: dict[str, float | None] = {}  # by the run_id of a probe
         self.hints: list[str] = []
 

@@ -55,8 +55,9 @@ class Search:
 
     def run(self) -> TuneResult:
         if not self._find_baseline():
-            has_run = any(candidate.smallest for candidate in self._candidates)
-            return TuneResult(candidates=self._candidates, note=NOTHING_FITS if has_run else NOTHING_RAN)
+            if any(candidate.smallest for candidate in self._candidates):
+                return TuneResult(candidates=self._candidates, note=NOTHING_FITS)
+            return TuneResult(candidates=self._candidates, note=NOTHING_RAN)
         challengers = self._challengers()
         for candidate in challengers:
             candidate.skipped = self._why_skipped(candidate)
@@ -106,7 +107,9 @@ class Search:
         hopeless = why_hopeless(candidate, self._candidates, ran_on(baseline.row).is_accelerator)
         if hopeless:
             return hopeless
-        return None if self._has_time_for(candidate) else Skip.NO_TIME
+        if self._has_time_for(candidate):
+            return None
+        return Skip.NO_TIME
 
     def _has_time_for(self, candidate: Candidate) -> bool:
         expected_s = self._expected_s(candidate.traits.cost)
@@ -224,7 +227,7 @@ class Search:
         return not tweaked.dropped
 
     def _result(self, confirmed: Confirmed | None, confirmation: Confirmation) -> TuneResult:
-        winner = confirmed.candidate if confirmed else None
+        winner, winning_row = confirmed or (None, None)
         for loser in self._behind:
             if loser is not winner and not loser.dropped:
                 loser.dropped = Drop(DropCause.CLEARLY_SLOWER, f"clearly slower than the best ({loser.gain:.2f}x)")
@@ -240,14 +243,16 @@ class Search:
         probes = [point for point in self._checked_points(confirmation.refuted) if point.row is not baseline.row]
         front = [point for point in pareto_front(probes, always_shown) if point.row is not winners_probe]
 
-        skipped_int8 = any(candidate.skipped is Skip.UNTRAINED for candidate in self._candidates)
+        hints = []
+        if any(candidate.skipped is Skip.UNTRAINED for candidate in self._candidates):
+            hints.append(_INT8_NOT_TRIED)
         return TuneResult(
             candidates=self._candidates,
-            winner=confirmed.row if confirmed else None,
+            winner=winning_row,
             note=confirmation.note,
             front=front,
             baseline=baseline_point,
-            hints=[_INT8_NOT_TRIED] if skipped_int8 else [],
+            hints=hints,
         )
 
     def _checked_points(self, refuted: Sequence[Candidate]) -> Iterator[Point]:

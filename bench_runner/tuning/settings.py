@@ -6,30 +6,31 @@ from bench_runner.backends.spec import Usage
 from bench_runner.config.config import Config
 from bench_runner.config.experiment import Experiment
 from bench_runner.config.labels import optimize_label, precision_label
+from bench_runner.config.registry import MODES
 from bench_runner.config.setting import Setting
 from bench_runner.core import extras
 from bench_runner.devices.spec import DeviceKind
 
-# For each mode its precisions. The cheapest come first, and among equals those that most often win.
-_ON_A_CPU = {
+Table = dict[str, tuple[str, ...]]  # for each mode its precisions, with those that most often win first
+Labels = tuple[str, str]  # of a precision and a mode
+
+_EAGER_ON_A_CPU: Table = {
     "default": ("fp32", "amp_bf16"),
     "channels_last": ("fp32", "amp_bf16"),
-    "openvino": ("amp_bf16", "fp32", "int8"),
-    "onnxruntime": ("fp32", "int8", "int8_dynamic"),
+}
+_COMPILED_ON_A_CPU: Table = {
     "jit": ("fp32",),
     "compile": ("amp_bf16", "fp32"),
     "aot": ("amp_bf16", "fp32"),
 }
-_ON_A_GPU = {
+_EAGER_ON_A_GPU: Table = {
     "default": ("fp32", "tf32", "amp_fp16", "amp_bf16"),
     "channels_last": ("fp32", "tf32", "amp_fp16", "amp_bf16"),
-    "tensorrt": ("fp32", "fp16", "int8"),
-    "onnxruntime": ("fp32", "fp16"),
+}
+_COMPILED_ON_A_GPU: Table = {
     "compile": ("amp_bf16", "amp_fp16", "tf32", "fp32"),
     "compile_reduce_overhead": ("amp_bf16", "amp_fp16", "tf32", "fp32"),
 }
-
-Labels = tuple[str, str]  # of a precision and a mode
 
 
 def lists_settings(experiments: Sequence[Experiment]) -> bool:
@@ -86,7 +87,7 @@ class DefaultSettings:
 
     def _usual_labels(self) -> list[Labels]:
         """Returns the table's settings that agree with the fixed key."""
-        table = _ON_A_GPU if self._kind.is_accelerator else _ON_A_CPU
+        table = _usual_settings(self._kind)
         users_precision, users_mode = self._users_labels
         if self._fixes_mode:
             # A mode that the table lacks, such as a plug-in's, gets the precisions of eager PyTorch.
@@ -116,6 +117,16 @@ class DefaultSettings:
         if config.precision.autocast and not (self._kind.is_accelerator or is_open_to_loss):
             return "To try bf16, give real input or --max-error."
         return None
+
+
+def _usual_settings(kind: DeviceKind) -> Table:
+    """Returns the device's table, the cheapest modes first. A runtime's spec names its own precisions."""
+    names = sorted(MODES.own, key=lambda name: MODES.spec(name).tuning_order)
+    if kind.is_accelerator:
+        runtimes = {name: MODES.spec(name).tuned_on_gpu for name in names if MODES.spec(name).tuned_on_gpu}
+        return _EAGER_ON_A_GPU | runtimes | _COMPILED_ON_A_GPU
+    runtimes = {name: MODES.spec(name).tuned_on_cpu for name in names if MODES.spec(name).tuned_on_cpu}
+    return _EAGER_ON_A_CPU | runtimes | _COMPILED_ON_A_CPU
 
 
 def _labels_of(config: Config) -> Labels:

@@ -72,7 +72,9 @@ class SizeSearch:
 
         least = self._sizes.least
         largest_failing = largest_that_fits(may_be_too_small, least, least, self._surely_enough)
-        size = min(largest_failing + 1, self._surely_enough) if largest_failing else least
+        size = least
+        if largest_failing:
+            size = min(largest_failing + 1, self._surely_enough)
         row = candidate.probes.get(size)
         if row is None:
             candidate.dropped = OUT_OF_TIME
@@ -117,7 +119,9 @@ class SizeSearch:
 
     def _follow_throughput(self, candidate: Candidate, smallest: int, baseline: Baseline | None) -> None:
         """Doubles or halves the size while that gains, and goes on up to a limit that stops it."""
-        start = candidate.best or (max(candidate.probes) if baseline else smallest)
+        start = candidate.best or smallest
+        if baseline and not candidate.best:  # It was screened at a size that breaks a limit.
+            start = max(candidate.probes)
         size = start
         while not candidate.best and not self._improves(candidate, size, baseline) and size > smallest:
             size = max(size // 2, smallest)

@@ -27,7 +27,9 @@ class Song:
     def as_planned(cls, config: Config) -> Self | None:
         """Returns the song as the config describes it, or None if only the built model knows its rate or its chunk."""
         file = _track_options(config).file
-        sample_rate = _audio_info(file).samplerate if file else getattr(config.model, "sample_rate", None)
+        sample_rate = getattr(config.model, "sample_rate", None)
+        if file:
+            sample_rate = _audio_info(file).samplerate
         chunk = config.chunk_of("track")
         if not (sample_rate and chunk):
             return None
@@ -72,7 +74,9 @@ class Song:
     def _tiling(self, plain: Tree) -> Tiling:
         track = plain["suite"]["track"]
         chunk_size = track["chunk_size"] or plain["chunk_size"]
-        samples = Chunk.parse(chunk_size).length(self.sample_rate) if chunk_size else self.chunk_samples
+        samples = self.chunk_samples
+        if chunk_size:
+            samples = Chunk.parse(chunk_size).length(self.sample_rate)
         return Tiling(
             chunk_s=samples / self.sample_rate,
             overlap=track["overlap"],

@@ -17,7 +17,9 @@ class Stage(StrEnum):
 def stage_of(row: Row) -> Stage | None:
     """Returns the stage that a row was measured in. None for an ordinary row, and for a probe with no baseline."""
     stage = row["config"]["verify"].get("stage")
-    return Stage(stage) if stage else None
+    if not stage:
+        return None
+    return Stage(stage)
 
 
 def set_stage(plain: Tree, stage: Stage) -> None:

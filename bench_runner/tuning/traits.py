@@ -40,6 +40,7 @@ def _cost_of(mode: ModeSpec) -> Cost:
 
 def _allowed_error(config: Config) -> float:
     """Returns the relative error that the typed limits allow, or 1 if there are none."""
-    min_snr_db = config.verify.min_snr_db
-    error_at_snr = 10 ** (-min_snr_db / 20) if min_snr_db else 1.0
-    return min(config.verify.tolerance or 1.0, error_at_snr)
+    allowed_error = config.verify.tolerance or 1.0
+    if config.verify.min_snr_db:
+        return min(allowed_error, 10 ** (-config.verify.min_snr_db / 20))
+    return allowed_error

@@ -12,10 +12,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bench_runner.config import keys
+from bench_runner.config.config import Timing
 from bench_runner.core import units
 from bench_runner.devices.host_memory import room_bytes
 from bench_runner.devices.spec import CPU, kind_of
-from bench_runner.exporting.export import ExportOptions, check_weights, export
+from bench_runner.exporting.effort import Effort
+from bench_runner.exporting.export import ExportOptions, check_weights, export_row
 from bench_runner.exporting.record import ExportRecord
 from bench_runner.memory.probe_cache import ProbeCache
 from bench_runner.run.free_gpus import avoiding_busy_gpus
@@ -76,12 +78,19 @@ class TuneSession:
         if not (row and self.plan.out):
             return None
         # The export is timed with the effort of the confirming run, if there was time for one.
-        plain = row["config"] if stage_of(row) else self.plan.experiments[0].plain
-        effort = [f"timing.{name}={value}" for name, value in plain["timing"].items()]
-        effort.append(f"timeout_s={self.plan.config.timeout_s or 'null'}")
+        timing = self.plan.config.timing
+        if stage_of(row):
+            timing = Timing.model_validate(row["config"]["timing"])
+        options = replace(self._export_options, effort=Effort(timing=timing, timeout_s=self.plan.config.timeout_s))
         try:
-            return export(
-                self.store, row, Path(self.plan.out), effort, self.listener, page, self._export_options, self.devices
+            return export_row(
+                self.store,
+                row,
+                Path(self.plan.out),
+                options=options,
+                listener=self.listener,
+                page=page,
+                devices=self.devices,
             )
         except KeyboardInterrupt:
             words = ["bench-runner", "export", row["signature"], "--out", "DIR"]

@@ -18,7 +18,8 @@ class Residual(nn.Module):
     def __init__(self, width, norm):
         super().__init__()
         self.norm = nn.BatchNorm1d(width) if norm else nn.GroupNorm(1, width)
-        self.up, self.down = nn.Conv1d(width, 4 * width, 1), nn.Conv1d(4 * width, width, 1)
+        self.up = nn.Conv1d(width, 4 * width, 1)
+        self.down = nn.Conv1d(4 * width, width, 1)
 
     def forward(self, x):
         return x + self.down(nn.functional.gelu(self.up(self.norm(x))))
@@ -40,7 +41,8 @@ class Attends(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.wide, self.narrow = nn.Linear(64, 512), nn.Linear(512, 64)
+        self.wide = nn.Linear(64, 512)
+        self.narrow = nn.Linear(512, 64)
 
     def forward(self, x):
         x = self.narrow(self.wide(x))
@@ -55,9 +57,11 @@ class Recurs(nn.Module):
         self.layer = nn.Linear(64, 64)
 
     def forward(self, x):
-        state, states = x[:, 0], []
+        state = x[:, 0]
+        states = []
         for token in x.unbind(1):
-            states.append(state := torch.tanh(self.layer(state) + token))
+            state = torch.tanh(self.layer(state) + token)
+            states.append(state)
         return torch.stack(states, 1)
 
 
@@ -84,12 +88,15 @@ class Hoards(nn.Module):
 
     def __init__(self, mib=None, library="torch", in_constructor=False):
         super().__init__()
-        self.mib, self.library, self.inner = mib, library, nn.Linear(256, 1)
+        self.mib = mib
+        self.library = library
+        self.inner = nn.Linear(256, 1)
         if in_constructor:
             self.hoard(1)
 
     def hoard(self, items):
-        kept, ones = [], {"torch": torch.ones, "numpy": lambda size: numpy.ones(size, "float32")}[self.library]
+        kept = []
+        ones = {"torch": torch.ones, "numpy": lambda size: numpy.ones(size, "float32")}[self.library]
         while self.mib is None or 8 * len(kept) < self.mib * items:
             kept.append(ones(2 * MIB))
 
@@ -129,7 +136,8 @@ class Triplets(nn.Module):
 
     def __init__(self, how="all"):
         super().__init__()
-        self.linear, self.how = nn.Linear(32, 16), how
+        self.linear = nn.Linear(32, 16)
+        self.how = how
 
     def forward(self, x):
         embedded = self.linear(x)

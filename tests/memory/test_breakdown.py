@@ -40,7 +40,8 @@ def test_the_parts_are_exact_in_training(sweep):
 )
 def test_the_parts_sum_to_the_peak(sweep, overrides):
     (row,) = sweep(*overrides, "batch_size=4")
-    parts, modules = row["memory_parts"], row["activations_by_module"] or {}
+    parts = row["memory_parts"]
+    modules = row["activations_by_module"] or {}
     assert sum(parts.values()) == row["peak_memory_bytes"] and min(parts.values()) > 0
     assert sum(modules.values()) == parts.get("activations", 0) and len(modules) <= 15
     assert "runtime" in parts or 0.8 < parts["weights"] / row["model_bytes"] <= 1
@@ -53,7 +54,5 @@ def test_the_terminal_and_the_report_show_it(cli):
         out = " ".join(cli(*words).out.split())
         assert "2.00 MiB 1.00 MiB 8.00 MiB" in out and "at tanh in 1 (Tanh). Activations: 0 (Linear) 4.00 MiB" in out
     cli("report")
-    assert (
-        "Where the memory goes" in (page := Path("report.html").read_text("utf-8"))
-        and "activations at the peak (MiB)" in page
-    )
+    page = Path("report.html").read_text("utf-8")
+    assert "Where the memory goes" in page and "activations at the peak (MiB)" in page

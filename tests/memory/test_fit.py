@@ -60,7 +60,8 @@ def test_it_predicts_a_size_that_it_does_not_run(fit, sweep, overrides):
 def test_yes_only_above_the_range(fit, sweep):
     model = [*ATTENDS, "batch_size=8", "chunk_size=512", "threads=2"]
     (answer,) = fit(*model)
-    low, high = answer["low_bytes"], answer["high_bytes"]
+    low = answer["low_bytes"]
+    high = answer["high_bytes"]
     answers = [fit(*model, f"memory_limit={limit}")[0] for limit in (low - 1, low, high - 1, high, 4 * high)]
     assert column(answers, "fits") == ["no", "unsure", "unsure", "yes", "yes"]
     assert column(answers, "largest_batch") == [7, 7, 7, 8, 32]
@@ -79,7 +80,8 @@ def test_max_memory_counts_the_process(fit, sweep):
 @pytest.mark.parametrize("how", ["all", "others"])
 def test_a_cube_of_the_batch_is_within_the_range(fit, sweep, how):
     model = [*hungry("Triplets", "[batch,32]", how=how), "suite=inference", "batch_size=200", "threads=1"]
-    (answer,), (row,) = fit(*model, "memory_limit=32MiB"), sweep(*model)
+    (answer,) = fit(*model, "memory_limit=32MiB")
+    (row,) = sweep(*model)
     assert answer["low_bytes"] <= row["peak_memory_bytes"] <= answer["high_bytes"] and answer["fits"] != "yes"
 
 
@@ -109,7 +111,8 @@ def test_for_a_gpu_attention_counts_as_fused(fit):
     if pytest.importorskip("torch").cuda.is_available():
         pytest.skip("needs a machine with no GPU")
     model = [*hungry("DropsAttention", "[batch,chunk,16]"), "suite=train", "batch_size=8", "chunk_size=8192"]
-    (on_cpu,), (on_gpu,) = fit(*model), fit(*model, "device=cuda", "--max-memory=2GiB")
+    (on_cpu,) = fit(*model)
+    (on_gpu,) = fit(*model, "device=cuda", "--max-memory=2GiB")
     assert on_cpu["predicted_bytes"] > 3 * 8 * 8192**2 * 4
     assert on_gpu["predicted_bytes"] < 100 * MIB and on_gpu["fits"] == "unsure"
 
@@ -128,7 +131,8 @@ def test_for_a_gpu_that_is_not_here_it_is_an_estimate_and_never_a_yes(cli, fit):
     model = [*ATTENDS, "batch_size=64", "chunk_size=64", "device=cuda", "precision=tf32"]
     roomy, tight = (fit(*model, f"--max-memory={limit}")[0] for limit in ("80GiB", "1MiB"))
     assert (roomy["is_estimate"], roomy["fits"], roomy["device"], tight["fits"]) == (True, "unsure", "cuda", "no")
-    assert "Estimated peak" in (out := cli("fit", *model).out) and "the CUDA context" in out
+    out = cli("fit", *model).out
+    assert "Estimated peak" in out and "the CUDA context" in out
 
 
 @pytest.mark.quick

@@ -50,7 +50,8 @@ def test_a_model_that_allocates_without_end_is_oom_by_default_and_the_sweep_goes
     out, errors = command.communicate()
     rows = bench_runner.load().sort_values("position")
     assert command.returncode == 0 and list(rows.status) == ["oom", "ok", "oom", "ok"], out + errors
-    assert "The host's memory ran short" in (stopped := rows.iloc[2]).error
+    stopped = rows.iloc[2]
+    assert "The host's memory ran short" in stopped.error
     assert "in hoard" in Path(f"outputs/xps/{stopped.signature}/runs/{stopped.run_id}.log").read_text()
 
 
@@ -63,7 +64,8 @@ def test_a_model_that_allocates_without_end_is_oom_by_default_and_the_sweep_goes
 )
 @pytest.mark.quick
 def test_a_containers_limit_bounds_the_room(monkeypatch, limit, stat):
-    write(f"box/{limit}", f"{1024 * MIB}\n"), write("box/memory.stat", stat.format(400 * MIB))
+    write(f"box/{limit}", f"{1024 * MIB}\n")
+    write("box/memory.stat", stat.format(400 * MIB))
     write(f"box/inner/{limit}", "max\n")
     monkeypatch.setattr(
         host_memory, "_own_cgroups", lambda: [(Path(folder), limit) for folder in ("box/inner", "box", "no")]
@@ -74,7 +76,8 @@ def test_a_containers_limit_bounds_the_room(monkeypatch, limit, stat):
 
 @pytest.mark.quick
 def test_on_cuda_the_context_counts_against_the_limit():
-    cuda, shares = FakeCuda(), []
+    cuda = FakeCuda()
+    shares = []
     cuda.set_per_process_memory_fraction = lambda share, index: shares.append((share, index))
     for gib in (3, 0.5, 99):
         cuda.device(1).limit_memory(int(gib * 2**30))

@@ -99,7 +99,8 @@ def test_a_checkpointed_model_can_be_copied_and_saved():
     import copy
     import pickle
 
-    checkpoint_blocks(model := Deep(), 1.0)
+    model = Deep()
+    checkpoint_blocks(model, 1.0)
     for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
         twin(torch.ones(1, 8, 4)).sum().backward()
         assert all(p.grad is not None for p in twin.parameters()) and all(p.grad is None for p in model.parameters())
@@ -112,7 +113,8 @@ def test_tune_makes_a_batch_of_three_times_the_limit_fit_and_exports_it(cli, swe
     words = ["tune", *COMPARED, *model, "precision=fp32", "optimize=default", f"memory_limit={limit}"]
     words += ["--out=out", "--format=json"]
     answer = json.loads(cli(*words).out)
-    best, rows = answer["best"], bench_runner.load(answer["sweep_id"])
+    best = answer["best"]
+    rows = bench_runner.load(answer["sweep_id"])
     assert (best["batch_size"], best["verification"]) == (16, "passed") and best["peak_memory_bytes"] <= limit
     assert rows.peak_memory_bytes.max() <= 1.05 * limit and answer["export"]["relative_error"] < 1e-5
     assert {"accumulate", "checkpointing"} <= {

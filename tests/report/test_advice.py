@@ -4,11 +4,11 @@ import io
 import pytest
 import torch
 
+from bench_runner.backends.advice import snippet
 from bench_runner.backends.spec import Usage
 from bench_runner.devices.spec import CPU
 from bench_runner.report.console import make_console
 from bench_runner.report.recommendation import print_advice
-from bench_runner.report.snippet import snippet
 from bench_runner.store.rows import planned_row
 from tests.harness import experiment
 from tests.known_models import small_convnet
@@ -28,7 +28,8 @@ def measured(
 
 
 def advice(store, *rows):
-    print_advice(make_console(text := io.StringIO()), rows, store)
+    text = io.StringIO()
+    print_advice(make_console(text), rows, store)
     return text.getvalue()
 
 
@@ -101,7 +102,8 @@ def test_the_advice_on_a_pipeline_does_not_contradict_itself(store, bottleneck, 
         | {"throughput": 1, "compute_throughput": 2}
         for workers, wait in enumerate(waits, 1)
     ]
-    assert said in (text := advice(store, *rows)) and unsaid not in text
+    text = advice(store, *rows)
+    assert said in text and unsaid not in text
 
 
 @pytest.mark.quick

@@ -51,7 +51,8 @@ def test_the_fastest_within_the_limit_wins_at_its_best_batch_and_the_front_shows
     assert cli("show").out.count("Recommendation for") == 1 and "model.kwargs.level=2" in cli("show").out
 
     cli("report", "--out", "page.html")
-    assert "Speed against quality and memory" in (page := Path("page.html").read_text()) and "<td>4.00x</td>" in page
+    page = Path("page.html").read_text()
+    assert "Speed against quality and memory" in page and "<td>4.00x</td>" in page
 
 
 def test_a_leader_that_is_wrong_on_input_that_the_search_did_not_use_is_refuted(cli):
@@ -106,7 +107,10 @@ def test_a_search_that_goes_on_measures_again_if_its_builder_read_an_edited_file
     code = f"import json, runpy, torch\nShortcut = runpy.run_path({str(MODELS)!r})['Shortcut']\ndef build(level):\n"
     code += "    (net := Shortcut(level)).table = torch.nn.Parameter(torch.ones(json.load(open('../size.json'))))"
     code += "\n    return net"
-    write("project/net.py", code), write("size.json", "1"), os.chdir("project"), write("interrupt", str(os.getpid()))
+    write("project/net.py", code)
+    write("size.json", "1")
+    os.chdir("project")
+    write("interrupt", str(os.getpid()))
     command = [*TUNE, *LEVELS, "model.target=net.py:build", "--max-error", "1e-2", "--max-size", "1"]
     cli(*command, code=1)
     write("../size.json", str(2**20))

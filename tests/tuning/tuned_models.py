@@ -17,7 +17,9 @@ class Shortcut(nn.Module):
 
     def __init__(self, level=0, wrong_above=None):
         super().__init__()
-        self.weight, self.level, self.wrong_above = nn.Parameter(torch.tensor(2.0)), level, wrong_above
+        self.weight = nn.Parameter(torch.tensor(2.0))
+        self.level = level
+        self.wrong_above = wrong_above
 
     def forward(self, x):
         if self.level == 2 and Path("interrupt").exists():
@@ -47,7 +49,8 @@ class Colours(nn.Module):
 
     def __init__(self, is_quick=False):
         super().__init__()
-        self.weight, self.is_quick = nn.Parameter(torch.ones(3)), is_quick
+        self.weight = nn.Parameter(torch.ones(3))
+        self.is_quick = is_quick
 
     def forward(self, x):
         spend(0.01 if self.is_quick else 0.02)
