@@ -1,7 +1,7 @@
 """What every launcher does. A launcher's spec names a subclass of `Launcher`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -16,8 +16,6 @@ from bench_runner.store.store import Store
 from bench_runner.store.submission import Submission
 from bench_runner.store.sweep import Sweep
 from bench_runner.store.task import Task
-
-JobCommand = JobRequest | Callable[[], int]
 
 
 class Refused(UsageError):
@@ -69,17 +67,16 @@ class Launcher(ABC):
         return None
 
     def prepare_command(self, experiments: Sequence[Experiment]) -> list[Experiment]:
-        """For a whole command in one job, such as `tune`. Returns the experiments as it is to run them."""
+        """Returns the experiments as the jobs of a whole command, such as `tune`, are to run them."""
         kind = experiments[0].config.launcher.kind
         raise UsageError(f"launcher={kind} runs only sweeps. Use launcher=local or launcher=slurm.")
 
-    def submit_command(self, sweep: Sweep, command: JobCommand) -> Submission:
-        """Follows `prepare_command`."""
-        raise NotImplementedError
+    def submit_stages(self, sweep: Sweep, stages: Sequence[Sequence[JobRequest]]) -> Submission:
+        """Submits a command's jobs, after `prepare_command`.
 
-    def submit_stages(self, sweep: Sweep, stages: Sequence[Sequence[JobCommand]]) -> Submission:
-        """Each stage's jobs run side by side. The last is one job, which does whatever the others have left undone."""
-        return self.submit_command(sweep, stages[-1][0])
+        Each stage's jobs run side by side. The last stage is one job, which does whatever the others have left undone.
+        """
+        raise NotImplementedError
 
 
 def launcher_for(spec: LauncherSpec, store: Store, listener: Listener) -> Launcher:

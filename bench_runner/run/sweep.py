@@ -16,7 +16,7 @@ from bench_runner.core.row import Row
 from bench_runner.core.tree import Tree
 from bench_runner.devices.spec import DeviceKind
 from bench_runner.run.interrupts import signals_interrupt
-from bench_runner.run.launcher import JobCommand, Launcher, Preview, Refused, launcher_for
+from bench_runner.run.launcher import Launcher, Preview, Refused, launcher_for
 from bench_runner.run.listener import Listener
 from bench_runner.run.local import kind_of_auto
 from bench_runner.run.preflight import check_and_fetch
@@ -62,21 +62,6 @@ def start(store: Store, plan: Plan, command: str, listener: Listener) -> Outcome
         new_sweep(store, [task.experiment for task in tasks], plan.config.name, command) as sweep,
     ):
         return _run(launcher, sweep, tasks, [])
-
-
-def submit_as_job(
-    store: Store,
-    experiments: Sequence[Experiment],
-    command: str,
-    listener: Listener,
-    job_for: Callable[[Sweep, list[Experiment]], JobCommand],
-) -> Outcome:
-    """Runs a command in one job. An empty sweep stands for it, so that `status`, `logs` and `cancel` find it."""
-    config = experiments[0].config
-    launcher = launcher_for(config.launcher, store, listener)
-    prepared = launcher.prepare_command(experiments)
-    with new_sweep(store, [], config.name, command) as sweep:
-        return Outcome(sweep, submission=launcher.submit_command(sweep, job_for(sweep, prepared)))
 
 
 @contextmanager

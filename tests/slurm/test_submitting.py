@@ -237,6 +237,8 @@ def test_python_tunes_in_a_job_whose_script_is_the_one_that_a_dry_run_shows(cli,
 def test_fit_runs_its_probes_in_a_job(cli, store):
     out = cli("fit", *NET, "batch_size=64", "--max-memory=1GiB", "launcher=slurm").out
     assert "Fits in 1.00 GiB: yes" in out and set(parquet(store).slurm_job_id) == set(job_ids(store))
+    (predicted,) = bench_runner.fit(*NET, "batch_size=64", "launcher=slurm", max_memory="1GiB").itertuples()
+    assert predicted.fits == "yes"
 
 
 def test_tune_spreads_its_candidates_over_jobs(cli, store):

@@ -8,7 +8,8 @@ from bench_runner.config.experiment import Experiment
 from bench_runner.core.atomic import refusing_unwritable
 from bench_runner.core.errors import UsageError
 from bench_runner.core.row import Row
-from bench_runner.run.launcher import JobCommand, Launcher, PlannedJob, Preview
+from bench_runner.run.command_job import JobRequest
+from bench_runner.run.launcher import Launcher, PlannedJob, Preview
 from bench_runner.run.slurm import submit
 from bench_runner.run.slurm.packing import known_partitions, pack, settled_launcher
 from bench_runner.store.snapshots.taking import Snapshots
@@ -62,11 +63,8 @@ class SlurmLauncher(Launcher):
             raise UsageError("This command runs on one node. Lower world_size, or ask for more GPUs on each.")
         return frozen
 
-    def submit_command(self, sweep: Sweep, command: JobCommand) -> Submission:
-        return self.submit_stages(sweep, [[command]])
-
-    def submit_stages(self, sweep: Sweep, stages: Sequence[Sequence[JobCommand]]) -> Submission:
-        return submit.submit_command(sweep, self._settled, stages)
+    def submit_stages(self, sweep: Sweep, stages: Sequence[Sequence[JobRequest]]) -> Submission:
+        return submit.submit_stages(sweep, self._settled, stages)
 
     def _frozen(self, experiments: Sequence[Experiment]) -> list[Experiment]:
         """The experiments as they run from a snapshot of today's code."""

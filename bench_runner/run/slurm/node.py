@@ -4,7 +4,6 @@ import os
 import pkgutil
 import sys
 import time
-from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
@@ -47,7 +46,7 @@ def run_sweep_job(folder: str) -> None:
     sys.exit(ending.code)
 
 
-def run_command_job(folder: str, request: str | Callable[[], int]) -> None:
+def run_command_job(folder: str, request: str) -> None:
     """Runs a whole command, whose `JobRequest` comes as JSON. What it prints goes to the submission's files."""
     submission, job = _find_this_job(Path(folder))
 
@@ -58,8 +57,6 @@ def run_command_job(folder: str, request: str | Callable[[], int]) -> None:
             redirect_stdout(output),
             redirect_stderr(messages),
         ):
-            if callable(request):
-                return Ending(request())
             store, sweep = _store_and_sweep(submission)
             command_job = CommandJob(JobRequest.from_json(request), store, sweep, submission.folder)
             return Ending(pkgutil.resolve_name(_COMMAND_ENTRY)(command_job))

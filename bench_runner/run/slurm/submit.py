@@ -9,7 +9,8 @@ from functools import partial
 from pathlib import Path
 
 from bench_runner.core.errors import UsageError
-from bench_runner.run.launcher import JobCommand, Refused
+from bench_runner.run.command_job import JobRequest
+from bench_runner.run.launcher import Refused
 from bench_runner.run.slurm import node
 from bench_runner.run.slurm.packing import Array, Load
 from bench_runner.run.slurm.spec import SlurmSpec
@@ -66,8 +67,8 @@ def submit_sweep(store: Store, sweep: Sweep, arrays: Sequence[Array], warn: Call
         return _recorded(folder, jobs, collector)
 
 
-def submit_command(sweep: Sweep, launcher: SlurmSpec, stages: Sequence[Sequence[JobCommand]]) -> Submission:
-    """The jobs of a whole command. Each stage waits for the one before it, and the last job has the result."""
+def submit_stages(sweep: Sweep, launcher: SlurmSpec, stages: Sequence[Sequence[JobRequest]]) -> Submission:
+    """Submits a whole command's jobs. Each stage waits for the one before it, and the last job has the result."""
     folder = next_submission_folder(sweep)
     jobs: list[SubmittedJob] = []
     with _all_or_none(folder) as array_ids:

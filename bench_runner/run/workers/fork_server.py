@@ -44,9 +44,7 @@ _PACKAGE_PRELOADS = (
     "devices.cpu",
     "devices.cuda",
     "models.sources.custom.build",
-    "models.sources.builtin.resnet",
-    "models.sources.builtin.segnet",
-    "models.sources.builtin.waveunet",
+    "models.sources.builtin.build",
 )
 _OPTIONAL_PRELOADS = ("torch.profiler._cupti_monitor",)  # which some releases import when a profile starts
 _LOG_LOOK_S = 0.25
