@@ -60,7 +60,9 @@ def _conversion(setting: Setting, usage: Usage, input_axes: int) -> list[str]:
         lines.append("optimizer = type(optimizer)(masters, lr=optimizer.defaults['lr'])  # and your other options")
     phase = "train" if usage.is_training else "eval"
     cast = _CASTS[setting.precision.weights]
-    layout = _CHANNELS_LAST if setting.optimize.channels_last else ""
+    layout = ""
+    if setting.optimize.channels_last:
+        layout = _CHANNELS_LAST
     lines.append(f"model = model.{phase}(){cast}{layout}")
     if cast:
         lines.append(f"x = x{cast} if x.is_floating_point() else x")

@@ -197,7 +197,9 @@ class Benchmark(Recording):
     @property
     def use(self) -> Use:
         """What the model's example is asked for."""
-        return "training" if self.training else "inference"
+        if self.training:
+            return "training"
+        return "inference"
 
     def _with_example(self, model: Model) -> Model:
         """Returns the model with its example bound, at the experiment's sizes."""
@@ -251,7 +253,9 @@ class Benchmark(Recording):
 
     def place(self, x: Tensor) -> Tensor:
         x = cast_input(x, self.precision).to(self.device.torch_device)
-        return input_to_channels_last(x) if self.config.optimize.channels_last else x
+        if self.config.optimize.channels_last:
+            return input_to_channels_last(x)
+        return x
 
     def settle_chunk(self, model: Model) -> tuple[int, ...]:
         """Returns the sizes of the input's chunk axes, and records them."""

@@ -111,7 +111,9 @@ class Feed:
 
     def placed(self, batch: Batch) -> list[Tensor]:
         """Returns the batch's tensors on the device."""
-        return batch.content if self.prefetches else self.to_device(batch.content)
+        if self.prefetches:
+            return batch.content
+        return self.to_device(batch.content)
 
     def as_floats(self, x: Tensor) -> Tensor:
         """Normalises 8-bit images, on the device."""

@@ -115,7 +115,9 @@ class GenerateBenchmark(Benchmark):
     def _check_length(self, decoder: Any, has_encoder: bool) -> None:
         """Raises if the prompt and the new tokens are more than the decoder has positions for."""
         limit = getattr(decoder, "max_target_positions", None) or getattr(decoder, "max_position_embeddings", None)
-        prompt = 1 if has_encoder or self.inputs[0].is_floating_point() else self.inputs[0].shape[-1]
+        prompt = self.inputs[0].shape[-1]
+        if has_encoder or self.inputs[0].is_floating_point():  # The decoder starts from one token.
+            prompt = 1
         if limit and prompt + self.options.new_tokens > limit:
             raise ValueError(
                 f"The model holds {limit:,} tokens, and is asked for {self.options.new_tokens:,} after {prompt:,}. "
@@ -180,4 +182,6 @@ class GenerateBenchmark(Benchmark):
         record.add_output({"logits": self._forced(*self.inputs_of_call(call))}, None)
 
     def problem(self) -> str | None:
-        return None if self._has_numbers else "The logits hold NaN or nothing but infinities."
+        if self._has_numbers:
+            return None
+        return "The logits hold NaN or nothing but infinities."

@@ -47,4 +47,6 @@ class Inference(Benchmark):
         record.add_output(self.forward(*self.inputs_of_call(call)), self.output_key)
 
     def problem(self) -> str | None:
-        return "The output holds NaN or infinity." if holds_no_numbers(self.output) else None
+        if holds_no_numbers(self.output):
+            return "The output holds NaN or infinity."
+        return None

@@ -122,7 +122,9 @@ class Pipeline(Train):
         return self.train_on(inputs, marks).clone()  # The next replay of a CUDA graph overwrites a returned loss.
 
     def with_penalty(self, loss: Tensor) -> Tensor:
-        return loss + self._penalty() if self._penalty else loss
+        if self._penalty:
+            return loss + self._penalty()
+        return loss
 
     def step(self) -> None:
         self.sample(1)
@@ -174,7 +176,9 @@ class Pipeline(Train):
         self._sampled_losses = losses
 
     def recent_loss(self) -> float | None:
-        return fmean(self._sampled_losses) if self._sampled_losses else None
+        if self._sampled_losses:
+            return fmean(self._sampled_losses)
+        return None
 
     def settle(self) -> None:
         self.feed.drain()
@@ -234,4 +238,6 @@ class Pipeline(Train):
 
 def build(setup: Setup) -> Benchmark:
     """Returns the pipeline. Its loss and gradients are verified on the same step without a loader."""
-    return Train(setup) if setup.verifying else Pipeline(setup)
+    if setup.verifying:
+        return Train(setup)
+    return Pipeline(setup)

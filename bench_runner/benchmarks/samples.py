@@ -90,11 +90,15 @@ class SampleSource:
         return not self.model.draws or self.model.inputs[index].shape[:1] == ["batch"]
 
     def _seed(self, purpose: Purpose) -> int:
-        return self.config.seed if purpose == "calibration" else self.config.input_seed
+        if purpose == "calibration":
+            return self.config.seed
+        return self.config.input_seed
 
     def _source(self, purpose: Purpose) -> str:
         for_calibration, for_checks = self.config.sample_sources(self.benchmark)
-        return for_calibration if purpose == "calibration" else for_checks
+        if purpose == "calibration":
+            return for_calibration
+        return for_checks
 
     def _half(self, purpose: Purpose) -> int | None:
         """Returns which half of its source a purpose takes, if something else has the other."""
@@ -117,7 +121,9 @@ class SampleSource:
         source = self._source(purpose)
         shape = example[0].shape[1:]
         draws = self.model.draws
-        file = self.config.verify.input if source == "verify.input" else None
+        file = None
+        if source == "verify.input":
+            file = self.config.verify.input
         if file and is_saved_file(file):
             return self._saved_items(file, self._half(purpose))
         if draws and (source == EXAMPLE or (source != "data" and draws.source.reads_files)):
@@ -138,7 +144,9 @@ class SampleSource:
     def _saved_items(self, file: str, half: int | None) -> Iterator[Item]:
         tensors = saved_tensors(file, [spec.name for spec in self.model.inputs])
         count = items_of(tensors)
-        indices = range(count) if half is None or count < 2 else range(half, count, 2)
+        indices = range(count)
+        if half is not None and count >= 2:
+            indices = range(half, count, 2)
         for index in indices:
             yield [x[index] if x.dim() and len(x) == count else x for x in tensors]
 
@@ -198,7 +206,10 @@ class SampleSource:
         half = self._half(purpose)
         if source == "data" and isinstance(self.config.data, StemsData):
             data = Stems(self.config.data, self._wanted((channels, length)))
-            tracks = (data.tracks if half is None else data.tracks[half::2])[:_MOST_CHUNKS]
+            tracks = data.tracks
+            if half is not None:
+                tracks = tracks[half::2]
+            tracks = tracks[:_MOST_CHUNKS]
             if len(data.tracks) > 1:
                 lengths = [min(track.length, length) for track in tracks]
                 pairs = zip(tracks, lengths, strict=True)
@@ -211,7 +222,9 @@ class SampleSource:
             return [item[0] for item in islice(self._from_data(purpose, shape), _MOST_CHUNKS)]
         else:
             whole = read_audio(tree.get(self.config.plain(), source), self.model.audio.sample_rate, channels)
-        return [whole if half is None else whole.tensor_split(2, -1)[half]]
+        if half is None:
+            return [whole]
+        return [whole.tensor_split(2, -1)[half]]
 
     def _views(self, purpose: Purpose, shape: Sequence[int]) -> Iterator[Item]:
         """Yields random crops and flips of the picture in `verify.input`, without end."""

@@ -36,7 +36,9 @@ def _optimizer(value: Any) -> Any:
 def _share(value: Any) -> Any:
     if value is not None and (type(value) not in (bool, int, float) or not 0 <= value <= 1):
         raise ValueError("give a share from 0 to 1, or true for all")
-    return float(value) if value else None
+    if value:
+        return float(value)
+    return None
 
 
 def _loss_scale(value: Any) -> Any:
@@ -151,7 +153,9 @@ class TrainSpec(BenchmarkSpec):
     @property
     def fixed_loss_scale(self) -> float | None:
         """fp16's loss scale, or None if it is dynamic."""
-        return None if self.loss_scale == "dynamic" else float(self.loss_scale)
+        if self.loss_scale == "dynamic":
+            return None
+        return float(self.loss_scale)
 
 
 class LoaderSpec(BenchmarkSpec):
@@ -194,7 +198,9 @@ class PipelineSpec(TrainSpec):
 
     @property
     def libraries(self) -> tuple[str, ...]:
-        return () if self.diffq is None else ("diffq",)
+        if self.diffq is None:
+            return ()
+        return ("diffq",)
 
     @property
     def most_steps(self) -> int | None:
@@ -250,7 +256,9 @@ class TrackSpec(SeparationSpec):
 
     @property
     def libraries(self) -> tuple[str, ...]:
-        return ("soundfile",) if self.file or self.stream else ()
+        if self.file or self.stream:
+            return ("soundfile",)
+        return ()
 
     @property
     def has_real_input(self) -> bool:
@@ -265,11 +273,15 @@ class TrackSpec(SeparationSpec):
             raise UsageError(f"suite.track.length={self.length} is not valid: give seconds (40s) or samples.")
 
     def defaults_for(self, model: ModelSpec) -> dict[str, Any]:
-        return {} if self.file else {"length": "40s"}
+        if self.file:
+            return {}
+        return {"length": "40s"}
 
     def as_reference_for(self, mode: ModeSpec) -> Self:
         # Both sides must pad the track's end alike.
-        return self if mode.is_eager else self.model_copy(update={"full_chunks": True})
+        if mode.is_eager:
+            return self
+        return self.model_copy(update={"full_chunks": True})
 
     def columns_for(self, time_s: float) -> Figures:
         limit_s = self.time_limit_s

@@ -48,7 +48,10 @@ class TrackBenchmark(Benchmark):
         if self.verifying and self.config.verify.input:
             self._path = self.config.verify.input
         sample = self._real_sample()
-        self._whole = track_length(self.options, self._path, self._rate) if sample is None else sample.shape[-1]
+        if sample is None:
+            self._whole = track_length(self.options, self._path, self._rate)
+        else:
+            self._whole = sample.shape[-1]
         self.facts["track_s"] = self.work_sizes["audio_s"] = self._whole / self._rate
         self._length = min(self._whole, self._needed_length(model))
         if sample is not None:
@@ -166,7 +169,9 @@ class TrackBenchmark(Benchmark):
 
     def problem(self) -> str | None:
         is_finite = self._is_stream_finite if self.output is None else _is_finite(self.output)
-        return None if is_finite else "The stems hold NaN or infinity."
+        if is_finite:
+            return None
+        return "The stems hold NaN or infinity."
 
 
 def _is_finite(stems: Tensor) -> bool:

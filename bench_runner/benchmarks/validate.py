@@ -83,18 +83,24 @@ class Validation(Benchmark):
 
     def add_loss(self, output: Any, target: Tensor, weight: int) -> None:
         self.objective.target = target
-        loss = float(self.objective(lambda: output, ())) if weight else 0.0
+        loss = 0.0
+        if weight:
+            loss = float(self.objective(lambda: output, ()))
         self._is_finite &= math.isfinite(loss)
         self.add(loss=loss * weight, loss_weight=weight)
 
     def recent_loss(self) -> float | None:
-        return self._sums["loss"] / self._sums["loss_weight"] if self._sums["loss_weight"] else None
+        if self._sums["loss_weight"]:
+            return self._sums["loss"] / self._sums["loss_weight"]
+        return None
 
     def figures(self) -> Figures:
         return super().figures() | {"tally": self.tally | self._sums}
 
     def problem(self) -> str | None:
-        return None if self._is_finite else "The loss is NaN or infinite."
+        if self._is_finite:
+            return None
+        return "The loss is NaN or infinite."
 
 
 class TrackValidation(Validation):
@@ -213,7 +219,9 @@ class BatchValidation(Validation):
             target = target.long()
         output = tree_map_only(Tensor, lambda x: x[: len(target)] if x.dim() else x, self._output)
         main = main_output(output, self.model.output_key)
-        weight = int((target != IGNORED_LABEL).sum()) if task == "segmentation" else len(target)
+        weight = len(target)
+        if task == "segmentation":
+            weight = int((target != IGNORED_LABEL).sum())
         self.add_loss(output, target, weight)
         self.add(items=len(target))
         if task == "classification":

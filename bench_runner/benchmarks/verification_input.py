@@ -120,4 +120,6 @@ def batch_from_tensors(path: str, tensors: list[Tensor], like: Sequence[Tensor],
 
 def host_dtype(example: Tensor) -> torch.dtype:
     """Returns the type that an input like the example has before it is cast to the experiment's precision."""
-    return torch.float32 if example.is_floating_point() else example.dtype
+    if example.is_floating_point():
+        return torch.float32
+    return example.dtype

@@ -42,4 +42,6 @@ def run_check(arguments: Namespace) -> int:
         claims.print_check(make_console(sys.stdout), checked)
     if checked.problem:
         return 1
-    return 3 if checked.is_unsure else 0
+    if checked.is_unsure:
+        return 3
+    return 0

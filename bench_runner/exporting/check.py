@@ -41,7 +41,9 @@ class CheckResult:
         """What it ran on, in words, if not on the claim's own samples."""
         if self.input_file:
             return Path(self.input_file).name
-        return "made-up input" if self.is_on_synthetic_input else None
+        if self.is_on_synthetic_input:
+            return "made-up input"
+        return None
 
     @property
     def is_unsure(self) -> bool:
@@ -85,7 +87,9 @@ def check(folder: Path, overrides: Sequence[str], listener: Listener) -> CheckRe
 def _verify(proof: ExportProof, record: ExportRecord, input_file: str | None) -> tuple[Figures, str | None]:
     """Returns the figures of the output, and what is wrong with it. Raises for input that cannot be timed."""
     proof.use(real_input=input_file)
-    usual_error = record.made_up_error if record.has_made_up_samples and not input_file else None
+    usual_error = None
+    if record.has_made_up_samples and not input_file:
+        usual_error = record.made_up_error
     quality, problem = proof.verify(record.has_other_sizes, usual_error)
     if not problem and (input_file or record.has_made_up_samples):
         obstacle = proof.problem_with_timing()

@@ -176,7 +176,9 @@ class _ExportJob:
             return "real data"
         if config.verify.input or config.suite[self.benchmark].has_real_input:
             return "a real file"
-        return "the model's example" if config.model.has_real_example else NOISE
+        if config.model.has_real_example:
+            return "the model's example"
+        return NOISE
 
     @property
     def hides_samples(self) -> bool:
@@ -195,7 +197,9 @@ class _ExportJob:
             samples = Path(scratch, "samples.pt")
             reference, exported = self._write_sides(samples)
             listener.note("Verifying it from the folder.")
-            synthetic_error = proof.error_on_claim() if self.hides_samples and proof.may_differ else None
+            synthetic_error = None
+            if self.hides_samples and proof.may_differ:
+                synthetic_error = proof.error_on_claim()
             proof.use(samples)
             quality, problem = proof.verify(reference["has_other_sizes"])
             if problem:
@@ -287,7 +291,9 @@ class _ExportJob:
     def _warnings(self, exported: SideSummary, verdict: str, weights: Figures) -> Iterator[str]:
         row = self.row
         if verdict == "slower":
-            reason = " It is there to save memory." if self.config.has_step_settings else ""
+            reason = ""
+            if self.config.has_step_settings:
+                reason = " It is there to save memory."
             yield f"It is slower than the original.{reason}"
         smaller = _smaller_batch(row)
         if smaller:

@@ -104,7 +104,9 @@ class ModelFile:
             about = _FOR_TRAINING
             parts = self._for_training(options)
         else:
-            about = _FOR_INFERENCE + _FOR_TRACKS if self.tracks else _FOR_INFERENCE
+            about = _FOR_INFERENCE
+            if self.tracks:
+                about += _FOR_TRACKS
             parts = self._for_inference()
         body = "\n\n\n".join([self._settings(), *parts])
         # A module is used where its name stands before a dot, outside a string or a path.
@@ -129,7 +131,9 @@ class ModelFile:
     @property
     def _threads(self) -> list[str]:
         count = self.config.threads_of(self.benchmark)
-        return [f"switches.threads({count})"] if count else []
+        if count:
+            return [f"switches.threads({count})"]
+        return []
 
     @property
     def _runs_torch(self) -> bool:
@@ -150,7 +154,9 @@ class ModelFile:
 
     def _for_inference(self) -> list[str]:
         """Returns a function that loads each member, then `load`, and for a separator also `separate`."""
-        names = ["model"] if len(self.members) == 1 else [f"member_{n + 1}" for n in range(len(self.members))]
+        names = ["model"]
+        if len(self.members) > 1:
+            names = [f"member_{index + 1}" for index in range(len(self.members))]
         pairs = zip(names, self.members, strict=True)
         parts = [_function(f"_{name}()", self._member_code(member)) for name, member in pairs]
         contexts = ["usage_statistics.switched_off()"]
@@ -180,7 +186,9 @@ class ModelFile:
 
     def _member_code(self, member: Member) -> list[str]:
         """Returns the body of the function that loads one member."""
-        part = f", {member.part!r}" if member.part else ""
+        part = ""
+        if member.part:
+            part = f", {member.part!r}"
         saved = f"storage.SavedModel(HERE / {self.saved!r}{part})"
         code = [*self._program_code(member), *self._runner_code(member, saved)]
         start = [*_late_imports(code), f"original = {saved}"]
@@ -202,7 +210,9 @@ class ModelFile:
                 code.append("layout.weights_to_channels_last(model)")
             if member.pads_as_eager:
                 code.append("padding.pad_as_eager(model)")
-        layout = ", channels_last=True" if channels_last else ""
+        layout = ""
+        if channels_last:
+            layout = ", channels_last=True"
         return [*code, *member.recipe.code, f"model = precision.taking(model, {dtype}{layout})"]
 
     def _runner_code(self, member: Member, saved: str) -> list[str]:
@@ -214,7 +224,10 @@ class ModelFile:
             arguments += ["for_other_shapes", f"splits_batches={member.splits_batches}"]
         if not member.keeps_state:
             # A program that takes the module has converted `original`, so fp32 needs a copy of its own.
-            code.append(f"in_fp32 = {saved if member.recipe.takes_module else 'original'}")
+            if member.recipe.takes_module:
+                code.append(f"in_fp32 = {saved}")
+            else:
+                code.append("in_fp32 = original")
             arguments.append("in_fp32=in_fp32")
         if member.may_overflow:
             arguments.append("may_overflow=True")
@@ -285,7 +298,9 @@ def _import(modules: Sequence[str]) -> str:
 
 def _late_imports(code: Sequence[str]) -> list[str]:
     modules = sorted(set(_IMPORTED_LATE.findall("\n".join(code))) & set(support.sources()))
-    return [_import(modules) + "\n"] if modules else []
+    if modules:
+        return [_import(modules) + "\n"]
+    return []
 
 
 def _argument(argument: Argument) -> str:

@@ -78,7 +78,9 @@ def _saved_script(script: Any) -> tuple[Any, ...]:
 
 def _alias_of(kind: type) -> str | None:
     """Returns the name that a class's module keeps it under, if that is not its own, as with torch's SDPBackend."""
-    names = vars(sys.modules[kind.__module__]) if kind.__module__ in sys.modules else {}
+    names = {}
+    if kind.__module__ in sys.modules:
+        names = vars(sys.modules[kind.__module__])
     if names.get(kind.__qualname__) is kind:
         return None
     return next((name for name, value in names.items() if value is kind), None)
@@ -129,8 +131,10 @@ class _NarrowPickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.modules.add(str(obj.__module__))
         if isinstance(obj, _Cached) and obj.__module__ in self.copied:
             return _cached, (obj.__wrapped__, obj.cache_parameters())
-        if isinstance(obj, type) and obj.__module__ not in self.copied and (alias := _alias_of(obj)):
-            return getattr, (sys.modules[obj.__module__], alias)
+        if isinstance(obj, type) and obj.__module__ not in self.copied:
+            alias = _alias_of(obj)
+            if alias:
+                return getattr, (sys.modules[obj.__module__], alias)
         reduced = super().reducer_override(obj)
         if reduced is NotImplemented or len(reduced) < 3:
             return reduced
@@ -178,7 +182,9 @@ def _find_used_names(value: Any, pickler: type, used: UsedNames) -> None:
 
     class WithoutTensors(pickler):  # type: ignore[misc]
         def persistent_id(self, obj: Any) -> int | None:
-            return 0 if isinstance(obj, torch.storage.TypedStorage | torch.UntypedStorage) else None
+            if isinstance(obj, torch.storage.TypedStorage | torch.UntypedStorage):
+                return 0
+            return None
 
     count = 0
     while count < len(used.names):

@@ -108,7 +108,9 @@ def _processed(path: str, about: dict[str, Any], folder: Path, module: Any) -> l
 
 def _pictures(path: Path, shape: torch.Size, preprocessing: Preprocessing) -> list[list[Tensor]]:
     """Returns batches of one picture, or of those in a folder."""
-    files = [path / name for name in of_kind(list_folder(path, True), SUFFIXES)] if path.is_dir() else [path]
+    files = [path]
+    if path.is_dir():
+        files = [path / name for name in of_kind(list_folder(path, True), SUFFIXES)]
     if not files:
         raise DataError(f"{path} holds no pictures.")
     chosen = files[:: math.ceil(len(files) / _MOST_PICTURES)]

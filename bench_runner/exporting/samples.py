@@ -44,7 +44,9 @@ def write_samples(
     """
     folder = Path(order["folder"])
     model = benchmark.samples.model
-    rate = model.audio.sample_rate if model.audio else 0
+    rate = 0
+    if model.audio:
+        rate = model.audio.sample_rate
     batches = batches_of(benchmark, member)
     claim: list[SavedCall] = [(None, inputs) for inputs in batches]
     if isinstance(benchmark, TrackBenchmark):
@@ -58,7 +60,9 @@ def write_samples(
             short_track = batches[0][0][0, :, : int(_SHORT_TRACK_S * rate)].cpu().clone()
             others.append(("separate", (short_track, rate)))
 
-    objective = benchmark.objective if isinstance(benchmark, Train) else None
+    objective = None
+    if isinstance(benchmark, Train):
+        objective = benchmark.objective
     saved: dict[str, Any] = {
         "claim": claim,
         "other sizes": others,

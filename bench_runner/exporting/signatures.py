@@ -70,8 +70,12 @@ def call_as_code(form: CallForm, arguments: Sequence[Argument], implied: Collect
         pairs = [(name, argument.name) for name, argument in zip(form.names, arguments, strict=False)]
     else:
         for number, (name, kind, value) in enumerate(form.parts, 1):
-            if name not in implied:
-                pairs.append((name, repr(value) if kind == PLAIN else name or f"argument_{number}"))
+            if name in implied:
+                continue
+            if kind == PLAIN:
+                pairs.append((name, repr(value)))
+            else:
+                pairs.append((name, name or f"argument_{number}"))
     return ", ".join(f"{name}={value}" if name else value for name, value in pairs)
 
 

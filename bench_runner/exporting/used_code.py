@@ -68,14 +68,17 @@ class UsedNames:
         for key, value in mapping.items():
             if type(value) is dict or (isinstance(value, dict) and key in ("_hparams", "_hparams_initial")):
                 cleaned = self.without_secrets(value)
-                changed[key] = value if cleaned is value else type(value)(cleaned)
+                if cleaned is not value:
+                    changed[key] = type(value)(cleaned)
             elif _is_text(value) and isinstance(key, str) and key not in self.names:
                 if _SECRET.search(key) and not _OF_A_TOKENIZER.fullmatch(key):
                     changed[key] = ""
                 elif not isinstance(value, bytes) and Path(value).is_absolute():
                     changed[key] = Path(value).name
         changed = {key: value for key, value in changed.items() if value is not mapping[key]}
-        return dict(mapping) | changed if changed else mapping
+        if changed:
+            return dict(mapping) | changed
+        return mapping
 
     def _may_read(self, name: str) -> bool:
         return name in self.names or bool(_LOOKS_UP_ANY_NAME & self.names)

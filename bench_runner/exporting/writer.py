@@ -166,7 +166,9 @@ class _SideWriter:
         exactly = _releases([name for recipe in recipes for name in recipe.exactly])
         least = _releases(["torch", *(name for recipe in recipes for name in recipe.least)])
         least = {name: release for name, release in least.items() if name not in exactly}
-        features = needs.features_of(device) if any(recipe.is_native for recipe in recipes) else []
+        features = []
+        if any(recipe.is_native for recipe in recipes):
+            features = needs.features_of(device)
         file = ModelFile(
             config=benchmark.config,
             benchmark=benchmark.name,

@@ -201,7 +201,9 @@ class Session(Requests):
         self._is_for_memory = True
         self._start(build | {"config": plain | {"data": data}}, watches_memory=not is_outside)
         self.watch_growth()
-        return self._peak_from_outside() if is_outside else self.peak()
+        if is_outside:
+            return self._peak_from_outside()
+        return self.peak()
 
     def _peak_from_outside(self) -> Peak:
         """Returns the peak by what dropping the benchmark frees, so no step can follow."""

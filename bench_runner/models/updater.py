@@ -55,7 +55,9 @@ def make_optimizer(weights: list[Tensor], options: TrainSpec, build: Any = None)
 
 def widened(gradient: Tensor) -> Tensor:
     """Returns a real gradient in fp32, and a complex one as it is."""
-    return gradient if gradient.is_complex() else gradient.float()
+    if gradient.is_complex():
+        return gradient
+    return gradient.float()
 
 
 def _room_above(gradients: list[Tensor | None]) -> float:
@@ -117,7 +119,8 @@ class Updater:
         if self.optimizer and self._scaler:
             self._scaled_update(self.optimizer, self._scaler)
         else:
-            self._take_norm(self._weights, self.loss_scale if self._scaler and self.measures_norm else None)
+            scale = self.loss_scale if self.measures_norm else None  # Reading it waits for the device.
+            self._take_norm(self._weights, scale)
             if self.optimizer:
                 self.optimizer.step()
         self.clear_gradients()
@@ -134,7 +137,9 @@ class Updater:
     @property
     def last_norm(self) -> float | None:
         """The norm of the last step's gradients, before clipping."""
-        return None if self._norm is None else float(self._norm)
+        if self._norm is None:
+            return None
+        return float(self._norm)
 
     def also_clear(self, parameters: Sequence[Tensor]) -> None:
         self._also_trained += parameters
@@ -202,4 +207,6 @@ class Updater:
 
     @property
     def loss_scale(self) -> float | None:
-        return self._scaler.get_scale() if self._scaler else None
+        if self._scaler:
+            return self._scaler.get_scale()
+        return None

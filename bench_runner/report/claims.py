@@ -48,7 +48,9 @@ def _speed(measured: Figures) -> str:
 
 def _loss(record: ExportRecord, measured: Figures) -> str:
     """Returns how far the output lies from eager fp32's, in each measure that was taken."""
-    where = " in the gradients" if record.benchmark == "train" else ""
+    where = ""
+    if record.benchmark == "train":
+        where = " in the gradients"
     parts = [f"relative error {measured['relative_error']:.1e}{where}"]
     agreement = measured.get("label_agreement")
     if agreement is not None:
@@ -67,7 +69,9 @@ def _limits(record: ExportRecord) -> Iterator[str]:
     config = validate(record.config)
     is_lossy = config.is_lossy(record.benchmark)
     if not (is_lossy and (config.precision.quantize or record.measured["variant"])):
-        more = ", and in gradients what rounding alone needs" if record.benchmark == "train" else ""
+        more = ""
+        if record.benchmark == "train":
+            more = ", and in gradients what rounding alone needs"
         yield f"relative error {tolerance_of(config, has_tf32(record.measured)):.2g}{more}"
     if not is_lossy:
         return

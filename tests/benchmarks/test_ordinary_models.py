@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from bench_runner.core.errors import UsageError
+from bench_runner.portable import switches
 from bench_runner.timing.growth import keeps_slowing
 from tests.harness import COMPARED, VERIFIED, column, config_of, experiment, ordinary, tricky, write
 from tests.in_process import built
@@ -107,8 +108,8 @@ def test_a_fault_of_torchscripts_later_passes_is_the_modes(sweep):
     assert all("a later pass broke the graph" in row["error"] for row in rows)
 
 
-def test_torchscripts_own_fault_with_random_numbers_under_autocast_is_no_error(sweep):
-    """Only some releases of torch have it."""
+def test_torchscripts_own_fault_with_random_numbers_under_autocast_is_the_modes(sweep):
+    """Only some releases of torch have it, so the same steps in this process say what the row must be."""
     model = """
 import torch
 class Net(torch.nn.Linear):
@@ -118,8 +119,16 @@ def build():
     return Net(16, 16)
 """
     target = f"model.target={write('net.py', model)}:build"
-    (row,) = sweep(*ordinary("OneLayer"), target, "suite=train", "precision=amp_bf16", "optimize=jit")
-    assert row["status"] in ("ok", "unsupported"), row["error"]
+    overrides = [*ordinary("OneLayer"), target, "precision=amp_bf16", "optimize=jit"]
+    expected = "ok"
+    with switches.no_jit_autocast(), torch.enable_grad():
+        train = built("train", *overrides)
+        try:
+            train.sample(5)
+        except RuntimeError:
+            expected = "unsupported"
+    (row,) = sweep(*overrides, "suite=train")
+    assert row["status"] == expected, row["error"]
 
 
 SCRIPT = """

@@ -13,7 +13,9 @@ class AotSpec(ModeSpec):
     artifact_suffix = ".pt2"
 
     def refusal(self, usage: Usage) -> str | None:
-        return "AOTInductor compiles for inference only." if usage.is_training else None
+        if usage.is_training:
+            return "AOTInductor compiles for inference only."
+        return None
 
     def code(self, usage: Usage) -> list[str]:
         return [

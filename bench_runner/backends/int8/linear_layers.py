@@ -24,7 +24,8 @@ from bench_runner.models.state import state_kept
 from bench_runner.status import Unsupported
 
 _PRODUCT = re.compile(r"_int_mm|out_dtype|.*convolution|(add|b|badd)?b?mm|.*attention.*|.*rnn.*|.*lstm.*")
-_FEW_ROWS, _MULTIPLE = 16, 8
+_FEW_ROWS = 16  # cuBLAS needs more rows of input than this,
+_MULTIPLE = 8  # and sizes that are multiples of this.
 Ranges = dict[str, tuple[float, float, int]]  # each layer's least and greatest input, and its number of dimensions
 
 

@@ -50,7 +50,9 @@ class OrtSession:
             options.add_session_config_entry("session.x64quantprecision", "1")
         provider = f"{self._device.type.upper()}ExecutionProvider"
         # That fusion would take a product with a float bias before int8's could, and unpack its weights in every call.
-        without = ["MatMulAddFusion"] if is_int8 else []
+        without = []
+        if is_int8:
+            without = ["MatMulAddFusion"]
         providers = [(provider, cuda or {})]
         try:
             self._session = onnxruntime.InferenceSession(

@@ -38,7 +38,7 @@ class RuntimeMode(Mode):
         export = export_graph(self, module, inputs, runtime.notes)
         model, runs = load_accepted_parts(runtime, export)
         if self.config.precision.quantize:
-            model = quantize_parts(runtime, module, inputs, export.form, model, runs)
+            model = quantize_parts(runtime, module, inputs, form=export.form, model=model, runs=runs)
             runs.clear()  # The float parts are freed before the int8 ones are built.
             runs = runtime.load_all(model)
         _note_types(runtime, model, runs)

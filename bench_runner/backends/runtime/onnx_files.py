@@ -32,7 +32,9 @@ def write_part(part: GraphPart, file: Path) -> OnnxPart:
     inputs = _ports("input", part.example)
     outputs = _ports("output", returned)
     in_bf16 = any(getattr(node.meta.get("val"), "dtype", None) == torch.bfloat16 for node in program.graph.nodes)
-    opset = _OPSET_WITH_BF16 if in_bf16 else None
+    opset = None
+    if in_bf16:
+        opset = _OPSET_WITH_BF16
     converted = torch.onnx.export(
         program, input_names=list(inputs), output_names=list(outputs), opset_version=opset, dynamo=True, verbose=False
     )

@@ -65,7 +65,9 @@ class TensorRt(Runtime):
             for name, spelling in _TYPES.items():
                 if re.search(spelling, " ".join(formats), re.IGNORECASE):
                     return name
-            return "tf32" if self.allows_tf32 else "fp32"
+            if self.allows_tf32:
+                return "tf32"
+            return "fp32"
 
         def is_product(layer: dict[str, Any]) -> bool:
             return bool(_PRODUCT.search(f"{layer['LayerType']} {layer.get('TacticName')}"))
