@@ -27,14 +27,6 @@ class Context:
     # A quantized module's weights cannot be digested, so its quantizer names it.
     quantized_names: WeakKeyDictionary[nn.Module, str] = field(default_factory=WeakKeyDictionary)
 
-    @property
-    def own(self) -> ArtifactCache:
-        return self.measurement_cache
-
-    @property
-    def shared(self) -> ArtifactCache:
-        return self.job_cache
-
     def name_of(self, module: nn.Module) -> str:
         """Returns a name for the caches that stands for the module's code, structure and weights."""
         return name_for(self.code_name, describe_structure(module), digest_of_weights(module))

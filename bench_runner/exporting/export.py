@@ -1,9 +1,9 @@
 """Writes a measured experiment as a folder that runs without bench-runner, and proves it from there."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from bench_runner.config.baseline import at_batch, original_of, reference_of, variant_of, without_step_settings
@@ -121,20 +121,6 @@ def export_row(
         record.save(folder)
         (folder / "README.md").write_text(page(record), encoding="utf-8")
     return record
-
-
-def export(
-    store: Store,
-    row: Row,
-    out: Path,
-    overrides: Sequence[str],
-    listener: Listener,
-    page: Callable[[ExportRecord], str],
-    options: ExportOptions,
-    devices: Devices | None = None,
-) -> ExportRecord:
-    options = replace(options, effort=Effort.from_overrides(overrides, "export"))
-    return export_row(store, row, out, options, listener, page, devices)
 
 
 def check_weights(config: Config, benchmark: str, context: RunContext, options: ExportOptions) -> Figures:

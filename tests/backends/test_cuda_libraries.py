@@ -12,6 +12,7 @@ from tests.harness import needs
 
 
 @needs("torchao")
+@pytest.mark.slow
 def test_int8_on_a_gpu_leaves_out_the_layers_that_torchao_would_not_multiply_in_int8():
     from bench_runner.backends.int8.linear_layers import taken_by_cublas
 
@@ -21,6 +22,7 @@ def test_int8_on_a_gpu_leaves_out_the_layers_that_torchao_would_not_multiply_in_
 
 
 @needs("onnxruntime", "onnxscript")
+@pytest.mark.slow
 def test_a_cuda_provider_that_does_not_load_is_no_refused_operator(tmp_path):
     import onnxruntime
 
@@ -34,6 +36,7 @@ def test_a_cuda_provider_that_does_not_load_is_no_refused_operator(tmp_path):
 
 
 @needs("onnxscript")
+@pytest.mark.slow
 def test_a_convolution_in_bf16_is_written_in_an_opset_that_has_it(tmp_path):
     import onnx
 
@@ -47,6 +50,7 @@ def test_a_convolution_in_bf16_is_written_in_an_opset_that_has_it(tmp_path):
     assert "Conv" in [node.op_type for node in onnx.load(file).graph.node]
 
 
+@pytest.mark.quick
 def test_an_engine_needs_the_very_release_of_tensorrt(monkeypatch):
     monkeypatch.setattr(export_needs, "release_of", lambda _: "10.8.0.43")
     export_needs.packages(exactly={"tensorrt": "10.8.0.43", "other": "10.8.1"})

@@ -7,6 +7,7 @@ import torch
 from tests.harness import COMPARED, QUICK, VERIFIED, column, convnet, exported, known
 
 
+@pytest.mark.slow
 def test_aot_runs_is_verified_and_can_be_saved(sweep, warm_compiler):
     model = [*known("linear", "[batch,512]", size=512), "optimize=aot", "save_artifact=true", "timing.processes=2"]
     inference, train = sweep(*model, base=COMPARED)
@@ -18,6 +19,7 @@ def test_aot_runs_is_verified_and_can_be_saved(sweep, warm_compiler):
     assert (train["status"], train["error"]) == ("unsupported", "AOTInductor compiles for inference only.")
 
 
+@pytest.mark.slow
 def test_aot_leaves_nothing_in_the_temporary_folder(start):
     with tempfile.TemporaryDirectory() as folder:
         run = start(*QUICK, *known("Scales"), "suite=inference", "optimize=aot", "strict=true", env={"TMPDIR": folder})
@@ -31,6 +33,7 @@ def test_a_trace_can_be_saved(sweep):
     assert torch.jit.load(row["artifact"])(torch.ones(1, 4)).eq(2).all()
 
 
+@pytest.mark.slow
 def test_max_autotune_with_channels_last_and_reduce_overhead_on_a_cpu(sweep, warm_compiler):
     modes = ["optimize=compile_max_autotune,compile_reduce_overhead", "optimize.channels_last=true"]
     tuned, graphed = sweep(*convnet(), "suite=inference", *modes, base=[*QUICK, "verify.enabled=true"])
@@ -40,6 +43,7 @@ def test_max_autotune_with_channels_last_and_reduce_overhead_on_a_cpu(sweep, war
     assert graphed["status"] == "unsupported" and "CUDA graphs" in graphed["error"]
 
 
+@pytest.mark.slow
 def test_recompiles_in_the_timed_loop_are_recorded_and_running_out_of_them_is_not_called_compiled(sweep, warm_compiler):
     rows = sweep(*known("Recompiles", from_call=3), "suite=inference", "optimize=compile", "timing.iterations=3,14")
     assert column(rows, "status") == ["ok", "unsupported"], column(rows, "error")
@@ -47,6 +51,7 @@ def test_recompiles_in_the_timed_loop_are_recorded_and_running_out_of_them_is_no
     assert "recompile limit" in rows[1]["error"]
 
 
+@pytest.mark.slow
 def test_regional_compiles_each_kind_of_block_once(sweep, warm_compiler):
     rows = sweep(*exported("blocks"), "suite=default", "optimize=compile_regional", "batch_size=2", base=VERIFIED)
     for row in rows:

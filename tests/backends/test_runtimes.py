@@ -15,6 +15,7 @@ BOTH = "optimize=onnxruntime,openvino"
 MIB = 2**20
 
 
+@pytest.mark.slow
 def test_they_are_paired_verified_and_described_and_share_one_export(sweep):
     rows = sweep(*convnet(width=5), BOTH, "save_artifact=true", "timing.processes=2", base=COMPARED)
     assert column(rows, "status") == ["ok", "unsupported"] * 2, column(rows, "error")
@@ -30,6 +31,7 @@ def test_they_are_paired_verified_and_described_and_share_one_export(sweep):
         assert {"part_0.onnx", "glue.py"} < set(zipfile.ZipFile(row["artifact"]).namelist())
 
 
+@pytest.mark.slow
 def test_memory_that_torch_does_not_see_is_measured(sweep):
     rows = sweep(*exported("Wide", "[batch,64]"), "batch_size=1,256", "optimize=default,onnxruntime,openvino")
     small, large = ([row["peak_memory_bytes"] / MIB for row in own] for own in (rows[:3], rows[3:]))
@@ -38,6 +40,7 @@ def test_memory_that_torch_does_not_see_is_measured(sweep):
         assert 31 < small[side] < 72 and 60 < large[side] - small[side] < 140
 
 
+@pytest.mark.slow
 def test_the_method_for_runtimes_reads_eager_pytorch_as_the_allocator_does():
     code = """
 import torch
@@ -52,12 +55,14 @@ print(Cpu().watch_from_outside(lambda: held[0](held[1]), held.clear).peak_bytes)
 
 
 @pytest.mark.parametrize("name", ["Spectral", "Nested", "Remembers"])
+@pytest.mark.slow
 def test_what_they_cannot_take_stays_in_torch(sweep, name):
     for row in sweep(*exported(name), "batch_size=3", BOTH, base=VERIFIED):
         assert (row["status"], row["verification"]) == ("ok", "passed"), row["error"] or row["warnings"]
         assert bool(row["torch_operators"]) == (name != "Remembers")
 
 
+@pytest.mark.slow
 def test_an_operator_that_onnx_lacks_is_found_and_named(sweep):
     (row,) = sweep(*exported("Special"), "optimize=onnxruntime", base=VERIFIED)
     assert row["verification"] == "passed", row["error"]
@@ -69,11 +74,13 @@ def test_an_operator_that_onnx_lacks_is_found_and_named(sweep):
     ("name", "words"),
     [("Complex", ["aten.matmul", "COMPLEX"]), ("ThroughNumpy", ["numpy", "NUMPY"]), ("Branches", ["branch", "BRANCH"])],
 )
+@pytest.mark.slow
 def test_a_model_that_cannot_run_there_names_its_line(sweep, name, words):
     (row,) = sweep(*exported(name), "optimize=openvino", "seed=3", base=VERIFIED)  # whose inputs take both branches
     assert row["status"] == "unsupported" and words[0] in row["error"] and line_of(words[1]) in row["error"]
 
 
+@pytest.mark.slow
 def test_a_precision_is_computed_in_or_refused(sweep):
     rows = sweep(*convnet(), "suite=inference", BOTH, "precision=amp_bf16,fp16", base=VERIFIED)
     assert column(rows[:2], "status") == ["unsupported"] * 2 and "no bf16 kernels" in rows[0]["error"]
@@ -85,6 +92,7 @@ def test_a_precision_is_computed_in_or_refused(sweep):
     assert rows[2]["status"] == "ok" or not torch.cpu._is_avx512_bf16_supported()
 
 
+@pytest.mark.slow
 def test_tracks_and_validation(sweep, samples):
     track = [*exported("Smooths", "[batch,2,chunk]"), *separator()[-2:], "chunk_size=1000", "batch_size=2"]
     for row in sweep(*track, "suite=track", "suite.track.length=4321", BOTH, base=VERIFIED):
@@ -94,6 +102,7 @@ def test_tracks_and_validation(sweep, samples):
     assert column(rows, "loss") == pytest.approx([rows[0]["loss"]] * 3, rel=1e-5), column(rows, "error")
 
 
+@pytest.mark.slow
 def test_two_runtimes_are_compared_live(cli, sweep):
     signatures = column(sweep(*convnet(width=5), "suite=inference", BOTH), "signature")
     (line,) = json.loads(cli("compare", *signatures, "--live", "--format", "json").out)
@@ -108,6 +117,7 @@ def test_a_missing_runtime_gives_its_install_command(cli, monkeypatch):
         assert "pip install '.[tensorrt]'" in cli(*QUICK, "optimize=tensorrt", code=2).err
 
 
+@pytest.mark.slow
 def test_no_usage_statistics_are_set_up(start, tmp_path):
     """Each library writes an identifier into the home folder before it sends anything."""
     (home := tmp_path / "home").mkdir()

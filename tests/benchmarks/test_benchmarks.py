@@ -104,12 +104,14 @@ def test_channels_last_and_jit_train_and_infer(sweep):
     assert [row["compile_s"] is not None for row in rows] == [False] * 6 + [True] * 6
 
 
+@pytest.mark.slow
 def test_compile_records_its_time_and_graph_breaks(sweep):
     (row,) = sweep(*known("BreaksGraph"), "optimize=compile", "suite=train")
     assert (row["status"], row["graph_breaks"], row["recompiles"]) == ("ok", 1, 0), row["error"]
     assert row["compile_s"] > row["time_max_s"]
 
 
+@pytest.mark.slow
 def test_eager_code_is_never_labelled_compiled(start):
     command = [*QUICK, *known("Scales"), "optimize=compile", "suite=inference"]
     assert start(*command, env={"TORCH_COMPILE_DISABLE": "1"}).wait() == 0

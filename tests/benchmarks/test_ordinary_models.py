@@ -43,6 +43,7 @@ def test_a_full_window_or_a_list_of_numbers_is_no_growth(sweep):
     assert column(rows, "memory_growth_bytes") == [0, 0]
 
 
+@pytest.mark.quick
 def test_growing_time_is_told_from_noise_and_from_a_machine_that_changes_speed():
     chance = random.Random(0)
 
@@ -67,6 +68,7 @@ def test_every_output_is_trained_and_weights_that_are_left_out_are_counted(sweep
     assert both["peak_memory_bytes"] > first["peak_memory_bytes"] + 4 * large
 
 
+@pytest.mark.slow
 def test_a_precision_or_mode_that_did_nothing_is_unsupported(sweep):
     rows = sweep(*ordinary("scripted"), "precision=amp_bf16", "optimize=default,jit")
     assert column(rows, "status") == ["ok", "ok", "unsupported", "unsupported"]
@@ -204,11 +206,13 @@ def test_inputs_with_a_meaning(sweep):
     ("lengths", "cause"),
     [("low:4,high:4", "high above it"), ("fill:1,high:4", "not both"), ("fill:0.5", "whole"), ("fill:all", "number")],
 )
+@pytest.mark.quick
 def test_values_that_cannot_be_drawn_are_refused(lengths, cause):
     with pytest.raises(UsageError, match=cause):
         config_of(*padded(lengths=lengths))
 
 
+@pytest.mark.quick
 def test_low_and_fill_enter_the_signature_only_when_they_are_given():
     assert set(experiment(*padded()).plain["model"]["input"][2]) == {"shape", "dtype", "high", "name"}
     assert experiment(*padded(lengths="low:1,high:4")).signature != experiment(*padded()).signature
@@ -252,6 +256,7 @@ def test_cudas_other_ways_to_run_out_of_memory(sweep, message, from_batch, statu
     assert column(sweep(*model, "suite=inference", "batch_size=4"), "status") == [status]
 
 
+@pytest.mark.quick
 def test_the_pipeline_keeps_each_steps_loss_though_the_model_reuses_its_memory():
     pipeline = built(
         "pipeline", *ordinary("ReusesItsLoss"), "model.loss=model", "model.labels=[batch]", "data.workers=0"

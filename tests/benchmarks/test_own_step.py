@@ -49,6 +49,7 @@ def test_our_step_takes_any_optimizer(sweep):
 
 
 @needs("lightning")
+@pytest.mark.slow
 def test_lightnings_step_gives_what_its_trainer_does(sweep, tmp_path):
     import lightning
     import torch
@@ -67,6 +68,7 @@ def test_lightnings_step_gives_what_its_trainer_does(sweep, tmp_path):
 
 
 @needs("lightning")
+@pytest.mark.slow
 def test_lightning_with_two_optimizers_is_verified(sweep):
     model = kept("Adversaries", "pictures", file="lightning_models.py")
     (row,) = sweep(*model, *TRAIN, "precision=amp_bf16", base=VERIFIED)
@@ -74,6 +76,7 @@ def test_lightning_with_two_optimizers_is_verified(sweep):
 
 
 @needs("lightning")
+@pytest.mark.slow
 def test_a_lightning_module_can_be_traced_with_no_trainer():
     model = kept("Classifier", "labelled", file="lightning_models.py")
     assert len(built("inference", *model, "optimize=jit").sample(1)["step"]) == 1

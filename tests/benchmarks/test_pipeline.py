@@ -151,6 +151,7 @@ def test_the_loop_waits_for_the_device_only_at_its_two_ends(monkeypatch, samples
     ],
     ids=["resnet18", "segnet", "waveunet"],
 )
+@pytest.mark.slow
 def test_real_files_train_end_to_end_and_the_loss_falls(sweep, samples, path, overrides):
     training, validation = sweep(
         *overrides.split(), f"data.path={samples}/{path}", "suite=[pipeline,validate]", "suite.pipeline.epochs=3"
@@ -181,6 +182,7 @@ def test_regseg_has_the_loader_figures_only_with_data(samples):
     assert experiment("suite=regseg", "model=segnet", *data).benchmarks == ["inference", "train", "loader", "pipeline"]
 
 
+@pytest.mark.slow
 def test_synthetic_data_and_the_printed_sample_commands_run(cli, sweep):
     assert column(sweep("chunk_size=32", "batch_size=2", "suite=[loader,pipeline]"), "status") == ["ok", "ok"]
     (line,) = cli("sample-data", "my data", "--format", "custom").out.splitlines()

@@ -27,6 +27,7 @@ SMALL = "channels:8,samplerate:16000,segment:1"
     ],
     ids=["demucs", "hdemucs", "htdemucs"],
 )
+@pytest.mark.slow
 def test_the_stems_equal_apply_models(model, options):
     apply = pytest.importorskip("demucs.apply")
     overrides = [f"suite.track.{key}={value}" for key, value in options.items()]
@@ -42,6 +43,7 @@ def test_the_stems_equal_apply_models(model, options):
     "options", ["", "shifts=0", "shifts=3 overlap=0.9", "split=false", "length=7", "full_chunks=true"]
 )
 @pytest.mark.parametrize("body", ["x[:, None].expand(-1, 3, -1, -1)", "x", "x[..., 5:-5]"])
+@pytest.mark.quick
 def test_any_model_that_passes_its_input_on_gives_the_track_back(body, options):
     file = write(
         f"passes_{len(body)}.py",
@@ -89,6 +91,7 @@ def test_other_precisions_and_modes(sweep):
     assert column(rows, "status") == ["ok", "ok"], column(rows, "error")
 
 
+@pytest.mark.slow
 def test_the_demucs_preset(sweep):
     rows = sweep(*WAVEUNET, "suite=demucs", "threads=2")
     assert column(rows, "input_shape") == [[1, 2, 32000], [2, 2, 80000], [1, 2, 32000]]

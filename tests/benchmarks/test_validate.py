@@ -81,6 +81,7 @@ def test_miou_is_over_the_whole_set_without_ignored_pixels(sweep):
 
 
 @pytest.mark.parametrize("family", ["demucs", "msst"])
+@pytest.mark.slow
 def test_the_libraries_models_train_and_validate_on_stems(sweep, family):
     pytest.importorskip(family)
     noise = numpy.random.default_rng(0).normal(0, 0.1, (4, 9000))
@@ -109,6 +110,7 @@ def test_tracks_of_one_name_in_two_folders_both_count(sweep):
     assert list(sweep(*TRACKS)[0]["sdr_by_track"]) == ["x/intro", "y/intro"]
 
 
+@pytest.mark.slow
 def test_a_long_track_is_taken_whole(sweep):
     levels = numpy.repeat([[1, 1, 1, 1], [1, 1, 1, 5]], [8000 * 345, 8000 * 15], 0)  # Only its end has an error.
     write_track("set/test/a", list(levels.T / 16), channels=2)

@@ -41,6 +41,7 @@ def assert_like_the_original(inputs, unproven):
     ],
     ids=["a mask", "lengths", "a count"],
 )
+@pytest.mark.slow
 def test_a_trace_is_guarded(exported_from, model, inputs):
     made = exported_from(*VERIFIED, "batch_size=2", *model, "suite=inference", "optimize=jit")
     assert any("tricky_models.py:" in warning for warning in made["warnings"])
@@ -48,6 +49,7 @@ def test_a_trace_is_guarded(exported_from, model, inputs):
 
 
 @pytest.mark.parametrize("mode", ["jit", ONNXRUNTIME])
+@pytest.mark.slow
 def test_torchs_own_encoder_gives_what_it_does_for_padding(exported_from, mode):
     model = tricky("PaddedEncoder", "[[batch,6,8],{shape:[batch,6],dtype:bool,fill:false}]")
     exported_from(*VERIFIED, *model, "suite=inference", "batch_size=2", f"optimize={mode}")
@@ -56,6 +58,7 @@ def test_torchs_own_encoder_gives_what_it_does_for_padding(exported_from, mode):
 
 
 @pytest.mark.parametrize("mode", [ONNXRUNTIME, OPENVINO])
+@pytest.mark.slow
 def test_a_query_that_sees_nothing(exported_from, mode):
     model = tricky("CausalWithPadding", "[[batch,8,16],{shape:[batch,8],dtype:bool}]")
     exported_from(*VERIFIED, *model, "suite=inference", f"optimize={mode}")
@@ -64,6 +67,7 @@ def test_a_query_that_sees_nothing(exported_from, mode):
 
 
 @pytest.mark.parametrize("mode", [ONNXRUNTIME, OPENVINO])
+@pytest.mark.slow
 def test_an_id_out_of_range_raises_as_in_eager(exported_from, mode):
     exported_from(*tricky("Tokens", "{shape:[batch,4],dtype:int64,high:50}"), "suite=inference", f"optimize={mode}")
     alone("""
@@ -83,6 +87,7 @@ def test_the_check_tries_padding_and_large_values(sweep, how):
 
 
 @pytest.mark.parametrize("model", [{"shape": "{key:[batch,8],query:[batch,8]}"}, {"example": "cooled"}])
+@pytest.mark.slow
 def test_arguments_are_bound_as_forward_binds_them(exported_from, model):
     exported_from(*tricky("QueryAndKey", **model), "suite=inference", "optimize=jit")
     alone(f"""
@@ -96,24 +101,28 @@ def test_arguments_are_bound_as_forward_binds_them(exported_from, model):
     """)
 
 
+@pytest.mark.slow
 def test_a_batch_whose_items_interact_is_not_cut(exported_from):
     exported_from(*tricky("ScalesByBatchPeak", example="eight_bit"), "batch_size=2", "suite=inference", "optimize=jit")
     assert_like_the_original("[(torch.rand(4, 3, 32, 32) * torch.tensor([1, 1, 0.1, 0.1]).view(4, 1, 1, 1),)]", 0)
 
 
 @pytest.mark.parametrize("mode", [ONNXRUNTIME, OPENVINO])
+@pytest.mark.slow
 def test_a_buffer_that_is_assigned_carries_on(exported_from, mode):
     exported_from(*VERIFIED, *tricky("AssignsItsBuffer", "[batch,2,4]"), "suite=inference", f"optimize={mode}")
     assert_like_the_original("[(torch.randn(1, 2, 4),) for _ in range(9)]", unproven=0)
 
 
 @needs("onnxruntime")
+@pytest.mark.slow
 def test_a_plain_argument_gets_a_graph_of_its_own(sweep):
     model = tricky("InBlocks", example="blocks")
     rows = sweep(*model, "chunk_size=47,1", "suite=inference", "optimize=onnxruntime")
     assert [row["layers_by_type"]["fp32"] for row in rows] == [2, 48] and not rows[1]["export_reused"]
 
 
+@pytest.mark.slow
 def test_a_traced_training_step_follows_attributes(exported_from):
     exported_from(*tricky("Tempered", "[batch,8]"), "suite=train", "optimize=jit", "batch_size=4")
     alone("""
@@ -128,6 +137,7 @@ def test_a_traced_training_step_follows_attributes(exported_from):
     """)
 
 
+@pytest.mark.slow
 def test_accumulation_refuses_a_model_with_batch_statistics(exported_from):
     exported_from(*tricky("Tempered", "[batch,8]"), "suite=train", "suite.train.accumulate=2", "batch_size=4")
     alone("""
@@ -144,6 +154,7 @@ def test_fp16_that_overflows_runs_the_original(exported_from):
 
 
 @needs("transformers")
+@pytest.mark.slow
 def test_a_hub_model_takes_its_own_arguments_and_shorter_input_without_us(exported_from):
     exported_from(*saved("BertForSequenceClassification"), "suite=inference", "chunk_size=8", "optimize=jit")
     alone("""

@@ -49,6 +49,7 @@ def edit(path, old, new):
     Path(path).write_text(text.replace(old, new))
 
 
+@pytest.mark.slow
 def test_a_projects_own_code_and_files_travel_with_it(exported_from):
     import torch
 
@@ -97,6 +98,7 @@ def test_wrong_commands_leave_everything_as_it_was(sweep, cli):
     assert in_folder() == ["mine"] and Path("mine/notes.txt").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_a_stopped_export_leaves_nothing(sweep, start):
     (row,) = sweep(*known("Scales"), "suite=inference")
     process = start("export", row["signature"], "--out", "out", "--untrained", "timing.budget_s=600")
@@ -105,6 +107,7 @@ def test_a_stopped_export_leaves_nothing(sweep, start):
     assert process.wait(60) == 1 and in_folder() == []
 
 
+@pytest.mark.slow
 def test_a_variant_has_its_first_values_weights_and_its_claim_is_checked(exported_from, cli):
     claim = exported_from(*ATTENTION, "+model.kwargs.kind=math,fused")
     assert claim["variant"] == {"model.kwargs.kind": "fused"} and claim["relative_error"] < 1e-5
@@ -114,7 +117,8 @@ def test_a_variant_has_its_first_values_weights_and_its_claim_is_checked(exporte
     record = json.loads(Path("out/export.json").read_text())
     record["measured"]["speedup"] = 2.0  # far below what no wait in place of 20 ms gives
     Path("out/export.json").write_text(json.dumps(record))
-    assert "The claim holds here" in cli("check", "out", *BRIEFLY).out
+    result = json.loads(cli("check", "out", "--format=json", *BRIEFLY).out)
+    assert (result["holds"], result["is_unsure"]) == (True, False)
 
     shutil.copytree("out", "slow"), shutil.copytree("out", "wrong"), shutil.copytree("out", "newer")
     edit("slow/model.py", "        yield", "        __import__('time').sleep(0.1)\n        yield")

@@ -7,7 +7,9 @@ import pytest
 from tests.exporting.folders import alone
 from tests.harness import convnet, exported, known, needs
 
-RUNTIMES = [pytest.param(name, marks=needs(name, "onnxscript")) for name in ("onnxruntime", "openvino")]
+RUNTIMES = [
+    pytest.param(name, marks=[needs(name, "onnxscript"), pytest.mark.slow]) for name in ("onnxruntime", "openvino")
+]
 USE = """
     import os
     from torch._dynamo.utils import counters
@@ -46,22 +48,30 @@ USE = """
 """
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def use(mode, tolerance):
-    is_fixed, compiles = mode not in ("default", "channels_last"), mode.startswith("compile")
+    is_fixed = mode not in ("default", "channels_last")
+    compiles = mode.startswith("compile")
     alone(USE.format(tolerance=tolerance, is_fixed=is_fixed, compiles=compiles))
 
 
-@pytest.mark.parametrize("mode", ["channels_last", "jit", "compile", "aot", *RUNTIMES])
+@pytest.mark.parametrize("mode", ["jit", *map(slow, ["channels_last", "compile", "aot"]), *RUNTIMES])
 def test_in_fp32(exported_from, mode):
     claim = exported_from(*convnet(), "suite=inference", "batch_size=2", f"optimize={mode}")
     assert claim["relative_error"] < 1e-5 and claim["speedup"] > 0
     use(mode, 1e-5)
     requirements = [line.partition("==")[0] for line in Path("out/requirements.txt").read_text().splitlines()]
-    assert {"torch", *[mode] * (mode in ("onnxruntime", "openvino"))} <= set(requirements)
+    assert "torch" in requirements
+    if mode in ("onnxruntime", "openvino"):
+        assert mode in requirements
     assert not {"bench-runner", "onnxscript", "nncf", "pydantic"} & set(requirements)
 
 
 @pytest.mark.parametrize(("precision", "mode"), [("bf16", "default"), ("amp_bf16", "default"), ("amp_bf16", "jit")])
+@pytest.mark.slow
 def test_in_bf16(exported_from, precision, mode):
     claim = exported_from(*convnet(), "suite=inference", "batch_size=2", f"optimize={mode}", f"precision={precision}")
     assert 1e-4 < claim["relative_error"] < 5e-2
@@ -71,6 +81,7 @@ def test_in_bf16(exported_from, precision, mode):
 @pytest.mark.parametrize(
     "mode", [*(pytest.param(name, marks=needs("torchao")) for name in ("default", "compile")), *RUNTIMES]
 )
+@pytest.mark.slow
 def test_in_int8(exported_from, mode):
     data = ["data=custom", f"data.target={Path(__file__).parents[1]}/exported_models.py:vectors"]
     claim = exported_from(
@@ -79,12 +90,13 @@ def test_in_int8(exported_from, mode):
     assert "layers.2" in claim["float_layers"] and 0.99 < claim["cosine_similarity"] < 1 - 1e-7
     assert claim["verified_items"] == 32 and not claim["warnings"]
     alone("""
-        x = torch.randn(9, 64)
+        x = torch.randn(9, 64).clamp(-3, 3)  # A value beyond the calibrated range would run in fp32.
         assert 1e-3 < error(model.load()(x), original()(x)) < 0.2
     """)
 
 
 @needs("openvino", "onnxscript")
+@pytest.mark.slow
 def test_a_program_survives_a_signal_after_it_has_dropped_its_models(exported_from):
     exported_from(*convnet(), "suite=inference", "batch_size=2", "optimize=openvino")
     alone("""
@@ -100,6 +112,7 @@ def test_a_program_survives_a_signal_after_it_has_dropped_its_models(exported_fr
     """)
 
 
+@pytest.mark.slow
 def test_repeated_blocks_are_compiled_on_loading(exported_from):
     exported_from(*exported("blocks"), "optimize=compile_regional")
     alone("""
@@ -111,6 +124,7 @@ def test_repeated_blocks_are_compiled_on_loading(exported_from):
 
 
 @needs("onnxruntime", "onnxscript")
+@pytest.mark.slow
 def test_an_output_keeps_its_form_and_a_batch_that_cannot_be_cut_is_not(exported_from):
     exported_from(*exported("Nested"), "batch_size=2", "optimize=onnxruntime")
     alone("""
@@ -124,6 +138,7 @@ def test_an_output_keeps_its_form_and_a_batch_that_cannot_be_cut_is_not(exported
 
 
 @needs("onnxruntime", "onnxscript")
+@pytest.mark.slow
 def test_a_model_with_a_state_starts_afresh_and_takes_one_shape(exported_from):
     exported_from(*exported("Remembers"), "batch_size=2", "optimize=onnxruntime")
     alone("""
@@ -136,7 +151,9 @@ def test_a_model_with_a_state_starts_afresh_and_takes_one_shape(exported_from):
     """)
 
 
-@pytest.mark.parametrize(("precision", "mode"), [("fp16", "channels_last"), ("amp_bf16", "jit"), ("fp32", "compile")])
+@pytest.mark.parametrize(
+    ("precision", "mode"), [("fp16", "channels_last"), slow("amp_bf16", "jit"), slow("fp32", "compile")]
+)
 def test_a_training_setting_wraps_the_users_own_model_and_step(exported_from, precision, mode):
     claim = exported_from(*convnet(), "suite=train", "batch_size=4", f"precision={precision}", f"optimize={mode}")
     assert claim["benchmark"] == "train" and (claim["relative_error"] < 1e-5) == (precision == "fp32")
@@ -163,6 +180,7 @@ def test_a_training_setting_wraps_the_users_own_model_and_step(exported_from, pr
     """)
 
 
+@pytest.mark.slow
 def test_wrong_input_is_refused_with_what_is_wanted(exported_from):
     exported_from(*known("linear", "[batch,8]", size=8), "suite=inference", "optimize=jit")
     alone("""

@@ -4,6 +4,8 @@ import torch
 from bench_runner.portable import needs
 from bench_runner.status import Unsupported
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     ("least", "exactly", "text"),

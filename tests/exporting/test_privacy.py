@@ -52,7 +52,7 @@ def contents(folder):
 
 
 def holding(folder, *private):
-    return [(str(file), one) for file, content in contents(folder) for one in private if one in content]
+    return [(str(file), secret) for file, content in contents(folder) for secret in private if secret in content]
 
 
 @pytest.fixture
@@ -74,7 +74,12 @@ def first_row():
 
 
 @pytest.mark.parametrize(
-    "mode", ["jit", "compile", "aot", *(pytest.param(name, marks=needs(name)) for name in ("onnxruntime", "openvino"))]
+    "mode",
+    [
+        "jit",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("compile", "aot")),
+        *(pytest.param(name, marks=[needs(name), pytest.mark.slow]) for name in ("onnxruntime", "openvino")),
+    ],
 )
 def test_it_holds_no_secret_sample_path_or_host(exported_from, model, mode, cli):
     made = exported_from(*model, "model.example=private-inputs.pt", f"optimize={mode}")
@@ -88,17 +93,18 @@ def test_it_holds_no_secret_sample_path_or_host(exported_from, model, mode, cli)
     """)
 
 
+@pytest.mark.slow
 def test_check_says_what_it_ran_on_and_takes_real_input(sweep, cli, model):
     (row,) = sweep(*VERIFIED, *model, "model.input=[batch,8]", "verify.input=private-inputs.pt", "optimize=jit")
     for out, more in (("out", []), ("kept", ["--keep-samples"])):
         cli("export", row["signature"], "--out", out, "--untrained", *more, *BRIEFLY)
     assert holding("kept", first_row()) and not holding("out", first_row())
-    found = [
+    results = [
         bench_runner.check(*words, *BRIEFLY, progress=False)
         for words in (["out"], ["out", "verify.input=private-inputs.pt"], ["kept"])
     ]
-    assert [one["input"] for one in found] == ["made-up input", "private-inputs.pt", "a real file"]
-    assert all(one["relative_error"] < 1e-6 for one in found) and found[1]["verified_items"] == 12
+    assert [result["input"] for result in results] == ["made-up input", "private-inputs.pt", "a real file"]
+    assert all(result["relative_error"] < 1e-6 for result in results) and results[1]["verified_items"] == 12
 
 
 def test_the_next_run_removes_what_a_killed_one_left():

@@ -59,6 +59,7 @@ def test_a_checkpoint_with_several_sets_needs_a_choice(model, sweep, cli):
 
 @needs("onnxruntime")
 @pytest.mark.parametrize("verifies", ["true", "false"])
+@pytest.mark.slow
 def test_int8_on_noise_is_not_exported(model, sweep, cli, verifies):
     (row,) = sweep(*model("loaded"), "optimize=onnxruntime", "precision=int8", f"verify.enabled={verifies}")
     assert row["status"] == "ok" and "only on noise" in cli("export", row["signature"], "--out=out", code=1).err
@@ -91,9 +92,11 @@ def test_a_text_file_over_the_limit_is_refused_at_once(cli):
 def test_a_real_example_is_not_called_noise(sweep, cli):
     (row,) = sweep(*tricky("QueryAndKey", example="cooled"), "suite=inference", "optimize=jit")
     out = cli("export", row["signature"], "--out=out", "--untrained", *BRIEFLY).out
+    assert json.loads(Path("out/export.json").read_text())["measured"]["input"] == "the model's example"
     assert "On noise" not in out and "example" in out.partition("  On ")[2]
 
 
+@pytest.mark.quick
 def test_an_export_takes_the_card_that_was_measured_under_its_number_of_today():
     devices = SimpleNamespace(
         gpus=[{"device": f"cuda:{n}", "device_uuid": uuid} for n, uuid in enumerate("ab")], resolve=str

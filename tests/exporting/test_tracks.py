@@ -23,6 +23,7 @@ TRACK = ["suite=track", "suite.track.length=1s", "suite.track.shifts=2", "batch_
 
 
 @pytest.mark.parametrize(("rate", "wanted"), [(48000, 44100), (8000, 44100), (44100, 16000)])
+@pytest.mark.quick
 def test_resampling_keeps_a_tone_and_its_phase(rate, wanted):
     def tone(own):
         return torch.sin(2 * torch.pi * 0.45 * min(rate, wanted) * torch.arange(own).double() / own).float()
@@ -32,6 +33,7 @@ def test_resampling_keeps_a_tone_and_its_phase(rate, wanted):
 
 
 @pytest.mark.parametrize("mode", ["default", pytest.param("openvino", marks=needs("openvino", "onnxscript"))])
+@pytest.mark.slow
 def test_separate_gives_what_the_benchmark_gave(exported_from, mode):
     overrides = [*SMOOTHS, *TRACK, f"optimize={mode}", "suite.track.overlap=0.1"]
     exported_from(*overrides)
@@ -44,6 +46,7 @@ def test_separate_gives_what_the_benchmark_gave(exported_from, mode):
     """)
 
 
+@pytest.mark.slow
 def test_tracks_of_any_length_rate_and_channels(exported_from):
     exported_from(*SMOOTHS, "optimize=jit")
     tone = numpy.sin(numpy.arange(22050) / 20) / 2
@@ -86,6 +89,7 @@ def test_tracks_of_any_length_rate_and_channels(exported_from):
         pytest.param("BS-RoFormer", marks=[needs("msst"), needs_shared_data]),
     ],
 )
+@pytest.mark.slow
 def test_a_real_separator_needs_only_packages_that_install_together(exported_from, name):
     exported_from(*separators.narrow(name), "suite=track", "suite.track.length=0.2s")
     may_need_it = name == "BS-RoFormer" and torch.__version__ < "2.12"  # which msst's own pin allows

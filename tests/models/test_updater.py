@@ -5,6 +5,8 @@ from bench_runner.benchmarks.spec import TrainSpec
 from bench_runner.config.precision import Precision
 from bench_runner.models.updater import Updater
 
+pytestmark = pytest.mark.quick
+
 
 def train(steps, gradient, weights="fp32", **options):
     layer = torch.nn.Linear(1, 1, bias=False)

@@ -84,6 +84,7 @@ def test_its_results_open_whole_once_it_is_uninstalled(swept, cli):
         assert "model.source=waiting does not exist" in cli("reproduce", reference, code=2).err
 
 
+@pytest.mark.slow
 def test_its_signature_reproduces_and_a_wrong_mode_is_a_mismatch(site, swept):
     shutil.copytree(swept[0] / "outputs", "outputs")
     stored = pandas.read_parquet("outputs/results.parquet").signature[2]
@@ -94,6 +95,7 @@ def test_its_signature_reproduces_and_a_wrong_mode_is_a_mismatch(site, swept):
     assert (same.signature, same.status, wrong.status) == (stored, "ok", "mismatch") and wrong.signature != stored
 
 
+@pytest.mark.slow
 def test_its_own_fields_say_what_is_hashed(site):
     printed = command(site, "-m", "model=waiting", "model.config=a,b", "model.remark=1e3,x=y", "--cfg", "job")
     signatures = [line for line in printed.splitlines() if line.startswith("# signature")]
@@ -105,6 +107,7 @@ def test_its_own_fields_say_what_is_hashed(site):
     assert "optimize/hurried" in command(site, "optimize=hurried", "--info", "defaults")
 
 
+@pytest.mark.slow
 def test_its_data_set_and_launcher_and_a_figure_that_fits_no_column(site):
     words = ["model=waiting", "suite=[loader,train,serve]", "suite.serve.is_sloppy=true", "optimize=hurried"]
     printed = command(site, *QUICK, *words, "data=ramp", "data.length=7", "data.workers=0", "launcher=forked")
@@ -119,11 +122,13 @@ def test_its_data_set_and_launcher_and_a_figure_that_fits_no_column(site):
 @pytest.mark.parametrize(
     ("name", "cause"), [("no_import", "No module named 'a_package_that_is_gone'"), ("no_spec", "subclass of ModeSpec")]
 )
+@pytest.mark.slow
 def test_a_broken_spec_is_named_before_anything_runs(site, name, cause):
     printed = command(site, f"optimize={name}", code=2)
     assert f"{name} in bench_runner.modes, of the package outside 1.2" in printed and cause in printed
 
 
+@pytest.mark.slow
 def test_a_broken_implementation_costs_only_its_own_rows(site):
     command(site, "-m", *QUICK, *known("Scales"), "suite=inference", "optimize=no_code,jit", code=1)
     broken, ours = pandas.read_parquet("outputs/results.parquet").itertuples()
@@ -131,6 +136,7 @@ def test_a_broken_implementation_costs_only_its_own_rows(site):
     assert broken.error.startswith("A plug-in is broken: no_code in bench_runner.modes, of the package outside 1.2")
 
 
+@pytest.mark.slow
 def test_a_name_that_two_packages_use_is_refused(site):
     write("other/other-2.0.dist-info/METADATA", "Name: other\nVersion: 2.0\n")
     write("other/other-2.0.dist-info/entry_points.txt", "[bench_runner.modes]\nhurried = other:Spec\n")
@@ -150,6 +156,7 @@ def test_a_job_that_lacks_a_plug_in_loses_only_its_rows(store):
     assert "optimize.mode=hurried does not exist" in lacking["error"]
 
 
+@pytest.mark.slow
 def test_doctor_tries_each_plug_in(site):
     code = "from bench_runner.cli.checkup import _plugins, WorkerPool\n"
     code += "with WorkerPool() as pool: print(*(f'{one.text}: {one.fix}' for one in _plugins(pool)), sep='\\n')"

@@ -1,3 +1,0 @@
-from bench_runner.backends.advice import snippet
-
-__all__ = ["snippet"]
