@@ -8,8 +8,9 @@ from fractions import Fraction
 
 import pandas
 import pytest
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import HealthCheck, Phase, assume, example, given, settings
 from hypothesis import strategies as st
+from hypothesis.internal.conjecture import providers
 
 from bench_runner.config.chunk import Chunk
 from bench_runner.config.compose.keywords import spell
@@ -25,10 +26,28 @@ from bench_runner.store.store import Store
 from bench_runner.store.sweep import Sweep
 from tests.harness import experiment, known
 
+pytestmark = pytest.mark.quick
 
-def seeded(examples):
+
+@pytest.fixture(autouse=True)
+def without_constants_from_our_source(monkeypatch):
+    """Hypothesis also draws the literals of all imported modules, so the examples would depend on the other tests."""
+    if hasattr(providers, "_get_local_constants"):
+        monkeypatch.setattr(providers, "_get_local_constants", providers.Constants)
+
+
+def seeded(examples, shrinks=True):
+    """Shrinking a failure runs hundreds of examples, which takes minutes where each one plans or writes a store."""
+    phases = [Phase.explicit, Phase.generate]
+    if shrinks:
+        phases.append(Phase.shrink)
     return settings(
-        max_examples=examples, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+        max_examples=examples,
+        phases=phases,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
     )
 
 
@@ -64,7 +83,8 @@ def whole(number):
 @st.composite
 def spellings(draw):
     """For each setting of one experiment, all the ways to write it."""
-    ms, lr = draw(st.integers(1, 20_000)), draw(st.integers(1, 999))
+    ms = draw(st.integers(1, 20_000))
+    lr = draw(st.integers(1, 999))
     written = {
         "batch_size": whole(draw(st.integers(1, 5000))),
         "seed": whole(draw(st.integers(0, 2**32 - 1))),
@@ -72,7 +92,7 @@ def spellings(draw):
         "chunk_size": [f"{ms}ms", f"{ms / 1000}s", f"{ms / 1000:.5f}S", f"'{ms} ms'"],
         "suite.train.lr": [f"{lr}e-5", f"{lr / 1e5:.7f}", f"{lr / 100}E-3"],
     }
-    ways = [[f"{add}{key}={text}" for text in own for add in ("", "++")] for key, own in written.items()]
+    ways = [[f"{prefix}{key}={text}" for text in written[key] for prefix in ("", "++")] for key in written]
     ways.append(draw(st.sampled_from([["precision=amp_bf16", "precision.autocast=bf16"], ["precision=fp32", ""]])))
     defaults = ("threads=auto", "cudnn_benchmark=False", "suite.train.momentum=.9", "model.loss=l1", "data=synthetic")
     unhashed = (
@@ -86,14 +106,18 @@ def spellings(draw):
     return [["model=waveunet"], *ways, *([line, ""] for line in (*defaults, *unhashed))]
 
 
-@seeded(20)
+@seeded(20, shrinks=False)
 @given(spellings(), st.data())
 def test_spelling_never_changes_a_signature(ways, data):
-    one, other = (data.draw(st.permutations([data.draw(st.sampled_from(own)) for own in ways])) for _ in range(2))
-    assert experiment(*filter(None, one)).signature == experiment(*filter(None, other)).signature
+    def signature_of_some_spelling():
+        overrides = [data.draw(st.sampled_from(lines)) for lines in ways]
+        shuffled = data.draw(st.permutations(overrides))
+        return experiment(*filter(None, shuffled)).signature
+
+    assert signature_of_some_spelling() == signature_of_some_spelling()
 
 
-# Written out, so that a key which joins keys.UNHASHED by mistake fails here.
+# Written out, so that a key which gets Role.UNHASHED by mistake fails here.
 LEFT_OUT = (
     *("name", "output_dir", "dry_run", "fail_fast", "strict", "device", "launcher", "timing", "baseline", "verify"),
     *(
@@ -138,11 +162,14 @@ def test_a_change_to_any_hashed_key_changes_the_signature_and_no_other_does(over
     check()
 
 
-@seeded(20)
-@given(*[st.none() | st.booleans() | st.integers() | floats | st.sampled_from(TRICKY[:9])] * 2)
-def test_two_arguments_of_a_model_share_a_signature_only_if_they_are_the_same(one, other):
-    signatures = {experiment(*known("Scales", x=spell(value, "x"))).signature for value in (one, other)}
-    assert (len(signatures) == 1) == (repr(one) == repr(other))
+arguments = st.none() | st.booleans() | st.integers() | floats | st.sampled_from(TRICKY[:9])
+
+
+@seeded(20, shrinks=False)
+@given(arguments, arguments)
+def test_two_arguments_of_a_model_share_a_signature_only_if_they_are_the_same(first, second):
+    signatures = {experiment(*known("Scales", x=spell(value, "x"))).signature for value in (first, second)}
+    assert (len(signatures) == 1) == (repr(first) == repr(second))
 
 
 amounts = st.decimals("0.001", "99999", places=3)
@@ -213,32 +240,45 @@ samples = st.lists(st.fixed_dictionaries({"step": st.lists(floats, max_size=3)})
 runs = st.lists(st.tuples(st.dictionaries(texts, values, max_size=2), figures, samples), min_size=1, max_size=3)
 
 
+def store_a_sweep(store, base, name, planned):
+    """Stores a sweep of `runs`, checks that each of its files reads back, and returns its rows."""
+    configs = [base | {"model": base["model"] | {"kwargs": kwargs}} for kwargs, _, _ in planned]
+    experiments = [Experiment(signature(config), config) for config in configs]
+    store.save_experiments(experiments)
+    sweep = Sweep.create(store.sweeps_dir, experiments, name, "test")
+    with sweep.claimed():
+        for position, (saved, (_, columns, processes)) in enumerate(zip(experiments, planned, strict=True)):
+            run_id = store.start_run(saved.signature, sweep.id, position)
+            result = Result("inference", "ok", now(), values=columns, samples=processes)
+            record = Record(str(run_id), saved.signature, saved.plain, {}, [result])
+            path = store.record_path(saved.signature, run_id)
+            record.save(path)
+            assert Record.load(path) == record
+            assert repr(store.load_experiment(saved.signature).plain["model"]) == repr(saved.plain["model"])
+    loaded = Sweep.load(sweep.folder)
+    assert (loaded.name, repr(loaded.experiments)) == (name, repr(experiments))
+    rows = sweep_rows(store, loaded)
+    for row, (_, columns, _) in zip(rows, planned, strict=True):
+        assert columns.items() <= row.items()
+    return rows
+
+
 def test_what_is_stored_comes_back():
     base = experiment(*known("Scales"), "suite=inference").plain
 
-    @seeded(40)
+    @seeded(40, shrinks=False)
     @given(st.lists(runs, min_size=1, max_size=2), texts)
+    @example([[({}, {"parameters": -(2**63)}, []), ({}, {"parameters": 2**63 - 1}, [])]], "1e3")
     def check(sweeps, name):
         with tempfile.TemporaryDirectory() as folder:
-            store, rows, times = Store(folder), [], []
+            store = Store(folder)
+            rows = []
+            times = []
             for planned in sweeps:
-                configs = [base | {"model": base["model"] | {"kwargs": kwargs}} for kwargs, _, _ in planned]
-                experiments = [Experiment(signature(config), config) for config in configs]
-                store.save_experiments(experiments)
-                sweep = Sweep.create(store.sweeps_dir, experiments, name, "test")
-                with sweep.claimed():
-                    for position, (one, (_, own, taken)) in enumerate(zip(experiments, planned, strict=True)):
-                        run_id = store.start_run(one.signature, sweep.id, position)
-                        result = Result("inference", "ok", now(), values=own, samples=taken)
-                        record = Record(str(run_id), one.signature, one.plain, {}, [result])
-                        record.save(store.record_path(one.signature, run_id))
-                        assert Record.load(store.record_path(one.signature, run_id)) == record
-                        assert repr(store.load_experiment(one.signature).plain["model"]) == repr(one.plain["model"])
-                        times += [seconds for process in taken for seconds in process["step"]]
-                stored = Sweep.load(sweep.folder)
-                assert (stored.name, repr(stored.experiments)) == (name, repr(experiments))
-                rows += (own_rows := sweep_rows(store, stored))
-                assert all(own.items() <= row.items() for row, (_, own, _) in zip(own_rows, planned, strict=True))
+                rows += store_a_sweep(store, base, name, planned)
+                times += [
+                    seconds for _, _, processes in planned for process in processes for seconds in process["step"]
+                ]
                 assert collect(store) == len(rows)  # The second time, the first sweep's rows are copied.
             assert not store.damaged
             assert read_rows(store.results_path) == rows

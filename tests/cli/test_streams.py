@@ -19,6 +19,7 @@ def full():
         yield device
 
 
+@pytest.mark.slow
 def test_output_to_a_full_device(cli, start, full):
     cli(*SCALES, "name=x")
     for words in (["--help"], ["show"], ["show", "--format", "json"], ["logs", "x"]):
@@ -33,6 +34,7 @@ def test_a_sweep_goes_on_when_its_progress_cannot_be_written(start, full):
     assert process.returncode == 0 and pandas.read_parquet("outputs/results.parquet").status.tolist() == ["ok"]
 
 
+@pytest.mark.slow
 def test_an_ascii_locale(start):
     write("conf/sweep/mine.yaml", "grid: {model.label: café}")
     process = start(*SCALES, "sweep=mine", "--config-dir", "conf", env=ASCII)

@@ -1,12 +1,16 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas
 import pytest
 import torch
 
+from bench_runner.cli.main import main
 from tests.harness import QUICK, ROOT, known, write
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -72,8 +76,9 @@ from tests.harness import QUICK, ROOT, known, write
         ("reproduce", "Name a signature"),
     ],
 )
-def test_exit_2_with_the_cause_before_anything_runs(cli, line, message):
-    result = cli(*line.split(), code=2)
+def test_exit_2_with_the_cause_before_anything_runs(capfd, line, message):
+    assert main(line.split()) == 2
+    result = capfd.readouterr()
     assert message in result.err
     assert result.out == "" and not Path("outputs").exists()
 
@@ -95,6 +100,14 @@ def test_planning_starts_no_torch(start, tmp_path, words):
     write("site/torch.py", "open('torch-was-imported', 'w')")
     out, err = start(*words.split(), env={"PYTHONPATH": f"{tmp_path}/site:{ROOT}"}).communicate(timeout=60)
     assert ("signature" in out or "Did you mean batch_size?" in err) and not (tmp_path / "torch-was-imported").exists()
+
+
+def test_planning_and_reading_results_never_import_torch():
+    code = (
+        "import sys; from bench_runner.cli.main import main; import bench_runner.cli.reproduce\n"
+        "assert main(['sweep=demo', 'dry_run=true']) == main(['collect']) == 0 and 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", f"import sys; sys.path.append({str(ROOT)!r})\n{code}"], check=True)
 
 
 def test_the_largest_values_give_whole_rows(cli):

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pandas
+import pytest
 
 from bench_runner.config.planning.planner import plan_sweep
 from bench_runner.data.feeding import by_all_but_workers
@@ -32,9 +33,11 @@ def test_two_disks_give_two_rows_everywhere(cli, samples, store):
     assert str(Path("slow").absolute()) in Path("report.html").read_text().partition("bench-runner reproduce")[2]
 
 
+@pytest.mark.quick
 def test_two_clones_of_a_model_are_both_measured():
     for clone in ("old", "new"):
         write(f"{clone}/.git/HEAD", "")
         write(f"{clone}/net.py", clone)
     plan = plan_sweep(["model=custom", "model.input=[batch,4]", "model.target=old/net.py:build,new/net.py:build"])
-    assert len(plan.experiments) == 2 and len({one.signature for one in plan.experiments}) == 1
+    old, new = plan.experiments
+    assert old.signature == new.signature

@@ -5,9 +5,11 @@ import pytest
 from bench_runner.config.planning.planner import plan_sweep
 from tests.harness import known, write
 
+pytestmark = pytest.mark.quick
+
 
 def planned(*overrides):
-    return [one.plain for one in plan_sweep(overrides, config_dirs=[Path("conf")]).experiments]
+    return [experiment.plain for experiment in plan_sweep(overrides, config_dirs=[Path("conf")]).experiments]
 
 
 @pytest.mark.parametrize(

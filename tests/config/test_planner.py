@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from pathlib import Path
 
 import hydra
@@ -10,11 +8,14 @@ from pydantic import model_validator
 from bench_runner.benchmarks.spec import InferenceSpec
 from bench_runner.config.compose.composer import Composer, shipped_conf
 from bench_runner.config.labels import optimize_label, precision_label
-from bench_runner.config.planning.planner import plan_sweep
+from bench_runner.config.planning.planner import Planner, plan_sweep
+from bench_runner.config.planning.sizes import UNUSED_CHUNK
 from bench_runner.config.registry import BENCHMARKS
 from bench_runner.core import tree
 from bench_runner.core.errors import UsageError
-from tests.harness import ROOT, experiment, known, write
+from tests.harness import experiment, known, write
+
+pytestmark = pytest.mark.quick
 
 
 def values(keys, *overrides):
@@ -101,6 +102,12 @@ def test_preset_crosses_its_grid_with_its_combinations_less_the_excluded():
     assert values(keys, "sweep=own") == [*resnets, ("waveunet", 5, "1s")]
     assert values(keys, "+sweep=own", "model=waveunet", "batch_size=7") == [("waveunet", 7, "1s")]
     assert values("timing.warmup", "sweep=own")[0] == (3,)
+
+
+def test_a_planner_tells_the_keys_of_its_preset():
+    write("mine/sweep/own.yaml", PRESET)
+    planner = Planner(Composer([Path("mine")]), ["sweep=own", "seed=1"], multirun=False)
+    assert planner.preset_keys == {"batch_size", "timing.warmup", "model", "chunk_size"}
 
 
 def test_an_excluded_point_need_not_be_valid():
@@ -197,15 +204,7 @@ def test_text_stays_text(text):
 
 
 def test_a_chunk_size_that_changes_nothing_is_warned_of():
-    assert "changes nothing" in plan_sweep([*known("Scales"), "chunk_size=8"]).warnings[0]
-
-
-def test_planning_and_reading_results_never_import_torch():
-    code = (
-        "import sys; from bench_runner.cli.main import main; import bench_runner.cli.reproduce\n"
-        "assert main(['sweep=demo', 'dry_run=true']) == main(['collect']) == 0 and 'torch' not in sys.modules"
-    )
-    subprocess.run([sys.executable, "-c", f"import sys; sys.path.append({str(ROOT)!r})\n{code}"], check=True)
+    assert plan_sweep([*known("Scales"), "chunk_size=8"]).warnings == (UNUSED_CHUNK,)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -225,20 +224,14 @@ def test_an_experiment_file_sweeps_as_in_hydra():
         "conf/experiment/x.yaml", "# @package _global_\nhydra: {mode: MULTIRUN, sweeper: {params: {batch_size: '2,3'}}}"
     )
     plan = plan_sweep(["+experiment=x", "seed=1,2"], config_dirs=[Path("conf").absolute()])
-    assert sorted((one.config.batch_size, one.config.seed) for one in plan.experiments) == [
-        (2, 1),
-        (2, 2),
-        (3, 1),
-        (3, 2),
-    ]
+    points = [(planned.config.batch_size, planned.config.seed) for planned in plan.experiments]
+    assert sorted(points) == [(2, 1), (2, 2), (3, 1), (3, 2)]
 
 
 @pytest.mark.parametrize("section", ["run: {dir: there}", "callbacks: {own: {_target_: a.b}}"])
 def test_no_key_of_hydra_in_an_experiment_file_is_ignored(section):
-    (
-        write("conf/experiment/x.yaml", f"# @package _global_\nhydra: {{{section}}}"),
-        write("conf/experiment/y.yaml", "# @package _global_\nseed: 1"),
-    )
+    write("conf/experiment/x.yaml", f"# @package _global_\nhydra: {{{section}}}")
+    write("conf/experiment/y.yaml", "# @package _global_\nseed: 1")
     for choice in ("x", "y,x"):
         with pytest.raises(UsageError, match=f"hydra.{section.partition(':')[0]}.* has no effect"):
             plan_sweep([f"+experiment={choice}"], config_dirs=[Path("conf").absolute()])

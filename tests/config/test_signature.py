@@ -6,6 +6,8 @@ import pytest
 from bench_runner.config.signature import signature
 from tests.harness import experiment, known, write
 
+pytestmark = pytest.mark.quick
+
 GOLDEN = {
     "": "77975096966e",
     "model=htdemucs chunk_size=7.8s precision=amp_fp16 optimize=compile suite=inference": "76da44f74e7d",
@@ -24,7 +26,7 @@ def test_signatures_keep_their_meaning(line):
 
 
 @pytest.mark.parametrize(
-    ("one", "other"),
+    ("first", "second"),
     [
         ("batch_size=2 precision=bf16", "precision=bf16 ++batch_size='2'"),
         ("", "model=resnet18 batch_size=1 chunk_size=224x224 threads=auto model.loss=cross_entropy"),
@@ -36,8 +38,8 @@ def test_signatures_keep_their_meaning(line):
         ("", "device=cuda:1 timing.warmup=3 timeout_s=5 name=x output_dir=y strict=true model.label=z"),
     ],
 )
-def test_spelling_and_place_do_not_matter(one, other):
-    assert sign(one) == sign(other)
+def test_spelling_and_place_do_not_matter(first, second):
+    assert sign(first) == sign(second)
 
 
 def test_everything_else_does():
