@@ -5,6 +5,7 @@ Each thread has its own time, so waiting for another thread or process takes non
 
 import os
 import random
+import sys
 import threading
 import time
 from contextlib import nullcontext
@@ -15,6 +16,8 @@ import known_models
 
 from bench_runner.devices import run_queue
 from bench_runner.devices.device import Device
+
+assert "tests.fake_workers" not in sys.modules, "This clock would stay in the test's process. Use real workers."
 
 _TICK_S = 1e-9  # of each reading, so that nothing takes no time at all
 _PACE = 1 + random.Random(os.getpid()).uniform(0, 1e-5)  # A time has an interval only if processes differ.

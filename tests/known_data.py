@@ -11,7 +11,9 @@ from torch import nn
 
 class Delayed(torch.utils.data.Dataset):
     def __init__(self, read_s=0.0, transform_s=0.0, count=64, width=4):
-        self.read_s, self.count, self.width = read_s, count, width
+        self.read_s = read_s
+        self.count = count
+        self.width = width
         self.transform = lambda x: time.sleep(transform_s) or x
 
     def __len__(self):
@@ -52,7 +54,9 @@ class Steps(nn.Module):
     def __init__(self, forward_s=0.0, backward_s=0.0, log=None):
         super().__init__()
         self.weight = nn.Parameter(torch.tensor(2.0))
-        self.forward_s, self.backward_s, self.log = forward_s, backward_s, log
+        self.forward_s = forward_s
+        self.backward_s = backward_s
+        self.log = log
 
     def forward(self, x):
         time.sleep(self.forward_s)
@@ -68,7 +72,8 @@ class Steps(nn.Module):
 class OnOneRank(Steps):
     def __init__(self, how, forward_s=0.0):
         super().__init__(forward_s)
-        self.how, self.calls = how, 0
+        self.how = how
+        self.calls = 0
         Path(f"pid-{os.environ.get('RANK', 0)}").write_text(str(os.getpid()))
 
     def forward(self, x):
@@ -90,7 +95,8 @@ class SharesOut(nn.Module):
 
     def __init__(self, share=0.25, sources=("drums", "bass", "other", "vocals")):
         super().__init__()
-        self.share, self.sources = nn.Parameter(torch.tensor(share)), list(sources)
+        self.share = nn.Parameter(torch.tensor(share))
+        self.sources = list(sources)
 
     def forward(self, mix):
         return (self.share * mix)[:, None].expand(-1, len(self.sources), -1, -1)
@@ -101,7 +107,8 @@ class NamesColours(nn.Module):
 
     def __init__(self, each_pixel=False):
         super().__init__()
-        self.weight, self.each_pixel = nn.Parameter(torch.tensor(1.0)), each_pixel
+        self.weight = nn.Parameter(torch.tensor(1.0))
+        self.each_pixel = each_pixel
 
     def forward(self, x):
         return self.weight * (x if self.each_pixel else x.mean((2, 3)))

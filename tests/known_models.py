@@ -56,7 +56,11 @@ class Misbehaves(Scales):
 
     def __init__(self, how, at_batch=None, unless=None, from_call=1):
         super().__init__()
-        self.how, self.at_batch, self.unless, self.from_call, self.calls = how, at_batch, unless, from_call, 0
+        self.how = how
+        self.at_batch = at_batch
+        self.unless = unless
+        self.from_call = from_call
+        self.calls = 0
 
     def forward(self, x):
         self.calls += 1
@@ -175,7 +179,9 @@ class WrongWhenOptimized(Scales):
 
     def __init__(self, size=1.0, seconds=0.0, tracing_s=0.0):
         super().__init__()
-        self.size, self.seconds, self.tracing_s = size, seconds, tracing_s
+        self.size = size
+        self.seconds = seconds
+        self.tracing_s = tracing_s
 
     def forward(self, x):
         if torch.jit.is_tracing() or torch.compiler.is_compiling():
@@ -191,7 +197,11 @@ class SlowInFp32(Scales):
 
     def __init__(self, seconds=0.001, each=0.0, factor=3.0, mib=0, fits_up_to_mib=2**30):
         super().__init__()
-        self.seconds, self.each, self.factor, self.mib, self.most = seconds, each, factor, mib, fits_up_to_mib
+        self.seconds = seconds
+        self.each = each
+        self.factor = factor
+        self.mib = mib
+        self.most = fits_up_to_mib
 
     def forward(self, x):
         if len(x) * self.mib * x.element_size() / 4 > self.most:
@@ -233,7 +243,9 @@ class Recompiles(Scales):
 
     def __init__(self, from_call):
         super().__init__()
-        self.from_call, self.calls, self.tag = from_call, 0, ""
+        self.from_call = from_call
+        self.calls = 0
+        self.tag = ""
 
     @torch.compiler.disable
     def count(self):

@@ -1,6 +1,5 @@
 """Finds out, with further workers, why a benchmark's first step raised."""
 
-import re
 from contextlib import suppress
 
 from bench_runner.config.baseline import without_step_settings
@@ -13,66 +12,94 @@ from bench_runner.run.workers.factory import WorkerFactory
 from bench_runner.run.workers.process import WorkerFailed
 from bench_runner.status import Cause, Status
 
-_ABOUT_SIZE = re.compile(
-    r"^(Runtime|Value|Einops|Index)Error.*(size|shape|dimension|divisible|length|padding|height|width)|^AssertionError",
-    re.IGNORECASE,
-)
 _SMALL_BATCH = 4
 
 
-def diagnose(subject: WorkerFactory, raised: WorkerFailed) -> tuple[Status, str]:
-    """The precision or mode is to blame only if the model runs without them."""
-    config, batch_size = subject.config, subject.config.batch_size_of(subject.benchmark)
-    error = str(raised)
-    if raised.cause in (Cause.MACHINE, Cause.PLUGIN):
-        return Status.ERROR, error
-    if raised.cause == Cause.PERHAPS_OOM and batch_size > subject.ranks:
-        smaller = max(1, batch_size // subject.ranks // 2) * subject.ranks
-        if not _failure_of(subject, config.with_options(subject.benchmark, batch_size=smaller), "a smaller batch"):
-            return Status.OOM, f"{error} It runs with batch_size={smaller}."
-    eager = config.with_setting(Setting(cudnn_benchmark=config.cudnn_benchmark))
-    eager, steps = without_step_settings(eager), step_settings(config.plain())
+def diagnose(factory: WorkerFactory, failure: WorkerFailed) -> tuple[Status, str]:
+    """Returns the row's status and error. The precision or mode is to blame only if the model runs without them."""
+    config = factory.config
+    if failure.cause in (Cause.MACHINE, Cause.PLUGIN):
+        return Status.ERROR, str(failure)
+    if failure.cause == Cause.PERHAPS_OOM:
+        smaller = _smaller_batch_that_runs(factory)
+        if smaller:
+            return Status.OOM, f"{failure} It runs with batch_size={smaller}."
+
+    eager = without_step_settings(config.with_setting(Setting(cudnn_benchmark=config.cudnn_benchmark)))
+    steps = step_settings(config.plain())
     if steps or not config.setting.is_out_of_the_box:
-        if not (failure := _failure_of(subject, eager, "fp32 eager")):
+        eager_failure = _failure_of(factory, eager, "fp32 eager")
+        if eager_failure is None:
             setting = Setting(precision=config.precision, optimize=config.optimize).label()
             named = f"{setting} {typed(steps)}".strip()
-            return Status.UNSUPPORTED, f"The model runs in eager fp32, but not with {named}: {error}"
-        error = str(failure) if failure.status == Status.ERROR else error
-    sizes = _name_valid_sizes(subject, eager) if _ABOUT_SIZE.search(error) else ""
-    hint = sizes or made_up_inputs_hint(config)
-    return Status.ERROR, error.removesuffix(".") + "." + hint if hint else error
+            return Status.UNSUPPORTED, f"The model runs in eager fp32, but not with {named}: {failure}"
+        if eager_failure.status == Status.ERROR:  # It tells of the model itself, with no setting in the way.
+            failure = eager_failure
+
+    hint = ""
+    if failure.cause == Cause.PERHAPS_SIZE:
+        hint = _valid_sizes_hint(factory, eager)
+    hint = hint or synthetic_inputs_hint(config)
+    if not hint:
+        return Status.ERROR, str(failure)
+    return Status.ERROR, f"{str(failure).removesuffix('.')}.{hint}"
 
 
-def made_up_inputs_hint(config: Config) -> str:
-    specs = config.model.inputs if isinstance(config.model, UsersModel) and not config.model.makes_own_input else []
-    guesses = [
-        f"{spec.name or f'input {place}'} is "
-        + ("true everywhere" if spec.dtype == "bool" else f"drawn from {spec.low or 0} to {(spec.high or 0) - 1}")
-        for place, spec in enumerate(specs, 1)
-        if spec.dtype != "float" and spec.fill is None
-    ]
+def synthetic_inputs_hint(config: Config) -> str:
+    """Returns sentences to append to an error, if the values of integer or boolean inputs were guessed."""
+    if not isinstance(config.model, UsersModel) or config.model.makes_own_input:
+        return ""
+    guesses = []
+    for place, spec in enumerate(config.model.inputs, 1):
+        if spec.dtype == "float" or spec.fill is not None:
+            continue
+        name = spec.name or f"input {place}"
+        if spec.dtype == "bool":
+            guesses.append(f"{name} is true everywhere")
+        else:
+            guesses.append(f"{name} is drawn from {spec.low or 0} to {(spec.high or 0) - 1}")
+    if not guesses:
+        return ""
     advice = "If the model cannot take that, give them low or fill in model.input, or give model.example."
-    return f" The inputs are made up: {', and '.join(guesses)}. {advice}" if guesses else ""
+    return f" The inputs are made up: {', and '.join(guesses)}. {advice}"
 
 
-def _failure_of(subject: WorkerFactory, config: Config, purpose: str) -> WorkerFailed | None:
+def _smaller_batch_that_runs(factory: WorkerFactory) -> int | None:
+    """Returns half of the batch size, if the first step runs with it."""
+    batch_size = factory.config.batch_size_of(factory.benchmark)
+    if batch_size <= factory.ranks:
+        return None
+    smaller = max(1, batch_size // factory.ranks // 2) * factory.ranks
+    config = factory.config.with_options(factory.benchmark, batch_size=smaller)
+    if _failure_of(factory, config, "a smaller batch"):
+        return None
+    return smaller
+
+
+def _valid_sizes_hint(factory: WorkerFactory, eager: Config) -> str:
+    """Returns sentences to append to an error, if the model runs with another batch or chunk size.
+
+    The batch goes first: a norm over one value is cured by a larger chunk too, but the chunk is not at fault.
+    """
+    batch_size = eager.batch_size_of(factory.benchmark)
+    larger = eager.with_options(factory.benchmark, batch_size=2 * batch_size)
+    if batch_size <= _SMALL_BATCH * factory.ranks and not _failure_of(factory, larger, "a larger batch"):
+        return f" The batch is too small for this model. It runs with batch_size={2 * batch_size}."
+    with suppress(WorkerFailed), factory.worker("trying other chunk sizes") as worker:
+        sizes = worker.call(Requests.valid_chunks, factory.build)
+        if sizes:
+            return f" The model does not take this chunk size. It takes {' and '.join(map(str, sizes))}."
+    return ""
+
+
+def _failure_of(factory: WorkerFactory, config: Config, purpose: str) -> WorkerFailed | None:
+    """Runs another config for as many steps as the failed one's `prepare` takes. Returns how it fails, if it does."""
+    further_steps = factory.config.optimize.first_steps - 1
     try:
-        with WorkerFactory(config, subject.benchmark, subject.site) as control, control.worker(purpose) as worker:
+        with WorkerFactory(config, factory.benchmark, factory.context) as control, control.worker(purpose) as worker:
             worker.call(Requests.prepare, control.build)
-            if further := subject.config.optimize.first_steps - 1:  # since its own `prepare` got that far
-                worker.call(Requests.sample, count=further)
+            if further_steps:
+                worker.call(Requests.sample, count=further_steps)
     except WorkerFailed as failure:
         return failure
     return None
-
-
-def _name_valid_sizes(subject: WorkerFactory, eager: Config) -> str:
-    """The batch goes first: a norm over one value is cured by a larger chunk too, but the chunk is not at fault."""
-    batch_size = eager.batch_size_of(subject.benchmark)
-    larger = eager.with_options(subject.benchmark, batch_size=2 * batch_size)
-    if batch_size <= _SMALL_BATCH * subject.ranks and not _failure_of(subject, larger, "a larger batch"):
-        return f" The batch is too small for this model. It runs with batch_size={2 * batch_size}."
-    with suppress(WorkerFailed), subject.worker("trying other chunk sizes") as worker:
-        if sizes := worker.call(Requests.valid_chunks, subject.build):
-            return f" The model does not take this chunk size. It takes {' and '.join(map(str, sizes))}."
-    return ""

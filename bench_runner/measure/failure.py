@@ -28,6 +28,11 @@ _OUT_OF_MEMORY = re.compile(
 _PERHAPS_OUT_OF_MEMORY = re.compile(
     "CUFFT_INTERNAL_ERROR|unable to find an engine|Unable to find a valid cuDNN algorithm"
 )
+# Errors that an input of the wrong size gives, among others.
+_PERHAPS_SIZE = re.compile(
+    r"^(Runtime|Value|Einops|Index)Error.*(size|shape|dimension|divisible|length|padding|height|width)|^AssertionError",
+    re.IGNORECASE,
+)
 _LOST_PEER = re.compile("Connection closed|Connection reset|gloo|NCCL|Broken pipe|DistNetworkError")
 _NEARLY_FULL = 0.05
 _FULL_DISK = re.compile("No space left on device|Disk quota exceeded|File too large|File size limit exceeded")
@@ -52,13 +57,18 @@ _MOST_CHARACTERS = 600
 
 
 class Failure(NamedTuple):
+    """What a worker tells its supervisor of an exception."""
+
     status: Status
     message: str
     cause: Cause | None = None
 
 
 def classify(error: BaseException) -> Failure:
-    """Libraries tell their failures apart only by text, so this is the one place that reads an error's message."""
+    """Returns what an exception means for its row.
+
+    Libraries tell their failures apart only by text, so this is the one place that reads an error's message.
+    """
     return _by_type(error) or _by_message(error)
 
 
@@ -81,15 +91,16 @@ def _by_type(error: BaseException) -> Failure | None:
 
 def _by_message(error: BaseException) -> Failure:
     for inner in reversed(list(_causes(error))):
-        found = _OUT_OF_MEMORY.search(str(inner))
-        if found and _is_from_a_library(inner):
-            line_start = str(inner).rfind("\n", 0, found.start()) + 1
+        match = _OUT_OF_MEMORY.search(str(inner))
+        if match and _is_from_a_library(inner):
+            line_start = str(inner).rfind("\n", 0, match.start()) + 1
             return Failure(Status.OOM, _out_of_memory(inner, start=line_start))
     summary = _summary(error)
     text = "\n".join(f"{type(inner).__name__}: {inner}" for inner in _causes(error))
     if _PERHAPS_OUT_OF_MEMORY.search(text) and _card_is_nearly_full():
         return Failure(Status.OOM, f"{summary} The card is nearly full.")
-    if fault := _machine_fault(text):
+    fault = _machine_fault(text)
+    if fault:
         return Failure(Status.ERROR, f"The machine is at fault: {fault} {summary}", Cause.MACHINE)
     if isinstance(error, SystemExit) and any("argparse" in frame.filename for frame in extract_tb(error.__traceback__)):
         advice = "The code needs flags and gets none. Give them defaults, or parse them in a main()."
@@ -98,6 +109,8 @@ def _by_message(error: BaseException) -> Failure:
         return Failure(Status.ERROR, summary, Cause.PERHAPS_OOM)
     if _LOST_PEER.search(summary):
         return Failure(Status.ERROR, summary, Cause.LOST_PEER)
+    if _PERHAPS_SIZE.search(summary):
+        return Failure(Status.ERROR, summary, Cause.PERHAPS_SIZE)
     return Failure(Status.ERROR, summary)
 
 
@@ -106,8 +119,9 @@ def _is_from_a_library(error: BaseException) -> bool:
 
 
 def _out_of_memory(error: BaseException, start: int = 0) -> str:
-    said = re.sub(r"\[enforce fail at .*?\] .*?\. |Error code 12 \(.*\)", "", _summary(error, start))
-    return f"{said.rstrip('. ')}. {describe_allocation(error)}".rstrip()
+    """Returns the library's message from `start` on, without its noise, and with where the memory was asked for."""
+    message = re.sub(r"\[enforce fail at .*?\] .*?\. |Error code 12 \(.*\)", "", _summary(error, start))
+    return f"{message.rstrip('. ')}. {describe_allocation(error)}".rstrip()
 
 
 def _card_is_nearly_full() -> bool:
@@ -119,7 +133,10 @@ def _card_is_nearly_full() -> bool:
 
 
 def _machine_fault(text: str) -> str | None:
-    """Compilers and archives do not always say why they could not write, so the free space is read too."""
+    """Says what is wrong with the machine, if the errors' text shows that.
+
+    Compilers and archives do not always say why they could not write, so the free space is read too.
+    """
     if "/torch_" in text and "No space" in text:  # shared memory, which `_summary` explains
         return None
     folder = os.environ.get("TMPDIR", "/tmp")
@@ -130,7 +147,7 @@ def _machine_fault(text: str) -> str | None:
 
 
 def _is_from_a_dead_sender(error: BaseException) -> bool:
-    """A batch's memory is fetched from the loader worker that made it, which can fail before its death is noticed."""
+    """Whether fetching a batch's memory from a loader worker failed, which can come before its death is noticed."""
     return isinstance(error, ConnectionError | EOFError | FileNotFoundError) and any(
         frame.name == "rebuild_storage_fd" for frame in extract_tb(error.__traceback__)
     )
@@ -166,6 +183,7 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
 
 
 def _summary(error: BaseException, start: int = 0) -> str:
+    """Returns the error's type and the first paragraph of its message, on one line."""
     # A loader worker's error, and TorchScript's, come after a whole traceback.
     inner = _FROM_A_LOADER.match(str(error)) or _FROM_TORCHSCRIPT.search(str(error))
     message = inner["cause"] if inner else str(error)[start:]

@@ -19,7 +19,9 @@ _HEAVY = re.compile(
 _LIGHT_LIBRARIES = ("prim", "prims", "profiler", "c10d")
 
 
-class _Witness(TorchDispatchMode):
+class _SeenOperators(TorchDispatchMode):
+    """Notes each operator that runs while it is active."""
+
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.seen: set[Any] = set()
@@ -31,17 +33,18 @@ class _Witness(TorchDispatchMode):
 
 def _convolution_backward(grad_shape: Any, x_shape: Any, weight_shape: Any, *rest: Any, out_shape: Any) -> int:
     """Each of the two gradients costs one forward pass. torch's own formula overlooks groups."""
-    is_transposed, wanted = rest[4], rest[7]
-    return int(conv_flop_count(x_shape, weight_shape, grad_shape, is_transposed) * sum(wanted[:2]))
+    is_transposed = rest[4]
+    is_wanted = rest[7]  # for the gradients of the input, the weight and the bias
+    return int(conv_flop_count(x_shape, weight_shape, grad_shape, is_transposed) * sum(is_wanted[:2]))
 
 
-def _attention(query: Any, key: Any, value: Any, *rest: Any, out_shape: Any, **named: Any) -> int:
+def _attention(query: Any, key: Any, value: Any, *rest: Any, out_shape: Any, **kwargs: Any) -> int:
     """The scores, and the weighted sum. A mask saves nothing, as in torch's formula for a GPU."""
     return int(2 * math.prod(query[:-1]) * key[-2] * (query[-1] + value[-1]))
 
 
 def _attention_backward(
-    gradient: Any, query: Any, key: Any, value: Any, *rest: Any, out_shape: Any, **named: Any
+    gradient: Any, query: Any, key: Any, value: Any, *rest: Any, out_shape: Any, **kwargs: Any
 ) -> int:
     """The scores again, and two gradients for each of the two products."""
     return int(2 * math.prod(query[:-1]) * key[-2] * (3 * query[-1] + 2 * value[-1]))
@@ -57,7 +60,7 @@ def _rnn(x: Any, weights: Any, *rest: Any, out_shape: Any) -> int:
 
 
 def _twice(forward: Callable[..., int]) -> Callable[..., int]:
-    return lambda *given, **named: 2 * forward(*given, **named)
+    return lambda *args, **kwargs: 2 * forward(*args, **kwargs)
 
 
 def _fft(signal: Any, axes: Any, factor: float) -> int:
@@ -66,6 +69,7 @@ def _fft(signal: Any, axes: Any, factor: float) -> int:
 
 
 aten = torch.ops.aten
+# Each takes the shapes of its operator's tensors, and returns the operations.
 _FORMULAS: dict[Any, Callable[..., int]] = {
     aten.convolution_backward: _convolution_backward,
     aten._scaled_dot_product_flash_attention_for_cpu: _attention,
@@ -81,18 +85,22 @@ _FORMULAS: dict[Any, Callable[..., int]] = {
 
 
 def count_flops(step: Callable[[], object]) -> Figures:
+    """Runs the step once. Returns its count, and the heavy operators for which there is no formula."""
     with (
         switches.no_fused_attention(),  # whose one operator hides a whole layer's products
-        _Witness() as witness,
+        _SeenOperators() as operators,
         FlopCounterMode(display=False, custom_mapping=_FORMULAS) as counter,
     ):
         step()
-    names = (str(operator).split(".") for operator in witness.seen if operator not in counter.flop_registry)
-    uncounted = sorted(
-        name if library == "aten" else f"{library}::{name}"
-        for library, name in names
-        if (_HEAVY.search(name) if library == "aten" else library not in _LIGHT_LIBRARIES)
-    )
+    without_formula = [str(operator).split(".") for operator in operators.seen if operator not in counter.flop_registry]
+    uncounted = []
+    for library, name in without_formula:
+        if library == "aten":
+            if _HEAVY.search(name):
+                uncounted.append(name)
+        elif library not in _LIGHT_LIBRARIES:
+            uncounted.append(f"{library}::{name}")
+    uncounted.sort()
     return {
         "flops": float(counter.get_total_flops()),
         "flops_partial": bool(uncounted),

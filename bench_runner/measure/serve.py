@@ -27,7 +27,8 @@ def serve(descriptor: int) -> None:
     # A DataLoader raises from its handler of SIGCHLD, so at any moment, and again for each worker that dies.
     try:
         while request := _next_request(connection):
-            _reply(connection, {"value": getattr(session, request["op"])(*request["args"], **request["kwargs"])})
+            method = getattr(session, request["op"])
+            _reply(connection, {"value": method(*request["args"], **request["kwargs"])})
     except BaseException as error:  # also a model that calls sys.exit()
         host.lift_cap()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -37,6 +38,7 @@ def serve(descriptor: int) -> None:
 
 
 def _next_request(connection: Connection) -> protocol.Message | None:
+    """Waits for a request. None means that the supervisor has hung up."""
     try:
         return protocol.receive(connection)
     except EOFError:

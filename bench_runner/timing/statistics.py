@@ -21,7 +21,8 @@ def ratio_scale_interval(values: Sequence[float], confidence: float) -> tuple[fl
         return None
     logs = [math.log(max(value, _SHORTEST_S)) for value in values]
     quantile = t_quantile(len(logs) - 1, confidence)
-    centre, reach = statistics.fmean(logs), quantile * statistics.stdev(logs) / math.sqrt(len(logs))
+    centre = statistics.fmean(logs)
+    reach = quantile * statistics.stdev(logs) / math.sqrt(len(logs))
     return math.exp(centre - reach), math.exp(centre + reach)
 
 
@@ -35,12 +36,16 @@ def median_with_interval(
     """
     median = centre([sample for samples in processes for sample in samples])
     interval = ratio_scale_interval([centre(samples) for samples in processes], 0.95)
-    return (median, None, None) if interval is None else (median, min(interval[0], median), max(interval[1], median))
+    if interval is None:
+        return median, None, None
+    low, high = interval
+    return median, min(low, median), max(high, median)
 
 
 def median_uncertainty(samples: Sequence[float]) -> float:
     """Roughly how far, as a share, more samples in the same process could still move its median."""
     ordered = sorted(samples)
+    # The ranks of a 95% interval for the median lie 1.96 standard errors of a binomial count from the middle.
     rank = max(0, math.floor(len(ordered) / 2 - 0.98 * math.sqrt(len(ordered))))
     return (ordered[-1 - rank] - ordered[rank]) / 2 / max(statistics.median(ordered), _SHORTEST_S)
 
@@ -48,6 +53,7 @@ def median_uncertainty(samples: Sequence[float]) -> float:
 def summarise_times(
     processes: Sequence[Sequence[float]], centre: Centre = statistics.median
 ) -> dict[str, float | int | None]:
+    """Returns the columns that describe the samples of all processes."""
     import numpy  # which planning need not wait for
 
     pooled = numpy.concatenate(processes)

@@ -12,15 +12,15 @@ from bench_runner.protocol import TimedBlock
 
 Turn = list[TimedBlock]
 Round = tuple[Turn, Turn]  # A's and B's
-_Steps = tuple[list[float], list[float]]
-_DOUBT = 0.02  # of a stretch, above which it is dropped
-_LEAST_KEPT = 0.15  # of each side's stretches. With fewer, waiting is how these programs run here.
+_Steps = tuple[list[float], list[float]]  # the seconds of A's steps and of B's
+_MOST_DOUBT = 0.02  # of a block's time, above which it is dropped
+_LEAST_KEPT = 0.15  # of each side's blocks. With fewer, waiting is how these programs run here.
 _SHORTEST_S = 1e-9
 
 
 @dataclass(frozen=True)
 class Pair:
-    """Its ratios are B's time over A's."""
+    """What one process of A and one of B gave. The ratios are B's time over A's."""
 
     typical: float  # from the median of the rounds, which a burst of noise leaves alone
     total: float  # from all the time, which a few slow steps also move
@@ -29,52 +29,70 @@ class Pair:
 
     @classmethod
     def of_steps(cls, rounds: Sequence[_Steps], seconds: _Steps) -> "Pair":
-        counted = [step for a, _ in rounds for step in a], [step for _, b in rounds for step in b]
+        """`rounds` has the steps that count, round by round."""
+        counted = _joined(rounds)
         logs = [math.log(_over(statistics.median(b), statistics.median(a))) for a, b in rounds]
         total = _over(statistics.fmean(counted[1]), statistics.fmean(counted[0]))
-        return cls(math.exp(statistics.median(logs)), total, seconds, counted)
+        return cls(typical=math.exp(statistics.median(logs)), total=total, seconds=seconds, counted=counted)
 
     @classmethod
     def of_rounds(cls, rounds: Sequence[Round]) -> "Pair":
+        """Counts the undisturbed steps, or all of them as timed if the kernel's account cannot be used."""
         timed = [(_as_timed(a), _as_timed(b)) for a, b in rounds]
-        seconds = [step for a, _ in timed for step in a], [step for _, b in timed for step in b]
-        return cls.of_steps(undisturbed(rounds) or timed, seconds)
+        return cls.of_steps(undisturbed(rounds) or timed, _joined(timed))
 
     @property
     def disturbed_share(self) -> float:
-        """Of the time, that which was dropped or taken off."""
-        return 1 - _over(sum(map(sum, self.counted)), sum(map(sum, self.seconds)))
+        """The share of the time that was dropped or taken off."""
+        counted_s = sum(sum(steps) for steps in self.counted)
+        timed_s = sum(sum(steps) for steps in self.seconds)
+        return 1 - _over(counted_s, timed_s)
 
 
 def undisturbed(rounds: Sequence[Round]) -> list[_Steps]:
-    """A round in which one side keeps nothing is joined with the next. Empty if the account cannot be used."""
-    sides = [[stretch for one in rounds for stretch in one[side]] for side in (0, 1)]
-    if any(stretch["crowds_itself"] for side in sides for stretch in side):
-        return []  # Its waiting is then a cost of its own.
-    if any(sum(map(_is_kept, side)) < _LEAST_KEPT * len(side) for side in sides):
-        return []
-    joined: list[_Steps] = [([], [])]
-    for one in rounds:
-        for steps, turn in zip(joined[-1], one, strict=True):
-            steps.extend(step for stretch in filter(_is_kept, turn) for step in _less_its_wait(stretch))
-        if all(joined[-1]):
-            joined.append(([], []))
-    return joined[:-1]
+    """Returns each round's steps without their waits, or nothing if the kernel's account cannot be used.
+
+    A round in which one side keeps no step is joined with the next.
+    """
+    for side in (0, 1):
+        blocks = [block for turns in rounds for block in turns[side]]
+        if any(block["crowds_itself"] for block in blocks):
+            return []  # Its waiting is then a cost of its own.
+        if sum(_is_kept(block) for block in blocks) < _LEAST_KEPT * len(blocks):
+            return []
+
+    complete: list[_Steps] = []
+    pending: _Steps = ([], [])
+    for turns in rounds:
+        for steps, turn in zip(pending, turns, strict=True):
+            steps.extend(step for block in turn if _is_kept(block) for step in _without_wait(block))
+        if all(pending):
+            complete.append(pending)
+            pending = ([], [])
+    return complete
 
 
-def _is_kept(stretch: TimedBlock) -> bool:
-    own_s = sum(stretch["seconds"]) - stretch["lost_s"]
-    return own_s > 0 and stretch["doubt_s"] <= _DOUBT * own_s
+def _is_kept(block: TimedBlock) -> bool:
+    running_s = sum(block["seconds"]) - block["lost_s"]
+    return running_s > 0 and block["doubt_s"] <= _MOST_DOUBT * running_s
 
 
-def _less_its_wait(stretch: TimedBlock) -> list[float]:
+def _without_wait(block: TimedBlock) -> list[float]:
     """It is not known which of several short steps the wait fell into, so they then share what is left."""
-    seconds, lost_s = stretch["seconds"], stretch["lost_s"]
-    return [(sum(seconds) - lost_s) / len(seconds)] * len(seconds) if lost_s else seconds
+    seconds = block["seconds"]
+    if not block["lost_s"]:
+        return seconds
+    return [(sum(seconds) - block["lost_s"]) / len(seconds)] * len(seconds)
 
 
 def _as_timed(turn: Turn) -> list[float]:
-    return [step for stretch in turn for step in stretch["seconds"]]
+    return [step for block in turn for step in block["seconds"]]
+
+
+def _joined(rounds: Sequence[_Steps]) -> _Steps:
+    of_a = [step for a, _ in rounds for step in a]
+    of_b = [step for _, b in rounds for step in b]
+    return of_a, of_b
 
 
 def _over(b: float, a: float) -> float:

@@ -4,12 +4,14 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bench_runner.core.row import Row
+from bench_runner.core.row import Row, Verdict
 from bench_runner.timing.statistics import t_quantile
 
 CONFIDENCE = 0.99
-_LEAST_DIFFERENCE, _SAME_WITHIN = 1.005, 1.02
+_LEAST_DIFFERENCE = 1.005
+_SAME_WITHIN = 1.02
 _ENOUGH_TO_TRIM = 7
+_TRIMMED = 0.2  # of the pairs, at each end
 _WIDEST_USEFUL = 10
 _WIDEST = 50  # of a logarithm's interval, so that its ends stay finite and above zero
 
@@ -20,7 +22,7 @@ def says_nothing(low: float, high: float) -> bool:
 
 
 def confidence_for(comparisons: int) -> float:
-    """Bonferroni's correction: the chance of any false verdict stays that of a single comparison."""
+    """Returns each comparison's confidence by Bonferroni, so that the chance of any false verdict stays the same."""
     return 1 - (1 - CONFIDENCE) / max(1, comparisons)
 
 
@@ -36,14 +38,15 @@ class Ratio:
 
     @classmethod
     def of_pairs(cls, ratios: Sequence[float], confidence: float = CONFIDENCE) -> "Ratio":
-        """From one ratio for each pair of processes: their trimmed mean, with Yuen's interval.
+        """Returns the trimmed mean of one ratio for each pair of processes, with Yuen's interval.
 
         The outer fifth at each end is trimmed, since a burst of noise can put a whole pair 10% off.
         """
         import numpy
         from scipy import stats  # which take a while to import
 
-        logs, trim = numpy.log(ratios), 0.2 if len(ratios) >= _ENOUGH_TO_TRIM else 0.0
+        logs = numpy.log(ratios)
+        trim = _TRIMMED if len(ratios) >= _ENOUGH_TO_TRIM else 0.0
         centre = float(stats.trim_mean(logs, trim))
         if len(logs) < 2:
             return cls(math.exp(centre))
@@ -54,29 +57,32 @@ class Ratio:
 
     @classmethod
     def of_stored(cls, a: Row, b: Row, drift: float, confidence: float = CONFIDENCE) -> "Ratio":
-        """From rows measured at different times: Welch's interval, widened by the drift to allow for."""
+        """Returns the ratio of rows measured at different times, with Welch's interval widened by `drift`."""
         estimate = b["time_s"] / a["time_s"]
         if a["time_low_s"] is None or b["time_low_s"] is None:
             return cls(estimate)
-        parts = [(_standard_error(row) ** 2, row["processes"] - 1) for row in (a, b)]
-        variance = sum(part for part, _ in parts)
+        variance_a = _standard_error(a) ** 2
+        variance_b = _standard_error(b) ** 2
+        variance = variance_a + variance_b
         reach = math.log1p(drift)
         if variance:
-            freedom = variance**2 / sum(part**2 / own for part, own in parts)
+            freedom = variance**2 / (variance_a**2 / (a["processes"] - 1) + variance_b**2 / (b["processes"] - 1))
             reach = math.hypot(reach, t_quantile(freedom, confidence) * math.sqrt(variance))
         reach = min(reach, _WIDEST)
         return cls(estimate, estimate * math.exp(-reach), estimate * math.exp(reach))
 
     @property
     def most_slowdown(self) -> float | None:
-        """The share beyond which one is ruled out."""
-        return None if self.high is None else max(self.high, self.total_high or 0) - 1
+        """The largest slowdown that the interval allows, as a share."""
+        if self.high is None:
+            return None
+        return max(self.high, self.total_high or 0) - 1
 
     def rules_out(self, slowdown: float) -> bool:
         return self.most_slowdown is not None and self.most_slowdown <= slowdown
 
     @property
-    def verdict(self) -> str:
+    def verdict(self) -> Verdict:
         """What B is, against A."""
         if self.low is None or self.high is None:
             return "inconclusive"
@@ -84,8 +90,16 @@ class Ratio:
             return "slower"
         if self.high < 1 and self.estimate < 1 / _LEAST_DIFFERENCE:
             return "faster"
-        return "same" if self.low > 1 / _SAME_WITHIN and self.high < _SAME_WITHIN else "inconclusive"
+        if self.low > 1 / _SAME_WITHIN and self.high < _SAME_WITHIN:
+            return "same"
+        return "inconclusive"
+
+    @property
+    def is_different(self) -> bool:
+        return self.verdict in ("faster", "slower")
 
 
 def _standard_error(row: Row) -> float:
+    """Returns that of the logarithm of the row's time, from its 95% interval."""
+    assert row["time_low_s"] is not None and row["time_high_s"] is not None
     return math.log(row["time_high_s"] / row["time_low_s"]) / 2 / t_quantile(row["processes"] - 1, 0.95)

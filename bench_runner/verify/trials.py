@@ -1,4 +1,7 @@
-"""The requests of verification. Each builds the model afresh, and files in one folder carry what the next needs."""
+"""Serves verification's requests in a worker.
+
+Each request builds the model afresh, and files in one folder carry what the next one needs.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -6,49 +9,43 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from bench_runner.benchmarks.benchmark import Benchmark, Preparation
 from bench_runner.models.state import held_tensors, load_tensors, save_state
-from bench_runner.protocol import HandOver, LayerSensitivity, OutputComparison, Trial
+from bench_runner.protocol import HandOver, LayerSensitivity, OutputComparison, Overlap, Trial
 from bench_runner.status import Unsupported
+from bench_runner.verify import weight_search
 from bench_runner.verify.checks.comparing import compare_outputs
 from bench_runner.verify.checks.randomness import compare_draws
 from bench_runner.verify.checks.recorded_outputs import RecordedOutputs, on_host
 from bench_runner.verify.checks.weights import jitter, own_generator
 from bench_runner.verify.sharing import SavedWeights, fitting_weights, keep_common_layers
-from bench_runner.verify.weight_search import survey
+
+_WEIGHTS = "weights.pt"  # that both sides take
+_ORIGINAL_WEIGHTS = "original-weights.pt"  # the model's own, once synthetic ones may have taken their place
+_REFERENCE = "reference.pt"  # the reference's outputs, and the awkward inputs that it took
+
+AwkwardInputs = dict[str, tuple[Tensor, ...]]
 
 
 @dataclass(frozen=True)
 class CheckRequests:
-    build: Callable[[Preparation], Benchmark]
+    """The worker's side of `driver.Driver`. `protocol.Requests` says what each request does."""
+
+    build: Callable[[Preparation], Benchmark]  # calls its argument on the module, before any setting is applied
     folder: Path
     trial: Trial = "usual"
 
-    def layer_sensitivity(self, tolerance: float, may_amplify: bool, may_change: bool) -> LayerSensitivity:
-        modules: list[nn.Module] = []
-        benchmark = self.build(modules.append)
-        self._load_weights(modules[0])
-        found = survey(modules[0], benchmark.call_on_example, tolerance, may_amplify, may_change)
-        (self.folder / "weights.pt").rename(self.folder / "own-weights.pt")
-        self._save_weights(modules[0])
-        return found
-
-    survey = layer_sensitivity
-
     def reference(self, is_rounded: bool) -> None:
-        has_weights = (self.folder / "weights.pt").exists()
-        benchmark = self.build(self._load_weights if has_weights else self._save_weights)
-        record, taken = benchmark.record_draws() if self.trial == "dropout" else benchmark.record(seed=0), {}
-        for name, inputs in benchmark.awkward_inputs(is_rounded).items() if self.trial == "awkward" else ():
-            restore = save_state(benchmark.eager_module or nn.Module())
-            with suppress(Exception):
-                if not (one := benchmark.record_on(inputs, seed=0)).has_nan():
-                    record.awkward[name], taken[name] = one, tuple(map(on_host, inputs))
-            if name not in taken:  # The other side will not make this call.
-                restore()
-        torch.save((record, taken), self.folder / "reference.pt")
+        has_weights = (self.folder / _WEIGHTS).exists()
+        prepare = self._load_weights if has_weights else self._save_weights
+        benchmark = self.build(prepare)
+        recorded = benchmark.record_draws() if self.trial == "dropout" else benchmark.record(seed=0)
+        accepted: AwkwardInputs = {}
+        if self.trial == "awkward":
+            accepted = _record_awkward_inputs(benchmark, recorded, is_rounded)
+        torch.save((recorded, accepted), self.folder / _REFERENCE)
 
     def check(self, jitter_share: float, seed: int) -> OutputComparison:
         def prepare(module: nn.Module) -> None:
@@ -56,22 +53,42 @@ class CheckRequests:
             if jitter_share:
                 jitter(list(module.parameters()), jitter_share, own_generator(seed))
 
-        return self._compare(prepare, 0 if jitter_share else seed)
+        if jitter_share:  # The seed is then the jitter's alone, and the model draws what the reference drew.
+            return self._compare(prepare, seed=0)
+        return self._compare(prepare, seed)
 
     def check_variant(self, shares_weights: bool) -> OutputComparison:
-        overlaps, common = [], set[str]()
+        overlaps: list[Overlap] = []
+        common: set[str] = set()
 
         def prepare(module: nn.Module) -> None:
-            saved, own = self._saved("weights.pt"), self.folder / "own-weights.pt"
-            fitting, overlap = fitting_weights(module, saved, self._saved(own.name) if own.exists() else saved)
+            saved = self._read_weights(_WEIGHTS)
+            original = saved
+            if (self.folder / _ORIGINAL_WEIGHTS).exists():
+                original = self._read_weights(_ORIGINAL_WEIGHTS)
+            fitting, overlap = fitting_weights(module, saved, original)
             overlaps.append(overlap)
             common.update(fitting)
             load_tensors(module, fitting if shares_weights else {})
 
-        return self._compare(prepare, 0, common) | {"overlap": overlaps[0]}
+        compared = self._compare(prepare, seed=0, common=common)
+        compared["overlap"] = overlaps[0]
+        return compared
+
+    def layer_sensitivity(self, tolerance: float, may_amplify: bool, may_change: bool) -> LayerSensitivity:
+        modules: list[nn.Module] = []
+        benchmark = self.build(modules.append)
+        module = modules[0]
+        self._load_weights(module)
+        sensitivity = weight_search.layer_sensitivity(
+            module, benchmark.call_on_example, tolerance, may_amplify, may_change
+        )
+        (self.folder / _WEIGHTS).rename(self.folder / _ORIGINAL_WEIGHTS)
+        self._save_weights(module)
+        return sensitivity
 
     def with_shared_weights(self, then: Preparation, order: HandOver) -> Benchmark:
-        """One side of an export, with the weights that verification would give it."""
+        """Builds one side of an export, with the weights that verification would give it."""
 
         def prepare(module: nn.Module) -> None:
             if order["side"] == "reference":
@@ -79,44 +96,77 @@ class CheckRequests:
             elif order["side"] == "baseline" or not order["is_other_model"]:
                 self._load_weights(module)
             elif order["shares_weights"]:
-                load_tensors(module, fitting_weights(module, saved := self._saved("weights.pt"), saved)[0])
+                saved = self._read_weights(_WEIGHTS)
+                fitting, _ = fitting_weights(module, saved, original=saved)
+                load_tensors(module, fitting)
             then(module)
 
         return self.build(prepare)
 
     def _compare(self, prepare: Preparation, seed: int, common: set[str] | None = None) -> OutputComparison:
-        reference, awkward = torch.load(self.folder / "reference.pt", mmap=True, weights_only=False)
+        """Builds the candidate, and compares it with the saved reference.
+
+        For a variant, `prepare` fills `common` with the names of the tensors that both models have.
+        """
+        reference, awkward_inputs = torch.load(self.folder / _REFERENCE, mmap=True, weights_only=False)
         # Or compiled code would draw other numbers than eager code does from the same seed.
         torch._inductor.config.fallback_random = reference.draws_random_numbers or self.trial == "dropout"
         benchmark = self.build(prepare)
         if self.trial == "dropout":
             return {"findings": {}, "columns": {}, "randomness": compare_draws(benchmark.record_draws(), reference)}
-        ours = benchmark.record(seed)
-        for name, inputs in awkward.items():
-            try:
-                ours.awkward[name] = benchmark.record_on(inputs, seed)
-            except Exception as error:
-                print(f"On {name}: {error!r}")
-                is_ours_to_raise = isinstance(error, Unsupported) and not benchmark.may_refuse
-                if is_ours_to_raise or isinstance(error, MemoryError | torch.OutOfMemoryError | ImportError):
-                    raise
-                if not benchmark.may_refuse:
-                    ours.awkward[name] = RecordedOutputs()
+
+        candidate = benchmark.record(seed)
+        _replay_awkward_inputs(benchmark, candidate, awkward_inputs, seed)
         if common is not None:
-            keep_common_layers(ours, reference, common)
-        compared = compare_outputs(ours, reference, benchmark.config.model.task_name, bool(benchmark.sample_set))
-        compared["columns"] |= {"verified_items": benchmark.verified_items} if benchmark.verified_items else {}
-        compared["has_dropout"] = ours.has_dropout or reference.has_dropout
+            keep_common_layers(candidate, reference, common)
+        compared = compare_outputs(candidate, reference, benchmark.config.model.task_name, bool(benchmark.sample_set))
+        if benchmark.verified_items:
+            compared["columns"]["verified_items"] = benchmark.verified_items
+        compared["has_dropout"] = candidate.has_dropout or reference.has_dropout
         return compared
 
     def _save_weights(self, module: nn.Module) -> None:
         tensors = {name: tensor.detach().cpu() for name, tensor in held_tensors(module).items() if not tensor.is_meta}
-        parameters = list(dict(module.named_parameters()))
-        torch.save(SavedWeights(tensors, parameters), self.folder / "weights.pt")
+        parameters = [name for name, _ in module.named_parameters()]
+        torch.save(SavedWeights(tensors, parameters), self.folder / _WEIGHTS)
 
     def _load_weights(self, module: nn.Module) -> None:
-        load_tensors(module, self._saved("weights.pt").tensors)
+        load_tensors(module, self._read_weights(_WEIGHTS).tensors)
 
-    def _saved(self, name: str) -> SavedWeights:
-        saved: SavedWeights = torch.load(self.folder / name, mmap=True, weights_only=False)
+    def _read_weights(self, file_name: str) -> SavedWeights:
+        saved: SavedWeights = torch.load(self.folder / file_name, mmap=True, weights_only=False)
         return saved
+
+
+def _record_awkward_inputs(benchmark: Benchmark, reference: RecordedOutputs, is_rounded: bool) -> AwkwardInputs:
+    """Adds the reference's results on awkward inputs. Returns the inputs on which it neither raised nor gave NaN."""
+    accepted: AwkwardInputs = {}
+    for name, inputs in benchmark.awkward_inputs(is_rounded).items():
+        restore = save_state(benchmark.eager_module or nn.Module())
+        with suppress(Exception):
+            recorded = benchmark.record_on(inputs, seed=0)
+            if not recorded.has_nan():
+                accepted[name] = tuple(on_host(x) for x in inputs)
+                reference.awkward[name] = recorded
+        if name not in accepted:  # The candidate will not make this call.
+            restore()
+    return accepted
+
+
+def _replay_awkward_inputs(benchmark: Benchmark, candidate: RecordedOutputs, inputs: AwkwardInputs, seed: int) -> None:
+    """Adds the candidate's results on the inputs that the reference took.
+
+    A call that raises counts as one whose outputs are missing, unless the program may refuse inputs.
+    """
+    for name, tensors in inputs.items():
+        try:
+            candidate.awkward[name] = benchmark.record_on(tensors, seed)
+        except Exception as error:
+            print(f"On {name}: {error!r}")
+            if isinstance(error, MemoryError | torch.OutOfMemoryError | ImportError):
+                raise
+            if benchmark.may_refuse:
+                continue
+            if isinstance(error, Unsupported):
+                raise
+            candidate.awkward[name] = RecordedOutputs()

@@ -1,4 +1,4 @@
-"""Makes up the weights under which a check sees the most of a model, and says what it sees with them."""
+"""Searches for the synthetic weights under which a check sees the most of a model."""
 
 import math
 from collections import Counter
@@ -19,46 +19,73 @@ _FAINT = 2e-3  # Lifting layers that show more than this turns deep models chaot
 _DEAD = 1e-9
 
 
-def survey(
+def layer_sensitivity(
     module: nn.Module, call: Callable[[], Any], tolerance: float, may_amplify: bool, may_change: bool = True
 ) -> LayerSensitivity:
-    """Leaves those weights in the module."""
+    """Returns how much each layer shows in the result of `call`.
+
+    With `may_change` it first replaces weights that hide a layer, and leaves the new ones in the module. With
+    `may_amplify` too, it also scales faint layers up.
+    """
     generator = own_generator()
-
-    def is_sound() -> bool:
-        try:
-            with state_kept(module), torch.no_grad():
-                return not holds_no_numbers(call())
-        except (RuntimeError, ValueError, AssertionError):
-            return False
-
-    def shortfall(effects: dict[str, float]) -> float:
-        return sum(max(0.0, math.log(min(tolerance, _FAINT) / max(one, _DEAD))) for one in effects.values())
-
-    kept = _copy_of(module)
-    is_changed = may_change and reveal(module, generator) > 0
-    if is_changed and not is_sound():
-        load_tensors(module, kept)
-        is_changed = False
+    is_changed = may_change and _reveal_layers(module, call, generator)
     effects = layer_effects(module, call, generator)
-    # Under PyTorch's default initialisation, a signal fades with each layer that has no norm.
-    for _ in range(_ROUNDS if may_amplify and may_change else 0):
-        faint = {name for name, effect in effects.items() if _DEAD < effect < 2 * min(tolerance, _FAINT)}
-        if not faint or not shortfall(effects):
-            break
-        kept = _copy_of(module)
-        amplify({name: weight for name, weight in module.named_parameters() if layer_of(name) in faint})
-        if not is_sound() or shortfall(after := layer_effects(module, call, generator)) >= shortfall(effects):
-            load_tensors(module, kept)
-            break
-        effects, is_changed = after, True
+    if may_amplify and may_change:
+        # Under PyTorch's default initialisation, a signal fades with each layer that has no norm.
+        for _ in range(_ROUNDS):
+            stronger = _amplify_faint_layers(module, call, generator, effects, wanted=min(tolerance, _FAINT))
+            if stronger is None:
+                break
+            effects = stronger
+            is_changed = True
+
     sizes: Counter[str] = Counter()
     for name, weight in module.named_parameters():
         sizes[layer_of(name)] += weight.numel()
-    return {
-        "is_changed": is_changed,
-        "layers": {name: [effects[name], sizes[name]] for name in sizes if name in effects},
-    }
+    layers = {name: [effects[name], size] for name, size in sizes.items() if name in effects}
+    return {"is_changed": is_changed, "layers": layers}
+
+
+def _reveal_layers(module: nn.Module, call: Callable[[], Any], generator: torch.Generator) -> bool:
+    """Replaces the weights that hide a layer, unless that breaks the model. Returns whether it replaced any."""
+    before = _copy_of(module)
+    if not reveal(module, generator):
+        return False
+    if not _gives_numbers(module, call):
+        load_tensors(module, before)
+        return False
+    return True
+
+
+def _amplify_faint_layers(
+    module: nn.Module, call: Callable[[], Any], generator: torch.Generator, effects: dict[str, float], wanted: float
+) -> dict[str, float] | None:
+    """Doubles the faint layers' weights, and returns the new effects. If that does not help, it changes nothing."""
+    faint = {name for name, effect in effects.items() if _DEAD < effect < 2 * wanted}
+    shortfall = _shortfall(effects, wanted)
+    if not faint or not shortfall:
+        return None
+    before = _copy_of(module)
+    amplify({name: weight for name, weight in module.named_parameters() if layer_of(name) in faint})
+    if _gives_numbers(module, call):
+        stronger = layer_effects(module, call, generator)
+        if _shortfall(stronger, wanted) < shortfall:
+            return stronger
+    load_tensors(module, before)
+    return None
+
+
+def _shortfall(effects: dict[str, float], wanted: float) -> float:
+    """Returns how far the layers lie below the wanted effect, summed on a logarithmic scale."""
+    return sum(max(0.0, math.log(wanted / max(effect, _DEAD))) for effect in effects.values())
+
+
+def _gives_numbers(module: nn.Module, call: Callable[[], Any]) -> bool:
+    try:
+        with state_kept(module), torch.no_grad():
+            return not holds_no_numbers(call())
+    except (RuntimeError, ValueError, AssertionError):
+        return False
 
 
 def _copy_of(module: nn.Module) -> dict[str, Tensor]:

@@ -7,6 +7,7 @@ import torch
 from torch._dynamo.exc import BackendCompilerFailed
 
 from bench_runner.measure.failure import classify
+from bench_runner.status import Cause
 
 OUT_OF_MEMORY = [
     torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB"),
@@ -29,12 +30,14 @@ def by_user(error):
 
 
 @pytest.mark.parametrize("wrap", [lambda error: error, by_compiler, by_user])
+@pytest.mark.quick
 def test_out_of_memory_is_told_from_other_errors_however_it_is_wrapped(wrap):
     assert {classify(wrap(error))[0] for error in OUT_OF_MEMORY} == {"oom"}
     assert classify(wrap(RuntimeError("mat1 and mat2 shapes cannot be multiplied")))[0] == "error"
     assert classify(wrap(RuntimeError("CUDA error: an illegal memory access was encountered")))[0] == "error"
 
 
+@pytest.mark.quick
 def test_a_bug_in_an_out_of_memory_handler_is_a_bug():
     error = KeyError("fallback")
     error.__context__ = MemoryError()
@@ -48,23 +51,30 @@ def product(x):
 
 
 @pytest.mark.parametrize(
-    ("convert", "size", "cause"),
+    ("convert", "size", "message", "cause"),
     [
-        (torch.jit.script, 4, "RuntimeError: mat1 and mat2 shapes cannot be multiplied (4x4 and 2x2)"),
-        (torch.jit.script, 3, "Error: three rows"),
+        (
+            torch.jit.script,
+            4,
+            "RuntimeError: mat1 and mat2 shapes cannot be multiplied (4x4 and 2x2)",
+            Cause.PERHAPS_SIZE,
+        ),
+        (torch.jit.script, 3, "Error: three rows", None),
         (
             lambda f: torch.jit.trace(f, torch.ones(2, 2)),
             4,
             "RuntimeError: mat1 and mat2 shapes cannot be multiplied (4x4 and 2x2)",
+            Cause.PERHAPS_SIZE,
         ),
     ],
 )
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
-def test_torchscripts_traceback_does_not_bury_the_cause(convert, size, cause):
+@pytest.mark.quick
+def test_torchscripts_traceback_does_not_bury_the_cause(convert, size, message, cause):
     program = convert(product)
     with pytest.raises((RuntimeError, torch.jit.Error)) as raised:
         program(torch.ones(size, size))
-    assert classify(raised.value) == ("error", cause, None)
+    assert classify(raised.value) == ("error", message, cause)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux passes batches as file descriptors")

@@ -13,6 +13,7 @@ from bench_runner.store.rows import sweep_rows
 from tests.harness import QUICK, convnet, delayed, experiment, known, steps
 
 
+@pytest.mark.slow
 def test_resnet18_has_its_known_flops_a_trace_and_its_leaders(cli, store):
     out = cli(*QUICK, "model=resnet18", "batch_size=2", "profile=true").out
     inference, train = sweep_rows(store, store.latest_sweep())
@@ -37,6 +38,7 @@ def test_a_modules_time_is_its_own(sweep):
     assert (module["name"], module["calls"]) == ("Sleeps", 1) and module["time_s"] >= 0.02
 
 
+@pytest.mark.quick
 def test_compiled_graphs_have_one_name_whatever_their_hash():
     def take(steps):
         for graph in ("fco6qu", "f3zwk2"):
@@ -44,7 +46,7 @@ def test_compiled_graphs_have_one_name_whatever_their_hash():
                 pass
 
     operators = profile_steps(take, 1, None, open_device("cpu"), None)["operator"]
-    assert {name: own["calls"] for name, own in operators.items()} == {"CompiledFxGraph": 2}
+    assert {name: cost["calls"] for name, cost in operators.items()} == {"CompiledFxGraph": 2}
 
 
 def test_attention_rnns_and_ffts_are_counted(sweep):
@@ -60,6 +62,7 @@ def test_attention_rnns_and_ffts_are_counted(sweep):
     assert count_flops(lambda: torch.fft.irfft(torch.fft.rfft(torch.ones(3, 8))))["flops"] == 2 * 2.5 * 24 * 3
 
 
+@pytest.mark.quick
 def test_a_partial_count_is_marked_in_every_format():
     counted = count_flops(lambda: torch.linalg.inv(torch.eye(4) @ torch.eye(4)))
     assert (counted["flops"], counted["flops_partial"]) == (128, True)
@@ -68,6 +71,7 @@ def test_a_partial_count_is_marked_in_every_format():
         assert mark in text.getvalue()
 
 
+@pytest.mark.quick
 def test_the_gradients_of_a_grouped_convolution():
     layer, x = torch.nn.Conv2d(8, 8, 3, groups=8, padding=1), torch.ones(1, 8, 4, 4, requires_grad=True)
     with torch.enable_grad():
@@ -77,8 +81,8 @@ def test_the_gradients_of_a_grouped_convolution():
 def test_other_modes_ranks_and_the_pipeline_are_profiled(sweep):
     eager, traced = sweep(*convnet(), "suite=inference", "optimize=default,jit", "profile=true")
     assert traced["flops"] == eager["flops"] and traced["top_operators"] and traced["top_modules"] is None
-    one, two = sweep(*convnet(), "suite=train", "batch_size=4", "world_size=1,2", "profile=true")
-    assert two["flops"] == one["flops"] and Path(two["trace"]).exists()
+    single, two = sweep(*convnet(), "suite=train", "batch_size=4", "world_size=1,2", "profile=true")
+    assert two["flops"] == single["flops"] and Path(two["trace"]).exists()
     (row,) = sweep(*steps(), *delayed(), "suite=pipeline", "profile=true")
     assert row["top_operators"] and row["flops"] == 0 and row["warnings"] is None
 

@@ -31,15 +31,16 @@ def test_ranks_share_each_epoch_out_and_keep_the_same_weights(sweep):
     assert sorted(epochs[0]) == sorted(epochs[1]) == list("01234567") and epochs[0] != epochs[1]
 
 
+@pytest.mark.quick
 def test_the_schedule_is_that_of_torchs_distributed_sampler():
     from torch.utils.data import DistributedSampler
 
     for rank in range(3):
-        theirs = DistributedSampler(range(10), 3, rank, seed=5)
-        theirs.set_epoch(2)
-        ours = Schedule(10, 3, 5, False, rank, 3, pads=True)
-        ours.passes = [2]
-        assert [index for _, batch in ours for index in batch] == list(theirs)
+        sampler = DistributedSampler(range(10), 3, rank, seed=5)
+        sampler.set_epoch(2)
+        schedule = Schedule(10, 3, 5, False, rank, 3, pads=True)
+        schedule.passes = [2]
+        assert [index for _, batch in schedule for index in batch] == list(sampler)
 
 
 def test_the_slowest_rank_each_ranks_memory_and_the_scaling(sweep):
@@ -62,10 +63,12 @@ def test_one_rank_fails_and_the_other_is_stopped(sweep, how, status, cause):
 
 def test_a_report_of_a_megabyte_from_each_rank(pool):
     """A pipe holds far less, so a supervisor that waited for one rank while another wrote would hang."""
-    site = RunContext(pool, "cpu", Path("log"), Deadline(60))
-    with WorkerFactory(config_of(*QUICK, *known("Scales"), "world_size=2", "batch_size=2"), "train", site) as subject:
-        inference = subject.build | {"benchmark": "inference"}
-        with subject.worker("test") as ranks:
+    context = RunContext(pool, "cpu", Path("log"), Deadline(60))
+    with WorkerFactory(
+        config_of(*QUICK, *known("Scales"), "world_size=2", "batch_size=2"), "train", context
+    ) as factory:
+        inference = factory.build | {"benchmark": "inference"}
+        with factory.worker("test") as ranks:
             ranks.call(Requests.prepare, inference)
             replies = ranks.call_each(Requests.sample, count=60_000)
     assert [len(json.dumps(reply)) > 10**6 for reply in replies] == [True, True]

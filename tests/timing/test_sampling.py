@@ -1,8 +1,12 @@
 import itertools
 import random
 
+import pytest
+
 from bench_runner.timing import sampling
 from tests.harness import config_of
+
+pytestmark = pytest.mark.quick
 
 
 class Steps:

@@ -5,17 +5,19 @@ from bench_runner.comparing.culprits import Culprit, slower_parts
 from bench_runner.timing.sequential import LOOKS, StoppingRule
 from bench_runner.timing.turns import Pair
 
+pytestmark = pytest.mark.quick
 
-def run(question, typical, total=None):
+
+def run(rule, typical, total=None):
     """As a measurement whose budget allows that many pairs. Returns its ratio, and the pairs that it took."""
     total = typical if total is None else total
     pairs = [
         Pair(float(a), float(b), ([], []), ([], [])) for a, b in zip(numpy.exp(typical), numpy.exp(total), strict=True)
     ]
     for count in (count for count in LOOKS if count < len(pairs)):
-        if ratio := question.early_answer(pairs[:count], target=0.02):
+        if ratio := rule.early_answer(pairs[:count], target=0.02):
             return ratio, count
-    return question.last_answer(pairs), len(pairs)
+    return rule.last_answer(pairs), len(pairs)
 
 
 def test_repeated_looks_keep_the_error_rate():
@@ -47,12 +49,14 @@ def test_culprits_are_found_on_a_machine_that_changes_its_pace():
         modules |= {f"blocks.{n}.mlp (Mlp)": 5 + extra * (n == 2) for n in range(4)}
         operators = {f"aten::op{n}": 3 for n in range(9)}
         return {
-            kind: {name: {"calls": 1, "time_s": pace * seconds, "allocated_bytes": 0} for name, seconds in own.items()}
-            for kind, own in (("module", modules), ("operator", operators))
+            kind: {
+                name: {"calls": 1, "time_s": pace * seconds, "allocated_bytes": 0} for name, seconds in times.items()
+            }
+            for kind, times in (("module", modules), ("operator", operators))
         }
 
     found = slower_parts([(costs(1, 0), costs(pace, 2)) for pace in (2, 1, 2, 2, 0.5)], added_s=4)
-    assert sorted(found, key=lambda one: one.name) == [
+    assert sorted(found, key=lambda culprit: culprit.name) == [
         Culprit("module", "blocks.*.attn (Attention)", 2, None, 4, 4),
         Culprit("module", "blocks.2.mlp (Mlp)", 2, None, 1, 1),
     ]

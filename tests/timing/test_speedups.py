@@ -18,6 +18,7 @@ MIB = 2**20
         (Ratio(2.0), "inconclusive"),
     ],
 )
+@pytest.mark.quick
 def test_verdicts(ratio, verdict):
     assert ratio.verdict == verdict
 

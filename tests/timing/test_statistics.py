@@ -5,6 +5,8 @@ from bench_runner.timing.statistics import median_with_interval, summarise_times
 from bench_runner.timing.verdict import Ratio
 
 
+
+@pytest.mark.quick
 def test_summary_of_known_samples():
     summary = summarise_times([[float(n) for n in range(1, 102)]])
     assert summary == {
@@ -15,6 +17,7 @@ def test_summary_of_known_samples():
 
 
 @pytest.mark.parametrize("processes", [2, 3, 8])
+@pytest.mark.quick
 def test_the_interval_holds_the_truth_95_times_in_100_when_processes_differ(processes):
     rng = numpy.random.default_rng(0)
     held = 0
@@ -25,6 +28,7 @@ def test_the_interval_holds_the_truth_95_times_in_100_when_processes_differ(proc
     assert 930 <= held <= 970
 
 
+@pytest.mark.slow  # 32,000 intervals from SciPy
 @pytest.mark.parametrize("pairs", [3, 5, 7, 10])
 @pytest.mark.parametrize("outliers", [0, 0.1])
 def test_identical_programs_are_called_different_about_once_in_100(pairs, outliers):
@@ -34,11 +38,13 @@ def test_identical_programs_are_called_different_about_once_in_100(pairs, outlie
     assert 0 < verdicts.count("faster") + verdicts.count("slower") <= 60
 
 
+@pytest.mark.quick
 def test_one_wild_pair_does_not_hide_a_difference():
     ratio = Ratio.of_pairs([1.028, 1.031, 1.029, 0.88, 1.032, 1.03, 1.027, 1.033])
     assert (ratio.verdict, ratio.estimate) == ("slower", pytest.approx(1.03, abs=0.001))
 
 
+@pytest.mark.quick
 def test_the_interval_of_known_ratios():
     """Of ten logarithms from 0 to 0.09, six are kept, and the winsorised ones have a sum of squares of 0.00425."""
     ratio = Ratio.of_pairs(numpy.exp(numpy.arange(10) / 100).tolist())

@@ -68,6 +68,7 @@ NO_INSTANT = {"FieldValues": instant_power(0, pynvml.NVML_ERROR_NOT_SUPPORTED)}
         (0.9, {"FieldValues": refuse}, None),
     ],
 )
+@pytest.mark.quick
 def test_energy_is_never_from_the_mean_power_of_the_last_second(monkeypatch, seconds, changed, watts):
     clock = SimpleNamespace(now=1.0, monotonic=lambda: clock.now)
     monkeypatch.setattr(telemetry, "time", clock)

@@ -6,9 +6,6 @@ from pathlib import Path
 import torch
 from torch import nn
 
-sys.path.append(str(Path(__file__).parents[1]))
-from fake_clock import spend
-
 
 class Colours(nn.Linear):
     def __init__(self):
@@ -22,8 +19,16 @@ class Colours(nn.Linear):
 class NearTies(Colours):
     """Under autocast it is quicker, and calls the darkest reds green, by a small change of their scores."""
 
+    def __init__(self):
+        super().__init__()
+        sys.path.append(str(Path(__file__).parents[1]))
+        import fake_clock  # Only here, since the other models also run in the test's own process.
+
+        self.spend = fake_clock.spend
+
     def forward(self, x):
-        spend(0.01 if (is_rounded := torch.is_autocast_enabled("cpu")) else 0.03)
+        is_rounded = torch.is_autocast_enabled("cpu")
+        self.spend(0.01 if is_rounded else 0.03)
         red, green, blue = super().forward(x).float().unbind(1)
         is_near = (red > 1.0) & (red < 1.2)
         return torch.stack([red, torch.where(is_near, red * (1.004 if is_rounded else 0.996), green), blue], 1)
@@ -39,7 +44,8 @@ class LosesTheQuietStem(nn.Module):
 
     def __init__(self, is_quick):
         super().__init__()
-        self.gains, self.is_quick = nn.Parameter(torch.tensor([1, 1e-3])), is_quick
+        self.gains = nn.Parameter(torch.tensor([1, 1e-3]))
+        self.is_quick = is_quick
 
     def forward(self, mix):
         return mix[:, None] * (self.gains * torch.tensor([1, 1 - self.is_quick]))[:, None, None]
@@ -50,10 +56,12 @@ class LosesTheRareClass(nn.Module):
 
     def __init__(self, is_quick):
         super().__init__()
-        self.gain, self.is_quick = nn.Parameter(torch.ones(())), is_quick
+        self.gain = nn.Parameter(torch.ones(()))
+        self.is_quick = is_quick
 
     def forward(self, x):
-        scores, side = x * self.gain, x.shape[-1] // 10
+        scores = x * self.gain
+        side = x.shape[-1] // 10
         scores[:, 2] = -5
         scores[:, 2, :side, :side] = -5 if self.is_quick else 5
         return scores

@@ -12,18 +12,22 @@ from bench_runner.verify.checks.layer_sensitivity import layer_effects
 from bench_runner.verify.checks.recorded_outputs import RecordedOutputs
 from bench_runner.verify.checks.weights import own_generator
 
+pytestmark = pytest.mark.quick
 T = torch.tensor
 
 
-def compare(ours, reference, task="generic"):
+def compare(candidate, reference, task="generic"):
     records = RecordedOutputs(), RecordedOutputs()
-    for record, output in zip(records, (ours, reference), strict=True):
+    for record, output in zip(records, (candidate, reference), strict=True):
         record.add_output(output, None)
     return compare_outputs(*records, task)
 
 
-def findings(ours, reference):
-    return {name: one["obstacle"] or one["error"] for name, one in compare(ours, reference)["findings"].items()}
+def findings(candidate, reference):
+    return {
+        name: finding["obstacle"] or finding["error"]
+        for name, finding in compare(candidate, reference)["findings"].items()
+    }
 
 
 def test_known_differences():
@@ -48,6 +52,8 @@ def test_masks_are_equal_whatever_number_stands_for_them(mask):
 def test_what_cannot_be_subtracted():
     assert "shape [1]" in findings(T([1.0]), T([1.0, 1.0]))["output"]
     assert "NaN" in findings(T([math.nan]), T([1.0]))["output"]
+    assert compare(T([math.nan]), T([1.0]))["findings"]["output"]["has_nan"]
+    assert not compare(T([1.0]), T([1.0, 1.0]))["findings"]["output"]["has_nan"]
     assert "lacks" in findings(T([1, -math.inf]), T([1, math.inf]))["output"]
     assert findings({"a": T(1.0)}, {"a": T(1.0), "b": T(1.0)}) == {"output a": 0, "output b": "is missing"}
     with pytest.raises(ValueError, match="Even in eager fp32"):

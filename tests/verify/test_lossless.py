@@ -8,7 +8,9 @@ import pytest
 import torch
 
 import bench_runner
+from bench_runner.verify.basis import Basis, InputKind
 from bench_runner.verify.loss import objection_to
+from tests.fake_workers import sweep_in_process
 from tests.harness import COMPARED, ROOT, VERIFIED, needs
 from tests.hub.tiny import saved
 from tests.in_process import built
@@ -46,22 +48,25 @@ def test_a_setting_that_changes_a_label_is_shown_with_the_flag_that_takes_it(cli
     assert "precision=amp_bf16" in out.partition("Best")[2].splitlines()[0], out
 
 
-def test_a_limit_on_labels_keeps_the_check_of_rounding(sweep):
+@pytest.mark.quick
+def test_a_limit_on_labels_keeps_the_check_of_rounding():
     model = lossy("OffWhenTraced", "[batch,3,chunk,chunk]", "model.task=classification", *write_colours([9, 9, 9]))
-    (row,) = sweep(*model, "suite=inference", "optimize=jit", "verify.min_agreement=0.99", base=VERIFIED)
+    (row,) = sweep_in_process(*model, "suite=inference", "optimize=jit", "verify.min_agreement=0.99")
     assert (row["status"], row["label_agreement"]) == ("mismatch", 1), row["error"]
 
 
-def test_a_quiet_stem_counts(sweep):
+@pytest.mark.quick
+def test_a_quiet_stem_counts():
     model = variant("LosesTheQuietStem", "[batch,2,chunk]", "model.task=separation", "model.sample_rate=8000")
-    _, row = sweep(*model, "chunk_size=800", "suite=inference", "verify.min_snr_db=30", base=VERIFIED)
+    _, row = sweep_in_process(*model, "chunk_size=800", "suite=inference", "verify.min_snr_db=30")
     assert row["snr_db"] > 50 and row["worst_stem_snr_db"] < 1 and row["status"] == "mismatch"
 
 
-def test_a_rare_class_counts(sweep):
+@pytest.mark.quick
+def test_a_rare_class_counts():
     model = variant("LosesTheRareClass", "[batch,3,chunk,chunk]", "model.task=segmentation")
     limits = ["verify.min_agreement=0.95", "verify.tolerance=1"]
-    _, row = sweep(*model, "chunk_size=40", "suite=inference", *limits, base=VERIFIED)
+    _, row = sweep_in_process(*model, "chunk_size=40", "suite=inference", *limits)
     assert row["label_agreement"] == pytest.approx(0.99) and row["worst_class_agreement"] < 0.001
     assert row["status"] == "mismatch"
 
@@ -74,15 +79,16 @@ def test_a_rare_class_counts(sweep):
         ({"verification": "partial", "verified_on": "views of one picture", "relative_error": 0.02}, "Give data"),
     ],
 )
-def test_a_weak_check_says_what_would_let_it_be_recommended(sweep, columns, remedy):
-    (row,) = sweep(*lossy("Colours", "[batch,3,8,8]"), "suite=inference", "optimize=jit", base=VERIFIED)
+@pytest.mark.quick
+def test_a_weak_check_says_what_would_let_it_be_recommended(columns, remedy):
+    (row,) = sweep_in_process(*lossy("Colours", "[batch,3,8,8]"), "suite=inference", "optimize=jit")
     assert objection_to(row) is None and remedy in objection_to(row | columns).remedy
 
 
 def test_a_rounded_setting_is_verified_on_the_input_that_was_given(sweep, warm_server):
     model = lossy("Colours", "[batch,3,chunk,chunk]", "model.task=classification", *write_colours([9, 9, 9]))
     (row,) = sweep(*model, "suite=inference", "precision=amp_bf16", base=VERIFIED)
-    assert "noise" not in row["verified_on"] and row["verified_items"] == 27
+    assert Basis.parse(row["verified_on"]).input is InputKind.REAL and row["verified_items"] == 27
     net, x = torch.nn.Linear(2, 1, bias=False), torch.tensor([[1000.0, 1001.0]])
     net.weight.data = torch.tensor([[1.0, -1.0]])  # bf16 cannot tell these two apart.
     table = bench_runner.benchmark(net, x, *VERIFIED, "suite=inference", "precision=amp_bf16", progress=False)
@@ -90,6 +96,7 @@ def test_a_rounded_setting_is_verified_on_the_input_that_was_given(sweep, warm_s
 
 
 @needs("transformers")
+@pytest.mark.slow
 def test_pictures_get_the_models_own_preprocessing_and_labels(sweep, cli):
     import transformers
 
@@ -110,6 +117,7 @@ def test_pictures_get_the_models_own_preprocessing_and_labels(sweep, cli):
     assert row["status"] == "error" and "the class van" in row["error"]
 
 
+@pytest.mark.slow
 def test_detr_takes_a_folder_of_pictures(sweep, on_hub):
     on_hub(name := "facebook/detr-resnet-50")
     settings = ["suite=inference", "chunk_size=64", "precision=amp_bf16", "verify.tolerance=1"]

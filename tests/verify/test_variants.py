@@ -11,14 +11,16 @@ from bench_runner.store.rows import signature_rows
 from bench_runner.store.snapshots.mirror import Mirrors
 from bench_runner.store.snapshots.taking import Snapshots
 from tests import exported_models
-from tests.harness import COMPARED, ROOT, VERIFIED, column, exported, write
+from tests.fake_workers import sweep_in_process
+from tests.harness import COMPARED, ROOT, column, exported, write
 
 MODELS = f"{ROOT}/tests/exported_models.py"
 KINDS = [*exported("Attention", "[batch,6,8]", kind="math,fused,unscaled"), "variants=[model.kwargs.kind]"]
 
 
-def test_a_right_variant_passes_on_shared_weights_and_a_wrong_one_is_a_mismatch(sweep):
-    rows = sweep(*KINDS, "suite=default", base=VERIFIED)
+@pytest.mark.quick
+def test_a_right_variant_passes_on_shared_weights_and_a_wrong_one_is_a_mismatch():
+    rows = sweep_in_process(*KINDS, "suite=default")
     assert column(rows, "status") == ["ok"] * 4 + ["mismatch"] * 2, column(rows, "error")
     assert column(rows, "is_baseline") == [True] * 2 + [False] * 4
     for row in rows[2:4]:
@@ -43,26 +45,28 @@ def test_it_is_paired_recommended_and_reproduced(cli, store):
 
 
 def test_tune_chooses_among_them(cli):
-    words = [*COMPARED, *KINDS, "+model.kwargs.wait_s=0.02", "timing.processes=4", "optimize=default"]
+    words = [*COMPARED, *KINDS, "+model.kwargs.wait_s=0.02", "timing.processes=4", "precision=fp32", "optimize=default"]
     said = " ".join(cli("tune", *words, "--max-size", "1").out.split())
     assert "fp32 default model.kwargs.kind=unscaled was dropped: mismatch" in said
     assert "Best throughput: batch_size=1 model.kwargs.kind=fused precision=fp32" in said
 
 
-def test_a_rewritten_block_with_other_names(sweep):
+@pytest.mark.quick
+def test_a_rewritten_block_with_other_names():
     targets = f"model.target={MODELS}:Apart,{MODELS}:Joined"
-    _, row = sweep(*exported("Apart"), targets, "variants=[model.target]", base=VERIFIED)
+    _, row = sweep_in_process(*exported("Apart"), targets, "variants=[model.target]")
     assert (row["verification"], row["shared_weights"], row["verified_with_made_up_weights"]) == ("passed", 0, False)
 
 
-def test_a_checkpoint_is_judged_on_its_own_weights(sweep):
+@pytest.mark.quick
+def test_a_checkpoint_is_judged_on_its_own_weights():
     for name in "ab":
         torch.save(exported_models.Apart().state_dict(), f"{name}.pt")
-    _, row = sweep(*exported("Apart"), "model.checkpoint=a.pt,b.pt", "variants=[model.checkpoint]", base=VERIFIED)
+    _, row = sweep_in_process(*exported("Apart"), "model.checkpoint=a.pt,b.pt", "variants=[model.checkpoint]")
     assert (row["status"], row["shared_weights"]) == ("mismatch", 0)
 
 
-def test_a_lower_overlap_is_a_mismatch_unless_its_loss_is_allowed(sweep, samples):
+def test_a_lower_overlap_is_a_mismatch_unless_its_loss_is_allowed(samples):
     model = [
         *exported("Smooths", "[batch,2,chunk]"),
         "model.task=separation",
@@ -71,17 +75,18 @@ def test_a_lower_overlap_is_a_mismatch_unless_its_loss_is_allowed(sweep, samples
     ]
     track = [f"suite.track.file={min(samples.glob('stems/**/*.wav'))}", "suite.track.length=0.5s"]
     overlaps = ["verify.min_snr_db=null,10", "suite.track.overlap=0.5,0", "variants=[suite.track.overlap]"]
-    rows = sweep(*model, *track, *overlaps, base=VERIFIED)
+    rows = sweep_in_process(*model, *track, *overlaps)
     assert column(rows, "is_baseline") == [True, True, True, False] * 2
     strict, lenient = rows[3], rows[7]
     assert strict["status"] == "mismatch" and "min_snr_db" in strict["error"]
     assert lenient["verification"] == "passed" and lenient["snr_db"] == pytest.approx(strict["snr_db"])
 
 
+@pytest.mark.quick
 def test_variants_are_one_group_and_change_no_signature():
     with_them, without = (plan_sweep(words).experiments for words in (KINDS, KINDS[:-1]))
-    assert [one.signature for one in with_them] == [one.signature for one in without]
-    assert [len({work_of(one.plain) for one in own}) for own in (with_them, without)] == [1, 3]
+    assert [xp.signature for xp in with_them] == [xp.signature for xp in without]
+    assert [len({work_of(xp.plain) for xp in sweep}) for sweep in (with_them, without)] == [1, 3]
 
 
 def test_the_first_values_code_is_in_the_snapshot_and_needs_trust(store, tmp_path):
@@ -107,6 +112,7 @@ def test_the_first_values_code_is_in_the_snapshot_and_needs_trust(store, tmp_pat
         ("+baseline.sections.seed=1", "filled in"),
     ],
 )
+@pytest.mark.quick
 def test_a_key_that_cannot_be_one_is_refused(overrides, message):
     with pytest.raises(UsageError, match=message):
         plan_sweep(overrides.split())

@@ -3,106 +3,142 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor
 
 _BLOCK = 2**22  # elements converted at a time, so that a long track needs no float64 copy
 # Models mask with -1e4, -1e9 or their type's least number. Counted as numbers, those would drown out all the others.
-_MASKED, _ORDINARY = -9e3, 1e3
+MASKED = -9e3  # and below
+_ORDINARY = 1e3  # Beside masked values, the others stay below this size.
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Why two values cannot be subtracted."""
+
+    phrase: str  # that follows the value's name in a message
+    is_nan: bool = False
+
+
+_NOT_A_NUMBER = Obstacle("holds NaN, infinity or a mask where eager fp32's has a number", is_nan=True)
+_LOST_MASK = Obstacle("lacks an infinity or a mask that eager fp32's has")
 
 
 @dataclass
 class Difference:
-    """Numbers are judged by the norm of their difference, and indices, labels and masks by the share that differ."""
+    """Running sums over the difference between a candidate's tensors and the reference's.
+
+    Numbers are judged by the norm of their difference, and indices, labels and masks by the share that differ.
+    """
 
     is_discrete: bool = False
-    obstacle: str | None = None  # why the two cannot be subtracted
-    count: int = 0
-    unequal: int = 0
-    squares: float = 0.0
-    energy: float = 0.0  # of the reference
-    absolute: float = 0.0
-    largest: float = 0.0
-    low: float = math.inf  # the range of our values
+    obstacle: Obstacle | None = None
+    count: int = 0  # of the values that were compared
+    unequal: int = 0  # the discrete ones among them that differ
+    squares: float = 0.0  # the sum of the squared differences
+    energy: float = 0.0  # the sum of the reference's squares
+    absolute: float = 0.0  # the sum of the absolute differences
+    largest: float = 0.0  # the largest of those
+    low: float = math.inf  # the range of the candidate's values
     high: float = -math.inf
 
     @classmethod
-    def of(cls, ours: Sequence[Tensor], reference: Sequence[Tensor]) -> Self:
-        difference = cls(not any(x.is_floating_point() or x.is_complex() for x in reference))
-        for pair in zip(ours, reference, strict=True):
-            difference._add(*pair)
+    def of(cls, candidate: Sequence[Tensor], reference: Sequence[Tensor]) -> Self:
+        difference = cls(is_discrete=not any(x.is_floating_point() or x.is_complex() for x in reference))
+        for actual, expected in zip(candidate, reference, strict=True):
+            difference._add(actual, expected)
         return difference
 
     def __add__(self, other: "Difference") -> "Difference":
-        """Of both as one vector of numbers."""
-        sums = {name: getattr(self, name) + getattr(other, name) for name in ("count", "squares", "energy", "absolute")}
-        ends: dict[str, Any] = {
-            "largest": max(self.largest, other.largest),
-            "low": min(self.low, other.low),
-            "high": max(self.high, other.high),
-        }
-        return Difference(obstacle=self.obstacle or other.obstacle, **sums, **ends)
+        """Returns the difference of both as one vector of numbers."""
+        return Difference(
+            obstacle=self.obstacle or other.obstacle,
+            count=self.count + other.count,
+            squares=self.squares + other.squares,
+            energy=self.energy + other.energy,
+            absolute=self.absolute + other.absolute,
+            largest=max(self.largest, other.largest),
+            low=min(self.low, other.low),
+            high=max(self.high, other.high),
+        )
 
     @property
     def error(self) -> float:
+        """The relative error, or the share of discrete values that differ. Infinite if there is an obstacle."""
         if self.obstacle:
             return math.inf
         if self.is_discrete:
             return self.unequal / max(self.count, 1)
-        return math.sqrt(self.squares / self.energy) if self.energy else float(self.squares > 0)
+        if not self.energy:
+            return float(self.squares > 0)
+        return math.sqrt(self.squares / self.energy)
 
-    def _add(self, ours: Tensor, reference: Tensor) -> None:
-        if ours.shape != reference.shape:
-            self.obstacle = f"has shape {list(ours.shape)}, and eager fp32's has {list(reference.shape)}"
-        elif ours.is_complex() != reference.is_complex():
-            self.obstacle = f"is {ours.dtype}, and eager fp32's is {reference.dtype}"
-        else:
-            self.unequal += int((ours != reference).sum()) if self.is_discrete else 0
-            reference = _real(reference)
-            masks = _has_masking(reference)
-            for a, b in zip(_blocks(_real(ours)), _blocks(reference), strict=True):
-                self._add_block(*((_masks_to_infinity(a), _masks_to_infinity(b)) if masks else (a, b)))
-
-    def _add_block(self, ours: Tensor, reference: Tensor) -> None:
-        is_number = reference.isfinite()
-        if not bool((is_number & ours.isfinite()).all()):
-            if not ours[is_number].isfinite().all():
-                self.obstacle = "holds NaN, infinity or a mask where eager fp32's has a number"
-            elif not ours[~is_number].isclose(reference[~is_number], equal_nan=True).all():
-                self.obstacle = "lacks an infinity or a mask that eager fp32's has"
-            ours, reference = ours[is_number], reference[is_number]
-        if self.obstacle or not len(ours):
+    def _add(self, actual: Tensor, expected: Tensor) -> None:
+        if actual.shape != expected.shape:
+            self.obstacle = Obstacle(f"has shape {list(actual.shape)}, and eager fp32's has {list(expected.shape)}")
             return
-        difference = (ours - reference).abs_()
+        if actual.is_complex() != expected.is_complex():
+            self.obstacle = Obstacle(f"is {actual.dtype}, and eager fp32's is {expected.dtype}")
+            return
+        if self.is_discrete:
+            self.unequal += int((actual != expected).sum())
+        expected = _real(expected)
+        has_masking = _has_masking(expected)
+        for actual_block, expected_block in zip(_blocks(_real(actual)), _blocks(expected), strict=True):
+            if has_masking:
+                self._add_block(_masks_to_infinity(actual_block), _masks_to_infinity(expected_block))
+            else:
+                self._add_block(actual_block, expected_block)
+
+    def _add_block(self, actual: Tensor, expected: Tensor) -> None:
+        is_number = expected.isfinite()
+        if not bool((is_number & actual.isfinite()).all()):
+            if not actual[is_number].isfinite().all():
+                self.obstacle = _NOT_A_NUMBER
+            elif not actual[~is_number].isclose(expected[~is_number], equal_nan=True).all():
+                self.obstacle = _LOST_MASK
+            actual = actual[is_number]
+            expected = expected[is_number]
+        if self.obstacle or not len(actual):
+            return
+        difference = (actual - expected).abs_()
         self.squares += float(difference.square().sum())
-        self.energy += float(reference.square().sum())
+        self.energy += float(expected.square().sum())
         self.absolute += float(difference.sum())
         self.largest = max(self.largest, float(difference.max()))
-        self.low, self.high = min(self.low, float(ours.min())), max(self.high, float(ours.max()))
-        self.count += len(ours)
+        self.low = min(self.low, float(actual.min()))
+        self.high = max(self.high, float(actual.max()))
+        self.count += len(actual)
 
 
 def unmasked(tensor: Tensor) -> Tensor:
-    """Its real numbers, with zeros for what is masked or not finite."""
+    """Returns the tensor's real numbers, with zeros for what is masked or not finite."""
     tensor = _real(tensor)
-    return torch.where((_masks_to_infinity(tensor) if _has_masking(tensor) else tensor).isfinite(), tensor, 0)
+    marked = _masks_to_infinity(tensor) if _has_masking(tensor) else tensor
+    return torch.where(marked.isfinite(), tensor, 0)
 
 
 def _has_masking(tensor: Tensor) -> bool:
-    if not tensor.is_floating_point() or not (is_low := tensor <= _MASKED).any():
+    """Whether it holds very low numbers that stand for a mask, beside ordinary ones."""
+    if not tensor.is_floating_point():
+        return False
+    is_low = tensor <= MASKED
+    if not is_low.any():
         return False
     rest = tensor[~is_low]
     return len(rest) > 0 and bool(rest.abs().max() < _ORDINARY)
 
 
 def _masks_to_infinity(tensor: Tensor) -> Tensor:
-    return tensor.masked_fill(tensor <= _MASKED, -math.inf)
+    return tensor.masked_fill(tensor <= MASKED, -math.inf)
 
 
 def _real(tensor: Tensor) -> Tensor:
-    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+    if tensor.is_complex():
+        return torch.view_as_real(tensor.resolve_conj())
+    return tensor
 
 
 def _blocks(tensor: Tensor) -> Iterator[Tensor]:

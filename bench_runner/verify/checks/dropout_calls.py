@@ -12,22 +12,30 @@ from torch.utils._pytree import tree_leaves
 
 @dataclass
 class DropoutCalls:
+    """The dropout of one step."""
+
     calls: Counter[tuple[float, int]] = field(default_factory=Counter)  # by their rate and their number of values
     other_draws: int = 0  # random numbers from other operators, which may be dropout that was written by hand
 
+    @property
+    def rates(self) -> list[float]:
+        return sorted({rate for rate, _ in self.calls})
+
     def difference_from(self, reference: "DropoutCalls") -> str | None:
-        """None if there is none, or if the two are written too differently to tell."""
+        """Describes how the two differ. None if they do not, or are written too differently to tell."""
         if self.other_draws != reference.other_draws or not (self.calls and reference.calls):
             return None
-        ours, theirs = (sorted({rate for rate, _ in side.calls}) for side in (self, reference))
-        if ours != theirs:
-            return f"it drops at the rates {ours}, and eager fp32 at {theirs}"
+        if self.rates != reference.rates:
+            return f"it drops at the rates {self.rates}, and eager fp32 at {reference.rates}"
+        # One side has all of the other's calls, and more. Calls that merely have other sizes may be a rewrite.
         if self.calls < reference.calls or self.calls > reference.calls:
             return f"it applies dropout {self.calls.total()} times, and eager fp32 {reference.calls.total()} times"
         return None
 
 
 class ListingDropout(TorchDispatchMode):
+    """While it is active, it adds each operator that draws random numbers to `found`."""
+
     supports_higher_order_operators = True
 
     def __init__(self) -> None:
@@ -38,18 +46,20 @@ class ListingDropout(TorchDispatchMode):
         result = operator(*args, **kwargs or {})
         is_repeated = torch._C._current_graph_task_id() != -1  # by checkpointing, in the backward pass
         if torch.Tag.nondeterministic_seeded in getattr(operator, "tags", ()) and not is_repeated:
-            defaults = {one.name: one.default_value for one in operator._schema.arguments}
-            self._note(operator.__name__, defaults | dict(zip(defaults, args, strict=False)) | (kwargs or {}), result)
+            defaults = {argument.name: argument.default_value for argument in operator._schema.arguments}
+            positional = dict(zip(defaults, args, strict=False))
+            self._note(operator.__name__, defaults | positional | (kwargs or {}), result)
         return result
 
-    def _note(self, name: str, given: dict[str, Any], result: Any) -> None:
+    def _note(self, name: str, arguments: dict[str, Any], result: Any) -> None:
         count = next((x.numel() for x in tree_leaves(result) if isinstance(x, Tensor)), 0)
-        if "dropout_p" in given and "query" in given:  # fused attention
-            rate, count = given["dropout_p"], given["query"].shape[:-1].numel() * given["key"].shape[-2]
+        if "dropout_p" in arguments and "query" in arguments:  # fused attention
+            rate = arguments["dropout_p"]
+            count = arguments["query"].shape[:-1].numel() * arguments["key"].shape[-2]
         elif name.startswith("native_dropout"):
-            rate = given["p"]
+            rate = arguments["p"]
         elif name in ("bernoulli_.float", "bernoulli.p"):
-            rate = 1 - given["p"]
+            rate = 1 - arguments["p"]
         else:
             self.found.other_draws += count
             return

@@ -4,10 +4,14 @@ import math
 from dataclasses import dataclass, replace
 
 from bench_runner.config.config import Config
-from bench_runner.protocol import OutputComparison
+from bench_runner.core.columns import Figures
+from bench_runner.protocol import Findings, OutputComparison
 
 # Labels can agree by luck, and a cosine is blind to scale, so by default every output must also be this near.
 INT8_TOLERANCE = 0.3
+_INT8_SNR_DB = 30.0
+_INT8_COSINE = 0.99
+_INT8_AGREEMENT = 0.98
 
 
 @dataclass(frozen=True)
@@ -16,30 +20,56 @@ class TaskLimits:
     min_agreement: float | None = None
     min_snr_db: float | None = None
     min_cosine: float | None = None
-    forgives_ties: bool = False
+    forgives_ties: bool = False  # whether a label counts as right if the reference scores it nearly as high
 
     def shortfall(self, compared: OutputComparison) -> str | None:
-        """Which limit is missed, if one is. The worst class and the worst stem must meet theirs too."""
-        findings, columns = compared["findings"], compared["columns"]
+        """Describes the first limit that is missed, if one is. The worst class and stem must meet theirs too."""
+        findings = compared["findings"]
+        columns = compared["columns"]
         for name, finding in findings.items():
             if finding["obstacle"]:
                 return f"The {name} {finding['obstacle']}."
         if "cosine_similarity" not in columns:
             return "The model's main output could not be told from the others. Name it with model.output."
-        if least := self.min_agreement:
-            if "label_agreement" not in columns:
-                return "verify.min_agreement needs labels, and the main output holds no scores. Set model.task."
-            suffix, ties = ("_with_ties", " or are a near tie there") if self.forgives_ties else ("", "")
-            for name, whose in (("label_agreement", "the"), ("worst_class_agreement", "one class's")):
-                if (agreed := columns[name + suffix]) < least:
-                    return f"{agreed:.1%} of {whose} labels agree with eager fp32's{ties}, and {least:.1%} must."
+        return (
+            self._missed_agreement(columns)
+            or self._missed_snr(columns)
+            or self._missed_cosine(columns)
+            or self._missed_tolerance(findings)
+        )
+
+    def _missed_agreement(self, columns: Figures) -> str | None:
+        least = self.min_agreement
+        if not least:
+            return None
+        if "label_agreement" not in columns:
+            return "verify.min_agreement needs labels, and the main output holds no scores. Set model.task."
+        or_ties = " or are a near tie there" if self.forgives_ties else ""
+        for name, whose in (("label_agreement", "the"), ("worst_class_agreement", "one class's")):
+            agreement = columns[f"{name}_with_ties" if self.forgives_ties else name]
+            if agreement < least:
+                return f"{agreement:.1%} of {whose} labels agree with eager fp32's{or_ties}, and {least:.1%} must."
+        return None
+
+    def _missed_snr(self, columns: Figures) -> str | None:
         for name, what in (("snr_db", "The output"), ("worst_stem_snr_db", "One stem")):
-            if (least := self.min_snr_db) and (snr := columns.get(name, math.inf)) < least:
-                return f"{what} has an SNR of {snr:.1f} dB against eager fp32's, and needs {least:.1f} dB."
-        if (least := self.min_cosine) and (cosine := columns["cosine_similarity"]) < least:
-            return f"The output has a cosine similarity of {cosine:.4f} to eager fp32's, and needs {least:.4f}."
+            snr_db = columns.get(name, math.inf)
+            if self.min_snr_db and snr_db < self.min_snr_db:
+                return f"{what} has an SNR of {snr_db:.1f} dB against eager fp32's, and needs {self.min_snr_db:.1f} dB."
+        return None
+
+    def _missed_cosine(self, columns: Figures) -> str | None:
+        cosine = columns["cosine_similarity"]
+        if self.min_cosine and cosine < self.min_cosine:
+            return (
+                f"The output has a cosine similarity of {cosine:.4f} to eager fp32's, and needs {self.min_cosine:.4f}."
+            )
+        return None
+
+    def _missed_tolerance(self, findings: Findings) -> str | None:
         for name, finding in findings.items():
-            if (error := finding["error"]) > self.tolerance:
+            error = finding["error"]
+            if error > self.tolerance:
                 return (
                     f"The {name} differs from eager fp32's by {error:.2g}, and the tolerance is {self.tolerance:.2g}."
                 )
@@ -47,15 +77,30 @@ class TaskLimits:
 
 
 def limits_of(config: Config) -> TaskLimits:
-    """The user's. int8 keeps each default whose kind the user has not limited: labels, or the distance of numbers."""
-    verify, task = config.verify, config.model.task_name
-    typed = TaskLimits(verify.tolerance or math.inf, verify.min_agreement, verify.min_snr_db, verify.min_cosine)
+    """Returns the user's limits.
+
+    int8 also keeps each default whose kind the user has not limited: labels, or the distance of numbers.
+    """
+    verify = config.verify
+    limits = TaskLimits(
+        tolerance=verify.tolerance or math.inf,
+        min_agreement=verify.min_agreement,
+        min_snr_db=verify.min_snr_db,
+        min_cosine=verify.min_cosine,
+    )
     if not config.precision.quantize:
-        return typed
+        return limits
+
     limits_distance = verify.tolerance or verify.min_snr_db
-    limits = typed if limits_distance else replace(typed, tolerance=INT8_TOLERANCE)
+    if not limits_distance:
+        limits = replace(limits, tolerance=INT8_TOLERANCE)
+    task = config.model.task_name
     if task == "separation":
-        return limits if limits_distance else replace(limits, min_snr_db=30.0)
-    if task == "generic":
-        return limits if limits_distance or verify.min_cosine else replace(limits, min_cosine=0.99)
-    return limits if verify.min_agreement else replace(limits, min_agreement=0.98, forgives_ties=True)
+        if not limits_distance:
+            limits = replace(limits, min_snr_db=_INT8_SNR_DB)
+    elif task == "generic":
+        if not (limits_distance or verify.min_cosine):
+            limits = replace(limits, min_cosine=_INT8_COSINE)
+    elif not verify.min_agreement:
+        limits = replace(limits, min_agreement=_INT8_AGREEMENT, forgives_ties=True)
+    return limits
