@@ -5,7 +5,6 @@ from bench_runner.timing.statistics import median_with_interval, summarise_times
 from bench_runner.timing.verdict import Ratio
 
 
-
 @pytest.mark.quick
 def test_summary_of_known_samples():
     summary = summarise_times([[float(n) for n in range(1, 102)]])
