@@ -79,7 +79,8 @@ def _compare_live(
     if gate.limit is not None:
         words.append(f"--fail-above={gate.limit * 100:g}%")
     command_line = _command_line(store, words, options)
-    return wait_for_result(submit_comparison(store, plan, gate, "table", command_line, listener))
+    outcome = submit_comparison(store, plan, gate, output_format="table", command_line=command_line, listener=listener)
+    return wait_for_result(outcome)
 
 
 def bisect(
@@ -116,7 +117,10 @@ def bisect(
     _require_waiting(plan, "bisect")
     flags = [f"--{name}={value}" for name, value in (("by", by), ("benchmark", benchmark)) if value]
     command_line = _command_line(store, ["bisect", signature, good, bad, *flags], options)
-    return wait_for_result(bisecting.submit_bisect(store, plan, by, "table", command_line, listener))
+    outcome = bisecting.submit_bisect(
+        store, plan, by, output_format="table", command_line=command_line, listener=listener
+    )
+    return wait_for_result(outcome)
 
 
 def history(

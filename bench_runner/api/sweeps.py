@@ -79,7 +79,8 @@ def reproduce(
 ) -> pandas.DataFrame:
     """Runs a signature or a sweep again, from the store or from the parquet file `source`, and returns the new rows."""
     lines = [*overrides, *as_overrides(settings)]
-    originals = find_originals(Store(output_dir_of(lines)), reference, None if source is None else Path(source), trust)
+    file = None if source is None else Path(source)
+    originals = find_originals(Store(output_dir_of(lines)), reference, file, trust)
     plan = plan_replay(Planner(composer_for(config_dir), lines, multirun=True), originals, snapshot)
     return _run_plan(plan, ["reproduce", *filter(None, [reference]), "-m", *lines], progress)
 

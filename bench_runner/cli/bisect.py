@@ -26,7 +26,9 @@ def run(arguments: Namespace) -> int:
     progress = Progress(sys.stderr, store)
     if plan.runs_here:
         return _conclude(_search(store, plan, arguments.by, progress), arguments.format)
-    outcome = submit_bisect(store, plan, arguments.by, arguments.format, arguments.command_line, progress)
+    outcome = submit_bisect(
+        store, plan, arguments.by, arguments.format, command_line=arguments.command_line, listener=progress
+    )
     return attach.see_command_through(store, outcome)
 
 

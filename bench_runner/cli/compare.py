@@ -49,7 +49,9 @@ def run(arguments: Namespace) -> int:
     progress = Progress(sys.stderr, store)
     if plan.runs_here:
         return _conclude(_measure(store, plan, gate, progress), arguments.format, gate)
-    outcome = submit_comparison(store, plan, gate, arguments.format, arguments.command_line, progress)
+    outcome = submit_comparison(
+        store, plan, gate, arguments.format, command_line=arguments.command_line, listener=progress
+    )
     return attach.see_command_through(store, outcome)
 
 

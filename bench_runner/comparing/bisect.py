@@ -42,7 +42,9 @@ class Bisection:
     @property
     def commit(self) -> str | None:
         """The first bad commit, if it was found."""
-        return next(iter(self.suspects)) if self.outcome == "found" else None
+        if self.outcome == "found":
+            return next(iter(self.suspects))
+        return None
 
     @property
     def is_answer(self) -> bool:
@@ -146,10 +148,14 @@ def _commit_of(live_row: LiveRow) -> str:
 def _confirmed_ratio(comparison: Comparison, figure: str) -> float | None:
     """B's figure over A's, if B is confirmed to be worse."""
     if figure == "time":
-        return comparison.ratio.estimate if comparison.ratio and comparison.is_slower(0) else None
+        if comparison.ratio and comparison.is_slower(0):
+            return comparison.ratio.estimate
+        return None
     if comparison.b and (comparison.a["status"], comparison.b["status"]) == (Status.OK, Status.OOM):
         return math.inf
-    return comparison.memory_ratio if comparison.needs_more_memory() else None
+    if comparison.needs_more_memory():
+        return comparison.memory_ratio
+    return None
 
 
 def _without_regression(comparisons: Sequence[Comparison], by: str | None) -> Bisection:

@@ -72,7 +72,9 @@ def in_checkout(plain: Tree, checkout: Path) -> Tree:
 
     def move(path: Path) -> Path:
         top = checkout_of(path) or Path(plain["workdir"])
-        return checkout / path.relative_to(top) if path.is_relative_to(top) else checkout / path.name
+        if path.is_relative_to(top):
+            return checkout / path.relative_to(top)
+        return checkout / path.name
 
     for key in keys_of(plain).having(Role.FUNCTION):
         file, _, name = split_target(tree.get(plain, key) or "")

@@ -52,7 +52,9 @@ class Comparison:
 
     @property
     def verdict(self) -> str:
-        return self.ratio.verdict if self.ratio else "inconclusive"
+        if self.ratio:
+            return self.ratio.verdict
+        return "inconclusive"
 
     def is_slower(self, threshold: float) -> bool:
         return self.ratio is not None and self.verdict == "slower" and self.ratio.estimate > 1 + threshold

@@ -74,7 +74,9 @@ def _pace(a: Costs, b: Costs) -> float:
             after = b[kind].get(name, _NOTHING)
             if before["time_s"] and after["time_s"] and after["calls"] == before["calls"]:
                 ratios.append(after["time_s"] / before["time_s"])
-    return statistics.median(ratios) if len(ratios) >= _LEAST_PARTS_FOR_PACE else 1.0
+    if len(ratios) >= _LEAST_PARTS_FOR_PACE:
+        return statistics.median(ratios)
+    return 1.0
 
 
 def _largest_growths(

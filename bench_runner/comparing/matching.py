@@ -50,7 +50,9 @@ class SideRows:
 
 def load_rows(store: Store, side: Side) -> SideRows:
     rows = _rows_named(store, side.name)
-    return rows if side.device is None else rows.on_device(side.device)
+    if side.device is None:
+        return rows
+    return rows.on_device(side.device)
 
 
 def _rows_named(store: Store, reference: str) -> SideRows:

@@ -103,7 +103,9 @@ class Origin:
         if real_file.stem == "__init__":
             depth += 1
         root = real_file.parents[depth]
-        return root.relative_to(holder) if root.is_relative_to(holder) else Path()
+        if root.is_relative_to(holder):
+            return root.relative_to(holder)
+        return Path()
 
     def __str__(self) -> str:
         if not self.commit:

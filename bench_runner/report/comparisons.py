@@ -19,13 +19,17 @@ _KINDS = {"module": "the module {}", "operator": "the operator {}", "part": "{} 
 def _time(side: str) -> Field[Figures]:
     def text(line: Figures) -> str:
         status = line[f"status_{side}"] or "missing"
-        return units.seconds(line[f"time_s_{side}"]) if status == "ok" and line[f"time_s_{side}"] else status
+        if status == "ok" and line[f"time_s_{side}"]:
+            return units.seconds(line[f"time_s_{side}"])
+        return status
 
     return Field(side.upper(), text)
 
 
 def _interval(line: Figures) -> str:
-    return interval_text(line["ratio_low"], line["ratio_high"], 3) if line["ratio_high"] else ""
+    if line["ratio_high"]:
+        return interval_text(line["ratio_low"], line["ratio_high"], 3)
+    return ""
 
 
 def ratio_text(line: Figures) -> str:

@@ -56,7 +56,9 @@ def _cells(version: Version, shows_torch: bool) -> dict[str, str]:
 
 
 def _shortened(subject: str) -> str:
-    return subject if len(subject) <= _SUBJECT_WIDTH else f"{subject[: _SUBJECT_WIDTH - 1]}…"
+    if len(subject) <= _SUBJECT_WIDTH:
+        return subject
+    return f"{subject[: _SUBJECT_WIDTH - 1]}…"
 
 
 def _tables(lines: Sequence[Figures]) -> Iterator[tuple[str, list[Field[Figures]], list[Figures]]]:

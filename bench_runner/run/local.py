@@ -55,4 +55,4 @@ class LocalLauncher(Launcher):
         for task in tasks:  # also of the models whose turn comes later
             code.snapshot_of(task.experiment.plain)
         self.listener.sweep_started(sweep.id, planned_rows(tasks, sweep.id))
-        run_tasks(self.store, sweep.id, tasks, self._devices, self.listener, code)
+        run_tasks(self.store, sweep.id, tasks, self._devices, listener=self.listener, code=code)

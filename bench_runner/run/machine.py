@@ -67,7 +67,9 @@ class Devices:
 
     @property
     def gpu_kind(self) -> DeviceKind | None:
-        return kind_of(self.gpus[0]["device"]) if self.gpus else None
+        if self.gpus:
+            return kind_of(self.gpus[0]["device"])
+        return None
 
     def resolve(self, wanted: str) -> str:
         """The device that `device=wanted` means, such as `cuda:0`. The CPU never stands in for a GPU."""
@@ -75,7 +77,9 @@ class Devices:
         if not device.kind.is_accelerator:
             return str(device)
         visible = self.pool.mask_of(device.kind)
-        mask = "" if visible is None else f" ({device.kind.mask_variable}={visible})"
+        mask = ""
+        if visible is not None:
+            mask = f" ({device.kind.mask_variable}={visible})"
         if device.kind != self.gpu_kind:
             who = "This job asked for" if wanted == "auto" else f"device={wanted} needs"
             cause = f"this machine's are {self.gpu_kind.name}" if self.gpu_kind else self.why_no_gpu
@@ -102,7 +106,9 @@ class Devices:
     def describe(self, device: str) -> Figures:
         """The columns of a device and of its machine."""
         index = DeviceId.parse(device).index
-        return self._cpu if index is None else self._cpu | self.gpus[index]
+        if index is None:
+            return self._cpu
+        return self._cpu | self.gpus[index]
 
     def describe_machine(self) -> Figures:
         """The machine's columns, for a row that got no device."""

@@ -46,7 +46,9 @@ class Original:
     def snapshot(self) -> str | None:
         """The snapshot of its latest run, or else the one that it was queued with."""
         recorded = [row["snapshot"] for row in self.rows if row["run_id"]]
-        return recorded[-1] if recorded else self.plain.get("snapshot")
+        if recorded:
+            return recorded[-1]
+        return self.plain.get("snapshot")
 
 
 def from_store(store: Store, reference: str, is_trusted: bool = False) -> list[Original]:

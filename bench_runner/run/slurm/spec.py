@@ -138,7 +138,8 @@ class SlurmSpec(LauncherSpec):
         return self.wait
 
     def granted(self, device: str) -> DeviceKind:
-        return super().granted(device) or (CPU if self.asks_for_gpus is False else CUDA)
+        for_auto = CPU if self.asks_for_gpus is False else CUDA
+        return super().granted(device) or for_auto
 
     @property
     def gpus(self) -> int:

@@ -73,10 +73,7 @@ def submit_stages(sweep: Sweep, launcher: SlurmSpec, stages: Sequence[Sequence[J
     jobs: list[SubmittedJob] = []
     with _all_or_none(folder) as array_ids:
         for stage in stages:
-            calls = [
-                partial(node.run_command_job, str(folder), command if callable(command) else command.as_json())
-                for command in stage
-            ]
+            calls = [partial(node.run_command_job, str(folder), request.as_json()) for request in stage]
             ids = _send(folder, launcher, calls, array_ids[-1:])
             array_ids.append(scheduler.array_of(ids[0]))
             jobs += [SubmittedJob(folder, job_id, launcher.model_dump(mode="json"), []) for job_id in ids]

@@ -47,7 +47,9 @@ def describe_environment() -> Figures:
 
 def _cudnn_version() -> int | None:
     try:
-        return torch.backends.cudnn.version() if torch.cuda.is_available() else None
+        if torch.cuda.is_available():
+            return torch.backends.cudnn.version()
+        return None
     except Exception:  # It does not suit this torch or one of the cards, which need not stop a run that does without.
         return None
 

@@ -104,7 +104,9 @@ class WorkerFactory:
 
         Behind a queue, most steps may not wait at all while a few wait long, so the median would hide the loader.
         """
-        return statistics.fmean if self.reads_data else statistics.median
+        if self.reads_data:
+            return statistics.fmean
+        return statistics.median
 
     def load_now(self) -> CoreLoad | None:
         """The load on the cores, for interleaved workers. None if it cannot bear on them."""

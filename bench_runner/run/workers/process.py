@@ -43,7 +43,9 @@ class Deadline:
 
     @property
     def left_s(self) -> float | None:
-        return None if self.limit_s is None else max(0.0, self.limit_s - self.elapsed_s)
+        if self.limit_s is None:
+            return None
+        return max(0.0, self.limit_s - self.elapsed_s)
 
 
 class Worker:
@@ -100,7 +102,9 @@ class Worker:
             data = self._lifeline.recv(4)
         except OSError:
             return None
-        return int.from_bytes(data, signed=True) if data else None
+        if data:
+            return int.from_bytes(data, signed=True)
+        return None
 
     def close(self) -> None:
         with self._lifeline, self._channel:
@@ -114,5 +118,7 @@ def _describe_exit(code: int | None) -> str:
         return "The worker was lost with its fork server, which was killed."
     if code >= 0:
         return f"The worker exited with code {code} before it had finished."
-    name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
+    if -code not in list(signal.Signals):
+        return f"The worker was killed by signal {-code}."
+    name = signal.Signals(-code).name
     return f"The worker was killed by {name}.{_SIGNAL_HINTS.get(name, '')}"
