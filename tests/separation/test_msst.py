@@ -7,6 +7,7 @@ import pandas
 import pytest
 import torch
 
+from bench_runner.core import extras
 from bench_runner.core.errors import UsageError
 from bench_runner.models.sources.build import build_model
 from tests.harness import SHARED_DATA, column, config_of, expected_rows, experiment, needs_shared_data, write
@@ -174,29 +175,61 @@ def test_a_library_that_is_installed_and_does_not_import(sweep):
 
 
 CLONE = Path(os.environ.get("MSST_CLONE", "unset")).absolute()
+needs_clone = pytest.mark.skipif(not CLONE.is_dir(), reason="set MSST_CLONE to a clone of MSST")
+ROFORMER = "beartype einops librosa rotary_embedding_torch"
 
 
-@pytest.mark.skipif(not CLONE.is_dir(), reason="set MSST_CLONE to a clone of Music-Source-Separation-Training")
-@pytest.mark.parametrize(
-    ("kind", "file"),
-    [
-        *((kind, f"musdb18_{kind}") for kind in ("bs_mamba2", "bs_roformer", "htdemucs", "mdx23c", "moises_light")),
-        *((kind, f"musdb18_{kind}") for kind in ("scnet", "scnet_tran", "segm_models", "torchseg")),
-        *((kind, f"vocals_{kind}") for kind in ("bs_conformer", "mel_band_conformer", "mel_band_roformer")),
-        *((kind, f"vocals_{kind}") for kind in ("scnet_unofficial", "swin_upernet")),
-        ("mel_band_conformer", "musdb18_mel_band_conformer"),
-        ("experimental_mdx23c_stht", "musdb18_mdx23c_stht"),
-        ("conformer", "musdb_conformers"),
-        ("apollo", "apollo"),
-        ("bandit", "dnr_bandit_bsrnn_multi_mus64"),
-        ("bandit_v2", "dnr_bandit_v2_mus64"),
-    ],
-)
-@pytest.mark.slow
-def test_each_type_of_a_full_clone_runs_or_gives_its_command(sweep, kind, file):
+def measured_in_clone(sweep, kind, file):
     short = ["suite=inference", f"chunk_size={4096 if 'former' in kind else 31744}", "timing.iterations=1"]
     (row,) = sweep(*msst(CLONE / f"configs/config_{file}.yaml", kind), f"model.root={CLONE}", *short)
-    assert row["status"] == "ok" or re.search(r"(?i)run: pip (un)?install", row["error"]), row["error"]
+    return row
+
+
+@needs_clone
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "file", "imports"),
+    [
+        ("apollo", "apollo", ""),
+        ("bandit", "dnr_bandit_bsrnn_multi_mus64", "asteroid pedalboard pytorch_lightning spafe torchaudio"),
+        ("bandit_v2", "dnr_bandit_v2_mus64", "librosa pytorch_lightning torchaudio"),
+        ("bs_conformer", "vocals_bs_conformer", ROFORMER),
+        ("bs_mamba2", "musdb18_bs_mamba2", "beartype einops mamba_ssm rotary_embedding_torch"),
+        ("bs_roformer", "musdb18_bs_roformer", ROFORMER),
+        ("conformer", "musdb_conformers", "conformer"),
+        ("experimental_mdx23c_stht", "musdb18_mdx23c_stht", ""),
+        ("htdemucs", "musdb18_htdemucs", "demucs einops openunmix"),
+        ("mdx23c", "musdb18_mdx23c", ""),
+        ("mel_band_conformer", "musdb18_mel_band_conformer", ROFORMER),
+        ("mel_band_conformer", "vocals_mel_band_conformer", ROFORMER),
+        ("mel_band_roformer", "vocals_mel_band_roformer", ROFORMER),
+        ("moises_light", "musdb18_moises_light", "moises_light"),
+        ("scnet", "musdb18_scnet", ""),
+        ("scnet_tran", "musdb18_scnet_tran", "einops rotary_embedding_torch"),
+        ("scnet_unofficial", "vocals_scnet_unofficial", "beartype einops torchaudio"),
+        ("segm_models", "musdb18_segm_models", "segmentation_models_pytorch"),
+        ("torchseg", "musdb18_torchseg", "torchseg"),
+    ],
+)
+def test_each_type_of_a_full_clone_runs_unless_it_lacks_a_package_and_then_names_it(sweep, kind, file, imports):
+    """`imports` are the libraries that the type's code imports, beyond those that all of MSST does."""
+    installed = [module for module in imports.split() if importlib.util.find_spec(module)]
+    missing = [module for module in imports.split() if module not in installed]
+    row = measured_in_clone(sweep, kind, file)
+    assert row["status"] == ("error" if missing else "ok"), row["error"]
+    if missing:
+        named = row["error"].partition("No module named ")[2].partition(".")[0].split(", ")
+        assert set(missing) <= set(named) and not any(map(importlib.util.find_spec, named)), row["error"]
+        assert row["error"].endswith(extras.pip_command(named))
+
+
+@needs_clone
+@pytest.mark.slow
+def test_swin_upernet_of_a_full_clone_asks_for_transformers_4(sweep):
+    if int(pytest.importorskip("transformers").__version__.partition(".")[0]) < 5:
+        pytest.skip("needs transformers 5")
+    row = measured_in_clone(sweep, "swin_upernet", "vocals_swin_upernet")
+    assert row["status"] == "error" and "pip install 'transformers<5'" in row["error"]
 
 
 @pytest.mark.parametrize("module", ["utils/settings.py", "utils.py"])
