@@ -1,11 +1,11 @@
-"""The keys of the `data` section that data sets share. Those of each data set are in `sources/spec.py`."""
+"""The keys of the `data` section that data sets share. Those of each data set lie beside it."""
 
-from typing import Annotated, ClassVar, Self, get_args
+from typing import Annotated, ClassVar, get_args
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field
 
 from bench_runner.config.roles import Role
-from bench_runner.config.section import Integer, Positive, Shift, Text, at_most
+from bench_runner.config.section import Integer, Positive, Text, at_most
 from bench_runner.config.spec import Spec
 from bench_runner.core.limits import MAX_LOADER_WORKERS, MAX_PREFETCH_FACTOR
 from bench_runner.models.spec import TaskName, check_target
@@ -56,20 +56,3 @@ class FileData(DataSpec):
     """The folder or file."""
     split: Annotated[Text | None, Role.TEXT] = None
     """The subfolder to use, or `.` if the top folders are not splits. Default: [by their names](data.md#splits)."""
-
-
-class StemsData(FileData):
-    tasks = ("separation",)
-    needs = ("soundfile",)
-    implementation = "bench_runner.separation.stems:build"
-    is_folder = True
-    sources: list[Text] | None = None
-    """The files' names, in the order of the model's outputs. Default: [the model's own](data.md#stems)."""
-    shift: Shift = "1s"
-    """How much longer than the chunk a segment is read, for the shift augmentation. Segments start this far apart."""
-
-    @model_validator(mode="after")
-    def _no_uint8(self) -> Self:
-        if self.collate == "uint8":
-            raise ValueError("data.collate=uint8 is for images")
-        return self

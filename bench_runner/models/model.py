@@ -10,8 +10,6 @@ from torch import Tensor, nn
 
 from bench_runner.config.chunk import Chunk
 from bench_runner.core.columns import Figures
-from bench_runner.models.dropout import Dropout as Dropout
-from bench_runner.models.dropout import disable_dropout as disable_dropout
 from bench_runner.models.examples.draws import InputSampler
 from bench_runner.models.examples.source import ExampleSource
 from bench_runner.models.input_spec import TensorSpec

@@ -76,10 +76,10 @@ class ModelSpec(Spec):
     trust_checkpoint: Annotated[bool, Role.UNHASHED | Role.RUNS_CODE] = False
     """Loads the checkpoint, and a saved example or module, as a full pickle, which can run any code."""
     example: Annotated[TargetOrFile | None, Role.TARGET | Role.CONTENT] = None
-    """[A real input](../own-models.md#real-examples): `file.py:name`, called with the batch and chunk sizes, or a saved
+    """[A real input](../guides/models.md#real-examples): `file.py:name`, called with the batch and chunk sizes, or a saved
     file. Default: noise."""
     step: Annotated[Annotated[Text, AfterValidator(_target_or_method)] | None, Role.TARGET] = None
-    """[Your own training step](../own-models.md#your-own-training-step): `file.py:name`, or a method of the model such
+    """[Your own training step](../guides/models.md#your-own-training-step): `file.py:name`, or a method of the model such
     as `training_step`."""
 
     source: str
@@ -160,7 +160,7 @@ class UsersModel(ModelSpec):
     task: TaskName = "generic"
     """What the model does, which gives its targets and loss."""
     input: Inputs | None = None
-    """The input's shape, or [several inputs](../models.md#inputs-outputs-and-losses). Default: the task's."""
+    """The input's shape, or [several inputs](../guides/models.md#inputs-outputs-and-losses). Default: the task's."""
     labels: Labels | None = None
     """The training target's shape and type, written like one input. Default: the task's."""
     output: Text | Annotated[Whole, Field(ge=0)] | None = None

@@ -86,6 +86,7 @@ def test_any_spelling_of_the_splits_numbers_the_classes_as_in_training(training,
     assert labels.tolist() == [2]
 
 
+@pytest.mark.quick
 def test_a_lone_training_split_is_not_validated_on():
     save("set/training/a/1.png", flat(0))
     with pytest.raises(DataError, match="no split for validation"):
@@ -140,12 +141,14 @@ def test_a_data_set_enters_the_signature_by_its_listing(cli, samples):
         ("suite=loader data.collate=fast", "default, uint8 or file.py:name"),
     ],
 )
+@pytest.mark.quick
 def test_wrong_data_settings(overrides, message):
     write("set/a/1.jpg", "")
     with pytest.raises(UsageError, match=message):
         experiment(*overrides.split())
 
 
+@pytest.mark.quick
 def test_random_crops_keep_to_their_areas_and_shapes_and_the_centre_is_the_centre():
     chance = random.Random(0)
     boxes = numpy.array([crops.random_box((400, 300), (32, 32), 0.08, chance) for _ in range(2000)])
@@ -158,6 +161,7 @@ def test_random_crops_keep_to_their_areas_and_shapes_and_the_centre_is_the_centr
     assert crops.centre_box((400, 256), (224, 224), 0.875) == (88, 16, 312, 240)
 
 
+@pytest.mark.quick
 def test_masks_follow_their_images_through_crops_and_flips():
     labels = numpy.zeros((64, 64), numpy.uint8)
     labels[:, 32:] = 2
@@ -171,6 +175,7 @@ def test_masks_follow_their_images_through_crops_and_flips():
     assert {(int(masks[0, 0, 0]), int(masks[0, 0, -1])) for _, masks in batches} >= {(0, 2), (2, 0)}
 
 
+@pytest.mark.quick
 def test_cityscapes_ids_become_its_training_classes():
     ids = numpy.array([[0, 7, 8, 9], [11, 24, 26, 33]], numpy.uint8)
     for split in ("train", "val"):
@@ -190,6 +195,7 @@ def test_cityscapes_ids_become_its_training_classes():
         ("one.png", flat(1, "L", (5, 5)), "masks/one.png is 5x5"),
     ],
 )
+@pytest.mark.quick
 def test_a_wrong_mask_is_named(name, mask, message):
     save("set/images/one.png", flat(0))
     save(f"set/masks/{name}", mask)
@@ -197,6 +203,7 @@ def test_a_wrong_mask_is_named(name, mask, message):
         first_batches(1, *SEGNET)
 
 
+@pytest.mark.quick
 def test_a_black_and_white_mask_of_two_classes():
     save("set/train/images/one.png", flat(0))
     save("set/train/masks/one.png", flat(255, "L"))

@@ -61,6 +61,7 @@ def items(data):
         "train val unlabeled extra noisy",
     ],
 )
+@pytest.mark.quick
 def test_the_split_is_used(splits):
     for value, split in enumerate(splits.split()):
         save(f"{split}/dog/1.png", *[f"{split}/cat/1.png"] * (not value), value=value)
@@ -72,6 +73,7 @@ def test_the_split_is_used(splits):
     "classes",
     ["car train", "freight_train test_tube", "a/images b/images c/images bullet_train/images test_tube/images"],
 )
+@pytest.mark.quick
 def test_classes_that_sound_like_splits(classes):
     save(*(f"{name}/1.png" for name in classes.split()))
     data, warnings = opened()
@@ -86,6 +88,7 @@ def test_classes_that_sound_like_splits(classes):
         ("train2014/a train2017/a val2017/a", "several splits for training: train2014, train2017"),
     ],
 )
+@pytest.mark.quick
 def test_an_ambiguous_layout_is_named_and_data_split_settles_it(folders, message):
     save(*(f"{name}/1.png" for name in folders.split()))
     with pytest.raises(DataError, match=message):
@@ -95,6 +98,7 @@ def test_an_ambiguous_layout_is_named_and_data_split_settles_it(folders, message
     assert len(opened(*IMAGES, "data.split=.")[0]) == len(folders.split())
 
 
+@pytest.mark.quick
 def test_folders_with_the_same_classes_may_be_splits():
     save(*(f"{fold}/{name}/1.png" for fold in ("fold1", "fold2") for name in "ab"))
     assert "may be splits, but are all read together: fold1, fold2" in opened()[1]
@@ -104,12 +108,14 @@ def test_folders_with_the_same_classes_may_be_splits():
     ("dtype", "white"),
     [("float32", 1), ("float32", 255), ("float32", 65535), ("int32", 255), ("int32", 65535), ("int32", 2**31 - 1)],
 )
+@pytest.mark.quick
 def test_a_tiff_of_32_bits(dtype, white):
     Image.fromarray((numpy.array([[0, 0.2, 0.8]]) * white).astype(dtype)).save("a.tif")
     assert numpy.asarray(decode("a.tif", "a.tif", 1)).tolist() == [[0, 51, 204]]
 
 
 @pytest.mark.parametrize("values", [(-1.0, 1.0), (0.0, 3.0), (0.0, float("nan")), (-1000, 3000), (0, 1000)], ids=str)
+@pytest.mark.quick
 def test_a_tiff_of_an_unknown_range_is_named(values):
     Image.fromarray(numpy.array([values], "float32" if isinstance(values[0], float) else "int32")).save("a.tif")
     with pytest.raises(DataError, match=r"a\.tif holds values from"):
@@ -117,6 +123,7 @@ def test_a_tiff_of_an_unknown_range_is_named(values):
 
 
 @pytest.mark.parametrize("suffix", [".avif", ".jp2"])
+@pytest.mark.quick
 def test_newer_formats(suffix):
     if suffix not in Image.registered_extensions():
         pytest.skip(f"this Pillow cannot write {suffix}")
@@ -149,12 +156,14 @@ def test_a_warning_about_a_name_that_is_not_utf_8_costs_no_row(cli):
     assert r"caf\udce9.heic is left out" in pandas.read_parquet("outputs/results.parquet").warnings.item()
 
 
+@pytest.mark.quick
 def test_dotted_names_in_an_archive():
     save("a/.5 cm.png", "a/.hidden.png", "b/1.png")
     data, warnings = opened(*convnet(), "data=zip", f"data.path={shutil.make_archive('set', 'zip', 'set')}")
     assert len(data) == 2 and "a/.hidden.png is left out" in warnings
 
 
+@pytest.mark.quick
 def test_a_set_of_dangling_links_says_where_they_lead():
     Path("set").mkdir()
     Path("set/a").symlink_to("unmounted/a")
@@ -162,6 +171,7 @@ def test_a_set_of_dangling_links_says_where_they_lead():
         experiment(*IMAGES)
 
 
+@pytest.mark.quick
 def test_a_dangling_mask_and_one_with_no_image():
     save("images/1.png", "images/2.png", "masks/1.png", "masks/3.png")
     Path("set/masks/2.png").symlink_to("nowhere")
@@ -173,6 +183,7 @@ def tracks_of(benchmark):
     return [track.name for track in benchmark.feed.loader.source.tracks], "\n".join(benchmark.warnings)
 
 
+@pytest.mark.quick
 def test_dotted_uneven_and_dangling_tracks():
     for name in ("...Baby One More Time", ".38 Special - Hold On", "linked"):
         write_track(f"set/{name}", [RAMP] * 4)
@@ -186,6 +197,7 @@ def test_dotted_uneven_and_dangling_tracks():
         assert part in warnings
 
 
+@pytest.mark.quick
 def test_a_signature_made_without_dotted_tracks_still_runs_without_them():
     write_track("set/a", [RAMP] * 4)
     old = experiment(*STEMS, "suite=loader")
@@ -203,6 +215,7 @@ NOISE = numpy.random.default_rng(0).integers(-9999, 9999, (70_000, 2)) / 2**15
 
 
 @pytest.mark.parametrize("suffix", ["wav", "aiff", "flac", "ogg", "rf64", "w64"])
+@pytest.mark.quick
 def test_audio_that_is_cut_short_is_named(suffix):
     soundfile.write(path := Path(f"a.{suffix}"), NOISE, 8000)
     assert read_audio(str(path), 8000, 2).shape == (2, 70_000)
@@ -214,6 +227,7 @@ def test_audio_that_is_cut_short_is_named(suffix):
 @pytest.mark.parametrize(
     ("suffix", "place", "size"), [("flac", 22, 0), ("wav", 40, 2**32 - 1), ("wav", 40, 0x7FFFF000)]
 )
+@pytest.mark.quick
 def test_audio_that_was_written_to_a_pipe_has_no_length(suffix, place, size):
     write_track("set/a", [NOISE[:, 0]] * 4, suffix=f".{suffix}")
     with Path(path := f"set/a/bass.{suffix}").open("r+b") as file:
@@ -224,6 +238,7 @@ def test_audio_that_was_written_to_a_pipe_has_no_length(suffix, place, size):
     assert len(data) == 700 and data.read(699)[1, 0].tolist() == NOISE[-100:, 0].tolist()
 
 
+@pytest.mark.quick
 def test_an_mp3_file_is_read_to_its_end():
     soundfile.write("a.mp3", numpy.sin(numpy.arange(70_000) / 9) / 2, 8000)
     whole = read_audio("a.mp3", 8000, 1)
@@ -231,6 +246,7 @@ def test_an_mp3_file_is_read_to_its_end():
 
 
 @pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+@pytest.mark.quick
 def test_ink_on_a_transparent_ground_is_seen_on_white(mode):
     picture = Image.new("RGBA", (2, 1), (0, 0, 0, 0))
     picture.putpixel((0, 0), (0, 0, 0, 255))
@@ -240,6 +256,7 @@ def test_ink_on_a_transparent_ground_is_seen_on_white(mode):
 
 @pytest.mark.parametrize("rate", [8000, 22050, 44100])
 @pytest.mark.parametrize("bitrate_mode", ["CONSTANT", "VARIABLE"])
+@pytest.mark.quick
 def test_an_mp3_is_whole_or_refused(rate, bitrate_mode):
     noise = numpy.random.default_rng(0).uniform(-0.3, 0.3, (2 * rate, 2))
     soundfile.write("whole.mp3", noise, rate, bitrate_mode=bitrate_mode, compression_level=0.5)

@@ -60,9 +60,9 @@ def test_timm(sweep, on_hub):
 
     file = on_hub("timm/resnet18.a1_in1k")
     theirs = build_model(config_of("model=timm", "model.name=resnet18", "model.pretrained=true").model)
-    ours = build_model(config_of("model=resnet18", f"model.checkpoint={file}").model)
+    builtin = build_model(config_of("model=resnet18", f"model.checkpoint={file}").model)
     x = torch.randn(1, 3, 64, 64)
-    torch.testing.assert_close(ours.module.eval()(x), theirs.module.eval()(x))
+    torch.testing.assert_close(builtin.module.eval()(x), theirs.module.eval()(x))
 
 
 @pytest.mark.slow
@@ -81,6 +81,6 @@ def test_torchvision_weights_are_pinned_and_our_resnet50_computes_the_same(tmp_p
     assert (config.revision, config.weights_from) == ("IMAGENET1K_V2", "resnet50-11ad3fa6.pth")
     file = write(f"hub/checkpoints/{config.weights_from}", "")
     torch.save(torchvision.models.resnet50().state_dict(), file)
-    ours = build_model(config_of("model=resnet50", f"model.checkpoint={file}").model)
+    builtin = build_model(config_of("model=resnet50", f"model.checkpoint={file}").model)
     x = torch.randn(1, 3, 64, 64)
-    torch.testing.assert_close(ours.module.eval()(x), build_model(config).module.eval()(x))
+    torch.testing.assert_close(builtin.module.eval()(x), build_model(config).module.eval()(x))

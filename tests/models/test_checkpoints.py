@@ -53,12 +53,14 @@ def prefixed(prefix):
     ],
     ids=lambda saved: "-".join(saved),
 )
+@pytest.mark.quick
 def test_the_ways_that_people_save_weights(saved, is_zip):
     torch.save(saved, "m.ckpt", _use_new_zipfile_serialization=is_zip)
     model = load()
     assert model.module.weight.eq(3).all() and model.facts["weights"] == "checkpoint"
 
 
+@pytest.mark.quick
 def test_safetensors_whatever_its_name_with_tied_weights_and_a_model_that_has_a_model():
     write("net.py", "from torch import nn\ndef build():\n    tied = nn.Linear(4, 4, bias=False)\n"
           "    return nn.ModuleDict({'model': tied, 'head': tied})\n")  # fmt: skip
@@ -118,6 +120,7 @@ def test_keys_that_do_not_match_are_counted_and_listed(sweep):
     assert lenient["checkpoint_mismatch"]["missing"] == ["0.bias", "1.bias"]
 
 
+@pytest.mark.quick
 def test_never_random_weights_even_if_not_strict():
     torch.save({"other.weight": torch.ones(1)}, "m.ckpt")
     with pytest.raises(ValueError, match="another model's"):
@@ -175,16 +178,19 @@ def with_wrapped_parts():
         lambda: AveragedModel(network(1)).state_dict(),
     ],
 )
+@pytest.mark.quick
 def test_one_set_loads_under_any_wrapper_prefix_or_key(save):
     assert loaded(save()) == ([1], "")
 
 
+@pytest.mark.quick
 def test_plain_weights_load_into_a_model_with_wrapped_parts():
     module = with_wrapped_parts()
     assert load_weights(module, state(5), "m", strict=True) == {"weights": "checkpoint"}
     assert all(p.eq(5).all() for p in module.parameters())
 
 
+@pytest.mark.quick
 def test_layers_that_differ_only_by_a_wrappers_name_keep_their_own_weights():
     module = nn.Linear(1, 1, bias=False)
     module.module = nn.Linear(1, 1, bias=False)
@@ -210,6 +216,7 @@ WITH_AN_AVERAGE = {
 
 
 @pytest.mark.parametrize("form", WITH_AN_AVERAGE)
+@pytest.mark.quick
 def test_averaged_weights_are_mentioned_and_can_be_chosen(form):
     saved = WITH_AN_AVERAGE[form]()
     values, warning = loaded(saved)
@@ -218,6 +225,7 @@ def test_averaged_weights_are_mentioned_and_can_be_chosen(form):
     assert loaded(saved, average) == loaded(saved, "ema") == ([2], "")
 
 
+@pytest.mark.quick
 def test_the_plain_weights_do_not_overwrite_a_tied_average():
     tied = nn.Linear(4, 4, bias=False)
     module = nn.Sequential(tied, tied)
@@ -226,6 +234,7 @@ def test_the_plain_weights_do_not_overwrite_a_tied_average():
     assert tied.weight.eq(0).all()
 
 
+@pytest.mark.quick
 def test_what_an_average_lacks_or_lies_beside_the_prefix_is_named():
     some = {key: value for key, value in averages().items() if key != "blocks.1.bias"}
     filled = "'model' fills in 1 of the parameters, which 'ema' lacks."
@@ -239,6 +248,7 @@ def test_what_an_average_lacks_or_lies_beside_the_prefix_is_named():
 @pytest.mark.parametrize(
     "saved", [{"teacher": state(1), "student": state(2)}, state(1, "teacher.") | state(2, "student.")]
 )
+@pytest.mark.quick
 def test_among_equal_sets_none_is_guessed(saved, strict):
     for key, problem in ((None, "several sets"), ("ema", "no set of weights named 'ema'")):
         with pytest.raises(ValueError, match=rf"{problem}.*model\.checkpoint_key to one of: 'teacher', 'student'\."):
@@ -296,12 +306,14 @@ def test_shards_load_and_enter_the_signature_by_their_content(cli, suffix):
         (lambda index, shard: index.unlink(), "Name one weights file or index. It holds model-00001"),
     ],
 )
+@pytest.mark.quick
 def test_damaged_shards_are_refused_while_planning(damage, message):
     damage(save_shards("a", "safetensors"), Path("a/model-00002-of-00002.safetensors"))
     with pytest.raises(UsageError, match=message):
         experiment(*SHARDED, "model.checkpoint=a")
 
 
+@pytest.mark.quick
 def test_one_shard_alone_or_a_shard_of_another_checkpoint():
     index = save_shards("a", "bin")
     with pytest.raises(ValueError, match="one shard of several"):
@@ -316,6 +328,7 @@ class MakesAFolder:
         return os.mkdir, ("ran",)
 
 
+@pytest.mark.quick
 def test_a_pickle_runs_only_if_trusted():
     torch.save({"model": WEIGHTS, "hook": MakesAFolder()}, "m.ckpt")
     with pytest.raises(ValueError, match=r"mkdir.*model\.trust_checkpoint=true"):
@@ -343,6 +356,7 @@ def test_a_file_that_is_no_checkpoint_is_named_for_what_it_is(cli, content, mess
 
 
 @pytest.mark.parametrize("kept", [0.3, 0.95])
+@pytest.mark.quick
 def test_a_cut_off_file_in_the_old_format(kept):
     torch.save(WEIGHTS, "m.ckpt", _use_new_zipfile_serialization=False)
     os.truncate("m.ckpt", int(Path("m.ckpt").stat().st_size * kept))

@@ -90,12 +90,12 @@ def test_a_users_loss_gets_the_whole_output_and_the_labels(run, tmp_path):
 
 
 def test_a_model_that_returns_its_loss(run):
-    own = ["model.loss=model", "model.task=classification"]
-    inference, train = run("OwnLoss", *own)
+    own_loss = ["model.loss=model", "model.task=classification"]
+    inference, train = run("OwnLoss", *own_loss)
     assert_ok([inference, train])
     assert inference["output_shape"] == [2, 3]
-    assert_ok(run("AlwaysLoss", *own, "model.num_classes=3", "optimize=default,jit"))
-    assert "Set model.num_classes" in run("AlwaysLoss", *own)[1]["error"]
+    assert_ok(run("AlwaysLoss", *own_loss, "model.num_classes=3", "optimize=default,jit"))
+    assert "Set model.num_classes" in run("AlwaysLoss", *own_loss)[1]["error"]
 
 
 def test_a_chunk_that_does_not_suit_the_stride_gets_valid_neighbours(run):

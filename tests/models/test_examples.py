@@ -46,12 +46,14 @@ def test_a_saved_example_reaches_the_model_as_it_is_and_gives_the_batch(sweep):
     assert kept_models.notes() and all(seen == SEEN for seen in kept_models.notes())
 
 
+@pytest.mark.quick
 def test_another_batch_size_repeats_its_items_and_says_so():
     torch.save(EXAMPLE, "example.pt")
     benchmark = built("inference", *POOLS, "model.example=example.pt", "batch_size=5")
     assert sorted(benchmark.inputs[1].tolist()) == [1, 1, 3, 3, 3] and "repeats them" in benchmark.warnings[0]
 
 
+@pytest.mark.quick
 def test_a_file_enters_the_signature_by_its_contents():
     torch.save(EXAMPLE, "a.pt"), torch.save(EXAMPLE, "same.pt"), torch.save(EXAMPLE | {"scale": 3.0}, "other.pt")
     a, same, other = (
@@ -61,6 +63,7 @@ def test_a_file_enters_the_signature_by_its_contents():
 
 
 @pytest.mark.parametrize("file", ["x.npy", "big_endian.npy", "by_place.npz", "by_name.npz", "x.safetensors"])
+@pytest.mark.quick
 def test_each_kind_of_file(file):
     x = numpy.arange(8.0).reshape(2, 4)
     numpy.save("x.npy", x), numpy.save("big_endian.npy", numpy.asfortranarray(x.astype(">f4")))
@@ -83,6 +86,7 @@ def test_a_file_that_can_run_code_needs_trust(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "key"), [("mlp", "task=classification"), ("EndsWithLoss", "loss=model")])
+@pytest.mark.quick
 def test_a_batchs_labels_are_the_target_in_training(name, key):
     benchmark = built("train", *kept(name, "labelled"), f"model.{key}", "batch_size=5", "seed=3")
     torch.manual_seed(3)
@@ -92,6 +96,7 @@ def test_a_batchs_labels_are_the_target_in_training(name, key):
     assert benchmark._loss.item() == pytest.approx(expected)
 
 
+@pytest.mark.quick
 def test_an_example_that_does_not_fit_names_the_parameters():
     with pytest.raises(TypeError, match=r"does not fit forward\(ids, extras, scale, how\)"):
         built("inference", *kept("Pools", "pictures"))

@@ -79,6 +79,7 @@ def test_a_key_of_the_file_can_be_a_variant(sweep):
         ("_target_: [", "broken.yaml"),
     ],
 )
+@pytest.mark.quick
 def test_a_config_that_cannot_be_built_says_what_to_give(text, message):
     write("broken.yaml", text)
     with pytest.raises(UsageError, match=message):
@@ -95,6 +96,7 @@ def test_the_projects_own_resolvers_apply(sweep, where):
     assert row["parameters"] == 80 + 51, row["error"]
 
 
+@pytest.mark.quick
 def test_a_projects_hydra_keys_are_not_dropped_in_silence():
     write(
         "project/conf/config.yaml", "defaults: [{model: small}, {data: few}, _self_]\nhydra: {job: {env_set: {A: b}}}"
@@ -109,6 +111,7 @@ def test_a_config_from_hydras_store_of_the_project_applies(sweep):
     assert row["parameters"] == 40 + 90, row["error"]
 
 
+@pytest.mark.quick
 def test_the_code_of_a_neighbouring_project_is_not_imported(tmp_path):
     write("neighbour/resolvers.py", f"open({str(tmp_path / 'imported')!r}, 'w')  # register_new_resolver")
     write("mine/net.yaml", "_target_: torch.nn.Linear\nin_features: ${times:2,2}")

@@ -4,6 +4,8 @@ from torch import nn
 
 from bench_runner.models.mapped_weights import unmap_weights
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize("offset", [0, 24, 29])
 def test_a_copy_leaves_the_file_and_keeps_its_alignment(tmp_path, offset):

@@ -27,6 +27,7 @@ def test_parameter_counts(name, count):
     assert sum(p.numel() for p in build_model(config_of(f"model={name}").model).module.parameters()) == count
 
 
+@pytest.mark.quick
 def test_resnet_has_torchvisions_key_names():
     keys = build_model(config_of("model=resnet50").model).module.state_dict()
     assert {"conv1.weight", "layer1.0.downsample.1.running_var", "layer4.2.bn3.bias", "fc.weight"} <= set(keys)
@@ -34,6 +35,7 @@ def test_resnet_has_torchvisions_key_names():
 
 
 @pytest.mark.parametrize("length", [1, 7, 148, 149, 4410])
+@pytest.mark.quick
 def test_waveunet_takes_any_length(length):
     assert WaveUNet(2, 3, 1)(torch.randn(2, 2, length)).shape == (2, 4, 2, length)
 
@@ -65,22 +67,26 @@ def test_htdemucs_does_more_work_for_a_longer_chunk(sweep):
     assert 3 < long["step_memory_bytes"] / short["step_memory_bytes"] < 6
 
 
+@pytest.mark.quick
 def test_a_missing_extra_gives_the_command(monkeypatch):
     monkeypatch.setitem(extras.EXTRA_OF_MODULE, "absent_library", "demucs")
     with pytest.raises(UsageError, match=r"pip install '\.\[demucs\]'"):
         extras.require("absent_library", "model=x")
 
 
+@pytest.mark.quick
 def test_segmentation_resizes_logits_and_ignores_255():
     logits = torch.tensor([0.0, math.log(3)]).view(1, 2, 1, 1)
     labels = torch.tensor([[[1, 255], [255, 1]]])
     assert Segmentation().loss(logits, labels).item() == pytest.approx(-math.log(0.75))
 
 
+@pytest.mark.quick
 def test_class_255_of_a_thousand_is_a_class():
     assert Classification().loss(torch.zeros(1, 1000), torch.tensor([255])).item() == pytest.approx(math.log(1000))
 
 
+@pytest.mark.quick
 def test_separation_trims_the_sources_to_their_centre():
     sources = torch.tensor([9.0, 1, 3, 9, 9])
     assert Separation("l1").loss(torch.zeros(2), sources) == 2

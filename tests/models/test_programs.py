@@ -12,6 +12,7 @@ from tests.kept_models import mlp
 INPUT = "model.input=[batch,4]"
 
 
+@pytest.mark.quick
 def test_a_dotted_target_is_the_same_experiment():
     sizes = ["model=custom", INPUT, "+model.kwargs={in_features:4,out_features:2}"]
     dotted, usual = (experiment(*sizes, f"model.target=torch.nn{mark}Linear") for mark in ".:")
@@ -43,6 +44,7 @@ def test_an_exported_program_brings_its_example_and_does_not_train(sweep):
     assert train["status"] == "unsupported" and "no training mode" in train["error"]
 
 
+@pytest.mark.quick
 def test_a_saved_model_enters_the_signature_by_its_contents():
     def signature():
         torch.jit.script(mlp()).save("model.pt")
@@ -51,6 +53,7 @@ def test_a_saved_model_enters_the_signature_by_its_contents():
     assert signature() != signature()
 
 
+@pytest.mark.quick
 def test_a_pickled_module_needs_trust_and_weights_alone_are_no_model():
     torch.save(mlp(), "whole.pt"), torch.save(mlp().state_dict(), "weights.pt")
     with pytest.raises(Exception, match="trust_checkpoint"):

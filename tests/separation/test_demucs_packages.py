@@ -17,6 +17,8 @@ from demucs.apply import apply_model  # noqa: E402
 from demucs.htdemucs import HTDemucs  # noqa: E402
 from demucs.pretrained import get_model  # noqa: E402
 
+pytestmark = pytest.mark.quick
+
 ARGUMENTS = {"sources": list("abcd"), "channels": 8, "t_layers": 0, "samplerate": 16000}
 COMMIT = "c0ffee" + "0" * 34
 
@@ -55,11 +57,11 @@ def cached_bag(tmp_path, monkeypatch):
 def test_a_pretrained_name_is_pinned_and_its_bag_separates_as_in_demucs(cached_bag):
     model = experiment("model=htdemucs", "model.name=htdemucs_ft").plain["model"]
     assert (model["label"], model["revision"]) == ("htdemucs_ft", COMMIT)
-    mix, ours = separate("model=demucs", "model.name=htdemucs_ft", "suite.track.length=1.7s", "suite.track.shifts=2")[
+    mix, stems = separate("model=demucs", "model.name=htdemucs_ft", "suite.track.length=1.7s", "suite.track.shifts=2")[
         1:
     ]
     torch.testing.assert_close(
-        ours, apply_model(get_model("htdemucs_ft"), mix[None], shifts=2)[0], atol=1e-5, rtol=1e-4
+        stems, apply_model(get_model("htdemucs_ft"), mix[None], shifts=2)[0], atol=1e-5, rtol=1e-4
     )
 
 

@@ -74,10 +74,12 @@ def test_it_reproduces_without_the_checkout(checkout, cli):
     assert pandas.read_parquet("outputs/results.parquet").signature.nunique() == 1
 
 
+@pytest.mark.quick
 def test_with_use_train_segment_the_segment_is_a_shifted_training_batch(checkout):
     assert build_model(config_of(*checkout, 'model.overrides=["model=htdemucs"]').model).own_chunk.spelling == "2s"
 
 
+@pytest.mark.quick
 def test_a_changed_config_is_warned_of(checkout):
     assert plan_sweep(checkout).warnings == ()
     write("repo/outputs/xps/955717e8/.argv.json", '["demucs.depth=2"]')  # once an override, now the default
@@ -85,6 +87,7 @@ def test_a_changed_config_is_warned_of(checkout):
     assert "955717e8 the Dora signature 97d170e1" in warning
 
 
+@pytest.mark.quick
 def test_the_experiments_own_weights_are_loaded(checkout):
     state = build_model(config_of(*checkout).model).module.state_dict()
     best = {key: torch.ones_like(value) for key, value in state.items()}
@@ -155,6 +158,7 @@ def test_a_full_clone(sweep):
         ("model.overrides=['x=1']", "'x'"),
     ],
 )
+@pytest.mark.quick
 def test_mistakes(checkout, override, message):
     with pytest.raises(UsageError, match=message):
         experiment(*checkout, override)

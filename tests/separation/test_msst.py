@@ -46,6 +46,7 @@ def msst(file="tiny.yaml", kind="bs_roformer"):
     return ["model=msst", f"model.type={kind}", f"model.config={file}"]
 
 
+@pytest.mark.quick
 def test_the_file_gives_sizes_optimizer_and_overlap_unless_they_are_typed():
     write("tiny.yaml", TINY)
     config = experiment(*msst(), "suite=[train,track]").plain
@@ -65,6 +66,7 @@ def test_the_file_gives_sizes_optimizer_and_overlap_unless_they_are_typed():
         TINY.replace("\n    - 16\n    - 17", " [16, 17]").rstrip().encode(),
     ],
 )
+@pytest.mark.quick
 def test_the_file_enters_the_signature_by_its_meaning(saved):
     write("tiny.yaml", TINY)
     Path("other (1).yml").write_bytes(saved)
@@ -87,6 +89,7 @@ def test_the_file_enters_the_signature_by_its_meaning(saved):
     ],
     ids=range(8),
 )
+@pytest.mark.quick
 def test_a_bad_file_is_refused_before_msst_sees_it(text, message):
     write("tiny.yaml", text)
     with pytest.raises(UsageError, match=message):
@@ -117,6 +120,7 @@ ONE_STEM = {
 
 @needs_msst
 @pytest.mark.parametrize("kind", ONE_STEM)
+@pytest.mark.quick
 def test_the_loss_of_one_stem_compares_each_item_with_its_own_target(kind):
     write("tiny.yaml", ONE_STEM[kind])
     module = build_model(config_of(*msst(kind=kind)).model).module.eval()
@@ -137,6 +141,7 @@ def test_one_stem_trains(sweep):
 
 
 @needs_msst
+@pytest.mark.quick
 def test_an_argument_that_the_class_lacks_is_left_out_only_if_it_is_off():
     def build(*overrides):
         return build_model(config_of(*msst(), *overrides).model)

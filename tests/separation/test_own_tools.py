@@ -19,8 +19,8 @@ inference: {num_overlap: 2, batch_size: 1}
 """
 
 
-def snr_db(ours, theirs):
-    return float(20 * torch.log10(theirs.norm() / (ours - theirs).norm()))
+def snr_db(measured, theirs):
+    return float(20 * torch.log10(theirs.norm() / (measured - theirs).norm()))
 
 
 def by_msst(config, kind, mix):
@@ -29,11 +29,11 @@ def by_msst(config, kind, mix):
     from msst.utils.model_utils import demix
     from msst.utils.settings import get_model_from_config
 
-    module, own = get_model_from_config(kind, "tiny.yaml")
+    module, msst_config = get_model_from_config(kind, "tiny.yaml")
     module.load_state_dict(torch.load("made-up.pt"))
-    own.training.use_amp, own.inference.batch_size = False, config.batch_size
-    audio, level = normalize_audio(mix.numpy()) if own.inference.get("normalize") else (mix.numpy(), None)
-    stems = demix(own, module.eval(), audio, torch.device("cpu"), kind).values()
+    msst_config.training.use_amp, msst_config.inference.batch_size = False, config.batch_size
+    audio, level = normalize_audio(mix.numpy()) if msst_config.inference.get("normalize") else (mix.numpy(), None)
+    stems = demix(msst_config, module.eval(), audio, torch.device("cpu"), kind).values()
     return torch.stack([torch.from_numpy(denormalize_audio(x, level) if level else x) for x in stems])
 
 
@@ -49,6 +49,7 @@ def by_msst(config, kind, mix):
     ],
     ids=["plain", "normalised", "no overlap", "htdemucs"],
 )
+@pytest.mark.quick
 def test_a_track_is_msst_demix(kind, text, batch_size, length):
     write("tiny.yaml", text)
     model = with_made_up_weights(msst(kind=kind))
@@ -73,6 +74,7 @@ def test_an_export_is_msst_demix_on_another_track(sweep, cli):
 
 
 @needs("demucs")
+@pytest.mark.quick
 def test_trained_htdemucs_keeps_its_padding():
     assert not build_model(config_of(*narrow("HTDemucs")).model).module.use_train_segment
     assert build_model(config_of(*with_made_up_weights(narrow("HTDemucs"))).model).module.use_train_segment

@@ -10,6 +10,8 @@ from bench_runner.status import DataError
 from tests.harness import separator, write, write_track
 from tests.in_process import built
 
+pytestmark = pytest.mark.quick
+
 soundfile = pytest.importorskip("soundfile")
 
 STEMS = [*separator(), "chunk_size=100", "data=stems", "data.path=set", "data.shift=20"]

@@ -1,19 +1,17 @@
 """Turns the example that `benchmark` is given into keys of the config."""
 
 import hashlib
-import io
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import torch
 from torch import Tensor
 
 from bench_runner.core.atomic import replacing
 from bench_runner.core.errors import UsageError
 from bench_runner.models.examples.resizing import items_of
-from bench_runner.models.pickled import users_code_by_value
+from bench_runner.models.pickled import dumps, users_code_by_value
 from bench_runner.portable.arguments import tensors_within
 from bench_runner.portable.outputs import map_tensors
 
@@ -54,15 +52,14 @@ def _save(example: Any, folder: Path) -> Path:
     """Saves an example in a file that is named by its contents."""
     # A view would be saved with all of its base.
     copied = map_tensors(lambda x: x.detach().to("cpu", copy=True), example)
-    buffer = io.BytesIO()
     try:
         with users_code_by_value():
-            torch.save(copied, buffer, pickle_module=cloudpickle)
+            content = dumps(copied)
     except Exception as error:
         raise UsageError(f"The example cannot be pickled: {error}. Remove what holds that.") from None
-    path = folder / f"{hashlib.sha256(buffer.getvalue()).hexdigest()[:16]}.pt"
+    path = folder / f"{hashlib.sha256(content).hexdigest()[:16]}.pt"
     with replacing(path) as temporary:
-        temporary.write_bytes(buffer.getvalue())
+        temporary.write_bytes(content)
     return path
 
 

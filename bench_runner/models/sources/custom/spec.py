@@ -18,7 +18,7 @@ class CustomModel(UsersModel):
     """The function or class that returns the `nn.Module`: `file.py:name`, `package.module:name` or
     `package.module.name`. Or a TorchScript file, or an exported `.pt2` program."""
     pickle: Annotated[Text | None, Role.FILE | Role.RUNS_CODE] = None
-    """In its place, the file that [`benchmark()`](../python.md) saved a module in."""
+    """In its place, the file that [`benchmark()`](../guides/python.md) saved a module in."""
     kwargs: Annotated[Arguments, Role.FREE_FORM] = {}
     """Its arguments, such as `+model.kwargs.width=32`."""
 

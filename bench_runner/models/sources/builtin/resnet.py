@@ -1,1 +1,0 @@
-import bench_runner.models.sources.builtin.build  # noqa: F401
