@@ -28,7 +28,7 @@ if "fork_server" in " ".join(sys.orig_argv):
         def watch_memory(self):
             with super().watch_memory() as watch:
                 yield watch
-            watch.reserved_bytes = watch.peak_bytes
+            watch.reserved_bytes = (watch.peak_bytes // 2**21 + 1) * 2**21  # The allocator takes segments of 2 MiB.
 
     def properties(index):
         return SimpleNamespace(name=names[visible[index]], uuid=f"card-{visible[index]}", total_memory=2**33, major=9)

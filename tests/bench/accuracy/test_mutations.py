@@ -1,15 +1,15 @@
 """Could verification have failed? It must catch models that are broken on purpose, and pass those that are not."""
 
-import tempfile
 from collections import Counter
 from itertools import product
 
 import pytest
 import torch
 
-from bench_runner.measure.session import Session
-from bench_runner.verify.verification import Check, tolerance_of
+from bench_runner.verify.tolerances import tolerance_of
+from bench_runner.verify.verification import verify
 from tests.bench.accuracy import mutant_steps, mutants
+from tests.fake_workers import in_process_pool
 from tests.harness import VERIFIED, config_of
 
 pytestmark = [pytest.mark.benchmark, pytest.mark.parametrize("family", mutants.FAMILIES)]
@@ -37,14 +37,9 @@ def model(family, checkpoint):
 
 def verdict_of(config, benchmark):
     """The product's check, with its workers' requests served in this process."""
-
-    def ask(trial, _, asked, request, *arguments):
-        build = {"config": asked.plain(), "benchmark": benchmark, "device": "cpu", "cache_dir": folder, "trial": trial}
-        return getattr(Session(), request.__name__)(build, folder, *arguments)
-
-    with tempfile.TemporaryDirectory() as folder:
-        weights = "checkpoint" if config.model.checkpoint else "factory"
-        return Check(config, benchmark, {"weights": weights}, ask).run().values["verification"]
+    weights = "checkpoint" if config.model.checkpoint else "factory"
+    with in_process_pool().factory(config, benchmark) as factory:
+        return verify(factory, {"weights": weights}).outcome
 
 
 def true_change(family, breakage, checkpoint):

@@ -10,7 +10,7 @@ from bench_runner.models.tasks import AUDIO_LEVEL
 from bench_runner.protocol import RUNTIME_NS
 from bench_runner.report.fields import speedup_text
 from bench_runner.verify.checks.difference import Difference
-from bench_runner.verify.verification import TOLERANCES
+from bench_runner.verify.tolerances import TOLERANCES
 from tests import separators
 from tests.in_process import built
 
