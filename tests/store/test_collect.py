@@ -83,7 +83,8 @@ def test_a_damaged_or_edited_table_is_not_copied_on(three_sweeps):
 
 @pytest.mark.quick
 def test_a_value_of_the_wrong_type_costs_one_row(three_sweeps):
-    record = json.loads((path := record_of(three_sweeps.loc[3])).read_text())
+    path = record_of(three_sweeps.loc[3])
+    record = json.loads(path.read_text())
     record["results"][0]["values"]["time_s"] = "fast"
     path.write_text(json.dumps(record))
     assert all(str(path) in command("collect").err for _ in range(2))
@@ -168,7 +169,8 @@ def test_a_file_that_holds_more_than_the_records_is_kept_aside():
 @pytest.mark.quick
 def test_a_column_that_two_plug_ins_declare_with_different_types_loses_no_value(three_sweeps):
     for index, kind, value in ((0, "int", 7), (5, "text", "seven")):
-        record = json.loads((path := record_of(three_sweeps.loc[index])).read_text())
+        path = record_of(three_sweeps.loc[index])
+        record = json.loads(path.read_text())
         record["results"][0]["values"] |= {"own": value, "added_columns": {"own": [kind, "Its own."]}}
         path.write_text(json.dumps(record))
         assert collected().own[0] == (7 if index == 0 else "7")

@@ -32,7 +32,8 @@ def files_with(text, *folders):
         if file.suffix == ".parquet":
             return pandas.read_parquet(file).to_csv().encode()
         if zipfile.is_zipfile(file):
-            return b"".join(map((archive := zipfile.ZipFile(file)).read, archive.namelist()))
+            with zipfile.ZipFile(file) as archive:
+                return b"".join(map(archive.read, archive.namelist()))
         return file.read_bytes()
 
     files = [file for folder in folders for file in Path(folder).rglob("*") if file.is_file()]
@@ -44,7 +45,8 @@ def files_with(text, *folders):
 @pytest.mark.parametrize("model", [CUSTOM, ["model=hydra", "model.config=project/net.yaml"]], ids=["ours", "theirs"])
 def test_an_environment_variable_stays_a_reference(start, monkeypatch, model):
     def cli(*words, code=0):
-        out, err = (process := start(*words)).communicate()
+        process = start(*words)
+        out, err = process.communicate()
         assert process.returncode == code, err
         return SimpleNamespace(out=out, err=err)
 
