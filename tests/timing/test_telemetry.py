@@ -20,6 +20,7 @@ from tests.harness import QUICK, steps, wait_until
 
 pytestmark = pytest.mark.xdist_group("shared_machine")
 
+FRESH_SERVER = pytest.mark.slow  # Each run on pretend cards starts an interpreter that imports torch.
 WORK = [*QUICK, *steps(forward_s=0.02), "suite=inference", "timing.iterations=40"]
 
 
@@ -31,7 +32,12 @@ def warnings_of(row):
 @pytest.fixture
 def on_card(monkeypatch, store):
     def run(*overrides, mask="0", **changed):
-        pretend(monkeypatch, "A,A", mask, **changed)
+        idle = workers(None)  # of a fork server that earlier tests left running
+
+        def on_this_card(card):
+            return [worker for worker in workers(card) if worker not in idle]
+
+        pretend(monkeypatch, "A,A", mask, **{"ComputeRunningProcesses": on_this_card} | changed)
         assert main([*WORK, "device=cuda:0", *overrides]) == 0
         (row,) = sweep_rows(store, store.latest_sweep())
         return row
@@ -39,7 +45,9 @@ def on_card(monkeypatch, store):
     return run
 
 
-@pytest.mark.parametrize("mask", ["1", "1,0", "GPU-card-1"])
+@pytest.mark.parametrize(
+    "mask", ["1", pytest.param("1,0", marks=FRESH_SERVER), pytest.param("GPU-card-1", marks=FRESH_SERVER)]
+)
 def test_the_card_is_found_by_its_uuid_and_read_only_while_measuring(on_card, store, mask):
     row = on_card("timing.warmup=50", mask=mask, TotalEnergyConsumption=refuse)
     count = row["telemetry"]["gpu_temperature_c"].pop("count")
@@ -81,6 +89,7 @@ def test_energy_is_never_from_the_mean_power_of_the_last_second(monkeypatch, sec
     assert meter.columns(items_a_second=4)["energy_per_item_j"] == (watts and pytest.approx(watts / 4))
 
 
+@FRESH_SERVER
 def test_what_nvml_refuses_is_null_with_one_warning(on_card):
     row = on_card(UtilizationRates=refuse, TotalEnergyConsumption=refuse, ComputeRunningProcesses=lambda _: [])
     assert (row["gpu_utilization_percent"], row["gpu_shared"], row["gpu_temperature_c"]) == (None, None, 40)
@@ -88,6 +97,7 @@ def test_what_nvml_refuses_is_null_with_one_warning(on_card):
     assert "gpu_utilization_percent" in warning and "gpu_shared" in warning
 
 
+@FRESH_SERVER
 @pytest.mark.parametrize(
     ("listed", "is_shared"),
     [(lambda card: [*workers(card), SimpleNamespace(pid=1)], True), (lambda _: [SimpleNamespace(pid=1)], False)],

@@ -38,6 +38,7 @@ def write_colours(counts, names="012"):
     return ["data=image_folder", "data.path=pictures", "chunk_size=8"]
 
 
+@pytest.mark.slow  # two whole searches
 @pytest.mark.parametrize("task", ["classification", "generic"])
 def test_a_setting_that_changes_a_label_is_shown_with_the_flag_that_takes_it(cli, task):
     model = [*lossy("NearTies", "[batch,3,chunk,chunk]", f"model.task={task}"), *write_colours([20, 20, 20])]
