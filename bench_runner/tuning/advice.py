@@ -101,8 +101,17 @@ def is_trusted(row: Row) -> bool:
         return False
     if row["verification"] is None or row.get("is_baseline") or not objection_to(row):
         return True
-    # A search confirms the user's own setting against itself at another size.
-    return stage_of(row) is Stage.CONFIRM and not row["variant"] and setting_of(row) == baseline_in(row).setting
+    return _confirms_the_baseline(row)
+
+
+def _confirms_the_baseline(row: Row) -> bool:
+    """Whether a row is a search's run of its baseline against itself, as it is to confirm the best size.
+
+    Labels are compared, since an int8 probe also names the float layers that an earlier one found.
+    """
+    if stage_of(row) is not Stage.CONFIRM or row["variant"]:
+        return False
+    return setting_of(row).label() == baseline_in(row).setting.label()
 
 
 def changed_switches(row: Row) -> set[str]:

@@ -18,15 +18,16 @@ _DOES_NOT_RUN = (Status.UNSUPPORTED, Status.ERROR, Status.CRASHED)
 def why_unsuitable(candidate: Candidate, users_type: str, baseline: Baseline) -> Skip | None:
     """Returns why the candidate's type is of no use with this machine, model or limit on quality.
 
-    `users_type` is what the user's own setting computes in. The user has chosen that, so nothing speaks against it.
+    `users_type` is what the user's own setting computes in. That type is tried wherever it can be judged.
     """
     traits = candidate.traits
-    if not traits.is_optional or traits.computes_in == users_type:
+    if not traits.is_optional:
         return None
-    if traits.computes_in == "bf16" and not ran_on(baseline.row).is_accelerator and not computes_in_bf16():
-        return Skip.NO_BF16
-    if traits.is_too_coarse:
-        return Skip.TOO_COARSE
+    if traits.computes_in != users_type:
+        if traits.computes_in == "bf16" and not ran_on(baseline.row).is_accelerator and not computes_in_bf16():
+            return Skip.NO_BF16
+        if traits.is_too_coarse:
+            return Skip.TOO_COARSE
     if traits.computes_in == "int8" and is_untrained(baseline.row):
         return Skip.UNTRAINED
     return None

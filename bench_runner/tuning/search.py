@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from bench_runner.config.variants import typed
 from bench_runner.status import Status
-from bench_runner.store.settings import ran_on
+from bench_runner.store.settings import is_untrained, ran_on
 from bench_runner.tuning.advice import is_verified
 from bench_runner.tuning.budget import Budget, OutOfTime, recurring_s
 from bench_runner.tuning.candidates import OUT_OF_TIME, Baseline, Candidate, Cost, Drop, DropCause, Skip
@@ -21,6 +21,7 @@ _SHARE_FOR_EAGER = 0.15  # of the budget, before the settings that gain more hav
 _LEAST_SET_UP_S = {Cost.NONE: 0, Cost.EXPORT: 10, Cost.COMPILE: 45}  # on top of an eager probe
 _COMPILE_OVER_EXPORT = 6  # how many times as long compiling a model takes as exporting it
 _MOST_CONTENDERS = 2
+_INT8_NOT_JUDGED = "Untrained weights do not show what int8 loses, so it cannot be the answer. Give model.checkpoint."
 _INT8_NOT_TRIED = "Untrained weights do not show what quality is lost, so int8 was not tried. Give model.checkpoint."
 
 
@@ -244,7 +245,9 @@ class Search:
         front = [point for point in pareto_front(probes, always_shown) if point.row is not winners_probe]
 
         hints = []
-        if any(candidate.skipped is Skip.UNTRAINED for candidate in self._candidates):
+        if baseline.candidate.traits.computes_in == "int8" and is_untrained(baseline.row):
+            hints.append(_INT8_NOT_JUDGED)
+        elif any(candidate.skipped is Skip.UNTRAINED for candidate in self._candidates):
             hints.append(_INT8_NOT_TRIED)
         return TuneResult(
             candidates=self._candidates,

@@ -82,7 +82,7 @@ class DefaultSettings:
                     hints.append(hint)
                 else:
                     chosen.append(experiment)
-        # If nothing is installed, the check before the search names what the user's own setting lacks.
+        # If none is left, the user's own setting runs all the same, and its error or its row says what it lacks.
         return chosen or by_labels[self._users_labels], list(dict.fromkeys(hints))
 
     def _usual_labels(self) -> list[Labels]:
@@ -106,13 +106,13 @@ class DefaultSettings:
         return bool(config.optimize.refusal(Usage(self._kind, spec.is_training, 1, config.precision)))
 
     def _hint_for_lossy(self, config: Config) -> str | None:
-        """Returns what it takes to judge a lower precision, if that is lacking and the user did not ask for it."""
-        if self._fixes_precision:
-            return None
+        """Returns what it takes to judge a lower precision, if that is lacking."""
         (benchmark,) = config.suite
         has_real_input = config.has_samples(benchmark)
-        if config.precision.quantize and not has_real_input:
+        if config.precision.quantize and not has_real_input:  # Checked on noise, it could never be the answer.
             return "To try int8, give real input: data, verify.input or suite.track.file."
+        if self._fixes_precision:
+            return None
         is_open_to_loss = has_real_input or config.verify.has_task_limits or config.verify.tolerance
         if config.precision.autocast and not (self._kind.is_accelerator or is_open_to_loss):
             return "To try bf16, give real input or --max-error."

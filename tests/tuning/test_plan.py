@@ -127,12 +127,17 @@ def test_files_fix_and_list_as_the_command_line_does(tmp_path, real_data, file, 
     assert settings_of(plan) == settings
 
 
-def test_a_fixed_precision_is_tried_without_real_input_and_gets_no_hint_for_others():
+def test_fixed_bf16_is_tried_without_real_input_and_gets_no_hint_for_others():
     plan = planned("precision=amp_bf16")
     assert settings_of(plan) == [
         f"amp_bf16 {mode}" for mode in ("default", "channels_last", "openvino", "compile", "aot")
     ]
     assert not plan.hints and not planned("precision=fp32").hints
+
+
+def test_fixed_int8_is_tried_in_no_other_mode_without_real_input():
+    plan = planned("precision=int8")
+    assert settings_of(plan) == ["int8 default"] and "verify.input" in plan.hints[0]
 
 
 def test_a_fixed_precision_that_eager_pytorch_lacks_the_library_for_is_left_to_the_runtimes(missing, real_data):

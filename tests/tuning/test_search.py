@@ -111,11 +111,17 @@ def test_a_compile_is_paid_for_where_it_may_win():
     assert result.winner["optimize"] == "compile"
 
 
-def test_int8_is_tried_on_untrained_weights_only_if_the_user_has_fixed_it():
-    result = World({"fp32 default": 1, "int8 openvino": 3}, weights="random").search.run()
-    assert result.candidates[1].skipped is Skip.UNTRAINED and len(result.hints) == 1
-    result = World({"int8 default": 1, "int8 openvino": 3}, weights="random").search.run()
-    assert result.winner["optimize"] == "openvino" and not result.hints
+@pytest.mark.parametrize("users_own", ["fp32 default", "int8 default"])
+def test_int8_is_not_tried_on_untrained_weights(users_own):
+    result = World({users_own: 1, "int8 openvino": 3}, weights="random").search.run()
+    (hint,) = result.hints
+    assert result.candidates[1].skipped is Skip.UNTRAINED and "model.checkpoint" in hint
+
+
+def test_on_a_cpu_without_bf16_it_is_tried_only_if_the_user_has_fixed_it(monkeypatch):
+    monkeypatch.setattr(prospects, "computes_in_bf16", lambda: False)
+    assert World({"fp32 default": 1, "amp_bf16 openvino": 3}).search.run().candidates[1].skipped is Skip.NO_BF16
+    assert World({"amp_bf16 default": 1, "amp_bf16 openvino": 3}).search.run().winner["optimize"] == "openvino"
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ import pytest
 import bench_runner
 from bench_runner.cli.main import main
 from bench_runner.config.compose.composer import Composer
+from bench_runner.core import extras
 from bench_runner.store.rows import planned_row, sweep_rows
 from bench_runner.tuning.advice import advise
 from bench_runner.tuning.budget import Budget
@@ -139,9 +140,11 @@ def test_labelled_data_gives_the_change_in_accuracy(cli):
     assert quick["run_id"] == probes.attrs["best"]["run_id"]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(("limit", "is_taken"), [([], False), (["verify.min_agreement=0.97"], True)])
-def test_a_drop_on_labelled_data_is_a_limit(samples, limit, is_taken):
-    data = ["model=resnet18", "suite=inference", "data=image_folder", f"data.path={samples}/images", *limit]
+def test_a_drop_on_labelled_data_is_a_limit(limit, is_taken):
+    write("pictures/cat/0.png", "")  # Planning reads no picture.
+    data = ["model=resnet18", "device=cpu", "suite=inference", "data=image_folder", "data.path=pictures", *limit]
     plan = plan_search(Composer(), [*data, "precision=fp32", "optimize=default"], TuneOptions())
     scores = iter([0.80, 0.78])
     runner = SimpleNamespace(timeout_within=lambda _: 9, run=lambda *_: {"top1_accuracy": next(scores)})
@@ -234,3 +237,15 @@ def test_a_wrong_limit_is_refused(capfd, option, message):
     except SystemExit as exit:  # which is how argparse refuses
         code = exit.code
     assert code == 2 and message in capfd.readouterr().err
+
+
+@pytest.mark.slow
+@needs("onnxruntime", "onnxscript")
+def test_fixed_int8_is_left_to_a_runtime_where_eager_pytorch_cannot_quantize(cli, monkeypatch):
+    is_installed = extras.is_installed
+    monkeypatch.setattr(extras, "is_installed", lambda name: name != "openvino" and is_installed(name))
+    model = ["model=custom", f"model.target={MODELS}:convolution", "model.input=[batch,3,8,8]"]
+    data = ["data=custom", f"data.target={MODELS}:pictures"]
+    result = answer(cli, "tune", *COMPARED, *model, *data, "precision=int8", "--max-size=1")
+    assert (result["best"]["precision"], result["best"]["optimize"]) == ("int8", "onnxruntime")
+    assert result["best"]["verification"] in ("passed", "partial")

@@ -71,3 +71,12 @@ class BlindAtTheEdges(nn.Module):
         gain = torch.ones(mix.shape[-1])
         gain[:200] = gain[-200:] = 0.5
         return (self.weight * gain * mix)[:, None].expand(-1, 2, -1, -1)
+
+
+def convolution():
+    torch.manual_seed(0)
+    return nn.Conv2d(3, 8, 3)
+
+
+def pictures():
+    return torch.utils.data.TensorDataset(torch.randn(80, 3, 8, 8, generator=torch.Generator().manual_seed(0)))
