@@ -66,7 +66,6 @@ class Description(TypedDict):
     """What is known of a benchmark once it is built."""
 
     facts: Figures
-    workload: WorkSizes
     work_sizes: WorkSizes
     warnings: list[str]
 
@@ -359,11 +358,6 @@ class Requests(Protocol):
     def weights(self, build: Build) -> Weights:
         """Returns the digests of the model's weights. It builds the model, and runs nothing."""
 
-    def survey(
-        self, build: Build, folder: str, tolerance: float, may_amplify: bool, may_change: bool = True
-    ) -> LayerSensitivity:
-        """See `layer_sensitivity`."""
-
     def layer_sensitivity(
         self, build: Build, folder: str, tolerance: float, may_amplify: bool, may_change: bool = True
     ) -> LayerSensitivity:
@@ -372,7 +366,7 @@ class Requests(Protocol):
         With `may_change`, it replaces the saved weights by those under which the most can be seen.
         """
 
-    def hand_over(self, build: Build, folder: str, order: HandOver) -> SideSummary:
+    def write_export_side(self, build: Build, folder: str, order: HandOver) -> SideSummary:
         """Writes one side of an export. `folder` carries the weights from one side to the next."""
 
 

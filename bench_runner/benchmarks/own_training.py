@@ -60,7 +60,8 @@ class OwnTraining(Benchmark):
         self.model = model = self.load_model()
         self._refuse_what_needs_our_step()
         module = model.bare_module
-        self.workload = self.make_workload(model)
+        # The step finds its target in its batch, so another would only count in the peak.
+        self.workload = Workload([replace(call, target=None) for call in self.make_workload(model).calls])
         self.inputs = self.workload.example.tensors
         self._form = self.workload.example.form
         self._scaler = make_scaler(self.device_type, self.options.fixed_loss_scale, self.precision.autocast == "fp16")

@@ -144,7 +144,7 @@ class TrainSpec(BenchmarkSpec):
     find_unused_parameters: bool = False
     """As in DistributedDataParallel, for a model that leaves some weights out of a step."""
     accumulate: Annotated[Count | None, AfterValidator(lambda count: None if count == 1 else count)] = None
-    """Takes the batch in this many pieces, and adds up their gradients. `batch_size` stays the whole batch."""
+    """Takes the batch as this many micro-batches, and adds up their gradients. `batch_size` stays the whole batch."""
     checkpointing: Annotated[float | None, PlainValidator(_share)] = None
     """The share of the repeated blocks, from 0 to 1, that run again in the backward pass and keep no activations."""
     fused: Annotated[bool | None, AfterValidator(lambda value: value or None)] = None
@@ -252,7 +252,7 @@ class TrackSpec(SeparationSpec):
     time_limit_s: Annotated[Positive | None, Role.UNHASHED] = None
     """Records whether the track takes less than this, and by what margin."""
     stream: Annotated[bool | None, AfterValidator(lambda value: value or None)] = None
-    """Reads, separates and writes piece by piece, in memory that does not grow with the track."""
+    """Reads, separates and writes in blocks, in memory that does not grow with the track."""
 
     @property
     def libraries(self) -> tuple[str, ...]:

@@ -39,7 +39,7 @@ from bench_runner.store.settings import is_untrained, ran_on
 from bench_runner.store.store import Store
 from bench_runner.store.sweep import Sweep
 from bench_runner.verify.trained_weights import examine_weights
-from bench_runner.verify.verification import shares_weights
+from bench_runner.verify.basis import shares_weights
 
 # The columns that come from building the export, and only otherwise from the row.
 _BUILD_COLUMNS = ("model", "weights", "threads", "runtime_version", "provider", "compute_type", "float_layers")
@@ -234,7 +234,7 @@ class _ExportJob:
                     build = factory.build.copy()
                     if sample_set:
                         build["samples"] = sample_set
-                    summaries[side] = worker.call(Requests.hand_over, build, weights_folder, order)
+                    summaries[side] = worker.call(Requests.write_export_side, build, weights_folder, order)
         return summaries["reference"], summaries["export"]
 
     def _configs_by_side(self) -> dict[SideName, Config]:

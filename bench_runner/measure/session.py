@@ -257,12 +257,7 @@ class Session(Requests):
 
     def described(self) -> Description:
         benchmark = self._benchmark
-        return {
-            "facts": benchmark.facts,
-            "workload": benchmark.work_sizes,
-            "work_sizes": benchmark.work_sizes,
-            "warnings": benchmark.warnings,
-        }
+        return {"facts": benchmark.facts, "work_sizes": benchmark.work_sizes, "warnings": benchmark.warnings}
 
     def imports(self, module: str) -> None:
         importlib.import_module(module)
@@ -300,9 +295,7 @@ class Session(Requests):
     ) -> LayerSensitivity:
         return self._trials(build, folder).layer_sensitivity(tolerance, may_amplify, may_change)
 
-    survey = layer_sensitivity
-
-    def hand_over(self, build: Build, folder: str, order: HandOver) -> SideSummary:
+    def write_export_side(self, build: Build, folder: str, order: HandOver) -> SideSummary:
         from bench_runner.exporting.writer import write_side
 
         self._open(build)

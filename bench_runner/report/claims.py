@@ -19,7 +19,7 @@ from bench_runner.report.console import say
 from bench_runner.report.fields import speedup_text
 from bench_runner.report.text import printable, short_path
 from bench_runner.verify.checks.limits import limits_of
-from bench_runner.verify.verification import tolerance_of
+from bench_runner.verify.tolerances import tolerance_of
 
 _USES = {
     "call": ["net = model.load()", "y = net({names})"],

@@ -236,9 +236,9 @@ def test_trimming_is_named(sweep, task):
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_a_fault_of_the_machine_is_no_verdict_on_the_setting(sweep):
     (full,) = sweep(*ordinary("FillsTheDisk"), "suite=inference", "optimize=jit")
-    assert full["status"] == "error" and "a disk is full" in full["error"] and "TMPDIR" in full["error"]
+    assert (full["status"], full["cause"]) == ("error", "machine") and "TMPDIR" in full["error"]
     (files,) = sweep(*ordinary("Complains", message="'Too many open files'"), "suite=inference", "optimize=jit")
-    assert files["status"] == "error" and "ulimit -n" in files["error"]
+    assert (files["status"], files["cause"]) == ("error", "machine") and "ulimit -n" in files["error"]
 
 
 @pytest.mark.parametrize(

@@ -131,8 +131,8 @@ def test_a_broken_spec_is_named_before_anything_runs(site, name, cause):
 @pytest.mark.slow
 def test_a_broken_implementation_costs_only_its_own_rows(site):
     command(site, "-m", *QUICK, *known("Scales"), "suite=inference", "optimize=no_code,jit", code=1)
-    broken, ours = pandas.read_parquet("outputs/results.parquet").itertuples()
-    assert (broken.status, ours.status, ours.compile_s > 0) == ("error", "ok", True)
+    broken, traced = pandas.read_parquet("outputs/results.parquet").itertuples()
+    assert (broken.status, broken.cause, traced.status, traced.compile_s > 0) == ("error", "plugin", "ok", True)
     assert broken.error.startswith("A plug-in is broken: no_code in bench_runner.modes, of the package outside 1.2")
 
 
