@@ -38,8 +38,8 @@ from bench_runner.store.rows import signature_rows, sweep_rows
 from bench_runner.store.settings import is_untrained, ran_on
 from bench_runner.store.store import Store
 from bench_runner.store.sweep import Sweep
-from bench_runner.verify.trained_weights import examine_weights
 from bench_runner.verify.basis import shares_weights
+from bench_runner.verify.trained_weights import examine_weights
 
 # The columns that come from building the export, and only otherwise from the row.
 _BUILD_COLUMNS = ("model", "weights", "threads", "runtime_version", "provider", "compute_type", "float_layers")
