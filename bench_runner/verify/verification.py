@@ -7,12 +7,8 @@ from bench_runner.core.row import Row
 from bench_runner.run.workers.factory import WorkerFactory
 from bench_runner.run.workers.process import WorkerFailed
 from bench_runner.status import Cause, Status, is_failure
-from bench_runner.verify.basis import shares_weights
 from bench_runner.verify.check import Check
 from bench_runner.verify.result import Verification
-from bench_runner.verify.tolerances import TOLERANCES, tolerance_of
-
-__all__ = ["TOLERANCES", "Check", "shares_weights", "tolerance_of", "verify"]
 
 
 def verify(factory: WorkerFactory, row: Row) -> Verification:
