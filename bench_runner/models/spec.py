@@ -76,11 +76,11 @@ class ModelSpec(Spec):
     trust_checkpoint: Annotated[bool, Role.UNHASHED | Role.RUNS_CODE] = False
     """Loads the checkpoint, and a saved example or module, as a full pickle, which can run any code."""
     example: Annotated[TargetOrFile | None, Role.TARGET | Role.CONTENT] = None
-    """[A real input](../guides/models.md#real-examples): `file.py:name`, called with the batch and chunk sizes, or a saved
-    file. Default: noise."""
+    """[A real input](../guides/models.md#real-examples): `file.py:name`, called with the batch and chunk sizes, or a
+    saved file. Default: noise."""
     step: Annotated[Annotated[Text, AfterValidator(_target_or_method)] | None, Role.TARGET] = None
-    """[Your own training step](../guides/models.md#your-own-training-step): `file.py:name`, or a method of the model such
-    as `training_step`."""
+    """[Your own training step](../guides/models.md#your-own-training-step): `file.py:name`, or a method of the model
+    such as `training_step`."""
 
     source: str
 

@@ -68,9 +68,22 @@ def test_safetensors_whatever_its_name_with_tied_weights_and_a_model_that_has_a_
     assert load(model=["model=custom", "model.target=net.py:build", "model.input=[4]"]).module.head.weight.eq(3).all()
 
 
-@pytest.mark.parametrize(
-    "name", ["epoch=3-step=10.ckpt", "my model (1).ckpt", "é.ckpt", "a,b.ckpt", "~/m.ckpt", "d/../m"]
-)
+ODD_PATHS = ["epoch=3-step=10.ckpt", "my model (1).ckpt", "é.ckpt", "a,b.ckpt", "~/m.ckpt", "d/../m"]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("name", ODD_PATHS)
+def test_any_path_is_planned_as_an_absolute_one(monkeypatch, tmp_path, name):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    Path("d").mkdir()
+    torch.save(WEIGHTS, Path(name).expanduser())
+    model = config_of(*LINEAR, f"model.checkpoint={name}").model
+    monkeypatch.chdir("d")
+    assert Path(model.checkpoint).is_absolute() and build_model(model).module.weight.eq(3).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ODD_PATHS)
 def test_any_path_loads_and_is_stored_absolute(cli, monkeypatch, tmp_path, name):
     monkeypatch.setenv("HOME", str(tmp_path))
     Path("d").mkdir()
