@@ -56,7 +56,7 @@ class WorkerFactory:
         self.config = config
         self._export = export
         self.benchmark = benchmark
-        self.context = self.site = context
+        self.context = context
         self.options = config.suite[benchmark]
         self.ranks = config.ranks_of(benchmark)
         self.reads_data = self.options.reads_data
