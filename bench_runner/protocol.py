@@ -70,7 +70,7 @@ class Description(TypedDict):
     warnings: list[str]
 
 
-class Prepared(Description):
+class FirstStepReport(Description):
     """A benchmark after its first steps."""
 
     wrap_s: float  # the time to build its programs, without exporting and quantizing
@@ -192,7 +192,7 @@ class LayerSensitivity(TypedDict):
     layers: dict[str, list[float]]  # each one's effect on the output, and its parameters
 
 
-class HandOver(TypedDict):
+class ExportOrder(TypedDict):
     """What to write into an export's folder."""
 
     folder: str
@@ -268,7 +268,7 @@ class Requests(Protocol):
     def join(self, rank: int, count: int, neighbours: int, meeting: str | list[str | int], device: str) -> None:
         """Joins the ranks. `neighbours` are those on this machine. `device` takes the place of any later build's."""
 
-    def prepare(self, build: Build, watches_memory: bool = False) -> Prepared:
+    def prepare(self, build: Build, watches_memory: bool = False) -> FirstStepReport:
         """Builds the benchmark and takes its first step, which compiles, and is never a sample.
 
         With `watches_memory`, the next step must be that of `peak`.
@@ -366,7 +366,7 @@ class Requests(Protocol):
         With `may_change`, it replaces the saved weights by those under which the most can be seen.
         """
 
-    def write_export_side(self, build: Build, folder: str, order: HandOver) -> SideSummary:
+    def write_export_side(self, build: Build, folder: str, order: ExportOrder) -> SideSummary:
         """Writes one side of an export. `folder` carries the weights from one side to the next."""
 
 

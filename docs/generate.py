@@ -38,16 +38,6 @@ from bench_runner.store import comparison_columns
 NOTICE = "<!-- Written by `make docs`. Edit the definitions in the code instead. -->"
 UNHASHED_KEYS = Keys(()).having(Role.UNHASHED)
 
-# Links in docstrings whose pages have moved.
-MOVED_LINKS = {
-    "(../verification.md#change-the-tolerance)": "(../guides/speedups.md#the-check)",
-    "(memory.md#limits)": "(../methods/memory.md#how-limits-are-enforced)",
-    "(../python.md)": "(../guides/python.md)",
-    "(../own-models.md#": "(../guides/models.md#",
-    "(../models.md#": "(../guides/models.md#",
-    "(../slurm.md#": "(../guides/slurm.md#",
-}
-
 
 def quoted(names: Iterable[object]) -> str:
     return ", ".join(f"`{name}`" for name in names)
@@ -127,9 +117,7 @@ def key_row(key: str, field: FieldInfo, defaults: tree.Tree) -> str:
         name += "†"
 
     meaning = " ".join(str(field.description).split())
-    for old, new in MOVED_LINKS.items():
-        meaning = meaning.replace(old, new)
-    choices = list(MODES.own) if key == "optimize.mode" else choices_of(field.annotation)
+    choices = list(MODES.builtin) if key == "optimize.mode" else choices_of(field.annotation)
     if len(choices) > 1:
         meaning += f" One of {quoted(choices)}."
 
@@ -183,9 +171,9 @@ def config_page() -> Iterator[str]:
         ("data set", "data.", DataSpec, DATA),
     ]
     for noun, prefix, base, registry in kinds:
-        specs = {name: registry.spec(name) for name in registry.own}
+        specs = {name: registry.spec(name) for name in registry.builtin}
         yield from plugin_tables(noun, prefix, base, specs)
-    for name in LAUNCHERS.own:
+    for name in LAUNCHERS.builtin:
         yield from key_table(f"`launcher={name}`", key_rows("launcher.", LAUNCHERS.spec(name), composed.config))
 
 

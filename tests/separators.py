@@ -3,7 +3,7 @@
 import torch
 
 from bench_runner.models.sources.build import build_model
-from bench_runner.verify.checks.weights import own_generator, reveal
+from bench_runner.verify.checks.weights import check_generator, reveal
 from tests.harness import SHARED_DATA, config_of
 
 _MSST = {
@@ -45,6 +45,6 @@ def with_made_up_weights(model):
     """As a checkpoint, so that no LayerScale hides a fault."""
     torch.manual_seed(0)
     module = build_model(config_of(*model).model).module
-    reveal(module, own_generator())
+    reveal(module, check_generator())
     torch.save(module.state_dict(), "made-up.pt")
     return [*model, "model.checkpoint=made-up.pt"]

@@ -65,4 +65,6 @@ def test_specs_and_checks_import_nothing_that_is_built_on_them():
 def test_our_own_plug_ins_are_entry_points_like_any_other():
     for registry in REGISTRIES.values():
         installed = {point.name: point.load() for point in entry_points(group=registry.group)}
-        assert {name: installed[name] for name in registry.own} == {name: registry.spec(name) for name in registry.own}
+        assert {name: installed[name] for name in registry.builtin} == {
+            name: registry.spec(name) for name in registry.builtin
+        }

@@ -36,22 +36,22 @@ from bench_runner.devices.device import Device
 from bench_runner.devices.spec import kind_of
 from bench_runner.devices.switches import describe_changes, read_switches
 from bench_runner.devices.threads import set_threads
+from bench_runner.models.checkpoints.mapped_weights import unmap_weights
 from bench_runner.models.examples.binding import with_example
-from bench_runner.models.examples.draws import InputSampler
+from bench_runner.models.examples.sampler import InputSampler
 from bench_runner.models.examples.source import InputRequest, Use
-from bench_runner.models.mapped_weights import unmap_weights
 from bench_runner.models.model import Model, describe_weights, materialise_lazy_layers
-from bench_runner.models.objective import needs_target, target_in_advance
 from bench_runner.models.precision import cast_input, cast_weights, prove_precision, with_autocast
 from bench_runner.models.sources.build import build_model
 from bench_runner.models.spec import MODELS_OWN_LOSS
 from bench_runner.models.state import seed_everything, state_kept
+from bench_runner.models.training.objective import needs_target, target_in_advance
 from bench_runner.portable.layout import input_to_channels_last, weights_to_channels_last
 from bench_runner.portable.padding import pad_as_eager
 from bench_runner.protocol import Samples, SampleSet, WorkSizes
 from bench_runner.status import DataError, Unsupported
 
-Preparation = Callable[[nn.Module], None]  # gives a module the weights to verify on, before it is cast
+WeightLoader = Callable[[nn.Module], None]  # gives a module the weights to verify on, before it is cast
 _QUEUED_S = 0.5  # how long steps are queued for, in `time_with_full_queue`
 _LEAST_QUEUED = 3
 
@@ -71,7 +71,7 @@ class Setup:
     name: str  # of the benchmark
     config: Config
     device: Device
-    verifying: Preparation | None = None  # if its results are recorded, and not timed
+    verifying: WeightLoader | None = None  # if its results are recorded, and not timed
     samples: SampleSet | None = None  # to verify on, in place of a few calls
     cache_dir: Path = Path("cache")  # the measurement's own
     exports_dir: Path | None = None  # the job's
@@ -94,7 +94,7 @@ class ProgramSource:
 
 
 def build_benchmark(
-    name: str, config: Config, device: Device, verifying: Preparation | None = None, **more: Any
+    name: str, config: Config, device: Device, verifying: WeightLoader | None = None, **more: Any
 ) -> "Benchmark":
     """Builds the benchmark of that name. `more` are further fields of its `Setup`."""
     benchmark: Benchmark = BENCHMARKS.implementation(name)(Setup(name, config, device, verifying, **more))
@@ -121,7 +121,7 @@ class Benchmark(Recording):
         self.device_type = setup.device.torch_device.type
         self.shares = ranks.count() if self.options.shares_batch else 1  # the ranks that divide a batch
         self.batch_size = config.batch_size_of(self.name) // self.shares  # on this rank
-        self.generator = torch.Generator().manual_seed(config.seed + ranks.own())
+        self.generator = torch.Generator().manual_seed(config.seed + ranks.rank())
         self.precision = config.optimize.precision_in_torch(config.precision)
         self._refuse_what_cannot_run()
 
@@ -204,16 +204,16 @@ class Benchmark(Recording):
     def _with_example(self, model: Model) -> Model:
         """Returns the model with its example bound, at the experiment's sizes."""
         chunk = self.config.chunk_of(self.name)
-        sides = model.sides(model.chunk_or_own(chunk, self.training))
-        request = InputRequest(self.batch_size, sides, self.use, self.config.seed + ranks.own())
+        sides = model.sides(model.chunk_or_default(chunk, self.training))
+        request = InputRequest(self.batch_size, sides, self.use, self.config.seed + ranks.rank())
         model = with_example(model, request, self.runs_own_step)
-        assert model.draws is not None
-        self.warnings += model.draws.warnings
+        assert model.sampler is not None
+        self.warnings += model.sampler.warnings
         if chunk and not sides:
             self.warn("chunk_size changes nothing, because the example does not take it.")
         if self.config.model.has_real_example:
-            self.facts["example_hash"] = model.draws.digest()
-            if not (self.config.optimize.is_eager or model.draws.can_vary()):
+            self.facts["example_hash"] = model.sampler.digest()
+            if not (self.config.optimize.is_eager or model.sampler.can_vary()):
                 self.warn(
                     "The example has only the values that this mode was built on, so the check cannot see one that was "
                     "baked in. Give it more items than batch_size, or a function that draws them at random."
@@ -234,12 +234,12 @@ class Benchmark(Recording):
     def make_workload(self, model: Model) -> Workload:
         """Returns the calls to time, on the device: the model's example, or noise of its input's shape."""
         sides = self.settle_chunk(model)
-        if model.draws:
-            inputs = tuple(map(self.place, model.draws.take_timed()))
+        if model.sampler:
+            inputs = tuple(map(self.place, model.sampler.take_timed()))
         else:
             noise = (model.make_tensor(spec, self.batch_size, sides, self.generator) for spec in model.inputs)
             inputs = tuple(map(self.place, noise))
-        call = Call(inputs, form=model.draws.form if model.draws else None)
+        call = Call(inputs, form=model.sampler.form if model.sampler else None)
         self._note_sizes(model, call, sides)
         call = self._with_target(model, call, sides)
         materialise_lazy_layers(model.module, call.tensors)
@@ -259,7 +259,7 @@ class Benchmark(Recording):
 
     def settle_chunk(self, model: Model) -> tuple[int, ...]:
         """Returns the sizes of the input's chunk axes, and records them."""
-        chunk = model.chunk_or_own(self.config.chunk_of(self.name), self.training)
+        chunk = model.chunk_or_default(self.config.chunk_of(self.name), self.training)
         sides = model.sides(chunk)
         if chunk:
             self.facts["chunk_size"] = str(chunk.spelling)
@@ -294,14 +294,14 @@ class Benchmark(Recording):
     def passes_target_to(self, model: Model) -> bool:
         """Whether the target is the model's last argument."""
         takes_target = self.config.model.loss == MODELS_OWN_LOSS and (self.training or needs_target(model))
-        return takes_target and not model.draws  # An example holds all that the model takes.
+        return takes_target and not model.sampler  # An example holds all that the model takes.
 
     def _with_target(self, model: Model, call: Call, sides: tuple[int, ...]) -> Call:
         """Returns the call with its target, if there is one that does not depend on the output."""
         passes_target = self.passes_target_to(model)
         target = None
-        if model.draws and model.draws.rest:
-            target = self._target_in(model.draws)
+        if model.sampler and model.sampler.rest:
+            target = self._target_in(model.sampler)
         elif model.labels and (self.training or passes_target):
             target = model.make_tensor(model.labels, self.batch_size, sides, self.generator)
         elif passes_target:
@@ -483,7 +483,7 @@ class Benchmark(Recording):
         if not (self.device.is_asynchronous and self.can_queue) or self.guard.is_needed:
             return None
         count = max(_LEAST_QUEUED, math.ceil(_QUEUED_S / max(step_s, 1e-4)))
-        ranks.line_up()
+        ranks.barrier()
         self.device.synchronize()
         start = self.device.clock()
         for _ in range(count):

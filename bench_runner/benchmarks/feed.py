@@ -18,9 +18,9 @@ from bench_runner.data.contents import tensors_of
 from bench_runner.data.image_file import Normaliser
 from bench_runner.data.items import Wanted
 from bench_runner.data.loader import Loader
+from bench_runner.models.images.preprocessing import Preprocessing
+from bench_runner.models.imports.source_files import newly_imported_sources
 from bench_runner.models.model import Model
-from bench_runner.models.preprocessing import Preprocessing
-from bench_runner.models.source_files import newly_imported_sources
 
 
 def wanted_by(benchmark: Benchmark, model: Model, example: tuple[Tensor, ...], is_training: bool) -> Wanted:

@@ -22,12 +22,12 @@ from bench_runner.benchmarks.step_watch import StepWatch
 from bench_runner.benchmarks.train import Train
 from bench_runner.core.columns import Figures
 from bench_runner.devices import ranks
-from bench_runner.models.lightning_step import LightningStep, is_lightning
 from bench_runner.models.model import Model, describe_weights
-from bench_runner.models.own_step import users_step
 from bench_runner.models.precision import prove_precision, with_autocast
 from bench_runner.models.state import state_kept
-from bench_runner.models.updater import make_optimizer, widened
+from bench_runner.models.training.lightning_step import LightningStep, is_lightning
+from bench_runner.models.training.updater import make_optimizer, widened
+from bench_runner.models.training.user_step import user_training_step
 from bench_runner.portable.arguments import Arguments
 from bench_runner.portable.compiling import begin_step
 from bench_runner.portable.fp16 import MOST_SKIPPED_STEPS, make_scaler
@@ -91,7 +91,7 @@ class OwnTraining(Benchmark):
 
     def passes_target_to(self, model: Model) -> bool:
         """Whether a synthetic batch ends in a target."""
-        return not model.draws and bool(model.labels or self.config.model.task_name != "generic")
+        return not model.sampler and bool(model.labels or self.config.model.task_name != "generic")
 
     def _set_up(self, module: nn.Module, name: str) -> Callable[[Any], Any]:
         """Converts the module, and returns the user's step as a function of a batch."""
@@ -103,7 +103,7 @@ class OwnTraining(Benchmark):
         if lightning:
             lightning.start()
             return lightning
-        return users_step(name, module, partial(self._optimizer_for, module), self._scaler)
+        return user_training_step(name, module, partial(self._optimizer_for, module), self._scaler)
 
     def _optimizer_for(self, module: nn.Module) -> Optimizer:
         if self.options.optimizer == "none":

@@ -15,8 +15,8 @@ from bench_runner.benchmarks.spec import PipelineSpec
 from bench_runner.benchmarks.train import Marks, Train
 from bench_runner.core.columns import Figures
 from bench_runner.devices import ranks
-from bench_runner.models.size_penalty import SizePenalty
 from bench_runner.models.spec import MODELS_OWN_LOSS
+from bench_runner.models.training.size_penalty import SizePenalty
 from bench_runner.protocol import Samples
 from bench_runner.separation.augment import augment
 from bench_runner.separation.stems import Stems, targets_of
@@ -59,7 +59,7 @@ class Pipeline(Train):
         source = self.feed.loader.source
         if isinstance(source, Stems) and source.routing is not None:
             self._routing = source.routing.to(self.device.torch_device)
-        self._augment_generator = torch.Generator(self.device.torch_device).manual_seed(self.config.seed + ranks.own())
+        self._augment_generator = torch.Generator(self.device.torch_device).manual_seed(self.config.seed + ranks.rank())
         self.updater.measures_norm = self._is_separation
         self.updater.clip = self.options.clip_grad
         if self._penalty:
@@ -77,7 +77,7 @@ class Pipeline(Train):
 
     @property
     def _needs_target(self) -> bool:
-        is_among_inputs = self.model.draws and self.config.model.loss == MODELS_OWN_LOSS
+        is_among_inputs = self.model.sampler and self.config.model.loss == MODELS_OWN_LOSS
         return self.config.data.is_real and self.config.model.task_name != "generic" and not is_among_inputs
 
     def adapt(self, module: nn.Module) -> None:
@@ -145,7 +145,7 @@ class Pipeline(Train):
         mark = self.device.mark
         losses = []
         seconds: Samples = {}
-        ranks.line_up()
+        ranks.barrier()
         self.device.synchronize()
         steps: list[Marks] = []
         start = mark()
@@ -222,7 +222,7 @@ class Pipeline(Train):
         guard = InputGuard(tensors)
         self._train_on(tensors, [])
         guard.restore()
-        ranks.line_up()
+        ranks.barrier()
         compute_s = 0.0
         runs = [1] * count if guard.is_needed else [count]  # A changed input is put back after each step, untimed.
         for steps in runs:

@@ -18,8 +18,8 @@ from bench_runner.models.dropout import Dropout, disable_dropout
 from bench_runner.models.state import seed_everything
 from bench_runner.protocol import OTHER_TORCH_SEED
 from bench_runner.verify.checks.awkward_inputs import awkward_inputs
-from bench_runner.verify.checks.dropout_calls import DropoutCalls, ListingDropout
-from bench_runner.verify.checks.randomness import DRAWS, summary_of
+from bench_runner.verify.checks.dropout_calls import DropoutCalls, DropoutRecorder
+from bench_runner.verify.checks.randomness import DRAWS, summarise_draws
 from bench_runner.verify.checks.recorded_outputs import RecordedOutputs
 
 
@@ -102,7 +102,7 @@ class Recording(ABC):
 
     def record_draws(self) -> RecordedOutputs:
         """Returns a summary of what calls on one input give with dropout on, each with another seed."""
-        listing = ListingDropout()
+        listing = DropoutRecorder()
         is_eager = self.config.optimize.is_eager
 
         def begin(draw: int, record: RecordedOutputs) -> None:
@@ -121,7 +121,7 @@ class Recording(ABC):
                     self.record_call(VERIFIED_CALLS - 1, record, partial(begin, draw, record))
                 yield record
 
-        return summary_of(islice(draws(), 1, None))  # The first call may compile.
+        return summarise_draws(islice(draws(), 1, None))  # The first call may compile.
 
     def _control_randomness(self, module: nn.Module, keeps_dropout: bool) -> None:
         """Switches dropout off in training, and finds the generators that the model holds."""

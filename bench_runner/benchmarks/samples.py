@@ -22,12 +22,12 @@ from bench_runner.data.contents import tensors_of
 from bench_runner.data.image_file import Normaliser, pixels_of
 from bench_runner.data.items import Items, Wanted
 from bench_runner.data.sources.build import build_data
-from bench_runner.models import crops
-from bench_runner.models.examples.resizing import items_of
+from bench_runner.models.examples.resizing import batch_size_of
+from bench_runner.models.images import crops
+from bench_runner.models.images.decoding import decode
+from bench_runner.models.images.preprocessing import Preprocessing
+from bench_runner.models.imports.user_code import import_target
 from bench_runner.models.model import Model
-from bench_runner.models.pictures import decode
-from bench_runner.models.preprocessing import Preprocessing
-from bench_runner.models.user_code import import_target
 from bench_runner.portable.audio_file import read_audio
 from bench_runner.protocol import SampleSet
 from bench_runner.separation.spec import StemsData
@@ -87,7 +87,7 @@ class SampleSource:
 
     def _has_items(self, index: int) -> bool:
         """Whether that input has a batch axis."""
-        return not self.model.draws or self.model.inputs[index].shape[:1] == ["batch"]
+        return not self.model.sampler or self.model.inputs[index].shape[:1] == ["batch"]
 
     def _seed(self, purpose: Purpose) -> int:
         if purpose == "calibration":
@@ -120,14 +120,14 @@ class SampleSource:
         """Returns real items, or none if there is only noise."""
         source = self._source(purpose)
         shape = example[0].shape[1:]
-        draws = self.model.draws
+        sampler = self.model.sampler
         file = None
         if source == "verify.input":
             file = self.config.verify.input
         if file and is_saved_file(file):
             return self._saved_items(file, self._half(purpose))
-        if draws and (source == EXAMPLE or (source != "data" and draws.source.reads_files)):
-            return draws.items(count, self._seed(purpose), self._half(purpose), file)
+        if sampler and (source == EXAMPLE or (source != "data" and sampler.source.reads_files)):
+            return sampler.items(count, self._seed(purpose), self._half(purpose), file)
         if source == NOISE:
             return iter(())
         if source == "data" and not isinstance(self.config.data, StemsData):
@@ -143,7 +143,7 @@ class SampleSource:
 
     def _saved_items(self, file: str, half: int | None) -> Iterator[Item]:
         tensors = saved_tensors(file, [spec.name for spec in self.model.inputs])
-        count = items_of(tensors)
+        count = batch_size_of(tensors)
         indices = range(count)
         if half is not None and count >= 2:
             indices = range(half, count, 2)
@@ -215,8 +215,8 @@ class SampleSource:
                 pairs = zip(tracks, lengths, strict=True)
                 return [data.segment(track, (track.length - taken) // 2, taken).sum(0) for track, taken in pairs]
             whole = data.segment(data.tracks[0], 0, data.tracks[0].length).sum(0)
-        elif source == EXAMPLE and self.model.draws:
-            return [item[0] for item in self.model.draws.items(_MOST_CHUNKS, self._seed(purpose), half, None)]
+        elif source == EXAMPLE and self.model.sampler:
+            return [item[0] for item in self.model.sampler.items(_MOST_CHUNKS, self._seed(purpose), half, None)]
         elif source == "data":
             shape = (channels, min(length, _AUDIO_S * self.model.audio.sample_rate))
             return [item[0] for item in islice(self._from_data(purpose, shape), _MOST_CHUNKS)]
@@ -253,7 +253,7 @@ class SampleSource:
 
     def _noise(self, index: int, example: Tensor, generator: torch.Generator) -> Tensor:
         """Returns a stand-in for an input that the real samples lack."""
-        if self.model.draws or index >= len(self.model.inputs) or self.model.inputs[index].fill is not None:
+        if self.model.sampler or index >= len(self.model.inputs) or self.model.inputs[index].fill is not None:
             return example.clone()
         spec = self.model.inputs[index].model_copy(update={"shape": list(example.shape)})
         return self.model.make_tensor(spec, 1, (), generator)

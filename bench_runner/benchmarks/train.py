@@ -18,11 +18,11 @@ from bench_runner.benchmarks.step_settings import MicroBatch, apply_step_setting
 from bench_runner.config.baseline import reference_of
 from bench_runner.core.columns import Figures
 from bench_runner.devices import ranks
-from bench_runner.models.lightning_step import is_lightning
-from bench_runner.models.objective import Objective, numbered
 from bench_runner.models.state import save_state
+from bench_runner.models.training.lightning_step import is_lightning
+from bench_runner.models.training.objective import Objective, batch_positions
+from bench_runner.models.training.updater import Updater
 from bench_runner.models.update_error import compare_updates
-from bench_runner.models.updater import Updater
 from bench_runner.portable.accumulation import micro_batches
 from bench_runner.protocol import Samples
 from bench_runner.status import Unsupported
@@ -90,7 +90,7 @@ class Train(Benchmark):
         return Workload([replace(self.workload.example, tensors=first, target=None, count=count)])
 
     def sample(self, count: int) -> Samples:
-        ranks.line_up()
+        ranks.barrier()
         return super().sample(count)
 
     def step(self) -> None:
@@ -121,7 +121,7 @@ class Train(Benchmark):
         if not self.options.accumulate:
             yield self.objective(forward, inputs)
             return
-        parts = list(micro_batches((inputs, numbered(len(inputs[0]))), self.options.accumulate))
+        parts = list(micro_batches((inputs, batch_positions(len(inputs[0]))), self.options.accumulate))
         for number, (share, (tensors, items)) in enumerate(parts, 1):
             with self._no_exchange() if number < len(parts) else nullcontext():
                 yield share * self.objective(forward, tensors, items)

@@ -18,9 +18,9 @@ from bench_runner.benchmarks.spec import ValidateSpec
 from bench_runner.benchmarks.track_passes import TrackPasses
 from bench_runner.core.columns import Figures
 from bench_runner.devices import ranks
-from bench_runner.models.objective import Objective, needs_target
 from bench_runner.models.spec import MODELS_OWN_LOSS
 from bench_runner.models.tasks import IGNORED_LABEL
+from bench_runner.models.training.objective import Objective, needs_target
 from bench_runner.portable.outputs import main_output
 from bench_runner.protocol import Samples
 from bench_runner.separation.stems import Stems, Track, targets_of
@@ -118,7 +118,7 @@ class TrackValidation(Validation):
         if not isinstance(data, Stems):
             raise Unsupported("Validating a separation model needs whole tracks. Use data=stems.")
         self._data = data
-        self._tracks = data.tracks[ranks.own() :: ranks.count()]  # this rank's
+        self._tracks = data.tracks[ranks.rank() :: ranks.count()]  # this rank's
         self.facts.update(data_items=len(data.tracks), workers=None)
         self.work_sizes["steps"] = len(self._tracks)
         self.convert(self.model.module)

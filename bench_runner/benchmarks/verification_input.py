@@ -12,10 +12,10 @@ from bench_runner.config.config import Config
 from bench_runner.core.targets import is_saved_file
 from bench_runner.data.image_file import read_image
 from bench_runner.data.spec import DataSpec
-from bench_runner.models.examples.resizing import items_of, jittered, with_items
+from bench_runner.models.examples.resizing import batch_size_of, jittered, with_batch_size
 from bench_runner.models.examples.saved import read_example
+from bench_runner.models.images.preprocessing import Preprocessing
 from bench_runner.models.model import Model
-from bench_runner.models.preprocessing import Preprocessing
 from bench_runner.portable.arguments import tensors_within
 from bench_runner.portable.audio_file import read_audio
 from bench_runner.status import DataError
@@ -43,9 +43,9 @@ class CheckInputs:
         if path and is_saved_file(path):
             saved = saved_tensors(path, [spec.name for spec in model.inputs])
             return self._completed(batch_from_tensors(path, saved, self.example, call))
-        if model.draws:
-            tensors = model.draws.for_call(call, self.config.input_seed, path)
-            if path and not model.draws.source.reads_files:
+        if model.sampler:
+            tensors = model.sampler.for_call(call, self.config.input_seed, path)
+            if path and not model.sampler.source.reads_files:
                 tensors[0] = self._from_file(path, tensors[0].shape, call)
             return tuple(map(self.place, tensors))
         generator = torch.Generator().manual_seed(self.config.input_seed + call)
@@ -107,12 +107,12 @@ def saved_tensors(path: str, names: Sequence[str | None], is_trusted: bool = Fal
 
 def batch_from_tensors(path: str, tensors: list[Tensor], like: Sequence[Tensor], call: int) -> list[Tensor]:
     """Returns the saved items in turn, as a batch. Once all were used, their values are changed a little."""
-    size = items_of(like)
-    batch = with_items(tensors, size, (call - 1) * size)
+    size = batch_size_of(like)
+    batch = with_batch_size(tensors, size, (call - 1) * size)
     if [x.shape for x in batch] != [x.shape for x in like[: len(batch)]]:
         shapes = " and ".join(str(list(x.shape)) for x in like)
         raise DataError(f"{path} holds {[list(x.shape) for x in tensors]}, and the model is measured on {shapes}.")
-    if call > 1 and (call - 1) * size >= items_of(tensors):
+    if call > 1 and (call - 1) * size >= batch_size_of(tensors):
         generator = torch.Generator().manual_seed(call)
         batch = [jittered(x, generator) for x in batch]
     return [x.to(host_dtype(example)) for x, example in zip(batch, like, strict=False)]

@@ -134,7 +134,7 @@ def _slurm() -> Finding:
         return Finding("slurm", "not installed")
     try:
         names = ", ".join(partition.name for partition in scheduler.partitions())
-        return Finding("slurm", f"partitions: {names}; arrays of up to {scheduler.cluster().most_array_tasks} jobs")
+        return Finding("slurm", f"partitions: {names}; arrays of up to {scheduler.cluster().max_array_tasks} jobs")
     except scheduler.NoAnswer as error:
         return Finding("slurm", f"installed, but {error}", "Check SLURM_CONF, or try a login node.")
 

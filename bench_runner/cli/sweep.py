@@ -74,15 +74,15 @@ def _dry_run(store: Store, plan: Plan) -> None:
 
 def resume(arguments: Namespace) -> int:
     from bench_runner.cli import tune  # which an ordinary sweep need not wait for
-    from bench_runner.tuning.stored import open_question
+    from bench_runner.tuning.stored import unfinished_search
 
     store = Store(arguments.output_dir)
     sweep = store.find_sweep(arguments.reference)
     planner = Planner(Composer(arguments.config_dir), arguments.overrides, multirun=True)
-    search = open_question(sweep)
+    search = unfinished_search(sweep)
     if search and not Activity.of(sweep).live_jobs:
         relaunched = [replace(setting, plain=planner.relaunch(setting.plain)) for setting in search.experiments]
-        return tune.go_on(replace(search, experiments=relaunched), sweep.command, sweep=sweep)
+        return tune.run_search(replace(search, experiments=relaunched), sweep.command, sweep=sweep)
     with Progress(sys.stderr, store) as progress:
         outcome = sweeps.resume(store, sweep, arguments.retry, progress, planner.relaunch)
     live = [] if outcome.submission else Activity.of(sweep).live_jobs

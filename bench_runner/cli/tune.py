@@ -41,10 +41,10 @@ def run(arguments: Namespace) -> int:
         keep_samples=arguments.keep_samples,
     )
     plan = plan_search(Composer(arguments.config_dir), arguments.overrides, options)
-    return go_on(plan, arguments.command_line, arguments.format)
+    return run_search(plan, arguments.command_line, arguments.format)
 
 
-def go_on(plan: SearchPlan, command: str, output_format: str = "table", sweep: Sweep | None = None) -> int:
+def run_search(plan: SearchPlan, command: str, output_format: str = "table", sweep: Sweep | None = None) -> int:
     """Runs a planned search, here or in jobs, and returns the exit code. `sweep` is one to resume."""
     store = Store(plan.config.output_dir)
     if sweep:  # Its store may have been moved since it was planned.

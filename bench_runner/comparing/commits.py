@@ -12,7 +12,7 @@ from pathlib import Path
 
 from bench_runner.core.errors import BenchError, UsageError
 from bench_runner.store.snapshots.checkout import ignored_in
-from bench_runner.store.snapshots.mirror import link_entries
+from bench_runner.store.snapshots.unpacked import link_entries
 
 # With these off, git makes a whole checkout from an index of our own, and keeps nothing of it.
 _SWITCHED_OFF = ("core.sparseCheckout", "core.splitIndex", "core.fsmonitor", "index.sparse", "submodule.recurse")

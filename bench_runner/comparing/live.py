@@ -24,7 +24,7 @@ from bench_runner.run.preflight import libraries_of
 from bench_runner.run.workers.pool import WorkerPool
 from bench_runner.store.comparisons import ComparisonLog, save_comparison
 from bench_runner.store.rows import experiment_of
-from bench_runner.store.snapshots.mirror import Mirrors
+from bench_runner.store.snapshots.unpacked import UnpackedSnapshots
 from bench_runner.store.store import Store
 from bench_runner.timing.sequential import StoppingRule
 
@@ -35,7 +35,7 @@ class LiveSession:
 
     devices_a: Devices
     devices_b: Devices  # the same as A's, unless the sides have different Pythons
-    mirrors: Mirrors
+    snapshots: UnpackedSnapshots
     log: ComparisonLog
     listener: Listener
     _commit_folders: dict[tuple[Path, str | None], Path] = field(default_factory=dict)
@@ -51,8 +51,8 @@ class LiveSession:
             comparison = measure_sides(a, b, self.log.path, rule, explains)
         comparison = replace(comparison, id=self.log.next_id())
         for side in (a, b):
-            if side.mirror:
-                side.mirror.keep_written(self.log.path.with_suffix(".files") / side.name)
+            if side.unpacked:
+                side.unpacked.keep_written(self.log.path.with_suffix(".files") / side.name)
         try:
             save_comparison(self.log.store, comparison.as_line(rule.limit if rule else None))
         except CannotWrite as error:  # The figures still reach the screen.
@@ -64,8 +64,8 @@ class LiveSession:
         plain = live_row.row["config"]
         side = LiveSide(name=name, row=live_row.row, origin=origin, plain=plain, devices=devices)
         if not (origin and origin.commit):
-            mirror = self.mirrors.of(plain.get("snapshot"))
-            return replace(side, mirror=mirror, folder=origin.checkout if origin else None)
+            unpacked = self.snapshots.of(plain.get("snapshot"))
+            return replace(side, unpacked=unpacked, folder=origin.checkout if origin else None)
         folder = self._commit_folder(origin)
         plain = plain | {"snapshot": None}
         try:
@@ -118,5 +118,5 @@ def live_session(
         configs = [experiment.config for experiment in experiments]
         gpus = gpus_in_place_of_first(by_python[python_a], configs, listener.note)
         by_python = {python: stack.enter_context(seeing_only(devices, gpus)) for python, devices in by_python.items()}
-        mirrors = stack.enter_context(Mirrors(store, by_python[python_a].pool.scratch_dir))
-        yield LiveSession(by_python[python_a], by_python[python_b], mirrors, log, listener)
+        snapshots = stack.enter_context(UnpackedSnapshots(store, by_python[python_a].pool.scratch_dir))
+        yield LiveSession(by_python[python_a], by_python[python_b], snapshots, log, listener)

@@ -18,7 +18,7 @@ from bench_runner.run.workers.factory import RunContext, WorkerFactory
 from bench_runner.run.workers.process import Deadline, WorkerFailed
 from bench_runner.status import Status
 from bench_runner.store.record import now
-from bench_runner.store.snapshots.mirror import Mirror, config_to_run, git_columns
+from bench_runner.store.snapshots.unpacked import UnpackedSnapshot, config_to_run, git_columns
 from bench_runner.timing.figures import fact_columns
 
 # The columns of a stored row that must not pass for today's.
@@ -44,13 +44,13 @@ class LiveSide:
     origin: Origin | None
     plain: Tree  # the row's config, with the paths of the code that is to run
     devices: Devices
-    mirror: Mirror | None = None
+    unpacked: UnpackedSnapshot | None = None
     folder: Path | None = None  # with the origin's files
     obstacle: str | None = None  # why it cannot run
 
     @cached_property
     def config(self) -> Config:
-        return config_to_run(self.plain, self.mirror)
+        return config_to_run(self.plain, self.unpacked)
 
     @property
     def device(self) -> str:
@@ -64,7 +64,7 @@ class LiveSide:
         import_first = []
         copy_top = None
         if self.origin and self.folder:
-            top = self.mirror.twin(self.folder) if self.mirror else self.folder
+            top = self.unpacked.path_of(self.folder) if self.unpacked else self.folder
             import_first = [str(top / name) for name in self.origin.import_from]
             if self.origin.commit:
                 copy_top = self.folder.parent
@@ -73,7 +73,7 @@ class LiveSide:
             device=self.device,
             log=log,
             deadline=deadline,
-            mirror=self.mirror,
+            unpacked=self.unpacked,
             import_first=import_first,
             copy_top=copy_top,
         )
@@ -88,9 +88,9 @@ class LiveSide:
             row.update({"status": failure.status, "error": str(failure), "source_files": None, "source_hash": None})
             return SoloRun(row, CodeUsed(self.origin))
         row.update(measured)
-        if self.mirror:
+        if self.unpacked:
             for module in imported:
-                module["file"] = module["file"].removeprefix(str(self.mirror.top))
+                module["file"] = module["file"].removeprefix(str(self.unpacked.top))
         files = {module["module"]: module["file"] for module in imported}
         if not (self.origin and self.folder):
             return SoloRun(row, CodeUsed(self.origin, files))
@@ -106,7 +106,7 @@ class LiveSide:
         if self.origin and self.origin.commit:
             git = {"git_commit": self.origin.commit, "git_dirty": False}
         else:
-            git = dict(git_columns(self.plain, self.mirror))
+            git = dict(git_columns(self.plain, self.unpacked))
         model = self.plain["model"]
         built_from = {key: model[key] for key in ("contents", "arguments") if key in model}
         stored_config = self.row["config"]

@@ -45,9 +45,9 @@ def _benchmarks(suite: Any) -> Any:
     """Returns the spec of each benchmark that a suite runs: the built-in ones in their order, then others by name."""
     if not isinstance(suite, dict):
         return suite
-    outside_names = sorted(str(name) for name in suite.keys() - BENCHMARKS.own.keys())
+    outside_names = sorted(str(name) for name in suite.keys() - BENCHMARKS.builtin.keys())
     specs: dict[str, BenchmarkSpec] = {}
-    for name in (*BENCHMARKS.own, *outside_names):
+    for name in (*BENCHMARKS.builtin, *outside_names):
         section = suite.get(name)
         if section is None:
             continue

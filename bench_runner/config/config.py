@@ -56,7 +56,7 @@ class Verify(Section):
     enabled: bool = True
     """False checks no outputs, so that no setting can be recommended."""
     tolerance: Annotated[Positive | None, Role.SHAPES_INT8] = None
-    """The relative error that is allowed. Default: [by precision](../verification.md#change-the-tolerance)."""
+    """The relative error that is allowed. Default: [by precision](../guides/speedups.md#the-check)."""
     input: Annotated[Text | None, Role.PATH | Role.SHAPES_INT8] = None
     """An audio, image or text file, or saved tensors, to verify on and to calibrate int8 on. Default:
     `model.example`, or noise."""
@@ -115,7 +115,7 @@ class Config(Section):
     """`auto` (a GPU if there is one, else the CPU), `cpu`, `cuda` or `cuda:N`."""
     memory_limit: Annotated[Bytes | None, Role.UNHASHED] = None
     """The memory that a run may use on its device, such as `12GiB`. Beyond it the row is `oom`. Default: what is
-    [free](memory.md#limits)."""
+    [free](../methods/memory.md#how-limits-are-enforced)."""
     timing: Annotated[Timing, Role.EFFORT]
     baseline: Annotated[Baseline, Role.UNHASHED] = Baseline()
     variants: Annotated[list[Text] | None, Role.EFFORT] = None
@@ -154,7 +154,7 @@ class Config(Section):
     def plain(self) -> Tree:
         """Returns the config as it is stored and hashed. A built-in benchmark that does not run is null there."""
         plain = self.model_dump(mode="json")
-        return plain | {"suite": dict.fromkeys(BENCHMARKS.own) | plain["suite"]}
+        return plain | {"suite": dict.fromkeys(BENCHMARKS.builtin) | plain["suite"]}
 
     @property
     def setting(self) -> Setting:

@@ -109,9 +109,9 @@ def require_plugins(plain: Tree) -> None:
 
 
 @cache
-def own_keys() -> Keys:
+def builtin_keys() -> Keys:
     """Returns the keys of all built-in plug-ins."""
-    return Keys((section, name) for section, registry in REGISTRIES.items() for name in registry.own)
+    return Keys((section, name) for section, registry in REGISTRIES.items() for name in registry.builtin)
 
 
 def keys_around(key: str) -> Keys:
@@ -122,8 +122,8 @@ def keys_around(key: str) -> Keys:
     section, _, rest = key.partition(".")
     registry = REGISTRIES.get(section)
     name = rest.partition(".")[0]
-    if not registry or not rest or f"{section}.{name}" in own_keys().all:
-        return own_keys()
+    if not registry or not rest or f"{section}.{name}" in builtin_keys().all:
+        return builtin_keys()
     if registry.tag:
         return _cached_keys(tuple((section, plugin) for plugin in registry.names()))
     return _cached_keys(((section, name),))

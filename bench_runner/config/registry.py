@@ -79,7 +79,7 @@ class Registry(Generic[S]):
         self.spec_or_base: Callable[[str], type[S]] = cache(self._spec_or_base)
 
     @property
-    def own(self) -> dict[str, str]:
+    def builtin(self) -> dict[str, str]:
         """The targets of the built-in plug-ins, by name."""
         return _builtin_entry_points()[self.group]
 
@@ -88,7 +88,7 @@ class Registry(Generic[S]):
         return sorted(_outside_plugins()[self.group], key=lambda plugin: plugin.name)
 
     def names(self) -> list[str]:
-        return list(dict.fromkeys([*self.own, *(plugin.name for plugin in self.outside())]))
+        return list(dict.fromkeys([*self.builtin, *(plugin.name for plugin in self.outside())]))
 
     def spec(self, name: str) -> type[S]:
         """Returns a plug-in's spec. Raises UsageError if the plug-in is missing or broken."""
@@ -106,7 +106,7 @@ class Registry(Generic[S]):
     def load(self, plugin: Plugin) -> type[S]:
         """Imports a plug-in's spec, and checks what it declares."""
         with self._blaming(plugin):
-            if plugin.package and plugin.name in self.own:
+            if plugin.package and plugin.name in self.builtin:
                 raise ValueError("bench-runner has one of that name, which is used instead")
             spec: type[S] = pkgutil.resolve_name(plugin.target)
             if not (isinstance(spec, type) and issubclass(spec, self.base)):
@@ -127,8 +127,8 @@ class Registry(Generic[S]):
             return pkgutil.resolve_name(target)
 
     def _find(self, name: str) -> Plugin:
-        if name in self.own:
-            return Plugin(name, self.own[name])
+        if name in self.builtin:
+            return Plugin(name, self.builtin[name])
         matches = [plugin for plugin in self.outside() if plugin.name == name]
         key = f"{self.section}.{self.tag}" if self.tag else self.section
         if not matches:

@@ -55,7 +55,7 @@ SETTING = tuple(Setting.model_fields)  # the keys that the experiments of a grou
 REFERENCE = Setting(precision=Precision(tf32=False))  # what outputs are checked against
 
 
-class Resolved(Section):
+class BaselineSections(Section):
     """What the names of the baseline's precision and mode stood for when it was planned."""
 
     precision: Precision
@@ -77,7 +77,7 @@ class Baseline(Section):
     """Its batch size, if not the experiment's. The speed-up is then in throughput."""
     chunk_size: ChunkSize | None = None
     """Likewise its chunk size."""
-    resolved: Annotated[Resolved | None, DerivedFrom("", "precision", "optimize")] = None
+    resolved: Annotated[BaselineSections | None, DerivedFrom("", "precision", "optimize")] = None
     # The first value of each key of `variants`, and the top-level keys that come out otherwise with those.
     first_values: Annotated[dict[str, JsonValue] | None, Role.FREE_FORM | Role.FILLED_IN] = None
     sections: Annotated[dict[str, JsonValue] | None, Role.FREE_FORM | Role.FILLED_IN] = None

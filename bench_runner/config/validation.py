@@ -9,7 +9,7 @@ from pydantic_core import ErrorDetails
 
 from bench_runner.config.choices import InvalidBenchmark
 from bench_runner.config.config import Config
-from bench_runner.config.keys import is_free_form, keys_of, own_keys
+from bench_runner.config.keys import builtin_keys, is_free_form, keys_of
 from bench_runner.core import tree
 from bench_runner.core.errors import UsageError, nearest
 from bench_runner.core.tree import Tree
@@ -116,7 +116,7 @@ def _unknown_key(key: str, value: Any, plain: Tree) -> str:
 
 def _suggestion(key: str, plain: Tree) -> str:
     """Returns the sentences that offer known keys in place of an unknown one."""
-    benchmark_keys = [candidate for candidate in own_keys().all if candidate.startswith("suite.")]
+    benchmark_keys = [candidate for candidate in builtin_keys().all if candidate.startswith("suite.")]
     candidates = dict.fromkeys([*keys_of(plain).all, *benchmark_keys])
     known = [candidate for candidate in candidates if candidate not in _NEVER_SUGGESTED]
 

@@ -35,7 +35,7 @@ def is_step_setting(key: str) -> bool:
     return key in _STEP_SETTING_KEYS
 
 
-def worth_naming(values: dict[str, Any]) -> dict[str, Any]:
+def without_unset_step_settings(values: dict[str, Any]) -> dict[str, Any]:
     """Returns the values without the step settings that are off."""
     return {key: value for key, value in values.items() if value is not None or not is_step_setting(key)}
 
@@ -87,7 +87,7 @@ def variant_values(plain: Tree, benchmark: str) -> dict[str, Any]:
     return values
 
 
-def typed(values: dict[str, Any]) -> str:
+def as_typed(values: dict[str, Any]) -> str:
     """Returns keys and their values as they would be typed on the command line."""
     words = []
     for key, value in values.items():

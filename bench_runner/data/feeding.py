@@ -29,7 +29,7 @@ def slowest_loading_stage(row: Row) -> str | None:
     return max(measured, key=lambda stage: measured[stage], default=None)
 
 
-def by_all_but_workers(rows: Sequence[Row]) -> list[list[Row]]:
+def group_by_all_but_workers(rows: Sequence[Row]) -> list[list[Row]]:
     """Groups the pipeline rows that differ only in `data.workers`. Each group starts with the fewest workers."""
     groups: dict[str, list[Row]] = {}
     for row in rows:

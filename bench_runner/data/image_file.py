@@ -7,8 +7,8 @@ import numpy
 import torch
 from torch import Tensor
 
-from bench_runner.models.pictures import decode
-from bench_runner.models.preprocessing import RESAMPLING, Preprocessing
+from bench_runner.models.images.decoding import decode
+from bench_runner.models.images.preprocessing import RESAMPLING, Preprocessing
 
 if TYPE_CHECKING:
     from PIL.Image import Image

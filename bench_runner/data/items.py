@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from bench_runner.models.preprocessing import Preprocessing
+from bench_runner.models.images.preprocessing import Preprocessing
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ _NOTES = {"", ".txt", ".md", ".rst", ".pdf", ".html", ".csv", ".tsv", ".json", "
 _NOTES |= {".log", ".py", ".sh", ".ipynb", ".md5", ".sha256"}
 
 
-def of_kind(listing: Listing, suffixes: tuple[str, ...]) -> list[str]:
+def names_with_suffix(listing: Listing, suffixes: tuple[str, ...]) -> list[str]:
     """The names with these suffixes. Broken links count, so that they change neither the classes nor the sources."""
     return sorted(name for name in (*listing.files, *listing.broken) if name.lower().endswith(suffixes))
 

@@ -16,7 +16,7 @@ from bench_runner.data.contents import tensors_of
 from bench_runner.data.items import Items, Wanted
 from bench_runner.data.sources.build import build_data
 from bench_runner.devices import ranks
-from bench_runner.models.user_code import import_target
+from bench_runner.models.imports.user_code import import_target
 from bench_runner.status import DataError
 
 
@@ -56,7 +56,7 @@ class Loader:
             wanted.batch_size,
             seed=wanted.seed if self.options.shuffle and wanted.is_training else None,
             drop_last=self._drop_last,
-            rank=ranks.own(),
+            rank=ranks.rank(),
             ranks=ranks.count(),
             pads=wanted.is_training,
         )
@@ -146,7 +146,7 @@ class Loader:
             collate_fn=_unchanged,
             num_workers=self.workers,
             pin_memory=self.options.pin_memory and self._is_for_gpu,
-            generator=torch.Generator().manual_seed(self._wanted.seed + ranks.own()),
+            generator=torch.Generator().manual_seed(self._wanted.seed + ranks.rank()),
             **worker_options,
         )
 

@@ -27,7 +27,7 @@ class CpuAffinity:
             self._allowed = os.sched_getaffinity(0)
         self._pinned_threads: list[int] = []  # beside the main thread
 
-    def hold_if_short(self, threads: int) -> None:
+    def pin_if_short_of_cores(self, threads: int) -> None:
         """Pins each of the worker's busiest threads to a core of its own, if other programs leave too few free.
 
         The kernel would put two on one. Each then spins away a whole time slice at every operator.

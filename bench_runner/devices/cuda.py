@@ -111,7 +111,7 @@ class Cuda(Device):
 
         The device-wide figure would include other processes, so this is None unless NVML lists ours.
         """
-        process_bytes = Card(self.uuid).own_bytes()
+        process_bytes = Card(self.uuid).process_bytes()
         if process_bytes is None:
             return None
         return process_bytes - self._api.memory_reserved(self._index)

@@ -27,7 +27,7 @@ def room_bytes(taken_bytes: int = 0) -> int:
     for limit, stat_file in _cgroups():
         if limit < machine.total:
             rooms.append(limit - _unreclaimable(stat_file) - _reserve(limit))
-    job_limit = scheduler.own_memory_bytes()
+    job_limit = scheduler.job_memory_bytes()
     if job_limit:
         rooms.append(job_limit - taken_bytes - _reserve(job_limit))
     return min(rooms)

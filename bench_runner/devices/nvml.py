@@ -58,7 +58,7 @@ class Card:
     def driver_version(self) -> str | None:
         return _ask(pynvml.nvmlSystemGetDriverVersion)
 
-    def own_bytes(self) -> int | None:
+    def process_bytes(self) -> int | None:
         """Returns this process's memory on the card. In a container NVML may list it under the host's id instead."""
         for process in self._processes():
             if process.pid == os.getpid():

@@ -17,7 +17,7 @@ def _has_group() -> bool:
     return distributed.is_available() and distributed.is_initialized()
 
 
-def own() -> int:
+def rank() -> int:
     """Returns this worker's rank."""
     if not _has_group():
         return 0
@@ -59,7 +59,7 @@ def join(rank: int, ranks: int, rendezvous: str | list[str | int], device: Devic
     )
 
 
-def line_up() -> None:
+def barrier() -> None:
     """Waits until all ranks have come this far."""
     if count() > 1:
         distributed.barrier()

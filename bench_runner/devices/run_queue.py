@@ -34,7 +34,7 @@ def _reader() -> Iterator[Callable[[], _Reading]]:
         yield read
 
 
-def take_stretches(
+def take_timed_blocks(
     take: Callable[[int], list[float]], counts: Sequence[int], cores: int, is_asynchronous: bool
 ) -> list[TimedBlock]:
     """Times a block of each count of steps, and returns each with the time that its threads waited for a core."""

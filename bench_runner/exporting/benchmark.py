@@ -18,10 +18,10 @@ from bench_runner.exporting import layout
 from bench_runner.exporting.isolation import without_bench_runner
 from bench_runner.exporting.reading import SavedCall, read_calls
 from bench_runner.models.dropout import disable_dropout
-from bench_runner.models.examples.resizing import items_of
-from bench_runner.models.objective import numbered
+from bench_runner.models.examples.resizing import batch_size_of
 from bench_runner.models.state import save_state, seed_everything
-from bench_runner.models.updater import make_optimizer, widened
+from bench_runner.models.training.objective import batch_positions
+from bench_runner.models.training.updater import make_optimizer, widened
 from bench_runner.portable.fp16 import MOST_SKIPPED_STEPS
 from bench_runner.portable.outputs import dense
 from bench_runner.protocol import ExportSide
@@ -57,7 +57,7 @@ class ExportedWork(Benchmark):
         self.saved = read(Path(side["samples"] or folder / layout.SAMPLES))
         if side["input"]:
             self.saved["claim"] = read_calls(side["input"], self.saved, folder, partial(read, folder / layout.ORIGINAL))
-            self.verified_items = sum(items_of(inputs[:1]) for method, inputs in self.saved["claim"] if not method)
+            self.verified_items = sum(batch_size_of(inputs[:1]) for method, inputs in self.saved["claim"] if not method)
         self.calls: list[SavedCall] = self.saved[side["calls"]]
         self.inputs = self.inputs_of(0)
         self.guard = InputGuard([x for x in self.inputs if isinstance(x, Tensor)])
@@ -163,7 +163,7 @@ class ExportedTraining(ExportedWork):
         torch.set_grad_enabled(True)
         module = self.loaded
         self._outputs: list[MicroBatch] = []
-        self._items = numbered(len(self.inputs[0]) if self.inputs[0].dim() else 1)
+        self._items = batch_positions(len(self.inputs[0]) if self.inputs[0].dim() else 1)
         if self.verifying:
             disable_dropout(module)
             self.verifying(module)

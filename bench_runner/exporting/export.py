@@ -12,7 +12,7 @@ from bench_runner.config.config import NOISE, Config
 from bench_runner.config.experiment import Experiment
 from bench_runner.config.planning.planner import Planner
 from bench_runner.config.setting import REFERENCE, Setting
-from bench_runner.config.variants import step_settings, typed
+from bench_runner.config.variants import as_typed, step_settings
 from bench_runner.core.atomic import new_folder, refuse_unusable
 from bench_runner.core.columns import Figures
 from bench_runner.core.errors import BenchError, UsageError
@@ -23,7 +23,7 @@ from bench_runner.exporting.effort import Effort
 from bench_runner.exporting.proof import ExportProof
 from bench_runner.exporting.record import EXPORTABLE, ExportRecord
 from bench_runner.exporting.rules import refuse_unproven, refuse_weights, shared_config, shared_figures
-from bench_runner.protocol import HandOver, Requests, SideName, SideSummary
+from bench_runner.protocol import ExportOrder, Requests, SideName, SideSummary
 from bench_runner.run.interrupts import signals_interrupt
 from bench_runner.run.listener import Listener
 from bench_runner.run.local import machine
@@ -113,7 +113,7 @@ def export_row(
         )
         try:
             weights = check_weights(job.config, job.benchmark, context, options)
-            label = f"Writing {job.config.setting.label()} {typed(step_settings(experiment.plain))}"
+            label = f"Writing {job.config.setting.label()} {as_typed(step_settings(experiment.plain))}"
             listener.note(f"{label.strip()}.")
             record = job.run(weights, listener)
         except WorkerFailed as failure:
@@ -219,7 +219,7 @@ class _ExportJob:
         summaries: dict[SideName, SideSummary] = {}
         with tempfile.TemporaryDirectory(dir=self.context.pool.scratch_dir) as weights_folder:
             for side, config in configs.items():
-                order = HandOver(
+                order = ExportOrder(
                     folder=str(self.folder),
                     side=side,
                     is_other_model=configs["reference"].model != self.config.model,

@@ -234,7 +234,7 @@ class ModelFile:
         code.append(f"runner = calling.Runner({', '.join(arguments)})")
         if member.warm_up_calls:
             code.append(f'runner.warm_up(storage.read(folder / "example.pt"), calls={member.warm_up_calls})')
-        code.append('return arguments.Bound(runner, *storage.read(HERE / "arguments.pt"))')
+        code.append('return arguments.BoundCall(runner, *storage.read(HERE / "arguments.pt"))')
         return code
 
     def _for_training(self, options: TrainSpec) -> list[str]:

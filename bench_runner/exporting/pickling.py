@@ -24,7 +24,7 @@ from torch.nn.utils import parametrize
 from bench_runner.core.archives import drop_members
 from bench_runner.exporting.used_code import UsedNames
 from bench_runner.models import pickled
-from bench_runner.models.source_files import is_users
+from bench_runner.models.imports.source_files import is_user_file
 from bench_runner.portable.needs import release_of
 from bench_runner.portable.storage import HOME
 from bench_runner.status import Unsupported
@@ -65,7 +65,7 @@ def _is_copied(name: str, module: ModuleType) -> bool:
         return False
     if name.startswith("bench_runner."):  # A package would take its members with it.
         return not name.startswith(HOME) and "__path__" not in vars(module)
-    return is_users(name, file) or _refuses_this_torch(package_of(name))
+    return is_user_file(name, file) or _refuses_this_torch(package_of(name))
 
 
 def _saved_script(script: Any) -> tuple[Any, ...]:

@@ -17,12 +17,12 @@ from bench_runner.config.listing import list_folder
 from bench_runner.core.privacy import without_paths
 from bench_runner.core.targets import is_saved_file
 from bench_runner.data.image_file import read_image
-from bench_runner.data.left_out import of_kind
+from bench_runner.data.left_out import names_with_suffix
 from bench_runner.exporting import layout
-from bench_runner.models.examples.resizing import items_of, with_items
+from bench_runner.models.examples.resizing import batch_size_of, with_batch_size
 from bench_runner.models.examples.source import InputRequest
-from bench_runner.models.pictures import SUFFIXES
-from bench_runner.models.preprocessing import Preprocessing
+from bench_runner.models.images.decoding import SUFFIXES
+from bench_runner.models.images.preprocessing import Preprocessing
 from bench_runner.models.sources.hf.spec import HfModel
 from bench_runner.models.spec import MODELS_OWN_LOSS
 from bench_runner.portable.arguments import tensors_within
@@ -53,13 +53,13 @@ def describe_reading(benchmark: Benchmark, example: Inputs, folder: Path) -> dic
     reading["sample_rate"] = model.audio and model.audio.sample_rate
     if example[0].dim() == 4:
         reading["preprocessing"] = asdict(preprocessing_for(model, config.data))
-    if isinstance(config.model, HfModel) and config.model.head and not config.model.example and model.draws:
+    if isinstance(config.model, HfModel) and config.model.head and not config.model.example and model.sampler:
         from bench_runner.models.sources.hf.loading import folder_of
 
         _copy_processor(folder_of(config.model), folder / layout.PROCESSOR)
         options = config.model.model_dump(include={"source", "head", "task", "decoder_tokens"}) | {"name": "model"}
         options["loss"] = MODELS_OWN_LOSS if config.model.loss == MODELS_OWN_LOSS else None
-        reading["hf"] = {"options": options, "asked": asdict(model.draws.asked)}
+        reading["hf"] = {"options": options, "asked": asdict(model.sampler.request)}
     return reading
 
 
@@ -82,7 +82,7 @@ def read_calls(path: str, saved: dict[str, Any], folder: Path, original: Callabl
         return [(method, (audio[:, : MOST_TRACK_S * rate], rate))]
     if is_saved_file(path):
         tensors = saved_tensors(path, reading["names"])
-        count = min(_MOST_PICTURES, math.ceil(items_of(tensors) / items_of(like)))
+        count = min(_MOST_PICTURES, math.ceil(batch_size_of(tensors) / batch_size_of(like)))
         batches = [batch_from_tensors(path, tensors, like, call + 1) for call in range(count)]
     elif "hf" in reading and not Path(path).is_dir():
         batches = _processed(path, reading["hf"], folder / layout.PROCESSOR, original())
@@ -110,9 +110,9 @@ def _pictures(path: Path, shape: torch.Size, preprocessing: Preprocessing) -> li
     """Returns batches of one picture, or of those in a folder."""
     files = [path]
     if path.is_dir():
-        files = [path / name for name in of_kind(list_folder(path, True), SUFFIXES)]
+        files = [path / name for name in names_with_suffix(list_folder(path, True), SUFFIXES)]
     if not files:
         raise DataError(f"{path} holds no pictures.")
     chosen = files[:: math.ceil(len(files) / _MOST_PICTURES)]
     pictures = torch.stack([read_image(str(file), shape[1:], preprocessing) for file in chosen])
-    return [with_items([pictures], shape[0], first) for first in range(0, len(pictures), shape[0])]
+    return [with_batch_size([pictures], shape[0], first) for first in range(0, len(pictures), shape[0])]

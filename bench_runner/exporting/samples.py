@@ -13,9 +13,9 @@ from bench_runner.exporting import layout, pickling, sizes
 from bench_runner.exporting.model_file import Member, Tracks
 from bench_runner.exporting.reading import MOST_TRACK_S, SavedCall, describe_reading
 from bench_runner.exporting.synthetic_samples import synthetic_like
-from bench_runner.models.user_code import import_target
+from bench_runner.models.imports.user_code import import_target
 from bench_runner.portable.storage import SavedModel
-from bench_runner.protocol import HandOver
+from bench_runner.protocol import ExportOrder
 
 _SHORT_TRACK_S = 0.1
 _SYNTHETIC_CALLS = 3
@@ -36,7 +36,7 @@ def batches_of(benchmark: Benchmark, member: Member) -> list[Inputs]:
 
 
 def write_samples(
-    benchmark: Benchmark, member: Member, tracks: Tracks | None, original: SavedModel, order: HandOver
+    benchmark: Benchmark, member: Member, tracks: Tracks | None, original: SavedModel, order: ExportOrder
 ) -> bool:
     """Writes the real samples outside the folder, and into it those that it may hold.
 

@@ -24,7 +24,7 @@ Binding = tuple[CallForm, inspect.Signature, dict[str, Any]]
 
 def arguments_of(model: Model, module: nn.Module, example: Inputs) -> list[Argument]:
     """Returns a description of each of the example's tensors."""
-    is_flat = not model.draws or model.draws.form.is_flat
+    is_flat = not model.sampler or model.sampler.form.is_flat
     names = _parameter_names(model, module) if is_flat else iter(())
     arguments = []
     for index, x in enumerate(example):

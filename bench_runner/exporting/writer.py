@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from bench_runner.backends.workload import Inputs
-from bench_runner.benchmarks.benchmark import Benchmark, Preparation, ProgramSource
+from bench_runner.benchmarks.benchmark import Benchmark, ProgramSource, WeightLoader
 from bench_runner.benchmarks.spec import TrackSpec
 from bench_runner.benchmarks.track import TrackBenchmark
 from bench_runner.benchmarks.verification_input import preprocessing_for
@@ -28,13 +28,13 @@ from bench_runner.portable.outputs import is_finite, main_output
 from bench_runner.portable.separator import Chunking, Passes
 from bench_runner.portable.storage import SavedModel
 from bench_runner.portable.tracing import reads_values
-from bench_runner.protocol import HandOver, SideSummary
+from bench_runner.protocol import ExportOrder, SideSummary
 from bench_runner.status import Unsupported
 from bench_runner.verify.checks.callables import are_close, record_calls
 from bench_runner.verify.trials import CheckRequests
 
 
-def write_side(build: Callable[[Preparation], Benchmark], weights_folder: Path, order: HandOver) -> SideSummary:
+def write_side(build: Callable[[WeightLoader], Benchmark], weights_folder: Path, order: ExportOrder) -> SideSummary:
     """Builds the benchmark as its measurement did, and saves its programs.
 
     `weights_folder` carries the reference's weights to the other sides.
@@ -49,7 +49,7 @@ def write_side(build: Callable[[Preparation], Benchmark], weights_folder: Path, 
 class _SideWriter:
     """Takes the module, then each program, and at last writes the code."""
 
-    def __init__(self, order: HandOver) -> None:
+    def __init__(self, order: ExportOrder) -> None:
         self._order = order
         self._folder = Path(order["folder"])
         self._side = order["side"]

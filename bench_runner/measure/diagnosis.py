@@ -5,7 +5,7 @@ from contextlib import suppress
 from bench_runner.config.baseline import without_step_settings
 from bench_runner.config.config import Config
 from bench_runner.config.setting import Setting
-from bench_runner.config.variants import step_settings, typed
+from bench_runner.config.variants import as_typed, step_settings
 from bench_runner.models.spec import UsersModel
 from bench_runner.protocol import Requests
 from bench_runner.run.workers.factory import WorkerFactory
@@ -31,7 +31,7 @@ def diagnose(factory: WorkerFactory, failure: WorkerFailed) -> tuple[Status, str
         eager_failure = _failure_of(factory, eager, "fp32 eager")
         if eager_failure is None:
             setting = Setting(precision=config.precision, optimize=config.optimize).label()
-            named = f"{setting} {typed(steps)}".strip()
+            named = f"{setting} {as_typed(steps)}".strip()
             return Status.UNSUPPORTED, f"The model runs in eager fp32, but not with {named}: {failure}"
         if eager_failure.status == Status.ERROR:  # It tells of the model itself, with no setting in the way.
             failure = eager_failure

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from bench_runner.backends.artifact_cache import name_for
-from bench_runner.benchmarks.benchmark import Benchmark, Preparation, Setup
+from bench_runner.benchmarks.benchmark import Benchmark, Setup, WeightLoader
 from bench_runner.config import keys
 from bench_runner.config.config import Config
 from bench_runner.config.environment import with_variables
@@ -20,7 +20,7 @@ from bench_runner.core.columns import Figures
 from bench_runner.devices import ranks
 from bench_runner.devices.affinity import CpuAffinity
 from bench_runner.devices.device import Device, open_device
-from bench_runner.devices.run_queue import take_stretches
+from bench_runner.devices.run_queue import take_timed_blocks
 from bench_runner.devices.spec import kind_of
 from bench_runner.devices.threads import set_threads, wait_until_idle
 from bench_runner.measure.flops import count_flops
@@ -30,8 +30,8 @@ from bench_runner.memory.extent import extent_of
 from bench_runner.memory.held import held_bytes
 from bench_runner.memory.python_use import python_use
 from bench_runner.memory.step_peak import WatchedStep, peak_from_outside
-from bench_runner.models.module_marks import as_written
-from bench_runner.models.source_files import noting_files
+from bench_runner.models.imports.source_files import recording_opened_files
+from bench_runner.models.module_marks import without_wrappers
 from bench_runner.models.sources.build import build_model
 from bench_runner.models.state import describe_structure, digests_of_parameters, seed_everything
 from bench_runner.models.valid_chunks import nearby_valid_chunks
@@ -43,14 +43,14 @@ from bench_runner.protocol import (
     CoreLoad,
     Costs,
     Description,
+    ExportOrder,
     Extent,
     FinalFigures,
-    HandOver,
+    FirstStepReport,
     ImportedModule,
     LayerSensitivity,
     OutputComparison,
     Peak,
-    Prepared,
     Requests,
     SampleReply,
     SideSummary,
@@ -70,7 +70,7 @@ def build_schemas() -> None:
     """Builds the config's pydantic schemas in the fork server, or each worker would build them."""
     Config.model_rebuild()
     for registry in REGISTRIES.values():
-        for name in registry.own:
+        for name in registry.builtin:
             registry.spec(name).model_rebuild()
 
 
@@ -113,7 +113,7 @@ class Session(Requests):
     def describe(self, device: str) -> Figures:
         return self._open_device(device).describe() | describe_environment()
 
-    def prepare(self, build: Build, watches_memory: bool = False) -> Prepared:
+    def prepare(self, build: Build, watches_memory: bool = False) -> FirstStepReport:
         self._start(build, watches_memory)
         if self._device.is_asynchronous:
             self._benchmark.facts["has_tf32"] = self._device.has_tf32
@@ -140,7 +140,7 @@ class Session(Requests):
 
     def turn(self, counts: list[int], core: int | None) -> TimedTurn:
         self._affinity.move_to(core)
-        blocks = take_stretches(
+        blocks = take_timed_blocks(
             lambda count: self._benchmark.sample(count)["step"],
             counts,
             self._affinity.count,
@@ -245,11 +245,11 @@ class Session(Requests):
 
     def profile(self, build: Build, steps: int, trace: str) -> Figures:
         self.sample(self.prepare(build)["settling_steps"])
-        with replacing(Path(trace)) if ranks.own() == 0 else nullcontext() as temporary:
+        with replacing(Path(trace)) if ranks.rank() == 0 else nullcontext() as temporary:
             return leaders(profile_steps(self.sample, steps, self._benchmark.eager_module, self._device, temporary))
 
     def costs(self, steps: int) -> Costs:
-        return profile_steps(self.sample, steps, as_written(self._benchmark.eager_module), self._device, None)
+        return profile_steps(self.sample, steps, without_wrappers(self._benchmark.eager_module), self._device, None)
 
     def flops(self, build: Build) -> Figures:
         self.prepare(build)
@@ -295,7 +295,7 @@ class Session(Requests):
     ) -> LayerSensitivity:
         return self._trials(build, folder).layer_sensitivity(tolerance, may_amplify, may_change)
 
-    def write_export_side(self, build: Build, folder: str, order: HandOver) -> SideSummary:
+    def write_export_side(self, build: Build, folder: str, order: ExportOrder) -> SideSummary:
         from bench_runner.exporting.writer import write_side
 
         self._open(build)
@@ -309,7 +309,7 @@ class Session(Requests):
         model = build_model(config.model)
         training = config.suite[benchmark].is_training
         model.module.train(training).to(where)
-        chunk = model.chunk_or_own(config.chunk_of(benchmark), training)
+        chunk = model.chunk_or_default(config.chunk_of(benchmark), training)
         if not chunk:
             return []
         return nearby_valid_chunks(model, chunk, config.batch_size_of(benchmark), where)
@@ -318,7 +318,7 @@ class Session(Requests):
         config = _config_of(build)
         os.chdir(config.workdir or ".")
         seed_everything(config.seed)
-        with noting_files() as files:
+        with recording_opened_files() as files:
             model = build_model(config.model)
         return extent_of(config, build["benchmark"], model, name_for(describe_structure(model.module), files))
 
@@ -333,7 +333,7 @@ class Session(Requests):
         self._open(build)
         return CheckRequests(partial(self._build, build), Path(folder), build.get("trial", "usual"))
 
-    def _build(self, build: Build, verifying: Preparation | None = None, is_for_export: bool = False) -> Benchmark:
+    def _build(self, build: Build, verifying: WeightLoader | None = None, is_for_export: bool = False) -> Benchmark:
         """Sets the process up for the benchmark, with its caches, threads and memory limit, and builds it."""
         config = _config_of(build)
         name = build["benchmark"]
@@ -390,9 +390,9 @@ class Session(Requests):
                 self._watch = watching.enter_context(self._device.watch_memory())
             threads = self._build(build).facts["threads"]
             if self._benchmark.config.optimize.is_eager:  # A compiler's processes would inherit the one core.
-                self._affinity.hold_if_short(threads)
+                self._affinity.pin_if_short_of_cores(threads)
             self._first_seconds: list[float] = self._step_times(self._benchmark.mode.spec.first_steps)
             while not self._benchmark.is_settled() and len(self._first_seconds) < MOST_SKIPPED_STEPS:
                 self._first_seconds += self._step_times(1)
-            self._affinity.hold_if_short(threads)
+            self._affinity.pin_if_short_of_cores(threads)
             self._watching = watching.pop_all()

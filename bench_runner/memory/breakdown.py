@@ -8,7 +8,7 @@ from torch import nn
 
 from bench_runner.core.columns import Figures
 from bench_runner.core.memory_parts import BACKWARD, OUTSIDE, PARTS, Block, Part
-from bench_runner.models.module_marks import label_of, name_in
+from bench_runner.models.module_marks import label_of, name_in_label
 from bench_runner.protocol import Allocations
 
 _MOST_MODULES = 12
@@ -54,7 +54,7 @@ def _by_branch(bytes_by_label: dict[str, int], model: nn.Module | None) -> dict[
     """Returns the bytes of a few branches of the model, and of the phases outside it, the largest first."""
     phases = {name: bytes_by_label[name] for name in (BACKWARD, OUTSIDE) if name in bytes_by_label}
     bytes_by_path = {
-        tuple(filter(None, name_in(label).split("."))): size
+        tuple(filter(None, name_in_label(label).split("."))): size
         for label, size in bytes_by_label.items()
         if label not in phases
     }

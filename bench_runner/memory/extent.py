@@ -31,7 +31,7 @@ def _stride_of(module: nn.Module) -> int:
 def extent_of(config: Config, benchmark: str, model: Model, model_digest: str) -> Extent:
     options = config.suite[benchmark]
     audio = model.audio
-    sides = list(model.sides(model.chunk_or_own(config.chunk_of(benchmark), options.is_training)))
+    sides = list(model.sides(model.chunk_or_default(config.chunk_of(benchmark), options.is_training)))
     if model.example and sides:  # which says what its axes are
         request = InputRequest(1, tuple(sides), "training" if options.is_training else "inference", config.seed)
         model = with_example(model, request, bool(model.step and options.is_training))

@@ -10,7 +10,7 @@ from bench_runner.config.config import Config
 from bench_runner.config.experiment import Experiment, Plan
 from bench_runner.config.planning.model_sources import source_warnings
 from bench_runner.config.planning.planner import Planner
-from bench_runner.config.variants import step_settings, typed
+from bench_runner.config.variants import as_typed, step_settings
 from bench_runner.core.errors import UsageError
 from bench_runner.core.memory_parts import Part
 from bench_runner.devices.spec import CPU, DeviceKind, kind_of
@@ -22,7 +22,7 @@ from bench_runner.memory.probe_cache import ProbeCache
 from bench_runner.run.command import submit_command
 from bench_runner.run.command_job import CommandJob, JobRequest
 from bench_runner.run.free_gpus import avoiding_busy_gpus
-from bench_runner.run.incremental import growing
+from bench_runner.run.incremental import incremental_sweep
 from bench_runner.run.listener import Listener
 from bench_runner.run.local import machine
 from bench_runner.run.machine import Devices
@@ -136,7 +136,7 @@ def _fit_all(
         configs = [_on_this_machine(experiment.config, all_devices) for experiment in experiments]
         with (
             avoiding_busy_gpus(all_devices, configs, listener.note) as devices,
-            growing(store, sweep, devices, listener) as incremental,
+            incremental_sweep(store, sweep, devices, listener) as incremental,
         ):
             cache = ProbeCache(store, incremental, devices)
             fits = []
@@ -179,7 +179,7 @@ def _unanswered(
         signature=experiment.signature,
         model=config.model.shown_name,
         benchmark=benchmark,
-        setting=f"{config.setting.label(with_keys=False)} {typed(steps)}".strip(),
+        setting=f"{config.setting.label(with_keys=False)} {as_typed(steps)}".strip(),
         device=devices.resolve(probed.device_of(benchmark)),
         batch_size=probed.batch_size_of(benchmark),
         limit_bytes=limit_bytes,

@@ -104,7 +104,7 @@ class ProbeCache:
         for row in reversed(signature_rows(self._store, experiment.signature)):
             is_same_machine = all(value_of(row, name) == machine[name] for name in _MACHINE_COLUMNS)
             still_holds = signature_says_all and is_same_machine and row["process_memory_bytes"]
-            if row["status"] == Status.OK and (still_holds or self._sweep.is_own(row)):
+            if row["status"] == Status.OK and (still_holds or self._sweep.is_from_this_command(row)):
                 allocations = self.allocations_of(row)
                 if allocations:
                     return allocations, row

@@ -86,7 +86,7 @@ class _Shortage:
     def _probe(self, config: Config) -> Probed:
         """Measures a smaller size. The other sizes of a sweep need the same probes, so the job keeps them in files."""
         context = self._context
-        code = context.mirror and context.mirror.top
+        code = context.unpacked and context.unpacked.top
         identity = repr((signature(config.plain()), context.device, config.memory_limit, code))
         file = context.pool.scratch_dir / f"probe-{hashlib.sha256(identity.encode()).hexdigest()}.json"
         if not file.exists():

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from bench_runner.config.chunk import Chunk
 from bench_runner.core.columns import Figures
-from bench_runner.models.examples.draws import InputSampler
+from bench_runner.models.examples.sampler import InputSampler
 from bench_runner.models.examples.source import ExampleSource
+from bench_runner.models.images.preprocessing import Preprocessing
 from bench_runner.models.input_spec import TensorSpec
-from bench_runner.models.preprocessing import Preprocessing
 from bench_runner.models.state import stored_bytes
 from bench_runner.models.tasks import ModelTask
 from bench_runner.portable.arguments import Called
@@ -43,7 +43,7 @@ class Model:
     module: nn.Module
     task: ModelTask
     inputs: Sequence[TensorSpec]
-    own_chunk: Chunk | None = None  # the chunk size to use where none is given
+    default_chunk: Chunk | None = None  # the chunk size to use where none is given
     training_chunk: Chunk | None = None  # the same for training, if it differs
     audio: Audio | None = None
     labels: TensorSpec | None = None
@@ -57,7 +57,7 @@ class Model:
     step: str | None = None  # the user's training step: a target, or a method
     example: ExampleSource | None = None  # With an example, `with_example` fills in `inputs` and the sampler.
     caller: type[Called] = Called  # the wrapper that turns flat tensors into the example's arguments
-    draws: InputSampler | None = None
+    sampler: InputSampler | None = None
     preprocessing: Callable[[], Preprocessing | None] = lambda: None  # of its images. It may be slow to find.
     class_names: Callable[[], Sequence[Sequence[str]]] = tuple  # for each of its classes, the names that it goes by
 
@@ -68,17 +68,17 @@ class Model:
             return self.module
         return getattr(self.module, "inner", self.module)
 
-    def chunk_or_own(self, chunk: Chunk | None, training: bool) -> Chunk | None:
+    def chunk_or_default(self, chunk: Chunk | None, training: bool) -> Chunk | None:
         """The chunk size to run at: the given one, or else the model's default. None if its input has no chunk."""
         if self.example:
             if not self.example.takes_chunk:
                 return None
-            return chunk or self.own_chunk
+            return chunk or self.default_chunk
         if not any("chunk" in spec.shape for spec in self.inputs):
             return None
         if training:
             chunk = chunk or self.training_chunk
-        chunk = chunk or self.own_chunk
+        chunk = chunk or self.default_chunk
         if chunk is None:
             raise ValueError("This model has no chunk size of its own. Give chunk_size.")
         return chunk

@@ -35,7 +35,7 @@ def marked_modules(model: nn.Module | None) -> Iterator[None]:
         yield
 
 
-def as_written(module: nn.Module | None) -> nn.Module | None:
+def without_wrappers(module: nn.Module | None) -> nn.Module | None:
     """The module without bench-runner's wrappers, so that its parts have the names that its author knows."""
     while module is not None and type(module).__module__.startswith("bench_runner.") and hasattr(module, "inner"):
         module = module.get_submodule("inner")
@@ -49,6 +49,6 @@ def label_of(name: str, module: nn.Module) -> str:
     return type(module).__name__
 
 
-def name_in(label: str) -> str:
+def name_in_label(label: str) -> str:
     """The module's name in a label of `label_of`. It is empty for the whole model."""
     return label.rpartition(" (")[0]

@@ -20,7 +20,7 @@ from torch import nn
 
 from bench_runner.core.atomic import replacing
 from bench_runner.core.errors import UsageError
-from bench_runner.models.source_files import is_users
+from bench_runner.models.imports.source_files import is_user_file
 
 
 def dump(value: Any, file: Path | IO[bytes], pickler: type = cloudpickle.Pickler) -> None:
@@ -44,7 +44,7 @@ def source_file(name: str, module: ModuleType) -> Path | None:
 
 def is_users_module(name: str, module: ModuleType) -> bool:
     file = source_file(name, module)
-    return file is not None and is_users(name, file)
+    return file is not None and is_user_file(name, file)
 
 
 @contextmanager
@@ -97,4 +97,4 @@ def load_module(path: str) -> nn.Module:
 
 
 def _users_import_folders() -> list[str]:
-    return [str(Path(folder).absolute()) for folder in sys.path if is_users("", Path(folder).absolute())]
+    return [str(Path(folder).absolute()) for folder in sys.path if is_user_file("", Path(folder).absolute())]

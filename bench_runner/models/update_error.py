@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from bench_runner.benchmarks.spec import TrainSpec
-from bench_runner.models.updater import make_optimizer
+from bench_runner.models.training.updater import make_optimizer
 from bench_runner.portable.outputs import dense
 
 _COMPARED_UPDATES = 3

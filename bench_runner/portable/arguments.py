@@ -136,7 +136,7 @@ def function_of(module: nn.Module, method: str | None) -> Any:
     return attrgetter(method or "forward")(module)
 
 
-class Bound:
+class BoundCall:
     """Takes a call as the model's own `forward` does, by its signature and defaults.
 
     If only the tensors' values and sizes differ from the measured call, they go to `runner`. Any other call goes to

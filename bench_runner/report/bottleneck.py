@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from bench_runner.core import units
 from bench_runner.core.row import Row
-from bench_runner.data.feeding import by_all_but_workers, is_fed, slowest_loading_stage, wait_share
+from bench_runner.data.feeding import group_by_all_but_workers, is_fed, slowest_loading_stage, wait_share
 from bench_runner.report.fields import describe_row
 from bench_runner.store.differences import varying_choices
 
@@ -22,7 +22,7 @@ _FIXES = {
 
 def bottlenecks(rows: Sequence[Row]) -> Iterator[tuple[str, list[str]]]:
     """A heading and its sentences for each series of rows that differ only in the loader's workers."""
-    all_series = by_all_but_workers(rows)
+    all_series = group_by_all_but_workers(rows)
     varying = varying_choices([row for series in all_series for row in series])
     for series in all_series:
         fed = [row for row in series if is_fed(row)]

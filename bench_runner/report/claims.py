@@ -8,7 +8,7 @@ from pathlib import Path
 from rich.console import Console
 
 from bench_runner.config.validation import validate
-from bench_runner.config.variants import is_step_setting, step_settings, typed
+from bench_runner.config.variants import as_typed, is_step_setting, step_settings
 from bench_runner.core import units
 from bench_runner.core.columns import Figures
 from bench_runner.core.tree import Tree
@@ -38,7 +38,7 @@ def _model(record: ExportRecord) -> str:
 
 def _setting(record: ExportRecord) -> str:
     variant = {key: value for key, value in (record.measured["variant"] or {}).items() if not is_step_setting(key)}
-    return f"{typed(variant | step_settings(record.config))} {validate(record.config).setting.label()}".strip()
+    return f"{as_typed(variant | step_settings(record.config))} {validate(record.config).setting.label()}".strip()
 
 
 def _speed(measured: Figures) -> str:

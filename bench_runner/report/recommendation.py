@@ -11,7 +11,7 @@ from bench_runner.backends.spec import Usage
 from bench_runner.config.compose.overrides import quoted
 from bench_runner.config.registry import MODELS
 from bench_runner.config.setting import SETTING, Setting
-from bench_runner.config.variants import first_values, step_settings, typed
+from bench_runner.config.variants import as_typed, first_values, step_settings
 from bench_runner.core import tree, units
 from bench_runner.core.columns import set_up_time_s
 from bench_runner.core.row import Row, value_of
@@ -145,7 +145,7 @@ def _as_overrides(row: Row, keys: Sequence[str]) -> list[str]:
 
 def _instruction(choice: Choice, size_keys: Sequence[str], has_unpaired_sizes: bool) -> str:
     """Returns the sentence that names a choice. A size that was not paired is its condition, and no part of it."""
-    setting = f"{typed(choice.variant)} {choice.setting.label()}".lstrip()
+    setting = f"{as_typed(choice.variant)} {choice.setting.label()}".lstrip()
     sizes = " ".join(_as_overrides(choice.row, size_keys))
     if not sizes:
         return f"Use {setting}."

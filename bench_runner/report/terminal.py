@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.console import Console
 
 from bench_runner.config.setting import SETTING
-from bench_runner.config.variants import worth_naming
+from bench_runner.config.variants import without_unset_step_settings
 from bench_runner.core import tree
 from bench_runner.core.row import Row
 from bench_runner.report.console import Field, failure_note, print_table, say
@@ -128,7 +128,7 @@ def _baseline_overrides(row: Row) -> str:
     baseline = baseline_in(row)
     keys = [key for key in (*SETTING, "batch_size", "chunk_size") if getattr(baseline, key)]
     values = [(key, getattr(baseline, key)) for key in keys]
-    values += worth_naming(baseline.first_values or {}).items()
+    values += without_unset_step_settings(baseline.first_values or {}).items()
     return " ".join(f"{key}={setting_text(value)}" for key, value in values)
 
 

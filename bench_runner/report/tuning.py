@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rich.console import Console
 
-from bench_runner.config.variants import typed
+from bench_runner.config.variants import as_typed
 from bench_runner.core import units
 from bench_runner.core.row import Row, value_of
 from bench_runner.core.tree import Tree
@@ -114,7 +114,7 @@ def _print_front(console: Console, result: TuneResult, answer: Tree) -> None:
 
 def _print_winner(console: Console, row: Row, plan: SearchPlan, store: Store) -> None:
     choice = Choice(row, is_baseline=False, group=[row])
-    words = [f"{plan.key}={value_of(row, plan.key)}", typed(choice.variant), choice.setting.label()]
+    words = [f"{plan.key}={value_of(row, plan.key)}", as_typed(choice.variant), choice.setting.label()]
     say(console, f"Best throughput: {' '.join(filter(None, words))}", "bold")
     for line in _evidence(row):
         say(console, f"  {line}")

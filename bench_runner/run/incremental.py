@@ -59,7 +59,7 @@ class IncrementalSweep:
     def extent(self, config: Config, benchmark: str) -> Extent:
         return self._job.extent(config, benchmark)
 
-    def is_own(self, row: Row) -> bool:
+    def is_from_this_command(self, row: Row) -> bool:
         """Whether this command measured the row."""
         return bool(row["sweep_id"] == self._sweep.id) and row["started_at"] >= self._began_at
 
@@ -69,7 +69,7 @@ class IncrementalSweep:
 
 
 @contextmanager
-def growing(store: Store, sweep: Sweep, devices: Devices, listener: Listener) -> Iterator[IncrementalSweep]:
+def incremental_sweep(store: Store, sweep: Sweep, devices: Devices, listener: Listener) -> Iterator[IncrementalSweep]:
     """Yields the sweep, ready to grow on these devices."""
     with signals_interrupt(), Job(store, sweep.id, devices, listener, CodeVersion(store, listener.note)) as job:
         listener.sweep_started(sweep.id, [])

@@ -27,8 +27,8 @@ from bench_runner.run.workers.process import Deadline
 from bench_runner.status import Status, is_failure
 from bench_runner.store.record import Record, Result, now
 from bench_runner.store.rows import measured_row, planned_row
-from bench_runner.store.snapshots.mirror import Mirror, Mirrors, config_to_run, git_columns
 from bench_runner.store.snapshots.taking import code_key
+from bench_runner.store.snapshots.unpacked import UnpackedSnapshot, UnpackedSnapshots, config_to_run, git_columns
 from bench_runner.store.snapshots.version import CodeVersion
 from bench_runner.store.store import Store
 from bench_runner.store.task import Task, planned_rows
@@ -50,7 +50,7 @@ class Job:
     def __post_init__(self) -> None:
         self._listings = Listings()
         self._git_cache: dict[object, Figures] = {}
-        self._mirrors = Mirrors(self.store, self.devices.pool.scratch_dir)
+        self._mirrors = UnpackedSnapshots(self.store, self.devices.pool.scratch_dir)
 
     def run(self, tasks: Iterable[Task], may_go_on: Callable[[], bool] = lambda: True) -> None:
         for task in tasks:
@@ -85,39 +85,39 @@ class Job:
     def extent(self, config: Config, benchmark: str) -> Extent:
         """Builds the model in a worker on the CPU, and returns its sizes. Raises WorkerFailed."""
         plain = config.plain()
-        mirror = self._mirror_for(plain)
-        config = config_to_run(plain, mirror).model_copy(update={"world_size": 1})
+        unpacked = self._mirror_for(plain)
+        config = config_to_run(plain, unpacked).model_copy(update={"world_size": 1})
         self.devices.pool.wait_until_ready()
-        context = RunContext(self.devices.pool, CPU.name, Path(os.devnull), Deadline(config.timeout_s), mirror)
+        context = RunContext(self.devices.pool, CPU.name, Path(os.devnull), Deadline(config.timeout_s), unpacked)
         with WorkerFactory(config, benchmark, context) as factory, factory.worker("its sizes") as worker:
             return worker.call(Requests.extent, factory.build)
 
-    def _mirror_for(self, plain: Tree) -> Mirror | None:
+    def _mirror_for(self, plain: Tree) -> UnpackedSnapshot | None:
         """The unpacked snapshot that the config is to run from. None while the user's files will do."""
         return self._mirrors.of(self.code.to_run_from(plain))
 
     def _measure_one_version(self, benchmark: str, record: Record) -> Result:
         """Measures a benchmark, and again from a snapshot if the user's code was edited meanwhile."""
         plain = record.config
-        mirror = self._mirror_for(plain)
-        result = self._measure(benchmark, record, mirror)
-        if not mirror and not self.stop.is_set():
-            mirror = self._mirror_for(plain)
-            if mirror:  # Some of its processes may have seen the edit.
-                result = self._measure(benchmark, record, mirror)
-        if mirror:
-            result.warnings.extend(mirror.warnings(plain))
+        unpacked = self._mirror_for(plain)
+        result = self._measure(benchmark, record, unpacked)
+        if not unpacked and not self.stop.is_set():
+            unpacked = self._mirror_for(plain)
+            if unpacked:  # Some of its processes may have seen the edit.
+                result = self._measure(benchmark, record, unpacked)
+        if unpacked:
+            result.warnings.extend(unpacked.warnings(plain))
         result.warnings.extend(self.code.warnings(plain, result.values.get("source_files")))
         return result
 
-    def _measure(self, benchmark: str, record: Record, mirror: Mirror | None) -> Result:
+    def _measure(self, benchmark: str, record: Record, unpacked: UnpackedSnapshot | None) -> Result:
         """Measures a benchmark once. It also fills in the record's environment, as the code and device get known."""
-        record.environment.update(self._git_columns(record.config, mirror))
+        record.environment.update(self._git_columns(record.config, unpacked))
         log = self.store.log_path(record.signature, record.run_id)
         pool = self.devices.pool
         pool.wait_until_ready()
         try:
-            config = config_to_run(record.config, mirror)
+            config = config_to_run(record.config, unpacked)
             run_device = self.devices.describe(self.devices.resolve(config.device))
             devices = self.devices.for_ranks(config.device_of(benchmark), config.ranks_of(benchmark))
             benchmark_device = self.devices.describe(devices[0])
@@ -133,26 +133,26 @@ class Job:
                 device=devices[0],
                 log=log,
                 deadline=Deadline(config.timeout_s),
-                mirror=mirror,
+                unpacked=unpacked,
                 device_uuid=benchmark_device.get("device_uuid"),
                 other_nodes=self.devices.other_nodes,
                 report=self.listener.benchmark_advanced,
             )
             result = measure(config, benchmark, context)
         written = log.with_suffix(".files")
-        if mirror and mirror.keep_written(written):
+        if unpacked and unpacked.keep_written(written):
             result.warnings.append(f"It ran from a snapshot, so what it wrote is in {written.name}, beside its log.")
         if benchmark_device != run_device:
             result.values.update(dict.fromkeys(run_device) | benchmark_device)
         return result
 
-    def _git_columns(self, plain: Tree, mirror: Mirror | None) -> Figures:
+    def _git_columns(self, plain: Tree, unpacked: UnpackedSnapshot | None) -> Figures:
         """The commit of the config's code, for which git is asked at most once a second.
 
         Code that was edited meanwhile runs from a mirror, which has its own columns.
         """
-        if mirror:
-            return git_columns(plain, mirror)
+        if unpacked:
+            return git_columns(plain, unpacked)
         key = (code_key(plain), int(time.monotonic()))
         if key not in self._git_cache:
             self._git_cache = {key: git_columns(plain, None)}

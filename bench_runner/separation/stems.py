@@ -14,7 +14,7 @@ from torch import Tensor
 from bench_runner.config.chunk import Chunk
 from bench_runner.config.listing import list_folder
 from bench_runner.data.items import Items, Wanted
-from bench_runner.data.left_out import left_out, of_kind
+from bench_runner.data.left_out import left_out, names_with_suffix
 from bench_runner.data.splits import within_split
 from bench_runner.portable.audio_file import SUFFIXES, length_of, read_audio
 from bench_runner.portable.separator import host_zeros
@@ -48,7 +48,7 @@ class Stems(Items):
         self._sample_rate = wanted.sample_rate
         self._channels, chunk_length = wanted.shape
         listing = list_folder(Path(config.path), wanted.with_dotted)
-        split, names = within_split(of_kind(listing, SUFFIXES), config.split, wanted, where=config.path)
+        split, names = within_split(names_with_suffix(listing, SUFFIXES), config.split, wanted, where=config.path)
         folders = _track_folders(config.path, split, names)
 
         self.sources = [name.lower() for name in config.sources or _sources_in(folders, wanted.sources)]

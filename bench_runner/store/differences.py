@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from bench_runner.backends.spec import ModeSpec
-from bench_runner.config.keys import has_role, own_keys
+from bench_runner.config.keys import builtin_keys, has_role
 from bench_runner.config.planning.groups import paths_of, place_of
 from bench_runner.config.registry import BENCHMARKS
 from bench_runner.config.roles import Role
@@ -21,8 +21,8 @@ Changes = dict[str, tuple[Any, Any]]  # the old and the new value, by name
 MAIN_SETTINGS = ("model", "batch_size", "chunk_size", "precision", "optimize")
 # The config keys that a main setting's label stands for, or that say nothing about a row.
 _NOT_SETTINGS = (
-    *(key for role in (Role.SHARED, Role.FILLED_IN) for key in own_keys().having(role)),
-    *own_keys().derived,
+    *(key for role in (Role.SHARED, Role.FILLED_IN) for key in builtin_keys().having(role)),
+    *builtin_keys().derived,
     *(f"optimize.{name}" for name in ModeSpec.model_fields),
     *("batch_size", "chunk_size", "precision", "workdir", "profile", "model.label"),
 )
@@ -107,7 +107,7 @@ def _differ(values: list[Any]) -> bool:
 
 def varying_choices(rows: Sequence[Row]) -> list[str]:
     """Those of `varying_keys` that someone would choose between."""
-    return [key for key in varying_keys(rows) if not tree.is_under(key, own_keys().having(Role.CARE))]
+    return [key for key in varying_keys(rows) if not tree.is_under(key, builtin_keys().having(Role.CARE))]
 
 
 def swept_over_paths(rows: Sequence[Row]) -> set[str]:

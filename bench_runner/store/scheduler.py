@@ -53,7 +53,7 @@ class Cluster:
     """What matters here of a cluster's configuration."""
 
     name: str
-    most_array_tasks: int
+    max_array_tasks: int
     hides_others_jobs: bool
 
 
@@ -68,7 +68,7 @@ def _cluster(config_file: str | None) -> Cluster:
     limits = [settings["MaxArraySize"], *re.findall(r"max_array_tasks=(\d+)", settings.get("SchedulerParameters", ""))]
     return Cluster(
         name=settings["ClusterName"],
-        most_array_tasks=max(1, min(map(int, limits))),
+        max_array_tasks=max(1, min(map(int, limits))),
         hides_others_jobs="jobs" in settings.get("PrivateData", ""),
     )
 
@@ -161,14 +161,14 @@ def warning_signal() -> signal.Signals:
     return signal.Signals[f"SIG{name}"]
 
 
-def own_job_id() -> str | None:
+def current_job_id() -> str | None:
     """The job that this process is part of, as squeue names it."""
     if "SLURM_ARRAY_JOB_ID" in os.environ:
         return f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ.get('SLURM_ARRAY_TASK_ID')}"
     return os.environ.get("SLURM_JOB_ID")
 
 
-def own_memory_bytes() -> int | None:
+def job_memory_bytes() -> int | None:
     """The host memory of the job that this process is part of."""
     mib_per_core = int(os.environ.get("SLURM_MEM_PER_CPU", 0))
     cores = int(os.environ.get("SLURM_CPUS_ON_NODE", 0))

@@ -1,4 +1,4 @@
-"""The store's layout, and finding things in it. docs/reference/store.md describes the files."""
+"""The store's layout, and finding things in it. docs/reference/files.md describes the files."""
 
 import json
 import pickle

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from bench_runner.config.config import Timing
 from bench_runner.core.columns import Figures
 from bench_runner.memory.peak import columns_of, measures_memory_first
-from bench_runner.protocol import Peak, Prepared, Requests
+from bench_runner.protocol import FirstStepReport, Peak, Requests
 from bench_runner.run.workers.client import Client
 from bench_runner.run.workers.factory import WorkerFactory
 from bench_runner.timing import sampling
@@ -87,7 +87,7 @@ def _warm_up_can_give_memory(factory: WorkerFactory) -> bool:
     return is_plain and is_long_enough and not measures_memory_first(factory)
 
 
-def _timing_of_warm_up(factory: WorkerFactory, prepared: Prepared) -> Timing:
+def _timing_of_warm_up(factory: WorkerFactory, prepared: FirstStepReport) -> Timing:
     """A whole job that outlasts the budget has warmed the model up many times over, so its first step is enough."""
     timing = factory.config.timing
     is_eager_job = factory.options.is_whole_job and factory.config.optimize.is_eager

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from bench_runner.config.config import Timing
 from bench_runner.core import units
 from bench_runner.core.columns import Figures
-from bench_runner.protocol import Prepared, Requests, SampleReply, Samples
+from bench_runner.protocol import FirstStepReport, Requests, SampleReply, Samples
 from bench_runner.run.workers.client import Client
 from bench_runner.run.workers.factory import WorkerFactory
 from bench_runner.run.workers.process import WorkerFailed
@@ -20,7 +20,7 @@ _FACTS_OF_THE_FIRST = ("export_s", "export_reused", "quantize_s")  # The other p
 class Process:
     """What one timing process gave."""
 
-    prepared: Prepared
+    prepared: FirstStepReport
     warm_up: sampling.WarmUp
     seconds: Samples = field(default_factory=dict)
     counters: dict[str, int] = field(default_factory=dict)
@@ -36,7 +36,7 @@ class Process:
         return list(reply["seconds"]["step"])
 
 
-def prepare(factory: WorkerFactory, worker: Client, facts: Figures, watches_memory: bool = False) -> Prepared:
+def prepare(factory: WorkerFactory, worker: Client, facts: Figures, watches_memory: bool = False) -> FirstStepReport:
     """Has the worker build the benchmark and take its first step, and fills in `facts`."""
     prepared = worker.call(Requests.prepare, factory.build, watches_memory=watches_memory)
     if facts and facts["source_files"] != prepared["facts"]["source_files"]:
@@ -46,7 +46,7 @@ def prepare(factory: WorkerFactory, worker: Client, facts: Figures, watches_memo
     return prepared
 
 
-def warm_up(worker: Client, prepared: Prepared, timing: Timing) -> sampling.WarmUp:
+def warm_up(worker: Client, prepared: FirstStepReport, timing: Timing) -> sampling.WarmUp:
     """Takes the untimed steps. That leaves a loader's queue drained, so take the timed steps at once."""
     round_size = prepared["work_sizes"]["round"] if timing.warmup == "auto" else 1
     steps = list(prepared["first_steps"])

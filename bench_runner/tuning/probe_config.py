@@ -10,7 +10,7 @@ from typing import Any
 from bench_runner.config.experiment import Experiment
 from bench_runner.config.labels import optimize_label, precision_label
 from bench_runner.config.planning.variants import note_original
-from bench_runner.config.setting import SETTING, Resolved
+from bench_runner.config.setting import SETTING, BaselineSections
 from bench_runner.config.signature import signature
 from bench_runner.config.variants import first_values, step_settings, with_first_values
 from bench_runner.core import tree
@@ -155,5 +155,5 @@ def _baseline_section(plain: Tree) -> Tree:
     section = {key: plain[key] for key in SETTING}
     section["precision"] = precision_label(plain)
     section["optimize"] = optimize_label(plain)
-    section["resolved"] = {key: plain[key] for key in Resolved.model_fields}
+    section["resolved"] = {key: plain[key] for key in BaselineSections.model_fields}
     return section

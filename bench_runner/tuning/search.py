@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from bench_runner.config.variants import typed
+from bench_runner.config.variants import as_typed
 from bench_runner.status import Status
 from bench_runner.store.settings import is_untrained, ran_on
 from bench_runner.tuning.advice import is_verified
@@ -203,7 +203,7 @@ class Search:
         for ladder in ladders:
             base = self._ranked()[0]
             for tweaks in ladder:
-                tweaked = Candidate(base.index, f"{base.name} {typed(tweaks)}", base.traits, base.tweaks | tweaks)
+                tweaked = Candidate(base.index, f"{base.name} {as_typed(tweaks)}", base.traits, base.tweaks | tweaks)
                 if not self._beats_leader(tweaked):
                     break
                 new_leader = tweaked

@@ -121,7 +121,7 @@ class DefaultSettings:
 
 def _usual_settings(kind: DeviceKind) -> Table:
     """Returns the device's table, the cheapest modes first. A runtime's spec names its own precisions."""
-    names = sorted(MODES.own, key=lambda name: MODES.spec(name).tuning_order)
+    names = sorted(MODES.builtin, key=lambda name: MODES.spec(name).tuning_order)
     if kind.is_accelerator:
         runtimes = {name: MODES.spec(name).tuned_on_gpu for name in names if MODES.spec(name).tuned_on_gpu}
         return _EAGER_ON_A_GPU | runtimes | _COMPILED_ON_A_GPU

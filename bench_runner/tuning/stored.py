@@ -50,7 +50,7 @@ def save_plan(sweep: Sweep, plan: SearchPlan) -> None:
     write_json(sweep.folder / _PLAN_FILE, {"search": plan_to_json(plan)})
 
 
-def open_question(sweep: Sweep) -> SearchPlan | None:
+def unfinished_search(sweep: Sweep) -> SearchPlan | None:
     """Returns the plan of a sweep's search, if it is a search and has no answer yet."""
     names = names_in(sweep.folder)
     if _PLAN_FILE not in names or _ANSWER_FILE in names:
@@ -65,7 +65,7 @@ def find_interrupted(store: Store, plan: SearchPlan) -> Sweep | None:
             sweep = Sweep.load(store.sweeps_dir / name)
             if sweep.owner != current_user():
                 continue
-            earlier = open_question(sweep)
+            earlier = unfinished_search(sweep)
             if earlier and _identity_of(earlier) == _identity_of(plan) and not Activity.of(sweep).is_live:
                 return sweep
     return None

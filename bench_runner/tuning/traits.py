@@ -4,7 +4,7 @@ from bench_runner.backends.spec import ModeSpec
 from bench_runner.config.baseline import variant_of
 from bench_runner.config.config import Config
 from bench_runner.config.labels import optimize_label, precision_label
-from bench_runner.config.variants import typed
+from bench_runner.config.variants import as_typed
 from bench_runner.tuning.candidates import Candidate, Cost, Traits
 from bench_runner.tuning.plan import SearchPlan
 
@@ -19,7 +19,7 @@ def candidates_of(plan: SearchPlan) -> list[Candidate]:
         traits = Traits(
             precision=precision_label(experiment.plain),
             optimize=optimize_label(experiment.plain),
-            variant=typed(variant_of(config, plan.benchmark)),
+            variant=as_typed(variant_of(config, plan.benchmark)),
             cost=_cost_of(config.optimize),
             is_optional=not plan.is_listed and config.setting != plan.config.setting,
             computes_in=config.precision.computes_in,

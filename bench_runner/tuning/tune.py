@@ -21,7 +21,7 @@ from bench_runner.exporting.export import ExportOptions, check_weights, export_r
 from bench_runner.exporting.record import ExportRecord
 from bench_runner.memory.probe_cache import ProbeCache
 from bench_runner.run.free_gpus import avoiding_busy_gpus
-from bench_runner.run.incremental import IncrementalSweep, growing
+from bench_runner.run.incremental import IncrementalSweep, incremental_sweep
 from bench_runner.run.listener import Listener
 from bench_runner.run.local import machine
 from bench_runner.run.machine import Devices
@@ -59,7 +59,7 @@ class TuneSession:
     def search(self, sweep: Sweep) -> TuneResult:
         """Runs the search, or the rest of it, and stores its answer in the sweep's folder."""
         try:
-            with growing(self.store, sweep, self.devices, self.listener) as incremental:
+            with incremental_sweep(self.store, sweep, self.devices, self.listener) as incremental:
                 search, prober = self._prepare(incremental)
                 result = search.run()
                 scores = prober.scorer.score_front(result)
@@ -102,7 +102,7 @@ class TuneSession:
 
     def plan_screening(self, sweep: Sweep) -> None:
         """Runs the baseline's probes, and adds the other candidates' first probes to the sweep without running them."""
-        with growing(self.store, sweep, self.devices, self.listener) as incremental:
+        with incremental_sweep(self.store, sweep, self.devices, self.listener) as incremental:
             search, prober = self._prepare(incremental)
             for probe in search.screening_probes():
                 if not prober.is_stored(probe):
@@ -110,7 +110,7 @@ class TuneSession:
 
     def screen_share(self, sweep: Sweep, index: int, count: int) -> None:
         """Runs the `index`th of `count` equal shares of the probes that `plan_screening` added."""
-        with growing(self.store, sweep, self.devices, self.listener) as incremental:
+        with incremental_sweep(self.store, sweep, self.devices, self.listener) as incremental:
             finished = {row["position"] for row in incremental.earlier}
             for position in range(index, len(sweep.experiments), count):
                 if position not in finished and self.budget.spent_s < _SHARE_FOR_AN_ARRAY * self.budget.limit_s:

@@ -7,7 +7,7 @@ from typing import cast
 
 from bench_runner.config.baseline import reference_of, variant_of
 from bench_runner.config.config import NOISE, Config
-from bench_runner.config.variants import first_values, typed, worth_naming
+from bench_runner.config.variants import as_typed, first_values, without_unset_step_settings
 from bench_runner.core.row import Row
 from bench_runner.protocol import FindingKind, LayerSensitivity, OutputComparison, Trial
 from bench_runner.run.workers.factory import WorkerFactory
@@ -163,7 +163,7 @@ class Check:
         problem = verification.problem
         if problem:
             values = first_values(self._config.plain())
-            original = typed(worth_naming({key: values[key] for key in changed_keys}))
+            original = as_typed(without_unset_step_settings({key: values[key] for key in changed_keys}))
             problem = f"Against {original or 'the plain step'}: {problem}"
             if not (self._is_training or self._may_differ()):
                 problem += " If it is meant to lose some quality, set verify.tolerance, min_snr_db or min_cosine."

@@ -11,15 +11,15 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from bench_runner.benchmarks.benchmark import Benchmark, Preparation
+from bench_runner.benchmarks.benchmark import Benchmark, WeightLoader
 from bench_runner.models.state import held_tensors, load_tensors, save_state
-from bench_runner.protocol import HandOver, LayerSensitivity, OutputComparison, Overlap, Trial
+from bench_runner.protocol import ExportOrder, LayerSensitivity, OutputComparison, Overlap, Trial
 from bench_runner.status import Unsupported
 from bench_runner.verify import weight_search
 from bench_runner.verify.checks.comparing import compare_outputs
 from bench_runner.verify.checks.randomness import compare_draws
 from bench_runner.verify.checks.recorded_outputs import RecordedOutputs, on_host
-from bench_runner.verify.checks.weights import jitter, own_generator
+from bench_runner.verify.checks.weights import check_generator, jitter
 from bench_runner.verify.sharing import SavedWeights, fitting_weights, keep_common_layers
 
 _WEIGHTS = "weights.pt"  # that both sides take
@@ -33,7 +33,7 @@ AwkwardInputs = dict[str, tuple[Tensor, ...]]
 class CheckRequests:
     """The worker's side of `driver.Driver`. `protocol.Requests` says what each request does."""
 
-    build: Callable[[Preparation], Benchmark]  # calls its argument on the module, before any setting is applied
+    build: Callable[[WeightLoader], Benchmark]  # calls its argument on the module, before any setting is applied
     folder: Path
     trial: Trial = "usual"
 
@@ -51,7 +51,7 @@ class CheckRequests:
         def prepare(module: nn.Module) -> None:
             self._load_weights(module)
             if jitter_share:
-                jitter(list(module.parameters()), jitter_share, own_generator(seed))
+                jitter(list(module.parameters()), jitter_share, check_generator(seed))
 
         if jitter_share:  # The seed is then the jitter's alone, and the model draws what the reference drew.
             return self._compare(prepare, seed=0)
@@ -87,7 +87,7 @@ class CheckRequests:
         self._save_weights(module)
         return sensitivity
 
-    def with_shared_weights(self, then: Preparation, order: HandOver) -> Benchmark:
+    def with_shared_weights(self, then: WeightLoader, order: ExportOrder) -> Benchmark:
         """Builds one side of an export, with the weights that verification would give it."""
 
         def prepare(module: nn.Module) -> None:
@@ -103,7 +103,7 @@ class CheckRequests:
 
         return self.build(prepare)
 
-    def _compare(self, prepare: Preparation, seed: int, common: set[str] | None = None) -> OutputComparison:
+    def _compare(self, prepare: WeightLoader, seed: int, common: set[str] | None = None) -> OutputComparison:
         """Builds the candidate, and compares it with the saved reference.
 
         For a variant, `prepare` fills `common` with the names of the tensors that both models have.

@@ -12,7 +12,7 @@ from bench_runner.models.state import held_tensors, load_tensors, state_kept
 from bench_runner.portable.outputs import holds_no_numbers
 from bench_runner.protocol import LayerSensitivity
 from bench_runner.verify.checks.layer_sensitivity import layer_effects, layer_of
-from bench_runner.verify.checks.weights import amplify, own_generator, reveal
+from bench_runner.verify.checks.weights import amplify, check_generator, reveal
 
 _ROUNDS = 4
 _FAINT = 2e-3  # Lifting layers that show more than this turns deep models chaotic in bf16.
@@ -27,7 +27,7 @@ def layer_sensitivity(
     With `may_change` it first replaces weights that hide a layer, and leaves the new ones in the module. With
     `may_amplify` too, it also scales faint layers up.
     """
-    generator = own_generator()
+    generator = check_generator()
     is_changed = may_change and _reveal_layers(module, call, generator)
     effects = layer_effects(module, call, generator)
     if may_amplify and may_change:

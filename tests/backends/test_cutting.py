@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from bench_runner.backends.artifact_cache import ArtifactCache, digest_of_weights
+from bench_runner.backends.graph.cached import CachedGraph
 from bench_runner.backends.graph.cutting import Cutter
-from bench_runner.backends.graph.stages import Export
 from bench_runner.config.precision import Precision
 from bench_runner.portable.outputs import named_values
 from bench_runner.status import Unsupported
@@ -26,7 +26,7 @@ def line_of(mark):
 def cut_up(module, x):
     """From the shelf, as a later process has it."""
     export, _ = reversed(
-        [Export(ArtifactCache(Path("shelf"), "a"), "model", module, (x,), Precision()) for _ in range(2)]
+        [CachedGraph(ArtifactCache(Path("cache"), "a"), "model", module, (x,), Precision()) for _ in range(2)]
     )
     cut = Cutter(export.program).cut(())
     forward = cut.glue.around([part.module for part in cut.parts])
@@ -104,12 +104,12 @@ def test_weights_that_differ_only_in_order_are_told_apart():
 
 
 def test_the_cache_keeps_nothing_of_a_failure_and_drops_what_is_old_when_the_disk_fills(monkeypatch):
-    shelf = ArtifactCache(Path("shelf"), "a")
+    cache = ArtifactCache(Path("cache"), "a")
     with pytest.raises(ZeroDivisionError):
-        shelf.get("broken", lambda folder: {"size": 1 / (folder / "file").write_bytes(b"")})
+        cache.get("broken", lambda folder: {"size": 1 / (folder / "file").write_bytes(b"")})
     for name in ("old", "new"):
-        shelf.get(name, lambda folder: {"size": (folder / "file").write_bytes(bytes(1000))})
+        cache.get(name, lambda folder: {"size": (folder / "file").write_bytes(bytes(1000))})
     os.utime("shelf/old", (0, 0))
     monkeypatch.setattr("bench_runner.backends.artifact_cache._MOST_OF_DISK", 0)
-    shelf.get("newest", lambda _: None)
-    assert sorted(path.name for path in shelf.folder.iterdir()) == ["new", "newest"]
+    cache.get("newest", lambda _: None)
+    assert sorted(path.name for path in cache.folder.iterdir()) == ["new", "newest"]

@@ -16,7 +16,7 @@ from bench_runner.backends.spec import Usage
 from bench_runner.benchmarks.spec import TrainSpec
 from bench_runner.devices.spec import CPU
 from bench_runner.exporting import support
-from bench_runner.models.updater import Updater
+from bench_runner.models.training.updater import Updater
 from bench_runner.plugins.worker import Mode, Program, Recipe, Unsupported, Workload
 from bench_runner.portable import switches
 from bench_runner.portable.training import Numbers, TrainingStep

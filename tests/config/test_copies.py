@@ -8,7 +8,7 @@ import pandas
 import pytest
 
 from bench_runner.config.planning.planner import plan_sweep
-from bench_runner.data.feeding import by_all_but_workers
+from bench_runner.data.feeding import group_by_all_but_workers
 from bench_runner.store.rows import sweep_rows
 from tests.harness import QUICK, experiment, write
 
@@ -24,7 +24,7 @@ def test_two_disks_give_two_rows_everywhere(cli, samples, store):
     signature = experiment(*LOOP, "suite=pipeline", f"data.path={samples}/images").signature
     assert pandas.read_parquet(store.results_path).signature.tolist() == [signature] * 2
     assert {line.split()[1] for line in out.splitlines() if line.startswith(f"{signature}  ")} == {"fast", "slow"}
-    assert len(by_all_but_workers(rows)) == 2
+    assert len(group_by_all_but_workers(rows)) == 2
     compared = json.loads(cli("compare", "disks", "disks", "--format", "json").out)
     assert [pair["time_s_b"] for pair in compared] == [row["time_s"] for row in rows]
     for source in (["disks"], ["--from", store.results_path]):

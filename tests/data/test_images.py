@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from bench_runner.core.errors import UsageError
-from bench_runner.models import crops
+from bench_runner.models.images import crops
 from bench_runner.status import DataError
 from tests.harness import experiment, write
 from tests.in_process import built, first_batches

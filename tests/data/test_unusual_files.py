@@ -17,7 +17,7 @@ from bench_runner.core.errors import UsageError
 from bench_runner.data.items import Wanted
 from bench_runner.data.sources.build import build_data
 from bench_runner.devices.cpu import Cpu
-from bench_runner.models.pictures import decode
+from bench_runner.models.images.decoding import decode
 from bench_runner.portable.audio_file import length_of, read_audio
 from bench_runner.status import DataError
 from tests.harness import QUICK, config_of, convnet, experiment, separator, write, write_track

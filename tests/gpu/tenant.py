@@ -15,8 +15,8 @@ def hold(size_bytes):
     kept.append(torch.empty(size_bytes, dtype=torch.uint8, device="cuda"))
 
 
-def own_bytes():
-    return Card(str(torch.cuda.get_device_properties(0).uuid)).own_bytes()
+def process_bytes():
+    return Card(str(torch.cuda.get_device_properties(0).uuid)).process_bytes()
 
 
 def burn(seconds):

@@ -118,14 +118,14 @@ def test_an_idle_card_is_not_busy(card):
 
 
 def test_a_known_allocation(card, tenant, record_property):
-    free, own = told(card.free_bytes(), "the free memory"), tenant("own_bytes()")
+    free, own = told(card.free_bytes(), "the free memory"), tenant("process_bytes()")
     used = card.readings()["gpu_memory_used_bytes"]
     tenant(f"hold({GIB})")
     record_property("one_gib_takes_bytes", taken := free - card.free_bytes())
     record_property("knows_our_process_id", tenant.pid in card.process_ids())
     assert (taken, card.readings()["gpu_memory_used_bytes"] - used) == pytest.approx((GIB, GIB), rel=0.02)
     if tenant.pid in card.process_ids():
-        assert tenant("own_bytes()") - own == pytest.approx(GIB, rel=0.02)
+        assert tenant("process_bytes()") - own == pytest.approx(GIB, rel=0.02)
 
 
 def test_a_card_that_another_program_fills_is_busy(pool, gpu, card, tenant, record_property):

@@ -61,8 +61,8 @@ def test_a_text_model_is_verified_in_both_benchmarks_on_a_text_file(sweep):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_the_text_goes_through_the_models_tokenizer(tmp_path, encoding):
     (tmp_path / "lines.txt").write_bytes("The café is open\r\n\r\n closed \r\n".encode(encoding))
-    draws = built("inference", *saved("BertModel"), "chunk_size=7", "batch_size=2").samples.model.draws
-    ids, _, mask = draws.for_call(1, 0, "lines.txt")
+    sampler = built("inference", *saved("BertModel"), "chunk_size=7", "batch_size=2").samples.model.sampler
+    ids, _, mask = sampler.for_call(1, 0, "lines.txt")
     assert [" ".join(WORDS[token] for token in row) for row in ids] == [
         "[CLS] the cafe is open [SEP] [PAD]",
         "[CLS] closed [SEP] [PAD] [PAD] [PAD] [PAD]",

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from bench_runner.models.mapped_weights import unmap_weights
+from bench_runner.models.checkpoints.mapped_weights import unmap_weights
 
 pytestmark = pytest.mark.quick
 

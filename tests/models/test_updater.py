@@ -3,7 +3,7 @@ import torch
 
 from bench_runner.benchmarks.spec import TrainSpec
 from bench_runner.config.precision import Precision
-from bench_runner.models.updater import Updater
+from bench_runner.models.training.updater import Updater
 
 pytestmark = pytest.mark.quick
 

@@ -29,7 +29,7 @@ def test_a_th_package_brings_its_own_class_and_arguments():
     package["kwargs"] = package["kwargs"] | {"dropped_since": 1}
     torch.save(package, "955717e8-8726e21a.th")
     model = build_model(config_of("model=demucs", "model.checkpoint=955717e8-8726e21a.th").model)
-    assert (model.facts["model"], model.facts["weights"], model.own_chunk.spelling) == (
+    assert (model.facts["model"], model.facts["weights"], model.default_chunk.spelling) == (
         "htdemucs",
         "checkpoint",
         "7.8s",
@@ -67,7 +67,7 @@ def test_a_pretrained_name_is_pinned_and_its_bag_separates_as_in_demucs(cached_b
 
 def test_one_member_by_its_signature(cached_bag):
     model = build_model(config_of("model=htdemucs", "model.name=d12395a8").model)
-    assert (model.own_chunk.spelling, model.facts["weights"]) == ("0.5s", "pretrained")
+    assert (model.default_chunk.spelling, model.facts["weights"]) == ("0.5s", "pretrained")
 
 
 @pytest.mark.parametrize(("name", "message"), [("htdemucs_tf", "Did you mean htdemucs_ft"), ("mdx", "Demucs-mdx")])

@@ -76,7 +76,7 @@ def test_it_reproduces_without_the_checkout(checkout, cli):
 
 @pytest.mark.quick
 def test_with_use_train_segment_the_segment_is_a_shifted_training_batch(checkout):
-    assert build_model(config_of(*checkout, 'model.overrides=["model=htdemucs"]').model).own_chunk.spelling == "2s"
+    assert build_model(config_of(*checkout, 'model.overrides=["model=htdemucs"]').model).default_chunk.spelling == "2s"
 
 
 @pytest.mark.quick

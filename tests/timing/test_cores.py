@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from bench_runner.devices.run_queue import take_stretches
+from bench_runner.devices.run_queue import take_timed_blocks
 from bench_runner.protocol import Requests
 from tests.harness import config_of, known
 
@@ -54,7 +54,7 @@ def test_the_kernel_accounts_for_a_neighbour_on_the_same_core(is_asynchronous):
     ) as busy:
         try:
             busy.stdout.readline()
-            blocks = take_stretches(take, [1] * 3, len(cores), is_asynchronous)
+            blocks = take_timed_blocks(take, [1] * 3, len(cores), is_asynchronous)
         finally:
             busy.kill()
             os.sched_setaffinity(0, cores)

@@ -23,19 +23,19 @@ def interrupted(store):
     """The stored search's sweep, as if it had been stopped just before its answer."""
     shutil.copytree(ROOT / "tests/compatibility/766b866/outputs", store.root)
     sweep = store.find_sweep("tune")
-    assert stored.answer_of(sweep)["best"]["batch_size"] == 2 and stored.open_question(sweep) is None
+    assert stored.answer_of(sweep)["best"]["batch_size"] == 2 and stored.unfinished_search(sweep) is None
     (sweep.folder / "tuning.json").unlink()
     return sweep
 
 
 def test_its_plan_is_written_again_with_every_key_that_it_had(interrupted):
     before = json.loads((interrupted.folder / "search.json").read_text())["search"]
-    after = stored.plan_to_json(stored.open_question(interrupted))
+    after = stored.plan_to_json(stored.unfinished_search(interrupted))
     assert {key: after[key] for key in before} == before
 
 
 def test_its_probes_get_the_configs_that_they_had(store, interrupted):
-    plan = stored.open_question(interrupted)
+    plan = stored.unfinished_search(interrupted)
     fp32, bf16 = candidates_of(plan)
     rows = sweep_rows(store, interrupted)
     fp32.probes = {1: rows[0], 2: rows[1]}
@@ -51,5 +51,5 @@ def test_its_probes_get_the_configs_that_they_had(store, interrupted):
 
 
 def test_a_job_gets_its_plan_back_from_json(interrupted):
-    job = TuneJob(stored.open_question(interrupted), "json", Part.SCREENING, share_index=1, share_count=3)
+    job = TuneJob(stored.unfinished_search(interrupted), "json", Part.SCREENING, share_index=1, share_count=3)
     assert TuneJob.from_request(JobRequest.from_json(job.as_request().as_json())) == job

@@ -10,7 +10,7 @@ from bench_runner.portable.outputs import named_values
 from bench_runner.verify.checks.comparing import compare_outputs
 from bench_runner.verify.checks.layer_sensitivity import layer_effects
 from bench_runner.verify.checks.recorded_outputs import RecordedOutputs
-from bench_runner.verify.checks.weights import own_generator
+from bench_runner.verify.checks.weights import check_generator
 
 pytestmark = pytest.mark.quick
 T = torch.tensor
@@ -78,5 +78,5 @@ def test_a_layers_effect_is_its_share_in_the_output(finish):
     torch.manual_seed(0)
     net = torch.nn.ModuleDict({name: torch.nn.Linear(256, 256, bias=False) for name in ("loud", "quiet", "unused")})
     x = torch.randn(4, 256)
-    effects = layer_effects(net, lambda: finish(net.loud(x) + 1e-3 * net.quiet(x)), own_generator())
+    effects = layer_effects(net, lambda: finish(net.loud(x) + 1e-3 * net.quiet(x)), check_generator())
     assert effects == pytest.approx({"loud": 1, "quiet": 1e-3}, rel=0.2)

@@ -8,8 +8,8 @@ from bench_runner.config.planning.planner import plan_sweep
 from bench_runner.core.errors import UsageError
 from bench_runner.run.originals import code_named_by
 from bench_runner.store.rows import signature_rows
-from bench_runner.store.snapshots.mirror import Mirrors
 from bench_runner.store.snapshots.taking import Snapshots
+from bench_runner.store.snapshots.unpacked import UnpackedSnapshots
 from tests import exported_models
 from tests.fake_workers import sweep_in_process
 from tests.harness import COMPARED, ROOT, column, exported, write
@@ -95,10 +95,10 @@ def test_the_first_values_code_is_in_the_snapshot_and_needs_trust(store, tmp_pat
     targets = ["model.target=old/net.py:Apart,new/net.py:Joined", "variants=[model.target]"]
     plain = plan_sweep([*exported("Apart"), *targets]).experiments[1].plain
     assert f"model.target={tmp_path}/old/net.py:Apart" in code_named_by(plain)
-    with Mirrors(store, tmp_path) as mirrors:
-        mirror = mirrors.of(Snapshots(store, print).of(plain))
-        assert f"{tmp_path}/old/net.py" in mirror.snapshot.files
-        assert mirror.relocate(plain)["baseline"]["sections"]["model"]["target"].startswith(str(mirror.top))
+    with UnpackedSnapshots(store, tmp_path) as snapshots:
+        unpacked = snapshots.of(Snapshots(store, print).of(plain))
+        assert f"{tmp_path}/old/net.py" in unpacked.snapshot.files
+        assert unpacked.relocate(plain)["baseline"]["sections"]["model"]["target"].startswith(str(unpacked.top))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
-from bench_runner.backends.graph.stages import Export
+from bench_runner.backends.graph.cached import CachedGraph
 from bench_runner.backends.mode import Mode
 from bench_runner.backends.notes import BuildNotes
 from bench_runner.backends.program import Forward, Program
@@ -16,11 +16,11 @@ from bench_runner.protocol import RUNTIME_NS
 T = TypeVar("T")
 
 
-def export_graph(mode: Mode, module: nn.Module, inputs: tuple[Tensor, ...], notes: BuildNotes) -> Export:
+def export_graph(mode: Mode, module: nn.Module, inputs: tuple[Tensor, ...], notes: BuildNotes) -> CachedGraph:
     """Returns the module's graph for these inputs, from the job's cache if it is there."""
     context = mode.context
     name = context.quantized_names.get(module) or context.name_of(module)
-    export = Export(context.job_cache, name, module, inputs, mode.spec.precision_in_torch(mode.config.precision))
+    export = CachedGraph(context.job_cache, name, module, inputs, mode.spec.precision_in_torch(mode.config.precision))
     notes.note_assumptions(export.form.assumptions)
     notes.note_export(export.graph, context.job_cache.user)
     return export

@@ -16,8 +16,8 @@ from torchao.utils import should_reduce_range
 
 from bench_runner.backends.artifact_cache import name_for
 from bench_runner.backends.context import Inputs
+from bench_runner.backends.graph.cached import CachedGraph
 from bench_runner.backends.graph.capture import forget_lines, weight_name
-from bench_runner.backends.graph.stages import Export
 from bench_runner.backends.int8.repair import choose_float_layers
 from bench_runner.backends.quantization_job import QuantizationJob
 from bench_runner.config.precision import Precision
@@ -31,7 +31,7 @@ def quantize(job: QuantizationJob, module: nn.Module, inputs: Inputs) -> nn.Modu
     """Returns the module's graph with simulated int8, which Inductor fuses into real int8 kernels."""
     context = job.context
     torch._inductor.config.freezing = True
-    export = Export(context.job_cache, context.name_of(module), module, inputs, Precision())
+    export = CachedGraph(context.job_cache, context.name_of(module), module, inputs, Precision())
     samples = cache(partial(context.calibration, inputs))
     listed = context.job_cache.get(f"layers-{export.name}", lambda _: {"all": _layers_of(export.program)})
     layers = listed.facts["all"]

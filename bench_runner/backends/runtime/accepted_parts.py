@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from bench_runner.backends.artifact_cache import name_for
+from bench_runner.backends.graph.cached import CachedGraph
 from bench_runner.backends.graph.cutting import Cutter
-from bench_runner.backends.graph.stages import Export
 from bench_runner.backends.runtime.onnx_files import read_model, write_model, write_part
 from bench_runner.backends.runtime.runtime import Runtime
 from bench_runner.portable.glue import RunPart
@@ -20,7 +20,7 @@ from bench_runner.status import Unsupported
 _NO_REFUSAL = (Unsupported, MemoryError, OSError, torch.OutOfMemoryError)  # These say nothing of an operator.
 
 
-def load_accepted_parts(runtime: Runtime, export: Export) -> tuple[OnnxModel, list[RunPart]]:
+def load_accepted_parts(runtime: Runtime, export: CachedGraph) -> tuple[OnnxModel, list[RunPart]]:
     """Returns the cut model and its loaded parts.
 
     Each operator is tried on its own only if the runtime does not take everything that is real-valued.
@@ -43,7 +43,7 @@ def load_accepted_parts(runtime: Runtime, export: Export) -> tuple[OnnxModel, li
 
 
 def _cut_and_load(
-    runtime: Runtime, export: Export, cutter: Callable[[], Cutter], refused: list[str]
+    runtime: Runtime, export: CachedGraph, cutter: Callable[[], Cutter], refused: list[str]
 ) -> tuple[OnnxModel, list[RunPart]]:
     def write(folder: Path) -> dict[str, Any]:
         cut = cutter().cut(refused)

@@ -22,7 +22,7 @@ def _options(group: str) -> dict[str, Tree]:
     registry = REGISTRIES.get(group)
     if registry is None:
         return {}
-    names = [plugin.name for plugin in registry.outside() if plugin.name not in registry.own]
+    names = [plugin.name for plugin in registry.outside() if plugin.name not in registry.builtin]
     if registry.tag:
         return {name: {registry.tag: name} for name in names}
     return {name: {name: {}} for name in names}

@@ -18,12 +18,14 @@ def take_batch_size_from_example(config: Config, plain: Tree) -> None:
     if name:
         key = f"model.{name}"
         digest = plain["pins"][key]  # only there to tell one version of the file from another in the cache of `ask`
-        plain["batch_size"] = ask("examples.saved", "items_in", key, model[name], config.model.trusts_example, digest)
+        plain["batch_size"] = ask(
+            "examples.saved", "saved_batch_size", key, model[name], config.model.trusts_example, digest
+        )
     elif config.model.example and not _takes_a_batch_size(model["example"]):
         folders = json.dumps([plain["workdir"], model.get("root")])
         arguments = (model["example"], folders, plain["chunk_size"])
         with suppress(UsageError):  # The worker says more about a function that fails.
-            plain["batch_size"] = ask("examples.function", "own_batch_size", "model.example", *arguments) or 1
+            plain["batch_size"] = ask("examples.function", "fixed_batch_size", "model.example", *arguments) or 1
 
 
 def _takes_a_batch_size(target: str) -> bool:

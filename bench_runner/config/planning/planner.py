@@ -15,7 +15,7 @@ from bench_runner.config.compose.grid import Axes, Point
 from bench_runner.config.compose.group_choices import GroupChoices
 from bench_runner.config.compose.overrides import apply_change, check_count
 from bench_runner.config.experiment import Experiment, Plan
-from bench_runner.config.keys import keys_of, own_keys
+from bench_runner.config.keys import builtin_keys, keys_of
 from bench_runner.config.planning.data_checks import UNUSED_DATA
 from bench_runner.config.planning.groups import paths_of
 from bench_runner.config.planning.points import PointComposer
@@ -175,7 +175,7 @@ def _beyond_signature(plain: Tree) -> str:
 
 
 def _check_sweep_wide_keys(experiments: list[Experiment]) -> None:
-    for key in (*own_keys().having(Role.SHARED), "launcher.kind", "launcher.wait"):
+    for key in (*builtin_keys().having(Role.SHARED), "launcher.kind", "launcher.wait"):
         values = {tree.get(experiment.plain, key) for experiment in experiments}
         if len(values) > 1:
             raise UsageError(f"{key} holds for the whole sweep, so it takes one value.")

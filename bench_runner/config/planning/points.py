@@ -7,7 +7,7 @@ from bench_runner.config.compose.composer import Composed, Composer
 from bench_runner.config.compose.grid import Point
 from bench_runner.config.compose.group_choices import GroupChoices
 from bench_runner.config.compose.overrides import Change, NotInSuite, apply_change
-from bench_runner.config.keys import own_keys
+from bench_runner.config.keys import builtin_keys
 from bench_runner.config.planning.derived import forget_derived
 from bench_runner.config.planning.request import PRESET_SECTIONS, SweepRequest
 from bench_runner.config.roles import Role
@@ -51,7 +51,7 @@ class PointComposer:
         plain: Tree = tree.copy(stored)
         for key in _FILLED_IN_FROM_VARIANTS:
             tree.remove(plain, key)
-        for key in (*own_keys().having(Role.SHARED), "launcher"):
+        for key in (*builtin_keys().having(Role.SHARED), "launcher"):
             plain[key] = tree.copy(composed.config[key])
         _replace_groups(plain, [change.key for change in point if change not in changes], composed)
         forget_derived(plain, stored, tuple(change.key for change in point))

@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 from bench_runner.data.items import Items, Wanted
 from bench_runner.data.sources.spec import CustomData
 from bench_runner.devices import ranks
-from bench_runner.models.user_code import import_target
+from bench_runner.models.imports.user_code import import_target
 from bench_runner.status import DataError
 
 
@@ -75,7 +75,7 @@ def _arguments_for(factory: Callable[..., Any], config: CustomData, wanted: Want
     offered = {
         "batch_size": wanted.batch_size,
         "training": wanted.is_training,
-        "rank": ranks.own(),
+        "rank": ranks.rank(),
         "world_size": ranks.count(),
     }
     parameters = inspect.signature(factory).parameters

@@ -12,7 +12,7 @@ from bench_runner.data.sources.handles import process_handle
 from bench_runner.data.sources.labelled_images import ClassifiedImages
 from bench_runner.data.sources.spec import Hdf5Data
 from bench_runner.data.splits import choose_split
-from bench_runner.models.pictures import decode, with_channels
+from bench_runner.models.images.decoding import decode, with_channels
 from bench_runner.status import DataError
 
 

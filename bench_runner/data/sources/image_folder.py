@@ -8,7 +8,7 @@ from bench_runner.config.listing import list_folder
 from bench_runner.data.items import Wanted
 from bench_runner.data.sources.labelled_images import ClassifiedImages
 from bench_runner.data.sources.spec import ImageFolderData
-from bench_runner.models.pictures import decode
+from bench_runner.models.images.decoding import decode
 
 
 class ImageFolder(ClassifiedImages):

@@ -14,11 +14,11 @@ from torch.utils.data import default_collate
 from bench_runner.config.listing import Listing
 from bench_runner.data.image_file import Normaliser, centre_view, pixels_of
 from bench_runner.data.items import Items, Wanted
-from bench_runner.data.left_out import left_out, of_kind
+from bench_runner.data.left_out import left_out, names_with_suffix
 from bench_runner.data.spec import FileData
 from bench_runner.data.splits import WHOLE, best_named, folders_of, is_usual_split, within_split
-from bench_runner.models import crops
-from bench_runner.models.pictures import SUFFIXES
+from bench_runner.models.images import crops
+from bench_runner.models.images.decoding import SUFFIXES
 from bench_runner.status import DataError
 
 _LEAST_AREA = 0.08  # as in ImageNet training
@@ -71,7 +71,7 @@ class ClassifiedImages(Images):
         """The path and the class of each image in the split. Its folders are the classes."""
         config = self.config
         wanted = self.wanted
-        paths = of_kind(listing, SUFFIXES)
+        paths = names_with_suffix(listing, SUFFIXES)
         if not paths:
             raise DataError(
                 f"{config.path} holds no images. It should have a folder of them for each class, "

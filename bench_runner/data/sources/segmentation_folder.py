@@ -13,12 +13,12 @@ from torch import Tensor
 from bench_runner.config.listing import list_folder
 from bench_runner.data.image_file import pixels_of
 from bench_runner.data.items import Wanted
-from bench_runner.data.left_out import left_out, of_kind
+from bench_runner.data.left_out import left_out, names_with_suffix
 from bench_runner.data.sources.labelled_images import Images
 from bench_runner.data.sources.spec import SegmentationData
 from bench_runner.data.splits import within_split
-from bench_runner.models import crops
-from bench_runner.models.pictures import SUFFIXES, decode, opened
+from bench_runner.models.images import crops
+from bench_runner.models.images.decoding import SUFFIXES, decode, opened
 from bench_runner.models.tasks import IGNORED_LABEL
 from bench_runner.status import DataError
 
@@ -42,7 +42,7 @@ class SegmentationFolder(Images):
     def __init__(self, config: SegmentationData, wanted: Wanted) -> None:
         super().__init__(config, wanted)
         listing = list_folder(Path(config.path), wanted.with_dotted)
-        names = of_kind(listing, SUFFIXES)
+        names = names_with_suffix(listing, SUFFIXES)
         # The splits lie either within the folders of images and masks, or above them.
         outer_split = ""
         self._inner_split = config.split

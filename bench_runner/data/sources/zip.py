@@ -10,7 +10,7 @@ from bench_runner.data.items import Wanted
 from bench_runner.data.sources.handles import process_handle
 from bench_runner.data.sources.labelled_images import ClassifiedImages
 from bench_runner.data.sources.spec import ZipData
-from bench_runner.models.pictures import decode
+from bench_runner.models.images.decoding import decode
 from bench_runner.status import DataError
 
 

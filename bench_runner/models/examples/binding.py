@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from bench_runner.models.examples.draws import InputSampler
 from bench_runner.models.examples.passing import Passing, as_single_argument, passing_for
+from bench_runner.models.examples.sampler import InputSampler
 from bench_runner.models.examples.source import InputRequest
 from bench_runner.models.model import Model
 from bench_runner.portable.arguments import function_of
@@ -20,7 +20,7 @@ def with_example(model: Model, request: InputRequest, is_for_own_step: bool) -> 
         choose_passing = partial(passing_for, function_of(model.module, model.method))
     sampler = InputSampler(model.example, request, choose_passing)
     adapter = partial(model.caller, form=sampler.form, method=model.method)
-    return replace(model, module=adapter(model.module), inputs=sampler.specs, draws=sampler, adapter=adapter)
+    return replace(model, module=adapter(model.module), inputs=sampler.specs, sampler=sampler, adapter=adapter)
 
 
 def _whole(example: Any) -> Passing:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from bench_runner.core.atomic import replacing
 from bench_runner.core.errors import UsageError
-from bench_runner.models.examples.resizing import items_of
+from bench_runner.models.examples.resizing import batch_size_of
 from bench_runner.models.pickled import dumps, users_code_by_value
 from bench_runner.portable.arguments import tensors_within
 from bench_runner.portable.outputs import map_tensors
@@ -33,7 +33,7 @@ def describe_example(example: Any, keeps_values: bool, folder: Path) -> tuple[di
     if keeps_values or not is_plain:
         if isinstance(example, list):
             example = tuple(example)
-        return {"example": _save(example, folder)}, items_of(tensors), None
+        return {"example": _save(example, folder)}, batch_size_of(tensors), None
     batch_size = len(tensors[0])
     specs = [_describe(tensor, batch_size) | {"name": name} for name, tensor in arguments]
     return {"input": specs}, batch_size, _save(tuple(tensors), folder)

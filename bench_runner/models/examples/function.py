@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from bench_runner.config.chunk import Chunk
-from bench_runner.models.examples.resizing import items_of
+from bench_runner.models.examples.resizing import batch_size_of
 from bench_runner.models.examples.source import ExampleSource, InputRequest
+from bench_runner.models.imports.user_code import add_import_folder, import_target
 from bench_runner.models.state import seed_everything
-from bench_runner.models.user_code import add_import_folder, import_target
 from bench_runner.portable.arguments import tensors_within
 
 _SIZES = ("batch_size", "chunk_size")
@@ -65,7 +65,7 @@ def _size_parameters(function: Callable[..., Any]) -> dict[str, inspect.Paramete
     return by_size
 
 
-def own_batch_size(target: str, folders: str, chunk_size: int | str | None) -> int | None:
+def fixed_batch_size(target: str, folders: str, chunk_size: int | str | None) -> int | None:
     """The batch size of what an example function returns, or None if the function takes one.
 
     Planning calls this in a process of its own. `folders` has the working folder and `model.root`, as JSON.
@@ -79,4 +79,4 @@ def own_batch_size(target: str, folders: str, chunk_size: int | str | None) -> i
     if source.takes_batch:
         return None
     example = source.make(InputRequest(batch_size=1, sides=sides, use="inference", seed=0))
-    return items_of(tensors_within(example))
+    return batch_size_of(tensors_within(example))

@@ -9,16 +9,16 @@ _MOST_CHANGE = 0.2
 _FEW_VALUES = 8
 
 
-def items_of(tensors: Sequence[Tensor]) -> int:
+def batch_size_of(tensors: Sequence[Tensor]) -> int:
     """An example's batch size: the length of its first tensor that has any."""
     if not tensors:
         raise ValueError("The example holds no tensor.")
     return next((len(x) for x in tensors if x.dim() and len(x)), 1)
 
 
-def with_items(tensors: Sequence[Tensor], count: int, first: int = 0) -> list[Tensor]:
+def with_batch_size(tensors: Sequence[Tensor], count: int, first: int = 0) -> list[Tensor]:
     """The tensors with a batch size of `count`. Their items are repeated in a cycle, from the item `first` on."""
-    batch_size = items_of(tensors)
+    batch_size = batch_size_of(tensors)
     indices = torch.arange(first, first + count) % batch_size
     return [x[indices] if x.dim() and len(x) == batch_size else x for x in tensors]
 

@@ -9,7 +9,7 @@ import torch
 from bench_runner.config.checkpoint_file import checkpoint_kind
 from bench_runner.models.checkpoints.programs import load_exported
 from bench_runner.models.checkpoints.safe_pickle import read_file
-from bench_runner.models.examples.resizing import items_of
+from bench_runner.models.examples.resizing import batch_size_of
 from bench_runner.models.examples.source import ExampleSource, InputRequest
 from bench_runner.models.state import uncounted_copy
 from bench_runner.portable.arguments import tensors_within
@@ -67,9 +67,9 @@ def example_of(program: torch.export.ExportedProgram, path: Path) -> Any:
     return tuple(args), dict(kwargs)
 
 
-def items_in(file: str, is_trusted: bool, version: str) -> int:
+def saved_batch_size(file: str, is_trusted: bool, version: str) -> int:
     """The batch size of a saved example.
 
     Planning calls this in a process of its own, and caches the answer. `version` only keeps that cache up to date.
     """
-    return items_of(tensors_within(read_example(file, is_trusted)))
+    return batch_size_of(tensors_within(read_example(file, is_trusted)))

@@ -14,16 +14,16 @@ from bench_runner.models.checkpoints.safe_pickle import read_checkpoint
 from bench_runner.models.examples.function import FunctionExample
 from bench_runner.models.examples.saved import SavedExample, read_example
 from bench_runner.models.examples.source import ExampleSource
-from bench_runner.models.missing_packages import naming_missing_packages
+from bench_runner.models.imports.missing_packages import naming_missing_packages
+from bench_runner.models.imports.source_files import defining_modules, hash_sources, recording_imports
+from bench_runner.models.imports.user_code import import_target
 from bench_runner.models.model import Model
-from bench_runner.models.source_files import defining_modules, hash_sources, noting_imports
 from bench_runner.models.spec import ModelSpec, UsersModel
-from bench_runner.models.user_code import import_target
 
 
 def build_model(config: ModelSpec) -> Model:
     """The model on the CPU, with its weights."""
-    with noting_imports() as imported, naming_missing_packages(may_be_own=isinstance(config, UsersModel)):
+    with recording_imports() as imported, naming_missing_packages(may_be_user_code=isinstance(config, UsersModel)):
         model: Model = MODELS.implementation(config.source)(config)
         for target in (config.loss, config.step):
             if target and ":" in target:

@@ -1,7 +1,7 @@
 """How long a task will take: what it took last time, or else a guess from its settings."""
 
 from bench_runner.config.config import Config
-from bench_runner.config.keys import own_keys
+from bench_runner.config.keys import builtin_keys
 from bench_runner.config.roles import Role
 from bench_runner.core import tree
 from bench_runner.devices.spec import DeviceKind
@@ -19,7 +19,7 @@ _COMPILE_S = 120.0
 _QUANTIZE_S = 240.0
 _PROCESSES = 5
 
-_EFFORT_KEYS = {*own_keys().having(Role.CARE), "baseline"} - {"timeout_s"}
+_EFFORT_KEYS = {*builtin_keys().having(Role.CARE), "baseline"} - {"timeout_s"}
 
 
 def estimate_s(store: Store, task: Task, device: DeviceKind) -> float:

@@ -97,7 +97,7 @@ def _wait_for(folder: Path) -> Submission:
 
 def _find_this_job(folder: Path) -> tuple[Submission, SubmittedJob]:
     submission = _wait_for(folder)
-    return submission, next(job for job in submission.jobs if job.id == scheduler.own_job_id())
+    return submission, next(job for job in submission.jobs if job.id == scheduler.current_job_id())
 
 
 def _store_and_sweep(submission: Submission) -> tuple[Store, Sweep]:

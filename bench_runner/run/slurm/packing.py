@@ -109,7 +109,7 @@ def pack(store: Store, tasks: Sequence[Task], warn: Callable[[str], None]) -> li
     for task in tasks:
         by_place.setdefault(place_of(task.experiment.plain), []).append(task)
     partitions = known_partitions()
-    array_size = scheduler.cluster().most_array_tasks if partitions else _USUAL_ARRAY_TASKS
+    array_size = scheduler.cluster().max_array_tasks if partitions else _USUAL_ARRAY_TASKS
     arrays = []
     for place_tasks in by_place.values():
         launcher = settled_launcher([task.experiment.config for task in place_tasks], partitions)

@@ -16,7 +16,7 @@ from bench_runner.devices.device import back_end
 from bench_runner.devices.spec import ACCELERATORS
 from bench_runner.devices.threads import usable_cores
 from bench_runner.protocol import Accelerators
-from bench_runner.store.scheduler import own_job_id
+from bench_runner.store.scheduler import current_job_id
 
 
 def describe_environment() -> Figures:
@@ -55,10 +55,10 @@ def _cudnn_version() -> int | None:
 
 
 def _describe_job() -> Figures:
-    if not own_job_id():
+    if not current_job_id():
         return {}
     return {
-        "slurm_job_id": own_job_id(),
+        "slurm_job_id": current_job_id(),
         "slurm_node": os.environ.get("SLURMD_NODENAME"),
         "slurm_nodes": os.environ.get("SLURM_JOB_NODELIST"),
         "slurm_gpus": os.environ.get("SLURM_STEP_GPUS") or os.environ.get("SLURM_JOB_GPUS"),

@@ -18,7 +18,7 @@ from bench_runner.run.workers.core_sharing import load_now
 from bench_runner.run.workers.other_nodes import OtherNode
 from bench_runner.run.workers.pool import WorkerPool
 from bench_runner.run.workers.process import Deadline, Worker
-from bench_runner.store.snapshots.mirror import Mirror
+from bench_runner.store.snapshots.unpacked import UnpackedSnapshot
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class RunContext:
     device: str
     log: Path
     deadline: Deadline
-    mirror: Mirror | None = None  # where the code comes from, if from a snapshot
+    unpacked: UnpackedSnapshot | None = None  # where the code comes from, if from a snapshot
     device_uuid: str | None = None
     other_nodes: Sequence[OtherNode] = ()
     report: Callable[[str], None] = lambda text: None  # takes a few words on how far a long benchmark is
@@ -71,8 +71,8 @@ class WorkerFactory:
         self.begin_phase(phase or purpose)
         on_each = ranks_on_each(self.ranks, context.other_nodes)
         with Client((self._start(rank // on_each) for rank in range(self.ranks)), context.deadline) as client:
-            if context.mirror:
-                client.call(Requests.freeze_imports, str(context.mirror.top))
+            if context.unpacked:
+                client.call(Requests.freeze_imports, str(context.unpacked.top))
             if load and self.ranks == 1 and not self.reads_data:
                 client.call(Requests.mind_load, load)
             if context.copy_top:
@@ -87,7 +87,7 @@ class WorkerFactory:
     def _start(self, node: int) -> Worker:
         context = self.context
         if node:
-            return context.other_nodes[node - 1].start(context.log, context.deadline, self._cache_dir, context.mirror)
+            return context.other_nodes[node - 1].start(context.log, context.deadline, self._cache_dir, context.unpacked)
         worker = context.pool.start(context.log, context.deadline)
         worker.on_progress = lambda text: context.report(f"{self._phase}, {text}")
         return worker

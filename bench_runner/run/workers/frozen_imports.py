@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
-from bench_runner.models.source_files import is_users
+from bench_runner.models.imports.source_files import is_user_file
 
 
 class FrozenImports(MetaPathFinder):
@@ -22,7 +22,7 @@ class FrozenImports(MetaPathFinder):
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
         spec = next(filter(None, specs), None)
-        if spec is None or not (spec.origin or "").endswith(".py") or not is_users(name, Path(str(spec.origin))):
+        if spec is None or not (spec.origin or "").endswith(".py") or not is_user_file(name, Path(str(spec.origin))):
             return spec
         file = Path(str(spec.origin)).resolve()
         if file.is_relative_to(self._top):

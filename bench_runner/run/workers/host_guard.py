@@ -29,7 +29,7 @@ class HostGuard:
     def look(self, workers: Collection[int]) -> float:
         """Checks the memory once, and returns the seconds until the next check is due."""
         taken = 0
-        if scheduler.own_memory_bytes():
+        if scheduler.job_memory_bytes():
             taken = self._server_bytes + sum(map(self._grown_bytes, workers))
         room = host_memory.room_bytes(taken)
         if room < 0 and not self.stopped:

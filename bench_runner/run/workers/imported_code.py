@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from bench_runner.models.source_files import is_users
+from bench_runner.models.imports.source_files import is_user_file
 from bench_runner.protocol import ImportedModule
 
 
@@ -19,7 +19,7 @@ def imported_code(checkout: Path | None) -> list[ImportedModule]:
         modules += [
             ImportedModule(module=name, file=str(file), twin_root=str(root) if root else None)
             for name, file in files.items()
-            if root or is_users(name, file)
+            if root or is_user_file(name, file)
         ]
     return modules
 
@@ -45,7 +45,7 @@ def _import_roots(checkout: Path) -> list[Path]:
 def _root_with(package: str, files: dict[str, Path], roots: list[Path]) -> Path | None:
     """The first root that has most of the package's files. A folder `datasets` need not be the library of that name."""
     paths = [_path_from_root(name, file) for name, file in files.items()]
-    is_installed = not any(is_users(name, file) for name, file in files.items())
+    is_installed = not any(is_user_file(name, file) for name, file in files.items())
     for root in roots:
         if (root / package).is_dir() or (not is_installed and (root / f"{package}.py").is_file()):
             count = sum((root / path).is_file() for path in paths)

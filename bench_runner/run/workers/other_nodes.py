@@ -23,8 +23,8 @@ from bench_runner.run.workers.pool import WorkerPool
 from bench_runner.run.workers.process import Deadline, Worker, WorkerFailed
 from bench_runner.status import Status
 from bench_runner.store.json_files import names_in
-from bench_runner.store.snapshots.mirror import Mirror
 from bench_runner.store.snapshots.snapshot import Snapshot
+from bench_runner.store.snapshots.unpacked import UnpackedSnapshot
 
 _MEET_WAIT_S = 300
 _GREETING_WAIT_S = 5
@@ -63,8 +63,8 @@ class OtherNode:
         self.number: int = greeting["number"]
         self.name: str = greeting["name"]
 
-    def start(self, log: Path, deadline: Deadline, cache_dir: str, mirror: Mirror | None) -> Worker:
-        code = {"snapshot": str(mirror.snapshot.path), "top": str(mirror.top)} if mirror else None
+    def start(self, log: Path, deadline: Deadline, cache_dir: str, unpacked: UnpackedSnapshot | None) -> Worker:
+        code = {"snapshot": str(unpacked.snapshot.path), "top": str(unpacked.top)} if unpacked else None
         try:
             protocol.send(self._control, {"log": str(log), "cache_dir": cache_dir, "code": code})
             protocol.receive(self._control)
@@ -121,7 +121,7 @@ def serve_first_node(address_file: Path, pool: WorkerPool, is_over: Callable[[],
             code = request["code"]
             if code and _make_folder(Path(code["top"]), made):
                 snapshot_file = Path(code["snapshot"])
-                Mirror(Snapshot.load(snapshot_file.parent, snapshot_file.stem), Path(code["top"]))
+                UnpackedSnapshot(Snapshot.load(snapshot_file.parent, snapshot_file.stem), Path(code["top"]))
             pool.wait_until_ready()
             protocol.send(control, {})
             with connect() as channel, connect() as lifeline:

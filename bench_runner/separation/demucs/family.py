@@ -46,7 +46,7 @@ def as_model(
         module,
         Separation(loss),
         audio(module.audio_channels),
-        own_chunk=_seconds(module.segment),
+        default_chunk=_seconds(module.segment),
         training_chunk=_seconds(training_length_s or min(module.segment, TRAINING_LENGTH_S)),
         audio=Audio(
             module.samplerate,

@@ -9,9 +9,9 @@ from torch import nn
 
 from bench_runner.core.columns import Figures
 from bench_runner.models.checkpoints.safe_pickle import read_checkpoint
-from bench_runner.models.missing_packages import install_advice
+from bench_runner.models.imports.missing_packages import install_advice
+from bench_runner.models.imports.user_code import forget_package, prefer_checkout
 from bench_runner.models.model import Model
-from bench_runner.models.user_code import forget_package, prefer_checkout
 from bench_runner.separation.demucs.family import as_model, class_of, load_package_weights
 from bench_runner.separation.dora.spec import DoraModel
 

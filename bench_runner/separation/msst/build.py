@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from bench_runner.core import tree
 from bench_runner.core.tree import Tree
+from bench_runner.models.imports.user_code import prefer_checkout
 from bench_runner.models.input_spec import audio
 from bench_runner.models.model import Audio, Model
 from bench_runner.models.tasks import Separation
-from bench_runner.models.user_code import prefer_checkout
 from bench_runner.separation.msst.config_file import (
     MsstAudio,
     arguments_in,

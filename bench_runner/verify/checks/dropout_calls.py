@@ -33,7 +33,7 @@ class DropoutCalls:
         return None
 
 
-class ListingDropout(TorchDispatchMode):
+class DropoutRecorder(TorchDispatchMode):
     """While it is active, it adds each operator that draws random numbers to `found`."""
 
     supports_higher_order_operators = True

@@ -18,7 +18,7 @@ _STANDARD_ERRORS = 5
 _ONLY_ROUNDING = 1e-9  # a squared relative distance
 
 
-def summary_of(draws: Iterable[RecordedOutputs]) -> RecordedOutputs:
+def summarise_draws(draws: Iterable[RecordedOutputs]) -> RecordedOutputs:
     """Sums up calls on one input with different seeds. It keeps the first few, and of the rest only statistics."""
     summary = RecordedOutputs()
     previous: Values = {}
@@ -40,7 +40,7 @@ def summary_of(draws: Iterable[RecordedOutputs]) -> RecordedOutputs:
 
 
 def compare_draws(candidate: RecordedOutputs, reference: RecordedOutputs) -> Randomness:
-    """Compares two results of `summary_of`."""
+    """Compares two results of `summarise_draws`."""
     if candidate.dropout_calls and reference.dropout_calls:
         problem = candidate.dropout_calls.difference_from(reference.dropout_calls)
         if problem:

@@ -11,7 +11,7 @@ from bench_runner.models.state import values_of
 _TINY = 0.02  # of the size at which a weight passes its input on
 
 
-def own_generator(seed: int = 0) -> torch.Generator:
+def check_generator(seed: int = 0) -> torch.Generator:
     """Returns a generator whose numbers are unrelated to those that made the weights under a small seed."""
     return torch.Generator().manual_seed(0x5EED_CA5E + seed)
 

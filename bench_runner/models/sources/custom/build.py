@@ -13,13 +13,13 @@ from bench_runner.core.errors import nearest
 from bench_runner.core.targets import is_saved_file
 from bench_runner.models.checkpoints.programs import ExportedModule, load_exported, load_saved
 from bench_runner.models.examples.saved import SavedExample, example_of
-from bench_runner.models.lightning_step import is_lightning
+from bench_runner.models.imports.user_code import add_import_folder, import_target
 from bench_runner.models.model import Audio, Model
 from bench_runner.models.pickled import load_module
 from bench_runner.models.sources.custom.spec import CustomModel
 from bench_runner.models.spec import DEFAULT_SAMPLE_RATE, LOSSES, UsersModel
 from bench_runner.models.tasks import TASKS
-from bench_runner.models.user_code import add_import_folder, import_target
+from bench_runner.models.training.lightning_step import is_lightning
 from bench_runner.portable.arguments import Called, CallForm, function_of
 
 

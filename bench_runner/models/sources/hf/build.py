@@ -54,7 +54,7 @@ def _with_processed_input(head: str, hf_config: Any, config: HfModel, task: Mode
     module, facts = load(class_named(head), hf_config, config, input_for)
     source = input_for(module)
     audio = Audio(source.sample_rate) if source.sample_rate else None
-    return Model(module, task, inputs=(), own_chunk=source.own_chunk, audio=audio, facts=facts, example=source)
+    return Model(module, task, inputs=(), default_chunk=source.default_chunk, audio=audio, facts=facts, example=source)
 
 
 def classifies_images(model_type: str) -> bool:

@@ -105,7 +105,7 @@ class ProcessedInput(ExampleSource):
         return getattr(self._text_config, "max_position_embeddings", None)
 
     @cached_property
-    def own_chunk(self) -> Chunk | None:
+    def default_chunk(self) -> Chunk | None:
         """The default chunk size. None if the processor cuts an image into patches."""
         if self._modality == "text":
             tokens = _DEFAULT_TOKENS
@@ -132,8 +132,8 @@ class ProcessedInput(ExampleSource):
         sides: tuple[int, ...] = ()
         if self.sample_rate:
             sides = (self.sample_rate,)
-        elif self.own_chunk:
-            sides = self.own_chunk.sides
+        elif self.default_chunk:
+            sides = self.default_chunk.sides
         return self.make(InputRequest(batch_size=1, sides=sides, use="inference", seed=0))
 
     def make(self, request: InputRequest) -> Kwargs:

@@ -6,7 +6,7 @@ from typing import Any
 
 import transformers
 
-from bench_runner.models.preprocessing import RESAMPLING, Preprocessing, timm_preprocessing
+from bench_runner.models.images.preprocessing import RESAMPLING, Preprocessing, timm_preprocessing
 
 _WARPS_FROM = 384  # ConvNeXt's processor crops only below this size.
 

@@ -10,9 +10,9 @@ import numpy
 
 from bench_runner.core.limits import MAX_TEXT_BYTES
 from bench_runner.core.text_file import text_of
-from bench_runner.models import crops
 from bench_runner.models.examples.source import InputRequest
-from bench_runner.models.pictures import decode, with_channels
+from bench_runner.models.images import crops
+from bench_runner.models.images.decoding import decode, with_channels
 from bench_runner.models.tasks import AUDIO_LEVEL
 from bench_runner.portable.audio_file import read_audio
 from bench_runner.status import DataError

@@ -6,10 +6,10 @@ from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from omegaconf import OmegaConf
 
+from bench_runner.models.imports.user_code import add_import_folder
 from bench_runner.models.model import Model
 from bench_runner.models.sources.custom.build import model_of
 from bench_runner.models.sources.hydra.spec import HydraModel
-from bench_runner.models.user_code import add_import_folder
 
 
 def build(config: HydraModel) -> Model:

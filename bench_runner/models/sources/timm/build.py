@@ -12,9 +12,9 @@ from bench_runner.core.columns import Figures
 from bench_runner.core.errors import nearest
 from bench_runner.models.checkpoints.loading import load_weights
 from bench_runner.models.checkpoints.safe_pickle import read_checkpoint
+from bench_runner.models.images.preprocessing import timm_preprocessing
 from bench_runner.models.input_spec import image
 from bench_runner.models.model import Model
-from bench_runner.models.preprocessing import timm_preprocessing
 from bench_runner.models.sources import hub
 from bench_runner.models.sources.timm.spec import TimmModel
 from bench_runner.models.tasks import Classification

@@ -8,9 +8,9 @@ import torch
 from torchvision import models
 
 from bench_runner.core.errors import nearest
+from bench_runner.models.images.preprocessing import Preprocessing
 from bench_runner.models.input_spec import image
 from bench_runner.models.model import Model
-from bench_runner.models.preprocessing import Preprocessing
 from bench_runner.models.sources.torchvision.spec import TorchvisionModel
 from bench_runner.models.tasks import TASKS
 

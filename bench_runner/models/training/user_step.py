@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from bench_runner.core.errors import nearest
-from bench_runner.models.user_code import import_target
+from bench_runner.models.imports.user_code import import_target
 from bench_runner.status import Unsupported
 
 Step = Callable[[Any], Any]  # takes a batch
@@ -24,7 +24,9 @@ class _Bound(NamedTuple):
     batch_parameters: list[str]  # the required ones that remain
 
 
-def users_step(name: str, module: nn.Module, make_optimizer: Callable[[], Any], scaler: torch.amp.GradScaler) -> Step:
+def user_training_step(
+    name: str, module: nn.Module, make_optimizer: Callable[[], Any], scaler: torch.amp.GradScaler
+) -> Step:
     """The step that `model.step` names. A function that takes no batch sets the step up, and returns it."""
     suppliers: dict[str, Callable[[], Any]] = {"optimizer": cache(make_optimizer), "scaler": lambda: scaler}
     step = _bind(_find_step(name, module), suppliers)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from bench_runner.models.examples.passing import Passing
-from bench_runner.models.examples.resizing import items_of, jittered, with_items
+from bench_runner.models.examples.resizing import batch_size_of, jittered, with_batch_size
 from bench_runner.models.examples.source import ExampleSource, InputRequest
 from bench_runner.models.input_spec import TensorSpec
 from bench_runner.models.state import bytes_of, random_state_kept, uncounted_copy
@@ -28,7 +28,7 @@ class InputSampler:
     def __init__(self, source: ExampleSource, request: InputRequest, choose_passing: Callable[[Any], Passing]) -> None:
         """`request` is for the batch to time. `choose_passing` gets that example, and says how to pass any like it."""
         self.source = source
-        self.asked = request
+        self.request = request
         example = self._example(request)
         self.warnings = list(source.warnings)
         self._passing = choose_passing(example)
@@ -36,7 +36,7 @@ class InputSampler:
         self.rest = map_tensors(uncounted_copy, rest)  # what the model has no parameter for
         self.form = CallForm.of(arguments)
         tensors = tensors_within(arguments)
-        self._example_items = items_of(tensors)
+        self._example_items = batch_size_of(tensors)
 
         other_batch = self._probe(batch_size=3 if request.batch_size == 2 else 2)
         # A function may ignore the batch size, and then its example is as fixed as a file's.
@@ -68,14 +68,14 @@ class InputSampler:
         """The example's tensors at other sizes. None if its source takes no sizes, or fails at these."""
         if self.source.takes_batch:
             with suppress(Exception):
-                return self._tensors(replace(self.asked, **sizes))
+                return self._tensors(replace(self.request, **sizes))
         return None
 
     def _specs(self, other_batch: Tensors | None) -> list[TensorSpec]:
         """A spec for each timed tensor. Probes at other sizes show which axes are the batch and the chunk."""
         other_chunk = None
-        if self.asked.sides:
-            sides = tuple(side // 2 if side >= 32 else side * 2 for side in self.asked.sides)
+        if self.request.sides:
+            sides = tuple(side // 2 if side >= 32 else side * 2 for side in self.request.sides)
             other_chunk = self._probe(sides=sides, batch_size=1)
         if self._is_fixed:
             other_batch = None
@@ -93,14 +93,14 @@ class InputSampler:
         self, x: Tensor, name: str | None, at_other_batch: Shape | None, at_other_chunk: Shape | None
     ) -> TensorSpec:
         def is_batch(axis: int, size: int) -> bool:
-            if size != self.asked.batch_size:
+            if size != self.request.batch_size:
                 return False
             if at_other_batch:
                 return at_other_batch[axis] != size
             return axis == 0
 
         def is_chunk(axis: int, size: int) -> bool:
-            return size in self.asked.sides and (not at_other_chunk or at_other_chunk[axis] != size)
+            return size in self.request.sides and (not at_other_chunk or at_other_chunk[axis] != size)
 
         shape: list[int | str] = list(x.shape)
         for axis, size in enumerate(x.shape):
@@ -114,7 +114,7 @@ class InputSampler:
     def _resized(self, tensors: Tensors, request: InputRequest) -> Tensors:
         """Contiguous copies on the CPU, with the request's batch size."""
         if self._is_fixed and self._example_items != request.batch_size:
-            tensors = with_items(tensors, request.batch_size, first=request.call * request.batch_size)
+            tensors = with_batch_size(tensors, request.batch_size, first=request.call * request.batch_size)
         return [x.detach().to("cpu", memory_format=torch.contiguous_format, copy=True) for x in tensors]
 
     def take_timed(self) -> Tensors:
@@ -129,7 +129,7 @@ class InputSampler:
         tensors = tensors_within(self.rest)
         if not tensors:
             return None
-        return self._resized(tensors[:1], self.asked)[0]
+        return self._resized(tensors[:1], self.request)[0]
 
     def digest(self) -> str:
         """A hash of the timed batch's values."""
@@ -140,10 +140,10 @@ class InputSampler:
 
         If the source has no other values, the first call gets the real ones, and later calls get them jittered.
         """
-        request = replace(self.asked, call=call, seed=seed, file=file, half=None)
+        request = replace(self.request, call=call, seed=seed, file=file, half=None)
         tensors = self._resized(self._tensors(request), request)
         if _shapes(tensors) != self._timed_shapes:  # as when a function pads to its longest item
-            tensors = self._resized(self._tensors(self.asked), self.asked)
+            tensors = self._resized(self._tensors(self.request), self.request)
         if call > 1 and _digests(tensors) == self._timed_digests:
             generator = torch.Generator().manual_seed(seed + call)
             return [jittered(x, generator) for x in tensors]
@@ -151,13 +151,13 @@ class InputSampler:
 
     def can_vary(self) -> bool:
         """Whether later calls get other values than the timed ones."""
-        return _digests(self.for_call(2, self.asked.seed)) != self._timed_digests
+        return _digests(self.for_call(2, self.request.seed)) != self._timed_digests
 
     def items(self, count: int, seed: int, half: int | None, file: str | None) -> Iterator[Tensors]:
         """Distinct single items, to calibrate or verify on. A tensor with no batch axis in front is whole in each."""
         if not file:
-            seed = self.asked.seed
-        tensors = self._tensors(replace(self.asked, batch_size=2 * count, call=1, seed=seed, file=file, half=half))
+            seed = self.request.seed
+        tensors = self._tensors(replace(self.request, batch_size=2 * count, call=1, seed=seed, file=file, half=half))
         has_batch_axis = [spec.shape[:1] == ["batch"] for spec in self.specs]
         if len(tensors) != len(has_batch_axis) or not has_batch_axis[0]:
             raise DataError("Samples are taken from the example only if its first tensor has the batch in front.")

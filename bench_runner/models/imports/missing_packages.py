@@ -13,27 +13,27 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from bench_runner.core import extras
-from bench_runner.models.source_files import is_users
+from bench_runner.models.imports.source_files import is_user_file
 
 _MOST_QUOTED = 200
 
 
 @contextmanager
-def naming_missing_packages(may_be_own: bool) -> Iterator[None]:
+def naming_missing_packages(may_be_user_code: bool) -> Iterator[None]:
     """Replaces an error that comes from a missing or broken package by an ImportError that says what to install."""
     try:
         yield
     except Exception as error:
-        advice = install_advice(error, may_be_own)
+        advice = install_advice(error, may_be_user_code)
         if advice:
             raise ImportError(advice) from error
         raise
 
 
-def install_advice(error: BaseException, may_be_own: bool = False) -> str | None:
+def install_advice(error: BaseException, may_be_user_code: bool = False) -> str | None:
     """What to install, if the error comes from a package that is missing or does not import.
 
-    `may_be_own` is for code that may import the user's modules from a folder that we have not been told of.
+    `may_be_user_code` is for code that may import the user's modules from a folder that we have not been told of.
     """
     if "pip install" in str(error):  # Whichever library raised it has given a command already.
         return None
@@ -45,7 +45,7 @@ def install_advice(error: BaseException, may_be_own: bool = False) -> str | None
     if package and package not in sys.stdlib_module_names:
         locations = _locations(package)
     if locations is None:
-        return _advice_for_missing(package, error, may_be_own)
+        return _advice_for_missing(package, error, may_be_user_code)
 
     library = _failed_library(error)
     if library:
@@ -54,7 +54,7 @@ def install_advice(error: BaseException, may_be_own: bool = False) -> str | None
             f"{library} is installed, but its import fails ({cause}). For a build that suits this torch, run: "
             f"pip uninstall -y {extras.package_of(library)} && {extras.pip_command([library])}"
         )
-    if locations and not is_users(package, locations[0]):
+    if locations and not is_user_file(package, locations[0]):
         return (
             f"The installed {package} has no module {missing}. Install the version that the code was written for: "
             f"pip install {extras.package_of(package)}==VERSION"
@@ -63,16 +63,16 @@ def install_advice(error: BaseException, may_be_own: bool = False) -> str | None
     if not inner and isinstance(error, ImportError):
         inner = error.__context__
     if inner:
-        return install_advice(inner, may_be_own)
+        return install_advice(inner, may_be_user_code)
     return None
 
 
-def _advice_for_missing(package: str, error: BaseException, may_be_own: bool) -> str:
+def _advice_for_missing(package: str, error: BaseException, may_be_user_code: bool) -> str:
     """The command for a package that is not installed, and for those that would have failed after it."""
     modules = [package, *sorted(_ImportWalker().missing_after(error) - {package})]
     problem = f"No module named {', '.join(modules)}."
     command = extras.pip_command(modules)
-    if may_be_own and not all(map(extras.is_known, modules)):
+    if may_be_user_code and not all(map(extras.is_known, modules)):
         return f"{problem} For code of your own, set model.root to its folder. For a package, run: {command}"
     return f"{problem} Run: {command}"
 
@@ -87,7 +87,7 @@ def _failed_library(error: BaseException) -> str | None:
         module = frame.f_globals.get("__name__", "")
         package = _top_level(module)
         if frame.f_code.co_name == "<module>" and package not in sys.stdlib_module_names:
-            if package in ("bench_runner", "torch") or is_users(module, Path(frame.f_code.co_filename)):
+            if package in ("bench_runner", "torch") or is_user_file(module, Path(frame.f_code.co_filename)):
                 return None
             return package
     return None
@@ -145,7 +145,7 @@ class _ImportWalker:
                 self._missing.add(top_level)
                 continue
             for location in locations:
-                if top_level == _top_level(package) or is_users(top_level, location):
+                if top_level == _top_level(package) or is_user_file(top_level, location):
                     path = location.with_suffix("") if location.is_file() else location
                     self._visit_module(path, [top_level], parts)
 

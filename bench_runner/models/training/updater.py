@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from bench_runner.benchmarks.spec import FUSABLE, TrainSpec
 from bench_runner.config.precision import Precision
-from bench_runner.models.missing_packages import naming_missing_packages
+from bench_runner.models.imports.missing_packages import naming_missing_packages
+from bench_runner.models.imports.user_code import import_target
 from bench_runner.models.state import values_of
-from bench_runner.models.user_code import import_target
 from bench_runner.portable.fp16 import make_scaler, master_of, scaled_update
 from bench_runner.portable.outputs import dense, is_finite
 from bench_runner.status import Unsupported
@@ -32,7 +32,7 @@ def make_optimizer(weights: list[Tensor], options: TrainSpec, build: Any = None)
     `build` takes the place of the user's own function, which an export holds a copy of.
     """
     name = options.optimizer
-    with naming_missing_packages(may_be_own=True):
+    with naming_missing_packages(may_be_user_code=True):
         build = build or _OPTIMIZERS.get(name) or import_target(name)
     keywords: dict[str, Any] = {"lr": options.lr}
     if name in ("sgd", "rmsprop"):

@@ -26,7 +26,7 @@ from bench_runner.store.store import Store
 _MOST_LINKS_IN_A_FOLDER = 2000
 
 
-class Mirror:
+class UnpackedSnapshot:
     """An unpacked snapshot: a copy of the file tree below `top`, where all but the snapshot's files are links.
 
     The links lead to the originals, so `../data` and a path from `__file__` lead where they did.
@@ -39,7 +39,7 @@ class Mirror:
         self._link_the_rest()
         self._stamps = dict(self._stamp_files())
 
-    def twin(self, path: Path) -> Path:
+    def path_of(self, path: Path) -> Path:
         """Returns where an absolute path lies in this copy."""
         return self.top / path.relative_to("/")
 
@@ -49,12 +49,12 @@ class Mirror:
         for key in keys_of(plain).having(Role.FUNCTION):
             file, _, name = split_target(tree.get(plain, key) or "")
             if file:
-                tree.put(relocated, key, f"{self.twin(file)}:{name}")
+                tree.put(relocated, key, f"{self.path_of(file)}:{name}")
         for key in ("model.root", "workdir"):
             folder = tree.get(plain, key)
             if not folder:
                 continue
-            copy = self.twin(Path(folder).resolve())
+            copy = self.path_of(Path(folder).resolve())
             if copy.is_dir():
                 tree.put(relocated, key, str(copy))
         sections = tree.get(plain, "baseline.sections")
@@ -69,7 +69,7 @@ class Mirror:
         They keep their paths below the folder that all of the snapshot's have in common.
         """
         written = [file for file, current in self._stamp_files() if self._stamps.get(file) != current]
-        common_folder = self.twin(Path(os.path.commonpath(list(self.snapshot.left_out) or ["/"])))
+        common_folder = self.path_of(Path(os.path.commonpath(list(self.snapshot.left_out) or ["/"])))
         for file in written:
             base = common_folder if file.is_relative_to(common_folder) else self.top
             copy = folder / file.relative_to(base)
@@ -103,16 +103,16 @@ class Mirror:
         left_out = {Path(folder): names for folder, names in self.snapshot.left_out.items()}
         above = {parent for folder in left_out for parent in folder.parents} - set(left_out)
         for folder in (*above, *left_out):
-            self.twin(folder).mkdir(parents=True, exist_ok=True)
+            self.path_of(folder).mkdir(parents=True, exist_ok=True)
         for (
             checkout
         ) in self.snapshot.checkouts:  # `.git` marks the folder to import from, also if the original is gone.
             if not Path(checkout, ".git").exists():
-                self.twin(Path(checkout, ".git")).touch()
+                self.path_of(Path(checkout, ".git")).touch()
         for folder, names in left_out.items():
-            link_entries(folder, self.twin(folder), names)
+            link_entries(folder, self.path_of(folder), names)
         for folder in above:
-            link_entries(folder, self.twin(folder))
+            link_entries(folder, self.path_of(folder))
 
     def _stamp_files(self) -> Iterator[tuple[Path, list[int] | None]]:
         """Yields each file of this copy that is no link and no bytecode, with its stamp."""
@@ -140,16 +140,16 @@ def _names_in(folder: Path) -> list[str]:
     return []
 
 
-class Mirrors:
+class UnpackedSnapshots:
     """Unpacks each snapshot once, on this machine's own disk, and removes them all at the end of its `with`."""
 
     def __init__(self, store: Store, scratch_dir: Path) -> None:
         self._store = store
         self._scratch_dir = scratch_dir
         self._top: Path | None = None
-        self._unpacked: dict[str, Mirror] = {}
+        self._unpacked: dict[str, UnpackedSnapshot] = {}
 
-    def of(self, snapshot_id: str | None) -> Mirror | None:
+    def of(self, snapshot_id: str | None) -> UnpackedSnapshot | None:
         """Returns a snapshot unpacked, or None for no snapshot."""
         if not snapshot_id:
             return None
@@ -157,7 +157,7 @@ class Mirrors:
             if self._top is None:
                 self._top = Path(tempfile.mkdtemp(prefix="code-", dir=self._scratch_dir))
             snapshot = Snapshot.load(self._store.snapshots_dir, snapshot_id)
-            self._unpacked[snapshot_id] = Mirror(snapshot, self._top / snapshot_id)
+            self._unpacked[snapshot_id] = UnpackedSnapshot(snapshot, self._top / snapshot_id)
         return self._unpacked[snapshot_id]
 
     def __enter__(self) -> Self:
@@ -168,14 +168,14 @@ class Mirrors:
             shutil.rmtree(self._top, ignore_errors=True)  # removes links, and never follows one
 
 
-def config_to_run(plain: Tree, unpacked: Mirror | None) -> Config:
+def config_to_run(plain: Tree, unpacked: UnpackedSnapshot | None) -> Config:
     """Returns the typed config, with its code taken from the unpacked snapshot if there is one."""
     if unpacked:
         plain = unpacked.relocate(plain)
     return validate(plain)
 
 
-def git_columns(plain: Tree, unpacked: Mirror | None) -> Figures:
+def git_columns(plain: Tree, unpacked: UnpackedSnapshot | None) -> Figures:
     """Returns the git columns of the code that runs: the snapshot's, or else today's."""
     if unpacked:
         return unpacked.checkout_columns(plain)

@@ -32,13 +32,13 @@ def hash_sources(defining: Iterable[str], imported: Iterable[str]) -> dict[str, 
         file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
         if not isinstance(file, str) or not file.endswith(".py") or not Path(file).is_file():
             continue
-        if name in defining or is_users(name, Path(file)):
+        if name in defining or is_user_file(name, Path(file)):
             hashes[name] = hashlib.sha256(Path(file).read_bytes()).hexdigest()[:12]
     return hashes
 
 
 @contextmanager
-def noting_imports() -> Iterator[list[str]]:
+def recording_imports() -> Iterator[list[str]]:
     """Yields a list, which on exit gets the names of the modules that were imported meanwhile.
 
     They follow a mark in `sys.modules`. Looking at all the others would have a forked worker copy their pages.
@@ -56,12 +56,12 @@ def noting_imports() -> Iterator[list[str]]:
 @contextmanager
 def newly_imported_sources(hashes: dict[str, str]) -> Iterator[None]:
     """Adds the hashes of the user's modules that are imported meanwhile."""
-    with noting_imports() as imported:
+    with recording_imports() as imported:
         yield
     hashes.update(hash_sources((), imported))
 
 
-def is_users(name: str, file: Path) -> bool:
+def is_user_file(name: str, file: Path) -> bool:
     """Whether a file, of the module `name`, is the user's: not installed, and not Python's, torch's or ours."""
     return not (
         _INSTALLED & set(file.parts)
@@ -71,7 +71,7 @@ def is_users(name: str, file: Path) -> bool:
 
 
 @contextmanager
-def noting_files() -> Iterator[dict[str, tuple[int, int]]]:
+def recording_opened_files() -> Iterator[dict[str, tuple[int, int]]]:
     """Yields a mapping, which on exit gets the size and time of each data file of the user's that Python has read."""
     files: dict[str, tuple[int, int]] = {}
     opened: list[str] = []
@@ -91,6 +91,6 @@ def noting_files() -> Iterator[dict[str, tuple[int, int]]]:
         is_listening = False
     for file in map(Path, sorted(set(opened))):
         is_data = file.suffix not in (".py", ".pyc") and file.parts[1] not in ("proc", "sys", "dev")
-        if is_data and is_users("", file) and file.is_file():
+        if is_data and is_user_file("", file) and file.is_file():
             status = file.stat()
             files[str(file)] = (status.st_size, status.st_mtime_ns)

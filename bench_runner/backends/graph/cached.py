@@ -18,12 +18,12 @@ from bench_runner.models.state import bytes_of
 from bench_runner.portable.output_form import OutputForm
 
 
-class Export:
+class CachedGraph:
     def __init__(
-        self, shelf: ArtifactCache, model_name: str, module: nn.Module, inputs: tuple[Tensor, ...], precision: Precision
+        self, cache: ArtifactCache, model_name: str, module: nn.Module, inputs: tuple[Tensor, ...], precision: Precision
     ) -> None:
         """`model_name` stands for the module's code and weights."""
-        self.shelf = shelf
+        self.cache = cache
         self._module = module
         self._inputs = inputs
         self._precision = precision
@@ -31,7 +31,7 @@ class Export:
         example = [(x.shape, x.stride(), x.dtype, x.device, hashlib.sha256(bytes_of(x)).digest()) for x in inputs]
         self.name = name_for(model_name, example, precision.weights, precision.autocast)
         self._fresh: Captured | None = None
-        self.graph: CachedArtifact = shelf.get(f"graph-{self.name}", self._capture)
+        self.graph: CachedArtifact = cache.get(f"graph-{self.name}", self._capture)
 
     @cached_property
     def form(self) -> OutputForm:

@@ -8,10 +8,10 @@ import numpy
 import torch
 from torch import Tensor
 
+from bench_runner.models.imports.user_code import import_target
 from bench_runner.models.model import Model, fp32_copies
 from bench_runner.models.spec import MODELS_OWN_LOSS
 from bench_runner.models.tasks import Generic, Separation
-from bench_runner.models.user_code import import_target
 from bench_runner.portable.arguments import function_of
 from bench_runner.portable.outputs import dense, holds_no_numbers, is_finite, main_output, tensors_in
 
@@ -27,7 +27,7 @@ def needs_target(model: Model) -> bool:
     try:
         inspect.signature(function_of(model.bare_module, model.method)).bind(*args, **kwargs)
     except TypeError:
-        return not model.draws
+        return not model.sampler
     except ValueError:  # TorchScript has no signature.
         pass
     return False
@@ -72,7 +72,7 @@ class Objective:
         self.warnings: list[str] = []
 
     def __call__(self, forward: Callable[..., Any], inputs: tuple[Tensor, ...], items: Tensor | None = None) -> Tensor:
-        """The loss of `forward(*inputs)`. For a micro-batch, `items` are its rows of `numbered`."""
+        """The loss of `forward(*inputs)`. For a micro-batch, `items` are its rows of `batch_positions`."""
         input_shape = inputs[0].shape if inputs else None  # before a model can change it in place
         output = forward(*inputs)
         if self._model_returns_loss:
@@ -142,7 +142,7 @@ class Objective:
             self.warnings.append(warning)
 
 
-def numbered(count: int) -> Tensor:
+def batch_positions(count: int) -> Tensor:
     """A row for each item of a batch, with the item's index and the batch size.
 
     It is split into micro-batches along with the batch. numpy owns its memory, so it counts towards no peak.
