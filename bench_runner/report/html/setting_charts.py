@@ -32,11 +32,11 @@ _STAGES = (
     ("other", "other_s", figure.GREEN),
 )
 _VERIFIED = "verified"
-_NOT_VERIFIED = "not verified"
+_NOT_TRUSTED = "unverified or lossy"
 _WRONG_OUTPUT = "wrong output"
 _MARKERS = {
     _VERIFIED: {"color": figure.BLUE, "symbol": "circle", "size": 10},
-    _NOT_VERIFIED: {"color": figure.ORANGE, "symbol": "diamond-open", "size": 10},
+    _NOT_TRUSTED: {"color": figure.ORANGE, "symbol": "diamond-open", "size": 10},
     _WRONG_OUTPUT: {"color": figure.RED, "symbol": "x", "size": 10},
 }
 _BASELINE_LINE = {
@@ -77,7 +77,7 @@ def _speedup(row: Row) -> float:
 def _check_of(row: Row) -> str:
     if row["status"] == Status.MISMATCH:
         return _WRONG_OUTPUT
-    return _VERIFIED if is_trusted(row) else _NOT_VERIFIED
+    return _VERIFIED if is_trusted(row) else _NOT_TRUSTED
 
 
 def _speedup_trace(panel: Panel, chart_rows: Sequence[Row], check: str) -> Trace:

@@ -132,7 +132,7 @@ def speed_and_memory(panel: Panel) -> Iterator[Chart]:
     unverified = [row for row in others if not is_trusted(row)]
     traces = [
         points("beaten", beaten, "markers", color=figure.GREY, opacity=0.6),
-        points("not verified", unverified, "markers", color=figure.ORANGE, symbol="diamond-open"),
+        points("unverified or lossy", unverified, "markers", color=figure.ORANGE, symbol="diamond-open"),
         points("the fastest for its memory", front, "lines+markers", color=figure.BLUE, size=10),
     ]
     layout = {"xaxis": axis(f"peak memory ({size_unit})"), "yaxis": axis(speed.unit, rangemode="tozero")}

@@ -1,9 +1,6 @@
 import multiprocessing
 
-from bench_runner.run.job import run_job
-from bench_runner.run.launcher import Launcher
-from bench_runner.store.rows import sweep_rows
-from bench_runner.store.task import in_groups, planned_rows
+from bench_runner.plugins.launch import Launcher, in_groups, planned_rows, run_job, sweep_rows
 
 
 class Forked(Launcher):

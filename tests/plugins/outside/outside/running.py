@@ -1,11 +1,7 @@
 import torch
 
-from bench_runner.backends.mode import Mode
-from bench_runner.benchmarks.inference import Inference
-from bench_runner.data.items import Items
-from bench_runner.models.input_spec import TensorSpec
-from bench_runner.models.model import Model
-from bench_runner.models.tasks import TASKS
+from bench_runner.plugins.specs import TensorSpec
+from bench_runner.plugins.worker import TASKS, Inference, Items, Mode, Model
 from tests import fake_clock
 
 

@@ -2,14 +2,17 @@ import json  # noqa: F401 (an entry point names it, to be no spec)
 from pathlib import Path
 from typing import Annotated
 
-from bench_runner.backends.spec import ModeSpec
-from bench_runner.benchmarks.spec import InferenceSpec
-from bench_runner.config.roles import Role
-from bench_runner.config.section import Count, Text
-from bench_runner.core.columns import Column
-from bench_runner.data.spec import DataSpec
-from bench_runner.models.spec import ModelSpec
-from bench_runner.run.spec import LauncherSpec
+from bench_runner.plugins.specs import (
+    Column,
+    Count,
+    DataSpec,
+    InferenceSpec,
+    LauncherSpec,
+    ModelSpec,
+    ModeSpec,
+    Role,
+    Text,
+)
 
 Path("specs-were-imported").touch()
 
