@@ -109,7 +109,7 @@ def test_the_cache_keeps_nothing_of_a_failure_and_drops_what_is_old_when_the_dis
         cache.get("broken", lambda folder: {"size": 1 / (folder / "file").write_bytes(b"")})
     for name in ("old", "new"):
         cache.get(name, lambda folder: {"size": (folder / "file").write_bytes(bytes(1000))})
-    os.utime("shelf/old", (0, 0))
+    os.utime("cache/old", (0, 0))
     monkeypatch.setattr("bench_runner.backends.artifact_cache._MOST_OF_DISK", 0)
     cache.get("newest", lambda _: None)
     assert sorted(path.name for path in cache.folder.iterdir()) == ["new", "newest"]

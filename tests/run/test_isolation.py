@@ -23,7 +23,7 @@ def test_memory_peaks_are_right_in_either_order(sweep):
     ("how", "status", "cause", "message"),
     [
         ("oom", "oom", None, "can't allocate memory"),
-        ("shape_error", "error", None, "cannot be multiplied"),
+        ("shape_error", "error", "perhaps_size", "cannot be multiplied"),
         ("sigkill", "crashed", "killed", "SIGKILL. The system does that when it runs out of memory"),
         ("fork_and_die", "crashed", "killed", "SIGKILL"),
         ("sigsegv", "crashed", None, "SIGSEGV"),
