@@ -9,7 +9,7 @@ import pandas
 import pytest
 
 from bench_runner.comparing.stored import compare_pairs
-from tests.harness import write
+from tests.harness import column, write
 from tests.repository import OWN, edit
 
 
@@ -48,11 +48,17 @@ def test_stored_runs_by_every_kind_of_name(cli, record):
 def test_the_gate_fails_on_memory_and_on_rows_that_fail_or_are_missing(cli, record):
     record("before", "batch_size=1,2,3")
     record("after", "batch_size=1,2", mib=2, fails_at=2, code=1)
-    out = cli("compare", "before", "after", "--fail-above", "5%", code=1).out
-    assert "100.0% more memory" in out and "is now error" in out and "is now missing" in out and "3 regressions" in out
+    gate = ["--fail-above", "5%", "--format=json"]
+    lines = json.loads(cli("compare", "before", "after", *gate, code=1).out)
+    assert column(lines, "gate") == ["failed"] * 3
+    assert {line["status_b"]: line["memory_ratio"] for line in lines} == {
+        "ok": pytest.approx(2, 0.001),
+        "error": None,
+        None: None,
+    }
     cli("compare", "before", "after")
-    out = cli("compare", "before", "before", "--fail-above", "5%", "--no-require-verdict").out
-    assert out.count("inconclusive: ") == 3 and "0 regressions" in out
+    lines = json.loads(cli("compare", "before", "before", *gate, "--no-require-verdict").out)
+    assert column(lines, "gate") == ["undecided"] * 3
     assert "--live" in cli("compare", "before", "before", "--fail-above", "5%", code=2).err
 
 

@@ -6,6 +6,7 @@ import re
 import pandas
 import pytest
 
+from bench_runner.tuning.result import NOTHING_FITS
 from tests.harness import COMPARED, ROOT, clocked, hungry, known
 
 TUNE = ["tune", *COMPARED, "precision=fp32", "optimize=default"]
@@ -57,7 +58,8 @@ def test_a_typed_training_batch_is_held(cli):
 
 
 def test_nothing_fits(cli):
-    assert "No setting fits" in cli(*TUNE, *known("Sleeps"), "--max-latency", "1ms", code=1).out
+    answer = json.loads(cli(*TUNE, *known("Sleeps"), "--max-latency", "1ms", "--format=json", code=1).out)
+    assert (answer["best"], answer["note"]) == (None, NOTHING_FITS)
 
 
 def test_the_search_runs_between_a_size_that_is_too_small_and_one_that_fails(cli):

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pytest
@@ -7,6 +8,7 @@ from bench_runner.config.planning.groups import work_of
 from bench_runner.config.planning.planner import plan_sweep
 from bench_runner.core.errors import UsageError
 from bench_runner.run.originals import code_named_by
+from bench_runner.status import Status
 from bench_runner.store.rows import signature_rows
 from bench_runner.store.snapshots.taking import Snapshots
 from bench_runner.store.snapshots.unpacked import UnpackedSnapshots
@@ -46,9 +48,11 @@ def test_it_is_paired_recommended_and_reproduced(cli, store):
 
 def test_tune_chooses_among_them(cli):
     words = [*COMPARED, *KINDS, "+model.kwargs.wait_s=0.02", "timing.processes=4", "precision=fp32", "optimize=default"]
-    said = " ".join(cli("tune", *words, "--max-size", "1").out.split())
-    assert "fp32 default model.kwargs.kind=unscaled was dropped: mismatch" in said
-    assert "Best throughput: batch_size=1 model.kwargs.kind=fused precision=fp32" in said
+    answer = json.loads(cli("tune", *words, "--max-size", "1", "--format=json").out)
+    dropped = {candidate["setting"]: candidate["dropped"] for candidate in answer["settings"]}
+    assert dropped["fp32 default model.kwargs.kind=unscaled"].startswith(Status.MISMATCH)
+    best = answer["best"]
+    assert (best["batch_size"], best["variant"], best["precision"]) == (1, {"model.kwargs.kind": "fused"}, "fp32")
 
 
 @pytest.mark.quick
