@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+import pydantic_core
+
 from bench_runner.core.atomic import replacing
 from bench_runner.core.errors import BenchError
 
@@ -31,12 +33,20 @@ def read_json(path: Path | str, required: tuple[str, ...]) -> dict[str, Any]:
     """The file's content, which has the `required` keys. Raises `DamagedFile` for anything else."""
     try:
         with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-            content = json.loads(file.read())
+            content = _parse(file.read())
     except OSError as error:
         raise DamagedFile(path, f"cannot be read: {error.strerror}") from None
     except ValueError:
         raise DamagedFile(path, "is damaged or cut short") from None
     return check_format(path, content, required)
+
+
+def _parse(data: bytes) -> Any:
+    """Uses pydantic's parser, since a large store's `collect` spends much of its time here."""
+    try:
+        return pydantic_core.from_json(data)
+    except ValueError:  # It refuses the lone surrogates that stand for a file name which is not UTF-8.
+        return json.loads(data)
 
 
 def check_format(path: Path | str, content: Any, required: tuple[str, ...]) -> dict[str, Any]:

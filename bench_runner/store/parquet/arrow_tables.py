@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy
 import pyarrow
+import pydantic_core
 
 from bench_runner.core.columns import COLUMNS, SAMPLE_COLUMNS, TELEMETRY_COLUMNS, Column, Figures, Kind
 from bench_runner.core.row import Row, value_of
@@ -31,7 +32,6 @@ _TYPES = {
 }
 # Text that millions of samples repeat is held once.
 _LONG_TABLE_TYPES = _TYPES | {"text": pyarrow.dictionary(pyarrow.int32(), pyarrow.string())}
-_JSON_ENCODER = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False)
 
 
 def schema_of(columns: Iterable[Column], types: dict[str, Any] = _TYPES) -> Schema:
@@ -94,8 +94,10 @@ def _array(values: Sequence[Any], kind: Kind) -> Array:
 
 
 def _json_text(value: object) -> str:
-    # Arrow refuses the lone surrogates that stand for a file name which is not UTF-8. Their escapes are valid JSON.
-    return _JSON_ENCODER.encode(value).encode(errors="backslashreplace").decode()
+    try:
+        return pydantic_core.to_json(value).decode()
+    except ValueError:  # Python's encoder escapes the lone surrogates that stand for a file name which is not UTF-8.
+        return json.dumps(value, separators=(",", ":"))
 
 
 @lru_cache(32)
