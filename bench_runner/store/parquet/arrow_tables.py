@@ -96,8 +96,9 @@ def _array(values: Sequence[Any], kind: Kind) -> Array:
 def _json_text(value: object) -> str:
     try:
         return pydantic_core.to_json(value).decode()
-    except ValueError:  # Python's encoder escapes the lone surrogates that stand for a file name which is not UTF-8.
-        return json.dumps(value, separators=(",", ":"))
+    except ValueError:  # Lone surrogates stand for a file name which is not UTF-8. Their escapes are valid JSON.
+        text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+        return text.encode(errors="backslashreplace").decode()
 
 
 @lru_cache(32)
