@@ -49,5 +49,14 @@ class DataDependentBranch(Unsupported):
         super().__init__(f"The model branches on a tensor's value {detail}")
 
 
+class NotFast(Exception):
+    """A program does not take this call, which must go to the user's own code. The message is the reason."""
+
+    def __init__(self, reason: str, is_by_choice: bool = False) -> None:
+        """`is_by_choice` says that the user's own code is the faster one for such a call."""
+        super().__init__(reason)
+        self.is_by_choice = is_by_choice
+
+
 class DataError(Exception):
     """The data set cannot be used. The message names the file and the fix."""

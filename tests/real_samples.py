@@ -58,3 +58,35 @@ def on_sentences():
     mask = f"attention_mask:{{shape:[batch,{TOKENS}],dtype:int64,fill:1}}"
     model = ["model=custom", f"model.target={__file__}:encoder", f"model.input={{{ids},{mask}}}"]
     return [*model, "data=custom", f"data.target={__file__}:sentences"]
+
+
+def write_lines(file, count, part):
+    """Paragraphs and sentences of Python's language reference, of very different lengths. No two parts share one."""
+    from pydoc_data.topics import topics
+
+    paragraphs = {" ".join(text.split()) for topic in topics.values() for text in topic.split("\n\n")}
+    prose = sorted(text for text in paragraphs if re.fullmatch(r"[A-Z][^|=>]{15,900}\.", text))
+    chance = random.Random(0)
+    chance.shuffle(prose)
+    lines = [text if chance.random() < 0.3 else text.partition(". ")[0] for text in prose]
+    lines = list(dict.fromkeys(lines))[part::2][:count]
+    assert len(lines) == count
+    Path(file).write_text("\n".join(lines) + "\n", encoding="utf-8")
+    return file
+
+
+def write_scenes(folder, count, part):
+    """Views of scikit-image's photographs with many ratios of width to height. Each part has other views."""
+    import skimage.data
+    from PIL import Image
+
+    chance = random.Random(part)
+    Path(folder).mkdir(parents=True)
+    for number in range(count):
+        name = PHOTOGRAPHS[number % len(PHOTOGRAPHS)]
+        picture = Image.open(Path(skimage.data.__file__).with_name(name)).convert("RGB")
+        width, height = (round(side * chance.uniform(0.65, 1)) for side in picture.size)
+        left = chance.randint(0, picture.width - width)
+        top = chance.randint(0, picture.height - height)
+        picture.crop((left, top, left + width, top + height)).save(Path(folder, f"{number}.jpg"), quality=95)
+    return folder

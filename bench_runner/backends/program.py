@@ -11,6 +11,7 @@ from bench_runner.backends.recipe import Recipe
 from bench_runner.backends.spec import Usage
 from bench_runner.config.config import Config
 from bench_runner.core.columns import Figures
+from bench_runner.portable.shapes import ShapeRange
 from bench_runner.status import Unsupported
 
 Forward = Callable[..., Any]
@@ -28,6 +29,7 @@ class Program:
         self.config = config
         self.forward = forward  # with autocast. A timed loop calls this directly, which saves a Python call.
         self.notes = notes or BuildNotes(config)
+        self.shapes: ShapeRange | None = None  # that it was built for. None if it takes whatever the module does.
         self.quantization: QuantizationJob | None = None  # if torchao quantized the module first
         self.unseen_bytes = 0  # what it holds outside torch's allocator
         self.build_s: float | None = None  # the time to build it, if that was only a part of `Mode.build`

@@ -18,4 +18,6 @@ class Recipe:
     computes_in_torch: bool = True  # If not, only loading needs torch's threads set.
     least: Sequence[str] = ()  # the modules that it needs in the measured release or a later one
     exactly: Sequence[str] = ()  # the modules that it needs in just the measured release
+    numpy_code: Sequence[str] | None = None  # like `code`, for NumPy arrays and with no torch, if that can be
+    runs_side_by_side: bool = False  # Calls from several threads may overlap.
     is_native: bool = False  # It has machine code for this kind of CPU or GPU.

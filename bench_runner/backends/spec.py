@@ -1,11 +1,12 @@
 """The `optimize` section: the ways to execute a model."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from bench_runner.config.precision import Precision
+from bench_runner.config.section import Section, Text, Whole
 from bench_runner.config.spec import Spec
 from bench_runner.devices.spec import DeviceKind
 from bench_runner.models.spec import ModelSpec
@@ -21,6 +22,13 @@ class Usage:
     precision: Precision = field(default_factory=Precision)
 
 
+class Route(Section):
+    """The mode for the calls from one size up to the next route's."""
+
+    from_size: Annotated[Whole, Field(ge=0)]
+    mode: Text
+
+
 class ModeSpec(Spec):
     mode: str
     """How the model is executed."""
@@ -28,9 +36,15 @@ class ModeSpec(Spec):
     """Keeps 4-D weights and inputs in the channels-last layout. It combines with any mode."""
     compile_mode: Literal["reduce-overhead", "max-autotune"] | None = None
     """The mode of `torch.compile`."""
+    routes: Annotated[list[Route] | None, AfterValidator(lambda value: value or None)] = None
+    """For `replay`: other modes for calls [from a size on](../guides/replay.md#routes), such as
+    `[{from_size:4096,mode:eager}]`."""
+    by_length: Annotated[bool | None, AfterValidator(lambda value: value or None)] = None
+    """For `replay`: splits a padded batch into groups of like length, and computes each without its padding."""
 
     is_eager: ClassVar[bool] = False  # It calls the module as it is, with inputs of any shape.
     is_compiled: ClassVar[bool] = False  # Each process takes seconds to start, even with a warm cache.
+    takes_any_size: ClassVar[bool] = False  # One program can be built for a range of shapes.
     trains: ClassVar[bool] = True
     takes_compile_mode: ClassVar[bool] = False
     first_steps: ClassVar[int] = 1  # the calls in which an error may be the mode's doing
@@ -85,6 +99,7 @@ class ModeSpec(Spec):
 class EagerSpec(ModeSpec):
     implementation = "bench_runner.backends.mode:Mode"
     is_eager = True
+    takes_any_size = True
     mode: str = "eager"
 
     def code(self, usage: Usage) -> list[str]:

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
+import torch
 from torch import Tensor
 
 from bench_runner.portable.arguments import CallForm
+from bench_runner.portable.shapes import ShapeRange, Sizes, size_of
 
 Inputs = tuple[Tensor, ...]
 
@@ -17,11 +20,15 @@ class Call:
     tensors: Inputs  # on the device, in the experiment's precision and layout
     form: CallForm | None = None  # the user's own arguments around them, with their names and plain values
     target: Tensor | None = None  # for the loss, if it does not depend on the output
-    count: int = 1  # how often the call occurs
+    count: int = 1  # how often the call occurs in a row, as with micro-batches
 
     @property
     def shapes(self) -> list[list[int]]:
         return [list(x.shape) for x in self.tensors]
+
+    @property
+    def size(self) -> int:
+        return size_of(self.shapes)
 
     def cloned(self) -> "Call":
         """Returns the call with copies of its tensors, since a model may change its input in place."""
@@ -30,20 +37,40 @@ class Call:
 
 @dataclass(frozen=True)
 class Workload:
-    """The calls that a module gets. Every workload has one shape so far, and so one call."""
+    """The calls that a module gets, in their order. They differ only in their tensors' sizes and values."""
 
     calls: Sequence[Call]
     is_whole_step: bool = True  # False where the user's step or `generate` makes the calls, perhaps several in a step.
+    widened: ShapeRange | None = None  # the shapes of the calls, with room for those that the user may yet send
 
     @classmethod
     def of_tensors(cls, tensors: Sequence[Tensor], is_whole_step: bool = True) -> "Workload":
         """Returns the workload of one call with these positional arguments."""
         return cls([Call(tuple(tensors))], is_whole_step)
 
+    @cached_property
+    def shapes(self) -> ShapeRange:
+        """The shapes that a program is to be built for."""
+        return self.widened or ShapeRange.around([call.shapes for call in self.calls])
+
     @property
     def example(self) -> Call:
-        """The call that a program is traced or compiled on, which is the most frequent."""
-        return max(self.calls, key=lambda call: call.count)
+        """A typical call: the one of the median size."""
+        return sorted(self.calls, key=lambda call: call.size)[(len(self.calls) - 1) // 2]
+
+    def call_at(self, sizes: Sizes) -> Call:
+        """Returns a call with these sizes of the dynamic axes. Its values are a real call's, cut or repeated."""
+        example = self.example
+        return replace(example, tensors=tuple(map(_resized, example.tensors, self.shapes.shapes_at(sizes))))
 
     def cloned(self) -> "Workload":
         return replace(self, calls=[call.cloned() for call in self.calls])
+
+
+def _resized(x: Tensor, shape: Sequence[int]) -> Tensor:
+    resized = x
+    for axis, size in enumerate(shape):
+        resized = resized.index_select(axis, torch.arange(size, device=x.device) % x.shape[axis])
+    if x.dim() == 4 and not x.is_contiguous():
+        return resized.contiguous(memory_format=torch.channels_last)
+    return resized.clone()

@@ -22,6 +22,7 @@ from bench_runner.backends.mode import Mode
 from bench_runner.backends.notes import BuildNotes, columns_of
 from bench_runner.backends.program import Forward, Program
 from bench_runner.backends.quantization_job import QuantizationJob
+from bench_runner.backends.routing.build import build_for_workload
 from bench_runner.backends.spec import Usage
 from bench_runner.backends.workload import Call, Inputs, Workload
 from bench_runner.benchmarks.input_guard import InputGuard
@@ -367,7 +368,7 @@ class Benchmark(Recording):
         context = self.mode.context = self.context
         start = self.device.clock()
         spent_before_s = context.spent_s
-        program = self.mode.build(module, workload)
+        program = build_for_workload(self.mode, module, workload)
         self.wrap_s += program.build_s or self.device.clock() - start - (context.spent_s - spent_before_s)
         self.programs.append(program)
         return program

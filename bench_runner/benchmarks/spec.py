@@ -109,6 +109,13 @@ class InferenceSpec(BenchmarkSpec):
     is_tunable = True
 
 
+class ReplaySpec(BenchmarkSpec):
+    implementation = "bench_runner.benchmarks.replay:Replay"
+    is_tunable = True
+    batch_sizes: Annotated[list[Count], Field(min_length=1)] | None = None
+    """The sizes of the requests, in turn. Default: `batch_size` if it is typed, and else 1."""
+
+
 class GenerateSpec(BenchmarkSpec):
     implementation = "bench_runner.benchmarks.generate:GenerateBenchmark"
     is_tunable = True

@@ -41,6 +41,10 @@ def optimize_label(plain: Tree) -> str:
         parts[0] += "_" + optimize["compile_mode"].replace("-", "_")
     if optimize["channels_last"]:
         parts.append("channels_last")
+    if optimize.get("by_length"):
+        parts.append("by_length")
+    for route in optimize.get("routes") or ():
+        parts.append(f"{route['mode']}_from_{route['from_size']}")
     return "+".join(parts) or "default"
 
 

@@ -118,6 +118,31 @@ class TimeColumns(TypedDict, total=False):
     elapsed_s: Annotated[float | MaybeNone, "The whole benchmark's duration."]
 
 
+class SizeFigures(TypedDict):
+    """The calls of a replay that lie within one range of sizes."""
+
+    from_size: int
+    to_size: int  # included
+    shape: list[int]  # of a typical call's largest tensor
+    calls: int
+    time_s: float  # of all of them, in one pass
+    baseline_time_s: float | None  # interleaved with `time_s`, in a row with a speed-up
+    speedup: float | None
+
+
+class ReplayColumns(TypedDict, total=False):
+    calls: Annotated[int | None, "The calls in one pass. `time_s` is their total."]
+    call_median_s: Annotated[float | None, "The median time of a call."]
+    call_p99_s: Annotated[float | None, "The 99th percentile of a call's time."]
+    by_size: Annotated[list[SizeFigures] | None, "The calls, time and speed-up in each range of sizes."]
+    preparation_s: Annotated[
+        float | None, "The tokenizer's or processor's time for one pass, which is not in `time_s`."
+    ]
+    padding_share: Annotated[float | None, "The share of the calls' positions that their mask marks as padding."]
+    proven_shapes: Annotated[list[str] | None, "The range of shapes that each program was proven for."]
+    fast_call_share: Annotated[float | None, "The share of the calls that a program took. The rest ran eagerly."]
+
+
 class RuntimeColumns(TypedDict, total=False):
     runtime_version: Annotated[str | None, "The runtime's version; in `aot`, PyTorch's."]
     provider: Annotated[str | None, "The runtime's back end, such as `CPUExecutionProvider`."]
@@ -125,6 +150,7 @@ class RuntimeColumns(TypedDict, total=False):
     layers_by_type: Annotated[dict[str, int] | None, "The convolutions and matrix products in each type."]
     runtime_share: Annotated[float | None, "The share of step time inside the runtime."]
     torch_operators: Annotated[Any, "The operators left in PyTorch, each with its line of code."]
+    fast_parts: Annotated[list[str] | None, "The modules that run in the mode, if the whole model cannot."]
     export_s: Annotated[float | None, "The graph export's time, in whichever experiment did it."]
     export_reused: Annotated[bool | None, "Whether an earlier experiment did the graph export."]
     quantize_s: Annotated[float | None, "The time of calibrating, quantizing and finding `float_layers`."]
@@ -283,6 +309,9 @@ class VerificationColumns(TypedDict, total=False):
     verified_labels: Annotated[int | None, "The labels that were compared."]
     worst_stem_snr_db: Annotated[float | None, "The SNR of the stem that differs most."]
     cosine_similarity: Annotated[float | None, "The main output's mean cosine similarity, for int8 or a task limit."]
+    neighbour_agreement: Annotated[float | None, "For embeddings, the share of nearest neighbours that agree."]
+    box_agreement: Annotated[float | None, "For detection, the share of boxes that agree in label and place."]
+    first_differing_layer: Annotated[str | None, "In a `mismatch`, the first layer whose output differs."]
     shared_weights: Annotated[float | None, "The share of a variant's parameters taken from the first value."]
 
 
@@ -328,6 +357,7 @@ class Row(
     SettingColumns,
     ModelColumns,
     TimeColumns,
+    ReplayColumns,
     RuntimeColumns,
     MemoryColumns,
     LoadingColumns,
@@ -350,6 +380,7 @@ ROW_SECTIONS = {
     "Settings": SettingColumns,
     "Model": ModelColumns,
     "Time": TimeColumns,
+    "Replay": ReplayColumns,
     "Runtimes and int8": RuntimeColumns,
     "Memory": MemoryColumns,
     "Loading": LoadingColumns,

@@ -1,0 +1,1 @@
+"""Speeds up the largest parts of a model that a mode cannot take whole."""

@@ -1,0 +1,1 @@
+"""Sends each call of a workload to a program that holds for its size."""

@@ -1,0 +1,2 @@
+replay:
+  batch_sizes: null
