@@ -24,6 +24,7 @@ class Context:
     output_key: str | int | None
     calibration: Callable[[Inputs], list[Inputs]]  # gives batches like an example
     calibration_name: str  # differs wherever those batches do
+    report: Callable[[str], None] = lambda text: None  # takes a few words on how far a long step is
     # A quantized module's weights cannot be digested, so its quantizer names it.
     quantized_names: WeakKeyDictionary[nn.Module, str] = field(default_factory=WeakKeyDictionary)
 

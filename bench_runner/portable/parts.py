@@ -11,8 +11,10 @@ from torch import Tensor
 from bench_runner.portable import storage
 from bench_runner.portable.glue import Glue, RunPart
 from bench_runner.portable.output_form import OutputForm
+from bench_runner.portable.wiring import Wiring
 
-Ports = dict[str, tuple[tuple[int, ...], torch.dtype]]  # the shape and type of each input or output, by its name
+# The shape and type of each input or output, by its name. A dynamic axis is an expression of the range's sizes.
+Ports = dict[str, tuple[tuple[int | str, ...], torch.dtype]]
 
 
 @dataclass(frozen=True)
@@ -37,13 +39,14 @@ class OnnxModel:
 
     glue: Glue
     parts: list[OnnxPart]
+    wiring: Wiring | None = None  # if the model is wholly one part
 
     @property
     def layers(self) -> list[str]:
         return list(dict.fromkeys(layer for part in self.parts for layer in part.nodes))
 
     def in_folder(self, folder: Path) -> "OnnxModel":
-        return OnnxModel(self.glue, [replace(part, file=folder / part.file.name) for part in self.parts])
+        return replace(self, parts=[replace(part, file=folder / part.file.name) for part in self.parts])
 
     def joined(self, runs: Sequence[RunPart], form: OutputForm) -> Callable[..., Any]:
         """Returns the model's forward pass, given its loaded parts."""
