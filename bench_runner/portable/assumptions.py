@@ -1,15 +1,20 @@
 """Values that a model's Python code read from tensors while it was traced. Its program holds for those values only."""
 
 import linecache
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-from torch import Tensor
+from typing import Any, Protocol
 
 from bench_runner.status import DataDependentBranch
 
 MOST_READ = 1024  # values of one tensor
+
+
+class Readable(Protocol):
+    """A tensor or a NumPy array."""
+
+    def tolist(self) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -20,7 +25,7 @@ class Assumption:
     answer: Any
     is_assertion: bool
 
-    def check(self, value: Tensor) -> None:
+    def check(self, value: Readable) -> None:
         if value.tolist() == self.answer:
             return
         if self.is_assertion:
@@ -36,3 +41,10 @@ class Assumption:
         file, _, number = line.rpartition(":")
         is_assertion = number.isdecimal() and linecache.getline(file, int(number)).lstrip().startswith("assert")
         return cls(Path(line).name, answer, is_assertion)
+
+
+def check_all(assumptions: Sequence[Assumption], values: Sequence[Readable]) -> None:
+    """Checks the assumptions of a graph, whose last values are one for each."""
+    if assumptions:
+        for assumption, value in zip(assumptions, values[-len(assumptions) :], strict=True):
+            assumption.check(value)

@@ -8,21 +8,27 @@ from pathlib import Path
 
 import cloudpickle
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch._export.serde.serialize import SerializeError
 
 from bench_runner.backends.artifact_cache import ArtifactCache, CachedArtifact, name_for
 from bench_runner.backends.graph.capture import Captured, capture
+from bench_runner.backends.workload import Workload
 from bench_runner.config.precision import Precision
 from bench_runner.models.state import bytes_of
 from bench_runner.portable.output_form import OutputForm
+from bench_runner.portable.shapes import ShapeRange
 
 
 class CachedGraph:
     def __init__(
-        self, cache: ArtifactCache, model_name: str, module: nn.Module, inputs: tuple[Tensor, ...], precision: Precision
+        self, cache: ArtifactCache, model_name: str, module: nn.Module, workload: Workload, precision: Precision
     ) -> None:
         """`model_name` stands for the module's code and weights."""
+        if isinstance(workload, tuple):
+            workload = Workload.of_tensors(workload)
+        inputs = workload.example.tensors
+        self.shapes = ShapeRange.around([workload.example.shapes])
         self.cache = cache
         self._module = module
         self._inputs = inputs

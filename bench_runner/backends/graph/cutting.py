@@ -18,7 +18,9 @@ from bench_runner.backends.graph.differing_calls import differing_calls
 from bench_runner.backends.graph.guards import is_guard
 from bench_runner.backends.graph.rewrites import rewrite_for_runtimes
 from bench_runner.portable.glue import Glue
+from bench_runner.portable.shapes import ShapeRange
 from bench_runner.portable.users_lines import line_of_node
+from bench_runner.portable.whole_call import WholeCall
 
 aten = torch.ops.aten
 _HEAVY = re.compile(r"aten\.(.*conv.*|linear|bilinear|matmul|.*mm|einsum|.*attention.*|lstm|gru|rnn_.*)\.")
@@ -41,6 +43,7 @@ class Cut:
     glue: Glue
     parts: list[GraphPart]
     in_torch: dict[str, str]  # the operators that no part could take, each with a line that calls it
+    whole: WholeCall | None = None  # if the glue only calls one part, and checks guards
 
 
 def kind_of_call(node: Node) -> str:
@@ -63,7 +66,7 @@ def _is_for_runtime(stage: int) -> bool:
 class Cutter:
     """Cuts one graph, as often as a runtime refuses further calls."""
 
-    def __init__(self, program: ExportedProgram) -> None:
+    def __init__(self, program: ExportedProgram, shapes: ShapeRange | None = None) -> None:
         self._signature = program.graph_signature
         self._graph = Graph()
         copies: dict[Node, Node] = {}

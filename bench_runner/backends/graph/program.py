@@ -9,6 +9,7 @@ from bench_runner.backends.graph.cached import CachedGraph
 from bench_runner.backends.mode import Mode
 from bench_runner.backends.notes import BuildNotes
 from bench_runner.backends.program import Forward, Program
+from bench_runner.backends.workload import Workload
 from bench_runner.config.config import Config
 from bench_runner.devices.device import Device
 from bench_runner.protocol import RUNTIME_NS
@@ -16,11 +17,11 @@ from bench_runner.protocol import RUNTIME_NS
 T = TypeVar("T")
 
 
-def export_graph(mode: Mode, module: nn.Module, inputs: tuple[Tensor, ...], notes: BuildNotes) -> CachedGraph:
-    """Returns the module's graph for these inputs, from the job's cache if it is there."""
+def export_graph(mode: Mode, module: nn.Module, workload: Workload, notes: BuildNotes) -> CachedGraph:
+    """Returns the module's graph for these calls, from the job's cache if it is there."""
     context = mode.context
     name = context.quantized_names.get(module) or context.name_of(module)
-    export = CachedGraph(context.job_cache, name, module, inputs, mode.spec.precision_in_torch(mode.config.precision))
+    export = CachedGraph(context.job_cache, name, module, workload, mode.spec.precision_in_torch(mode.config.precision))
     notes.note_assumptions(export.form.assumptions)
     notes.note_export(export.graph, context.job_cache.user)
     return export
