@@ -15,6 +15,7 @@ import pandas
 from bench_runner.config.compose.composer import Composer
 from bench_runner.core.errors import UsageError
 from bench_runner.core.row import Row
+from bench_runner.report.heartbeat import Heartbeat
 from bench_runner.report.progress import Progress
 from bench_runner.report.text import printable
 from bench_runner.store.parquet.arrow_tables import results_table
@@ -35,6 +36,10 @@ def reference_and_file(reference: StrPath | None, source: StrPath | None) -> tup
 
 def composer_for(config_dir: StrPath | None) -> Composer:
     return Composer([] if config_dir is None else [Path(config_dir)])
+
+
+def heartbeat_for(is_shown: bool) -> Heartbeat:
+    return Heartbeat(sys.stderr if is_shown else io.StringIO())
 
 
 def progress_for(store: Store, is_shown: bool) -> Progress:

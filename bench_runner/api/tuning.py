@@ -11,6 +11,7 @@ from bench_runner.api.calling import (
     StrPath,
     as_frame,
     composer_for,
+    heartbeat_for,
     positive_amount,
     positive_whole,
     progress_for,
@@ -82,7 +83,10 @@ def tune(
         untrained=untrained,
         keep_samples=keep_samples,
     )
-    plan = plan_search(composer_for(config_dir), lines, options)
+    with heartbeat_for(progress) as heartbeat:
+        heartbeat.began("planning the search")
+        plan = plan_search(composer_for(config_dir), lines, options)
+        heartbeat.note(plan.summary)
     command = shlex.join(["bench-runner", "tune", *lines, *options.as_flags()])
     store = Store(plan.config.output_dir)
     if plan.out:
@@ -95,6 +99,7 @@ def tune(
             sweep = outcome.sweep
             answer = {"sweep_id": sweep.id}
             if plan.config.launcher.waits:
+                listener.began("waiting for the jobs")
                 answer = wait_for_result(outcome)
     refresh_tables(store)
     frame = as_frame(store, sweep_rows(store, sweep))

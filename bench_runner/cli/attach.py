@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from bench_runner.core import units
 from bench_runner.report.console import make_console, say
+from bench_runner.report.heartbeat import QUIET_S, Heartbeat
 from bench_runner.report.jobs import describe_queue, explain_endings
 from bench_runner.report.progress import Progress
 from bench_runner.report.text import printable, store_option
@@ -62,6 +63,7 @@ def follow_sweep(store: Store, sweep: Sweep, submission: Submission | None = Non
     submitted = submission.jobs if submission else ()
     try:
         with signals_interrupt(), Progress(sys.stderr, store) as progress:
+            progress.began("waiting for the jobs")
             follow.follow(store, sweep, progress, _noting_changes(progress.note), submitted)
     except KeyboardInterrupt:
         _say_detached(store, sweep)
@@ -82,9 +84,14 @@ def follow_command(store: Store, sweep: Sweep, submission: Submission) -> int:
     messages = make_console(sys.stderr)
     relayed = 0
     try:
-        with signals_interrupt():
-            for _ in follow.until_ended(sweep, Activity.of(sweep), _noting_changes(lambda text: say(messages, text))):
-                relayed = _relay_messages(submission, relayed)
+        # A job that runs has its own heartbeat, which takes a moment to arrive.
+        with signals_interrupt(), Heartbeat(sys.stderr, QUIET_S + 2 * follow.LOOK_S) as heartbeat:
+            heartbeat.began("waiting for the jobs")
+            for _ in follow.until_ended(sweep, Activity.of(sweep), _noting_changes(heartbeat.say)):
+                end = _relay_messages(submission, relayed)
+                if end > relayed:
+                    heartbeat.reset()
+                relayed = end
     except KeyboardInterrupt:
         _say_detached(store, sweep)
         return 1

@@ -12,6 +12,7 @@ from bench_runner.core.atomic import refuse_unusable
 from bench_runner.core.tree import Tree
 from bench_runner.report import claims
 from bench_runner.report.console import make_console, say
+from bench_runner.report.heartbeat import Heartbeat
 from bench_runner.report.progress import Progress
 from bench_runner.report.tuning import print_tuning
 from bench_runner.run.command_job import CommandJob
@@ -40,7 +41,10 @@ def run(arguments: Namespace) -> int:
         untrained=arguments.untrained,
         keep_samples=arguments.keep_samples,
     )
-    plan = plan_search(Composer(arguments.config_dir), arguments.overrides, options)
+    with Heartbeat(sys.stderr) as heartbeat:
+        heartbeat.began("planning the search")
+        plan = plan_search(Composer(arguments.config_dir), arguments.overrides, options)
+        heartbeat.note(plan.summary)
     return run_search(plan, arguments.command_line, arguments.format)
 
 
@@ -51,14 +55,14 @@ def run_search(plan: SearchPlan, command: str, output_format: str = "table", swe
         store = Store(sweep.folder.parents[1])
     if plan.out:
         refuse_unusable(Path(plan.out))
-    with Progress(sys.stderr, store) as progress:
-        if not plan.config.launcher.runs_here:
+    if not plan.config.launcher.runs_here:
+        with Progress(sys.stderr, store) as progress:
             outcome = submit_search(store, plan, command, progress, output_format=output_format, resumed=sweep)
-            return attach.see_command_through(store, outcome)
-        with open_session(store, plan, progress) as session:
-            with claim_sweep(store, plan, command, progress, resumed=sweep) as claimed:
-                result = session.search(claimed)
-            _print_and_export(session, claimed, result, output_format)
+        return attach.see_command_through(store, outcome)
+    with Progress(sys.stderr, store) as progress, open_session(store, plan, progress) as session:
+        with claim_sweep(store, plan, command, progress, resumed=sweep) as claimed:
+            result = session.search(claimed)
+        _print_and_export(session, claimed, result, output_format)
     return _exit_code(result)
 
 

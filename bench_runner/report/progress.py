@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Sequence
-from typing import Self, TextIO
+from typing import TextIO
 
 from rich.live import Live
 from rich.progress_bar import ProgressBar
@@ -13,24 +13,23 @@ from rich.text import Text
 from bench_runner.benchmarks.spec import STEP_SETTINGS
 from bench_runner.core import units
 from bench_runner.core.row import Row
-from bench_runner.report.console import failure_note, make_console, say, status_style
+from bench_runner.report.console import failure_note, status_style
 from bench_runner.report.fields import describe_row, host_memory_text, speedup_text
 from bench_runner.report.forecast import Forecast
+from bench_runner.report.heartbeat import Heartbeat
 from bench_runner.report.text import printable
-from bench_runner.run.listener import Listener
 from bench_runner.status import Status
 from bench_runner.store.differences import MAIN_SETTINGS, varying_keys
 from bench_runner.store.store import Store
 
-_QUIET_S = 10  # between two lines on a long benchmark, where there is no bar to show it
 _BAR_WIDTH = 20
 
 
-class Progress(Listener):
+class Progress(Heartbeat):
     """The listener that prints a sweep's progress. Leaving its `with` block takes the bar away."""
 
     def __init__(self, stream: TextIO, store: Store) -> None:
-        self._console = make_console(stream)
+        super().__init__(stream)
         self._store = store
         self._lock = threading.Lock()
         self._live: Live | None = None
@@ -40,14 +39,10 @@ class Progress(Listener):
         self._varying: list[str] = []
         self._forecast = Forecast([], [])
         self._left_s: float | None = None  # as of the last result
-        self._current = ""  # the benchmark that is running
-        self._advance = ""  # how far it has come
-        self._start = self._last_result = self._last_advance = time.monotonic()
+        self._start = self._last_result = time.monotonic()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *error: object) -> None:
+        super().__exit__(*error)
         if self._live:
             self._live.stop()
 
@@ -58,28 +53,17 @@ class Progress(Listener):
         self._start = time.monotonic()
         if not rows:  # A search plans as it goes, so any of its settings may vary.
             self._varying = [*MAIN_SETTINGS, *(f"suite.train.{name}" for name in STEP_SETTINGS)]
-            say(self._console, f"Sweep {sweep_id}")
+            self.say(f"Sweep {sweep_id}")
             return
         experiments = units.counted(len({row["position"] for row in rows}), "experiment")
-        say(self._console, f"Sweep {sweep_id}: {experiments}, {units.counted(len(rows), 'benchmark')} to run.")
+        self.say(f"Sweep {sweep_id}: {experiments}, {units.counted(len(rows), 'benchmark')} to run.")
         if self._is_terminal:
             # Once a second, since drawing takes CPU time from the model.
             self._live = Live(console=self._console, get_renderable=self._bar, refresh_per_second=1, transient=True)
             self._live.start()
 
     def benchmark_started(self, row: Row) -> None:
-        self._current = describe_row(row, self._varying)
-        self._advance = ""
-
-    def benchmark_advanced(self, text: str) -> None:
-        self._advance = text
-        quiet_s = time.monotonic() - max(self._last_result, self._last_advance)
-        if text and not self._live and quiet_s > _QUIET_S:
-            self._last_advance = time.monotonic()
-            self.note(f"{self._current}: {text}")
-
-    def note(self, text: str) -> None:
-        say(self._console, text, "dim")
+        self.began(describe_row(row, self._varying))
 
     def benchmark_finished(self, row: Row) -> None:
         with self._lock:  # Each local GPU has a thread.
@@ -88,7 +72,13 @@ class Progress(Listener):
             self._forecast.finished(row, self._last_result - self._start)
             self._left_s = self._forecast.left_s()
             line = f"[{self._counter()}] {describe_row(row, self._varying)}: {self._outcome(row)}"
-            say(self._console, line, status_style(row["status"]))
+            self.say(line, status_style(row["status"]))
+
+    def _break_silence(self) -> None:
+        if self._live:  # The bar shows what is running.
+            self.reset()
+        else:
+            super()._break_silence()
 
     def _counter(self) -> str:
         """The start of a result's line, such as `3/8, 0:40 left`."""
@@ -103,17 +93,20 @@ class Progress(Listener):
     def _outcome(self, row: Row) -> str:
         if row["status"] != Status.OK:
             return failure_note(row, self._store)
-        outcome = units.seconds(row["time_s"])
+        parts = []
+        # A search's probes run minutes apart, so the ratio of their times is not the speed-up that pairs give.
+        if self._total or not row["verdict"]:
+            parts.append(units.seconds(row["time_s"]))
         if row["peak_memory_bytes"] is not None:
-            outcome += f", {units.size(row['peak_memory_bytes'])}"
+            parts.append(units.size(row["peak_memory_bytes"]))
         host_memory = host_memory_text(row)
         if host_memory:
-            outcome += f", {host_memory} on the host"
+            parts.append(f"{host_memory} on the host")
         if row["verdict"]:
-            outcome += f", {speedup_text(row)}"
+            parts.append(speedup_text(row))
             if row["verification"] != "screened":
-                outcome += f" {row['verdict']}"
-        return outcome
+                parts[-1] += f" {row['verdict']}"
+        return ", ".join(parts)
 
     def _time_left(self) -> str:
         """The estimate in words. It is empty if there is none, or if it has run out."""
@@ -126,7 +119,7 @@ class Progress(Listener):
 
     def _bar(self) -> Table:
         counts = [f"{self._done}/{self._total}", units.clock(time.monotonic() - self._start), self._time_left()]
-        activity = [self._advance, self._current]
+        activity = [self._advance, self._activity]
         line = Table.grid(padding=(0, 2), expand=True)
         line.add_column(width=_BAR_WIDTH)
         line.add_column(no_wrap=True)

@@ -11,6 +11,9 @@ class Listener:
     def sweep_started(self, sweep_id: str, rows: Sequence[Row]) -> None:
         """Called first, with the rows that are about to be measured if those are known."""
 
+    def began(self, activity: str) -> None:
+        """Called with a few words on what runs from now on, such as `timing the export`. They are shown if it lasts."""
+
     def benchmark_started(self, row: Row) -> None:
         """Called before each benchmark, with a row that has only the planned columns."""
 

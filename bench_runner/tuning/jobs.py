@@ -64,6 +64,7 @@ def submit_search(
     output_format: str = "table",
     resumed: Sweep | None = None,
 ) -> Outcome:
+    listener.began("fetching the model and submitting the jobs")
     check_and_fetch(store, plan.experiments)
     spec = plan.config.launcher
     launcher = launcher_for(spec, store, listener)

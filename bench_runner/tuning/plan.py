@@ -12,6 +12,7 @@ from bench_runner.config.planning.data_checks import UNUSED_DATA
 from bench_runner.config.planning.planner import Planner
 from bench_runner.config.planning.sizes import UNUSED_CHUNK
 from bench_runner.config.variants import step_settings
+from bench_runner.core import units
 from bench_runner.core.errors import UsageError
 from bench_runner.exporting.record import EXPORTABLE
 from bench_runner.run.sweep import device_kind_for
@@ -63,6 +64,11 @@ class SearchPlan:
     @property
     def benchmark(self) -> str:
         return self.experiments[0].benchmarks[0]
+
+    @property
+    def summary(self) -> str:
+        """What is about to be searched, in a line."""
+        return f"Searching {units.counted(len(self.experiments), 'setting')} with suite={self.benchmark}."
 
     @property
     def sizes(self) -> SizeRange:

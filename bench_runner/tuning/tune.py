@@ -82,6 +82,7 @@ class TuneSession:
         if stage_of(row):
             timing = Timing.model_validate(row["config"]["timing"])
         options = replace(self._export_options, effort=Effort(timing=timing, timeout_s=self.plan.config.timeout_s))
+        self.listener.began("exporting the answer")
         try:
             return export_row(
                 self.store,
@@ -120,6 +121,7 @@ class TuneSession:
         """Settles what depends on this machine and on the built model, and returns the search with its prober."""
         plan = self.plan
         limits = self._limits_here()
+        self.listener.began("building the model")
         if plan.out:
             self._refuse_what_cannot_be_exported()
         if keys.runs_code(plan.experiments[0].plain):
@@ -172,7 +174,9 @@ def open_session(store: Store, plan: SearchPlan, listener: Listener, is_in_job: 
     if is_in_job:
         granted_kind = device_kind_for(plan.config)
     else:
+        listener.began("fetching the model")
         check_and_fetch(store, plan.experiments)  # A job's were checked when it was submitted.
+    listener.began("starting the workers")
     with (
         machine(plan.experiments, granted_kind) as all_devices,
         avoiding_busy_gpus(all_devices, [plan.config], listener.note) as devices,

@@ -95,8 +95,7 @@ class WorkerFactory:
     def begin_phase(self, name: str) -> None:
         """Names the phase for the progress line of a long benchmark."""
         self._phase = name
-        if self.options.is_whole_job:
-            self.context.report(name)
+        self.context.report(name)
 
     @property
     def centre(self) -> Callable[[Sequence[float]], float]:
