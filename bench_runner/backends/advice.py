@@ -15,10 +15,10 @@ _CHANNELS_LAST = ".to(memory_format=torch.channels_last)"
 
 
 def snippet(setting: Setting, usage: Usage, model: type[ModelSpec], input_axes: int) -> list[str]:
-    """Returns the lines that apply the setting and take a step. There are none for int8, or a mode with no code."""
+    """Returns the lines that apply the setting and take a step. There are none where only an export can do that."""
     precision = setting.precision
     mode = setting.optimize
-    if precision.quantize:
+    if precision.quantize or mode.routes or mode.by_length:
         return []
     mode_lines = mode.code(usage)
     if mode_lines is None:

@@ -61,9 +61,19 @@ class ModeSpec(Spec):
 
     def libraries_for(self, precision: Precision) -> tuple[str, ...]:
         """Returns the optional modules that it needs in that precision."""
+        libraries = list(self.libraries)
         if precision.quantize:
-            return (*self.libraries, self.quantizer)
-        return self.libraries
+            libraries.append(self.quantizer)
+        for spec in self._other_runtimes():
+            libraries += spec.libraries_for(precision)
+        return tuple(dict.fromkeys(libraries))
+
+    def _other_runtimes(self) -> list["ModeSpec"]:
+        """Returns the specs of its routes' modes, apart from its own and eager."""
+        from bench_runner.config.registry import MODES  # which imports this module
+
+        names = dict.fromkeys(route.mode for route in self.routes or () if route.mode not in (self.mode, "eager"))
+        return [MODES.spec(name)(mode=name) for name in names]
 
     def precision_in_torch(self, precision: Precision) -> Precision:
         """Returns what the module and its inputs are cast to, before the mode gets them."""
@@ -93,6 +103,20 @@ class ModeSpec(Spec):
     def _compile_mode_applies(self) -> Self:
         if self.compile_mode and not self.takes_compile_mode:
             raise ValueError("optimize.compile_mode needs optimize=compile")
+        return self
+
+    @model_validator(mode="after")
+    def _routes_apply(self) -> Self:
+        if not self.routes:
+            return self
+        sizes = [route.from_size for route in self.routes]
+        if sizes != sorted(set(sizes)):
+            raise ValueError("give optimize.routes in the order of their from_size, each size once")
+        if self.is_eager:
+            raise ValueError("optimize.routes needs another mode than eager. Name that one, and route sizes to eager")
+        # The memory of a runtime and that of PyTorch are measured in different ways.
+        if not all(self.has_own_allocator and spec.has_own_allocator for spec in self._other_runtimes()):
+            raise ValueError(f"a route leads to eager, to {self.mode} again, or from one runtime to another")
         return self
 
 

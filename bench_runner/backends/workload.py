@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from bench_runner.portable.arguments import CallForm
-from bench_runner.portable.shapes import ShapeRange, Sizes, size_of
+from bench_runner.portable.shapes import ShapeRange, Shapes, Sizes, size_of
 
 Inputs = tuple[Tensor, ...]
 
@@ -29,6 +29,10 @@ class Call:
     @property
     def size(self) -> int:
         return size_of(self.shapes)
+
+    def resized(self, shapes: Shapes) -> "Call":
+        """Returns the call with its tensors cut or repeated to these shapes."""
+        return replace(self, tensors=tuple(map(_resized, self.tensors, shapes)))
 
     def cloned(self) -> "Call":
         """Returns the call with copies of its tensors, since a model may change its input in place."""
@@ -53,15 +57,14 @@ class Workload:
         """The shapes that a program is to be built for."""
         return self.widened or ShapeRange.around([call.shapes for call in self.calls])
 
-    @property
+    @cached_property
     def example(self) -> Call:
         """A typical call: the one of the median size."""
         return sorted(self.calls, key=lambda call: call.size)[(len(self.calls) - 1) // 2]
 
     def call_at(self, sizes: Sizes) -> Call:
         """Returns a call with these sizes of the dynamic axes. Its values are a real call's, cut or repeated."""
-        example = self.example
-        return replace(example, tensors=tuple(map(_resized, example.tensors, self.shapes.shapes_at(sizes))))
+        return self.example.resized(self.shapes.shapes_at(sizes))
 
     def cloned(self) -> "Workload":
         return replace(self, calls=[call.cloned() for call in self.calls])

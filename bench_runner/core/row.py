@@ -54,6 +54,7 @@ class SettingColumns(TypedDict, total=False):
 
 class ModelColumns(TypedDict, total=False):
     parameters: Annotated[int | None, "The number of parameters."]
+    convolution_share: Annotated[float | None, "The share of the parameters that convolutions hold."]
     trainable_parameters: Annotated[int | None, "The parameters that require a gradient."]
     parameters_without_gradient: Annotated[int | None, "The trainable parameters that got no gradient."]
     model_bytes: Annotated[int | None, "The size of parameters and buffers in this precision."]
