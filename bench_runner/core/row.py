@@ -286,6 +286,7 @@ class VerificationColumns(TypedDict, total=False):
     verified_share: Annotated[float | None, "The share of used parameters in layers that the check can see."]
     unseen_layers: Annotated[list[str] | None, "The layers in which a fault would not show."]
     relative_error: Annotated[float | None, "The difference's norm over the reference's; in `train`, of gradients."]
+    worst_call_error: Annotated[float | None, "The largest relative error of an output in one call."]
     tolerance: Annotated[float | None, "The limit on `relative_error`."]
     loss_error: Annotated[float | None, "In `train`, the relative error of the loss."]
     output_error: Annotated[float | None, "In `train`, the worst output's relative error."]
@@ -306,8 +307,10 @@ class VerificationColumns(TypedDict, total=False):
         float | None, "The lowest agreement of a class with 20 labels or more, forgiving one."
     ]
     worst_class_agreement_with_ties: Annotated[float | None, "`worst_class_agreement` with near ties forgiven."]
-    label_gap: Annotated[float | None, "The largest fp32 score gap of a changed label, over the top score."]
-    verified_labels: Annotated[int | None, "The labels that were compared."]
+    label_gap: Annotated[
+        float | None, "The largest fp32 score gap of a changed label or neighbour, over the top score."
+    ]
+    verified_labels: Annotated[int | None, "The labels, neighbours or boxes that were compared."]
     worst_stem_snr_db: Annotated[float | None, "The SNR of the stem that differs most."]
     cosine_similarity: Annotated[float | None, "The main output's mean cosine similarity, for int8 or a task limit."]
     neighbour_agreement: Annotated[float | None, "For embeddings, the share of nearest neighbours that agree."]
