@@ -15,6 +15,7 @@ class Glue:
     source: str  # of `forward(self, parts, constants, *inputs)`, which returns a list
     names: dict[str, Any]  # its globals
     constants: list[Any]
+    keeps_state: bool = False  # A call writes to the constants.
 
     def around(self, parts: Sequence[RunPart]) -> Callable[..., list[Any]]:
         """The whole graph as a function, which calls `parts` for what the runtime computes."""

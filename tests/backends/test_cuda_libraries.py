@@ -26,13 +26,13 @@ def test_int8_on_a_gpu_leaves_out_the_layers_that_torchao_would_not_multiply_in_
 def test_a_cuda_provider_that_does_not_load_is_no_refused_operator(tmp_path):
     import onnxruntime
 
-    from bench_runner.backends.onnxruntime.in_onnxruntime import OrtSession
+    from bench_runner.backends.onnxruntime.in_onnxruntime_cuda import OrtCudaSession
 
     if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
         pytest.skip("needs a build without that provider")
     torch.onnx.export(nn.Conv1d(1, 1, 1).eval(), (torch.ones(1, 1, 2),), file := tmp_path / "part.onnx")
     with pytest.raises(Unsupported, match=r"could not start its CUDAExecutionProvider.*same major release of CUDA"):
-        OrtSession(SimpleNamespace(file=file), "cuda:0", False, False, {"device_id": 0})
+        OrtCudaSession(SimpleNamespace(file=file, inputs={}), "cuda:0", False, {"device_id": 0})
 
 
 @needs("onnxscript")

@@ -47,9 +47,10 @@ def choose_float_layers(
     """
     named_layers = config.precision.float_layers
     if named_layers is not None:
-        if unknown := [name for name in named_layers if name not in layers]:
+        unknown = [name for name in named_layers if name not in layers]
+        if unknown and not context.is_part:
             raise ValueError(f"precision.float_layers: there is no layer {unknown[0]}. {nearest(unknown[0], layers)}")
-        return FloatLayers(named_layers)
+        return FloatLayers([name for name in named_layers if name in layers])
 
     def record(forward: Callable[..., Any]) -> RecordedOutputs:
         with state_kept(module):

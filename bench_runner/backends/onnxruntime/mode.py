@@ -3,7 +3,7 @@
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import onnx
 import onnxruntime
 
 from bench_runner.backends.onnxruntime.in_onnxruntime import OrtSession
+from bench_runner.backends.onnxruntime.in_onnxruntime_cuda import OrtCudaSession
 from bench_runner.backends.runtime.mode import RuntimeMode
 from bench_runner.backends.runtime.runtime import Batches, Runtime
 from bench_runner.core.columns import Figures
@@ -24,7 +25,11 @@ _IN_INT8 = re.compile("^Q|Integer|DynamicQuantize")
 
 
 class OnnxRuntime(Runtime):
-    runner = OrtSession
+    @property
+    def runner(self) -> Callable[..., Any]:
+        if self.takes_arrays:
+            return OrtSession
+        return OrtCudaSession
 
     def describe(self) -> Figures:
         provider = f"{self.context.device.torch_device.type.upper()}ExecutionProvider"
@@ -37,19 +42,19 @@ class OnnxRuntime(Runtime):
 
     def options(self) -> dict[str, Any]:
         device = self.context.device.torch_device
-        options: dict[str, Any] = {
-            "device": str(device),
-            "is_int8": self.config.precision.quantize == "int8",
-            "has_torch_between": self.has_torch_between,
+        if self.takes_arrays:
+            return {"is_int8": self.config.precision.quantize == "int8", "has_torch_between": self.has_torch_between}
+        provider_options = {
+            "device_id": device.index,
+            "use_tf32": int(self.allows_tf32),
+            "cudnn_conv_algo_search": "EXHAUSTIVE" if self.config.cudnn_benchmark else "HEURISTIC",
+            "arena_extend_strategy": "kSameAsRequested",  # Or it would hold up to twice what it needs.
         }
-        if device.type == "cuda":
-            options["cuda"] = {
-                "device_id": device.index,
-                "use_tf32": int(self.allows_tf32),
-                "cudnn_conv_algo_search": "EXHAUSTIVE" if self.config.cudnn_benchmark else "HEURISTIC",
-                "arena_extend_strategy": "kSameAsRequested",  # Or it would hold up to twice what it needs.
-            }
-        return options
+        return {
+            "device": str(device),
+            "has_torch_between": self.has_torch_between,
+            "provider_options": provider_options,
+        }
 
     def quantize(self, part: OnnxPart, folder: Path, float_layers: Collection[str], batches: Batches) -> Path:
         from bench_runner.backends.runtime import onnx_int8
@@ -85,7 +90,7 @@ class OnnxRuntime(Runtime):
             options.optimized_model_filepath = f"{folder}/optimized.onnx"
             options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
             options.log_severity_level = 3  # It would warn that the file suits only this machine.
-            OrtSession(part, **self.options(), options=options)
+            self.start(part, options=options)
             return onnx.load(options.optimized_model_filepath, load_external_data=False).graph
 
 

@@ -1,17 +1,19 @@
-"""Runs a part in OpenVINO, on the CPU."""
+"""Runs a part in OpenVINO, on the CPU. This module imports no torch."""
 
-from functools import cache
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
 
+import numpy
 import openvino
-import psutil
-import torch
-from torch import Tensor
 
-from bench_runner.portable.parts import OnnxPart
+from bench_runner.portable.cores import usable_cores
+from bench_runner.portable.pool import Pool
 from bench_runner.status import Unsupported
 
 _MOST_EXACT = 2**24
 _HINTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
+_MOST_COPIES = 4  # Each holds the weights once more, in the layout of its kernels.
 
 
 @cache
@@ -25,36 +27,55 @@ def lasting_core() -> openvino.Core:
     return openvino.Core()
 
 
-class OpenVinoRequest:
-    """A compiled part. A call runs it on the tensors' own memory."""
+class OpenVinoModel:
+    """A compiled part. A call runs it on the arrays' own memory.
 
-    def __init__(self, part: OnnxPart, floats: str, dynamic_group: int) -> None:
+    The requests of a compiled model queue for its one stream, and more streams would each get only some of the threads.
+    So a call that finds the model busy compiles a further copy, which is then kept.
+    """
+
+    def __init__(self, file: Path, threads: int | None, floats: str, dynamic_group: int) -> None:
         """`dynamic_group` activations share a scale in dynamic int8, which 0 switches off."""
-        core = lasting_core()
-        threads = torch.get_num_threads()
+        cores = usable_cores()
+        threads = threads or cores
         options = {
             "INFERENCE_PRECISION_HINT": _HINTS[floats],  # Its default is bf16 wherever the CPU has that.
             "DYNAMIC_QUANTIZATION_GROUP_SIZE": dynamic_group,
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_NUM_THREADS": threads,
-            "ENABLE_HYPER_THREADING": threads > (psutil.cpu_count(logical=False) or threads),
+            "ENABLE_HYPER_THREADING": threads > cores,
             "ENABLE_CPU_PINNING": False,  # as for PyTorch's threads
         }
-        self.compiled = core.compile_model(core.read_model(part.file), "CPU", options)
+        new_request = partial(_new_request, lasting_core().read_model(file), options)
+        request = new_request()
+        self.compiled = request.get_compiled_model()
         used = self.compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
         if used != _HINTS[floats]:
             raise Unsupported(f"OpenVINO has no {floats} on this CPU, and would compute in {used}.")
-        self._part = part
-        self._request = self.compiled.create_infer_request()
+        self._requests = Pool(new_request, most=_MOST_COPIES, ready=[request])
+        self._output_count = len(self.compiled.outputs)
+        self._fixed_outputs = {
+            index: (tuple(port.shape), port.element_type.to_dtype())
+            for index, port in enumerate(self.compiled.outputs)
+            if port.partial_shape.is_static
+        }
 
-    def __call__(self, *inputs: Tensor) -> list[Tensor]:
-        request = self._request
-        results = self._part.new_outputs(torch.device("cpu"))
-        for index, x in enumerate(inputs):
-            if x.dtype in (torch.int64, torch.int32) and x.numel() and int(x.abs().max()) > _MOST_EXACT:
+    def __call__(self, *inputs: numpy.ndarray) -> list[numpy.ndarray]:
+        for x in inputs:
+            if x.dtype.kind == "i" and x.size and numpy.abs(x).max() > _MOST_EXACT:
                 raise Unsupported(f"OpenVINO does not compute exactly on whole numbers above {_MOST_EXACT:,}.")
-            request.set_input_tensor(index, openvino.Tensor(x.numpy(), shared_memory=True))
-        for index, x in enumerate(results):
-            request.set_output_tensor(index, openvino.Tensor(x.numpy(), shared_memory=True))
-        request.infer(share_outputs=True)
-        return results
+        results = {index: numpy.empty(shape, dtype) for index, (shape, dtype) in self._fixed_outputs.items()}
+        with self._requests.lent() as request:
+            for index, x in enumerate(inputs):
+                request.set_input_tensor(index, openvino.Tensor(x, shared_memory=True))
+            for index, x in results.items():
+                request.set_output_tensor(index, openvino.Tensor(x, shared_memory=True))
+            request.infer(share_outputs=True)
+            for index in range(self._output_count):
+                if index not in results:  # The request writes to that buffer again in its next call.
+                    results[index] = request.get_output_tensor(index).data.copy()
+        return [results[index] for index in range(self._output_count)]
+
+
+def _new_request(model: openvino.Model, options: dict[str, Any]) -> openvino.InferRequest:
+    return lasting_core().compile_model(model, "CPU", options).create_infer_request()

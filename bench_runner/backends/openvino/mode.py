@@ -3,20 +3,18 @@
 import re
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import openvino
 import torch
 
-from bench_runner.backends.openvino.in_openvino import OpenVinoRequest, lasting_core
-from bench_runner.backends.recipe import Recipe
+from bench_runner.backends.openvino.in_openvino import OpenVinoModel, lasting_core
 from bench_runner.backends.runtime.mode import RuntimeMode
 from bench_runner.backends.runtime.runtime import Batches, Runtime
 from bench_runner.core.columns import Figures
 from bench_runner.portable.glue import RunPart
-from bench_runner.portable.parts import OnnxPart
+from bench_runner.portable.parts import OnArrays, OnnxPart
 
 _TYPES = {"f32": "fp32", "f16": "fp16", "u8": "int8", "i8": "int8"}
 _PRODUCT = re.compile("Convolution|Deconvolution|FullyConnected|MatMul|RNN|ScaledDotProductAttention")
@@ -26,7 +24,7 @@ _DYNAMIC_GROUP = 32  # the activations that share a scale, which is OpenVINO's o
 
 
 class OpenVino(Runtime):
-    runner = OpenVinoRequest
+    runner = OpenVinoModel
 
     def describe(self) -> Figures:
         return {"runtime_version": openvino.__version__.partition("-")[0], "provider": "CPU"}
@@ -39,15 +37,12 @@ class OpenVino(Runtime):
         }
 
     def load(self, part: OnnxPart) -> RunPart:
-        request = OpenVinoRequest(part, **self.options())
+        run = super().load(part)
         threads = torch.get_num_threads()
-        used = request.compiled.get_property("INFERENCE_NUM_THREADS")
+        used = _compiled(run).get_property("INFERENCE_NUM_THREADS")
         if used != threads:
             self.notes.warnings.append(f"OpenVINO uses {used} of the {threads} threads, since it finds no more cores.")
-        return request
-
-    def recipe(self) -> Recipe:
-        return replace(super().recipe(), least=["openvino", "psutil"])
+        return run
 
     def quantize(self, part: OnnxPart, folder: Path, float_layers: Collection[str], batches: Batches) -> Path:
         import nncf
@@ -76,10 +71,10 @@ class OpenVino(Runtime):
         return file
 
     def types_in(self, part: OnnxPart, run: RunPart) -> Counter[str]:
-        assert isinstance(run, OpenVinoRequest)
-        is_dynamic = run.compiled.get_property("DYNAMIC_QUANTIZATION_GROUP_SIZE") and torch.cpu._is_vnni_supported()
+        compiled = _compiled(run)
+        is_dynamic = compiled.get_property("DYNAMIC_QUANTIZATION_GROUP_SIZE") and torch.cpu._is_vnni_supported()
         types: Counter[str] = Counter()
-        for op in run.compiled.get_runtime_model().get_ops():
+        for op in compiled.get_runtime_model().get_ops():
             kind, runtime_type, fused = (op.get_rt_info()[key].astype(str) for key in _DESCRIPTION)
             input_types = [port.get_element_type().get_type_name() for port in op.inputs()]
             if _PRODUCT.match(kind):  # With dynamic scales, it gives the type of the input from before it is scaled.
@@ -93,6 +88,11 @@ class OpenVino(Runtime):
         for name, count in types.items():
             renamed[_TYPES.get(name, name)] += count
         return renamed
+
+
+def _compiled(run: RunPart) -> openvino.CompiledModel:
+    assert isinstance(run, OnArrays) and isinstance(run.run, OpenVinoModel)
+    return run.run.compiled
 
 
 class OpenVinoMode(RuntimeMode):

@@ -1,7 +1,6 @@
 """Quantizes a cut model with its runtime's own quantizer, and leaves in float the layers that would lose too much."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from bench_runner.backends.context import Inputs
 from bench_runner.backends.int8.repair import choose_float_layers
 from bench_runner.backends.program import Forward
 from bench_runner.backends.runtime.runtime import Runtime
+from bench_runner.backends.workload import Workload
 from bench_runner.portable.glue import RunPart
 from bench_runner.portable.output_form import OutputForm
 from bench_runner.portable.parts import OnnxModel, contiguous
@@ -21,12 +21,12 @@ PartInputs = list[Sequence[Tensor]]  # what one part is given, in each call of t
 
 
 def quantize_parts(
-    runtime: Runtime, module: nn.Module, inputs: Inputs, form: OutputForm, model: OnnxModel, runs: list[RunPart]
+    runtime: Runtime, module: nn.Module, workload: Workload, form: OutputForm, model: OnnxModel, runs: list[RunPart]
 ) -> OnnxModel:
     """Returns the model with its parts in int8. `runs` are its float parts, loaded."""
     config = runtime.config
     context = runtime.context
-    samples = cache(partial(context.calibration, inputs))
+    samples = cache(partial(context.calibration_for, workload))
 
     @cache
     def calibration_inputs() -> list[PartInputs]:
@@ -75,5 +75,4 @@ def _inputs_of_parts(model: OnnxModel, runs: list[RunPart], samples: list[Inputs
 
 
 def _with_files(model: OnnxModel, files: CachedArtifact) -> OnnxModel:
-    pairs = zip(model.parts, files.facts["files"], strict=True)
-    return OnnxModel(model.glue, [replace(part, file=files.folder / name) for part, name in pairs])
+    return model.with_files([files.folder / name for name in files.facts["files"]])

@@ -3,6 +3,7 @@
 import shutil
 import zipfile
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -18,6 +19,7 @@ from bench_runner.backends.runtime.accepted_parts import load_accepted_parts
 from bench_runner.backends.runtime.int8_parts import quantize_parts
 from bench_runner.backends.runtime.runtime import Runtime
 from bench_runner.backends.workload import Workload
+from bench_runner.portable import numpy_model
 from bench_runner.portable.glue import RunPart
 from bench_runner.portable.output_form import OutputForm
 from bench_runner.portable.parts import OnnxModel, OnnxPart
@@ -31,18 +33,23 @@ class RuntimeMode(Mode):
     runtime: ClassVar[type[Runtime]]
 
     def build(self, module: nn.Module, workload: Workload) -> Program:
-        inputs = workload.example.tensors
         runtime = self.runtime(self.config, self.context)
         runtime.notes.facts |= runtime.describe()
         self.context.measurement_cache.folder.mkdir(parents=True, exist_ok=True)
-        export = export_graph(self, module, inputs, runtime.notes)
+        export = export_graph(self, module, workload, runtime.notes)
+        runtime.shapes = export.shapes
+        runtime.call_shapes = [call.shapes for call in workload.calls]
         model, runs = load_accepted_parts(runtime, export)
         if self.config.precision.quantize:
-            model = quantize_parts(runtime, module, inputs, form=export.form, model=model, runs=runs)
+            covered = replace(workload, widened=export.shapes)
+            model = quantize_parts(runtime, module, covered, form=export.form, model=model, runs=runs)
             runs.clear()  # The float parts are freed before the int8 ones are built.
             runs = runtime.load_all(model)
         _note_types(runtime, model, runs)
-        return RuntimeProgram(runtime, model, runs, export.form)
+        program = RuntimeProgram(runtime, model, runs, export.form)
+        if not workload.shapes.is_fixed:
+            program.shapes = export.shapes
+        return program
 
 
 def _note_types(runtime: Runtime, model: OnnxModel, runs: list[RunPart]) -> None:
@@ -60,7 +67,7 @@ class RuntimeProgram(GraphProgram):
 
     def __init__(self, runtime: Runtime, model: OnnxModel, runs: list[RunPart], form: OutputForm) -> None:
         clock = RuntimeClock(runtime.context.device)
-        forward = model.joined([clock.timed(run) for run in runs], form)
+        forward = model.joined(runs, form, wrap=clock.timed)
         super().__init__(runtime.config, forward, runtime.notes, clock)
         self.build_s = runtime.build_s
         self.model = model
@@ -77,12 +84,18 @@ class RuntimeProgram(GraphProgram):
                 torch.save(self.model.glue.constants, constants)
 
     def hand_over(self, folder: Path, write: Writer) -> Recipe:
-        model = OnnxModel(self.model.glue, [self._runtime.as_loaded(part) for part in self.model.parts])
+        model = replace(self.model, parts=[self._runtime.as_loaded(part) for part in self.model.parts])
         for part in model.parts:
             for file in _files_of(part):
                 shutil.copyfile(file, folder / file.name)
         write((model.in_folder(Path()), self._form), folder / "glue.pt")
-        return self._runtime.recipe()
+        recipe = self._runtime.recipe()
+        recipe = replace(recipe, runs_side_by_side=not (recipe.computes_in_torch or model.glue.keeps_state))
+        plain_form = self._form.plain()
+        if model.whole and plain_form and self._runtime.takes_arrays:
+            numpy_model.save(folder, model.parts[0].file.name, model.whole, plain_form)
+            return replace(recipe, numpy_code=self._runtime.numpy_code())
+        return recipe
 
 
 def _files_of(part: OnnxPart) -> list[Path]:

@@ -9,8 +9,9 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
+import torch
 from torch import Tensor
 
 from bench_runner.backends.context import Context
@@ -19,7 +20,8 @@ from bench_runner.backends.recipe import Recipe
 from bench_runner.config.config import Config
 from bench_runner.core.columns import Figures
 from bench_runner.portable.glue import RunPart
-from bench_runner.portable.parts import OnnxModel, OnnxPart
+from bench_runner.portable.parts import OnArrays, OnnxModel, OnnxPart
+from bench_runner.portable.shapes import ShapeRange, Shapes
 
 Batches = Iterable[Sequence[Tensor]]
 
@@ -27,12 +29,11 @@ Batches = Iterable[Sequence[Tensor]]
 class Runtime(ABC):
     """Loads, quantizes and inspects the ONNX parts of one program."""
 
-    # The class in `in_NAME.py`. It loads a part, is called with contiguous tensors and returns new ones.
-    runner: ClassVar[Callable[..., RunPart]]
-
     def __init__(self, config: Config, context: Context) -> None:
         self.config = config
         self.context = context
+        self.shapes = ShapeRange(())  # that the graph holds for, once it is captured
+        self.call_shapes: list[Shapes] = []  # of the real calls
         self.notes = BuildNotes(config)
         self.has_torch_between = False  # whether torch computes before or after a part, on the runtime's cores
         self.build_s = 0.0  # what the last `load_all` took, with the work that it found done in a cache
@@ -41,6 +42,20 @@ class Runtime(ABC):
     def allows_tf32(self) -> bool:
         """Whether fp32 may be computed in TF32. On a GPU the runtimes do that by default, as cuDNN does."""
         return self.context.device.has_tf32 and self.config.precision.tf32 is not False
+
+    @property
+    def takes_arrays(self) -> bool:
+        """Whether `runner` works on NumPy arrays, as it does on a CPU."""
+        return self.context.device.torch_device.type == "cpu"
+
+    @property
+    @abstractmethod
+    def runner(self) -> Callable[..., Any]:
+        """The class in `in_NAME.py` that loads a part. A call returns new outputs, and may overlap with others.
+
+        On a CPU it is made from the part's file and `threads`, and called with contiguous arrays.
+        On a GPU it is made from the part, and called with contiguous tensors.
+        """
 
     @abstractmethod
     def describe(self) -> Figures:
@@ -63,7 +78,14 @@ class Runtime(ABC):
         return part
 
     def load(self, part: OnnxPart) -> RunPart:
-        return type(self).runner(self.as_loaded(part), **self.options())
+        return self.start(self.as_loaded(part))
+
+    def start(self, part: OnnxPart, **more_options: Any) -> RunPart:
+        """Returns `runner` on the part's file as it is, for tensors."""
+        if self.takes_arrays:
+            return OnArrays(part, self.runner, **self.options(), **more_options)
+        run: RunPart = self.runner(part, **self.options(), **more_options)
+        return run
 
     def load_all(self, model: OnnxModel) -> list[RunPart]:
         """Loads each part, and keeps the time in `build_s`."""
@@ -75,11 +97,24 @@ class Runtime(ABC):
 
     def recipe(self) -> Recipe:
         """Returns the code that loads an export's parts."""
-        runner = type(self).runner
-        module = runner.__module__.rpartition(".")[2]
-        options = "".join(f", {key}={value!r}" for key, value in self.options().items())
+        start = self._runner_code()
+        if self.takes_arrays:
+            start = f"parts.OnArrays, runner={start}"
         return Recipe(
-            [f"model = parts.load(folder, {module}.{runner.__name__}{options})"],
+            [f"model = parts.load(folder, {start})"],
             computes_in_torch=self.has_torch_between,
             least=self.config.optimize.libraries[:1],
         )
+
+    def numpy_code(self) -> list[str]:
+        """Returns the code that loads an export's only part without torch."""
+        threads = None
+        if any(self.config.threads_of(benchmark) for benchmark in self.config.suite):
+            threads = torch.get_num_threads()
+        return [f"model = numpy_model.load(folder, {self._runner_code()}, threads={threads})"]
+
+    def _runner_code(self) -> str:
+        """Returns `runner` and its keywords, as the arguments of a call."""
+        module = self.runner.__module__.rpartition(".")[2]
+        options = "".join(f", {key}={value!r}" for key, value in self.options().items())
+        return f"{module}.{self.runner.__name__}{options}"

@@ -11,6 +11,7 @@ ONNX_EXPORTER = ("onnx", "onnxscript")
 class RuntimeSpec(ModeSpec):
     is_compiled = True
     has_own_allocator = True
+    takes_any_size = True
     trains = False
     settling_steps = 2
     artifact_suffix = ".zip"

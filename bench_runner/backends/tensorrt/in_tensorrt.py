@@ -2,7 +2,8 @@
 
 import re
 import sys
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any
 
 import tensorrt
@@ -10,8 +11,11 @@ import torch
 from torch import Tensor
 
 from bench_runner.portable.parts import OnnxPart
+from bench_runner.portable.pool import Pool
+from bench_runner.status import Unsupported
 
 _ALIGNMENT = 256  # bytes, which a tensor of its own has, and a slice may not
+_MOST_CONTEXTS = 4  # of one profile. Each holds its own activations.
 _NO_MEMORY = re.compile("out ?of ?memory|insufficient memory|could not be allocated", re.IGNORECASE)
 
 
@@ -36,26 +40,58 @@ def logger() -> Logger:
 
 
 class TensorRtEngine:
-    """A loaded engine. A call runs it on a stream of its own, in order with torch's work."""
+    """A loaded engine. Each call gets a context and a stream that no other is using, in order with torch's work."""
 
     def __init__(self, part: OnnxPart, device: str) -> None:
         self._runtime = tensorrt.Runtime(logger())  # It must outlive its engines.
         self.engine = checked(self._runtime.deserialize_cuda_engine(part.file.read_bytes()), "load its engine")
-        self._context = checked(self.engine.create_execution_context(), "allocate its activations")
         self._part = part
         self._device = torch.device(device)
-        self._stream = torch.cuda.Stream(self._device)  # On the default one, TensorRT waits for the whole device.
+        self._dynamic_inputs = [name for name in part.inputs if -1 in tuple(self.engine.get_tensor_shape(name))]
+        self._profiles = []
+        for index in range(self.engine.num_optimization_profiles):
+            limits = {name: self.engine.get_tensor_profile_shape(name, index) for name in self._dynamic_inputs}
+            # A context for each profile, since a change of profile takes longer than a call.
+            new_context = partial(_new_context, self.engine, index, self._device)
+            self._profiles.append((limits, Pool(new_context, most=_MOST_CONTEXTS, ready=[new_context()])))
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
-        results = self._part.new_outputs(self._device)
-        torch_stream = torch.cuda.current_stream(self._device)
         aligned = [x.clone() if x.data_ptr() % _ALIGNMENT else x for x in inputs]
-        for name, x in zip((*self._part.inputs, *self._part.outputs), (*aligned, *results), strict=True):
-            checked(self._context.set_tensor_address(name, x.data_ptr()), f"take the tensor {name}")
-        self._stream.wait_stream(torch_stream)
-        checked(self._context.execute_async_v3(self._stream.cuda_stream), "run its engine")
-        torch_stream.wait_stream(self._stream)
-        return results
+        given = dict(zip(self._part.inputs, aligned, strict=True))
+        torch_stream = torch.cuda.current_stream(self._device)
+        with self._contexts_for(given).lent() as (context, stream):
+            for name in self._dynamic_inputs:
+                checked(context.set_input_shape(name, tuple(given[name].shape)), f"take the shape of {name}")
+            results = {
+                name: torch.empty(tuple(context.get_tensor_shape(name)), dtype=dtype, device=self._device)
+                for name, (_, dtype) in self._part.outputs.items()
+            }
+            for name, x in (given | results).items():
+                checked(context.set_tensor_address(name, x.data_ptr()), f"take the tensor {name}")
+            stream.wait_stream(torch_stream)
+            checked(context.execute_async_v3(stream.cuda_stream), "run its engine")
+            torch_stream.wait_stream(stream)
+        return list(results.values())
+
+    def _contexts_for(self, given: dict[str, Tensor]) -> Pool[tuple[Any, torch.cuda.Stream]]:
+        """Returns the contexts of the first profile that holds these inputs."""
+        for limits, contexts in self._profiles:
+            if all(_lies_between(given[name].shape, least, most) for name, (least, _, most) in limits.items()):
+                return contexts
+        raise Unsupported(f"The engine has no profile for inputs of {[list(x.shape) for x in given.values()]}.")
+
+
+def _lies_between(shape: Sequence[int], least: Sequence[int], most: Sequence[int]) -> bool:
+    return all(low <= size <= high for low, size, high in zip(least, shape, most, strict=True))
+
+
+def _new_context(engine: Any, profile: int, device: torch.device) -> tuple[Any, torch.cuda.Stream]:
+    stream = torch.cuda.Stream(device)  # On the default one, TensorRT waits for the whole device.
+    for_its_profile = tensorrt.ExecutionContextAllocationStrategy.ON_PROFILE_CHANGE  # and not for the largest
+    context = checked(engine.create_execution_context(for_its_profile), "allocate its activations")
+    if profile:
+        checked(context.set_optimization_profile_async(profile, stream.cuda_stream), "allocate its activations")
+    return context, stream
 
 
 def checked(result: Any, action: str) -> Any:

@@ -15,6 +15,7 @@ from bench_runner.backends.recipe import Recipe
 from bench_runner.backends.runtime.mode import RuntimeMode
 from bench_runner.backends.runtime.runtime import Batches, Runtime
 from bench_runner.backends.tensorrt.in_tensorrt import TensorRtEngine, checked, logger
+from bench_runner.backends.tensorrt.profiles import profiles_for
 from bench_runner.core.columns import Figures
 from bench_runner.portable.glue import RunPart
 from bench_runner.portable.parts import OnnxPart
@@ -38,7 +39,7 @@ class TensorRt(Runtime):
     def as_loaded(self, part: OnnxPart) -> OnnxPart:
         """Returns the part as an engine. A measurement's first process builds that, and the others load it."""
         cache = self.context.measurement_cache
-        name = f"engine-{name_for(part.file, self.context.device.torch_device)}"
+        name = f"engine-{name_for(part.file, self.context.device.torch_device, self.shapes, self.call_shapes)}"
         plan = f"{part.file.stem}.plan"
         entry = cache.find(name)
         if entry:
@@ -82,9 +83,20 @@ class TensorRt(Runtime):
             raise RuntimeError(" ".join(str(parser.get_error(index)) for index in range(parser.num_errors)))
         options = builder.create_builder_config()
         options.profiling_verbosity = tensorrt.ProfilingVerbosity.DETAILED  # which keeps each layer's types
+        self._add_profiles(part, builder, options)
         if not self.allows_tf32:
             options.clear_flag(tensorrt.BuilderFlag.TF32)
         plan.write_bytes(checked(builder.build_serialized_network(network, options), "build an engine"))
+
+    def _add_profiles(self, part: OnnxPart, builder: Any, options: Any) -> None:
+        shapes = {name: shape for name, (shape, _) in part.inputs.items() if str in map(type, shape)}
+        if not shapes:
+            return
+        for profile in profiles_for(self.shapes, self.call_shapes):
+            added = builder.create_optimization_profile()
+            for name, shape in shapes.items():
+                added.set_shape(name, *profile.limits_of(shape))
+            options.add_optimization_profile(added)
 
 
 class TensorRtMode(RuntimeMode):
