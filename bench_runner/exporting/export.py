@@ -20,6 +20,7 @@ from bench_runner.core.privacy import without_paths
 from bench_runner.core.row import Row, value_of
 from bench_runner.devices.spec import has_tf32, kind_of
 from bench_runner.exporting.effort import Effort
+from bench_runner.exporting.finishing import finish
 from bench_runner.exporting.proof import ExportProof
 from bench_runner.exporting.record import EXPORTABLE, ExportRecord
 from bench_runner.exporting.rules import refuse_unproven, refuse_weights, shared_config, shared_figures
@@ -182,6 +183,7 @@ class _ExportJob:
         ):
             samples = Path(scratch, "samples.pt")
             reference, exported = self._write_sides(samples)
+            finish(self.folder)
             listener.note("Verifying it from the folder.")
             synthetic_error = None
             if self.hides_samples and proof.may_differ:

@@ -1,8 +1,18 @@
 """The names of the files in an export's folder."""
 
+from pathlib import Path
+
 CODE = {"export": "model.py", "reference": "check/reference.py", "baseline": "check/baseline.py"}  # by side
 SAMPLES = "check/samples.pt"
 PROCESSOR = "check/processor"
 ORIGINAL = "original.pt"
 FIRST_VARIANT = "check/original.pt"  # the reference's module, if the export is of another variant
 RECORD = "export.json"
+RANGES = "check/ranges.json"  # of shapes, one for each program of `replay`
+REQUIREMENTS = "requirements.txt"
+NUMPY_REQUIREMENTS = "requirements-numpy.txt"  # only if the export has a NumPy form
+
+
+def pickles_in(folder: Path) -> list[Path]:
+    """Returns the files that `storage.read` takes."""
+    return sorted(file.with_suffix(".pt") for file in folder.rglob("*.needs"))

@@ -1,32 +1,28 @@
-"""Reads the pickles of an export. Like model.py, they can run code."""
+"""Reads the pickles of an export. Like model.py, they can run code. This module imports torch only to read one."""
 
-import pickle
 from functools import cached_property
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
-
-import torch
-from torch import nn
+from typing import TYPE_CHECKING, Any
 
 from bench_runner.portable import needs
+from bench_runner.portable.weights_file import DamagedExport
+
+if TYPE_CHECKING:
+    from torch import nn
 
 HOME = "bench_runner.portable."  # what the files call this package, whatever its copy is named
 
 
-class _OwnUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if module.startswith(HOME):
-            module = f"{__package__}.{module.removeprefix(HOME)}"
-        return super().find_class(module, name)
-
-
 def read(file: Path) -> Any:
     """Loads a pickle, once the releases that its `.needs` file lists are known to be installed."""
+    from bench_runner.portable import unpickling
+
+    for part in (file, file.with_suffix(".needs")):
+        if not part.is_file():
+            raise DamagedExport(part, "is missing")
     listed = file.with_suffix(".needs").read_text().splitlines()
     needs.packages(exactly=dict(line.split("==") for line in listed))
-    reader = SimpleNamespace(__name__="pickle", Unpickler=_OwnUnpickler, load=pickle.load)
-    return torch.load(file, weights_only=False, pickle_module=reader)
+    return unpickling.load(file, HOME)
 
 
 class SavedModel:
@@ -37,7 +33,7 @@ class SavedModel:
         self.part = part
 
     @cached_property
-    def module(self) -> nn.Module:
+    def module(self) -> "nn.Module":
         module: nn.Module = read(self.file)
         return module.get_submodule(self.part) if self.part else module
 
