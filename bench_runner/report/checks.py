@@ -7,6 +7,7 @@ from rich.console import Console
 from bench_runner.core.row import Row
 from bench_runner.report.console import say
 from bench_runner.status import Status
+from bench_runner.verify.agreement import agreement_of
 
 
 def print_checks(console: Console, rows: Sequence[Row]) -> None:
@@ -18,6 +19,9 @@ def print_checks(console: Console, rows: Sequence[Row]) -> None:
         say(console, f"  difference: {_difference(row)}")
         error = f"{row['relative_error']:.2e} of {row['tolerance']:g} allowed"
         say(console, f"  relative error {error}, on {row['verified_on']}")
+        agreement = agreement_of(row)
+        if agreement:
+            say(console, f"  {agreement}")
     say(console)
 
 

@@ -35,6 +35,7 @@ from bench_runner.tuning.advice import (
     is_verified,
 )
 from bench_runner.tuning.stage import stage_of
+from bench_runner.verify.agreement import agreement_of
 from bench_runner.verify.loss import objection_to
 
 _MOST_PRINTED = 24
@@ -296,6 +297,9 @@ def _check_evidence(row: Row) -> Iterator[str]:
     if row["verified_batch_size"] != row["batch_size"]:
         verified += f" at batch {row['verified_batch_size']}"
     yield f"{verified} on {row['verified_on']}: relative error {row['relative_error']:.1e}."
+    agreement = agreement_of(row)
+    if row["cosine_similarity"] is None and agreement and agreement.things != "labels":
+        yield f"By the measure of its task: {agreement}."
     if row["cosine_similarity"] is not None:
         quality = quality_text(row)
         if row["label_agreement_with_ties"] != row["label_agreement"]:

@@ -10,6 +10,7 @@ from bench_runner.protocol import Discrepancy, FindingKind, Findings
 LOSS = "loss"
 GRADIENT = "gradient"
 OUTPUT_KINDS: tuple[FindingKind, ...] = ("output", "labels")
+ROOM_FOR_A_CALL = 3  # times the tolerance, since the worst of many calls lies further out than all together
 
 _SELF_NOISE_FACTOR = 3
 _JITTER_SHARE = 0.2  # of the tolerance
@@ -36,12 +37,12 @@ class Judgement:
     def unchecked(self) -> list[str]:
         """The findings that rounding alone changes so much that their check could not have failed.
 
-        Those on awkward inputs do not count, since they may well be too sensitive to tell anything.
+        Those on awkward inputs or single calls do not count, since they may well be too sensitive to tell anything.
         """
         return [
             name
             for name, limit in self.limits.items()
-            if limit >= _USELESS and self.findings[name]["kind"] != "awkward"
+            if limit >= _USELESS and self.findings[name]["kind"] not in ("awkward", "call")
         ]
 
     @property
@@ -127,6 +128,8 @@ def judge(
 def _limit(finding: Discrepancy, tolerance: float, is_rounded: bool) -> float:
     if finding["kind"] == "layer":
         return max(tolerance, _LEAST_FOR_A_LAYER)
+    if finding["kind"] == "call":
+        return ROOM_FOR_A_CALL * tolerance
     if finding["kind"] == "update":
         return max(tolerance, _LEAST_FOR_AN_UPDATE)
     if finding["kind"] == "labels" and is_rounded and finding["count"] > 2:

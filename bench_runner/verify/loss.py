@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from bench_runner.core.row import Row
 from bench_runner.devices.spec import has_tf32
 from bench_runner.store.settings import baseline_in, is_untrained, setting_of
+from bench_runner.verify.agreement import agreement_of
 from bench_runner.verify.basis import Basis, InputKind
+from bench_runner.verify.judging import ROOM_FOR_A_CALL
 
 LOSSLESS_ERROR = 1e-3
 TF32_ERROR = 5e-3
@@ -47,15 +49,15 @@ def objection_to(row: Row) -> Objection | None:
 
 def limits_for(row: Row) -> dict[str, float]:
     """Returns limits of `verify` that accept the row's setting, with room for other input."""
-    error = _rounded_up(_ROOM * (row["relative_error"] or LOSSLESS_ERROR))
+    error = _rounded_up(_ROOM * (_error_of(row) or LOSSLESS_ERROR))
     snr_db = row["worst_stem_snr_db"]
     if snr_db is not None:
         return {"min_snr_db": max(1, math.floor(snr_db - 20 * math.log10(_ROOM)))}
-    agreement = row["label_agreement"]
-    if agreement is None or agreement == 1 or not _is_on_real_input_and_weights(row):
+    agreement = agreement_of(row)
+    if agreement is None or agreement.share == 1 or not _is_on_real_input_and_weights(row):
         return {"tolerance": error}
 
-    worst = min(agreement, row["worst_class_agreement"] or 1)
+    worst = min(agreement.share, row["worst_class_agreement"] or 1)
     label_count = row["verified_labels"] or LEAST_LABELS
     sampling_error = 2 * math.sqrt(2 * (1 - worst) * worst / label_count)
     least_agreement = 1 - _ROOM * (1 - worst) - sampling_error
@@ -87,7 +89,7 @@ def _has_few_samples(row: Row) -> bool:
         return False
     if Basis.parse(row["verified_on"]).input is InputKind.ONE_PICTURE:
         return True
-    if row["label_agreement"] is None:
+    if agreement_of(row) is None:
         return False
     label_count = row["verified_labels"] or row["verified_items"] or 0
     return label_count < LEAST_LABELS or row["verified_classes"] == 1
@@ -99,14 +101,16 @@ def _loss_of(row: Row) -> Objection | None:
     is_generic = row["config"]["model"].get("task") == "generic"
     limits_distance = typed.get("tolerance") or typed.get("min_snr_db") or typed.get("min_cosine")
     limits_labels = typed.get("min_agreement") or (is_generic and typed.get("min_cosine"))
+    agreement = agreement_of(row)
+    if agreement and agreement.things == "neighbours":  # Any distance that is allowed changes some of them.
+        limits_labels = limits_labels or limits_distance
     baseline_uses_tf32 = has_tf32(row) and baseline_in(row).setting.precision.tf32 is not False
     is_real = _is_on_real_input_and_weights(row)
-    agreement = row["label_agreement"]
 
     tie = TF32_ERROR if baseline_uses_tf32 else _TIE
     changes_labels = not limits_labels and _label_gap(row) > tie
     if changes_labels and agreement is not None and is_real:
-        return Objection(f"it changes {1 - agreement:.2%} of the labels", limits_for(row))
+        return Objection(f"it changes {1 - agreement.share:.2%} of the {agreement.things}", limits_for(row))
     if limits_distance or (limits_labels and is_real):
         return None
 
@@ -115,14 +119,25 @@ def _loss_of(row: Row) -> Objection | None:
     most_error = TF32_ERROR if baseline_uses_tf32 else LOSSLESS_ERROR
     if error > most_error:
         return Objection(f"its relative error is {error:.1e}", limits_for(row))
+    if _error_of(row) > most_error:
+        return Objection(f"its relative error is {row['worst_call_error']:.1e} in one call", limits_for(row))
 
     must_keep_labels = agreement is not None and not limits_labels and not is_generic
     is_rounded = setting_of(row).precision.computes_in != "fp32"
     is_shown = is_real and (row["verified_labels"] or 0) >= LEAST_LABELS
     if changes_labels or (must_keep_labels and is_rounded and not is_shown):
         remedy = f"Give trained weights, and data with {2 * LEAST_LABELS} samples or more."
-        return Objection("nothing shows that it keeps the labels of real input", limits_for(row), remedy)
+        things = agreement.things if agreement else "labels"
+        return Objection(f"nothing shows that it keeps the {things} of real input", limits_for(row), remedy)
     return None
+
+
+def _error_of(row: Row) -> float:
+    """Returns the least tolerance that the row's outputs meet. A single call has more room, and in int8 no limit."""
+    error = row["relative_error"] or 0.0
+    if row["config"]["precision"].get("quantize"):
+        return error
+    return max(error, (row.get("worst_call_error") or 0.0) / ROOM_FOR_A_CALL)
 
 
 def _label_gap(row: Row) -> float:

@@ -30,7 +30,7 @@ def widened_kinds(config: Config, benchmark: str) -> list[FindingKind]:
     Through ReLUs and batch statistics, rounding can move a right gradient a thousand times more than an output.
     """
     if config.verify.tolerance:
-        return ["layer", "update", "awkward"]
+        return ["layer", "update", "awkward", "call"]
     if config.suite[benchmark].is_training:
         return [kind for kind in ALL_KINDS if kind != "loss"]
-    return ["labels", "awkward"]
+    return ["labels", "awkward", "call"]

@@ -19,7 +19,7 @@ def record_calls(
     recorded = RecordedOutputs()
     for inputs in samples:
         copies = [x.clone() for x in inputs]
-        recorded.add_output(forward(*copies), output_key)
+        recorded.add_output(forward(*copies), output_key, inputs)
     return recorded
 
 

@@ -4,13 +4,15 @@ import math
 
 from bench_runner.protocol import Findings, OutputComparison
 from bench_runner.verify.checks.awkward_inputs import REPEATS, ZEROS
+from bench_runner.verify.checks.boxes import box_columns, has_boxes, in_matching_order
 from bench_runner.verify.checks.difference import Difference
 from bench_runner.verify.checks.findings import difference_of_calls, error_columns, finding_of
 from bench_runner.verify.checks.recorded_outputs import RecordedOutputs, Values
-from bench_runner.verify.checks.task_measures import task_columns
+from bench_runner.verify.checks.task_measures import agreement_columns, distance_columns
 from bench_runner.verify.checks.training import compare_training, whole_gradient
 
 _FAINT = 0.1  # of an output's usual size. On an awkward input it may vanish, and then its rounding would seem large.
+_DETECTIONS = "list of detections"
 
 
 def compare_outputs(
@@ -26,11 +28,14 @@ def compare_outputs(
         raise ValueError("Even in eager fp32, the result holds NaN on the verification input.")
 
     outputs = _by_reference_names(candidate.outputs, reference.outputs)
-    differences = _differences(outputs, reference.outputs)
+    actual, expected, unmatched = in_matching_order(outputs, reference.outputs)
+    differences = _differences(actual, expected)
     findings = {
         f"output {name}".strip(): finding_of("labels" if difference.is_discrete else "output", difference)
         for name, difference in differences.items()
     }
+    if unmatched:
+        findings[_DETECTIONS] = finding_of("labels", unmatched)
     # The columns go by the numbers. Only a model that returns nothing else has them from its labels.
     headline = [difference for difference in differences.values() if not difference.is_discrete]
     headline = headline or list(differences.values())
@@ -39,17 +44,38 @@ def compare_outputs(
         training_findings, columns = compare_training(candidate, reference, headline)
         findings |= training_findings
     else:
+        findings |= _worst_call_findings(differences)
         columns = error_columns(headline)
+        worst_calls = [difference.worst_call() for difference in headline]
+        if columns and any(worst_calls):
+            columns["worst_call_error"] = max(call.error for call in worst_calls if call)
+        is_detector = has_boxes(reference.outputs)
+        if is_detector:
+            columns |= box_columns(outputs, reference.outputs)
         main = reference.main
         if main is not None and not differences[main].obstacle:
-            columns |= task_columns(task, outputs[main], reference.outputs[main], has_samples)
+            columns |= distance_columns(task, actual[main], expected[main], has_samples)
+            if not is_detector:
+                masks = reference.attention_masks
+                columns |= agreement_columns(task, main, actual[main], expected[main], masks, has_samples)
         if any(difference.is_discrete and difference.unequal for difference in differences.values()):
             columns["label_gap"] = 1.0
 
-    for name, expected in reference.awkward.items():
+    for name, recorded in reference.awkward.items():
         if name in candidate.awkward:
-            findings |= _awkward_findings(name, candidate.awkward[name], expected, differences)
+            findings |= _awkward_findings(name, candidate.awkward[name], recorded, differences)
     return {"findings": findings, "columns": {name: value for name, value in columns.items() if math.isfinite(value)}}
+
+
+def _worst_call_findings(differences: dict[str, Difference]) -> Findings:
+    """Returns each output's worst call, since a fault at one size would vanish in the norm over all calls."""
+    findings: Findings = {}
+    for name, difference in differences.items():
+        worst = difference.worst_call()
+        if worst:
+            output = f"output {name}".strip()
+            findings[f"{output} of the worst call"] = finding_of("call", worst)
+    return findings
 
 
 def _awkward_findings(

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -12,6 +11,7 @@ _BLOCK = 2**22  # elements converted at a time, so that a long track needs no fl
 # Models mask with -1e4, -1e9 or their type's least number. Counted as numbers, those would drown out all the others.
 MASKED = -9e3  # and below
 _ORDINARY = 1e3  # Beside masked values, the others stay below this size.
+_SWAP = 2  # the discrete values that one near tie can change
 
 
 @dataclass(frozen=True)
@@ -43,13 +43,17 @@ class Difference:
     largest: float = 0.0  # the largest of those
     low: float = math.inf  # the range of the candidate's values
     high: float = -math.inf
+    calls: list["Difference"] = field(default_factory=list)  # each call's alone
 
-    @classmethod
-    def of(cls, candidate: Sequence[Tensor], reference: Sequence[Tensor]) -> Self:
-        difference = cls(is_discrete=not any(x.is_floating_point() or x.is_complex() for x in reference))
-        for actual, expected in zip(candidate, reference, strict=True):
-            difference._add(actual, expected)
-        return difference
+    @staticmethod
+    def of(candidate: Sequence[Tensor], reference: Sequence[Tensor]) -> "Difference":
+        """Returns the difference over all calls. Each side has a tensor for each call, of any shape."""
+        is_discrete = not any(x.is_floating_point() or x.is_complex() for x in reference)
+        calls = [Difference(is_discrete) for _ in reference]
+        for call, actual, expected in zip(calls, candidate, reference, strict=True):
+            call._add(actual, expected)
+        unequal = sum(call.unequal for call in calls)
+        return replace(sum(calls, Difference()), is_discrete=is_discrete, unequal=unequal, calls=calls)
 
     def __add__(self, other: "Difference") -> "Difference":
         """Returns the difference of both as one vector of numbers."""
@@ -74,6 +78,21 @@ class Difference:
         if not self.energy:
             return float(self.squares > 0)
         return math.sqrt(self.squares / self.energy)
+
+    def worst_call(self) -> "Difference | None":
+        """Returns the difference of the call that differs most. None if there is no choice, or an obstacle.
+
+        A call's output may be faint by chance, as the logits of a doubtful item are. So each counts as at least as
+        strong as the output usually is.
+        """
+        if len(self.calls) < 2 or self.obstacle or not self.count:
+            return None
+        usual_square = self.energy / self.count
+        calls = [
+            replace(call, energy=max(call.energy, usual_square * call.count), unequal=max(0, call.unequal - _SWAP))
+            for call in self.calls
+        ]
+        return max(calls, key=lambda call: call.error)
 
     def _add(self, actual: Tensor, expected: Tensor) -> None:
         if actual.shape != expected.shape:

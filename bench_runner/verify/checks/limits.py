@@ -1,17 +1,23 @@
 """How far a lossy setting may lie from the reference, in the terms of its task."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from bench_runner.config.config import Config
 from bench_runner.core.columns import Figures
 from bench_runner.protocol import Findings, OutputComparison
+from bench_runner.verify.agreement import LEAST_EMBEDDINGS, Things, agreement_of
 
 # Labels can agree by luck, and a cosine is blind to scale, so by default every output must also be this near.
 INT8_TOLERANCE = 0.3
 _INT8_SNR_DB = 30.0
 _INT8_COSINE = 0.99
-_INT8_AGREEMENT = 0.98
+_INT8_AGREEMENTS: dict[Things, float] = {"labels": 0.98, "neighbours": 0.8, "boxes": 0.9}
+_NOTHING_TO_AGREE = (
+    f"verify.min_agreement needs labels, detected boxes or the embeddings of {LEAST_EMBEDDINGS} different items, and "
+    "the output has none of them. Give more real input, or set model.task."
+)
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,15 @@ class TaskLimits:
     min_snr_db: float | None = None
     min_cosine: float | None = None
     forgives_ties: bool = False  # whether a label counts as right if the reference scores it nearly as high
+    has_default_cosine: bool = False  # which gives way to a measure of the task
+
+    def for_measures(self, columns: Mapping[str, object]) -> "TaskLimits":
+        """Returns the limits for a model with those measures, since only its output shows what kind it is."""
+        agreement = agreement_of(columns)
+        if not (self.has_default_cosine and agreement) or agreement.things == "labels":
+            return self
+        least = self.min_agreement or _INT8_AGREEMENTS[agreement.things]
+        return replace(self, min_agreement=least, min_cosine=None, has_default_cosine=False)
 
     def shortfall(self, compared: OutputComparison) -> str | None:
         """Describes the first limit that is missed, if one is. The worst class and stem must meet theirs too."""
@@ -31,19 +46,28 @@ class TaskLimits:
                 return f"The {name} {finding['obstacle']}."
         if "cosine_similarity" not in columns:
             return "The model's main output could not be told from the others. Name it with model.output."
+        limits = self.for_measures(columns)
         return (
-            self._missed_agreement(columns)
-            or self._missed_snr(columns)
-            or self._missed_cosine(columns)
-            or self._missed_tolerance(findings)
+            limits._missed_agreement(columns)
+            or limits._missed_snr(columns)
+            or limits._missed_cosine(columns)
+            or limits._missed_tolerance(findings)
         )
 
     def _missed_agreement(self, columns: Figures) -> str | None:
         least = self.min_agreement
         if not least:
             return None
-        if "label_agreement" not in columns:
-            return "verify.min_agreement needs labels, and the main output holds no scores. Set model.task."
+        agreement = agreement_of(columns)
+        if not agreement:
+            return _NOTHING_TO_AGREE
+        if agreement.things == "labels":
+            return self._missed_labels(columns, least)
+        if agreement.share < least:
+            return f"{agreement} with eager fp32's, and {least:.1%} must."
+        return None
+
+    def _missed_labels(self, columns: Figures, least: float) -> str | None:
         or_ties = " or are a near tie there" if self.forgives_ties else ""
         for name, whose in (("label_agreement", "the"), ("worst_class_agreement", "one class's")):
             agreement = columns[f"{name}_with_ties" if self.forgives_ties else name]
@@ -69,7 +93,7 @@ class TaskLimits:
     def _missed_tolerance(self, findings: Findings) -> str | None:
         for name, finding in findings.items():
             error = finding["error"]
-            if error > self.tolerance:
+            if error > self.tolerance and finding["kind"] != "call":  # A loss is that of all calls together.
                 return (
                     f"The {name} differs from eager fp32's by {error:.2g}, and the tolerance is {self.tolerance:.2g}."
                 )
@@ -100,7 +124,7 @@ def limits_of(config: Config) -> TaskLimits:
             limits = replace(limits, min_snr_db=_INT8_SNR_DB)
     elif task == "generic":
         if not (limits_distance or verify.min_cosine):
-            limits = replace(limits, min_cosine=_INT8_COSINE)
+            limits = replace(limits, min_cosine=_INT8_COSINE, has_default_cosine=True)
     elif not verify.min_agreement:
-        limits = replace(limits, min_agreement=_INT8_AGREEMENT, forgives_ties=True)
+        limits = replace(limits, min_agreement=_INT8_AGREEMENTS["labels"], forgives_ties=True)
     return limits

@@ -1,6 +1,6 @@
 """What consecutive calls of a model gave."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -19,12 +19,26 @@ def on_host(tensor: Tensor) -> Tensor:
     return dense(tensor.detach()).to("cpu", copy=True)
 
 
+def _attention_mask(inputs: Sequence[object], output: Tensor) -> Tensor | None:
+    """Returns the input that has a 1 for each real position of the output, and a 0 for its padding."""
+    if output.is_nested or output.dim() < 2:
+        return None
+    masks = [
+        on_host(x).bool()
+        for x in inputs
+        if isinstance(x, Tensor) and not x.is_nested and x.shape == output.shape[:2] and ((x == 0) | (x == 1)).all()
+    ]
+    # Token types are zeros and ones too, but fewer of them are ones. A mask of the padding itself has an empty row.
+    return max((mask for mask in masks if mask.any(1).all()), key=lambda mask: int(mask.sum()), default=None)
+
+
 @dataclass
 class RecordedOutputs:
     """One side of a comparison. A benchmark fills it in `record_call`."""
 
     outputs: Values = field(default_factory=dict)
     main: str | None = None  # the output that the task is about
+    attention_masks: list[Tensor | None] = field(default_factory=list)  # of each call, if its input has one
     losses: list[Tensor] = field(default_factory=list)
     gradients: Values = field(default_factory=dict)
     buffers: dict[str, Tensor] = field(default_factory=dict)  # in training, after the last call
@@ -41,9 +55,10 @@ class RecordedOutputs:
     update_error: float | None = None  # of the built-in step's optimizer, against the reference's
     update_rounding: float | None = None  # the error that bf16 weights add to its updates
 
-    def add_output(self, output: Any, key: str | int | None) -> None:
-        """Records each value in one call's output. `key` says which is the main one."""
+    def add_output(self, output: Any, key: str | int | None, inputs: Sequence[object] = ()) -> None:
+        """Records each value in one call's output. `key` says which is the main one, and `inputs` what is padding."""
         main = main_output(output, key)
+        self.attention_masks.append(_attention_mask(inputs, main))
         for name, value in named_values(output):
             self.outputs.setdefault(name, []).append(on_host(value))
             if value is main:

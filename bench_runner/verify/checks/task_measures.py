@@ -7,14 +7,19 @@ import torch
 from torch import Tensor
 
 from bench_runner.verify.checks.difference import Difference, unmasked
+from bench_runner.verify.checks.neighbours import are_embeddings, neighbour_columns
 
 _NEAR_TIE = 0.1
 _LEAST_OF_A_CLASS = 20  # labels, for the class's agreement to mean something
 _SILENCE = 1e-3  # of all stems' level. A stem that is quieter is judged as if it had this one.
 
 
-def task_columns(task: str, candidate: list[Tensor], reference: list[Tensor], has_samples: bool) -> dict[str, float]:
-    """Returns the measures of the main output, which each side gives once for each call."""
+def distance_columns(
+    task: str, candidate: list[Tensor], reference: list[Tensor], has_samples: bool
+) -> dict[str, float]:
+    """Returns how far apart the main output's numbers are. Each side has a tensor for each call."""
+    candidate = _with_batch_axis(candidate)
+    reference = _with_batch_axis(reference)
     columns = {}
     if task == "separation" or has_samples:
         error = Difference.of(candidate, reference).error
@@ -22,15 +27,39 @@ def task_columns(task: str, candidate: list[Tensor], reference: list[Tensor], ha
             columns["snr_db"] = -20 * math.log10(error)
             if task == "separation" and reference[0].dim() > 2:
                 columns["worst_stem_snr_db"] = -20 * math.log10(_worst_stem_error(candidate, reference))
-    if task == "tokens":
-        candidate = [_vocabulary_second(x) for x in candidate]
-        reference = [_vocabulary_second(x) for x in reference]
-    if _has_labels(task, reference):
-        columns |= _label_columns(candidate, reference, has_samples)
     if has_samples:
         cosines = [_cosines(actual, expected) for actual, expected in zip(candidate, reference, strict=True)]
         columns["cosine_similarity"] = float(torch.cat(cosines).mean())
     return columns
+
+
+def agreement_columns(
+    task: str,
+    name: str,
+    candidate: list[Tensor],
+    reference: list[Tensor],
+    attention_masks: list[Tensor | None],
+    has_samples: bool,
+) -> dict[str, float]:
+    """Returns the agreement of the labels or neighbours that follow from the main output, which has that name."""
+    if task == "tokens":
+        candidate = _real_positions(candidate, attention_masks)
+        reference = _real_positions(reference, attention_masks)
+    candidate = _with_batch_axis([x for x in candidate if x.numel()])
+    reference = _with_batch_axis([x for x in reference if x.numel()])
+    if not reference:
+        return {}
+    if task == "generic" and are_embeddings(name, reference):
+        return neighbour_columns(candidate, reference)
+    if _has_labels(task, reference):
+        return _label_columns(candidate, reference, has_samples)
+    return {}
+
+
+def _with_batch_axis(calls: list[Tensor]) -> list[Tensor]:
+    """Gives a batch of one its axis back, where the model has squeezed it."""
+    most_axes = max((x.dim() for x in calls), default=0)
+    return [x[None] if x.dim() < most_axes else x for x in calls]
 
 
 def _worst_stem_error(candidate: list[Tensor], reference: list[Tensor]) -> float:
@@ -43,15 +72,23 @@ def _worst_stem_error(candidate: list[Tensor], reference: list[Tensor]) -> float
     return max(math.sqrt(stem.squares / max(stem.energy, floor, sys.float_info.min)) for stem in stems)
 
 
-def _vocabulary_second(logits: Tensor) -> Tensor:
-    """Moves the vocabulary to where other tasks have their classes."""
-    return logits.movedim(-1, 1) if logits.dim() > 2 else logits
+def _real_positions(calls: list[Tensor], attention_masks: list[Tensor | None]) -> list[Tensor]:
+    """Returns each call's scores or labels with a row for each position that is no padding."""
+    if len(attention_masks) != len(calls):  # Some calls had another main output.
+        attention_masks = [None] * len(calls)
+    rows = []
+    for x, mask in zip(calls, attention_masks, strict=True):
+        if mask is not None and x.dim() > int(x.is_floating_point()) + 1:
+            x = x[mask]
+        if _are_scores(x):
+            rows.append(x.flatten(0, -2))
+        else:
+            rows.append(x.flatten())
+    return rows
 
 
 def _has_labels(task: str, reference: list[Tensor]) -> bool:
     """Whether the output holds labels or scores. With no task named, a matrix of floats is taken for scores."""
-    if not all(x.numel() for x in reference):
-        return False
     if task == "generic":
         return all(x.dim() == 2 and x.shape[1] > 1 and _are_scores(x) for x in reference)
     return task in ("classification", "segmentation", "tokens")
