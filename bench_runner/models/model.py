@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from bench_runner.config.chunk import Chunk
 from bench_runner.core.columns import Figures
 from bench_runner.models.examples.sampler import InputSampler
-from bench_runner.models.examples.source import ExampleSource
+from bench_runner.models.examples.source import ExampleSource, Use
 from bench_runner.models.images.preprocessing import Preprocessing
 from bench_runner.models.input_spec import TensorSpec
 from bench_runner.models.state import stored_bytes
@@ -57,6 +57,7 @@ class Model:
     step: str | None = None  # the user's training step: a target, or a method
     example: ExampleSource | None = None  # With an example, `with_example` fills in `inputs` and the sampler.
     caller: type[Called] = Called  # the wrapper that turns flat tensors into the example's arguments
+    inference_caller: Callable[..., Called] | None = None  # takes its place in inference, to add an embedder's pooling
     sampler: InputSampler | None = None
     preprocessing: Callable[[], Preprocessing | None] = lambda: None  # of its images. It may be slow to find.
     class_names: Callable[[], Sequence[Sequence[str]]] = tuple  # for each of its classes, the names that it goes by
@@ -67,6 +68,11 @@ class Model:
         if not self.adapter:
             return self.module
         return getattr(self.module, "inner", self.module)
+
+    def caller_for(self, use: Use) -> Callable[..., Called]:
+        if use == "inference" and self.inference_caller:
+            return self.inference_caller
+        return self.caller
 
     def chunk_or_default(self, chunk: Chunk | None, training: bool) -> Chunk | None:
         """The chunk size to run at: the given one, or else the model's default. None if its input has no chunk."""
@@ -157,8 +163,10 @@ def describe_weights(module: nn.Module) -> Figures:
     parameters = list(module.parameters())
     tensors = [*parameters, *module.buffers()]
     dtypes = {str(parameter.dtype).removeprefix("torch.") for parameter in parameters}
+    count = sum(parameter.numel() for parameter in parameters)
     return {
-        "parameters": sum(parameter.numel() for parameter in parameters),
+        "parameters": count,
+        "convolution_share": sum(parameter.numel() for parameter in parameters if parameter.dim() > 2) / max(1, count),
         "trainable_parameters": sum(parameter.numel() for parameter in parameters if parameter.requires_grad),
         "model_bytes": sum(map(stored_bytes, tensors)),
         "dtype": ",".join(sorted(dtypes)) or None,

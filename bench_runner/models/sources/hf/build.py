@@ -12,9 +12,12 @@ from bench_runner.models.model import Audio, Model
 from bench_runner.models.sources.hf.inputs import ProcessedInput
 from bench_runner.models.sources.hf.loading import class_named, folder_of, load, read_config, switch_off_layerdrop
 from bench_runner.models.sources.hf.preprocessing import class_names_of, preprocessing_of
+from bench_runner.models.sources.hf.sentence_head import build_head
+from bench_runner.models.sources.hf.sentence_modules import read_modules
 from bench_runner.models.sources.hf.spec import HfModel
 from bench_runner.models.tasks import TASKS, ModelTask
 from bench_runner.portable.arguments import Logits, TensorsOnly
+from bench_runner.portable.pooling import Pooled
 
 
 def build(config: HfModel) -> Model:
@@ -28,6 +31,10 @@ def build(config: HfModel) -> Model:
         model = Model(module, task, inputs=(), facts=facts)
     else:
         model = _with_processed_input(config.head, hf_config, config, task)
+    if config.pooling:
+        modules = read_modules(folder_of(config))
+        head = build_head(modules, folder_of(config), config.pretrained)
+        model = replace(model, inference_caller=partial(Pooled, modes=modules.modes, head=head))
     return replace(
         model,
         caller=TensorsOnly,

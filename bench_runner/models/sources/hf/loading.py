@@ -93,6 +93,8 @@ def load(
                 raise ValueError(f"{problem} model.strict=false leaves those random.")
             facts |= {"weights": "partial", "checkpoint_mismatch": {"missing": missing}}
             warnings.append(problem)
+        elif missing:
+            module.unused_weights = missing  # They are random, so an export must not expect the user's to be the same.
     else:
         hf_config.num_labels = config.num_classes or hf_config.num_labels
         if hasattr(model_class, "from_config"):  # an Auto class

@@ -3,6 +3,7 @@
 import json
 import mimetypes
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from bench_runner.config.planning.asking import ask
@@ -14,6 +15,7 @@ from bench_runner.core.limits import MAX_TEXT_BYTES
 from bench_runner.core.targets import is_saved_file
 from bench_runner.core.tree import Tree
 from bench_runner.models.sources import hub
+from bench_runner.models.sources.hf import sentence_modules
 from bench_runner.models.sources.hf.heads import TASK_OF_HEAD, head_of
 from bench_runner.models.spec import MODELS_OWN_LOSS
 
@@ -40,7 +42,6 @@ def resolve(plain: Tree, pinner: FilePinner) -> None:
         path = folder / "config.json"
         if not path.is_file():
             raise UsageError(f"model.name: {folder} has no config.json. Save the model with save_pretrained.")
-        plain["pins"].setdefault("model.name", digest_model_folder(plain))
     elif model["task"] and (model["head"] or model["default_chunk_size"]) and hub.is_pinned(model["revision"]):
         return  # It is resolved already.
     else:
@@ -54,7 +55,11 @@ def resolve(plain: Tree, pinner: FilePinner) -> None:
     if not model["head"] and _is_image_model(model, hf_config, architecture):
         _resolve_image_model(model, hf_config)
     else:
-        _resolve_head(model, hf_config, architecture, path.parent)
+        _resolve_head(plain, hf_config, architecture, path.parent)
+    if model["pooling"]:
+        _refuse_pooling(model, hf_config, path.parent)
+    if Path(model["name"]).is_absolute():
+        plain["pins"].setdefault("model.name", digest_model_folder(plain))
 
 
 def _check_text_size(plain: Tree, pinner: FilePinner) -> None:
@@ -64,7 +69,7 @@ def _check_text_size(plain: Tree, pinner: FilePinner) -> None:
         return
     path = pinner.locate(plain, "verify.input")
     is_text = (mimetypes.guess_type(path)[0] or "text").startswith(("text", "application/json"))
-    if is_text and path.stat().st_size > MAX_TEXT_BYTES:
+    if is_text and path.is_file() and path.stat().st_size > MAX_TEXT_BYTES:
         raise UsageError(f"{path} is larger than the limit of {MAX_TEXT_BYTES:,} bytes. Give a part of it.")
 
 
@@ -97,13 +102,17 @@ def _resolve_image_model(model: Tree, hf_config: Tree) -> None:
     suggest(model, default_chunk_size=size)
 
 
-def _resolve_head(model: Tree, hf_config: Tree, architecture: str, folder: Path) -> None:
+def _resolve_head(plain: Tree, hf_config: Tree, architecture: str, folder: Path) -> None:
     """Fills in the class, task and loss of a model whose input its processor makes."""
+    model = plain["model"]
     if not Path(model["name"]).is_absolute():
         hub.download_small_files(model["name"], model["revision"], _PROCESSOR_FILES)
     # sentence-transformers keeps the name of the class that the encoder was pretrained in.
-    is_embedder = (folder / "modules.json").exists() and head_of(architecture) != "items"
-    if is_embedder or not architecture:
+    is_embedder = sentence_modules.has_modules(folder) and head_of(architecture) != "items"
+    # A stored config has its head, and so stays the model that its signature stands for.
+    if is_embedder and not (model["head"] or model["example"]) and _runs_inference(plain):
+        suggest(model, pooling=_obstacle_to_pooling(hf_config, folder) is None)
+    if (is_embedder and not _is_encoder_alone(architecture)) or not architecture:
         architecture = "AutoModel"
     suggest(model, head=architecture)
     head = head_of(model["head"])
@@ -113,6 +122,35 @@ def _resolve_head(model: Tree, hf_config: Tree, architecture: str, folder: Path)
         suggest(model, task=TASK_OF_HEAD.get(head, "generic"))
     if head:
         suggest(model, loss=MODELS_OWN_LOSS)
+
+
+def _runs_inference(plain: Tree) -> bool:
+    return any(options is not None for benchmark, options in plain["suite"].items() if benchmark != "train")
+
+
+def _is_encoder_alone(architecture: str) -> bool:
+    """Whether the class is the encoder of a model that `AutoModel` would build with a decoder, as T5's."""
+    return architecture.endswith("EncoderModel")
+
+
+def _obstacle_to_pooling(hf_config: Tree, folder: Path) -> str | None:
+    """Returns why the model's embedding cannot be computed exactly as sentence-transformers does, if it cannot."""
+    try:
+        sentence_modules.read_modules(folder)
+    except sentence_modules.CannotPool as error:
+        return str(error)
+    if hf_config.get("is_encoder_decoder") and not any(map(_is_encoder_alone, hf_config.get("architectures") or ())):
+        return "its transformer has a decoder"
+    return None
+
+
+def _refuse_pooling(model: Tree, hf_config: Tree, folder: Path) -> None:
+    """Raises if `model.pooling=true` asks for what cannot be done."""
+    obstacle = _obstacle_to_pooling(hf_config, folder)
+    if not obstacle and model["head"] and head_of(model["head"]):
+        obstacle = f"{model['head']} returns no embeddings of tokens"
+    if obstacle:
+        raise UsageError(f"{model['name']} cannot be pooled: {obstacle}. Set model.pooling=false.")
 
 
 def _count_labels(model: Tree, hf_config: Tree) -> int:
@@ -133,3 +171,25 @@ def fetch(model: Tree) -> None:
     if path.suffix == ".json":  # an index of shards
         for shard in sorted(set(json.loads(path.read_bytes())["weight_map"].values())):
             hub.download(name, (shard,), revision)
+    if model.get("pooling"):
+        for layer in sentence_modules.read_modules(path.parent).layers:
+            if layer.kind in sentence_modules.LAYERS_WITH_WEIGHTS:
+                hub.download(name, tuple(f"{layer.path}/{file}" for file in sentence_modules.WEIGHT_FILES), revision)
+
+
+def warnings(plain: Tree) -> Iterator[str]:
+    """Yields that an embedder is measured without its pooling, if that is not by choice."""
+    model = plain["model"]
+    if model.get("pooling") is not False:
+        return
+    config_file = Path(model["name"], "config.json")
+    if not config_file.is_absolute():
+        config_file = hub.download(model["name"], ("config.json",), model["revision"], offline=True)
+    if not sentence_modules.has_modules(config_file.parent):
+        return
+    obstacle = _obstacle_to_pooling(json.loads(config_file.read_bytes()), config_file.parent)
+    if obstacle:
+        yield (
+            f"This is the bare transformer, without the pooling of sentence-transformers, since {obstacle}. "
+            "To measure all of it, return the SentenceTransformer from a function of your own as model.target."
+        )

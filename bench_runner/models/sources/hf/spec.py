@@ -19,6 +19,9 @@ class HfModel(HubModel):
     """Default: the model's own."""
     head: Annotated[Text | None, Role.TEXT] = None
     """The class of transformers to build, such as `AutoModel`. Default: the one that its config names."""
+    pooling: bool | None = None
+    """Whether inference includes [the pooling](../guides/hugging-face.md#embeddings) of a sentence-transformers model.
+    Default: true for such a model, unless `head` or `example` is given."""
     decoder_tokens: Count | None = None
     """The length of a decoder's input, outside `generate`. Default: `chunk_size` for text, and else 32."""
 
