@@ -19,7 +19,7 @@ SampleSet = Literal["held_out", "few", "any"]
 # What a check runs: a few usual inputs, awkward ones after those, or one input several times with dropout on.
 Trial = Literal["usual", "awkward", "dropout"]
 SideName = Literal["export", "reference", "baseline"]  # the three ways to run an export's folder
-FindingKind = Literal["output", "labels", "loss", "gradient", "layer", "state", "update", "awkward"]
+FindingKind = Literal["output", "labels", "loss", "gradient", "layer", "state", "update", "awkward", "call"]
 # For a check of eager fp32 against itself. A type or a layout changes what torch draws, but not what numpy does.
 OTHER_TORCH_SEED = 1
 OTHER_SEEDS = 2
@@ -36,6 +36,7 @@ class ExportSide(TypedDict):
     calls: Literal["claim", "other sizes"]
     samples: str | None  # a file of samples, in place of the folder's own
     input: str | None  # the user's file of real input, in place of those
+    notes: NotRequired[str]  # a file in which the export's side says what it found out about `apply` and its calls
 
 
 class Build(TypedDict):
@@ -51,6 +52,22 @@ class Build(TypedDict):
     export: NotRequired[ExportSide]
 
 
+class CallShape(TypedDict):
+    """One call of a replay."""
+
+    size: int
+    shape: list[int]  # of its largest tensor
+    kind: int  # the same for calls whose tensors all have the same shapes
+
+
+class CallsSummary(TypedDict):
+    """What planning knows of the calls that the user's code or a saved file gives."""
+
+    digest: str
+    batch_size: int | None  # if they are one batch of a fixed size, which can be cut into requests
+    varies: bool  # in size
+
+
 class WorkSizes(TypedDict):
     """What one step gets through."""
 
@@ -60,6 +77,7 @@ class WorkSizes(TypedDict):
     tokens: NotRequired[int]  # that it generates
     round: int  # the steps over which a loader's workers each deliver once
     steps: NotRequired[int | None]  # of a whole pass, if that is known
+    calls: NotRequired[list[CallShape]]  # if a step is several calls, which are timed one by one
 
 
 class Description(TypedDict):
@@ -107,6 +125,12 @@ class TimedTurn(TypedDict):
 
     stretches: list[TimedBlock]
     core: int | None  # for the next turn of either side
+
+
+class CallsReply(TimedTurn):
+    """Some calls of a replay, each a block of its own."""
+
+    counters: dict[str, int]  # how much each grew
 
 
 class Allocations(TypedDict):
@@ -283,6 +307,9 @@ class Requests(Protocol):
     def turn(self, counts: list[int], core: int | None) -> TimedTurn:
         """Times each of those numbers of steps, with its main thread on that core."""
 
+    def time_calls(self, indices: list[int], core: int | None) -> CallsReply:
+        """Times each of those calls of a replay, with its main thread on that core."""
+
     def mind_load(self, load: CoreLoad) -> None:
         """Before it builds: keeps its threads apart, if they will be short of cores."""
 
@@ -351,6 +378,12 @@ class Requests(Protocol):
 
     def check(self, build: Build, folder: str, jitter_share: float = 0.0, seed: int = 0) -> OutputComparison:
         """Compares with the saved reference. `seed` is for the model's random numbers and the jitter."""
+
+    def reference_layers(self, build: Build, folder: str) -> None:
+        """Saves a sample of each layer's output, on the inputs of the latest `reference`."""
+
+    def layer_errors(self, build: Build, folder: str) -> list[dict[str, float]]:
+        """Returns for each of those inputs how far each layer's output lies from the saved one, in the calls' order."""
 
     def check_variant(self, build: Build, folder: str, shares_weights: bool) -> OutputComparison:
         """Compares another model than the reference's, which may take those of its weights that fit."""

@@ -165,8 +165,7 @@ class Benchmark(Recording):
         self.reset_switches()
         if model.step and self.training and self.options.runs_model and not self.runs_own_step:
             raise BringsOwnStep(self.name, replace(model, facts=model.facts | {"warnings": self.warnings}))
-        if model.example:
-            model = self._with_example(model)
+        model = self.bind_input(model)
         if torch.get_default_dtype() != torch.float32:
             self.warn(
                 f"The model's code sets the default type to {torch.get_default_dtype()}. "
@@ -202,8 +201,10 @@ class Benchmark(Recording):
             return "training"
         return "inference"
 
-    def _with_example(self, model: Model) -> Model:
-        """Returns the model with its example bound, at the experiment's sizes."""
+    def bind_input(self, model: Model) -> Model:
+        """Returns the model with its example bound, if it has one, at the experiment's sizes."""
+        if not model.example:
+            return model
         chunk = self.config.chunk_of(self.name)
         sides = model.sides(model.chunk_or_default(chunk, self.training))
         request = InputRequest(self.batch_size, sides, self.use, self.config.seed + ranks.rank())
@@ -393,9 +394,14 @@ class Benchmark(Recording):
             measurement_cache=ArtifactCache(cache_dir / "artifacts", user=str(cache_dir)),
             code_name=name_for(config.model, source_files, config.snapshot, config.workdir, config.seed),
             output_key=self.samples.model.output_key,
+            report=self._setup.report,
             calibration=self._calibration,
-            calibration_name=name_for(config.data, config.pins, config.verify.input, config.sample_sources(self.name)),
+            calibration_name=self._calibration_name(),
         )
+
+    def _calibration_name(self) -> str:
+        config = self.config
+        return name_for(config.data, config.pins, config.verify.input, config.sample_sources(self.name))
 
     def _calibration(self, example: Inputs) -> list[Inputs]:
         batches, _ = self.samples.batches("calibration", example)
@@ -440,6 +446,14 @@ class Benchmark(Recording):
             for stage, value in self.after_step().items():
                 seconds.setdefault(stage, []).append(value)
         return seconds
+
+    def sample_briefly(self, count: int) -> list[float]:
+        """Times that many of `brief_step`."""
+        return self.sample(count)["step"]
+
+    def brief_step(self) -> None:
+        """Takes a step that is no sample, such as the first or a watched one. It needs as much memory as any."""
+        self.step()
 
     def after_step(self) -> dict[str, float]:
         """Returns the seconds of the step's stages. It is called after each step, once the device is idle."""

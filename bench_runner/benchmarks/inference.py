@@ -44,7 +44,8 @@ class Inference(Benchmark):
         }
 
     def record_call(self, call: int, record: RecordedOutputs, reseed: Callable[[], None]) -> None:
-        record.add_output(self.forward(*self.inputs_of_call(call)), self.output_key)
+        inputs = self.inputs_of_call(call)
+        record.add_output(self.forward(*inputs), self.output_key, inputs)
 
     def problem(self) -> str | None:
         if holds_no_numbers(self.output):

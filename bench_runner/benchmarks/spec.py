@@ -1,6 +1,7 @@
 """The `suite` section: the benchmarks to run, each with its own options."""
 
 import sys
+from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
@@ -69,6 +70,7 @@ class BenchmarkSpec(Spec):
     verifies: ClassVar[bool] = True  # against eager fp32
     is_one_pass: ClassVar[bool] = False  # over the data, scoring it, in place of repeating one step
     is_whole_job: ClassVar[bool] = False  # A step calls the model many times, and may take minutes.
+    replays_calls: ClassVar[bool] = False  # A step is one pass over real calls, each at its own size.
     is_tunable: ClassVar[bool] = False  # whether `tune` can search its sizes
     uses_ranks: ClassVar[bool] = False
     shares_batch: ClassVar[bool] = False  # among its ranks
@@ -112,8 +114,22 @@ class InferenceSpec(BenchmarkSpec):
 class ReplaySpec(BenchmarkSpec):
     implementation = "bench_runner.benchmarks.replay:Replay"
     is_tunable = True
+    replays_calls = True
     batch_sizes: Annotated[list[Count], Field(min_length=1)] | None = None
     """The sizes of the requests, in turn. Default: `batch_size` if it is typed, and else 1."""
+    digest: Annotated[Text | None, Role.FILLED_IN] = None  # of the calls that the user's code or a data set gives
+
+    @staticmethod
+    def digest_for(digest: str, batch_sizes: Sequence[int] | None) -> str:
+        """Returns the value of `digest`. It names the batch sizes that the code was asked for, if they matter."""
+        return f"{digest}@{','.join(map(str, batch_sizes or ()))}"
+
+    def planned_digest(self, batch_sizes: Sequence[int]) -> str | None:
+        """Returns the digest of what the user's code gave in planning, if that was for these batch sizes."""
+        digest, _, _ = (self.digest or "").partition("@")
+        if self.digest in (self.digest_for(digest, batch_sizes), self.digest_for(digest, None)):
+            return digest
+        return None
 
 
 class GenerateSpec(BenchmarkSpec):

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Field
 from bench_runner.benchmarks.spec import STEP_SETTINGS, TrainSpec
 from bench_runner.config.choices import ChosenData, ChosenLauncher, ChosenMode, ChosenModel, Suite
 from bench_runner.config.chunk import Chunk
+from bench_runner.config.folder_sample import FOLDER_PIN
 from bench_runner.config.precision import Precision
 from bench_runner.config.registry import BENCHMARKS
 from bench_runner.config.roles import Role
@@ -59,9 +60,10 @@ class Verify(Section):
     """The relative error that is allowed. Default: [by precision](../guides/speedups.md#the-check)."""
     input: Annotated[Text | None, Role.PATH | Role.SHAPES_INT8] = None
     """An audio, image or text file, or saved tensors, to verify on and to calibrate int8 on. Default:
-    `model.example`, or noise."""
+    `model.example`, or noise. [`replay`](../guides/replay.md) also times it, and takes a folder too."""
     min_agreement: Annotated[Annotated[Positive, Field(le=1)] | None, Role.SHAPES_INT8] = None
-    """The share of labels that must agree, such as 0.99. int8's default is 0.98, with near ties forgiven."""
+    """The share of labels, nearest neighbours or boxes that must agree, such as 0.99. int8 has
+    [defaults](../guides/runtimes.md)."""
     min_snr_db: Annotated[Positive | None, Role.SHAPES_INT8] = None
     """The least signal-to-noise ratio, of each stem too. int8's default, for separation: 30."""
     min_cosine: Annotated[Annotated[Positive, Field(le=1)] | None, Role.SHAPES_INT8] = None
@@ -209,7 +211,8 @@ class Config(Section):
             if self.precision.quantize:
                 return "held_out"
             return "any"
-        if not self.suite[benchmark].verifies or self._verification_source(benchmark) != "data":
+        options = self.suite[benchmark]
+        if not (options.verifies and (options.replays_calls or self._verification_source(benchmark) == "data")):
             return None
         if self._is_inference(benchmark) and self.precision.computes_in != "fp32":
             return "any"
@@ -249,12 +252,16 @@ class Config(Section):
     def verifies_on_a_picture(self) -> bool:
         """Whether `verify.input` is to be read as an image."""
         path = self.verify.input
-        if not path or is_saved_file(path):
+        if not path or is_saved_file(path) or self.pins.get("verify.input", "").startswith(FOLDER_PIN):
             return False
         if self.model.makes_own_input:
             media_type, _ = mimetypes.guess_type(path)
             return media_type is not None and media_type.startswith("image/")
-        return self.model.task_name != "separation" and not getattr(self.model, "sample_rate", None)
+        return not self._takes_audio
+
+    @property
+    def _takes_audio(self) -> bool:
+        return self.model.task_name == "separation" or bool(getattr(self.model, "sample_rate", None))
 
     def batch_size_of(self, benchmark: str) -> int:
         return self.suite[benchmark].batch_size or self.batch_size
@@ -305,6 +312,6 @@ class Config(Section):
         if self.baseline.enabled and baseline:
             modules += baseline.optimize.libraries_for(baseline.precision)
         if self.verify.input and not (self.model.makes_own_input or is_saved_file(self.verify.input)):
-            modules.append("PIL" if self.verifies_on_a_picture else "soundfile")
+            modules.append("soundfile" if self._takes_audio else "PIL")
         needed_by = dict.fromkeys(modules, "This experiment")
         return needed_by | dict.fromkeys(self.model.libraries, f"model={self.model.label}")

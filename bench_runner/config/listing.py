@@ -20,6 +20,9 @@ _CLUTTER = re.compile(
     re.DOTALL,
 )
 _HIDDEN = re.compile(r"\.([A-Za-z~#]\S*|\.)?")  # and not a title, such as "...Baby One More Time" or ".38 Special"
+# Notes, labels and scripts, which nobody expects to be read as items.
+NOTES = {"", ".txt", ".md", ".rst", ".pdf", ".html", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml", ".yml"}
+NOTES |= {".log", ".py", ".sh", ".ipynb", ".md5", ".sha256"}
 _END_BYTES = 2**20  # of a single file, which are hashed at each of its ends
 _MOST_HASHED_BYTES = 2**28
 BY_TIMES = "times:"  # starts a content stamp that goes by the files' times

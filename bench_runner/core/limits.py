@@ -17,3 +17,10 @@ MAX_SETTINGS_FILE_BYTES = 2**20  # in a snapshot
 MAX_NESTING = 32
 MAX_INTERPOLATIONS = 1_000  # look-ups that resolving one config takes
 MAX_LOG_BYTES = 16 * 2**20  # A longer log loses its middle.
+# `replay` reads a series of calls, or a folder, up to the first limits, and times a sample within the others.
+MAX_READ_CALLS = 4096
+MAX_READ_BYTES = 2**30
+MAX_READ_FILES = 4096
+MAX_REPLAYED_CALLS = 1024
+MAX_REPLAYED_ITEMS = 2048
+MAX_REPLAYED_BYTES = 2**29

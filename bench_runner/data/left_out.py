@@ -4,11 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from pathlib import PurePosixPath
 
-from bench_runner.config.listing import Listing
-
-# Notes, labels and scripts, which nobody expects to be read as items.
-_NOTES = {"", ".txt", ".md", ".rst", ".pdf", ".html", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml", ".yml"}
-_NOTES |= {".log", ".py", ".sh", ".ipynb", ".md5", ".sha256"}
+from bench_runner.config.listing import NOTES, Listing
 
 
 def names_with_suffix(listing: Listing, suffixes: tuple[str, ...]) -> list[str]:
@@ -35,7 +31,7 @@ def left_out(
         suffix = PurePosixPath(name).suffix.lower()
         if suffix in suffixes:
             by_reason[why].append(name)
-        elif suffix not in _NOTES:
+        elif suffix not in NOTES:
             by_reason["A file is of a kind that is not read"].append(name)
     for reason, all_names in by_reason.items():
         names = [name for name in all_names if name.startswith(within)]

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from bench_runner.backends.artifact_cache import name_for
 from bench_runner.benchmarks.benchmark import Benchmark, Setup, WeightLoader
+from bench_runner.benchmarks.timed_calls import TimedCalls
 from bench_runner.config import keys
 from bench_runner.config.config import Config
 from bench_runner.config.environment import with_variables
@@ -40,6 +41,7 @@ from bench_runner.protocol import (
     Accelerators,
     Allocations,
     Build,
+    CallsReply,
     CoreLoad,
     Costs,
     Description,
@@ -118,7 +120,7 @@ class Session(Requests):
         if self._device.is_asynchronous:
             self._benchmark.facts["has_tf32"] = self._device.has_tf32
         self._problem = self._benchmark.problem()
-        self._benchmark.mode.confirm(self._benchmark.step)
+        self._benchmark.mode.confirm(self._benchmark.brief_step)
         self._benchmark.after_first_step()
         if self._frozen:
             self._benchmark.warnings += self._frozen.warnings()
@@ -148,6 +150,17 @@ class Session(Requests):
         )
         return {"stretches": blocks, "core": self._affinity.core}
 
+    def time_calls(self, indices: list[int], core: int | None) -> CallsReply:
+        benchmark = self._benchmark
+        assert isinstance(benchmark, TimedCalls)
+        self._affinity.move_to(core)
+        before = benchmark.counters()
+        blocks = take_timed_blocks(
+            lambda index: [benchmark.time_call(index)], indices, self._affinity.count, self._device.is_asynchronous
+        )
+        grown = {name: total - before[name] for name, total in benchmark.counters().items()}
+        return {"stretches": blocks, "core": self._affinity.core, "counters": grown}
+
     def mind_load(self, load: CoreLoad) -> None:
         self._affinity.load = load
 
@@ -174,7 +187,7 @@ class Session(Requests):
         while readings[-1] > readings[-2]:
             if len(readings) == 2 + _GROWING_STEPS:
                 return readings[-1] - readings[-2]
-            self._benchmark.sample(1)
+            self._step_times(1)
             readings.append(held_bytes())
         return 0
 
@@ -188,7 +201,7 @@ class Session(Requests):
 
     def finish(self) -> FinalFigures:
         problem = self._problem or self._benchmark.problem()
-        self._benchmark.mode.confirm(self._benchmark.step)
+        self._benchmark.mode.confirm(self._benchmark.brief_step)
         return {"problem": problem, "figures": self._benchmark.figures()}
 
     def memory(self, build: Build) -> Peak:
@@ -207,7 +220,7 @@ class Session(Requests):
 
     def _peak_from_outside(self) -> Peak:
         """Returns the peak by what dropping the benchmark frees, so no step can follow."""
-        self.sample(self._benchmark.mode.spec.settling_steps)
+        self._step_times(self._benchmark.mode.spec.settling_steps)
 
         def drop() -> None:
             del self._benchmark
@@ -215,7 +228,7 @@ class Session(Requests):
         figures = self._benchmark.memory_figures()
         saves_allocations = self._benchmark.config.save_allocations
         self._benchmark.release()
-        watch = self._device.watch_from_outside(lambda: self.sample(1), drop)
+        watch = self._device.watch_from_outside(lambda: self._step_times(1), drop)
         return peak_from_outside(watch, self._device.outside_method, figures, saves_allocations)
 
     def peak(self) -> Peak:
@@ -234,12 +247,12 @@ class Session(Requests):
         return peak
 
     def _step_times(self, count: int) -> list[float]:
-        return self.sample(count)["seconds"]["step"]
+        return self._benchmark.sample_briefly(count)
 
     def _watch_users_code(self, allocations: Allocations) -> None:
         """Adds what no allocation of one step shows: Python's own memory, and a leak. It takes further steps."""
         self.watch_growth()
-        used = python_use(lambda: self.sample(1), sees_calls=self._benchmark.config.optimize.is_eager)
+        used = python_use(lambda: self._step_times(1), sees_calls=self._benchmark.config.optimize.is_eager)
         allocations["python_bytes"], allocations["uses_numpy"] = used
         allocations["leaks"] = ranks.count() == 1 and bool(self.growth())
 
@@ -286,6 +299,12 @@ class Session(Requests):
 
     def check(self, build: Build, folder: str, jitter_share: float = 0.0, seed: int = 0) -> OutputComparison:
         return self._trials(build, folder).check(jitter_share, seed)
+
+    def reference_layers(self, build: Build, folder: str) -> None:
+        self._trials(build, folder).reference_layers()
+
+    def layer_errors(self, build: Build, folder: str) -> list[dict[str, float]]:
+        return self._trials(build, folder).layer_errors()
 
     def check_variant(self, build: Build, folder: str, shares_weights: bool) -> OutputComparison:
         return self._trials(build, folder).check_variant(shares_weights)

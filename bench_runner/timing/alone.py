@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from bench_runner.config.config import Timing
 from bench_runner.core.columns import Figures
 from bench_runner.memory.peak import columns_of, measures_memory_first
-from bench_runner.protocol import FirstStepReport, Peak, Requests
+from bench_runner.protocol import RUNTIME_NS, FirstStepReport, Peak, Requests
 from bench_runner.run.workers.client import Client
 from bench_runner.run.workers.factory import WorkerFactory
 from bench_runner.timing import sampling
+from bench_runner.timing.call_timer import CallTimer, time_passes
 from bench_runner.timing.process import Process, describe_progress, in_rounds, prepare, warm_up
 from bench_runner.timing.telemetry import Telemetry
 
@@ -52,15 +53,18 @@ def _time_process(
         prepared["first_steps"] += peak["seconds"]
 
     factory.begin_phase(f"process {len(earlier) + 1}, warming up")
-    process = Process(prepared, warm_up(worker, prepared, _timing_of_warm_up(factory, prepared)))
-    factory.begin_phase(f"process {len(earlier) + 1}, timing")
-    if samples_under_profiler:
-        process.seconds["step"] = peak["seconds"]
-        prepared["warnings"].append("It is a probe of memory. Its one step ran under the profiler, and reads slow.")
+    if factory.options.replays_calls:
+        process = _time_calls(factory, worker, prepared, len(earlier), telemetry)
     else:
-        count = len(earlier[0].seconds["step"]) if earlier else None
-        with telemetry.measuring(worker.pids):
-            _sample(factory, worker, process, count)
+        process = Process(prepared, warm_up(worker, prepared, _timing_of_warm_up(factory, prepared)))
+        factory.begin_phase(f"process {len(earlier) + 1}, timing")
+        if samples_under_profiler:
+            process.seconds["step"] = peak["seconds"]
+            prepared["warnings"].append("It is a probe of memory. Its one step ran under the profiler, and reads slow.")
+        else:
+            count = len(earlier[0].seconds["step"]) if earlier else None
+            with telemetry.measuring(worker.pids):
+                _sample(factory, worker, process, count)
 
     finished = worker.call(Requests.finish)
     process.problem = finished["problem"]
@@ -75,6 +79,24 @@ def _time_process(
     return process
 
 
+def _time_calls(
+    factory: WorkerFactory, worker: Client, prepared: FirstStepReport, number: int, telemetry: Telemetry
+) -> Process:
+    """Warms up and times a replay, call by call."""
+    config = factory.config
+    timer = CallTimer(worker, prepared, config.timing)
+    factory.begin_phase(f"process {number + 1}, timing")
+    allowed_s = config.timing.budget_s / sampling.BUDGET_SHARES
+    with telemetry.measuring(worker.pids):
+        time_passes([timer], number, config.timing, allowed_s, may_skip=bool(config.verify.stage))
+    totals = timer.pass_times()
+    counters = dict(timer.counters)
+    if RUNTIME_NS in counters and timer.spent_s:  # It is of the calls that ran, and is to be of the passes.
+        counters[RUNTIME_NS] = round(counters[RUNTIME_NS] * sum(totals) / timer.spent_s)
+    prepared["wrap_s"] += timer.recompiling_s
+    return Process(prepared, timer.warm_up, {"step": totals}, counters, call_times=timer.times)
+
+
 def _warm_up_can_give_memory(factory: WorkerFactory) -> bool:
     """Whether a step of the warm-up can measure the peak, which saves building the model once more.
 
@@ -84,6 +106,7 @@ def _warm_up_can_give_memory(factory: WorkerFactory) -> bool:
     warmup = config.timing.warmup
     is_plain = config.optimize.is_eager and not (factory.reads_data or config.precision.quantize)
     is_long_enough = warmup == "auto" or warmup > _WATCHED_STEPS or config.is_memory_probe
+    is_long_enough |= factory.options.replays_calls  # whose watched step is one call
     return is_plain and is_long_enough and not measures_memory_first(factory)
 
 

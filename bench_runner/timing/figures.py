@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from bench_runner.core.columns import Figures
 from bench_runner.protocol import RUNTIME_NS, WorkSizes
 from bench_runner.run.workers.factory import WorkerFactory
+from bench_runner.timing.call_mix import CallMix
 from bench_runner.timing.growth import keeps_slowing
 from bench_runner.timing.process import Process
 from bench_runner.timing.statistics import summarise_times
@@ -35,7 +36,13 @@ def time_columns(factory: WorkerFactory, processes: Sequence[Process]) -> Figure
         counters.update(process.counters)
 
     columns: Figures = summarise_times(steps, factory.centre)
-    step_s = columns["time_s"]
+    step_s = settling_s = columns["time_s"]
+    if "calls" in sizes:
+        mix = CallMix(sizes["calls"])
+        call_times = mix.typical_times(process.call_times for process in processes)
+        columns |= _call_columns(mix, call_times, columns)
+        step_s = columns["time_s"]
+        settling_s = call_times[mix.ranked[-1]]
     items: float = sizes["items"]  # of a step
     if "items" in counters:  # Its steps differ in size.
         items = counters["items"] / columns["samples"]
@@ -44,7 +51,7 @@ def time_columns(factory: WorkerFactory, processes: Sequence[Process]) -> Figure
     for stage in first.seconds.keys() - {"step"}:
         columns[f"{stage}_s"] = factory.centre([sample for process in processes for sample in process.seconds[stage]])
     if not config.optimize.is_eager and factory.options.runs_model:
-        columns["compile_s"] = _compile_time_s(first, step_s)
+        columns["compile_s"] = _compile_time_s(first, settling_s)
     if RUNTIME_NS in counters:
         in_runtime_s = counters.pop(RUNTIME_NS) / 1e9
         total_s = sum(sum(seconds) for seconds in steps)
@@ -67,6 +74,23 @@ def time_columns(factory: WorkerFactory, processes: Sequence[Process]) -> Figure
     if columns.get("epoch_steps"):
         columns["epoch_s"] = columns["epoch_start_s"] + columns["epoch_steps"] * step_s
         columns["epoch_kind"] = "projected"
+    return columns
+
+
+def _call_columns(mix: CallMix, call_times: list[float], of_passes: Figures) -> Figures:
+    """Returns a replay's columns. Its time is the sum of each call's median, which the passes' figures must enclose."""
+    import numpy
+
+    total_s = sum(call_times)
+    columns: Figures = {
+        "time_s": total_s,
+        "call_median_s": statistics.median(call_times),
+        "call_p99_s": float(numpy.percentile(call_times, 99)),
+        "by_size": mix.by_size(call_times),
+    }
+    for name, enclosing in (("time_low_s", min), ("time_min_s", min), ("time_high_s", max), ("time_max_s", max)):
+        if of_passes[name] is not None:
+            columns[name] = enclosing(of_passes[name], total_s)
     return columns
 
 

@@ -13,14 +13,16 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from bench_runner.config.config import Timing
+from bench_runner.core.row import SizeFigures
 from bench_runner.protocol import CoreLoad, Requests
 from bench_runner.run.workers.client import Client
 from bench_runner.run.workers.factory import WorkerFactory
 from bench_runner.run.workers.process import WorkerFailed
 from bench_runner.status import Status
+from bench_runner.timing.call_timer import CallTimer, time_passes
 from bench_runner.timing.process import warm_up
 from bench_runner.timing.sequential import MOST_PAIRS, StoppingRule
-from bench_runner.timing.turns import Pair, Round, Turn, undisturbed
+from bench_runner.timing.turns import Pair, PairedCalls, Round, Turn, undisturbed
 from bench_runner.timing.verdict import Ratio
 
 LEAST_PAIRS = 4
@@ -37,6 +39,7 @@ _WANTED_STEPS = 20  # of each side of a pair
 
 # Shares of the budget. Processes differ from each other, so many short pairs tell more than a few long ones.
 _FOR_STEPS = 1 / 8
+_FOR_CALLS = 1 / 3  # of both sides of a replay's pair
 _FOR_ROUNDS = 1 / 15
 _FOR_WARMING_UP = 1 / 30
 _FOR_ALL = 0.97
@@ -70,8 +73,26 @@ class Pairing:
 
     def time_s(self, side: int) -> float:
         """Returns the time of a step of A (0) or B (1): the mean if the ratio is of all steps together."""
+        call_times = self.call_times(side)
+        if call_times:
+            return sum(call_times)
         centre = self.centre if self.ratio.typical is None else statistics.fmean
         return centre([sample for pair in self.pairs for sample in pair.counted[side]])
+
+    def call_times(self, side: int) -> list[float] | None:
+        """Returns the time of each call of A (0) or B (1), if they are replays that were interleaved call by call."""
+        paired = [pair.calls for pair in self.pairs if pair.calls]
+        if not paired:
+            return None
+        return paired[0].mix.typical_times(calls.times[side] for calls in paired)
+
+    def by_size(self) -> list[SizeFigures] | None:
+        """Returns a replay's figures in each range of sizes, with A as the baseline."""
+        calls = self.pairs[0].calls
+        times = self.call_times(1)
+        if not (calls and times):
+            return None
+        return calls.mix.by_size(times, baseline_times=self.call_times(0))
 
 
 @dataclass
@@ -84,6 +105,7 @@ class _Side:
     turn_s: float
     rests: bool  # whether it has threads that must stop spinning before the other side's turn
     round_size: int
+    timer: CallTimer | None = None  # of a replay
     taken: int = 0  # its timed steps so far
 
     def turn(self, iterations: int | None, is_longer: bool, core: int | None) -> tuple[Turn, int | None]:
@@ -165,7 +187,12 @@ def _open_side(stack: ExitStack, factory: WorkerFactory, timing: Timing, load: C
     prepared = worker.call(Requests.prepare, factory.build)
     # Both sides go on warming up alike during their turns, so a short warm-up does.
     brief = timing.model_copy(update={"budget_s": _FOR_WARMING_UP * timing.budget_s})
-    step_s = warm_up(worker, prepared, brief).step_s
+    timer = None
+    if "calls" in prepared["work_sizes"]:
+        timer = CallTimer(worker, prepared, brief, is_paired=True)
+        step_s = sum(timer.expected_s)
+    else:
+        step_s = warm_up(worker, prepared, brief).step_s
     is_threaded = prepared["facts"]["threads"] > 1 and not factory.reads_data
     if is_threaded:
         worker.call(Requests.rest)
@@ -183,6 +210,7 @@ def _open_side(stack: ExitStack, factory: WorkerFactory, timing: Timing, load: C
         turn_s=turn_s,
         rests=is_threaded,
         round_size=prepared["work_sizes"]["round"],
+        timer=timer,
     )
 
 
@@ -197,6 +225,14 @@ def _interleaved(factories: Factories, number: int, timing: Timing, least_pairs:
         sides = {index: _open_side(stack, factories[index], timing, load) for index in in_turn(number)}
         if any(side.worker.call(Requests.is_crowded) for side in sides.values()):
             raise WorkerFailed(Status.OOM, "Together they leave so little memory that cuDNN may take slower plans.")
+        of_a = sides[0].timer
+        of_b = sides[1].timer
+        if of_a and of_b and of_a.mix == of_b.mix:
+            may_skip = bool(factories[1].config.verify.stage)
+            time_passes([of_a, of_b], number, timing, _FOR_CALLS * timing.budget_s, may_skip)
+            calls = PairedCalls(of_a.mix, (of_a.times, of_b.times))
+            return Pair.of_calls(calls, (of_a.pass_times(), of_b.pass_times())), 1.0
+
         iterations = None if timing.iterations == "auto" else timing.iterations
         rounds: list[Round] = []
         sampling_began = time.monotonic()

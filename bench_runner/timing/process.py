@@ -12,6 +12,7 @@ from bench_runner.run.workers.factory import WorkerFactory
 from bench_runner.run.workers.process import WorkerFailed
 from bench_runner.status import Status
 from bench_runner.timing import sampling
+from bench_runner.timing.call_mix import CallTimes
 
 _FACTS_OF_THE_FIRST = ("export_s", "export_reused", "quantize_s")  # The other processes find that work done.
 
@@ -26,6 +27,7 @@ class Process:
     counters: dict[str, int] = field(default_factory=dict)
     problem: str | None = None  # why the benchmark's results cannot be right
     figures: Figures = field(default_factory=dict)
+    call_times: CallTimes = field(default_factory=dict)  # in a replay
 
     def add(self, reply: SampleReply) -> list[float]:
         """Keeps the samples of a reply, and returns the seconds of its whole steps."""

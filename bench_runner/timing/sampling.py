@@ -13,7 +13,7 @@ Take = Callable[[int], list[float]]  # runs that many steps, and returns their s
 
 LEAST_PROCESSES = 3
 MOST_PROCESSES = 10
-_BUDGET_SHARES = 5  # One process samples for at most a fifth of the budget, and warms up for as long.
+BUDGET_SHARES = 5  # One process samples for at most a fifth of the budget, and warms up for as long.
 _WINDOW_S = 0.025
 _SETTLED = 0.05  # the change from one window's median to the next, below which the warm-up is over
 _STILL_FALLING = 0.2  # the fall above which it goes on even beyond its budget
@@ -46,7 +46,7 @@ def warm_up(take: Take, timing: Timing, first_steps: list[float], settling_steps
     if timing.warmup != "auto":
         return WarmUp.of(seconds)
 
-    allowed_s = timing.budget_s / _BUDGET_SHARES
+    allowed_s = timing.budget_s / BUDGET_SHARES
     medians = [seconds[-1]]
     spent_s = 0.0
     while True:
@@ -77,7 +77,7 @@ def sample(take: Take, timing: Timing, step_s: float, round_size: int = 1, most:
     if timing.iterations != "auto":
         take(timing.iterations)
         return
-    allowed_s = timing.budget_s / _BUDGET_SHARES / round_size
+    allowed_s = timing.budget_s / BUDGET_SHARES / round_size
     step_s = max(step_s, _SHORTEST_STEP_S)
     most = min(most or _MOST_ITERATIONS, _MOST_ITERATIONS // round_size)
     least = _LEAST_ITERATIONS if step_s < timing.budget_s else 1

@@ -63,7 +63,7 @@ def measure_speedup(factory: WorkerFactory, row: Row) -> Speedup:
 def speedup_columns(pairing: Pairing) -> Row:
     """Returns the columns of a pairing in which A is the baseline."""
     ratio = pairing.ratio
-    return {
+    columns: Row = {
         "speedup": 1 / ratio.estimate,
         "speedup_low": 1 / ratio.high if ratio.high else None,
         "speedup_high": 1 / ratio.low if ratio.low else None,
@@ -73,10 +73,16 @@ def speedup_columns(pairing: Pairing) -> Row:
         "pairs": len(pairing.pairs),
         "baseline_time_s": pairing.time_s(0),
     }
+    by_size = pairing.by_size()
+    if by_size:
+        columns["by_size"] = by_size
+    return columns
 
 
 def _memory_of(baseline: WorkerFactory) -> tuple[int | None, bool]:
     """Returns the baseline's peak memory, and whether it holds more after each step."""
+    if baseline.config.verify.stage == "screen":  # The search has measured its baseline already.
+        return None, False
     with baseline.worker("the baseline's memory") as worker:
         memory = worker.call(Requests.memory, baseline.build)["columns"]
         check_limit(baseline, memory)

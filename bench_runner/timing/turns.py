@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bench_runner.protocol import TimedBlock
+from bench_runner.timing.call_mix import CallMix, CallTimes
 
 Turn = list[TimedBlock]
 Round = tuple[Turn, Turn]  # A's and B's
@@ -19,6 +20,14 @@ _SHORTEST_S = 1e-9
 
 
 @dataclass(frozen=True)
+class PairedCalls:
+    """The times of a replay's calls in one process of A and one of B."""
+
+    mix: CallMix
+    times: tuple[CallTimes, CallTimes]
+
+
+@dataclass(frozen=True)
 class Pair:
     """What one process of A and one of B gave. The ratios are B's time over A's."""
 
@@ -26,6 +35,7 @@ class Pair:
     total: float  # from all the time, which a few slow steps also move
     seconds: _Steps  # as the clock gave them
     counted: _Steps  # those that the ratios rest on
+    calls: PairedCalls | None = None  # in a replay
 
     @classmethod
     def of_steps(cls, rounds: Sequence[_Steps], seconds: _Steps) -> "Pair":
@@ -40,6 +50,13 @@ class Pair:
         """Counts the undisturbed steps, or all of them as timed if the kernel's account cannot be used."""
         timed = [(_as_timed(a), _as_timed(b)) for a, b in rounds]
         return cls.of_steps(undisturbed(rounds) or timed, _joined(timed))
+
+    @classmethod
+    def of_calls(cls, calls: PairedCalls, passes: _Steps) -> "Pair":
+        """`passes` has the totals of each side's passes."""
+        of_a, of_b = (sum(calls.mix.typical_times([times])) for times in calls.times)
+        total = _over(statistics.fmean(passes[1]), statistics.fmean(passes[0]))
+        return cls(typical=_over(of_b, of_a), total=total, seconds=passes, counted=passes, calls=calls)
 
     @property
     def disturbed_share(self) -> float:

@@ -17,11 +17,20 @@ def ask_source(source: str, function: str, *arguments: Any) -> Any:
     return ask(f"sources.{source}.build", function, f"model={source}", *arguments)
 
 
-@cache
 def ask(module: str, function: str, subject: str, *arguments: Any) -> Any:
     """Calls a function of any module of `models/`. If that fails, the UsageError's message starts with `subject`."""
+    return _ask(f"models.{module}", function, subject, *arguments)
+
+
+def ask_benchmarks(module: str, function: str, subject: str, *arguments: Any) -> Any:
+    """Likewise for a module of `benchmarks/`."""
+    return _ask(f"benchmarks.{module}", function, subject, *arguments)
+
+
+@cache
+def _ask(module: str, function: str, subject: str, *arguments: Any) -> Any:
     code = (
-        f"import json, sys; sys.path += {sys.path!r}; from bench_runner.models.{module} import {function}; "
+        f"import json, sys; sys.path += {sys.path!r}; from bench_runner.{module} import {function}; "
         f"print(); print(json.dumps({function}(*{arguments!r})))"
     )
     process = subprocess.run([sys.executable, "-Pc", code], capture_output=True, text=True, check=False)

@@ -7,6 +7,7 @@ from bench_runner.core import tree
 from bench_runner.core.tree import Tree
 
 _NAMES_ANOTHER_MODEL = {"model", "model.config", "model.name"}
+_SHAPE_THE_CALLS = ("model", "data", "verify.input", "suite", "batch_size", "chunk_size", "seed")
 
 
 def forget_derived(plain: Tree, stored: Tree, changed: tuple[str, ...]) -> None:
@@ -25,6 +26,10 @@ def forget_derived(plain: Tree, stored: Tree, changed: tuple[str, ...]) -> None:
     plain["pins"] = {
         key: pin for key, pin in stored["pins"].items() if tree.get(plain, key) and not tree.is_under(key, changed)
     }
+    if "suite" in changed and bool(plain["suite"].get("replay")) != bool(stored["suite"].get("replay")):
+        plain["pins"].pop("verify.input", None)  # A replay pins saved tensors in another way.
+    if plain["suite"].get("replay") and any(tree.is_under(key, _SHAPE_THE_CALLS) for key in changed):
+        plain["suite"]["replay"]["digest"] = None
 
 
 def _has_default_label(model: Tree) -> bool:

@@ -21,20 +21,38 @@ def take_batch_size_from_example(config: Config, plain: Tree) -> None:
         plain["batch_size"] = ask(
             "examples.saved", "saved_batch_size", key, model[name], config.model.trusts_example, digest
         )
-    elif config.model.example and not _takes_a_batch_size(model["example"]):
+    elif config.model.example and not takes_a_batch_size(model["example"]):
         folders = json.dumps([plain["workdir"], model.get("root")])
         arguments = (model["example"], folders, plain["chunk_size"])
         with suppress(UsageError):  # The worker says more about a function that fails.
             plain["batch_size"] = ask("examples.function", "fixed_batch_size", "model.example", *arguments) or 1
 
 
-def _takes_a_batch_size(target: str) -> bool:
-    """Returns whether a function's source shows that it takes a batch size. That saves importing torch to ask."""
+def takes_a_batch_size(target: str) -> bool:
+    """Returns whether a function's source shows that it reads a batch size. That saves importing torch to ask."""
+    function = _definition_of(target)
+    if function is None:
+        return False
+    names = {node.id for node in ast.walk(function) if isinstance(node, ast.Name)}
+    parameters = [argument.arg for argument in (*function.args.args, *function.args.kwonlyargs)]
+    return any("batch" in parameter and parameter in names for parameter in parameters)
+
+
+def draws_one_batch(target: str) -> bool:
+    """Returns whether a function's source shows that it makes one batch of the size that it is asked for."""
+    function = _definition_of(target)
+    if function is None or not takes_a_batch_size(target):
+        return False
+    series = ast.Yield | ast.YieldFrom | ast.GeneratorExp | ast.ListComp | ast.For
+    return not any(isinstance(node, series) for node in ast.walk(function))
+
+
+def _definition_of(target: str) -> ast.FunctionDef | None:
     file, _, name = split_target(target)
     if file is None:
-        return False
+        return None
     with suppress(OSError, SyntaxError, ValueError):
         for node in ast.parse(file.read_bytes()).body:
             if isinstance(node, ast.FunctionDef) and node.name == name:
-                return any("batch" in argument.arg for argument in (*node.args.args, *node.args.kwonlyargs))
-    return False
+                return node
+    return None

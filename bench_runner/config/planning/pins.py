@@ -13,26 +13,27 @@ from pathlib import Path
 
 from bench_runner.config.checkpoint_file import check_checkpoint, checkpoint_in, program_kind, shards_of
 from bench_runner.config.environment import pin_variables
+from bench_runner.config.folder_sample import FOLDER_PIN, files_in_order
 from bench_runner.config.keys import files_by_content, keys_of
 from bench_runner.config.listing import BY_TIMES, Listings, content_stamp
 from bench_runner.config.planning.digests import digests_for
 from bench_runner.config.roles import Role
 from bench_runner.core import tree
 from bench_runner.core.errors import UsageError, nearest
-from bench_runner.core.targets import checkout_of, split_target
+from bench_runner.core.targets import checkout_of, is_saved_file, split_target
 from bench_runner.core.tree import Tree
 
-_CALIBRATION_INPUT = "verify.input"  # pinned only where int8 is calibrated on it
+_REAL_INPUT = "verify.input"  # pinned only where int8 is calibrated on it, or it is replayed
 
 
 def check_pinned_files(plain: Tree) -> None:
     """Raises if a file is no longer the one that the signature stands for."""
     pins = plain["pins"]
-    for key in (*files_by_content(plain), _CALIBRATION_INPUT):
+    for key in (*files_by_content(plain), _REAL_INPUT):
         if key not in pins:
             continue
         path = Path(tree.get(plain, key))
-        if not path.is_file():
+        if not (path.is_file() or (key == _REAL_INPUT and path.is_dir())):
             raise UsageError(f"{path} is gone. If it was moved, reproduce with {key}=NEW_PATH.")
         if _pin_of(key, path, plain) != pins[key]:
             raise UsageError(
@@ -51,13 +52,30 @@ def digest_model_folder(plain: Tree) -> str:
     files = [folder / "config.json"]
     if weights and plain["model"]["pretrained"]:
         files += sorted(weights)
+    if plain["model"].get("pooling"):  # The modules of sentence-transformers are part of the model.
+        for pattern in ("modules.json", "*sentence_*.json", "[0-9]*_*/*.*"):
+            files += sorted(folder.glob(pattern))
     return _joint_digest(files, plain)
+
+
+def digest_contents(path: Path, plain: Tree) -> str:
+    """Returns the digest of a file's bytes, or of those of a folder's files, whatever their names."""
+    if not path.is_dir():
+        return _digest(path, plain)
+    try:
+        files = files_in_order(path, lambda file: _digest(file, plain))
+    except OSError as error:
+        raise UsageError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
+    if not files:
+        raise UsageError(f"{path} holds no pictures or recordings.")
+    return FOLDER_PIN + _joint_digest(files, plain)
 
 
 def _pin_of(key: str, path: Path, plain: Tree) -> str:
     """Returns the pin of a file that is pinned by its contents."""
-    digest = _digest(path, plain)
-    if key == "model.example":
+    digest = digest_contents(path, plain)
+    is_replayed = key == _REAL_INPUT and plain["suite"].get("replay") and is_saved_file(str(path)) and path.is_file()
+    if key == "model.example" or is_replayed:
         return _digest_of_members(path, digest)
     if key == "model.checkpoint":
         shards = shards_of(path)
@@ -118,16 +136,16 @@ class FilePinner:
             self._pin_code(plain, key)
         self._find_checkpoint(plain)
         pin_variables(plain)
-        is_int8 = bool(plain["precision"].get("quantize"))
-        if not is_int8:
-            plain["pins"].pop(_CALIBRATION_INPUT, None)
+        pins_input = bool(plain["precision"].get("quantize") or plain["suite"].get("replay"))
+        if not pins_input:
+            plain["pins"].pop(_REAL_INPUT, None)
         check_pinned_files(plain)
         if plain["data"].get("path"):
             self._pin_data(plain)
         for key in files_by_content(plain):
             self._pin_contents(plain, key)
-        if is_int8:
-            self._pin_contents(plain, _CALIBRATION_INPUT)
+        if pins_input:
+            self._pin_contents(plain, _REAL_INPUT)
 
     def locate(self, plain: Tree, key: str, is_folder: bool = False) -> Path:
         """Makes one key's path absolute, and returns it."""
@@ -136,6 +154,10 @@ class FilePinner:
         path = self._find(key, tree.get(plain, key), Path(plain["workdir"]), is_folder)
         tree.put(plain, key, str(path))
         return path
+
+    def locate_either(self, plain: Tree, key: str) -> Path:
+        """Makes the path of a key that names a file or a folder absolute, and returns it."""
+        return self.locate(plain, key, is_folder=self._is_folder(plain, key))
 
     def _pin_code(self, plain: Tree, key: str) -> None:
         """Pins a key that names a function, if that is in a file and not in a module."""
@@ -159,7 +181,7 @@ class FilePinner:
         """Pins a file by its bytes, and refuses a checkpoint or a program that is none."""
         if not tree.get(plain, key) or key in plain["pins"]:
             return
-        path = self.locate(plain, key)
+        path = self.locate(plain, key, is_folder=key == _REAL_INPUT and self._is_folder(plain, key))
         plain["pins"][key] = _pin_of(key, path, plain)
         if key == "model.checkpoint":
             self._check_checkpoint(path)
@@ -179,7 +201,7 @@ class FilePinner:
     def _pin_data(self, plain: Tree) -> None:
         """Pins a data set by its listing, and stamps its contents so that a later edit is noticed."""
         if "data.path" not in plain["pins"]:
-            located = self.locate(plain, "data.path", is_folder=self._is_folder(plain, "data.path"))
+            located = self.locate_either(plain, "data.path")
             plain["pins"]["data.path"] = self._listings.digest(located)
             plain["data_stamp"] = None
         self._listings.check(plain)

@@ -17,6 +17,7 @@ from bench_runner.config.planning.data_checks import check_data, check_limits, c
 from bench_runner.config.planning.examples import take_batch_size_from_example
 from bench_runner.config.planning.model_sources import resolve_source, suggest
 from bench_runner.config.planning.pins import FilePinner
+from bench_runner.config.planning.real_calls import plan_replay
 from bench_runner.config.planning.sizes import check_sizes, let_typed_sizes_apply, write_out_defaults
 from bench_runner.config.roles import Role
 from bench_runner.config.signature import signature
@@ -58,7 +59,9 @@ class Resolver:
         write_out_defaults(config, stored)
         self._warn(check_sizes(config, stored))
         self.pinner.pin(stored)
-        if not has_batch_size:
+        if "replay" in config.suite:
+            plan_replay(config, stored, has_batch_size)
+        if not has_batch_size and set(config.suite) != {"replay"}:
             take_batch_size_from_example(config, stored)
 
         self._warn(check_data(config, stored["data"].get("path")))
@@ -77,7 +80,7 @@ class Resolver:
         let_typed_sizes_apply(plain, self._typed_keys)
         self._warn(resolve_source(plain, self.pinner))
         if as_written.verify.input:
-            self.pinner.locate(plain, "verify.input")
+            self._locate_input(as_written, plain)
         baseline = as_written.baseline
         if baseline.resolved is None:
             sections = {
@@ -85,6 +88,14 @@ class Resolver:
                 "optimize": self._baseline_section("optimize", baseline.optimize),
             }
             tree.put(plain, "baseline.resolved", sections)
+
+    def _locate_input(self, config: Config, plain: Tree) -> None:
+        path = self.pinner.locate_either(plain, "verify.input")
+        others = [name for name, options in config.suite.items() if options.verifies and not options.replays_calls]
+        if path.is_dir() and others:
+            raise UsageError(
+                f"verify.input: {path} is a folder, which only suite=replay takes. For {others[0]}, give one file, or data."
+            )
 
     def _make_folders_absolute(self, config: Config, plain: Tree) -> None:
         if tree.may_hold(plain, "~"):

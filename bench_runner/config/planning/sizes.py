@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
+from bench_runner.benchmarks.spec import ReplaySpec
 from bench_runner.config.chunk import Chunk
 from bench_runner.config.config import Config
 from bench_runner.core.errors import UsageError
@@ -51,9 +52,13 @@ def check_sizes(config: Config, plain: Tree) -> Iterator[str]:
     for name, options in config.suite.items():
         options.check(config.model)
         chunk = config.with_options(name, chunk_size=plain["suite"][name]["chunk_size"]).chunk_of(name)
+        if isinstance(options, ReplaySpec) and options.batch_sizes and config.batch_size_of(name) != 1:
+            yield "batch_size changes nothing in replay, because suite.replay.batch_sizes is given."
         if config.model.makes_own_input:
             continue
         if isinstance(config.model, UsersModel):
+            if options.replays_calls and chunk is None:  # The real calls have their own sizes.
+                continue
             yield from _check_against_input(config.model, config.batch_size_of(name), chunk)
         elif chunk is not None:
             _check_against_task(config, chunk)

@@ -19,7 +19,7 @@ def with_example(model: Model, request: InputRequest, is_for_own_step: bool) -> 
     if not is_for_own_step:
         choose_passing = partial(passing_for, function_of(model.module, model.method))
     sampler = InputSampler(model.example, request, choose_passing)
-    adapter = partial(model.caller, form=sampler.form, method=model.method)
+    adapter = partial(model.caller_for(request.use), form=sampler.form, method=model.method)
     return replace(model, module=adapter(model.module), inputs=sampler.specs, sampler=sampler, adapter=adapter)
 
 

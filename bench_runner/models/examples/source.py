@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 Use = Literal["inference", "training", "generation"]
+Modality = Literal["image", "audio", "text"]
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,8 @@ from bench_runner.status import DataError
 _LEAST_VIEW = 0.35  # of a picture's area
 
 
-def texts(path: str, request: InputRequest) -> list[str]:
-    """A batch of a text file's lines. Each call gets the next ones."""
+def lines_of(path: str) -> list[str]:
+    """The lines of a text file that are not blank."""
     with Path(path).open("rb") as file:
         content = file.read(MAX_TEXT_BYTES + 1)
     if len(content) > MAX_TEXT_BYTES:
@@ -30,11 +30,18 @@ def texts(path: str, request: InputRequest) -> list[str]:
     if "\0" in text or (mimetypes.guess_type(path)[0] or "").startswith(("audio", "image")):
         raise DataError(f"This model takes text, and {path} holds none. Give a file with one item on each line.")
     lines = [line.strip() for line in text.split("\n") if line.strip()]
+    if not lines:
+        raise DataError(f"{path} needs a line of text.")
+    return lines
+
+
+def texts(path: str, request: InputRequest) -> list[str]:
+    """A batch of a text file's lines. Each call gets the next ones."""
+    lines = lines_of(path)
     if request.half is not None:
         lines = lines[request.half :: 2]
     if not lines:
-        needed = "a line" if request.half is None else "two lines or more"
-        raise DataError(f"{path} needs {needed} of text.")
+        raise DataError(f"{path} needs two lines or more of text.")
     first = (request.call - 1) * request.batch_size % len(lines)
     return list(islice(cycle(lines), first, first + request.batch_size))
 
