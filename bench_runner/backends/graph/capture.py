@@ -1,7 +1,7 @@
-"""Captures an unedited module as a graph with no side effects, for one shape of its input."""
+"""Captures an unedited module as a graph with no side effects, for one shape of its input or with dynamic axes."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -9,27 +9,28 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.export import ExportedProgram
+from torch.export import Dim, ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.overrides import TorchFunctionMode, resolve_name
 from torch.utils import _pytree as pytree
 
 from bench_runner.backends.graph.guards import add_guards
 from bench_runner.backends.graph.istft import istft
+from bench_runner.backends.graph.recurrent import whole_recurrent_layers
 from bench_runner.backends.graph.skeleton import skeleton_of, take_apart
 from bench_runner.config.precision import Precision
 from bench_runner.models.precision import with_autocast
-from bench_runner.models.state import state_kept
+from bench_runner.models.state import describe_structure, held_tensors, state_kept
 from bench_runner.portable.assumptions import MOST_READ, Assumption
-from bench_runner.portable.output_form import COMPUTED, OutputForm
+from bench_runner.portable.output_form import COMPUTED, CONSTANTS, OutputForm
 from bench_runner.portable.users_lines import current_line, line_of_error
 from bench_runner.status import Unsupported
 
 _TESTS = (Tensor.__bool__, Tensor.is_nonzero, torch.is_nonzero)
 _READS = (Tensor.item, Tensor.tolist, Tensor.__int__, Tensor.__index__)
-_CONSTANTS = (type(None), bool, int, float, str)
 Answers = dict[tuple[Any, str], deque[Any]]  # by the function and the line that called it
 LateForm = Callable[[], OutputForm]  # to call once tracing is over
+DynamicAxes = Sequence[Sequence[str | None]]  # for each axis of each input: its name, or None if it is fixed
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Captured:
 
     program: ExportedProgram
     form: OutputForm
+    holds_values: bool  # It has what Python read from the example, or what the model kept of it.
 
 
 def _is_read(function: Any, args: Any) -> bool:
@@ -95,6 +97,8 @@ class _Replaying(TorchFunctionMode):
 def _value_read(function: Any, tensor: Tensor) -> Tensor:
     """A tensor whose `tolist()` is what the function gives Python."""
     if function is Tensor.tolist:
+        for size in tensor.shape:
+            int(size)  # Python gets a list of the traced length, so this fixes the axis.
         return tensor.clone()
     if function in _TESTS:
         return tensor.reshape(()).bool()
@@ -110,14 +114,18 @@ class _Wrapped(nn.Module):
         new_tracing: Callable[[], _Replaying],
         keep: Callable[[LateForm], None],
         assigned: list[str],
+        axes: DynamicAxes | None,
     ):
         super().__init__()
+        self._axes = axes
         self._assigned = assigned
         self.model = model
         self._new_tracing = new_tracing
         self._keep = keep
 
     def forward(self, *inputs: Tensor) -> Any:
+        if self._axes:
+            _equate_axes(inputs, self._axes)
         with _assignments_in_place(self.model, self._assigned), self._new_tracing() as tracing:
             output = self.model(*inputs)
         leaves, structure = pytree.tree_flatten(output)
@@ -126,7 +134,7 @@ class _Wrapped(nn.Module):
         returned: Any = values
         with suppress(NotImplementedError):
             pytree.treespec_dumps(structure)
-            variable_leaves = [leaf for leaf in leaves if not isinstance(leaf, _CONSTANTS)]
+            variable_leaves = [leaf for leaf in leaves if not isinstance(leaf, CONSTANTS)]
             if list(map(id, variable_leaves)) == list(map(id, values)):
                 returned = output
         assumptions = tuple(assumption for assumption, _ in tracing.assumed)
@@ -135,6 +143,15 @@ class _Wrapped(nn.Module):
         if not tracing.assumed:
             return returned
         return returned, [value for _, value in tracing.assumed]
+
+
+def _equate_axes(inputs: Sequence[Tensor], axes: DynamicAxes) -> None:
+    """Tells the tracer that axes of one name are equal. It gives each a symbol of its own."""
+    sizes: dict[str, Any] = {}
+    for x, names in zip(inputs, axes, strict=True):
+        for size, name in zip(x.shape, names, strict=True):
+            if name:
+                torch._check(sizes.setdefault(name, size) == size)
 
 
 def _place_of_buffer(model: nn.Module, name: str) -> tuple[dict[str, Any], str]:
@@ -178,27 +195,40 @@ def forget_lines(program: ExportedProgram) -> None:
             node.meta.pop("stack_trace", None)
 
 
-def capture(module: nn.Module, inputs: tuple[Tensor, ...], precision: Precision) -> Captured:
+def _state_of(module: nn.Module) -> Any:
+    """Differs after a call that has changed one of the module's tensors or plain attributes."""
+    tensors = held_tensors(module).values()
+    return repr(describe_structure(module)), [(id(x), x.is_inference() or x._version) for x in tensors]
+
+
+def capture(
+    module: nn.Module, inputs: tuple[Tensor, ...], precision: Precision, axes: DynamicAxes | None = None
+) -> Captured:
     """The module's graph. Raises Unsupported, with the operator and the line that stood in the way."""
     device_type = inputs[0].device.type
     with state_kept(module), torch.no_grad(), torch.random.fork_rng([]):
         # This call also fills the model's caches, such as that of rotary embeddings, so that the graph only reads them.
         forward = with_autocast(module, precision, device_type)
         first_buffers = dict(module.named_buffers())
+        first_state = _state_of(module)
         with _Recording() as recording:
             assigned = _assigned_buffers(module, lambda: forward(*(x.clone() for x in inputs)))
+        keeps_something = _state_of(module) != first_state
         for name in assigned:  # The graph starts from the state that the model had.
             buffers, key = _place_of_buffer(module, name)
             buffers[key] = first_buffers[name]
         export = with_autocast(
-            partial(_export, module, recording.answers, assigned), precision, device_type, cache_enabled=False
+            partial(_export, module, recording.answers, assigned, axes), precision, device_type, cache_enabled=False
         )
-        captured: Captured = export(inputs)
-        _copy_caches(captured.program)
-    return captured
+        with whole_recurrent_layers():
+            program, form = export(inputs)
+        _copy_caches(program)
+    return Captured(program, form, holds_values=keeps_something or bool(form.assumptions))
 
 
-def _export(module: nn.Module, answers: Answers, assigned: list[str], inputs: tuple[Tensor, ...]) -> Captured:
+def _export(
+    module: nn.Module, answers: Answers, assigned: list[str], axes: DynamicAxes | None, inputs: tuple[Tensor, ...]
+) -> tuple[ExportedProgram, OutputForm]:
     """Exports the module, at first assuming only its branches' outcomes.
 
     A number that is read stays a variable of the graph, unless Python needs its value.
@@ -206,13 +236,17 @@ def _export(module: nn.Module, answers: Answers, assigned: list[str], inputs: tu
     tests = {(function, line): values for (function, line), values in answers.items() if function in _TESTS}
     forms: list[LateForm] = []
     tracings: list[_Replaying] = []
+    dynamic_shapes = None
+    if axes:
+        dynamic_shapes = (tuple({axis: Dim.AUTO for axis, name in enumerate(names) if name} for names in axes),)
 
     def attempt(assumed: Answers) -> ExportedProgram:
         def new_tracing() -> _Replaying:
             tracings.append(_Replaying(assumed))
             return tracings[-1]
 
-        return torch.export.export(_Wrapped(module, new_tracing, forms.append, assigned), inputs, strict=False)
+        wrapped = _Wrapped(module, new_tracing, forms.append, assigned, axes)
+        return torch.export.export(wrapped, inputs, dynamic_shapes=dynamic_shapes, strict=False)
 
     try:
         try:
@@ -221,13 +255,17 @@ def _export(module: nn.Module, answers: Answers, assigned: list[str], inputs: tu
             if len(tests) == len(answers):
                 raise
             program = attempt(answers)
+        program = program.run_decompositions({})
     except (MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:
         raise Unsupported(_explain(error, tracings[-1].failed_function if tracings else None)) from error
-    program = program.run_decompositions({})
+    form = forms[-1]()
+    computed = [name for name in program.graph_signature.user_outputs if isinstance(name, str)]
+    if axes and len(computed) < len(form.slots) + len(form.assumptions):
+        raise Unsupported("The model returns a size that tracing has fixed.")
     add_guards(program, inputs)
-    return Captured(program, forms[-1]())
+    return program, form
 
 
 def _explain(error: Exception, function: Any) -> str:

@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,8 +15,16 @@ from torch.utils import _pytree as pytree
 
 from bench_runner.backends.graph.capture import weight_name
 from bench_runner.backends.graph.differing_calls import differing_calls
-from bench_runner.backends.graph.guards import is_guard
+from bench_runner.backends.graph.guards import condition_of, is_guard
 from bench_runner.backends.graph.rewrites import rewrite_for_runtimes
+from bench_runner.backends.graph.sizes import (
+    InputSizes,
+    SizeCalls,
+    expression_of,
+    size_arguments,
+    traced_size,
+    without_guards,
+)
 from bench_runner.portable.glue import Glue
 from bench_runner.portable.shapes import ShapeRange
 from bench_runner.portable.users_lines import line_of_node
@@ -34,6 +42,7 @@ class GraphPart:
     module: GraphModule  # returns a tuple
     example: tuple[Tensor, ...]
     layers: dict[str, str]  # the model's layer that each of its weights belongs to
+    sizes: InputSizes | None = None  # if its nodes have fake tensors as their values, whose axes may be dynamic
 
 
 @dataclass(frozen=True)
@@ -51,7 +60,8 @@ def kind_of_call(node: Node) -> str:
     values = [source.meta.get("val") for source in node.all_input_nodes]
     types = [f"{value.dtype}:{value.dim()}" for value in values if isinstance(value, Tensor)]
     options = [argument for argument in (*node.args, *node.kwargs.values()) if isinstance(argument, str)]
-    return " ".join([str(node.target), *types, *options])
+    sizes = sorted({type(size).__name__ for size in size_arguments(node)})
+    return " ".join([str(node.target), *types, *options, *sizes])
 
 
 def _with_items(node: Node) -> list[Node]:
@@ -67,6 +77,7 @@ class Cutter:
     """Cuts one graph, as often as a runtime refuses further calls."""
 
     def __init__(self, program: ExportedProgram, shapes: ShapeRange | None = None) -> None:
+        """`shapes` is the range that the program holds for, if it has dynamic axes."""
         self._signature = program.graph_signature
         self._graph = Graph()
         copies: dict[Node, Node] = {}
@@ -77,14 +88,18 @@ class Cutter:
         self._held: dict[Node, Any] = {}  # weights, and what follows from them alone
         self._layers: dict[Node, str] = {}
         self._read_signature(program, by_name)
-        rewrite_for_runtimes(self._graph, self._layers)
+        self._sizes = InputSizes(self._inputs, shapes)
+        self._sizes.inline(self._graph)
+        with without_guards(node.meta["val"] for node in self._inputs):
+            rewrite_for_runtimes(self._graph, self._layers, self._sizes)
         self._fold()
         self._calls = [node for node in self._graph.nodes if node.op == "call_function" and node not in self._held]
         self._differing = differing_calls(self._calls)
 
     def cut(self, refused: Collection[str]) -> Cut:
-        """`refused` has the kinds of call that the runtime does not take."""
-        stays = {node for node in self._calls if self._must_stay(node) or kind_of_call(node) in refused}
+        """`refused` has the kinds of call that the runtime does not take, and the names of single calls."""
+        stays = {node for node in self._calls if node.name in refused or kind_of_call(node) in refused}
+        stays |= set(filter(self._must_stay, self._calls))
         stages = self._stages(stays)
         taken = set(filter(_is_for_runtime, stages))
         if any(map(_is_heavy, self._calls)):
@@ -96,7 +111,8 @@ class Cutter:
         in_torch: dict[str, str] = {}
         for node in sorted(first_calls, key=lambda node: not _is_heavy(node)):
             in_torch.setdefault(str(node.target).removesuffix(".default"), line_of_node(node))
-        return Cut(self._glue(groups), [self._part(nodes) for nodes, is_part in groups if is_part], in_torch)
+        parts = [self._part(nodes) for nodes, is_part in groups if is_part]
+        return Cut(self._glue(groups), parts, in_torch, self._whole_call(groups))
 
     def one_of_each_call(self) -> dict[str, GraphPart]:
         """For each kind of call, a part with only that call, to find out which kinds a runtime refuses."""
@@ -127,6 +143,7 @@ class Cutter:
         for node in self._graph.nodes:
             sources = node.all_input_nodes
             is_fixed = all(source in self._held and source not in changing for source in sources)
+            is_fixed = is_fixed and not size_arguments(node)
             if node.op == "call_function" and is_fixed and not _RANDOM.match(str(node.target)):
                 args, kwargs = map_arg((node.args, node.kwargs), self._held.__getitem__)
                 self._held[node] = node.target(*args, **kwargs)
@@ -137,7 +154,12 @@ class Cutter:
         values = pytree.tree_leaves([involved.meta.get("val") for involved in (node, *node.all_input_nodes)])
         if node in self._differing or is_guard(node):
             return True
-        return bool(_RANDOM.match(str(node.target))) or not all(map(_is_ordinary, values))
+        return bool(_RANDOM.match(str(node.target))) or not all(map(self._is_ordinary, values))
+
+    def _is_ordinary(self, value: Any) -> bool:
+        """Whether it is a real, dense tensor whose shape does not depend on values."""
+        is_dense = isinstance(value, Tensor) and value.layout == torch.strided and not value.is_complex()
+        return is_dense and all(isinstance(size, int) or self._sizes.follows(size) for size in value.shape)
 
     def _stages(self, stays: set[Node]) -> dict[int, list[Node]]:
         """The calls by stage. Even stages can go to the runtime, and odd ones stay in torch.
@@ -167,6 +189,13 @@ class Cutter:
         changing = set(self._changing.values())
         sources = dict.fromkeys(source for node in nodes for source in node.all_input_nodes if source not in inside)
         inputs = [source for source in sources if source not in self._held or source in changing]
+        symbols = {
+            symbol for node in nodes for size in size_arguments(node) for symbol in expression_of(size).free_symbols
+        }
+        for symbol in sorted(symbols, key=self._sizes.names.__getitem__):
+            source = self._sizes.source_of(symbol, preferred=inputs)
+            if source not in inputs:  # The part takes it only for its shape.
+                inputs.append(source)
         outputs = [node for node in nodes if not inside.issuperset(node.users)]
         return inputs, outputs
 
@@ -175,6 +204,8 @@ class Cutter:
         graph = Graph()
         root = nn.Module()
         copies = {node: graph.placeholder(node.name) for node in inputs}
+        for node in inputs:
+            copies[node].meta["val"] = node.meta["val"]
         layers = {}
 
         def copy_of(node: Node) -> Node:
@@ -182,17 +213,39 @@ class Cutter:
                 name = f"weight_{len(copies)}"
                 root.register_buffer(name, self._held[node].contiguous())
                 copies[node] = graph.get_attr(name)
+                copies[node].meta["val"] = node.meta["val"]
                 if node in self._layers:
                     layers[name] = self._layers[node]
             return copies[node]
 
+        size_calls = SizeCalls(graph, inputs, copy_of)
         for node in nodes:
-            copies[node] = graph.node_copy(node, copy_of)
-            copies[node].meta = {}
+            copies[node] = size_calls.copy(node)
         graph.output(tuple(copies[node] for node in outputs))
         values = [node.meta["val"] for node in inputs]
-        example = tuple(torch.zeros(x.shape, dtype=x.dtype, device=x.device) for x in values)
-        return GraphPart(GraphModule(root, graph).eval(), example, layers)
+        example = tuple(torch.zeros(list(map(traced_size, x.shape)), dtype=x.dtype, device=x.device) for x in values)
+        return GraphPart(GraphModule(root, graph).eval(), example, layers, self._sizes)
+
+    def _whole_call(self, groups: Sequence[tuple[list[Node], bool]]) -> WholeCall | None:
+        """The glue as plain data, if all that it does is to call one part and check its guards."""
+        parts = [nodes for nodes, is_part in groups if is_part]
+        in_torch = [node for nodes, is_part in groups if not is_part for node in nodes]
+        if len(parts) != 1 or self._changing or not all(map(is_guard, in_torch)):
+            return None
+        inputs, outputs = self._borders(parts[0])
+        results = [result for result in self._results() if isinstance(result, Node)]
+        conditions = [condition_of(node) for node in in_torch if node.target is aten._assert_async.msg]
+        if not {*results, *(scalar for scalar, _, _ in conditions)} <= set(outputs):
+            return None
+        return WholeCall(
+            inputs=[self._inputs.index(node) for node in inputs],
+            values=[outputs.index(node) for node in results],
+            conditions=[(outputs.index(scalar), test, message) for scalar, test, message in conditions],
+        )
+
+    def _results(self) -> list[Any]:
+        results: Any = self._graph.output_node().args[0]
+        return list(results)
 
     def _glue(self, groups: list[tuple[list[Node], bool]]) -> Glue:
         """The code around the parts. `groups` has the calls of each stage, and whether the stage is a part."""
@@ -211,6 +264,7 @@ class Cutter:
                 held.append(self._held[node])
             return copies[node]
 
+        size_calls = SizeCalls(graph, self._inputs, copy_of)
         count = 0
         for nodes, is_part in groups:
             if is_part:
@@ -220,8 +274,8 @@ class Cutter:
                 count += 1
             else:
                 for node in nodes:
-                    copies[node] = graph.node_copy(node, copy_of)
-        results = list(zip(self._signature.output_specs, self._graph.output_node().args[0], strict=True))  # type: ignore[arg-type]
+                    copies[node] = size_calls.copy(node)
+        results = list(zip(self._signature.output_specs, self._results(), strict=True))
         values = {}
         for place, (_, result) in enumerate(results):
             if not isinstance(result, Node):
@@ -234,14 +288,8 @@ class Cutter:
                 graph.call_function(aten.copy_.default, (copy_of(self._changing[spec.target]), values.pop(place)))
         graph.output(list(values.values()))
         code = graph.python_code("self")
-        return Glue(code.src, code.globals, held)
+        return Glue(code.src, code.globals, held, keeps_state=bool(self._changing))
 
 
 def _is_heavy(node: Node) -> bool:
     return bool(_HEAVY.match(str(node.target)))
-
-
-def _is_ordinary(value: Any) -> bool:
-    """Whether it is a real, dense tensor whose shape does not depend on values."""
-    is_dense = isinstance(value, Tensor) and value.layout == torch.strided and not value.is_complex()
-    return is_dense and all(isinstance(size, int) for size in value.shape)

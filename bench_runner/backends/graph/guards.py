@@ -1,16 +1,20 @@
 """Adds assertions to a captured graph, where a runtime or a compiler would go on with a value that PyTorch refuses."""
 
 import math
+import operator
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind
 from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves
 
 from bench_runner.backends.graph.calls import arguments, call, name_of
+from bench_runner.backends.graph.positions import is_within
+from bench_runner.backends.graph.sizes import same_size, user_inputs, without_guards
+from bench_runner.portable.whole_call import Test
 
 aten = torch.ops.aten
 # The operators that take an input, an axis and an index.
@@ -26,8 +30,36 @@ _KEEPS_SIGN = ("sum", "mean", "sqrt", "rsqrt", "amax", "view", "reshape", "expan
 
 
 def is_guard(node: Node) -> bool:
-    """Whether the node is an assertion, or the last step towards one."""
-    return node.target is aten._assert_async.msg or [user.target for user in node.users] == [aten._assert_async.msg]
+    """Whether the node is an assertion, or its test for NaN, which is not left to a runtime."""
+    if node.target is aten._assert_async.msg:
+        return True
+    return [user.target for user in node.users] == [aten._assert_async.msg] and _test_for_nan(node) is not None
+
+
+def condition_of(assertion: Node) -> tuple[Node, Test, str]:
+    """The scalar that an assertion is about, the test that it must pass, and the message."""
+    condition, message = arguments(assertion)
+    test = _test_for_nan(condition) if is_guard(condition) else None
+    if test:
+        return condition.all_input_nodes[0], test, message
+    return condition, "true", message
+
+
+def _test_for_nan(node: Node) -> Test | None:
+    if node.target is aten.isfinite.default:
+        return "finite"
+    if node.target is aten.eq.Tensor and node.args[0] is node.args[1]:
+        return "number"
+    return None
+
+
+def kind_of_values(example: Tensor) -> str:
+    """What an input's guard lets through, as its example shows: "anything", "infinities" or "numbers"."""
+    if not example.is_floating_point() or example.layout != torch.strided or example.isnan().any():
+        return "anything"
+    if example.isfinite().all() and example.any():
+        return "numbers"
+    return "infinities"  # It may be an attention mask.
 
 
 def _following(graph: Graph, sources: Iterable[Node]) -> set[Node]:
@@ -43,28 +75,62 @@ def add_guards(program: ExportedProgram, example: Sequence[Tensor]) -> None:
     signature = program.graph_signature
     graph = program.graph
     placeholders = {node.name: node for node in graph.find_nodes(op="placeholder")}
-    inputs = [placeholders[spec.arg.name] for spec in signature.input_specs if spec.kind == InputKind.USER_INPUT]
+    inputs = user_inputs(program)
     written = set(signature.buffers_to_mutate.values())
     state = [placeholders[spec.arg.name] for spec in signature.input_specs if spec.target in written]
     variable = _following(graph, inputs + state)
-    _guard_indices(graph, variable)
-    _guard_numbers(graph, dict(zip(inputs, example, strict=True)), variable)
+    held = {**program.state_dict, **program.constants}
+    constants = {
+        placeholders[spec.arg.name]: held[spec.target] for spec in signature.input_specs if spec.target in held
+    }
+    constants = {node: value for node, value in constants.items() if node not in variable}
+    with without_guards(node.meta["val"] for node in inputs):
+        _guard_indices(graph, variable, constants)
+        _guard_numbers(graph, dict(zip(inputs, example, strict=True)), variable)
     program.graph_module.recompile()
 
 
-def _guard_indices(graph: Graph, variable: set[Node]) -> None:
+def _guard_indices(graph: Graph, variable: set[Node], constants: dict[Node, Tensor]) -> None:
     """Each index that follows from the input is asserted to be in range, and clamped, so that no read goes astray."""
     for node in list(graph.nodes):
         for index, size, may_be_negative in indices_of(node):
-            if index in variable and isinstance(size, int) and index.meta["val"].dtype in (torch.int64, torch.int32):
+            is_dynamic = isinstance(size, torch.SymInt)
+            if is_dynamic and size.node.hint is None:  # A call whose shape follows from values stays in torch.
+                continue
+            if index.meta["val"].dtype not in (torch.int64, torch.int32):
+                continue
+            if (index in variable or is_dynamic) and not is_within(index, size, constants):
                 with graph.inserting_before(node):
-                    clamped = call(node, aten.clamp.default, index, -size if may_be_negative else 0, size - 1)
-                    is_inside = call(node, aten.all.default, call(node, aten.eq.Tensor, clamped, index))
-                    _require(is_inside, f"An index of {name_of(node)} is out of range for a size of {size}.")
-                node.replace_input_with(index, clamped)
+                    node.replace_input_with(index, _clamped(node, index, size, may_be_negative))
 
 
-def indices_of(node: Node) -> Iterator[tuple[Node, object, bool]]:
+def _clamped(node: Node, index: Node, size: Any, may_be_negative: bool) -> Node:
+    message = f"An index of {name_of(node)} is out of range"
+    if isinstance(size, int):
+        least = -size
+        most = size - 1
+        message += f" for a size of {size}"
+    else:
+        size = _size_in(node, size)
+        least = call(node, operator.mul, size, -1)
+        most = call(node, operator.sub, size, 1)
+    clamped = call(node, aten.clamp.default, index, least if may_be_negative else 0, most)
+    _require(call(node, aten.all.default, call(node, aten.eq.Tensor, clamped, index)), f"{message}.")
+    return clamped
+
+
+def _size_in(node: Node, size: torch.SymInt) -> Node:
+    """The node for the symbolic size that a call's index must be below."""
+    first = arguments(node)[0]
+    if name_of(node) == "one_hot":
+        return node.all_input_nodes[1]
+    if name_of(node) == "take":
+        return call(node, aten.sym_numel.default, first)
+    axis = next(axis for axis, other in enumerate(first.meta["val"].shape) if same_size(other, size))
+    return call(node, aten.sym_size.int, first, axis)
+
+
+def indices_of(node: Node) -> Iterator[tuple[Node, Any, bool]]:
     """Each index that a call takes, with the size of its axis, and whether PyTorch lets it count from the end."""
     name = name_of(node)
     if name not in _TAKES_INDICES:
@@ -74,7 +140,9 @@ def indices_of(node: Node) -> Iterator[tuple[Node, object, bool]]:
     if name in ("embedding", "embedding_bag"):
         yield second, shape[0], False
     elif name == "one_hot":
-        if second > 0:
+        if isinstance(second, Node):
+            yield first, second.meta["val"], False
+        elif not same_size(second, -1):
             yield first, second, False
     elif name == "take":
         yield second, first.meta["val"].numel(), True
@@ -96,10 +164,10 @@ def _guard_numbers(graph: Graph, inputs: dict[Node, Tensor], variable: set[Node]
     """
     first_call = next(node for node in graph.nodes if node.op != "placeholder")
     for node, example in inputs.items():
-        if _holds_floats(node) and node.users and not example.isnan().any():
-            may_be_mask = not (example.isfinite().all() and example.any())
+        allowed = kind_of_values(example)
+        if allowed != "anything" and node.users:
             with graph.inserting_before(first_call):
-                _require_numbers(node, "The input", allows_infinity=may_be_mask)
+                _require_numbers(node, "The input", allows_infinity=allowed == "infinities")
     for node in list(graph.nodes):
         is_expected = all(user.op == "output" or name_of(user) in _MENDS for user in node.users)
         if node in variable and _holds_floats(node) and not is_expected and _may_leave_the_numbers(node, variable):
@@ -133,6 +201,8 @@ def _is_positive(value: object) -> bool:
     """True only where the graph plainly shows it, as in `variance + eps`."""
     if not isinstance(value, Node):
         return isinstance(value, int | float) and value > 0
+    if isinstance(value.meta.get("val"), torch.SymInt):
+        return bool(value.meta["val"].node.expr.is_positive)
     name = name_of(value)
     if name in ("clamp", "clamp_min"):
         return _is_positive(arguments(value)[1])
@@ -179,7 +249,7 @@ def _require_something_left(node: Node, variable: set[Node]) -> None:
         return
     shape = mask.meta["val"].shape
     rank = node.meta["val"].dim()
-    axes = [axis - len(shape) for axis, size in enumerate(shape) if size > 1][-1:]
+    axes = [axis - len(shape) for axis, size in enumerate(shape) if not same_size(size, 1)][-1:]
     for user in node.users:
         if name_of(user) in _REDUCES and len(user.args) > 1:
             axes = [axis % rank - rank for axis in tree_leaves(user.args[1]) if rank - axis % rank <= len(shape)]

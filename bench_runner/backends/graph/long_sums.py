@@ -9,63 +9,91 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.export import ExportedProgram
 from torch.fx import Node
 
-from bench_runner.backends.graph.calls import call, named_arguments
+from bench_runner.backends.graph.calls import call, name_of, named_arguments
+from bench_runner.backends.graph.sizes import InputSizes, Size, same_size, traced_size, user_inputs
+from bench_runner.portable.shapes import ShapeRange
 
 aten = torch.ops.aten
 _LONG = 2**19  # values in one sum
 _LONG_AXIS = 2**14  # values along one axis, beyond which the axis is split too
+_PIECE = 2**8  # values in the first stage along a dynamic axis
+_BY_GROUPS = ("group_norm", "instance_norm")
 
 
-def in_stages(node: Node) -> Node | None:
-    """What takes the node's place, if it has a long sum."""
-    kind = getattr(node.target, "overloadpacket", None)
-    if kind not in (aten.mean, aten.sum, aten.var, aten.std, aten.group_norm, aten.instance_norm, aten.layer_norm):
+def in_stages(node: Node, sizes: InputSizes) -> Node | None:
+    """What takes the node's place, if it has a long sum in the largest call."""
+    lengths = _length_and_limit(node, sizes)
+    if lengths is None or sizes.most(lengths[0]) <= lengths[1]:
         return None
     arguments = named_arguments(node)
-    x = next(iter(arguments.values()))
+    x = node.all_input_nodes[0]
+    if name_of(node) in _BY_GROUPS:
+        return _by_groups(node, x, arguments)
+    if name_of(node) == "layer_norm":
+        return _scaled(node, _normalised(node, x, _summed_axes(node), arguments["eps"]), arguments)
+    return _reduced(node, x, arguments)
+
+
+def conditions_in(program: ExportedProgram, shapes: ShapeRange) -> list[str]:
+    """For each sum whose length is dynamic, the condition on the axes' sizes under which it is long."""
+    sizes = InputSizes(user_inputs(program), shapes)
+    sums = filter(None, (_length_and_limit(node, sizes) for node in program.graph.nodes))
+    return sorted({f"({sizes.text(length)}) > {limit}" for length, limit in sums if not isinstance(length, int)})
+
+
+def _length_and_limit(node: Node, sizes: InputSizes) -> tuple[Size, int] | None:
+    """How many values each of a call's sums has, and the most that need no stages. None if it cannot be staged."""
+    name = name_of(node)
+    if name not in ("mean", "sum", "var", "std", "layer_norm", *_BY_GROUPS):
+        return None
+    x = node.all_input_nodes[0]
     shape = _shape(x)
     is_fp32 = x.meta["val"].dtype == node.meta["val"].dtype == torch.float32
-    if not is_fp32 or not all(type(size) is int for size in shape):
+    if not is_fp32 or not shape or not all(map(sizes.can_compute, shape)):
         return None
-    if kind in (aten.group_norm, aten.instance_norm):
-        return _by_groups(node, x, arguments)
-    if kind is aten.layer_norm:
-        axes = range(len(shape) - len(arguments["normalized_shape"]), len(shape))
-        if not _is_long(x, axes):
-            return None
-        return _scaled(node, _normalised(node, x, axes, arguments["eps"]), arguments)
-    return _reduced(node, kind, x, arguments) if shape else None
+    if name not in _BY_GROUPS:
+        return math.prod(shape[axis] for axis in _summed_axes(node)), _LONG
+    arguments = named_arguments(node)
+    if arguments.get("running_mean") is not None:
+        return None
+    channels = shape[1]
+    groups = arguments.get("num_groups", channels)
+    # A lone channel gets one lane of a vector, not all of them.
+    return math.prod(shape[1:]) // groups, _LONG_AXIS if same_size(groups, channels) else _LONG
 
 
-def _reduced(node: Node, kind: Any, x: Node, arguments: dict[str, Any]) -> Node | None:
-    """A sum, mean, variance or deviation in stages, if it is long."""
-    shape = _shape(x)
-    axes = [axis % len(shape) for axis in arguments.get("dim") or range(len(shape))]
-    if not _is_long(x, axes):
-        return None
-    count = math.prod(shape[axis] for axis in axes)
+def _summed_axes(node: Node) -> list[int]:
+    arguments = named_arguments(node)
+    rank = len(_shape(node.all_input_nodes[0]))
+    if name_of(node) == "layer_norm":
+        return list(range(rank - len(arguments["normalized_shape"]), rank))
+    return [axis % rank for axis in arguments.get("dim") or range(rank)]
+
+
+def _reduced(node: Node, x: Node, arguments: dict[str, Any]) -> Node:
+    """A sum, mean, variance or deviation in stages."""
+    name = name_of(node)
+    axes = _summed_axes(node)
+    count = math.prod(_shape(x)[axis] for axis in axes)
     result = _mean(node, x, axes)
-    if kind is aten.sum:
-        result = call(node, aten.mul.Tensor, result, float(count))
-    elif kind is not aten.mean:
+    if name == "sum":
+        result = call(node, aten.mul.Tensor, result, count)
+    elif name != "mean":
         correction = arguments.get("unbiased", arguments.get("correction"))
         if correction is None:
             correction = 1
         variance = _mean_square(node, call(node, aten.sub.Tensor, x, result), axes)
-        result = call(node, aten.mul.Tensor, variance, count / (count - correction))
-        if kind is aten.std:
+        result = call(node, aten.div.Tensor, call(node, aten.mul.Tensor, variance, count), count - correction)
+        if name == "std":
             result = call(node, aten.sqrt.default, result)
     return call(node, aten.reshape.default, result, _shape(node))
 
 
-def _shape(x: Node) -> list[int]:
+def _shape(x: Node) -> list[Size]:
     return list(x.meta["val"].shape)
-
-
-def _is_long(x: Node, axes: Sequence[int]) -> bool:
-    return math.prod(_shape(x)[axis] for axis in axes) > _LONG
 
 
 def _mean(origin: Node, x: Node, axes: Sequence[int]) -> Node:
@@ -77,8 +105,16 @@ def _mean(origin: Node, x: Node, axes: Sequence[int]) -> Node:
     is_first = True
     for axis in sorted(axes, reverse=True):
         after = math.prod(shape[axis + 1 :])
-        for length in _stage_lengths(shape[axis]):
-            x = call(origin, aten.reshape.default, x, [-1, length, after] if after > 1 else [-1, length])
+        rest = [] if same_size(after, 1) else [after]
+        size = shape[axis]
+        lengths = []
+        if isinstance(size, int):
+            lengths = _stage_lengths(size)
+        else:
+            x = _dynamic_mean(origin, call(origin, aten.reshape.default, x, [math.prod(shape[:axis]), size, *rest]))
+            is_first = False
+        for length in lengths:
+            x = call(origin, aten.reshape.default, x, [-1, length, *rest])
             if is_first:
                 x = call(origin, aten.mean.dim, x, [1])
                 is_first = False
@@ -86,6 +122,18 @@ def _mean(origin: Node, x: Node, axes: Sequence[int]) -> Node:
                 x = call(origin, aten.sum.dim_IntList, call(origin, aten.mul.Tensor, x, 1 / length), [1])
         shape[axis] = 1
     return call(origin, aten.reshape.default, x, shape)
+
+
+def _dynamic_mean(origin: Node, x: Node) -> Node:
+    """The mean over the second axis, which has no known factors. A long one is padded with zeros, to whole pieces."""
+    before, size, *rest = _shape(x)
+    if traced_size(size) < 8 * _PIECE:  # Padding would add much to the work.
+        return call(origin, aten.div.Tensor, call(origin, aten.sum.dim_IntList, x, [1]), size)
+    pieces = (size + _PIECE - 1) // _PIECE
+    x = call(origin, aten.constant_pad_nd.default, x, [0, 0] * len(rest) + [0, pieces * _PIECE - size])
+    x = call(origin, aten.reshape.default, x, [before, pieces, _PIECE, *rest])
+    x = call(origin, aten.div.Tensor, call(origin, aten.sum.dim_IntList, x, [2]), size)
+    return call(origin, aten.sum.dim_IntList, x, [1])
 
 
 def _stage_lengths(size: int) -> list[int]:
@@ -106,7 +154,7 @@ def _normalised(origin: Node, x: Node, axes: Sequence[int], eps: float) -> Node:
     return call(origin, aten.mul.Tensor, centred, call(origin, aten.rsqrt.default, variance))
 
 
-def _scaled(origin: Node, x: Node, arguments: dict[str, Any], shape: Sequence[int] | None = None) -> Node:
+def _scaled(origin: Node, x: Node, arguments: dict[str, Any], shape: Sequence[Size] | None = None) -> Node:
     """Applies a norm's weight and bias, reshaped to `shape`."""
     for operator, parameter in ((aten.mul.Tensor, arguments["weight"]), (aten.add.Tensor, arguments["bias"])):
         if parameter is None:
@@ -117,12 +165,9 @@ def _scaled(origin: Node, x: Node, arguments: dict[str, Any], shape: Sequence[in
     return x
 
 
-def _by_groups(norm: Node, x: Node, arguments: dict[str, Any]) -> Node | None:
+def _by_groups(norm: Node, x: Node, arguments: dict[str, Any]) -> Node:
     batch, channels, *dimensions = shape = _shape(x)
     groups = arguments.get("num_groups", channels)
-    most = _LONG_AXIS if groups == channels else _LONG  # A lone channel gets one lane of a vector, not all of them.
-    if math.prod(shape[1:]) // groups <= most or arguments.get("running_mean") is not None:
-        return None
     grouped = call(norm, aten.reshape.default, x, [batch * groups, channels // groups, math.prod(dimensions)])
     normalised = call(norm, aten.reshape.default, _normalised(norm, grouped, [1, 2], arguments["eps"]), shape)
     return _scaled(norm, normalised, arguments, [channels, *[1] * len(dimensions)])

@@ -1,32 +1,61 @@
 """Rewrites calls of a captured graph as others that give the same values, and that the runtimes do better on."""
 
-import math
 from collections.abc import Collection
 
 import torch
 from torch.fx import Graph, Node
 
-from bench_runner.backends.graph import long_sums
+from bench_runner.backends.graph import attention, long_sums
 from bench_runner.backends.graph.calls import arguments, call
+from bench_runner.backends.graph.positions import index_as_reshape
+from bench_runner.backends.graph.sizes import InputSizes, expression_of
+from bench_runner.backends.graph.unused_positions import skip_unused_positions
 
 aten = torch.ops.aten
 _VIEWS = (aten.view.default, aten._unsafe_view.default)
+_MAY_DO_NOTHING = (aten.reshape.default, aten.slice.Tensor, aten.expand.default)
 _CONVOLUTIONS = (aten.conv1d.default, aten.conv2d.default, aten.conv3d.default)
 
 
-def rewrite_for_runtimes(graph: Graph, weights: Collection[Node]) -> None:
+def rewrite_for_runtimes(graph: Graph, weights: Collection[Node], sizes: InputSizes) -> None:
     for node in list(graph.nodes):
-        if node.target is aten._assert_tensor_metadata.default:
-            graph.erase_node(node)
-        elif node.target in _VIEWS:  # A runtime returns other strides than those that were traced.
-            node.target = aten.reshape.default
-        else:
-            rewrite = _REWRITES.get(node.target)
-            with graph.inserting_before(node):
-                result = rewrite(node, weights) if rewrite else long_sums.in_stages(node)
-                if result:
-                    node.replace_all_uses_with(result)
+        _simplify(node, sizes)
+    attention.shrink_masks(graph)
+    _drop_unused(graph)
+    skip_unused_positions(graph, sizes)
+    attention.zero_where_nothing_is_seen(graph)
+    for node in list(graph.nodes):
+        rewrite = _REWRITES.get(node.target)
+        with graph.inserting_before(node):
+            result = rewrite(node, weights) if rewrite else long_sums.in_stages(node, sizes)
+            if result:
+                node.replace_all_uses_with(result)
+    _drop_unused(graph)
+
+
+def _drop_unused(graph: Graph) -> None:
     graph.eliminate_dead_code(lambda node: node.op != "call_function" or "assert" in str(node.target))
+
+
+def _simplify(node: Node, sizes: InputSizes) -> None:
+    if node.target is aten._assert_tensor_metadata.default:
+        node.graph.erase_node(node)
+        return
+    if node.target in _VIEWS:  # A runtime returns other strides than those that were traced.
+        node.target = aten.reshape.default
+    elif node.target is aten.index.Tensor and index_as_reshape(node):
+        shape = list(node.meta["val"].shape)
+        if all(map(sizes.can_compute, shape)) and not _is_returned(node):
+            node.target = aten.reshape.default
+            node.args = (node.args[0], shape)
+    if node.target in _MAY_DO_NOTHING and not _is_returned(node):
+        source = node.all_input_nodes[0]
+        if list(map(expression_of, source.meta["val"].shape)) == list(map(expression_of, node.meta["val"].shape)):
+            node.replace_all_uses_with(source)
+
+
+def _is_returned(node: Node) -> bool:
+    return any(user.op == "output" for user in node.users)
 
 
 def _transpose_in_advance(linear: Node, weights: Collection[Node]) -> Node | None:
@@ -60,19 +89,4 @@ def _convolve_each_half(glu: Node, weights: Collection[Node]) -> Node | None:
     return call(glu, aten.mul.Tensor, half(0), call(glu, aten.sigmoid.default, half(shape[0] // 2)))
 
 
-def _zero_where_nothing_is_seen(attention: Node, weights: Collection[Node]) -> Node | None:
-    """A query whose keys are all masked gives zeros in PyTorch, and the mean of the values or NaN in a runtime."""
-    mask = arguments(attention)[3]
-    if mask is None:
-        return None
-    is_allowed = mask if mask.meta["val"].dtype == torch.bool else call(attention, aten.gt.Scalar, mask, -math.inf)
-    sees_a_key = call(attention, aten.any.dim, is_allowed, -1, True)
-    attended = attention.graph.node_copy(attention)
-    return call(attention, aten.where.ScalarOther, sees_a_key, attended, 0.0)
-
-
-_REWRITES = {
-    aten.linear.default: _transpose_in_advance,
-    aten.glu.default: _convolve_each_half,
-    aten.scaled_dot_product_attention.default: _zero_where_nothing_is_seen,
-}
+_REWRITES = {aten.linear.default: _transpose_in_advance, aten.glu.default: _convolve_each_half}

@@ -1,22 +1,22 @@
 """A cut graph as files: one in ONNX for each part, and the glue."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import cloudpickle
 import torch
 from torch import Tensor
 
 from bench_runner.backends.graph.cutting import Cut, GraphPart
+from bench_runner.backends.graph.sizes import InputSizes
+from bench_runner.backends.runtime.onnx_conversion import convert
 from bench_runner.portable.parts import OnnxModel, OnnxPart, Ports
-
-_OPSET_WITH_BF16 = 22  # Before it, convolutions and pooling have no bf16.
 
 
 def write_model(cut: Cut, folder: Path) -> None:
     parts = [write_part(part, folder / f"part_{number}.onnx") for number, part in enumerate(cut.parts)]
-    torch.save(OnnxModel(cut.glue, parts), folder / "glue.pt", pickle_module=cloudpickle)
+    torch.save(OnnxModel(cut.glue, parts, cut.whole), folder / "glue.pt", pickle_module=cloudpickle)
 
 
 def read_model(folder: Path) -> OnnxModel:
@@ -26,19 +26,12 @@ def read_model(folder: Path) -> OnnxModel:
 
 def write_part(part: GraphPart, file: Path) -> OnnxPart:
     """Converts one part to ONNX, and writes it."""
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It lists each operator of torchvision that it lacks.
-    program = torch.export.export(part.module, part.example, strict=False)
-    returned = [node.meta["val"] for node in program.graph.output_node().args[0]]
-    inputs = _ports("input", part.example)
-    outputs = _ports("output", returned)
-    in_bf16 = any(getattr(node.meta.get("val"), "dtype", None) == torch.bfloat16 for node in program.graph.nodes)
-    opset = None
-    if in_bf16:
-        opset = _OPSET_WITH_BF16
-    converted = torch.onnx.export(
-        program, input_names=list(inputs), output_names=list(outputs), opset_version=opset, dynamo=True, verbose=False
-    )
-    assert converted is not None
+    given, returned = _borders(part)
+    sizes = part.sizes or InputSizes([], None)
+    inputs = _ports("input", given, sizes)
+    outputs = _ports("output", returned, sizes)
+    converted = convert(part, list(inputs), list(outputs))
+    converted.optimize()
     nodes: dict[str, list[str]] = {}
     layer = next(iter(part.layers.values()), "")
     for number, node in enumerate(converted.model.graph):
@@ -56,5 +49,14 @@ def write_part(part: GraphPart, file: Path) -> OnnxPart:
     return OnnxPart(file, inputs, outputs, nodes)
 
 
-def _ports(kind: str, tensors: Sequence[Tensor]) -> Ports:
-    return {f"{kind}_{index}": (tuple(x.shape), x.dtype) for index, x in enumerate(tensors)}
+def _borders(part: GraphPart) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+    """The part's inputs and outputs, as tensors that have their shapes and types."""
+    if part.sizes is None:
+        return part.example, part.module(*part.example)
+    graph = part.module.graph
+    returned: Any = graph.output_node().args[0]
+    return [node.meta["val"] for node in graph.find_nodes(op="placeholder")], [node.meta["val"] for node in returned]
+
+
+def _ports(kind: str, tensors: Sequence[Tensor], sizes: InputSizes) -> Ports:
+    return {f"{kind}_{index}": (sizes.axes(x), x.dtype) for index, x in enumerate(tensors)}
