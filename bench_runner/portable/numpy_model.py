@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy
 
+from bench_runner.portable import weights_file
 from bench_runner.portable.plain_form import PlainForm
 from bench_runner.portable.whole_call import WholeCall
 
@@ -26,7 +27,7 @@ def load(folder: Path, start: Callable[..., RunArrays], **options: Any) -> Calla
     saved = json.loads((folder / _FILE).read_text(encoding="utf-8"))
     whole = WholeCall(**saved["call"])
     form = PlainForm.from_json(saved["form"])
-    run = start(folder / saved["part"], **options)
+    run = start(weights_file.graph(folder / saved["part"]), **options)
 
     def forward(*inputs: numpy.ndarray) -> Any:
         # The runtimes work on the array's own memory, and OpenVINO takes only one that could be written to.

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bench_runner.portable import storage
+from bench_runner.portable import storage, weights_file
 from bench_runner.portable.glue import Glue, RunPart
 from bench_runner.portable.numpy_model import RunArrays
 from bench_runner.portable.output_form import OutputForm
@@ -88,6 +88,6 @@ def contiguous(run: RunPart) -> RunPart:
 def load(folder: Path, start: Callable[..., RunPart], **options: Any) -> Callable[..., Any]:
     """Returns the forward pass of an export. `start` builds one part in the runtime."""
     model, form = storage.read(folder / "glue.pt")
-    runs = [start(part, **options) for part in model.in_folder(folder).parts]
-    forward: Callable[..., Any] = model.joined(runs, form)
+    model = model.with_files([weights_file.graph(folder / part.file.name) for part in model.parts])
+    forward: Callable[..., Any] = model.joined([start(part, **options) for part in model.parts], form)
     return forward

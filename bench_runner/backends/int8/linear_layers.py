@@ -17,8 +17,9 @@ from torchao.utils import should_reduce_range
 
 from bench_runner.backends.artifact_cache import name_for
 from bench_runner.backends.context import Inputs
-from bench_runner.backends.int8.repair import choose_float_layers
+from bench_runner.backends.int8.repair import Int8Search
 from bench_runner.backends.quantization_job import QuantizationJob
+from bench_runner.backends.workload import Workload
 from bench_runner.models.operators import watching_operators
 from bench_runner.models.state import state_kept
 from bench_runner.status import Unsupported
@@ -29,15 +30,16 @@ _MULTIPLE = 8  # and sizes that are multiples of this.
 Ranges = dict[str, tuple[float, float, int]]  # each layer's least and greatest input, and its number of dimensions
 
 
-def quantize(job: QuantizationJob, module: nn.Module, inputs: Inputs) -> nn.Module:
+def quantize(job: QuantizationJob, module: nn.Module, workload: Workload) -> nn.Module:
     """Quantizes the module's linear layers in place, and returns it."""
     context = job.context
-    samples = cache(partial(context.calibration, inputs))
+    inputs = workload.example.tensors
+    samples = cache(partial(context.calibration_for, workload))
     name = context.name_of(module)
     # Not the subclass in nn.MultiheadAttention, which is never called.
     layers = [path for path, layer in module.named_modules() if _is_linear(layer)]
     if layers and job.device_type == "cuda":
-        layers = taken_by_cublas(module, layers, inputs)
+        layers = taken_by_cublas(module, layers, min(workload.calls, key=lambda call: call.size).tensors)
         if not layers:
             raise Unsupported(
                 f"On a GPU, an int8 layer needs more than {_FEW_ROWS} rows of input, and sizes that are multiples of "
@@ -62,7 +64,7 @@ def quantize(job: QuantizationJob, module: nn.Module, inputs: Inputs) -> nn.Modu
         weights = {id(weight): weight for weight in module.parameters()}  # which quantizing replaces, and leaves whole
         return converted(copy.deepcopy(module, weights), float_layers)
 
-    choice = choose_float_layers(job.config, context, module, layers, trial, samples)
+    choice = Int8Search(job.config, context, module, name_for(name, workload.shapes), layers, samples, trial).choose()
     start = time.perf_counter()
     converted(module, choice.float_layers)
     job.note_int8(choice, calibrating_s + time.perf_counter() - start)

@@ -1,12 +1,14 @@
-"""Finds the fewest layers to keep in float for an int8 model to meet its limits on the calibration samples."""
+"""Finds the cheapest form in which an int8 model meets its limits on the calibration samples."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
+from bench_runner.backends.artifact_cache import name_for
 from bench_runner.backends.context import Context, Inputs
 from bench_runner.backends.int8.sensitivity import by_sensitivity
 from bench_runner.config.config import Config
@@ -14,14 +16,19 @@ from bench_runner.core.errors import nearest
 from bench_runner.models.state import state_kept
 from bench_runner.verify.checks.callables import record_calls
 from bench_runner.verify.checks.comparing import compare_outputs
-from bench_runner.verify.checks.limits import limits_of
+from bench_runner.verify.checks.limits import TaskLimits, limits_of
 from bench_runner.verify.checks.recorded_outputs import RecordedOutputs
 
 # The limits must hold with the error enlarged so, if they are also to hold on samples that the search has not seen.
 # A count of labels is noisy, and a search would otherwise end at the first lucky try.
 _MARGIN = 1.2
 _MARGIN_FOR_LABELS = 1.5
-_RESOLUTION = 32  # The search ends within this part of the layers.
+_RESOLUTION = 16  # The search ends within this part of the layers.
+# A part's output is not what the task is about, and its error adds to the other parts'.
+_PART_TOLERANCE = 0.1
+_PART_COSINE = 0.995
+
+Trial = Callable[[Collection[str]], Callable[..., Any]]  # returns the model with all but those layers in int8
 
 
 @dataclass(frozen=True)
@@ -29,56 +36,116 @@ class FloatLayers:
     """The layers that an int8 model keeps in float, and how long it took to choose them."""
 
     float_layers: list[str]  # the most sensitive first
+    has_row_scales: bool = False  # whether each row of an activation has a scale of its own
     seconds: float = 0.0
     warning: str | None = None
 
 
-def choose_float_layers(
-    config: Config,
-    context: Context,
-    module: nn.Module,
-    layers: Sequence[str],
-    trial: Callable[[Collection[str]], Callable[..., Any]],
-    samples: Callable[[], list[Inputs]],
-) -> FloatLayers:
-    """The layers that the user named, or else the fewest with which int8 meets its limits.
+@dataclass(frozen=True)
+class Int8Search:
+    """The search for one model's float layers. A job makes it once, and its other processes read the result.
 
-    `trial` quantizes all but the given layers. A measurement's first process searches, and the others read its result.
+    The forms are tried from the fastest on: all in int8, then that with a scale for each row, then also float layers.
     """
-    named_layers = config.precision.float_layers
-    if named_layers is not None:
-        unknown = [name for name in named_layers if name not in layers]
-        if unknown and not context.is_part:
-            raise ValueError(f"precision.float_layers: there is no layer {unknown[0]}. {nearest(unknown[0], layers)}")
-        return FloatLayers([name for name in named_layers if name in layers])
 
-    def record(forward: Callable[..., Any]) -> RecordedOutputs:
-        with state_kept(module):
-            return record_calls(forward, samples(), context.output_key)
+    config: Config
+    context: Context
+    module: nn.Module
+    name: str  # differs wherever the module, or the sizes that it is quantized for, do
+    layers: Sequence[str]
+    samples: Callable[[], list[Inputs]]
+    trial: Trial
+    trial_by_rows: Trial | None = None  # if the quantizer has that form
 
-    def search(_: Path) -> dict[str, Any]:
-        reference = record(module)
-        limits = limits_of(config)
+    def choose(self) -> FloatLayers:
+        """Returns the layers that the user named, or else the fewest with which int8 meets its limits."""
+        config = self.config
+        named_layers = config.precision.float_layers
+        known_layers = self._known(named_layers or [])
+        if known_layers:  # as the search would have ended, so that naming its result gives the same model
+            return FloatLayers(known_layers, has_row_scales=bool(self.trial_by_rows))
+        # With no limit typed, `tune` cannot choose int8, and only shows what it would gain.
+        is_only_shown = config.verify.stage == "screen" and not (
+            config.verify.has_task_limits or config.verify.tolerance
+        )
+        may_repair = named_layers is None and not is_only_shown
+        if not self.layers or not (may_repair or self.trial_by_rows):
+            return FloatLayers([])
 
-        def passes(float_layers: Sequence[str]) -> bool:
-            margin = _MARGIN_FOR_LABELS if float_layers and limits.min_agreement else _MARGIN
-            quantized = _with_error_times(margin, record(trial(float_layers)), reference)
-            problem = limits.shortfall(compare_outputs(quantized, reference, config.model.task_name, has_samples=True))
-            setting = f"int8 with {len(float_layers)} of {len(layers)} layers in float, and {margin} times its error"
-            print(f"{setting}: {problem or 'within its limits'}")
-            return problem is None
+        def search(_: Path) -> dict[str, Any]:
+            return asdict(self._search(may_repair))
 
-        if not layers or passes([]):
-            return {"float_layers": []}
-        ranked = by_sensitivity(module, layers, samples(), config.precision.quantize == "int8")
-        count = _least(lambda count: passes(ranked[:count]), len(ranked))
+        method = (config.optimize.mode, config.precision.quantize, self.context.calibration_name, may_repair)
+        judged_by = (self._limits, config.model.task_name, self.context.output_key)
+        entry = self.context.job_cache.get(f"repair-{name_for(self.name, method, judged_by)}", search)
+        return replace(FloatLayers(**entry.facts), seconds=entry.seconds)
+
+    def _known(self, named_layers: list[str]) -> list[str]:
+        unknown = [name for name in named_layers if name not in self.layers]
+        if unknown and not self.context.is_part:
+            hint = nearest(unknown[0], self.layers)
+            raise ValueError(f"precision.float_layers: there is no layer {unknown[0]}. {hint}")
+        return [name for name in named_layers if name in self.layers]
+
+    def _search(self, may_repair: bool) -> FloatLayers:
+        if self._passes(self.trial, []):
+            return FloatLayers([])
+        closest = FloatLayers([], has_row_scales=bool(self.trial_by_rows))
+        if not may_repair or (self.trial_by_rows and self._passes(self.trial_by_rows, [])):
+            return closest
+        ranked = self._ranked_layers()
+        count = _least(lambda count: self._passes(self.trial_by_rows or self.trial, ranked[:count]), len(ranked))
         if count is None:
             warning = "Keeping its sensitive layers in float did not bring int8 well within its limits, so none is."
-            return {"float_layers": [], "warning": warning}
-        return {"float_layers": ranked[:count]}
+            return replace(closest, warning=warning)
+        return replace(closest, float_layers=ranked[:count])
 
-    entry = context.measurement_cache.get(f"repair-{context.name_of(module)}", search)
-    return FloatLayers(**entry.facts, seconds=entry.seconds)
+    def _passes(self, trial: Trial, float_layers: Sequence[str]) -> bool:
+        setting = f"int8 with {len(float_layers)} of {len(self.layers)} layers in float"
+        if trial is self.trial_by_rows:
+            setting += " and a scale for each row"
+        self.context.report(f"trying {setting}")
+        margin = _MARGIN
+        if float_layers and self._limits.min_agreement:
+            margin = _MARGIN_FOR_LABELS
+        quantized = _with_error_times(margin, self._record(trial(float_layers)), self._reference)
+        task = self.config.model.task_name
+        if self.context.is_part:
+            task = "generic"
+        problem = self._limits.shortfall(compare_outputs(quantized, self._reference, task, has_samples=True))
+        print(f"{setting}, at {margin} times its error: {problem or 'within its limits'}")
+        return problem is None
+
+    def _ranked_layers(self) -> list[str]:
+        """Returns the layers, the most sensitive first. The job's other runtimes and sizes share the ranking."""
+        context = self.context
+        is_static = self.config.precision.quantize == "int8"
+
+        def rank(_: Path) -> dict[str, Any]:
+            return {"layers": by_sensitivity(self.module, self.layers, self.samples(), is_static, context.report)}
+
+        name = name_for(context.name_of(self.module), self.layers, is_static, context.calibration_name)
+        ranked: list[str] = context.job_cache.get(f"sensitivity-{name}", rank).facts["layers"]
+        return ranked
+
+    @cached_property
+    def _limits(self) -> TaskLimits:
+        limits = limits_of(self.config)
+        if not self.context.is_part:
+            return limits
+        return TaskLimits(
+            tolerance=min(limits.tolerance, _PART_TOLERANCE),
+            min_snr_db=limits.min_snr_db,
+            min_cosine=max(limits.min_cosine or 0, _PART_COSINE),
+        )
+
+    @cached_property
+    def _reference(self) -> RecordedOutputs:
+        return self._record(self.module)
+
+    def _record(self, forward: Callable[..., Any]) -> RecordedOutputs:
+        with state_kept(self.module):
+            return record_calls(forward, self.samples(), self.context.output_key)
 
 
 def _with_error_times(factor: float, quantized: RecordedOutputs, reference: RecordedOutputs) -> RecordedOutputs:

@@ -1,8 +1,9 @@
 """Ranks a model's layers by how far int8 in that layer alone moves the output, simulated in PyTorch."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -20,12 +21,15 @@ _MOST_LARGE_TRIALS = 24
 # The input of each trial: about this many values, in at most this many batches.
 _VALUES = 2**19
 _MOST_BATCHES = 8
+_TOKEN_VALUES = 2**11  # A whole number is usually a token, which costs a model as much as this many pixels.
 
 
-def by_sensitivity(module: nn.Module, layers: Sequence[str], batches: list[Inputs], is_static: bool) -> list[str]:
+def by_sensitivity(
+    module: nn.Module, layers: Sequence[str], samples: list[Inputs], is_static: bool, report: Callable[[str], None]
+) -> list[str]:
     """The layers, the most sensitive first. Static int8 rounds a layer's output as well as its input."""
-    values = batches[0][0].numel()
-    batches = batches[: min(_MOST_BATCHES, max(1, _VALUES // values))]
+    batches = few_items(module, samples)
+    is_large = _values_in(batches[0]) > _VALUES
 
     def outputs() -> list[Tensor]:
         with state_kept(module):
@@ -34,8 +38,9 @@ def by_sensitivity(module: nn.Module, layers: Sequence[str], batches: list[Input
 
     reference = outputs()
     errors: dict[str, float] = {}
-    size = math.ceil(len(layers) / (_MOST_LARGE_TRIALS if values > _VALUES else _MOST_TRIALS))
+    size = math.ceil(len(layers) / (_MOST_LARGE_TRIALS if is_large else _MOST_TRIALS))
     for start in range(0, len(layers), size):
+        report(f"ranking the layers for int8: {start} of {len(layers)}")
         group = layers[start : start + size]
         with ExitStack() as stack:
             for name in group:
@@ -43,6 +48,34 @@ def by_sensitivity(module: nn.Module, layers: Sequence[str], batches: list[Input
                     stack.enter_context(_in_int8(module.get_submodule(name), is_static))
             errors |= dict.fromkeys(group, Difference.of(outputs(), reference).error)
     return sorted(layers, key=lambda name: -errors[name])
+
+
+def few_items(module: nn.Module, samples: list[Inputs]) -> list[Inputs]:
+    """Returns the first samples, up to about `_VALUES`. A batch beyond that is cut, if the module takes it so."""
+    first = samples[0]
+    if _values_in(first) > _VALUES:
+        return [_first_items(module, first)]
+    totals = accumulate(map(_values_in, samples[:_MOST_BATCHES]))
+    return samples[: sum(total <= _VALUES for total in totals)]
+
+
+def _values_in(inputs: Inputs) -> int:
+    main = inputs[0]
+    if main.dtype in (torch.int32, torch.int64):
+        return main.numel() * _TOKEN_VALUES
+    return main.numel()
+
+
+def _first_items(module: nn.Module, batch: Inputs) -> Inputs:
+    items = len(batch[0])
+    kept = max(1, items * _VALUES // _values_in(batch))
+    cut = tuple(x[:kept] if x.shape[:1] == (items,) else x for x in batch)
+    try:
+        with state_kept(module):
+            module(*(x.clone() for x in cut))
+    except (RuntimeError, ValueError, IndexError, AssertionError):  # The first axis is no batch, or a fixed one.
+        return batch
+    return cut
 
 
 @contextmanager

@@ -15,11 +15,11 @@ from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 from torchao.utils import should_reduce_range
 
 from bench_runner.backends.artifact_cache import name_for
-from bench_runner.backends.context import Inputs
 from bench_runner.backends.graph.cached import CachedGraph
 from bench_runner.backends.graph.capture import forget_lines, weight_name
-from bench_runner.backends.int8.repair import choose_float_layers
+from bench_runner.backends.int8.repair import Int8Search
 from bench_runner.backends.quantization_job import QuantizationJob
+from bench_runner.backends.workload import Workload
 from bench_runner.config.precision import Precision
 from bench_runner.portable.int8_graph import Int8Graph
 
@@ -27,11 +27,12 @@ aten = torch.ops.aten
 _LAYERS = (aten.conv1d.default, aten.conv2d.default, aten.linear.default)
 
 
-def quantize(job: QuantizationJob, module: nn.Module, inputs: Inputs) -> nn.Module:
+def quantize(job: QuantizationJob, module: nn.Module, workload: Workload) -> nn.Module:
     """Returns the module's graph with simulated int8, which Inductor fuses into real int8 kernels."""
     context = job.context
+    inputs = workload.example.tensors
     torch._inductor.config.freezing = True
-    export = CachedGraph(context.job_cache, context.name_of(module), module, inputs, Precision())
+    export = CachedGraph(context.job_cache, context.name_of(module), module, workload, Precision())
     samples = cache(partial(context.calibration, inputs))
     listed = context.job_cache.get(f"layers-{export.name}", lambda _: {"all": _layers_of(export.program)})
     layers = listed.facts["all"]
@@ -51,7 +52,7 @@ def quantize(job: QuantizationJob, module: nn.Module, inputs: Inputs) -> nn.Modu
     def trial(float_layers: Collection[str]) -> nn.Module:
         return Int8Graph(simulated(frozenset(float_layers)), export.form)
 
-    choice = choose_float_layers(job.config, context, module, layers, trial, samples)
+    choice = Int8Search(job.config, context, module, export.name, layers, samples, trial).choose()
 
     def save(folder: Path) -> None:
         program = torch.export.export(simulated(frozenset(choice.float_layers)), inputs, strict=False)

@@ -27,10 +27,10 @@ class OrtSession:
             options.add_session_config_entry("session.force_spinning_stop", "1")
         if not __cpu_features__.get("AVX512VNNI"):  # There its quickest int8 products can overflow.
             options.add_session_config_entry("session.x64quantprecision", "1")
-        # That fusion would take a product with a float bias before int8's could, and unpack its weights in every call.
-        without = []
-        if is_int8:
-            without = ["MatMulAddFusion"]
+        # On a CPU, these fused kernels are slower than the two vectorized ones that each replaces.
+        without = ["SkipLayerNormFusion", "BiasGeluFusion"]
+        if is_int8:  # It would take a product with a float bias before int8's could, and unpack its weights each time.
+            without.append("MatMulAddFusion")
         self._session = onnxruntime.InferenceSession(
             file, options, ["CPUExecutionProvider"], enable_fallback=False, disabled_optimizers=without
         )

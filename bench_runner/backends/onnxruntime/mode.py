@@ -3,13 +3,15 @@
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import onnx
 import onnxruntime
 
+from bench_runner.backends.int8.repair import FloatLayers
+from bench_runner.backends.onnxruntime.dynamic_int8 import quantize_dynamic
 from bench_runner.backends.onnxruntime.in_onnxruntime import OrtSession
 from bench_runner.backends.onnxruntime.in_onnxruntime_cuda import OrtCudaSession
 from bench_runner.backends.runtime.mode import RuntimeMode
@@ -30,6 +32,10 @@ class OnnxRuntime(Runtime):
         if self.takes_arrays:
             return OrtSession
         return OrtCudaSession
+
+    @property
+    def offers_row_scales(self) -> bool:
+        return self.config.precision.quantize == "int8_dynamic"
 
     def describe(self) -> Figures:
         provider = f"{self.context.device.torch_device.type.upper()}ExecutionProvider"
@@ -56,14 +62,14 @@ class OnnxRuntime(Runtime):
             "provider_options": provider_options,
         }
 
-    def quantize(self, part: OnnxPart, folder: Path, float_layers: Collection[str], batches: Batches) -> Path:
-        from bench_runner.backends.runtime import onnx_int8
-
+    def quantize(self, part: OnnxPart, folder: Path, choice: FloatLayers, batches: Batches) -> Path:
         file = folder / part.file.name
         if self.config.precision.quantize == "int8":
-            onnx_int8.quantize_static(part, file, float_layers, batches, self.context.measurement_cache.folder)
+            from bench_runner.backends.runtime import onnx_int8
+
+            onnx_int8.quantize_static(part, file, choice.float_layers, batches, self.context.measurement_cache.folder)
         else:
-            onnx_int8.quantize_dynamic(part, file, float_layers)
+            quantize_dynamic(part, file, choice.float_layers, choice.has_row_scales)
         return file
 
     def types_in(self, part: OnnxPart, run: RunPart) -> Counter[str]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy
 import openvino
 
+from bench_runner.portable import weights_file
 from bench_runner.portable.cores import usable_cores
 from bench_runner.portable.pool import Pool
 from bench_runner.status import Unsupported
@@ -46,7 +47,7 @@ class OpenVinoModel:
             "ENABLE_HYPER_THREADING": threads > cores,
             "ENABLE_CPU_PINNING": False,  # as for PyTorch's threads
         }
-        new_request = partial(_new_request, lasting_core().read_model(file), options)
+        new_request = partial(_new_request, lasting_core().read_model(file, weights_file.data_of(file)), options)
         request = new_request()
         self.compiled = request.get_compiled_model()
         used = self.compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()

@@ -2,13 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import openvino
 import torch
 
+from bench_runner.backends.int8.repair import FloatLayers
 from bench_runner.backends.openvino.in_openvino import OpenVinoModel, lasting_core
 from bench_runner.backends.runtime.mode import RuntimeMode
 from bench_runner.backends.runtime.runtime import Batches, Runtime
@@ -44,12 +44,12 @@ class OpenVino(Runtime):
             self.notes.warnings.append(f"OpenVINO uses {used} of the {threads} threads, since it finds no more cores.")
         return run
 
-    def quantize(self, part: OnnxPart, folder: Path, float_layers: Collection[str], batches: Batches) -> Path:
+    def quantize(self, part: OnnxPart, folder: Path, choice: FloatLayers, batches: Batches) -> Path:
         import nncf
 
         model = lasting_core().read_model(part.file)
         file = folder / f"{part.file.stem}.xml"
-        float_nodes = set(part.nodes_of(float_layers))
+        float_nodes = set(part.nodes_of(choice.float_layers))
         # One node of ONNX can become several, whose names start with its own.
         names = [op.get_friendly_name() for op in model.get_ops()]
         names = [name for name in names if name[: name.rfind("#") + 1] in float_nodes]

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from bench_runner.backends.artifact_cache import CachedArtifact, name_for
 from bench_runner.backends.context import Inputs
-from bench_runner.backends.int8.repair import choose_float_layers
+from bench_runner.backends.int8.repair import FloatLayers, Int8Search
 from bench_runner.backends.program import Forward
 from bench_runner.backends.runtime.runtime import Runtime
 from bench_runner.backends.workload import Workload
@@ -34,28 +34,36 @@ def quantize_parts(
             return [[] for _ in runs]
         return _inputs_of_parts(model, runs, samples())
 
-    def name_of(float_layers: Collection[str]) -> str:
-        method = (config.optimize.mode, config.precision.quantize, context.calibration_name, sorted(float_layers))
-        return f"int8-{name_for(model.parts[0].file, *method)}"
+    source = name_for(model.parts[0].file)
 
-    def quantized_files(float_layers: Collection[str]) -> CachedArtifact:
+    def name_of(choice: FloatLayers) -> str:
+        method = (config.optimize.mode, config.precision.quantize, context.calibration_name, choice.has_row_scales)
+        return f"int8-{name_for(source, method, sorted(choice.float_layers))}"
+
+    def quantized_files(choice: FloatLayers) -> CachedArtifact:
         def write(folder: Path) -> dict[str, Any]:
+            context.report("quantizing")
             pairs = zip(model.parts, calibration_inputs(), strict=True)
-            return {"files": [runtime.quantize(part, folder, float_layers, batches).name for part, batches in pairs]}
+            return {"files": [runtime.quantize(part, folder, choice, batches).name for part, batches in pairs]}
 
-        return context.job_cache.get(name_of(float_layers), write)
+        return context.job_cache.get(name_of(choice), write)
 
-    tried: set[str] = set()
+    made_for_trials: set[str] = set()
 
-    def trial(float_layers: Collection[str]) -> Forward:
-        tried.add(name_of(float_layers))
-        candidate = _with_files(model, quantized_files(float_layers))
+    def trial(float_layers: Collection[str], has_row_scales: bool = False) -> Forward:
+        choice = FloatLayers(list(float_layers), has_row_scales)
+        if not context.job_cache.find(name_of(choice)):  # Another experiment may be using one that is there.
+            made_for_trials.add(name_of(choice))
+        candidate = _with_files(model, quantized_files(choice))
         return candidate.joined([runtime.load(part) for part in candidate.parts], form)
 
-    choice = choose_float_layers(config, context, module, model.layers, trial, samples)
-    for name in tried - {name_of(choice.float_layers)}:
+    trial_by_rows = None
+    if runtime.offers_row_scales:
+        trial_by_rows = partial(trial, has_row_scales=True)
+    choice = Int8Search(config, context, module, source, model.layers, samples, trial, trial_by_rows).choose()
+    for name in made_for_trials - {name_of(choice)}:
         context.job_cache.discard(name)
-    files = quantized_files(choice.float_layers)
+    files = quantized_files(choice)
     runtime.notes.note_int8(choice, files.seconds)
     return _with_files(model, files)
 

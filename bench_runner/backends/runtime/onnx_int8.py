@@ -1,4 +1,4 @@
-"""Quantizes an ONNX file with ONNX Runtime's quantizer."""
+"""Quantizes an ONNX file with calibrated scales, through ONNX Runtime's quantizer."""
 
 import os
 import shutil
@@ -34,21 +34,6 @@ class _Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
 
     def get_next(self) -> dict[str, Any] | None:
         return next(self._feeds, None)
-
-
-def quantize_dynamic(part: OnnxPart, file: Path, float_layers: Collection[str]) -> None:
-    """Writes the part with dynamic scales. Convolutions stay in float, since their dynamic kernel is slower."""
-    model = onnx.load(part.file)
-    del model.graph.value_info[:]  # The quantizer transposes some weights, and would then find their shapes wrong.
-    float_nodes = part.nodes_of(float_layers)
-    quantization.quantize_dynamic(
-        model,
-        file,
-        op_types_to_quantize=["MatMul", "LSTM"],
-        per_channel=True,
-        nodes_to_exclude=[*float_nodes, *(f"{node}_MatMul" for node in float_nodes)],  # as it renames a Gemm
-        use_external_data_format=True,
-    )
 
 
 def quantize_static(

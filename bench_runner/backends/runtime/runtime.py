@@ -7,7 +7,7 @@ gets a copy of that module, so it may import only `bench_runner.portable` and `b
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from bench_runner.backends.context import Context
+from bench_runner.backends.int8.repair import FloatLayers
 from bench_runner.backends.notes import BuildNotes
 from bench_runner.backends.recipe import Recipe
 from bench_runner.config.config import Config
@@ -49,6 +50,11 @@ class Runtime(ABC):
         return self.context.device.torch_device.type == "cpu"
 
     @property
+    def offers_row_scales(self) -> bool:
+        """Whether `quantize` can give each row of an activation its own scale, in place of one for the batch."""
+        return False
+
+    @property
     @abstractmethod
     def runner(self) -> Callable[..., Any]:
         """The class in `in_NAME.py` that loads a part. A call returns new outputs, and may overlap with others.
@@ -66,7 +72,7 @@ class Runtime(ABC):
         """Returns the keywords of `runner`, as plain values."""
 
     @abstractmethod
-    def quantize(self, part: OnnxPart, folder: Path, float_layers: Collection[str], batches: Batches) -> Path:
+    def quantize(self, part: OnnxPart, folder: Path, choice: FloatLayers, batches: Batches) -> Path:
         """Writes the part in int8, as a file that `load` takes. `batches` are its inputs to calibrate on."""
 
     @abstractmethod

@@ -3,7 +3,6 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import tensorrt
 
 from bench_runner.backends.artifact_cache import name_for
+from bench_runner.backends.int8.repair import FloatLayers
 from bench_runner.backends.recipe import Recipe
 from bench_runner.backends.runtime.mode import RuntimeMode
 from bench_runner.backends.runtime.runtime import Batches, Runtime
@@ -48,13 +48,13 @@ class TensorRt(Runtime):
             entry = cache.get(name, lambda folder: self._build_engine(part, folder / plan))
         return replace(part, file=entry.folder / plan)
 
-    def quantize(self, part: OnnxPart, folder: Path, float_layers: Collection[str], batches: Batches) -> Path:
+    def quantize(self, part: OnnxPart, folder: Path, choice: FloatLayers, batches: Batches) -> Path:
         # TensorRT has no quantizer of its own. It takes the scales from the file.
         from bench_runner.backends.runtime import onnx_int8
 
         file = folder / part.file.name
         ranges_folder = self.context.measurement_cache.folder
-        onnx_int8.quantize_static(part, file, float_layers, batches, ranges_folder, for_tensorrt=True)
+        onnx_int8.quantize_static(part, file, choice.float_layers, batches, ranges_folder, for_tensorrt=True)
         return file
 
     def types_in(self, part: OnnxPart, run: RunPart) -> Counter[str]:
