@@ -60,7 +60,7 @@ class Mode:
         """Writes what `wrap` built into an export's folder, and returns the code that loads it."""
         if type(self) is not Mode:  # Eager's recipe would export a subclass as something that was not measured.
             raise cannot_export(self.config)
-        return Recipe(self.autocast_code(), takes_module=True)
+        return Recipe(self.autocast_code(), takes_module=True, runs_side_by_side=True)
 
     def autocast_code(self) -> list[str]:
         """Returns the lines of a recipe that put `model` under the experiment's autocast."""

@@ -4,7 +4,7 @@ import tempfile
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from bench_runner.backends.notes import BuildNotes
 from bench_runner.backends.program import Forward, Program, Writer
-from bench_runner.backends.recipe import Recipe
+from bench_runner.backends.recipe import Recipe, combined_needs
 from bench_runner.backends.workload import Call
 from bench_runner.config.config import Config
 from bench_runner.portable.by_length import Splitter
@@ -114,7 +114,7 @@ class RoutedProgram(Program):
         return Recipe(
             code=self._code(lambda program: recipes[program].code, self._routes, takes_module),
             numpy_code=numpy_code,
-            **_combined(list(recipes.values())),
+            **combined_needs(list(recipes.values())),
         )
 
     def _subfolder(self, number: int) -> str:
@@ -157,17 +157,3 @@ class RoutedProgram(Program):
             code.append(f"{names[destination]} = {forward}")
         by_size = ", ".join(f"{size}: {names[destination]}" for size, destination in routes.items())
         return [*code, f"model = routing.BySize({{{by_size}}})"]
-
-
-def _combined(recipes: Sequence[Recipe]) -> dict[str, Any]:
-    """Returns what all the recipes' code needs together, as the other fields of a `Recipe`."""
-    combined: dict[str, Any] = {}
-    for field in fields(Recipe):
-        values = [getattr(recipe, field.name) for recipe in recipes]
-        if field.name == "runs_side_by_side":
-            combined[field.name] = all(values)
-        elif isinstance(values[0], bool):
-            combined[field.name] = any(values)
-        elif field.name not in ("code", "numpy_code"):
-            combined[field.name] = list(dict.fromkeys(item for value in values for item in value))
-    return combined
