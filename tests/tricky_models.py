@@ -1,6 +1,7 @@
 """Small, ordinary models on which a trace, a runtime or a check of one tidy input goes wrong."""
 
 import os
+import random
 import time
 
 import torch
@@ -340,3 +341,137 @@ class CrashesWhenChecked(nn.Linear):
         if not torch.equal(x, self.first):
             os.abort()
         return super().forward(x)
+
+
+class Block(nn.Module):
+    """Takes keywords and a nested argument, and returns a plain value, its own argument and a transposed tensor."""
+
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Linear(8, 16)
+        self.second = nn.utils.weight_norm(nn.Linear(16, 8))
+
+    def forward(self, x, extras, scale=1.0):
+        hidden = self.second(self.first(x + extras["shift"]).tanh()) * scale
+        return {"hidden": hidden.mT.contiguous().mT, "shift": extras["shift"], "cache": None}
+
+
+class NumpyBetweenBlocks(nn.Module):
+    """model.input=[batch,chunk,8]. It calls its first block at two sizes."""
+
+    def __init__(self):
+        super().__init__()
+        self.blocks = nn.ModuleList([Block(), Block()])
+        self.act = nn.Tanh()
+
+    def forward(self, x):
+        extras = {"shift": x[:, :1].clone()}
+        start = self.blocks[0](torch.cat([x, x], 1), extras, scale=0.5)["hidden"].mean(1, keepdim=True)
+        for block in self.blocks:
+            output = block(x + start, extras, scale=0.5)
+            assert output["shift"] is extras["shift"] and output["cache"] is None
+            columns = output["hidden"].mT.view(len(x), -1)
+            x = self.act(torch.from_numpy(columns.numpy() * 2).view(len(x), 8, -1).mT)
+        return x
+
+
+class HasAnEffect(nn.Module):
+    """A block that does one thing besides computing its output."""
+
+    def __init__(self, effect):
+        super().__init__()
+        self.effect = effect
+        self.layer = nn.Linear(8, 8)
+        self.register_buffer("total", torch.zeros(8))
+        self.seen = torch.zeros(8)
+        self.scale = 1.0
+
+    def forward(self, x, notes):
+        y = self.layer(x) * self.scale
+        if self.effect == "writes_input":
+            x.mul_(2)
+        elif self.effect == "writes_buffer":
+            self.total.data += y.mean(0)
+        elif self.effect == "sets_attribute":
+            self.seen = y.mean(0)
+        elif self.effect == "appends":
+            notes.append(y.mean(0))
+        elif self.effect == "draws":
+            return y + random.random(), y.tanh()
+        elif self.effect == "returns_view":
+            return x[:], y
+        return y, y.tanh()
+
+
+class ReliesOnEffects(nn.Module):
+    """model.input=[batch,8]"""
+
+    EFFECTS = ("none", "writes_input", "writes_buffer", "sets_attribute", "appends", "draws", "returns_view")
+
+    def __init__(self):
+        super().__init__()
+        self.blocks = nn.ModuleDict({effect: HasAnEffect(effect) for effect in (*self.EFFECTS, "is_set", "is_hooked")})
+        self.blocks["is_hooked"].layer.register_forward_hook(self._keep)
+        self.hooked = 0
+
+    def _keep(self, module, args, output):
+        self.hooked = output
+
+    def forward(self, x):
+        self.blocks["is_set"].scale = float(x.numpy().max())
+        for block in self.blocks.values():
+            notes = []
+            first, second = block(x, notes)
+            first.add_(1)
+            x = (x + first + second + block.total + block.seen + sum(notes)).tanh()
+        return x + self.hooked
+
+
+class ChoosesAnExpert(nn.Module):
+    """model.input=[batch,8]"""
+
+    def __init__(self):
+        super().__init__()
+        self.experts = nn.ModuleList(nn.Sequential(nn.Linear(8, 8), nn.Tanh()) for _ in range(2))
+
+    def forward(self, x):
+        if x[0, 0] > 0:
+            return self.experts[0](x)
+        return self.experts[1](x)
+
+
+class WithSoftplus(nn.Module):
+    """model.input=[batch,8]. With a large `gain` it amplifies rounding. `wrong_in` is where its middle goes wrong."""
+
+    def __init__(self, gain=1.0, wrong_in=None):
+        super().__init__()
+        self.first = nn.Linear(8, 64)
+        self.middle = Scaled(gain, wrong_in)
+        self.last = nn.Linear(64, 4)
+
+    def forward(self, x):
+        return self.last(self.middle(F.softplus(self.first(x))))
+
+
+class Scaled(nn.Module):
+    def __init__(self, gain, wrong_in):
+        super().__init__()
+        self.gain = gain
+        self.wrong_in = wrong_in
+
+    def forward(self, x):
+        is_wrong = {"trace": torch.jit.is_tracing(), "bf16": x.dtype == torch.bfloat16}.get(self.wrong_in)
+        return (x * self.gain).sin() + (1 if is_wrong else 0)
+
+
+class BatchStatistics(nn.Module):
+    """model.input=[batch,4,6]. It normalises by the batch in inference too."""
+
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Conv1d(4, 4, 1)
+        self.norm = nn.BatchNorm1d(4, track_running_stats=False)
+        self.last = nn.Conv1d(4, 4, 1)
+
+    def forward(self, x):
+        return self.last(self.norm(self.first(x)))

@@ -78,7 +78,7 @@ class Check:
         if first.self_findings:
             figures["self_error"] = first.self_error
         if first.failed or first.is_unstable:
-            return _not_passed(first, figures)
+            return self._with_differing_layer(_not_passed(first, figures), self._tolerance)
         if self._is_screening:
             return Verification("screened", figures)
 
@@ -95,7 +95,8 @@ class Check:
                 # The row shows the figures of the comparison that ended its check, and none of the first one's.
                 shown = cast(Row, dict.fromkeys(compared["columns"]) | on_synthetic["columns"])
                 preface = "With made-up weights, under which more of the model shows: "
-                return _not_passed(last, figures | shown | self._tolerance_column(last), preface)
+                verification = _not_passed(last, figures | shown | self._tolerance_column(last), preface)
+                return self._with_differing_layer(verification, tolerance)
 
         if self._has_dropout:
             columns, problem = self._check_randomness(last)
@@ -122,7 +123,7 @@ class Check:
         figures["tolerance"] = _if_finite(limits.tolerance)
         problem = limits.shortfall(compared)
         if problem:
-            return Verification("failed", figures, problem)
+            return self._with_differing_layer(Verification("failed", figures, problem), self._tolerance)
         if not self._may_differ():
             return self._by_rounding()
 
@@ -144,6 +145,25 @@ class Check:
         if graded.outcome == "passed":
             graded = replace(graded, outcome="partial")
         return replace(graded, warnings=[*graded.warnings, doubt])
+
+    def _with_differing_layer(self, verification: Verification, tolerance: float) -> Verification:
+        """Adds to a mismatch the first layer whose output differs, where that can be found out."""
+        config = self._config
+        # A search has no time to explain what it drops. Outside eager mode, int8 would be another quantization.
+        is_quantized_anew = config.precision.quantize and not config.optimize.is_eager
+        if not verification.problem or self._is_screening or is_quantized_anew:
+            return verification
+        try:
+            layer = self._driver.first_differing_layer(tolerance)
+        except WorkerFailed:  # The mismatch stands, whatever keeps the layers from being watched.
+            return verification
+        if layer is None:
+            return verification
+        return replace(
+            verification,
+            figures=verification.figures | {"first_differing_layer": layer},
+            problem=f"{verification.problem} The first layer that differs is {layer}.",
+        )
 
     def _as_variant(self, verification: Verification, changed_keys: Collection[str]) -> Verification:
         """Adds what a variant shared with its first value, and names that value in a problem."""
@@ -246,7 +266,7 @@ class Check:
             return "It was checked on views of one picture. Give data, for a loss that holds for other pictures."
         if not limits.min_agreement:
             return None
-        if figures["verified_classes"] == 1:
+        if figures.get("verified_classes") == 1:
             return "All samples have one label, so their agreement says little. Give data of several classes."
         count = figures.get("verified_items") or 0
         if self._config.model.task_name == "classification" and count < LEAST_LABELS:

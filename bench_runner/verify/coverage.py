@@ -9,7 +9,7 @@ from bench_runner.verify.result import Verification
 from bench_runner.verify.tolerances import TOLERANCES
 
 HIDDEN_EFFECT = TOLERANCES["fp32"]  # below which no precision's check would see a layer
-_MOST_HIDDEN_SHARE = 0.01
+MOST_HIDDEN_SHARE = 0.01
 _MOST_NAMED = 3
 _FROM_BEST_TO_WORST: tuple[CheckOutcome, ...] = ("passed", "partial", "loss_only", "blind")
 
@@ -38,7 +38,7 @@ def grade_coverage(
     gaps: list[tuple[CheckOutcome, str]] = []
     if unseen:
         hidden = [name for name in unseen if effects[name] <= HIDDEN_EFFECT]
-        is_blind = has_stand_in_weights and share_of(hidden) > _MOST_HIDDEN_SHARE
+        is_blind = has_stand_in_weights and share_of(hidden) > MOST_HIDDEN_SHARE
         faintest = _first_few(sorted(unseen, key=effects.__getitem__))
         warning = (
             f"The check cannot see {len(unseen)} of {len(layers)} layers, which hardly change the output: {faintest}."

@@ -109,6 +109,19 @@ class Driver:
         purpose = "what the check can see"
         return self._ask(side, "usual", purpose, Requests.layer_sensitivity, tolerance, may_amplify, may_change)
 
+    def first_differing_layer(self, tolerance: float) -> str | None:
+        """Returns the first layer whose output is off by more than the tolerance, on the latest comparison's inputs.
+
+        None if there is none. The candidate is then built once more, as a program that returns its layers' outputs.
+        """
+        purpose = "the first layer that differs"
+        self._ask(self.reference, "usual", purpose, Requests.reference_layers)
+        for errors in self._ask(self.candidate, "usual", purpose, Requests.layer_errors):
+            for output, error in errors.items():
+                if error > tolerance:
+                    return output.rsplit("#", 2)[0]
+        return None
+
     def _seed_of_repeat(self) -> int:
         """In some settings one seed gives other random numbers. A difference is then chance's, not the setting's."""
         optimize = self.config.optimize

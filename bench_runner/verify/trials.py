@@ -3,20 +3,23 @@
 Each request builds the model afresh, and files in one folder carry what the next one needs.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
+from bench_runner.backends.workload import Inputs, Workload
 from bench_runner.benchmarks.benchmark import Benchmark, WeightLoader
-from bench_runner.models.state import held_tensors, load_tensors, save_state
+from bench_runner.models.state import held_tensors, load_tensors, save_state, seed_everything, state_kept
 from bench_runner.protocol import ExportOrder, LayerSensitivity, OutputComparison, Overlap, Trial
 from bench_runner.status import Unsupported
 from bench_runner.verify import weight_search
 from bench_runner.verify.checks.comparing import compare_outputs
+from bench_runner.verify.checks.layer_outputs import LayerOutputs, WithLayerOutputs, layer_errors
 from bench_runner.verify.checks.randomness import compare_draws
 from bench_runner.verify.checks.recorded_outputs import RecordedOutputs, on_host
 from bench_runner.verify.checks.weights import check_generator, jitter
@@ -25,6 +28,8 @@ from bench_runner.verify.sharing import SavedWeights, fitting_weights, keep_comm
 _WEIGHTS = "weights.pt"  # that both sides take
 _ORIGINAL_WEIGHTS = "original-weights.pt"  # the model's own, once synthetic ones may have taken their place
 _REFERENCE = "reference.pt"  # the reference's outputs, and the awkward inputs that it took
+_LAYERS = "layers.pt"  # the outputs of the reference's layers, and the inputs that gave them
+_CALLS_FOR_LAYERS = 4
 
 AwkwardInputs = dict[str, tuple[Tensor, ...]]
 
@@ -87,6 +92,22 @@ class CheckRequests:
         self._save_weights(module)
         return sensitivity
 
+    def reference_layers(self) -> None:
+        benchmark, module = self._build_with_module()
+        _, awkward_inputs = torch.load(self.folder / _REFERENCE, mmap=True, weights_only=False)
+        numbers = islice(benchmark.calls_to_verify(), _CALLS_FOR_LAYERS)
+        calls = [tuple(map(on_host, benchmark.inputs_of_call(number))) for number in numbers]
+        calls += awkward_inputs.values()
+        shapes = [x.shape for x in calls[1]]  # A program is built for one of a workload's many sizes.
+        calls = [inputs for inputs in calls if [x.shape for x in inputs] == shapes]
+        torch.save((calls, _layer_outputs(benchmark, module, calls)), self.folder / _LAYERS)
+
+    def layer_errors(self) -> list[dict[str, float]]:
+        calls, reference = torch.load(self.folder / _LAYERS, weights_only=False)
+        torch._inductor.config.fallback_random = True
+        candidate = _layer_outputs(*self._build_with_module(), calls)
+        return list(map(layer_errors, candidate, reference))
+
     def with_shared_weights(self, then: WeightLoader, order: ExportOrder) -> Benchmark:
         """Builds one side of an export, with the weights that verification would give it."""
 
@@ -125,6 +146,16 @@ class CheckRequests:
         compared["has_dropout"] = candidate.has_dropout or reference.has_dropout
         return compared
 
+    def _build_with_module(self) -> tuple[Benchmark, nn.Module]:
+        """Builds the benchmark on the saved weights, and also returns the module that it was built from."""
+        modules: list[nn.Module] = []
+
+        def prepare(module: nn.Module) -> None:
+            self._load_weights(module)
+            modules.append(module)
+
+        return self.build(prepare), modules[0]
+
     def _save_weights(self, module: nn.Module) -> None:
         tensors = {name: tensor.detach().cpu() for name, tensor in held_tensors(module).items() if not tensor.is_meta}
         parameters = [name for name, _ in module.named_parameters()]
@@ -136,6 +167,21 @@ class CheckRequests:
     def _read_weights(self, file_name: str) -> SavedWeights:
         saved: SavedWeights = torch.load(self.folder / file_name, mmap=True, weights_only=False)
         return saved
+
+
+def _layer_outputs(benchmark: Benchmark, module: nn.Module, calls: Sequence[Inputs]) -> list[LayerOutputs]:
+    """Returns the layers' outputs for each call, from a program in the benchmark's setting that returns them."""
+    placed = [tuple(map(benchmark.place, inputs)) for inputs in calls]
+    watched = WithLayerOutputs(module)
+    with state_kept(module):
+        program = benchmark.build_program(watched, Workload.of_tensors(placed[0]).cloned())
+    outputs: list[LayerOutputs] = []
+    for number, inputs in enumerate(placed):
+        seed_everything(number)
+        outputs.append({})
+        with suppress(Exception):  # A guard may refuse an awkward input.
+            outputs[-1] = {key: on_host(x) for key, x in program(*(x.clone() for x in inputs)).items()}
+    return outputs
 
 
 def _record_awkward_inputs(benchmark: Benchmark, reference: RecordedOutputs, is_rounded: bool) -> AwkwardInputs:

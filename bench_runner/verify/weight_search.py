@@ -13,7 +13,9 @@ from bench_runner.portable.outputs import holds_no_numbers
 from bench_runner.protocol import LayerSensitivity
 from bench_runner.verify.checks.layer_sensitivity import layer_effects, layer_of
 from bench_runner.verify.checks.weights import amplify, check_generator, reveal
+from bench_runner.verify.coverage import MOST_HIDDEN_SHARE
 
+Change = Callable[[Tensor, bool, torch.Generator], None]  # of a weight's values, given whether it is a shift
 _ROUNDS = 4
 _FAINT = 2e-3  # Lifting layers that show more than this turns deep models chaotic in bf16.
 _DEAD = 1e-9
@@ -25,12 +27,17 @@ def layer_sensitivity(
     """Returns how much each layer shows in the result of `call`.
 
     With `may_change` it first replaces weights that hide a layer, and leaves the new ones in the module. With
-    `may_amplify` too, it also scales faint layers up.
+    `may_amplify` too, it also revives dead layers and scales faint ones up.
     """
     generator = check_generator()
     is_changed = may_change and _reveal_layers(module, call, generator)
     effects = layer_effects(module, call, generator)
     if may_amplify and may_change:
+        for change in _REVIVALS:
+            revived = _revive_dead_layers(module, call, generator, effects, change)
+            if revived:
+                effects = revived
+                is_changed = True
         # Under PyTorch's default initialisation, a signal fades with each layer that has no norm.
         for _ in range(_ROUNDS):
             stronger = _amplify_faint_layers(module, call, generator, effects, wanted=min(tolerance, _FAINT))
@@ -55,6 +62,47 @@ def _reveal_layers(module: nn.Module, call: Callable[[], Any], generator: torch.
         load_tensors(module, before)
         return False
     return True
+
+
+def _revive_dead_layers(
+    module: nn.Module, call: Callable[[], Any], generator: torch.Generator, effects: dict[str, float], change: Change
+) -> dict[str, float] | None:
+    """Changes the layers that do not show at all, as behind a ReLU whose few inputs are all negative.
+
+    Returns the new effects. If that does not help, it changes nothing.
+    """
+    dead = {name for name, effect in effects.items() if effect <= _DEAD}
+    weights = {name: weight for name, weight in module.named_parameters() if layer_of(name) in dead}
+    size = sum(weight.numel() for weight in module.parameters())
+    if sum(weight.numel() for weight in weights.values()) <= MOST_HIDDEN_SHARE * size:
+        return None
+    before = _copy_of(module)
+    for name, weight in weights.items():
+        if weight.is_floating_point() and weight.layout == torch.strided and 0 not in weight.stride():
+            change(weight.detach(), "bias" in name.rpartition(".")[2], generator)
+    if _gives_numbers(module, call):
+        revived = layer_effects(module, call, generator)
+        if sum(effect <= _DEAD for effect in revived.values()) < len(dead):
+            return revived
+    load_tensors(module, before)
+    return None
+
+
+def _raise_shifts(values: Tensor, is_shift: bool, generator: torch.Generator) -> None:
+    if is_shift:
+        values.abs_().add_(0.5)
+
+
+def _negate(values: Tensor, is_shift: bool, generator: torch.Generator) -> None:
+    values.neg_()
+
+
+def _draw_signs(values: Tensor, is_shift: bool, generator: torch.Generator) -> None:
+    if values.dim() > 1:
+        values.mul_(torch.randn(values.shape, generator=generator).sign_().to(values))
+
+
+_REVIVALS: tuple[Change, ...] = (_raise_shifts, _negate, _draw_signs, _draw_signs)
 
 
 def _amplify_faint_layers(
