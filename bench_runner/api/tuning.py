@@ -41,7 +41,7 @@ def tune(
     *overrides: str,
     max_memory: int | str | None = None,
     max_latency: float | str | None = None,
-    over: str = "batch_size",
+    over: str | None = None,
     step: int | None = None,
     max_size: int | None = None,
     max_error: float | None = None,
@@ -58,13 +58,14 @@ def tune(
     """Finds the fastest way to run a model within the limits, and confirms it. Returns the rows of its probes.
 
     One value of `precision`, `optimize` or `cudnn_benchmark` fixes that key, and the others are searched. A list of
-    several values names the settings to try.
+    several values names the settings to try. Real input of many sizes is replayed as it is, unless you give `suite`,
+    `chunk_size` or `over`. Otherwise `over` is the size to search, by default `batch_size`.
 
     The limits are bytes, seconds, decibels and a share of one, or text such as "8GiB", "50ms", "40dB" and "99%".
     `is_best` marks the row that confirmed the answer, and `attrs` has the object of `tune --format json`. With `out`,
     the answer is exported into that folder.
     """
-    if over not in ("batch_size", "chunk_size"):
+    if over not in (None, "batch_size", "chunk_size"):
         raise UsageError(f"over must be batch_size or chunk_size, not {over!r}.")
     lines = [*overrides, *as_overrides(settings)]
     options = TuneOptions(

@@ -134,11 +134,16 @@ def tune(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--max-error", type=_number, metavar="1e-3", help="the output's relative error")
     add("--min-snr", type=_decibels, metavar="40dB", help="against your own setting's output")
-    add("--min-agreement", type=_share_of_whole, metavar="99%", help="the share of labels that stay")
+    add(
+        "--min-agreement",
+        type=_share_of_whole,
+        metavar="99%",
+        help="the share of labels, neighbours or boxes that stay",
+    )
     add("--budget", type=_seconds, metavar="10min", help="the time for the whole command")
     add("--max-memory", type=_size, metavar="8GiB", help="the size of the card or container")
-    add("--max-latency", type=_seconds, metavar="50ms", help="a limit on a step's p99")
-    add("--over", choices=["batch_size", "chunk_size"], default="batch_size", help="the size to search (batch_size)")
+    add("--max-latency", type=_seconds, metavar="50ms", help="a limit on the p99 of a step, or of a replay's call")
+    add("--over", choices=["batch_size", "chunk_size"], help="the size to search (batch_size)")
     add("--step", type=_count, metavar="N", help="try multiples of this (1; for chunks 32 pixels or 1024 samples)")
     add("--max-size", type=_count, metavar="N", help="the largest size to try (4096 steps)")
     add("--out", type=Path, metavar="DIR", help="also export the answer into this new folder")

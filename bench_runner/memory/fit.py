@@ -78,6 +78,11 @@ def plan_fit(composer: Composer, overrides: Sequence[str]) -> Plan:
     plan = Planner(composer, overrides, multirun=True).plan()
     if plan.config.dry_run:
         raise UsageError("fit runs only small probes, and has no dry run.")
+    if any(options.replays_calls for each in plan.experiments for options in each.config.suite.values()):
+        raise UsageError(
+            "fit predicts larger sizes from small ones, and a replay's calls keep their own. Run suite=replay, which "
+            "measures its largest call, or give fit suite=inference with that call's batch_size and chunk_size."
+        )
     if not all(map(_benchmarks_of, plan.experiments)):
         raise UsageError("fit takes suite=inference, train, track or generate.")
     return plan

@@ -27,6 +27,8 @@ def what_would_fit(factory: WorkerFactory) -> tuple[Figures, str]:
     options = factory.options
     if not options.runs_model or options.is_one_pass or config.save_allocations or config.optimize.has_own_allocator:
         return {}, ""
+    if options.replays_calls:  # Its calls have no one size to predict from.
+        return {}, " A replay needs the memory of its largest call. Lower suite.replay.batch_sizes."
     left_s = factory.context.deadline.left_s
     allowed_s: float = _MOST_S
     if left_s is not None:

@@ -3,9 +3,17 @@
 from bench_runner.core import units
 from bench_runner.core.tree import Tree
 from bench_runner.report.console import Field
+from bench_runner.verify.agreement import agreement_of
 
 # For each column of a score: its name for people, the factor that it is shown with, and its unit.
 _SCORES = {"top1_accuracy": ("accuracy", 100, "%"), "miou": ("mIoU", 100, "%"), "sdr_db": ("SDR", 1, " dB")}
+
+
+def name_of(point: Tree, answer: Tree) -> str:
+    """Returns a point's setting, with its size if that was searched."""
+    if not answer["over"]:
+        return str(point["setting"])
+    return f"{point['setting']} at {point[answer['over']]}"
 
 
 def quality_of(point: Tree) -> str:
@@ -14,8 +22,9 @@ def quality_of(point: Tree) -> str:
         if (point["precision"], point["optimize"]) == ("fp32", "default"):
             return "reference"
         return ""
-    if point["label_agreement"] is not None:
-        return f"{point['label_agreement']:.1%} agree"
+    agreement = agreement_of(point)
+    if agreement:
+        return str(agreement)
     if point["snr_db"] is not None and point["realtime_factor"]:
         return f"SNR {point['snr_db']:.1f} dB"
     if point["cosine_similarity"] is not None:
@@ -58,11 +67,14 @@ def _error_of(point: Tree) -> str:
 def fields_of(answer: Tree) -> list[Field[Tree]]:
     """Returns the columns of the front's table."""
     over = answer["over"]
+    sizes: list[Field[Tree]] = []
+    if over:
+        sizes.append(Field(over.removesuffix("_size"), lambda point: str(point[over])))
     return [
         Field("signature", lambda point: point["signature"], is_number=False),
         Field("", lambda point: standing_of(point, answer), is_number=False),
         Field("setting", lambda point: point["setting"], is_number=False),
-        Field(over.removesuffix("_size"), lambda point: str(point[over])),
+        *sizes,
         Field("speed-up", lambda point: f"{point['speedup']:.2f}x"),
         Field("error", _error_of),
         Field("quality", quality_of, is_number=False),

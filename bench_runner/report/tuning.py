@@ -1,12 +1,13 @@
 """Prints what `tune` found."""
 
+import shlex
 from collections.abc import Iterator
 
 from rich.console import Console
 
 from bench_runner.config.variants import as_typed
 from bench_runner.core import units
-from bench_runner.core.row import Row, value_of
+from bench_runner.core.row import Row, SizeFigures, value_of
 from bench_runner.core.tree import Tree
 from bench_runner.devices.spec import ASSUMED_CONTEXT_BYTES
 from bench_runner.memory.need import device_memory, memory_needed
@@ -15,15 +16,16 @@ from bench_runner.report.console import Field, print_table, say
 from bench_runner.report.fields import quality_text, speedup_text
 from bench_runner.report.recommendation import print_how_to_apply
 from bench_runner.report.terminal import baseline_text
+from bench_runner.report.text import reproduce_command
 from bench_runner.status import Status
-from bench_runner.store.settings import ran_on
+from bench_runner.store.settings import baseline_in, ran_on, setting_of
 from bench_runner.store.store import Store
 from bench_runner.tuning.advice import Choice
 from bench_runner.tuning.candidates import Candidate, DropCause, Skip
-from bench_runner.tuning.limits import has_failed
+from bench_runner.tuning.limits import has_failed, p99_latency_s
 from bench_runner.tuning.plan import SearchPlan
 from bench_runner.tuning.result import TuneResult
-from bench_runner.tuning.stage import stage_of
+from bench_runner.tuning.stage import Stage, stage_of
 
 Cells = dict[str, str]  # a line of the table, by heading
 
@@ -48,6 +50,11 @@ def _print_tried(console: Console, result: TuneResult, plan: SearchPlan) -> None
     headings = ["setting", "probes", f"largest {plan.key}", "memory", "process", "p99"]
     headings += ["quickest at", "items/s", "x real time", "speed-up"]
     tried = [candidate for candidate in result.candidates if not candidate.skipped]
+    # Rates are from different minutes, so their ratio would contradict a speed-up from pairs.
+    if any(candidate.row["speedup"] for candidate in tried if candidate.best):
+        headings = [heading for heading in headings if heading not in ("items/s", "x real time")]
+        if not plan.limits.latency_s:
+            headings.remove("p99")
     print_table(console, [field(heading) for heading in headings], [_cells(candidate, plan) for candidate in tried])
     for candidate in tried:
         for text in _explain(candidate, plan):
@@ -67,12 +74,13 @@ def _cells(candidate: Candidate, plan: SearchPlan) -> Cells:
     cells["memory"] = units.size(device_memory(at_largest))
     if plan.limits.memory_bytes and not ran_on(at_largest).is_accelerator:
         cells["process"] = units.size(memory_needed(at_largest))
-    cells["quickest at"] = str(candidate.best * plan.step)
+    if not plan.is_replay:
+        cells["quickest at"] = str(candidate.best * plan.step)
     cells["speed-up"] = f"{candidate.gain:.2f}x"
     if plan.benchmark == "track":
         cells["x real time"] = units.rate(candidate.row["realtime_factor"] or 0)
     else:
-        cells["p99"] = units.seconds(at_largest["time_p99_s"])
+        cells["p99"] = units.seconds(p99_latency_s(at_largest))
         cells["items/s"] = units.rate(candidate.row["throughput"])
     return cells
 
@@ -114,27 +122,90 @@ def _print_front(console: Console, result: TuneResult, answer: Tree) -> None:
 
 def _print_winner(console: Console, row: Row, plan: SearchPlan, store: Store) -> None:
     choice = Choice(row, is_baseline=False, group=[row])
-    words = [f"{plan.key}={value_of(row, plan.key)}", as_typed(choice.variant), choice.setting.label()]
-    say(console, f"Best throughput: {' '.join(filter(None, words))}", "bold")
+    if plan.is_replay:
+        words = [as_typed(choice.variant), _typed_setting(choice)]
+        say(console, f"Fastest on your calls: {' '.join(filter(None, words))}", "bold")
+    else:
+        words = [f"{plan.key}={value_of(row, plan.key)}", as_typed(choice.variant), choice.setting.label()]
+        say(console, f"Best throughput: {' '.join(filter(None, words))}", "bold")
     for line in _evidence(row):
         say(console, f"  {line}")
     if not plan.out:
         print_how_to_apply(console, choice, store)
+    elif plan.is_replay:
+        say(console, f"  {reproduce_command(row['signature'], store)}", "cyan")
+    if row["verdict"] and row["by_size"]:
+        say(console)
+        _print_by_size(console, row["by_size"])
+
+
+def _typed_setting(choice: Choice) -> str:
+    """Returns the overrides of a setting that may have routes, quoted for a shell."""
+    optimize = choice.setting.optimize
+    plain_mode = optimize.model_copy(update={"routes": None, "by_length": None})
+    words = [choice.setting.model_copy(update={"optimize": plain_mode}).label()]
+    if optimize.by_length:
+        words.append("optimize.by_length=true")
+    if optimize.routes:
+        routes = ",".join(f"{{from_size:{route.from_size},mode:{route.mode}}}" for route in optimize.routes)
+        words.append(shlex.quote(f"optimize.routes=[{routes}]"))
+    return " ".join(words)
+
+
+def _print_by_size(console: Console, ranges: list[SizeFigures]) -> None:
+    total_s = sum(figures["baseline_time_s"] or 0 for figures in ranges)
+    fields: list[Field[SizeFigures]] = [
+        Field("size", lambda figures: f"{figures['from_size']:,} to {figures['to_size']:,}"),
+        Field("such as", lambda figures: str(figures["shape"]), is_number=False),
+        Field("calls", lambda figures: f"{figures['calls']:,}"),
+        Field("of your time", lambda figures: f"{(figures['baseline_time_s'] or 0) / total_s:.0%}"),
+        Field("speed-up", lambda figures: f"{figures['speedup']:.2f}x"),
+    ]
+    print_table(console, fields, [figures for figures in ranges if figures["speedup"]])
+
+
+def _speed_text(row: Row, time_s: float, batch_size: int) -> str:
+    """Returns the speed of a step that takes that long."""
+    if row["calls"]:
+        return f"{units.seconds(time_s)} for {units.counted(row['calls'], 'call')}"
+    if row["track_s"]:
+        return f"{units.rate(row['track_s'] / time_s)} times real time on {row['track_s']:.3g} s"
+    return f"{units.rate(batch_size / time_s)} items/s"
+
+
+def _paired_text(row: Row) -> str:
+    """Returns the speed-up, with both sides' speeds in the same pairs where they are in one unit."""
+    text = f"Paired with {baseline_text([row])}: {speedup_text(row)}, {row['verdict']}."
+    baseline = baseline_in(row)
+    baseline_s = row["baseline_time_s"]
+    if not (baseline_s and row["speedup"]) or str(baseline.chunk_size or row["chunk_size"]) != str(row["chunk_size"]):
+        return text
+    batch_size = baseline.batch_size or row["batch_size"]
+    faster = _speed_text(row, baseline_s / row["speedup"], batch_size)
+    return f"{text} That is {faster}, against {_speed_text(row, baseline_s, batch_size)}."
 
 
 def _evidence(row: Row) -> Iterator[str]:
     """Yields what the answer's run measured: its speed and memory, its pairs and its check."""
-    run = "a fresh run" if stage_of(row) else "its probe"
-    if row["benchmark"] == "track":
-        speed = f"{units.rate(row['realtime_factor'] or 0)} times real time on {row['track_s']:.3g} s"
-    else:
-        speed = f"{units.rate(row['throughput'])} items/s, p99 {units.seconds(row['time_p99_s'])}"
-    memory = f"{units.size(device_memory(row))} of memory"
+    run = "a fresh run" if stage_of(row) is Stage.CONFIRM else "its probe"
+    figures = []
+    if not row["verdict"]:
+        figures.append(_speed_text(row, row["time_s"], row["batch_size"]))
+    if row["calls"]:
+        figures.append(f"a call's p99 {units.seconds(p99_latency_s(row))}")
+    elif row["benchmark"] != "track":
+        figures.append(f"p99 {units.seconds(p99_latency_s(row))}")
+    figures.append(f"{units.size(device_memory(row))} of memory")
     if not ran_on(row).is_accelerator:
-        memory += f", and {units.size(memory_needed(row))} with its process"
-    yield f"In {run}: {speed}, {memory}."
+        figures.append(f"and {units.size(memory_needed(row))} with its process")
+    yield f"In {run}: {', '.join(figures)}."
     if row["verdict"]:
-        yield f"Paired with {baseline_text([row])}: {speedup_text(row)}, {row['verdict']}."
+        yield _paired_text(row)
+    optimize = setting_of(row).optimize
+    modes = dict.fromkeys([optimize.mode, *(route.mode for route in optimize.routes or ())])
+    modes.pop("eager", None)
+    if len(modes) > 1:
+        yield f"Its routes need {' and '.join(modes)} installed, and each holds the weights."
     if row["verified_on"]:
         loss = ", ".join(filter(None, [f"relative error {row['relative_error']:.1e}", quality_text(row)]))
         yield f"Its check on {row['verified_on']}: {row['verification']}. On input that the search did not use: {loss}."

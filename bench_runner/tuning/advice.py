@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from bench_runner.config.chunk import Chunk
@@ -77,6 +78,9 @@ def work_rate(row: Row) -> float:
     """Returns the items a second, each weighed by its length or its pixels."""
     if row["realtime_factor"]:
         return float(row["realtime_factor"])
+    calls = row.get("calls")
+    if calls:
+        return calls / row["time_s"]
     chunk_size = row.get("chunk_size")
     sides = Chunk.parse(chunk_size).sides if chunk_size else ()
     values_per_item = math.prod(sides)
@@ -146,16 +150,26 @@ def advise(rows: Sequence[Row]) -> list[Advice]:
 
 
 def _without_probes(rows: Sequence[Row]) -> list[Row]:
-    """Of a search, only the run that ended it counts. Its probes are quick, and know nothing of its limits."""
+    """Of a search, only the run that gave its answer counts. Its probes are quick, and know nothing of its limits."""
     searches = {row["sweep_id"] for row in rows if stage_of(row)}
-    last_confirming = {row["sweep_id"]: row for row in rows if stage_of(row) is Stage.CONFIRM}
+    answers = {search: _answer_among([row for row in rows if row["sweep_id"] == search]) for search in searches}
 
     def is_probe(row: Row) -> bool:
-        is_of_search = row["sweep_id"] in searches and row is not last_confirming.get(row["sweep_id"])
+        is_of_search = row["sweep_id"] in searches and row is not answers[row["sweep_id"]]
         is_of_fit = bool(row["config"].get("save_allocations")) and row["samples"] == 1
         return is_of_search or is_of_fit
 
     return [row for row in rows if not is_probe(row)]
+
+
+def _answer_among(rows: Sequence[Row]) -> Row | None:
+    """Returns the last confirming run of a search. One that used spare time to try for more has to be faster."""
+    staged = [row for row in rows if stage_of(row)]
+    ends = [list(in_a_row)[-1] for stage, in_a_row in groupby(staged, stage_of) if stage is Stage.CONFIRM]
+    improvements = [row for row in ends if _is_improvement(row) and not _confirms_the_baseline(row)]
+    if improvements:
+        return max(improvements, key=lambda row: row["speedup"] or 0)
+    return next(filter(is_trusted, ends), ends[-1] if ends else None)
 
 
 def _work_key(row: Row) -> str:

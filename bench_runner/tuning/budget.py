@@ -3,7 +3,8 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from bench_runner.config.variants import step_settings
@@ -25,10 +26,14 @@ class _Effort:
     baseline_steps: int
 
     def seconds(self, probe: Row, baseline: Row) -> float:
-        return float(self.probes * recurring_s(probe) + self.baseline_steps * baseline["time_s"])
+        seconds = self.probes * recurring_s(probe)
+        # A paired probe has paid for the baseline already, and a replay times only as many calls as it has time for.
+        if not (probe["speedup"] or probe.get("calls")):
+            seconds += self.baseline_steps * baseline["time_s"]
+        return float(seconds)
 
 
-_CONFIRMING = _Effort(probes=4, baseline_steps=36)
+_CONFIRMING = _Effort(probes=3, baseline_steps=36)
 _EXPORTING = _Effort(probes=3, baseline_steps=25)
 
 
@@ -44,6 +49,8 @@ class Budget:
         self._start = clock()
         self._to_confirm_s = 0.0
         self._to_export_s = 0.0
+        self._allowance_s = math.inf
+        self._has_answer = False
 
     def charge(self, earlier: Iterable[Row]) -> None:
         """Counts what was measured before an interruption, or in other jobs. An array's jobs ran side by side."""
@@ -67,12 +74,36 @@ class Budget:
         return self.left_s - self._to_export_s
 
     @property
+    def for_probes_s(self) -> float:
+        """The time for all further probes."""
+        return self.spare_s - self._to_confirm_s
+
+    @property
     def for_a_probe_s(self) -> float:
         """The time that the next probe may take."""
-        return min(self.spare_s - self._to_confirm_s, _MOST_FOR_A_PROBE * self.left_s)
+        allowed_s = min(self.for_probes_s, self._allowance_s)
+        if self._has_answer:
+            return allowed_s
+        return min(allowed_s, _MOST_FOR_A_PROBE * self.left_s)
+
+    @property
+    def for_confirming_s(self) -> float:
+        """The time that a confirmation may take. The first answer matters more than an export that ends in time."""
+        if self._has_answer:
+            return self.spare_s
+        return self.left_s
+
+    @contextmanager
+    def allowing(self, allowance_s: float) -> Iterator[None]:
+        """Within the block, no probe gets more time than that."""
+        self._allowance_s = allowance_s
+        try:
+            yield
+        finally:
+            self._allowance_s = math.inf
 
     def can_confirm(self, probe: Row, baseline: Row) -> bool:
-        return _CONFIRMING.seconds(probe, baseline) < self.left_s
+        return _CONFIRMING.seconds(probe, baseline) < self.for_confirming_s
 
     def reserve_for(self, leader: Row, baseline: Row) -> None:
         """Sets aside the time to confirm and export the leader, in place of an earlier leader's."""
@@ -80,6 +111,11 @@ class Budget:
         self._to_confirm_s = _CONFIRMING.seconds(leader, baseline) if needs_confirming else 0
         if self._exports:
             self._to_export_s = _EXPORTING.seconds(leader, baseline)
+
+    def note_answer(self) -> None:
+        """Frees all that was held back to get an answer, but for its export."""
+        self._has_answer = True
+        self._to_confirm_s = 0.0
 
 
 def recurring_s(row: Row) -> float:

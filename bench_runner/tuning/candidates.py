@@ -4,8 +4,15 @@ from dataclasses import dataclass, field
 from enum import Enum, IntEnum, StrEnum, auto
 from typing import Any, Self
 
+from bench_runner.config.labels import optimize_label
+from bench_runner.config.variants import as_typed
 from bench_runner.core.row import Row
 from bench_runner.tuning.advice import work_rate
+
+# The tweaks that change a candidate's setting. All others are variants.
+BY_LENGTH = "optimize.by_length"
+ROUTES = "optimize.routes"
+SETTING_TWEAKS = (BY_LENGTH, ROUTES)
 
 
 class Cost(IntEnum):
@@ -27,6 +34,8 @@ class Traits:
     is_optional: bool = False  # The user has not asked for it.
     computes_in: str = "fp32"
     is_too_coarse: bool = False  # Its type's rounding alone breaks the limit on quality.
+    mode: str = "eager"
+    takes_any_size: bool = True
 
 
 class Skip(StrEnum):
@@ -35,6 +44,8 @@ class Skip(StrEnum):
     NO_TIME = "the budget has no time for it"
     NO_BF16 = "this CPU has no bf16 instructions"
     TOO_COARSE = "its type cannot meet the limit on quality"
+    ONE_SIZE_ONLY = "its mode takes calls of only one size"
+    NO_IMAGES = "the model has no convolutions or images to lay out"
     UNTRAINED = "the weights are untrained"
     VARIANT_LOST = "its variant has lost in plain PyTorch"
     MODE_FAILED = "its mode does not run in fp32"
@@ -75,7 +86,7 @@ class Candidate:
     """One setting, and what is known of it. Sizes count in steps."""
 
     index: int  # of its experiment in the plan
-    name: str
+    plain_name: str  # without its tweaks
     traits: Traits = field(default_factory=Traits)
     tweaks: dict[str, Any] = field(default_factory=dict)  # such as fewer threads, on top of that experiment
     probes: dict[int, Row] = field(default_factory=dict)  # by size, in the order in which they ran
@@ -85,6 +96,28 @@ class Candidate:
     gain: float = 0.0  # its throughput over the baseline's, if its output is right
     dropped: Drop | None = None
     skipped: Skip | None = None
+    cut_off_after_s: float = 0.0  # if the budget has ended its first probe
+
+    @property
+    def name(self) -> str:
+        optimize = {key.removeprefix("optimize."): value for key, value in self.tweaks.items()}
+        added = optimize_label({"optimize": {"mode": "eager", "channels_last": False, **optimize}})
+        label = "+".join(part for part in (self.traits.optimize, added) if part != "default") or "default"
+        name = self.plain_name.replace(f" {self.traits.optimize}", f" {label}", 1)
+        return f"{name} {as_typed(self.variant_tweaks)}".strip()
+
+    @property
+    def variant_tweaks(self) -> dict[str, Any]:
+        return {key: value for key, value in self.tweaks.items() if key not in SETTING_TWEAKS}
+
+    @property
+    def lacked_time(self) -> bool:
+        return self.skipped is Skip.NO_TIME or self.dropped == OUT_OF_TIME
+
+    def tweaked(self, tweaks: dict[str, Any]) -> "Candidate":
+        """Returns a new candidate with these tweaks on top of its own. None takes one away."""
+        merged = {key: value for key, value in (self.tweaks | tweaks).items() if value is not None}
+        return Candidate(self.index, self.plain_name, self.traits, merged)
 
     @property
     def row(self) -> Row:

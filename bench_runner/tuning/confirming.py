@@ -12,7 +12,10 @@ from bench_runner.tuning.candidates import Baseline, Candidate, Drop, DropCause
 from bench_runner.tuning.limits import Limits
 from bench_runner.tuning.probe import Probe, Prober
 from bench_runner.tuning.result import NOTHING_FITS
+from bench_runner.tuning.sizing import LEAST_GAIN
 from bench_runner.verify.loss import objection_to
+
+_NONE_FASTER = "No other setting was confirmed to be faster."
 
 
 class Confirmed(NamedTuple):
@@ -38,7 +41,7 @@ class Confirmation:
         if confirmed:
             return confirmed
         if self.refuted:
-            self.note = self.note or "No other setting was confirmed to be faster."
+            self.note = self.note or _NONE_FASTER
         if not baseline.best:
             self.note = self.note or NOTHING_FITS
             return None
@@ -47,6 +50,22 @@ class Confirmation:
             self.note = "No size that had fitted also passed the confirming run."
             return None
         return Confirmed(baseline, row)
+
+    def improve_on(self, answer: Confirmed, later: Sequence[Candidate]) -> Confirmed:
+        """Returns the answer, or a candidate that was screened after it and is confirmed to be faster still."""
+        gain = 1.0
+        if answer.candidate is not self._baseline.candidate:
+            gain = self._baseline.gain_of(answer.row)
+        faster = [candidate for candidate in later if candidate.gain > LEAST_GAIN * gain]
+        affordable = [candidate for candidate in faster if self._has_time_for(candidate)]
+        if faster and faster[0] not in affordable:
+            self._note_no_time_for(faster[0])
+        confirmed = self._confirm_any(affordable)
+        if not confirmed or self._baseline.gain_of(confirmed.row) <= gain:
+            return answer
+        if self.note == _NONE_FASTER:
+            self.note = ""
+        return confirmed
 
     def _confirm_any(self, faster: Sequence[Candidate]) -> Confirmed | None:
         for rank, candidate in enumerate(faster):
@@ -70,7 +89,7 @@ class Confirmation:
         return self._budget.can_confirm(candidate.row, self._baseline.row)
 
     def _note_no_time_for(self, candidate: Candidate) -> None:
-        if not self.note:
+        if self.note in ("", _NONE_FASTER):
             signature = candidate.row["signature"]
             self.note = f"There was no time to confirm {candidate.name}. Exporting {signature} would prove it."
 

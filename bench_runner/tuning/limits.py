@@ -25,8 +25,8 @@ class Limits:
             if ran_on(row).is_accelerator:
                 return needs
             return f"{needs} with its process"
-        if self.latency_s and row["time_p99_s"] > self.latency_s:
-            return f"p99 of {units.seconds(row['time_p99_s'])}"
+        if self.latency_s and p99_latency_s(row) > self.latency_s:
+            return f"p99 of {units.seconds(p99_latency_s(row))}"
         return None
 
 
@@ -36,6 +36,11 @@ class MemoryBound:
 
     limit_bytes: int
     counts_process: bool  # `--max-memory` is the size of a container, so on a CPU the whole process counts.
+
+
+def p99_latency_s(row: Row) -> float:
+    """Returns the 99th percentile of a step, or in a replay of a call."""
+    return row.get("call_p99_s") or row["time_p99_s"]
 
 
 def has_failed(row: Row) -> bool:

@@ -8,7 +8,7 @@ from bench_runner.tuning.limits import Limits
 @dataclass(frozen=True, kw_only=True)
 class TuneOptions:
     limits: Limits = field(default_factory=Limits)
-    over: str = "batch_size"
+    over: str | None = None
     step: int | None = None
     max_size: int | None = None
     max_error: float | None = None
@@ -18,6 +18,14 @@ class TuneOptions:
     out: str | None = None
     untrained: bool = False
     keep_samples: bool = False
+
+    @property
+    def size_key(self) -> str:
+        return self.over or "batch_size"
+
+    @property
+    def asks_for_sizes(self) -> bool:
+        return bool(self.over or self.step or self.max_size)
 
     @property
     def quality_overrides(self) -> list[str]:

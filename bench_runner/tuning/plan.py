@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from bench_runner.benchmarks.spec import STEP_SETTINGS, TrackSpec
 from bench_runner.config.chunk import Chunk
@@ -10,6 +11,7 @@ from bench_runner.config.config import Config
 from bench_runner.config.experiment import Experiment, Plan
 from bench_runner.config.planning.data_checks import UNUSED_DATA
 from bench_runner.config.planning.planner import Planner
+from bench_runner.config.planning.real_calls import varies_in_size
 from bench_runner.config.planning.sizes import UNUSED_CHUNK
 from bench_runner.config.variants import step_settings
 from bench_runner.core import units
@@ -17,6 +19,7 @@ from bench_runner.core.errors import UsageError
 from bench_runner.exporting.record import EXPORTABLE
 from bench_runner.run.sweep import device_kind_for
 from bench_runner.store.task import in_groups, tasks_of
+from bench_runner.tuning.candidates import SETTING_TWEAKS
 from bench_runner.tuning.limits import Limits
 from bench_runner.tuning.options import TuneOptions
 from bench_runner.tuning.settings import DefaultSettings, lists_settings
@@ -39,7 +42,7 @@ class SearchPlan:
     """
 
     experiments: list[Experiment]  # one for each setting, the user's own first
-    key: str  # the size that is searched: batch_size or chunk_size
+    key: str  # the size that is searched: batch_size or chunk_size. A replay searches none.
     step: int
     least: int  # in steps
     most: int
@@ -68,7 +71,17 @@ class SearchPlan:
     @property
     def summary(self) -> str:
         """What is about to be searched, in a line."""
-        return f"Searching {units.counted(len(self.experiments), 'setting')} with suite={self.benchmark}."
+        settings = units.counted(len(self.experiments), "setting")
+        if not self.is_replay:
+            return f"Searching {settings} with suite={self.benchmark}."
+        return (
+            f"Searching {settings} with suite=replay: your own calls, each at its own size. "
+            "To search one shape and its batch size instead, add suite=inference."
+        )
+
+    @property
+    def is_replay(self) -> bool:
+        return self.config.suite[self.benchmark].replays_calls
 
     @property
     def sizes(self) -> SizeRange:
@@ -80,6 +93,7 @@ class SearchPlan:
             step=self.step,
             surely_enough=enough // self.step,
             finds_largest=self.finds_largest,
+            is_searched=not self.is_replay,
         )
 
 
@@ -90,7 +104,8 @@ def plan_search(composer: Composer, overrides: Sequence[str], options: TuneOptio
     """
     overrides = [*overrides, *options.quality_overrides]
     typed_keys = {line.partition("=")[0].lstrip("+") for line in overrides}
-    planner = _planner(composer, overrides, options.over)
+    overrides = [*_suite_overrides(composer, overrides, typed_keys, options), *overrides]
+    planner = Planner(composer, overrides, multirun=True)
     requested = _checked(planner.plan(), options)
     named_keys = typed_keys | planner.preset_keys
     plan = _plan_as_listed(requested, typed_keys, named_keys, options)
@@ -100,7 +115,7 @@ def plan_search(composer: Composer, overrides: Sequence[str], options: TuneOptio
     defaults = DefaultSettings(requested.config, named_keys, device_kind_for(requested.config))
     if not defaults.overrides:
         return plan
-    grid = _planner(composer, [*defaults.overrides, *overrides], options.over).plan()
+    grid = Planner(composer, [*defaults.overrides, *overrides], multirun=True).plan()
     experiments, hints = defaults.choose(_checked(grid, options).experiments)
     return replace(
         plan,
@@ -111,21 +126,48 @@ def plan_search(composer: Composer, overrides: Sequence[str], options: TuneOptio
     )
 
 
-def _planner(composer: Composer, overrides: Sequence[str], key: str) -> Planner:
+def _suite_overrides(
+    composer: Composer, overrides: Sequence[str], typed_keys: set[str], options: TuneOptions
+) -> list[str]:
+    """Returns the overrides that go before the user's: `replay` for real input of many sizes, and else `inference`."""
+    replay = ["suite=replay"]
     # Any size will do for planning. Two make sure that the size reaches the model.
-    return Planner(composer, ["suite=inference", f"{key}=2", *overrides], multirun=True)
+    inference = ["suite=inference", f"{options.size_key}=2"]
+    typed_suites = [line.partition("=")[2].strip("[]") for line in overrides if line.lstrip("+").startswith("suite=")]
+    if typed_suites:
+        return replay if typed_suites[-1] == "replay" else inference
+    if any(key.startswith("suite.replay.") for key in typed_keys):
+        return replay
+
+    planner = Planner(composer, [*inference, *overrides], multirun=True)
+    named_sections = {key.partition(".")[0] for key in typed_keys | planner.preset_keys}
+    if options.asks_for_sizes or named_sections & {"suite", "chunk_size"}:
+        return inference
+    typed_inputs = [line.partition("=")[2] for line in overrides if line.lstrip("+").startswith("verify.input=")]
+    if typed_inputs and Path(typed_inputs[-1].strip("'\"")).expanduser().is_dir():  # which only a replay reads
+        return replay
+    config = planner.plan().config
+    _, source = config.sample_sources("inference")
+    has_declared_shape = config.chunk_size or (source == "data" and not config.model.makes_own_input)
+    if not has_declared_shape and varies_in_size(config):
+        return replay
+    return inference
 
 
 def _checked(plan: Plan, options: TuneOptions) -> Plan:
     """Returns the plan, or raises UsageError if `tune` cannot search its experiments."""
-    key = options.over
+    key = options.size_key
     if key == "chunk_size" and UNUSED_CHUNK in plan.warnings:
         raise UsageError("model.input has no axis named chunk, so there is no chunk size to tune.")
     (benchmark, spec), *other_benchmarks = plan.config.suite.items()
-    if other_benchmarks or not spec.is_tunable or getattr(spec, key):
+    is_replay = spec.replays_calls
+    if other_benchmarks or not spec.is_tunable or (getattr(spec, key) and not is_replay):
         raise UsageError(
-            f"tune takes suite=inference or suite=train or suite=track or suite=generate, with no {key} of its own."
+            "tune takes suite=inference or suite=replay or suite=train or suite=track or suite=generate, "
+            f"with no {key} of its own."
         )
+    if is_replay and options.asks_for_sizes:
+        raise UsageError("A replay's calls keep their own sizes. Drop --over, --step and --max-size, or suite=replay.")
     if isinstance(spec, TrackSpec) and key == "chunk_size":
         raise UsageError("With suite=track, tune tries other chunks by itself, and measures their loss. Drop --over.")
     if plan.config.world_size > 1:
@@ -143,11 +185,14 @@ def _plan_as_listed(requested: Plan, typed_keys: set[str], named_keys: set[str],
     """Returns the plan of a search among the requested experiments alone. `named_keys` include a preset's."""
     config = requested.config
     ((benchmark, spec),) = config.suite.items()
-    key = options.over
+    key = options.size_key
     is_track = isinstance(spec, TrackSpec)
+    is_replay = spec.replays_calls
     is_training_batch = spec.is_training and key == "batch_size"
 
-    step, least, most = _size_steps(config, typed_keys, options)
+    step = least = most = 1
+    if not is_replay:
+        step, least, most = _size_steps(config, typed_keys, options)
     has_step_settings = any(experiment.config.has_step_settings for experiment in requested.experiments)
     if is_training_batch and (options.is_for_use or has_step_settings or key in typed_keys) and not options.max_size:
         most = least  # Another batch would train another model.
@@ -157,6 +202,8 @@ def _plan_as_listed(requested: Plan, typed_keys: set[str], named_keys: set[str],
         tweaks.append("threads")
     if is_track:
         tweaks += _TRACK_TWEAKS
+    if is_replay and not (config.optimize.by_length or config.optimize.routes):
+        tweaks += [name for name in SETTING_TWEAKS if name not in named_keys]
     if is_training_batch and most == least and FUSED not in named_keys:
         tweaks.append(FUSED)
 
@@ -175,7 +222,7 @@ def _plan_as_listed(requested: Plan, typed_keys: set[str], named_keys: set[str],
         limits=options.limits,
         budget_s=options.budget_s,
         out=options.out,
-        finds_largest=not (is_track or options.budget_s or (options.is_for_use and key == "batch_size")),
+        finds_largest=not (is_track or is_replay or options.budget_s or (options.is_for_use and key == "batch_size")),
         tweaks=[name for name in tweaks if name not in (config.variants or ())],
         hints=[text for text in requested.warnings if text != UNUSED_DATA or not config.has_samples(benchmark)],
         plans_memory=plans_memory,
@@ -187,7 +234,7 @@ def _plan_as_listed(requested: Plan, typed_keys: set[str], named_keys: set[str],
 
 def _size_steps(config: Config, typed_keys: set[str], options: TuneOptions) -> tuple[int, int, int]:
     """Returns the step between sizes, and the smallest and the largest size as numbers of steps."""
-    key = options.over
+    key = options.size_key
     step = options.step or 1
     if key == "chunk_size" and not options.step:
         step = _CHUNK_STEPS[config.model.task_name]

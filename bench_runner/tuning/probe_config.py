@@ -15,6 +15,7 @@ from bench_runner.config.signature import signature
 from bench_runner.config.variants import first_values, step_settings, with_first_values
 from bench_runner.core import tree
 from bench_runner.core.tree import Tree
+from bench_runner.tuning.candidates import SETTING_TWEAKS
 from bench_runner.tuning.plan import SearchPlan
 from bench_runner.tuning.probe import Probe
 from bench_runner.tuning.song import Song
@@ -43,7 +44,10 @@ class ProbeConfig:
     def experiment(self) -> Experiment:
         probe = self.probe
         plain = tree.copy(self._planned.plain)
-        plain[self.plan.key] = probe.size * self.plan.step
+        if not self.plan.is_replay:
+            plain[self.plan.key] = probe.size * self.plan.step
+        for key in probe.candidate.tweaks.keys() & SETTING_TWEAKS:
+            tree.put(plain, key, probe.candidate.tweaks[key])
         if self.float_layers is not None and plain["precision"]["float_layers"] is None:
             plain["precision"]["float_layers"] = self.float_layers
         self._set_comparison(plain)
@@ -67,23 +71,26 @@ class ProbeConfig:
     @property
     def _is_paired(self) -> bool:
         baseline = self.probe.baseline
-        return self.probe.confirms or (baseline is not None and baseline.row["time_s"] < _SLOW_STEP_S)
+        if baseline is None:
+            return False
+        return self.probe.confirms or self.plan.is_replay or baseline.row["time_s"] < _SLOW_STEP_S
 
     def _set_comparison(self, plain: Tree) -> None:
         """Applies the candidate's tweaks, and describes the baseline that it is compared with.
 
-        A tweak is stored as a variant, so `original` is the config without any, and `firsts` has its values.
+        A tweak outside the setting is stored as a variant, so `original` is the config without any, and `firsts` has its values.
         """
         baseline = self.probe.baseline
         original = tree.copy(with_first_values(plain))
         firsts: dict[str, Any] = first_values(plain)
-        for key, value in self.probe.candidate.tweaks.items():
+        for key, value in self.probe.candidate.variant_tweaks.items():
             firsts = {key: tree.get(original, key)} | firsts
             tree.put(plain, key, value)
         if baseline:
             baseline_plain = self.plan.experiments[baseline.candidate.index].plain
             plain["baseline"] |= _baseline_section(baseline_plain)
-            plain["baseline"][self.plan.key] = baseline.size * self.plan.step
+            if not self.plan.is_replay:
+                plain["baseline"][self.plan.key] = baseline.size * self.plan.step
             for key, value in step_settings(baseline_plain).items():
                 firsts[key] = value
                 tree.put(original, key, value)
@@ -110,7 +117,7 @@ class ProbeConfig:
         is_reference = config.setting.is_out_of_the_box and not (config.may_be_variant or self.probe.candidate.tweaks)
         if is_reference or not self.probe.baseline:
             plain["verify"]["enabled"] = False
-        if self.probe.baseline:
+        if self.probe.baseline or self.plan.is_replay:  # With a stage, a replay times only a part of its calls.
             set_stage(plain, Stage.CONFIRM if self.probe.confirms else Stage.SCREEN)
 
     def _set_timing(self, timing: Tree) -> None:
@@ -129,6 +136,8 @@ class ProbeConfig:
             most_s = _ALONE_S
         timing["budget_s"] = min(timing["budget_s"], most_s)
 
+        if self.plan.is_replay:  # whose counted steps would be whole passes
+            return
         step_s = self._expected_step_s()
         counts = {}
         if step_s >= _LONG_STEP_S:

@@ -47,7 +47,7 @@ class SweepProber:
                 return row
             self._song = Song.as_measured(self.plan.config, row)
         verb = "Confirming" if probe.confirms else "Trying"
-        activity = f"{verb} {probe.candidate.name} at {self.plan.sizes.label(probe.size)}"
+        activity = f"{verb} {probe.candidate.name}{self.plan.sizes.at(probe.size)}"
         row = self._runner.run(self.experiment_for(probe), activity)
         if row["status"] == Status.OK:
             self._first_ok_row = self._first_ok_row or row
@@ -76,7 +76,7 @@ class SweepProber:
         return self._config_of(probe).experiment()
 
     def _config_of(self, probe: Probe) -> ProbeConfig:
-        allowed_s = self._budget.left_s if probe.confirms else self._budget.for_a_probe_s
+        allowed_s = self._budget.for_confirming_s if probe.confirms else self._budget.for_a_probe_s
         return ProbeConfig(
             probe=probe,
             plan=self.plan,

@@ -2,27 +2,41 @@
 
 from collections.abc import Sequence
 
+from bench_runner.core.row import Row
 from bench_runner.devices.processor import computes_in_bf16
 from bench_runner.status import Status
 from bench_runner.store.settings import is_untrained, ran_on
+from bench_runner.tuning.advice import first_input_shape
 from bench_runner.tuning.candidates import Baseline, Candidate, Cost, Skip
+from bench_runner.tuning.routes import has_many_sizes
 
 CLEAR_LOSS = 0.8  # of the best candidate's throughput
 # The most that compiling gains over eager PyTorch.
 _MOST_FROM_COMPILING_ON_A_CPU = 2.0
 _MOST_FROM_COMPILING_ON_A_GPU = 5.0
 _MOST_FROM_INT8 = 5.0  # over the same runtime's fp32
+_CONVOLUTIONAL = 0.15  # of the parameters
 _DOES_NOT_RUN = (Status.UNSUPPORTED, Status.ERROR, Status.CRASHED)
 
 
+def is_convolutional(row: Row) -> bool:
+    """Whether convolutions do much of the model's work. They do more for each weight than matrix products."""
+    return (row.get("convolution_share") or 0) >= _CONVOLUTIONAL
+
+
 def why_unsuitable(candidate: Candidate, users_type: str, baseline: Baseline) -> Skip | None:
-    """Returns why the candidate's type is of no use with this machine, model or limit on quality.
+    """Returns why the candidate's mode or type is of no use with this machine, model or limit on quality.
 
     `users_type` is what the user's own setting computes in. That type is tried wherever it can be judged.
     """
     traits = candidate.traits
     if not traits.is_optional:
         return None
+    if not traits.takes_any_size and has_many_sizes(baseline):
+        return Skip.ONE_SIZE_ONLY
+    has_no_images = baseline.row.get("convolution_share") == 0 and len(first_input_shape(baseline.row)) < 4
+    if traits.optimize == "channels_last" and has_no_images:
+        return Skip.NO_IMAGES
     if traits.computes_in != users_type:
         if traits.computes_in == "bf16" and not ran_on(baseline.row).is_accelerator and not computes_in_bf16():
             return Skip.NO_BF16
@@ -38,8 +52,8 @@ def why_hopeless(candidate: Candidate, candidates: Sequence[Candidate], on_accel
     traits = candidate.traits
     if not traits.is_optional:
         return None
-    tried = [other for other in candidates if other.probes]
-    best_gain = max(other.gain for other in tried)
+    best_gain = max((other.gain for other in candidates if other.best), default=0)  # of those within the limits
+    tried = [other for other in candidates if other.probes and other.tweaks == candidate.tweaks]
 
     def tried_with(precision: str, optimize: str) -> list[Candidate]:
         return [other for other in tried if (other.traits.precision, other.traits.optimize) == (precision, optimize)]

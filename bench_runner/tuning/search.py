@@ -1,25 +1,25 @@
 """The search's policy: which setting and size to probe next, and which to give up. It measures nothing itself."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
-from bench_runner.config.variants import as_typed
 from bench_runner.status import Status
 from bench_runner.store.settings import is_untrained, ran_on
 from bench_runner.tuning.advice import is_verified
 from bench_runner.tuning.budget import Budget, OutOfTime, recurring_s
-from bench_runner.tuning.candidates import OUT_OF_TIME, Baseline, Candidate, Cost, Drop, DropCause, Skip
+from bench_runner.tuning.candidates import BY_LENGTH, OUT_OF_TIME, ROUTES, Baseline, Candidate, Drop, DropCause, Skip
 from bench_runner.tuning.confirming import Confirmation, Confirmed
 from bench_runner.tuning.front import Point, pareto_front
 from bench_runner.tuning.limits import Limits
 from bench_runner.tuning.probe import Ladder, Probe, Prober
 from bench_runner.tuning.prospects import CLEAR_LOSS, why_hopeless, why_unsuitable
 from bench_runner.tuning.result import NOTHING_FITS, NOTHING_RAN, TuneResult
+from bench_runner.tuning.routes import best_routing, with_second_program
+from bench_runner.tuning.schedule import Schedule
 from bench_runner.tuning.sizing import LEAST_GAIN, SizeRange, SizeSearch
 from bench_runner.verify.loss import Objection, limits_for, objection_to
 
-_SHARE_FOR_EAGER = 0.15  # of the budget, before the settings that gain more have had their turn
-_LEAST_SET_UP_S = {Cost.NONE: 0, Cost.EXPORT: 10, Cost.COMPILE: 45}  # on top of an eager probe
-_COMPILE_OVER_EXPORT = 6  # how many times as long compiling a model takes as exporting it
+_MUCH_PADDING = 0.1  # the share of a replay's positions from which splitting by length may pay
+_CLEAR_GAIN_FROM_SPLITTING = 1.25  # in the user's own setting, from which it is taken to pay in all others
 _MOST_CONTENDERS = 2
 _INT8_NOT_JUDGED = "Untrained weights do not show what int8 loses, so it cannot be the answer. Give model.checkpoint."
 _INT8_NOT_TRIED = "Untrained weights do not show what quality is lost, so int8 was not tried. Give model.checkpoint."
@@ -31,7 +31,9 @@ class Search:
     The first candidate is the user's own setting, and wins unless another is confirmed to be faster.
     """
 
-    _baseline: Baseline  # known once a candidate has run
+    # These are known once a candidate has run.
+    _baseline: Baseline
+    _schedule: Schedule
 
     def __init__(
         self,
@@ -41,18 +43,22 @@ class Search:
         sizes: SizeRange,
         limits: Limits,
         budget: Budget,
+        setting_tweaks: Collection[str] = (),
         note: Callable[[str], None] = lambda text: None,
     ) -> None:
-        """`note` is told of each new leader."""
+        """`setting_tweaks` are those of `SETTING_TWEAKS` that it may try. `note` is told of each new leader."""
         self._candidates = list(candidates)
         self._prober = prober
         self._sizes = sizes
         self._limits = limits
         self._budget = budget
+        self._setting_tweaks = setting_tweaks
         self._note = note
         self._sizer = SizeSearch(prober, sizes, limits, budget)
         self._leader: Candidate | None = None
+        self._settled: list[Candidate] = []  # those that have had their chance to be confirmed
         self._behind: list[Candidate] = []  # They get no more probes, unless those ahead of them are refuted.
+        self._doubts_splitting = False  # whether the leader has to show for itself if `by_length` pays
 
     def run(self) -> TuneResult:
         if not self._find_baseline():
@@ -60,21 +66,25 @@ class Search:
                 return TuneResult(candidates=self._candidates, note=NOTHING_FITS)
             return TuneResult(candidates=self._candidates, note=NOTHING_RAN)
         challengers = self._challengers()
-        for candidate in challengers:
-            candidate.skipped = self._why_skipped(candidate)
-            if not candidate.skipped:
-                self._screen(candidate, self._baseline.size)
-                self._update_leader()
+        self._try_splitting(challengers)
+        self._screen_in_turn(list(filter(self._schedule.is_promising, challengers)), shares_time=True)
+        self._try_routes()
+        self._screen_in_turn([candidate for candidate in challengers if _is_open(candidate)])
+        self._try_routes()
         self._refine(challengers)
         confirmation = Confirmation(self._prober, self._baseline, self._limits, self._budget)
         confirmed = confirmation.run(self._ranked())
+        if confirmed:
+            confirmed = confirmation.improve_on(confirmed, self._screen_with_time_left())
         return self._result(confirmed, confirmation)
 
     def screening_probes(self) -> list[Probe]:
-        """Runs only the baseline's probes, and returns those that come next, which other jobs can share out."""
+        """Runs only the probes that all others depend on, and returns those that other jobs can share out next."""
         if not self._find_baseline():
             return []
-        suitable = [candidate for candidate in self._challengers() if not self._why_unsuitable(candidate)]
+        challengers = self._challengers()
+        self._try_splitting(challengers)
+        suitable = [candidate for candidate in challengers if not self._why_unsuitable(candidate)]
         return [Probe(candidate, self._baseline.size, self._baseline) for candidate in suitable]
 
     def _find_baseline(self) -> bool:
@@ -87,18 +97,19 @@ class Search:
             size = candidate.best or candidate.smallest
             if candidate.probes[size]["status"] == Status.OK:
                 self._baseline = Baseline(candidate, size)
+                self._schedule = Schedule(self._candidates, self._baseline, self._budget)
                 candidate.gain = 1.0
                 self._update_leader()
                 return True
         return False
 
     def _challengers(self) -> list[Candidate]:
-        return self._candidates[self._baseline.candidate.index + 1 :]
+        return self._schedule.in_order(self._candidates[self._baseline.candidate.index + 1 :])
 
     def _why_unsuitable(self, candidate: Candidate) -> Skip | None:
         return why_unsuitable(candidate, self._candidates[0].traits.computes_in, self._baseline)
 
-    def _why_skipped(self, candidate: Candidate) -> Skip | None:
+    def _why_skipped(self, candidate: Candidate, waiting: Sequence[Candidate]) -> Skip | None:
         baseline = self._baseline
         unsuitable = self._why_unsuitable(candidate)
         if unsuitable:
@@ -108,34 +119,70 @@ class Search:
         hopeless = why_hopeless(candidate, self._candidates, ran_on(baseline.row).is_accelerator)
         if hopeless:
             return hopeless
-        if self._has_time_for(candidate):
+        if self._schedule.has_time_for(candidate, waiting):
             return None
         return Skip.NO_TIME
 
-    def _has_time_for(self, candidate: Candidate) -> bool:
-        expected_s = self._expected_s(candidate.traits.cost)
-        if expected_s > self._budget.for_a_probe_s:
-            return False
-        is_optional_eager = candidate.traits.cost == Cost.NONE and candidate.traits.is_optional
-        costlier_ones_wait = any(other.traits.cost != Cost.NONE for other in self._candidates[candidate.index :])
-        if is_optional_eager and costlier_ones_wait:
-            return self._budget.spent_s + 2 * expected_s <= _SHARE_FOR_EAGER * self._budget.limit_s
-        return True
+    def _screen_in_turn(self, candidates: Sequence[Candidate], shares_time: bool = False) -> None:
+        """Screens those that are worth it. With `shares_time`, each leaves time for the ones after it."""
+        for position, candidate in enumerate(candidates):
+            waiting = []
+            if shares_time:
+                waiting = [other for other in candidates[position + 1 :] if not self._why_unsuitable(other)]
+            skip = self._why_skipped(candidate, waiting)
+            if skip and candidate.dropped:  # It was cut off before, which says more.
+                continue
+            candidate.skipped = skip
+            if not skip:
+                candidate.dropped = None
+                with self._budget.allowing(self._schedule.allowance_s(candidate, waiting)):
+                    self._screen(candidate, self._baseline.size)
+                self._update_leader()
 
-    def _expected_s(self, cost: Cost) -> float:
-        """Returns how long the first probe of a setting with that cost will take at least."""
-        similar_rows = [row for other in self._candidates if other.traits.cost == cost for row in other.probes.values()]
-        quickest_similar_s = min(map(recurring_s, similar_rows), default=0)
-        expected_s = max(recurring_s(self._baseline.row) + _LEAST_SET_UP_S[cost], quickest_similar_s)
-        if cost == Cost.COMPILE:
-            exports_s = [row.get("export_s") or 0 for other in self._candidates for row in other.probes.values()]
-            expected_s = max(expected_s, _COMPILE_OVER_EXPORT * max(exports_s))
-        return expected_s
+    def _screen_with_time_left(self) -> list[Candidate]:
+        """Once there is an answer, goes back to those that lacked time. Returns the ones that fit, the fastest first."""
+        self._settled = self._ranked()
+        self._budget.note_answer()
+        self._screen_in_turn(self._schedule.in_order([other for other in self._candidates if other.lacked_time]))
+        return [candidate for candidate in self._ranked() if candidate not in self._settled]
+
+    def _try_splitting(self, challengers: Sequence[Candidate]) -> None:
+        """Tries `by_length` in the user's own setting. If it is right and gains, the default settings all get it."""
+        baseline = self._baseline
+        if BY_LENGTH not in self._setting_tweaks or (baseline.row.get("padding_share") or 0) < _MUCH_PADDING:
+            return
+        split = baseline.candidate.tweaked({BY_LENGTH: True})
+        self._candidates.append(split)
+        self._screen_in_turn([split])
+        self._doubts_splitting = not split.dropped
+        if split.gain < LEAST_GAIN:
+            return
+        for candidate in challengers:
+            if candidate.traits.is_optional:
+                candidate.tweaks = dict(split.tweaks)
+        if split.gain >= _CLEAR_GAIN_FROM_SPLITTING and all(other.tweaks for other in challengers):
+            self._doubts_splitting = False
+
+    def _try_routes(self) -> None:
+        """Settles whether the leader splits by length, and tries the routes that the probes so far speak for."""
+        if not self._ranked():
+            return
+        if self._doubts_splitting:
+            leader = self._ranked()[0]
+            self._beats_leader(leader.tweaked({BY_LENGTH: None if BY_LENGTH in leader.tweaks else True}))
+        if ROUTES not in self._setting_tweaks:
+            return
+        routed = best_routing(self._ranked(), self._baseline)
+        if not routed and ran_on(self._baseline.row).is_accelerator:
+            routed = with_second_program(self._ranked()[0], self._baseline)
+        if routed:
+            self._beats_leader(routed)
 
     def _screen(self, candidate: Candidate, size: int) -> None:
         """Probes a candidate against the baseline, and either notes its gain or drops it."""
         smallest = self._baseline.candidate.smallest
         assert smallest is not None
+        allowed_s = self._budget.for_a_probe_s
         try:
             row = self._sizer.row_at(candidate, size, self._baseline)
             is_wrong = row["status"] == Status.MISMATCH and row["verification"] is not None
@@ -145,6 +192,7 @@ class Search:
                     row = at_smallest
         except OutOfTime:
             candidate.dropped = OUT_OF_TIME
+            candidate.cut_off_after_s = allowed_s
             return
         if row["status"] != Status.OK:
             candidate.dropped = Drop.for_failure(row)
@@ -168,10 +216,11 @@ class Search:
             return
         leader = ranked[0]
         assert leader.best is not None
-        self._budget.reserve_for(leader.row, self._baseline.row)
+        if leader not in self._settled:
+            self._budget.reserve_for(leader.row, self._baseline.row)
         if leader is not self._leader:
             self._leader = leader
-            self._note(f"Best so far: {leader.name} at {self._sizes.label(leader.best)}, {leader.gain:.2f}x.")
+            self._note(f"Best so far: {leader.name}{self._sizes.at(leader.best)}, {leader.gain:.2f}x.")
 
     def _refine(self, screened: Sequence[Candidate]) -> None:
         """Searches the sizes of the candidates that are still in the race, and the tweaks of the best."""
@@ -203,7 +252,7 @@ class Search:
         for ladder in ladders:
             base = self._ranked()[0]
             for tweaks in ladder:
-                tweaked = Candidate(base.index, f"{base.name} {as_typed(tweaks)}", base.traits, base.tweaks | tweaks)
+                tweaked = base.tweaked(tweaks)
                 if not self._beats_leader(tweaked):
                     break
                 new_leader = tweaked
@@ -213,6 +262,8 @@ class Search:
         """Adds a tweaked candidate to the search, and screens it at the leader's size."""
         leader = self._ranked()[0]
         assert leader.best is not None
+        if any((other.index, other.tweaks) == (tweaked.index, tweaked.tweaks) for other in self._candidates):
+            return False
         self._candidates.append(tweaked)
         is_too_slow = recurring_s(leader.row) > self._budget.for_a_probe_s
         if is_too_slow and not self._prober.is_stored(Probe(tweaked, leader.best, self._baseline)):
@@ -270,9 +321,15 @@ class Search:
                     yield Point(candidate.name, row, self._baseline.gain_of(row), beyond, objection)
                 elif row["verification"] == "failed" and row.get("relative_error") is not None:
                     # The same computation in fp32 has no quality to trade, so it is simply wrong.
-                    may_lose = candidate.traits.precision != "fp32" or candidate.tweaks or candidate.traits.variant
+                    traits = candidate.traits
+                    may_lose = traits.precision != "fp32" or candidate.variant_tweaks or traits.variant
                     objection = Objection("it misses a limit", limits_for(row)) if may_lose else None
                     yield Point(candidate.name, row, self._baseline.gain_of(row), "quality", objection)
+
+
+def _is_open(candidate: Candidate) -> bool:
+    """Whether a candidate still waits for its first probe."""
+    return candidate.lacked_time or not (candidate.probes or candidate.skipped)
 
 
 def _fastest_first(candidates: Sequence[Candidate]) -> list[Candidate]:

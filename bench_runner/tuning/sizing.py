@@ -28,6 +28,13 @@ class SizeRange:
     step: int = 1
     surely_enough: int = 64  # A model that fails at every size up to this is taken to be broken.
     finds_largest: bool = True  # False raises a size only while the throughput rises.
+    is_searched: bool = True  # False for a replay, whose calls keep their own sizes
+
+    def at(self, size: int) -> str:
+        """Returns what follows a candidate's name to give its size, which a replay does not have."""
+        if not self.is_searched:
+            return ""
+        return f" at {self.label(size)}"
 
     def label(self, size: int) -> str:
         """Returns a size as it would be typed."""

@@ -15,7 +15,7 @@ class Stage(StrEnum):
 
 
 def stage_of(row: Row) -> Stage | None:
-    """Returns the stage that a row was measured in. None for an ordinary row, and for a probe with no baseline."""
+    """Returns the stage that a row was measured in. None for an ordinary row, and for most with no baseline."""
     stage = row["config"]["verify"].get("stage")
     if not stage:
         return None

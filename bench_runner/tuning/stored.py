@@ -27,6 +27,7 @@ _POINT_COLUMNS = (
     *("signature", "run_id", "batch_size", "chunk_size", *SETTING, "variant"),
     *("throughput", "time_p99_s", "peak_memory_bytes", "speedup", "verdict", "verification"),
     *("realtime_factor", "relative_error", "snr_db", "label_agreement", "cosine_similarity"),
+    *("neighbour_agreement", "box_agreement", "calls", "call_median_s", "call_p99_s", "by_size"),
 )
 
 
@@ -81,9 +82,10 @@ def save_answer(sweep: Sweep, plan: SearchPlan, result: TuneResult) -> None:
     """Writes the object that `tune --format json` prints."""
     answer = {
         "sweep_id": sweep.id,
-        "over": plan.key,
+        "benchmark": plan.benchmark,
+        "over": None if plan.is_replay else plan.key,
         "best": _point_columns(result.winner) if result.winner else None,
-        "settings": [_candidate_json(candidate, plan.step) for candidate in result.candidates if not candidate.skipped],
+        "settings": [_candidate_json(candidate, plan) for candidate in result.candidates if not candidate.skipped],
         "skipped": {candidate.name: candidate.skipped.value for candidate in result.candidates if candidate.skipped},
         "front": [_point_json(point, plan, result) for point in result.front],
         "note": result.note or None,
@@ -103,16 +105,23 @@ def answer_of(sweep: Sweep) -> Tree | None:
 
 
 def _point_columns(row: Row) -> Tree:
-    return {name: value_of(row, name) for name in _POINT_COLUMNS}
+    columns = {name: value_of(row, name) for name in _POINT_COLUMNS}
+    optimize = row["config"]["optimize"]
+    return columns | {"by_length": bool(optimize.get("by_length")), "routes": optimize.get("routes")}
 
 
-def _candidate_json(candidate: Candidate, step: int) -> Tree:
+def _candidate_json(candidate: Candidate, plan: SearchPlan) -> Tree:
+    def size(steps: int | None) -> int | None:
+        if steps is None or plan.is_replay:
+            return None
+        return steps * plan.step
+
     return {
         "setting": candidate.name,
         "probes": len(candidate.probes),
-        "smallest": candidate.smallest and candidate.smallest * step,
-        "largest": candidate.largest and candidate.largest * step,
-        "quickest_at": candidate.best and candidate.best * step,
+        "smallest": size(candidate.smallest),
+        "largest": size(candidate.largest),
+        "quickest_at": size(candidate.best),
         "dropped": candidate.dropped and candidate.dropped.text,
     }
 

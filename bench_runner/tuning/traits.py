@@ -24,6 +24,8 @@ def candidates_of(plan: SearchPlan) -> list[Candidate]:
             is_optional=not plan.is_listed and config.setting != plan.config.setting,
             computes_in=config.precision.computes_in,
             is_too_coarse=allowed_error < _LEAST_ERROR.get(config.precision.computes_in, 0),
+            mode=config.optimize.mode,
+            takes_any_size=config.optimize.takes_any_size,
         )
         name = f"{config.setting.label(with_keys=False)} {traits.variant}".strip()
         candidates.append(Candidate(index, name, traits))

@@ -39,7 +39,7 @@ from bench_runner.tuning.plan import SearchPlan
 from bench_runner.tuning.prober import SweepProber
 from bench_runner.tuning.result import TuneResult
 from bench_runner.tuning.search import Search
-from bench_runner.tuning.stage import stage_of
+from bench_runner.tuning.stage import Stage, stage_of
 from bench_runner.tuning.traits import candidates_of
 
 _SHARE_FOR_AN_ARRAY = 1 / 3  # of the budget. After that, a job of the array starts no more probes.
@@ -79,7 +79,7 @@ class TuneSession:
             return None
         # The export is timed with the effort of the confirming run, if there was time for one.
         timing = self.plan.config.timing
-        if stage_of(row):
+        if stage_of(row) is Stage.CONFIRM:
             timing = Timing.model_validate(row["config"]["timing"])
         options = replace(self._export_options, effort=Effort(timing=timing, timeout_s=self.plan.config.timeout_s))
         self.listener.began("exporting the answer")
@@ -134,7 +134,13 @@ class TuneSession:
             plan = with_memory_plans(plan, cache, memory)
         prober = SweepProber(plan, cache, memory, self.budget, self.listener)
         search = Search(
-            candidates_of(plan), prober, sizes=plan.sizes, limits=limits, budget=self.budget, note=self.listener.note
+            candidates_of(plan),
+            prober,
+            sizes=plan.sizes,
+            limits=limits,
+            budget=self.budget,
+            setting_tweaks=plan.tweaks,
+            note=self.listener.note,
         )
         return search, prober
 

@@ -68,7 +68,7 @@ class World:
 
     def spend_time_on(self, probe):
         cost_s = PROBE_S[probe.candidate.traits.cost] * (3 if probe.confirms else 1)
-        allowed_s = self.budget.left_s if probe.confirms else self.budget.for_a_probe_s
+        allowed_s = self.budget.for_confirming_s if probe.confirms else self.budget.for_a_probe_s
         if not self.prober.probes:
             allowed_s = math.inf
         self.spent_s += max(0, min(cost_s, allowed_s))
