@@ -33,10 +33,11 @@ class ExportSide(TypedDict):
 
     folder: str
     side: SideName
-    calls: Literal["claim", "other sizes"]
+    calls: NotRequired[Literal["claim", "other sizes"]]
     samples: str | None  # a file of samples, in place of the folder's own
     input: str | None  # the user's file of real input, in place of those
-    notes: NotRequired[str]  # a file in which the export's side says what it found out about `apply` and its calls
+    notes: NotRequired[str]  # a file in which the export's side says how it fared through `apply` and in NumPy
+    adds_own_samples: NotRequired[bool]  # whether the folder's synthetic samples are run after those of `samples`
 
 
 class Build(TypedDict):
@@ -78,6 +79,7 @@ class WorkSizes(TypedDict):
     round: int  # the steps over which a loader's workers each deliver once
     steps: NotRequired[int | None]  # of a whole pass, if that is known
     calls: NotRequired[list[CallShape]]  # if a step is several calls, which are timed one by one
+    brief_call: NotRequired[int]  # the one of those that the first steps make
 
 
 class Description(TypedDict):

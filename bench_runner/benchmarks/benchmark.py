@@ -351,7 +351,7 @@ class Benchmark(Recording):
         quantization = None
         if self.config.precision.quantize and not self.mode.applies_precision:
             quantization = QuantizationJob(self.config, self.context)
-            converted = quantize_in_torch(quantization, module, for_mode.example.tensors)
+            converted = quantize_in_torch(quantization, module, for_mode)
         with state_kept(converted) if self.verifying else nullcontext():  # Tracing calls the model.
             program = self.build_program(converted, for_mode)
         program.quantization = quantization
@@ -452,8 +452,11 @@ class Benchmark(Recording):
         return self.sample(count)["step"]
 
     def brief_step(self) -> None:
-        """Takes a step that is no sample, such as the first or a watched one. It needs as much memory as any."""
+        """Takes a step that is no sample, such as the first or a watched one."""
         self.step()
+
+    def aim_at_peak(self) -> None:
+        """Is told before the first step that the memory is being watched."""
 
     def after_step(self) -> dict[str, float]:
         """Returns the seconds of the step's stages. It is called after each step, once the device is idle."""

@@ -133,7 +133,7 @@ class GenerateBenchmark(Benchmark):
         quantization = None
         if self.precision.quantize:
             quantization = QuantizationJob(self.config, self.context)
-            quantize_in_torch(quantization, self._generating, self.inputs)
+            quantize_in_torch(quantization, self._generating, Workload.of_tensors(self.inputs))
         elif not self.verifying:
             prove_precision(inner, lambda: self._forced(*self.inputs), self.precision)
         has_graphs = spec.compile_mode and self.device_type == "cuda"

@@ -35,7 +35,7 @@ class Replay(TimedCalls):
         assert self._real is not None
         real = self._real
         self._real = None
-        self.output_key = model.output_key
+        self.output_key: str | int | None = model.output_key
 
         workload = Workload([Call(tuple(map(self.place, call.tensors)), real.form) for call in real.calls])
         example = workload.example
@@ -51,9 +51,9 @@ class Replay(TimedCalls):
     def bind_input(self, model: Model) -> Model:
         """Gathers the real calls, and returns the model wrapped so that it takes one as flat tensors."""
         folder = self._setup.exports_dir or self._setup.cache_dir / "exports"
-        self._source = CallSource.of(self.config, self.name, model, ArtifactCache(folder, user=self.name))
+        self.source = CallSource.of(self.config, self.name, model, ArtifactCache(folder, user=self.name))
         _, key = self.config.sample_sources(self.name)
-        real = self._real = self._source.calls_of(key)
+        real = self._real = self.source.calls_of(key)
         self.warnings += real.warnings
         self.facts["source_files"] |= real.source_files
         if real.form is None:
@@ -107,11 +107,11 @@ class Replay(TimedCalls):
         self._check_inputs = CheckInputs(self.config, model, example, batch_size_of(example), (), self.place)
 
     def _calibration_name(self) -> str:
-        return self._source.name
+        return self.source.name
 
     def _calibration(self, example: Inputs) -> list[Inputs]:
         key, replayed = self.config.sample_sources(self.name)
-        held_out = HeldOut(self._source.calls_of(key), self.config)
+        held_out = HeldOut(self.source.calls_of(key), self.config)
         calls: list[RealCall] = held_out.for_calibration(is_shared=key == replayed)
         return [tuple(self.place(x).clone() for x in call.tensors) for call in calls]
 

@@ -31,7 +31,11 @@ class TimedCalls(Benchmark):
         self.work_sizes["calls"] = _describe(self.calls)
         self.inputs: Inputs = ()
         self.output: Any = None
-        self._largest = max(range(len(self.calls)), key=lambda index: _size(self.calls[index]))
+        ranked = sorted(range(len(self.calls)), key=lambda index: _size(self.calls[index]))
+        self._largest = ranked[-1]
+        # Allocators and kernels get ready on the largest call. On the CPU, a quick look can do without that.
+        is_quick_look = self.config.verify.stage == "screen" and not self.device.is_asynchronous
+        self.work_sizes["brief_call"] = ranked[(len(ranked) - 1) // 2] if is_quick_look else self._largest
         self._examined: set[int] = set()
         self._problem: str | None = None
         self._has_infinity = False
@@ -59,10 +63,13 @@ class TimedCalls(Benchmark):
         self.sample(1)
 
     def sample_briefly(self, count: int) -> list[float]:
-        return [self.time_call(self._largest) for _ in range(count)]
+        return [self.time_call(self.work_sizes["brief_call"]) for _ in range(count)]
 
     def brief_step(self) -> None:
-        self.time_call(self._largest)
+        self.sample_briefly(1)
+
+    def aim_at_peak(self) -> None:
+        self.work_sizes["brief_call"] = self._largest
 
     def release(self) -> None:
         self.output = None

@@ -408,6 +408,8 @@ class Session(Requests):
             if watches_memory:
                 self._watch = watching.enter_context(self._device.watch_memory())
             threads = self._build(build).facts["threads"]
+            if watches_memory:
+                self._benchmark.aim_at_peak()
             if self._benchmark.config.optimize.is_eager:  # A compiler's processes would inherit the one core.
                 self._affinity.pin_if_short_of_cores(threads)
             self._first_seconds: list[float] = self._step_times(self._benchmark.mode.spec.first_steps)

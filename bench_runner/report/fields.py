@@ -5,12 +5,13 @@ from typing import Any
 
 from bench_runner.core import units
 from bench_runner.core.columns import COLUMNS, added_columns
-from bench_runner.core.row import Row
+from bench_runner.core.row import Row, SizeFigures
 from bench_runner.report.console import Field
 from bench_runner.report.text import setting_text, short_key
 from bench_runner.store.conditions import column_or_key
 from bench_runner.store.differences import MAIN_SETTINGS, setting, settings_of, varying_keys
 from bench_runner.timing.verdict import says_nothing
+from bench_runner.verify.agreement import agreement_of
 
 
 def figure(heading: str, column: str, spell: Callable[[Any], str]) -> Field[Mapping[str, Any]]:
@@ -68,11 +69,35 @@ def quality_text(row: Row) -> str:
         by_labels = limit == "min_agreement"
         by_snr = limit == "min_snr_db"
 
+    agreement = agreement_of(row)
+    if agreement and agreement.things != "labels" and limit in (None, "min_agreement"):
+        return str(agreement)
     if by_labels and row["label_agreement"] is not None:
         return f"{row['label_agreement']:.1%} agree"
     if by_snr and row["snr_db"] is not None:
         return f"SNR {row['snr_db']:.1f} dB"
     return f"cosine {row['cosine_similarity']:.4f}"
+
+
+def size_range_text(sizes: SizeFigures) -> str:
+    if sizes["from_size"] == sizes["to_size"]:
+        return f"{sizes['from_size']:,}"
+    return f"{sizes['from_size']:,}-{sizes['to_size']:,}"
+
+
+def _speedup_by_size_text(row: Row) -> str:
+    paired = [sizes for sizes in row["by_size"] or () if sizes["speedup"]]
+    return "; ".join(f"{size_range_text(sizes)}: {sizes['speedup']:.2f}x" for sizes in paired)
+
+
+def break_even_text(row: Row) -> str:
+    """The work that repays a row's set-up. In a replay, a step is many calls."""
+    steps = row["break_even_steps"]
+    if steps is None:
+        return ""
+    if row["calls"]:
+        return f"{steps * row['calls']:,} calls"
+    return f"{steps:,} steps"
 
 
 def commit_text(row: Row) -> str:
@@ -119,6 +144,9 @@ _COLLATE = figure("collate", "collate_s", units.seconds)
 FIGURES: tuple[Field[Row], ...] = (
     figure("time", "time_s", units.seconds),
     Field("95%", half_width),
+    figure("calls", "calls", "{:,}".format),
+    figure("median call", "call_median_s", units.seconds),
+    figure("p99 call", "call_p99_s", units.seconds),
     _FORWARD,
     _BACKWARD,
     _UPDATE,
@@ -139,6 +167,8 @@ FIGURES: tuple[Field[Row], ...] = (
     figure("SDR", "sdr_db", "{:.2f} dB".format),
     figure("top-1", "top1_accuracy", "{:.2%}".format),
     figure("mIoU", "miou", "{:.2%}".format),
+    figure("padding", "padding_share", "{:.0%}".format),
+    figure("preparing", "preparation_s", units.seconds),
     figure("quantized", "quantized_size_bytes", units.size),
 )
 _INPUT_FIGURES = (
@@ -161,6 +191,7 @@ RUNTIME_FIGURES: tuple[Field[Row], ...] = (
     figure("computes in", "layers_by_type", _layer_types_text),
     figure("kept in float", "float_layers", lambda layers: str(len(layers) or "")),
     figure("in runtime", "runtime_share", "{:.0%}".format),
+    figure("fast calls", "fast_call_share", "{:.0%}".format),
     figure("export", "export_s", units.seconds),
     figure("quantize", "quantize_s", units.seconds),
 )
@@ -172,7 +203,7 @@ SPEEDUP_FIGURES: tuple[Field[Row], ...] = (
     figure("error", "relative_error", "{:.1e}".format),
     Field("quality", quality_text),
     figure("check", "verification", str),
-    figure("pays after", "break_even_steps", "{:,} steps".format),
+    Field("pays after", break_even_text, column="break_even_steps"),
 )
 
 
@@ -239,6 +270,7 @@ def all_fields(rows: Sequence[Row]) -> list[Field[Row]]:
         *FIGURES,
         *added_fields(rows),
         *SPEEDUP_FIGURES,
+        Field("speed-up by size", _speedup_by_size_text, is_number=False),
         *RUNTIME_FIGURES,
         *_INPUT_FIGURES,
         *LOADER_FIGURES,

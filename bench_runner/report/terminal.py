@@ -8,6 +8,7 @@ from bench_runner.config.setting import SETTING
 from bench_runner.config.variants import without_unset_step_settings
 from bench_runner.core import tree
 from bench_runner.core.row import Row
+from bench_runner.report.by_size import print_by_size
 from bench_runner.report.console import Field, failure_note, print_table, say
 from bench_runner.report.fields import (
     COLLATE_FIGURES,
@@ -35,6 +36,7 @@ from bench_runner.store.store import Store
 _HEADER_KEYS = (
     *("model.name", "model.type", "model.config", "model.sig", "model.checkpoint"),
     *(key for key in MAIN_SETTINGS if key != "model"),
+    "suite.replay.batch_sizes",
 )
 _MAX_NOTES = 20
 _STARTED_FIELD = Field[Row]("started (UTC)", lambda row: row["started_at"][:19].replace("T", " "), is_number=False)
@@ -71,11 +73,14 @@ def _print_section(console: Console, rows: Sequence[Row], row_label: Field[Row],
         print_memory(console, [row_label, *setting_fields(varying)], rows)
     _print_runtimes(console, row_label, rows)
     _print_speedups(console, row_label, rows, varying)
+    print_by_size(console, [row_label, *setting_fields(varying)], rows)
 
 
 def _print_shared_settings(console: Console, row: Row, varying: Sequence[str], commits: set[str]) -> None:
     settings = settings_of(row)
     keys = [key for key in _HEADER_KEYS if key not in varying and settings.get(key)]
+    if row["benchmark"] == "replay" and row["batch_size"] == 1 and "batch_size" in keys:
+        keys.remove("batch_size")  # which is the default, and need not be that of its calls
     words = [f"{key}={setting_text(settings[key])}" for key in keys]
     if len(commits) == 1:
         words += [f"at commit {commit}" for commit in commits if commit]

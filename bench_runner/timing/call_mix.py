@@ -43,7 +43,7 @@ class CallMix:
 
     @cached_property
     def ranges(self) -> list[list[int]]:
-        """The calls in each range of sizes. The widest range is halved on a log scale, while both halves have enough."""
+        """The calls in each range of sizes. The widest is halved on a log scale, while both halves have enough."""
         least = min(_MOST_NEEDED_CALLS, max(1, len(self.calls) // 6))
         ranges = [self.ranked]
         while len(ranges) < _MOST_RANGES:

@@ -26,7 +26,7 @@ class CallTimer:
     """Has one worker make calls, and keeps their times."""
 
     def __init__(self, worker: Client, prepared: FirstStepReport, timing: Timing, is_paired: bool = False) -> None:
-        """Warms the worker up. Its first steps were the largest call."""
+        """Warms the worker up, on the call of its first steps and on the smallest."""
         self.mix = CallMix(prepared["work_sizes"]["calls"])
         self.times: CallTimes = defaultdict(list)
         self.counters: Counter[str] = Counter()
@@ -43,19 +43,19 @@ class CallTimer:
         self.warm_up = self._warm_up(prepared, timing)
 
     def _warm_up(self, prepared: FirstStepReport, timing: Timing) -> WarmUp:
-        largest = max(range(len(self.mix.calls)), key=lambda index: self.mix.calls[index]["size"])
-        self._seen.add(self.mix.calls[largest]["kind"])
+        first = prepared["work_sizes"]["brief_call"]
+        self._seen.add(self.mix.calls[first]["kind"])
         settling = prepared["settling_steps"]
-        of_largest = prepared["first_steps"] + self._run([largest] * (settling - len(prepared["first_steps"])))
+        of_first = prepared["first_steps"] + self._run([first] * (settling - len(prepared["first_steps"])))
         of_smallest = self._run([self._smallest])
         while sum(of_smallest[1:]) + of_smallest[-1] < _WARMING_S and len(of_smallest) < _MOST_WARMING_CALLS:
             of_smallest += self._run([self._smallest])
         if timing.warmup != "auto":
             self._run(list(range(len(self.mix.calls))) * (timing.warmup - 1))
-        self.expected_s = self.mix.completed({largest: min(of_largest), self._smallest: min(of_smallest)})
+        self.expected_s = self.mix.completed({first: min(of_first), self._smallest: min(of_smallest)})
         self.counters.clear()
         self.spent_s = 0.0
-        return WarmUp.of(of_largest)
+        return WarmUp.of(of_first)
 
     def take(self, indices: Sequence[int], core: int | None = None) -> int | None:
         """Times these calls on that core, and returns the core for the next turn."""
@@ -89,7 +89,7 @@ class CallTimer:
         return totals
 
     def _run(self, indices: list[int]) -> list[float]:
-        """Returns the seconds of these calls. If one made torch compile, which it does only once, they are made again."""
+        """Returns the seconds of these calls. They are made again if one made torch compile, a cost of set-up."""
         if not indices:
             return []
         reply = self._worker.call(Requests.time_calls, indices, self._core)

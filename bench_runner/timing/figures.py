@@ -42,7 +42,7 @@ def time_columns(factory: WorkerFactory, processes: Sequence[Process]) -> Figure
         call_times = mix.typical_times(process.call_times for process in processes)
         columns |= _call_columns(mix, call_times, columns)
         step_s = columns["time_s"]
-        settling_s = call_times[mix.ranked[-1]]
+        settling_s = call_times[sizes["brief_call"]]
     items: float = sizes["items"]  # of a step
     if "items" in counters:  # Its steps differ in size.
         items = counters["items"] / columns["samples"]

@@ -151,13 +151,11 @@ class FilePinner:
         """Makes one key's path absolute, and returns it."""
         if key == "model.root" and plain.get("snapshot"):  # The folder itself may be gone.
             return Path(tree.get(plain, key))
+        if key == _REAL_INPUT:  # which may be either
+            is_folder = self._is_folder(plain, key)
         path = self._find(key, tree.get(plain, key), Path(plain["workdir"]), is_folder)
         tree.put(plain, key, str(path))
         return path
-
-    def locate_either(self, plain: Tree, key: str) -> Path:
-        """Makes the path of a key that names a file or a folder absolute, and returns it."""
-        return self.locate(plain, key, is_folder=self._is_folder(plain, key))
 
     def _pin_code(self, plain: Tree, key: str) -> None:
         """Pins a key that names a function, if that is in a file and not in a module."""
@@ -181,7 +179,7 @@ class FilePinner:
         """Pins a file by its bytes, and refuses a checkpoint or a program that is none."""
         if not tree.get(plain, key) or key in plain["pins"]:
             return
-        path = self.locate(plain, key, is_folder=key == _REAL_INPUT and self._is_folder(plain, key))
+        path = self.locate(plain, key)
         plain["pins"][key] = _pin_of(key, path, plain)
         if key == "model.checkpoint":
             self._check_checkpoint(path)
@@ -201,7 +199,7 @@ class FilePinner:
     def _pin_data(self, plain: Tree) -> None:
         """Pins a data set by its listing, and stamps its contents so that a later edit is noticed."""
         if "data.path" not in plain["pins"]:
-            located = self.locate_either(plain, "data.path")
+            located = self.locate(plain, "data.path", is_folder=self._is_folder(plain, "data.path"))
             plain["pins"]["data.path"] = self._listings.digest(located)
             plain["data_stamp"] = None
         self._listings.check(plain)

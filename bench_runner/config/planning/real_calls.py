@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bench_runner.benchmarks.spec import ReplaySpec
 from bench_runner.config.config import EXAMPLE, NOISE, Config
-from bench_runner.config.planning.asking import ask_benchmarks
+from bench_runner.config.planning.asking import ask, ask_benchmarks
 from bench_runner.config.planning.examples import draws_one_batch
 from bench_runner.config.planning.pins import digest_contents
 from bench_runner.core.errors import UsageError
@@ -71,7 +71,7 @@ def varies_in_size(config: Config) -> bool:
     if source == "verify.input" and path and not is_saved_file(path):
         return Path(path).is_dir() or (has_processor and _has_lines_of_many_lengths(Path(path)))
     if source == "data" and not isinstance(config.data, CustomData):
-        return has_processor
+        return has_processor and _processor_keeps_aspect(config)
     if source not in ("verify.input", "data", EXAMPLE):
         return False
     if source == EXAMPLE and not config.model.saved_example and draws_one_batch(str(config.model.example)):
@@ -79,6 +79,12 @@ def varies_in_size(config: Config) -> bool:
     with suppress(UsageError):
         summary = _summary(config, config.plain(), source, [1])
         return bool(summary and summary["varies"])
+    return False
+
+
+def _processor_keeps_aspect(config: Config) -> bool:
+    with suppress(UsageError):
+        return bool(ask("sources.hf.requests", "keeps_aspect", "model=hf", config.model.model_dump_json()))
     return False
 
 

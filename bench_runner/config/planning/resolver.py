@@ -90,11 +90,12 @@ class Resolver:
             tree.put(plain, "baseline.resolved", sections)
 
     def _locate_input(self, config: Config, plain: Tree) -> None:
-        path = self.pinner.locate_either(plain, "verify.input")
+        path = self.pinner.locate(plain, "verify.input")
         others = [name for name, options in config.suite.items() if options.verifies and not options.replays_calls]
         if path.is_dir() and others:
             raise UsageError(
-                f"verify.input: {path} is a folder, which only suite=replay takes. For {others[0]}, give one file, or data."
+                f"verify.input: {path} is a folder, which only suite=replay takes. "
+                f"For {others[0]}, give one file, or data."
             )
 
     def _make_folders_absolute(self, config: Config, plain: Tree) -> None:

@@ -59,7 +59,7 @@ class FunctionExample(ExampleSource):
         if not self.takes_batch:
             batch_sizes = batch_sizes[:1]
         digests = set()
-        shapes = set()
+        shapes: set[object] = set()
         example = first
         for call in range(math.ceil(_MOST_DRAWS / len(batch_sizes)) * len(batch_sizes)):
             turn = call % len(batch_sizes)
@@ -74,7 +74,7 @@ class FunctionExample(ExampleSource):
             yield example
 
     def _one_of(self, stream: Iterable[Any], number: int) -> Any:
-        """Returns one call of a series, for a benchmark of one shape. It is among those with the first call's shapes."""
+        """Returns one call of a series, for a benchmark of one shape. It has the first call's shapes."""
         calls = read_beginning(islice(stream, _MOST_DRAWS)).calls
         if not calls:
             raise DataError(f"{self._target} gave no call.")

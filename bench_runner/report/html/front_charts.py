@@ -22,7 +22,7 @@ def charts(answer: Tree, panel: Panel) -> Iterator[Chart]:
         traces = [
             scatter(
                 number,
-                f"{point['setting']} at {point[answer['over']]}",
+                front.name_of(point, answer),
                 mode="markers",
                 x=[x_values[number]],
                 y=[point["speedup"]],

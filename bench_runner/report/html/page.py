@@ -11,7 +11,14 @@ from typing import Any, NamedTuple
 from bench_runner.core.row import Row
 from bench_runner.core.tree import Tree
 from bench_runner.report import front
-from bench_runner.report.html import front_charts, memory_charts, setting_charts, size_charts, time_charts
+from bench_runner.report.html import (
+    front_charts,
+    memory_charts,
+    replay_charts,
+    setting_charts,
+    size_charts,
+    time_charts,
+)
 from bench_runner.report.html.figure import Chart, Panel
 from bench_runner.report.html.table import table_data
 from bench_runner.report.html.template import read_asset, write_page
@@ -41,6 +48,8 @@ _SECTIONS = (
     _Section("Throughput", "Higher is faster. The bars are 95% intervals within one run.", size_charts.throughput),
     _Section("Speed and memory", "Up and to the left is better.", size_charts.speed_and_memory),
     _Section("Speed-ups", "Against each row's baseline, with 99% intervals.", setting_charts.speedups),
+    _Section("Speed-up by size", "Each call was interleaved with the baseline's.", replay_charts.speedup_by_size),
+    _Section("Time by size", "The mean of the calls in each range of sizes.", replay_charts.time_by_size),
     _Section("What fits", "The allocator's peak, with weights, inputs and optimizer state.", size_charts.what_fits),
     _Section("Where the memory goes", "What is held at the moment of the peak.", memory_charts.parts),
     _Section("A training step", "Where its time goes.", setting_charts.stages),

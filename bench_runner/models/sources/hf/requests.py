@@ -53,3 +53,16 @@ def preparation_of(
         return pixels
 
     return Processor("image", pixels_of, channels=getattr(read_config(options), "num_channels", 3))
+
+
+def keeps_aspect(options: str) -> bool:
+    """Whether the model's processor gives a wide picture another size than a tall one. `options` is JSON.
+
+    Planning asks this in a process of its own.
+    """
+    from PIL import Image
+
+    folder = folder_of(HfModel.model_validate_json(options))
+    processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+    wide, tall = (processor(images=Image.new("RGB", size), return_tensors="pt") for size in ((640, 360), (360, 640)))
+    return bool(wide["pixel_values"].shape != tall["pixel_values"].shape)
