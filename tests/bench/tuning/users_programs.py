@@ -85,7 +85,7 @@ def detect(name, folder, session):
     from PIL import Image
 
     processor = transformers.AutoImageProcessor.from_pretrained(name)
-    net = transformers.AutoModelForObjectDetection.from_pretrained(name)
+    net = torch.load("detector.pt", weights_only=False)  # `from_pretrained` would need timm and torchvision.
     if session:
         output = transformers.models.detr.modeling_detr.DetrObjectDetectionOutput
         net.forward = lambda **tensors: output(None, None, *tensors_from(session, tensors))
