@@ -1,11 +1,9 @@
 """Which comparisons a check asks for and what it makes of the replies, against scripted workers."""
 
 import math
-from pathlib import Path
 
 import pytest
 
-from bench_runner.exporting.proof import ExportProof
 from bench_runner.run.workers.process import WorkerFailed
 from bench_runner.status import Cause, Status
 from bench_runner.verify.basis import Basis, InputKind
@@ -31,7 +29,8 @@ def setting(*overrides):
 
 
 def verified(*overrides, **replies):
-    pool = scripted_pool(**{"reference": None, "layer_sensitivity": ALL_SEEN} | replies)
+    usual = {"reference": None, "layer_sensitivity": ALL_SEEN, "reference_layers": None, "layer_errors": lambda *_: []}
+    pool = scripted_pool(**usual | replies)
     return verify(pool.factory(setting(*overrides)), {"weights": "random"}), pool
 
 
@@ -50,7 +49,7 @@ def test_a_difference_is_blamed_on_the_setting_only_if_eager_fp32_repeats_itself
     verification, pool = verified("precision=bf16", check=[compared(0.1), compared(self_error)])
     assert (verification.outcome, verification.figures["self_error"]) == (outcome, self_error)
     assert bool(verification.problem) == (outcome == "failed")
-    reference, candidate, control = (request.args[0]["config"]["precision"] for request in pool.requests)
+    reference, candidate, control = (request.args[0]["config"]["precision"] for request in pool.requests[:3])
     assert control == reference != candidate
 
 
@@ -122,11 +121,14 @@ def test_the_stored_texts_of_verified_on(text, basis):
 
 
 @pytest.mark.parametrize(
-    ("errors", "is_proven"), [([0.01, 0.01], True), ([0.1, 0.0], False), ([0.1, 0.1], False), ([0.01, 0.1, 0.0], False)]
+    ("reply", "layer"),
+    [
+        (lambda *_: [{"a#1#0": 0.01, "b#1#0": 0.02}, {"a#1#0": 0.01, "b#2#0": 0.3, "c#1#0": 0.9}], "b"),
+        (lambda *_: [{"a#1#0": 0.01}], None),
+        (WorkerFailed(Status.ERROR, "It broke."), None),
+    ],
 )
-def test_an_export_must_be_right_and_stable_at_its_own_size_and_at_others(errors, is_proven):
-    pool = scripted_pool(reference=None, check=[compared(error) for error in errors])
-    with ExportProof(setting("precision=bf16"), "inference", Path("export"), pool.context(), False, False) as proof:
-        columns, problem = proof.verify(has_other_sizes=True)
-    assert (problem is None, columns["relative_error"]) == (is_proven, errors[0])
-    assert len(pool.asked("check")) == len(errors)
+def test_a_mismatch_stands_whether_or_not_a_layer_is_found(reply, layer):
+    verification, _ = verified("precision=bf16", check=[compared(0.1), compared(0.0)], layer_errors=reply)
+    assert (verification.status, verification.figures.get("first_differing_layer")) == (Status.MISMATCH, layer)
+    assert verification.problem

@@ -166,7 +166,7 @@ def _up_to(last: Node, module: GraphModule, tensors: set[Node]) -> GraphModule:
 
 
 class _DistinctCalls(Interpreter):
-    """Runs a graph, and copies each call that differs from the earlier ones into a graph in which none feeds another."""
+    """Runs a graph, and copies each distinct call into a graph in which none feeds another."""
 
     def __init__(self, module: GraphModule) -> None:
         super().__init__(module)

@@ -143,7 +143,7 @@ def eligible_batch_size(file: Path) -> int | None:
 
 def _try_eagerly(file: Path, batch_size) -> None:
     os.chdir(file.parent)
-    with open("eager.log", "w") as log:
+    with Path("eager.log").open("w") as log:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
     torch.set_num_threads(1)
