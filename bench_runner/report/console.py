@@ -23,6 +23,7 @@ Line = TypeVar("Line", contravariant=True)
 _DISPENSABLE = (
     ("step",),
     ("forward", "backward", "update", "other"),
+    ("preparing",),
     ("compile",),
     ("items/s",),
     ("real time",),

@@ -37,10 +37,11 @@ def _is_setting_of(benchmark: str, key: str) -> bool:
     if key.startswith("launcher."):
         return key in _PLACEMENT_KEYS
     if key.startswith("data."):
-        return BENCHMARKS.spec_or_base(benchmark).reads_data
+        spec = BENCHMARKS.spec_or_base(benchmark)
+        return spec.reads_data or spec.replays_calls
     if key.startswith("suite."):
         prefix = f"suite.{benchmark}."
-        return key.startswith(prefix) and key.removeprefix(prefix) not in ("batch_size", "chunk_size")
+        return key.startswith(prefix) and key.removeprefix(prefix) not in ("batch_size", "chunk_size", "digest")
     return not tree.is_under(key, _NOT_SETTINGS)
 
 
@@ -107,7 +108,12 @@ def _differ(values: list[Any]) -> bool:
 
 def varying_choices(rows: Sequence[Row]) -> list[str]:
     """Those of `varying_keys` that someone would choose between."""
-    return [key for key in varying_keys(rows) if not tree.is_under(key, builtin_keys().having(Role.CARE))]
+    replays = any(row["benchmark"] == "replay" for row in rows)  # whose input is its work
+
+    def is_choice(key: str) -> bool:
+        return (replays and key == "verify.input") or not tree.is_under(key, builtin_keys().having(Role.CARE))
+
+    return list(filter(is_choice, varying_keys(rows)))
 
 
 def swept_over_paths(rows: Sequence[Row]) -> set[str]:

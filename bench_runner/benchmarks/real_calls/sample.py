@@ -1,8 +1,8 @@
 """Real calls as flat tensors, and the bounded sample of a source's calls that stands for all of them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import cycle
 
 from bench_runner.backends.workload import Inputs
@@ -11,6 +11,8 @@ from bench_runner.core.spreading import spread
 from bench_runner.models.examples.outline import digest_of
 from bench_runner.portable.arguments import CallForm
 from bench_runner.portable.shapes import size_of
+
+_PILOT_CALLS = 8  # that show how many fit within the limits
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class RealCall:
     def size(self) -> int:
         return size_of([x.shape for x in self.tensors])
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return sum(x.nbytes for x in self.tensors)
 
@@ -76,21 +78,34 @@ class PendingCall:
 def sample_of(pending: Sequence[PendingCall]) -> RealCalls:
     """Returns all the calls or, beyond the limits, a sample that is spread evenly over their sizes."""
     ranked = sorted(range(len(pending)), key=lambda index: pending[index].extents[0])
+    load = cache(lambda index: pending[index].load())
+    pilot = [load(index) for index in _middles(ranked, _PILOT_CALLS)]
+    affordable = max(1, int(len(pilot) / _share_of_limits(pilot)))
     taken: dict[int, RealCall] = {}
-    items = 0
-    nbytes = 0
-    for index in spread(ranked):
-        call = taken[index] = pending[index].load()
-        items += call.items
-        nbytes += call.nbytes
-        if len(taken) >= MAX_REPLAYED_CALLS or items >= MAX_REPLAYED_ITEMS or nbytes >= MAX_REPLAYED_BYTES:
+    for index in spread(_middles(ranked, affordable)):
+        taken[index] = load(index)
+        if _share_of_limits(taken.values()) >= 1:
             break
     warnings = []
     if len(taken) < len(pending):
         warnings.append(f"A pass is a sample of {len(taken):,} of the {len(pending):,} calls, spread over their sizes.")
     for index in _extremes(pending) - taken.keys():
-        taken[index] = replace(pending[index].load(), is_timed=False)
+        taken[index] = replace(load(index), is_timed=False)
     return RealCalls([taken[index] for index in sorted(taken)], warnings=warnings)
+
+
+def _middles(ranked: list[int], count: int) -> list[int]:
+    """Returns the middle one of each of that many equal parts, or all if there are no more."""
+    if len(ranked) <= count:
+        return ranked
+    return [ranked[int((part + 0.5) * len(ranked) / count)] for part in range(count)]
+
+
+def _share_of_limits(calls: Collection[RealCall]) -> float:
+    """Returns how much these calls take of the limit that they come nearest to."""
+    items = sum(call.items for call in calls)
+    nbytes = sum(call.nbytes for call in calls)
+    return max(len(calls) / MAX_REPLAYED_CALLS, items / MAX_REPLAYED_ITEMS, nbytes / MAX_REPLAYED_BYTES)
 
 
 def _extremes(pending: Sequence[PendingCall]) -> set[int]:

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 from contextlib import suppress
 
 from bench_runner.config.config import Config
@@ -9,6 +10,8 @@ from bench_runner.config.planning.asking import ask
 from bench_runner.core.errors import UsageError
 from bench_runner.core.targets import split_target
 from bench_runner.core.tree import Tree
+
+_KEEPS_SIZES = re.compile(r"dict|torch\.(randn|rand|zeros|ones|full|arange|tensor)(_like)?")  # calls that draw no size
 
 
 def take_batch_size_from_example(config: Config, plain: Tree) -> None:
@@ -39,12 +42,15 @@ def takes_a_batch_size(target: str) -> bool:
 
 
 def draws_one_batch(target: str) -> bool:
-    """Returns whether a function's source shows that it makes one batch of the size that it is asked for."""
+    """Returns whether a function's source shows that it makes one batch, whose shapes never vary."""
     function = _definition_of(target)
     if function is None or not takes_a_batch_size(target):
         return False
     series = ast.Yield | ast.YieldFrom | ast.GeneratorExp | ast.ListComp | ast.For
-    return not any(isinstance(node, series) for node in ast.walk(function))
+    if any(isinstance(node, series) for node in ast.walk(function)):
+        return False
+    calls = [ast.unparse(node.func) for node in ast.walk(function) if isinstance(node, ast.Call)]
+    return all(_KEEPS_SIZES.fullmatch(call) for call in calls)
 
 
 def _definition_of(target: str) -> ast.FunctionDef | None:
