@@ -9,7 +9,7 @@ from bench_runner.config.output_dir import output_dir_of
 from bench_runner.exporting import check as checking
 from bench_runner.exporting import export as exporting
 from bench_runner.exporting.effort import Effort
-from bench_runner.report import claims
+from bench_runner.report import claims, export_page
 from bench_runner.store.store import Store
 
 
@@ -31,7 +31,7 @@ def export(
     effort = Effort.from_overrides(lines, "export")
     options = exporting.ExportOptions(may_be_untrained=untrained, keeps_samples=keep_samples, effort=effort)
     with progress_for(store, progress) as listener:
-        record = exporting.export_row(store, row, folder, options, listener=listener, page=claims.page)
+        record = exporting.export_row(store, row, folder, options, listener=listener, page=export_page.page)
     return claims.export_as_json(record, folder)
 
 

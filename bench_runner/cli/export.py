@@ -9,7 +9,7 @@ from bench_runner.core.errors import UsageError
 from bench_runner.exporting.check import check
 from bench_runner.exporting.effort import Effort
 from bench_runner.exporting.export import ExportOptions, export_row, row_to_export
-from bench_runner.report import claims
+from bench_runner.report import claims, export_page
 from bench_runner.report.console import make_console
 from bench_runner.report.progress import Progress
 from bench_runner.store.store import Store
@@ -22,7 +22,7 @@ def run(arguments: Namespace) -> int:
     effort = Effort.from_overrides(arguments.overrides, "export")
     options = ExportOptions(may_be_untrained=arguments.untrained, keeps_samples=arguments.keep_samples, effort=effort)
     with Progress(sys.stderr, store) as progress:
-        record = export_row(store, row, arguments.out, options, listener=progress, page=claims.page)
+        record = export_row(store, row, arguments.out, options, listener=progress, page=export_page.page)
     if arguments.format == "json":
         print(json.dumps(claims.export_as_json(record, arguments.out), indent=1))
     else:

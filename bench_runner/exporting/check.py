@@ -3,15 +3,20 @@
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 from bench_runner.config.validation import validate
 from bench_runner.core.columns import Figures
 from bench_runner.core.errors import UsageError
 from bench_runner.devices.spec import has_tf32
+from bench_runner.exporting import layout
 from bench_runner.exporting.effort import Effort
+from bench_runner.exporting.observations import APPLY, NUMPY
+from bench_runner.exporting.preparation import preparation_share, with_preparation
 from bench_runner.exporting.proof import ExportProof
 from bench_runner.exporting.record import ExportRecord
+from bench_runner.models.sources.hf.spec import HfModel
 from bench_runner.run.interrupts import signals_interrupt
 from bench_runner.run.listener import Listener
 from bench_runner.run.machine import Devices
@@ -59,12 +64,14 @@ def check(folder: Path, overrides: Sequence[str], listener: Listener) -> CheckRe
     effort = Effort.from_overrides([line for line in overrides if not line.startswith(_INPUT)], "check")
     config = validate(record.config | effort.as_sections())
     measured: Figures = {}
-    with signals_interrupt(), WorkerPool() as pool, tempfile.NamedTemporaryFile() as log:
+    with signals_interrupt(), WorkerPool(_libraries_of(folder)) as pool, tempfile.NamedTemporaryFile() as log:
         devices = Devices(pool)
         try:
             device = devices.resolve(config.device)
             measured |= devices.describe(device)
-            context = RunContext(pool, device, Path(log.name), Deadline(config.timeout_s))
+            context = RunContext(
+                pool, device, Path(log.name), Deadline(config.timeout_s), report=listener.benchmark_advanced
+            )
             is_variant = bool(record.measured["variant"])
             with (
                 devices.reserved([device], listener.note),
@@ -75,7 +82,7 @@ def check(folder: Path, overrides: Sequence[str], listener: Listener) -> CheckRe
                 measured |= quality
                 if not problem:
                     listener.note("Timing it against the original.")
-                    measured |= proof.time()
+                    measured |= with_preparation(proof.time(), preparation_share(record.measured))
         except (WorkerFailed, UsageError) as failure:
             # Before the device is known, a UsageError means that this machine lacks it.
             if measured.get("device") and isinstance(failure, UsageError):
@@ -90,12 +97,28 @@ def _verify(proof: ExportProof, record: ExportRecord, input_file: str | None) ->
     usual_error = None
     if record.has_made_up_samples and not input_file:
         usual_error = record.made_up_error
-    quality, problem = proof.verify(record.has_other_sizes, usual_error)
-    if not problem and (input_file or record.has_made_up_samples):
-        obstacle = proof.problem_with_timing()
-        if obstacle:
-            raise UsageError(f"{obstacle} Give input like the measured one, with {_INPUT}FILE.")
-    return quality, problem
+    proven = proof.verify(usual_error)
+    if proven.problem:
+        return proven.columns, proven.problem
+    if (input_file or record.has_made_up_samples) and not (
+        proven.observations.takes_input or record.benchmark == "replay"
+    ):
+        raise UsageError(
+            "The export hands this input to the original model, so its speed-up cannot be measured on it. "
+            f"Give input like the measured one, with {_INPUT}FILE."
+        )
+    for way, is_claimed in ((APPLY, record.applies), (NUMPY, record.has_numpy_form)):
+        if is_claimed and way in proven.observations.obstacles:
+            return proven.columns, f"It does not run through {way}. {proven.observations.obstacles[way]}"
+    return proven.columns, None
+
+
+def _libraries_of(folder: Path) -> list[str]:
+    """Returns the modules to import once for all workers."""
+    requirements = folder / layout.REQUIREMENTS
+    if requirements.is_file() and "transformers==" in requirements.read_text() and find_spec("transformers"):
+        return list(HfModel(name="model").libraries)
+    return []
 
 
 def _input_file(record: ExportRecord, overrides: Sequence[str]) -> str | None:

@@ -19,9 +19,13 @@ from bench_runner.core.errors import BenchError, UsageError
 from bench_runner.core.privacy import without_paths
 from bench_runner.core.row import Row, value_of
 from bench_runner.devices.spec import has_tf32, kind_of
+from bench_runner.exporting import layout
 from bench_runner.exporting.effort import Effort
 from bench_runner.exporting.finishing import finish
+from bench_runner.exporting.observations import APPLY, NUMPY, Observations
+from bench_runner.exporting.preparation import with_preparation
 from bench_runner.exporting.proof import ExportProof
+from bench_runner.exporting.ranges import read_ranges
 from bench_runner.exporting.record import EXPORTABLE, ExportRecord
 from bench_runner.exporting.rules import refuse_unproven, refuse_weights, shared_config, shared_figures
 from bench_runner.protocol import ExportOrder, Requests, SideName, SideSummary
@@ -44,6 +48,7 @@ from bench_runner.verify.trained_weights import examine_weights
 
 # The columns that come from building the export, and only otherwise from the row.
 _BUILD_COLUMNS = ("model", "weights", "threads", "runtime_version", "provider", "compute_type", "float_layers")
+_REPLAY_COLUMNS = ("calls", "padding_share", "proven_shapes", "fast_call_share")
 
 
 @dataclass(frozen=True)
@@ -69,7 +74,7 @@ def row_to_export(store: Store, reference: str | None, benchmark: str | None) ->
         raise UsageError(f"{reference} was imported, and has not run here. Reproduce it first.")
     names = [name for name in EXPORTABLE if name in latest and benchmark in (None, name)]
     if not names:
-        wanted = benchmark or "track, inference or train"
+        wanted = benchmark or "track, replay, inference or train"
         raise UsageError(
             f"{reference} has no {wanted} result. Measure it first, with suite={benchmark or 'inference'}."
         )
@@ -103,7 +108,9 @@ def export_row(
         devices = devices or held.enter_context(machine([experiment]))
         device = _card_of(row, devices)
         held.enter_context(devices.reserved([device], listener.note))
-        context = RunContext(devices.pool, device, log, Deadline(experiment.config.timeout_s))
+        context = RunContext(
+            devices.pool, device, log, Deadline(experiment.config.timeout_s), report=listener.benchmark_advanced
+        )
         job = _ExportJob(
             row=row,
             config=_config_to_prove(row, experiment.config),
@@ -113,7 +120,7 @@ def export_row(
             machine=devices.describe(device),
         )
         try:
-            weights = check_weights(job.config, job.benchmark, context, options)
+            weights = job.checked_weights(listener)
             label = f"Writing {job.config.setting.label()} {as_typed(step_settings(experiment.plain))}"
             listener.note(f"{label.strip()}.")
             record = job.run(weights, listener)
@@ -183,35 +190,50 @@ class _ExportJob:
         ):
             samples = Path(scratch, "samples.pt")
             reference, exported = self._write_sides(samples)
-            finish(self.folder)
+            listener.began("storing each weight once")
+            finish(self.folder, reference["requirements"] | exported["requirements"])
             listener.note("Verifying it from the folder.")
-            synthetic_error = None
-            if self.hides_samples and proof.may_differ:
-                synthetic_error = proof.error_on_claim()
             proof.use(samples)
-            quality, problem = proof.verify(reference["has_other_sizes"])
-            if problem:
-                raise BenchError(f"Nothing was exported, since the folder's model is a mismatch. {problem}")
+            proven = proof.verify(adds_own_samples=self.hides_samples and proof.may_differ)
+            if proven.problem:
+                raise BenchError(f"Nothing was exported, since the folder's model is a mismatch. {proven.problem}")
             listener.note("Timing it against the original.")
             speed = proof.time()
-        _write_requirements(self.folder, reference["requirements"] | exported["requirements"])
+        speed = with_preparation(speed, self._preparation_share(speed))
+        observations = proven.observations
         return ExportRecord(
             signature=self.row["signature"],
             benchmark=self.benchmark,
             config=shared_config(self.config, self.benchmark, self.context.device),
             exported_at=now(),
-            measured=shared_figures(self.machine | self._facts(reference, exported, weights) | quality | speed),
+            measured=shared_figures(self.machine | self._facts(reference, exported, weights) | proven.columns | speed),
             inputs=exported["inputs"],
-            other_sizes=exported["other_sizes"],
-            has_other_sizes=reference["has_other_sizes"],
+            other_sizes=_ranges_text(self.folder) or exported["other_sizes"],
             separates=exported["separates"],
-            warnings=without_paths(list(self._warnings(exported, speed["verdict"], weights))),
+            warnings=without_paths(list(self._warnings(exported, speed["verdict"], weights, observations))),
             call=without_paths(exported["call"]),
             preprocessing=exported["preprocessing"],
             has_made_up_samples=self.hides_samples,
-            made_up_error=synthetic_error,
+            made_up_error=proven.synthetic_error,
             reads_files=True,
+            applies=APPLY in observations.errors,
+            has_numpy_form=NUMPY in observations.errors,
+            library=observations.library,
         )
+
+    def checked_weights(self, listener: Listener) -> Figures:
+        """Like `check_weights`. The row says all that is needed, unless the user's code makes the weights."""
+        if self.row["weights"] == "factory" or self.config.suite[self.benchmark].is_training:
+            listener.began("examining the weights")
+            return check_weights(self.config, self.benchmark, self.context, self.options)
+        weights = {name: value_of(self.row, name) for name in ("weights", "weight_set", "other_weight_sets")}
+        refuse_weights(weights, self.options.may_be_untrained)
+        return weights
+
+    def _preparation_share(self, speed: Figures) -> float:
+        """Returns the tokenizer's or processor's time over the original model's, from one measurement if it can."""
+        preparation_s = self.row["preparation_s"] or 0.0
+        return float(preparation_s / (self.row["baseline_time_s"] or speed["baseline_time_s"]))
 
     def _write_sides(self, samples: Path) -> tuple[SideSummary, SideSummary]:
         """Has a worker write each side into the folder. Returns the summaries of the reference and of the export."""
@@ -264,6 +286,8 @@ class _ExportJob:
         """Returns the claim's columns that are not measured from the folder."""
         row = self.row
         facts = {name: exported["facts"].get(name, value_of(row, name)) for name in _BUILD_COLUMNS}
+        if self.config.suite[self.benchmark].replays_calls:
+            facts |= {name: exported["facts"].get(name) for name in _REPLAY_COLUMNS}
         facts |= {
             "verified_items": reference["facts"].get("verified_items"),
             "track_s": reference["facts"].get("track_s"),
@@ -276,13 +300,17 @@ class _ExportJob:
             facts["weights"] = "untrained"
         return facts
 
-    def _warnings(self, exported: SideSummary, verdict: str, weights: Figures) -> Iterator[str]:
+    def _warnings(
+        self, exported: SideSummary, verdict: str, weights: Figures, observations: Observations
+    ) -> Iterator[str]:
         row = self.row
         if verdict == "slower":
             reason = ""
             if self.config.has_step_settings:
                 reason = " It is there to save memory."
             yield f"It is slower than the original.{reason}"
+        for way, obstacle in observations.obstacles.items():
+            yield f"It does not run through {way}, so use load(). {obstacle}"
         smaller = _smaller_batch(row)
         if smaller:
             yield f"The plain step does not fit at batch_size={row['batch_size']}, so this was proven at {smaller}."
@@ -333,6 +361,12 @@ def _card_of(row: Row, devices: Devices) -> str:
     return devices.resolve(row["device"])
 
 
-def _write_requirements(folder: Path, releases: dict[str, str | None]) -> None:
-    lines = [f"{name}=={release}\n" if release else f"{name}\n" for name, release in sorted(releases.items())]
-    (folder / "requirements.txt").write_text("".join(lines))
+def _ranges_text(folder: Path) -> str | None:
+    """Returns which shapes the folder's programs take, and what becomes of others. None if it has no ranges."""
+    ranges = read_ranges(folder)
+    if not ranges:
+        return None
+    text = f"It was proven for the shapes {'; '.join(dict.fromkeys(shapes.describe() for shapes in ranges))}"
+    if any(shapes.conditions for shapes in ranges):
+        text += f", under the conditions in {layout.RANGES}"
+    return f"{text}. Any other size runs in the model's own code, with no speed-up."

@@ -10,17 +10,15 @@ from bench_runner.portable.weights_file import WEIGHTS
 if TYPE_CHECKING:
     import onnx
 
-GRAPH_SUFFIXES: tuple[str, ...] = ()
+GRAPH_SUFFIXES = (".onnx", ".xml")
 AddWeight = Callable[[bytes, Sequence[int]], int]  # takes a tensor's bytes and shape, and returns where they start
 _MOST_INLINE_BYTES = 1024  # ONNX Runtime infers shapes only from tensors that lie within the graph.
 
 
 def move_weights(graph: Path, target: Path, add: AddWeight) -> None:
     """Writes the graph as `target`, with its weights handed to `add`, and removes its former files."""
-    if graph.suffix == ".onnx":
-        emptied = _rewrite_onnx(graph, target, add)
-    else:
-        emptied = _rewrite_openvino(graph, target, add)
+    rewrite = _rewrite_onnx if graph.suffix == ".onnx" else _rewrite_openvino
+    emptied = rewrite(graph, target, add)
     for file in {graph, *emptied} - {target}:
         file.unlink(missing_ok=True)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bench_runner.exporting import layout, pickling, support
+from bench_runner.exporting.finishing import write_requirements
 from bench_runner.exporting.model_file import Member
 from bench_runner.exporting.ranges import read_ranges
 from bench_runner.exporting.signatures import Binding
@@ -59,11 +60,6 @@ def hand_over(folder: Path, members: Sequence[Member], binding: Binding, threads
         *(f"    {keyword}={code}," for keyword, code in keywords.items()),
         ")",
     ]
-
-
-def write_requirements(file: Path, releases: dict[str, str | None]) -> None:
-    lines = [f"{name}=={release}\n" if release else f"{name}\n" for name, release in sorted(releases.items())]
-    file.write_text("".join(lines))
 
 
 def _releases(modules: Iterable[str]) -> dict[str, str | None]:

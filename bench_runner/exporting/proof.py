@@ -2,14 +2,15 @@
 
 import tempfile
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from bench_runner.config.baseline import original_of, without_step_settings
 from bench_runner.config.config import Config
 from bench_runner.config.setting import REFERENCE, Setting
 from bench_runner.core.columns import Figures
-from bench_runner.protocol import ExportSide, Findings, OutputComparison, Requests, SideName, Trial
+from bench_runner.exporting.observations import OTHER_SIZE, SYNTHETIC, Observations
+from bench_runner.protocol import ExportSide, Findings, OutputComparison, SideName, Trial
 from bench_runner.run.workers.factory import RunContext, WorkerFactory
 from bench_runner.timing.pairing import measure_pairs
 from bench_runner.timing.speedup import speedup_columns
@@ -17,11 +18,19 @@ from bench_runner.verify.checks.limits import INT8_TOLERANCE, limits_of
 from bench_runner.verify.driver import Driver, Side
 from bench_runner.verify.tolerances import TOLERANCES, tolerance_of
 
-Calls = Literal["claim", "other sizes"]
-
 # A lossy setting's limits hold for many samples together. A few calls may lie this much further out.
 _ROOM_FOR_FEW = 3
 _UNSTABLE = "The model differs from itself between two eager runs, so the export cannot be verified."
+
+
+@dataclass(frozen=True)
+class Proven:
+    """What verifying a folder found."""
+
+    columns: Figures
+    problem: str | None
+    observations: Observations
+    synthetic_error: float | None  # on the folder's own samples, if they were run after others
 
 
 class ExportProof(ExitStack):
@@ -43,6 +52,8 @@ class ExportProof(ExitStack):
         self._has_tf32 = has_tf32
         self._is_lossy = config.is_lossy(benchmark)
         self.may_differ = self._is_lossy and bool(config.precision.quantize or is_variant)  # by more than rounding
+        scratch = self.enter_context(tempfile.TemporaryDirectory(dir=context.pool.scratch_dir))
+        self._notes = Path(scratch, "observations.json")
         self._sides: list[ExportSide] = []
         self._reference = self._open_side("reference")
         self._baseline = self._open_side("baseline")
@@ -54,82 +65,93 @@ class ExportProof(ExitStack):
             side["samples"] = str(samples) if samples else None
             side["input"] = real_input
 
-    def verify(self, has_other_sizes: bool, usual_error: float | None = None) -> tuple[Figures, str | None]:
-        """Returns the figures of the check, and what is wrong if anything is.
+    def verify(self, usual_error: float | None = None, adds_own_samples: bool = False) -> Proven:
+        """Compares the export with the reference, once for all calls and all ways to call it.
 
-        Synthetic samples say nothing of a lossy setting's limits. On them it must stay near `usual_error`.
+        Synthetic samples say nothing of a lossy setting's limits. On them it must stay near `usual_error`, which
+        `adds_own_samples` measures while other samples are in use.
         """
-        tolerance = tolerance_of(self._config, self._has_tf32)
-        if not self.may_differ:
-            compared, problem = self._compare("claim", "awkward", tolerance)
-        elif usual_error is not None:
-            compared, problem = self._compare("claim", "usual", _ROOM_FOR_FEW * max(usual_error, TOLERANCES["fp32"]))
-        elif self._is_variant:
-            compared, problem = self._compare("claim", "usual", tolerance=None)
-        else:
-            compared, problem = self._compare("claim", "awkward", tolerance=None)
-
-        findings = compared["findings"]
-        usual = {name: finding for name, finding in findings.items() if finding["kind"] != "awkward"}
-        if self._is_lossy and usual_error is None:
-            problem = problem or limits_of(self._config).shortfall(compared | {"findings": usual})
-        if self.may_differ:
-            tolerance = max(tolerance, _ROOM_FOR_FEW * max(finding["error"] for finding in usual.values()))
-            problem = problem or _first_far_off(findings, max(tolerance, INT8_TOLERANCE))
-        if has_other_sizes and not problem:
-            problem = self._problem_on_other_sizes(tolerance)
-        return compared["columns"], problem
-
-    def error_on_claim(self) -> float | None:
-        """Returns the export's relative error on the calls that its claim is about."""
-        compared, _ = self._compare("claim", "usual", tolerance=None)
-        return compared["columns"].get("relative_error")
-
-    def time(self) -> Figures:
-        """Returns the export's time, and its speed-up over the baseline."""
-        pairing = measure_pairs(self._baseline, self._export, self._config.timing)
-        return {**speedup_columns(pairing), "time_s": pairing.time_s(1)}
-
-    def problem_with_timing(self) -> str | None:
-        """Returns why the export cannot be timed on the input in use, if it cannot."""
-        with self._export.worker("whether its program takes the input") as worker:
-            worker.call(Requests.prepare, self._export.build)
-            return worker.call(Requests.finish)["problem"]
-
-    def _problem_on_other_sizes(self, tolerance: float) -> str | None:
-        trial: Trial = "usual"
-        if self._benchmark == "track" and not self.may_differ:
-            trial = "awkward"
-        _, problem = self._compare("other sizes", trial, tolerance)
-        if problem:
-            return f"On inputs of other sizes: {problem}"
-        return None
-
-    def _compare(self, calls: Calls, trial: Trial, tolerance: float | None) -> tuple[OutputComparison, str | None]:
-        """Compares the export with the reference on those calls. With no tolerance it judges nothing."""
+        trial: Trial = "awkward"
+        if self.may_differ and (usual_error is not None or self._is_variant or self._benchmark == "track"):
+            trial = "usual"
         with tempfile.TemporaryDirectory(dir=self._context.pool.scratch_dir) as folder:
             driver = Driver(
                 config=self._config,
                 benchmark=self._benchmark,
                 has_tf32=self._has_tf32,
-                reference=self._making_calls(self._reference, calls),
-                candidate=self._making_calls(self._export, calls),
+                reference=self._verified(self._reference, adds_own_samples),
+                candidate=self._verified(self._export, adds_own_samples),
                 folder=folder,
             )
             compared = driver.compare(trial)
-            if tolerance is None:
-                return compared, None
-            judgement = driver.judge(compared["findings"], trial, tolerance)
-        if judgement.is_unstable:
-            return compared, _UNSTABLE
-        return compared, judgement.problem
+            observations = Observations()
+            if self._notes.exists():  # Training has no other ways.
+                observations = Observations.load(self._notes)
+            synthetic = _on_calls(SYNTHETIC, compared["findings"])
+            compared["findings"] = {
+                name: found for name, found in compared["findings"].items() if name not in synthetic
+            }
+            problem = self._problem(driver, compared, trial, usual_error)
+        if problem:
+            raised = [f"It raises: {text}" for name, text in observations.failures.items() if name in problem]
+            problem = " ".join([problem, *raised])
+        errors = [finding["error"] for finding in synthetic.values() if not finding["obstacle"]]
+        return Proven(
+            columns=compared["columns"],
+            problem=problem or self._problem_of_other_ways(observations, compared["findings"]),
+            observations=observations,
+            synthetic_error=max(errors, default=None),
+        )
 
-    def _making_calls(self, factory: WorkerFactory, calls: Calls) -> Side:
+    def time(self) -> Figures:
+        """Returns the export's time, and its speed-up over the baseline. `verify` must have run."""
+        pairing = measure_pairs(self._baseline, self._export, self._config.timing)
+        return {**speedup_columns(pairing), "time_s": pairing.time_s(1)}
+
+    def _problem(
+        self, driver: Driver, compared: OutputComparison, trial: Trial, usual_error: float | None
+    ) -> str | None:
+        """Returns what is wrong with the results of `load()`, if anything is."""
+
+        def beyond(tolerance: float, findings: Findings) -> str | None:
+            judgement = driver.judge(findings, trial, tolerance)
+            if judgement.is_unstable:
+                return _UNSTABLE
+            return judgement.problem
+
+        findings = compared["findings"]
+        usual = {name: finding for name, finding in findings.items() if finding["kind"] != "awkward"}
+        tolerance = tolerance_of(self._config, self._has_tf32)
+        problem = None
+        if not self.may_differ:
+            problem = beyond(tolerance, findings)
+        elif usual_error is not None:
+            problem = beyond(_ROOM_FOR_FEW * max(usual_error, TOLERANCES["fp32"]), usual)
+        if self._is_lossy and usual_error is None:
+            problem = problem or limits_of(self._config).shortfall(compared | {"findings": usual})
+        if not self.may_differ:
+            return problem
+        tolerance = max(tolerance, _ROOM_FOR_FEW * _largest_error(usual))
+        problem = problem or _first_far_off(findings, max(tolerance, INT8_TOLERANCE))
+        return problem or beyond(tolerance, _on_calls(OTHER_SIZE, findings))
+
+    def _problem_of_other_ways(self, observations: Observations, findings: Findings) -> str | None:
+        """Each way runs the program of `load()`, so it may differ from that by no more than that does from eager."""
+        limit = tolerance_of(self._config, self._has_tf32)
+        if self._config.precision.quantize:
+            limit = TOLERANCES["fp32"]
+        limit = max(limit, _ROOM_FOR_FEW * _largest_error(findings))
+        for way, error in observations.errors.items():
+            if error > limit:
+                return f"Through {way}, the output differs from that of load() by {error:.2g}, and {limit:.2g} may."
+        return None
+
+    def _verified(self, factory: WorkerFactory, adds_own_samples: bool) -> Side:
         build = factory.build
-        build["export"] = build["export"] | {"calls": calls}
-        if self._is_lossy and calls == "claim":
+        build["export"] = build["export"] | {"adds_own_samples": adds_own_samples}
+        if self._is_lossy:
             build["samples"] = "any"  # for the measures of the task
-        return Side(factory, build, label=f"the {build['export']['side']}'s output for the {calls}")
+        return Side(factory, build, label=f"the output of the {build['export']['side']}")
 
     def _open_side(self, name: SideName) -> WorkerFactory:
         """Returns the factory of one side. Its config has no setting of the export's, which the folder must apply."""
@@ -138,16 +160,32 @@ class ExportProof(ExitStack):
         config = without_step_settings(config).model_copy(
             update={"memory_limit": None, "workdir": str(self._context.pool.scratch_dir), "world_size": 1}
         )
-        if name == "export":  # Its process keeps PyTorch's own threads, as a user's would.
-            options = config.suite[self._benchmark].model_copy(update={"threads": None})
+        options = config.suite[self._benchmark]
+        # Its process keeps PyTorch's own threads, as a user's would. In a replay, the user's own code runs there too,
+        # and must have the baseline's.
+        if name == "export" and not options.replays_calls:
+            options = options.model_copy(update={"threads": None})
             config = config.model_copy(update={"threads": "auto", "suite": {self._benchmark: options}})
-        side = ExportSide(folder=str(self._folder), side=name, calls="claim", samples=None, input=None)
+        side = ExportSide(folder=str(self._folder), side=name, samples=None, input=None, notes=str(self._notes))
         self._sides.append(side)
         return self.enter_context(WorkerFactory(config, self._benchmark, self._context, side))
 
 
+def _on_calls(beginning: str, findings: Findings) -> Findings:
+    """Returns the findings on the further calls whose names begin so."""
+    return {
+        name: found for name, found in findings.items() if found["kind"] == "awkward" and f" for {beginning}" in name
+    }
+
+
+def _largest_error(findings: Findings) -> float:
+    """Returns that of the outputs over all of the claim's calls."""
+    errors = [finding["error"] for finding in findings.values() if finding["kind"] not in ("awkward", "call")]
+    return max(errors, default=0.0)
+
+
 def _first_far_off(findings: Findings, limit: float) -> str | None:
     for name, finding in findings.items():
-        if finding["error"] > limit:
+        if finding["error"] > limit and finding["kind"] != "call":
             return f"The {name} is far from eager fp32's."
     return None

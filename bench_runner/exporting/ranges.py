@@ -4,14 +4,14 @@ import json
 from dataclasses import asdict
 from pathlib import Path
 
-from bench_runner.backends.program import Program
-from bench_runner.backends.routing.program import RoutedProgram
 from bench_runner.exporting import layout
 from bench_runner.portable.shapes import ShapeRange
 
 
-def write_ranges(program: Program, folder: Path) -> None:
+def write_ranges(program: object, folder: Path) -> None:
     """Writes the ranges of a program that takes several sizes, and nothing for any other."""
+    from bench_runner.backends.routing.program import RoutedProgram  # with torch, which a reader does not need
+
     if isinstance(program, RoutedProgram):
         file = folder / layout.RANGES
         file.parent.mkdir(exist_ok=True)

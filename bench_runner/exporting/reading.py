@@ -34,6 +34,8 @@ _PROCESSOR_FILES = (
     "*_tokens*.json",
     "*processor_config.json",
     "config.json",
+    "sentence_*config.json",
+    "config_sentence_transformers.json",
     "vocab*",
     "merges.txt",
     "*.model",
@@ -54,16 +56,24 @@ def describe_reading(benchmark: Benchmark, example: Inputs, folder: Path) -> dic
     if example[0].dim() == 4:
         reading["preprocessing"] = asdict(preprocessing_for(model, config.data))
     if isinstance(config.model, HfModel) and config.model.head and not config.model.example and model.sampler:
-        from bench_runner.models.sources.hf.loading import folder_of
-
-        _copy_processor(folder_of(config.model), folder / layout.PROCESSOR)
-        options = config.model.model_dump(include={"source", "head", "task", "decoder_tokens"}) | {"name": "model"}
-        options["loss"] = MODELS_OWN_LOSS if config.model.loss == MODELS_OWN_LOSS else None
-        reading["hf"] = {"options": options, "asked": asdict(model.sampler.request)}
+        copy_processor(config.model, folder)
+        reading["hf"] = {"options": hf_options(config.model), "asked": asdict(model.sampler.request) | {"file": None}}
     return reading
 
 
-def _copy_processor(source: Path, target: Path) -> None:
+def hf_options(model: HfModel) -> dict[str, Any]:
+    """Returns the options that decide how the model's input is made."""
+    options = model.model_dump(include={"source", "head", "task", "decoder_tokens", "pooling"}) | {"name": "model"}
+    options["loss"] = MODELS_OWN_LOSS if model.loss == MODELS_OWN_LOSS else None
+    return options
+
+
+def copy_processor(model: HfModel, folder: Path) -> None:
+    """Copies the model's tokenizer or processor into the export's folder."""
+    from bench_runner.models.sources.hf.loading import folder_of
+
+    source = folder_of(model)
+    target = folder / layout.PROCESSOR
     target.mkdir(parents=True, exist_ok=True)
     for file in {file for pattern in _PROCESSOR_FILES for file in source.glob(pattern) if file.is_file()}:
         content = file.read_bytes()

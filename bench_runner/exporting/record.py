@@ -7,9 +7,10 @@ from bench_runner.core.columns import Figures
 from bench_runner.core.errors import UsageError
 from bench_runner.core.tree import Tree
 from bench_runner.exporting import layout
+from bench_runner.exporting.observations import Library
 from bench_runner.store.json_files import read_json, write_json
 
-EXPORTABLE = ("track", "inference", "train")  # The first that was measured is the default.
+EXPORTABLE = ("track", "replay", "inference", "train")  # The first that was measured is the default.
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,6 @@ class ExportRecord:
     measured: Figures  # from the folder itself, by the names of a row's columns
     inputs: list[str]
     other_sizes: str
-    has_other_sizes: bool  # among its samples
     separates: bool
     warnings: list[str]
     call: str | None = None  # the arguments, as code
@@ -31,6 +31,9 @@ class ExportRecord:
     has_made_up_samples: bool = False  # in place of those that the claim was measured on
     made_up_error: float | None = None  # of a lossy setting on those
     reads_files: bool = False  # whether `check` can turn a file into its input
+    applies: bool = False  # whether `apply` was proven
+    has_numpy_form: bool = False  # that was proven
+    library: Library | None = None  # whose programs hold such a model
 
     def save(self, folder: Path) -> None:
         write_json(folder / layout.RECORD, asdict(self))

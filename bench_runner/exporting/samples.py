@@ -6,19 +6,22 @@ from typing import Any
 
 from bench_runner.backends.workload import Inputs
 from bench_runner.benchmarks.benchmark import Benchmark
+from bench_runner.benchmarks.replay import Replay
 from bench_runner.benchmarks.spec import TrainSpec
 from bench_runner.benchmarks.track import TrackBenchmark
 from bench_runner.benchmarks.train import Train
-from bench_runner.exporting import layout, pickling, sizes
+from bench_runner.exporting import layout, pickling, replay_samples, sizes
 from bench_runner.exporting.model_file import Member, Tracks
 from bench_runner.exporting.reading import MOST_TRACK_S, SavedCall, describe_reading
-from bench_runner.exporting.synthetic_samples import synthetic_like
+from bench_runner.exporting.replay_samples import MIX, ranked_by_size, some_of
+from bench_runner.exporting.synthetic_samples import outlined, synthetic_like
 from bench_runner.models.imports.user_code import import_target
 from bench_runner.portable.storage import SavedModel
 from bench_runner.protocol import ExportOrder
 
 _SHORT_TRACK_S = 0.1
 _SYNTHETIC_CALLS = 3
+_SYNTHETIC_MIX = 48  # calls, of which the folder holds only the outlines
 
 
 def in_fp32(inputs: Inputs) -> Inputs:
@@ -26,7 +29,7 @@ def in_fp32(inputs: Inputs) -> Inputs:
 
 
 def batches_of(benchmark: Benchmark, member: Member) -> list[Inputs]:
-    """Returns batches of the measured shape, other than the one that the program was built on."""
+    """Returns batches other than the one that the program was built on. Only in `replay` do their shapes differ."""
     if not isinstance(benchmark, TrackBenchmark):
         return [in_fp32(benchmark.inputs_of_call(call)) for call in benchmark.calls_to_verify() if call]
     size, channels, length = member.arguments[0].measured
@@ -42,6 +45,9 @@ def write_samples(
 
     Returns whether some have other sizes than the measured ones.
     """
+    if isinstance(benchmark, Replay):
+        _write_replayed(benchmark, member, order)
+        return False
     folder = Path(order["folder"])
     model = benchmark.samples.model
     rate = 0
@@ -70,13 +76,41 @@ def write_samples(
         "output_key": model.output_key,
         "reading": describe_reading(benchmark, batches[0], folder),
     }
+    if isinstance(benchmark, TrackBenchmark):
+        saved["chunks"] = batches[:1]  # to prove `apply` on
     if isinstance(benchmark.options, TrainSpec) and ":" in benchmark.options.optimizer:
         saved["optimizer"] = import_target(benchmark.options.optimizer)
     pickling.write(saved, Path(order["samples"]))
 
     if not order["keeps_samples"]:
-        saved |= synthetic_like({"claim": claim[:_SYNTHETIC_CALLS], "other sizes": others})
+        saved |= synthetic_like(
+            {"claim": claim[:_SYNTHETIC_CALLS], "other sizes": others, "chunks": saved.get("chunks", [])}
+        )
         if objective and objective.target is not None:
             objective.target = synthetic_like(objective.target)
     pickling.write(saved, folder / layout.SAMPLES)
     return bool(others)
+
+
+def _write_replayed(benchmark: Replay, member: Member, order: ExportOrder) -> None:
+    """Writes the held-out calls to verify on, and the whole mix to time."""
+    folder = Path(order["folder"])
+    claim = [_on_host(inputs) for inputs in batches_of(benchmark, member)]
+    mix = [_on_host(inputs) for inputs in benchmark.calls]
+    saved = {
+        "claim": [(None, inputs) for inputs in claim],
+        "other sizes": [],
+        MIX: mix,
+        "output_key": benchmark.samples.model.output_key,
+        "reading": replay_samples.describe_reading(benchmark, folder),
+    }
+    pickling.write(saved, Path(order["samples"]))
+    if not order["keeps_samples"]:
+        saved["claim"] = [(None, outlined(inputs)) for inputs in some_of(ranked_by_size(claim), _SYNTHETIC_CALLS)]
+        saved[MIX] = list(map(outlined, some_of(ranked_by_size(mix), _SYNTHETIC_MIX)))
+    pickling.write(saved, folder / layout.SAMPLES)
+
+
+def _on_host(inputs: Inputs) -> Inputs:
+    """Returns copies, since a view would take all of its base into a file."""
+    return tuple(x.to("cpu", copy=True) for x in in_fp32(inputs))

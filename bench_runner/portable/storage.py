@@ -13,8 +13,11 @@ if TYPE_CHECKING:
 HOME = "bench_runner.portable."  # what the files call this package, whatever its copy is named
 
 
-def read(file: Path) -> Any:
-    """Loads a pickle, once the releases that its `.needs` file lists are known to be installed."""
+def read(file: Path, is_mapped: bool = False) -> Any:
+    """Loads a pickle, once the releases that its `.needs` file lists are known to be installed.
+
+    Weights are mapped from the file that holds them. `is_mapped` also maps the tensors of the pickle itself.
+    """
     from bench_runner.portable import unpickling
 
     for part in (file, file.with_suffix(".needs")):
@@ -22,7 +25,7 @@ def read(file: Path) -> Any:
             raise DamagedExport(part, "is missing")
     listed = file.with_suffix(".needs").read_text().splitlines()
     needs.packages(exactly=dict(line.split("==") for line in listed))
-    return unpickling.load(file, HOME)
+    return unpickling.load(file, HOME, is_mapped)
 
 
 class SavedModel:

@@ -13,10 +13,11 @@ import torch
 from bench_runner.portable.weights_file import SHARED_STORAGES, DamagedExport, SharedStorage, Span
 
 _ALIGNMENT = 64  # of torch's own allocations, in bytes
+_LEAST_MAPPED = 2**16  # bytes. A mapped tensor cannot be resized, as a small buffer may be.
 _OF_THAT_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-def load(file: Path, home: str) -> Any:
+def load(file: Path, home: str, is_mapped: bool) -> Any:
     """Returns the pickled value. What it names in the package `home` is taken from this one."""
     storages = _MappedStorages(file)
 
@@ -35,7 +36,7 @@ def load(file: Path, home: str) -> Any:
 
     reader = SimpleNamespace(__name__="pickle", Unpickler=Unpickler, load=pickle.load)
     try:
-        return torch.load(file, weights_only=False, pickle_module=reader)
+        return torch.load(file, weights_only=False, pickle_module=reader, mmap=is_mapped)
     finally:
         storages.forget()
 
@@ -74,7 +75,7 @@ class _MappedStorages:
             self._files[span.file] = torch.UntypedStorage.from_file(str(file), False, file.stat().st_size)
         storage: torch.UntypedStorage = self._files[span.file][span.start : span.start + span.length]
         # Two tensors of equal values share a span, and a write to one must not show in the other.
-        if span in self._mapped or span.start % _ALIGNMENT:
+        if span in self._mapped or span.start % _ALIGNMENT or span.length < _LEAST_MAPPED:
             storage = storage.clone()
         if not shared.transposed:
             self._mapped.add(span)

@@ -1,0 +1,32 @@
+"""What the export's side of a proof finds out beside its outputs. A file carries it from the worker."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Literal, Self
+
+from bench_runner.store.json_files import read_json, write_json
+
+Library = Literal["transformers", "sentence-transformers"]
+# The ways to call an export other than `load()`, as messages name them.
+APPLY = "`apply`"
+NUMPY = "the NumPy form"
+# How the names of two kinds of further calls begin.
+OTHER_SIZE = "another size"
+SYNTHETIC = "the folder's sample"
+
+
+@dataclass
+class Observations:
+    library: Library | None = None  # whose programs hold such a model
+    takes_input: bool = True  # False if the first call's values sent it to the original model
+    errors: dict[str, float] = field(default_factory=dict)  # of each way that ran, relative to `load()`
+    obstacles: dict[str, str] = field(default_factory=dict)  # why a way did not run
+    failures: dict[str, str] = field(default_factory=dict)  # what each further call raised, if it did
+
+    def save(self, file: Path) -> None:
+        write_json(file, asdict(self))
+
+    @classmethod
+    def load(cls, file: Path) -> Self:
+        saved = read_json(file, ())
+        return cls(saved["library"], saved["takes_input"], saved["errors"], saved["obstacles"], saved["failures"])

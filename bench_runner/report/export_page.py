@@ -1,0 +1,163 @@
+"""An export's README.md."""
+
+import re
+from collections.abc import Iterator
+
+from bench_runner.core import units
+from bench_runner.exporting import layout
+from bench_runner.exporting.record import ExportRecord
+from bench_runner.report import claims
+from bench_runner.report.text import printable
+
+_TRAINING = """step = model.wrap(net, optimizer, lambda forward, x, target: loss_fn(forward(x).float(), target))
+for x, target in loader:
+    loss = step(x, target)"""
+_SEPARATING = "stems = model.separate(audio, sample_rate)  # [channels, time] to [sources, channels, time]"
+_APPLYING = {
+    "sentence-transformers": """encoder = SentenceTransformer(...)  # as your program makes it
+model.apply(encoder)
+embeddings = encoder.encode(texts)""",
+    "transformers": """pipe = transformers.pipeline(...)  # as your program makes it
+model.apply(pipe.model)  # or the model of from_pretrained
+results = pipe(inputs)""",
+    None: """net = ...  # your own module, with the weights that were exported
+model.apply(net.eval())
+with torch.no_grad():
+    y = net({arguments})""",
+}
+
+
+def page(record: ExportRecord) -> str:
+    """Returns the text of an export's README.md."""
+    sections = [
+        f"# {_plain(claims.model_text(record))}",
+        *(f"**{_plain(warning)}**" for warning in record.warnings),
+        f"It is {claims.speed_text(record.measured)}.",
+        f"```sh\npip install -r {layout.REQUIREMENTS}\n```",
+        *_usage(record),
+        *_sizes(record),
+        "## What was measured",
+        f"The speed and the loss come from this folder{_timed_through(record)}.",
+        _table(("", ""), _facts(record)),
+        "Another machine may give another speed-up. "
+        "With bench-runner installed, `bench-runner check .` measures it there.",
+        "## Files",
+        _table(("", ""), _files(record)),
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def _plain(text: str) -> str:
+    """Returns the text on one line, escaped so that Markdown shows it as it is."""
+    return re.sub(r"([\\`*<>|#&!~]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:]))", r"\\\1", printable(" ".join(text.split())))
+
+
+def _python(*lines: str) -> str:
+    return "\n".join(["```python", *lines, "```"])
+
+
+def _table(headings: tuple[str, ...], rows: list[tuple[str, ...]]) -> str:
+    lines = [headings, ("---",) * len(headings), *rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _arguments(record: ExportRecord) -> str:
+    names = [described.partition(" ")[0] for described in record.inputs]
+    return record.call or ", ".join(name if name.isidentifier() else "x" for name in names)
+
+
+def _usage(record: ExportRecord) -> Iterator[str]:
+    """Yields the paragraphs on each way to use the export, starting with the one that suits the user's program."""
+    importing = "import model  # from this folder\n"
+    if record.benchmark == "train":
+        yield _python(importing, _TRAINING)
+        return
+    loading = ["net = model.load()", f"y = net({_arguments(record)})"]
+    if record.separates:
+        loading.append(_SEPARATING)
+    if record.applies:
+        yield _python(importing, _APPLYING[record.library].format(arguments=_arguments(record)))
+        yield (
+            "`apply` speeds up your own module in place, and raises if its weights are not the exported ones. "
+            "`model.calls(net)` counts the fast calls and says why others were not, and `model.remove(net)` undoes it."
+        )
+        yield "Without your own module:"
+        yield _python(*loading)
+    else:
+        yield _python(importing, *loading)
+    if record.separates:
+        yield "From a shell, `python model.py song.flac stems` writes a WAV file for each source."
+    if record.library == "sentence-transformers":
+        yield '`y["sentence_embedding"]` is each text\'s embedding. The outputs for padded positions are zeros.'
+    if record.has_numpy_form:
+        yield f"Without torch, after `pip install -r {layout.NUMPY_REQUIREMENTS}`:"
+        call = f"y = net({_arguments(record)})  # NumPy arrays"
+        if record.library:
+            call += ', as return_tensors="np" gives them'
+        yield _python('net = model.load(framework="numpy")', call)
+
+
+def _sizes(record: ExportRecord) -> Iterator[str]:
+    """Yields the section on which inputs are fast."""
+    yield "## Sizes"
+    sentences = [_plain(record.other_sizes), claims.slow_calls_text(record.measured)]
+    if record.applies and not record.measured.get("proven_shapes") and record.config["optimize"]["mode"] != "eager":
+        sentences.append("After `apply`, only the measured shape is fast.")
+    if record.benchmark != "train":
+        sentences.append("A call with other arguments or values than were proven also runs in eager PyTorch.")
+    if record.has_numpy_form:
+        sentences.append("The NumPy form has no such code, and raises instead.")
+    yield " ".join(filter(None, sentences))
+    by_size = [sizes for sizes in record.measured.get("by_size") or () if sizes["speedup"]]
+    if by_size:
+        rows: list[tuple[str, ...]] = [
+            (
+                str(sizes["shape"]),
+                f"{sizes['calls']:,}",
+                units.seconds(sizes["baseline_time_s"] / sizes["calls"]),
+                units.seconds(sizes["time_s"] / sizes["calls"]),
+                f"{sizes['speedup']:.2f}x",
+            )
+            for sizes in by_size
+        ]
+        yield _table(("A typical call", "Calls", "Eager fp32", "This export", "The model's speed-up"), rows)
+
+
+def _timed_through(record: ExportRecord) -> str:
+    if record.benchmark == "replay" and record.applies:
+        return ". The speed is that of your own calls, on the saved module after `apply`"
+    return ""
+
+
+def _facts(record: ExportRecord) -> list[tuple[str, ...]]:
+    measured = record.measured
+    runtime = measured["runtime_version"] and f"{record.config['optimize']['mode']} {measured['runtime_version']}"
+    machine = [claims.machine_text(measured), runtime, units.counted(measured["threads"], "thread")]
+    peak_bytes = measured["peak_memory_bytes"]
+    facts = {
+        "Setting": claims.setting_text(record),
+        "Timed in": f"{units.counted(measured['pairs'], 'pair')} of interleaved processes",
+        "Loss against eager fp32": claims.loss_text(record, measured),
+        "Its limits": ", ".join(claims.limit_texts(record)),
+        "Checked on": claims.input_text(record),
+        "A typical call" if record.benchmark == "replay" else "Shapes": ", ".join(record.inputs),
+        "A picture's preprocessing": record.preprocessing,
+        "Weights": measured["weights"],
+        "Layers kept in float": ", ".join(measured["float_layers"] or ()),
+        "Memory": peak_bytes and f"{units.size(peak_bytes)}, in the run that was exported",
+        "Machine": ", ".join(filter(None, machine)),
+        "Signature": f"{record.signature}, exported on {record.exported_at[:10]}",
+    }
+    return [(name, _plain(text)) for name, text in facts.items() if text]
+
+
+def _files(record: ExportRecord) -> list[tuple[str, ...]]:
+    samples = "synthetic samples to check it on"
+    if record.measured["input"] != "noise" and not record.has_made_up_samples:
+        samples = "**the real samples that it was checked on**"
+    return [
+        ("`model.py`", "The code to read. It runs on the `support_*` package."),
+        ("`original.pt`", "The model in fp32, with your code. It is a pickle, so trust it as you would code."),
+        ("`artifacts/`", "The weights, and what the mode built"),
+        ("`export.json`, `check/`", f"The claim, and {samples}. Only the check reads them."),
+    ]
