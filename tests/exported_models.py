@@ -1,5 +1,7 @@
 """Models for the exporter, int8 and variants, each with one thing that those could get wrong."""
 
+import argparse
+import collections
 import dataclasses
 import os
 import time
@@ -232,3 +234,36 @@ class LongSums(nn.Module):
         x = x + 0.5
         sums = x.std((1, 2), keepdim=True), x.var(correction=0), x.var(-1, False), x.square().mean(), x.sum((0, 2))
         return self.group(x), self.instance(x), self.layer(x), *sums
+
+
+Pair = collections.namedtuple("Pair", ["scores", "best"])
+
+
+class Scorer(nn.Module):
+    """Has what `apply` must keep or notice: settings, a cache, tied and normalised weights, and classes of its own."""
+
+    def __init__(self, limit=100.0, activation=nn.ReLU):
+        super().__init__()
+        torch.manual_seed(0)  # so that they count as trained
+        self.config = argparse.Namespace(limit=limit, note="never read")
+        self.body = nn.Sequential(nn.Linear(16, 16), activation(), nn.Dropout(0.5), nn.Linear(16, 16))
+        self.head = nn.Linear(16, 16)
+        self.head.weight = self.body[0].weight
+        self.register_buffer("offset", torch.ones(16), persistent=False)
+        self.last_width = None
+
+    def forward(self, x, scale=1.0):
+        self.last_width = x.shape[-1]
+        y = self.embed(x).clamp(max=self.config.limit) * scale
+        return Result(y, {"pairs": [Pair(row, row.argmax()) for row in y]}, "result")
+
+    def embed(self, x):
+        return self.head(self.body(x)) + self.offset
+
+
+class Doubles(Layer):
+    """Writes to its input, before a guard can trip."""
+
+    def forward(self, x):
+        y = self.layer(x.mul_(2))
+        return y if x.abs().max() < 100 else -y

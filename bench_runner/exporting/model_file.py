@@ -1,27 +1,32 @@
-"""The text of an export's model.py. Whatever comes from the user enters it through `repr`."""
+"""The text of an export's model.py. Whatever comes from the user enters it through `repr`.
+
+It imports no torch at its top, since `load(framework="numpy")` must run without. So each function has its own imports.
+"""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import Enum
 from textwrap import fill, indent
 
-from bench_runner.backends.recipe import Recipe
 from bench_runner.benchmarks.spec import STEP_SETTINGS, TrainSpec
 from bench_runner.config.config import Config
 from bench_runner.config.precision import Precision
 from bench_runner.exporting import support
+from bench_runner.exporting.members import Member as Member
+from bench_runner.exporting.members import Tracks as Tracks
 from bench_runner.models.precision import DTYPES
 from bench_runner.portable.calling import Argument
 from bench_runner.portable.separator import Passes
 
 Releases = dict[str, str | None]
-_IMPORTED_LATE = re.compile(r"\b(in_[a-z]+|compiling|tracing)\.\w")  # once the versions are checked
+BINDING = "arguments.pt"
+_AT_THE_TOP = ("needs", "storage", "usage_statistics", "weights_file")  # which import no torch
 
 _FOR_INFERENCE = """A model in its measured setting. README.md says what was measured.
 
     import model
-    y = model.load()(x)
+    model.apply(net)  # Your own module is now faster.
+    y = model.load()(x)  # the same program, without your module
 """
 _FOR_TRACKS = """    stems = model.separate(audio, sample_rate)
 
@@ -34,54 +39,11 @@ _FOR_TRAINING = """A measured setting, for your own model and training step. REA
     for x, target in loader:
         loss = step(x, target)
 """
+_ABOUT_APPLY = """Speeds up your own module in place, and returns it. `net` may also be what holds that module.
 
-
-STATEFUL = "the model keeps a state from one call to the next"
-
-
-class Fallback(Enum):
-    """What takes an input of another shape than the program's. Each value is its expression in model.py."""
-
-    UNCOMPILED = "compiling.uncompiled(model)"
-    ORIGINAL = "precision.taking(original, torch.float32)"
-    REFUSAL = repr(STATEFUL)
-
-
-@dataclass(frozen=True)
-class Member:
-    """One saved program. Only a bag of models, in `track`, has several."""
-
-    part: str  # its name in the saved module
-    folder: str
-    recipe: Recipe
-    arguments: Sequence[Argument]
-    is_quantized: bool  # Its module is in its folder.
-    fallback: Fallback | None = None  # None if the program takes any shape
-    splits_batches: bool = False
-    warm_up_calls: int = 0
-    keeps_state: bool = False
-    may_overflow: bool = False
-    pads_as_eager: bool = False
-
-
-@dataclass(frozen=True)
-class Tracks:
-    """How an export separates whole tracks."""
-
-    passes: Sequence[Passes]  # of each member
-    sample_rate: int
-    channels: int
-    sources: Sequence[str] | None
-    output_key: str | int | None
-
-    def keywords(self) -> str:
-        """Returns the keywords of `Separator`, as code."""
-        keywords = [f"sample_rate={self.sample_rate}", f"channels={self.channels}"]
-        if self.sources:
-            keywords.append(f"sources={list(map(str, self.sources))}")
-        if self.output_key is not None:
-            keywords.append(f"output_key={self.output_key!r}")
-        return ", ".join(keywords)
+It raises ValueError unless the module is the one that was exported. A call that the program was not proven for
+goes to your own code.
+"""
 
 
 @dataclass(frozen=True)
@@ -96,6 +58,7 @@ class ModelFile:
     members: Sequence[Member]
     needs: Sequence[str]  # the calls that refuse an unsuitable machine
     tracks: Tracks | None = None
+    numpy_code: Sequence[str] | None = None  # the body of `_numpy_model`. Only the export's own file has one.
 
     def text(self, depth: int) -> str:
         """Returns the file's text. `depth` is the number of folders between the export's and this file."""
@@ -108,93 +71,143 @@ class ModelFile:
             if self.tracks:
                 about += _FOR_TRACKS
             parts = self._for_inference()
-        body = "\n\n\n".join([self._settings(), *parts])
-        # A module is used where its name stands before a dot, outside a string or a path.
-        used = [name for name in support.sources() if re.search(rf"(?<![\w./'\"]){name}\.\w+\b(?!\")", body)]
-        head = [f'"""{about}"""\n', "import sys", "from contextlib import contextmanager"]
+        head = [f'"""{about}"""\n', "import sys"]
+        if not isinstance(options, TrainSpec):
+            head.append("from contextlib import contextmanager")
         if self.tracks:
             head.append("from functools import cache")
         head += [
             "from pathlib import Path\n",
-            "import torch\n",
             f"HERE = Path(__file__).resolve(){'.parent' * (depth + 1)}",
             "sys.path.insert(0, str(HERE))",
-            _import([name for name in sorted(used) if not _IMPORTED_LATE.match(f"{name}.x")]) + "\n",
+            _import(_AT_THE_TOP) + "\n",
             "sys.path.remove(str(HERE))",
         ]
-        return "\n".join(head) + f"\n\n\n{body}\n"
+        return "\n\n\n".join(["\n".join(head), *parts]) + "\n"
 
     @property
     def _device_type(self) -> str:
         return self.device.partition(":")[0]
 
     @property
-    def _threads(self) -> list[str]:
-        count = self.config.threads_of(self.benchmark)
-        if count:
-            return [f"switches.threads({count})"]
-        return []
+    def _threads(self) -> int | None:
+        return self.config.threads_of(self.benchmark)
 
     @property
     def _runs_torch(self) -> bool:
         return any(member.recipe.computes_in_torch for member in self.members)
 
-    def _settings(self) -> str:
-        """Returns the function `settings`, which holds the process-wide switches."""
-        switches = [f"switches.tf32({self._device_type!r}, {self.precision.tf32})"]
-        if self._runs_torch:
-            switches += self._threads
+    @property
+    def _switches(self) -> list[str]:
+        return list(dict.fromkeys(switch for member in self.members for switch in member.recipe.switches))
+
+    def _context(self) -> str:
+        """Returns the function `_context`, which gives the switches."""
+        keywords = [repr(self.device), f"tf32={self.precision.tf32}"]
+        if self._runs_torch and self._threads:
+            keywords.append(f"threads={self._threads}")
         if self._device_type == "cuda":
-            switches.append(f"torch.cuda.device({self.device!r})")
-            switches.append(f'switches.attribute(torch.backends.cudnn, "benchmark", {self.config.cudnn_benchmark})')
-        switches += dict.fromkeys(switch for member in self.members for switch in member.recipe.switches)
-        about = "What the measurement had switched. Each call runs in it, and puts it back afterwards."
-        lines = ["with (", *(f"    {switch}," for switch in switches), "):", "    yield"]
-        return "@contextmanager\n" + _function("settings()", lines, about)
+            keywords.append(f"cudnn_benchmark={self.config.cudnn_benchmark}")
+        lines = []
+        if self._switches:
+            lines = ["of_mode = lambda: [", *(f"    {switch}," for switch in self._switches), "]"]
+            keywords.append("of_mode=of_mode")
+        lines.append(f"return call_context.CallContext({', '.join(keywords)})")
+        return _function("_context()", lines, "What the measurement had switched. Each call puts it back afterwards.")
 
     def _for_inference(self) -> list[str]:
-        """Returns a function that loads each member, then `load`, and for a separator also `separate`."""
-        names = ["model"]
+        """Returns the public functions, and then those that load each member."""
+        loaders = ["_runner"]
         if len(self.members) > 1:
-            names = [f"member_{index + 1}" for index in range(len(self.members))]
-        pairs = zip(names, self.members, strict=True)
-        parts = [_function(f"_{name}()", self._member_code(member)) for name, member in pairs]
-        contexts = ["usage_statistics.switched_off()"]
-        if not self._runs_torch:
-            contexts += self._threads
-        contexts.append(f"calling.as_measured(settings, {self._device_type!r})")
-        lines = [*self.needs, f"with {', '.join(contexts)}:"]
-        about = "Returns a callable with the original model's inputs and outputs."
-        if not self.tracks:
-            return [*parts, _function("load()", [*lines, "    return _model()"], about)]
-        lines += [f"    {name} = _{name}()" for name in names]
-        lines.append("passes = [")
-        for name, passes in zip(names, self.tracks.passes, strict=True):
-            lines.append(indent(_passes(name, passes), "    "))
-        lines += ["]", f"return tracks.Separator(passes, {self.tracks.keywords()})"]
+            loaders = [f"_runner_{number}" for number in range(1, len(self.members) + 1)]
+        parts = [self._load(loaders)]
+        if self.numpy_code is not None:
+            parts = [*self._drop_in(loaders), *parts]
+        if self.tracks:
+            about = "From [channels, time] to [sources, channels, time], at the audio's own rate."
+            separate = _function(
+                "separate(audio, sample_rate)", ["return _loaded().separate(audio, sample_rate)"], about
+            )
+            parts += ["_loaded = cache(load)", separate]
+        parts += [self._loading(), self._context()]
+        for loader, member in zip(loaders, self.members, strict=True):
+            lines = [*self._program_code(member), *self._runner_code(member)]
+            parts.append(_function(f"{loader}(measured_module)", lines, "Returns a program, within its guards."))
+        if self.numpy_code is not None:
+            parts.append(_function("_numpy_model()", self.numpy_code))
+        if self.tracks:
+            parts.append('if __name__ == "__main__":\n' + _body(["tracks.main(load)"]))
+        return parts
+
+    def _drop_in(self, loaders: Sequence[str]) -> list[str]:
+        """Returns the functions `apply`, `remove` and `calls`."""
+        pairs = zip(self.members, loaders, strict=True)
+        by_folder = ", ".join(f"HERE / {member.folder!r}: {loader}" for member, loader in pairs)
+        body = _body([f"return drop_in.apply(net, {{{by_folder}}})"])
         return [
-            *parts,
-            _function("load()", lines, f"{about} It also has `separate`."),
-            "_loaded = cache(load)",
+            _function("apply(net)", ["with _loading():", body], _ABOUT_APPLY),
+            _function("remove(net)", ["return applied.remove(net)"], "Undoes `apply`, and returns `net`."),
             _function(
-                "separate(audio, sample_rate)",
-                ["return _loaded().separate(audio, sample_rate)"],
-                "From [channels, time] to [sources, channels, time], at the audio's own rate.",
+                "calls(net)",
+                ["return applied.calls(net)"],
+                "Returns how many calls were `fast`, how many went to the `original` code, and for which `reasons`.",
             ),
-            'if __name__ == "__main__":\n    tracks.main(load)',
         ]
 
-    def _member_code(self, member: Member) -> list[str]:
-        """Returns the body of the function that loads one member."""
+    def _load(self, loaders: Sequence[str]) -> str:
+        """Returns the function `load`."""
+        about = "Returns a callable with the original model's inputs and outputs."
+        code = [f"called, keywords = storage.read(HERE / {BINDING!r})"]
+        if not self.tracks:
+            code += self._loaded_code(self.members[0], loaders[0], "return ")
+        else:
+            about += " It also has `separate`."
+            code.append("passes = []")
+            for member, loader, passes in zip(self.members, loaders, self.tracks.passes, strict=True):
+                code += [*self._loaded_code(member, loader, "model = "), f"passes.append({_passes(passes)})"]
+            code.append(f"return tracks.Separator(passes, {self.tracks.keywords()})")
+        lines = ["with _loading():", _body(code)]
+        if self.numpy_code is None:
+            return _function("load()", lines, about)
+        choice = [
+            'if framework == "numpy":',
+            "    return _numpy_model()",
+            'if framework != "torch":',
+            """    raise ValueError(f"framework must be 'torch' or 'numpy', not {framework!r}.")""",
+        ]
+        return _function('load(framework="torch")', [*choice, *lines], about)
+
+    def _loaded_code(self, member: Member, loader: str, start: str) -> list[str]:
+        """Returns the lines that make one member's callable. `start` stands before that in the last one."""
         part = ""
         if member.part:
             part = f", {member.part!r}"
         saved = f"storage.SavedModel(HERE / {self.saved!r}{part})"
-        code = [*self._program_code(member), *self._runner_code(member, saved)]
-        start = [*_late_imports(code), f"original = {saved}"]
-        if any("folder" in line for line in code):
-            start.append(f"folder = HERE / {member.folder!r}")
-        return start + code
+        if member.keeps_state:
+            in_fp32 = "None"
+        elif member.recipe.takes_module:  # It has converted `original`, so fp32 needs a copy of its own.
+            in_fp32 = saved
+        else:
+            in_fp32 = "original"
+        arguments = "runner, called, keywords, original, in_fp32"
+        if member.splits_batches:
+            arguments += ", splits_batches=True"
+        return [
+            f"original = {saved}",
+            f"in_fp32 = {in_fp32}",
+            f"runner = {loader}(lambda: original.module)",
+            f"{start}loading.LoadedModel({arguments})",
+        ]
+
+    def _loading(self) -> str:
+        """Returns the function `_loading`."""
+        contexts = ["usage_statistics.switched_off()"]
+        if self._threads and not self._runs_torch:
+            contexts.append(f"switches.threads({self._threads})")
+        contexts.append("_context().entered()")
+        lines = [*self.needs, *_with_imports([f"with {', '.join(contexts)}:", "    yield"])]
+        about = "Refuses an unsuitable machine, and enters what a program is loaded in."
+        return "@contextmanager\n" + _function("_loading()", lines, about)
 
     def _program_code(self, member: Member) -> list[str]:
         """Returns the lines that leave the program in `model`."""
@@ -202,7 +215,7 @@ class ModelFile:
         channels_last = self.config.optimize.channels_last
         code = []
         if member.recipe.takes_module:
-            module = 'storage.read(folder / "int8.pt")' if member.is_quantized else "original.module"
+            module = 'storage.read(folder / "int8.pt")' if member.is_quantized else "measured_module()"
             code.append(f"model = {module}")
             if self.precision.weights != "fp32":
                 code.append(f"precision.weights_to(model, {dtype})")
@@ -210,37 +223,41 @@ class ModelFile:
                 code.append("layout.weights_to_channels_last(model)")
             if member.pads_as_eager:
                 code.append("padding.pad_as_eager(model)")
-        layout = ""
+        code += member.recipe.code
+        if any("folder" in line for line in code):
+            code.insert(0, f"folder = HERE / {member.folder!r}")
+        keyword = ""
         if channels_last:
-            layout = ", channels_last=True"
-        return [*code, *member.recipe.code, f"model = precision.taking(model, {dtype}{layout})"]
+            keyword = ", channels_last=True"
+        return [*code, f"model = precision.taking(model, {dtype}{keyword})"]
 
-    def _runner_code(self, member: Member, saved: str) -> list[str]:
+    def _runner_code(self, member: Member) -> list[str]:
         """Returns the lines that put the guards around `model`, and return it."""
+        recipe = member.recipe
+        is_outside_torch = self._device_type == "cpu" and not (recipe.computes_in_torch or recipe.switches)
+        flags = {
+            "runs_side_by_side": recipe.runs_side_by_side and not member.keeps_state,
+            "is_outside_torch": is_outside_torch,
+            "computes_in_half": self.config.precision.computes_in in ("fp16", "bf16"),
+            "may_overflow": member.may_overflow,
+            "changes_inputs": member.changes_inputs,
+        }
+        keywords = [f"takes={member.takes!r}", *(f"{name}=True" for name, is_set in flags.items() if is_set)]
         code = ["inputs = [", *(f"    {_argument(argument)}," for argument in member.arguments), "]"]
-        arguments = ["model", "inputs", repr(self.device), "settings", "original"]
-        if member.fallback:
-            code.append(f"for_other_shapes = {member.fallback.value}")
-            arguments += ["for_other_shapes", f"splits_batches={member.splits_batches}"]
-        if not member.keeps_state:
-            # A program that takes the module has converted `original`, so fp32 needs a copy of its own.
-            if member.recipe.takes_module:
-                code.append(f"in_fp32 = {saved}")
-            else:
-                code.append("in_fp32 = original")
-            arguments.append("in_fp32=in_fp32")
-        if member.may_overflow:
-            arguments.append("may_overflow=True")
-        code.append(f"runner = calling.Runner({', '.join(arguments)})")
-        if member.warm_up_calls:
-            code.append(f'runner.warm_up(storage.read(folder / "example.pt"), calls={member.warm_up_calls})')
-        code.append('return arguments.BoundCall(runner, *storage.read(HERE / "arguments.pt"))')
-        return code
+        runner = f"calling.Runner(model, inputs, _context(), {', '.join(keywords)})"
+        if not member.warm_up_calls:
+            return [*code, f"return {runner}"]
+        examples = f"storage.read(HERE / {member.folder + '/example.pt'!r})"
+        return [
+            *code,
+            f"runner = {runner}",
+            f"runner.warm_up({examples}, calls={member.warm_up_calls})",
+            "return runner",
+        ]
 
     def _for_training(self, options: TrainSpec) -> list[str]:
-        """Returns the functions `_forward`, `wrap` and `load`."""
+        """Returns the functions `wrap` and `load`, and those that they call."""
         precision = self.precision
-        code = self.members[0].recipe.code
         numbers = [repr(self._device_type), f"weights={DTYPES[precision.weights]}"]
         if precision.autocast:
             numbers.append(f"autocast={DTYPES[precision.autocast]}")
@@ -249,7 +266,10 @@ class ModelFile:
         if options.loss_scale != "dynamic":
             numbers.append(f"loss_scale={options.loss_scale}")
         numbers += [f"{name}={getattr(options, name)!r}" for name in STEP_SETTINGS if getattr(options, name)]
-        lines = [*self.needs, f"numbers = training.Numbers({', '.join(numbers)})"]
+        lines = [
+            f"numbers = training.Numbers({', '.join(numbers)})",
+            "return training.TrainingStep(model, optimizer, loss_of, numbers, _context(), _forward)",
+        ]
         about = """Returns `step`, which takes a batch through the forward pass, the backward pass and the update.
 
 `step(*batch)` calls your `loss_of(forward, *batch)`, in which `forward` stands for your model. Your model and
@@ -261,46 +281,62 @@ The batch's tensors are cut into {options.accumulate} pieces along their first a
 It must return a mean over the items.
 """
         return [
-            _function("_forward(model, example)", [*_late_imports(code), *code, "return model"]),
-            _function(
-                "wrap(model, optimizer, loss_of)",
-                [*lines, "return training.TrainingStep(model, optimizer, loss_of, numbers, settings, _forward)"],
-                about,
-            ),
+            _function("wrap(model, optimizer, loss_of)", [*self.needs, *_with_imports(lines)], about),
             _function(
                 "load()",
                 [*self.needs[:1], f"return storage.read(HERE / {self.saved!r})"],
                 "Returns the model that was measured, in fp32.",
             ),
+            self._context(),
+            _function("_forward(model, example)", [*self.members[0].recipe.code, "return model"]),
         ]
 
 
 def needs_code(device: str, features: Sequence[str], least: Releases, exactly: Releases) -> list[str]:
-    """Returns the two calls that refuse an unsuitable machine: one for its device, and one for its packages."""
+    """Returns the calls that refuse an unsuitable machine or folder: for its device, its packages and its weights."""
     on_device = f"needs.device({device!r})"
     if features:
         listed = indent(fill(", ".join(map(repr, features)), 100), "    ")
         on_device = f"needs.device({device!r}, [\n{listed},\n])"
     keywords = {"least": least, "exactly": exactly}
     packages = ", ".join(f"{name}={releases}" for name, releases in keywords.items() if releases)
-    return [on_device, f"needs.packages({packages})"]
+    return [on_device, f"needs.packages({packages})", "weights_file.check(HERE)"]
 
 
 def _function(head: str, lines: Sequence[str], about: str | None = None) -> str:
+    lines = _with_imports(lines)
     if about:
         lines = [f'"""{about}"""', *lines]
     return f"def {head}:\n" + indent("\n".join(lines), "    ")
 
 
+def _body(lines: Sequence[str]) -> str:
+    return indent("\n".join(_with_imports(lines)), "    ")
+
+
+def _with_imports(lines: Sequence[str]) -> list[str]:
+    """Returns the lines, after the imports of what they use and do not import themselves."""
+    text = "\n".join(lines)
+    imported = {name for names in re.findall(r"\bimport (.+)", text) for name in names.split(", ")}
+
+    def is_missing(name: str) -> bool:
+        # A module is used where its name stands before a dot, outside a string or a path.
+        is_used = re.search(rf"(?<![\w./'\"]){name}\.\w+\b(?![\"'])", text)
+        return bool(is_used) and name not in imported and name not in _AT_THE_TOP
+
+    imports = []
+    if is_missing("torch"):
+        imports.append("import torch")
+    modules = sorted(filter(is_missing, support.sources()))
+    if modules:
+        imports.append(_import(modules))
+    if imports:
+        imports[-1] += "\n"
+    return [*imports, *lines]
+
+
 def _import(modules: Sequence[str]) -> str:
     return f"from {support.package_name()} import {', '.join(modules)}"
-
-
-def _late_imports(code: Sequence[str]) -> list[str]:
-    modules = sorted(set(_IMPORTED_LATE.findall("\n".join(code))) & set(support.sources()))
-    if modules:
-        return [_import(modules) + "\n"]
-    return []
 
 
 def _argument(argument: Argument) -> str:
@@ -311,15 +347,15 @@ def _argument(argument: Argument) -> str:
     return f"calling.Argument({', '.join(parts)})"
 
 
-def _passes(runner: str, passes: Passes) -> str:
-    """Returns the code of one member's passes over a track. `runner` is the variable that holds the member."""
+def _passes(passes: Passes) -> str:
+    """Returns the code of the passes over a track of the member in `model`."""
     chunking = passes.chunking
     is_fixed = chunking.length is not None and isinstance(chunking.input_length, int)
-    input_length = chunking.input_length if is_fixed else f"{runner}.original.valid_length"
+    input_length = chunking.input_length if is_fixed else "original.valid_length"
     sizes = f"length={chunking.length}, input_length={input_length}, overlap={chunking.overlap}"
     batches = f"batch_size={chunking.batch_size}, fills_batches={chunking.fills_batches}"
     lines = [
-        f"{runner},",
+        "model,",
         "separator.Chunking(",
         f"    {sizes},",
         f"    {batches}, is_centred={chunking.is_centred},",
@@ -328,4 +364,4 @@ def _passes(runner: str, passes: Passes) -> str:
         f"leads={list(passes.leads)},",
         f"shares={list(map(float, passes.shares))},",
     ]
-    return "separator.Passes(\n" + indent("\n".join(lines), "    ") + "\n),"
+    return "separator.Passes(\n" + indent("\n".join(lines), "    ") + "\n)"

@@ -13,27 +13,36 @@ from torch import Tensor, nn
 from bench_runner.backends.workload import Inputs
 from bench_runner.models.model import Model
 from bench_runner.portable.arguments import PLAIN, TENSOR, Called, CallForm, function_of
+from bench_runner.portable.binding import Binding as Binding
 from bench_runner.portable.calling import Argument
+from bench_runner.portable.shapes import ShapeRange
 from bench_runner.verify.checks.awkward_inputs import is_signal
 
 _RANGE_MARGIN = 0.1  # of the calibrated range, on each side
 
-# What the export's wrapper takes: the call's form, the model's signature, and the plain values that may be left out.
-Binding = tuple[CallForm, inspect.Signature, dict[str, Any]]
 
-
-def arguments_of(model: Model, module: nn.Module, example: Inputs) -> list[Argument]:
-    """Returns a description of each of the example's tensors."""
+def arguments_of(model: Model, module: nn.Module, example: Inputs, ranges: Sequence[ShapeRange]) -> list[Argument]:
+    """Returns a description of each of the example's tensors. `ranges` are the shapes of all that the program takes."""
     is_flat = not model.sampler or model.sampler.form.is_flat
-    names = _parameter_names(model, module) if is_flat else iter(())
+    names = _parameter_names(module) if is_flat else iter(())
     arguments = []
     for index, x in enumerate(example):
         spec = model.inputs[index] if index < len(model.inputs) else None  # The last may be a loss's target.
         name = (spec and spec.name) or next(names, f"input_{index + 1}")
         axes: Sequence[str | int] = spec.shape if spec else ["batch", *x.shape[1:]]
+        axes = [_axis(axis, {shapes.axes[index][place] for shapes in ranges}) for place, axis in enumerate(axes)]
         dtype = torch.float32 if x.is_floating_point() else x.dtype
         arguments.append(Argument(name, axes, list(x.shape), dtype))
     return arguments
+
+
+def _axis(declared: int | str, in_ranges: set[int | str]) -> int | str:
+    """Returns the size of an axis, or a word if it varies."""
+    if isinstance(declared, str):
+        return declared
+    if len(in_ranges) > 1 or any(isinstance(axis, str) for axis in in_ranges):
+        return "size"
+    return declared
 
 
 def with_ranges(arguments: list[Argument], batches: list[Inputs]) -> list[Argument]:
@@ -54,13 +63,13 @@ def _rounded(value: float) -> float:
     return float(f"{value:.3g}")
 
 
-def binding_of(model: Model, module: nn.Module, tensor_count: int, has_users_example: bool) -> Binding:
+def binding_of(module: nn.Module, tensor_count: int, has_users_example: bool) -> Binding:
     """Returns how the user's arguments become the program's tensors. Plain values that we chose may be left out."""
     form = module.form if isinstance(module, Called) else CallForm.of_tensors([None] * tensor_count)
     implied = {}
     if not has_users_example:
         implied = {name: value for name, kind, value in form.parts if name and kind == PLAIN}
-    return form, _signature_of(model, module), implied
+    return Binding(form, _signature_of(module), implied)
 
 
 def call_as_code(form: CallForm, arguments: Sequence[Argument], implied: Collection[str]) -> str:
@@ -79,9 +88,9 @@ def call_as_code(form: CallForm, arguments: Sequence[Argument], implied: Collect
     return ", ".join(f"{name}={value}" if name else value for name, value in pairs)
 
 
-def _signature_of(model: Model, module: nn.Module) -> inspect.Signature:
+def _signature_of(module: nn.Module) -> inspect.Signature:
     """Returns the model's signature with no annotations, and with `...` for a default that is no plain value."""
-    function = function_of(module.inner, model.method) if isinstance(module, Called) else module.forward
+    function = function_of(module.inner, module.method) if isinstance(module, Called) else module.forward
     schema = getattr(function, "schema", None)  # TorchScript's
     if schema:
         parameters = [_scripted_parameter(argument) for argument in schema.arguments[1:]]
@@ -101,9 +110,9 @@ def _without_objects(parameter: Parameter) -> Parameter:
     return parameter.replace(annotation=Parameter.empty, default=default if is_plain else ...)
 
 
-def _parameter_names(model: Model, module: nn.Module) -> Iterator[str]:
+def _parameter_names(module: nn.Module) -> Iterator[str]:
     """Yields the names of the parameters that can be given by position, and then numbered ones."""
-    for parameter in _signature_of(model, module).parameters.values():
+    for parameter in _signature_of(module).parameters.values():
         if parameter.kind == Parameter.POSITIONAL_OR_KEYWORD:
             yield parameter.name
     yield from (f"input_{number}" for number in count(1))

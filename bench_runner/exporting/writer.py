@@ -7,6 +7,8 @@ from typing import Any
 
 from torch import nn
 
+from bench_runner.backends.routing.edges import edge_calls
+from bench_runner.backends.routing.program import RoutedProgram
 from bench_runner.backends.workload import Inputs
 from bench_runner.benchmarks.benchmark import Benchmark, ProgramSource, WeightLoader
 from bench_runner.benchmarks.spec import TrackSpec
@@ -14,18 +16,24 @@ from bench_runner.benchmarks.track import TrackBenchmark
 from bench_runner.benchmarks.verification_input import preprocessing_for
 from bench_runner.core.columns import Figures
 from bench_runner.data.spec import FileData
-from bench_runner.exporting import layout, pickling, signatures, sizes, support
-from bench_runner.exporting.model_file import STATEFUL, Fallback, Member, ModelFile, Tracks, needs_code
+from bench_runner.exporting import layout, numpy_form, pickling, signatures, sizes, support
+from bench_runner.exporting.describing import CannotApply, describe
+from bench_runner.exporting.members import Member, Tracks
+from bench_runner.exporting.model_file import BINDING, ModelFile, needs_code
+from bench_runner.exporting.probing import patterns_like
+from bench_runner.exporting.ranges import write_ranges
 from bench_runner.exporting.reading import MOST_TRACK_S
 from bench_runner.exporting.samples import batches_of, in_fp32, write_samples
-from bench_runner.exporting.synthetic_samples import synthetic_like
 from bench_runner.models.state import random_state_kept, seed_everything, state_kept
 from bench_runner.models.tasks import Separation
 from bench_runner.portable import needs
 from bench_runner.portable.arguments import Called
-from bench_runner.portable.int8_graph import Int8Graph
+from bench_runner.portable.binding import Binding, Keywords
+from bench_runner.portable.exported_module import DESCRIPTION
+from bench_runner.portable.loading import STATEFUL
 from bench_runner.portable.outputs import is_finite, main_output
 from bench_runner.portable.separator import Chunking, Passes
+from bench_runner.portable.shapes import size_of
 from bench_runner.portable.storage import SavedModel
 from bench_runner.portable.tracing import reads_values
 from bench_runner.protocol import ExportOrder, SideSummary
@@ -58,7 +66,7 @@ class _SideWriter:
         self._part_names: dict[nn.Module, str] = {}
         self._members: list[Member] = []
         self._packages = {"torch", "numpy"}  # that the files need
-        self._call = ""  # the measured call's arguments, as code
+        self._binding: Binding | None = None  # of the first member, in inference
 
     def add_module(self, module: nn.Module) -> None:
         """Saves the module. That must be before it is cast, and before any call can change its state."""
@@ -82,57 +90,78 @@ class _SideWriter:
         is_quantized = recipe.takes_module and bool(config.precision.quantize)
         if is_quantized:
             self._write(source.converted, folder / "int8.pt")
-        arguments = signatures.arguments_of(model, source.module, example)
+        ranges = [source.workload.shapes]
+        if isinstance(source.program, RoutedProgram):
+            ranges += source.program.ranges
+        arguments = signatures.arguments_of(model, source.module, example, ranges)
         if config.precision.quantize == "int8":
             arguments = signatures.with_ranges(arguments, benchmark.context.calibration(example))
         member = Member(self._part_names[source.module], name, recipe, arguments, is_quantized)
 
         if not benchmark.training:
-            member = self._for_other_calls(benchmark, source, member)
+            batches = batches_of(benchmark, member)
+            member = self._for_other_calls(benchmark, source, member, batches)
             if member.warm_up_calls:
-                self._write(synthetic_like(in_fp32(example)), folder / "example.pt")
+                self._write(list(map(patterns_like, _warm_up_examples(source))), folder / "example.pt")
+            binding = signatures.binding_of(source.module, len(example), config.model.has_real_example)
+            keywords = Keywords()
+            if self._side == "export":
+                write_ranges(source.program, self._folder)
+                keywords = self._describe_module(benchmark, member, binding, in_fp32(example))
             if not self._members:
-                binding = signatures.binding_of(model, source.module, len(example), config.model.has_real_example)
-                self._write(binding, self._folder / "arguments.pt")
-                form, _, implied = binding
-                self._call = signatures.call_as_code(form, arguments, implied)
+                self._binding = binding
+                if self._side != "baseline":  # which comes after the export
+                    self._write((binding, keywords), self._folder / BINDING)
         if self._side == "export" and not any(folder.iterdir()):
             folder.rmdir()
         self._members.append(member)
 
-    def _for_other_calls(self, benchmark: Benchmark, source: ProgramSource, member: Member) -> Member:
+    def _for_other_calls(
+        self, benchmark: Benchmark, source: ProgramSource, member: Member, batches: Sequence[Inputs]
+    ) -> Member:
         """Returns the member with what may be done about a call that its program was not built for."""
         spec = benchmark.config.optimize
         recipe = member.recipe
         original = self._original(member.part)
-        batches = batches_of(benchmark, member)
+        sample = min(batches, key=lambda batch: size_of([x.shape for x in batch]))
         if self._side == "reference":
-            _require_same(source.module, self._original(member.part), batches[0])
-        keeps_state = sizes.keeps_state(original, batches[0])
+            _require_same(source.module, self._original(member.part), sample)
         is_fp16 = benchmark.config.precision.computes_in == "fp16"
         member = replace(
             member,
-            keeps_state=keeps_state or sizes.changes_inputs(original, batches[0]),
-            may_overflow=is_fp16 and is_finite(original(*(x.clone() for x in batches[0]))),
+            keeps_state=sizes.keeps_state(original, sample),
+            changes_inputs=sizes.changes_inputs(original, sample),
+            may_overflow=is_fp16 and is_finite(original(*(x.clone() for x in sample))),
             pads_as_eager=source.pads_as_eager,
+            warm_up_calls=spec.settling_steps if recipe.compiles_on_load else 0,
         )
+        if isinstance(source.program, RoutedProgram):
+            return replace(member, takes="its ranges")
         if spec.is_eager:
             return member
-        if keeps_state:
-            return replace(member, fallback=Fallback.REFUSAL)
+        if member.keeps_state:
+            return replace(member, takes="one shape", warm_up_calls=0)
 
         # A branch that a part of a batch takes may not be the one that the whole batch would.
         if recipe.compiles_on_load:
-            may_branch = reads_values(original, batches[0])
+            may_branch = reads_values(original, sample)
         else:
             may_branch = bool(source.program.notes.guarded_lines)
-        has_eager_form = recipe.takes_module and not isinstance(source.converted, Int8Graph)
-        return replace(
-            member,
-            fallback=Fallback.UNCOMPILED if has_eager_form else Fallback.ORIGINAL,
-            splits_batches=not may_branch and sizes.splits_batches(original, member.arguments, batches),
-            warm_up_calls=spec.settling_steps if recipe.compiles_on_load else 0,
-        )
+        splits_batches = not may_branch and sizes.splits_batches(original, member.arguments, batches)
+        return replace(member, takes="one shape", splits_batches=splits_batches)
+
+    def _describe_module(self, benchmark: Benchmark, member: Member, binding: Binding, inputs: Inputs) -> Keywords:
+        """Writes what `apply` needs, or why it cannot be used. Returns the keywords that change nothing."""
+        file = self._folder / member.folder / DESCRIPTION
+        module = self._original(member.part).module
+        is_built_in = type(benchmark.mode).__module__.startswith("bench_runner.")
+        try:
+            exported = describe(module, member, binding, inputs, may_share_weights=is_built_in)
+        except CannotApply as reason:
+            self._write(str(reason), file)
+            return Keywords()
+        self._write(exported, file)
+        return exported.keywords
 
     def finish(self, benchmark: Benchmark) -> SideSummary:
         """Writes the side's code, and for the reference also the samples."""
@@ -148,11 +177,14 @@ class _SideWriter:
         facts: Figures = benchmark.facts | benchmark.program_columns() | {"verified_items": benchmark.verified_items}
         if isinstance(benchmark, TrackBenchmark):
             facts["track_s"] = min(facts["track_s"], MOST_TRACK_S)
+        call = ""
+        if self._binding:
+            call = signatures.call_as_code(self._binding.form, first.arguments, self._binding.implied)
         return {
             "requirements": {name: needs.release_of(name) for name in sorted(packages)},
             "facts": facts,
             "inputs": [f"{argument.name} {list(argument.measured)}" for argument in first.arguments],
-            "call": self._call,
+            "call": call,
             "other_sizes": _other_sizes_text(first, benchmark.training),
             "separates": bool(tracks),
             "has_other_sizes": has_other_sizes,
@@ -169,6 +201,10 @@ class _SideWriter:
         features = []
         if any(recipe.is_native for recipe in recipes):
             features = needs.features_of(device)
+        numpy_code = None
+        if self._binding and self._side == "export":
+            threads = benchmark.config.threads_of(benchmark.name)
+            numpy_code = numpy_form.hand_over(self._folder, self._members, self._binding, threads)
         file = ModelFile(
             config=benchmark.config,
             benchmark=benchmark.name,
@@ -178,6 +214,7 @@ class _SideWriter:
             members=self._members,
             needs=needs_code(device, features, least, exactly),
             tracks=tracks,
+            numpy_code=numpy_code,
         )
         support.copy_into(self._folder)
         (self._folder / "check").mkdir(exist_ok=True)
@@ -241,6 +278,14 @@ class _SideWriter:
         return Passes(original, chunking)
 
 
+def _warm_up_examples(source: ProgramSource) -> list[Inputs]:
+    """Returns the calls after which nothing is left to compile: the measured one, and the edges of each range."""
+    examples = [source.workload.example.tensors]
+    if isinstance(source.program, RoutedProgram):
+        examples += [call.tensors for shapes in source.program.ranges for call in edge_calls(source.workload, shapes)]
+    return examples
+
+
 def _require_same(module: nn.Module, saved: SavedModel, inputs: Inputs) -> None:
     """Raises unless the saved model gives the module's output. Its file leaves out what the code seems not to use."""
     records = []
@@ -276,14 +321,12 @@ def _other_sizes_text(member: Member, is_training: bool) -> str:
     """Returns what becomes of an input of other sizes than the measured ones."""
     if is_training:
         return "The first batch's shapes get the mode. Others, such as a short last batch, run eagerly."
-    if member.fallback is None:
+    if member.takes == "any size":
         return "It takes every batch and chunk size that the original takes."
-    if member.fallback is Fallback.REFUSAL:
+    if member.takes == "its ranges":
+        return "Sizes beyond those that were proven run in eager PyTorch."
+    if member.keeps_state:
         return f"It takes no other shape, since {STATEFUL}."
     if member.splits_batches:
-        text = "Other batch sizes are cut and padded to this one."
-    else:
-        text = "Other batch sizes run in eager PyTorch, since this model's batches cannot be cut."
-    if any("chunk" in argument.axes for argument in member.arguments):
-        text += " A shorter chunk runs in eager PyTorch, with a warning, and a longer one is refused."
-    return text
+        return "load() cuts and pads other batch sizes to this one. All other sizes run in eager PyTorch."
+    return "Other sizes run in eager PyTorch. For a program of any size, measure with suite=replay."

@@ -1,23 +1,28 @@
-"""Makes a program that was built for one shape take what the original model takes."""
+"""Runs an export's program on flat tensors, within the guards that say whether it holds for them."""
 
 import threading
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from bench_runner.portable.arguments import Called
+from bench_runner.portable.call_context import CallContext
 from bench_runner.portable.outputs import is_finite, map_tensors
-from bench_runner.portable.precision import Forward, taking
-from bench_runner.portable.storage import SavedModel
+from bench_runner.portable.precision import Forward
+from bench_runner.portable.probe import Pattern
+from bench_runner.status import NotFast
 
-Settings = Callable[[], AbstractContextManager[Any]]
-ONE_AT_A_TIME = threading.RLock()  # The switches are the whole process's, and a runtime's session has one input.
+# What a program takes: only the measured shapes, any that fit its arguments, or those that it does not refuse itself.
+Takes = Literal["one shape", "any size", "its ranges"]
+_REMEMBERED_SHAPES = 4096
+
+
+class Unproven(NotFast):
+    """The program does not hold for a call's values or arguments, whatever its size."""
 
 
 @dataclass(frozen=True)
@@ -25,23 +30,12 @@ class Argument:
     """One input tensor of an export: its shape, its type, and the size that was measured."""
 
     name: str
-    axes: Sequence[int | str]  # sizes, and the words batch and chunk
+    axes: Sequence[int | str]  # sizes, and for those that vary the words batch, chunk and size
     measured: Sequence[int]
     dtype: torch.dtype = torch.float32
     calibrated: tuple[float, float] | None = None  # the values that int8 takes without clipping them
 
-    def checked(self, x: Any) -> Tensor:
-        """The input without its gradient. Raises if its kind, shape or type is not this argument's."""
-        if not isinstance(x, Tensor):
-            raise TypeError(f"{self.name} must be a torch.Tensor, not {type(x).__name__}.")
-        if not self._takes_shape(x.shape):
-            wanted = ", ".join(map(str, self.axes))
-            raise ValueError(f"{self.name} must have the shape [{wanted}], with no empty axis, not {list(x.shape)}.")
-        if x.is_floating_point() != self.dtype.is_floating_point or x.is_complex():
-            raise TypeError(f"{self.name} must hold {self.dtype}, not {x.dtype}. Convert it as for the original model.")
-        return x.detach()
-
-    def _takes_shape(self, shape: Sequence[int]) -> bool:
+    def takes_shape(self, shape: Sequence[int]) -> bool:
         if len(shape) != len(self.axes):
             return False
         return all(
@@ -52,21 +46,24 @@ class Argument:
         if self.calibrated is None:
             return False
         low, high = self.calibrated
-        return not low <= x.min() <= x.max() <= high
+        least, most = torch.aminmax(x)
+        return not low <= float(least) <= float(most) <= high
 
     def sizes(self, word: str, shape: Sequence[int]) -> list[int]:
         """The sizes in `shape` of the axes that are called `word`."""
         return [size for size, axis in zip(shape, self.axes, strict=True) if axis == word]
 
 
-@contextmanager
-def as_measured(settings: Settings, device_type: str, with_gradients: bool = False) -> Iterator[None]:
-    """Enters the measurement's contexts, whatever the caller's are. Others would change results, or compile again."""
-    no_autocast = (
-        torch.autocast(device_type, enabled=False) if torch.is_autocast_enabled(device_type) else nullcontext()
-    )
-    with ONE_AT_A_TIME, settings(), no_autocast, torch.inference_mode(False), torch.set_grad_enabled(with_gradients):
-        yield
+def shape_problem(arguments: Sequence[Argument], shapes: Sequence[Sequence[int]]) -> str | None:
+    """Returns how these shapes fail to fit the arguments at any size, if they do."""
+    pairs = list(zip(arguments, shapes, strict=True))
+    for argument, shape in pairs:
+        if not argument.takes_shape(shape):
+            wanted = ", ".join(map(str, argument.axes))
+            return f"{argument.name} must have the shape [{wanted}], with no empty axis, not {list(shape)}"
+    if len({size for argument, shape in pairs for size in argument.sizes("batch", shape)}) > 1:
+        return f"The inputs differ in their batch sizes: {' and '.join(str(list(shape)) for shape in shapes)}"
+    return None
 
 
 def in_batches(program: Forward, arguments: Sequence[Argument], inputs: Sequence[Tensor]) -> Any:
@@ -90,115 +87,100 @@ def _select_items(argument: Argument, x: Tensor, items: Tensor) -> Tensor:
 
 
 def _first_items(count: int, x: Tensor) -> Tensor:
-    return x[:count].clone()  # A CUDA graph writes over its output in the next call.
+    return x[:count]
 
 
 class Runner:
-    """The exported model. It computes no gradients, and returns floats as fp32."""
+    """An export's program with its guards. It computes no gradients, and returns floats as fp32."""
 
     def __init__(
         self,
         program: Forward,
         arguments: Sequence[Argument],
-        device: str,
-        settings: Settings,
-        original: SavedModel,
-        otherwise: Forward | str | None = None,
-        splits_batches: bool = False,
-        in_fp32: SavedModel | None = None,
+        context: CallContext,
+        takes: Takes = "one shape",
+        runs_side_by_side: bool = False,
+        is_outside_torch: bool = False,
+        computes_in_half: bool = False,
         may_overflow: bool = False,
+        changes_inputs: bool = False,
     ) -> None:
-        """`otherwise` is for a program of one shape: what runs a smaller input, or why nothing can.
-
-        `in_fp32` runs an input that the program was not proven for. A model with a state cannot have one.
-        """
+        """A program that `is_outside_torch` is wholly in a runtime on the CPU, and needs none of the context."""
         self.program = program
         self.arguments = arguments
-        self.device = torch.device(device)
-        self.settings = settings
-        self.original = original
-        self._in_fp32 = in_fp32
+        self.context = context
+        self.takes = takes
+        self.unproven_calls = 0  # that `load` gave to the original model for their values or arguments
+        self._is_outside_torch = is_outside_torch
+        self._converts_output = computes_in_half or context.device.type == "cuda"
         self._may_overflow = may_overflow
-        self._otherwise = otherwise
-        self._splits_batches = splits_batches
-        self._has_warned = False
-        self.unproven_calls = 0  # that went to the original model for their values or arguments
+        self._changes_inputs = changes_inputs
+        self._is_calibrated = any(argument.calibrated for argument in arguments)
+        self._lock: AbstractContextManager[object] = threading.RLock()
+        if runs_side_by_side:
+            self._lock = nullcontext()
+        self._fitting_shapes = {tuple(tuple(argument.measured) for argument in arguments)}
 
-    def __call__(self, *tensors: Tensor) -> Any:
-        inputs = [argument.checked(x).to(self.device) for argument, x in zip(self.arguments, tensors, strict=True)]
-        with as_measured(self.settings, self.device.type):
-            return map_tensors(self._returned, self._guarded(self._route(inputs), inputs))
+    def __call__(self, *inputs: Tensor) -> Any:
+        """Takes tensors on the program's device that want no gradient. Raises NotFast unless it holds for them."""
+        try:
+            self._require_shapes(inputs)
+            if self._is_calibrated and any(map(Argument.is_beyond_calibration, self.arguments, inputs)):
+                raise Unproven("An input lies outside the range that int8 was calibrated on")
+            if not self._changes_inputs:
+                return self._run(inputs)
+            copies = [x.clone() for x in inputs]  # If a guard trips, the model's own code needs them as they were.
+            output = self._run(copies)
+            for x, changed in zip(inputs, copies, strict=True):
+                x.copy_(changed)
+            return output
+        except (NotFast, torch.OutOfMemoryError, MemoryError):
+            raise
+        except Exception as error:
+            raise Unproven(str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__) from error
 
-    def call_original(self, cause: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """Calls the original model with the arguments that it takes itself."""
-        module = self._original_since(cause).module
-        args, kwargs = map_tensors(lambda x: x.to(self.device), (args, kwargs))
-        function = module.call if isinstance(module, Called) else module
-        with as_measured(self.settings, self.device.type):
-            return function(*args, **kwargs)
-
-    def _guarded(self, program: Forward, inputs: Sequence[Tensor]) -> Any:
-        """The program's output, or the original model's if a guard trips."""
-        if any(argument.is_beyond_calibration(x) for argument, x in zip(self.arguments, inputs, strict=True)):
-            cause = "An input lies outside the range that int8 was calibrated on"
-        else:
-            try:
-                output = program(*inputs)
-            except Exception as error:
-                if self._otherwise is None or self._in_fp32 is None or isinstance(error, torch.OutOfMemoryError):
-                    raise
-                cause = str(error).strip().partition("\n")[0].rstrip(".")
-            else:
-                if not self._may_overflow or is_finite(output):
-                    return output
-                cause = "The result is not finite in fp16"
-        return taking(self._original_since(cause), torch.float32)(*inputs)
-
-    def _original_since(self, cause: str) -> SavedModel:
-        """The model for a call that the program cannot take. It counts such calls, and warns of the first."""
-        if self._in_fp32 is None:
-            raise ValueError(f"The export cannot take this call. {cause}, and the model keeps a state.")
-        self.unproven_calls += 1
-        if self.unproven_calls == 1:
-            warnings.warn(f"{cause}. Such calls run in eager PyTorch, with no speed-up.", stacklevel=5)
-        return self._in_fp32
-
-    def warm_up(self, example: Sequence[Tensor], calls: int) -> "Runner":
-        """Calls the program until it has its final form, so that no later call compiles."""
-        gpus = [self.device] if self.device.type == "cuda" else []
+    def warm_up(self, examples: Sequence[Sequence[Pattern]], calls: int) -> None:
+        """Calls the program on each example until it has its final form, so that no later call compiles."""
+        device = self.context.device
+        gpus = [device] if device.type == "cuda" else []
         with torch.random.fork_rng(gpus):
-            for _ in range(calls):
-                self(*(x.clone() for x in example))
-        return self
+            for example in list(examples) * calls:
+                with suppress(NotFast):
+                    self._run([pattern.tensor(device, torch.float32) for pattern in example])
 
-    def _returned(self, x: Tensor) -> Tensor:
-        if x.dtype in (torch.float16, torch.bfloat16):
-            return x.float()
-        return x.clone() if x.is_cuda else x
+    def _require_shapes(self, inputs: Sequence[Tensor]) -> None:
+        shapes = tuple([x.shape for x in inputs])
+        if shapes in self._fitting_shapes:
+            return
+        if self.takes == "one shape":
+            measured = " and ".join(dict.fromkeys(str(list(argument.measured)) for argument in self.arguments))
+            raise NotFast(f"The export was built for {measured}, and the input has another shape")
+        if shape_problem(self.arguments, shapes):
+            wanted = " and ".join(f"[{', '.join(map(str, argument.axes))}]" for argument in self.arguments)
+            raise NotFast(f"The export was built for {wanted}, and the input has another shape")
+        if len(self._fitting_shapes) < _REMEMBERED_SHAPES:
+            self._fitting_shapes.add(shapes)
 
-    def _route(self, inputs: Sequence[Tensor]) -> Forward:
-        """What runs inputs of these shapes: the program, the program on micro-batches, or eager PyTorch."""
-        pairs = list(zip(self.arguments, (x.shape for x in inputs), strict=True))
-        if all(tuple(argument.measured) == shape for argument, shape in pairs):
-            return self.program
-        shapes = " and ".join(str(list(shape)) for _, shape in pairs)
-        batch_sizes = {size for argument, shape in pairs for size in argument.sizes("batch", shape)}
-        if len(batch_sizes) > 1:
-            raise ValueError(f"The inputs differ in their batch sizes: {shapes}.")
-        if self._otherwise is None:
-            return self.program
+    def _run(self, inputs: Sequence[Tensor]) -> Any:
+        if self._is_outside_torch:
+            with self._lock:
+                output = self._returned(self.program(*inputs))
+        else:
+            with self.context.entered(), self._lock:
+                output = self._returned(self.program(*inputs))
+        if self._may_overflow and not is_finite(output):
+            raise Unproven("The result is not finite in fp16")
+        return output
 
-        measured_shapes = " and ".join(str(list(argument.measured)) for argument in self.arguments)
-        built = f"The export was built for {measured_shapes}"
-        if isinstance(self._otherwise, str):
-            raise ValueError(f"{built}, and cannot take {shapes}: {self._otherwise}.")
-        chunks = [size for argument, shape in pairs for size in argument.sizes("chunk", shape)]
-        measured_chunks = [size for argument in self.arguments for size in argument.sizes("chunk", argument.measured)]
-        if any(size > measured for size, measured in zip(chunks, measured_chunks, strict=True)):
-            raise ValueError(f"{built}, and {shapes} is larger. Cut or resize it, or export with another chunk_size.")
-        if self._splits_batches and chunks == measured_chunks:
-            return lambda *tensors: in_batches(self.program, self.arguments, tensors)
-        if not self._has_warned:
-            self._has_warned = True
-            warnings.warn(f"{built}. Inputs such as {shapes} run in eager PyTorch, with no speed-up.", stacklevel=3)
-        return self._otherwise
+    def _returned(self, output: Any) -> Any:
+        if self._converts_output:
+            return map_tensors(_in_fp32_and_kept, output)
+        return output
+
+
+def _in_fp32_and_kept(x: Tensor) -> Tensor:
+    if x.dtype in (torch.float16, torch.bfloat16):
+        return x.float()
+    if x.is_cuda:
+        return x.clone()  # A CUDA graph writes over its output in the next call.
+    return x

@@ -37,7 +37,7 @@ def main_output(output: Any, key: str | int | None = None) -> Tensor:
             if part not in parts:
                 raise KeyError(f"model.output={key} is not in the output, which has: {', '.join(parts) or 'no parts'}")
             output = parts[part]
-    elif usual := [name for name in ("logits", "out") if name in _parts(output)]:
+    elif usual := [name for name in ("logits", "out", "sentence_embedding") if name in _parts(output)]:
         output = _parts(output)[usual[0]]
     for tensor in tensors_in(output):
         return tensor

@@ -31,7 +31,7 @@ def fp32_precisions(device_type: str) -> dict[str, str]:
     return {name: attrgetter(name)(torch.backends).fp32_precision.replace("none", "ieee") for name in names}
 
 
-def _wanted_precisions(device_type: str, allowed: bool | None) -> list[str]:
+def wanted_precisions(device_type: str, allowed: bool | None) -> list[str]:
     """What fp32 is to mean in matrix products, convolutions and RNNs."""
     if device_type == "cpu" or allowed is False:
         return ["ieee", "ieee", "ieee"]
@@ -40,10 +40,22 @@ def _wanted_precisions(device_type: str, allowed: bool | None) -> list[str]:
     return ["tf32", "tf32", "tf32"]
 
 
+@cache
+def _libraries(device_type: str) -> tuple[Any, ...]:
+    names = _ONEDNN if device_type == "cpu" else _CUDA
+    return attrgetter(*names)(torch.backends)
+
+
+def has_tf32(device_type: str, allowed: bool | None) -> bool:
+    """Whether TF32 is allowed or forbidden like this already."""
+    found = [library.fp32_precision.replace("none", "ieee") for library in _libraries(device_type)]
+    return found == wanted_precisions(device_type, allowed)
+
+
 @contextmanager
 def tf32(device_type: str, allowed: bool | None) -> Iterator[None]:
     """Allows or forbids TF32. On a CPU it keeps fp32 from being computed in bf16."""
-    if list(fp32_precisions(device_type).values()) == _wanted_precisions(device_type, allowed):
+    if has_tf32(device_type, allowed):
         yield
         return
     backends: Any = torch.backends

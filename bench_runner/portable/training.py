@@ -10,7 +10,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils._pytree import tree_leaves
 
 from bench_runner.portable.accumulation import micro_batches
-from bench_runner.portable.calling import Settings, as_measured
+from bench_runner.portable.call_context import CallContext
 from bench_runner.portable.checkpointing import checkpoint_blocks
 from bench_runner.portable.compiling import begin_step
 from bench_runner.portable.fp16 import make_scaler, master_of, scaled_update
@@ -42,14 +42,14 @@ class TrainingStep:
         optimizer: torch.optim.Optimizer,
         loss_of: Callable[..., Tensor],
         numbers: Numbers,
-        settings: Settings,
+        context: CallContext,
         build: Callable[[nn.Module, tuple[Any, ...]], Forward],
     ) -> None:
         self._model = model
         self._optimizer = optimizer
         self._loss_of = loss_of
         self._numbers = numbers
-        self._settings = settings
+        self._context = context
         self._build = build
         self._norms = [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
         _check_accumulation(self._norms, numbers)
@@ -63,7 +63,7 @@ class TrainingStep:
     def __call__(self, *batch: Any, **named: Any) -> Tensor:
         numbers = self._numbers
         _check_accumulation(self._norms, numbers)
-        with as_measured(self._settings, numbers.device_type, with_gradients=True):
+        with self._context.entered(with_gradients=True):
             begin_step()
             forward = taking(self._forward, numbers.weights, numbers.channels_last)
             losses = []

@@ -11,7 +11,7 @@ RUNTIMES = [
     pytest.param(name, marks=[needs(name, "onnxscript"), pytest.mark.slow]) for name in ("onnxruntime", "openvino")
 ]
 USE = """
-    import os
+    import contextlib, os
     from torch._dynamo.utils import counters
 
     def switches():
@@ -26,6 +26,8 @@ USE = """
     plain, inputs = original(), [torch.randn(size, 3, 8, 8) for size in (2, 1, 5)]
     inputs.append(torch.randn(8, 8, 3, 2).permute(3, 2, 1, 0).requires_grad_())
     wanted, short, wanted_short = list(map(plain, inputs)), inputs[0][..., :6], plain(inputs[0][..., :6])
+    large = torch.randn(2, 3, 9, 9)
+    wanted_large = plain(large)
     torch.set_num_threads(2)
     torch.set_float32_matmul_precision("medium")
     torch.backends.mkldnn.conv.fp32_precision = "bf16"
@@ -36,14 +38,13 @@ USE = """
         assert error(net(x), y) < {tolerance}
     with torch.inference_mode(), torch.autocast("cpu"):
         assert error(net(input=inputs[0].double()), wanted[0]) < {tolerance}
-    if {is_fixed}:
-        with pytest.warns(UserWarning, match="run in eager PyTorch"):
-            assert error(net(short), wanted_short) < {tolerance}
-        with pytest.raises(ValueError, match=r"built for \\[2, 3, 8, 8\\], and \\[2, 3, 9, 9\\] is larger"):
-            net(torch.zeros(2, 3, 9, 9))
-    else:
+    with pytest.warns(UserWarning, match="run in eager PyTorch") if {is_fixed} else contextlib.nullcontext():
         assert error(net(short), wanted_short) < {tolerance}
+    assert error(net(large), wanted_large) < {tolerance}
+    assert model.calls(net)["original"] == 2 * {is_fixed}
     assert counters["stats"]["unique_graphs"] == graphs and bool(graphs) == {compiles}
+    with torch.no_grad():
+        assert error(model.apply(plain)(inputs[0]), wanted[0]) < {tolerance} and model.calls(plain)["fast"] == 1
     assert switches() == before, [pair for pair in zip(before, switches()) if pair[0] != pair[1]]
 """
 

@@ -1,0 +1,119 @@
+"""Describes the user's own module, within the measured one, for an export's `apply`."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from operator import attrgetter
+from typing import Any
+
+from torch import Tensor, nn
+
+from bench_runner.backends.workload import Inputs
+from bench_runner.exporting.identifying import identity_of
+from bench_runner.exporting.keywords import keywords_of
+from bench_runner.exporting.members import Member
+from bench_runner.exporting.probing import probe_of, smaller_first
+from bench_runner.portable.arguments import Called, CallForm, Logits, TensorsOnly
+from bench_runner.portable.binding import Binding, Keywords, by_name
+from bench_runner.portable.calling import Argument
+from bench_runner.portable.exported_module import ExportedModule
+from bench_runner.portable.probe import Probe
+from bench_runner.portable.twins import HOOKS, name_of_hook
+from bench_runner.separation.demucs.family import Bag
+
+
+class CannotApply(Exception):
+    """The export's program cannot stand for the user's own method. The message says why, as a clause."""
+
+
+def describe(
+    measured: nn.Module, member: Member, binding: Binding, inputs: Inputs, may_share_weights: bool
+) -> ExportedModule:
+    """Returns what `apply` needs. `measured` is a fresh copy of the saved module, and `inputs` are a real call's."""
+    if member.keeps_state:
+        raise CannotApply("the model keeps a state from one call to the next, which your module would lack. Use load()")
+    if isinstance(measured, Bag):
+        raise CannotApply("apply_model calls each model of a bag by itself. Measure it with suite=track")
+    module, method = _users_method(measured)
+    function = module if method == "forward" else getattr(module, method)
+    if method == "forward" and _has_hooks_of_its_own(module):
+        raise CannotApply("the program includes the model's own forward hooks, which would run twice. Use load()")
+
+    def call_as_measured() -> None:
+        args, kwargs = binding.form.filled([x.clone() for x in inputs])
+        function(*args, **kwargs)
+
+    identity = identity_of(module, call_as_measured)
+    probe, output, small_inputs = _smallest_probe(function, binding.form, member.arguments, inputs)
+    keywords = Keywords()
+    if method == "forward":
+        keywords = keywords_of(module, by_name(binding.signature, *binding.form.filled(small_inputs)))
+    names_outputs = isinstance(measured, TensorsOnly | Logits)
+    if names_outputs:
+        _require_whole_output(measured, output)
+    adapter = None
+    if isinstance(measured, Called) and member.recipe.takes_module:
+        adapter = _without_model(measured, method)
+    return ExportedModule(
+        identity=identity,
+        # Without them, it shows what the user's config makes of a keyword that is left out.
+        probe=replace(
+            probe, form=CallForm(tuple(part for part in probe.form.parts if part[0] not in keywords.optional))
+        ),
+        binding=binding,
+        keywords=keywords,
+        method=method,
+        device=inputs[0].device,
+        adapter=adapter,
+        names_outputs=names_outputs,
+        shares_weights=may_share_weights,
+    )
+
+
+def _users_method(measured: nn.Module) -> tuple[nn.Module, str]:
+    """Returns the module whose method was measured, and that method's name."""
+    if not isinstance(measured, Called):
+        return measured, "forward"
+    if not measured.method:
+        return measured.inner, "forward"
+    target = attrgetter(measured.method)(measured.inner)
+    if isinstance(target, nn.Module):
+        return target, "forward"
+    path, _, name = measured.method.rpartition(".")
+    owner = attrgetter(path)(measured.inner) if path else measured.inner
+    if not isinstance(owner, nn.Module):
+        raise CannotApply(f"{measured.method} is no method of a module. Use load()")
+    return owner, name
+
+
+def _has_hooks_of_its_own(module: nn.Module) -> bool:
+    """torch's own hooks, such as that of weight_norm, only compute a weight again."""
+    hooks = [hook for kind in HOOKS for hook in getattr(module, kind).values() if name_of_hook(hook)]
+    return not all(str(getattr(hook, "__module__", "")).startswith("torch.nn.utils") for hook in hooks)
+
+
+def _smallest_probe(
+    function: Any, form: CallForm, arguments: Sequence[Argument], inputs: Inputs
+) -> tuple[Probe, Any, Inputs]:
+    """Returns the probe, the output for it, and real inputs of its shapes."""
+    for smaller in smaller_first(arguments, inputs):
+        probed = probe_of(function, form, smaller)
+        if probed:
+            return *probed, smaller
+    raise CannotApply("the model gives no numbers for a synthetic input, by which it is recognised. Use load()")
+
+
+def _require_whole_output(measured: Called, output: Mapping[str, Any]) -> None:
+    """Raises unless the measured module returns all that the model does."""
+    left_out = [name for name, value in output.items() if not isinstance(value, Tensor)]
+    if isinstance(measured, Logits):
+        left_out = [name for name in output if name != "logits"]
+    if left_out:
+        raise CannotApply(f"the model also returns {', '.join(left_out)}, which the program does not. Use load()")
+
+
+def _without_model(measured: Called, method: str) -> Called:
+    adapter = copy.copy(measured)
+    adapter._modules = dict(measured._modules) | {"inner": nn.Identity()}
+    adapter.method = None if method == "forward" else method
+    return adapter
