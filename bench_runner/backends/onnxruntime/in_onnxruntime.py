@@ -18,11 +18,13 @@ class OrtSession:
         threads: int | None,
         is_int8: bool,
         has_torch_between: bool,
+        has_fixed_shapes: bool,
         options: onnxruntime.SessionOptions | None = None,
     ) -> None:
         options = options or onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads or usable_cores()
         options.inter_op_num_threads = 1
+        options.enable_mem_pattern = has_fixed_shapes  # It would plan, and keep the plan, for each new shape.
         if has_torch_between:
             options.add_session_config_entry("session.force_spinning_stop", "1")
         if not __cpu_features__.get("AVX512VNNI"):  # There its quickest int8 products can overflow.

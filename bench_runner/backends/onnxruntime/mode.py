@@ -4,6 +4,7 @@ import re
 import tempfile
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import onnx
 import onnxruntime
 
 from bench_runner.backends.int8.repair import FloatLayers
+from bench_runner.backends.onnxruntime.attention import with_fused_attention
 from bench_runner.backends.onnxruntime.dynamic_int8 import quantize_dynamic
 from bench_runner.backends.onnxruntime.in_onnxruntime import OrtSession
 from bench_runner.backends.onnxruntime.in_onnxruntime_cuda import OrtCudaSession
@@ -49,7 +51,11 @@ class OnnxRuntime(Runtime):
     def options(self) -> dict[str, Any]:
         device = self.context.device.torch_device
         if self.takes_arrays:
-            return {"is_int8": self.config.precision.quantize == "int8", "has_torch_between": self.has_torch_between}
+            return {
+                "is_int8": self.config.precision.quantize == "int8",
+                "has_torch_between": self.has_torch_between,
+                "has_fixed_shapes": self.shapes.is_fixed,
+            }
         provider_options = {
             "device_id": device.index,
             "use_tf32": int(self.allows_tf32),
@@ -61,6 +67,11 @@ class OnnxRuntime(Runtime):
             "has_torch_between": self.has_torch_between,
             "provider_options": provider_options,
         }
+
+    def as_loaded(self, part: OnnxPart) -> OnnxPart:
+        if not self.takes_arrays:
+            return part
+        return replace(part, file=with_fused_attention(part.file))
 
     def quantize(self, part: OnnxPart, folder: Path, choice: FloatLayers, batches: Batches) -> Path:
         file = folder / part.file.name
@@ -96,7 +107,7 @@ class OnnxRuntime(Runtime):
             options.optimized_model_filepath = f"{folder}/optimized.onnx"
             options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
             options.log_severity_level = 3  # It would warn that the file suits only this machine.
-            self.start(part, options=options)
+            self.start(self.as_loaded(part), options=options)
             return onnx.load(options.optimized_model_filepath, load_external_data=False).graph
 
 

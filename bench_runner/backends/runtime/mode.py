@@ -100,4 +100,5 @@ class RuntimeProgram(GraphProgram):
 
 def _files_of(part: OnnxPart) -> list[Path]:
     """Returns the part's file, and those beside it that hold its weights."""
-    return list(part.file.parent.glob(f"{part.file.stem}.*"))
+    beside = part.file.parent.glob(f"{part.file.name.partition('.')[0]}.*")
+    return [part.file, *(file for file in beside if file.suffix in (".data", ".bin"))]
