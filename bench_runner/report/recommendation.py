@@ -18,7 +18,7 @@ from bench_runner.core.row import Row, value_of
 from bench_runner.exporting.record import EXPORTABLE
 from bench_runner.report.bottleneck import bottlenecks
 from bench_runner.report.console import say
-from bench_runner.report.fields import quality_text, speedup_text
+from bench_runner.report.fields import break_even_text, quality_text, speedup_text
 from bench_runner.report.terminal import baseline_text
 from bench_runner.report.text import reproduce_command, setting_text, store_option
 from bench_runner.status import Status
@@ -219,6 +219,8 @@ def _code_for(choice: Choice) -> Sequence[str]:
     row = choice.row
     if choice.setting == Setting() or row["guarded_lines"]:  # A plain trace would bake in what our trace guards.
         return ()
+    if benchmark_of(row).replays_calls and not choice.setting.optimize.is_eager:  # Its code is for one shape.
+        return ()
     usage = Usage(ran_on(row), benchmark_of(row).is_training)
     model_spec = MODELS.spec_or_base(row["config"]["model"]["source"])
     return snippet(choice.setting, usage, model_spec, len(first_input_shape(row)))
@@ -276,7 +278,7 @@ def _speed_evidence(row: Row) -> Iterator[str]:
         yield "There is no usable baseline to measure against. This is the quickest verified setting."
     if row["break_even_steps"]:
         work = "compiling" if set_up_time_s(row) == row["compile_s"] else "setting up"
-        yield f"Its {units.seconds(set_up_time_s(row))} of {work} pay after {row['break_even_steps']:,} steps."
+        yield f"Its {units.seconds(set_up_time_s(row))} of {work} pay after {break_even_text(row)}."
 
 
 def _memory_clause(saved_bytes: int | None) -> str:

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from bench_runner.models.sources.build import build_model
+from tests.fake_workers import sweep_in_process
 from tests.harness import VERIFIED, column, config_of, needs, write
 from tests.hub.tiny import WORDS, saved
 from tests.in_process import built
@@ -56,6 +57,17 @@ def test_a_text_model_is_verified_in_both_benchmarks_on_a_text_file(sweep):
     rows = sweep(*saved("BertForMaskedLM", initializer_range=0.3), *setting, base=VERIFIED)
     assert column(rows, "verification") == ["passed"] * 2, column(rows, "error")
     assert all(row["relative_error"] > 1e-4 for row in rows) and rows[0]["chunk_size"] == "16"
+
+
+@pytest.mark.parametrize(
+    ("name", "labels_in_a_call"),
+    [("BertForSequenceClassification", 3), ("BertForTokenClassification", 15), ("BertForMaskedLM", 15)],
+)
+def test_each_text_or_real_token_has_one_label(name, labels_in_a_call):
+    write("lines.txt", "the cafe is open\nthe cafe is closed\nopen")
+    setting = ["suite=inference", "precision=amp_bf16", "verify.input=lines.txt", "batch_size=3"]
+    (row,) = sweep_in_process(*saved(name), *setting)
+    assert row["verified_labels"] == 3 * labels_in_a_call and row["label_agreement"] > 0.5, row["error"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

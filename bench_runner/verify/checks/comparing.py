@@ -84,7 +84,11 @@ def _awkward_findings(
     """Returns the findings on one awkward input. `usual` has each output's difference on the usual ones."""
     findings: Findings = {}
     outputs = _by_reference_names(candidate.outputs, reference.outputs)
-    for name, difference in _differences(outputs, reference.outputs).items():
+    actual, expected, unmatched = in_matching_order(outputs, reference.outputs)
+    differences = _differences(actual, expected)
+    if unmatched:
+        differences[_DETECTIONS] = unmatched
+    for name, difference in differences.items():
         if difference.is_discrete and input_name in (ZEROS, REPEATS):  # which are full of exact ties
             continue
         if name in usual and usual[name].count:

@@ -13,7 +13,7 @@ from bench_runner.verify.agreement import LEAST_EMBEDDINGS, Things, agreement_of
 INT8_TOLERANCE = 0.3
 _INT8_SNR_DB = 30.0
 _INT8_COSINE = 0.99
-_INT8_AGREEMENTS: dict[Things, float] = {"labels": 0.98, "neighbours": 0.8, "boxes": 0.9}
+_INT8_AGREEMENTS: dict[Things, float] = {"labels": 0.98, "neighbours": 0.85, "boxes": 0.9}
 _NOTHING_TO_AGREE = (
     f"verify.min_agreement needs labels, detected boxes or the embeddings of {LEAST_EMBEDDINGS} different items, and "
     "the output has none of them. Give more real input, or set model.task."

@@ -57,7 +57,7 @@ def resolve(plain: Tree, pinner: FilePinner) -> None:
     else:
         _resolve_head(plain, hf_config, architecture, path.parent)
     if model["pooling"]:
-        _refuse_pooling(model, hf_config, path.parent)
+        _check_pooling(model, path.parent)
     if Path(model["name"]).is_absolute():
         plain["pins"].setdefault("model.name", digest_model_folder(plain))
 
@@ -111,7 +111,7 @@ def _resolve_head(plain: Tree, hf_config: Tree, architecture: str, folder: Path)
     is_embedder = sentence_modules.has_modules(folder) and head_of(architecture) != "items"
     # A stored config has its head, and so stays the model that its signature stands for.
     if is_embedder and not (model["head"] or model["example"]) and _runs_inference(plain):
-        suggest(model, pooling=_obstacle_to_pooling(hf_config, folder) is None)
+        suggest(model, pooling=_obstacle_to_pooling(model, folder) is None)
     if (is_embedder and not _is_encoder_alone(architecture)) or not architecture:
         architecture = "AutoModel"
     suggest(model, head=architecture)
@@ -133,21 +133,24 @@ def _is_encoder_alone(architecture: str) -> bool:
     return architecture.endswith("EncoderModel")
 
 
-def _obstacle_to_pooling(hf_config: Tree, folder: Path) -> str | None:
+def _obstacle_to_pooling(model: Tree, folder: Path) -> str | None:
     """Returns why the model's embedding cannot be computed exactly as sentence-transformers does, if it cannot."""
     try:
-        sentence_modules.read_modules(folder)
+        layers = sentence_modules.read_modules(folder).layers
     except sentence_modules.CannotPool as error:
         return str(error)
+    if model["checkpoint"] and any(layer.has_weights for layer in layers):
+        return "model.checkpoint holds no weights for the layers after the pooling"
+    hf_config = json.loads((folder / "config.json").read_bytes())
     if hf_config.get("is_encoder_decoder") and not any(map(_is_encoder_alone, hf_config.get("architectures") or ())):
         return "its transformer has a decoder"
     return None
 
 
-def _refuse_pooling(model: Tree, hf_config: Tree, folder: Path) -> None:
+def _check_pooling(model: Tree, folder: Path) -> None:
     """Raises if `model.pooling=true` asks for what cannot be done."""
-    obstacle = _obstacle_to_pooling(hf_config, folder)
-    if not obstacle and model["head"] and head_of(model["head"]):
+    obstacle = _obstacle_to_pooling(model, folder)
+    if not obstacle and head_of(model["head"] or ""):
         obstacle = f"{model['head']} returns no embeddings of tokens"
     if obstacle:
         raise UsageError(f"{model['name']} cannot be pooled: {obstacle}. Set model.pooling=false.")
@@ -163,8 +166,10 @@ def fetch(model: Tree) -> None:
     if Path(name).is_absolute():
         return
     revision = model["revision"]
-    hub.download(name, ("config.json",), revision)
+    folder = hub.download(name, ("config.json",), revision).parent
     hub.download_small_files(name, revision, _PROCESSOR_FILES if model.get("head") else _JSON_FILES)
+    if model.get("pooling"):  # Planning has not read the files of a config that was resolved already.
+        _check_pooling(model, folder)
     if not model["pretrained"]:
         return
     path = hub.download(name, _WEIGHTS, revision)
@@ -172,8 +177,8 @@ def fetch(model: Tree) -> None:
         for shard in sorted(set(json.loads(path.read_bytes())["weight_map"].values())):
             hub.download(name, (shard,), revision)
     if model.get("pooling"):
-        for layer in sentence_modules.read_modules(path.parent).layers:
-            if layer.kind in sentence_modules.LAYERS_WITH_WEIGHTS:
+        for layer in sentence_modules.read_modules(folder).layers:
+            if layer.has_weights:
                 hub.download(name, tuple(f"{layer.path}/{file}" for file in sentence_modules.WEIGHT_FILES), revision)
 
 
@@ -187,7 +192,7 @@ def warnings(plain: Tree) -> Iterator[str]:
         config_file = hub.download(model["name"], ("config.json",), model["revision"], offline=True)
     if not sentence_modules.has_modules(config_file.parent):
         return
-    obstacle = _obstacle_to_pooling(json.loads(config_file.read_bytes()), config_file.parent)
+    obstacle = _obstacle_to_pooling(model, config_file.parent)
     if obstacle:
         yield (
             f"This is the bare transformer, without the pooling of sentence-transformers, since {obstacle}. "

@@ -7,13 +7,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from bench_runner.models.sources.hf.sentence_modules import (
-    LAYERS_WITH_WEIGHTS,
-    WEIGHT_FILES,
-    SavedModule,
-    SentenceModules,
-    activation_of,
-)
+from bench_runner.models.sources.hf.sentence_modules import WEIGHT_FILES, SavedModule, SentenceModules, activation_of
 from bench_runner.portable.pooling import Dense, Normalize, Truncate
 
 
@@ -24,7 +18,7 @@ def build_head(modules: SentenceModules, folder: Path, pretrained: bool) -> nn.S
             layer = _build_layer(saved)
         except KeyError as error:
             raise ValueError(f"{folder / saved.path / 'config.json'} lacks {error}.") from None
-        if pretrained and saved.kind in LAYERS_WITH_WEIGHTS:
+        if pretrained and saved.has_weights:
             _load_weights(layer, folder / saved.path)
         head.append(layer)
     if modules.width:

@@ -9,7 +9,6 @@ from typing import Any
 from bench_runner.core.tree import Tree
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")  # in a module's folder, the preferred one first
-LAYERS_WITH_WEIGHTS = ("Dense", "LayerNorm")
 
 # Each mode of pooling with its flag in the old layout, in the order in which their embeddings are joined.
 _MODE_FLAGS = {
@@ -66,6 +65,10 @@ class SavedModule:
     kind: str  # its class in sentence-transformers
     path: str  # its folder within the repository
     config: Tree
+
+    @property
+    def has_weights(self) -> bool:
+        return self.kind in ("Dense", "LayerNorm")
 
 
 @dataclass(frozen=True)
