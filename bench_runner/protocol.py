@@ -239,7 +239,6 @@ class SideSummary(TypedDict):
     preprocessing: str | None  # of a picture, in a sentence
     other_sizes: str  # what becomes of them, in a sentence
     separates: bool
-    has_other_sizes: bool  # among the samples
 
 
 class ImportedModule(TypedDict):

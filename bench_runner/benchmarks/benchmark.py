@@ -27,7 +27,7 @@ from bench_runner.backends.spec import Usage
 from bench_runner.backends.workload import Call, Inputs, Workload
 from bench_runner.benchmarks.input_guard import InputGuard
 from bench_runner.benchmarks.recording import Recording
-from bench_runner.benchmarks.samples import SampleSource
+from bench_runner.benchmarks.samples import SampleSource, data_name
 from bench_runner.benchmarks.verification_input import VERIFIED_CALLS, CheckInputs
 from bench_runner.config.config import Config
 from bench_runner.config.registry import BENCHMARKS, MODES
@@ -401,7 +401,7 @@ class Benchmark(Recording):
 
     def _calibration_name(self) -> str:
         config = self.config
-        return name_for(config.data, config.pins, config.verify.input, config.sample_sources(self.name))
+        return name_for(data_name(config), config.pins, config.verify.input, config.sample_sources(self.name))
 
     def _calibration(self, example: Inputs) -> list[Inputs]:
         batches, _ = self.samples.batches("calibration", example)

@@ -46,6 +46,11 @@ _FEW = 16  # items, in a first look at a setting that is meant to lose nothing
 _LEAST_VIEW = 0.35  # of a picture's area
 
 
+def data_name(config: Config) -> str:
+    """Returns a text that stands for the data's items. The process that measures memory loads them in its own way."""
+    return config.data.model_dump_json(exclude={"workers", "prefetcher"})
+
+
 @dataclass(frozen=True)
 class SampleSource:
     """Takes samples from the data set, `verify.input` or the model's example, whichever the config has."""

@@ -81,7 +81,8 @@ def speedup_columns(pairing: Pairing) -> Row:
 
 def _memory_of(baseline: WorkerFactory) -> tuple[int | None, bool]:
     """Returns the baseline's peak memory, and whether it holds more after each step."""
-    if baseline.config.verify.stage == "screen":  # The search has measured its baseline already.
+    stage = baseline.config.verify.stage
+    if stage == "screen" or (stage and baseline.options.replays_calls):  # The search has measured its baseline already.
         return None, False
     with baseline.worker("the baseline's memory") as worker:
         memory = worker.call(Requests.memory, baseline.build)["columns"]

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import bench_runner
-from tests.harness import COMPARED, clocked, wait_until, write
+from tests.harness import COMPARED, QUICK, clocked, wait_until, write
 from tests.repository import OWN, commit, edit
 from tests.slurm.jobs import (
     DETACHED,
@@ -248,3 +248,14 @@ def test_tune_spreads_its_candidates_over_jobs(cli, store):
     assert len({row.slurm_job_id for row in (typed, *screened, final)}) == len(job_ids(store)) == 4
     assert [row.verification for row in screened] == ["screened"] * 2 and final.verification == "passed"
     assert f"Best throughput: batch_size=1 precision={final.precision}" in out
+
+
+def test_a_replay_of_a_generator_runs_from_its_snapshot(cli, store, cluster):
+    write(
+        "mix.py", "import torch\nnet = torch.nn.Linear(4, 4)\ncalls = lambda: (torch.ones(n, 4) for n in (1, 9, 3))\n"
+    )
+    model = ["model=custom", "model.target=mix.py:net", "model.example=mix.py:calls", "suite=replay"]
+    cli(*QUICK, *model, "launcher=slurm")
+    row = only_row(store)
+    assert (row.status, row.calls) == ("ok", 3) and row.snapshot and "other calls" not in str(row.warnings)
+    assert row.throughput * row.time_s == pytest.approx(13)

@@ -15,6 +15,7 @@ from bench_runner.benchmarks.real_calls.files import Item, file_calls, item_call
 from bench_runner.benchmarks.real_calls.model_input import ModelInput
 from bench_runner.benchmarks.real_calls.sample import PendingCall, RealCall, RealCalls, requests_of, sample_of
 from bench_runner.benchmarks.real_calls.user_code import data_batches
+from bench_runner.benchmarks.samples import data_name
 from bench_runner.benchmarks.spec import ReplaySpec
 from bench_runner.config.config import EXAMPLE, Config
 from bench_runner.config.listing import takes_dotted
@@ -55,7 +56,7 @@ class CallSource:
         batch_sizes = options.batch_sizes or [config.batch_size_of(benchmark)]
         chunk = config.chunk_of(benchmark)
         code = (config.model, model.facts["source_files"], config.workdir, config.snapshot)
-        files = (config.data, config.data_stamp, config.verify.input, config.pins, options.digest)
+        files = (data_name(config), config.data_stamp, config.verify.input, config.pins, options.digest)
         name = name_for(code, files, batch_sizes, chunk, config.seed)
         return cls(config, options, batch_sizes, ModelInput(config, chunk, model), cache, name)
 
