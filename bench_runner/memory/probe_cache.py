@@ -17,15 +17,11 @@ from bench_runner.run.workers.process import WorkerFailed
 from bench_runner.status import Status
 from bench_runner.store.allocations import load_allocations
 from bench_runner.store.rows import signature_rows, without_shell_lines
+from bench_runner.store.settings import was_cut_off
 from bench_runner.store.store import Store
 
 _MACHINE_COLUMNS = ("device_name", "cpu_name", "cpu_count", "torch_version", "libraries", "bench_runner_version")
 _NOT_MEASURABLE = "Its memory cannot be measured on this system."
-
-
-def was_cut_off(row: Row) -> bool:
-    """Whether a run reached its timeout. If that happened in its check or its pairs, its status is still `ok`."""
-    return bool((row["elapsed_s"] or 0) >= (row["config"]["timeout_s"] or math.inf))
 
 
 class ProbeCache:

@@ -20,6 +20,7 @@ from bench_runner.report.heartbeat import Heartbeat
 from bench_runner.report.text import printable
 from bench_runner.status import Status
 from bench_runner.store.differences import MAIN_SETTINGS, varying_keys
+from bench_runner.store.settings import was_cut_off
 from bench_runner.store.store import Store
 
 _BAR_WIDTH = 20
@@ -63,7 +64,7 @@ class Progress(Heartbeat):
             self._live.start()
 
     def benchmark_started(self, row: Row) -> None:
-        self.began(describe_row(row, self._varying))
+        self.began(self._describe(row))
 
     def benchmark_finished(self, row: Row) -> None:
         with self._lock:  # Each local GPU has a thread.
@@ -71,7 +72,7 @@ class Progress(Heartbeat):
             self._last_result = time.monotonic()
             self._forecast.finished(row, self._last_result - self._start)
             self._left_s = self._forecast.left_s()
-            line = f"[{self._counter()}] {describe_row(row, self._varying)}: {self._outcome(row)}"
+            line = f"[{self._counter()}] {self._describe(row)}: {self._outcome(row)}"
             self.say(line, status_style(row["status"]))
 
     def _break_silence(self) -> None:
@@ -79,6 +80,11 @@ class Progress(Heartbeat):
             self.reset()
         else:
             super()._break_silence()
+
+    def _describe(self, row: Row) -> str:
+        if not self._total and row["benchmark"] == "replay":  # A search leaves its calls their own sizes.
+            return describe_row(row, [key for key in self._varying if not key.endswith("_size")])
+        return describe_row(row, self._varying)
 
     def _counter(self) -> str:
         """The start of a result's line, such as `3/8, 0:40 left`."""
@@ -93,6 +99,8 @@ class Progress(Heartbeat):
     def _outcome(self, row: Row) -> str:
         if row["status"] != Status.OK:
             return failure_note(row, self._store)
+        if not self._total and was_cut_off(row):
+            return "its time ran out"
         parts = []
         # A search's probes run minutes apart, so the ratio of their times is not the speed-up that pairs give.
         if self._total or not row["verdict"]:

@@ -1,5 +1,7 @@
 """A row's setting, baseline and benchmark, typed. They can be read also once a plug-in is gone."""
 
+import math
+
 from bench_runner.benchmarks.spec import BenchmarkSpec
 from bench_runner.config.registry import BENCHMARKS
 from bench_runner.config.setting import Baseline, Setting
@@ -22,6 +24,11 @@ def benchmark_of(row: Row) -> type[BenchmarkSpec]:
 
 def ran_on(row: Row) -> DeviceKind:
     return kind_of(row["device"])
+
+
+def was_cut_off(row: Row) -> bool:
+    """Whether a run reached its timeout. If that happened in its check or its pairs, its status is still `ok`."""
+    return bool((row["elapsed_s"] or 0) >= (row["config"]["timeout_s"] or math.inf))
 
 
 def is_untrained(row: Row | Figures) -> bool:

@@ -78,9 +78,8 @@ def work_rate(row: Row) -> float:
     """Returns the items a second, each weighed by its length or its pixels."""
     if row["realtime_factor"]:
         return float(row["realtime_factor"])
-    calls = row.get("calls")
-    if calls:
-        return calls / row["time_s"]
+    if row.get("calls"):
+        return float(row["throughput"])
     chunk_size = row.get("chunk_size")
     sides = Chunk.parse(chunk_size).sides if chunk_size else ()
     values_per_item = math.prod(sides)

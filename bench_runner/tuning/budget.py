@@ -20,21 +20,22 @@ class OutOfTime(Exception):
 
 @dataclass(frozen=True)
 class _Effort:
-    """What a task takes, in multiples of a setting's probe and of the baseline's step."""
+    """What a task takes, in multiples of what a setting's probe and the baseline's were measured to take."""
 
     probes: int
-    baseline_steps: int
+    baseline_probes: int
+    exports: int  # of the graph. A check on synthetic weights needs another.
+    baseline_steps: int  # for the pairs, if the probe had none
 
     def seconds(self, probe: Row, baseline: Row) -> float:
-        seconds = self.probes * recurring_s(probe)
-        # A paired probe has paid for the baseline already, and a replay times only as many calls as it has time for.
-        if not (probe["speedup"] or probe.get("calls")):
-            seconds += self.baseline_steps * baseline["time_s"]
-        return float(seconds)
+        seconds = self.probes * recurring_s(probe) + self.exports * (probe.get("export_s") or 0)
+        if probe["speedup"] or probe.get("calls"):
+            return float(seconds + self.baseline_probes * recurring_s(baseline))
+        return float(seconds + self.baseline_steps * baseline["time_s"])
 
 
-_CONFIRMING = _Effort(probes=3, baseline_steps=36)
-_EXPORTING = _Effort(probes=3, baseline_steps=25)
+_CONFIRMING = _Effort(probes=3, baseline_probes=1, exports=1, baseline_steps=36)
+_EXPORTING = _Effort(probes=3, baseline_probes=0, exports=0, baseline_steps=25)
 
 
 class Budget:

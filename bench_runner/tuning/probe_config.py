@@ -136,11 +136,12 @@ class ProbeConfig:
             most_s = _ALONE_S
         timing["budget_s"] = min(timing["budget_s"], most_s)
 
-        if self.plan.is_replay:  # whose counted steps would be whole passes
-            return
         step_s = self._expected_step_s()
         counts = {}
-        if step_s >= _LONG_STEP_S:
+        if self.plan.is_replay:  # Its counted steps would be whole passes.
+            if self.plan.budget_s and step_s >= _SLOW_STEP_S:
+                counts = {"processes": 3}
+        elif step_s >= _LONG_STEP_S:
             counts = {"warmup": 1, "iterations": 1, "processes": 3}
         elif step_s >= _SLOW_STEP_S:
             counts = {"iterations": 2, "processes": 3}

@@ -5,8 +5,9 @@ import math
 from bench_runner.config.experiment import Experiment
 from bench_runner.core import units
 from bench_runner.core.row import Row
-from bench_runner.memory.probe_cache import ProbeCache, was_cut_off
+from bench_runner.memory.probe_cache import ProbeCache
 from bench_runner.run.listener import Listener
+from bench_runner.store.settings import was_cut_off
 from bench_runner.tuning.budget import Budget, OutOfTime
 from bench_runner.tuning.plan import SearchPlan
 

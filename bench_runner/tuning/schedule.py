@@ -1,10 +1,11 @@
 """The order in which candidates get their first probe, and how the budget is shared among them."""
 
 from collections.abc import Sequence
-from enum import IntEnum
+from enum import IntEnum, auto
 
 from bench_runner.core.row import Row
 from bench_runner.status import Status
+from bench_runner.store.settings import ran_on
 from bench_runner.tuning.budget import Budget, recurring_s
 from bench_runner.tuning.candidates import Baseline, Candidate, Cost
 from bench_runner.tuning.prospects import is_convolutional
@@ -19,11 +20,15 @@ _MORE_AFTER_CUT_OFF = 1.5  # times what it had, for a probe to be worth another 
 class Turn(IntEnum):
     """Groups of candidates, by what they are expected to gain for their cost."""
 
-    EAGER = 0
-    RUNTIME_IN_FP32 = 1
-    RUNTIME_IN_FEWER_BITS = 2
-    OTHER_INT8 = 3
-    COMPILER = 4
+    EAGER = auto()
+    FP32 = auto()  # in a runtime, like the next five
+    HALF_ON_A_GPU = auto()
+    SUITED_INT8 = auto()
+    ONLY_INT8 = auto()  # of a runtime that lacks the kind that suits the model
+    HALF_ON_A_CPU = auto()
+    EAGER_PUT_OFF = auto()  # which had no time in its own turn
+    OTHER_INT8 = auto()
+    COMPILER = auto()
 
 
 class Schedule:
@@ -40,7 +45,7 @@ class Schedule:
 
     def is_promising(self, candidate: Candidate) -> bool:
         """Whether it is among those that share the budget first."""
-        return self._turn_of(candidate) <= Turn.RUNTIME_IN_FEWER_BITS
+        return self._turn_of(candidate) <= Turn.ONLY_INT8
 
     def has_time_for(self, candidate: Candidate, waiting: Sequence[Candidate]) -> bool:
         expected_s = self._expected_s(candidate)
@@ -65,23 +70,24 @@ class Schedule:
     def _turn_of(self, candidate: Candidate) -> Turn:
         traits = candidate.traits
         if traits.cost == Cost.NONE:
-            return Turn.EAGER
+            return Turn.EAGER_PUT_OFF if candidate.lacked_time else Turn.EAGER
         if traits.cost == Cost.COMPILE or traits.optimize == "jit":
             return Turn.COMPILER
         if traits.computes_in == "fp32":
-            return Turn.RUNTIME_IN_FP32
-        if traits.computes_in == "int8" and self._has_better_int8(candidate):
-            return Turn.OTHER_INT8
-        return Turn.RUNTIME_IN_FEWER_BITS
+            return Turn.FP32
+        if traits.computes_in == "int8":
+            return self._turn_of_int8(candidate)
+        return Turn.HALF_ON_A_GPU if ran_on(self._baseline.row).is_accelerator else Turn.HALF_ON_A_CPU
 
-    def _has_better_int8(self, candidate: Candidate) -> bool:
-        """Whether the runtime has another kind of int8 that suits the model. Dynamic int8 is for matrix products."""
+    def _turn_of_int8(self, candidate: Candidate) -> Turn:
+        """Dynamic int8 needs no calibration and suits matrix products. Convolutions need the static kind."""
         suited = "int8" if is_convolutional(self._baseline.row) else "int8_dynamic"
-        traits = candidate.traits
-        in_same_mode = {
-            other.traits.precision for other in self._candidates if other.traits.optimize == traits.optimize
-        }
-        return traits.precision != suited and suited in in_same_mode
+        if candidate.traits.precision == suited:
+            return Turn.SUITED_INT8
+        in_same_mode = [other for other in self._candidates if other.traits.optimize == candidate.traits.optimize]
+        if any(other.traits.precision == suited for other in in_same_mode):
+            return Turn.OTHER_INT8
+        return Turn.ONLY_INT8
 
     def _expected_s(self, candidate: Candidate) -> float:
         """Returns how long the candidate's first probe will take at least."""

@@ -69,7 +69,7 @@ class Search:
         self._try_splitting(challengers)
         self._screen_in_turn(list(filter(self._schedule.is_promising, challengers)), shares_time=True)
         self._try_routes()
-        self._screen_in_turn([candidate for candidate in challengers if _is_open(candidate)])
+        self._screen_in_turn(self._schedule.in_order(list(filter(_is_open, challengers))))
         self._try_routes()
         self._refine(challengers)
         confirmation = Confirmation(self._prober, self._baseline, self._limits, self._budget)
@@ -157,10 +157,11 @@ class Search:
         self._doubts_splitting = not split.dropped
         if split.gain < LEAST_GAIN:
             return
-        for candidate in challengers:
+        suitable = [candidate for candidate in challengers if not self._why_unsuitable(candidate)]
+        for candidate in suitable:
             if candidate.traits.is_optional:
                 candidate.tweaks = dict(split.tweaks)
-        if split.gain >= _CLEAR_GAIN_FROM_SPLITTING and all(other.tweaks for other in challengers):
+        if split.gain >= _CLEAR_GAIN_FROM_SPLITTING and all(other.tweaks for other in suitable):
             self._doubts_splitting = False
 
     def _try_routes(self) -> None:

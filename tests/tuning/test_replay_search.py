@@ -73,7 +73,7 @@ class Mix:
         speedups = [self.speedup_in(candidate, number) for number in range(len(RANGES))]
         time_s = sum(1 / speedup for speedup in speedups)
         row = made_row(1, time_s, calls=30, call_p99_s=0.1 / speedups[-1], elapsed_s=elapsed_s, **self.columns)
-        row |= {"verification": None, "name": candidate.name, "tweaks": candidate.tweaks}
+        row |= {"throughput": 30 / time_s, "verification": None, "name": candidate.name, "tweaks": candidate.tweaks}
         row["by_size"] = [
             {"from_size": low, "to_size": high, "calls": 10, "time_s": 1 / speedup, "speedup": speedup}
             for (low, high), speedup in zip(RANGES, speedups, strict=True)
