@@ -50,7 +50,7 @@ def keywords_of(module: nn.Module, call: Mapping[str, Any]) -> Keywords:
     return Keywords(
         same=same,
         optional=[name for name in call if name in _SWITCHES and trials.may_leave_out(name)],
-        ignored=[name for name in ("token_type_ids",) if trials.ignores(name)],
+        ignored=[name for name, candidates in _FILLS.items() if any(trials.ignores(name, fill) for fill in candidates)],
         fills=fills,
         gives_tuple=True in same.get("return_dict", ()) and trials.gives_tuple(),
     )
@@ -89,23 +89,30 @@ class _Trials:
 
     def stands_for_none(self, name: str, fill: Fill) -> bool:
         """Whether that tensor gives the same result as leaving the argument out."""
-        if name not in self._parameters or not self.has_tensor(fill.like):
+        filled = self._filled(name, fill)
+        if filled is None or name not in self._parameters:
             return False
-        like = self._call[fill.like]
-        if like.dim() != fill.axes[-1] + 1 or (name in self._call and not self.has_tensor(name)):
-            return False
-        dtype = self._call[name].dtype if name in self._call else torch.int64
-        filled = torch.full(fill.shape_for(like), fill.value, dtype=dtype, device=like.device)
         return _are_same(self._output(self._call | {name: filled}), self._output(self._without(name)))
 
-    def ignores(self, name: str) -> bool:
-        """Whether the model takes a tensor of this name, and never computes with it."""
-        if name in self._parameters or name in self._call or not (self.takes(name) and self.has_tensor("input_ids")):
+    def ignores(self, name: str, fill: Fill) -> bool:
+        """Whether the model takes such a tensor in its `**kwargs`, and never computes with it."""
+        filled = self._filled(name, fill)
+        if filled is None or name in self._parameters or name in self._call:
             return False
-        tensor = torch.ones_like(self._call["input_ids"])
-        with _Uses(tensor) as uses:
-            output = self._output(self._call | {name: tensor}, as_it_is=name)
+        with _Uses(filled) as uses:
+            output = self._output(self._call | {name: filled}, as_it_is=name)
         return not uses.found and _are_same(output, self._expected)
+
+    def _filled(self, name: str, fill: Fill) -> Tensor | None:
+        """Returns the tensor of a fill, if the call has a place for it."""
+        like = self._call.get(fill.like)
+        if not isinstance(like, Tensor) or not fill.fits(like):
+            return None
+        if name not in self._call:
+            return fill.tensor_for(like, torch.int64)
+        if self.has_tensor(name):
+            return fill.tensor_for(like, self._call[name].dtype)
+        return None
 
     def gives_tuple(self) -> bool:
         if not isinstance(self._expected, Mapping):

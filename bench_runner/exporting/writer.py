@@ -168,9 +168,8 @@ class _SideWriter:
         first = self._members[0]
         tracks = self._tracks(benchmark)
         packages = self._write_code(benchmark, tracks)
-        has_other_sizes = False
         if self._side == "reference":
-            has_other_sizes = write_samples(benchmark, first, tracks, self._original(), self._order)
+            write_samples(benchmark, first, tracks, self._original(), self._order)
         packages |= self._packages
         if tracks:
             packages |= {"scipy", "soundfile"}
@@ -187,7 +186,6 @@ class _SideWriter:
             "call": call,
             "other_sizes": _other_sizes_text(first, benchmark.training),
             "separates": bool(tracks),
-            "has_other_sizes": has_other_sizes,
             "preprocessing": _preprocessing_text(benchmark, first),
         }
 

@@ -26,8 +26,14 @@ class Fill:
     like: str  # the argument that gives its shape
     axes: tuple[int, ...]  # of that one
 
-    def shape_for(self, x: Tensor) -> tuple[int, ...]:
-        return tuple(x.shape[axis] for axis in self.axes)
+    def fits(self, like: object) -> bool:
+        return isinstance(like, Tensor) and like.dim() == self.axes[-1] + 1
+
+    def shape_for(self, like: Tensor) -> tuple[int, ...]:
+        return tuple(like.shape[axis] for axis in self.axes)
+
+    def tensor_for(self, like: Tensor, dtype: torch.dtype) -> Tensor:
+        return torch.full(self.shape_for(like), self.value, dtype=dtype, device=like.device)
 
 
 @dataclass(frozen=True)
@@ -124,10 +130,8 @@ class Binder:
                 differing = [*differing, name]
         for place, fill in self._fills:
             like = inputs[self._tensor_places[fill.like]]
-            if inputs[place] is None and _has_axes(like, fill):
-                inputs[place] = torch.full(
-                    fill.shape_for(like), fill.value, dtype=self._dtypes[place], device=like.device
-                )
+            if inputs[place] is None and fill.fits(like):
+                inputs[place] = fill.tensor_for(like, self._dtypes[place])
         for name, place in self._tensor_places.items():
             if inputs[place] is None:
                 differing = [*differing, name]
@@ -173,7 +177,7 @@ class Binder:
         if fill is None:
             return False
         like = inputs[self._tensor_places[fill.like]]
-        if not _has_axes(like, fill) or value.shape != fill.shape_for(like) or value.device != like.device:
+        if not fill.fits(like) or value.shape != fill.shape_for(like) or value.device != like.device:
             return False
         return not value.is_floating_point() and bool((value == fill.value).all())
 
@@ -192,10 +196,6 @@ class Binder:
         if measured_members.keys() != members.keys():
             return False
         return all(self._match(member, members[key], inputs) for key, member in measured_members.items())
-
-
-def _has_axes(x: object, fill: Fill) -> bool:
-    return isinstance(x, Tensor) and x.dim() == fill.axes[-1] + 1
 
 
 def asking_for_a_dict(keywords: Keywords, kwargs: dict[str, Any]) -> dict[str, Any] | None:
