@@ -58,6 +58,7 @@ class Check:
             folder=folder,
             is_other_model=self._reference.model != config.model,
             shares_weights=shares_weights(config, benchmark, row["weights"]),
+            reuses_reference=self._is_screening,
         )
 
     def run(self) -> Verification:
@@ -87,6 +88,8 @@ class Check:
         last = first
         if sensitivity["is_changed"]:
             tolerance = max(self._tolerance, TOLERANCES[self._driver.compute_type])
+            if self._config.verify.stage:  # A fault in a hidden layer shows in a few samples as in all.
+                self._driver.use_few_samples()
             on_synthetic, last = self._compare_and_judge("made-up weights", tolerance, ALL_KINDS)
             if self._driver.compute_type == "fp16" and last.failed_by_nan:
                 warning = "The model's own weights may hide a fault, and made-up ones overflow in fp16."

@@ -5,6 +5,7 @@ A row's check and an export's proof both go through it. They choose the two side
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
 from bench_runner.config.config import Config
@@ -52,6 +53,7 @@ class Driver:
     folder: str  # carries the weights and the reference's outputs from one worker to the next
     is_other_model: bool = False  # whether the candidate is a variant with another module than the reference's
     shares_weights: bool = False  # whether it then takes those of the reference's weights that fit
+    reuses_reference: bool = False  # whether the folder may hold the reference's outputs, from an earlier probe
     overlap: Overlap | None = None  # between the two models' weights, from the first comparison
 
     @property
@@ -65,7 +67,11 @@ class Driver:
 
     def compare(self, trial: Trial, purpose: str = "verification") -> OutputComparison:
         """Runs the reference and then the candidate, and returns how their results differ."""
-        self._ask(self.reference, trial, "the reference output", Requests.reference, self.is_rounded)
+        recorded = Path(self.folder, f"{trial}.recorded")
+        if not (self.reuses_reference and recorded.exists()):
+            self._ask(self.reference, trial, "the reference output", Requests.reference, self.is_rounded)
+        if self.reuses_reference:
+            recorded.touch()
         if not self.is_other_model:
             return self._ask(self.candidate, trial, purpose, Requests.check)
         # A later comparison may be on synthetic weights, which both sides must have.
@@ -74,6 +80,12 @@ class Driver:
         if self.overlap is None:
             self.overlap = compared["overlap"]
         return compared
+
+    def use_few_samples(self) -> None:
+        """Has later comparisons take only a few of the samples, if they take any."""
+        if "samples" in self.reference.build:
+            self.reference = replace(self.reference, build=self.reference.build | {"samples": "few"})
+            self.candidate = replace(self.candidate, build=self.candidate.build | {"samples": "few"})
 
     def judge(
         self, findings: Findings, trial: Trial, tolerance: float, widened: Collection[FindingKind] | None = None

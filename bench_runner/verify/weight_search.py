@@ -94,7 +94,8 @@ def _raise_shifts(values: Tensor, is_shift: bool, generator: torch.Generator) ->
 
 
 def _negate(values: Tensor, is_shift: bool, generator: torch.Generator) -> None:
-    values.neg_()
+    if values.dim():
+        values.neg_()
 
 
 def _draw_signs(values: Tensor, is_shift: bool, generator: torch.Generator) -> None:

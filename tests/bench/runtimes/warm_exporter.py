@@ -12,7 +12,7 @@ from bench_runner.backends.graph.cutting import Cutter
 from bench_runner.backends.runtime.onnx_files import write_model
 from bench_runner.config.precision import Precision
 
-ONNXRegistry.from_torchlib = functools.cache(ONNXRegistry.from_torchlib)
+ONNXRegistry.from_torchlib = staticmethod(functools.cache(ONNXRegistry.from_torchlib))
 threads = torch.get_num_threads()
 torch.set_num_threads(1)  # A thread pool would not survive the fork.
 with tempfile.TemporaryDirectory() as folder:
