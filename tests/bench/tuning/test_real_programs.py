@@ -135,8 +135,8 @@ def race(row, kept, folder, program, rivals, block, passes=1):
     text = f"{gains['export']:.2f}x; by hand {by_hand}"
     row(f"{folder.name}: the program", text, "within 3% or faster", seconds["export"] <= 1.03 * seconds[best])
     measured = json.loads((folder / "export.json").read_text())["measured"]
-    claim = measured.get("speedup_with_preparation") or measured["speedup"]
-    text = f"{claim:.2f}x; {measured['speedup']:.2f}x for the model alone"
+    claim = measured["speedup"]
+    text = f"{claim:.2f}x; {measured['model_speedup']:.2f}x for the model alone"
     row(f"{folder.name}: its claim", text, "within 10%", abs(claim / gains["export"] - 1) <= 0.1)
     row(f"{folder.name}: its calls", json.dumps(endings["export"]["calls"]))
     return {name: numpy.array(ending["results"]) for name, ending in endings.items()}
