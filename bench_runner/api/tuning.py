@@ -23,7 +23,7 @@ from bench_runner.core.atomic import refuse_unusable
 from bench_runner.core.errors import UsageError
 from bench_runner.core.tree import Tree
 from bench_runner.memory.fit import fit_here, plan_fit, submit_fit
-from bench_runner.report import claims
+from bench_runner.report import claims, export_page
 from bench_runner.run.command import wait_for_result
 from bench_runner.run.listener import Listener
 from bench_runner.store.rows import sweep_rows
@@ -117,7 +117,7 @@ def _tune_here(store: Store, plan: SearchPlan, command: str, listener: Listener)
     with open_session(store, plan, listener) as session:
         with claim_sweep(store, plan, command, listener) as sweep:
             result = session.search(sweep)
-        record = session.export(result, claims.page)
+        record = session.export(result, export_page.page)
     answer = answer_of(sweep)
     assert answer is not None
     if record and plan.out:

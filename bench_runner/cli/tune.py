@@ -10,7 +10,7 @@ from bench_runner.cli.upkeep import refresh_parquet
 from bench_runner.config.compose.composer import Composer
 from bench_runner.core.atomic import refuse_unusable
 from bench_runner.core.tree import Tree
-from bench_runner.report import claims
+from bench_runner.report import claims, export_page
 from bench_runner.report.console import make_console, say
 from bench_runner.report.heartbeat import Heartbeat
 from bench_runner.report.progress import Progress
@@ -91,7 +91,7 @@ def _print_and_export(session: TuneSession, sweep: Sweep, result: TuneResult, ou
     if output_format != "json":
         print_tuning(console, result, session.plan, answer, session.store)
     try:
-        record = session.export(result, claims.page)
+        record = session.export(result, export_page.page)
         if record and session.plan.out:
             out = Path(session.plan.out)
             answer["export"] = claims.export_as_json(record, out)

@@ -5,13 +5,15 @@ from collections.abc import Iterator
 
 from rich.console import Console
 
+from bench_runner.config.setting import Setting
 from bench_runner.config.variants import as_typed
 from bench_runner.core import units
-from bench_runner.core.row import Row, SizeFigures, value_of
+from bench_runner.core.row import Row, value_of
 from bench_runner.core.tree import Tree
 from bench_runner.devices.spec import ASSUMED_CONTEXT_BYTES
 from bench_runner.memory.need import device_memory, memory_needed
 from bench_runner.report import front
+from bench_runner.report.by_size import print_by_size
 from bench_runner.report.console import Field, print_table, say
 from bench_runner.report.fields import quality_text, speedup_text
 from bench_runner.report.recommendation import print_how_to_apply
@@ -123,7 +125,7 @@ def _print_front(console: Console, result: TuneResult, answer: Tree) -> None:
 def _print_winner(console: Console, row: Row, plan: SearchPlan, store: Store) -> None:
     choice = Choice(row, is_baseline=False, group=[row])
     if plan.is_replay:
-        words = [as_typed(choice.variant), _typed_setting(choice)]
+        words = [as_typed(choice.variant), typed_setting(choice.setting)]
         say(console, f"Fastest on your calls: {' '.join(filter(None, words))}", "bold")
     else:
         words = [f"{plan.key}={value_of(row, plan.key)}", as_typed(choice.variant), choice.setting.label()]
@@ -134,34 +136,22 @@ def _print_winner(console: Console, row: Row, plan: SearchPlan, store: Store) ->
         print_how_to_apply(console, choice, store)
     elif plan.is_replay:
         say(console, f"  {reproduce_command(row['signature'], store)}", "cyan")
-    if row["verdict"] and row["by_size"]:
+    if row["by_size"]:
         say(console)
-        _print_by_size(console, row["by_size"])
+        print_by_size(console, [], [row])
 
 
-def _typed_setting(choice: Choice) -> str:
+def typed_setting(setting: Setting) -> str:
     """Returns the overrides of a setting that may have routes, quoted for a shell."""
-    optimize = choice.setting.optimize
+    optimize = setting.optimize
     plain_mode = optimize.model_copy(update={"routes": None, "by_length": None})
-    words = [choice.setting.model_copy(update={"optimize": plain_mode}).label()]
+    words = [setting.model_copy(update={"optimize": plain_mode}).label()]
     if optimize.by_length:
         words.append("optimize.by_length=true")
     if optimize.routes:
         routes = ",".join(f"{{from_size:{route.from_size},mode:{route.mode}}}" for route in optimize.routes)
         words.append(shlex.quote(f"optimize.routes=[{routes}]"))
     return " ".join(words)
-
-
-def _print_by_size(console: Console, ranges: list[SizeFigures]) -> None:
-    total_s = sum(figures["baseline_time_s"] or 0 for figures in ranges)
-    fields: list[Field[SizeFigures]] = [
-        Field("size", lambda figures: f"{figures['from_size']:,} to {figures['to_size']:,}"),
-        Field("such as", lambda figures: str(figures["shape"]), is_number=False),
-        Field("calls", lambda figures: f"{figures['calls']:,}"),
-        Field("of your time", lambda figures: f"{(figures['baseline_time_s'] or 0) / total_s:.0%}"),
-        Field("speed-up", lambda figures: f"{figures['speedup']:.2f}x"),
-    ]
-    print_table(console, fields, [figures for figures in ranges if figures["speedup"]])
 
 
 def _speed_text(row: Row, time_s: float, batch_size: int) -> str:

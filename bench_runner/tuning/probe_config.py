@@ -78,7 +78,7 @@ class ProbeConfig:
     def _set_comparison(self, plain: Tree) -> None:
         """Applies the candidate's tweaks, and describes the baseline that it is compared with.
 
-        A tweak outside the setting is stored as a variant, so `original` is the config without any, and `firsts` has its values.
+        `original` is the config without the tweaks that are stored as variants, and `firsts` has its values of them.
         """
         baseline = self.probe.baseline
         original = tree.copy(with_first_values(plain))

@@ -71,7 +71,7 @@ class Search:
         self._try_routes()
         self._screen_in_turn(self._schedule.in_order(list(filter(_is_open, challengers))))
         self._try_routes()
-        self._refine(challengers)
+        self._refine([candidate for candidate in self._challengers() if not candidate.dropped])
         confirmation = Confirmation(self._prober, self._baseline, self._limits, self._budget)
         confirmed = confirmation.run(self._ranked())
         if confirmed:
@@ -140,10 +140,12 @@ class Search:
                 self._update_leader()
 
     def _screen_with_time_left(self) -> list[Candidate]:
-        """Once there is an answer, goes back to those that lacked time. Returns the ones that fit, the fastest first."""
+        """Once there is an answer, goes back to those that lacked time. Returns any that fit, the fastest first."""
         self._settled = self._ranked()
         self._budget.note_answer()
-        self._screen_in_turn(self._schedule.in_order([other for other in self._candidates if other.lacked_time]))
+        waiting = self._schedule.in_order([candidate for candidate in self._candidates if candidate.lacked_time])
+        self._screen_in_turn(list(filter(self._schedule.is_promising, waiting)), shares_time=True)
+        self._screen_in_turn(list(filter(_is_open, waiting)))
         return [candidate for candidate in self._ranked() if candidate not in self._settled]
 
     def _try_splitting(self, challengers: Sequence[Candidate]) -> None:

@@ -103,7 +103,8 @@ class SizeSearch:
                 self._follow_throughput(candidate, candidate.smallest, baseline)
         if candidate.best is None:
             row = candidate.probes.get(candidate.smallest) or candidate.probes[min(candidate.probes)]
-            text = f"the smallest size does not fit ({self._limits.broken_by(row)})"
+            subject = "the smallest size" if self._sizes.is_searched else "it"
+            text = f"{subject} does not fit ({self._limits.broken_by(row)})"
             candidate.dropped = Drop(DropCause.BREAKS_LIMIT, text)
         elif baseline:
             candidate.gain = baseline.gain_of(candidate.row)

@@ -33,6 +33,27 @@ class Shortcut(nn.Module):
         return x * self.weight * (1 + error)
 
 
+class Pools(nn.Module):
+    """Sums the real positions of each row. Every position takes as long, padded or not."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.tensor(2.0))
+
+    def forward(self, values, attention_mask):
+        spend(1e-4 * values.numel())
+        return (self.weight * values * attention_mask).sum(1, keepdim=True)
+
+
+def requests():
+    """Single rows of 100 to 600 positions, and pairs of one such row and one that is four fifths padding."""
+    generator = torch.Generator().manual_seed(0)
+    for length in range(100, 700, 100):
+        for lengths in ([length], [length, length // 5]):
+            mask = torch.arange(length) < torch.tensor(lengths)[:, None]
+            yield {"values": torch.rand(mask.shape, generator=generator), "attention_mask": mask.long()}
+
+
 class Rounds(nn.Conv2d):
     """Loses a little in bf16. A call has a fixed cost, which channels-last halves."""
 
