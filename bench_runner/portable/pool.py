@@ -16,6 +16,10 @@ class Pool(Generic[T]):
         self._free = ready
         self._places = threading.Semaphore(most)
 
+    def add_spare(self) -> None:
+        """Makes an object now, which is lent only when the others are in use."""
+        self._free.insert(0, self._make())
+
     @contextmanager
     def lent(self) -> Iterator[T]:
         with self._places:

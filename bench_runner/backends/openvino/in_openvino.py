@@ -1,11 +1,14 @@
 """Runs a part in OpenVINO, on the CPU. This module imports no torch."""
 
+import importlib
+import sys
+import threading
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy
-import openvino
 
 from bench_runner.portable import weights_file
 from bench_runner.portable.cores import usable_cores
@@ -15,6 +18,32 @@ from bench_runner.status import Unsupported
 _MOST_EXACT = 2**24
 _HINTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
 _MOST_COPIES = 4  # Each holds the weights once more, in the layout of its kernels.
+_CONVERTER = "openvino.tools.ovc"
+
+
+def _import_without_converter() -> ModuleType:
+    """Imports OpenVINO, and its `convert_model` only once that is asked for. That is most of the import's time."""
+    if "openvino" in sys.modules:
+        return importlib.import_module("openvino")
+    sys.modules[_CONVERTER] = None  # type: ignore[assignment]
+    try:
+        package = importlib.import_module("openvino")
+    finally:
+        del sys.modules[_CONVERTER]
+
+    def late_attribute(name: str) -> Any:
+        if name != "convert_model":
+            raise AttributeError(f"module 'openvino' has no attribute {name!r}")
+        return importlib.import_module(_CONVERTER).convert_model
+
+    vars(package).setdefault("__getattr__", late_attribute)
+    return package
+
+
+if TYPE_CHECKING:
+    import openvino
+else:
+    openvino = _import_without_converter()
 
 
 @cache
@@ -32,7 +61,8 @@ class OpenVinoModel:
     """A compiled part. A call runs it on the arrays' own memory.
 
     The requests of a compiled model queue for its one stream, and more streams would each get only some of the threads.
-    So a call that finds the model busy compiles a further copy, which is then kept.
+    So a call that finds the model busy compiles a further copy, which is then kept. The second copy is compiled as soon
+    as a second thread calls, so that a short call beside a long one seldom has to wait for that.
     """
 
     def __init__(self, file: Path, threads: int | None, floats: str, dynamic_group: int) -> None:
@@ -54,6 +84,7 @@ class OpenVinoModel:
         if used != _HINTS[floats]:
             raise Unsupported(f"OpenVINO has no {floats} on this CPU, and would compute in {used}.")
         self._requests = Pool(new_request, most=_MOST_COPIES, ready=[request])
+        self._only_thread: int | None = threading.get_ident()
         self._output_count = len(self.compiled.outputs)
         self._fixed_outputs = {
             index: (tuple(port.shape), port.element_type.to_dtype())
@@ -65,6 +96,9 @@ class OpenVinoModel:
         for x in inputs:
             if x.dtype.kind == "i" and x.size and numpy.abs(x).max() > _MOST_EXACT:
                 raise Unsupported(f"OpenVINO does not compute exactly on whole numbers above {_MOST_EXACT:,}.")
+        if self._only_thread not in (None, threading.get_ident()):
+            self._only_thread = None
+            self._requests.add_spare()
         results = {index: numpy.empty(shape, dtype) for index, (shape, dtype) in self._fixed_outputs.items()}
         with self._requests.lent() as request:
             for index, x in enumerate(inputs):
