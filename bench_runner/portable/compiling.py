@@ -31,22 +31,28 @@ def in_cuda_graphs(forward: Forward) -> Forward:
     return graphed_forward
 
 
-def uncompiled(forward: Forward) -> Forward:
-    """The same model, run eagerly."""
-
-    def eager_forward(*inputs: Any, **kwargs: Any) -> Any:
-        with torch.compiler.set_stance("force_eager"):
-            return forward(*inputs, **kwargs)
-
-    return eager_forward
-
-
 def compile_blocks(module: nn.Module, mode: str | None) -> list[nn.Module]:
     """Compiles its repeated blocks in place, and returns them."""
     blocks = repeated_blocks(module)
     for block in blocks:
         block.compile(mode=mode, dynamic=False)
     return blocks
+
+
+def with_compiled_blocks(module: nn.Module, mode: str | None) -> Forward:
+    """The module's forward pass, with its repeated blocks compiled for any size. The module itself stays eager."""
+    compiled = {block: torch.compile(block._call_impl, mode=mode, dynamic=True) for block in repeated_blocks(module)}
+
+    def forward(*inputs: Any) -> Any:
+        for block, call in compiled.items():
+            block._compiled_call_impl = call  # as `Module.compile` does
+        try:
+            return module(*inputs)
+        finally:
+            for block in compiled:
+                block._compiled_call_impl = None
+
+    return forward
 
 
 def repeated_blocks(module: nn.Module) -> list[nn.Module]:

@@ -6,14 +6,17 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch import nn
 
 from bench_runner.backends.artifact_cache import ArtifactCache, digest_of_weights
 from bench_runner.backends.graph.cached import CachedGraph
 from bench_runner.backends.graph.cutting import Cutter
+from bench_runner.backends.workload import Workload
 from bench_runner.config.precision import Precision
 from bench_runner.portable.outputs import named_values
-from bench_runner.status import Unsupported
+from bench_runner.status import DataDependentBranch, Unsupported
 from tests import exported_models as models
+from tests.backends.graphs import Net
 
 pytestmark = [pytest.mark.quick, pytest.mark.filterwarnings("ignore::FutureWarning")]
 
@@ -26,7 +29,10 @@ def line_of(mark):
 def cut_up(module, x):
     """From the shelf, as a later process has it."""
     export, _ = reversed(
-        [CachedGraph(ArtifactCache(Path("cache"), "a"), "model", module, (x,), Precision()) for _ in range(2)]
+        [
+            CachedGraph(ArtifactCache(Path("cache"), "a"), "model", module, Workload.of_tensors([x]), Precision())
+            for _ in range(2)
+        ]
     )
     cut = Cutter(export.program).cut(())
     forward = cut.glue.around([part.module for part in cut.parts])
@@ -88,6 +94,31 @@ def test_the_models_assertions_still_hold():
     _, forward = cut_up(models.Asserts().eval(), torch.ones(1, 16))
     with pytest.raises((AssertionError, Unsupported), match=r"exported_models\.py"):
         forward(torch.full((1, 16), 101.0))
+
+
+def reads_its_weights(net, x):
+    assert net.layer.weight.data_ptr()
+    kept = net.chosen.data.cpu().numpy().nonzero()[0].tolist()
+    return net.layer(x.data)[:, kept] * net.layer.bias.data.norm() + net.after(net.empty(x))
+
+
+@pytest.mark.filterwarnings("ignore:Initializing zero-element")
+@torch.no_grad()
+def test_what_python_reads_from_parameters_is_constant_and_empty_tensors_are_in_no_part():
+    layers = {"layer": nn.Linear(4, 4), "empty": nn.Linear(4, 0), "after": nn.Linear(0, 2)}
+    module = Net(reads_its_weights, chosen=nn.Parameter(torch.tensor([0.0, 1, 0, 1])), **layers)
+    cut, forward = cut_up(module, torch.randn(3, 4))
+    torch.testing.assert_close(forward(x := torch.randn(3, 4)), module(x))
+    assert cut.whole and set(cut.parts[0].layers.values()) == {"layer"}
+
+
+@torch.no_grad()
+def test_a_comparison_of_tensors_is_assumed_and_tested():
+    module = Net(lambda net, x: x * (torch.equal(x, x) + 2 * torch.equal(x, x[:1]) + 4 * torch.equal(x, x.abs())))
+    _, forward = cut_up(module, torch.ones(2, 4))
+    torch.testing.assert_close(forward(x := torch.rand(2, 4)), 5 * x)
+    with pytest.raises(DataDependentBranch):
+        forward(-x)
 
 
 def test_a_failure_names_the_operator_and_the_line():

@@ -1,20 +1,23 @@
 """torch.export, compiled ahead of time by AOTInductor."""
 
+import json
 import os
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from unittest.mock import patch
 
 import torch
 import torch._inductor
-from torch import Tensor, nn
+from torch import nn
 from torch._inductor.async_compile import shutdown_compile_workers
 
 from bench_runner.backends.artifact_cache import name_for
+from bench_runner.backends.graph.cached import CachedGraph
 from bench_runner.backends.graph.capture import forget_lines
 from bench_runner.backends.graph.program import GraphProgram, RuntimeClock, export_graph
+from bench_runner.backends.graph.ranges import conditions_of, narrowed
 from bench_runner.backends.mode import Mode
 from bench_runner.backends.notes import BuildNotes
 from bench_runner.backends.program import Program, Writer
@@ -22,7 +25,9 @@ from bench_runner.backends.recipe import Recipe
 from bench_runner.backends.workload import Workload
 from bench_runner.core.archives import drop_members
 from bench_runner.models.model import describe_weights
+from bench_runner.portable.any_size import in_layout, is_channels_last
 from bench_runner.portable.output_form import OutputForm
+from bench_runner.status import Unsupported
 
 
 class AotMode(Mode):
@@ -31,9 +36,8 @@ class AotMode(Mode):
     hides_operators = True
 
     def build(self, module: nn.Module, workload: Workload) -> Program:
-        inputs = workload.example.tensors
         notes = BuildNotes(self.config)
-        export = export_graph(self, module, inputs, notes)
+        export = export_graph(self, module, workload, notes)
         notes.facts |= {"runtime_version": str(torch.__version__), "provider": "AOTInductor"}
         # A measurement's later processes load what its first one compiled. Verification's may have other weights.
         name = name_for(export.name, torch._inductor.config.fallback_random)
@@ -43,8 +47,15 @@ class AotMode(Mode):
         # Loading unpacks into the temporary folder, and a worker ends without cleaning up.
         with patch.dict(os.environ, TMPDIR=str(package.parent)):
             if not package.exists():
-                _compile(export.program, inputs, package)
-            program = AotProgram(self, package, export.form, notes)
+                _compile(export, package)
+            channels_last = None
+            if not workload.shapes.is_fixed:
+                channels_last = [is_channels_last(x) for x in export.inputs]
+            program = AotProgram(self, package, export.form, notes, channels_last)
+        if not workload.shapes.is_fixed:
+            program.shapes = narrowed(export.shapes, json.loads(_conditions_file(package).read_text()))
+            if program.shapes is None:
+                raise Unsupported("AOTInductor compiled the model for one size, which none of the calls has.")
         program.unseen_bytes = weight_bytes
         return program
 
@@ -55,10 +66,16 @@ class AotMode(Mode):
 class AotProgram(GraphProgram):
     """A loaded package. `form` turns its flat outputs into what the module returns."""
 
-    def __init__(self, mode: Mode, package: Path, form: OutputForm, notes: BuildNotes) -> None:
+    def __init__(
+        self, mode: Mode, package: Path, form: OutputForm, notes: BuildNotes, channels_last: Sequence[bool] | None
+    ) -> None:
+        """`channels_last` has each input's layout, if the package takes many shapes."""
         clock = RuntimeClock(mode.context.device)
         run = clock.timed(torch._inductor.aoti_load_package(str(package)))
+        if channels_last is not None:
+            run = in_layout(run, channels_last)
         super().__init__(mode.config, form.around(run), notes, clock)
+        self._channels_last = channels_last
         self._package = package
         self._form = form
 
@@ -75,12 +92,23 @@ class AotProgram(GraphProgram):
             'model = torch._inductor.aoti_load_package(str(folder / "program.pt2"))',
             'model = storage.read(folder / "output.pt").around(model)',
         ]
+        if self._channels_last is not None:
+            code.append(f"model = any_size.in_layout(model, {self._channels_last})")
         return Recipe(code, exactly=["torch"], is_native=True)
 
 
-def _compile(graph: torch.export.ExportedProgram, inputs: tuple[Tensor, ...], package: Path) -> None:
+def _conditions_file(package: Path) -> Path:
+    return package.with_suffix(".json")
+
+
+def _compile(export: CachedGraph, package: Path) -> None:
+    """Writes the package, and what it requires of the dynamic axes. The compiler may add to what tracing assumed."""
     # Precompiled headers are kept outside the cache, where they would stay, and warm the next cold compile.
     options = {"aot_inductor.precompile_headers": False, "cpp_cache_precompile_headers": False}
-    graph.example_inputs = (inputs, {})
+    graph = export.program
+    graph.example_inputs = (export.inputs, {})
     forget_lines(graph)
-    torch._inductor.aoti_compile_and_package(graph, package_path=str(package), inductor_configs=options)
+    unfinished = package.with_stem(f"{package.stem}-{os.getpid()}")
+    torch._inductor.aoti_compile_and_package(graph, package_path=str(unfinished), inductor_configs=options)
+    _conditions_file(package).write_text(json.dumps(conditions_of(graph, export.shapes)))
+    unfinished.rename(package)

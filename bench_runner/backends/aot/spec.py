@@ -6,6 +6,7 @@ from bench_runner.backends.spec import ModeSpec, Usage
 class AotSpec(ModeSpec):
     implementation = "bench_runner.backends.aot.mode:AotMode"
     is_compiled = True
+    takes_any_size = True
     records_autocast = True
     fuses_int8 = True
     trains = False

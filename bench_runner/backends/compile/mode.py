@@ -12,7 +12,9 @@ from torch._inductor import output_code
 from torch._inductor.async_compile import shutdown_compile_workers
 from torch.autograd.profiler import profile
 
+from bench_runner.backends.artifact_cache import name_for
 from bench_runner.backends.compile.switches import compile_switched_off_by
+from bench_runner.backends.compile.warming import compiled_range, warm_up
 from bench_runner.backends.mode import Mode
 from bench_runner.backends.notes import BuildNotes
 from bench_runner.backends.program import Forward, Program, Writer
@@ -21,11 +23,13 @@ from bench_runner.backends.workload import Workload
 from bench_runner.config.config import Config
 from bench_runner.core.columns import Figures
 from bench_runner.models.precision import with_autocast
+from bench_runner.models.state import describe_structure, random_state_kept, state_kept
+from bench_runner.portable.any_size import CompiledForRange, is_channels_last
 from bench_runner.portable.compiling import in_cuda_graphs
 from bench_runner.portable.switches import uncompiled_istft
 from bench_runner.status import Unsupported
 
-_RECOMPILES = 256  # An export never compiles for another shape, so this only has to cover its blocks.
+_RECOMPILES = 256  # Nothing compiles after the warm-up, so this only has to cover the blocks at its few shapes.
 
 
 class CompileMode(Mode):
@@ -36,30 +40,55 @@ class CompileMode(Mode):
     def __init__(self, config: Config, device_type: str) -> None:
         super().__init__(config, device_type)
         self.replays_graphs = self.spec.compile_mode is not None and device_type == "cuda"
+        self._has_built = False
 
     def build(self, module: nn.Module, workload: Workload) -> Program:
         # Any value of TORCHDYNAMO_SUPPRESS_ERRORS turns a compiler failure into a silent eager run.
         torch._dynamo.config.suppress_errors = False
         torch.istft = uncompiled_istft()
         _count_skipped_partitions()
-        counters.clear()
+        if not self._has_built:  # Its programs count together.
+            counters.clear()
+        self._has_built = True
+        for_range = not workload.shapes.is_fixed
         notes = BuildNotes(self.config)
-        forward = with_autocast(self.compile(module, notes), self.config.precision, self.device_type)
-        code = [self.compile_code(), *self.autocast_code()]
+        forward = with_autocast(self.compile(module, notes, for_range), self.config.precision, self.device_type)
+        code = [self.compile_code(for_range), *self.autocast_code()]
         # Elsewhere a step makes several calls, whose outputs must all stay, so the benchmark marks where it begins.
         if self.replays_graphs and workload.is_whole_step:
             forward = in_cuda_graphs(forward)
             if not module.training:  # An exported training step marks its own beginning.
                 code.append("model = compiling.in_cuda_graphs(model)")
-        return CompiledProgram(self.config, forward, notes, code)
+        if not for_range:
+            return CompiledProgram(self.config, forward, notes, code)
+        return self._build_for_range(module, workload, CompiledProgram(self.config, forward, notes, code))
+
+    def _build_for_range(self, module: nn.Module, workload: Workload, compiled: "CompiledProgram") -> Program:
+        torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, _RECOMPILES)
+        shapes = compiled_range(workload)
+        channels_last = [
+            any(map(is_channels_last, x)) for x in zip(*(call.tensors for call in workload.calls), strict=True)
+        ]
+        forward = CompiledForRange(compiled.forward, shapes, channels_last)
+        setting = self.config.setting.model_dump(mode="json")
+        calls = [call.shapes for call in workload.calls]
+        name = name_for(self.context.code_name, describe_structure(module), setting, calls)
+        with state_kept(module), random_state_kept():
+            compiling = warm_up(forward, workload, self.context.measurement_cache, f"warm-up-{name}")
+        arguments = f"shapes.{shapes!r}, {channels_last}, warm_up={[call.shapes for call in compiling]}"
+        code = [*compiled.code, f"model = any_size.CompiledForRange(model, {arguments})"]
+        program = CompiledProgram(self.config, forward, compiled.notes, code)
+        program.shapes = shapes
+        return program
 
     def takes_call(self, module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
         return True
 
-    def compile(self, module: nn.Module, notes: BuildNotes) -> Forward:
-        return torch.compile(module, mode=self.spec.compile_mode)
+    def compile(self, module: nn.Module, notes: BuildNotes, for_range: bool) -> Forward:
+        """For a range, the axes that are marked are dynamic and no others."""
+        return torch.compile(module, mode=self.spec.compile_mode, dynamic=False if for_range else None)
 
-    def compile_code(self) -> str:
+    def compile_code(self, for_range: bool) -> str:
         """Returns the line of an export that does what `compile` does."""
         return f"model = torch.compile(model, mode={self.spec.compile_mode!r}, dynamic=False)"
 
@@ -92,7 +121,7 @@ class CompiledProgram(Program):
 
     def __init__(self, config: Config, forward: Forward, notes: BuildNotes, code: Sequence[str]) -> None:
         super().__init__(config, forward, notes)
-        self._code = code
+        self.code = code
 
     def hand_over(self, folder: Path, write: Writer) -> Recipe:
         switches = [
@@ -102,7 +131,7 @@ class CompiledProgram(Program):
         ]
         if torch._inductor.config.freezing:
             switches.append('switches.attribute(torch._inductor.config, "freezing", True)')
-        return Recipe(self._code, switches, takes_module=True, compiles_on_load=True)
+        return Recipe(self.code, switches, takes_module=True, compiles_on_load=True)
 
 
 @cache

@@ -9,6 +9,7 @@ from bench_runner.models.spec import ModelSpec
 class CompileSpec(ModeSpec):
     implementation = "bench_runner.backends.compile.mode:CompileMode"
     is_compiled = True
+    takes_any_size = True
     takes_compile_mode = True
     fuses_int8 = True
     settling_steps = 3

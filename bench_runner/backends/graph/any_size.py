@@ -1,8 +1,9 @@
 """Captures a module for a range of shapes. It chooses the sizes to trace at, and the axes that can stay dynamic."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import nn
@@ -14,8 +15,9 @@ from bench_runner.config.precision import Precision
 from bench_runner.portable.shapes import Sizes
 from bench_runner.status import Unsupported
 
-_MOST_CAPTURES = 3  # that work, in the search for the one that holds for most calls
+_MOST_CAPTURES = 4  # that work, in the search for the one that holds for most calls
 _MOST_REFUSED = 3  # sizes that the model itself does not take
+_FIXES_A_NUMBER = re.compile(r" == (?!0$)[\d.]+$")
 _OUT_OF_MEMORY = (MemoryError, torch.OutOfMemoryError)
 
 
@@ -25,6 +27,7 @@ class Tracing:
 
     sizes: Sizes
     dynamic: Sequence[str]  # the names of the axes that tracing is to leave open
+    keeps_sizes: bool = False  # whether `len`, `int` and the like pass symbolic sizes on
 
     def inputs(self, workload: Workload) -> Inputs:
         """A real call's tensors if one has these sizes, since the graph holds what Python reads from them."""
@@ -37,7 +40,7 @@ class Tracing:
 
     def capture(self, module: nn.Module, workload: Workload, precision: Precision) -> Captured:
         axes = [[axis if axis in self.dynamic else None for axis in axes] for axes in workload.shapes.axes]
-        return capture(module, self.inputs(workload), precision, axes if self.dynamic else None)
+        return capture(module, self.inputs(workload), precision, axes if self.dynamic else None, self.keeps_sizes)
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,7 @@ class _Search:
         self._shapes = workload.shapes
         self._calls = [call for call in workload.calls if self._shapes.covers(call.shapes)] or workload.calls
         self._tried: list[Tracing] = []
+        self._keeps_sizes = False
 
     def best(self) -> RangedGraph:
         names = [name for name, (least, most) in self._shapes.bounds.items() if least < most]
@@ -98,21 +102,24 @@ class _Search:
 
     def _improved(self, graph: RangedGraph) -> RangedGraph | None:
         """Traces once more, if the graph shows where that would cover more."""
-        shapes = narrowed(self._shapes, graph.conditions)
-        if shapes is None:
-            return None
         traced = graph.tracing
+        if not traced.keeps_sizes and any(map(_FIXES_A_NUMBER.search, graph.conditions)):
+            kept = self._first_that_works([replace(traced, keeps_sizes=True)])
+            if kept and not set(graph.conditions) <= set(kept.conditions):
+                self._keeps_sizes = True
+                return kept
         dynamic = [name for name in traced.dynamic if f"{name} == {traced.sizes[name]}" not in graph.conditions]
         left_out = self._left_out(graph)
         if len(dynamic) < len(traced.dynamic):
             if len(self._alike(self._calls, dynamic)) <= len(self._calls) - len(left_out):
                 return None
             return self._typical(self._calls, dynamic)
+        shapes = narrowed(self._shapes, graph.conditions) or self._shapes
         # A cache, such as that of rotary embeddings, is as long as the traced call made it.
         most = {name: self._shapes.bounds[name][1] for name in dynamic}
         cached = {name: most[name] for name in dynamic if traced.sizes[name] == shapes.bounds[name][1] < most[name]}
         if cached:
-            return self._first_that_works([Tracing({**traced.sizes, **cached}, dynamic)])
+            return self._first_that_works([Tracing({**traced.sizes, **cached}, dynamic, self._keeps_sizes)])
         if 2 * len(left_out) > len(self._calls):
             return self._typical(left_out, dynamic)
         return None
@@ -132,7 +139,7 @@ class _Search:
         distinct = [sizes for sizes in near if len({sizes[name] for name in dynamic}) == len(dynamic)]
         unchanged = [sizes for sizes in traceable if sizes in real]
         for sizes in (*distinct[:1], traceable[0], *unchanged[:1], *traceable[1:]):
-            yield Tracing(sizes, dynamic)
+            yield Tracing(sizes, dynamic, self._keeps_sizes)
 
     def _first_that_works(self, tracings: Iterator[Tracing] | list[Tracing]) -> RangedGraph | None:
         refused = 0

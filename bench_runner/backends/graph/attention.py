@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.fx import Graph, Node, map_arg
 
-from bench_runner.backends.graph.calls import arguments, call, name_of, named_arguments
+from bench_runner.backends.graph.calls import arguments, call, is_elementwise, name_of, named_arguments
 from bench_runner.backends.graph.positions import RESHAPES, counted_length
 
 aten = torch.ops.aten
@@ -38,7 +38,7 @@ def _compact(mask: Node, compact: Callable[[Node], Node]) -> Node:
         hiding = [source for source in mask.all_input_nodes if not _is_all_true(source)]
         if len(hiding) == 1 and hiding[0].meta["val"].dtype == torch.bool and hiding[0].meta["val"].dim() > 0:
             return compact(hiding[0])
-    if name == "_to_copy" or (name and torch.Tag.pointwise in mask.target.tags):
+    if is_elementwise(mask):
         args = map_arg(mask.args, compact)
         if args != mask.args and not mask.kwargs.get("memory_format"):
             return call(mask, mask.target, *args, **mask.kwargs)

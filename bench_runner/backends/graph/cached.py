@@ -22,6 +22,7 @@ from bench_runner.backends.graph.ranges import holds, narrowed
 from bench_runner.backends.workload import Inputs, Workload
 from bench_runner.config.precision import Precision
 from bench_runner.models.state import bytes_of
+from bench_runner.portable.any_size import is_channels_last
 from bench_runner.portable.output_form import OutputForm
 from bench_runner.portable.shapes import ShapeRange
 
@@ -33,8 +34,6 @@ class CachedGraph:
         self, cache: ArtifactCache, model_name: str, module: nn.Module, workload: Workload, precision: Precision
     ) -> None:
         """`model_name` stands for the module's code and weights."""
-        if isinstance(workload, tuple):
-            workload = Workload.of_tensors(workload)
         self.cache = cache
         self.module = module
         self._workload = workload
@@ -112,5 +111,5 @@ def _form_of(x: Tensor, shapes: ShapeRange) -> tuple[Any, ...]:
     if x.layout == torch.strided and shapes.is_fixed:
         layout = x.stride()
     elif x.layout == torch.strided:
-        layout = not x.is_contiguous() and x.is_contiguous(memory_format=torch.channels_last)
+        layout = is_channels_last(x)
     return x.dtype, x.device, layout, kind_of_values(x)

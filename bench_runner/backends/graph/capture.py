@@ -1,8 +1,7 @@
 """Captures an unedited module as a graph with no side effects, for one shape of its input or with dynamic axes."""
 
-from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,24 +10,21 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
-from torch.overrides import TorchFunctionMode, resolve_name
+from torch.overrides import resolve_name
 from torch.utils import _pytree as pytree
 
 from bench_runner.backends.graph.guards import add_guards
-from bench_runner.backends.graph.istft import istft
+from bench_runner.backends.graph.python_numbers import ModelCode
+from bench_runner.backends.graph.reads import Answers, Recording, Replaying
 from bench_runner.backends.graph.recurrent import whole_recurrent_layers
 from bench_runner.backends.graph.skeleton import skeleton_of, take_apart
 from bench_runner.config.precision import Precision
 from bench_runner.models.precision import with_autocast
 from bench_runner.models.state import describe_structure, held_tensors, state_kept
-from bench_runner.portable.assumptions import MOST_READ, Assumption
 from bench_runner.portable.output_form import COMPUTED, CONSTANTS, OutputForm
-from bench_runner.portable.users_lines import current_line, line_of_error
+from bench_runner.portable.users_lines import line_of_error
 from bench_runner.status import Unsupported
 
-_TESTS = (Tensor.__bool__, Tensor.is_nonzero, torch.is_nonzero)
-_READS = (Tensor.item, Tensor.tolist, Tensor.__int__, Tensor.__index__)
-Answers = dict[tuple[Any, str], deque[Any]]  # by the function and the line that called it
 LateForm = Callable[[], OutputForm]  # to call once tracing is over
 DynamicAxes = Sequence[Sequence[str | None]]  # for each axis of each input: its name, or None if it is fixed
 
@@ -42,76 +38,13 @@ class Captured:
     holds_values: bool  # It has what Python read from the example, or what the model kept of it.
 
 
-def _is_read(function: Any, args: Any) -> bool:
-    """Whether the call gives Python a value that a graph can assume.
-
-    A float is left out, since it would hardly be the same for the next input.
-    """
-    if function in _TESTS:
-        return True
-    if function not in _READS:
-        return False
-    tensor = args[0]
-    return not (tensor.is_floating_point() or tensor.is_complex()) and tensor.numel() <= MOST_READ
-
-
-class _Recording(TorchFunctionMode):
-    """Notes what Python reads from tensors in a real call. While tracing, tensors have no values."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.answers: Answers = defaultdict(deque)
-
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = function(*args, **kwargs or {})
-        if _is_read(function, args):
-            self.answers[function, current_line()].append(result)
-        return result
-
-
-class _Replaying(TorchFunctionMode):
-    """While tracing, gives Python the values that it read in the real call, and notes each as an assumption."""
-
-    def __init__(self, answers: Answers) -> None:
-        super().__init__()
-        self._answers = {key: deque(values) for key, values in answers.items()}
-        self.assumed: list[tuple[Assumption, Tensor]] = []
-        self.failed_function: Any = None
-
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if _is_read(function, args):
-            line = current_line()
-            answers = self._answers.get((function, line))
-            if answers:
-                self.assumed.append((Assumption.at(line, answers[0]), _value_read(function, args[0])))
-                return answers.popleft()
-        if function in (torch.istft, Tensor.istft):
-            return istft(*args, **kwargs or {})
-        try:
-            return function(*args, **kwargs or {})
-        except Exception:
-            self.failed_function = function
-            raise
-
-
-def _value_read(function: Any, tensor: Tensor) -> Tensor:
-    """A tensor whose `tolist()` is what the function gives Python."""
-    if function is Tensor.tolist:
-        for size in tensor.shape:
-            int(size)  # Python gets a list of the traced length, so this fixes the axis.
-        return tensor.clone()
-    if function in _TESTS:
-        return tensor.reshape(()).bool()
-    return tensor.reshape(()).clone()
-
-
 class _Wrapped(nn.Module):
     """Returns the model's output as it is where torch.export can, so that a saved program works without us."""
 
     def __init__(
         self,
         model: nn.Module,
-        new_tracing: Callable[[], _Replaying],
+        new_tracing: Callable[[], Replaying],
         keep: Callable[[LateForm], None],
         assigned: list[str],
         axes: DynamicAxes | None,
@@ -202,60 +135,70 @@ def _state_of(module: nn.Module) -> Any:
 
 
 def capture(
-    module: nn.Module, inputs: tuple[Tensor, ...], precision: Precision, axes: DynamicAxes | None = None
+    module: nn.Module,
+    inputs: tuple[Tensor, ...],
+    precision: Precision,
+    axes: DynamicAxes | None = None,
+    keeps_sizes: bool = False,
 ) -> Captured:
-    """The module's graph. Raises Unsupported, with the operator and the line that stood in the way."""
+    """The module's graph. Raises Unsupported, with the operator and the line that stood in the way.
+
+    With `keeps_sizes`, the model's `len`, `int` and the like do not fix a dynamic axis.
+    """
     device_type = inputs[0].device.type
     with state_kept(module), torch.no_grad(), torch.random.fork_rng([]):
         # This call also fills the model's caches, such as that of rotary embeddings, so that the graph only reads them.
         forward = with_autocast(module, precision, device_type)
         first_buffers = dict(module.named_buffers())
         first_state = _state_of(module)
-        with _Recording() as recording:
+        code = ModelCode()
+        with Recording(module) as recording, code.watching() if keeps_sizes else nullcontext():
             assigned = _assigned_buffers(module, lambda: forward(*(x.clone() for x in inputs)))
         keeps_something = _state_of(module) != first_state
         for name in assigned:  # The graph starts from the state that the model had.
             buffers, key = _place_of_buffer(module, name)
             buffers[key] = first_buffers[name]
         export = with_autocast(
-            partial(_export, module, recording.answers, assigned, axes), precision, device_type, cache_enabled=False
+            partial(_export, module, recording, assigned, axes), precision, device_type, cache_enabled=False
         )
-        with whole_recurrent_layers():
+        with whole_recurrent_layers(), code.keeping_sizes():
             program, form = export(inputs)
         _copy_caches(program)
     return Captured(program, form, holds_values=keeps_something or bool(form.assumptions))
 
 
 def _export(
-    module: nn.Module, answers: Answers, assigned: list[str], axes: DynamicAxes | None, inputs: tuple[Tensor, ...]
+    module: nn.Module, recording: Recording, assigned: list[str], axes: DynamicAxes | None, inputs: tuple[Tensor, ...]
 ) -> tuple[ExportedProgram, OutputForm]:
     """Exports the module, at first assuming only its branches' outcomes.
 
     A number that is read stays a variable of the graph, unless Python needs its value.
     """
-    tests = {(function, line): values for (function, line), values in answers.items() if function in _TESTS}
     forms: list[LateForm] = []
-    tracings: list[_Replaying] = []
+    tracings: list[Replaying] = []
     dynamic_shapes = None
     if axes:
         dynamic_shapes = (tuple({axis: Dim.AUTO for axis, name in enumerate(names) if name} for names in axes),)
 
     def attempt(assumed: Answers) -> ExportedProgram:
-        def new_tracing() -> _Replaying:
-            tracings.append(_Replaying(assumed))
+        def new_tracing() -> Replaying:
+            tracings.append(Replaying(assumed, recording.constants))
             return tracings[-1]
 
         wrapped = _Wrapped(module, new_tracing, forms.append, assigned, axes)
-        return torch.export.export(wrapped, inputs, dynamic_shapes=dynamic_shapes, strict=False)
+        aliases = tuple(x.detach() for x in inputs)  # An export that fails leaves its marks on the tensors.
+        return torch.export.export(wrapped, aliases, dynamic_shapes=dynamic_shapes, strict=False)
 
     try:
         try:
-            program = attempt(tests)
+            program = attempt(recording.outcomes)
         except GuardOnDataDependentSymNode:
-            if len(tests) == len(answers):
+            if len(recording.outcomes) == len(recording.answers):
                 raise
-            program = attempt(answers)
+            program = attempt(recording.answers)
         program = program.run_decompositions({})
+        if recording.constants and program.graph_signature.parameters_to_mutate:
+            raise ValueError("Python reads the values of parameters, and each call changes some.")
     except (MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:

@@ -144,7 +144,10 @@ class Cutter:
             sources = node.all_input_nodes
             is_fixed = all(source in self._held and source not in changing for source in sources)
             is_fixed = is_fixed and not size_arguments(node)
-            if node.op == "call_function" and is_fixed and not _RANDOM.match(str(node.target)):
+            if node.op == "call_function" and _is_empty(node):  # A runtime refuses many calls on nothing.
+                value = node.meta["val"]
+                self._held[node] = torch.empty(value.shape, dtype=value.dtype, device=value.device)
+            elif node.op == "call_function" and is_fixed and not _RANDOM.match(str(node.target)):
                 args, kwargs = map_arg((node.args, node.kwargs), self._held.__getitem__)
                 self._held[node] = node.target(*args, **kwargs)
                 if layers := [self._layers[source] for source in sources if source in self._layers]:
@@ -289,6 +292,13 @@ class Cutter:
         graph.output(list(values.values()))
         code = graph.python_code("self")
         return Glue(code.src, code.globals, held, keeps_state=bool(self._changing))
+
+
+def _is_empty(node: Node) -> bool:
+    value = node.meta.get("val")
+    if not isinstance(value, Tensor) or value.layout != torch.strided:
+        return False
+    return all(isinstance(size, int) for size in value.shape) and 0 in value.shape
 
 
 def _is_heavy(node: Node) -> bool:

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from bench_runner.backends.graph.calls import arguments, call, name_of
 from bench_runner.backends.graph.positions import is_within
-from bench_runner.backends.graph.sizes import same_size, user_inputs, without_guards
+from bench_runner.backends.graph.sizes import Size, same_size, user_inputs, without_guards
 from bench_runner.portable.whole_call import Test
 
 aten = torch.ops.aten
@@ -62,13 +62,19 @@ def kind_of_values(example: Tensor) -> str:
     return "infinities"  # It may be an attention mask.
 
 
-def _following(graph: Graph, sources: Iterable[Node]) -> set[Node]:
-    """The nodes whose values depend on those."""
+def _following(graph: Graph, sources: Iterable[Node], through_shapes: bool) -> set[Node]:
+    """The nodes whose values depend on the values of those, or perhaps only on their shapes."""
     found = set(sources)
     for node in graph.nodes:
-        if not found.isdisjoint(node.all_input_nodes):
+        reads_shape = name_of(node) in ("sym_size", "sym_numel") and _is_traced(node.meta["val"])
+        if not found.isdisjoint(node.all_input_nodes) and (through_shapes or not reads_shape):
             found.add(node)
     return found
+
+
+def _is_traced(size: Size) -> bool:
+    """Whether the size follows from the inputs' shapes, and not from their values."""
+    return isinstance(size, int) or size.node.hint is not None
 
 
 def add_guards(program: ExportedProgram, example: Sequence[Tensor]) -> None:
@@ -78,7 +84,7 @@ def add_guards(program: ExportedProgram, example: Sequence[Tensor]) -> None:
     inputs = user_inputs(program)
     written = set(signature.buffers_to_mutate.values())
     state = [placeholders[spec.arg.name] for spec in signature.input_specs if spec.target in written]
-    variable = _following(graph, inputs + state)
+    variable = _following(graph, inputs + state, through_shapes=True)
     held = {**program.state_dict, **program.constants}
     constants = {
         placeholders[spec.arg.name]: held[spec.target] for spec in signature.input_specs if spec.target in held
@@ -86,7 +92,9 @@ def add_guards(program: ExportedProgram, example: Sequence[Tensor]) -> None:
     constants = {node: value for node, value in constants.items() if node not in variable}
     with without_guards(node.meta["val"] for node in inputs):
         _guard_indices(graph, variable, constants)
-        _guard_numbers(graph, dict(zip(inputs, example, strict=True)), variable)
+        _guard_numbers(
+            graph, dict(zip(inputs, example, strict=True)), _following(graph, inputs + state, through_shapes=False)
+        )
     program.graph_module.recompile()
 
 
@@ -95,7 +103,7 @@ def _guard_indices(graph: Graph, variable: set[Node], constants: dict[Node, Tens
     for node in list(graph.nodes):
         for index, size, may_be_negative in indices_of(node):
             is_dynamic = isinstance(size, torch.SymInt)
-            if is_dynamic and size.node.hint is None:  # A call whose shape follows from values stays in torch.
+            if not _is_traced(size):  # A call whose shape follows from values stays in torch.
                 continue
             if index.meta["val"].dtype not in (torch.int64, torch.int32):
                 continue

@@ -12,7 +12,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from bench_runner.backends.graph.calls import call, name_of, named_arguments
+from bench_runner.backends.graph.calls import call, correction_of, name_of, named_arguments
 from bench_runner.backends.graph.sizes import InputSizes, Size, same_size, traced_size, user_inputs
 from bench_runner.portable.shapes import ShapeRange
 
@@ -34,7 +34,7 @@ def in_stages(node: Node, sizes: InputSizes) -> Node | None:
         return _by_groups(node, x, arguments)
     if name_of(node) == "layer_norm":
         return _scaled(node, _normalised(node, x, _summed_axes(node), arguments["eps"]), arguments)
-    return _reduced(node, x, arguments)
+    return _reduced(node, x)
 
 
 def conditions_in(program: ExportedProgram, shapes: ShapeRange) -> list[str]:
@@ -73,7 +73,7 @@ def _summed_axes(node: Node) -> list[int]:
     return [axis % rank for axis in arguments.get("dim") or range(rank)]
 
 
-def _reduced(node: Node, x: Node, arguments: dict[str, Any]) -> Node:
+def _reduced(node: Node, x: Node) -> Node:
     """A sum, mean, variance or deviation in stages."""
     name = name_of(node)
     axes = _summed_axes(node)
@@ -82,11 +82,8 @@ def _reduced(node: Node, x: Node, arguments: dict[str, Any]) -> Node:
     if name == "sum":
         result = call(node, aten.mul.Tensor, result, count)
     elif name != "mean":
-        correction = arguments.get("unbiased", arguments.get("correction"))
-        if correction is None:
-            correction = 1
         variance = _mean_square(node, call(node, aten.sub.Tensor, x, result), axes)
-        result = call(node, aten.div.Tensor, call(node, aten.mul.Tensor, variance, count), count - correction)
+        result = call(node, aten.div.Tensor, call(node, aten.mul.Tensor, variance, count), count - correction_of(node))
         if name == "std":
             result = call(node, aten.sqrt.default, result)
     return call(node, aten.reshape.default, result, _shape(node))

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
@@ -10,6 +11,7 @@ from types import CodeType
 import sympy
 import torch
 from torch.export import ExportedProgram
+from torch.utils._sympy.functions import Mod
 
 from bench_runner.backends.graph.sizes import InputSizes, expression_of, shape_env_of, user_inputs
 from bench_runner.portable.shapes import ShapeRange, Sizes
@@ -41,11 +43,23 @@ def conditions_of(program: ExportedProgram, shapes: ShapeRange) -> list[str]:
             if isinstance(axis, str) and sizes.text(size) != axis:
                 conditions.append(f"{axis} == {sizes.text(size)}")
     for guard in guards_of(program):
-        if sizes.follows(guard):
+        if sizes.follows(guard) and _compares_strides(guard):
+            conditions.append(_as_if_traced(sizes.text(guard), shapes))
+        elif sizes.follows(guard):
             conditions.append(sizes.text(guard))
         elif not any(map(_is_of_values, guard.free_symbols)):  # Those are asserted in the graph itself.
             raise ValueError(f"The graph requires {guard}, which its inputs' shapes do not settle.")
     return list(dict.fromkeys(conditions))
+
+
+def _compares_strides(guard: sympy.Basic) -> bool:
+    """Whether the guard says that one product of sizes is no multiple of another, as sorting strides does."""
+    return isinstance(guard, sympy.Ne) and guard.rhs == 0 and isinstance(guard.lhs, Mod) and guard.lhs.args[1].is_Mul
+
+
+def _as_if_traced(condition: str, shapes: ShapeRange) -> str:
+    """The condition with an axis of size 1 counted as 2, since tracing took that for granted."""
+    return re.sub(rf"\b({'|'.join(shapes.bounds)})\b", rf"max(\1, {_LEAST_TRACED})", condition)
 
 
 def _is_of_values(symbol: sympy.Symbol) -> bool:

@@ -10,6 +10,7 @@ from unittest.mock import patch
 
 import torch
 from torch import Tensor
+from torch._decomp import decomposition_table
 
 aten = torch.ops.aten
 _KEY = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -43,6 +44,7 @@ def whole_recurrent_layers(only_in_onnx: bool = False) -> Iterator[None]:
     with ExitStack() as stack:
         for operator, shapes_only in layers.items():
             stack.enter_context(patch.dict(operator.py_kernels, {_KEY: shapes_only}))
+            stack.enter_context(patch.dict(decomposition_table, {operator: shapes_only}))
             operator._dispatch_cache.clear()
             stack.callback(operator._dispatch_cache.clear)
         yield

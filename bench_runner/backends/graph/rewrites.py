@@ -7,6 +7,7 @@ from torch.fx import Graph, Node
 
 from bench_runner.backends.graph import attention, long_sums
 from bench_runner.backends.graph.calls import arguments, call
+from bench_runner.backends.graph.onnx_operators import in_onnx_operators
 from bench_runner.backends.graph.positions import index_as_reshape
 from bench_runner.backends.graph.sizes import InputSizes, expression_of
 from bench_runner.backends.graph.unused_positions import skip_unused_positions
@@ -25,9 +26,10 @@ def rewrite_for_runtimes(graph: Graph, weights: Collection[Node], sizes: InputSi
     skip_unused_positions(graph, sizes)
     attention.zero_where_nothing_is_seen(graph)
     for node in list(graph.nodes):
-        rewrite = _REWRITES.get(node.target)
         with graph.inserting_before(node):
-            result = rewrite(node, weights) if rewrite else long_sums.in_stages(node, sizes)
+            result = long_sums.in_stages(node, sizes) or in_onnx_operators(node, sizes)
+            if node.target in _REWRITES:
+                result = _REWRITES[node.target](node, weights)
             if result:
                 node.replace_all_uses_with(result)
     _drop_unused(graph)

@@ -2,8 +2,8 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import reduce
 from typing import Any
 
@@ -73,12 +73,12 @@ def shape_env_of(tensors: Iterable[Tensor]) -> ShapeEnv | None:
     return next((size.node.shape_env for size in sizes), None)
 
 
-def without_guards(tensors: Iterable[Tensor]) -> AbstractContextManager[Any]:
+@contextmanager
+def without_guards(tensors: Iterable[Tensor]) -> Iterator[None]:
     """For finding the shapes of calls that hold at every size, whatever their fake kernels ask about strides."""
     shape_env = shape_env_of(tensors)
-    if shape_env is None:
-        return nullcontext()
-    return shape_env.suppress_guards()
+    with shape_env.suppress_guards() if shape_env else nullcontext():
+        yield
 
 
 def size_arguments(node: Node) -> list[Any]:

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Graph, Node, map_arg
+from torch.fx import Graph, Node
 
-from bench_runner.backends.graph.calls import arguments, call, name_of, named_arguments
+from bench_runner.backends.graph.calls import arguments, call, fake_result, is_elementwise, name_of, named_arguments
 from bench_runner.backends.graph.sizes import InputSizes, same_size
 
 aten = torch.ops.aten
@@ -106,9 +106,7 @@ def _narrow(node: Node, window: _Window, to_slice: Axes) -> None:
         shape = list(node.meta["val"].shape)
         shape[window.axis] = window.length
         node.update_arg(1, shape)
-    args, kwargs = map_arg((node.args, node.kwargs), lambda source: source.meta["val"])
-    target: Any = node.target
-    node.meta = node.meta | {"val": target(*args, **kwargs)}
+    node.meta = node.meta | {"val": fake_result(node)}
 
 
 def _axes_of_arguments(node: Node, axis: int, sizes: InputSizes) -> Axes | None:
@@ -118,7 +116,7 @@ def _axes_of_arguments(node: Node, axis: int, sizes: InputSizes) -> Axes | None:
         return None
     rank = node.meta["val"].dim()
     named = named_arguments(node)
-    if name == "_to_copy" or torch.Tag.pointwise in node.target.tags:  # type: ignore[union-attr]
+    if is_elementwise(node):
         has_tensor_keywords = any(isinstance(value, Node) for value in node.kwargs.values())
         return None if has_tensor_keywords else _broadcast(node, axis, range(len(node.args)))
     if name == "scaled_dot_product_attention":

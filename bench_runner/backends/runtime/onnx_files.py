@@ -1,17 +1,22 @@
 """A cut graph as files: one in ONNX for each part, and the glue."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
+import onnx_ir
 import torch
+from onnxscript import optimizer
 from torch import Tensor
 
 from bench_runner.backends.graph.cutting import Cut, GraphPart
 from bench_runner.backends.graph.sizes import InputSizes
 from bench_runner.backends.runtime.onnx_conversion import convert
 from bench_runner.portable.parts import OnnxModel, OnnxPart, Ports
+
+_BATCH_NORM = "BatchNormalization"
 
 
 def write_model(cut: Cut, folder: Path) -> None:
@@ -31,7 +36,7 @@ def write_part(part: GraphPart, file: Path) -> OnnxPart:
     inputs = _ports("input", given, sizes)
     outputs = _ports("output", returned, sizes)
     converted = convert(part, list(inputs), list(outputs))
-    converted.optimize()
+    _optimize(converted.model)
     nodes: dict[str, list[str]] = {}
     layer = next(iter(part.layers.values()), "")
     for number, node in enumerate(converted.model.graph):
@@ -47,6 +52,39 @@ def write_part(part: GraphPart, file: Path) -> OnnxPart:
         value.metadata_props.clear()
     converted.save(file, external_data=True)
     return OnnxPart(file, inputs, outputs, nodes)
+
+
+def _optimize(model: onnx_ir.Model) -> None:
+    """Tidies the graph, but leaves the weights as the module has them, so that an export can store them once.
+
+    A runtime folds batch norm into the convolution when it loads. Under another name, the optimizer leaves it alone.
+    """
+    norms = [node for node in model.graph if node.op_type == _BATCH_NORM and len(node.outputs) == 1]
+    for node in norms:
+        node.op_type = f"Kept{_BATCH_NORM}"
+    optimizer.optimize_ir(model)
+    for node in norms:
+        node.op_type = _BATCH_NORM
+
+
+def with_folded_norms(part: OnnxPart, folder: Path) -> OnnxPart:
+    """Returns the part with its batch norms folded into the weights, as a quantizer needs it. It may write a file."""
+    model = onnx_ir.load(part.file)
+    if not any(node.op_type == _BATCH_NORM for node in model.graph):
+        return part
+
+    def weight_of(node: onnx_ir.Node) -> str | None:
+        weight = node.inputs[1] if node.op_type in ("Conv", "ConvTranspose", "Gemm") else None
+        return weight.name if weight else None
+
+    names = {weight_of(node): node.name for node in model.graph}
+    optimizer.optimize_ir(model, num_iterations=1)
+    for node in model.graph:
+        if weight_of(node) and "#" not in str(node.name):
+            node.name = names.get(weight_of(node), node.name)
+    file = folder / part.file.name
+    onnx_ir.save(model, file, external_data=f"{file.name}.data")
+    return replace(part, file=file)
 
 
 def _borders(part: GraphPart) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
