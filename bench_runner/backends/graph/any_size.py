@@ -120,7 +120,8 @@ class _Search:
         cached = {name: most[name] for name in dynamic if traced.sizes[name] == shapes.bounds[name][1] < most[name]}
         if cached:
             return self._first_that_works([Tracing({**traced.sizes, **cached}, dynamic, self._keeps_sizes)])
-        if 2 * len(left_out) > len(self._calls):
+        has_fixed_axes = len(self._alike(self._calls, dynamic)) < len(self._calls)
+        if not has_fixed_axes and 2 * len(left_out) > len(self._calls):  # Most calls take another branch.
             return self._typical(left_out, dynamic)
         return None
 

@@ -12,7 +12,7 @@ from types import FrameType, SimpleNamespace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 _LIBRARIES = ("torch", "numpy", "sympy", "einops", "typing_extensions")
 _SIZES = (torch.SymInt, torch.SymFloat)
