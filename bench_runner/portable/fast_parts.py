@@ -38,7 +38,8 @@ def form_of(value: Any, tensors: list[Tensor], depth: int = 0) -> Hashable:
         return place, str(value.dtype), value.device.type, value.dim()
     if isinstance(value, _PLAIN):
         return repr(value)
-    is_record = type(value).__new__ is object.__new__ and hasattr(value, "__dict__") and not callable(value)
+    constructor: object = type(value).__new__
+    is_record = constructor is object.__new__ and hasattr(value, "__dict__") and not callable(value)
     if depth >= _DEEPEST or not (is_record or isinstance(value, dict | list | tuple | SimpleNamespace)):
         raise Opaque
     members = tuple((repr(key), form_of(member, tensors, depth + 1)) for key, member in members_of(value))
@@ -97,7 +98,7 @@ class PartCall:
 def _in_order(x: Tensor, axis_order: Sequence[int]) -> Tensor:
     if x.permute(tuple(axis_order)).is_contiguous():
         return x
-    return torch.empty_permuted(x.shape, axis_order, dtype=x.dtype, device=x.device).copy_(x)
+    return torch.empty_permuted(x.shape, tuple(axis_order), dtype=x.dtype, device=x.device).copy_(x)
 
 
 def derived_weights(layer: nn.Module) -> list[str]:

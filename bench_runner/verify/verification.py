@@ -1,13 +1,12 @@
 """Verifies one row, at a smaller batch if eager fp32 does not fit at the row's own."""
 
-import tempfile
-
 from bench_runner.config.baseline import at_batch
 from bench_runner.core.row import Row
 from bench_runner.run.workers.factory import WorkerFactory
 from bench_runner.run.workers.process import WorkerFailed
 from bench_runner.status import Cause, Status, is_failure
 from bench_runner.verify.check import Check
+from bench_runner.verify.check_folder import check_folder
 from bench_runner.verify.result import Verification
 
 
@@ -18,7 +17,7 @@ def verify(factory: WorkerFactory, row: Row) -> Verification:
     least_batch_size = 2 if getattr(factory.options, "accumulate", None) else 1
     while True:
         try:
-            with tempfile.TemporaryDirectory(dir=factory.build["cache_dir"]) as folder:
+            with check_folder(factory, config) as folder:
                 return Check(factory, config, row, folder).run()
         except WorkerFailed as failure:
             if failure.cause == Cause.DATA_DEPENDENT_BRANCH:

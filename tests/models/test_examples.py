@@ -34,9 +34,9 @@ def test_a_nested_example_runs_in_a_runtime(sweep):
     assert row["verification"] == "passed", row["error"]
 
 
-def test_a_value_that_a_trace_bakes_in_is_refused(sweep):
+def test_a_value_that_a_trace_would_bake_in_stays_in_python(sweep):
     (row,) = sweep(*kept("BakesInLengths", "padded"), "batch_size=4", "suite=inference", "optimize=jit", base=VERIFIED)
-    assert row["status"] == "unsupported" and "kept_models.py:" in row["error"]
+    assert row["verification"] == "passed" and row["fast_parts"] and "kept_models.py:" in row["warnings"]
 
 
 def test_a_saved_example_reaches_the_model_as_it_is_and_gives_the_batch(sweep):

@@ -43,7 +43,9 @@ def build_whole_or_in_parts(mode: Mode, module: nn.Module, workload: Workload) -
     try:
         program = mode.build(module, workload)
     except Exception as error:
-        in_parts = obstacles.lies_in_the_model(error) and _build_in_parts(model, obstacles.describe(error))
+        if not obstacles.lies_in_the_model(error):
+            raise
+        in_parts = _build_in_parts(model, obstacles.describe(error))
         if not in_parts:
             raise
         return in_parts
@@ -54,9 +56,10 @@ def build_whole_or_in_parts(mode: Mode, module: nn.Module, workload: Workload) -
     if not program.notes.guarded_lines or _is_known_to_hold(model):
         return program
     obstacle = obstacles.other_branch(model, program)
-    in_parts = obstacle and _build_in_parts(model, obstacle)
-    if in_parts:
-        return in_parts
+    if obstacle:
+        in_parts = _build_in_parts(model, obstacle)
+        if in_parts:
+            return in_parts
     mode.context.measurement_cache.get(_name_of_whole(model), lambda _: None)
     return mode.build(module, workload)  # anew, since those calls may have moved the program's state
 

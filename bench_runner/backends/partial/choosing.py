@@ -171,6 +171,8 @@ class _Chooser:
             program = mode.build(alone, part.workload.cloned())
             if program.notes.guarded_lines:
                 raise Unsupported(f"It reads a tensor's value at {program.notes.guarded_lines[0]}.")
+            if (program.shapes or order.shapes).covers(calls[0].shapes):
+                program(*calls[0].cloned().tensors)  # Later, a call that fails would only run the part's own forward.
             shapes = proven_range(mode, alone, part.workload, program)
         if not all(shapes.covers(known.shapes) for known in calls):
             raise Unsupported(f"Its program holds only for the shapes {shapes.describe()}.")

@@ -17,6 +17,8 @@ from bench_runner.models.module_marks import without_wrappers
 from bench_runner.models.precision import DTYPES, with_autocast
 from bench_runner.portable.fast_parts import InParts, PartCall
 
+_MOST_NAMED = 4
+
 
 class PartialProgram(Program):
     """It takes any input that the module does. It holds the module's weights, beside each part's copy of its own."""
@@ -38,13 +40,17 @@ class PartialProgram(Program):
 
         users_names = {layer: name for name, layer in (without_wrappers(module) or module).named_modules()}
         self._names = [users_names[module.get_submodule(call.path)] for call, _ in parts]
-        self.notes.facts["fast_parts"] = list(dict.fromkeys(self._names))
+        names = list(dict.fromkeys(self._names))
+        self.notes.facts["fast_parts"] = names
         if any("torch_operators" in program.notes.facts for program in programs):
             in_torch = [program.notes.facts.get("torch_operators") or {} for program in programs]
             self.notes.facts["torch_operators"] = {name: line for of in in_torch for name, line in of.items()} or None
+        listed = ", ".join(names[:_MOST_NAMED])
+        if len(names) > _MOST_NAMED:
+            listed += f" and {len(names) - _MOST_NAMED} more"
         self.notes.warnings.append(
-            f"optimize={mode.spec.mode} cannot take the model whole. {obstacle} It runs the modules in fast_parts, "
-            f"which do about {min(share, 1):.0%} of the arithmetic, and the rest runs in eager PyTorch."
+            f"optimize={mode.spec.mode} cannot take the model whole. {obstacle} It takes {listed}, "
+            f"with about {min(share, 1):.0%} of the arithmetic in torch's operators. The rest runs in eager PyTorch."
         )
 
     def all_notes(self) -> list[BuildNotes]:

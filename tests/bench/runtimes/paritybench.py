@@ -129,6 +129,7 @@ def eligible_batch_size(file: Path) -> int | None:
     """Returns the length of the example's first tensor if the model is eligible, and else None.
 
     It is eligible if it imports, has weights, takes a tensor, and in eager eval mode returns tensors of finite numbers.
+    Memory that it never initialises holds NaN meanwhile, or the answer would depend on what lay there before.
     """
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([__name__])
@@ -149,6 +150,7 @@ def _try_eagerly(file: Path, batch_size) -> None:
     torch.set_num_threads(1)
     seed_all(0)
     code = runpy.run_path(str(file))
+    torch._C._set_deterministic_algorithms(True, warn_only=True)
     model = code["build"]()
     model.eval()
     args, kwargs = code["example"]()
