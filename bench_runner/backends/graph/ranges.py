@@ -7,11 +7,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from types import CodeType
+from typing import Any
 
 import sympy
 import torch
 from torch.export import ExportedProgram
 from torch.utils._sympy.functions import Mod
+from torch.utils._sympy.value_ranges import bound_sympy
 
 from bench_runner.backends.graph.sizes import InputSizes, expression_of, shape_env_of, user_inputs
 from bench_runner.portable.shapes import ShapeRange, Sizes
@@ -84,8 +86,15 @@ def guards_of(program: ExportedProgram) -> Iterator[sympy.Basic]:
             guards.append(sympy.Le(symbol, bounds.upper))
     for guard in dict.fromkeys(guards):
         for clause in sympy.And.make_args(shape_env.replace(guard)):
-            if clause is not sympy.true:
+            if clause is not sympy.true and not _follows_from_bounds(clause, shape_env.var_to_range):
                 yield clause
+
+
+def _follows_from_bounds(guard: sympy.Basic, bounds: dict[Any, Any]) -> bool:
+    """Whether the guard only says that a size is not some number, which the bounds of its symbols rule out."""
+    if not isinstance(guard, sympy.Ne) or not guard.rhs.is_Integer or not guard.free_symbols <= bounds.keys():
+        return False
+    return guard.rhs not in bound_sympy(guard.lhs, bounds)
 
 
 def narrowed(shapes: ShapeRange, conditions: Iterable[str]) -> ShapeRange | None:
