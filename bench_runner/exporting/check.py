@@ -117,7 +117,7 @@ def _libraries_of(folder: Path) -> list[str]:
     """Returns the modules to import once for all workers."""
     requirements = folder / layout.REQUIREMENTS
     if requirements.is_file() and "transformers==" in requirements.read_text() and find_spec("transformers"):
-        return list(HfModel(name="model").libraries)
+        return list(HfModel.needs)
     return []
 
 

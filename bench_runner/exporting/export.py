@@ -25,7 +25,7 @@ from bench_runner.exporting.finishing import finish
 from bench_runner.exporting.observations import APPLY, NUMPY, Observations
 from bench_runner.exporting.preparation import with_preparation
 from bench_runner.exporting.proof import ExportProof
-from bench_runner.exporting.ranges import read_ranges
+from bench_runner.exporting.ranges import read_ranges, splits_by_length
 from bench_runner.exporting.record import EXPORTABLE, ExportRecord
 from bench_runner.exporting.rules import refuse_unproven, refuse_weights, shared_config, shared_figures
 from bench_runner.protocol import ExportOrder, Requests, SideName, SideSummary
@@ -123,6 +123,7 @@ def export_row(
             weights = job.checked_weights(listener)
             label = f"Writing {job.config.setting.label()} {as_typed(step_settings(experiment.plain))}"
             listener.note(f"{label.strip()}.")
+            listener.began("writing the export")
             record = job.run(weights, listener)
         except WorkerFailed as failure:
             raise BenchError(f"Nothing was exported. {failure} The log is {log}.") from None
@@ -193,11 +194,13 @@ class _ExportJob:
             listener.began("storing each weight once")
             finish(self.folder, reference["requirements"] | exported["requirements"])
             listener.note("Verifying it from the folder.")
+            listener.began("verifying the export")
             proof.use(samples)
             proven = proof.verify(adds_own_samples=self.hides_samples and proof.may_differ)
             if proven.problem:
                 raise BenchError(f"Nothing was exported, since the folder's model is a mismatch. {proven.problem}")
             listener.note("Timing it against the original.")
+            listener.began("timing the export")
             speed = proof.time()
         speed = with_preparation(speed, self._preparation_share(speed))
         observations = proven.observations
@@ -369,4 +372,6 @@ def _ranges_text(folder: Path) -> str | None:
     text = f"It was proven for the shapes {'; '.join(dict.fromkeys(shapes.describe() for shapes in ranges))}"
     if any(shapes.conditions for shapes in ranges):
         text += f", under the conditions in {layout.RANGES}"
+    if splits_by_length(folder):
+        text += ". A batch of any number of items is split by length into pieces of those shapes"
     return f"{text}. Any other size runs in the model's own code, with no speed-up."

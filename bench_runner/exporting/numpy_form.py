@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from bench_runner.exporting import layout, pickling, support
 from bench_runner.exporting.finishing import write_requirements
 from bench_runner.exporting.model_file import Member
@@ -25,7 +27,7 @@ class _NeedsTorch(Exception):
     """There is no NumPy form. The message says why."""
 
 
-def hand_over(folder: Path, members: Sequence[Member], binding: Binding, threads: int | None) -> list[str]:
+def hand_over(folder: Path, members: Sequence[Member], binding: Binding, threads: int | None = None) -> list[str]:
     """Returns the body of the function that loads the NumPy form, or that says why there is none.
 
     If there is one, it also writes its file of requirements.
@@ -51,7 +53,6 @@ def hand_over(folder: Path, members: Sequence[Member], binding: Binding, threads
         f"needs.packages(least={least}, exactly={exactly}, listed_in={layout.NUMPY_REQUIREMENTS!r})",
         "weights_file.check(HERE)",
         f"folder = HERE / {member.folder!r}",
-        f"threads = {threads}",
         "with usage_statistics.switched_off():",
         f"    from {support.package_name()} import {', '.join(runtimes)}\n",
         *(f"    {line}" for line in recipe.numpy_code),
@@ -73,20 +74,19 @@ def _keywords(member: Member, binding: Binding, ranges: Sequence[ShapeRange]) ->
     arrays = [_array(place, argument, member.splits_batches) for place, argument in enumerate(member.arguments)]
     parameters = signature.parameters.values()
     positional = [parameter.name for parameter in parameters if parameter.kind in _POSITIONAL]
-    args, kwargs = form.filled(arrays)
+    args, kwargs = form.filled([torch.tensor(array.place) for array in arrays])
     keys: list[Key] = [*positional, *range(len(positional), len(args))]
     arguments = dict(zip(keys, args, strict=False)) | kwargs
 
     defaults = {parameter.name: parameter.default for parameter in parameters if _is_literal(parameter.default)}
-    implied = {
-        name: value for name, value in defaults.items() if name in arguments and value == arguments[name]
-    } | implied
+    plain = {name: value for name, value in arguments.items() if _is_literal(value)}
+    implied = {name: value for name, value in defaults.items() if name in plain and value == plain[name]} | implied
     measured = ShapeRange(tuple(tuple(argument.measured) for argument in member.arguments))
     return {
-        "arguments": _as_code(arguments),
+        "arguments": "\n".join(["{", *(f"        {pair}," for pair in _pairs_as_code(arguments, arrays)), "    }"]),
         "shapes": f"[{', '.join(f'shapes.{shapes!r}' for shapes in ranges or [measured])}]",
         "positional": repr(positional),
-        "implied": _as_code(implied),
+        "implied": _as_code(implied, arrays),
         "defaults": repr({name: value for name, value in defaults.items() if name not in arguments}),
     }
 
@@ -98,17 +98,24 @@ def _array(place: int, argument: Argument, splits_batches: bool) -> Array:
     return Array(place, argument.name, str(argument.dtype).removeprefix("torch."), batch_axis, argument.calibrated)
 
 
-def _as_code(value: Any) -> str:
-    """Returns an argument as code. Raises _NeedsTorch if it holds an object that only its pickle can give."""
-    if isinstance(value, Array):
-        return f"numpy_calling.{value!r}"
+def _as_code(value: Any, arrays: Sequence[Array]) -> str:
+    """Returns an argument as code. Each of its tensors holds its place among the `arrays`.
+
+    Raises _NeedsTorch if it has an object that only a pickle can give.
+    """
+    if isinstance(value, torch.Tensor):
+        return f"numpy_calling.{arrays[int(value)]!r}"
     if _is_literal(value):
         return repr(value)
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{_as_code(key)}: {_as_code(member)}" for key, member in value.items()) + "}"
+        return "{" + ", ".join(_pairs_as_code(value, arrays)) + "}"
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_as_code, value))}]"
+        return f"[{', '.join(_as_code(member, arrays) for member in value)}]"
     raise _NeedsTorch(f"the model takes a {type(value).__name__}")
+
+
+def _pairs_as_code(members: dict[Any, Any], arrays: Sequence[Array]) -> list[str]:
+    return [f"{_as_code(key, ())}: {_as_code(member, arrays)}" for key, member in members.items()]
 
 
 def _is_literal(value: Any) -> bool:

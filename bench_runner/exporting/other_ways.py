@@ -84,7 +84,7 @@ class OtherWays:
         calls = [_converted(member.form.filled(self._calls[index]), Tensor, Tensor.numpy) for index in indices]
         with tempfile.NamedTemporaryFile() as file:
             Path(file.name).write_bytes(pickle.dumps(calls))
-            command = [sys.executable, "-BP", "-c", _IN_NUMPY, self._folder / layout.CODE["export"], file.name]
+            command = [sys.executable, "-BP", "-c", _IN_NUMPY, str(self._folder / layout.CODE["export"]), file.name]
             done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
             if done.returncode:
                 print(done.stderr)

@@ -161,9 +161,11 @@ class ExportProof(ExitStack):
             update={"memory_limit": None, "workdir": str(self._context.pool.scratch_dir), "world_size": 1}
         )
         options = config.suite[self._benchmark]
-        # Its process keeps PyTorch's own threads, as a user's would. In a replay, the user's own code runs there too,
-        # and must have the baseline's.
-        if name == "export" and not options.replays_calls:
+        if options.replays_calls:
+            # With a stage, a long mix is timed on a stratified part of its calls, within the budget. The export keeps
+            # the baseline's threads, since the user's own code runs in its process too.
+            config = config.model_copy(update={"verify": config.verify.model_copy(update={"stage": "confirm"})})
+        elif name == "export":  # Its process keeps PyTorch's own threads, as a user's would.
             options = options.model_copy(update={"threads": None})
             config = config.model_copy(update={"threads": "auto", "suite": {self._benchmark: options}})
         side = ExportSide(folder=str(self._folder), side=name, samples=None, input=None, notes=str(self._notes))

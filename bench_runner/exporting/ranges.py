@@ -15,7 +15,9 @@ def write_ranges(program: object, folder: Path) -> None:
     if isinstance(program, RoutedProgram):
         file = folder / layout.RANGES
         file.parent.mkdir(exist_ok=True)
-        file.write_text(json.dumps([asdict(shapes) for shapes in program.ranges]))
+        file.write_text(
+            json.dumps({"ranges": list(map(asdict, program.ranges)), "splits_by_length": program.splits_by_length})
+        )
 
 
 def read_ranges(folder: Path) -> list[ShapeRange]:
@@ -28,5 +30,10 @@ def read_ranges(folder: Path) -> list[ShapeRange]:
             bounds={name: (least, most) for name, (least, most) in saved["bounds"].items()},
             conditions=tuple(saved["conditions"]),
         )
-        for saved in json.loads(file.read_bytes())
+        for saved in json.loads(file.read_bytes())["ranges"]
     ]
+
+
+def splits_by_length(folder: Path) -> bool:
+    """Whether the ranges are those of a padded batch's pieces. The folder must have ranges."""
+    return bool(json.loads((folder / layout.RANGES).read_bytes())["splits_by_length"])

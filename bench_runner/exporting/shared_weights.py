@@ -128,8 +128,8 @@ def _share_storages(pickle: Path, weights: _Weights, archives: Sequence[_Archive
     """Rewrites a pickle's archive with a list of where its storages lie, in place of them."""
 
     def place_of(content: bytes) -> SharedStorage:
-        for holder in (weights, *archives):
-            found = holder.find(content)
+        for find in (weights.find, *(archive.find for archive in archives)):
+            found = find(content)
             if found:
                 return found
         return SharedStorage(_span(weights.file, weights.add(content), content))

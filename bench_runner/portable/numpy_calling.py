@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy
 
+from bench_runner.portable.call_counts import CallCounts
 from bench_runner.portable.shapes import ShapeRange
 from bench_runner.status import DataDependentBranch, NotFast
 
@@ -64,6 +65,7 @@ class NumpyModel:
     positional: Sequence[str] = ()  # the names of the arguments that can be given by position
     implied: Mapping[str, Any] = field(default_factory=dict)  # what stands for an argument that is left out
     defaults: Mapping[str, Any] = field(default_factory=dict)  # of the model's other arguments
+    counts: CallCounts = field(default_factory=CallCounts)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         found: dict[Array, numpy.ndarray] = {}
@@ -75,11 +77,14 @@ class NumpyModel:
         shapes = [x.shape for x in inputs]
         try:
             if any(proven.sizes_in(shapes) is not None for proven in self.shapes):
-                return self.program(*inputs)
-            return self._in_batches(arrays, inputs)
+                output = self.program(*inputs)
+            else:
+                output = self._in_batches(arrays, inputs)
         except (NotFast, DataDependentBranch) as refusal:
             described = ", ".join(f"{array.name} {list(found[array].shape)}" for array in arrays)
             raise ValueError(f"{str(refusal).rstrip('.')}. This call has {described}. {_WITH_TORCH}") from None
+        self.counts.note_fast()
+        return output
 
     def _by_key(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[Key, Any]:
         """Returns the call's arguments. Raises TypeError unless they are the measured call's."""
@@ -92,7 +97,8 @@ class NumpyModel:
         for key, value in given.items():
             if key not in self.arguments and not self._is_default(key, value):
                 raise TypeError(f"The export was not built for the argument {key}. {self._usage()} {_WITH_TORCH}")
-        given = {**self.implied, **given}
+        for name, value in self.implied.items():
+            given.setdefault(name, value)
         missing = [str(key) for key in self.arguments if key not in given]
         if missing:
             raise TypeError(f"This call lacks {' and '.join(missing)}. {self._usage()}")

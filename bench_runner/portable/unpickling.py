@@ -72,7 +72,8 @@ class _MappedStorages:
         span.check(self._folder)
         if span.file not in self._files:
             file = self._folder / span.file
-            self._files[span.file] = torch.UntypedStorage.from_file(str(file), False, file.stat().st_size)
+            content = torch.from_file(str(file), False, file.stat().st_size, dtype=torch.uint8, device="cpu")
+            self._files[span.file] = content.untyped_storage()
         storage: torch.UntypedStorage = self._files[span.file][span.start : span.start + span.length]
         # Two tensors of equal values share a span, and a write to one must not show in the other.
         if span in self._mapped or span.start % _ALIGNMENT or span.length < _LEAST_MAPPED:
@@ -82,7 +83,7 @@ class _MappedStorages:
             return storage
         rows, columns = shared.transposed
         dtype = _OF_THAT_SIZE[span.length // (rows * columns)]
-        matrix = torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, (rows, columns))
+        matrix = torch.empty(0, dtype=dtype, device="cpu").set_(storage, 0, (rows, columns), (columns, 1))
         return matrix.t().clone(memory_format=torch.contiguous_format).untyped_storage()
 
 

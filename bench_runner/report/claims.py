@@ -117,12 +117,12 @@ def print_export(console: Console, record: ExportRecord, folder: Path) -> None:
         say(console, f"  {warning}", "yellow")
     ways = ["model.load()"]
     if record.applies:
-        ways.insert(0, "model.apply(net) on your own module")
+        ways.insert(0, "model.apply(net)")
     if record.has_numpy_form:
-        ways.append('model.load(framework="numpy") without torch')
+        ways.append('model.load(framework="numpy")')
     if record.benchmark == "train":
         ways = ["model.wrap"]
-    say(console, f"  Its README.md shows {', and '.join(ways)}. To check it on another machine:")
+    say(console, f"  Its README.md shows how to use it: {', '.join(ways)}. To check it on another machine:")
     say(console, f"  {shlex.join(['bench-runner', 'check', short_path(folder)])}", "cyan")
 
 
