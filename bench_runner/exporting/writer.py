@@ -201,8 +201,7 @@ class _SideWriter:
             features = needs.features_of(device)
         numpy_code = None
         if self._binding and self._side == "export":
-            threads = benchmark.config.threads_of(benchmark.name)
-            numpy_code = numpy_form.hand_over(self._folder, self._members, self._binding, threads)
+            numpy_code = numpy_form.hand_over(self._folder, self._members, self._binding)
         file = ModelFile(
             config=benchmark.config,
             benchmark=benchmark.name,

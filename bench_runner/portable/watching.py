@@ -1,13 +1,18 @@
-"""Notices, in a few microseconds, that a module is no longer as it was."""
+"""Notices that a module is no longer as it was.
+
+This runs before each call, when the last one has pushed the module out of the CPU's caches. So each test is one loop
+in C, which touches as few objects as it can.
+"""
 
 import copy
 import ctypes
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from operator import attrgetter, getitem
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._C._dynamo.guards import dict_version  # which grows with each write
 from torch.nn.modules import module as torch_modules
 
 from bench_runner.portable.identity import Identity, attributes_of
@@ -26,24 +31,36 @@ def addresses_of(tensors: Iterable[Tensor]) -> set[int]:
 
 
 class _Entries:
-    """Some entries of some dicts, with their values. Each test is one loop in C."""
+    """Some entries of some dicts, with their values."""
 
-    def __init__(self, entries: Iterable[tuple[dict[str, Any], str]], sized: Sequence[Collection[Any]]) -> None:
-        """The `sized` containers must also keep their lengths."""
+    def __init__(self, entries: Iterable[tuple[dict[str, Any], str]], sized: Sequence[dict[str, Any]]) -> None:
+        """The `sized` dicts must also keep their lengths."""
         pairs = list(entries)
         self._holders = [holder for holder, _ in pairs]
         self._keys = [key for _, key in pairs]
-        values = map(getitem, self._holders, self._keys)
-        self._values = [copy.deepcopy(value) if isinstance(value, list) else value for value in values]
+        self._values = list(map(getitem, self._holders, self._keys))
+        self._lists = [value for value in self._values if isinstance(value, list)]
+        self._list_copies = copy.deepcopy(self._lists)
         self._sized = sized
         self._length = sum(map(len, sized))
+        self._dicts = list({id(holder): holder for holder in (*self._holders, *sized)}.values())
+        self._versions = list(map(dict_version, self._dicts))
 
     def have_changed(self) -> bool:
+        if self._lists != self._list_copies:
+            return True
+        versions = list(map(dict_version, self._dicts))
+        if versions == self._versions:
+            return False
         try:
-            values = list(map(getitem, self._holders, self._keys))
-            return values != self._values or sum(map(len, self._sized)) != self._length
+            if list(map(getitem, self._holders, self._keys)) != self._values:
+                return True
         except (KeyError, RuntimeError, ValueError):  # An entry is gone, or holds another tensor or array.
             return True
+        if sum(map(len, self._sized)) != self._length:
+            return True
+        self._versions = versions  # Only other entries were written.
+        return False
 
 
 class _Values:
@@ -97,7 +114,7 @@ class ModelWatch:
         tensors = [attribute.value for attribute in attributes if isinstance(attribute.value, Tensor)]
         tensors += [x for name, x in module.named_buffers() if name not in identity.unchecked]
         tensors += module.parameters()
-        sized: list[Collection[Any]] = []
+        sized: list[dict[str, Any]] = []
         for name, layer in module.named_modules():
             if isinstance(layer, torch.jit.ScriptModule):
                 continue
@@ -121,24 +138,22 @@ class LayerWatch:
     def __init__(self, module: nn.Module, method: str) -> None:
         """`method` is the module's attribute that `apply` adds."""
         layers = list(module.modules())
-        self._of_module = vars(module)
         self._method = method
         self._attributes = list(map(vars, layers))
         self._attribute_count = self._count_attributes()
         entries = [(holder, "training") for holder in self._attributes if "training" in holder]
         entries += [(holder, "forward") for holder in self._attributes[1:] if "forward" in holder]
-        self._entries = _Entries(entries, sized=[])
+        self._entries = _Entries(entries, sized=self._attributes)
         hooks = [getattr(layer, kind) for layer in layers for kind in HOOKS] + global_hooks()
         self._empty = [holder for holder in hooks if not holder]
         self._filled = [holder for holder in hooks if holder]
         self._copies = list(map(dict, self._filled))
 
     def has_changed(self) -> bool:
-        has_other_hooks = any(self._empty) or self._filled != self._copies
-        return has_other_hooks or self._entries.have_changed() or self.has_other_attributes()
+        return any(self._empty) or self._filled != self._copies or self._entries.have_changed()
 
     def has_other_attributes(self) -> bool:
         return self._count_attributes() != self._attribute_count
 
     def _count_attributes(self) -> int:
-        return sum(map(len, self._attributes)) - (self._method in self._of_module)
+        return sum(map(len, self._attributes)) - (self._method in self._attributes[0])
