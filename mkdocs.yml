@@ -26,6 +26,7 @@ nav:
       - Sweeps: guides/sweeps.md
       - Models: guides/models.md
       - Speed-ups: guides/speedups.md
+      - Real calls: guides/replay.md
       - Tuning: guides/tuning.md
       - Runtimes and int8: guides/runtimes.md
       - Memory: guides/memory.md

@@ -1,9 +1,11 @@
 """The `replay` benchmark."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from bench_runner.backends.artifact_cache import ArtifactCache
+from bench_runner.backends.routing.splitting import _find_mask
 from bench_runner.backends.workload import Call, Inputs, Workload
 from bench_runner.benchmarks.benchmark import Setup
 from bench_runner.benchmarks.real_calls.gathering import CallSource
@@ -16,6 +18,7 @@ from bench_runner.models.examples.resizing import batch_size_of
 from bench_runner.models.examples.saved import SavedExample
 from bench_runner.models.examples.source import InputRequest
 from bench_runner.models.model import Model, materialise_lazy_layers
+from bench_runner.status import Unsupported
 from bench_runner.verify.checks.recorded_outputs import RecordedOutputs
 
 _MASKS = ("attention_mask", "pixel_mask")  # whose zeros mark padding
@@ -37,7 +40,7 @@ class Replay(TimedCalls):
         self._real = None
         self.output_key: str | int | None = model.output_key
 
-        workload = Workload([Call(tuple(map(self.place, call.tensors)), real.form) for call in real.calls])
+        workload = self._workload_of(real)
         example = workload.example
         materialise_lazy_layers(model.module, example.tensors)
         self._note_calls(model, real)
@@ -45,7 +48,7 @@ class Replay(TimedCalls):
             self.workload = workload  # Elsewhere it would count towards the peak.
             self._hold_out(model, real, example.cloned().tensors)
         self.convert(model.module)
-        self.forward = self.optimize(model.module, self._protected(workload)).forward
+        self.forward = self.optimize(model.module, workload).forward
         self.set_calls([call.tensors for call in real.timed])
 
     def bind_input(self, model: Model) -> Model:
@@ -63,11 +66,15 @@ class Replay(TimedCalls):
         model = replace(model, example=SavedExample((tuple(args), kwargs)))
         return with_example(model, InputRequest(batch_size_of(tensors), (), self.use, self.config.seed), False)
 
-    def _protected(self, workload: Workload) -> Workload:
-        """On the CPU, a workload shares memory with the calls to time, and eager may be proven by running it."""
-        if self.config.optimize.is_eager and self.device_type == "cpu":
-            return workload.cloned()
-        return workload
+    def _workload_of(self, real: RealCalls) -> Workload:
+        """Returns copies of the calls to build for, on the device. Plain eager builds nothing, and needs only one."""
+        optimize = self.config.optimize
+        calls = real.calls
+        if optimize.is_eager and not (
+            optimize.by_length or optimize.routes or self.config.precision.quantize or self.verifying
+        ):
+            calls = [real.typical]
+        return Workload([Call(tuple(map(self.placed_copy, call.tensors)), real.form) for call in calls])
 
     def _note_calls(self, model: Model, real: RealCalls) -> None:
         """Records what one pass gets through."""
@@ -82,11 +89,11 @@ class Replay(TimedCalls):
             self.facts["chunk_size"] = str(chunk.spelling)
 
         work = sum(call.size for call in timed)
-        names = [spec.name for spec in model.inputs]
-        mask = next((index for index, name in enumerate(names) if name in _MASKS), None)
-        if mask is not None:
-            positions = sum(call.tensors[mask].numel() for call in timed)
-            filled = sum(int(call.tensors[mask].count_nonzero()) for call in timed)
+        mask = _mask_in(model, timed)
+        if mask:
+            index, real_value = mask
+            positions = sum(call.tensors[index].numel() for call in timed)
+            filled = sum(int((call.tensors[index] == real_value).sum()) for call in timed)
             self.facts["padding_share"] = 1 - filled / positions
             work = filled
         self.work_sizes |= {"items": sum(call.items for call in timed), "work": work}
@@ -113,8 +120,20 @@ class Replay(TimedCalls):
         key, replayed = self.config.sample_sources(self.name)
         held_out = HeldOut(self.source.calls_of(key), self.config)
         calls: list[RealCall] = held_out.for_calibration(is_shared=key == replayed)
-        return [tuple(self.place(x).clone() for x in call.tensors) for call in calls]
+        return [tuple(map(self.placed_copy, call.tensors)) for call in calls]
 
     def record_call(self, call: int, record: RecordedOutputs, reseed: Callable[[], None]) -> None:
         inputs = self.inputs_of_call(call)
         record.add_output(self.forward(*inputs), self.output_key, inputs)
+
+
+def _mask_in(model: Model, calls: list[RealCall]) -> tuple[int, int] | None:
+    """Returns which input marks the padding, by its name or else by its values, and its value at real positions."""
+    for index, spec in enumerate(model.inputs):
+        if spec.name in _MASKS and all(
+            ((call.tensors[index] == 0) | (call.tensors[index] == 1)).all() for call in calls
+        ):
+            return index, 1
+    with suppress(Unsupported):
+        return _find_mask(Workload([Call(call.tensors) for call in calls]))
+    return None

@@ -46,7 +46,7 @@ class TimedCalls(Benchmark):
 
     def time_call(self, index: int) -> float:
         self.inputs = ()
-        self.inputs = tuple(map(self._fresh, self.calls[index]))
+        self.inputs = tuple(map(self.placed_copy, self.calls[index]))
         self.device.synchronize()
         start = self.device.clock()
         self.output = None  # first, so that two outputs never count towards the peak
@@ -80,8 +80,8 @@ class TimedCalls(Benchmark):
     def figures(self) -> Figures:
         return super().figures() | {"output_has_infinity": self._has_infinity and not self._problem}
 
-    def _fresh(self, x: Tensor) -> Tensor:
-        """Returns a placed copy, since a model may change its input."""
+    def placed_copy(self, x: Tensor) -> Tensor:
+        """Returns a copy on the device, since a model may change its input."""
         placed = self.place(x)
         if placed.data_ptr() == x.data_ptr():
             return placed.clone()

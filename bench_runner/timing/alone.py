@@ -11,11 +11,12 @@ from bench_runner.protocol import RUNTIME_NS, FirstStepReport, Peak, Requests
 from bench_runner.run.workers.client import Client
 from bench_runner.run.workers.factory import WorkerFactory
 from bench_runner.timing import sampling
-from bench_runner.timing.call_timer import CallTimer, time_passes
+from bench_runner.timing.call_timer import CallTimer, Effort, time_passes
 from bench_runner.timing.process import Process, describe_progress, in_rounds, prepare, warm_up
 from bench_runner.timing.telemetry import Telemetry
 
 _WATCHED_STEPS = 2
+_LEAST_REPLAYING_S = 0.25
 
 
 def time_alone(factory: WorkerFactory, facts: Figures, telemetry: Telemetry) -> list[Process]:
@@ -86,9 +87,9 @@ def _time_calls(
     config = factory.config
     timer = CallTimer(worker, prepared, config.timing)
     factory.begin_phase(f"process {number + 1}, timing")
-    allowed_s = config.timing.budget_s / sampling.BUDGET_SHARES
+    effort = Effort(_LEAST_REPLAYING_S, config.timing.budget_s / sampling.BUDGET_SHARES, bool(config.verify.stage))
     with telemetry.measuring(worker.pids):
-        time_passes([timer], number, config.timing, allowed_s, may_skip=bool(config.verify.stage))
+        time_passes([timer], number, config.timing, effort)
     totals = timer.pass_times()
     counters = dict(timer.counters)
     if RUNTIME_NS in counters and timer.spent_s:  # It is of the calls that ran, and is to be of the passes.

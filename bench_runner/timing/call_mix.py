@@ -18,6 +18,7 @@ _MOST_NEEDED_CALLS = 5  # in a range. A short replay's ranges have fewer.
 _NARROW = 1.1  # A range whose sizes differ by less is not split.
 _NEAR = 1.5  # A call that is not timed has a timed one within this factor of its size.
 _LEAST_TIMED = 3
+_COMMON_EVERY = 3
 
 
 @dataclass(frozen=True)
@@ -71,16 +72,24 @@ class CallMix:
     def order(self, part: int, parts: int, takes_whole_part: bool) -> tuple[list[int], int]:
         """Returns all calls in the order in which one of several processes takes them, and how many it must take.
 
-        Its part is every n-th call by size. It starts with calls of all sizes, so it can stop anywhere after those.
+        It starts with calls of all sizes, so it can stop anywhere after those. Its part is every n-th call by size.
+        Among those lie calls that every process takes, which show how the processes differ.
         """
         in_part = spread(self.ranked[part::parts])
-        preferred = list(dict.fromkeys([*in_part, *spread(self.ranked)]))
-        first = [next(index for index in preferred if index in members) for members in map(set, self.ranges)]
+        common = iter(spread(self.ranked))
+        preferred = []
+        for turn, index in enumerate(in_part):
+            preferred.append(index)
+            if parts > 1 and turn % _COMMON_EVERY == _COMMON_EVERY - 1:
+                preferred.append(next(common))
+        required = set(preferred)
+        preferred += common
+        first = [members[len(members) // 2] for members in self.ranges]
         for index in preferred:
             size = self.sizes[index]
             if not any(1 / _NEAR <= self.sizes[other] / size <= _NEAR for other in first):
                 first.append(index)
-        needed = len({*first, *in_part}) if takes_whole_part else max(len(first), _LEAST_TIMED)
+        needed = len(required.union(first)) if takes_whole_part else max(len(first), _LEAST_TIMED)
         return list(dict.fromkeys([*first, *preferred])), needed
 
     def completed(self, seconds: Mapping[int, float]) -> list[float]:

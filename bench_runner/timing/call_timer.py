@@ -7,6 +7,7 @@ shape recurs is timed once the process has met that shape.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from bench_runner.config.config import Timing
 from bench_runner.protocol import FirstStepReport, Requests, TimedBlock
@@ -18,8 +19,16 @@ _TURN_S = 0.05  # of the calls that one side makes before the other makes them
 _SHORT_CALL_S = 0.005  # Below this, a turn's first call pays noticeably for the other worker's use of the caches.
 _WARMING_S = 0.025
 _MOST_WARMING_CALLS = 10
-_LEAST_SAMPLING_S = 0.25  # Shorter passes are repeated.
-_MOST_PASSES = 20
+_MOST_PASSES = 100
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How long one process, or both of a pair together, makes calls."""
+
+    least_s: float  # Shorter passes are repeated.
+    allowed_s: float  # Where a pass takes longer, the first processes share its calls out among them.
+    may_skip: bool  # Then each stops once that time is spent, and some calls may be timed by none.
 
 
 class CallTimer:
@@ -114,17 +123,13 @@ def _without_wait(block: TimedBlock) -> float:
     return seconds - block["lost_s"]
 
 
-def time_passes(timers: Sequence[CallTimer], number: int, timing: Timing, allowed_s: float, may_skip: bool) -> None:
-    """Times the calls in the process, or the pair of processes, with that number.
-
-    Where a pass takes longer than `allowed_s`, the first processes share the calls out among them. With `may_skip`,
-    each stops once its time is spent, and some calls may be timed by none.
-    """
+def time_passes(timers: Sequence[CallTimer], number: int, timing: Timing, effort: Effort) -> None:
+    """Times the calls in the process, or the pair of processes, with that number."""
     mix = timers[0].mix
     parts = LEAST_PROCESSES
     if timing.processes != "auto":
         parts = min(parts, timing.processes)
-    order, needed = mix.order(number % parts, parts, takes_whole_part=not may_skip)
+    order, needed = mix.order(number % parts, parts, takes_whole_part=not effort.may_skip)
     if timing.iterations != "auto":
         needed = len(order)
     turns = number
@@ -143,7 +148,7 @@ def time_passes(timers: Sequence[CallTimer], number: int, timing: Timing, allowe
     for indices in _turns(order, timers):
         take_turn(indices)
         taken += len(indices)
-        if taken >= needed and spent_s() >= allowed_s:
+        if taken >= needed and spent_s() >= effort.allowed_s:
             break
 
     repeatable = [index for index in order[:taken] if all(timer.can_repeat(index) for timer in timers)]
@@ -152,7 +157,7 @@ def time_passes(timers: Sequence[CallTimer], number: int, timing: Timing, allowe
     def wants_pass() -> bool:
         if timing.iterations != "auto":
             return passes < timing.iterations
-        is_short = spent_s() < min(allowed_s, _LEAST_SAMPLING_S * len(timers))
+        is_short = spent_s() < min(effort.allowed_s, effort.least_s)
         return bool(repeatable) and is_short and passes < _MOST_PASSES
 
     while wants_pass():

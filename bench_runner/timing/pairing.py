@@ -19,10 +19,10 @@ from bench_runner.run.workers.client import Client
 from bench_runner.run.workers.factory import WorkerFactory
 from bench_runner.run.workers.process import WorkerFailed
 from bench_runner.status import Status
-from bench_runner.timing.call_timer import CallTimer, time_passes
+from bench_runner.timing.call_timer import CallTimer, Effort, time_passes
 from bench_runner.timing.process import warm_up
 from bench_runner.timing.sequential import MOST_PAIRS, StoppingRule
-from bench_runner.timing.turns import Pair, PairedCalls, Round, Turn, undisturbed
+from bench_runner.timing.turns import Pair, PairedCalls, Round, Turn, on_common_calls, undisturbed
 from bench_runner.timing.verdict import Ratio
 
 LEAST_PAIRS = 4
@@ -160,6 +160,7 @@ def _run_pairs(factories: Factories, timing: Timing, rule: StoppingRule, unpaire
     run_pair = _one_by_one if unpaired_because else _interleaved
     deadline = time.monotonic() + _FOR_ALL * timing.budget_s
     durations: list[float] = []
+    measured: list[Pair] = []
     pairs: list[Pair] = []
     ratio = None
     while ratio is None:
@@ -167,7 +168,8 @@ def _run_pairs(factories: Factories, timing: Timing, rule: StoppingRule, unpaire
         pair, work_ratio = run_pair(factories, len(pairs), timing, least_pairs)
         if rule.per_work:
             pair = replace(pair, typical=pair.typical / work_ratio, total=pair.total / work_ratio)
-        pairs.append(pair)
+        measured.append(pair)
+        pairs = on_common_calls(list(measured))
         durations.append(time.monotonic() - began)
 
         has_time_for_another = time.monotonic() + max(durations[-2:]) <= deadline
@@ -225,20 +227,20 @@ def _interleaved(factories: Factories, number: int, timing: Timing, least_pairs:
         sides = {index: _open_side(stack, factories[index], timing, load) for index in in_turn(number)}
         if any(side.worker.call(Requests.is_crowded) for side in sides.values()):
             raise WorkerFailed(Status.OOM, "Together they leave so little memory that cuDNN may take slower plans.")
-        of_a = sides[0].timer
-        of_b = sides[1].timer
-        if of_a and of_b and of_a.mix == of_b.mix:
-            may_skip = bool(factories[1].config.verify.stage)
-            time_passes([of_a, of_b], number, timing, _FOR_CALLS * timing.budget_s, may_skip)
-            calls = PairedCalls(of_a.mix, (of_a.times, of_b.times))
-            return Pair.of_calls(calls, (of_a.pass_times(), of_b.pass_times())), 1.0
-
         iterations = None if timing.iterations == "auto" else timing.iterations
         rounds: list[Round] = []
         sampling_began = time.monotonic()
         # Where starting is slow, pairs are few and long, so that sampling gets at least as much time as starting.
         starting_s = sampling_began - start
         least_s = min(timing.budget_s / least_pairs, max(starting_s, timing.budget_s / MOST_PAIRS / 2))
+
+        of_a = sides[0].timer
+        of_b = sides[1].timer
+        if of_a and of_b and of_a.mix == of_b.mix:
+            effort = Effort(least_s, _FOR_CALLS * timing.budget_s, may_skip=bool(factories[1].config.verify.stage))
+            time_passes([of_a, of_b], number, timing, effort)
+            calls = PairedCalls(of_a.mix, (of_a.times, of_b.times))
+            return Pair.of_calls(calls, (of_a.pass_times(), of_b.pass_times())), 1.0
 
         def wants_round() -> bool:
             steps = min(side.taken for side in sides.values())

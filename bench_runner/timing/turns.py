@@ -6,7 +6,7 @@ Which steps count goes by the kernel's account of waiting alone, and never by wh
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bench_runner.protocol import TimedBlock
 from bench_runner.timing.call_mix import CallMix, CallTimes
@@ -64,6 +64,33 @@ class Pair:
         counted_s = sum(sum(steps) for steps in self.counted)
         timed_s = sum(sum(steps) for steps in self.seconds)
         return 1 - _over(counted_s, timed_s)
+
+
+def on_common_calls(pairs: list[Pair]) -> list[Pair]:
+    """Returns a replay's pairs with ratios that differ only as their processes do, and not by the calls that they took.
+
+    Their mean is the ratio of all calls that any pair took. Their spread is that on the calls that every pair took.
+    """
+    paired = [pair.calls for pair in pairs if pair.calls]
+    taken = [set(calls.times[0]) for calls in paired]
+    if len(paired) < len(pairs) or all(indices == taken[0] for indices in taken):
+        return pairs
+    common = set.intersection(*taken)
+
+    def ratio_of(group: Sequence[PairedCalls], indices: set[int]) -> float:
+        totals = []
+        for side in (0, 1):
+            times = (
+                {index: calls.times[side][index] for index in indices & calls.times[side].keys()} for calls in group
+            )
+            totals.append(sum(group[0].mix.typical_times(times)))
+        return _over(totals[1], totals[0])
+
+    ratios = [ratio_of([calls], common) for calls in paired]
+    scale = ratio_of(paired, set.union(*taken)) / statistics.geometric_mean(ratios)
+    return [
+        replace(pair, typical=scale * ratio, total=scale * ratio) for pair, ratio in zip(pairs, ratios, strict=True)
+    ]
 
 
 def undisturbed(rounds: Sequence[Round]) -> list[_Steps]:

@@ -156,6 +156,13 @@ def test_an_examples_calls_keep_their_sizes_and_batches(overrides, expected):
     assert not replay.warnings
 
 
+def test_padding_is_counted_also_where_the_mask_has_no_name():
+    masks = [torch.tensor([[1, 1, 1], [1, 0, 0]]), torch.tensor([[1, 1]])]
+    torch.save([(torch.randn(*mask.shape, 4), mask) for mask in masks], "calls.pt")
+    replay = built("replay", "model=custom", f"model.target={FILE}:Masked", "model.example=calls.pt")
+    assert replay.facts["padding_share"] == 2 / 8
+
+
 def test_a_function_is_drawn_from_for_each_request():
     replay = built("replay", *example("drawn"), "suite.replay.batch_sizes=[1,3]")
     assert [batch for batch, _, _ in shapes(replay)] == [1, 3] * 16

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from bench_runner.timing.call_mix import CallMix
+from bench_runner.timing.turns import Pair, PairedCalls, on_common_calls
 from tests.harness import ROOT
 from tests.replayed_models import LENGTHS
 
@@ -53,6 +54,18 @@ def test_the_first_few_calls_of_any_process_stand_for_the_whole_mix(sizes):
         order, needed = mix.order(part, 3, takes_whole_part=True)
         required |= set(order[:needed])
     assert len(required) == len(sizes)
+
+
+@pytest.mark.quick
+def test_pairs_that_took_other_calls_differ_only_by_their_processes():
+    mix = mix_of([10] * 4)
+
+    def pair(own_call, own_s, pace):
+        times = ({0: [1.0], own_call: [1.0]}, {0: [pace], own_call: [own_s]})
+        return Pair.of_calls(PairedCalls(mix, times), ([1.0], [1.0]))
+
+    pairs = on_common_calls([pair(1, 0.1, 0.5 / 1.02), pair(2, 0.5, 0.5), pair(3, 0.9, 0.5 * 1.02)])
+    assert [pair.typical for pair in pairs] == pytest.approx([0.5 / 1.02, 0.5, 0.5 * 1.02])
 
 
 def test_the_total_the_percentiles_and_the_speedup_in_each_range(sweep):

@@ -89,11 +89,9 @@ def item_calls(
     requests = [[items[index] for index in indices] for indices in requests_of(len(items), batch_sizes)]
     real = sample_of([PendingCall(partial(load, request), _extents(request)) for request in requests])
     if len(items) < batch_sizes[0]:
-        real.warnings.append(
-            f"There are only {len(items)} items, which are repeated to fill a batch of {batch_sizes[0]}."
-        )
+        real.warnings.append(f"There are too few items for a batch of {batch_sizes[0]}, so they are repeated.")
     elif max(map(len, requests)) < max(batch_sizes):
-        real.warnings.append(f"There are only {len(items)} items, so no request has {max(batch_sizes)}.")
+        real.warnings.append(f"There are too few items for a request of {max(batch_sizes)}.")
     return real
 
 

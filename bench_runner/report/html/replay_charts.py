@@ -45,7 +45,7 @@ def time_by_size(panel: Panel) -> Iterator[Chart]:
 
 
 def _size_axis() -> dict[str, object]:
-    return axis("values in a call's largest tensor", type="log", exponentformat="SI")
+    return axis("values in a call's largest tensor", type="log", dtick="D2", tickformat="~s")
 
 
 def _traces(panel: Panel, rows: Sequence[Row], value_of: Callable[[SizeFigures], float]) -> list[Trace]:
