@@ -77,7 +77,12 @@ def test_an_operator_that_onnx_lacks_is_found_and_named(sweep):
 @pytest.mark.slow
 def test_a_model_that_cannot_run_there_names_its_line(sweep, name, words):
     (row,) = sweep(*exported(name), "optimize=openvino", "seed=3", base=VERIFIED)  # whose inputs take both branches
-    assert row["status"] == "unsupported" and words[0] in row["error"] and line_of(words[1]) in row["error"]
+    if name == "Complex":
+        assert row["status"] == "unsupported"
+    else:
+        assert (row["verification"], row["fast_parts"]) == ("passed", ["layer"]), row["error"]
+    message = row["error"] or row["warnings"]
+    assert words[0] in message and line_of(words[1]) in message
 
 
 @pytest.mark.slow

@@ -1,10 +1,17 @@
 """TensorRT, ONNX Runtime's CUDA provider, int8 and regional compiles, each against a known answer."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 
+from bench_runner.backends.artifact_cache import ArtifactCache
+from bench_runner.backends.context import Context
+from bench_runner.backends.workload import Call, Workload
+from bench_runner.config.registry import MODES
+from bench_runner.devices.cuda import Cuda
 from tests.gpu.overrides import ALONE, CONVNET, CUDA_PROVIDER, TENSORRT
-from tests.harness import ROOT, column, exported, needs
+from tests.harness import ROOT, column, config_of, exported, needs
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a CUDA device")]
 
@@ -72,3 +79,17 @@ def test_an_engine_that_is_too_large_for_the_card_is_out_of_memory(run, mode):
         *exported("Wide", "[batch,64]"), "batch_size=4194304", f"optimize={mode}", "verify.enabled=false", *ALONE
     )
     assert row["status"] == "oom", row["error"]
+
+
+@each_runtime
+def test_one_program_takes_many_sizes_from_several_threads(mode, tmp_path):
+    cache = ArtifactCache(tmp_path, "test")
+    backend = MODES.implementation(mode)(config_of(f"optimize={mode}", "precision=fp32_strict"), "cuda")
+    backend.context = Context(Cuda(0), cache, cache, "code", None, lambda example: [], "")
+    module = torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.GELU()).cuda().eval().requires_grad_(False)
+    workload = Workload([Call((torch.randn(rows, 8).cuda(),)) for rows in (2, 3, 400, 500)])
+    program = backend.build(module, workload)
+    inputs = [torch.randn(rows, 8).cuda() for rows in (2, 17, 31, 32, 333, 500) * 8]
+    with ThreadPoolExecutor(4) as threads:
+        results = list(threads.map(program, inputs))
+    torch.testing.assert_close(results, [module(x) for x in inputs], atol=1e-4, rtol=1e-4)

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy
-import onnx
 import onnx_ir as ir
 
 from bench_runner.backends.runtime.graph_edits import Inserter, constant_of, only_user, replace_value, tidy
@@ -51,16 +50,15 @@ def _quantize_lstms(model: ir.Model, names: list[str | None], file: Path) -> Non
     from onnxruntime import quantization
 
     ir.external_data.load_to_model(model)
-    proto: onnx.ModelProto = ir.to_proto(model)
-    del proto.graph.value_info[:]  # The quantizer transposes the weights, and would then find their shapes wrong.
+    for weight in model.graph.initializers.values():
+        weight.shape = None  # The quantizer transposes the weights, and would then find their shapes wrong.
     quantization.quantize_dynamic(
-        proto,
+        ir.to_proto(model),
         file,
         op_types_to_quantize=["LSTM"],
         nodes_to_quantize=names,
         per_channel=True,
         use_external_data_format=True,
-        extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},  # It cannot infer what a contrib operator gives.
     )
 
 

@@ -103,11 +103,11 @@ def _unscaled(value: ir.Value | None) -> tuple[ir.Value | None, float]:
     if node is None:
         return value, 1.0
     number = constant_of(node.inputs[1])
-    if number is None or number.ndim or not number:
+    if number is None or number.shape not in ((), (1,)) or not number.item():
         return value, 1.0
     if node.op_type == "Div":
-        return node.inputs[0], 1 / float(number)
-    return node.inputs[0], float(number)
+        return node.inputs[0], 1 / number.item()
+    return node.inputs[0], number.item()
 
 
 def _keys_in(transposed: ir.Value) -> Heads:

@@ -11,6 +11,7 @@ from bench_runner.backends.artifact_cache import CachedArtifact, name_for
 from bench_runner.backends.context import Inputs
 from bench_runner.backends.int8.repair import FloatLayers, Int8Search
 from bench_runner.backends.program import Forward
+from bench_runner.backends.runtime.onnx_files import with_folded_norms
 from bench_runner.backends.runtime.runtime import Runtime
 from bench_runner.backends.workload import Workload
 from bench_runner.portable.glue import RunPart
@@ -43,7 +44,7 @@ def quantize_parts(
     def quantized_files(choice: FloatLayers) -> CachedArtifact:
         def write(folder: Path) -> dict[str, Any]:
             context.report("quantizing")
-            pairs = zip(model.parts, calibration_inputs(), strict=True)
+            pairs = zip(_for_quantizer(runtime, model).parts, calibration_inputs(), strict=True)
             return {"files": [runtime.quantize(part, folder, choice, batches).name for part, batches in pairs]}
 
         return context.job_cache.get(name_of(choice), write)
@@ -66,6 +67,22 @@ def quantize_parts(
     files = quantized_files(choice)
     runtime.notes.note_int8(choice, files.seconds)
     return _with_files(model, files)
+
+
+def _for_quantizer(runtime: Runtime, model: OnnxModel) -> OnnxModel:
+    """Returns the model with its batch norms folded, if its convolutions are to be quantized."""
+    if runtime.config.precision.quantize != "int8":
+        return model
+
+    def fold(folder: Path) -> dict[str, Any]:
+        return {"is_folded": [with_folded_norms(part, folder) is not part for part in model.parts]}
+
+    entry = runtime.context.job_cache.get(f"folded-{name_for(model.parts[0].file)}", fold)
+    files = [part.file for part in model.parts]
+    for place, is_folded in enumerate(entry.facts["is_folded"]):
+        if is_folded:
+            files[place] = entry.folder / files[place].name
+    return model.with_files(files)
 
 
 def _inputs_of_parts(model: OnnxModel, runs: list[RunPart], samples: list[Inputs]) -> list[PartInputs]:
