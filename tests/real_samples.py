@@ -61,7 +61,10 @@ def on_sentences():
 
 
 def write_lines(file, count, part):
-    """Paragraphs and sentences of Python's language reference, of very different lengths. No two parts share one."""
+    """Paragraphs and sentences of Python's language reference, of very different lengths.
+
+    Parts 0 and 1 have other texts, and are the same mix: their lines of one number have about the same length.
+    """
     from pydoc_data.topics import topics
 
     paragraphs = {" ".join(text.split()) for topic in topics.values() for text in topic.split("\n\n")}
@@ -69,8 +72,9 @@ def write_lines(file, count, part):
     chance = random.Random(0)
     chance.shuffle(prose)
     lines = [text if chance.random() < 0.3 else text.partition(". ")[0] for text in prose]
-    lines = list(dict.fromkeys(lines))[part::2][:count]
-    assert len(lines) == count
+    by_length = sorted(dict.fromkeys(lines), key=len)
+    pairs = list(zip(by_length[::2], by_length[1::2], strict=False))
+    lines = [pair[part] for pair in chance.sample(pairs, count)]
     Path(file).write_text("\n".join(lines) + "\n", encoding="utf-8")
     return file
 
