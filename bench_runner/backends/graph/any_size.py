@@ -17,6 +17,7 @@ from bench_runner.status import Unsupported
 
 _MOST_CAPTURES = 4  # that work, in the search for the one that holds for most calls
 _MOST_REFUSED = 3  # sizes that the model itself does not take
+_NARROW = 1.02  # the most of an axis's sizes, over the least
 _FIXES_A_NUMBER = re.compile(r" == (?!0$)[\d.]+$")
 _OUT_OF_MEMORY = (MemoryError, torch.OutOfMemoryError)
 
@@ -108,13 +109,19 @@ class _Search:
             if kept and not set(graph.conditions) <= set(kept.conditions):
                 self._keeps_sizes = True
                 return kept
-        dynamic = [name for name in traced.dynamic if f"{name} == {traced.sizes[name]}" not in graph.conditions]
+        shapes = narrowed(self._shapes, graph.conditions) or self._shapes
+        fixed = [name for name in traced.dynamic if f"{name} == {traced.sizes[name]}" in graph.conditions]
+        # An axis that is all but fixed is not worth the slower conversion and the slower kernels.
+        nearly_fixed = [
+            name for name in traced.dynamic if _is_narrow(shapes, name) and not _is_narrow(self._shapes, name)
+        ]
+        dynamic = [name for name in traced.dynamic if name not in (*fixed, *nearly_fixed)]
         left_out = self._left_out(graph)
         if len(dynamic) < len(traced.dynamic):
-            if len(self._alike(self._calls, dynamic)) <= len(self._calls) - len(left_out):
+            gain = len(self._alike(self._calls, dynamic)) - (len(self._calls) - len(left_out))
+            if gain < 0 or (gain == 0 and set(nearly_fixed) <= set(fixed)):
                 return None
             return self._typical(self._calls, dynamic)
-        shapes = narrowed(self._shapes, graph.conditions) or self._shapes
         # A cache, such as that of rotary embeddings, is as long as the traced call made it.
         most = {name: self._shapes.bounds[name][1] for name in dynamic}
         cached = {name: most[name] for name in dynamic if traced.sizes[name] == shapes.bounds[name][1] < most[name]}
@@ -193,6 +200,11 @@ class _Search:
         """The most calls that one graph with these dynamic axes can hold for."""
         fixed = self._commonest(calls, [name for name in self._shapes.bounds if name not in dynamic])
         return [call for call in calls if fixed.items() <= self._sizes_of(call).items()]
+
+
+def _is_narrow(shapes: ShapeRange, name: str) -> bool:
+    least, most = shapes.bounds[name]
+    return most < _NARROW * least
 
 
 def _without_ones(sizes: Sizes, dynamic: Sequence[str]) -> dict[str, int]:
