@@ -56,8 +56,14 @@ def compare_outputs(
         if main is not None and not differences[main].obstacle:
             columns |= distance_columns(task, actual[main], expected[main], has_samples)
             if not is_detector:
-                masks = reference.attention_masks
-                columns |= agreement_columns(task, main, actual[main], expected[main], masks, has_samples)
+                columns |= agreement_columns(
+                    task,
+                    name=main,
+                    candidate=actual[main],
+                    reference=expected[main],
+                    attention_masks=reference.attention_masks,
+                    has_samples=has_samples,
+                )
         if any(difference.is_discrete and difference.unequal for difference in differences.values()):
             columns["label_gap"] = 1.0
 
