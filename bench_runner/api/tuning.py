@@ -1,6 +1,7 @@
 """The Python functions that search for a setting, or predict whether one fits."""
 
 import shlex
+import time
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -84,6 +85,7 @@ def tune(
         untrained=untrained,
         keep_samples=keep_samples,
     )
+    start = time.monotonic()
     with heartbeat_for(progress) as heartbeat:
         heartbeat.began("planning the search")
         plan = plan_search(composer_for(config_dir), lines, options)
@@ -94,7 +96,7 @@ def tune(
         refuse_unusable(Path(plan.out))
     with progress_for(store, progress) as listener:
         if plan.config.launcher.runs_here:
-            sweep, answer = _tune_here(store, plan, command, listener)
+            sweep, answer = _tune_here(store, plan, command, listener, planning_s=time.monotonic() - start)
         else:
             outcome = submit_search(store, plan, command, listener)
             sweep = outcome.sweep
@@ -112,9 +114,12 @@ def tune(
     return frame
 
 
-def _tune_here(store: Store, plan: SearchPlan, command: str, listener: Listener) -> tuple[Sweep, Tree]:
+def _tune_here(
+    store: Store, plan: SearchPlan, command: str, listener: Listener, planning_s: float
+) -> tuple[Sweep, Tree]:
     """Returns the search's sweep, and the object of `tune --format json`."""
     with open_session(store, plan, listener) as session:
+        session.budget.charge_s(planning_s)
         with claim_sweep(store, plan, command, listener) as sweep:
             result = session.search(sweep)
         record = session.export(result, export_page.page)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from argparse import Namespace
 from pathlib import Path
 
@@ -41,14 +42,17 @@ def run(arguments: Namespace) -> int:
         untrained=arguments.untrained,
         keep_samples=arguments.keep_samples,
     )
+    start = time.monotonic()
     with Heartbeat(sys.stderr) as heartbeat:
         heartbeat.began("planning the search")
         plan = plan_search(Composer(arguments.config_dir), arguments.overrides, options)
         heartbeat.note(plan.summary)
-    return run_search(plan, arguments.command_line, arguments.format)
+    return run_search(plan, arguments.command_line, arguments.format, planning_s=time.monotonic() - start)
 
 
-def run_search(plan: SearchPlan, command: str, output_format: str = "table", sweep: Sweep | None = None) -> int:
+def run_search(
+    plan: SearchPlan, command: str, output_format: str = "table", sweep: Sweep | None = None, planning_s: float = 0.0
+) -> int:
     """Runs a planned search, here or in jobs, and returns the exit code. `sweep` is one to resume."""
     store = Store(plan.config.output_dir)
     if sweep:  # Its store may have been moved since it was planned.
@@ -60,6 +64,7 @@ def run_search(plan: SearchPlan, command: str, output_format: str = "table", swe
             outcome = submit_search(store, plan, command, progress, output_format=output_format, resumed=sweep)
         return attach.see_command_through(store, outcome)
     with Progress(sys.stderr, store) as progress, open_session(store, plan, progress) as session:
+        session.budget.charge_s(planning_s)
         with claim_sweep(store, plan, command, progress, resumed=sweep) as claimed:
             result = session.search(claimed)
         _print_and_export(session, claimed, result, output_format)

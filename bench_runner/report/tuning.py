@@ -53,7 +53,7 @@ def _print_tried(console: Console, result: TuneResult, plan: SearchPlan) -> None
     headings += ["quickest at", "items/s", "x real time", "speed-up"]
     tried = [candidate for candidate in result.candidates if not candidate.skipped]
     # Rates are from different minutes, so their ratio would contradict a speed-up from pairs.
-    if any(candidate.row["speedup"] for candidate in tried if candidate.best):
+    if any(row["speedup"] for candidate in tried for row in candidate.probes.values()):
         headings = [heading for heading in headings if heading not in ("items/s", "x real time")]
         if not plan.limits.latency_s:
             headings.remove("p99")
@@ -71,6 +71,9 @@ def _cells(candidate: Candidate, plan: SearchPlan) -> Cells:
             largest += " (--max-size)"
         cells[f"largest {plan.key}"] = largest
     if not candidate.best:
+        speedups = [row["speedup"] for row in candidate.probes.values() if row["speedup"]]
+        if speedups:
+            cells["speed-up"] = f"{speedups[-1]:.2f}x"
         return cells
     at_largest = candidate.probes[candidate.largest or candidate.best]
     cells["memory"] = units.size(device_memory(at_largest))
@@ -154,13 +157,16 @@ def typed_setting(setting: Setting) -> str:
     return " ".join(words)
 
 
-def _speed_text(row: Row, time_s: float, batch_size: int) -> str:
-    """Returns the speed of a step that takes that long."""
+def _speed_text(row: Row, times_s: list[float], batch_size: int) -> str:
+    """Returns the speed of a step that takes the first time, against one that takes the second if there is one."""
     if row["calls"]:
-        return f"{units.seconds(time_s)} for {units.counted(row['calls'], 'call')}"
+        return f"{' against '.join(map(units.seconds, times_s))} for {units.counted(row['calls'], 'call')}"
+    work: float = batch_size
+    unit = "items/s"
     if row["track_s"]:
-        return f"{units.rate(row['track_s'] / time_s)} times real time on {row['track_s']:.3g} s"
-    return f"{units.rate(batch_size / time_s)} items/s"
+        work = row["track_s"]
+        unit = f"times real time on {work:.3g} s"
+    return f"{' against '.join(units.rate(work / time_s) for time_s in times_s)} {unit}"
 
 
 def _paired_text(row: Row) -> str:
@@ -171,8 +177,7 @@ def _paired_text(row: Row) -> str:
     if not (baseline_s and row["speedup"]) or str(baseline.chunk_size or row["chunk_size"]) != str(row["chunk_size"]):
         return text
     batch_size = baseline.batch_size or row["batch_size"]
-    faster = _speed_text(row, baseline_s / row["speedup"], batch_size)
-    return f"{text} That is {faster}, against {_speed_text(row, baseline_s, batch_size)}."
+    return f"{text} That is {_speed_text(row, [baseline_s / row['speedup'], baseline_s], batch_size)}."
 
 
 def _evidence(row: Row) -> Iterator[str]:
@@ -180,7 +185,7 @@ def _evidence(row: Row) -> Iterator[str]:
     run = "a fresh run" if stage_of(row) is Stage.CONFIRM else "its probe"
     figures = []
     if not row["verdict"]:
-        figures.append(_speed_text(row, row["time_s"], row["batch_size"]))
+        figures.append(_speed_text(row, [row["time_s"]], row["batch_size"]))
     if row["calls"]:
         figures.append(f"a call's p99 {units.seconds(p99_latency_s(row))}")
     elif row["benchmark"] != "track":

@@ -34,7 +34,7 @@ class _Effort:
         return float(seconds + self.baseline_steps * baseline["time_s"])
 
 
-_CONFIRMING = _Effort(probes=3, baseline_probes=1, exports=1, baseline_steps=36)
+_CONFIRMING = _Effort(probes=3, baseline_probes=2, exports=1, baseline_steps=36)
 _EXPORTING = _Effort(probes=3, baseline_probes=0, exports=0, baseline_steps=25)
 
 
@@ -53,13 +53,17 @@ class Budget:
         self._allowance_s = math.inf
         self._has_answer = False
 
+    def charge_s(self, seconds: float) -> None:
+        """Counts time from before the clock was made."""
+        self._start -= seconds
+
     def charge(self, earlier: Iterable[Row]) -> None:
         """Counts what was measured before an interruption, or in other jobs. An array's jobs ran side by side."""
         seconds_by_array: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
         for row in earlier:
             job = row["slurm_job_id"] or ""
             seconds_by_array[scheduler.array_of(job)][job] += row["elapsed_s"] or 0
-        self._start -= sum(max(seconds_by_job.values()) for seconds_by_job in seconds_by_array.values())
+        self.charge_s(sum(max(seconds_by_job.values()) for seconds_by_job in seconds_by_array.values()))
 
     @property
     def spent_s(self) -> float:

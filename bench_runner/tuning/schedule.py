@@ -1,5 +1,6 @@
 """The order in which candidates get their first probe, and how the budget is shared among them."""
 
+import statistics
 from collections.abc import Sequence
 from enum import IntEnum, auto
 
@@ -90,16 +91,17 @@ class Schedule:
         return Turn.ONLY_INT8
 
     def _expected_s(self, candidate: Candidate) -> float:
-        """Returns how long the candidate's first probe will take at least."""
+        """Returns how long the candidate's first probe is likely to take."""
         cost = candidate.traits.cost
         guess_s = recurring_s(self._baseline.row) + _LEAST_SET_UP_S[cost]
         if cost == Cost.COMPILE:
             exports_s = [row.get("export_s") or 0 for other in self._candidates for row in other.probes.values()]
             guess_s = max(guess_s, _COMPILE_OVER_EXPORT * max(exports_s))
-        expected_s = min(map(recurring_s, self._measured_rows(cost)), default=guess_s)
+        expected_s = statistics.median([*map(recurring_s, self._measured_rows(cost))] or [guess_s])
         return max(expected_s, _MORE_AFTER_CUT_OFF * candidate.cut_off_after_s)
 
     def _measured_rows(self, cost: Cost) -> list[Row]:
-        """Returns the probes of that cost that ran to their end."""
-        similar = [other for other in self._candidates if other.traits.cost == cost]
+        """Returns the probes of that cost that ran to their end. The baseline's have no check and no pairs."""
+        challengers = [other for other in self._candidates if other is not self._baseline.candidate]
+        similar = [other for other in challengers if other.traits.cost == cost]
         return [row for other in similar for row in other.probes.values() if row["status"] == Status.OK]
