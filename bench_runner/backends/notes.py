@@ -53,6 +53,8 @@ class BuildNotes:
         """Records which layers stay in float, and what quantizing took."""
         self.float_layers += choice.float_layers
         self.quantize_s = (self.quantize_s or 0.0) + max(quantize_s, choice.seconds)
+        if choice.has_row_scales:
+            self.facts["has_row_scales"] = True
         if choice.warning:
             self.warnings.append(choice.warning)
 

@@ -7,6 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from bench_runner.portable.any_size import is_channels_last, resized
 from bench_runner.portable.arguments import CallForm
 from bench_runner.portable.shapes import ShapeRange, Shapes, Sizes, size_of
 
@@ -71,9 +72,6 @@ class Workload:
 
 
 def _resized(x: Tensor, shape: Sequence[int]) -> Tensor:
-    resized = x
-    for axis, size in enumerate(shape):
-        resized = resized.index_select(axis, torch.arange(size, device=x.device) % x.shape[axis])
-    if x.dim() == 4 and not x.is_contiguous():
-        return resized.contiguous(memory_format=torch.channels_last)
-    return resized.clone()
+    if is_channels_last(x):
+        return resized(x, shape).contiguous(memory_format=torch.channels_last)
+    return resized(x, shape)

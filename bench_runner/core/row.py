@@ -157,6 +157,7 @@ class RuntimeColumns(TypedDict, total=False):
     quantize_s: Annotated[float | None, "The time of calibrating, quantizing and finding `float_layers`."]
     calibrated_on: Annotated[str | None, "int8's samples: `data`, `verify.input`, `suite.track.file` or `noise`."]
     float_layers: Annotated[list[str] | None, "The layers kept in float, most sensitive first."]
+    has_row_scales: Annotated[bool | None, "Whether dynamic int8 gives each row of an activation its own scale."]
 
 
 class MemoryColumns(TypedDict, total=False):
