@@ -12,7 +12,7 @@ from bench_runner.backends.graph.capture import Captured, capture
 from bench_runner.backends.graph.ranges import conditions_of, holds, narrowed
 from bench_runner.backends.workload import Call, Inputs, Workload
 from bench_runner.config.precision import Precision
-from bench_runner.portable.shapes import Sizes
+from bench_runner.portable.shapes import ShapeRange, Sizes
 from bench_runner.status import Unsupported
 
 _MOST_CAPTURES = 4  # that work, in the search for the one that holds for most calls
