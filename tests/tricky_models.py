@@ -475,3 +475,17 @@ class BatchStatistics(nn.Module):
 
     def forward(self, x):
         return self.last(self.norm(self.first(x)))
+
+
+class BehindDeadRelu(nn.Module):
+    """model.input=[batch,4]. The one unit of its gate is negative for every input."""
+
+    def __init__(self, has_bias):
+        super().__init__()
+        self.squeeze = nn.Linear(4, 1, bias=has_bias)
+        self.excite = nn.Linear(1, 4, bias=False)
+        for weight in self.squeeze.parameters():
+            weight.data = -weight.data.abs()
+
+    def forward(self, x):
+        return x * self.excite(self.squeeze(x.abs()).relu()).sigmoid()

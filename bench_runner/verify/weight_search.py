@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -72,12 +73,17 @@ def _revive_dead_layers(
     Returns the new effects. If that does not help, it changes nothing.
     """
     dead = {name for name, effect in effects.items() if effect <= _DEAD}
-    weights = {name: weight for name, weight in module.named_parameters() if layer_of(name) in dead}
-    size = sum(weight.numel() for weight in module.parameters())
-    if sum(weight.numel() for weight in weights.values()) <= MOST_HIDDEN_SHARE * size:
+    weights = dict(module.named_parameters())
+    dead_size = sum(weight.numel() for name, weight in weights.items() if layer_of(name) in dead)
+    if dead_size <= MOST_HIDDEN_SHARE * sum(weight.numel() for weight in weights.values()):
         return None
+    # The layer that silences the ReLU may itself seem to show, since a large change of it would end that.
+    layers = dict.fromkeys(map(layer_of, weights))
+    chosen = dead | {earlier for earlier, layer in pairwise(layers) if layer in dead and earlier in effects}
     before = _copy_of(module)
     for name, weight in weights.items():
+        if layer_of(name) not in chosen:
+            continue
         if weight.is_floating_point() and weight.layout == torch.strided and 0 not in weight.stride():
             change(weight.detach(), "bias" in name.rpartition(".")[2], generator)
     if _gives_numbers(module, call):

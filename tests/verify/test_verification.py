@@ -8,7 +8,7 @@ from bench_runner.tuning.advice import is_trusted
 from bench_runner.verify.judging import judge
 from bench_runner.verify.tolerances import tolerance_of
 from tests.fake_workers import sweep_in_process
-from tests.harness import QUICK, column, config_of, convnet, known, ordinary
+from tests.harness import QUICK, column, config_of, convnet, known, ordinary, tricky
 
 pytestmark = pytest.mark.quick
 
@@ -73,6 +73,13 @@ def test_a_part_that_stays_hidden_is_named_and_the_setting_is_not_trusted(by):
     (row,) = sweep_in_process(*ordinary("Hides", by=by), "suite=inference", "optimize=jit")
     assert (row["status"], row["verification"]) == ("ok", "blind") and not is_trusted(row)
     assert "body" in row["unseen_layers"] and "cannot see" in row["warnings"] and row["verified_share"] < 0.1
+
+
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_layers_behind_a_dead_relu_are_revived(has_bias):
+    model = tricky("BehindDeadRelu", "[batch,4]", has_bias=has_bias)
+    (row,) = sweep_in_process(*model, "suite=inference", "optimize=jit")
+    assert (row["verification"], row["verified_with_made_up_weights"]) == ("passed", True)
 
 
 def test_a_signal_that_fades_with_depth_is_amplified_until_every_layer_shows():

@@ -87,7 +87,7 @@ class _Unchanged:
     """Tells whether tensors were written to. Through `.data` or NumPy, that leaves their version as it was."""
 
     def __init__(self, tensors: Sequence[Tensor]) -> None:
-        self._kept = [(x, _version_of(x), _copy_unless_weight(x)) for x in tensors]
+        self._kept = [(x, _version_of(x), _values_now(x)) for x in tensors]
 
     def __bool__(self) -> bool:
         for x, version, values in self._kept:
@@ -102,9 +102,11 @@ def _version_of(x: Tensor) -> int:
     return x._version
 
 
-def _copy_unless_weight(x: Tensor) -> Tensor | None:
-    if isinstance(x, nn.Parameter) or not _is_dense(x):
+def _values_now(x: Tensor) -> Tensor | None:
+    if not _is_dense(x):
         return None
+    if isinstance(x, nn.Parameter):  # A copy of each would double the memory. This shows `weight.data = other`.
+        return x.detach()
     return x.clone()
 
 

@@ -15,7 +15,10 @@ from pathlib import Path
 
 import numpy
 import torch
+import torch._dynamo  # which each child would import for its dispatch mode
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+from torch.utils.flop_counter import flop_registry
 
 _TIME_LIMIT_S = 20
 _REACHES_OUT = re.compile(
@@ -125,16 +128,16 @@ def _bound_by(statement: ast.stmt) -> set[str]:
     return set()
 
 
-def eligible_batch_size(file: Path) -> int | None:
+def eligible_batch_size(file: Path, most_flops: float) -> int | None:
     """Returns the length of the example's first tensor if the model is eligible, and else None.
 
-    It is eligible if it imports, has weights, takes a tensor, and in eager eval mode returns tensors of finite numbers.
-    Memory that it never initialises holds NaN meanwhile, or the answer would depend on what lay there before.
+    It is eligible if it imports, has weights, takes a tensor, and in eager eval mode returns tensors of finite numbers
+    within `most_flops`. Memory that it never initialises holds NaN meanwhile, or chance would decide.
     """
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([__name__])
     batch_size = context.Value("i", 0, lock=False)
-    child = context.Process(target=_try_eagerly, args=(file, batch_size))
+    child = context.Process(target=_try_eagerly, args=(file, most_flops, batch_size))
     child.start()
     child.join(_TIME_LIMIT_S)
     child.kill()
@@ -142,7 +145,7 @@ def eligible_batch_size(file: Path) -> int | None:
     return batch_size.value or None
 
 
-def _try_eagerly(file: Path, batch_size) -> None:
+def _try_eagerly(file: Path, most_flops: float, batch_size) -> None:
     os.chdir(file.parent)
     with Path("eager.log").open("w") as log:
         os.dup2(log.fileno(), 1)
@@ -155,11 +158,28 @@ def _try_eagerly(file: Path, batch_size) -> None:
     model.eval()
     args, kwargs = code["example"]()
     lengths = [len(x) for x in tensors_of((args, kwargs)) if x.dim()]
-    with torch.no_grad():
+    with torch.no_grad(), _Counting(most_flops):
         outputs = [x for x in tensors_of(model(*args, **kwargs)) if x.numel()]
     has_weights = any(weight.numel() for weight in model.parameters())
     if has_weights and lengths and outputs and all(x.isfinite().all() for x in outputs):
         batch_size.value = lengths[0]
+
+
+class _Counting(TorchDispatchMode):
+    """Raises once the convolutions and matrix products have taken too many operations."""
+
+    def __init__(self, most_flops: float) -> None:
+        super().__init__()
+        self._left = most_flops
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        result = operator(*args, **kwargs or {})
+        count = flop_registry.get(getattr(operator, "overloadpacket", None))
+        if count:
+            self._left -= count(*args, **kwargs or {}, out_val=result)
+        if self._left < 0:
+            raise OverflowError("The model is too large for the sample.")
+        return result
 
 
 def seed_all(seed: int) -> None:

@@ -2,6 +2,9 @@
 
 `PARITYBENCH=` names a clone of jansel/pytorch-jit-paritybench. `SEED=` and `MODELS=` choose the sample, `EXPORTED=`
 how many of them are exported, and `RESULTS=` a file to go on from. Each core takes models in turn.
+
+A model is eligible if it imports, has weights, and gives finite numbers in eager eval mode. A check calls it about a
+hundred times, so one call may take at most `GFLOP=` billion operations. `GFLOP=inf` lifts that, and takes hours.
 """
 
 import io
@@ -13,6 +16,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from contextlib import nullcontext, redirect_stderr
 from itertools import islice
@@ -32,6 +36,7 @@ CLONE = os.environ.get("PARITYBENCH")
 SEED = int(os.environ.get("SEED", "0"))
 MODELS = int(os.environ.get("MODELS", "200"))
 EXPORTED = int(os.environ.get("EXPORTED", "20"))
+MOST_FLOPS = 1e9 * float(os.environ.get("GFLOP", "5"))
 RUNTIMES = ("onnxruntime", "openvino")
 VERIFIED = ("passed", "partial")  # the outcomes that the export accepts in fp32
 SETTINGS = ["model=custom", "model.target=net.py:build", "model.example=net.py:example", "suite=inference"]
@@ -57,7 +62,8 @@ def test_public_models(row, tmp_path):
         in_parts = sum(bool(measured["fast_parts"]) for measured in rows.values() if is_verified(measured))
         partly_seen = sum(measured["verification"] == "partial" for measured in rows.values())
         text = f"{share:.1%} of {MODELS} ({in_parts} in parts, {partly_seen} `partial`)"
-        row(f"Verified in {runtime}, with seed {SEED}", text, "at least 95%", share >= 0.95)
+        what = f"Verified in {runtime}, with seed {SEED} and up to {MOST_FLOPS / 1e9:g} GFLOP"
+        row(what, text, "at least 95%", share >= 0.95)
         for name, measured in failed.items():
             cause = " ".join(str(measured["error"] or measured["warnings"]).split())[:200]
             row(name, f"{measured['status']}, {measured['verification']}: {cause}")
@@ -111,7 +117,7 @@ def eligible_models(scratch, known):
             continue
         folder = Path(tempfile.mkdtemp(prefix=re.sub(r"\W", "_", name), dir=scratch))
         (folder / "net.py").write_text(source, encoding="utf-8")
-        batch_size = paritybench.eligible_batch_size(folder / "net.py")
+        batch_size = paritybench.eligible_batch_size(folder / "net.py", MOST_FLOPS)
         if batch_size:
             yield name, folder, batch_size
 
@@ -126,6 +132,7 @@ def start_lane(cores):
 def measure(name, folder, batch_size, exported_in):
     """Sweeps one model over both runtimes. The batch size is typed only because reading it would import torch."""
     os.chdir(folder)
+    start = time.monotonic()
     table = bench_runner.sweep(*SETTINGS, f"batch_size={batch_size}", optimize=list(RUNTIMES), progress=False)
     rows = {measured["optimize"]: measured for measured in json.loads(table.to_json(orient="records"))}
     export = None
@@ -134,7 +141,7 @@ def measure(name, folder, batch_size, exported_in):
     os.chdir(folder.parent)
     shutil.rmtree(folder)
     shown = {runtime: {column: measured[column] for column in SHOWN} for runtime, measured in rows.items()}
-    return {"name": name, "rows": shown, "export": export}
+    return {"name": name, "rows": shown, "export": export, "seconds": round(time.monotonic() - start, 1)}
 
 
 def export_and_compare(signature):
