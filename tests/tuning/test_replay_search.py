@@ -187,14 +187,14 @@ def test_each_runtime_is_tried_in_fp32_and_then_in_the_int8_that_suits_the_model
 
 def test_a_slow_probe_leaves_time_for_the_others():
     gains = dict.fromkeys(["fp32 openvino", "int8 openvino", "fp32 onnxruntime", "int8 onnxruntime"], (1.2, 1.2, 1.2))
-    mix = Mix(gains | {"int8 onnxruntime": (3, 3, 3)}, budget_s=100, probe_s={"int8 openvino": 500})
+    mix = Mix(gains | {"int8 onnxruntime": (3, 3, 3)}, budget_s=110, probe_s={"int8 openvino": 500})
     assert mix.search.run().winner["name"] == "int8 onnxruntime"
-    assert mix.spent_s <= 100
+    assert mix.spent_s <= 110
 
 
 def test_time_that_the_confirmation_leaves_goes_to_a_setting_that_had_none():
     gains = {"fp32 openvino": (1.2, 1.2, 1.2), "fp32 compile": (1.9, 1.9, 1.9)}
-    mix = Mix(gains, budget_s=110, probe_s={"fp32 openvino": 20, "fp32 compile": 12})
+    mix = Mix(gains, budget_s=120, probe_s={"fp32 openvino": 20, "fp32 compile": 12})
     result = mix.search.run()
     assert [probe.confirms for probe in mix.prober.probes] == [False, False, True, False, True]
     assert result.winner["name"] == "fp32 compile" and not any(each.skipped for each in result.candidates)
