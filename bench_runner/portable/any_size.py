@@ -5,8 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental import _config as shape_config
 
 from bench_runner.portable.shapes import ShapeRange, Shapes
+from bench_runner.portable.switches import attribute
 from bench_runner.status import NotFast
 
 Forward = Callable[..., Any]
@@ -23,9 +25,15 @@ def resized(x: Tensor, shape: Sequence[int]) -> Tensor:
     return x.clone()
 
 
+def _layout(channels_last: bool) -> torch.memory_format:
+    if channels_last:
+        return torch.channels_last
+    return torch.contiguous_format
+
+
 def _laid_out(x: Tensor, channels_last: bool) -> Tensor:
     """A new tensor with the usual strides, also on axes of size 1. It shares the input's memory if it can."""
-    layout = torch.channels_last if channels_last else torch.contiguous_format
+    layout = _layout(channels_last)
     x = x.contiguous(memory_format=layout)
     strides = torch.empty(x.shape, device="meta", memory_format=layout).stride()
     return torch.empty(0, dtype=x.dtype, device=x.device).set_(
@@ -35,7 +43,7 @@ def _laid_out(x: Tensor, channels_last: bool) -> Tensor:
 
 def in_layout(forward: Forward, channels_last: Sequence[bool]) -> Forward:
     """Wraps machine code that would read any tensor as if it had the strides that it was compiled for."""
-    layouts = [torch.channels_last if flag else torch.contiguous_format for flag in channels_last]
+    layouts = list(map(_layout, channels_last))
     return lambda *inputs: forward(*[x.contiguous(memory_format=kind) for x, kind in zip(inputs, layouts, strict=True)])
 
 
@@ -68,7 +76,7 @@ class CompiledForRange:
 
     def compile_for(self, *inputs: Tensor) -> None:
         """Calls the function, and lets it compile."""
-        with torch.fx.experimental._config.patch(use_duck_shape=False):  # or two equal sizes would be taken for one
+        with attribute(shape_config, "use_duck_shape", False):  # or two equal sizes would be taken for one
             self._run(inputs)
 
     def _run(self, inputs: Sequence[Tensor]) -> Any:

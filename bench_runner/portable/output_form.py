@@ -95,7 +95,7 @@ def _object_builder(member: Any, places: Mapping[int, int], seen: dict[int, Any]
         return lambda values: tuple.__new__(kind, build_fields(values))
     has_own_copy = hasattr(kind, "__deepcopy__") or hasattr(kind, "__setstate__") or kind in copyreg.dispatch_table
     has_slots = any(vars(base).get("__slots__") for base in kind.__mro__)
-    base = next(base for base in kind.__mro__ if base.__module__ in ("builtins", "collections"))
+    base: Any = next(base for base in kind.__mro__ if base.__module__ in ("builtins", "collections"))
     if (
         not dataclasses.is_dataclass(kind)
         or has_own_copy

@@ -1,12 +1,16 @@
 """The glue of a model that is wholly in one runtime, as plain data. This module imports no torch."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 Test = Literal["true", "finite", "number"]
-_TESTS = {"true": bool, "finite": math.isfinite, "number": lambda value: not math.isnan(value)}
+_TESTS: dict[Test, Callable[[Any], bool]] = {
+    "true": bool,
+    "finite": math.isfinite,
+    "number": lambda value: not math.isnan(value),
+}
 
 
 @dataclass(frozen=True)

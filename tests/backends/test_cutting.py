@@ -121,6 +121,20 @@ def test_a_comparison_of_tensors_is_assumed_and_tested():
         forward(-x)
 
 
+@torch.no_grad()
+def test_a_count_of_values_that_tracing_took_for_a_size_is_still_asserted():
+    def scales_by_count(net, x):
+        count = (x > 0).sum().item()
+        torch._check(count == x.numel())
+        return net.layer(x) * count
+
+    module = Net(scales_by_count, layer=nn.Linear(4, 4))
+    _, forward = cut_up(module, torch.ones(2, 4))
+    torch.testing.assert_close(forward(x := torch.rand(2, 4)), module(x))
+    with pytest.raises((RuntimeError, DataDependentBranch)):
+        forward(x - x.mean())
+
+
 def test_a_failure_names_the_operator_and_the_line():
     with pytest.raises(Unsupported, match=rf"Tensor\.numpy at .*{line_of('NUMPY')} cannot be exported"):
         cut_up(models.ThroughNumpy().eval(), torch.ones(1, 16))

@@ -40,8 +40,11 @@ class Tracing:
         return tuple(_dense(x) for x in call.tensors)
 
     def capture(self, module: nn.Module, workload: Workload, precision: Precision) -> Captured:
-        axes = [[axis if axis in self.dynamic else None for axis in axes] for axes in workload.shapes.axes]
-        return capture(module, self.inputs(workload), precision, axes if self.dynamic else None, self.keeps_sizes)
+        axes = [
+            {place: str(axis) for place, axis in enumerate(axes) if axis in self.dynamic}
+            for axes in workload.shapes.axes
+        ]
+        return capture(module, self.inputs(workload), precision, axes, self.keeps_sizes)
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,8 @@ def is_elementwise(node: Node) -> bool:
     """Whether each value of the call's result follows from the same place of its arguments, once they are broadcast."""
     if not isinstance(node.target, torch._ops.OpOverload) or torch.Tag.nondeterministic_seeded in node.target.tags:
         return False
+    if name_of(node) == "prelu":  # Its weight lies along the channels, and not along the last axis.
+        return False
     is_choice = name_of(node) == "where" and len(node.args) == 3
     return is_choice or name_of(node) == "_to_copy" or torch.Tag.pointwise in node.target.tags
 

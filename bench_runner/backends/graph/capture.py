@@ -1,6 +1,6 @@
 """Captures an unedited module as a graph with no side effects, for one shape of its input or with dynamic axes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -26,7 +26,7 @@ from bench_runner.portable.users_lines import line_of_error
 from bench_runner.status import Unsupported
 
 LateForm = Callable[[], OutputForm]  # to call once tracing is over
-DynamicAxes = Sequence[Sequence[str | None]]  # for each axis of each input: its name, or None if it is fixed
+DynamicAxes = Sequence[Mapping[int, str]]  # for each input, the names of its dynamic axes by their places
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class _Wrapped(nn.Module):
         new_tracing: Callable[[], Replaying],
         keep: Callable[[LateForm], None],
         assigned: list[str],
-        axes: DynamicAxes | None,
+        axes: DynamicAxes,
     ):
         super().__init__()
         self._axes = axes
@@ -57,7 +57,7 @@ class _Wrapped(nn.Module):
         self._keep = keep
 
     def forward(self, *inputs: Tensor) -> Any:
-        if self._axes:
+        if any(self._axes):
             _equate_axes(inputs, self._axes)
         with _assignments_in_place(self.model, self._assigned), self._new_tracing() as tracing:
             output = self.model(*inputs)
@@ -82,9 +82,8 @@ def _equate_axes(inputs: Sequence[Tensor], axes: DynamicAxes) -> None:
     """Tells the tracer that axes of one name are equal. It gives each a symbol of its own."""
     sizes: dict[str, Any] = {}
     for x, names in zip(inputs, axes, strict=True):
-        for size, name in zip(x.shape, names, strict=True):
-            if name:
-                torch._check(sizes.setdefault(name, size) == size)
+        for axis, name in names.items():
+            torch._check(sizes.setdefault(name, x.shape[axis]) == x.shape[axis])
 
 
 def _place_of_buffer(model: nn.Module, name: str) -> tuple[dict[str, Any], str]:
@@ -138,7 +137,7 @@ def capture(
     module: nn.Module,
     inputs: tuple[Tensor, ...],
     precision: Precision,
-    axes: DynamicAxes | None = None,
+    axes: DynamicAxes = (),
     keeps_sizes: bool = False,
 ) -> Captured:
     """The module's graph. Raises Unsupported, with the operator and the line that stood in the way.
@@ -168,7 +167,7 @@ def capture(
 
 
 def _export(
-    module: nn.Module, recording: Recording, assigned: list[str], axes: DynamicAxes | None, inputs: tuple[Tensor, ...]
+    module: nn.Module, recording: Recording, assigned: list[str], axes: DynamicAxes, inputs: tuple[Tensor, ...]
 ) -> tuple[ExportedProgram, OutputForm]:
     """Exports the module, at first assuming only its branches' outcomes.
 
@@ -177,8 +176,8 @@ def _export(
     forms: list[LateForm] = []
     tracings: list[Replaying] = []
     dynamic_shapes = None
-    if axes:
-        dynamic_shapes = (tuple({axis: Dim.AUTO for axis, name in enumerate(names) if name} for names in axes),)
+    if any(axes):
+        dynamic_shapes = (tuple(dict.fromkeys(names, Dim.AUTO) for names in axes),)
 
     def attempt(assumed: Answers) -> ExportedProgram:
         def new_tracing() -> Replaying:
@@ -205,7 +204,7 @@ def _export(
         raise Unsupported(_explain(error, tracings[-1].failed_function if tracings else None)) from error
     form = forms[-1]()
     computed = [name for name in program.graph_signature.user_outputs if isinstance(name, str)]
-    if axes and len(computed) < len(form.slots) + len(form.assumptions):
+    if any(axes) and len(computed) < len(form.slots) + len(form.assumptions):
         raise Unsupported("The model returns a size that tracing has fixed.")
     add_guards(program, inputs)
     return program, form

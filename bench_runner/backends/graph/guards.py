@@ -114,6 +114,8 @@ def _guard_indices(graph: Graph, variable: set[Node], constants: dict[Node, Tens
 
 def _clamped(node: Node, index: Node, size: Any, may_be_negative: bool) -> Node:
     message = f"An index of {name_of(node)} is out of range"
+    least: int | Node
+    most: int | Node
     if isinstance(size, int):
         least = -size
         most = size - 1
@@ -122,7 +124,9 @@ def _clamped(node: Node, index: Node, size: Any, may_be_negative: bool) -> Node:
         size = _size_in(node, size)
         least = call(node, operator.mul, size, -1)
         most = call(node, operator.sub, size, 1)
-    clamped = call(node, aten.clamp.default, index, least if may_be_negative else 0, most)
+    if not may_be_negative:
+        least = 0
+    clamped = call(node, aten.clamp.default, index, least, most)
     _require(call(node, aten.all.default, call(node, aten.eq.Tensor, clamped, index)), f"{message}.")
     return clamped
 

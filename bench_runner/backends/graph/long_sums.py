@@ -77,7 +77,7 @@ def _reduced(node: Node, x: Node) -> Node:
     """A sum, mean, variance or deviation in stages."""
     name = name_of(node)
     axes = _summed_axes(node)
-    count = math.prod(_shape(x)[axis] for axis in axes)
+    count: Any = math.prod(_shape(x)[axis] for axis in axes)
     result = _mean(node, x, axes)
     if name == "sum":
         result = call(node, aten.mul.Tensor, result, count)

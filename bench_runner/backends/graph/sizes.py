@@ -23,6 +23,7 @@ from bench_runner.portable.shapes import ShapeRange
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 Size = int | torch.SymInt
 _ROUNDINGS = (functions.FloorToInt, functions.CeilToInt, functions.TruncToInt, sympy.floor, sympy.ceiling)
+_FROM_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _FINEST = 2**10  # A product with a fraction that has a larger denominator may be rounded in floating point.
 _OPERATORS: dict[Any, Callable[[Any, Any], Any]] = {
     sympy.Add: operator.add,
@@ -56,9 +57,9 @@ def same_size(first: Any, second: Any) -> bool:
 
 def traced_size(size: Size) -> int:
     """The size in the call that was traced."""
-    if isinstance(size, int):
-        return size
-    return int(size.node.hint)
+    if isinstance(size, torch.SymInt):
+        return int(size.node.hint)
+    return size
 
 
 def user_inputs(program: ExportedProgram) -> list[Node]:
@@ -160,15 +161,20 @@ class InputSizes:
         Assertions on the inputs' shapes go, since the graph's range has them as conditions.
         """
         sizes: dict[Node, Any] = {}
+        from_values: set[Node] = set()
         for node in list(graph.nodes):
-            if node.target is torch.ops.aten._assert_scalar.default and self._is_about_shapes(node):
-                graph.erase_node(node)
-                continue
             if node.op != "call_function":
+                continue
+            if _reads_values(node) or (_is_scalar(node) and not from_values.isdisjoint(node.all_input_nodes)):
+                from_values.add(node)
+            elif node.target is torch.ops.aten._assert_scalar.default and self._is_about_shapes(node):
+                graph.erase_node(node)
                 continue
             if not sizes.keys().isdisjoint(node.all_input_nodes):
                 node.args = map_arg(node.args, lambda source: sizes.get(source, source))
                 node.kwargs = map_arg(node.kwargs, lambda source: sizes.get(source, source))
+            if node in from_values:  # If tracing has equated it with a size, only the graph's assertion makes that so.
+                continue
             value = node.meta.get("val")
             if isinstance(value, torch.SymInt | torch.SymFloat) and self.can_compute(value):
                 sizes[node] = value if expression_of(value).free_symbols else _number(expression_of(value))
@@ -182,6 +188,21 @@ class InputSizes:
     def _is_about_shapes(self, assertion: Node) -> bool:
         condition = assertion.args[0]
         return isinstance(condition, Node) and self.follows(condition.meta["val"])
+
+
+def _is_scalar(node: Node) -> bool:
+    """Whether the node computes a Python number, or asserts something of one."""
+    is_number = isinstance(node.meta.get("val"), (*SYMBOLIC, int, float))
+    return is_number or node.target is torch.ops.aten._assert_scalar.default
+
+
+def _reads_values(node: Node) -> bool:
+    """Whether the call gives a number from a tensor, or a tensor whose shape depends on values."""
+    if node.target is operator.getitem:
+        return _reads_values(node.all_input_nodes[0])
+    if node.target is torch.ops.aten.index.Tensor:
+        return any(index.meta["val"].dtype == torch.bool for index in node.all_input_nodes[1:])
+    return bool(node.meta.get("unbacked_bindings")) or not _FROM_VALUES.isdisjoint(getattr(node.target, "tags", ()))
 
 
 def _number(expression: sympy.Expr) -> int | float:

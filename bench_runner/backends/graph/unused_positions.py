@@ -4,6 +4,7 @@ A classifier reads one position of its last block. There, only the keys and valu
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +17,7 @@ from bench_runner.backends.graph.sizes import InputSizes, same_size
 
 aten = torch.ops.aten
 _PRODUCTS = ("linear", "matmul", "bmm", "mm", "scaled_dot_product_attention")
+_QUERY_AND_MASK = (0, 3)  # their places among attention's arguments
 Axes = dict[int, int]  # by an argument's place, its axis that corresponds to one of the result. Others are read whole.
 
 
@@ -120,8 +122,9 @@ def _axes_of_arguments(node: Node, axis: int, sizes: InputSizes) -> Axes | None:
         has_tensor_keywords = any(isinstance(value, Node) for value in node.kwargs.values())
         return None if has_tensor_keywords else _broadcast(node, axis, range(len(node.args)))
     if name == "scaled_dot_product_attention":
-        has_own_rows = not (named["is_causal"] or named["dropout_p"] or node.kwargs.get("attn_mask"))
-        return _broadcast(node, axis, [0, 3][: 1 + (len(node.args) > 3)]) if has_own_rows and axis == rank - 2 else None
+        if axis != rank - 2 or named["is_causal"] or named["dropout_p"] or node.kwargs.get("attn_mask"):
+            return None
+        return _broadcast(node, axis, [place for place in _QUERY_AND_MASK if place < len(node.args)])
     if name in ("matmul", "bmm", "mm"):
         left, right = (argument.meta["val"].dim() for argument in arguments(node)[:2])
         if min(left, right) >= 2 and (axis == rank - 2 or (right == 2 and axis < rank - 2)):
@@ -151,7 +154,7 @@ def _mixed_axes(name: str, named: dict[str, Any], rank: int) -> list[int] | None
     return None
 
 
-def _broadcast(node: Node, axis: int, places: Any) -> Axes:
+def _broadcast(node: Node, axis: int, places: Iterable[int]) -> Axes:
     rank = node.meta["val"].dim()
     axes = {}
     for place in places:
