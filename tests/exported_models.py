@@ -267,3 +267,14 @@ class Doubles(Layer):
     def forward(self, x):
         y = self.layer(x.mul_(2))
         return y if x.abs().max() < 100 else -y
+
+
+class TracksItsInput(Layer):
+    """Each call writes to buffers that its result does not depend on."""
+
+    def __init__(self):
+        super().__init__()
+        self.norm = nn.BatchNorm1d(16)
+
+    def forward(self, x):
+        return self.layer(functional.batch_norm(x, self.norm.running_mean, self.norm.running_var, training=True))

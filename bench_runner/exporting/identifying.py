@@ -17,7 +17,6 @@ from bench_runner.portable.identity import (
     layers_of,
     parameter_count,
     state_of,
-    tensors_of,
 )
 from bench_runner.portable.twins import hooks_on
 
@@ -31,7 +30,8 @@ def identity_of(module: nn.Module, run: Callable[[], object]) -> Identity:
     """Describes a module that has not been called yet. `run` calls it."""
     attributes = list(attributes_of(module))
     texts = {attribute.path: _marks(attribute.value) for attribute in attributes}
-    tensors = {name: (x, _marks(x)) for name, x in tensors_of(module).items()}
+    weights = {name: Weight.of(x) for name, x in state_of(module).items()}
+    buffers = {name: (x, _marks(x)) for name, x in module.named_buffers(remove_duplicate=False)}
     hooks = {name: list(hooks_on(layer)) for name, layer in module.named_modules()}
     with _reads_recorded(attributes) as was_read:
         run()
@@ -42,12 +42,12 @@ def identity_of(module: nn.Module, run: Callable[[], object]) -> Identity:
         for attribute in attributes
         if was_read(attribute) and now.get(attribute.path) == texts[attribute.path] and _matters_in_eval(attribute)
     ]
-    after = tensors_of(module)
-    written = [name for name, x in after.items() if name not in tensors or _marks(x) != tensors[name][1]]
-    unchecked = {*written, *getattr(module, "unused_weights", ()), *filter(_IS_NO_WEIGHT.search, tensors)}
+    after = module.named_buffers(remove_duplicate=False)
+    written = [name for name, x in after if name not in buffers or _marks(x) != buffers[name][1]]
+    unchecked = {*written, *getattr(module, "unused_weights", ()), *filter(_IS_NO_WEIGHT.search, buffers)}
     return Identity(
         class_name=type(module).__name__,
-        weights={name: Weight.of(x) for name, x in state_of(module).items() if name not in unchecked},
+        weights={name: weight for name, weight in weights.items() if name not in unchecked},
         unchecked=frozenset(unchecked),
         parameter_count=parameter_count(module),
         layers=layers_of(module),
@@ -61,7 +61,7 @@ def identity_of(module: nn.Module, run: Callable[[], object]) -> Identity:
 def _marks(value: object) -> object:
     """Returns what shows that a value has been written to or replaced."""
     if isinstance(value, Tensor):
-        return id(value), value._version
+        return id(value), value._version, Weight.of(value)  # BatchNorm writes without a new version.
     return as_text(value)
 
 

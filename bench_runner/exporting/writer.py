@@ -1,10 +1,12 @@
 """Writes one side of an export, in a worker: the module, each of its programs, and the code that loads them."""
 
+import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
 from bench_runner.backends.routing.edges import edge_calls
@@ -159,6 +161,12 @@ class _SideWriter:
             exported = describe(module, member, binding, inputs, may_share_weights=is_built_in)
         except CannotApply as reason:
             self._write(str(reason), file)
+            return Keywords()
+        except (MemoryError, torch.OutOfMemoryError):
+            raise
+        except Exception as error:  # The model's own code may fail in any way, and `load` needs none of this.
+            traceback.print_exc()
+            self._write(f"examining the model raised a {type(error).__name__}. Use load()", file)
             return Keywords()
         self._write(exported, file)
         return exported.keywords

@@ -101,11 +101,12 @@ class Identity:
         return None
 
     def _layer_difference(self, module: nn.Module) -> Difference | None:
+        """Another release may have renamed a class, and another library may stand in, as timm does for a backbone."""
+        has_same_releases = all(_is_installed(release) for _, release in self.layers.values())
         for name, (kind, release) in layers_of(module).items():
             exported_kind, exported_release = self.layers.get(name, (kind, release))
-            # A library may have renamed its classes in another release.
-            may_be_renamed = release != exported_release and not _are_releases_installed(exported_release)
-            if kind != exported_kind and not may_be_renamed:
+            is_comparable = release == exported_release or (has_same_releases and not (release and exported_release))
+            if is_comparable and kind != exported_kind:
                 return Difference(f"its layer {name or 'at the top'} is a {kind}, and was a {exported_kind}")
         return None
 
@@ -164,7 +165,7 @@ def _release_of(library: str) -> str:
     return f"{library} {version}"
 
 
-def _are_releases_installed(release: str) -> bool:
+def _is_installed(release: str) -> bool:
     return release == _release_of(release.partition(" ")[0])
 
 

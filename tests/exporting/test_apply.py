@@ -306,6 +306,14 @@ def test_the_layout_of_weights_and_outputs_stays():
     assert all(weight.is_contiguous() for weight in net.parameters()) and export.calls(net)["fast"] == 1
 
 
+def test_buffers_that_calls_write_to_are_no_weights():
+    export = written("out", *exported("TracksItsInput"), "batch_size=2")
+    net = export.storage.read(export.HERE / "original.pt")
+    with torch.no_grad():
+        wanted = net(X)
+        assert torch.equal(export.apply(net)(X), wanted) and export.calls(net)["fast"] == 1
+
+
 def test_a_model_with_a_state_is_refused():
     export = written("out", *exported("Remembers"))
     with pytest.raises(Exception, match="keeps a state") as caught:
