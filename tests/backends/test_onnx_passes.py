@@ -1,4 +1,4 @@
-"""What is done to an ONNX graph for a runtime: its attention is rewritten, and its linear layers are quantized."""
+"""What is done to an ONNX graph for ONNX Runtime: its attention is fused, and its linear layers are quantized."""
 
 import numpy
 import pytest
@@ -65,7 +65,6 @@ def quantized(file, float_layers=(), has_row_scales=False):
 def test_attention_keeps_its_values_and_is_fused_where_the_kernel_takes_it(tmp_path, keys, mask, axis, is_fused):
     from bench_runner.backends.onnxruntime.attention import with_fused_attention
 
-    plain = pytest.importorskip("bench_runner.backends.openvino.attention").with_plain_attention
     text = f"""g (float[b,4,q,8] Q, float[{keys},8] K, float[{keys},6] V, float[{mask}] M) => (float[b,4,q,6] Y) {{
         T = Transpose <perm = [0, 1, 3, 2]> (K)
         S = MatMul (Q, T)
@@ -79,8 +78,7 @@ def test_attention_keeps_its_values_and_is_fused_where_the_kernel_takes_it(tmp_p
     inputs = [noise(*eval(shape, sizes)) for shape in ("b,4,q,8", f"{keys},8", f"{keys},6", mask)]
     fused = with_fused_attention(file)
     assert ("Attention" in operators_in(fused)) == is_fused
-    for rewritten in (fused, plain(file)):
-        assert error_between(run(rewritten, *inputs), run(file, *inputs)) < 1e-5
+    assert error_between(run(fused, *inputs), run(file, *inputs)) < 1e-5
 
 
 @pytest.mark.parametrize("has_row_scales", [False, True])

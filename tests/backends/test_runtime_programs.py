@@ -108,7 +108,8 @@ def test_it_holds_at_any_size_and_for_a_text_of_nothing_but_padding(build, runti
 def test_int8_is_calibrated_on_many_sizes_and_holds_at_others(build, runtime, precision):
     program = build(runtime, precision)
     assert program.columns()["layers_by_type"]["int8"] >= 4
-    assert all(1e-4 < error_of(program, texts(*sizes)) < 0.1 for sizes in ((1, 2), (9, 40)))
+    for sizes in ((1, 2), (9, 40)):
+        assert 1e-4 < error_of(program, texts(*sizes)) < 0.1
 
 
 @each_runtime
@@ -150,6 +151,7 @@ def test_the_runner_for_cuda_binds_any_size_and_returns_tensors_of_its_own(build
     program = build("onnxruntime")
     (part,) = program.model.parts
     run = OrtCudaSession(part, "cpu", has_torch_between=False, provider_options={})
+    assert "Softmax" in run.work_on_cpu() and "Shape" not in run.work_on_cpu()
     calls = [texts(2, 5), texts(1, 30), tuple(x.flip(0) for x in texts(2, 5))]
     results = [run(*(inputs[place] for place in program.model.whole.inputs)) for inputs in calls]
     for inputs, outputs in zip(calls, results, strict=True):

@@ -41,6 +41,12 @@ class FloatLayers:
     warning: str | None = None
 
 
+def is_only_shown(config: Config) -> bool:
+    """Whether this is a screening with no limit typed. `tune` cannot choose int8 then, and only shows its gain."""
+    verify = config.verify
+    return verify.stage == "screen" and not (verify.has_task_limits or verify.tolerance)
+
+
 @dataclass(frozen=True)
 class Int8Search:
     """The search for one model's float layers. A job makes it once, and its other processes read the result.
@@ -64,11 +70,7 @@ class Int8Search:
         known_layers = self._known(named_layers or [])
         if known_layers:  # as the search would have ended, so that naming its result gives the same model
             return FloatLayers(known_layers, has_row_scales=bool(self.trial_by_rows))
-        # With no limit typed, `tune` cannot choose int8, and only shows what it would gain.
-        is_only_shown = config.verify.stage == "screen" and not (
-            config.verify.has_task_limits or config.verify.tolerance
-        )
-        may_repair = named_layers is None and not is_only_shown
+        may_repair = named_layers is None and not is_only_shown(config)
         if not self.layers or not (may_repair or self.trial_by_rows):
             return FloatLayers([])
 

@@ -4,44 +4,49 @@ That kernel reads the heads where they lie, and adds the mask without a pass of 
 only the forms of the older exporter.
 """
 
+import os
 from pathlib import Path
 
 import numpy
+import onnx
 import onnx_ir as ir
 
-from bench_runner.backends.runtime.attention import (
+from bench_runner.backends.onnxruntime.attention_patterns import (
     HEADS_LAST,
     Attention,
     Axis,
     Heads,
+    attentions_in,
     axes_of,
-    with_rewritten_attention,
 )
-from bench_runner.backends.runtime.graph_edits import Inserter, made_by, replace_value
+from bench_runner.backends.onnxruntime.graph_edits import Inserter, made_by, replace_value, tidy
 
 _OPSET = 23  # the first with Attention
 _LEAST_OPSET = 20  # From it on, only GroupNormalization has changed its meaning.
 
 
 def with_fused_attention(file: Path) -> Path:
-    """Returns the graph to load in place of this one."""
+    """Returns a graph beside this one that shares its weights, or the file itself if it has no attention to fuse."""
+    fused = file.with_suffix(".fused.onnx")
+    if fused.exists():
+        return fused
+    model = ir.load(file)
+    graph = model.graph
+    opset = graph.opset_imports.get("", 0)
+    if opset < _LEAST_OPSET or any(node.op_type == "GroupNormalization" for node in graph.all_nodes()):
+        return file
     masks: dict[tuple[ir.Value, Axis], ir.Value] = {}
-
-    def fuse(attention: Attention) -> bool:
-        graph = attention.softmax.graph
-        assert graph is not None
-        if not (_can_take_opset(graph) and _suits_the_kernel(attention)):
-            return False
-        graph.opset_imports[""] = max(graph.opset_imports[""], _OPSET)
+    is_changed = False
+    for attention in filter(_suits_the_kernel, attentions_in(graph)):
         _fuse(attention, masks)
-        return True
-
-    return with_rewritten_attention(file, "fused", fuse)
-
-
-def _can_take_opset(graph: ir.Graph) -> bool:
-    has_group_norm = any(node.op_type == "GroupNormalization" for node in graph.all_nodes())
-    return graph.opset_imports[""] >= _LEAST_OPSET and not has_group_norm
+        is_changed = True
+    if not is_changed:
+        return file
+    graph.opset_imports[""] = max(opset, _OPSET)
+    tidy(model)
+    unfinished = file.with_suffix(f".{os.getpid()}")  # Another process may be about to read the same graph.
+    onnx.save(ir.to_proto(model), unfinished, format="protobuf")
+    return unfinished.rename(fused)
 
 
 def _suits_the_kernel(attention: Attention) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy
 import onnx_ir as ir
 
-from bench_runner.backends.runtime.graph_edits import Inserter, constant_of, only_user, replace_value, tidy
+from bench_runner.backends.onnxruntime.graph_edits import Inserter, constant_of, only_user, replace_value, tidy
 from bench_runner.portable.parts import OnnxPart
 
 _CONTRIB = "com.microsoft"

@@ -1,5 +1,6 @@
 """Runs a part in ONNX Runtime, on its CUDA provider."""
 
+import re
 from typing import Any
 
 import onnxruntime
@@ -22,6 +23,10 @@ _ELEMENTS = {
     torch.float64: 11,
     torch.bfloat16: 16,
 }
+_FOR_SIZES = re.compile(
+    "Shape|Size|Gather|Slice|Split|Concat|Reshape|Squeeze|Unsqueeze|Transpose|Expand|Identity|Cast|Range|ConstantOfShape|"
+    "Add|Sub|Mul|Div|Mod|Neg|Abs|Sign|Floor|Ceil|Min|Max|ReduceProd|Equal|Less.*|Greater.*|Not|And|Or|Xor|Where"
+)
 
 
 class OrtCudaSession:
@@ -42,10 +47,12 @@ class OrtCudaSession:
         options.inter_op_num_threads = 1
         if has_torch_between:
             options.add_session_config_entry("session.force_spinning_stop", "1")
-        # Without this it moves single nodes to the CPU, with at most a warning. But it computes sizes only there.
+        # It would move single nodes to the CPU, with at most a warning. Only dynamic sizes have to be computed there.
+        is_on_gpu = self._device.type == "cuda"
         is_fixed = all(isinstance(size, int) for shape, _ in part.inputs.values() for size in shape)
-        if is_fixed and self._device.type == "cuda":
+        if is_on_gpu and is_fixed:
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         provider = f"{self._device.type.upper()}ExecutionProvider"
         providers = [(provider, provider_options)]
         try:
@@ -55,6 +62,14 @@ class OrtCudaSession:
             _require(provider, onnxruntime.InferenceSession(part.file, providers=providers))
             raise
         _require(provider, self._session)
+        if is_on_gpu and self.work_on_cpu():
+            raise RuntimeError(f"ONNX Runtime would compute {', '.join(self.work_on_cpu())} on the CPU.")
+
+    def work_on_cpu(self) -> list[str]:
+        """Returns the operators that the session runs on the CPU, apart from those that sizes are computed with."""
+        assigned = self._session.get_provider_graph_assignment_info()
+        nodes = [node for piece in assigned if piece.ep_name == "CPUExecutionProvider" for node in piece.get_nodes()]
+        return sorted({node.op_type for node in nodes if not _FOR_SIZES.fullmatch(node.op_type)})
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         device = self._device

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,6 @@ import openvino
 import torch
 
 from bench_runner.backends.int8.repair import FloatLayers
-from bench_runner.backends.openvino.attention import with_plain_attention
 from bench_runner.backends.openvino.in_openvino import OpenVinoModel, lasting_core
 from bench_runner.backends.runtime.mode import RuntimeMode
 from bench_runner.backends.runtime.runtime import Batches, Runtime
@@ -38,11 +36,6 @@ class OpenVino(Runtime):
             "dynamic_group": _DYNAMIC_GROUP if precision.quantize == "int8_dynamic" else 0,
         }
 
-    def as_loaded(self, part: OnnxPart) -> OnnxPart:
-        if part.file.suffix != ".onnx":
-            return part
-        return replace(part, file=with_plain_attention(part.file))
-
     def load(self, part: OnnxPart) -> RunPart:
         run = super().load(part)
         threads = torch.get_num_threads()
@@ -54,7 +47,7 @@ class OpenVino(Runtime):
     def quantize(self, part: OnnxPart, folder: Path, choice: FloatLayers, batches: Batches) -> Path:
         import nncf
 
-        model = lasting_core().read_model(self.as_loaded(part).file)
+        model = lasting_core().read_model(part.file)
         file = folder / f"{part.file.stem}.xml"
         float_nodes = set(part.nodes_of(choice.float_layers))
         # One node of ONNX can become several, whose names start with its own.

@@ -11,7 +11,7 @@ class OpenVinoSpec(RuntimeSpec):
     needs = ("openvino", *ONNX_EXPORTER)
     title = "OpenVINO"
     quantizer = "nncf"
-    tuned_on_cpu = ("amp_bf16", "fp32", "int8")
+    tuned_on_cpu = ("amp_bf16", "fp32", "int8", "int8_dynamic")
 
     def precision_in_torch(self, precision: Precision) -> Precision:
         # OpenVINO takes the fp32 graph, and lowers that itself.

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from bench_runner.backends.artifact_cache import CachedArtifact, name_for
 from bench_runner.backends.context import Inputs
-from bench_runner.backends.int8.repair import FloatLayers, Int8Search
+from bench_runner.backends.int8.repair import FloatLayers, Int8Search, is_only_shown
 from bench_runner.backends.program import Forward
 from bench_runner.backends.runtime.onnx_files import with_folded_norms
 from bench_runner.backends.runtime.runtime import Runtime
@@ -18,6 +18,7 @@ from bench_runner.portable.glue import RunPart
 from bench_runner.portable.output_form import OutputForm
 from bench_runner.portable.parts import OnnxModel, contiguous
 
+_STEP_IN_SCREENING = 3  # A screening calibrates on one call in so many.
 PartInputs = list[Sequence[Tensor]]  # what one part is given, in each call of the model
 
 
@@ -29,17 +30,21 @@ def quantize_parts(
     context = runtime.context
     samples = cache(partial(context.calibration_for, workload))
 
+    sample_step = 1
+    if config.precision.quantize == "int8" and is_only_shown(config):
+        sample_step = _STEP_IN_SCREENING
+
     @cache
     def calibration_inputs() -> list[PartInputs]:
         if config.precision.quantize != "int8":  # Dynamic scales need no calibration.
             return [[] for _ in runs]
-        return _inputs_of_parts(model, runs, samples())
+        return _inputs_of_parts(model, runs, samples()[::sample_step])
 
     source = name_for(model.parts[0].file)
 
     def name_of(choice: FloatLayers) -> str:
         method = (config.optimize.mode, config.precision.quantize, context.calibration_name, choice.has_row_scales)
-        return f"int8-{name_for(source, method, sorted(choice.float_layers))}"
+        return f"int8-{name_for(source, method, sample_step, sorted(choice.float_layers))}"
 
     def quantized_files(choice: FloatLayers) -> CachedArtifact:
         def write(folder: Path) -> dict[str, Any]:
@@ -86,7 +91,9 @@ def _for_quantizer(runtime: Runtime, model: OnnxModel) -> OnnxModel:
 
 
 def _inputs_of_parts(model: OnnxModel, runs: list[RunPart], samples: list[Inputs]) -> list[PartInputs]:
-    """Runs the float model on the samples, and returns what each part was given."""
+    """Returns what each part is given when the float model runs on the samples."""
+    if model.whole:
+        return [[[batch[place].contiguous() for place in model.whole.inputs] for batch in samples]]
     seen: list[PartInputs] = [[] for _ in runs]
 
     def recording(index: int, *tensors: Tensor) -> Sequence[Tensor]:

@@ -1,4 +1,4 @@
-"""Reads and changes an ONNX graph, for the passes that suit it to a runtime."""
+"""Reads and changes an ONNX graph, for the passes that suit it to ONNX Runtime."""
 
 from typing import Any
 

@@ -1,14 +1,11 @@
-"""Finds the attention that an ONNX graph spells out, for a runtime to write it in the form that it runs best."""
+"""Finds the attention that an ONNX graph spells out as products and a softmax."""
 
-import os
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
-import onnx
 import onnx_ir as ir
 
-from bench_runner.backends.runtime.graph_edits import constant_of, made_by, only_user, tidy
+from bench_runner.backends.onnxruntime.graph_edits import constant_of, made_by, only_user
 
 HEADS_LAST = (0, 2, 1, 3)  # between [batch, heads, positions, channels] and [batch, positions, heads, channels]
 Axis = int | str | None  # a size, a dynamic one's name, or not known
@@ -38,26 +35,12 @@ class Attention:
     result: ir.Value
 
 
-def with_rewritten_attention(file: Path, tag: str, rewrite: Callable[[Attention], bool]) -> Path:
-    """Returns a graph beside this one that shares its weights, or the file itself if it has nothing to rewrite.
-
-    `rewrite` changes one attention in its graph, and returns whether it did. `tag` goes into the new file's name.
-    """
-    rewritten = file.with_suffix(f".{tag}.onnx")
-    if rewritten.exists():
-        return rewritten
-    model = ir.load(file)
-    is_changed = False
-    for softmax in [node for node in model.graph if node.op_type == "Softmax"]:
+def attentions_in(graph: ir.Graph) -> Iterator[Attention]:
+    """Yields each attention in the graph's order. The caller may replace one before it asks for the next."""
+    for softmax in [node for node in graph if node.op_type == "Softmax"]:
         attention = _attention_at(softmax)
         if attention and _is_by_heads(attention):
-            is_changed |= rewrite(attention)
-    if not is_changed:
-        return file
-    tidy(model)
-    unfinished = file.with_suffix(f".{os.getpid()}")  # Another process may be about to read the same graph.
-    onnx.save(ir.to_proto(model), unfinished, format="protobuf")
-    return unfinished.rename(rewritten)
+            yield attention
 
 
 def _is_by_heads(attention: Attention) -> bool:
