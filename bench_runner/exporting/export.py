@@ -202,8 +202,8 @@ class _ExportJob:
             listener.note("Timing it against the original.")
             listener.began("timing the export")
             speed = proof.time()
-        speed = with_preparation(speed, self._preparation_share(speed))
         observations = proven.observations
+        speed = with_preparation(speed, self._preparation_share(speed, observations))
         return ExportRecord(
             signature=self.row["signature"],
             benchmark=self.benchmark,
@@ -222,6 +222,7 @@ class _ExportJob:
             applies=APPLY in observations.errors,
             has_numpy_form=NUMPY in observations.errors,
             library=observations.library,
+            overhead_of=observations.overhead_of,
         )
 
     def checked_weights(self, listener: Listener) -> Figures:
@@ -233,8 +234,10 @@ class _ExportJob:
         refuse_weights(weights, self.options.may_be_untrained)
         return weights
 
-    def _preparation_share(self, speed: Figures) -> float:
-        """Returns the tokenizer's or processor's time over the original model's, from one measurement if it can."""
+    def _preparation_share(self, speed: Figures, observations: Observations) -> float:
+        """Returns the time around the model over the original model's, from one measurement if it can."""
+        if observations.overhead_of:
+            return float(observations.overhead / speed["speedup"])
         preparation_s = self.row["preparation_s"] or 0.0
         return float(preparation_s / (self.row["baseline_time_s"] or speed["baseline_time_s"]))
 

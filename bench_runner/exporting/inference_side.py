@@ -11,18 +11,23 @@ from torch import Tensor, nn
 from bench_runner.backends.workload import Inputs
 from bench_runner.benchmarks.benchmark import Setup
 from bench_runner.benchmarks.timed_calls import TimedCalls
-from bench_runner.exporting import layout, range_calls
+from bench_runner.exporting import layout
 from bench_runner.exporting.isolation import without_bench_runner
-from bench_runner.exporting.observations import APPLY, NUMPY, OTHER_SIZE, SYNTHETIC, Library, Observations
+from bench_runner.exporting.library_overhead import overhead_of, program_around
+from bench_runner.exporting.observations import APPLY, NUMPY, OTHER_SIZE, SYNTHETIC, WORST_ERROR, Library, Observations
 from bench_runner.exporting.other_ways import OtherWays, applied_copy, on_flat_tensors
+from bench_runner.exporting.range_calls import try_ranges
 from bench_runner.exporting.ranges import read_ranges
 from bench_runner.exporting.reading import SavedCall
-from bench_runner.exporting.replay_samples import MIX, size_of_call
+from bench_runner.exporting.replay_samples import MIX, ranked_by_size, size_of_call, some_of
 from bench_runner.exporting.side import ExportedWork
 from bench_runner.exporting.synthetic_samples import drawn
 from bench_runner.models.state import seed_everything
 from bench_runner.protocol import ExportSide
 from bench_runner.verify.checks.recorded_outputs import RecordedOutputs
+
+_GLANCED_CALLS = 6
+_QUICK_CALL_S = 0.04  # on average. Beside longer calls, a library's own Python is within the claim's noise.
 
 
 class ExportedInference(ExportedWork):
@@ -81,25 +86,36 @@ class ExportedInference(ExportedWork):
         record = super().record(seed)
         calls = [inputs for method, inputs in self.claim if not method]
         further = {f"{OTHER_SIZE}, {_shapes_of(call[1])}": call for call in self.saved["other sizes"]}
-        few = self._typical_calls(calls)  # for the other ways
-        unproven = {}
-        for shapes in read_ranges(self.folder):
-            edges = range_calls.at_edges(calls, shapes)
-            few += edges[:1]
-            further |= {f"the edge {_shapes_of(inputs)}": (None, inputs) for inputs in edges}
-            for inputs in range_calls.beyond(calls, shapes, may_index_badly=not self.device.is_asynchronous):
-                unproven[f"a shape beyond a range, {_shapes_of(inputs)}"] = inputs
-        further |= {name: (None, inputs) for name, inputs in unproven.items()}
         if self._request.get("adds_own_samples"):
             further |= {f"{SYNTHETIC} {index + 1}": call for index, call in enumerate(self.read_samples(None)["claim"])}
         for name, call in further.items():
             self._record_further(name, call, record)
-
         if self.side == "export":
-            few += [inputs for name, inputs in unproven.items() if name not in self._observations.failures][:1]
-            self._try_other_ways(list(map(self.copied, few)))
+            few = [*map(self.copied, self._typical_calls(calls)), *self._try_ranges(calls)]
+            self._try_other_ways(few)
+            if self.saved.get("texts") and APPLY in self._observations.errors and self._has_quick_calls():
+                self._time_library(**self.saved["texts"])
             self._observations.save(Path(self._request["notes"]))
         return record
+
+    def _try_ranges(self, calls: list[Inputs]) -> list[Inputs]:
+        """Notes the errors at the edges of each range and beyond them. Returns the quickest of those calls."""
+        ranges = read_ranges(self.folder)
+        if not ranges:
+            return []
+        with without_bench_runner():
+            original = self.code["storage"].read(self.folder / layout.ORIGINAL)
+
+        def export(*inputs: Tensor) -> Any:
+            with without_bench_runner():
+                return self._method(None)(*inputs)
+
+        trials = list(try_ranges(export, original, list(map(self.copied, calls)), ranges, self._report))
+        for trial in trials:
+            self._observations.range_errors[trial.name] = min(trial.error, WORST_ERROR)
+            if trial.failure:
+                self._observations.failures[trial.name] = _first_line(trial.failure)
+        return [trial.inputs for trial in trials if trial.is_smallest]
 
     def _record_further(self, name: str, call: SavedCall, record: RecordedOutputs) -> None:
         """Adds one call. If the export raises, its outputs are missing. If the reference does, it is not compared."""
@@ -144,6 +160,27 @@ class ExportedInference(ExportedWork):
             except Exception as error:
                 traceback.print_exc()
                 self._observations.obstacles[way] = _first_line(error)
+
+    def _has_quick_calls(self) -> bool:
+        calls = list(map(self.copied, some_of(ranked_by_size(self.saved[MIX]), _GLANCED_CALLS)))
+        start = self.device.clock()
+        with without_bench_runner():
+            for inputs in calls:
+                self._method(None)(*inputs)
+        self.device.synchronize()
+        return self.device.clock() - start < len(calls) * _QUICK_CALL_S
+
+    def _time_library(self, requests: list[list[str]], source: str) -> None:
+        """Notes what the model's usual program adds to its calls. If that does not run, only the tokenizer counts."""
+        self._report("the model's usual program")
+        try:
+            saved = self.code["storage"].read(self.folder / layout.ORIGINAL)
+            program = program_around(saved, self.code["apply"], self.folder, source)
+            if program:
+                self._observations.overhead = overhead_of(program, requests, self.device.synchronize)
+                self._observations.overhead_of = program.name
+        except Exception:
+            traceback.print_exc()
 
     def _method(self, name: str | None) -> Callable[..., Any]:
         """Returns what takes a saved call's arguments."""

@@ -27,7 +27,7 @@ class _NeedsTorch(Exception):
     """There is no NumPy form. The message says why."""
 
 
-def hand_over(folder: Path, members: Sequence[Member], binding: Binding, threads: int | None = None) -> list[str]:
+def hand_over(folder: Path, members: Sequence[Member], binding: Binding) -> list[str]:
     """Returns the body of the function that loads the NumPy form, or that says why there is none.
 
     If there is one, it also writes its file of requirements.

@@ -1,6 +1,6 @@
 """What the export's side of a proof finds out beside its outputs. A file carries it from the worker."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Literal, Self
 
@@ -13,6 +13,7 @@ NUMPY = "the NumPy form"
 # How the names of two kinds of further calls begin.
 OTHER_SIZE = "another size"
 SYNTHETIC = "the folder's sample"
+WORST_ERROR = 1e9  # in place of an infinite one, which JSON lacks
 
 
 @dataclass
@@ -21,6 +22,9 @@ class Observations:
     takes_input: bool = True  # False if the first call's values sent it to the original model
     errors: dict[str, float] = field(default_factory=dict)  # of each way that ran, relative to `load()`
     obstacles: dict[str, str] = field(default_factory=dict)  # why a way did not run
+    range_errors: dict[str, float] = field(default_factory=dict)  # at each edge of a range, and beyond it
+    overhead: float = 0.0  # the time of a library's usual program outside the model, over that within it
+    overhead_of: str | None = None  # that program, as a claim says it
     failures: dict[str, str] = field(default_factory=dict)  # what each further call raised, if it did
 
     def save(self, file: Path) -> None:
@@ -29,4 +33,4 @@ class Observations:
     @classmethod
     def load(cls, file: Path) -> Self:
         saved = read_json(file, ())
-        return cls(saved["library"], saved["takes_input"], saved["errors"], saved["obstacles"], saved["failures"])
+        return cls(**{key.name: saved[key.name] for key in fields(cls)})

@@ -15,12 +15,12 @@ from torch import Tensor
 from bench_runner.backends.workload import Inputs
 from bench_runner.exporting import layout
 from bench_runner.exporting.isolation import without_bench_runner
+from bench_runner.exporting.observations import WORST_ERROR
 from bench_runner.models.state import seed_everything
 from bench_runner.verify.checks.comparing import compare_outputs
 from bench_runner.verify.checks.recorded_outputs import RecordedOutputs
 
 Code = Mapping[str, Any]  # the names of a folder's model.py
-_WORST_ERROR = 1e9  # in place of an infinite one, which JSON lacks
 _IN_NUMPY = """
 import pickle, runpy, sys
 from pathlib import Path
@@ -118,7 +118,7 @@ def _recorded(forward: Callable[..., Any], inputs: Inputs) -> RecordedOutputs:
 
 def _error(candidate: RecordedOutputs, expected: RecordedOutputs) -> float:
     findings = compare_outputs(candidate, expected, "generic")["findings"]
-    return min(_WORST_ERROR, max(finding["error"] for finding in findings.values()))
+    return min(WORST_ERROR, max(finding["error"] for finding in findings.values()))
 
 
 def _converted(value: Any, kind: type, convert: Callable[[Any], Any]) -> Any:

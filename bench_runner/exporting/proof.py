@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from bench_runner.backends.routing.limits import error_limit
 from bench_runner.config.baseline import original_of, without_step_settings
 from bench_runner.config.config import Config
 from bench_runner.config.setting import REFERENCE, Setting
@@ -16,7 +17,7 @@ from bench_runner.timing.pairing import measure_pairs
 from bench_runner.timing.speedup import speedup_columns
 from bench_runner.verify.checks.limits import INT8_TOLERANCE, limits_of
 from bench_runner.verify.driver import Driver, Side
-from bench_runner.verify.tolerances import TOLERANCES, tolerance_of
+from bench_runner.verify.tolerances import TOLERANCES, compute_type, tolerance_of
 
 # A lossy setting's limits hold for many samples together. A few calls may lie this much further out.
 _ROOM_FOR_FEW = 3
@@ -92,6 +93,7 @@ class ExportProof(ExitStack):
                 name: found for name, found in compared["findings"].items() if name not in synthetic
             }
             problem = self._problem(driver, compared, trial, usual_error)
+        problem = problem or self._problem_in_ranges(observations, compared["findings"])
         if problem:
             raised = [f"It raises: {text}" for name, text in observations.failures.items() if name in problem]
             problem = " ".join([problem, *raised])
@@ -134,6 +136,14 @@ class ExportProof(ExitStack):
         tolerance = max(tolerance, _ROOM_FOR_FEW * _largest_error(usual))
         problem = problem or _first_far_off(findings, max(tolerance, INT8_TOLERANCE))
         return problem or beyond(tolerance, _on_calls(OTHER_SIZE, findings))
+
+    def _problem_in_ranges(self, observations: Observations, findings: Findings) -> str | None:
+        """Holds the edges to the limit that the ranges were narrowed by. Their calls are no real input."""
+        limit = error_limit(compute_type(self._config, self._has_tf32), _largest_error(findings))
+        for name, error in observations.range_errors.items():
+            if error > limit:
+                return f"At {name}, the output differs from the original's by {error:.2g}, and {limit:.2g} may."
+        return None
 
     def _problem_of_other_ways(self, observations: Observations, findings: Findings) -> str | None:
         """Each way runs the program of `load()`, so it may differ from that by no more than that does from eager."""

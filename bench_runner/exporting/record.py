@@ -34,6 +34,7 @@ class ExportRecord:
     applies: bool = False  # whether `apply` was proven
     has_numpy_form: bool = False  # that was proven
     library: Library | None = None  # whose programs hold such a model
+    overhead_of: str | None = None  # what its preparation is, if more than the tokenizer or processor
 
     def save(self, folder: Path) -> None:
         write_json(folder / layout.RECORD, asdict(self))

@@ -26,6 +26,7 @@ from bench_runner.status import DataError
 
 T = TypeVar("T")
 MIX = "mix"  # the key of the samples' calls to time
+_TEXT_REQUESTS = 32
 
 
 def size_of_call(inputs: Inputs) -> int:
@@ -66,6 +67,24 @@ def describe_reading(benchmark: Replay, folder: Path) -> dict[str, Any]:
             "is_whole_input": bool(model_input.model.example),  # or else only the pixels of an image classifier
         }
     return reading
+
+
+def real_texts(benchmark: Replay) -> dict[str, Any] | None:
+    """Returns some requests of the replayed text file, and the folder of their model. None for any other input."""
+    config = benchmark.config
+    path = config.verify.input
+    is_text = "input_ids" in [spec.name for spec in benchmark.samples.model.inputs[:1]]
+    if not (isinstance(config.model, HfModel) and is_text and path) or is_saved_file(path) or Path(path).is_dir():
+        return None
+    from bench_runner.models.sources.hf.loading import folder_of
+    from bench_runner.models.sources.hf.raw_inputs import lines_of
+
+    lines = lines_of(path)
+    requests = [
+        [lines[index] for index in request] for request in requests_of(len(lines), benchmark.source.batch_sizes)
+    ]
+    requests.sort(key=lambda texts: sum(map(len, texts)))
+    return {"requests": some_of(requests, _TEXT_REQUESTS), "source": str(folder_of(config.model))}
 
 
 def read_mix(path: str, saved: dict[str, Any], folder: Path, original: Callable[[], nn.Module]) -> list[Inputs]:

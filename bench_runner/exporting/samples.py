@@ -40,14 +40,11 @@ def batches_of(benchmark: Benchmark, member: Member) -> list[Inputs]:
 
 def write_samples(
     benchmark: Benchmark, member: Member, tracks: Tracks | None, original: SavedModel, order: ExportOrder
-) -> bool:
-    """Writes the real samples outside the folder, and into it those that it may hold.
-
-    Returns whether some have other sizes than the measured ones.
-    """
+) -> None:
+    """Writes the real samples outside the folder, and into it those that it may hold."""
     if isinstance(benchmark, Replay):
         _write_replayed(benchmark, member, order)
-        return False
+        return
     folder = Path(order["folder"])
     model = benchmark.samples.model
     rate = 0
@@ -89,7 +86,6 @@ def write_samples(
         if objective and objective.target is not None:
             objective.target = synthetic_like(objective.target)
     pickling.write(saved, folder / layout.SAMPLES)
-    return bool(others)
 
 
 def _write_replayed(benchmark: Replay, member: Member, order: ExportOrder) -> None:
@@ -104,7 +100,7 @@ def _write_replayed(benchmark: Replay, member: Member, order: ExportOrder) -> No
         "output_key": benchmark.samples.model.output_key,
         "reading": replay_samples.describe_reading(benchmark, folder),
     }
-    pickling.write(saved, Path(order["samples"]))
+    pickling.write(saved | {"texts": replay_samples.real_texts(benchmark)}, Path(order["samples"]))
     if not order["keeps_samples"]:
         saved["claim"] = [(None, outlined(inputs)) for inputs in some_of(ranked_by_size(claim), _SYNTHETIC_CALLS)]
         saved[MIX] = list(map(outlined, some_of(ranked_by_size(mix), _SYNTHETIC_MIX)))

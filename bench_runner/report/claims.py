@@ -31,14 +31,17 @@ def setting_text(record: ExportRecord) -> str:
     return f"{as_typed(variant | step_settings(record.config))} {validate(record.config).setting.label()}".strip()
 
 
-def speed_text(measured: Figures) -> str:
+def speed_text(record: ExportRecord, measured: Figures) -> str:
     times = f"{units.seconds(measured['time_s'])} against {units.seconds(measured['baseline_time_s'])}"
     if measured.get("by_size"):
         times += f" for {units.counted(sum(sizes['calls'] for sizes in measured['by_size']), 'call')}"
     text = f"{speedup_text(measured)} as fast as eager fp32, {times}"
     if measured.get("model_speedup"):
         alone = f"The model alone is {measured['model_speedup']:.2f}x"
-        text += f", with the tokenizer or processor counted on both sides. {alone}"
+        around = "the tokenizer or processor"
+        if record.overhead_of:
+            around = f"the tokenizer and {record.overhead_of}"
+        text += f", with {around} counted on both sides. {alone}"
     return text
 
 
@@ -110,7 +113,7 @@ def machine_text(measured: Figures) -> str:
 
 def print_export(console: Console, record: ExportRecord, folder: Path) -> None:
     say(console, f"Exported {model_text(record)} with {setting_text(record)} to {short_path(folder)}", "bold")
-    say(console, f"  From the folder it is {speed_text(record.measured)}.")
+    say(console, f"  From the folder it is {speed_text(record, record.measured)}.")
     say(console, f"  On {input_text(record)}: {loss_text(record, record.measured)}.")
     say(console, f"  {' '.join(filter(None, [record.other_sizes, slow_calls_text(record.measured)]))}")
     for warning in record.warnings:
@@ -136,7 +139,7 @@ def _print_measured(console: Console, title: str, record: ExportRecord, measured
     """Prints the speed and the loss, as far as they were measured."""
     lines = []
     if "speedup" in measured:
-        lines.append(speed_text(measured))
+        lines.append(speed_text(record, measured))
     if "relative_error" in measured:
         lines.append(loss_text(record, measured))
     if lines:
@@ -165,9 +168,3 @@ def check_as_json(checked: CheckResult) -> Tree:
     verdict = {"holds": not checked.problem, "is_unsure": checked.is_unsure, "problem": checked.problem}
     verdict["input"] = checked.input or checked.record.measured["input"]
     return verdict | checked.measured | {"claimed": checked.record.measured}
-
-
-def page(record: ExportRecord) -> str:
-    from bench_runner.report import export_page
-
-    return export_page.page(record)

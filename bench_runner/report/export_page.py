@@ -32,7 +32,7 @@ def page(record: ExportRecord) -> str:
     sections = [
         f"# {_plain(claims.model_text(record))}",
         *(f"**{_plain(warning)}**" for warning in record.warnings),
-        f"It is {claims.speed_text(record.measured)}.",
+        f"It is {claims.speed_text(record, record.measured)}.",
         f"```sh\npip install -r {layout.REQUIREMENTS}\n```",
         *_usage(record),
         *_sizes(record),

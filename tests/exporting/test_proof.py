@@ -14,7 +14,7 @@ from tests.harness import VERIFIED, config_of, known
 
 pytestmark = pytest.mark.quick
 OTHER_SIZE = "result for another size, [3, 4]"
-EDGE = "result for the edge [1, 4]"
+AWKWARD = "result for zeros"
 SAMPLE = "result for the folder's sample 1"
 
 
@@ -26,32 +26,38 @@ def compared(error, further=()):
     return {"findings": findings, "columns": {"relative_error": error, "cosine_similarity": 1.0}}
 
 
-def proven(precision, first, against_itself=0.0, ways=(), **options):
+def proven(precision, first, against_itself=0.0, ways=(), edges=(), **options):
     """`first` is the export's comparison. Any later one is that of the reference with itself."""
     further = dict.fromkeys(first["findings"].keys() - {"output"}, against_itself)
     pool = scripted_pool(reference=None, check=[first, *[compared(against_itself, further)] * 3])
     config = config_of(*VERIFIED, *known("Scales"), "suite=inference", f"precision={precision}")
     with ExportProof(config, "inference", Path("export"), pool.context(), False, False) as proof:
-        Observations(errors=dict(ways)).save(proof._notes)
+        Observations(errors=dict(ways), range_errors=dict(edges)).save(proof._notes)
         return proof.verify(**options)
 
 
 @pytest.mark.parametrize(
     ("precision", "first", "against_itself", "is_proven"),
     [
-        ("bf16", compared(0.01, {OTHER_SIZE: 0.01, EDGE: 0.01}), 0.0, True),
+        ("bf16", compared(0.01, {OTHER_SIZE: 0.01, AWKWARD: 0.01}), 0.0, True),
         ("bf16", compared(0.1), 0.0, False),
         ("bf16", compared(0.1), 0.1, False),
         ("bf16", compared(0.01, {OTHER_SIZE: 0.1}), 0.0, False),
-        ("bf16", compared(0.01, {EDGE: 0.1}), 0.0, False),
-        ("int8_dynamic", compared(0.01, {EDGE: 0.1}), 0.0, True),
-        ("int8_dynamic", compared(0.01, {EDGE: 0.5}), 0.0, False),
+        ("bf16", compared(0.01, {AWKWARD: 0.1}), 0.0, False),
+        ("int8_dynamic", compared(0.01, {AWKWARD: 0.1}), 0.0, True),
+        ("int8_dynamic", compared(0.01, {AWKWARD: 0.5}), 0.0, False),
     ],
 )
 def test_an_export_must_be_right_and_stable_at_its_own_size_and_at_others(precision, first, against_itself, is_proven):
     found = proven(precision, first, against_itself)
     assert (found.problem is None) == is_proven
     assert found.columns == first["columns"]
+
+
+@pytest.mark.parametrize(("precision", "rounding", "fault"), [("fp32", 3e-4, 3e-3), ("int8_dynamic", 0.4, 0.9)])
+def test_an_edge_may_be_as_far_off_as_when_its_range_was_proven(precision, rounding, fault):
+    assert proven(precision, compared(1e-6), edges={"the edge [1, 1]": rounding}).problem is None
+    assert "the edge [1, 1]" in proven(precision, compared(1e-6), edges={"the edge [1, 1]": fault}).problem
 
 
 @pytest.mark.parametrize("way", [APPLY, NUMPY])

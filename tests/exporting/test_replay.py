@@ -3,11 +3,16 @@
 import json
 import random
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
 import bench_runner
+from bench_runner.exporting import check
+from bench_runner.models.sources.hf.spec import HfModel
+from bench_runner.run import local
+from bench_runner.run.workers.pool import WorkerPool
 from tests.exporting.folders import BRIEFLY, python
 from tests.harness import needs, write
 from tests.hub.tiny import WORDS, saved
@@ -36,9 +41,18 @@ def write_lines(name, seed):
     write(name, "\n".join(" ".join(chance.choices(WORDS[5:], k=chance.randint(2, 14))) for _ in range(24)))
 
 
+@pytest.fixture
+def with_transformers(warm_server, monkeypatch):
+    """One fork server for all commands, which imports transformers only once."""
+    with WorkerPool([*HfModel.needs, "transformers.pipelines"]) as pool:
+        for module in (local, check):
+            monkeypatch.setattr(module, "WorkerPool", lambda *_, **__: nullcontext(pool))
+        yield
+
+
 @pytest.mark.slow
 @needs("onnxruntime", "transformers")
-def test_a_replay_is_exported_for_its_range_of_sizes(exported_from):
+def test_a_replay_is_exported_for_its_range_of_sizes(exported_from, with_transformers):
     import torch
     import transformers
 
@@ -53,6 +67,7 @@ def test_a_replay_is_exported_for_its_range_of_sizes(exported_from):
     model_alone = (claim["baseline_time_s"] - claim["preparation_s"]) / claim["model_speedup"]
     assert claim["speedup"] == pytest.approx(claim["baseline_time_s"] / (model_alone + claim["preparation_s"]))
     assert "model.apply(pipe.model)" in Path("out/README.md").read_text()
+    assert "pipeline" in json.loads(Path("out/export.json").read_text())["overhead_of"]
 
     held = sum(file.stat().st_size for file in Path("out").rglob("*") if file.is_file())
     assert held < 1.1 * Path(name, "model.safetensors").stat().st_size
@@ -69,4 +84,4 @@ def test_a_replay_is_exported_for_its_range_of_sizes(exported_from):
     with next(Path("out").glob("support_*/routing.py")).open("a") as routing:
         routing.write(FAULT)
     checked = bench_runner.check("out", *BRIEFLY, progress=False)
-    assert checked["input"] == "made-up input" and "for the edge" in checked["problem"]
+    assert checked["input"] == "made-up input" and "At the edge" in checked["problem"]
