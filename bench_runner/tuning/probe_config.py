@@ -27,6 +27,7 @@ _LONG_STEP_S = 3.0
 _ALONE_S = 4.0
 _SCREENING_S = 6.0
 _CONFIRMING_SHARE = 1 / 60  # of the budget
+_SHARE_OF_SLACK = 1 / 5  # It is spent alone, in pairs and again by the export, each of which may overrun.
 _FIRST_LOOK = "2s"
 
 
@@ -40,6 +41,7 @@ class ProbeConfig:
     float_layers: list[str] | None  # that an earlier int8 probe of the same setting kept in float
     budget_s: float  # of the whole search
     timeout_s: float | None
+    slack_s: float = 0.0  # what the budget has beyond the reserve
 
     def experiment(self) -> Experiment:
         probe = self.probe
@@ -128,8 +130,12 @@ class ProbeConfig:
         if self.plan.finds_largest and not is_screening:
             return
 
+        has_slack = False
         if probe.confirms:
             most_s = max(_CONFIRMING_SHARE * self.budget_s, _ALONE_S)
+            has_slack = _SHARE_OF_SLACK * self.slack_s > most_s
+            if has_slack:  # A small gain needs more pairs to be told from noise.
+                most_s = _SHARE_OF_SLACK * self.slack_s
         elif is_screening:
             most_s = _SCREENING_S
         else:
@@ -139,7 +145,7 @@ class ProbeConfig:
         step_s = self._expected_step_s()
         counts = {}
         if self.plan.is_replay:  # Its counted steps would be whole passes.
-            if self.plan.budget_s and step_s >= _SLOW_STEP_S:
+            if self.plan.budget_s and not has_slack and step_s >= _SLOW_STEP_S:
                 counts = {"processes": 3}
         elif step_s >= _LONG_STEP_S:
             counts = {"warmup": 1, "iterations": 1, "processes": 3}

@@ -83,5 +83,6 @@ class SweepProber:
             song=self._song,
             float_layers=self._float_layers.get(probe.candidate.index),
             budget_s=self._budget.limit_s,
+            slack_s=self._budget.for_probes_s,
             timeout_s=self._runner.timeout_within(allowed_s),
         )

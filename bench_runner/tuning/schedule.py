@@ -27,7 +27,7 @@ class Turn(IntEnum):
     SUITED_INT8 = auto()
     ONLY_INT8 = auto()  # of a runtime that lacks the kind that suits the model
     HALF_ON_A_CPU = auto()
-    EAGER_PUT_OFF = auto()  # which had no time in its own turn
+    LATER_EAGER = auto()  # bf16 on a CPU, and what had no time in its own turn
     OTHER_INT8 = auto()
     COMPILER = auto()
 
@@ -52,33 +52,38 @@ class Schedule:
         expected_s = self._expected_s(candidate)
         if expected_s > self._budget.for_a_probe_s:
             return False
-        is_optional_eager = candidate.traits.cost == Cost.NONE and candidate.traits.is_optional
-        if is_optional_eager and any(other.traits.cost != Cost.NONE for other in waiting):
-            return self._budget.spent_s + 2 * expected_s <= _SHARE_FOR_EAGER * self._budget.limit_s
-        return True
+        return not _keeps_runtimes_waiting(candidate, waiting) or _LEAST_ALLOWANCE * expected_s <= self._for_eager_s
 
     def allowance_s(self, candidate: Candidate, waiting: Sequence[Candidate]) -> float:
         """Returns the time for a probe that leaves the waiting ones theirs.
 
         The first export is not held back, since the others would each have to start it again.
         """
+        if _keeps_runtimes_waiting(candidate, waiting):
+            return self._for_eager_s
         available_s = self._budget.for_probes_s
         if candidate.traits.cost != Cost.NONE and not self._measured_rows(candidate.traits.cost):
             return available_s
         held_back_s = sum(self._expected_s(other) for other in waiting)
         return max(available_s - held_back_s, _LEAST_ALLOWANCE * self._expected_s(candidate))
 
+    @property
+    def _for_eager_s(self) -> float:
+        return _SHARE_FOR_EAGER * self._budget.limit_s - self._budget.spent_s
+
     def _turn_of(self, candidate: Candidate) -> Turn:
         traits = candidate.traits
+        is_on_accelerator = ran_on(self._baseline.row).is_accelerator
         if traits.cost == Cost.NONE:
-            return Turn.EAGER_PUT_OFF if candidate.lacked_time else Turn.EAGER
+            is_long_shot = traits.is_optional and traits.computes_in != "fp32" and not is_on_accelerator
+            return Turn.LATER_EAGER if is_long_shot or candidate.lacked_time else Turn.EAGER
         if traits.cost == Cost.COMPILE or traits.optimize == "jit":
             return Turn.COMPILER
         if traits.computes_in == "fp32":
             return Turn.FP32
         if traits.computes_in == "int8":
             return self._turn_of_int8(candidate)
-        return Turn.HALF_ON_A_GPU if ran_on(self._baseline.row).is_accelerator else Turn.HALF_ON_A_CPU
+        return Turn.HALF_ON_A_GPU if is_on_accelerator else Turn.HALF_ON_A_CPU
 
     def _turn_of_int8(self, candidate: Candidate) -> Turn:
         """Dynamic int8 needs no calibration and suits matrix products. Convolutions need the static kind."""
@@ -105,3 +110,8 @@ class Schedule:
         challengers = [other for other in self._candidates if other is not self._baseline.candidate]
         similar = [other for other in challengers if other.traits.cost == cost]
         return [row for other in similar for row in other.probes.values() if row["status"] == Status.OK]
+
+
+def _keeps_runtimes_waiting(candidate: Candidate, waiting: Sequence[Candidate]) -> bool:
+    is_optional_eager = candidate.traits.cost == Cost.NONE and candidate.traits.is_optional
+    return is_optional_eager and any(other.traits.cost != Cost.NONE for other in waiting)

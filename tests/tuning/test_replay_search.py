@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from bench_runner.tuning import prospects
 from bench_runner.tuning.budget import Budget, OutOfTime
 from bench_runner.tuning.candidates import BY_LENGTH, ROUTES, SETTING_TWEAKS, Candidate, Cost, Skip, Traits
 from bench_runner.tuning.limits import Limits
@@ -26,7 +27,7 @@ def traits_of(name, is_optional):
         optimize,
         cost=cost,
         is_optional=is_optional,
-        computes_in=precision.partition("_")[0],
+        computes_in=precision.removeprefix("amp_").partition("_")[0],
         mode="eager" if cost == Cost.NONE else optimize,
         takes_any_size=optimize != "jit",
     )
@@ -190,6 +191,16 @@ def test_a_slow_probe_leaves_time_for_the_others():
     mix = Mix(gains | {"int8 onnxruntime": (3, 3, 3)}, budget_s=110, probe_s={"int8 openvino": 500})
     assert mix.search.run().winner["name"] == "int8 onnxruntime"
     assert mix.spent_s <= 110
+
+
+@pytest.mark.parametrize("eager", ["fp32 channels_last", "amp_bf16 default"])
+def test_a_slow_eager_setting_with_a_small_gain_does_not_starve_the_runtimes(eager, monkeypatch):
+    monkeypatch.setattr(prospects, "computes_in_bf16", lambda: True)
+    probe_s = {"fp32 default": 3, eager: 42}
+    mix = Mix({eager: (1.1, 1.1, 1.1)} | RUNTIMES, budget_s=150, probe_s=probe_s, convolution_share=1.0)
+    assert mix.search.run().winner["name"] == "fp32 openvino"
+    first_confirmation = [probe.confirms for probe in mix.prober.probes].index(True)
+    assert set(RUNTIMES) <= set(mix.prober.names[:first_confirmation])
 
 
 def test_time_that_the_confirmation_leaves_goes_to_a_setting_that_had_none():

@@ -88,6 +88,18 @@ def test_a_routed_probe_keeps_the_typed_requests_and_its_printed_setting_can_be_
     assert typed.config.setting == config.setting
 
 
+@pytest.mark.quick
+@pytest.mark.parametrize(("slack_s", "timing"), [(0, (4, 3)), (50, (10, "auto"))])
+def test_a_confirmation_takes_more_pairs_if_the_budget_has_room(on_lines, slack_s, timing):
+    plan = planned(*on_lines, *EAGER, "timing.budget_s=30", budget_s=120)
+    (eager,) = candidates_of(plan)
+    eager.probes[1] = made_row(1, time_s=10)
+    probe = Probe(eager.tweaked({BY_LENGTH: True}), 1, Baseline(eager, 1), confirms=True)
+    options = {"song": None, "float_layers": None, "budget_s": 120, "timeout_s": None, "slack_s": slack_s}
+    config = ProbeConfig(probe=probe, plan=plan, **options).experiment().config
+    assert (config.timing.budget_s, config.timing.processes) == timing
+
+
 def test_a_generator_is_replayed_and_split_by_length(cli, store):
     model = ["model=custom", f"model.target={MODELS}:Pools", f"model.example={MODELS}:requests"]
     out, err = cli("tune", "device=cpu", "threads=1", "timing.processes=3", *model, *EAGER, "--max-latency", "100ms")
