@@ -112,8 +112,13 @@ def test_a_model_in_parts_is_verified_and_exported(sweep, cli):
         warnings.filterwarnings("error", ".*no speed-up")
         fast = model.load()
         x = torch.randn(2, 5, 8)
+        net = original()
         with torch.no_grad():
-            torch.testing.assert_close(fast(x), fast.original(x))
+            expected = net(x)
+            torch.testing.assert_close(fast(x), expected)
+            model.apply(net)
+            torch.testing.assert_close(net(x), expected)
+        assert model.calls(net)["fast"] == 1
     """
     alone(code, "out")
 
