@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from bench_runner.backends.artifact_cache import ArtifactCache
-from bench_runner.backends.routing.splitting import _find_mask
+from bench_runner.backends.routing.splitting import find_mask
 from bench_runner.backends.workload import Call, Inputs, Workload
 from bench_runner.benchmarks.benchmark import Setup
 from bench_runner.benchmarks.real_calls.gathering import CallSource
@@ -135,5 +135,5 @@ def _mask_in(model: Model, calls: list[RealCall]) -> tuple[int, int] | None:
         ):
             return index, 1
     with suppress(Unsupported):
-        return _find_mask(Workload([Call(call.tensors) for call in calls]))
+        return find_mask(Workload([Call(call.tensors) for call in calls]))
     return None

@@ -7,7 +7,7 @@ from rich.console import Console
 from bench_runner.core.row import Row
 from bench_runner.report.console import say
 from bench_runner.status import Status
-from bench_runner.verify.agreement import agreement_of
+from bench_runner.verify.checks.agreement import agreement_of
 
 
 def print_checks(console: Console, rows: Sequence[Row]) -> None:

@@ -17,7 +17,7 @@ from bench_runner.exporting.record import ExportRecord
 from bench_runner.report.console import say
 from bench_runner.report.fields import speedup_text
 from bench_runner.report.text import short_path
-from bench_runner.verify.agreement import agreement_of
+from bench_runner.verify.checks.agreement import agreement_of
 from bench_runner.verify.checks.limits import limits_of
 from bench_runner.verify.tolerances import tolerance_of
 

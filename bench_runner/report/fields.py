@@ -11,7 +11,7 @@ from bench_runner.report.text import setting_text, short_key
 from bench_runner.store.conditions import column_or_key
 from bench_runner.store.differences import MAIN_SETTINGS, setting, settings_of, varying_keys
 from bench_runner.timing.verdict import says_nothing
-from bench_runner.verify.agreement import agreement_of
+from bench_runner.verify.checks.agreement import agreement_of
 
 
 def figure(heading: str, column: str, spell: Callable[[Any], str]) -> Field[Mapping[str, Any]]:

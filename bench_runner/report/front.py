@@ -3,7 +3,7 @@
 from bench_runner.core import units
 from bench_runner.core.tree import Tree
 from bench_runner.report.console import Field
-from bench_runner.verify.agreement import agreement_of
+from bench_runner.verify.checks.agreement import agreement_of
 
 # For each column of a score: its name for people, the factor that it is shown with, and its unit.
 _SCORES = {"top1_accuracy": ("accuracy", 100, "%"), "miou": ("mIoU", 100, "%"), "sdr_db": ("SDR", 1, " dB")}

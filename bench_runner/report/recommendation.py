@@ -35,7 +35,7 @@ from bench_runner.tuning.advice import (
     is_verified,
 )
 from bench_runner.tuning.stage import stage_of
-from bench_runner.verify.agreement import agreement_of
+from bench_runner.verify.checks.agreement import agreement_of
 from bench_runner.verify.loss import objection_to
 
 _MOST_PRINTED = 24

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from bench_runner.core.row import Row
 from bench_runner.devices.spec import has_tf32
 from bench_runner.store.settings import baseline_in, is_untrained, setting_of
-from bench_runner.verify.agreement import agreement_of
 from bench_runner.verify.basis import Basis, InputKind
+from bench_runner.verify.checks.agreement import agreement_of
 from bench_runner.verify.judging import ROOM_FOR_A_CALL
 
 LOSSLESS_ERROR = 1e-3

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from bench_runner.verify.agreement import agreement_of
+from bench_runner.verify.checks.agreement import agreement_of
 from bench_runner.verify.checks.comparing import compare_outputs
 from bench_runner.verify.checks.limits import limits_of
 from bench_runner.verify.checks.recorded_outputs import RecordedOutputs

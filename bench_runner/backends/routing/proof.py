@@ -11,16 +11,13 @@ from bench_runner.backends.artifact_cache import name_for
 from bench_runner.backends.mode import Mode
 from bench_runner.backends.program import Program
 from bench_runner.backends.routing.edges import call_near, real_sizes
+from bench_runner.backends.routing.limits import error_limit
 from bench_runner.backends.routing.trials import IndicesChecked, error_between, outputs_if_taken, outputs_of
 from bench_runner.backends.workload import Call, Workload
 from bench_runner.models.state import state_kept
 from bench_runner.portable.shapes import ShapeRange
 from bench_runner.status import Unsupported
 
-# The relative error at an untraced size that shows a fault in how the program handles sizes, by what it computes in.
-# Whether its rounding is acceptable is for the row's check to say, on real calls.
-_FAULTS = {"fp32": 1e-3, "tf32": 1e-2, "fp16": 3e-2, "bf16": 1e-1, "int8": 0.5}
-_TIMES_USUAL = 3  # An error is no fault either if a real call has a third of it.
 _MOST_STEPS = 6  # from each edge inwards
 
 
@@ -56,7 +53,7 @@ class _Proof:
         covered = Workload([call for call in workload.calls if shapes.covers(call.shapes)] or workload.calls)
         self._usual = outputs_of(module, covered.example)
         usual_error = error_between(outputs_of(program, covered.example), self._usual)
-        self._limit = max(_FAULTS[computes_in], _TIMES_USUAL * usual_error)
+        self._limit = error_limit(computes_in, usual_error)
 
     def run(self) -> ShapeRange:
         for axis in self._shapes.bounds:

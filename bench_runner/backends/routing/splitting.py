@@ -20,7 +20,7 @@ _TRIAL_ITEMS = 3
 
 def splitter_for(module: nn.Module, workload: Workload, device_type: str) -> Splitter:
     """Returns how to split the workload's batches. Raises Unsupported if that would change a result."""
-    mask, real = _find_mask(workload)
+    mask, real = find_mask(workload)
     input_axes = [
         min(_shared_axes(call.tensors[index], call.tensors[mask]) for call in workload.calls)
         for index in range(len(workload.example.tensors))
@@ -50,7 +50,7 @@ def split(splitter: Splitter, workload: Workload) -> Workload:
     return Workload(calls)
 
 
-def _find_mask(workload: Workload) -> tuple[int, int]:
+def find_mask(workload: Workload) -> tuple[int, int]:
     """Returns which input marks padding at the end of its rows, and its value at the real positions."""
     for real in (1, 0):  # Token types start with zeros too, so a mask of ones goes first.
         for index in range(len(workload.example.tensors)):

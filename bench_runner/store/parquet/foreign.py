@@ -125,8 +125,10 @@ def _read_series(
             table = table.filter(compute.is_finite(table[name]))
     except pyarrow.ArrowException:
         raise UsageError(f"{path} has a column of the wrong type. Copy it again, or move it away.") from None
+    table = table.append_column("line", pyarrow.array(range(len(table)), pyarrow.int64()))
     groups = table.group_by(keys, use_threads=False)  # Threads would shuffle the samples.
-    return list(groups.aggregate([(name, "list") for name in values]).to_pylist())
+    series = groups.aggregate([("line", "min"), *((name, "list") for name in values)])
+    return list(series.sort_by("line_min").to_pylist())  # The groups come in the order of their hashes.
 
 
 def _require_values(path: Path, number: int, line: Figures, names: Iterable[str]) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from bench_runner.config.config import Config
 from bench_runner.core.columns import Figures
 from bench_runner.protocol import Findings, OutputComparison
-from bench_runner.verify.agreement import LEAST_EMBEDDINGS, Things, agreement_of
+from bench_runner.verify.checks.agreement import LEAST_EMBEDDINGS, Things, agreement_of
 
 # Labels can agree by luck, and a cosine is blind to scale, so by default every output must also be this near.
 INT8_TOLERANCE = 0.3

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bench_runner.verify.agreement import LEAST_EMBEDDINGS
+from bench_runner.verify.checks.agreement import LEAST_EMBEDDINGS
 
 _NEIGHBOURS = 10  # of each item, but no more than a quarter of all
 _MOST_ITEMS = 2048
