@@ -89,8 +89,7 @@ class RuntimeProgram(GraphProgram):
             for file in _files_of(part):
                 shutil.copyfile(file, folder / file.name)
         write((model.in_folder(Path()), self._form), folder / "glue.pt")
-        recipe = self._runtime.recipe()
-        recipe = replace(recipe, runs_side_by_side=not (recipe.computes_in_torch or model.glue.keeps_state))
+        recipe = replace(self._runtime.recipe(), runs_side_by_side=not model.glue.keeps_state)
         plain_form = self._form.plain()
         if model.whole and plain_form and self._runtime.takes_arrays:
             numpy_model.save(folder, model.parts[0].file.name, model.whole, plain_form)
