@@ -103,7 +103,7 @@ def _smallest_probe(
     raise CannotApply("the model gives no numbers for a synthetic input, by which it is recognised. Use load()")
 
 
-def _require_whole_output(measured: Called, output: Mapping[str, Any]) -> None:
+def _require_whole_output(measured: nn.Module, output: Mapping[str, Any]) -> None:
     """Raises unless the measured module returns all that the model does."""
     left_out = [name for name, value in output.items() if not isinstance(value, Tensor)]
     if isinstance(measured, Logits):

@@ -159,7 +159,7 @@ def layers_of(module: nn.Module) -> dict[str, tuple[str, str]]:
 
 def _release_of(library: str) -> str:
     """Returns a library's name and release. It is empty for torch, whose names stay, and for the user's own code."""
-    version = vars(sys.modules.get(library, sys)).get("__version__")
+    version = getattr(sys.modules.get(library), "__version__", None)
     if library == "torch" or version is None:
         return ""
     return f"{library} {version}"

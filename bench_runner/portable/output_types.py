@@ -1,7 +1,7 @@
 """Gives a program's output the classes and types that the user's own `forward` returns."""
 
 import copy
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Mapping, MutableMapping
 from enum import Enum
 from typing import Any
@@ -86,7 +86,6 @@ def _dict_like(template: dict[Any, Any], converters: Mapping[Any, Converter]) ->
     mirrored = [name for name in attributes if name in converters]  # as the fields of transformers' outputs are
     others = {name: value for name, value in attributes.items() if name not in converters}
     set_item = OrderedDict.__setitem__ if isinstance(template, OrderedDict) else dict.__setitem__
-    factory = getattr(template, "default_factory", None)
 
     def convert(output: Any) -> Any:
         if not isinstance(output, dict):
@@ -94,10 +93,10 @@ def _dict_like(template: dict[Any, Any], converters: Mapping[Any, Converter]) ->
         items = {key: converters.get(key, _unchanged)(item) for key, item in output.items()}
         if kind is dict:
             return items
-        if factory:
-            return kind(factory, items)
         # Not through its constructor, whose arguments are unknown, and which takes transformers a long time.
         made = kind.__new__(kind)
+        if isinstance(made, defaultdict):
+            made.default_factory = getattr(template, "default_factory", None)
         for key, item in items.items():
             set_item(made, key, item)
         if attributes:

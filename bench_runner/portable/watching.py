@@ -94,7 +94,7 @@ def _has_memory(x: Tensor) -> bool:
 def _samples_of(x: Tensor) -> list[memoryview]:
     """Returns a view of the tensor's first bytes. If those are zeros, as in a padding row, also one of its middle."""
     start = x.storage_offset() * x.element_size()
-    size = min(x.nbytes, x.untyped_storage().nbytes() - start)
+    size = min(x.nbytes, x.untyped_storage().nbytes() - int(start))
     if size <= 0:
         return []
     memory = memoryview((ctypes.c_char * size).from_address(x.data_ptr())).cast("B")

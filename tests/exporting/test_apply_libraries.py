@@ -96,6 +96,9 @@ def test_a_keyword_keeps_the_fast_path_only_if_it_changes_nothing():
     net.config.id2label = {0: "no", 1: "yes"}
     assert is_fast(ids)
 
+    layers = export.storage.read(export.HERE / "artifacts/1/module.pt").identity.layers
+    assert layers["bert"] == ("BertModel", f"transformers {transformers.__version__}")  # Another may rename it.
+
     net.save_pretrained("saved")
     assert is_fast(ids)
     for change in ({"attn_implementation": "eager"}, {"hidden_dropout_prob": 0.3}, {"use_cache": False}):
