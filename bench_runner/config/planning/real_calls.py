@@ -23,7 +23,7 @@ _NO_REAL_INPUT = (
 _MODULE = "real_calls.user_code"
 
 
-def plan_replay(config: Config, plain: Tree, has_batch_size: bool) -> None:
+def plan_real_calls(config: Config, plain: Tree, has_batch_size: bool) -> None:
     """Fills in `suite.replay.digest`, and the batch size of an example that has one. `plain` has its pins already."""
     options = config.suite["replay"]
     assert isinstance(options, ReplaySpec)

@@ -17,7 +17,7 @@ from bench_runner.config.planning.data_checks import check_data, check_limits, c
 from bench_runner.config.planning.examples import take_batch_size_from_example
 from bench_runner.config.planning.model_sources import resolve_source, suggest
 from bench_runner.config.planning.pins import FilePinner
-from bench_runner.config.planning.real_calls import plan_replay
+from bench_runner.config.planning.real_calls import plan_real_calls
 from bench_runner.config.planning.sizes import check_sizes, let_typed_sizes_apply, write_out_defaults
 from bench_runner.config.roles import Role
 from bench_runner.config.signature import signature
@@ -60,7 +60,7 @@ class Resolver:
         self._warn(check_sizes(config, stored))
         self.pinner.pin(stored)
         if "replay" in config.suite:
-            plan_replay(config, stored, has_batch_size)
+            plan_real_calls(config, stored, has_batch_size)
         if not has_batch_size and set(config.suite) != {"replay"}:
             take_batch_size_from_example(config, stored)
 
