@@ -33,7 +33,6 @@ class ExportSide(TypedDict):
 
     folder: str
     side: SideName
-    calls: NotRequired[Literal["claim", "other sizes"]]
     samples: str | None  # a file of samples, in place of the folder's own
     input: str | None  # the user's file of real input, in place of those
     notes: NotRequired[str]  # a file in which the export's side says how it fared through `apply` and in NumPy
