@@ -65,7 +65,7 @@ def test_with_no_lists_it_tries_what_is_installed_and_names_the_rest(missing, re
         ("precision=fp32_strict", [f"fp32_strict {mode}" for mode in MODES]),
         ("precision.tf32=false", [f"fp32_strict {mode}" for mode in MODES]),
         ("optimize=default", ["fp32 default", "amp_bf16 default"]),
-        ("optimize=openvino", ["fp32 openvino", "amp_bf16 openvino", "int8 openvino"]),
+        ("optimize=openvino", ["fp32 openvino", "amp_bf16 openvino", "int8 openvino", "int8_dynamic openvino"]),
         ("optimize=compile_regional", ["fp32 compile_regional", "amp_bf16 compile_regional"]),
         ("precision=int8 optimize=openvino", ["int8 openvino"]),
         ("precision=fp32 optimize=default", ["fp32 default"]),
