@@ -188,11 +188,11 @@ def test_wrong_input_is_refused_with_what_is_wanted(exported_from):
         net = model.load()
         for kind, text, given in (
             (ValueError, r"input must have the shape .batch, 8., .* not .1, 9.", [torch.zeros(1, 9)]),
-            (ValueError, "no empty axis", [torch.zeros(0, 8)]),
             (TypeError, "must hold torch.float32, not torch.uint8", [torch.zeros(1, 8).byte()]),
             (TypeError, "must be a torch.Tensor, not list", [[1.0] * 8]),
             (TypeError, "too many positional arguments", [torch.zeros(1, 8)] * 2),
         ):
             with pytest.raises(kind, match=text):
                 net(*given)
+        assert net(torch.zeros(0, 8)).shape == original()(torch.zeros(0, 8)).shape and not model.calls(net)["fast"]
     """)
