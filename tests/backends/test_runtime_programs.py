@@ -18,6 +18,7 @@ from bench_runner.config.registry import MODES
 from bench_runner.devices.cpu import Cpu
 from bench_runner.portable.pool import Pool
 from bench_runner.portable.shapes import ShapeRange
+from bench_runner.verify.checks.limits import INT8_TOLERANCE
 from tests.harness import ROOT, config_of, needs
 
 pytestmark = needs("onnxruntime", "openvino", "onnxscript")
@@ -109,7 +110,7 @@ def test_int8_is_calibrated_on_many_sizes_and_holds_at_others(build, runtime, pr
     program = build(runtime, precision)
     assert program.columns()["layers_by_type"]["int8"] >= 4
     for sizes in ((1, 2), (9, 40)):
-        assert 1e-4 < error_of(program, texts(*sizes)) < 0.1
+        assert 1e-4 < error_of(program, texts(*sizes)) < INT8_TOLERANCE
 
 
 @each_runtime
