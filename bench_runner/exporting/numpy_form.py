@@ -11,10 +11,10 @@ import torch
 
 from bench_runner.exporting import layout, pickling, support
 from bench_runner.exporting.finishing import write_requirements
-from bench_runner.exporting.model_file import Member
+from bench_runner.exporting.members import Member
 from bench_runner.exporting.ranges import read_ranges
-from bench_runner.exporting.signatures import Binding
 from bench_runner.portable import needs
+from bench_runner.portable.binding import Binding
 from bench_runner.portable.calling import Argument
 from bench_runner.portable.numpy_calling import Array, Key
 from bench_runner.portable.shapes import ShapeRange

@@ -11,7 +11,7 @@ from bench_runner.benchmarks.spec import TrainSpec
 from bench_runner.benchmarks.track import TrackBenchmark
 from bench_runner.benchmarks.train import Train
 from bench_runner.exporting import layout, pickling, replay_samples, sizes
-from bench_runner.exporting.model_file import Member, Tracks
+from bench_runner.exporting.members import Member, Tracks
 from bench_runner.exporting.reading import MOST_TRACK_S, SavedCall, describe_reading
 from bench_runner.exporting.replay_samples import MIX, ranked_by_size, some_of
 from bench_runner.exporting.synthetic_samples import outlined, synthetic_like
