@@ -122,9 +122,9 @@ def test_a_variant_has_its_first_values_weights_and_its_claim_is_checked(exporte
 
     shutil.copytree("out", "slow"), shutil.copytree("out", "wrong"), shutil.copytree("out", "newer")
     program = "model = measured_module()"
-    edit("slow/model.py", program, "model = lambda x: __import__('time').sleep(0.1) or measured_module()(x)")
+    edit("slow/model.py", program, "model = lambda x, net=measured_module(): __import__('time').sleep(0.1) or net(x)")
     assert "the claim is 2.00x" in cli("check", "slow", *BRIEFLY, code=1).out
-    edit("wrong/model.py", program, "model = lambda x: measured_module()(x) * 1.01")
+    edit("wrong/model.py", program, "model = lambda x, net=measured_module(): net(x) * 1.01")
     found = bench_runner.check("wrong", *BRIEFLY, progress=False)
     assert not found["holds"] and found["relative_error"] == pytest.approx(0.01, rel=1e-3)
     edit("newer/model.py", "{'torch': '2.", "{'torch': '9.")
