@@ -12,8 +12,7 @@ from bench_runner.benchmarks.spec import STEP_SETTINGS, TrainSpec
 from bench_runner.config.config import Config
 from bench_runner.config.precision import Precision
 from bench_runner.exporting import support
-from bench_runner.exporting.members import Member as Member
-from bench_runner.exporting.members import Tracks as Tracks
+from bench_runner.exporting.members import Member, Tracks
 from bench_runner.models.precision import DTYPES
 from bench_runner.portable.calling import Argument
 from bench_runner.portable.separator import Passes

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from bench_runner.backends.workload import Inputs
 from bench_runner.models.model import Model
 from bench_runner.portable.arguments import PLAIN, TENSOR, Called, CallForm, function_of
-from bench_runner.portable.binding import Binding as Binding
+from bench_runner.portable.binding import Binding
 from bench_runner.portable.calling import Argument
 from bench_runner.portable.shapes import ShapeRange
 from bench_runner.verify.checks.awkward_inputs import is_signal

@@ -31,7 +31,7 @@ def load(folder: Path, start: Callable[..., RunArrays], **options: Any) -> Calla
 
     def forward(*inputs: numpy.ndarray) -> Any:
         # The runtimes work on the array's own memory, and OpenVINO takes only one that could be written to.
-        outputs = run(*[numpy.require(inputs[place], requirements="CAW") for place in whole.inputs])
+        outputs = run(*[numpy.require(inputs[place], requirements=["C", "A", "W"]) for place in whole.inputs])
         return form.rebuild(whole.values_in(outputs))
 
     return forward

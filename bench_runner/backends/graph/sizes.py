@@ -70,8 +70,8 @@ def user_inputs(program: ExportedProgram) -> list[Node]:
 
 def shape_env_of(tensors: Iterable[Tensor]) -> ShapeEnv | None:
     """What holds the symbols of these fake tensors. None if their shapes are fixed."""
-    sizes = (size for x in tensors for size in x.shape if isinstance(size, torch.SymInt))
-    return next((size.node.shape_env for size in sizes), None)
+    sizes: list[int | torch.SymInt] = [size for x in tensors for size in x.shape]
+    return next((size.node.shape_env for size in sizes if isinstance(size, torch.SymInt)), None)
 
 
 @contextmanager

@@ -32,7 +32,9 @@ class Inserter:
     def constant(self, values: numpy.ndarray | numpy.generic) -> ir.Value:
         name = self._new_name("constant")
         tensor = ir.tensor(numpy.asarray(values), name=name)
-        value = ir.Value(name=name, shape=tensor.shape, type=ir.TensorType(tensor.dtype), const_value=tensor)
+        value = ir.Value(
+            name=name, shape=ir.Shape(numpy.shape(values)), type=ir.TensorType(tensor.dtype), const_value=tensor
+        )
         self._graph.register_initializer(value)
         return value
 
@@ -53,7 +55,9 @@ def constant_of(value: ir.Value | None) -> numpy.ndarray | None:
 
 def made_by(value: ir.Value | None, operator: str) -> ir.Node | None:
     """Returns the node that gives the value, if it is such an operator."""
-    node = value and value.producer()
+    if value is None:
+        return None
+    node = value.producer()
     if node is not None and node.op_type == operator:
         return node
     return None

@@ -6,6 +6,7 @@ from typing import Any
 import onnxruntime
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from bench_runner.portable.parts import OnnxPart
 from bench_runner.status import Unsupported
@@ -90,7 +91,7 @@ class OrtCudaSession:
         allocated = dict(zip(self._part.outputs, binding.get_outputs(), strict=True))
         # Its allocator knows nothing of torch's streams, and would reuse memory that a queued kernel has yet to read.
         copies = {
-            name: torch.from_dlpack(allocated[name]).to(dtype, copy=True)
+            name: from_dlpack(allocated[name]).to(dtype, copy=True)
             for name, (_, dtype) in self._part.outputs.items()
             if name not in results
         }
