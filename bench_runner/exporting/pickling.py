@@ -143,7 +143,9 @@ class _NarrowPickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.used.add(obj.__code__)
             slots["__annotations__"] = {}  # which would bring along all that they name
             slots["__globals__"] = self.used.without_secrets(slots["__globals__"])
-            for namespace in (reduced[1][1], slots["__globals__"]):
+            shared_globals = reduced[1][1]
+            shared_globals.pop("__name__", None)  # torch.compile would import that module, and read its globals.
+            for namespace in (shared_globals, slots["__globals__"]):
                 namespace.pop("__path__", None)
                 if "__file__" in namespace:
                     namespace["__file__"] = Path(namespace["__file__"]).name

@@ -89,7 +89,8 @@ def test_it_holds_no_secret_sample_path_or_host(exported_from, model, mode, cli)
     assert not holding("out", b"hunter2", b"private-inputs", f'"{socket.gethostname()}"'.encode(), *folders, *rows)
     alone("""
         net, x = original().inner, torch.randn(2, 8)
-        assert error(model.load()(x), (x @ net.weight.T + net.bias) * 3 + 1) < 1e-5
+        fast = model.load()
+        assert error(fast(x), (x @ net.weight.T + net.bias) * 3 + 1) < 1e-5 and model.calls(fast)["fast"] == 1
     """)
 
 
