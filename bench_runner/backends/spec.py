@@ -61,19 +61,9 @@ class ModeSpec(Spec):
 
     def libraries_for(self, precision: Precision) -> tuple[str, ...]:
         """Returns the optional modules that it needs in that precision."""
-        libraries = list(self.libraries)
         if precision.quantize:
-            libraries.append(self.quantizer)
-        for spec in self._other_runtimes():
-            libraries += spec.libraries_for(precision)
-        return tuple(dict.fromkeys(libraries))
-
-    def _other_runtimes(self) -> list["ModeSpec"]:
-        """Returns the specs of its routes' modes, apart from its own and eager."""
-        from bench_runner.config.registry import MODES  # which imports this module
-
-        names = dict.fromkeys(route.mode for route in self.routes or () if route.mode not in (self.mode, "eager"))
-        return [MODES.spec(name)(mode=name) for name in names]
+            return (*self.libraries, self.quantizer)
+        return self.libraries
 
     def precision_in_torch(self, precision: Precision) -> Precision:
         """Returns what the module and its inputs are cast to, before the mode gets them."""
@@ -114,9 +104,6 @@ class ModeSpec(Spec):
             raise ValueError("give optimize.routes in the order of their from_size, each size once")
         if self.is_eager:
             raise ValueError("optimize.routes needs another mode than eager. Name that one, and route sizes to eager")
-        # The memory of a runtime and that of PyTorch are measured in different ways.
-        if not all(self.has_own_allocator and spec.has_own_allocator for spec in self._other_runtimes()):
-            raise ValueError(f"a route leads to eager, to {self.mode} again, or from one runtime to another")
         return self
 
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ConfigDict, SerializeAsAny, ValidationError, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, SerializeAsAny, ValidationError, ValidationInfo
 
 from bench_runner.backends.spec import ModeSpec
 from bench_runner.benchmarks.spec import BenchmarkSpec
@@ -64,6 +64,21 @@ def _benchmarks(suite: Any) -> Any:
     return specs
 
 
+def other_runtimes(mode: ModeSpec) -> list[ModeSpec]:
+    """Returns the specs of the modes that its routes lead to, apart from itself and eager."""
+    names = dict.fromkeys(route.mode for route in mode.routes or () if route.mode not in (mode.mode, "eager"))
+    return [MODES.spec(name)(mode=name) for name in names]
+
+
+def _routes_can_be_measured(mode: ModeSpec, info: ValidationInfo) -> ModeSpec:
+    """The memory of a runtime and that of PyTorch are measured in different ways."""
+    if info.context == STORED:
+        return mode
+    if not all(mode.has_own_allocator and other.has_own_allocator for other in other_runtimes(mode)):
+        raise ValueError(f"a route leads to eager, to {mode.mode} again, or from one runtime to another")
+    return mode
+
+
 class InvalidBenchmark(ValueError):
     """Carries the errors of one benchmark's section, with their places in the whole config."""
 
@@ -72,7 +87,7 @@ class InvalidBenchmark(ValueError):
 
 
 ChosenModel = Annotated[SerializeAsAny[ModelSpec], _chosen(MODELS)]
-ChosenMode = Annotated[SerializeAsAny[ModeSpec], _chosen(MODES)]
+ChosenMode = Annotated[SerializeAsAny[ModeSpec], _chosen(MODES), AfterValidator(_routes_can_be_measured)]
 ChosenData = Annotated[SerializeAsAny[DataSpec], _chosen(DATA)]
 ChosenLauncher = Annotated[SerializeAsAny[LauncherSpec], _chosen(LAUNCHERS)]
 Suite = Annotated[dict[str, SerializeAsAny[BenchmarkSpec]], BeforeValidator(_benchmarks)]

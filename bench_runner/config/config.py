@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field
 
 from bench_runner.benchmarks.spec import STEP_SETTINGS, TrainSpec
-from bench_runner.config.choices import ChosenData, ChosenLauncher, ChosenMode, ChosenModel, Suite
+from bench_runner.config.choices import ChosenData, ChosenLauncher, ChosenMode, ChosenModel, Suite, other_runtimes
 from bench_runner.config.chunk import Chunk
 from bench_runner.config.folder_sample import FOLDER_PIN
 from bench_runner.config.precision import Precision
@@ -307,7 +307,8 @@ class Config(Section):
         modules = [module for options in self.suite.values() for module in options.libraries]
         if self.uses_data:
             modules += self.data.libraries
-        modules += self.optimize.libraries_for(self.precision)
+        for mode in (self.optimize, *other_runtimes(self.optimize)):
+            modules += mode.libraries_for(self.precision)
         baseline = self.baseline.resolved
         if self.baseline.enabled and baseline:
             modules += baseline.optimize.libraries_for(baseline.precision)

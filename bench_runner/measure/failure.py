@@ -1,29 +1,18 @@
 """Gives an exception its status and a one-line cause."""
 
-import os
 import re
-import shutil
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from traceback import extract_tb
 from typing import NamedTuple
 
 import torch
 
 from bench_runner.config.registry import BrokenPlugin
+from bench_runner.core.machine_faults import OUT_OF_MEMORY, machine_fault
 from bench_runner.memory.culprit import describe_allocation
 from bench_runner.status import Cause, DataDependentBranch, Status, Unsupported
 
-_OUT_OF_MEMORY = re.compile(
-    r"CUDA out of memory|CUDA (driver )?error: out of memory|\[CUDA\]: out of memory"
-    r"|(CUBLAS_STATUS|CUDNN_STATUS|CUSOLVER_STATUS|CUSPARSE_STATUS|CUFFT)_ALLOC_FAILED"
-    r"|CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"
-    r"|DefaultCPUAllocator: (can't allocate memory|not enough memory)|std::bad_alloc"
-    r"|NVML_SUCCESS == r INTERNAL ASSERT FAILED.*CUDACachingAllocator"  # on a MIG slice
-    r"|Cuda failure (2 )?'out of memory'"  # from NCCL
-    r"|Failed to allocate (memory for requested buffer|\d+ bytes of memory)"  # from ONNX Runtime and OpenVINO
-)
 # Errors that come of a full card, and of other things too.
 _PERHAPS_OUT_OF_MEMORY = re.compile(
     "CUFFT_INTERNAL_ERROR|unable to find an engine|Unable to find a valid cuDNN algorithm"
@@ -35,16 +24,6 @@ _PERHAPS_SIZE = re.compile(
 )
 _LOST_PEER = re.compile("Connection closed|Connection reset|gloo|NCCL|Broken pipe|DistNetworkError")
 _NEARLY_FULL = 0.05
-_FULL_DISK = re.compile("No space left on device|Disk quota exceeded|File too large|File size limit exceeded")
-_LEAST_FREE_BYTES = 2**20
-_OTHER_FAULTS = {
-    r"Too many open files": "it is out of file descriptors. Raise `ulimit -n`.",
-    r"Read-only file system|Input/output error|Stale file handle": "a file system failed.",
-    r"InvalidCxxCompiler|Failed to find C compiler": "it has no compiler. Install g++, or set CXX.",
-    r"Killed signal terminated program|cc1plus: out of memory": "the compiler ran out of memory.",
-    r"Python\.h: No such file": "it lacks Python's headers. Install python3-dev.",
-    r"CUDA_HOME environment variable is not set": "it lacks the CUDA toolkit. Install it, and set CUDA_HOME.",
-}
 _LOADER_DEATH = re.compile(r"DataLoader worker \(pid.*?\) (?:is killed by signal: (\w[\w ]*)|exited unexpectedly)")
 _FROM_A_LOADER = re.compile(r"Caught (\w+) in DataLoader worker.*\n(?:[\w.]+\.)?\1: (?P<cause>.*)", re.DOTALL)
 _FROM_TORCHSCRIPT = re.compile(
@@ -91,7 +70,7 @@ def _by_type(error: BaseException) -> Failure | None:
 
 def _by_message(error: BaseException) -> Failure:
     for inner in reversed(list(_causes(error))):
-        match = _OUT_OF_MEMORY.search(str(inner))
+        match = OUT_OF_MEMORY.search(str(inner))
         if match and _is_from_a_library(inner):
             line_start = str(inner).rfind("\n", 0, match.start()) + 1
             return Failure(Status.OOM, _out_of_memory(inner, start=line_start))
@@ -99,7 +78,7 @@ def _by_message(error: BaseException) -> Failure:
     text = "\n".join(f"{type(inner).__name__}: {inner}" for inner in _causes(error))
     if _PERHAPS_OUT_OF_MEMORY.search(text) and _card_is_nearly_full():
         return Failure(Status.OOM, f"{summary} The card is nearly full.")
-    fault = _machine_fault(text)
+    fault = machine_fault(text)
     if fault:
         return Failure(Status.ERROR, f"The machine is at fault: {fault} {summary}", Cause.MACHINE)
     if isinstance(error, SystemExit) and any("argparse" in frame.filename for frame in extract_tb(error.__traceback__)):
@@ -130,20 +109,6 @@ def _card_is_nearly_full() -> bool:
             free, total = torch.cuda.mem_get_info()
             return free < _NEARLY_FULL * total
     return False
-
-
-def _machine_fault(text: str) -> str | None:
-    """Says what is wrong with the machine, if the errors' text shows that.
-
-    Compilers and archives do not always say why they could not write, so the free space is read too.
-    """
-    if "/torch_" in text and "No space" in text:  # shared memory, which `_summary` explains
-        return None
-    folder = os.environ.get("TMPDIR", "/tmp")
-    is_full = Path(folder).is_dir() and shutil.disk_usage(folder).free < _LEAST_FREE_BYTES
-    if is_full or _FULL_DISK.search(text):
-        return f"a disk is full or at its limit. Compiling and verifying write to {folder}: make room, or set TMPDIR."
-    return next((fault for pattern, fault in _OTHER_FAULTS.items() if re.search(pattern, text)), None)
 
 
 def _is_from_a_dead_sender(error: BaseException) -> bool:

@@ -30,6 +30,7 @@ LEAST_COMPILED_PAIRS = 3
 UNEVEN = "Some steps are far slower than the rest,"  # starts a warning
 
 _SHORT_STEP_S = 0.05  # Below this, a turn's first step pays noticeably for the other worker's use of the caches.
+_SHORT_PASSES_S = 15  # of both sides of a replay together. A confirming run times every call of such a mix.
 _GPU_TURN_S = 0.05
 _THREADED_TURN_S = 0.015
 _CPU_TURN_S = 0.002
@@ -237,7 +238,10 @@ def _interleaved(factories: Factories, number: int, timing: Timing, least_pairs:
         of_a = sides[0].timer
         of_b = sides[1].timer
         if of_a and of_b and of_a.mix == of_b.mix:
-            effort = Effort(least_s, _FOR_CALLS * timing.budget_s, may_skip=bool(factories[1].config.verify.stage))
+            stage = factories[1].config.verify.stage
+            is_long = sum(of_a.expected_s) + sum(of_b.expected_s) > _SHORT_PASSES_S
+            may_skip = stage == "screen" or (stage == "confirm" and is_long)
+            effort = Effort(least_s, _FOR_CALLS * timing.budget_s, may_skip)
             time_passes([of_a, of_b], number, timing, effort)
             calls = PairedCalls(of_a.mix, (of_a.times, of_b.times))
             return Pair.of_calls(calls, (of_a.pass_times(), of_b.pass_times())), 1.0

@@ -19,6 +19,7 @@ from bench_runner.exporting import support
 from bench_runner.models.training.updater import Updater
 from bench_runner.plugins.worker import Mode, Program, Recipe, Unsupported, Workload
 from bench_runner.portable import switches
+from bench_runner.portable.call_context import CallContext
 from bench_runner.portable.training import Numbers, TrainingStep
 from tests.harness import config_of, known
 from tests.in_process import built
@@ -128,7 +129,7 @@ def test_the_timed_the_exported_and_the_advised_fp16_step_give_the_same_weights(
             sgd(exported),
             loss_of=lambda forward: loss_fn(forward(x).float(), target),
             numbers=Numbers("cpu", weights=torch.float16),
-            settings=torch.enable_grad,
+            context=CallContext("cpu"),
             build=lambda model, example: model,
         )
         step()

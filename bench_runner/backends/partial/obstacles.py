@@ -7,6 +7,7 @@ import torch
 from bench_runner.backends.partial.other_inputs import like_example, spread_calls
 from bench_runner.backends.partial.part import WholeModel
 from bench_runner.backends.program import Program
+from bench_runner.core.machine_faults import OUT_OF_MEMORY, machine_fault
 from bench_runner.status import DataDependentBranch, DataError, Unsupported
 
 _OTHER_INPUTS = 8
@@ -21,6 +22,9 @@ def lies_in_the_model(error: Exception) -> bool:
     A mode that refuses the setting itself, such as a type that the device lacks, raises Unsupported from nothing.
     """
     if isinstance(error, MemoryError | torch.OutOfMemoryError | OSError | ImportError | DataError):
+        return False
+    text = f"{error} {error.__cause__}"
+    if OUT_OF_MEMORY.search(text) or machine_fault(text):
         return False
     return isinstance(error, DataDependentBranch) or not isinstance(error, Unsupported) or bool(error.__cause__)
 

@@ -194,7 +194,7 @@ def test_detr_on_photographs_of_many_sizes(tuned, row, kept, on_hub):
     torch.save(net, "detector.pt")
     example = {"pixel_values": torch.randn(1, 3, 200, 264), "pixel_mask": torch.ones(1, 200, 264, dtype=torch.int64)}
     rivals = sessions_of(net, example, ["logits", "pred_boxes"], kept / "DETR by hand", with_int8=False)
-    results = race(row, kept, folder, ["detect", DETR, kept / "unseen photographs"], rivals["fp32"], block=1)
+    results = race(row, kept, folder, ["detect", DETR, kept / "unseen photographs"], rivals["fp32"], block=1, passes=2)
     ours = results["export"]
     theirs = results["eager"]
     assert len(theirs) and ours.shape == theirs.shape and (ours[:, 0] == theirs[:, 0]).all()
