@@ -32,6 +32,8 @@ class Context:
 
     def name_of(self, module: nn.Module) -> str:
         """Returns a name for the caches that stands for the module's code, structure and weights."""
+        if module in self.quantized_names:
+            return self.quantized_names[module]
         return name_for(self.code_name, describe_structure(module), digest_of_weights(module))
 
     def calibration_for(self, workload: Workload) -> list[Inputs]:

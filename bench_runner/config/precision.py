@@ -21,6 +21,12 @@ class Precision(Section):
     float_layers: list[Text] | None = None
     """With int8, the layers that stay in float; `[]` is none. Default: the fewest that meet the tolerance."""
 
+    def compute_type(self, has_tf32: bool) -> str:
+        """Returns `computes_in`, or `tf32` where that stands in for fp32 on a device that has it."""
+        if self.computes_in == "fp32" and has_tf32 and self.tf32 is not False:
+            return "tf32"
+        return self.computes_in
+
     @model_validator(mode="after")
     def _autocast_needs_fp32_weights(self) -> Self:
         if self.autocast and self.weights != "fp32":

@@ -13,10 +13,7 @@ ALL_KINDS: tuple[FindingKind, ...] = get_args(FindingKind)
 
 def compute_type(config: Config, has_tf32: bool) -> str:
     """Returns the key of `TOLERANCES` that the config computes in, on a device with or without TF32."""
-    precision = config.precision
-    if precision.computes_in == "fp32" and has_tf32 and precision.tf32 is not False:
-        return "tf32"
-    return precision.computes_in
+    return config.precision.compute_type(has_tf32)
 
 
 def tolerance_of(config: Config, has_tf32: bool) -> float:

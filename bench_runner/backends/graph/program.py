@@ -20,7 +20,7 @@ T = TypeVar("T")
 def export_graph(mode: Mode, module: nn.Module, workload: Workload, notes: BuildNotes) -> CachedGraph:
     """Returns the module's graph for these calls, from the job's cache if it is there."""
     context = mode.context
-    name = context.quantized_names.get(module) or context.name_of(module)
+    name = context.name_of(module)
     export = CachedGraph(context.job_cache, name, module, workload, mode.spec.precision_in_torch(mode.config.precision))
     notes.note_assumptions(export.form.assumptions)
     notes.note_export(export.graph, context.job_cache.user)

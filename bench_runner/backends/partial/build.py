@@ -73,7 +73,7 @@ def _name_of_plan(model: WholeModel) -> str:
 
 def _name_of_whole(model: WholeModel) -> str:
     context = model.mode.context
-    weights = context.quantized_names.get(model.module) or context.name_of(model.module)
+    weights = context.name_of(model.module)
     return f"whole-{name_for(_name_of_plan(model), weights)}"
 
 

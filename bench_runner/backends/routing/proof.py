@@ -28,7 +28,7 @@ def proven_range(mode: Mode, module: nn.Module, workload: Workload, program: Pro
         return shapes
     context = mode.context
     setting = mode.config.setting.model_dump(mode="json", exclude={"optimize": {"routes"}})
-    module_name = context.quantized_names.get(module) or context.name_of(module)
+    module_name = context.name_of(module)
     name = f"proof-{name_for(module_name, setting, shapes, program.notes.float_layers, context.calibration_name)}"
     entry = context.job_cache.find(name)
     if entry is None:
@@ -46,10 +46,7 @@ class _Proof:
         self._program = program
         self._shapes = shapes
         self._name = f"optimize={mode.spec.mode}"
-        precision = mode.config.precision
-        computes_in = precision.computes_in
-        if computes_in == "fp32" and mode.context.device.has_tf32 and precision.tf32 is not False:
-            computes_in = "tf32"
+        computes_in = mode.config.precision.compute_type(mode.context.device.has_tf32)
         covered = Workload([call for call in workload.calls if shapes.covers(call.shapes)] or workload.calls)
         self._usual = outputs_of(module, covered.example)
         usual_error = error_between(outputs_of(program, covered.example), self._usual)
