@@ -22,6 +22,7 @@ class Command:
     add_flags: Callable[[ArgumentParser], None] | None = None
     most_references: int = 1
     takes_overrides: bool = False  # Every command takes output_dir=DIR.
+    takes_script: bool = False  # whether the user's own command may follow `--`
     examples: tuple[str, ...] = ()  # the words after its name, for the end of its --help
 
 
@@ -31,6 +32,7 @@ COMMANDS = {
         usage="[-m] [key=value ...]",
         summary="Measures PyTorch models over a grid of settings, and collects the results into parquet.",
         add_flags=flags.sweep,
+        takes_script=True,
         most_references=0,
         takes_overrides=True,
     ),
@@ -55,6 +57,7 @@ COMMANDS = {
         usage="key=value ...",
         summary="Finds the fastest way to run a model within your limits, and confirms it.",
         add_flags=flags.tune,
+        takes_script=True,
         most_references=0,
         takes_overrides=True,
         examples=(
@@ -67,6 +70,7 @@ COMMANDS = {
         usage="key=value ...",
         summary="Predicts the memory of a size without running it, and the largest that fits.",
         add_flags=flags.fit,
+        takes_script=True,
         most_references=0,
         takes_overrides=True,
         examples=(

@@ -67,21 +67,33 @@ def _epilog(name: str) -> str:
 def parse(words: list[str]) -> tuple[str, argparse.Namespace]:
     """Returns the command's name and its arguments.
 
-    Besides the flags, these have `overrides`, `references`, the first `reference`, `output_dir` and `command_line`.
+    Besides the flags, these have `overrides`, `references`, the first `reference`, `output_dir`, `command_line`,
+    and as `script` the words after `--`.
     """
-    name = _command_name(words)
-    rest = list(words)
+    rest, script = _split_off_script(words)
+    name = _command_name(rest)
     if name != SWEEP:
         rest.remove(name)
     arguments = parser_for(name).parse_intermixed_args(rest)
     arguments.command_line = shlex.join(["bench-runner", *words])
+    arguments.script = script
     arguments.overrides = [word for word in arguments.words if _is_override(word)]
     arguments.references = [word for word in arguments.words if not _is_override(word)]
     arguments.reference = next(iter(arguments.references), None)
     arguments.output_dir = output_dir_of(arguments.overrides)
     _check_references(name, arguments.references)
     _check_overrides(name, arguments.overrides)
+    if script is not None and not COMMANDS[name].takes_script:
+        raise UsageError(f"{name} runs no script. Only profile, tune, fit and a sweep take a command after --.")
     return name, arguments
+
+
+def _split_off_script(words: list[str]) -> tuple[list[str], list[str] | None]:
+    """Returns our words, and those after `--` if it is there."""
+    if "--" not in words:
+        return list(words), None
+    index = words.index("--")
+    return words[:index], words[index + 1 :]
 
 
 def _is_override(word: str) -> bool:

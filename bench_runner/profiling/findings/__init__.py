@@ -1,0 +1,1 @@
+"""What slows a script down, and how to fix it."""

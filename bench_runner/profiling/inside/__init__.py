@@ -1,0 +1,1 @@
+"""The watcher, which runs inside the script."""

@@ -1,0 +1,1 @@
+"""Records a script's outermost modules, with their weights and real calls."""
