@@ -1,0 +1,1 @@
+"""The sandbox's part in a script's Python processes. It imports only the standard library."""
