@@ -1,7 +1,7 @@
 """Pickles objects together with the user's code, so that they load whatever becomes of its source.
 
-That carries a module from a script or notebook to the workers. An export uses the same pickler, and narrows what it
-takes: see `exporting.pickling`.
+That carries a module from a script or notebook to the workers. An export and a recording use the same pickler, and
+narrow what it takes: see `narrow_pickler`.
 """
 
 import hashlib

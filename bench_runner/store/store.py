@@ -41,9 +41,9 @@ def _section_as_yaml(key: str, pickled_value: bytes) -> str:
 
 
 # git is to ignore these by name, since `output_dir` may be a folder that holds other things too.
-_STORE_ENTRIES = ("xps/", "sweeps/", "snapshots/", "modules/", "comparisons/", ".digests/", ".gitignore")
+_STORE_FOLDERS = ("xps/", "sweeps/", "snapshots/", "modules/", "comparisons/", "profiles/", "exports/", ".digests/")
 _PARQUET_FILES = ("results.parquet*", "samples.parquet*", "telemetry.parquet*", "comparisons.parquet*")
-_GIT_IGNORES = "".join(f"/{name}\n" for name in (*_STORE_ENTRIES, *_PARQUET_FILES))
+_GIT_IGNORES = "".join(f"/{name}\n" for name in (*_STORE_FOLDERS, ".gitignore", *_PARQUET_FILES))
 _MAX_LISTED = 6
 _MAX_HINT_CANDIDATES = 2000
 
@@ -62,6 +62,8 @@ class Store:
         self.experiments_dir = self.root / "xps"
         self.sweeps_dir = self.root / "sweeps"
         self.modules_dir = self.root / "modules"
+        self.profiles_dir = self.root / "profiles"
+        self.exports_dir = self.root / "exports"
         self.snapshots_dir = self.root / "snapshots"
         self.damaged: dict[str, None] = {}  # a message for each file that a reader had to leave out
         self.notices: list[str] = []  # what else was done to it that the user should know
@@ -85,6 +87,10 @@ class Store:
         for experiment in by_signature.values():
             self.save_experiment(experiment)
         digests_for(str(self.root)).save()
+        self.hide_from_git()
+
+    def hide_from_git(self) -> None:
+        """Writes the store's .gitignore, unless it has one."""
         with suppress(OSError), (self.root / ".gitignore").open("x") as file:
             file.write(_GIT_IGNORES)
 

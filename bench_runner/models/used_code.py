@@ -31,7 +31,7 @@ class UsedNames:
 
     def of_module(self, module: ModuleType) -> dict[str, Any]:
         """Returns the globals of a module that go into the file."""
-        names = [name for name in vars(module) if not name.startswith("__") and self._may_read(name)]
+        names = [name for name in vars(module) if not name.startswith("__") and self.may_read(name)]
         return self.without_secrets({name: vars(module)[name] for name in names})
 
     def of_class(self, kind: type, members: dict[str, Any]) -> dict[str, Any]:
@@ -49,7 +49,7 @@ class UsedNames:
             if name in _ONLY_FOR_MAKING:
                 return False
             is_called_by_a_library = name.startswith("__") or any(hasattr(base, name) for base in libraries)
-            return is_called_by_a_library or self._may_read(name) or not _is_code_or_text(value, libraries)
+            return is_called_by_a_library or self.may_read(name) or not _is_code_or_text(value, libraries)
 
         return self.without_secrets({name: value for name, value in members.items() if is_used(name, value)})
 
@@ -58,7 +58,7 @@ class UsedNames:
         bases = [base for base in type(instance).__mro__[:-1] if base not in (nn.Module, Namespace, SimpleNamespace)]
         if all(base.__module__ in self._copied for base in bases):
             attributes = {
-                name: value for name, value in attributes.items() if self._may_read(name) or not _is_text(value)
+                name: value for name, value in attributes.items() if self.may_read(name) or not _is_text(value)
             }
         return self.without_secrets(attributes)
 
@@ -80,7 +80,7 @@ class UsedNames:
             return dict(mapping) | changed
         return mapping
 
-    def _may_read(self, name: str) -> bool:
+    def may_read(self, name: str) -> bool:
         return name in self.names or bool(_LOOKS_UP_ANY_NAME & self.names)
 
 
