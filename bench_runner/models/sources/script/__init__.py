@@ -1,0 +1,1 @@
+"""A module that a script has called, with its recorded calls."""
