@@ -1,11 +1,29 @@
-"""Intercepts the calls that a program makes to its outermost modules."""
+"""Intercepts the calls that a program makes to its outermost modules.
 
+A call is `module(x)`, `module.forward(x)`, or another method that is given tensors and runs the module's children,
+such as `generate`. A method that is given no tensor, such as sentence-transformers' `encode`, drives the module as a
+script would, so the calls within it are the outermost ones.
+
+Nothing is intercepted while torch traces, exports or compiles, in compiled code, or in a backward pass.
+"""
+
+import functools
+import itertools
+import sys
 import threading
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
+from types import TracebackType
 from typing import Any
 
+import torch
 from torch import nn
+from torch.compiler import is_dynamo_compiling
+
+from bench_runner.portable.module_methods import TORCH_FOLDER, MethodHooks, without_hook
+from bench_runner.portable.wrapping import hide_frame, is_within_compiled_code, replace, uncompiled, wholly_uncompiled
 
 
 @dataclass(slots=True)
@@ -17,24 +35,270 @@ class ModuleCall:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     proceed: Callable[[], Any]  # makes the call, and returns its result
+    # Does the same, but hands the outermost calls within it to the handler too
+    look_inside: Callable[[], Any] | None = None
 
 
-def intercept(handle: Callable[[ModuleCall], Any]) -> Callable[[], None]:
+Handler = Callable[[ModuleCall], Any]
+# Is given a function as it was written and as torch.compile returns it, and returns what the program gets
+CompiledWrapper = Callable[[Callable[..., Any], Callable[..., Any]], Callable[..., Any]]
+
+
+class _ThreadState(threading.local):
+    is_inside = False
+    handlers: tuple[Handler, ...] | None = None  # those that look inside the present call; None outside any
+
+
+_state = _ThreadState()
+_handlers: list[Handler] = []
+_compiled_wrappers: list[CompiledWrapper] = []
+_patches = ExitStack()
+_called: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
+_method_hooks: MethodHooks | None = None
+
+
+def intercept(handle: Handler, wrap_compiled: CompiledWrapper | None = None) -> Callable[[], None]:
     """Has `handle` make each outermost call, in every thread. Returns the function that undoes this.
 
-    Calls that `handle` itself makes count as inner ones.
+    Calls that `handle` itself makes count as inner ones. Of several handlers, the first one is the outermost.
+    Methods are seen on the modules that are made or loaded from now on.
     """
-    original = nn.Module._call_impl
-    state = threading.local()
+    if not _handlers:
+        _patch_torch()
+    _handlers.append(handle)
+    if wrap_compiled:
+        _compiled_wrappers.append(wrap_compiled)
 
-    def call(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        if getattr(state, "is_inside", False):
-            return original(module, *args, **kwargs)
-        state.is_inside = True
+    def undo() -> None:
+        _handlers.remove(handle)
+        if wrap_compiled:
+            _compiled_wrappers.remove(wrap_compiled)
+        if not _handlers:
+            _patches.close()
+
+    return undo
+
+
+def inner_calls() -> AbstractContextManager[None]:
+    """Returns a context that keeps this thread's calls from every handler."""
+    return _being(inside=True)
+
+
+def outer_calls() -> AbstractContextManager[None]:
+    """Returns a context in which the calls that a handler makes are outermost ones again."""
+    return _being(inside=False)
+
+
+@contextmanager
+def _being(inside: bool) -> Iterator[None]:
+    was_inside = _state.is_inside
+    _state.is_inside = inside
+    try:
+        yield
+    finally:
+        _state.is_inside = was_inside
+
+
+def tensors_in(value: object, depth: int = 4) -> Iterator[torch.Tensor]:
+    """Yields the tensors of nested lists, tuples and mappings, as far as the first 16 items of each."""
+    if isinstance(value, torch.Tensor):
+        yield value
+        return
+    if isinstance(value, Mapping):
+        value = list(itertools.islice(value.values(), 16))
+    if depth and isinstance(value, list | tuple):
+        for item in value[:16]:
+            yield from tensors_in(item, depth - 1)
+
+
+@uncompiled
+def _dispatch(
+    module: nn.Module, method: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """Makes a call that lies within no other."""
+    listening = _state.handlers
+    try:
+        if is_within_compiled_code() or not _is_programs_call(module, method, args, kwargs):
+            return function(*args, **kwargs)
+        _state.is_inside = True
+        _note_first_call(module)
+        call = functools.partial(function, *args, **kwargs)
+        return _hand_on(ModuleCall(module, method, args, kwargs, call), listening or tuple(_handlers), ())
+    except BaseException as error:
+        hide_frame(error)
+        error.__traceback__ = _after_handlers(error.__traceback__)
+        raise
+    finally:
+        _state.is_inside = False
+        _state.handlers = listening
+
+
+def _hand_on(call: ModuleCall, handlers: tuple[Handler, ...], looking_inside: tuple[Handler, ...]) -> Any:
+    """Has the first handler make the call through the others."""
+    if not handlers:
+        return _make_call(call, looking_inside)
+    proceed = functools.partial(_hand_on, call, handlers[1:], looking_inside)
+    look_inside = functools.partial(_hand_on, call, handlers[1:], (*looking_inside, handlers[0]))
+    return handlers[0](ModuleCall(call.module, call.method, call.args, call.kwargs, proceed, look_inside))
+
+
+def _make_call(call: ModuleCall, looking_inside: tuple[Handler, ...]) -> Any:
+    was_inside = _state.is_inside
+    _state.is_inside = not looking_inside
+    _state.handlers = looking_inside or _state.handlers
+    try:
+        return call.proceed()
+    finally:
+        _state.is_inside = was_inside
+
+
+@wholly_uncompiled
+def _after_handlers(traceback: TracebackType | None) -> TracebackType | None:
+    """Returns the module's own part of a traceback, or all of it if a handler has raised the error."""
+    entry = traceback
+    while entry is not None:
+        if entry.tb_frame.f_code is _make_call.__code__:
+            return entry.tb_next
+        entry = entry.tb_next
+    return traceback
+
+
+def _is_programs_call(module: nn.Module, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    if not _handlers or _is_tracing():
+        return False
+    is_recomputed = torch._C._current_graph_task_id() != -1
+    if is_recomputed or vars(module).get("_is_replica"):  # DataParallel calls its replicas from other threads.
+        return False
+    return method == "forward" or next(tensors_in((args, kwargs)), None) is not None
+
+
+def _is_tracing() -> bool:
+    if torch._C._get_tracing_state() or torch.compiler.is_compiling():
+        return True
+    return bool(torch.fx._symbolic_trace._is_fx_tracing_flag)
+
+
+def _note_first_call(module: nn.Module) -> None:
+    if _method_hooks is None or id(module) in _called or not vars(module).get("_modules"):
+        return
+    _called[id(module)] = module
+    _method_hooks.unhook_layers()
+
+
+def _patch_torch() -> None:
+    global _method_hooks
+    hooks = MethodHooks(_state, _dispatch)
+    _method_hooks = hooks
+    _called.clear()
+    _patches.callback(hooks.remove_all)
+    _patch_call(hooks)
+    _patch_construction(hooks)
+    _patch_compile(hooks)
+
+
+def _patch_call(hooks: MethodHooks) -> None:
+    original = nn.Module.__call__
+    is_torchs = original is nn.Module._wrapped_call_impl
+
+    @uncompiled
+    @functools.wraps(original)
+    def call(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():
+            return original(self, *args, **kwargs)
         try:
-            return handle(ModuleCall(module, "forward", args, kwargs, lambda: original(module, *args, **kwargs)))
-        finally:
-            state.is_inside = False
+            if not _state.is_inside:
+                note_caller()
+                return _dispatch(self, "forward", original.__get__(self), args, kwargs)
+            # This takes the place of torch's frame, so that a layer's call costs hardly more than before.
+            if is_torchs and self._compiled_call_impl is None:
+                return self._call_impl(*args, **kwargs)
+            return original(self, *args, **kwargs)
+        except BaseException as error:
+            hide_frame(error)
+            raise
 
-    nn.Module._call_impl = call
-    return lambda: setattr(nn.Module, "_call_impl", original)
+    @wholly_uncompiled
+    def note_caller() -> None:
+        caller = sys._getframe(1).f_back
+        if caller is not None and not is_within_compiled_code() and not _is_tracing():
+            hooks.rehook_caller(caller)
+
+    replace(_patches, nn.Module, "__call__", call)
+
+
+def _patch_construction(hooks: MethodHooks) -> None:
+    original_init = nn.Module.__init__
+    original_setstate = nn.Module.__setstate__
+
+    @wholly_uncompiled
+    def note(module: nn.Module, *children: str) -> None:
+        if hooks is not _method_hooks or not _handlers or _state.is_inside:
+            return
+        hooks.note_module(module)
+        for child in children:
+            hooks.note_child(module, child)
+
+    @uncompiled
+    @functools.wraps(original_init)
+    def init(self: nn.Module, /, *args: Any, **kwargs: Any) -> None:
+        original_init(self, *args, **kwargs)
+        if not is_dynamo_compiling():
+            note(self)
+
+    @uncompiled
+    @functools.wraps(original_setstate)
+    def setstate(self: nn.Module, state: dict[str, Any]) -> None:
+        original_setstate(self, state)
+        if not is_dynamo_compiling():
+            note(self, *vars(self).get("_modules", {}).keys())
+
+    @uncompiled
+    def on_child(module: nn.Module, name: str, child: nn.Module | None) -> None:
+        if not is_dynamo_compiling():
+            note(module, name)
+
+    replace(_patches, nn.Module, "__init__", init)
+    replace(_patches, nn.Module, "__setstate__", setstate)
+    _patches.callback(nn.modules.module.register_module_module_registration_hook(on_child).remove)
+
+
+def _patch_compile(hooks: MethodHooks) -> None:
+    original: Callable[..., Any] = torch.compile
+
+    @uncompiled
+    @functools.wraps(original)
+    def compile_(model: Any = None, **options: Any) -> Any:
+        if is_dynamo_compiling():
+            return original(model, **options)
+        if model is None:
+            return functools.partial(compile_, **options)
+        model = without_hook(model)
+        is_torchs_own = sys._getframe(1).f_code.co_filename.startswith(TORCH_FOLDER)
+        if is_torchs_own or isinstance(model, nn.Module | type):
+            hooks.prepare_for_compiling()
+            return original(model, **options)
+        compiled = original(model, **options)
+        if compiled is model:
+            return model
+        for wrap in _compiled_wrappers:
+            compiled = wrap(model, compiled)
+        return _preparing(compiled, hooks)
+
+    replace(_patches, torch, "compile", compile_)
+
+
+def _preparing(compiled: Callable[..., Any], hooks: MethodHooks) -> Callable[..., Any]:
+    """Libraries compile functions that never run, so the hooks stay until the first call."""
+
+    @wholly_uncompiled
+    def prepare() -> None:
+        hooks.prepare_for_compiling()
+
+    @uncompiled
+    @functools.wraps(compiled)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not is_dynamo_compiling():
+            prepare()
+        return compiled(*args, **kwargs)
+
+    return call

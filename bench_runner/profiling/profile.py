@@ -64,7 +64,8 @@ class Ceilings:
     dtype: str
     threads: int | None
     flops_per_s: float
-    bytes_per_s: float
+    bytes_per_s: float  # of main memory
+    cache_bytes_per_s: float  # the best bandwidth, for data that fit in a cache
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,11 +77,15 @@ class Layer:
     kind: str  # its class
     forward_s: float
     backward_s: float
-    flops: float
-    bytes: float
-    compute_share: float  # of the device's ceiling
-    bandwidth_share: float
-    bound: Bound
+    python_s: float  # of forward_s + backward_s, outside any kernel
+    calls: float
+    flops: float | None  # None if an operator's count is unknown
+    bytes: float | None
+    dtype: str  # of its ceilings
+    compute_share: float | None  # of the device's ceiling
+    bandwidth_share: float | None
+    bound: Bound | None  # None if it cannot be told
+    note: str | None = None  # why a figure is missing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,8 +116,10 @@ class Profile:
     has_finished: bool  # False if the script was stopped
     device: str
     startup_s: float
-    watched_s: float  # after the start-up
-    steps: int
+    watched_s: float  # from the start-up to the end of the last step
+    ending_s: float = 0.0  # after the last step
+    steps: int  # of one rank
+    timed_steps: int = 0  # those that the phases come from
     step_phases_s: dict[Phase, float]  # the mean of a step
     modules: list[ModuleProfile]  # the costliest first
     lines: list[Line]
