@@ -23,6 +23,7 @@ class Command:
     most_references: int = 1
     takes_overrides: bool = False  # Every command takes output_dir=DIR.
     takes_script: bool = False  # whether the user's own command may follow `--`
+    needs_script: bool = False
     examples: tuple[str, ...] = ()  # the words after its name, for the end of its --help
 
 
@@ -52,22 +53,36 @@ COMMANDS = {
         takes_overrides=True,
         examples=("--model_type bs_roformer --config_path vocals.yaml --start_check_point vocals.ckpt",),
     ),
+    "profile": Command(
+        handler="profile:run",
+        summary="Runs your unedited script for a while, and says where its time goes and what to change.",
+        add_flags=flags.profile,
+        takes_script=True,
+        needs_script=True,
+        most_references=0,
+        examples=(
+            "-- python train.py --epochs 3",
+            "--seconds 10 --out profile.html -- python -m demucs song.wav",
+            "-- torchrun --nproc-per-node 2 train.py",
+        ),
+    ),
     "tune": Command(
         handler="tune:run",
-        usage="key=value ...",
+        usage="[key=value ...]",
         summary="Finds the fastest way to run a model within your limits, and confirms it.",
         add_flags=flags.tune,
         takes_script=True,
         most_references=0,
         takes_overrides=True,
         examples=(
+            "--out fast -- python script.py",
             "model=resnet50 --max-memory 8GiB",
             "model=htdemucs suite=track suite.track.file=song.flac --min-snr 40dB --budget 10min --out fast",
         ),
     ),
     "fit": Command(
         handler="fit:run",
-        usage="key=value ...",
+        usage="[key=value ...]",
         summary="Predicts the memory of a size without running it, and the largest that fits.",
         add_flags=flags.fit,
         takes_script=True,
@@ -76,6 +91,7 @@ COMMANDS = {
         examples=(
             "model=htdemucs suite=train batch_size=64 chunk_size=10s --max-memory 12GiB",
             "model=resnet50 device=cuda",
+            "--max-memory 12GiB -- python script.py",
         ),
     ),
     "export": Command(

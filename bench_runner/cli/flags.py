@@ -27,6 +27,7 @@ def _count(text: str) -> int:
     return int(text)
 
 
+_run_time = _argument_type(units.parse_run_time)
 _number = _argument_type(units.parse_number)
 _decibels = _argument_type(units.parse_decibels)
 _seconds = _argument_type(units.parse_seconds)
@@ -46,6 +47,10 @@ def _add_planning(parser: ArgumentParser) -> None:
         help="a folder with your own model/, sweep/ or other groups",
     )
     parser.add_argument("--multirun", "-m", action="store_true", help="sweep over the listed values")
+
+
+def _add_recording(parser: ArgumentParser) -> None:
+    parser.add_argument("--seconds", type=_run_time, metavar="N", help="how long to record the script after --")
 
 
 def _add_trust(parser: ArgumentParser) -> None:
@@ -99,6 +104,7 @@ def table_or_json(parser: ArgumentParser) -> None:
 
 def sweep(parser: ArgumentParser) -> None:
     _add_planning(parser)
+    _add_recording(parser)
     add = parser.add_argument
     add("--config-name", "-cn", metavar="NAME", help="a main config of your own, in --config-dir")
     add("--cfg", "-c", choices=["job"], help="print each experiment's config and run nothing")
@@ -129,8 +135,16 @@ def msst(parser: ArgumentParser) -> None:
     add("--batch_size", type=int, default=1, metavar="N", help="chunks in a step (1)")
 
 
+def profile(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--seconds", type=_run_time, default=30.0, metavar="30", help="how long to watch, from the model's first call")
+    add("--out", type=Path, metavar="FILE.html", help="the page (default: a new one in the store)")
+    table_or_json(parser)
+
+
 def tune(parser: ArgumentParser) -> None:
     _add_planning(parser)
+    _add_recording(parser)
     add = parser.add_argument
     add("--max-error", type=_number, metavar="1e-3", help="the output's relative error")
     add("--min-snr", type=_decibels, metavar="40dB", help="against your own setting's output")
@@ -153,6 +167,7 @@ def tune(parser: ArgumentParser) -> None:
 
 def fit(parser: ArgumentParser) -> None:
     _add_planning(parser)
+    _add_recording(parser)
     parser.add_argument("--max-memory", type=_size, metavar="12GiB", help="the size of the card or container")
     parser.add_argument("--format", choices=["table", "json"], default="table", help="json gives a list of objects")
 

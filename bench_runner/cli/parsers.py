@@ -3,15 +3,21 @@
 import argparse
 import re
 import shlex
+import shutil
 
 from bench_runner.cli.commands import COMMANDS, SWEEP
 from bench_runner.config.output_dir import output_dir_of
 from bench_runner.core.errors import UsageError, nearest
 
 _NAMED_COMMANDS = [name for name in COMMANDS if name != SWEEP]
+_SCRIPT_USAGE = "-- python script.py ARGS"
+_STARTS_A_SCRIPT = re.compile(r"(.*/)?(python[\d.]*|torchrun|accelerate|uv)|.*\.py")
 
 _MAIN_HELP = """\
 examples:
+  bench-runner profile -- python script.py
+  bench-runner tune --out fast -- python script.py
+  bench-runner -m precision=fp32,amp_bf16 -- python script.py
   bench-runner model=htdemucs chunk_size=4s
   bench-runner -m model=resnet18,resnet50 batch_size=1,8 precision=fp32,amp_bf16
   bench-runner sweep=demo dry_run=true
@@ -42,6 +48,10 @@ def parser_for(name: str) -> argparse.ArgumentParser:
     usage = ["%(prog)s", command.usage, "[options]"]
     if name != SWEEP:
         usage.append("[output_dir=DIR]")
+    if command.needs_script:
+        usage.append(_SCRIPT_USAGE)
+    elif command.takes_script:
+        usage.append(f"[{_SCRIPT_USAGE}]")
     parser = argparse.ArgumentParser(
         prog=f"bench-runner {name}".strip(),
         usage=" ".join(part for part in usage if part),
@@ -74,7 +84,10 @@ def parse(words: list[str]) -> tuple[str, argparse.Namespace]:
     name = _command_name(rest)
     if name != SWEEP:
         rest.remove(name)
-    arguments = parser_for(name).parse_intermixed_args(rest)
+    parser = parser_for(name)
+    if script is None and COMMANDS[name].takes_script:
+        _refuse_script_without_dashes(name, parser, rest)
+    arguments = parser.parse_intermixed_args(rest)
     arguments.command_line = shlex.join(["bench-runner", *words])
     arguments.script = script
     arguments.overrides = [word for word in arguments.words if _is_override(word)]
@@ -83,8 +96,7 @@ def parse(words: list[str]) -> tuple[str, argparse.Namespace]:
     arguments.output_dir = output_dir_of(arguments.overrides)
     _check_references(name, arguments.references)
     _check_overrides(name, arguments.overrides)
-    if script is not None and not COMMANDS[name].takes_script:
-        raise UsageError(f"{name} runs no script. Only profile, tune, fit and a sweep take a command after --.")
+    _check_script(name, arguments)
     return name, arguments
 
 
@@ -94,6 +106,39 @@ def _split_off_script(words: list[str]) -> tuple[list[str], list[str] | None]:
         return list(words), None
     index = words.index("--")
     return words[:index], words[index + 1 :]
+
+
+def _refuse_script_without_dashes(name: str, parser: argparse.ArgumentParser, words: list[str]) -> None:
+    """Raises UsageError with the right command line, if the words hold a script's command."""
+    for index, word in enumerate(words):
+        if word.startswith("-") or _is_override(word):
+            continue
+        is_program = name != SWEEP and shutil.which(word) is not None
+        if not (is_program or _STARTS_A_SCRIPT.fullmatch(word) or COMMANDS[name].needs_script):
+            continue
+        # Only the words so far are parsed, since the script's own flags may have the names of ours.
+        parsed, unknown = parser.parse_known_intermixed_args(words[: index + 1])
+        ours = words[:index]
+        script = words[index:]
+        if unknown == ["-m", word] or (unknown == ["-m"] and ours[-1] == "-m"):
+            script = ["python", ours.pop(), *script]
+        elif unknown or word not in parsed.words:  # It is a flag's value.
+            continue
+        elif word.endswith(".py"):
+            script.insert(0, "python")
+        corrected = shlex.join([*parser.prog.split(), *ours, "--", *script])
+        raise UsageError(f"Your own command goes after --, as in: {corrected}")
+
+
+def _check_script(name: str, arguments: argparse.Namespace) -> None:
+    command = COMMANDS[name]
+    if arguments.script is not None:
+        if not command.takes_script:
+            raise UsageError(f"{name} runs no script. Only profile, tune, fit and a sweep take a command after --.")
+    elif command.needs_script:
+        raise UsageError(f"Give your own command after --, as in: bench-runner {name} -- python script.py")
+    elif command.takes_script and arguments.seconds is not None:
+        raise UsageError(f"--seconds says how long to record a script. End the command with {_SCRIPT_USAGE}")
 
 
 def _is_override(word: str) -> bool:
@@ -112,7 +157,8 @@ def _check_references(name: str, references: list[str]) -> None:
         return
     surplus = references[command.most_references]
     if name != SWEEP:
-        raise UsageError(f"{surplus} is one word too many. Usage: bench-runner {name} {command.usage}")
+        usage = command.usage or parser_for(name).format_usage().partition(name)[2].strip()
+        raise UsageError(f"{surplus} is one word too many. Usage: bench-runner {name} {usage}")
     hint = nearest(surplus, _NAMED_COMMANDS, most_listed=0)
     raise UsageError(f"{surplus} is neither a command nor key=value (written without spaces). {hint}")
 

@@ -100,6 +100,15 @@ def parse_seconds(text: str) -> float:
     return _above_zero(_parse(text, _DURATIONS, example="50ms"), text)
 
 
+def parse_run_time(text: str) -> float:
+    """Returns the seconds of a time with its unit, or of a plain number."""
+    has_unit = text[-1:].isalpha()
+    try:
+        return parse_seconds(text if has_unit else f"{text}s")
+    except ValueError:
+        raise ValueError(f"cannot use {text}: give seconds above zero, such as 30, or a time such as 2min") from None
+
+
 def parse_share(text: str) -> float:
     """Returns any percentage as a share: 0.05 for `5%`."""
     return _parse(text, _PERCENT, example="5%")

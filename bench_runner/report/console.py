@@ -33,6 +33,7 @@ _DISPENSABLE = (
     ("memory saved",),
 )
 _GAP = "  "
+_NARROWEST_TEXT = 14
 _WIDTH_WITHOUT_TERMINAL = 100
 
 
@@ -111,17 +112,44 @@ def print_table(console: Console, fields: Sequence[Field[Line]], rows: Sequence[
     A table that is too wide first loses its least useful columns, if `may_drop`. It then goes on below, with its
     first column again.
     """
-    columns = []
-    for field in fields:
-        cells = [printable(field.text(row)) for row in rows]
-        if any(cells):
-            columns.append(_Column(field.heading, field.is_number, cells).shortened(console.width // 2))
+    columns = [column.shortened(console.width // 2) for column in _filled_columns(fields, rows)]
     if may_drop:
-        for headings in _DISPENSABLE:
-            if _width(columns) > console.width:
-                columns = [column for column in columns if column.heading not in headings]
+        columns = _dropped_to_fit(columns, _DISPENSABLE, console.width)
+    _print_in_blocks(console, columns, [_line_style(row) for row in rows])
 
-    styles = [_line_style(row) for row in rows]
+
+def print_narrowed_table(
+    console: Console, fields: Sequence[Field[Line]], rows: Sequence[Line], dispensable: Sequence[Sequence[str]] = ()
+) -> None:
+    """Prints a table with one line for each row.
+
+    A table that is too wide loses the `dispensable` headings in turn, and then the middle of its longest texts.
+    """
+    columns = _dropped_to_fit(_filled_columns(fields, rows), dispensable, console.width)
+    for max_width in range(console.width, _NARROWEST_TEXT - 1, -1):
+        narrowed = [column.shortened(max_width) for column in columns]
+        if _width(narrowed) <= console.width:
+            columns = narrowed
+            break
+    _print_in_blocks(console, columns, [_line_style(row) for row in rows])
+
+
+def _filled_columns(fields: Sequence[Field[Line]], rows: Sequence[Line]) -> list[_Column]:
+    columns = [
+        _Column(field.heading, field.is_number, [printable(field.text(row)) for row in rows]) for field in fields
+    ]
+    return [column for column in columns if any(column.cells)]
+
+
+def _dropped_to_fit(columns: list[_Column], dispensable: Sequence[Sequence[str]], max_width: int) -> list[_Column]:
+    for headings in dispensable:
+        if _width(columns) > max_width:
+            columns = [column for column in columns if column.heading not in headings]
+    return columns
+
+
+def _print_in_blocks(console: Console, columns: list[_Column], styles: Sequence[str]) -> None:
+    """Prints as many columns as fit, and the rest below them, with the first column again."""
     block = columns[:1]
     for column in columns[1:]:
         if len(block) > 1 and _width([*block, column]) > console.width:

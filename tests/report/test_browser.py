@@ -5,15 +5,18 @@ import re
 import shutil
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import combinations
 
 import pytest
 
 import bench_runner
 from bench_runner.report.html.page import write_report
+from bench_runner.report.html.profile_page import write_profile_page
 from bench_runner.store.rows import Entry
 from bench_runner.store.selection import select
 from bench_runner.store.store import Store
 from tests.harness import COMPARED, QUICK, clocked, delayed, known, steps
+from tests.report.profiles import TRAINING_S, bare_profile, layer, rank, training_profile
 
 sync_api = pytest.importorskip("playwright.sync_api")
 CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
@@ -143,3 +146,73 @@ def test_ten_thousand_rows(browser, results, tmp_path):
         assert cells(page, "signature")[0] == f"{100:012x}"
         page.fill("#search", f"{9999:012x}")
         assert cells(page, "batch") == ["100"]
+
+
+def label_boxes(page):
+    return [label.bounding_box() for label in page.locator("#roofline .annotation .bg").all()]
+
+
+def overlap(a, b):
+    in_x = a["x"] < b["x"] + b["width"] and b["x"] < a["x"] + a["width"]
+    return in_x and a["y"] < b["y"] + b["height"] and b["y"] < a["y"] + a["height"]
+
+
+@pytest.mark.parametrize("width", [1400, 380])
+def test_a_profile(browser, tmp_path, width):
+    write_profile_page(training_profile(), tmp_path / "profile.html")
+    with opened(browser, tmp_path / "profile.html", width) as page:
+        assert page.locator("#findings code").all_inner_texts() == ["train.py:28", "train.py:35"]
+        widths = [part.bounding_box()["width"] for part in page.locator(".stack span").all()]
+        assert [part / sum(widths) for part in widths] == pytest.approx([0.3, 0.02, 0.18, 0.36, 0.04, 0.1], abs=0.005)
+        assert (
+            page.locator("#timeline .ytick").count() == 2
+            and page.locator("#roofline .scatterlayer .point").count() == 5
+        )
+        labels = label_boxes(page)
+        assert len(labels) == 5 and not any(overlap(a, b) for a, b in combinations(labels, 2))
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+        lanes = page.locator("#timeline .nsewdrag")
+        lanes.scroll_into_view_if_needed()
+        box = lanes.bounding_box()
+        page.mouse.move(box["x"] + box["width"] / 4, box["y"] + 20)
+        page.mouse.down()
+        page.mouse.move(box["x"] + box["width"] / 2, box["y"] + 20, steps=3)
+        page.mouse.up()
+        page.wait_for_timeout(200)
+        shown_ms = page.evaluate("document.querySelector('#timeline .plot').layout.xaxis.range")
+        assert shown_ms == pytest.approx([2300, 2400], abs=5)
+
+
+def test_a_profile_of_one_step_without_layers_or_findings(browser, tmp_path):
+    write_profile_page(bare_profile(), tmp_path / "profile.html")
+    with opened(browser, tmp_path / "profile.html") as page:
+        sections = [section.get_attribute("id") for section in page.locator("section").all()]
+        assert sections == ["findings", "phases", "timeline", "modules"] and not page.locator(".finding").count()
+
+
+def test_users_text_in_a_profile_stays_text(browser, tmp_path):
+    profile = training_profile()
+    hostile = replace(
+        profile,
+        command=HOSTILE,
+        device=HOSTILE,
+        notes=[HOSTILE],
+        modules=[replace(profile.modules[0], name=HOSTILE, file=HOSTILE)],
+        lines=[replace(profile.lines[0], code=HOSTILE, callee=HOSTILE)],
+        findings=[replace(profile.findings[0], what=HOSTILE, file=HOSTILE, fix=HOSTILE)],
+        ranks=[rank(0, TRAINING_S, steps=2, thread="<a href='//x'>y</a>", label=HOSTILE)],
+        layers=[layer("<a href='//x'>y</a>", kind=HOSTILE), *(layer(f"n{index}", time_s=1e-3) for index in range(20))],
+        ceilings=[replace(profile.ceilings[0], device=HOSTILE)],
+    )
+    write_profile_page(hostile, tmp_path / "profile.html")
+    with opened(browser, tmp_path / "profile.html") as page:
+        assert page.locator("#layers tbody tr:visible").count() == 12
+        page.click("#layers button.more")
+        assert page.locator("#layers tbody tr:visible").count() == 21
+        assert page.inner_text("#findings").count(HOSTILE) == 3 and page.inner_text("#lines").count(HOSTILE) == 2
+        for label in ("#timeline .ytick", "#roofline .annotation-text"):
+            assert page.locator(label).first.text_content() == "<a href='//x'>y</a>"
+        page.evaluate("Plotly.Fx.hover(document.querySelector('#roofline .plot'), [{curveNumber: 2, pointNumber: 0}])")
+        assert HOSTILE in page.locator("#roofline .hovertext").text_content()
+        assert not page.locator("img, a[href], svg a").count()

@@ -2,13 +2,14 @@
 
 import importlib.util
 import json
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from bench_runner import __version__
-from bench_runner.core.atomic import replacing
+from bench_runner.core.atomic import CannotWrite, replacing
 from bench_runner.core.errors import UsageError
 from bench_runner.report.text import printable
 from bench_runner.store.record import now
@@ -44,6 +45,18 @@ def _plotly_script() -> str:
     spec = importlib.util.find_spec("plotly")  # Only its script is needed, and importing it takes a while.
     assert spec is not None and spec.origin is not None
     return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_text("utf-8")
+
+
+def refuse_unusable_page(path: Path, option: str = "--out") -> None:
+    """Raises UsageError now if `write_page` could not write this file later. `option` is what chose its place."""
+    try:
+        _refuse_other_files(path)
+        if path.exists() and not path.is_file():
+            raise UsageError(f"{path} is no file. Choose another {option}.")
+        nearest_existing = next(parent for parent in path.parents if parent.exists())
+        tempfile.TemporaryFile(dir=nearest_existing).close()
+    except OSError as error:
+        raise UsageError(f"{CannotWrite(path, error)} Choose another {option}.") from None
 
 
 def _refuse_other_files(path: Path) -> None:

@@ -1,0 +1,1 @@
+"""A script's profile as text. Its page is in `report/html/`."""

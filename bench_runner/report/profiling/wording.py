@@ -1,0 +1,129 @@
+"""The sentences and names of a profile, which the terminal and the page share."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from bench_runner.core import units
+from bench_runner.profiling.profile import Ceilings, Layer, Phase, Profile
+from bench_runner.report.profiling.layer_groups import time_of
+
+NO_FINDINGS = "None. Nothing that bench-runner looks for takes a notable share of the time."
+_MAX_CLASSES = 4
+_MAX_STEPS_UP = 2
+
+
+def percent(share: float | None) -> str:
+    if share is None:
+        return ""
+    if 0 < share < 0.005:
+        return "<1%"
+    return f"{share:.0%}"
+
+
+def step_time_s(profile: Profile) -> float:
+    return sum(profile.step_phases_s.values())
+
+
+def share_of_step(time_s: float, profile: Profile) -> float:
+    if not step_time_s(profile):
+        return 0.0
+    return time_s / step_time_s(profile)
+
+
+def phases_of(profile: Profile) -> list[Phase]:
+    """Returns the phases that took any time, in a step's order."""
+    return [phase for phase in Phase if profile.step_phases_s.get(phase)]
+
+
+def place(file: str, line: int) -> str:
+    """Returns `file:line`, with the file relative to the working folder, or else to its site-packages or the home."""
+    path = Path(file)
+    if not path.is_absolute():
+        return f"{file}:{line}"
+    if "site-packages" in path.parts:
+        return f"{Path(*path.parts[path.parts.index('site-packages') :])}:{line}"
+    relative = Path(os.path.relpath(path))
+    is_near = relative.parts.count("..") <= _MAX_STEPS_UP and len(relative.parts) < len(path.parts)
+    if is_near:
+        return f"{relative}:{line}"
+    home = os.environ.get("HOME", "/")
+    if home != "/" and path.is_relative_to(home):
+        return f"~/{path.relative_to(home)}:{line}"
+    return f"{path}:{line}"
+
+
+def layer_name(layer: Layer, profile: Profile, max_length: int | None = None) -> str:
+    """Returns a layer's name, which starts with its module's if the profile has several.
+
+    A name that is too long loses whole parts, from its start. Its numbers stay, since they tell blocks apart.
+    """
+    if not layer.name:
+        return layer.module
+    parts = layer.name.split(".")
+    if len(profile.modules) > 1:
+        parts.insert(0, layer.module)
+    name = ".".join(parts)
+    for index, part in enumerate(parts[:-1]):
+        if max_length is None or len(name) <= max_length:
+            break
+        if part[:1].isalpha():
+            parts[index] = "…"
+            name = re.sub(r"\.?(…\.)+", "…", ".".join(parts))
+    return name
+
+
+def overview(profile: Profile) -> str:
+    """Says what ran, for how long, and how it ended."""
+    steps = units.counted(profile.steps, "step")
+    if len(profile.ranks) > 1:
+        steps += f" on each of {len(profile.ranks)} ranks"
+    if not profile.has_finished:
+        ending = "was stopped"
+    elif profile.ending_s:
+        ending = f"finished {units.seconds(profile.ending_s)} later"
+    else:
+        ending = "finished"
+    return (
+        f"Start-up took {units.seconds(profile.startup_s)}. "
+        f"Then {steps} took {units.seconds(profile.watched_s)} on {profile.device}, and the script {ending}."
+    )
+
+
+def about_layers(profile: Profile) -> list[str]:
+    """Says what the layers add up to, and what they are compared with."""
+    sentences = []
+    by_class = _shares(profile.layers, lambda layer: layer.kind)[:_MAX_CLASSES]
+    if by_class:
+        sentences.append(f"Of the layers' time: {', '.join(by_class)}.")
+    if any(layer.bound for layer in profile.layers):
+        by_bound = _shares(profile.layers, lambda layer: layer.bound or "unknown")
+        sentences.append(f"Bound by: {', '.join(by_bound)}.")
+    sentences += map(_describe_ceilings, profile.ceilings)
+    if profile.utilisation is not None:
+        sentences.append(f"Utilisation: {percent(profile.utilisation)} of the arithmetic ceiling.")
+    return sentences
+
+
+def ceilings_name(ceilings: Ceilings) -> str:
+    name = f"{ceilings.device}, {ceilings.dtype.removeprefix('torch.')}"
+    if ceilings.threads:
+        name += f", {units.counted(ceilings.threads, 'thread')}"
+    return name
+
+
+def _describe_ceilings(ceilings: Ceilings) -> str:
+    rates = f"{units.flop(ceilings.flops_per_s)}/s and {units.size(ceilings.bytes_per_s)}/s"
+    return f"Measured ceilings ({ceilings_name(ceilings)}): {rates}."
+
+
+def _shares(layers: Sequence[Layer], name_of: Callable[[Layer], str]) -> list[str]:
+    """Returns each name with its layers' share of the time, the largest first, and without those below 1%."""
+    times_s: dict[str, float] = defaultdict(float)
+    for layer in layers:
+        times_s[name_of(layer)] += time_of(layer)
+    total_s = sum(times_s.values())
+    names = sorted(times_s, key=times_s.__getitem__, reverse=True)
+    return [f"{name} {percent(times_s[name] / total_s)}" for name in names if times_s[name] > 0.01 * total_s]
