@@ -1,0 +1,1 @@
+"""The rules, with one module for each family of causes."""

@@ -1,0 +1,1 @@
+"""What runs inside the script: it may import only the standard library and torch."""
