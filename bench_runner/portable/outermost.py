@@ -79,6 +79,10 @@ def intercept(handle: Handler, wrap_compiled: CompiledWrapper | None = None) -> 
     return undo
 
 
+def is_inside_call() -> bool:
+    return _state.is_inside
+
+
 def inner_calls() -> AbstractContextManager[None]:
     """Returns a context that keeps this thread's calls from every handler."""
     return _being(inside=True)

@@ -1,0 +1,322 @@
+"""The agent of `profile`: it follows the script's threads through their steps."""
+
+import functools
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack, contextmanager
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.compiler import is_dynamo_compiling
+from torch.optim import Optimizer
+
+from bench_runner.portable.outermost import ModuleCall, inner_calls, intercept, is_inside_call
+from bench_runner.portable.wrapping import hide_frame, is_within_compiled_code, uncompiled
+from bench_runner.profiling.inside.compiled_functions import CompiledFunction
+from bench_runner.profiling.inside.cuda_events import CudaEvents, is_capturing
+from bench_runner.profiling.inside.hooks import Epoch, Hooks, Span
+from bench_runner.profiling.inside.loader_workers import read_worker_samples, sample_workers
+from bench_runner.profiling.inside.modules import WatchedModule, WatchedModules, is_compiled
+from bench_runner.profiling.inside.observer import Observer
+from bench_runner.profiling.inside.observers import Observers
+from bench_runner.profiling.inside.sampler import Sampler
+from bench_runner.profiling.inside.sites import BACKWARD, FORWARD, OPTIMIZER, OTHER, Site, Sites
+from bench_runner.profiling.inside.stacks import IDLE, StackReader
+from bench_runner.profiling.inside.steps import StepFinder
+from bench_runner.profiling.inside.thread_log import Clock, Step, ThreadLog
+from bench_runner.profiling.inside.totals import Totals
+from bench_runner.scripts.agent import Agent, AgentContext
+from bench_runner.scripts.place import user_frames
+
+
+class Watcher(Agent):
+    def __init__(self, context: AgentContext, observers: dict[str, Observer], clock: Clock = time.monotonic) -> None:
+        super().__init__(context)
+        self._clock = clock
+        self._observers = Observers(observers)
+        self._sites = Sites()
+        self._modules = WatchedModules()
+        self._totals = Totals()
+        self._stacks = StackReader()
+        self._sampler = Sampler(self._take_sample)
+        self._local = threading.local()
+        self._logs: dict[int, ThreadLog] = {}
+        self._callers: set[Hashable] = set()
+        self._lock = threading.RLock()  # for the totals
+        self._has_begun = False
+        self._has_model = False
+        self._has_optimizer = False
+        self._is_detached = False
+        self._compiled_frames = 0
+        self._undoing = ExitStack()
+        self._undoing.callback(self._sampler.stop)
+        self._undoing.callback(intercept(self._watch_call, self._wrap_compiled))
+        self._hooks = Hooks(self, self._undoing)
+        sample_workers(self._undoing, context.folder)
+
+    def detach(self) -> None:
+        self._is_detached = True
+        self._undoing.close()
+
+    def finish(self) -> Any:
+        self._sampler.stop()
+        self._is_detached = True
+        end_s = self._clock()
+        with self._lock, inner_calls():
+            for log in list(self._logs.values()):
+                self._add_last_step(log)
+            self._observers.end_inspection()
+            if not self._totals.steps:
+                return None
+            if self._sampler.fault is not None:
+                raise self._sampler.fault
+            return self._totals.to_json(self.context.launched_s) | {
+                "rank": _rank(),
+                "ending_s": end_s - self._totals.last_end_s,
+                "modules": [module.to_json() for module in self._modules.all if module.was_called()],
+                "worker_samples": read_worker_samples(self.context.folder),
+                "observed": self._observers.results(),
+                "faults": self._observers.faults,
+            }
+
+    # What the hooks call
+
+    def log(self) -> ThreadLog:
+        try:
+            return self._local.log
+        except AttributeError:
+            return self._new_log()
+
+    def site(self, frame: FrameType, phase: str, label: str) -> Site:
+        return self._sites.at(frame, phase, label)
+
+    def note_batch(self, span: Span, iterator: object, epoch: Epoch | None, cpu_s: float) -> None:
+        log = span.log
+        log.finder.note_batch()
+        if epoch is None:
+            return
+        loader = epoch.loader()
+        if loader is None:
+            return
+        wait_s = span.duration_s
+        if epoch.is_first:
+            wait_s += epoch.starting_s + log.leftover_wait_s
+            log.leftover_wait_s = 0.0
+        self._observers.tell("on_batch", loader, iterator, span.site.place, wait_s, cpu_s, epoch.is_first, log.is_timed)
+        epoch.is_first = False
+
+    def note_backward(self, log: ThreadLog) -> None:
+        log.finder.note_backward()
+        self._observers.tell("on_phase", BACKWARD)
+
+    def note_update(self, log: ThreadLog) -> None:
+        log.finder.note_update()
+        self._observers.tell("on_phase", OPTIMIZER)
+
+    def note_optimizer(self) -> None:
+        self._has_optimizer = True
+
+    # Calls
+
+    def _watch_call(self, call: ModuleCall, is_compiled_function: bool = False) -> Any:
+        log = self.log()
+        if self._is_detached or log.site.phase not in (OTHER, OPTIMIZER):
+            return call.proceed()
+        frame = sys._getframe(1)
+        module = self._modules.of(call.module)
+        site = self._sites.at(frame, FORWARD, module.name)
+        if not self._has_begun:
+            self._begin(is_compiling=is_compiled_function or is_compiled(call.module))
+        if self._begins_step(log, call, module, frame):
+            self._next_step(log, module)
+        del frame
+        module.note_call(call, site)
+        self._observers.tell("on_call", call, module.name, site.place)
+        start_s = log.enter(site)
+        try:
+            result = self._make_call(call, module.name)
+        finally:
+            duration_s = log.leave() - start_s
+            module.time_s += duration_s
+            self.context.note_call()
+        self._observers.tell("on_return", call, module.name, site.place, result, duration_s, log.is_timed)
+        if self._observers.inspected_log is log and not self._will_surely_return(log):
+            with self._paused(log):
+                self._observers.end_inspection()
+        return result
+
+    def _make_call(self, call: ModuleCall, name: str) -> Any:
+        inspector = self._observers.inspector
+        if inspector is None:
+            return call.proceed()
+        return inspector.inspect_call(call, name, call.proceed)
+
+    def _wrap_compiled(self, function: Callable[..., Any], compiled: Callable[..., Any]) -> Callable[..., Any]:
+        """Counts the call of a compiled function as a call of the module that it runs."""
+        source = CompiledFunction(function)
+        as_update = self._hooks.timed(compiled, OPTIMIZER, source.name, lambda span, *_: self.note_update(span.log))
+
+        @uncompiled
+        @functools.wraps(compiled)
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            if is_dynamo_compiling():
+                return compiled(*args, **kwargs)
+            try:
+                if is_within_compiled_code() or is_inside_call() or torch.compiler.is_compiling():
+                    return compiled(*args, **kwargs)
+                subject = source.subject(args, kwargs)
+                if isinstance(subject, Optimizer):
+                    return as_update(*args, **kwargs)
+                call = ModuleCall(subject, source.name, args, kwargs, functools.partial(compiled, *args, **kwargs))
+                with inner_calls():
+                    result = self._watch_call(call, is_compiled_function=True)
+                if source.updates_weights():
+                    self.note_update(self.log())
+                return result
+            except BaseException as error:
+                hide_frame(error)
+                raise
+
+        return watched
+
+    def _begin(self, is_compiling: bool) -> None:
+        self._has_begun = True
+        if not is_compiling:  # Compiling may take longer than the stated time, which so begins after this call.
+            self.context.note_call()
+        self._sampler.start()
+
+    # Steps
+
+    def _begins_step(self, log: ThreadLog, call: ModuleCall, module: WatchedModule, frame: FrameType) -> bool:
+        if module.is_model and not self._has_model:
+            self._has_model = True
+            if self._totals.steps > 1:
+                self._start_over()
+        if self._has_model and not module.is_model:
+            return False
+        frames = list(user_frames(frame))
+        caller = (module, *[(id(frame.f_code), frame.f_lineno) for frame in frames])
+        if caller not in self._callers:
+            self._callers.add(caller)
+            self._stacks.note_model_call(frames)
+        is_training = torch.is_grad_enabled() and getattr(call.module, "training", False)
+        return log.finder.begins_step(caller, is_training, self._has_optimizer)
+
+    def _start_over(self) -> None:
+        """The steps so far ran no model but such modules as transforms, so they were start-up."""
+        with self._lock:
+            timeline = self._totals.timeline
+            timeline.clear()
+            self._totals = Totals()
+            self._totals.timeline = timeline
+            for log in self._logs.values():
+                log.step = None
+                log.finder = StepFinder()
+
+    def _next_step(self, log: ThreadLog, module: WatchedModule) -> None:
+        now_s = log.account()
+        observers = self._observers
+        if log.step is not None:
+            self._add_step(log, has_tail=True)
+        if observers.inspected_log is log:
+            with self._paused(log):
+                observers.end_inspection()
+        if self.context.is_due() and self._totals.steps:
+            self.context.stop()
+        if log.record_event is None and module.device is not None and module.device.type == "cuda":
+            log.record_event = CudaEvents(module.device)
+            log.skip()
+        with self._lock:
+            totals = self._totals
+            number = totals.steps
+            totals.steps += 1
+            if number == 0:
+                totals.first_call_s = now_s
+                totals.lead_in = log.lead_in
+            is_inspected = False
+            if not is_capturing():
+                totals.read_events()
+                is_inspected = observers.offer_step(log, totals.timed_steps, totals.timed_s)
+        if is_inspected:
+            with self._paused(log):
+                observers.begin_inspection()
+        step = Step(number, log.thread.name, now_s, is_timed=number > 0 and observers.inspector is None)
+        step.inspections = observers.inspections
+        log.step = step
+
+    def _add_step(self, log: ThreadLog, has_tail: bool) -> None:
+        with self._lock:
+            step = log.step
+            if step is None:
+                return
+            log.step = None
+            if step.inspections != self._observers.inspections:  # Another thread was inspected meanwhile.
+                step.is_timed = False
+            self._totals.add(step, has_tail, is_warm_up=step.number < 2 and self._has_compiled())
+
+    def _add_last_step(self, log: ThreadLog) -> None:
+        """A step that was cut off counts only if there is no other."""
+        is_cut_off = log.site.phase != OTHER or (self.context.is_due() and log.thread.is_alive())
+        if log.step is None or (is_cut_off and self._totals.has_steps()):
+            return
+        if log.site.computes:
+            log.account()
+        self._add_step(log, has_tail=False)
+
+    def _has_compiled(self) -> bool:
+        """Returns whether dynamo has compiled anything since this was last asked."""
+        counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
+        before = self._compiled_frames
+        self._compiled_frames = counters.get("frames", {}).get("total", 0)
+        return self._compiled_frames > before
+
+    def _will_surely_return(self, log: ThreadLog) -> bool:
+        """An inspection must end in its own thread, and one that serves requests may never take another step."""
+        return log.thread is threading.main_thread() or self._has_optimizer
+
+    @contextmanager
+    def _paused(self, log: ThreadLog) -> Iterator[None]:
+        """Keeps our own work out of the phases."""
+        log.is_paused = True
+        try:
+            yield
+        finally:
+            log.is_paused = False
+            self._totals.skipped_s += log.skip()
+
+    # Threads
+
+    def _new_log(self) -> ThreadLog:
+        log = ThreadLog(self._clock, self._totals.timeline)
+        self._local.log = log
+        if self._is_detached:
+            return log
+        with self._lock:
+            for thread, other in list(self._logs.items()):
+                if thread == threading.get_ident() or not other.thread.is_alive():
+                    self._add_step(other, has_tail=False)
+                    del self._logs[thread]
+            self._logs[threading.get_ident()] = log
+        return log
+
+    def _take_sample(self, frames: dict[int, FrameType], seconds: float) -> bool:
+        shows_phase = False
+        # The sites are noted first, since the threads run on while their stacks are read.
+        logs = [(thread, log) for thread, log in list(self._logs.items()) if log.step and not log.is_paused]
+        for thread, site, tally in [(thread, log.site, log.open_tally) for thread, log in logs]:
+            if thread in frames:
+                stack = self._stacks.read(frames[thread], is_in_gap=site.phase == OTHER)
+                tally.add_sample(site, stack, seconds)
+                shows_phase = shows_phase or stack.phase not in (None, IDLE)
+        return shows_phase
+
+
+def _rank() -> int | None:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank()
+    rank = os.environ.get("RANK", os.environ.get("LOCAL_RANK", ""))
+    return int(rank) if rank.isdigit() else None
