@@ -23,6 +23,8 @@ nav:
       - start/quickstart.md
       - start/concepts.md
   - Guides:
+      - Profiling: guides/profiling.md
+      - Your script: guides/scripts.md
       - Sweeps: guides/sweeps.md
       - Models: guides/models.md
       - Speed-ups: guides/speedups.md
@@ -40,13 +42,14 @@ nav:
       - SLURM: guides/slurm.md
       - Python: guides/python.md
       - Plug-ins: guides/plugins.md
-      - Other scripts: guides/migrating.md
+      - Migrating: guides/migrating.md
       - guides/troubleshooting.md
   - Methods:
       - methods/timing.md
       - methods/pairing.md
       - methods/verification.md
       - methods/memory.md
+      - methods/profiling.md
       - methods/runtimes.md
       - Search: methods/search.md
       - methods/signatures.md
@@ -57,6 +60,7 @@ nav:
       - reference/columns.md
       - reference/python.md
       - reference/statuses.md
+      - reference/findings.md
       - reference/files.md
       - reference/data.md
       - reference/plugins.md

@@ -118,15 +118,15 @@ def _refuse_script_without_dashes(name: str, parser: argparse.ArgumentParser, wo
             continue
         # Only the words so far are parsed, since the script's own flags may have the names of ours.
         parsed, unknown = parser.parse_known_intermixed_args(words[: index + 1])
-        ours = words[:index]
+        before = words[:index]
         script = words[index:]
-        if unknown == ["-m", word] or (unknown == ["-m"] and ours[-1] == "-m"):
-            script = ["python", ours.pop(), *script]
+        if unknown == ["-m", word] or (unknown == ["-m"] and before[-1] == "-m"):
+            script = ["python", before.pop(), *script]
         elif unknown or word not in parsed.words:  # It is a flag's value.
             continue
         elif word.endswith(".py"):
             script.insert(0, "python")
-        corrected = shlex.join([*parser.prog.split(), *ours, "--", *script])
+        corrected = shlex.join([*parser.prog.split(), *before, "--", *script])
         raise UsageError(f"Your own command goes after --, as in: {corrected}")
 
 

@@ -9,7 +9,8 @@ import pytest
 
 from bench_runner.profiling.profile import Bound, Phase
 from bench_runner.report.console import make_console
-from bench_runner.report.html.profile_charts import roofline, timeline
+from bench_runner.report.html.roofline_chart import roofline
+from bench_runner.report.html.timeline_chart import timeline
 from bench_runner.report.profiling.layer_groups import grouped_layers, time_of
 from bench_runner.report.profiling.summary import print_next_command, print_profile
 from bench_runner.report.profiling.wording import place

@@ -149,6 +149,11 @@ def bars(lengths: list[float], hovers: list[str], colour: str, **fields: Any) ->
     }
 
 
+def legend_entry(text: str, colour: str, shape: str) -> dict[str, str]:
+    """A trace's `meta`, for a page that draws the legend itself. Plotly's leaves a low plot no room on a phone."""
+    return {"text": text, "colour": colour, "shape": shape}
+
+
 def time_unit(longest_s: float) -> tuple[str, float]:
     """A unit that suits times up to this, and what to multiply seconds by."""
     if longest_s >= 1:

@@ -8,8 +8,9 @@ from pathlib import Path
 from bench_runner.core import units
 from bench_runner.profiling.profile import Layer, Profile
 from bench_runner.report.console import Field, Line
-from bench_runner.report.html.profile_charts import PHASE_COLOURS, roofline, timeline
+from bench_runner.report.html.roofline_chart import roofline
 from bench_runner.report.html.template import read_asset, write_page
+from bench_runner.report.html.timeline_chart import PHASE_COLOURS, timeline
 from bench_runner.report.profiling import fields, wording
 from bench_runner.report.profiling.layer_groups import grouped_layers
 
