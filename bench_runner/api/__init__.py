@@ -2,6 +2,7 @@
 
 from bench_runner.api.comparing import bisect, compare, history
 from bench_runner.api.exporting import check, export
+from bench_runner.api.profiling import profile
 from bench_runner.api.results import import_results, load, write_report
 from bench_runner.api.sweeps import benchmark, reproduce, sweep
 from bench_runner.api.tuning import fit, tune
@@ -16,6 +17,7 @@ __all__ = [
     "history",
     "import_results",
     "load",
+    "profile",
     "reproduce",
     "sweep",
     "tune",
