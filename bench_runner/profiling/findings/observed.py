@@ -28,6 +28,7 @@ class Trials:
     """What came of making one call again, with changes. A field is None if that was not tried, or failed."""
 
     no_grad: Saving | None = None
+    needs_gradients: bool | None = None  # as a model does that differentiates within its call
     eval_mode: Saving | None = None
     differs_in_eval_mode: bool | None = None
     batched: Saving | None = None  # for each item
@@ -86,7 +87,7 @@ class Loader:
     """The DataLoaders that one line makes."""
 
     place: Place  # of that line, or of the loop if the user's code does not make them
-    loop: Place
+    loops: list[Place]  # that fetch from them
     workers: int = 0
     is_persistent: bool = False
     pins_memory: bool = False

@@ -38,6 +38,8 @@ class FindingsObserver(Observer):
 
     def on_call(self, call: ModuleCall, name: str, place: Place) -> None:
         module = call.module
+        if _is_being_recorded():
+            return
         key = (type(module), call.method, place.file, place.line, module.training, torch.is_grad_enabled())
         log = self._sites.get(key)
         if log is None:
@@ -53,7 +55,7 @@ class FindingsObserver(Observer):
     ) -> None:
         log = self._running.pop(threading.get_ident(), None)
         if log is not None:
-            log.after(result, duration_s, is_timed)
+            log.after(result, duration_s, is_timed, self._observed.backward_passes)
             if log.site.recent_graphs:
                 self._awaiting_backward.add(log)
 
@@ -105,3 +107,10 @@ class FindingsObserver(Observer):
 
     def _free_cores(self) -> float:
         return self._observed.cores / self._observed.local_ranks - self._loaders.busy_cores()
+
+
+def _is_being_recorded() -> bool:
+    """Returns whether operators of ours would become part of a function transform, or of a CUDA graph."""
+    if torch._C._are_functorch_transforms_active():
+        return True
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()

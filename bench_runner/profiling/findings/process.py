@@ -22,6 +22,7 @@ class Process:
         self.observed = TypeAdapter(Observed).validate_python(evidence.observed or {})
         self.samples = [sample for sample in evidence.samples if sample.stack]
         self.rank = next(rank for rank in profile.ranks if rank.rank == evidence.rank)
+        self.step_s = sum(self.rank.step_phases_s.values())
 
     @property
     def is_on_gpu(self) -> bool:
@@ -34,7 +35,7 @@ class Process:
         return self.share(sum(sample.time_s for sample in samples))
 
     def phase_share(self, phase: Phase) -> float:
-        return self.share(self.rank.step_phases_s.get(phase, 0.0) * self.rank.steps)
+        return self.rank.step_phases_s.get(phase, 0.0) / self.step_s
 
     def site_share(self, site: Site) -> float:
         """Returns the share of a site's calls, with their part of the backward passes."""

@@ -56,7 +56,7 @@ def item_by_item(process: Process) -> Iterator[Finding]:
 
 def _loader_of_single_items(process: Process, site: Site) -> Loader | None:
     for loader in process.observed.loaders:
-        is_around = any(entry.file == loader.loop.file for entry in site.stack)
+        is_around = any(entry.file == loop.file for entry in site.stack for loop in loader.loops)
         # The loader's count leaves out the steps that were not timed.
         if loader.batch_size == 1 and is_around and loader.batches >= site.calls / 2:
             return loader

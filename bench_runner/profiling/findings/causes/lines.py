@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from bench_runner.profiling.findings.causes.device import waits_for_device
+from bench_runner.profiling.findings.causes.loader import is_in_loader
 from bench_runner.profiling.findings.evidence import Frame, Sample
 from bench_runner.profiling.findings.process import Process, brief, finding, quoted, slowest_line
 from bench_runner.profiling.findings.source import spans
@@ -55,6 +56,11 @@ _CHORES = (
         "Gather the predictions, and compute the metric once for each epoch.",
     ),
 )
+_MAKES_BATCHES = _Chore(
+    "",
+    "The loop waits for this data. Make it ahead of time, in a DataLoader with workers, or once and cache it.",
+    kind="starved_loader",
+)
 _OTHER_WORK = _Chore(
     "",
     "If it prepares data, do that once, or in a DataLoader's workers. Otherwise run it less often, or vectorise it.",
@@ -93,7 +99,7 @@ class _MainLoop:
 
     def statement(self, sample: Sample) -> Frame:
         """Returns the main loop's statement that the sample belongs to. An inner loop counts as one statement."""
-        if sample.phase is not Phase.OTHER:
+        if sample.phase is Phase.FORWARD:
             return sample.stack[0]
         sources = self._process.sources
         for frame in sample.stack:
@@ -112,10 +118,14 @@ def _is_users_own(process: Process, sample: Sample) -> bool:
     if sample.phase is Phase.FORWARD:
         chore = _chore(process, sample)
         return chore is not _OTHER_WORK and chore.can_be_in_forward
-    return sample.phase is Phase.OTHER
+    if sample.phase is Phase.LOADER:  # of a generator, say
+        return not any(is_in_loader(sample, loader) for loader in process.observed.loaders)
+    return sample.phase in (Phase.OTHER, Phase.TRANSFER)
 
 
 def _chore(process: Process, sample: Sample) -> _Chore:
+    if sample.phase is Phase.LOADER:
+        return _MAKES_BATCHES
     frame = sample.stack[0]
     text = f"{process.code(frame)} {sample.callee or ''}"
     for chore in _CHORES:
@@ -132,7 +142,7 @@ def _chore(process: Process, sample: Sample) -> _Chore:
 def _slow_line(process: Process, statement: Frame, samples: list[Sample]) -> Iterator[Finding]:
     time_s = sum(sample.time_s for sample in samples)
     slowest = slowest_line(samples)
-    if slowest is None or time_s < _LEAST_STEP_S * process.rank.steps:
+    if slowest is None or process.share(time_s) * process.step_s < _LEAST_STEP_S:
         return
     frame, line_s = slowest
     longest = max((sample for sample in samples if sample.stack[0] == frame), key=lambda sample: sample.time_s)
@@ -140,7 +150,7 @@ def _slow_line(process: Process, statement: Frame, samples: list[Sample]) -> Ite
     least_share = _LEAST_SHARE_OF_KNOWN_CHORE
     if not _is_in_a_loop(process, longest):
         least_share = _LEAST_SHARE_OUTSIDE_LOOPS
-    elif chore is _OTHER_WORK:
+    elif chore in (_OTHER_WORK, _MAKES_BATCHES):
         least_share = _LEAST_SHARE
     share = process.share(time_s)
     if process.evidence.device_idle_share is not None:  # The device may work meanwhile.
@@ -150,7 +160,7 @@ def _slow_line(process: Process, statement: Frame, samples: list[Sample]) -> Ite
     what = quoted(process.code(frame))
     if line_s < 0.8 * time_s:
         what += ", with the lines around it,"
-    what += f" takes {1000 * time_s / process.rank.steps:.1f} ms a step"
+    what += f" takes {1000 * process.share(time_s) * process.step_s:.1f} ms a step"
     if chore is _ELEMENT_READS:
         what += ", reading a tensor element by element"
     elif longest.callee is not None:

@@ -7,6 +7,7 @@ from bench_runner.profiling.findings.evidence import Frame, Sample
 from bench_runner.profiling.findings.observed import Loader
 from bench_runner.profiling.findings.process import Process, brief, finding, quoted, slowest_line
 from bench_runner.profiling.profile import Finding, Phase
+from bench_runner.scripts.place import Place
 
 _LEAST_SHARE = 0.15
 _LEAST_SHARE_OF_PLAIN_LOADER = 0.35  # with none of the user's code, such as one of a TensorDataset
@@ -35,7 +36,8 @@ def _restart_s(process: Process, loader: Loader) -> float:
     if not loader.workers or loader.restarts < 2 or (loader.is_persistent and loader.instances == 1):
         return 0.0
     batches = sum(other.batches for other in process.observed.loaders if other.workers)
-    batch_s = sum(sample.time_s for sample in process.evidence.worker_samples) / batches
+    # One worker of each loader is sampled.
+    batch_s = loader.workers * sum(sample.time_s for sample in process.evidence.worker_samples) / batches
     later_wait_s = (loader.wait_s - loader.restart_wait_s) / max(1, loader.batches - loader.restarts)
     return loader.restart_wait_s - loader.restarts * max(batch_s, later_wait_s)
 
@@ -52,9 +54,9 @@ def _slow_line(process: Process, loader: Loader) -> Frame | None:
     """Returns the slowest line of the data set or the collate function, if the user's code takes most of their time."""
     samples: list[Sample] = process.evidence.worker_samples
     if not loader.workers:
-        samples = [sample for sample in process.samples if sample.phase is Phase.LOADER and _is_in(sample, loader)]
+        samples = [sample for sample in process.samples if is_in_loader(sample, loader)]
     # A worker's stack still has the frames of the loop that forked it.
-    loops = {(other.loop.file, other.loop.line) for other in process.observed.loaders}
+    loops = {(loop.file, loop.line) for other in process.observed.loaders for loop in other.loops}
     users = [sample for sample in samples if sample.stack and (sample.stack[0].file, sample.stack[0].line) not in loops]
     slowest = slowest_line(users)
     if slowest is None or sum(sample.time_s for sample in users) < sum(sample.time_s for sample in samples) / 2:
@@ -62,8 +64,8 @@ def _slow_line(process: Process, loader: Loader) -> Frame | None:
     return slowest[0]
 
 
-def _is_in(sample: Sample, loader: Loader) -> bool:
-    return any((frame.file, frame.line) == (loader.loop.file, loader.loop.line) for frame in sample.stack)
+def is_in_loader(sample: Sample, loader: Loader) -> bool:
+    return sample.phase is Phase.LOADER and any(Place(frame.file, frame.line) in loader.loops for frame in sample.stack)
 
 
 def _starved(process: Process, loader: Loader, share: float, slow_line: Frame | None) -> Finding:

@@ -27,6 +27,8 @@ def gradients_left_on(process: Process) -> Iterator[Finding]:
 
 def _unused_part(process: Process, site: Site) -> float:
     """Returns the part of a site's calls whose graphs were built in vain."""
+    if site.trials.needs_gradients:
+        return 0.0
     if site.is_trained:
         unused = site.graphs - site.recent_graphs - site.used_graphs
         if unused <= _LEAST_CALLS or unused < _LEAST_UNUSED_PART * site.graphs:

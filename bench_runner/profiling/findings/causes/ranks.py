@@ -29,7 +29,7 @@ def straggler(processes: list[Process]) -> Finding | None:
     is_shared_work = extra[frame, phase] < work[slowest][frame, phase] / 2
     if extra[frame, phase] < share / 3 or (is_shared_work and share < _LEAST_SHARE_OF_A_MODEL):
         return None
-    extra_ms = 1000 * share * slowest.evidence.timed_s / slowest.rank.steps
+    extra_ms = 1000 * share * slowest.step_s
     what = (
         f"The other ranks wait for rank {slowest.rank.rank}, which takes {extra_ms:.1f} ms a step longer, "
         f"mostly in {quoted(slowest.code(frame))} ({phase})."

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 _MOST_ITEMS = 16
+_PLAIN = (Tensor, torch.nn.Parameter)  # A subclass could see, and count, what we do with it.
 _CONSTANTS = (type(None), bool, int, float, str, bytes, Enum, torch.dtype, torch.device)
 
 
@@ -22,7 +23,7 @@ class OpaqueArgumentError(Exception):
 def named_tensors(value: object, name: str = "", depth: int = 3) -> Iterator[tuple[str, Tensor]]:
     """Yields the first tensors of a nested value, each with the key that it lies under."""
     if isinstance(value, Tensor):
-        if value.layout is torch.strided and not value.is_nested:
+        if type(value) in _PLAIN and value.layout is torch.strided and not (value.is_nested or value.is_meta):
             yield name, value
     elif depth == 0:
         return

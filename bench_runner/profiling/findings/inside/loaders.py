@@ -83,6 +83,8 @@ class LoaderLog:
         elif self._last_used[place]() is not loader:
             use.instances += 1
             self._last_used[place] = weakref.ref(loader)
+        if loop not in use.loops:
+            use.loops.append(loop)
         if use.workers:
             load = self._loads[place]
             load.poll(iterator)
@@ -105,7 +107,7 @@ class LoaderLog:
         self._last_used[place] = weakref.ref(loader)
         self.loaders[place] = Loader(
             place=place,
-            loop=loop,
+            loops=[loop],
             workers=int(loader.num_workers),
             is_persistent=bool(loader.persistent_workers),
             pins_memory=bool(loader.pin_memory),

@@ -85,19 +85,26 @@ class SiteLog:
         site.single_calls += self._is_single(call)
         if site.calls >= self._padding_sampled_at * _PADDING_SAMPLE_GROWTH:
             self._sample(call)
-        # The first call is slow, so its time is no measure.
-        if self.wants_examples and site.calls > 1 and len(self.examples) < EXAMPLES:
+        if self.wants_examples and len(self.examples) < EXAMPLES:
             self._unfinished = keep(call)
             self.wants_examples = self._unfinished is not None
 
-    def after(self, result: object, duration_s: float, is_timed: bool) -> None:
+    def after(self, result: object, duration_s: float, is_timed: bool, backward_passes: int) -> None:
+        example = self._unfinished
+        self._unfinished = None
         if is_timed:
             self.site.time_s += duration_s
-        if self._unfinished is not None:
-            self._unfinished.duration_s = duration_s
-            self.examples.append(self._unfinished)
-            self._unfinished = None
-        if self.has_parameters and torch.is_grad_enabled():
+            if example is not None:
+                example.duration_s = duration_s
+                self.examples.append(example)
+        if not self.has_parameters or not torch.is_grad_enabled():
+            return
+        if backward_passes != self._last_backward:  # The call is a whole training step.
+            self.site.graphs += 1
+            self.site.used_graphs += 1
+            self.wants_examples = False
+            self.examples = []
+        else:
             now_s = time.monotonic()
             if now_s - self._graph_sampled_s >= _GRAPH_SAMPLE_GAP_S:
                 self._graph_sampled_s = now_s

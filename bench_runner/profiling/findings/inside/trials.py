@@ -97,7 +97,12 @@ class Replay:
 
     def try_no_grad(self) -> Outcome:
         run = functools.partial(self._forward, self._example.inputs)
-        return {"no_grad": asdict(compare(Variant(run), Variant(torch.no_grad()(run))))}
+        without_gradients = torch.no_grad()(run)
+        try:
+            without_gradients()
+        except Exception:
+            return {"needs_gradients": True}
+        return {"no_grad": asdict(compare(Variant(run), Variant(without_gradients)))}
 
     def try_eval_mode(self) -> Outcome:
         in_training_mode = self._seeded_results()
