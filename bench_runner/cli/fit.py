@@ -8,16 +8,18 @@ from dataclasses import asdict
 from bench_runner.cli import attach
 from bench_runner.cli.upkeep import refresh_parquet
 from bench_runner.config.compose.composer import Composer
-from bench_runner.memory.fit import Fit, fit_here, fit_in_job, plan_fit, submit_fit
+from bench_runner.config.experiment import Plan
+from bench_runner.memory.fit import Fit, fit_here, fit_in_job, plan_fit, plan_script_fit, submit_fit
 from bench_runner.report.console import make_console, say
 from bench_runner.report.predictions import print_fits
 from bench_runner.report.progress import Progress
 from bench_runner.run.command_job import CommandJob
+from bench_runner.scripts.command import ScriptCommand
 from bench_runner.store.store import Store
 
 
 def run(arguments: Namespace) -> int:
-    plan = plan_fit(Composer(arguments.config_dir), arguments.overrides)
+    plan = _plan(arguments)
     store = Store(plan.config.output_dir)
     for warning in plan.warnings:
         say(make_console(sys.stderr), f"warning: {warning}", "yellow")
@@ -28,6 +30,15 @@ def run(arguments: Namespace) -> int:
             return attach.see_command_through(store, outcome)
         fits = fit_here(store, plan, arguments.max_memory, command, progress)
     return _conclude(store, fits, arguments.format)
+
+
+def _plan(arguments: Namespace) -> Plan:
+    composer = Composer(arguments.config_dir)
+    if arguments.script is None:
+        return plan_fit(composer, arguments.overrides)
+    command = ScriptCommand.parse(arguments.script)
+    with Progress(sys.stderr, Store(arguments.output_dir)) as progress:
+        return plan_script_fit(composer, arguments.overrides, command, arguments.seconds, progress)
 
 
 def serve(job: CommandJob, progress: Progress) -> int:

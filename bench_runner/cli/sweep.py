@@ -26,6 +26,8 @@ from bench_runner.report.terminal import print_plan, print_results
 from bench_runner.report.text import describe_counts, short_path, store_option
 from bench_runner.run import sweep as sweeps
 from bench_runner.run.sweep import Outcome
+from bench_runner.scripts.command import ScriptCommand
+from bench_runner.scripts.recording.planning import ScriptPlanner
 from bench_runner.status import Status, is_failure
 from bench_runner.store.rows import sweep_rows
 from bench_runner.store.store import Store
@@ -40,11 +42,20 @@ def run(arguments: Namespace) -> int:
     if arguments.info:
         composer.print_info(arguments.info, arguments.overrides)
         return 0
-    plan = Planner(composer, arguments.overrides, arguments.multirun).plan()
+    plan = _plan(composer, arguments)
     if arguments.cfg:
         _print_configs(plan, arguments.package)
         return 0
     return launch(plan, arguments.command_line)
+
+
+def _plan(composer: Composer, arguments: Namespace) -> Plan:
+    if arguments.script is None:
+        return Planner(composer, arguments.overrides, arguments.multirun).plan()
+    command = ScriptCommand.parse(arguments.script)
+    planner = ScriptPlanner(composer, arguments.overrides, arguments.multirun)
+    with Progress(sys.stderr, Store(arguments.output_dir)) as progress:
+        return planner.record_and_plan(command, arguments.seconds, progress)
 
 
 def launch(plan: Plan, command_line: str, epilogue: Epilogue | None = None, with_advice: bool = True) -> int:

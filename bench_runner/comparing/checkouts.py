@@ -22,7 +22,7 @@ from bench_runner.store.snapshots.checkout import code_path
 from bench_runner.store.snapshots.roots import code_roots
 
 # These keys can run code, but none that lies in a checkout.
-_NOT_OF_A_CHECKOUT = {"model.trust_checkpoint", "model.name", "model.pickle"}
+_NOT_OF_A_CHECKOUT = {"model.trust_checkpoint", "model.name", "model.pickle", "model.recording"}
 
 
 def require_user_code(plain: Tree) -> None:
@@ -103,7 +103,7 @@ def with_files_from(folder: Path, plain: Tree, checkouts: Sequence[Path]) -> Tre
     named |= {f"model.{key}": model[key] for key in ("config", "name") if str(model.get(key)).startswith("/")}
     for key, name in named.items():
         top = next((top for top in checkouts if Path(name).is_relative_to(top)), None)
-        if top and key != "model.pickle":
+        if top and key not in ("model.pickle", "model.recording"):
             file = folder / Path(name).relative_to(top)
             if not file.exists():
                 raise NotInCheckout(key, folder, file)

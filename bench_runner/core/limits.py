@@ -24,3 +24,8 @@ MAX_READ_FILES = 4096
 MAX_REPLAYED_CALLS = 1024
 MAX_REPLAYED_ITEMS = 2048
 MAX_REPLAYED_BYTES = 2**29
+# Of a script's modules. Their calls are kept and sampled within the limits of `replay`.
+MAX_RECORDED_MODULES = 16
+MAX_RECORDED_CALLS = 2**17  # of one module, after which the script is stopped
+MAX_RECORDED_CALL_BYTES = 2**28
+MAX_RECORDED_WEIGHT_BYTES = 2**34

@@ -29,6 +29,8 @@ from bench_runner.run.machine import Devices
 from bench_runner.run.preflight import check_and_fetch
 from bench_runner.run.sweep import Outcome, device_kind_for, new_sweep
 from bench_runner.run.workers.process import WorkerFailed
+from bench_runner.scripts.command import ScriptCommand
+from bench_runner.scripts.recording.planning import ScriptPlanner
 from bench_runner.store.store import Store
 from bench_runner.store.sweep import Sweep
 
@@ -75,7 +77,18 @@ class Fit:
 
 def plan_fit(composer: Composer, overrides: Sequence[str]) -> Plan:
     """Returns the experiments of a `fit` command. Raises UsageError for those that it cannot predict."""
-    plan = Planner(composer, overrides, multirun=True).plan()
+    return _checked(Planner(composer, overrides, multirun=True).plan())
+
+
+def plan_script_fit(
+    composer: Composer, overrides: Sequence[str], command: ScriptCommand, seconds: float | None, listener: Listener
+) -> Plan:
+    """Records a script, and returns the experiments of each of its modules, on its largest call."""
+    planner = ScriptPlanner(composer, overrides, multirun=True, inference_suite="inference", check=_checked)
+    return planner.record_and_plan(command, seconds, listener)
+
+
+def _checked(plan: Plan) -> Plan:
     if plan.config.dry_run:
         raise UsageError("fit runs only small probes, and has no dry run.")
     if any(options.replays_calls for each in plan.experiments for options in each.config.suite.values()):

@@ -31,6 +31,7 @@ from bench_runner.models.examples.source import InputRequest
 from bench_runner.models.examples.streams import Beginning, calls_in, may_be_calls, read_beginning
 from bench_runner.models.imports.source_files import newly_imported_sources
 from bench_runner.models.model import Model
+from bench_runner.models.sources.script.calls import RecordedCalls, items_in
 from bench_runner.models.state import random_state_kept, uncounted_copy
 from bench_runner.status import DataError
 
@@ -101,6 +102,8 @@ class CallSource:
     def _of_example(self) -> RealCalls:
         source = self.model_input.model.example
         assert source is not None
+        if isinstance(source, RecordedCalls):
+            return _of_recording(source)
         request = InputRequest(self.batch_sizes[0], self.model_input.typed_sides, "inference", self.config.seed)
         flatten = self.model_input.flatten_example
         if not isinstance(source, FunctionExample):
@@ -198,6 +201,16 @@ class CallSource:
                 "for them. Seed what it draws, and leave its files as they are."
             )
         return real
+
+
+def _of_recording(source: RecordedCalls) -> RealCalls:
+    """Returns a script's calls, which are a sample already."""
+    facts = source.facts
+    calls = [
+        RealCall(tuple(tensors), items_in(tensors, facts.batch_axes), source.form, is_timed=index not in facts.untimed)
+        for index, tensors in enumerate(source.read())
+    ]
+    return RealCalls(calls)
 
 
 def _of_series(beginning: Beginning, origin: str, flatten: Callable[[Any], RealCall]) -> RealCalls:

@@ -17,6 +17,7 @@ from bench_runner.config.folder_sample import FOLDER_PIN, files_in_order
 from bench_runner.config.keys import files_by_content, keys_of
 from bench_runner.config.listing import BY_TIMES, Listings, content_stamp
 from bench_runner.config.planning.digests import digests_for
+from bench_runner.config.recording_file import read_facts
 from bench_runner.config.roles import Role
 from bench_runner.core import tree
 from bench_runner.core.errors import UsageError, nearest
@@ -73,6 +74,8 @@ def digest_contents(path: Path, plain: Tree) -> str:
 
 def _pin_of(key: str, path: Path, plain: Tree) -> str:
     """Returns the pin of a file that is pinned by its contents."""
+    if key == "model.recording":
+        return read_facts(path).digest
     digest = digest_contents(path, plain)
     is_replayed = key == _REAL_INPUT and plain["suite"].get("replay") and is_saved_file(str(path)) and path.is_file()
     if key == "model.example" or is_replayed:

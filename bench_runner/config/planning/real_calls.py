@@ -10,6 +10,7 @@ from bench_runner.config.config import EXAMPLE, NOISE, Config
 from bench_runner.config.planning.asking import ask, ask_benchmarks
 from bench_runner.config.planning.examples import draws_one_batch
 from bench_runner.config.planning.pins import digest_contents
+from bench_runner.config.planning.recorded_calls import has_recorded_calls
 from bench_runner.core.errors import UsageError
 from bench_runner.core.targets import is_saved_file
 from bench_runner.core.tree import Tree
@@ -33,6 +34,8 @@ def plan_real_calls(config: Config, plain: Tree, has_batch_size: bool) -> None:
     if source == "data" and config.data.source == "stems":
         raise UsageError("replay does not read data=stems. Give a folder of mixtures as verify.input.")
     if config.snapshot:  # which holds the code that the digest is of
+        return
+    if source == EXAMPLE and has_recorded_calls(config):  # which have their pin
         return
 
     batch_sizes = options.batch_sizes or [config.batch_size_of("replay")]
@@ -66,6 +69,8 @@ def _sizes_in(digest: str) -> str:
 def varies_in_size(config: Config) -> bool:
     """Returns whether the real input of a planned config has several sizes, so that one repeated call would mislead."""
     _, source = config.sample_sources(next(iter(config.suite)))
+    if source == EXAMPLE and has_recorded_calls(config):
+        return True
     has_processor = config.model.makes_own_input and not config.model.has_real_example
     path = config.verify.input
     if source == "verify.input" and path and not is_saved_file(path):

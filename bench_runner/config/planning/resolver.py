@@ -18,6 +18,7 @@ from bench_runner.config.planning.examples import take_batch_size_from_example
 from bench_runner.config.planning.model_sources import resolve_source, suggest
 from bench_runner.config.planning.pins import FilePinner
 from bench_runner.config.planning.real_calls import plan_real_calls
+from bench_runner.config.planning.recorded_calls import has_recorded_calls, plan_recorded_batch
 from bench_runner.config.planning.sizes import check_sizes, let_typed_sizes_apply, write_out_defaults
 from bench_runner.config.roles import Role
 from bench_runner.config.signature import signature
@@ -61,7 +62,9 @@ class Resolver:
         self.pinner.pin(stored)
         if "replay" in config.suite:
             plan_real_calls(config, stored, has_batch_size)
-        if not has_batch_size and set(config.suite) != {"replay"}:
+        if has_recorded_calls(config):
+            plan_recorded_batch(config, stored, has_batch_size)
+        elif not has_batch_size and set(config.suite) != {"replay"}:
             take_batch_size_from_example(config, stored)
 
         self._warn(check_data(config, stored["data"].get("path")))
@@ -104,6 +107,8 @@ class Resolver:
                 with_home(key, tree.get(plain, key) or "")  # raises for a home folder that does not exist
         plain["output_dir"] = self._absolute(config.output_dir)
         plain["workdir"] = self._absolute(config.workdir or ".")
+        if "model.recording" in config.pins and not self._is_folder(plain["workdir"]):  # It needs no script's folder.
+            plain["workdir"] = self._absolute(".")
         if not config.snapshot and not self._is_folder(plain["workdir"]):
             raise UsageError(f"workdir={plain['workdir']} is not a folder. Set workdir=. to use the current one.")
 

@@ -1,0 +1,65 @@
+"""What the recorder reports of each module that it has seen."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+from bench_runner.scripts.place import Place
+
+# The files in a candidate's folder.
+MODULE = "module.pt"
+FIRST_CALL = "first.pt"
+CALLS = "calls.pt"
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScriptSetting:
+    """How the script runs a module."""
+
+    device: str
+    weights: str = "fp32"
+    autocast: Literal["fp16", "bf16"] | None = None
+    tf32: bool | None = None  # None is PyTorch's default.
+    channels_last: bool = False
+    cudnn_benchmark: bool = False
+    compiled: str | None = None  # the option of `optimize` that stands for its torch.compile
+    threads: int | None = None  # if it has set them
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidate:
+    """A module with the calls of one form, or with the reason why it has none."""
+
+    class_name: str
+    method: str
+    within: str | None
+    place: Place
+    calls: int
+    time_s: float
+    obstacle: str | None = None  # a clause that follows its name
+    was_looked_into: bool = False  # The modules within it were recorded in its place.
+    other_calls: int = 0  # of other forms
+    folder: str | None = None
+    setting: ScriptSetting | None = None
+    read_names: list[str] | None = None  # the attributes that its code may read. None is any.
+    has_backward: bool = False
+    has_changed: bool = False  # its weights, since they were saved
+    has_unseeded_weights: bool = False
+    optimizer: dict[str, str] = field(default_factory=dict)  # the keys of `suite.train` that describe the script's
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        setting = fields["setting"] and ScriptSetting(**fields["setting"])
+        return cls(**fields | {"place": Place(**fields["place"]), "setting": setting})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finished:
+    """What became of a candidate outside its script."""
+
+    file: str | None = None  # its recording in the store
+    module_digest: str | None = None
+    returns_loss: bool = False
+    obstacle: str | None = None  # a clause that follows its name
+    has_failed: bool = False  # to load or to run

@@ -1,0 +1,1 @@
+"""The part of recording that runs in the script's own process."""

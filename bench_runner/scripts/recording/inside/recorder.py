@@ -1,0 +1,329 @@
+"""Records each outermost call, or goes down to the modules within it."""
+
+import os
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from bench_runner.core.limits import MAX_READ_BYTES, MAX_READ_CALLS, MAX_RECORDED_CALLS, MAX_RECORDED_WEIGHT_BYTES
+from bench_runner.models.examples.outline import outline_of
+from bench_runner.models.pickled import is_users_module
+from bench_runner.models.state import random_state_kept, state_kept
+from bench_runner.portable.arguments import CallForm, tensors_within
+from bench_runner.portable.outermost import ModuleCall, intercept, outer_calls
+from bench_runner.scripts.agent import AgentContext
+from bench_runner.scripts.place import nearest_place
+from bench_runner.scripts.recording.candidate import FIRST_CALL, MODULE
+from bench_runner.scripts.recording.first_call import FirstCall, RandomState, excerpt_of, host_copy
+from bench_runner.scripts.recording.inside import suitability
+from bench_runner.scripts.recording.inside.drawn_weights import DrawnWeights
+from bench_runner.scripts.recording.inside.file_writes import FileWrites
+from bench_runner.scripts.recording.inside.saving import save_module
+from bench_runner.scripts.recording.inside.setting import SettingReader, autocast_on
+from bench_runner.scripts.recording.inside.tracks import Form, Track
+
+_MOST_FORMS = 4  # of one module. It is saved for each.
+_MOST_TRACKS = 512
+_MOST_WITHOUT_WEIGHTS = 4  # of one class, since a script may make such a module anew for each call
+_MOST_SAVED_BYTES = 2 * MAX_RECORDED_WEIGHT_BYTES
+_TRAINING_S = 10  # Training that has gone on for this long would only repeat itself.
+_OPTIMIZERS = ("sgd", "adam", "adamw", "radam", "rmsprop")
+
+
+class _ThreadState(threading.local):
+    within: str | None = None  # the outermost call that is being looked into
+    overhead_s = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class _OpenCall:
+    """A call that is about to run, and is recorded if it ends well."""
+
+    form: Form
+    arguments: CallForm
+    outline: Hashable
+    tensors: list[Tensor]
+    copies: list[Tensor]
+    random_state: RandomState | None  # if it is the first of its form
+    imported: set[str]
+
+
+class Recorder:
+    def __init__(self, context: AgentContext) -> None:
+        self._context = context
+        self._lock = threading.RLock()
+        self._thread = _ThreadState()
+        self._tracks: list[Track] = []
+        self._track_by_module: dict[tuple[int, str], Track] = {}
+        self._without_weights: Counter[type] = Counter()
+        self._saved_bytes = 0
+        self._first_call_s: float | None = None
+        self._first_backward_s: float | None = None
+        self._overhead_s = 0.0
+        self._is_stopping = False
+
+        self._undoing = ExitStack()
+        self._drawn = DrawnWeights(context.options["seed"], self._undoing)
+        self._settings = SettingReader(context.options["thread_variables"], self._undoing)
+        self._writes = FileWrites()
+        self._writes.install(self._undoing)
+        self._undoing.callback(register_optimizer_step_pre_hook(self._note_optimizer).remove)
+        self._undoing.callback(intercept(self._handle))
+
+    def detach(self) -> None:
+        self._undoing.close()
+
+    def report(self) -> dict[str, Any]:
+        with self._lock:
+            was_stopped = self._is_stopping or self._context.is_due()
+            tracks = [track for track in self._tracks if track.calls]
+            return {
+                "candidates": [asdict(track.report(was_stopped)) for track in tracks],
+                "startup_s": (self._first_call_s or time.monotonic()) - self._context.launched_s,
+                "overhead_s": self._overhead_s,
+            }
+
+    def _handle(self, call: ModuleCall) -> Any:
+        self._context.note_call()
+        if _is_another_rank():
+            return call.proceed()
+        if self._context.is_due() or self._has_seen_enough():
+            self._is_stopping = True
+            self._context.stop()
+        assert call.look_inside is not None
+        module, compiler = suitability.unwrapped(call.module)
+        with self._as_overhead():
+            self._first_call_s = self._first_call_s or time.monotonic()
+            track = self._track_of(module, call.method)
+        if track is None:
+            return call.look_inside()
+
+        open_call = None
+        with self._as_overhead(track):
+            if not track.obstacle:
+                open_call = self._open(track, call, module, compiler)
+        started_s = self._clock()
+        written: list[str] = []
+        if track.is_looked_into:
+            with self._looking_into(track):
+                output = call.look_inside()
+        else:
+            with self._writes.noted() as written:
+                output = call.proceed()
+        time_s = self._clock() - started_s
+        with self._as_overhead(track):
+            track.places[nearest_place()] += 1
+            track.time_s += time_s
+            if open_call and not track.obstacle:
+                open_call.form.time_s += time_s
+                self._close(track, call, open_call, output, written)
+        return output
+
+    def _has_seen_enough(self) -> bool:
+        if self._first_backward_s and time.monotonic() > self._first_backward_s + _TRAINING_S:
+            return True
+        return self._is_stopping
+
+    def _clock(self) -> float:
+        """Returns this thread's time without our own work, once the GPU is idle."""
+        if torch.cuda.is_initialized() and not torch.cuda.is_current_stream_capturing():
+            torch.cuda.synchronize()
+        return time.perf_counter() - self._thread.overhead_s
+
+    @contextmanager
+    def _as_overhead(self, track: Track | None = None) -> Iterator[None]:
+        """Holds our own work. If that fails, the track is given up, and the script goes on."""
+        started_s = self._clock()
+        with self._lock:
+            locked_s = self._clock()
+            try:
+                yield
+            except Exception as error:
+                if track is None:
+                    raise
+                track.refuse(f"could not be recorded: {type(error).__name__}: {error}")
+            finally:
+                self._overhead_s += self._clock() - locked_s
+                self._thread.overhead_s += self._clock() - started_s
+
+    @contextmanager
+    def _looking_into(self, track: Track) -> Iterator[None]:
+        outer = self._thread.within
+        self._thread.within = outer or f"{track.class_name}.{track.method}"
+        try:
+            yield
+        finally:
+            self._thread.within = outer
+
+    def _track_of(self, module: nn.Module, method: str) -> Track | None:
+        """Returns None for a module that is not worth recording."""
+        track = self._track_by_module.get((id(module), method))
+        if track and track.module() is module:
+            return track
+        if len(self._tracks) >= _MOST_TRACKS or not suitability.is_a_model(module):
+            return None
+        if not suitability.has_weights(module):
+            self._without_weights[type(module)] += 1
+            if self._without_weights[type(module)] > _MOST_WITHOUT_WEIGHTS:
+                return None
+        track = Track(module, method, self._thread.within)
+        if method != "forward":
+            track.give_way("is no single pass through a module")
+        self._tracks.append(track)
+        self._track_by_module[id(module), method] = track
+        return track
+
+    def _open(self, track: Track, call: ModuleCall, module: nn.Module, compiler: object) -> _OpenCall | None:
+        """Copies a call's input, and saves the module if the call's form is new. None if it is not to be recorded."""
+        arguments = (call.args, call.kwargs)
+        tensors = tensors_within(arguments)
+        obstacle = suitability.input_obstacle(tensors)
+        if obstacle:
+            track.give_way(obstacle)
+            return None
+        obstacle = suitability.size_obstacle(tensors)
+        if obstacle:
+            track.refuse(obstacle)
+            return None
+
+        outline = outline_of(arguments)
+        key = (outline, module.training, torch.is_grad_enabled(), autocast_on("cpu"), autocast_on("cuda"))
+        call_form = CallForm.of(arguments)
+        random_state = None
+        if key not in track.forms:
+            if not self._admits_form(track, module):
+                return None
+            folder = Path(tempfile.mkdtemp(dir=self._context.folder))
+            form = Form(folder=folder, setting=self._settings.read(module, compiler, tensors))
+            track.forms[key] = form
+            if not _has_lazy_layers(module):
+                self._save(track, form, module, call_form)
+        if track.obstacle:
+            return None
+        form = track.forms[key]
+        imported = set()
+        if not form.calls:
+            random_state = RandomState.read(form.setting.device)
+            imported = set(sys.modules)
+        return _OpenCall(
+            form=form,
+            arguments=call_form,
+            outline=outline,
+            tensors=tensors,
+            copies=list(map(host_copy, tensors)),
+            random_state=random_state,
+            imported=imported,
+        )
+
+    def _admits_form(self, track: Track, module: nn.Module) -> bool:
+        if len(track.forms) >= _MOST_FORMS:
+            if 2 * sum(form.calls for form in track.forms.values()) < track.calls:
+                track.give_way("is given other arguments in most calls, beside its tensors")
+            return False
+        obstacle = suitability.weights_obstacle(module)
+        if obstacle:
+            track.refuse(obstacle)
+        elif self._saved_bytes > _MOST_SAVED_BYTES and not track.forms:
+            track.refuse(f"was called once {_MOST_SAVED_BYTES // 2**30} GiB of other modules had been saved")
+        return not track.obstacle and self._saved_bytes <= _MOST_SAVED_BYTES
+
+    def _save(self, track: Track, form: Form, module: nn.Module, arguments: CallForm) -> None:
+        try:
+            form.read_names = save_module(module, arguments, form.folder / MODULE)
+        except (OSError, MemoryError):
+            raise
+        except Exception as error:
+            track.give_way(f"cannot be pickled ({error})")
+            return
+        self._saved_bytes += (form.folder / MODULE).stat().st_size
+        form.has_unseeded_weights = self._drawn.are_in(module)
+
+    def _close(self, track: Track, call: ModuleCall, open_call: _OpenCall, output: Any, written: list[str]) -> None:
+        """Keeps a call that has run, unless it turns out that it cannot be replayed."""
+        form = open_call.form
+        module = track.module()
+        assert module is not None
+        obstacle = _change_obstacle(call, open_call) or suitability.output_obstacle(output)
+        if written and not form.setting.compiled:
+            obstacle = f"writes the file {written[0]} when it is called"
+        if obstacle:
+            track.give_way(obstacle)
+        elif open_call.random_state and not form.calls:
+            first = FirstCall(open_call.copies, open_call.random_state, excerpt_of(output))
+            torch.save(first, form.folder / FIRST_CALL)
+            if not (form.folder / MODULE).exists() or _has_imported_users_code(open_call.imported):
+                self._save(track, form, module, open_call.arguments)
+        if track.obstacle:
+            self._repeat(call, open_call)
+            return
+
+        form.pool.add(open_call.copies)
+        self._trim_pools(form)
+        form.watch_for_backward(output)
+        if form.calls.bit_count() == 1:
+            form.compare_weights(module)
+        if form.has_backward:
+            self._first_backward_s = self._first_backward_s or time.monotonic()
+        self._is_stopping |= form.calls >= MAX_RECORDED_CALLS
+
+    def _repeat(self, call: ModuleCall, open_call: _OpenCall) -> None:
+        """Makes a call again on its copies, and looks inside it. The script may never make another."""
+        tensors = [copy.to(x.device) for copy, x in zip(open_call.copies, open_call.tensors, strict=True)]
+        args, kwargs = open_call.arguments.filled(tensors)
+        with suppress(Exception), state_kept(call.module), random_state_kept(), outer_calls():
+            call.module(*args, **kwargs)
+
+    def _trim_pools(self, form: Form) -> None:
+        if len(form.pool.calls.kept) > MAX_READ_CALLS:
+            form.pool.drop_one()
+        pools = [form.pool for track in self._tracks for form in track.forms.values()]
+        while sum(pool.nbytes for pool in pools) > MAX_READ_BYTES:
+            largest = max(pools, key=lambda pool: pool.nbytes)
+            if not largest.drop_one():
+                pools.remove(largest)
+
+    def _note_optimizer(self, optimizer: torch.optim.Optimizer, *arguments: object) -> None:
+        name = type(optimizer).__name__.lower()
+        if torch.compiler.is_compiling() or name not in _OPTIMIZERS:
+            return
+        keys = {"optimizer": name}
+        if name in ("sgd", "rmsprop"):
+            keys["momentum"] = str(float(optimizer.param_groups[0].get("momentum", 0)))
+        updated = {id(weight) for group in optimizer.param_groups for weight in group["params"]}
+        for track in list(self._tracks):
+            module = track.module()
+            if module is not None and not track.optimizer and not updated.isdisjoint(map(id, module.parameters())):
+                track.optimizer = keys
+
+
+def _is_another_rank() -> bool:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank() != 0
+    return "LOCAL_RANK" in os.environ and os.environ.get("RANK", "0") != "0"
+
+
+def _has_lazy_layers(module: nn.Module) -> bool:
+    return any(map(nn.parameter.is_lazy, (*module.parameters(), *module.buffers())))
+
+
+def _has_imported_users_code(imported_before: set[str]) -> bool:
+    return any(is_users_module(name, sys.modules[name]) for name in set(sys.modules) - imported_before)
+
+
+def _change_obstacle(call: ModuleCall, open_call: _OpenCall) -> str | None:
+    arguments = (call.args, call.kwargs)
+    has_same_tensors = list(map(id, tensors_within(arguments))) == list(map(id, open_call.tensors))
+    if has_same_tensors and outline_of(arguments) == open_call.outline:
+        return None
+    return "changes what it is given, such as a dict or a cache"

@@ -1,0 +1,128 @@
+"""What the recorder knows of one module, and of each form of its calls."""
+
+import shutil
+import weakref
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from bench_runner.portable.arguments import tensors_within
+from bench_runner.scripts.place import Place
+from bench_runner.scripts.recording.candidate import CALLS, Candidate, ScriptSetting
+from bench_runner.scripts.recording.inside.pool import CallPool
+
+
+@dataclass(kw_only=True)
+class Form:
+    """The calls that differ only in their tensors' sizes and values, and the module as it was at the first."""
+
+    folder: Path
+    setting: ScriptSetting
+    read_names: list[str] | None = None
+    has_unseeded_weights: bool = False
+    weight_sums: list[str] = field(default_factory=list)
+    pool: CallPool = field(default_factory=CallPool)
+    time_s: float = 0.0
+    has_backward: bool = False
+    has_changed: bool = False
+
+    @property
+    def calls(self) -> int:
+        return len(self.pool.calls.seen)
+
+    def watch_for_backward(self, output: Any) -> None:
+        if self.has_backward:
+            return
+        for tensor in tensors_within(output):
+            if tensor.grad_fn is not None:
+                tensor.register_hook(self._note_backward)
+
+    def _note_backward(self, gradient: torch.Tensor) -> None:
+        self.has_backward = True
+
+    def compare_weights(self, module: nn.Module) -> None:
+        """Notes whether the weights are still those of the first comparison. An update of `.data` leaves no sign."""
+        if self.has_changed:
+            return
+        weights = [weight.detach() for weight in module.parameters() if not nn.parameter.is_lazy(weight)]
+        sums = [_sum_of(weight) for weight in weights if weight.is_floating_point() and not weight.is_meta]
+        self.has_changed = bool(self.weight_sums) and sums != self.weight_sums
+        self.weight_sums = sums
+
+
+def _sum_of(weight: torch.Tensor) -> str:
+    """Returns a sum of some values. It is the same on any device, and with any number of threads."""
+    values = weight.to_dense().reshape(-1)
+    some = values[:: (len(values) // 256) | 1]
+    return repr(sum(some.tolist()))
+
+
+class Track:
+    """One method of one module."""
+
+    def __init__(self, module: nn.Module, method: str, within: str | None) -> None:
+        self.module = weakref.ref(module)  # The script may free it to make room for another.
+        self.class_name = type(module).__name__.removeprefix("Parametrized")
+        self.method = method
+        self.within = within
+        self.places: Counter[Place] = Counter()
+        self.time_s = 0.0
+        self.forms: dict[Hashable, Form] = {}
+        self.obstacle: str | None = None
+        self.is_looked_into = False
+        self.optimizer: dict[str, str] = {}
+
+    @property
+    def calls(self) -> int:
+        return self.places.total()
+
+    def refuse(self, obstacle: str) -> None:
+        """Records no more of it, and drops what there is."""
+        self.obstacle = obstacle
+        for form in self.forms.values():
+            shutil.rmtree(form.folder, ignore_errors=True)
+        self.forms = {}
+
+    def give_way(self, obstacle: str) -> None:
+        """Has the modules within it recorded in its place."""
+        self.refuse(obstacle)
+        self.is_looked_into = True
+
+    def report(self, was_stopped: bool) -> Candidate:
+        """Saves the calls of the form that does the most work. Training goes before a validation's calls."""
+        [(place, _)] = self.places.most_common(1)
+        candidate = Candidate(
+            class_name=self.class_name,
+            method=self.method,
+            within=self.within,
+            place=place,
+            calls=self.calls,
+            time_s=self.time_s,
+        )
+        forms = [form for form in self.forms.values() if form.calls]
+        if not forms:
+            obstacle = self.obstacle or "finished no call while it was recorded"
+            return replace(candidate, obstacle=obstacle, was_looked_into=self.is_looked_into)
+        form = max(forms, key=lambda form: (form.has_backward, form.pool.work))
+        module = self.module()
+        if module is not None:
+            form.compare_weights(module)
+        torch.save(form.pool.standing_for_run(form.has_backward, was_stopped), form.folder / CALLS)
+        return replace(
+            candidate,
+            calls=form.calls,
+            time_s=form.time_s,
+            other_calls=max(0, self.calls - form.calls),
+            folder=str(form.folder),
+            setting=form.setting,
+            read_names=form.read_names,
+            has_backward=form.has_backward,
+            has_changed=form.has_changed,
+            has_unseeded_weights=form.has_unseeded_weights,
+            optimizer=self.optimizer,
+        )

@@ -1,0 +1,181 @@
+"""Runs a script once, and keeps its outermost modules with their weights and a sample of their calls."""
+
+import importlib.util
+import json
+import os
+import re
+import sys
+from collections import Counter
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from bench_runner.config.planning.asking import ask_anew
+from bench_runner.core import units
+from bench_runner.core.errors import BenchError, UsageError
+from bench_runner.core.limits import MAX_RECORDED_MODULES
+from bench_runner.run.listener import Listener
+from bench_runner.scripts.command import ScriptCommand
+from bench_runner.scripts.recording import overrides
+from bench_runner.scripts.recording.candidate import THREAD_VARIABLES, Candidate, Finished
+from bench_runner.scripts.recording.recording import RecordedModule, Recording
+from bench_runner.scripts.running import Ending, RunOptions, ScriptError, run_script
+from bench_runner.store.store import Store
+
+DEFAULT_SECONDS = 60.0
+_SEED = 1_357_924_680  # which no script chooses, so that the recorder can tell whether it has seeded itself
+_LEAST_SHARE = 0.02  # of the time in modules
+_ONE_ENVIRONMENT = "Install bench-runner in the script's environment, and run it from there."
+
+
+def record_script(command: ScriptCommand, store: Store, seconds: float | None, listener: Listener) -> Recording:
+    """Returns the modules that can be measured, whose files are in the store. Raises ScriptError if there is none."""
+    options = RunOptions(
+        agent="bench_runner.scripts.recording.inside.agent:RecordingAgent",
+        agent_options=_agent_options(),
+        seconds=seconds or DEFAULT_SECONDS,
+        seed=_SEED,
+    )
+    listener.began("recording the script")
+    with run_script(command, options, listener) as run:
+        for result in run.results:
+            if result["obstacle"]:
+                raise ScriptError(
+                    f"{result['python']} cannot be recorded, since {result['obstacle']}. {_ONE_ENVIRONMENT}"
+                )
+        candidates = [Candidate.from_json(fields) for result in run.results for fields in result["candidates"]]
+        chosen, left_out = _choose(candidates)
+        listener.began("checking the recording")
+        results = _finish(chosen, store)
+    store.hide_from_git()
+
+    stored = []
+    for candidate, result in zip(chosen, results, strict=True):
+        if result.obstacle:
+            left_out.append(f"{_subject(candidate)} {result.obstacle}.")
+        else:
+            stored.append((candidate, result))
+    pythons = {result["python"] for result in run.results}
+    if any(result.has_failed for result in results) and not all(map(_is_ours, pythons)):
+        left_out.append(f"The script runs in another environment, {min(pythons)}. {_ONE_ENVIRONMENT}")
+    if not stored:
+        reasons = left_out or ["It calls only losses, activations and other layers without weights."]
+        raise ScriptError("\n  ".join([f"No module of {command} can be measured.", *reasons]))
+    left_out += [_other_calls(candidate) for candidate, _ in stored if _leaves_calls_out(candidate)]
+    return Recording(
+        modules=_described(_without_copies(stored)),
+        left_out=list(dict.fromkeys(left_out)),
+        has_finished=run.ending is Ending.FINISHED,
+        startup_s=min(result["startup_s"] for result in run.results),
+        wall_s=run.wall_s - max(result["overhead_s"] for result in run.results),
+    )
+
+
+def _agent_options() -> dict[str, Any]:
+    cloudpickle = importlib.util.find_spec("cloudpickle")
+    return {
+        "python_release": "{}.{}".format(*sys.version_info),
+        "cloudpickle": cloudpickle and cloudpickle.origin,
+        "seed": _SEED,
+        "thread_variables": {name: os.environ.get(name) for name in THREAD_VARIABLES},
+    }
+
+
+def _is_ours(python: str) -> bool:
+    return Path(python).parent == Path(sys.executable).parent
+
+
+def _choose(candidates: list[Candidate]) -> tuple[list[Candidate], list[str]]:
+    """Returns those that take enough of the time, in the script's order, and a sentence for each that is left out."""
+    whole = [candidate for candidate in candidates if not candidate.was_looked_into]
+    least_s = _LEAST_SHARE * sum(candidate.time_s for candidate in whole)
+    recorded = sorted((each for each in whole if not each.obstacle), key=lambda each: each.time_s, reverse=True)
+    # The many layers of a model that was looked into may each have a small share.
+    costly = [each for each in recorded if each.time_s >= least_s]
+    if not costly and len(recorded) == len(whole):
+        costly = recorded
+    chosen = [candidate for candidate in candidates if candidate in costly[:MAX_RECORDED_MODULES]]
+
+    left_out = []
+    parted = {candidate.within for candidate in chosen}
+    for candidate in candidates:
+        is_inner = candidate.within and candidate.was_looked_into
+        if not candidate.obstacle or candidate.time_s < least_s or is_inner:
+            continue
+        sentence = f"{_subject(candidate)} {candidate.obstacle}"
+        if f"{candidate.class_name}.{candidate.method}" in parted:
+            sentence += ", so the modules within it are measured in its place"
+        left_out.append(f"{sentence}.")
+    if len(costly) > MAX_RECORDED_MODULES:
+        left_out.append(f"Only the costliest {MAX_RECORDED_MODULES} of {len(costly):,} modules are measured.")
+    return chosen, left_out
+
+
+def _subject(candidate: Candidate) -> str:
+    name = candidate.class_name
+    if candidate.method != "forward":
+        name += f".{candidate.method}"
+    return f"{name} ({Path(candidate.place.file).name}:{candidate.place.line})"
+
+
+def _leaves_calls_out(candidate: Candidate) -> bool:
+    return bool(candidate.other_calls) and not candidate.has_backward
+
+
+def _other_calls(candidate: Candidate) -> str:
+    total = units.counted(candidate.calls + candidate.other_calls, "call")
+    return (
+        f"Of the {total} of {_subject(candidate)}, only {candidate.calls:,} are measured. "
+        "The rest have other arguments, axes, types or modes."
+    )
+
+
+def _finish(candidates: list[Candidate], store: Store) -> list[Finished]:
+    if not candidates:
+        return []
+    described = Path(str(candidates[0].folder), "candidates.json")  # They may be too long for a command line.
+    described.write_text(json.dumps([asdict(candidate) for candidate in candidates]))
+    arguments = (str(described), str(store.modules_dir))
+    try:
+        results = ask_anew("scripts.recording.finishing", "finish_all", "The recording failed", *arguments)
+    except UsageError as error:  # The script has run by now.
+        raise BenchError(str(error)) from None
+    return [Finished(**result) for result in results]
+
+
+def _without_copies(stored: list[tuple[Candidate, Finished]]) -> list[tuple[Candidate, Finished]]:
+    """Joins modules of the same content, as those of several processes, since one export serves them all."""
+    by_digest: dict[str | None, tuple[Candidate, Finished]] = {}
+    for candidate, result in stored:
+        if result.module_digest in by_digest:
+            first, first_result = by_digest[result.module_digest]
+            candidate = replace(first, calls=first.calls + candidate.calls, time_s=first.time_s + candidate.time_s)
+            result = first_result
+        by_digest[result.module_digest] = (candidate, result)
+    return list(by_digest.values())
+
+
+def _described(stored: list[tuple[Candidate, Finished]]) -> list[RecordedModule]:
+    """Returns the modules, the costliest first. They are numbered in the script's order, which no timing changes."""
+    class_names = [re.sub(r"[^\w-]", "_", candidate.class_name) for candidate, _ in stored]
+    numbers: Counter[str] = Counter()
+    modules = []
+    for name, (candidate, result) in zip(class_names, stored, strict=True):
+        assert candidate.setting is not None and result.file is not None
+        if class_names.count(name) > 1:
+            numbers[name] += 1
+            name = f"{name}-{numbers[name]}"
+        module = RecordedModule(
+            name=name,
+            overrides=[*overrides.model_overrides(result.file, name), *overrides.place_overrides(candidate.setting)],
+            place=candidate.place,
+            calls=candidate.calls,
+            time_s=candidate.time_s,
+            is_trained=candidate.has_backward or candidate.has_changed,
+            has_unseeded_weights=candidate.has_unseeded_weights,
+            setting=overrides.setting_overrides(candidate.setting),
+            training=overrides.training_overrides(candidate, result.returns_loss),
+            within=candidate.within,
+        )
+        modules.append(module)
+    return sorted(modules, key=lambda module: module.time_s, reverse=True)
