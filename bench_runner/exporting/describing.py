@@ -1,11 +1,13 @@
 """Describes the user's own module, within the measured one, for an export's `apply`."""
 
 import copy
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from bench_runner.backends.workload import Inputs
@@ -17,9 +19,12 @@ from bench_runner.portable.arguments import Called, CallForm, Logits, TensorsOnl
 from bench_runner.portable.binding import Binding, Keywords, by_name
 from bench_runner.portable.calling import Argument
 from bench_runner.portable.exported_module import ExportedModule
+from bench_runner.portable.outputs import members_of
 from bench_runner.portable.probe import Probe
 from bench_runner.portable.twins import HOOKS, name_of_hook
 from bench_runner.separation.demucs.family import Bag
+
+_SLOW_PROBE_S = 0.05  # A quicker one gains nothing from having its operations compared.
 
 
 class CannotApply(Exception):
@@ -27,7 +32,12 @@ class CannotApply(Exception):
 
 
 def describe(
-    measured: nn.Module, member: Member, binding: Binding, inputs: Inputs, may_share_weights: bool
+    measured: nn.Module,
+    member: Member,
+    binding: Binding,
+    inputs: Inputs,
+    may_share_weights: bool,
+    autocast: torch.dtype | None,
 ) -> ExportedModule:
     """Returns what `apply` needs. `measured` is a fresh copy of the saved module, and `inputs` are a real call's."""
     if member.keeps_state:
@@ -45,6 +55,9 @@ def describe(
 
     identity = identity_of(module, call_as_measured)
     probe, output, small_inputs = _smallest_probe(function, binding.form, member.arguments, inputs)
+    start = time.perf_counter()
+    updated_argument = _updated_argument(function, binding, small_inputs)
+    is_probe_slow = time.perf_counter() - start > _SLOW_PROBE_S
     keywords = Keywords()
     if method == "forward":
         keywords = keywords_of(module, by_name(binding.signature, *binding.form.filled(small_inputs)))
@@ -54,7 +67,7 @@ def describe(
     adapter = None
     if isinstance(measured, Called) and member.recipe.takes_module:
         adapter = _without_model(measured, method)
-    return ExportedModule(
+    exported = ExportedModule(
         identity=identity,
         # Without them, it shows what the user's config makes of a keyword that is left out.
         probe=replace(
@@ -67,7 +80,42 @@ def describe(
         adapter=adapter,
         names_outputs=names_outputs,
         shares_weights=may_share_weights,
+        autocast=autocast,
+        updated_argument=updated_argument,
     )
+    if is_probe_slow:
+        return exported.with_operations(module)
+    return exported
+
+
+def class_name_of(measured: nn.Module) -> str:
+    """Returns the name of the class that `run.py` looks out for."""
+    try:
+        module, _ = _users_method(measured)
+    except CannotApply:
+        module = measured.get_submodule("inner")
+    return type(module).__name__
+
+
+def _updated_argument(function: Any, binding: Binding, inputs: Inputs) -> tuple[str, list[Any]] | None:
+    """Returns the dict argument that a call writes to and returns, as sentence-transformers does, with those keys."""
+    args, kwargs = binding.form.filled([x.clone() for x in inputs])
+    containers = {
+        name: (value, dict(members_of(value)))
+        for name, value in by_name(binding.signature, args, kwargs).items()
+        if isinstance(value, Mapping | list)
+    }
+    output = function(*args, **kwargs)
+    updated = None
+    for name, (container, before) in containers.items():
+        after = dict(members_of(container))
+        keys = [key for key, member in after.items() if key not in before or member is not before[key]]
+        has_lost_keys = not before.keys() <= after.keys()
+        if output is container and isinstance(container, MutableMapping) and not has_lost_keys:
+            updated = (name, keys)
+        elif keys or has_lost_keys:
+            raise CannotApply(f"the model changes its argument {name}, which the program does not. Use load()")
+    return updated
 
 
 def _users_method(measured: nn.Module) -> tuple[nn.Module, str]:

@@ -3,6 +3,9 @@
 from pathlib import Path
 
 CODE = {"export": "model.py", "reference": "check/reference.py", "baseline": "check/baseline.py"}  # by side
+RUNNER = "run.py"
+STARTUP = "startup/sitecustomize.py"  # which run.py has Python run
+MODULES = "modules"  # in the folder of a script with several: an export of each
 SAMPLES = "check/samples.pt"
 PROCESSOR = "check/processor"
 ORIGINAL = "original.pt"

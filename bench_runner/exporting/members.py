@@ -17,6 +17,7 @@ class Member:
     recipe: Recipe
     arguments: Sequence[Argument]
     is_quantized: bool  # Its module is in its folder.
+    class_name: str = ""  # of the user's module that it stands for
     takes: Takes = "any size"
     splits_batches: bool = False
     warm_up_calls: int = 0

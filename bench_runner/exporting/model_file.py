@@ -26,10 +26,10 @@ _FOR_INFERENCE = """A model in its measured setting. README.md says what was mea
     import model
     model.apply(net)  # Your own module is now faster.
     y = model.load()(x)  # the same program, without your module
-"""
-_FOR_TRACKS = """    stems = model.separate(audio, sample_rate)
 
-From a shell: python model.py song.flac stems
+With no edit of your script: python run.py script.py ARGS
+"""
+_FOR_TRACKS = """For a whole track: model.separate(audio, sample_rate), or python model.py song.flac stems
 """
 _FOR_TRAINING = """A measured setting, for your own model and training step. README.md says what was measured.
 
@@ -121,7 +121,7 @@ class ModelFile:
             loaders = [f"_runner_{number}" for number in range(1, len(self.members) + 1)]
         parts = [self._load(loaders)]
         if self.numpy_code is not None:
-            parts = [*self._drop_in(loaders), *parts]
+            parts = [*self._drop_in(), *parts]
         if self.tracks:
             about = "From [channels, time] to [sources, channels, time], at the audio's own rate."
             separate = _function(
@@ -134,15 +134,30 @@ class ModelFile:
             parts.append(_function(f"{loader}(measured_module)", lines, "Returns a program, within its guards."))
         if self.numpy_code is not None:
             parts.append(_function("_numpy_model()", self.numpy_code))
+            parts += self._for_scripts(loaders)
         if self.tracks:
             parts.append('if __name__ == "__main__":\n' + _body(["tracks.main(load)"]))
         return parts
 
-    def _drop_in(self, loaders: Sequence[str]) -> list[str]:
-        """Returns the functions `apply`, `remove` and `calls`."""
+    def _for_scripts(self, loaders: Sequence[str]) -> list[str]:
+        """Returns the table of the loaders, and what run.py calls."""
         pairs = zip(self.members, loaders, strict=True)
         by_folder = ", ".join(f"HERE / {member.folder!r}: {loader}" for member, loader in pairs)
-        body = _body([f"return drop_in.apply(net, {{{by_folder}}})"])
+        class_names = sorted({member.class_name for member in self.members})
+        report = 'script_report.report({folder: code["_CLASSES"] for folder, code in codes.items()}, counts_folder)'
+        return [
+            f"_LOADERS = {{{by_folder}}}\n\n# The rest is for run.py.\n_CLASSES = {class_names!r}",
+            _function("_script_run(*arguments)", ["return script_run.ScriptRun(*arguments)"]),
+            _function(
+                "_script_applier(has_optimizer)",
+                ["return script_applier.ScriptApplier(_loading, _LOADERS, has_optimizer)"],
+            ),
+            _function("_script_report(codes, counts_folder)", [report]),
+        ]
+
+    def _drop_in(self) -> list[str]:
+        """Returns the functions `apply`, `remove` and `calls`."""
+        body = _body(["return drop_in.apply(net, _LOADERS)"])
         return [
             _function("apply(net)", ["with _loading():", body], _ABOUT_APPLY),
             _function("remove(net)", ["return applied.remove(net)"], "Undoes `apply`, and returns `net`."),

@@ -14,6 +14,7 @@ from bench_runner import backends, portable, status
 from bench_runner.exporting import layout
 from bench_runner.portable.storage import HOME
 
+LAUNCHER = Path(__file__).with_name("launcher")
 _ABOUT = '"""What model.py runs on. It is a copy of the code that the measurement ran."""\n'
 _ABSOLUTE_IMPORT = re.compile(r"^( *)from bench_runner\.(portable\.?)?", re.MULTILINE)
 
@@ -48,6 +49,13 @@ def copy_into(folder: Path, modules: Collection[str] | None = None) -> None:
     package.mkdir(exist_ok=True)
     for name in modules or sources():
         (package / f"{name}.py").write_text(sources()[name], encoding="utf-8")
+
+
+def copy_launcher_into(folder: Path) -> None:
+    """Writes run.py, and what it needs beside the package."""
+    for name in (layout.RUNNER, layout.STARTUP):
+        (folder / name).parent.mkdir(exist_ok=True)
+        shutil.copyfile(LAUNCHER / Path(name).name, folder / name)
 
 
 def keep_only_used(folder: Path) -> None:

@@ -19,13 +19,14 @@ from bench_runner.benchmarks.verification_input import preprocessing_for
 from bench_runner.core.columns import Figures
 from bench_runner.data.spec import FileData
 from bench_runner.exporting import layout, numpy_form, pickling, signatures, sizes, support
-from bench_runner.exporting.describing import CannotApply, describe
+from bench_runner.exporting.describing import CannotApply, class_name_of, describe
 from bench_runner.exporting.members import Member, Tracks
 from bench_runner.exporting.model_file import BINDING, ModelFile, needs_code
 from bench_runner.exporting.probing import patterns_like
 from bench_runner.exporting.ranges import write_ranges
 from bench_runner.exporting.reading import MOST_TRACK_S
 from bench_runner.exporting.samples import batches_of, in_fp32, write_samples
+from bench_runner.models.precision import DTYPES
 from bench_runner.models.state import random_state_kept, seed_everything, state_kept
 from bench_runner.models.tasks import Separation
 from bench_runner.portable import needs
@@ -98,7 +99,9 @@ class _SideWriter:
         arguments = signatures.arguments_of(model, source.module, example, ranges)
         if config.precision.quantize == "int8":
             arguments = signatures.with_ranges(arguments, benchmark.context.calibration(example))
-        member = Member(self._part_names[source.module], name, recipe, arguments, is_quantized)
+        member = Member(
+            self._part_names[source.module], name, recipe, arguments, is_quantized, class_name_of(source.module)
+        )
 
         if not benchmark.training:
             batches = batches_of(benchmark, member)
@@ -157,8 +160,9 @@ class _SideWriter:
         file = self._folder / member.folder / DESCRIPTION
         module = self._original(member.part).module
         is_built_in = type(benchmark.mode).__module__.startswith("bench_runner.")
+        autocast = DTYPES.get(getattr(benchmark.config.model, "autocast", None) or "")
         try:
-            exported = describe(module, member, binding, inputs, may_share_weights=is_built_in)
+            exported = describe(module, member, binding, inputs, may_share_weights=is_built_in, autocast=autocast)
         except CannotApply as reason:
             self._write(str(reason), file)
             return Keywords()
@@ -210,6 +214,7 @@ class _SideWriter:
         numpy_code = None
         if self._binding and self._side == "export":
             numpy_code = numpy_form.hand_over(self._folder, self._members, self._binding)
+            support.copy_launcher_into(self._folder)
         file = ModelFile(
             config=benchmark.config,
             benchmark=benchmark.name,

@@ -21,6 +21,10 @@ class CallCounts:
     """The running totals of one program, which several threads may add to."""
 
     def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        """Starts from nothing, with a new lock, as a forked process must."""
         self._lock = threading.Lock()
         self._fast = 0
         self._reasons: Counter[str] = Counter()

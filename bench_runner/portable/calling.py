@@ -13,7 +13,7 @@ from torch import Tensor
 from bench_runner.portable.call_context import CallContext
 from bench_runner.portable.outputs import is_finite, map_tensors
 from bench_runner.portable.precision import Forward
-from bench_runner.portable.probe import Pattern
+from bench_runner.portable.probe import Pattern, seeded
 from bench_runner.status import NotFast
 
 # What a program takes: only the measured shapes, any that fit its arguments, or those that it does not refuse itself.
@@ -114,7 +114,7 @@ class Runner:
         self._is_outside_torch = is_outside_torch
         self._converts_output = computes_in_half or context.device.type == "cuda"
         self._may_overflow = may_overflow
-        self._changes_inputs = changes_inputs
+        self.changes_inputs = changes_inputs
         self._is_calibrated = any(argument.calibrated for argument in arguments)
         self._lock: AbstractContextManager[object] = threading.RLock()
         if runs_side_by_side:
@@ -127,7 +127,7 @@ class Runner:
             self._require_shapes(inputs)
             if self._is_calibrated and any(map(Argument.is_beyond_calibration, self.arguments, inputs)):
                 raise Unproven("An input lies outside the range that int8 was calibrated on")
-            if not self._changes_inputs:
+            if not self.changes_inputs:
                 return self._run(inputs)
             copies = [x.clone() for x in inputs]  # If a guard trips, the model's own code needs them as they were.
             output = self._run(copies)
@@ -142,8 +142,7 @@ class Runner:
     def warm_up(self, examples: Sequence[Sequence[Pattern]], calls: int) -> None:
         """Calls the program on each example until it has its final form, so that no later call compiles."""
         device = self.context.device
-        gpus = [device] if device.type == "cuda" else []
-        with torch.random.fork_rng(gpus):
+        with seeded(device):
             for example in list(examples) * calls:
                 with suppress(NotFast):
                     self._run([pattern.tensor(device, torch.float32) for pattern in example])

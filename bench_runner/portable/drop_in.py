@@ -8,7 +8,8 @@ from torch import nn
 from bench_runner.portable import applied, storage
 from bench_runner.portable.applied import Net
 from bench_runner.portable.exported_module import DESCRIPTION, ExportedModule, OtherModel, Recognised
-from bench_runner.portable.fast_forward import FastForward, FastPath, RunnerLoader
+from bench_runner.portable.fast_forward import FastForward
+from bench_runner.portable.fast_path import FastPath, RunnerLoader
 from bench_runner.portable.identity import parameter_count, state_of
 from bench_runner.status import Unsupported
 
@@ -16,18 +17,23 @@ from bench_runner.status import Unsupported
 def apply(net: Net, loaders: Mapping[Path, RunnerLoader]) -> Net:
     """Applies each program to its module. `loaders` are by the programs' folders. A failure changes nothing."""
     modules = applied.modules_in(net)
-    exports = {folder: _read(folder) for folder in loaders}
+    exports = {folder: read(folder) for folder in loaders}
     found = _find_each(exports, modules)
     paths = [FastPath(exports[folder], recognised, loaders[folder]) for folder, recognised in found.items()]
     for path in paths:
-        for earlier in applied.applied_in(path.module):
-            if earlier.module is path.module and earlier.method == path.method:
-                earlier.remove()
+        remove_earlier(path)
         FastForward(path)
     return net
 
 
-def _read(folder: Path) -> ExportedModule:
+def remove_earlier(path: FastPath) -> None:
+    """Removes any export that has been applied to the same method."""
+    for earlier in applied.applied_in(path.module):
+        if earlier.module is path.module and earlier.method == path.method:
+            earlier.remove()
+
+
+def read(folder: Path) -> ExportedModule:
     exported: ExportedModule | str = storage.read(folder / DESCRIPTION)
     if isinstance(exported, str):
         raise Unsupported(f"This export cannot be applied, since {exported}.")

@@ -1,7 +1,6 @@
 """Runs a module's own Python code, with programs in the place of some of its submodules."""
 
 import copy
-import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from torch import Tensor, nn
 
 from bench_runner.portable.outputs import members_of
 from bench_runner.portable.precision import placed
+from bench_runner.portable.script_report import warn
 from bench_runner.portable.shapes import ShapeRange
 
 Forward = Callable[..., Any]
@@ -156,7 +156,7 @@ class _FastPart:
         if not self._has_warned:
             self._has_warned = True
             path = self._programs[0][0].path
-            warnings.warn(f"A call of {path} runs in eager PyTorch, with no speed-up. {reason}.", stacklevel=2)
+            warn(f"A call of {path} runs in eager PyTorch, with no speed-up. {reason}.", stacklevel=2)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from torch import Tensor
 from bench_runner.portable.exported_module import ExportedModule, OtherModel, Recognised
 from bench_runner.portable.identity import Weight
 from bench_runner.portable.output_types import Converter
+from bench_runner.portable.training_mode import may_depend_on_mode
 from bench_runner.portable.twins import hooks_on, name_of_hook
 from bench_runner.portable.watching import LayerWatch, ModelWatch, addresses_of, global_hooks
 from bench_runner.status import NotFast
@@ -22,6 +23,7 @@ class _Findings(NamedTuple):
 
     model_watch: ModelWatch
     layer_watch: LayerWatch
+    weights: Sequence[Tensor]
     convert: Converter
     model_problem: str | None
     layer_problem: str | None
@@ -30,7 +32,16 @@ class _Findings(NamedTuple):
 class Monitor:
     """Looks at the module again whenever it has changed. So calls are fast again once a change is undone."""
 
-    def __init__(self, exported: ExportedModule, recognised: Recognised, program_weights: Sequence[Tensor]) -> None:
+    def __init__(
+        self,
+        exported: ExportedModule,
+        recognised: Recognised,
+        program_weights: Sequence[Tensor],
+        takes_training_mode: bool = False,
+    ) -> None:
+        """With `takes_training_mode`, that mode is no problem in a module that computes the same in it."""
+        self._takes_training_mode = takes_training_mode
+        self._same_modes: dict[tuple[str, ...], bool] = {}  # by the layers that are in training mode
         self._exported = exported
         self._module = recognised.module
         self._float_type = recognised.float_type
@@ -49,6 +60,10 @@ class Monitor:
         if problem:
             raise NotFast(problem)
         return findings.convert
+
+    def weights(self) -> Sequence[Tensor]:
+        """Returns the module's parameters, as they were at the last look."""
+        return self._findings.weights
 
     def _look_again(self) -> _Findings:
         with self._lock:
@@ -71,6 +86,7 @@ class Monitor:
         return _Findings(
             model_watch=ModelWatch(self._module, self._exported.identity, self._shared),
             layer_watch=LayerWatch(self._module, self._exported.method),
+            weights=list(self._module.parameters()),
             convert=convert,
             model_problem=model_problem,
             layer_problem=self._layer_problem(),
@@ -96,12 +112,23 @@ class Monitor:
         identity = self._exported.identity
         if any(name_of_hook(hook) for hooks in global_hooks() for hook in hooks.values()):
             return "A hook on all modules would be skipped"
+        in_training = []
         for name, layer in self._module.named_modules():
             if layer.training and name not in identity.training:
-                return f"The layer {name} is in training mode" if name else TRAINING
+                in_training.append(name)
+                if not self._takes_training_mode or may_depend_on_mode(layer):
+                    return TRAINING if self._module.training else f"The layer {name} is in training mode"
             if name in identity.training and not layer.training:
                 return f"The layer {name} was exported in training mode"
             runs_its_hooks = not name and self._exported.method == "forward"
             if not runs_its_hooks and sorted(hooks_on(layer)) != sorted(identity.hooks.get(name, ())):
                 return f"The hooks or the forward of {name or 'the model'} are not those that were exported"
+        if in_training and not self._is_same_in(tuple(in_training)):
+            return TRAINING
         return None
+
+    def _is_same_in(self, in_training: tuple[str, ...]) -> bool:
+        """A function outside the layers' classes may read their mode too, which the probe shows."""
+        if in_training not in self._same_modes:
+            self._same_modes[in_training] = self._exported.is_same_in_its_mode(self._module, self._float_type)
+        return self._same_modes[in_training]

@@ -62,6 +62,15 @@ def excerpts_of(output: Any) -> dict[str, Excerpt]:
     return {name: Excerpt.of(x) for name, x in named_values(output)}
 
 
+def random_states(device: torch.device) -> str:
+    """Returns the states of the global generators, as text that is equal until one of them draws."""
+    states = [torch.get_rng_state()]
+    if device.type == "cuda":
+        states.append(torch.cuda.get_rng_state(device))
+    _, key, *position = numpy.random.get_state()
+    return repr((random.getstate(), list(key), position, [state.tolist() for state in states]))
+
+
 @contextmanager
 def seeded(device: torch.device) -> Iterator[None]:
     """Seeds the global generators, and puts them back afterwards."""
@@ -88,8 +97,11 @@ class Probe:
     expected: Mapping[str, Excerpt]
     tolerances: Mapping[str, float]
 
+    def tensors(self, device: torch.device, float_type: torch.dtype) -> list[Tensor]:
+        return [pattern.tensor(device, float_type) for pattern in self.inputs]
+
     def output_of(self, forward: Callable[..., Any], device: torch.device, float_type: torch.dtype) -> Any:
-        args, kwargs = self.form.filled([pattern.tensor(device, float_type) for pattern in self.inputs])
+        args, kwargs = self.form.filled(self.tensors(device, float_type))
         with seeded(device):
             return forward(*args, **kwargs)
 

@@ -27,7 +27,9 @@ def name_of_hook(hook: Callable[..., Any]) -> str | None:
 
 def has_other_forward(module: nn.Module) -> bool:
     """Whether the instance has another `forward` than its class. Accelerate's only moves inputs to their device."""
-    forward = vars(module).get("forward")
+    forward: Any = vars(module).get("forward")
+    if type(forward).__name__ == "FastForward":  # of another export, which computes what the class's does
+        forward = forward.__wrapped__
     if forward is None or isinstance(module, torch.jit.ScriptModule):
         return False
     if type(vars(module).get("_hf_hook")).__name__ == "AlignDevicesHook" and isinstance(forward, partial):
@@ -43,12 +45,20 @@ def hooks_on(module: nn.Module) -> Iterator[str]:
         yield OWN_FORWARD
 
 
-def twin_of(module: nn.Module, hooks: Mapping[str, Sequence[str]], shares_weights: bool = True) -> nn.Module:
-    """Returns the copy, with only the hooks that `hooks` names for each layer. It may share the parameters' memory."""
-    twins: dict[int, Any] = {}
+def twin_of(
+    module: nn.Module,
+    hooks: Mapping[str, Sequence[str]],
+    shares_weights: bool = True,
+    stand_ins: Mapping[int, torch.Tensor] = {},
+) -> nn.Module:
+    """Returns the copy, with only the hooks that `hooks` names for each layer. It may share the parameters' memory.
+
+    `stand_ins` take the place of the parameters with those ids.
+    """
+    twins: dict[int, Any] = dict(stand_ins)
     for weight in module.parameters():
         values = weight.detach() if shares_weights else weight.detach().clone()
-        twins[id(weight)] = nn.Parameter(values, weight.requires_grad and not values.is_inference())
+        twins.setdefault(id(weight), nn.Parameter(values, weight.requires_grad and not values.is_inference()))
     for buffer in module.buffers():
         twins[id(buffer)] = buffer.detach().clone()
     plain_layers = {}

@@ -7,6 +7,7 @@ in C, which touches as few objects as it can.
 import copy
 import ctypes
 from collections.abc import Iterable, Sequence
+from numbers import Real
 from operator import attrgetter, getitem
 from typing import Any
 
@@ -16,6 +17,7 @@ from torch._C._dynamo.guards import dict_version  # which grows with each write
 from torch.nn.modules import module as torch_modules
 
 from bench_runner.portable.identity import Identity, attributes_of
+from bench_runner.portable.training_mode import RATES
 from bench_runner.portable.twins import HOOKS
 
 _SAMPLED_BYTES = 64
@@ -142,6 +144,8 @@ class LayerWatch:
         self._attributes = list(map(vars, layers))
         self._attribute_count = self._count_attributes()
         entries = [(holder, "training") for holder in self._attributes if "training" in holder]
+        in_training = [holder for holder in self._attributes if holder.get("training")]
+        entries += [(holder, key) for holder in in_training for key in RATES if isinstance(holder.get(key), Real)]
         entries += [(holder, "forward") for holder in self._attributes[1:] if "forward" in holder]
         self._entries = _Entries(entries, sized=self._attributes)
         hooks = [getattr(layer, kind) for layer in layers for kind in HOOKS] + global_hooks()

@@ -1,7 +1,8 @@
 """An export's README.md."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from urllib.parse import quote
 
 from bench_runner.core import units
 from bench_runner.exporting import layout
@@ -27,13 +28,14 @@ with torch.no_grad():
 }
 
 
-def page(record: ExportRecord) -> str:
-    """Returns the text of an export's README.md."""
+def page(record: ExportRecord, more: Sequence[str] = ()) -> str:
+    """Returns the text of an export's README.md. `more` are further paragraphs on its speed, in Markdown."""
     sections = [
-        f"# {_plain(claims.model_text(record))}",
-        *(f"**{_plain(warning)}**" for warning in record.warnings),
+        f"# {as_markdown(claims.model_text(record))}",
+        *(f"**{as_markdown(warning)}**" for warning in record.warnings),
         f"It is {claims.speed_text(record, record.measured)}.",
-        f"```sh\npip install -r {layout.REQUIREMENTS}\n```",
+        *more,
+        *_start(record.applies),
         *_usage(record),
         *_sizes(record),
         "## What was measured",
@@ -47,7 +49,42 @@ def page(record: ExportRecord) -> str:
     return "\n\n".join(sections) + "\n"
 
 
-def _plain(text: str) -> str:
+def combined_page(records: Mapping[str, ExportRecord], more: Sequence[str] = ()) -> str:
+    """Returns the README.md at the top of a folder of several modules. `records` are by their folders' names."""
+    rows: list[tuple[str, ...]] = [
+        (
+            f"[{as_markdown(name)}]({layout.MODULES}/{quote(name)}/README.md)",
+            as_markdown(claims.setting_text(record)),
+            claims.speed_text(record, record.measured),
+        )
+        for name, record in records.items()
+    ]
+    sections = [
+        f"# {as_markdown(', '.join(records))}",
+        *more,
+        *_start(applies=True),
+        _table(("Module", "Setting", "Speed"), rows),
+        "In your own code, `model.apply(net)` speeds up each of these modules that `net` is or holds. "
+        "`model.calls(net)` counts the fast calls, and `model.remove(net)` undoes it.",
+        "With bench-runner installed, `bench-runner check .` measures each module on this machine.",
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def _start(applies: bool) -> Iterator[str]:
+    """Yields the commands that install what the export needs, and that run a script with it."""
+    install = f"pip install -r {layout.REQUIREMENTS}"
+    if not applies:
+        yield f"```sh\n{install}\n```"
+        return
+    yield f"```sh\n{install}\npython {layout.RUNNER} script.py ARGS  # or -m package ARGS, or a command's name\n```"
+    yield (
+        f"`{layout.RUNNER}` runs your unedited script with the export applied, and ends by saying how many calls were "
+        "fast. It leaves a module with other weights alone."
+    )
+
+
+def as_markdown(text: str) -> str:
     """Returns the text on one line, escaped so that Markdown shows it as it is."""
     return re.sub(r"([\\`*<>|#&!~]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:]))", r"\\\1", printable(" ".join(text.split())))
 
@@ -100,7 +137,7 @@ def _usage(record: ExportRecord) -> Iterator[str]:
 def _sizes(record: ExportRecord) -> Iterator[str]:
     """Yields the section on which inputs are fast."""
     yield "## Sizes"
-    sentences = [_plain(record.other_sizes), claims.slow_calls_text(record.measured)]
+    sentences = [as_markdown(record.other_sizes), claims.slow_calls_text(record.measured)]
     if record.applies and not record.measured.get("proven_shapes") and record.config["optimize"]["mode"] != "eager":
         sentences.append("After `apply`, only the measured shape is fast.")
     if record.benchmark != "train":
@@ -148,14 +185,18 @@ def _facts(record: ExportRecord) -> list[tuple[str, ...]]:
         "Machine": ", ".join(filter(None, machine)),
         "Signature": f"{record.signature}, exported on {record.exported_at[:10]}",
     }
-    return [(name, _plain(text)) for name, text in facts.items() if text]
+    return [(name, as_markdown(text)) for name, text in facts.items() if text]
 
 
 def _files(record: ExportRecord) -> list[tuple[str, ...]]:
     samples = "synthetic samples to check it on"
     if record.measured["input"] != "noise" and not record.has_made_up_samples:
         samples = "**the real samples that it was checked on**"
+    launcher: list[tuple[str, ...]] = []
+    if record.benchmark != "train":
+        launcher.append((f"`{layout.RUNNER}`, `startup/`", "What applies the export to a script"))
     return [
+        *launcher,
         ("`model.py`", "The code to read. It runs on the `support_*` package."),
         ("`original.pt`", "The model in fp32, with your code. It is a pickle, so trust it as you would code."),
         ("`artifacts/`", "The weights, and what the mode built"),
