@@ -149,8 +149,8 @@ class ModelFile:
             f"_LOADERS = {{{by_folder}}}\n\n# The rest is for run.py.\n_CLASSES = {class_names!r}",
             _function("_script_run(*arguments)", ["return script_run.ScriptRun(*arguments)"]),
             _function(
-                "_script_applier(has_optimizer)",
-                ["return script_applier.ScriptApplier(_loading, _LOADERS, has_optimizer)"],
+                "_script_applier(script)",
+                ["return script_applier.ScriptApplier(_loading, _LOADERS, script)"],
             ),
             _function("_script_report(codes, counts_folder)", [report]),
         ]

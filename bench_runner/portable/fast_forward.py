@@ -21,23 +21,21 @@ class FastForward:
         "__signature__",
         "__weakref__",
         "__wrapped__",
-        "_had_attribute",
         "_note_tracing",
         "_path",
-        "_warns",
         "counts",
         "method",
         "module",
+        "wraps_attribute",
     )
 
-    def __init__(self, path: FastPath, warns: bool = True) -> None:
-        """Takes the place of the module's method. It `warns` of each new reason for which a call is not fast."""
-        self._warns = warns
+    def __init__(self, path: FastPath) -> None:
+        """Takes the place of the module's method."""
         self.module = path.module
         self.counts = counts = CallCounts()
         self._path: FastPath | None = path
         self.method = path.method
-        self._had_attribute = path.method in vars(path.module)
+        self.wraps_attribute = path.method in vars(path.module)
         self.__wrapped__ = getattr(path.module, path.method)
         self.__signature__ = path.signature
 
@@ -66,9 +64,12 @@ class FastForward:
             self.counts.note_fast()
             return output
         output = self.__wrapped__(*args, **kwargs)
-        if is_news and self._warns:
-            warnings.warn(f"{reason}. Such calls run in your model's own code, with no speed-up.", stacklevel=2)
+        if is_news:
+            self._warn(reason)
         return output
+
+    def _warn(self, reason: str) -> None:
+        warnings.warn(f"{reason}. Such calls run in your model's own code, with no speed-up.", stacklevel=3)
 
     def remove(self) -> None:
         """Puts the earlier method back. Within a wrapper that came later, this one stays, and passes every call on."""
@@ -76,7 +77,7 @@ class FastForward:
         applied.ALL.discard(self)
         attributes = vars(self.module)
         for name in [name for name, value in attributes.items() if value is self]:
-            if name == self.method and not self._had_attribute:
+            if name == self.method and not self.wraps_attribute:
                 del attributes[name]
             else:
                 attributes[name] = self.__wrapped__
@@ -87,6 +88,6 @@ class FastForward:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy or a pickle of the module gets its own code back, so that it needs no export."""
-        if self._had_attribute:
+        if self.wraps_attribute:
             return getitem, ([self.__wrapped__], 0)
         return getattr, (self.module, self.method)

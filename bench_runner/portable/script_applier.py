@@ -13,12 +13,11 @@ from bench_runner.portable import drop_in
 from bench_runner.portable.call_counts import CallCounts, total
 from bench_runner.portable.calling import Runner
 from bench_runner.portable.exported_module import ExportedModule, OtherModel
-from bench_runner.portable.fast_forward import FastForward
 from bench_runner.portable.fast_path import RunnerLoader
 from bench_runner.portable.identity import parameter_count
-from bench_runner.portable.script_path import ScriptPath
+from bench_runner.portable.script_path import ScriptForward, ScriptPath
 from bench_runner.portable.script_report import Usage
-from bench_runner.portable.script_run import Refusal
+from bench_runner.portable.script_run import Refusal, Script
 
 
 class ScriptApplier:
@@ -28,12 +27,12 @@ class ScriptApplier:
         self,
         loading: Callable[[], AbstractContextManager[object]],
         loaders: Mapping[Path, RunnerLoader],
-        has_optimizer: Callable[[], bool],
+        script: Script,
     ) -> None:
         """A program is loaded within `loading`. `loaders` are by the programs' folders."""
         self._loading = loading
         self._loaders = loaders
-        self._has_optimizer = has_optimizer
+        self._script = script
         self._shared_runners: dict[Path, Runner] = {}  # those that hold nothing of a module, and so serve each copy
         self._counts: list[CallCounts] = []
         self._apply_s = 0.0
@@ -79,9 +78,9 @@ class ScriptApplier:
             except OtherModel as other:
                 refusal = Refusal(f"it is not the model that was exported: {other.difference}", other.weight)
                 continue
-            path = ScriptPath(exported, recognised, partial(self._runner, folder), self._has_optimizer)
+            path = ScriptPath(exported, recognised, partial(self._runner, folder), self._script)
             drop_in.remove_earlier(path)
-            self._counts.append(FastForward(path, warns=False).counts)
+            self._counts.append(ScriptForward(path, self._script).counts)
             return None
         return refusal
 

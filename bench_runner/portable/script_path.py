@@ -10,11 +10,31 @@ from torch import Tensor
 
 from bench_runner.portable.arguments import tensors_within
 from bench_runner.portable.exported_module import CallStyle, ExportedModule, Recognised
+from bench_runner.portable.fast_forward import FastForward
 from bench_runner.portable.fast_path import WANTS_GRADIENTS, FastPath, RunnerLoader
 from bench_runner.portable.outputs import map_tensors
+from bench_runner.portable.script_run import Script
 from bench_runner.status import NotFast
 
 Recompute = Callable[[Sequence[Tensor]], list[Tensor]]  # from the inputs and the weights to the outputs
+
+
+class ScriptForward(FastForward):
+    """Leaves its reasons to the run's last line, and lets the run know of each call."""
+
+    __slots__ = ("_script",)
+
+    def __init__(self, path: FastPath, script: Script) -> None:
+        self._script = script
+        super().__init__(path)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            return FastForward.__call__(self, *args, **kwargs)
+        return self._script.make_call(partial(FastForward.__call__, self, *args, **kwargs))
+
+    def _warn(self, reason: str) -> None:
+        pass
 
 
 class ScriptPath(FastPath):
@@ -23,18 +43,14 @@ class ScriptPath(FastPath):
     takes_training_mode = True
 
     def __init__(
-        self,
-        exported: ExportedModule,
-        recognised: Recognised,
-        load_runner: RunnerLoader,
-        has_optimizer: Callable[[], bool],
+        self, exported: ExportedModule, recognised: Recognised, load_runner: RunnerLoader, script: Script
     ) -> None:
         super().__init__(exported, recognised, load_runner)
-        self._has_optimizer = has_optimizer
+        self._script = script
         self._has_run_backward = False
 
     def _with_gradients(self, inputs: Sequence[Tensor], autocast: torch.dtype | None) -> Any:
-        if self._has_optimizer() or self._has_run_backward or any(x.requires_grad and x.is_leaf for x in inputs):
+        if self._script.has_optimizer or self._has_run_backward or any(x.requires_grad and x.is_leaf for x in inputs):
             raise NotFast("The script uses the call's gradients")
         self._monitor.converter()  # which raises if the module has changed
         weights = self._monitor.weights()

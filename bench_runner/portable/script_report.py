@@ -46,8 +46,12 @@ class CountsFile:
     def __init__(self, folder: str) -> None:
         self._file = Path(folder, f"{os.getpid()}-{os.urandom(4).hex()}.json")
         self._length = 0
+        self._written: Summary = {}
 
     def write(self, summary: Summary) -> None:
+        if summary == self._written:
+            return
+        self._written = summary
         # Padded, and never cut, so that the file is whole at any moment.
         content = json.dumps(summary).encode().ljust(self._length)
         with suppress(OSError):

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import nn
 
-from bench_runner.portable.outermost import ModuleCall, intercept
+from bench_runner.portable import applied
+from bench_runner.portable.outermost import ModuleCall, inner_calls, intercept, is_inside_call
 from bench_runner.portable.script_report import CountsFile, Summary, Usage, tell
 
 
@@ -22,6 +23,14 @@ class Refusal(NamedTuple):
     reason: str  # a clause
     weight: str | None = None  # that differs
     is_unrelated: bool = False  # The module shares only one of torch's own classes with the exported one.
+
+
+class Script(Protocol):
+    """What an export needs of the run."""
+
+    has_optimizer: bool  # whether the script has made one, and so trains something
+
+    def make_call(self, call: Callable[[], Any]) -> Any: ...
 
 
 class Applier(Protocol):
@@ -55,7 +64,7 @@ class ScriptRun:
         self._waiting: dict[int, list[_Candidate]] = {}  # within each outermost module so far, by its id
         self._called: dict[int, weakref.ref[nn.Module]] = {}
         self._settled: dict[int, weakref.ref[nn.Module]] = {}  # that have an export, or never will
-        self._has_optimizer = False
+        self.has_optimizer = False
         self._lock = threading.RLock()
         self._counts_folder = counts_folder
         self._counts_file = None
@@ -78,17 +87,47 @@ class ScriptRun:
             summary[folder] = usage
         return summary
 
-    def _handle(self, call: ModuleCall) -> Any:
-        waiting = self._waiting.get(id(call.module))
-        if waiting is None or waiting:
-            self._examine(call.module)
-        if self._counts_file is None or not self._appliers:
-            return call.proceed()
+    def make_call(self, call: Callable[[], Any]) -> Any:
+        """Makes a call of a module that has an export. The modules that its program runs are not the script's."""
         try:
-            return call.proceed()
+            if is_inside_call():
+                return call()
+            with inner_calls():
+                return call()
         finally:
-            with self._lock:
-                self._counts_file.write(self.summary())
+            if self._counts_file:
+                with self._lock:
+                    self._counts_file.write(self.summary())
+
+    def _handle(self, call: ModuleCall) -> Any:
+        module = _uncompiled(call.module)
+        waiting = self._waiting.get(id(module))
+        if waiting is None or waiting:
+            self._examine(module)
+        is_compiled = module is not call.module or module._compiled_call_impl is not None
+        if id(module) in self._settled and (call.is_direct or is_compiled):
+            forward = self._bypassed_export(module, call.method)
+            if forward and call.is_direct and module is call.module:
+                return forward(*call.args, **call.kwargs)
+            if forward:
+                return module._call_impl(*call.args, **call.kwargs)
+        if call.method != "forward" and call.look_inside:
+            return call.look_inside()
+        return call.proceed()
+
+    def _bypassed_export(self, module: nn.Module, method: str) -> Callable[..., Any] | None:
+        """Returns the export that a held method or compiled code would pass by, as long as it takes most calls."""
+        forward: Any = vars(module).get(method)
+        if forward not in applied.ALL or forward.wraps_attribute or self._is_training(module):
+            return None
+        calls = forward.counts.so_far()
+        if calls["original"] > calls["fast"]:
+            return None
+        export: Callable[..., Any] = forward
+        return export
+
+    def _is_training(self, module: nn.Module) -> bool:
+        return module.training and self.has_optimizer and torch.is_grad_enabled()
 
     def _examine(self, outermost: nn.Module) -> None:
         """Applies the exports to what they fit in a module that is about to run. Other threads wait meanwhile."""
@@ -103,6 +142,8 @@ class ScriptRun:
             except Exception as error:
                 self._waiting[key] = []
                 tell(f"{type(outermost).__name__} is left alone, since examining it raised {error!r}.")
+            if self._counts_file and any(self._left_alone.values()):
+                self._counts_file.write(self.summary())
 
     def _forget(self, key: int) -> None:
         self._waiting.pop(key, None)
@@ -111,7 +152,7 @@ class ScriptRun:
     def _candidates_in(self, module: nn.Module, seen: set[int]) -> Iterator[nn.Module]:
         """Yields the modules of an exported class, the outer ones first."""
         seen.add(id(module))
-        obstacle = _obstacle_in(module)
+        obstacle = _obstacle_in(module, is_outermost=len(seen) == 1)
         if obstacle:
             for inner in module.modules():
                 for folder in self._folders_for(inner):
@@ -134,7 +175,7 @@ class ScriptRun:
         module = candidate.module()
         if module is None or id(module) in self._settled:
             return True
-        if module.training and self._has_optimizer and torch.is_grad_enabled():
+        if self._is_training(module):
             for folder in self._folders_for(module):
                 self._left_alone[folder].setdefault("", f"the script only trains its {type(module).__name__}")
             return False
@@ -144,7 +185,7 @@ class ScriptRun:
         for folder in self._folders_for(module):
             self._left_alone[folder].pop("", None)
             if folder not in self._appliers:
-                self._appliers[folder] = self._codes[folder]["_script_applier"](lambda: self._has_optimizer)
+                self._appliers[folder] = self._codes[folder]["_script_applier"](self)
             refusal = self._appliers[folder].apply_to(module, candidate.suspect)
             if refusal is None:
                 self._note_settled(module)
@@ -171,7 +212,7 @@ class ScriptRun:
         self._left_alone[folder].setdefault(name, reason)
 
     def _note_optimizer(self) -> None:
-        self._has_optimizer = True
+        self.has_optimizer = True
 
     def _note_submodule(self, _parent: nn.Module, _name: str, submodule: nn.Module | None) -> None:
         """A module that has been called may get the exported one later."""
@@ -185,9 +226,16 @@ class ScriptRun:
             applier.after_fork()
 
 
-def _obstacle_in(module: nn.Module) -> str | None:
+def _uncompiled(module: nn.Module) -> nn.Module:
+    """Returns the module that torch.compile was given, unless what it returned has hooks of its own."""
+    if type(module).__name__ != "OptimizedModule" or module._forward_hooks or module._forward_pre_hooks:
+        return module
+    return module.get_submodule("_orig_mod")
+
+
+def _obstacle_in(module: nn.Module, is_outermost: bool) -> str | None:
     """Returns why no export can serve the modules within this one."""
-    if type(module).__name__ == "OptimizedModule" or vars(module).get("_compiled_call_impl"):
+    if type(module).__name__ == "OptimizedModule" or (module._compiled_call_impl and not is_outermost):
         return "the script compiles it"
     if isinstance(module, nn.DataParallel) and len(module.device_ids) > 1:
         return "DataParallel copies it to several GPUs"

@@ -28,7 +28,7 @@ def name_of_hook(hook: Callable[..., Any]) -> str | None:
 def has_other_forward(module: nn.Module) -> bool:
     """Whether the instance has another `forward` than its class. Accelerate's only moves inputs to their device."""
     forward: Any = vars(module).get("forward")
-    if type(forward).__name__ == "FastForward":  # of another export, which computes what the class's does
+    if forward is not None and any(forward is export for export in list(applied.ALL)):  # It computes the same.
         forward = forward.__wrapped__
     if forward is None or isinstance(module, torch.jit.ScriptModule):
         return False

@@ -4,7 +4,7 @@ It imports nothing that the script could notice, and starts the exports' own cod
 """
 
 # Importing pathlib here would hide a script's own modules that are named like those that pathlib imports.
-# ruff: noqa: PTH
+# ruff: noqa: PTH100, PTH118, PTH119, PTH120, PTH123
 from __future__ import annotations
 
 import atexit
