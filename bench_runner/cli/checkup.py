@@ -22,6 +22,8 @@ from bench_runner.run.machine import Devices
 from bench_runner.run.workers.factory import RunContext, WorkerFactory
 from bench_runner.run.workers.pool import WorkerPool
 from bench_runner.run.workers.process import Deadline, WorkerFailed
+from bench_runner.scripts.command import ScriptCommand
+from bench_runner.scripts.sandbox.sandbox import try_sandbox
 from bench_runner.store import scheduler
 from bench_runner.timing.pairing import measure_pairs
 
@@ -62,6 +64,7 @@ def check_up(store_root: Path, note: Callable[[str], None]) -> Iterator[Finding]
             yield Finding("gpu", str(error), fix)
             wanted_device = "cpu"
         yield _compiler()
+        yield _sandbox()
         yield _slurm()
         yield from _extras(pool, machine["libraries"])
         yield from _plugins(pool)
@@ -127,6 +130,14 @@ def _compiler() -> Finding:
     if compiler:
         return Finding("compiler", compiler)
     return Finding("compiler", "no C++ compiler", fix="compile and aot need one: install g++, or set CXX.")
+
+
+def _sandbox() -> Finding:
+    """Says how a script's writes would be held back, if it ran in this folder."""
+    sandbox = try_sandbox(ScriptCommand(("python",), Path.cwd()))
+    if sandbox.why_no_overlay is None:
+        return Finding("sandbox", "overlays take the file writes of a script, and of every program that it starts")
+    return Finding("sandbox", f"redirects, since {sandbox.why_no_overlay}. For a script: {sandbox.description}")
 
 
 def _slurm() -> Finding:

@@ -1,5 +1,6 @@
 """Changes files in many ways, and prints what it sees. In a sandbox it must print what it does without one."""
 
+# ruff: noqa: PTH101, PTH102, PTH103, PTH104, PTH105, PTH106, PTH108, PTH109, PTH111, PTH115, PTH119, PTH123, PTH204, PTH208, PTH211, SIM115
 import json
 import mmap
 import os
@@ -11,8 +12,6 @@ import sys
 import tempfile
 from multiprocessing import get_context, shared_memory
 from pathlib import Path
-
-# ruff: noqa: PTH, SIM115
 
 
 def tree(top):

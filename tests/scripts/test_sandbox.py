@@ -182,6 +182,7 @@ NATIVE_WRITERS = """
 import h5py, numpy, safetensors.torch, soundfile, torch
 values = torch.arange(4.0) / 8
 torch.save(values, "model.pt")
+torch.save(values, "modèle.pt")
 safetensors.torch.save_file({"values": values}, filename="model.safetensors")
 soundfile.write("song.wav", values.numpy(), 8000, "FLOAT")
 with h5py.File("data.h5", "w") as file:
@@ -193,6 +194,7 @@ numpy.memmap("mapped.bin", "float32", "w+", shape=4)[:] = values.numpy()
 torch.jit.trace(torch.nn.Identity(), values).save("traced.pt")
 for read in [
     torch.load("model.pt"),
+    torch.load("modèle.pt"),
     torch.load("model.pt", mmap=True),
     safetensors.torch.load_file("model.safetensors")["values"],
     soundfile.read("song.wav")[0],
@@ -209,7 +211,8 @@ for read in [
 def test_native_libraries_read_back_what_they_wrote(kind, tmp_path):
     for module in ("h5py", "safetensors", "soundfile"):
         pytest.importorskip(module)
-    names = ["model.pt", "model.safetensors", "song.wav", "data.h5", "raw.bin", "mapped.bin", "traced.pt"]
+    names = ["model.pt", "model.safetensors", "song.wav", "data.h5", "raw.bin", "mapped.bin"]
+    names += ["traced.pt", "modèle.pt"]
     make_files(tmp_path, names)
     before = snapshot(tmp_path)
     run = run_sandboxed(sys.executable, "-c", NATIVE_WRITERS)

@@ -1,6 +1,7 @@
 """The sandbox of one run of a script. It guards against a script's accidents, and is no security boundary."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from bench_runner.scripts.sandbox.redirects import Redirects
 from bench_runner.scripts.sandbox.scratch import remove_folder, remove_outside_folders
 
 KIND_VARIABLE = "BENCH_RUNNER_SANDBOX"
+_NO_OUTPUT = re.compile(r"/__pycache__/|^/dev/shm/(torch_|sem\.|psm_|nccl-|cuda\.shm|__KMP)")
 _KEPT_FREE = 0.1  # of the space that was free before the run
 
 
@@ -88,7 +90,7 @@ class Sandbox:
         caches = [cache.folder for cache in self._download_caches]
         files = {}
         for path, location in self._kind.files():
-            is_cached = "__pycache__" in path.parts or any(map(path.is_relative_to, caches))
+            is_cached = _NO_OUTPUT.search(str(path)) or any(map(path.is_relative_to, caches))
             if not is_cached and not location.is_symlink() and not _is_mere_copy(location, path):
                 files[path] = location
         return files

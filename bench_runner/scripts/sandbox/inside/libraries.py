@@ -1,6 +1,6 @@
 """Hands redirected paths to the libraries and programs that open files in native code."""
-# ruff: noqa: PTH
 
+# ruff: noqa: PTH113, PTH118, PTH119
 import functools
 import os
 import sys
@@ -59,7 +59,7 @@ _WRITE_LAST_ARGUMENT = {"ffmpeg", "lame"}
 
 
 def redirect_libraries(view: View, temporary_folder: str) -> None:
-    paths = _Paths(view)
+    paths = _Paths(view, temporary_folder)
     patches: dict[str, Callable[[Any], None]] = {
         name: functools.partial(paths.patch, uses) for name, uses in _PATH_USES.items()
     }
@@ -72,8 +72,9 @@ def redirect_libraries(view: View, temporary_folder: str) -> None:
 
 
 class _Paths:
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: View, temporary_folder: str) -> None:
         self._view = view
+        self._temporary_folder = temporary_folder
 
     def patch(self, uses: list[PathUse], module: Any) -> None:
         for use in uses:
@@ -138,13 +139,15 @@ class _Paths:
         execute = module.Popen._execute_child
 
         def execute_in_view(process: Any, words: Any, *others: Any) -> None:
-            executable, before, close_fds, pass_fds, folder, *rest = others
+            executable, before, close_fds, pass_fds, folder, environment, *rest = others
             if isinstance(words, list | tuple) and words:
                 words = self._command(list(words), os.fsdecode(folder or ""))
             if folder is not None:
                 with suppress(OSError):
                     folder = working_location(self._view.find(os.fsdecode(folder)))
-            execute(process, words, executable, before, close_fds, pass_fds, folder, *rest)
+            if environment is not None and environment.get("TMPDIR") in (None, os.environ.get("TMPDIR")):
+                environment = {**environment, "TMPDIR": self._temporary_folder}
+            execute(process, words, executable, before, close_fds, pass_fds, folder, environment, *rest)
 
         module.Popen._execute_child = execute_in_view
 

@@ -2,8 +2,8 @@
 
 An overlay without privileges also refuses to rename any folder that existed before.
 """
-# ruff: noqa: PTH
 
+# ruff: noqa: PTH104, PTH108, PTH112, PTH114, PTH118, PTH120
 import errno
 import os
 from collections.abc import Callable

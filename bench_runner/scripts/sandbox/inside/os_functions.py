@@ -1,7 +1,9 @@
 """Has `open` and the functions of `os` work on a script's view of the files."""
-# ruff: noqa: PTH
 
+# ruff: noqa: PTH101, PTH109, PTH116, PTH118, PTH119
+import abc
 import errno
+import io
 import os
 import stat
 from collections.abc import Callable, Iterator
@@ -50,6 +52,7 @@ def redirect_os_functions(view: View) -> None:
     by_name |= {name: functions.on_location(name, view.for_creating) for name in _CREATORS}
     replacements = {_os[name]: function for name, function in by_name.items() if name in _os}
     replace_everywhere(replacements | {_open: functions.open})
+    vars(io)["FileIO"] = _FileIO
 
 
 def leads_to(path: Any, entry: Entry) -> bool:
@@ -112,7 +115,7 @@ class _Functions:
     def open(self, file: Any, *arguments: Any, **keywords: Any) -> Any:
         has_opener = keywords.get("opener") or len(arguments) > 6
         if not has_opener:
-            keywords["opener"] = lambda path, flags: self.open_descriptor(path, flags, 0o666)
+            keywords["opener"] = _opener
         return _open(file, *arguments, **keywords)
 
     def open_descriptor(self, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
@@ -217,6 +220,20 @@ def _as_given(text: str, given: Any) -> str | bytes:
     return os.fsencode(text)
 
 
+class _FileIO(io.FileIO, metaclass=abc.ABCMeta):
+    """Stands for `io.FileIO`, with which torch saves to a name that is not ASCII."""
+
+    def __init__(self, file: Any, mode: str = "r", closefd: bool = True, opener: Function | None = None) -> None:
+        super().__init__(file, mode, closefd, opener or _opener)
+
+
+_FileIO.register(io.FileIO)
+
+
+def _opener(path: Any, flags: int) -> int:
+    return os.open(path, flags, 0o666)
+
+
 class _DirEntry:
     """Stands for `os.DirEntry`, which Python code cannot make."""
 
@@ -247,7 +264,7 @@ class _DirEntry:
         return False
 
     def _is(self, has_type: Callable[[int], bool], follow_symlinks: bool) -> bool:
-        with suppress(OSError):
+        with suppress(FileNotFoundError):
             return has_type(self.stat(follow_symlinks=follow_symlinks).st_mode)
         return False
 

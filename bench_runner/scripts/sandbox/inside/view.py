@@ -3,8 +3,8 @@
 All processes share the state, which lies in one folder. `upper` has each written path beneath it. `deleted` has an
 empty file for each path of the user's that is gone, with all beneath it. `version` changes whenever a folder does.
 """
-# ruff: noqa: PTH
 
+# ruff: noqa: PTH101, PTH102, PTH104, PTH106, PTH108, PTH109, PTH115, PTH116, PTH208, PTH211
 import errno
 import mmap
 import os
