@@ -5,6 +5,7 @@ import dataclasses
 from bench_runner.core.errors import BenchError
 from bench_runner.profiling.findings.evidence import Evidence
 from bench_runner.profiling.findings.rules import find
+from bench_runner.profiling.layers.roofline import describe_layers
 from bench_runner.profiling.profile import Phase, Profile
 from bench_runner.profiling.summary import in_order, summarize
 from bench_runner.profiling.watched import WatchedProcess
@@ -24,6 +25,16 @@ def profile_script(command: ScriptCommand, seconds: float, listener: Listener) -
     _raise_faults(list(ranks.values()))
     profile = summarize(str(command), has_finished, ranks)
 
+    listener.began("measuring the device's ceilings")
+    observed = [process.observed["layers"] for process in ranks.values()]
+    report = describe_layers(observed, profile.modules, profile.step_phases_s)
+    profile = dataclasses.replace(
+        profile,
+        layers=report.layers,
+        ceilings=report.ceilings,
+        utilisation=report.utilisation,
+        notes=[*profile.notes, *report.notes],
+    )
     evidence = [evidence_of(rank, process) for rank, process in ranks.items()]
     return dataclasses.replace(profile, findings=find(profile, evidence))
 

@@ -79,6 +79,7 @@ class Layer:
     backward_s: float
     python_s: float  # of forward_s + backward_s, outside any kernel
     calls: float
+    operators: float = 0.0  # that its own code calls in the forward passes
     flops: float | None  # None if an operator's count is unknown
     bytes: float | None
     dtype: str  # of its ceilings

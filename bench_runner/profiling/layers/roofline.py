@@ -1,0 +1,240 @@
+"""Compares each layer with its device's ceilings, and says what bounds it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from bench_runner.profiling.layers.ceilings import CeilingsError, DeviceRates, measure_rates
+from bench_runner.profiling.layers.costs import COMPILED, OUTSIDE, Cost, Observed, Runtime, parse_observed
+from bench_runner.profiling.layers.mean_step import mean_step
+from bench_runner.profiling.profile import Bound, Ceilings, Layer, ModuleProfile, Phase
+
+_DEFAULT_DTYPE = "float32"
+_LEAST_DEVICE_SHARE = 0.02  # of the kernels' time, for a device to be measured
+_MOST_UNKNOWN_SHARE = 0.1  # of the models' time, for their utilisation to be given
+_TOLERANCE = 1.1  # by which noise may lift a layer above a ceiling
+_TOO_SLOW_FOR_MEMORY = 4  # times what the kernel's bytes take at worst
+
+_Key = TypeVar("_Key")
+Measure = Callable[[Runtime, dict[str, list[str]]], dict[str, DeviceRates]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerReport:
+    layers: list[Layer] = field(default_factory=list)  # the costliest first
+    ceilings: list[Ceilings] = field(default_factory=list)  # the most used first
+    utilisation: float | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def describe_layers(
+    observed: list[Any],
+    modules: list[ModuleProfile],
+    step_phases_s: dict[Phase, float],
+    measure: Measure = measure_rates,
+) -> LayerReport:
+    """Returns the layers of a mean step. `observed` has the result of each rank's `LayerObserver`."""
+    ranks = [parse_observed(plain) for plain in observed if plain]
+    rank = next((rank for rank in ranks if rank.inspected), None)
+    if rank is None or rank.runtime is None:
+        obstacle = next((rank.obstacle for rank in ranks if rank.obstacle), "no step could be inspected")
+        return LayerReport(notes=[f"There are no figures for layers, since {obstacle}."])
+    forward_s = _forward_times_s(modules, step_phases_s[Phase.FORWARD])
+    costs = mean_step(rank, forward_s, step_phases_s[Phase.BACKWARD])
+    notes = _notes(rank, len(ranks))
+    dtypes = _dtypes_by_device(costs)
+    try:
+        rates = measure(rank.runtime, dtypes)
+    except CeilingsError as error:
+        rates = {}
+        notes.append(f"The device's ceilings could not be measured: {error}")
+    roofline = _Roofline(rates, dtypes, is_distributed=len(ranks) > 1)
+    by_layer = defaultdict(list)
+    for cost in costs:
+        by_layer[cost.layer].append(cost)
+    layers = [roofline.layer(layer_costs) for layer_costs in by_layer.values() if _time_s(layer_costs)]
+    layers.sort(key=lambda layer: -layer.forward_s - layer.backward_s)
+    utilisation = None
+    uncounted_s = _time_s(cost for cost in costs if roofline.is_uncounted(cost))
+    if rates and uncounted_s > _MOST_UNKNOWN_SHARE * _time_s(costs):
+        share = uncounted_s / _time_s(costs)
+        notes.append(f"The utilisation is unknown, since the work in {share:.0%} of the models' time is not counted.")
+    elif rates and layers:
+        utilisation = min(1.0, sum(roofline.arithmetic_s(cost) for cost in costs) / _time_s(costs))
+    ceilings = _ceilings(rates, dtypes, rank.runtime.threads)
+    return LayerReport(layers=layers, ceilings=ceilings, utilisation=utilisation, notes=notes)
+
+
+def _forward_times_s(modules: list[ModuleProfile], forward_s: float) -> dict[str, float]:
+    """Returns each module's part of a step's forward time."""
+    times_s: dict[str, float] = defaultdict(float)
+    total_s = sum(module.time_s for module in modules)
+    for module in modules:
+        if module.time_s:
+            times_s[module.name] += forward_s * module.time_s / total_s
+    return times_s
+
+
+def _notes(rank: Observed, ranks: int) -> list[str]:
+    notes = []
+    if all(step.index == 0 for step in rank.inspected):
+        notes.append("The layers' times come from the first step, so they include what a layer sets up only once.")
+    if ranks > 1:
+        notes.append(
+            "The layers are those of one rank. Its ceilings were measured with its threads while no other rank ran, "
+            "so ranks that share cores, memory or a GPU cannot all reach them."
+        )
+    return notes
+
+
+def _dtypes_by_device(costs: list[Cost]) -> dict[str, list[str]]:
+    """Returns the devices that matter, each with the types of its products. The most used come first."""
+    kernels = [cost for cost in costs if cost.device.startswith(("cpu", "cuda"))]
+    devices = _ranked((cost.device, cost.time_s) for cost in kernels) or ["cpu"]
+    dtypes = {}
+    for device in devices:
+        on_device = [cost for cost in kernels if cost.device == device]
+        if not dtypes or _time_s(on_device) > _LEAST_DEVICE_SHARE * _time_s(kernels):
+            dtypes[device] = _ranked((cost.dtype, cost.flops) for cost in on_device if cost.dtype) or [_DEFAULT_DTYPE]
+    return dtypes
+
+
+def _ceilings(rates: dict[str, DeviceRates], dtypes: dict[str, list[str]], threads: int) -> list[Ceilings]:
+    return [
+        Ceilings(
+            device=device,
+            dtype=dtype,
+            threads=threads if device == "cpu" else None,
+            flops_per_s=measured.flops_per_s[dtype],
+            bytes_per_s=measured.bytes_per_s,
+            cache_bytes_per_s=measured.cache_bytes_per_s,
+        )
+        for device, measured in rates.items()
+        for dtype in dtypes[device]
+        if dtype in measured.flops_per_s
+    ]
+
+
+class _Roofline:
+    def __init__(self, rates: dict[str, DeviceRates], dtypes: dict[str, list[str]], is_distributed: bool) -> None:
+        self._rates = rates
+        self._dtypes = dtypes
+        self._is_distributed = is_distributed
+
+    def layer(self, costs: list[Cost]) -> Layer:
+        module, name, kind = costs[0].layer
+        time_s = _time_s(costs)
+        flops = None
+        moved = None
+        compute_share = None
+        bandwidth_share = None
+        note = _why_unknown(costs)
+        if note is None:
+            flops = sum(cost.flops for cost in costs)
+            moved = sum(cost.bytes for cost in costs)
+            note = self._why_no_ceiling(costs)
+        if note is None:
+            compute_share = sum(self.arithmetic_s(cost) for cost in costs) / time_s
+            bandwidth_share, note = self._bandwidth_share(costs)
+            if compute_share > _TOLERANCE:
+                note = "It beats the ceiling, as a kernel does that saves operations, such as Winograd's."
+            compute_share = min(1.0, compute_share)
+        bound = self._bound(costs)
+        if module == OUTSIDE and self._is_distributed:
+            bound = None
+            note = "This includes the wait for the other ranks' gradients."
+        return Layer(
+            module=module,
+            name=name,
+            kind=kind,
+            forward_s=_time_s(cost for cost in costs if not cost.is_backward),
+            backward_s=_time_s(cost for cost in costs if cost.is_backward),
+            python_s=_time_s(cost for cost in costs if cost.category == "python"),
+            calls=sum(cost.calls for cost in costs),
+            operators=sum(cost.operators for cost in costs),
+            flops=flops,
+            bytes=moved,
+            dtype=self._dtype_of(costs),
+            compute_share=compute_share,
+            bandwidth_share=bandwidth_share,
+            bound=bound,
+            note=note,
+        )
+
+    def is_uncounted(self, cost: Cost) -> bool:
+        return cost.category in ("unknown", "unseen") or (cost.category == "product" and self._peak(cost) is None)
+
+    def arithmetic_s(self, cost: Cost) -> float:
+        """Returns the time that the operations take at the ceiling, or 0 if there is none."""
+        peak = self._peak(cost)
+        return cost.flops / peak if peak else 0.0
+
+    def _peak(self, cost: Cost) -> float | None:
+        if cost.device not in self._rates:
+            return None
+        return self._rates[cost.device].flops_per_s.get(cost.dtype or self._dtypes[cost.device][0])
+
+    def _dtype_of(self, costs: list[Cost]) -> str:
+        used = _ranked((cost.dtype, cost.flops) for cost in costs if cost.dtype)
+        return (used or next(iter(self._dtypes.values())))[0]
+
+    def _why_no_ceiling(self, costs: list[Cost]) -> str | None:
+        if not self._rates:
+            return "The ceilings could not be measured."
+        for cost in costs:
+            if self.is_uncounted(cost):
+                return f"No ceiling was measured for {cost.dtype} on {cost.device}."
+        return None
+
+    def _bandwidth_share(self, costs: list[Cost]) -> tuple[float, str | None]:
+        measured = [(cost.bytes, self._rates[cost.device]) for cost in costs if cost.device in self._rates]
+        share = sum(moved / rates.bytes_per_s for moved, rates in measured) / _time_s(costs)
+        if share <= _TOLERANCE:
+            return min(1.0, share), None
+        share = sum(moved / rates.cache_bytes_per_s for moved, rates in measured) / _time_s(costs)
+        return min(1.0, share), "It is faster than main memory, so its share is of the cache's bandwidth."
+
+    def _bound(self, costs: list[Cost]) -> Bound | None:
+        """Python, if most of the time lies outside kernels. Else what bounds the kernels that take the most time."""
+        if _time_s(cost for cost in costs if cost.category == "python") > _time_s(costs) / 2:
+            return Bound.PYTHON
+        return _ranked((self._kernel_bound(cost), cost.time_s) for cost in costs if cost.category != "python")[0]
+
+    def _kernel_bound(self, cost: Cost) -> Bound | None:
+        if self.is_uncounted(cost) or cost.device not in self._rates:
+            return None
+        rates = self._rates[cost.device]
+        memory_s = cost.bytes / rates.bytes_per_s
+        if memory_s > _TOLERANCE * cost.time_s:
+            memory_s = cost.bytes / rates.cache_bytes_per_s
+        if self.arithmetic_s(cost) > memory_s:
+            return Bound.ARITHMETIC
+        # A random number or an exponential counts as one operation, but takes a CPU many.
+        is_too_slow = cost.time_s > _TOO_SLOW_FOR_MEMORY * cost.bytes / rates.new_bytes_per_s
+        if cost.flops and cost.device == "cpu" and is_too_slow:
+            return Bound.ARITHMETIC
+        return Bound.MEMORY
+
+
+def _why_unknown(costs: list[Cost]) -> str | None:
+    operators = sorted({cost.operator for cost in costs if cost.category == "unknown"})
+    if COMPILED in operators:
+        return "It runs compiled code, whose layers and operations cannot be seen."
+    if operators:
+        return f"The work of {', '.join(operators)} is unknown."
+    if any(cost.category == "unseen" for cost in costs):
+        return "Its operators were not traced."
+    return None
+
+
+def _ranked(amounts: Iterable[tuple[_Key, float]]) -> list[_Key]:
+    """Returns the keys, by the sum of their amounts, the largest first."""
+    sums: dict[_Key, float] = defaultdict(float)
+    for key, amount in amounts:
+        sums[key] += amount
+    return sorted(sums, key=lambda key: -sums[key])
+
+
+def _time_s(costs: Iterable[Cost]) -> float:
+    return sum(cost.time_s for cost in costs)
