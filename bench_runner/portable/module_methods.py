@@ -136,6 +136,47 @@ def without_hook(method: Any) -> Any:
     return method
 
 
+class ScriptedForward:
+    """Stands for the `forward` of TorchScript modules, which keep their compiled method in the instance."""
+
+    def __init__(self, state: ThreadState, dispatch: Dispatch) -> None:
+        self._state = state
+        self._dispatch = dispatch
+
+    @wholly_uncompiled
+    def __get__(self, module: nn.Module | None, owner: type | None = None) -> Any:
+        if module is None:
+            raise AttributeError("forward")  # as torch's own descriptor does
+        method = vars(module).get("forward") or module.__getattr__("forward")
+        if self._state.is_inside or sys._getframe(1).f_code.co_filename.startswith(TORCH_FOLDER):
+            return method
+        return _ScriptedCall(method, functools.partial(self._call, module, method))
+
+    def __set__(self, module: nn.Module, method: object) -> None:
+        vars(module)["forward"] = method
+
+    @uncompiled
+    def _call(self, module: nn.Module, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self._state.is_inside:
+            return method(*args, **kwargs)
+        return self._dispatch(module, "forward", method, args, kwargs)
+
+
+class _ScriptedCall:
+    """A TorchScript method, with its `graph` and `code`, whose calls are seen."""
+
+    def __init__(self, method: object, call: Callable[..., Any]) -> None:
+        self.__wrapped__ = method
+        self._call = call
+
+    @uncompiled
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self)["__wrapped__"], name)
+
+
 class MethodHooks:
     """The hooks of all classes.
 
@@ -211,7 +252,7 @@ class MethodHooks:
         if owner is None or owner is nn.Module or issubclass(owner, torch.fx.GraphModule):
             return
         function = vars(owner)[name]
-        if not isinstance(function, FunctionType) or not _may_be_one_call(_code_of(function), name):
+        if not isinstance(function, FunctionType) or not _may_be_one_call(kind, _code_of(function), name):
             return
         hook = self._hooks.get((owner, name))
         if hook is None or hook.function is not function:
@@ -250,8 +291,12 @@ def _uses(code: CodeType, child: str) -> bool:
     return False
 
 
-def _may_be_one_call(code: CodeType, name: str) -> bool:
+def _may_be_one_call(kind: type, code: CodeType, name: str) -> bool:
     """A method that yields, or that trains, holds a loop around the calls that matter."""
     if code.co_flags & _SUSPENDING:
         return False
-    return name == "forward" or not {"backward", "manual_backward"} & set(code.co_names)
+    if name == "forward":
+        return True
+    called = [function for method, function in _programs_methods(kind) if method in code.co_names]
+    names = set(code.co_names).union(*(_code_of(function).co_names for function in called))
+    return not names & {"backward", "manual_backward"}

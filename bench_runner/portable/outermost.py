@@ -22,7 +22,7 @@ import torch
 from torch import nn
 from torch.compiler import is_dynamo_compiling
 
-from bench_runner.portable.module_methods import TORCH_FOLDER, MethodHooks, without_hook
+from bench_runner.portable.module_methods import TORCH_FOLDER, MethodHooks, ScriptedForward, without_hook
 from bench_runner.portable.wrapping import hide_frame, is_within_compiled_code, replace, uncompiled, wholly_uncompiled
 
 
@@ -37,6 +37,7 @@ class ModuleCall:
     proceed: Callable[[], Any]  # makes the call, and returns its result
     # Does the same, but hands the outermost calls within it to the handler too
     look_inside: Callable[[], Any] | None = None
+    is_direct: bool = False  # The program called the class's method, and not the module.
 
 
 Handler = Callable[[ModuleCall], Any]
@@ -117,7 +118,12 @@ def tensors_in(value: object, depth: int = 4) -> Iterator[torch.Tensor]:
 
 @uncompiled
 def _dispatch(
-    module: nn.Module, method: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    module: nn.Module,
+    method: str,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    is_direct: bool = True,
 ) -> Any:
     """Makes a call that lies within no other."""
     listening = _state.handlers
@@ -127,7 +133,9 @@ def _dispatch(
         _state.is_inside = True
         _note_first_call(module)
         call = functools.partial(function, *args, **kwargs)
-        return _hand_on(ModuleCall(module, method, args, kwargs, call), listening or tuple(_handlers), ())
+        return _hand_on(
+            ModuleCall(module, method, args, kwargs, call, None, is_direct), listening or tuple(_handlers), ()
+        )
     except BaseException as error:
         hide_frame(error)
         error.__traceback__ = _after_handlers(error.__traceback__)
@@ -143,7 +151,9 @@ def _hand_on(call: ModuleCall, handlers: tuple[Handler, ...], looking_inside: tu
         return _make_call(call, looking_inside)
     proceed = functools.partial(_hand_on, call, handlers[1:], looking_inside)
     look_inside = functools.partial(_hand_on, call, handlers[1:], (*looking_inside, handlers[0]))
-    return handlers[0](ModuleCall(call.module, call.method, call.args, call.kwargs, proceed, look_inside))
+    return handlers[0](
+        ModuleCall(call.module, call.method, call.args, call.kwargs, proceed, look_inside, call.is_direct)
+    )
 
 
 def _make_call(call: ModuleCall, looking_inside: tuple[Handler, ...]) -> Any:
@@ -195,6 +205,8 @@ def _patch_torch() -> None:
     _method_hooks = hooks
     _called.clear()
     _patches.callback(hooks.remove_all)
+    for kind in (torch.jit.RecursiveScriptModule, torch.jit.TopLevelTracedModule):
+        replace(_patches, kind, "forward", ScriptedForward(_state, _dispatch))
     _patch_call(hooks)
     _patch_construction(hooks)
     _patch_compile(hooks)
@@ -212,7 +224,7 @@ def _patch_call(hooks: MethodHooks) -> None:
         try:
             if not _state.is_inside:
                 note_caller()
-                return _dispatch(self, "forward", original.__get__(self), args, kwargs)
+                return _dispatch(self, "forward", original.__get__(self), args, kwargs, is_direct=False)
             # This takes the place of torch's frame, so that a layer's call costs hardly more than before.
             if is_torchs and self._compiled_call_impl is None:
                 return self._call_impl(*args, **kwargs)

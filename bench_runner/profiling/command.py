@@ -2,7 +2,6 @@
 
 import dataclasses
 
-from bench_runner.core.errors import BenchError
 from bench_runner.profiling.findings.evidence import Evidence
 from bench_runner.profiling.findings.rules import find
 from bench_runner.profiling.layers.roofline import describe_layers
@@ -22,7 +21,6 @@ def profile_script(command: ScriptCommand, seconds: float, listener: Listener) -
     with run_script(command, RunOptions(agent=_AGENT, seconds=seconds), listener) as run:
         ranks = in_order([WatchedProcess.model_validate(result) for result in run.results])
         has_finished = run.ending is Ending.FINISHED
-    _raise_faults(list(ranks.values()))
     profile = summarize(str(command), has_finished, ranks)
 
     listener.began("measuring the device's ceilings")
@@ -56,9 +54,3 @@ def _device_idle_share(process: WatchedProcess) -> float | None:
         return None
     phases_s = process.phases_s()
     return (phases_s[Phase.LOADER] + phases_s[Phase.OTHER]) / process.timed_s()
-
-
-def _raise_faults(processes: list[WatchedProcess]) -> None:
-    for process in processes:
-        if process.faults:
-            raise BenchError(f"Watching the script failed, through no fault of its own:\n{process.faults[0]}")

@@ -65,7 +65,6 @@ class WatchedProcess(BaseModel):
     timeline: list[Span]
     worker_samples: list[SampledStack]
     observed: dict[str, Any]  # by observer
-    faults: list[str]  # the tracebacks of observers that failed
 
     def phases_s(self) -> dict[Phase, float]:
         """Returns the time of each phase over the timed steps."""

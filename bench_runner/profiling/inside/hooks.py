@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from bench_runner.portable.wrapping import hide_frame, replace, uncompiled, wholly_uncompiled
-from bench_runner.profiling.inside.sites import BACKWARD, FORWARD, LOADER, OPTIMIZER, OTHER, TRANSFER, Site
+from bench_runner.profiling.inside.sites import BACKWARD, FORWARD, LOADER, OPTIMIZER, OTHER, TRANSFER, ZERO_GRAD, Site
 from bench_runner.profiling.inside.thread_log import ThreadLog
 
 # A span within any other phase is part of that phase.
@@ -160,22 +160,29 @@ class Hooks:
         def after_step(span: Span, *_: object) -> None:
             self._recorder.note_update(span.log)
 
-        original_hook = Optimizer.profile_hook_step
         original_patch = Optimizer._patch_step_function
+        timed_steps: set[Callable[..., Any]] = set()
 
-        def hook_step(step: Callable[..., Any]) -> Callable[..., Any]:
-            label = step.__qualname__.partition(".")[0]
-            return self.timed(self._with_timed_closure(original_hook(step)), OPTIMIZER, label, after_step)
+        def hook_step(kind: type[Optimizer]) -> None:
+            if kind.step not in timed_steps:
+                step = self.timed(self._with_timed_closure(kind.step), OPTIMIZER, kind.__name__, after_step)
+                timed_steps.add(step)
+                replace(self._undoing, kind, "step", step)
 
-        @uncompiled
+        @wholly_uncompiled
         def patch_step_function(optimizer: Optimizer) -> None:
+            """torch calls this for each optimizer that is made or loaded."""
             original_patch(optimizer)
-            self._recorder.note_optimizer()
+            if not is_dynamo_compiling():
+                hook_step(type(optimizer))
+                self._recorder.note_optimizer()
 
-        replace(self._undoing, Optimizer, "profile_hook_step", staticmethod(hook_step))
+        for kind in Optimizer.__subclasses__():
+            if getattr(kind.step, "hooked", False):  # A forked process may inherit its optimizer.
+                hook_step(kind)
         replace(self._undoing, Optimizer, "_patch_step_function", patch_step_function)
-        self._time(Optimizer, "zero_grad", OPTIMIZER, "zero_grad")
-        self._time(nn.Module, "zero_grad", OPTIMIZER, "zero_grad")
+        self._time(Optimizer, "zero_grad", OPTIMIZER, ZERO_GRAD)
+        self._time(nn.Module, "zero_grad", OPTIMIZER, ZERO_GRAD)
         self._time(torch.amp.GradScaler, "step", OPTIMIZER, "GradScaler", after_step)
         self._time(torch.amp.GradScaler, "unscale_", OPTIMIZER, "GradScaler")
         self._time(torch.amp.GradScaler, "update", OPTIMIZER, "GradScaler")

@@ -50,6 +50,9 @@ class Observer(ABC):
     def end_inspection(self) -> None:  # noqa: B027
         """Called in the same thread before the next step's first call, or else before `result`."""
 
+    def detach(self) -> None:  # noqa: B027
+        """Undoes the observer's patches, in a forked process. It takes no lock and writes nothing."""
+
     @abstractmethod
     def result(self) -> Any:
         """Returns what was observed, as JSON values."""

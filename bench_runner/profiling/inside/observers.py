@@ -46,7 +46,7 @@ class Observers:
         self.inspected_log = None
 
     def results(self) -> dict[str, Any]:
-        return {name: self._call(observer, observer.result) for name, observer in self._observers.items()}
+        return {name: observer.result() for name, observer in self._observers.items()}
 
     def _call(self, observer: Observer, method: Callable[..., Any], *args: Any) -> Any:
         try:

@@ -1,7 +1,10 @@
 """A sampling profiler in a thread of its own. It takes no signal, since the script may use any."""
 
 import _thread
+import ctypes
+import os
 import random
+import struct
 import sys
 import time
 from collections.abc import Callable
@@ -12,6 +15,8 @@ _SHORT_PERIOD_S = 0.003
 _FIRST_SAMPLES = 100  # come faster, for a short script
 _SWITCH_INTERVAL_S = 0.0002
 _SAMPLES_TO_TELL_THREADS = 5
+_SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
+_TURN_NS = 100_000
 
 # Is given each thread's frame, and the seconds that they stand for. Returns whether a phase rests on this sample.
 TakeSample = Callable[[dict[int, FrameType], float], bool]
@@ -47,6 +52,7 @@ class Sampler:
         fast_samples = _FIRST_SAMPLES
         last_s = time.perf_counter()
         try:
+            _ask_for_short_turns()
             while self._is_running:
                 period_s = _SHORT_PERIOD_S if fast_samples > 0 else _PERIOD_S
                 # A fixed period could keep pace with the script's steps.
@@ -80,3 +86,13 @@ class Sampler:
         if self._original_interval_s is not None and is_ours:
             sys.setswitchinterval(self._original_interval_s)
         self._original_interval_s = None
+
+
+def _ask_for_short_turns() -> None:
+    """Has Linux (from 6.12) wake this thread at once on a busy core, and not only when the script next sleeps."""
+    number = _SCHED_SETATTR.get(os.uname().machine)
+    if sys.platform != "linux" or number is None or os.sched_getscheduler(0) != os.SCHED_OTHER:
+        return
+    layout = struct.Struct("IIQiIQQQ")  # size, policy, flags, nice, priority, runtime, deadline, period
+    attributes = layout.pack(layout.size, os.SCHED_OTHER, 0, os.nice(0), 0, _TURN_NS, 0, 0)
+    ctypes.CDLL(None).syscall(number, 0, attributes, 0)

@@ -12,17 +12,20 @@ BACKWARD = "backward"
 OPTIMIZER = "optimizer"
 OTHER = "other"
 
+ZERO_GRAD = "zero_grad"  # a label
+
 
 class Site:
     """One kind of span from one line, such as a model's call."""
 
-    __slots__ = ("computes", "gap", "label", "phase", "place")
+    __slots__ = ("extends_body", "gap", "label", "phase", "place")
 
     def __init__(self, phase: str, label: str, place: Place) -> None:
         self.phase = phase
         self.label = label
         self.place = place
-        self.computes = phase in (FORWARD, BACKWARD, OPTIMIZER)
+        # What prepares the next step must stay out of this one's body, or the last step would lack it.
+        self.extends_body = phase in (FORWARD, BACKWARD, OPTIMIZER) and label != ZERO_GRAD
         # The phase `other` is timed gap by gap, so that samples need only divide each gap among its lines.
         self.gap: Site = self
         if phase != OTHER:
@@ -48,3 +51,9 @@ class Sites:
             self._codes.append(found.f_code)
             site = self._sites.setdefault(key, Site(phase, label, nearest_place(found)))
         return site
+
+    def note_first_model(self, model: Site) -> None:
+        """The modules that came before it, such as transforms, prepare a step."""
+        for site in list(self._sites.values()):
+            if site.phase == FORWARD and site is not model:
+                site.extends_body = False

@@ -18,19 +18,26 @@ class StepFinder:
         self._callers_since_backward: set[Hashable] = set()
         self._first_callers: set[Hashable] = set()  # those that have begun a step
         self._trained_callers: set[Hashable] = set()  # those that a backward pass has followed
+        self._untrained_callers: set[Hashable] = set()  # in training mode, since the last batch or backward pass
         self._has_fetched = False
         self._awaits_backward = False
         self._awaits_update = False
         self._has_optimizer = False
+        self._has_only_repeated = True  # So far, steps began only because a call in training came again.
 
     def note_batch(self) -> None:
         self._has_fetched = True
+        self._untrained_callers.clear()
 
-    def note_backward(self) -> None:
-        self._trained_callers |= self._callers_since_backward
+    def note_backward(self) -> bool:
+        """Returns whether the steps so far have turned out to be parts of one, such as an unrolled cell's calls."""
+        were_parts = self._has_only_repeated and not self._trained_callers
+        self._trained_callers |= self._callers_since_backward | self._untrained_callers
+        self._untrained_callers.clear()
         self._callers_since_backward.clear()
         self._awaits_backward = False
         self._awaits_update = self._has_optimizer
+        return were_parts
 
     def note_update(self) -> None:
         self._awaits_update = False
@@ -42,6 +49,10 @@ class StepFinder:
         """
         self._has_optimizer = has_optimizer
         begins = not self._calls or self._comes_back(caller, is_training)
+        if begins and self._calls and (self._has_fetched or not is_training):
+            self._has_only_repeated = False
+        if is_training:
+            self._untrained_callers.add(caller)
         if begins:
             self._first_callers.add(caller)
         if begins or self._calls >= MOST_CALLS:
@@ -51,7 +62,7 @@ class StepFinder:
         self._callers.add(caller)
         self._callers_since_backward.add(caller)
         self._has_fetched = False
-        if is_training and self._expects_backward(caller):
+        if is_training and caller in self._trained_callers:
             self._awaits_backward = True
         return begins
 
@@ -63,11 +74,6 @@ class StepFinder:
             # An epoch may end in the middle of an accumulation, and validation follow.
             return repeats_without_backward and not is_training
         return self._has_fetched or caller in self._callers or caller in self._first_callers
-
-    def _expects_backward(self, caller: Hashable) -> bool:
-        if self._trained_callers:
-            return caller in self._trained_callers
-        return self._has_optimizer
 
     def _clear_step(self) -> None:
         self._calls = 0

@@ -70,6 +70,11 @@ class Tally:
             self.add_sample(site, stack, seconds)
         self.unread.extend(list(other.unread))
 
+    def clear(self) -> None:
+        self.times.clear()
+        self.samples.clear()
+        self.unread.clear()
+
     def host_s(self) -> float:
         return sum(entry.host_s for entry in list(self.times.values()))
 

@@ -17,7 +17,7 @@ _BEFORE_ANY_SPAN = Site(OTHER, "", Place("", 0))
 class Step:
     """A thread's time from one step's first call to the next one's.
 
-    Its body ends with its last forward, backward or optimizer span, and its tail leads to the next step.
+    Its body ends with its last call, backward pass or update, and its tail leads to the next step.
     """
 
     __slots__ = ("body", "body_end_s", "inspections", "is_timed", "number", "start_s", "tail", "thread")
@@ -48,9 +48,11 @@ class ThreadLog:
         self.thread = threading.current_thread()
         self.finder = StepFinder()
         self.step: Step | None = None
+        self.steps = 0
         self.site = _BEFORE_ANY_SPAN  # that has the present instant
         self.lead_in = Tally()  # from the last fetch before the first step
         self.is_paused = False
+        self.skipped_s = 0.0
         self.record_event: Callable[[], DeviceEvent | None] | None = None
         self.leftover_wait_s = 0.0  # for the end of the last epoch
         self.fetch_cpu_s = 0.0  # the thread's CPU time when the present fetch began
@@ -69,21 +71,13 @@ class ThreadLog:
         """The tally that the present instant goes to."""
         if self.step is None:
             return self.lead_in
-        if self.site.computes:
-            return self.step.body
         return self.step.tail
 
     def enter(self, site: Site) -> float:
         """Begins a span, and returns the time."""
         now_s = self.account()
-        step = self.step
-        if step is None:
-            if site.phase == LOADER:
-                self.lead_in = Tally()
-        elif site.computes and step.tail.times:
-            tail = step.tail
-            step.tail = Tally()
-            step.body.add(tail)
+        if self.step is None and site.phase == LOADER:
+            self.lead_in = Tally()
         self._outer_sites.append(self.site)
         self.site = site
         return now_s
@@ -91,12 +85,21 @@ class ThreadLog:
     def leave(self) -> float:
         """Ends the innermost span, and returns the time."""
         now_s = self.account()
+        if self.site.extends_body:
+            self.extend_body(now_s)
         outer = self._outer_sites.pop()
         if outer.phase == OTHER:
             self.site = self.site.gap
         else:
             self.site = outer
         return now_s
+
+    def extend_body(self, now_s: float) -> None:
+        step = self.step
+        if step is not None:
+            step.body.add(step.tail)
+            step.tail.clear()
+            step.body_end_s = now_s
 
     def account(self) -> float:
         """Gives the time since the last mark to the present site, and returns the time."""
@@ -106,11 +109,8 @@ class ThreadLog:
         duration_s = now_s - self._mark_s
         tally = self.open_tally
         tally.add_time(site, duration_s)
-        if step is not None:
-            if site.computes:
-                step.body_end_s = now_s
-            if site.phase != OTHER:
-                self._timeline.append(TimelineEntry(site, self._mark_s, duration_s, step.number, step.thread))
+        if step is not None and site.phase != OTHER:
+            self._timeline.append(TimelineEntry(site, self._mark_s, duration_s, step.number, step.thread))
         self._mark_s = now_s
         if self.record_event is not None:
             start = self._event
@@ -123,6 +123,7 @@ class ThreadLog:
         """Leaves the time since the last mark out, and returns how long that was."""
         skipped_s = self._clock() - self._mark_s
         self._mark_s += skipped_s
+        self.skipped_s += skipped_s
         if self.record_event is not None:
             self._event = self.record_event()
         return skipped_s

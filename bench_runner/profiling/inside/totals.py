@@ -13,6 +13,10 @@ _TIMELINE_STEPS = 12
 _TIMELINE_SPANS = 2000
 
 
+def new_timeline() -> deque[TimelineEntry]:
+    return deque(maxlen=_TIMELINE_SPANS)
+
+
 class _Sum:
     """A tally of like parts of steps."""
 
@@ -28,10 +32,10 @@ class _Sum:
 class Totals:
     """The last step has no tail, so bodies and tails are averaged apart."""
 
-    def __init__(self) -> None:
+    def __init__(self, timeline: deque[TimelineEntry]) -> None:
         self.steps = 0  # that have begun
         self.timed_s = 0.0
-        self.timeline: deque[TimelineEntry] = deque(maxlen=_TIMELINE_SPANS)
+        self.timeline = timeline
         self.lead_in = Tally()
         self.first_call_s = 0.0
         self.last_end_s = 0.0

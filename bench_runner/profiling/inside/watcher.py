@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import FrameType
@@ -28,7 +29,7 @@ from bench_runner.profiling.inside.sites import BACKWARD, FORWARD, OPTIMIZER, OT
 from bench_runner.profiling.inside.stacks import IDLE, StackReader
 from bench_runner.profiling.inside.steps import StepFinder
 from bench_runner.profiling.inside.thread_log import Clock, Step, ThreadLog
-from bench_runner.profiling.inside.totals import Totals
+from bench_runner.profiling.inside.totals import Totals, new_timeline
 from bench_runner.scripts.agent import Agent, AgentContext
 from bench_runner.scripts.place import user_frames
 
@@ -40,7 +41,9 @@ class Watcher(Agent):
         self._observers = Observers(observers)
         self._sites = Sites()
         self._modules = WatchedModules()
-        self._totals = Totals()
+        self._timeline = new_timeline()
+        self._totals = Totals(self._timeline)
+        self._was_start_up = False
         self._stacks = StackReader()
         self._sampler = Sampler(self._take_sample)
         self._local = threading.local()
@@ -60,6 +63,7 @@ class Watcher(Agent):
 
     def detach(self) -> None:
         self._is_detached = True
+        self._observers.tell("detach")
         self._undoing.close()
 
     def finish(self) -> Any:
@@ -70,17 +74,18 @@ class Watcher(Agent):
             for log in list(self._logs.values()):
                 self._add_last_step(log)
             self._observers.end_inspection()
-            if not self._totals.steps:
-                return None
             if self._sampler.fault is not None:
                 raise self._sampler.fault
+            if self._observers.faults:
+                raise RuntimeError(self._observers.faults[0])
+            if not self._totals.has_steps():
+                return None
             return self._totals.to_json(self.context.launched_s) | {
                 "rank": _rank(),
                 "ending_s": end_s - self._totals.last_end_s,
                 "modules": [module.to_json() for module in self._modules.all if module.was_called()],
                 "worker_samples": read_worker_samples(self.context.folder),
                 "observed": self._observers.results(),
-                "faults": self._observers.faults,
             }
 
     # What the hooks call
@@ -110,10 +115,12 @@ class Watcher(Agent):
         epoch.is_first = False
 
     def note_backward(self, log: ThreadLog) -> None:
-        log.finder.note_backward()
+        if log.finder.note_backward() and log.steps > 1:
+            self._was_start_up = True
         self._observers.tell("on_phase", BACKWARD)
 
     def note_update(self, log: ThreadLog) -> None:
+        self._has_optimizer = True
         log.finder.note_update()
         self._observers.tell("on_phase", OPTIMIZER)
 
@@ -126,21 +133,17 @@ class Watcher(Agent):
         log = self.log()
         if self._is_detached or log.site.phase not in (OTHER, OPTIMIZER):
             return call.proceed()
-        frame = sys._getframe(1)
-        module = self._modules.of(call.module)
-        site = self._sites.at(frame, FORWARD, module.name)
-        if not self._has_begun:
-            self._begin(is_compiling=is_compiled_function or is_compiled(call.module))
-        if self._begins_step(log, call, module, frame):
-            self._next_step(log, module)
-        del frame
-        module.note_call(call, site)
-        self._observers.tell("on_call", call, module.name, site.place)
-        start_s = log.enter(site)
         try:
-            result = self._make_call(call, module.name)
+            module, site = self._before_call(log, call, is_compiled_function)
+        except Exception:
+            self._observers.faults.append(traceback.format_exc())
+            self._is_detached = True
+            return call.proceed()
+        start_s = log.enter(site) - log.skipped_s
+        try:
+            result = self._make_call(log, call, module.name)
         finally:
-            duration_s = log.leave() - start_s
+            duration_s = log.leave() - log.skipped_s - start_s
             module.time_s += duration_s
             self.context.note_call()
         self._observers.tell("on_return", call, module.name, site.place, result, duration_s, log.is_timed)
@@ -149,11 +152,41 @@ class Watcher(Agent):
                 self._observers.end_inspection()
         return result
 
-    def _make_call(self, call: ModuleCall, name: str) -> Any:
+    def _before_call(self, log: ThreadLog, call: ModuleCall, is_compiled_function: bool) -> tuple[WatchedModule, Site]:
+        frame = sys._getframe(1)
+        module = self._modules.of(call.module)
+        site = self._sites.at(frame, FORWARD, module.name)
+        if not self._has_begun:
+            self._begin(is_compiling=is_compiled_function or is_compiled(call.module))
+        if module.is_model and not self._has_model:
+            self._has_model = True
+            self._sites.note_first_model(site)
+            if self._totals.steps > 1:  # They ran only such modules as transforms.
+                self._was_start_up = True
+                log.finder = StepFinder()
+        if self._begins_step(log, call, module, frame) or log.step is None:
+            self._next_step(log, module)
+        module.note_call(call, site)
+        self._observers.tell("on_call", call, module.name, site.place)
+        return module, site
+
+    def _make_call(self, log: ThreadLog, call: ModuleCall, name: str) -> Any:
         inspector = self._observers.inspector
         if inspector is None:
             return call.proceed()
-        return inspector.inspect_call(call, name, call.proceed)
+
+        def proceed() -> Any:
+            """What the inspector does before and after is not the script's time."""
+            self._skip(log)
+            try:
+                return call.proceed()
+            finally:
+                log.account()
+
+        try:
+            return inspector.inspect_call(call, name, proceed)
+        finally:
+            self._skip(log)
 
     def _wrap_compiled(self, function: Callable[..., Any], compiled: Callable[..., Any]) -> Callable[..., Any]:
         """Counts the call of a compiled function as a call of the module that it runs."""
@@ -192,10 +225,6 @@ class Watcher(Agent):
     # Steps
 
     def _begins_step(self, log: ThreadLog, call: ModuleCall, module: WatchedModule, frame: FrameType) -> bool:
-        if module.is_model and not self._has_model:
-            self._has_model = True
-            if self._totals.steps > 1:
-                self._start_over()
         if self._has_model and not module.is_model:
             return False
         frames = list(user_frames(frame))
@@ -207,15 +236,13 @@ class Watcher(Agent):
         return log.finder.begins_step(caller, is_training, self._has_optimizer)
 
     def _start_over(self) -> None:
-        """The steps so far ran no model but such modules as transforms, so they were start-up."""
+        """Counts the steps so far as start-up."""
         with self._lock:
-            timeline = self._totals.timeline
-            timeline.clear()
-            self._totals = Totals()
-            self._totals.timeline = timeline
+            self._was_start_up = False
+            self._timeline.clear()
+            self._totals = Totals(self._timeline)
             for log in self._logs.values():
                 log.step = None
-                log.finder = StepFinder()
 
     def _next_step(self, log: ThreadLog, module: WatchedModule) -> None:
         now_s = log.account()
@@ -227,6 +254,8 @@ class Watcher(Agent):
                 observers.end_inspection()
         if self.context.is_due() and self._totals.steps:
             self.context.stop()
+        if self._was_start_up:
+            self._start_over()
         if log.record_event is None and module.device is not None and module.device.type == "cuda":
             log.record_event = CudaEvents(module.device)
             log.skip()
@@ -247,6 +276,7 @@ class Watcher(Agent):
         step = Step(number, log.thread.name, now_s, is_timed=number > 0 and observers.inspector is None)
         step.inspections = observers.inspections
         log.step = step
+        log.steps += 1
 
     def _add_step(self, log: ThreadLog, has_tail: bool) -> None:
         with self._lock:
@@ -263,8 +293,8 @@ class Watcher(Agent):
         is_cut_off = log.site.phase != OTHER or (self.context.is_due() and log.thread.is_alive())
         if log.step is None or (is_cut_off and self._totals.has_steps()):
             return
-        if log.site.computes:
-            log.account()
+        if log.site.extends_body:
+            log.extend_body(log.account())
         self._add_step(log, has_tail=False)
 
     def _has_compiled(self) -> bool:
@@ -286,12 +316,15 @@ class Watcher(Agent):
             yield
         finally:
             log.is_paused = False
-            self._totals.skipped_s += log.skip()
+            self._skip(log)
+
+    def _skip(self, log: ThreadLog) -> None:
+        self._totals.skipped_s += log.skip()
 
     # Threads
 
     def _new_log(self) -> ThreadLog:
-        log = ThreadLog(self._clock, self._totals.timeline)
+        log = ThreadLog(self._clock, self._timeline)
         self._local.log = log
         if self._is_detached:
             return log
