@@ -27,7 +27,10 @@ class AgentContext(Protocol):
 
 
 class Agent(ABC):
-    """One is made in each of the script's processes that imports torch, as soon as it has."""
+    """One is made in each of the script's processes as soon as it has imported torch, and a new one in each fork.
+
+    The workers of loaders and of the compiler get none.
+    """
 
     def __init__(self, context: AgentContext) -> None:
         self.context = context
@@ -36,5 +39,12 @@ class Agent(ABC):
     def finish(self) -> Any:
         """Returns what this process has to report, as JSON values, or None.
 
-        It is called once, when the script ends, fails or is stopped. After a forced stop, another thread calls it.
+        It is called once, when the script ends, fails or is stopped, and only if `note_call` was. After a forced stop
+        or another rank's, another thread calls it.
+        """
+
+    def detach(self) -> None:  # noqa: B027
+        """Undoes the agent's patches, in a fork that has inherited it or a process that turns out to be a loader's.
+
+        Other threads are gone after a fork, so it takes no lock and joins nothing. `finish` is then never called.
         """

@@ -1,25 +1,27 @@
 """Runs a script once, with an agent in it and its writes held back."""
 
-import json
-import os
-import subprocess
-import tempfile
-import time
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from bench_runner.core.errors import BenchError
+from bench_runner.core import units
+from bench_runner.run.interrupts import signals_interrupt
 from bench_runner.run.listener import Listener
+from bench_runner.scripts.boot.channel import VARIABLE, Channel, Event, Kind, Request
 from bench_runner.scripts.command import ScriptCommand
-from bench_runner.scripts.sandbox.sandbox import Sandbox
+from bench_runner.scripts.environment import script_environment
+from bench_runner.scripts.failures import ScriptError as ScriptError
+from bench_runner.scripts.failures import at, describe_failure, describe_no_module
+from bench_runner.scripts.keeper import SANDBOX_FOLDER, Keeper
+from bench_runner.scripts.sandbox.sandbox import Sandbox, describe_sandbox
+from bench_runner.scripts.streams import Streams
+from bench_runner.scripts.supervision import Limits, Supervision
 
-
-class ScriptError(BenchError):
-    """The script failed, called no module, or waited for input. The message holds its own traceback, if any."""
+_STOPWATCH = Path(__file__).with_name("stopwatch.py")
 
 
 class Ending(StrEnum):
@@ -52,42 +54,98 @@ class ScriptRun:
 @contextmanager
 def run_script(command: ScriptCommand, options: RunOptions, listener: Listener) -> Iterator[ScriptRun]:
     """Yields the finished run. Raises ScriptError if the script fails or calls no module. No process is left."""
-    with tempfile.TemporaryDirectory(prefix="bench-runner-") as scratch:
-        folder = Path(scratch, "agents")
-        folder.mkdir()
-        sandbox = Sandbox(Path(scratch, "sandbox"), command, writable=[folder])
-        launched_s = time.monotonic()
-        request = {
-            "agent": options.agent,
-            "options": options.agent_options,
-            "folder": str(folder),
-            "seconds": options.seconds,
-            "launched_s": launched_s,
-        }
-        boot = str(Path(__file__).with_name("boot"))
-        environment = os.environ | sandbox.environment
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [boot, os.environ.get("PYTHONPATH")]))
-        environment["BENCH_RUNNER_AGENT"] = json.dumps(request)
-        stdout = Path(scratch, "stdout")
-        stderr = Path(scratch, "stderr")
-        with stdout.open("wb") as out, stderr.open("wb") as err:
-            words = sandbox.wrap(command.words)
-            done = subprocess.run(
-                words, cwd=command.folder, env=environment, stdin=subprocess.DEVNULL, stdout=out, stderr=err
-            )
-        if done.returncode:
-            raise ScriptError(f"{command} failed:\n{stderr.read_text(errors='replace')}")
+    with signals_interrupt(), ExitStack() as stack:
+        streams = stack.enter_context(closing(Streams()))
+        keeper = stack.enter_context(closing(Keeper(streams.descriptors)))
+        folder = keeper.scratch / "agents"
+        channel = Channel(str(keeper.scratch / "channel"))
+        writable = [folder, Path(channel.folder)]
+        for path in writable:
+            path.mkdir()
+        sandbox = stack.enter_context(closing(Sandbox(keeper.scratch / SANDBOX_FOLDER, command, writable=writable)))
+        supervision = Supervision(
+            command=command,
+            limits=Limits.for_run(options.seconds, options.startup_limit_s),
+            channel=channel,
+            keeper=keeper,
+            streams=streams,
+            sandbox=sandbox,
+            listener=listener,
+        )
+        _launch(supervision, options, folder)
+        end = supervision.follow()
+        _check_outcome(supervision, end)
+        launch = supervision.history.first(Kind.LAUNCHED)
+        assert launch
+        reporters = supervision.history.pids(Kind.CALLED) - supervision.history.unreported()
+        results = [channel.read_result(pid) for pid in sorted(reporters)]
         yield ScriptRun(
-            ending=Ending.STOPPED if (folder / "stopped").exists() else Ending.FINISHED,
-            wall_s=time.monotonic() - launched_s,
-            results=[json.loads(file.read_text()) for file in sorted(folder.glob("result-*.json"))],
+            ending=Ending.STOPPED if end.kind is Kind.STOP else Ending.FINISHED,
+            wall_s=end.time_s - launch.time_s,
+            results=[result for result in results if result is not None],
             folder=folder,
-            stdout=stdout,
-            stderr=stderr,
+            stdout=streams.stdout.save(keeper.scratch / "stdout"),
+            stderr=streams.stderr.save(keeper.scratch / "stderr"),
             written=sandbox.written(),
         )
 
 
 def announce(command: ScriptCommand, how_often: str, listener: Listener) -> None:
     """Says how often the script is about to run, such as `once, for 30 s`, and what cannot be held back."""
-    listener.note(f"{command} will run {how_often}.")
+    listener.note(
+        f"{command} will run {how_often}. {describe_sandbox(command)} It logs nothing to W&B, MLflow and the like. "
+        "What else it sends out cannot be held back, such as a write to a database server or a bucket."
+    )
+
+
+def _launch(supervision: Supervision, options: RunOptions, folder: Path) -> None:
+    command = supervision.command
+    channel = supervision.channel
+    request = Request(
+        agent=options.agent,
+        options=options.agent_options,
+        folder=str(folder),
+        seconds=options.seconds,
+        seed=options.seed,
+        environment=supervision.sandbox.environment,
+    )
+    channel.create(request)
+    variables = request.environment | {VARIABLE: channel.folder}
+    environment = script_environment(command, variables, shims=supervision.keeper.scratch / "shims")
+    if options.seed is not None:
+        environment.setdefault("PYTHONHASHSEED", str(options.seed % 2**32))  # for the order of a set
+    words = [sys.executable, "-IS", str(_STOPWATCH), channel.folder, *command.program_words]
+    supervision.keeper.launch(supervision.sandbox.wrap(words), command.folder, environment)
+
+
+def _check_outcome(supervision: Supervision, end: Event) -> None:
+    """Raises ScriptError for a run that is of no use, and notes what the user should know of another."""
+    command = supervision.command
+    history = supervision.history
+    callers = history.pids(Kind.CALLED)
+    crashed = history.pids(Kind.CRASHED)
+    lost = callers & (crashed | history.unreported())
+    if supervision.stuck_place is not None and lost == callers:
+        raise ScriptError(
+            f"{command} was stuck in native code{at(supervision.stuck_place)} when its time was over, so it was "
+            "killed before it could report. If that call does end, raise --seconds."
+        )
+    # A pipeline or a shell script may hide a failure behind exit code 0, and the other ranks may hang on it.
+    has_hidden_failure = bool(crashed or lost) and lost == callers
+    if end.code or has_hidden_failure or (end.kind is Kind.STOP and callers & crashed):
+        stderr = supervision.streams.stderr.tail()
+        message = describe_failure(command, end.code, history.events, supervision.streams.stdout.tail(), stderr)
+        raise ScriptError("\n".join(filter(None, [message, supervision.sandbox.hint(stderr)])))
+    if not callers:
+        raise ScriptError(describe_no_module(command, history.events, supervision.streams.stderr.tail()))
+    if lost:
+        supervision.listener.note(
+            f"{len(lost)} of the {len(callers)} processes that called a module failed or were killed, so the result "
+            "has only a part of their work."
+        )
+    if supervision.is_forced:
+        places = [event.text for event in history.events if event.kind is Kind.HELD and event.pid in callers]
+        supervision.listener.note(
+            f"{command} had not ended {units.seconds(supervision.limits.running_s)} after its first call of a "
+            f"module, and was stopped{at(next(iter(places), ''))}."
+        )

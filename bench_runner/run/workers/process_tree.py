@@ -4,6 +4,7 @@ import ctypes
 import os
 import signal
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 
 import psutil
@@ -53,3 +54,30 @@ def kill_children(spared: set[int]) -> None:
             kill_group(pid)
             with suppress(ChildProcessError):
                 os.waitpid(pid, 0)
+
+
+def is_running(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def kill_at_once(is_spared: Callable[[psutil.Process], bool]) -> set[psutil.Process]:
+    """Kills this process's descendants, and returns them. All are frozen first, so that none sees another die."""
+    frozen: set[psutil.Process] = set()
+    while True:
+        descendants = psutil.Process().children(recursive=True)  # parents first
+        running = [process for process in descendants if process not in frozen and not is_spared(process)]
+        if not running:
+            break
+        for process in running:
+            with suppress(psutil.Error):
+                process.suspend()
+        frozen.update(running)
+    # When a parent dies, the kernel wakes the frozen process groups that this orphans. So children go first.
+    for process in reversed(descendants):
+        if process in frozen:
+            with suppress(psutil.Error):
+                process.kill()
+    return frozen
