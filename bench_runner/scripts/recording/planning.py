@@ -51,7 +51,7 @@ class ScriptPlanner:
         inference_suite: str = "replay",
         check: Callable[[Plan], Plan] = lambda plan: plan,
     ) -> None:
-        """`inference_suite` is the default for a module that is not trained. `check` refuses what a command cannot run."""
+        """`inference_suite` is the default for a module that is not trained. `check` refuses what cannot run."""
         self._composer = composer
         self._overrides = list(overrides)
         self._multirun = multirun
