@@ -12,7 +12,8 @@ from bench_runner.backends.program import Program
 from bench_runner.backends.routing.program import Destination, RoutedProgram, Routes
 from bench_runner.backends.routing.proof import proven_range
 from bench_runner.backends.routing.splitting import split, splitter_for
-from bench_runner.backends.routing.widening import widened
+from bench_runner.backends.routing.widening import widened, with_open_batch
+from bench_runner.backends.runtime.spec import RuntimeSpec
 from bench_runner.backends.spec import Usage
 from bench_runner.backends.workload import Call, Workload
 from bench_runner.config.registry import MODES
@@ -27,10 +28,22 @@ _LEAST_SHARE = 0.05  # of a route's work, for a further program to be worth that
 def build_for_workload(mode: Mode, module: nn.Module, workload: Workload) -> Program:
     """Returns the module's program in the mode. Raises Unsupported if it takes none of the calls."""
     spec = mode.spec
+    # Compiled kernels lose much by a dynamic axis, and `by_length` makes batches of many sizes itself.
+    opened = isinstance(spec, RuntimeSpec) and not spec.by_length and with_open_batch(workload)
+    if opened:
+        try:
+            return _build_for_sizes(mode, module, opened)
+        except Unsupported as refusal:
+            print(f"The batch size stays as it was recorded. {refusal}")
+    return _build_for_sizes(mode, module, workload)
+
+
+def _build_for_sizes(mode: Mode, module: nn.Module, workload: Workload) -> Program:
+    spec = mode.spec
     if spec.routes or spec.by_length:
         if len(workload.calls) == 1:
             raise Unsupported("optimize.routes and optimize.by_length need the many calls of suite=replay.")
-    elif spec.is_eager or len(workload.calls) == 1 or workload.shapes.is_fixed:
+    elif spec.is_eager or workload.shapes.is_fixed:
         return build_whole_or_in_parts(mode, module, workload)
     if not spec.takes_any_size:
         raise Unsupported(

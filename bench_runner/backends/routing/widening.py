@@ -20,6 +20,27 @@ _LESS_ROOM = 1.25
 _ROUNDING = 1e-3
 
 
+def with_open_batch(workload: Workload) -> Workload | None:
+    """Returns the workload with a dynamic batch axis, if all of a script's recorded batches were full ones.
+
+    Its next input may well end in a smaller batch. A script that sends one item at a time has none.
+    """
+    shapes = workload.shapes
+    places = workload.batch_axes or ()
+    sizes = {axes[place] for axes, place in zip(shapes.axes, places, strict=False) if place is not None}
+    if len(sizes) != 1:
+        return None
+    (size,) = sizes
+    if isinstance(size, str) or size == 1:
+        return None
+    name = f"size_{len(shapes.bounds)}"
+    axes = tuple(
+        tuple(name if place == batch_place else axis for place, axis in enumerate(of_tensor))
+        for of_tensor, batch_place in zip(shapes.axes, places, strict=True)
+    )
+    return replace(workload, widened=ShapeRange(axes, {**shapes.bounds, name: (size, size)}))
+
+
 def widened(module: nn.Module, workload: Workload, context: Context) -> Workload:
     """Returns the workload with each dynamic axis going down to 1 and somewhat up, as far as the module takes that."""
     seen = workload.shapes
