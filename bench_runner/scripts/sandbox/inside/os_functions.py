@@ -226,8 +226,12 @@ class _FileIO(io.FileIO, metaclass=abc.ABCMeta):
     def __init__(self, file: Any, mode: str = "r", closefd: bool = True, opener: Function | None = None) -> None:
         super().__init__(file, mode, closefd, opener or _opener)
 
-
-_FileIO.register(io.FileIO)
+    @classmethod
+    def __subclasshook__(cls, other: type) -> Any:
+        """The files that `open` makes stay instances of `io.FileIO`."""
+        if cls is _FileIO and _FileIO.__base__ in other.__mro__:
+            return True
+        return NotImplemented
 
 
 def _opener(path: Any, flags: int) -> int:

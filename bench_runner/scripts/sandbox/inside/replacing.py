@@ -35,7 +35,7 @@ def replace_everywhere(replacements: Mapping[Function, Function]) -> None:
         for able in _ABILITIES:
             if original in able:
                 able.add(by_id[id(original)])
-    holders = [module for name, module in sys.modules.items() if not name.startswith(f"{__package__}.")]
+    holders: list[object] = [module for name, module in sys.modules.items() if not name.startswith(f"{__package__}.")]
     for name in ("pathlib", "glob"):  # Their classes hold some, in some versions of Python.
         if name in sys.modules:
             holders += [value for value in vars(sys.modules[name]).values() if isinstance(value, type)]
