@@ -28,6 +28,7 @@ class Trials:
     """What came of making one call again, with changes. A field is None if that was not tried, or failed."""
 
     no_grad: Saving | None = None
+    activation_bytes: int | None = None  # that one call keeps for a backward pass
     needs_gradients: bool | None = None  # as a model does that differentiates within its call
     eval_mode: Saving | None = None
     differs_in_eval_mode: bool | None = None

@@ -13,6 +13,8 @@ from bench_runner.profiling.findings.source import Sources
 from bench_runner.profiling.profile import Finding, Phase, Profile
 from bench_runner.scripts.place import Place
 
+_RESOLUTION = 0.001  # of a share. Noise can make a small cost measure as a gain.
+
 
 class Process:
     def __init__(self, profile: Profile, evidence: Evidence, sources: Sources) -> None:
@@ -71,15 +73,18 @@ class Process:
         return list(dict.fromkeys(files))
 
     def find_call(self, pattern: str) -> Place | None:
-        """Returns the user's first call whose text matches the pattern."""
+        """Returns the user's first call whose text matches the pattern, outside any model."""
         for file in self.users_files:
-            for place, _ in self.sources[file].calls(pattern):
-                return place
+            for place in self.sources[file].calls(pattern):
+                function = self.sources[file].function(place.line)
+                if function is None or function.name != "forward":
+                    return place
         return None
 
 
 def finding(kind: str, place: Place | Frame, share: float, *, what: str, fix: str) -> Finding:
-    return Finding(kind=kind, what=what, file=place.file, line=place.line, share=min(max(share, 0.0), 1.0), fix=fix)
+    share = min(max(share, _RESOLUTION), 1.0)
+    return Finding(kind=kind, what=what, file=place.file, line=place.line, share=share, fix=fix)
 
 
 def slowest_line(samples: Iterable[Sample]) -> tuple[Frame, float] | None:

@@ -52,12 +52,12 @@ class SourceFile:
                 loops.append(node)
         return loops
 
-    def calls(self, pattern: str) -> Iterator[tuple[Place, ast.Call]]:
+    def calls(self, pattern: str) -> Iterator[Place]:
         """Yields the calls whose text matches the pattern from its start, in the file's order."""
         calls = [node for node in ast.walk(self.tree) if isinstance(node, ast.Call)]
         for call in sorted(calls, key=lambda node: node.lineno):
             if re.match(pattern, ast.unparse(call)):
-                yield Place(self.path, call.lineno), call
+                yield Place(self.path, call.lineno)
 
 
 def spans(node: ast.stmt | ast.expr, line: int) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from bench_runner.profiling.findings.observed import GraphBreak
-from bench_runner.profiling.findings.process import Process, brief, finding
+from bench_runner.profiling.findings.process import Process, brief, finding, quoted
 from bench_runner.profiling.profile import Finding
 from bench_runner.scripts.place import Place
 
@@ -14,6 +14,7 @@ _LEAST_PYTHON_PART = 0.5
 _LEAST_OPERATORS = 400  # in one call
 _LONGEST_OPERATOR_S = 50e-6
 _COMPILED_CODE = re.compile(r"torch\._(dynamo|inductor|functorch)|torch\.fx|torchinductor|eval_with_key")
+_PLAIN_REASONS = {"generic_jump": "it branches on a tensor's value"}
 _FIXES_OF_BREAKS = (
     (r"branch|jump|data.dependent", "Use torch.where or torch.cond in place of the `if` on a tensor."),
     (r"item|tolist|numpy", "Keep the value as a tensor, and read it outside the compiled code."),
@@ -34,11 +35,11 @@ def graph_breaks(process: Process) -> Iterator[Finding]:
     if not breaks:
         return
     place = max(shares, key=shares.__getitem__)
-    reason = breaks[place].reason
-    what = f"torch.compile breaks its graph here: {reason}."
+    reason = _PLAIN_REASONS.get(breaks[place].reason.partition(" ")[0], breaks[place].reason)
+    what = f"torch.compile has a graph break at {quoted(process.code(place))}: {reason}."
     others = [brief(other) for other in breaks if other != place]
     if others:
-        what += f" It also does at {', '.join(others[:3])}{', ...' * (len(others) > 3)}."
+        what += f" It has others at {', '.join(others[:3])}{', ...' * (len(others) > 3)}."
     what += " The share is that of these lines, without the fusion that a break prevents."
     fixes = (fix for pattern, fix in _FIXES_OF_BREAKS if re.search(pattern, f"{reason} {process.code(place)}", re.I))
     fix = next(fixes, "Move this out of the compiled code.") + " fullgraph=True makes any further break an error."
@@ -76,13 +77,14 @@ def recompiles(process: Process) -> Iterator[Finding]:
     fix = "Pass that value as a tensor, or keep it out of the compiled code."
     if re.search(r"size|shape|stride|len\(", function.reason):
         fix = "Compile with dynamic=True, or pad the inputs to a few fixed sizes."
+        place = _compiled_call(process) or place
     elif re.search(r"_id\(|obj_id", function.reason):
         fix = "Make that object once, outside the loop, and pass the same one each time."
     yield finding("recompiles", place, after_startup_s / watched_s, what=what, fix=fix)
 
 
 def _compiled_call(process: Process) -> Place | None:
-    """Returns the line to name where the compiled code is all a library's."""
+    """Returns the line that compiles, or else one that calls a compiled module."""
     calls = [site.place for site in process.observed.sites if site.is_compiled]
     return process.find_call(r"torch\.compile\(") or next(iter(calls), None)
 

@@ -9,7 +9,7 @@ from bench_runner.profiling.findings.process import Process, brief, finding, quo
 from bench_runner.profiling.profile import Finding, Phase
 from bench_runner.scripts.place import Place
 
-_LEAST_SHARE = 0.15
+_LEAST_SHARE = 0.2
 _LEAST_SHARE_OF_PLAIN_LOADER = 0.35  # with none of the user's code, such as one of a TensorDataset
 _LEAST_STEP_WAIT_S = 0.001  # Below that, a worker's own overhead is as large.
 _COMPUTING = 0.25  # A batch that keeps a core busy for less of its time waits for a disk, a network or a timer.
@@ -80,14 +80,14 @@ def _starved(process: Process, loader: Loader, share: float, slow_line: Frame | 
     if is_computing:
         wanted = min(wanted, cores)
     if slow_line is not None:
-        what += f" Its slowest line is {quoted(process.code(slow_line))} in {slow_line.function} ({brief(slow_line)})."
-    cheaper = "do the work once and cache it, or do it for a whole batch at a time"
+        what += f" Its slowest line is {quoted(process.code(slow_line))} ({brief(slow_line)})."
+    cheaper = "by caching the work, or by doing it for a whole batch at a time"
     if wanted > max(loader.workers, is_computing):
         fix = f"Pass num_workers={wanted}"
         if not loader.is_persistent:
             fix += " and persistent_workers=True"
-        return finding("starved_loader", loader.place, share, what=what, fix=f"{fix}, or {cheaper}.")
-    fix = f"More workers would not help, with {process.observed.cores} core(s). Make a batch cheaper: {cheaper}."
+        return finding("starved_loader", loader.place, share, what=what, fix=f"{fix}. Or make it cheaper, {cheaper}.")
+    fix = f"More workers would not help, with {process.observed.cores} core(s). Make loading cheaper, {cheaper}."
     return finding("starved_loader", slow_line or loader.place, share, what=what, fix=fix)
 
 

@@ -17,10 +17,12 @@ def gradients_left_on(process: Process) -> Iterator[Finding]:
         time_share = process.share(site.time_s) * _unused_part(process, site)
         if time_share < _LEAST_SHARE_OF_CALLS:
             continue
-        what = f"{site.name} runs with gradients on, though no backward pass uses them, and keeps its activations."
+        what = f"{site.name} runs with gradients on, though no backward pass uses them."
+        if site.trials.activation_bytes is not None and site.trials.activation_bytes >= 2**20:
+            what += f" Each call keeps {site.trials.activation_bytes / 2**20:,.0f} MiB of activations for one."
         fix = "Call it under `with torch.no_grad():`."
         if not process.observed.backward_passes:
-            fix = "Call it under `with torch.inference_mode():`."
+            fix = "Call it under `with torch.inference_mode():`, or torch.no_grad()."
         share, remark = _saved(time_share, site.trials.no_grad)
         yield finding("gradients_in_inference", site.place, share, what=what + remark, fix=fix)
 

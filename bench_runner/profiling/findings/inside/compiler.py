@@ -14,6 +14,7 @@ from bench_runner.scripts.place import Place, absolute, is_our_file, is_users_fi
 _TORCH_FOLDER = torch.__path__[0] + "/"
 _FRAME = re.compile(r'File "(.+?)", line (\d+)')
 _COMPILE_ID = re.compile(r"^\d+/\d+(_\d+)?: ")
+_RESUMED = re.compile(r"torch_dynamo_resume_in_(.+)_at_\d+")
 _UNAVOIDABLE = re.compile(r"Tensor\.backward|autograd\.grad")
 _LONGEST_REASON = 120
 
@@ -23,10 +24,19 @@ def graph_breaks() -> list[GraphBreak]:
     records = _records()
     if records is None:
         return []
-    found = {}
-    for cause in list(records.graph_break_reasons):
-        frames = [(frame.filename, frame.lineno) for frame in cause.user_stack]
-        reason = _first_line(cause.reason)
+    causes = [
+        ([(frame.filename, frame.lineno) for frame in cause.user_stack], _first_line(cause.reason))
+        for cause in list(records.graph_break_reasons)
+    ]
+    # A break in a loop or a `with` block leaves the whole function uncompiled, and counts as a failure.
+    for compiled in records.get_compilation_metrics():
+        if "Unsupported" in str(compiled.fail_type) and compiled.fail_user_frame_filename:
+            function = (compiled.co_filename, compiled.co_firstlineno)
+            line = (compiled.fail_user_frame_filename, compiled.fail_user_frame_lineno)
+            reason = f"{_first_line(compiled.fail_reason)}, so all of `{compiled.co_name}` runs uncompiled"
+            causes.append(([function, line], reason))
+    found: dict[tuple[str, int], GraphBreak] = {}
+    for frames, reason in causes:
         if not frames or _UNAVOIDABLE.search(reason):
             continue
         file = frames[-1][0]
@@ -54,12 +64,12 @@ def recompiles() -> list[Recompiles]:
         for compiled in metrics:
             duration_s = compiled.entire_frame_compile_time_s or 0.0
             compiles.append((now_s - compiled.start_time - duration_s, duration_s))
-        # The newest entry's guard is checked first, and fails for the reason that keeps coming back.
+        # The first recompile may have another reason than the one that keeps coming back.
         reason = str(failures[-1])
         frames = [(file, int(line)) for file, line in _FRAME.findall(reason)]
         found.append(
             Recompiles(
-                function=code.co_name,
+                function=_RESUMED.sub(r"\1", code.co_name),
                 place=_users_place([(code.co_filename, code.co_firstlineno), *frames]),
                 reason=_first_line(_COMPILE_ID.sub("", reason).partition("  #")[0]),
                 count=len(metrics),

@@ -102,7 +102,8 @@ class Replay:
             without_gradients()
         except Exception:
             return {"needs_gradients": True}
-        return {"no_grad": asdict(compare(Variant(run), Variant(without_gradients)))}
+        saving = compare(Variant(run), Variant(without_gradients))
+        return {"no_grad": asdict(saving), "activation_bytes": self._activation_bytes()}
 
     def try_eval_mode(self) -> Outcome:
         in_training_mode = self._seeded_results()
@@ -167,6 +168,20 @@ class Replay:
         on = Variant(run, functools.partial(torch.set_anomaly_enabled, True))
         off = Variant(run, functools.partial(torch.set_anomaly_enabled, False))
         return {"no_anomaly_detection": asdict(compare(on, off))}
+
+    def _activation_bytes(self) -> int:
+        kept: dict[int, Tensor] = {}
+
+        def keep(tensor: Tensor) -> Tensor:
+            if tensor.layout is torch.strided:
+                kept[tensor.untyped_storage().data_ptr()] = tensor
+            return tensor
+
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            self._forward(self._example.inputs)
+        for tensor in (*self._module.parameters(), *self._module.buffers()):
+            kept.pop(tensor.untyped_storage().data_ptr(), None)
+        return sum(tensor.untyped_storage().nbytes() for tensor in kept.values())
 
     def _has_its_cores(self, variant: Variant) -> bool:
         """Returns False if other programs use the cores, which slows any threads. OpenMP's threads spin when idle."""
