@@ -7,7 +7,9 @@ WHEELS ?= $(wildcard wheels)
 # What `make test-gpu` installs. The runtimes take gigabytes, so `make wheels` leaves them out.
 GPU_EXTRAS ?= audio torchao $(if $(WHEELS),,onnxruntime-gpu tensorrt)
 # Those of `make test-gpu`, each a file of tests/gpu that takes a few minutes.
-STAGES ?= basics modes sweep memory nvml runtimes exports
+STAGES ?= basics modes sweep memory nvml runtimes exports scripts
+# The stage `scripts` has several.
+GPU_TESTS = $(patsubst %,tests/gpu/test_%.py,$(subst scripts,script_*,$(STAGES)))
 COMMA := ,
 # torchao does not import beside torch 2.9.
 TORCHAO := $(if $(filter 2.9.%,$(TORCH)),,torchao$(COMMA))
@@ -24,7 +26,7 @@ OPTIMUM := .venv-optimum
 INTEL := .venv-intel
 PYTEST_ON_EACH_CORE := $(BIN)/python -m pytest -n auto --dist loadgroup
 
-.PHONY: run test lint bench bench-accuracy bench-memory bench-runtimes bench-tuning docs install test-all test-extras test-gpu test-quick test-slow test-slurm test-stress wheels
+.PHONY: run test lint bench bench-accuracy bench-memory bench-profiling bench-runtimes bench-tuning docs install test-all test-extras test-gpu test-quick test-slow test-slurm test-stress wheels
 
 # A small sweep, the parquet file that it leaves, and its first experiment once more.
 run: $(INSTALLED)
@@ -56,6 +58,9 @@ bench-accuracy: $(TESTABLE)
 
 bench-memory: $(TESTABLE)
 	$(BIN)/python -m pytest -m benchmark --tb=short tests/bench/memory $(ARGS)
+
+bench-profiling: $(TESTABLE)
+	$(BIN)/python -m pytest -m benchmark --tb=short tests/bench/profiling $(ARGS)
 
 # With bytecode, as an installed package has it.
 bench: $(TESTABLE) $(OPTIMUM)/.installed
@@ -120,7 +125,7 @@ test-gpu:
 	@$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit(f"torch {torch.__version__} sees no GPU.")'
 	EXTRAS='$(GPU_EXTRAS)' $(PYTHON) tests/install_missing.py $(GPU_PACKAGES) $(WHEELS)
 	GPU_FIGURES=$(abspath $(FIGURES)) PYTHONPATH=$(CURDIR):$(CURDIR)/$(GPU_PACKAGES) \
-		$(PYTHON) -m pytest -m gpu --continue-on-collection-errors --tb=short --durations=5 $(STAGES:%=tests/gpu/test_%.py) $(ARGS)
+		$(PYTHON) -m pytest -m gpu --continue-on-collection-errors --tb=short --durations=5 $(GPU_TESTS) $(ARGS)
 
 # The packages that a PyTorch image seldom has. FOR_PYTHON is the GPU machine's version.
 FOR_PYTHON ?= 3.12

@@ -192,6 +192,7 @@ class MethodHooks:
         self._known_children: set[tuple[type, str]] = set()
         self._removed: dict[CodeType, _Hook] = {}
         self._is_compiling = False
+        self._keeps_layers = False
 
     def note_module(self, module: nn.Module) -> None:
         """Hooks the well-known methods of a new module."""
@@ -216,12 +217,20 @@ class MethodHooks:
 
     def unhook_layers(self) -> None:
         """Takes the hook from the `forward` of classes whose modules all lie within others."""
-        if self._is_compiling:
+        if self._is_compiling or self._keeps_layers:
             return
         modules = [module for module in list(self._modules.values()) if "_modules" in vars(module)]
         children = {id(child) for module in modules for child in vars(module)["_modules"].values()}
         outer_classes = {type(module) for module in modules if id(module) not in children}
         self._unhook_forward(but={_definer(kind, "forward") for kind in outer_classes})
+
+    def hook_layers(self) -> None:
+        """Restores the layers' hooks for good, since a handler looks inside calls."""
+        if self._is_compiling or self._keeps_layers:
+            return
+        self._keeps_layers = True
+        for hook in list(self._removed.values()):
+            hook.install()
 
     def prepare_for_compiling(self) -> None:
         """Takes the unused hooks from `forward` for good, since dynamo compiles again if a class changes."""

@@ -157,6 +157,8 @@ def _hand_on(call: ModuleCall, handlers: tuple[Handler, ...], looking_inside: tu
 
 
 def _make_call(call: ModuleCall, looking_inside: tuple[Handler, ...]) -> Any:
+    if looking_inside and _method_hooks is not None:
+        _method_hooks.hook_layers()
     was_inside = _state.is_inside
     _state.is_inside = not looking_inside
     _state.handlers = looking_inside or _state.handlers
