@@ -71,9 +71,11 @@ class Overlays:
         trial = subprocess.run(
             self.prefix, cwd=self._working_folder, capture_output=True, text=True, timeout=_TRIAL_LIMIT_S
         )
+        if trial.returncode and not steps:
+            raise NoOverlay("this machine allows no private mounts")
         if trial.returncode:
-            cause = trial.stderr.strip().rpartition(": ")[2]
-            raise NoOverlay(f"this machine allows no private mounts ({cause})")
+            cause = trial.stderr.strip().partition(": ")[2]
+            raise NoOverlay(f"the overlays could not be mounted ({cause})")
         return json.loads(trial.stdout)
 
     def _place_for_layers(self, mounts: dict[Path, Mount]) -> Path:

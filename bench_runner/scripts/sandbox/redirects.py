@@ -59,13 +59,13 @@ class Redirects:
     def _limits(self) -> str:
         if not self._is_guarded:
             return _UNGUARDED
-        refusal = "Other programs that it starts are refused their writes"
+        refusal = "Other programs that it starts cannot write your files"
         if not landlock_version():
             return f"{refusal}."
-        changes = "change a file's mode or time"
+        changes = "change their modes and times"
         if landlock_version() < 3:
-            changes = "truncate a file, change its mode or time,"
-        return f"{refusal}, but can still {changes} and write in /dev/shm."
+            changes = "truncate them, change their modes and times,"
+        return f"{refusal}, though they can {changes} and write in /dev/shm."
 
     def files(self) -> Iterator[tuple[Path, Path]]:
         return self._layer.files()
