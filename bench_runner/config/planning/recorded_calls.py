@@ -14,11 +14,6 @@ def has_recorded_calls(config: Config) -> bool:
     return isinstance(config.model, ScriptModel) and not config.model.example
 
 
-def has_batch_axis(plain: Tree) -> bool:
-    """Returns whether the recorded calls can be made at other batch sizes."""
-    return read_facts(Path(plain["model"]["recording"])).batch_axes is not None
-
-
 def plan_recorded_batch(config: Config, plain: Tree, has_batch_size: bool) -> None:
     """Sets `batch_size` in `plain` to that of the largest call, unless it was given."""
     facts = read_facts(Path(plain["model"]["recording"]))

@@ -1,6 +1,7 @@
 """What the recorder reports of each module that it has seen."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from bench_runner.scripts.place import Place
@@ -47,6 +48,23 @@ class Candidate:
     has_changed: bool = False  # its weights, since they were saved
     has_unseeded_weights: bool = False
     optimizer: dict[str, str] = field(default_factory=dict)  # the keys of `suite.train` that describe the script's
+
+    @property
+    def subject(self) -> str:
+        """Its name and place, to begin a sentence with."""
+        name = self.class_name
+        if self.method != "forward":
+            name += f".{self.method}"
+        return f"{name} ({Path(self.place.file).name}:{self.place.line})"
+
+    @property
+    def warnings(self) -> list[str]:
+        if not self.other_calls or self.has_backward:
+            return []
+        return [
+            f"{self.subject} is measured on {self.calls:,} of its {self.calls + self.other_calls:,} calls. "
+            "The rest have other arguments, axes, types or modes."
+        ]
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:

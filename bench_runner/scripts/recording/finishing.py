@@ -66,7 +66,7 @@ def finish(candidate: Candidate, store_folder: Path) -> Finished:
         has_unseeded_weights=candidate.has_unseeded_weights,
         keeps_hooks=keeps_hooks,
         autocast=candidate.setting.autocast,
-        warnings=sample.warnings,
+        warnings=[*candidate.warnings, *sample.warnings],
     )
     with replacing(store_folder / facts.module_file) as temporary:
         shutil.copyfile(folder / MODULE, temporary)

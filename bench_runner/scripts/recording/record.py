@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from bench_runner.config.planning.asking import ask_anew
-from bench_runner.core import units
 from bench_runner.core.errors import BenchError, UsageError
 from bench_runner.core.limits import MAX_RECORDED_MODULES
 from bench_runner.run.listener import Listener
@@ -23,6 +22,7 @@ from bench_runner.scripts.running import Ending, RunOptions, ScriptError, run_sc
 from bench_runner.store.store import Store
 
 DEFAULT_SECONDS = 60.0
+_TRAINING_S = 10.0  # By default, training is stopped sooner, since it only repeats itself.
 _SEED = 1_357_924_680  # which no script chooses, so that the recorder can tell whether it has seeded itself
 _LEAST_SHARE = 0.02  # of the time in modules
 _ONE_ENVIRONMENT = "Install bench-runner in the script's environment, and run it from there."
@@ -32,7 +32,7 @@ def record_script(command: ScriptCommand, store: Store, seconds: float | None, l
     """Returns the modules that can be measured, whose files are in the store. Raises ScriptError if there is none."""
     options = RunOptions(
         agent="bench_runner.scripts.recording.inside.agent:RecordingAgent",
-        agent_options=_agent_options(),
+        agent_options=_agent_options() | {"training_s": seconds or _TRAINING_S},
         seconds=seconds or DEFAULT_SECONDS,
         seed=_SEED,
     )
@@ -52,7 +52,7 @@ def record_script(command: ScriptCommand, store: Store, seconds: float | None, l
     stored = []
     for candidate, result in zip(chosen, results, strict=True):
         if result.obstacle:
-            left_out.append(f"{_subject(candidate)} {result.obstacle}.")
+            left_out.append(f"{candidate.subject} {result.obstacle}.")
         else:
             stored.append((candidate, result))
     pythons = {result["python"] for result in run.results}
@@ -61,7 +61,7 @@ def record_script(command: ScriptCommand, store: Store, seconds: float | None, l
     if not stored:
         reasons = left_out or ["It calls only losses, activations and other layers without weights."]
         raise ScriptError("\n  ".join([f"No module of {command} can be measured.", *reasons]))
-    left_out += [_other_calls(candidate) for candidate, _ in stored if _leaves_calls_out(candidate)]
+    left_out += [warning for candidate, _ in stored for warning in candidate.warnings]
     return Recording(
         modules=_described(_without_copies(stored)),
         left_out=list(dict.fromkeys(left_out)),
@@ -88,12 +88,10 @@ def _is_ours(python: str) -> bool:
 def _choose(candidates: list[Candidate]) -> tuple[list[Candidate], list[str]]:
     """Returns those that take enough of the time, in the script's order, and a sentence for each that is left out."""
     whole = [candidate for candidate in candidates if not candidate.was_looked_into]
-    least_s = _LEAST_SHARE * sum(candidate.time_s for candidate in whole)
+    times_s = [candidate.time_s for candidate in whole]
+    least_s = min(_LEAST_SHARE * sum(times_s), max(times_s, default=0) / 2)  # Many layers may each have a small share.
     recorded = sorted((each for each in whole if not each.obstacle), key=lambda each: each.time_s, reverse=True)
-    # The many layers of a model that was looked into may each have a small share.
     costly = [each for each in recorded if each.time_s >= least_s]
-    if not costly and len(recorded) == len(whole):
-        costly = recorded
     chosen = [candidate for candidate in candidates if candidate in costly[:MAX_RECORDED_MODULES]]
 
     left_out = []
@@ -102,32 +100,13 @@ def _choose(candidates: list[Candidate]) -> tuple[list[Candidate], list[str]]:
         is_inner = candidate.within and candidate.was_looked_into
         if not candidate.obstacle or candidate.time_s < least_s or is_inner:
             continue
-        sentence = f"{_subject(candidate)} {candidate.obstacle}"
+        sentence = f"{candidate.subject} {candidate.obstacle}"
         if f"{candidate.class_name}.{candidate.method}" in parted:
             sentence += ", so the modules within it are measured in its place"
         left_out.append(f"{sentence}.")
     if len(costly) > MAX_RECORDED_MODULES:
         left_out.append(f"Only the costliest {MAX_RECORDED_MODULES} of {len(costly):,} modules are measured.")
     return chosen, left_out
-
-
-def _subject(candidate: Candidate) -> str:
-    name = candidate.class_name
-    if candidate.method != "forward":
-        name += f".{candidate.method}"
-    return f"{name} ({Path(candidate.place.file).name}:{candidate.place.line})"
-
-
-def _leaves_calls_out(candidate: Candidate) -> bool:
-    return bool(candidate.other_calls) and not candidate.has_backward
-
-
-def _other_calls(candidate: Candidate) -> str:
-    total = units.counted(candidate.calls + candidate.other_calls, "call")
-    return (
-        f"Of the {total} of {_subject(candidate)}, only {candidate.calls:,} are measured. "
-        "The rest have other arguments, axes, types or modes."
-    )
 
 
 def _finish(candidates: list[Candidate], store: Store) -> list[Finished]:

@@ -82,7 +82,10 @@ class RecordedCalls(ExampleSource):
         axes = self.facts.batch_axes
         if axes is None:
             if request.batch_size != 1:
-                raise Unsupported("The script's calls have no batch of independent items, so they keep their size.")
+                raise Unsupported(
+                    "The script's calls have no axis of independent items, so they keep their size. "
+                    "A sweep with suite=replay measures their time and memory."
+                )
             return calls[request.call % len(calls)]
         items = [(call, index) for call in calls for index in range(items_in(call, axes))]
         first = request.call * request.batch_size

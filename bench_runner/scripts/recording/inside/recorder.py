@@ -1,5 +1,6 @@
 """Records each outermost call, or goes down to the modules within it."""
 
+import copy
 import os
 import sys
 import tempfile
@@ -10,7 +11,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -37,7 +38,6 @@ _MOST_FORMS = 4  # of one module. It is saved for each.
 _MOST_TRACKS = 512
 _MOST_WITHOUT_WEIGHTS = 4  # of one class, since a script may make such a module anew for each call
 _MOST_SAVED_BYTES = 2 * MAX_RECORDED_WEIGHT_BYTES
-_TRAINING_S = 10  # Training that has gone on for this long would only repeat itself.
 _OPTIMIZERS = ("sgd", "adam", "adamw", "radam", "rmsprop")
 
 
@@ -46,17 +46,23 @@ class _ThreadState(threading.local):
     overhead_s = 0.0
 
 
+class _Before(NamedTuple):
+    """What a call may change."""
+
+    arguments: CallForm
+    random_state: RandomState
+    imported: set[str]
+
+
 @dataclass(frozen=True, kw_only=True)
 class _OpenCall:
     """A call that is about to run, and is recorded if it ends well."""
 
     form: Form
-    arguments: CallForm
     outline: Hashable
     tensors: list[Tensor]
     copies: list[Tensor]
-    random_state: RandomState | None  # if it is the first of its form
-    imported: set[str]
+    before: _Before | None  # if it is the first of its form
 
 
 class Recorder:
@@ -131,7 +137,7 @@ class Recorder:
         return output
 
     def _has_seen_enough(self) -> bool:
-        if self._first_backward_s and time.monotonic() > self._first_backward_s + _TRAINING_S:
+        if self._first_backward_s and time.monotonic() > self._first_backward_s + self._context.options["training_s"]:
             return True
         return self._is_stopping
 
@@ -199,8 +205,6 @@ class Recorder:
 
         outline = outline_of(arguments)
         key = (outline, module.training, torch.is_grad_enabled(), autocast_on("cpu"), autocast_on("cuda"))
-        call_form = CallForm.of(arguments)
-        random_state = None
         if key not in track.forms:
             if not self._admits_form(track, module):
                 return None
@@ -208,23 +212,15 @@ class Recorder:
             form = Form(folder=folder, setting=self._settings.read(module, compiler, tensors))
             track.forms[key] = form
             if not _has_lazy_layers(module):
-                self._save(track, form, module, call_form)
+                self._save(track, form, module, CallForm.of(arguments))
         if track.obstacle:
             return None
         form = track.forms[key]
-        imported = set()
+        before = None
         if not form.calls:
-            random_state = RandomState.read(form.setting.device)
-            imported = set(sys.modules)
-        return _OpenCall(
-            form=form,
-            arguments=call_form,
-            outline=outline,
-            tensors=tensors,
-            copies=list(map(host_copy, tensors)),
-            random_state=random_state,
-            imported=imported,
-        )
+            before = _Before(_copied_form(call), RandomState.read(form.setting.device), set(sys.modules))
+        copies = list(map(host_copy, tensors))
+        return _OpenCall(form=form, outline=outline, tensors=tensors, copies=copies, before=before)
 
     def _admits_form(self, track: Track, module: nn.Module) -> bool:
         if len(track.forms) >= _MOST_FORMS:
@@ -252,6 +248,7 @@ class Recorder:
     def _close(self, track: Track, call: ModuleCall, open_call: _OpenCall, output: Any, written: list[str]) -> None:
         """Keeps a call that has run, unless it turns out that it cannot be replayed."""
         form = open_call.form
+        before = open_call.before
         module = track.module()
         assert module is not None
         obstacle = _change_obstacle(call, open_call) or suitability.output_obstacle(output)
@@ -259,13 +256,13 @@ class Recorder:
             obstacle = f"writes the file {written[0]} when it is called"
         if obstacle:
             track.give_way(obstacle)
-        elif open_call.random_state and not form.calls:
-            first = FirstCall(open_call.copies, open_call.random_state, excerpt_of(output))
-            torch.save(first, form.folder / FIRST_CALL)
-            if not (form.folder / MODULE).exists() or _has_imported_users_code(open_call.imported):
-                self._save(track, form, module, open_call.arguments)
+        elif before and not form.calls:
+            torch.save(FirstCall(open_call.copies, before.random_state, excerpt_of(output)), form.folder / FIRST_CALL)
+            if not (form.folder / MODULE).exists() or _has_imported_users_code(before.imported):
+                self._save(track, form, module, before.arguments)
         if track.obstacle:
-            self._repeat(call, open_call)
+            if before:
+                _repeat(call.module, before.arguments, open_call)
             return
 
         form.pool.add(open_call.copies)
@@ -276,13 +273,6 @@ class Recorder:
         if form.has_backward:
             self._first_backward_s = self._first_backward_s or time.monotonic()
         self._is_stopping |= form.calls >= MAX_RECORDED_CALLS
-
-    def _repeat(self, call: ModuleCall, open_call: _OpenCall) -> None:
-        """Makes a call again on its copies, and looks inside it. The script may never make another."""
-        tensors = [copy.to(x.device) for copy, x in zip(open_call.copies, open_call.tensors, strict=True)]
-        args, kwargs = open_call.arguments.filled(tensors)
-        with suppress(Exception), state_kept(call.module), random_state_kept(), outer_calls():
-            call.module(*args, **kwargs)
 
     def _trim_pools(self, form: Form) -> None:
         if len(form.pool.calls.kept) > MAX_READ_CALLS:
@@ -327,3 +317,18 @@ def _change_obstacle(call: ModuleCall, open_call: _OpenCall) -> str | None:
     if has_same_tensors and outline_of(arguments) == open_call.outline:
         return None
     return "changes what it is given, such as a dict or a cache"
+
+
+def _copied_form(call: ModuleCall) -> CallForm:
+    """Returns the call's form, which shares no container with it. An empty cache holds no tensor yet."""
+    arguments = (call.args, call.kwargs)
+    shared = [*tensors_within(arguments), *filter(callable, (*call.args, *call.kwargs.values()))]
+    return CallForm.of(copy.deepcopy(arguments, {id(value): value for value in shared}))
+
+
+def _repeat(module: nn.Module, arguments: CallForm, open_call: _OpenCall) -> None:
+    """Makes a call again on its copies, now to look inside it. The script may never make another."""
+    tensors = [saved.to(x.device) for saved, x in zip(open_call.copies, open_call.tensors, strict=True)]
+    args, kwargs = arguments.filled(tensors)
+    with suppress(Exception), state_kept(module), random_state_kept(), outer_calls():
+        module(*args, **kwargs)
