@@ -2,22 +2,25 @@
 
 import io
 import math
+import shlex
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from numbers import Integral, Real
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
 import pandas
 
 from bench_runner.config.compose.composer import Composer
+from bench_runner.core import units
 from bench_runner.core.errors import UsageError
 from bench_runner.core.row import Row
 from bench_runner.report.heartbeat import Heartbeat
 from bench_runner.report.progress import Progress
 from bench_runner.report.text import printable
+from bench_runner.scripts.command import ScriptCommand
 from bench_runner.store.parquet.arrow_tables import results_table
 from bench_runner.store.parquet.collect import refresh
 from bench_runner.store.parquet.ownership import NotOurs
@@ -36,6 +39,26 @@ def reference_and_file(reference: StrPath | None, source: StrPath | None) -> tup
 
 def composer_for(config_dir: StrPath | None) -> Composer:
     return Composer([] if config_dir is None else [Path(config_dir)])
+
+
+def script_command(command: str | Sequence[StrPath]) -> ScriptCommand:
+    """Returns the command that is given as one text, or as a list of words."""
+    try:
+        words = shlex.split(command) if isinstance(command, str) else [fspath(word) for word in command]
+    except (TypeError, ValueError) as error:
+        raise UsageError(f'Give the command as "python script.py", or as a list of strings ({error}).') from None
+    return ScriptCommand.parse(words)
+
+
+def script_and_seconds(
+    script: str | Sequence[StrPath] | None, seconds: float | str | None
+) -> tuple[ScriptCommand | None, float | None]:
+    """Checks the arguments `script` and `seconds` of a function that may take its model from a script."""
+    if script is None:
+        if seconds is not None:
+            raise UsageError("seconds is how long a script is recorded. Give script, or drop seconds.")
+        return None, None
+    return script_command(script), positive_amount("seconds", seconds, units.parse_run_time)
 
 
 def heartbeat_for(is_shown: bool) -> Heartbeat:

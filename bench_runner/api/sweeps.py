@@ -2,12 +2,13 @@
 
 import shlex
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas
 
-from bench_runner.api.calling import StrPath, as_frame, composer_for, progress_for, refresh_tables
+from bench_runner.api.calling import StrPath, as_frame, composer_for, progress_for, refresh_tables, script_and_seconds
 from bench_runner.config.compose.keywords import as_overrides, spell
 from bench_runner.config.experiment import Plan
 from bench_runner.config.output_dir import output_dir_of
@@ -18,6 +19,7 @@ from bench_runner.run import sweep as sweeps
 from bench_runner.run.listener import Listener
 from bench_runner.run.reproduce import find_originals, plan_replay
 from bench_runner.run.slurm.follow import follow
+from bench_runner.scripts.recording.planning import ScriptPlanner
 from bench_runner.store.rows import sweep_rows
 from bench_runner.store.store import Store
 
@@ -26,11 +28,26 @@ if TYPE_CHECKING:
 
 
 def sweep(
-    *overrides: str, config_dir: StrPath | None = None, progress: bool = True, **settings: Any
+    *overrides: str,
+    script: str | Sequence[StrPath] | None = None,
+    seconds: float | str | None = None,
+    config_dir: StrPath | None = None,
+    progress: bool = True,
+    **settings: Any,
 ) -> pandas.DataFrame:
-    """Runs every combination of the settings, and returns their rows as results.parquet has them."""
+    """Runs every combination of the settings, and returns their rows as results.parquet has them.
+
+    `script` is what follows `--`, as one text or as a list of words. Its modules are then the models. It is recorded
+    for at most `seconds`.
+    """
     lines = [*overrides, *as_overrides(settings)]
-    return _run_plan(Planner(composer_for(config_dir), lines, multirun=True).plan(), ["-m", *lines], progress)
+    composer = composer_for(config_dir)
+    command, recorded_s = script_and_seconds(script, seconds)
+    if command is None:
+        return _run_plan(Planner(composer, lines, multirun=True).plan(), ["-m", *lines], progress)
+    with progress_for(Store(output_dir_of(lines)), progress) as listener:
+        plan = ScriptPlanner(composer, lines, multirun=True).record_and_plan(command, recorded_s, listener)
+    return _run_plan(plan, ["-m", *lines, "--", *command.words], progress)
 
 
 def benchmark(

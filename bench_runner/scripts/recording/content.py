@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Iterable, Mapping
+from pathlib import PurePath
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -44,8 +45,8 @@ class _Hasher:
         kind = type(value)
         if kind in _PLAIN:
             self._write(value)
-        elif kind is str:
-            self._write(without_paths(value))
+        elif kind is str or isinstance(value, PurePath):
+            self._write(without_paths(str(value)))
         elif kind in (tuple, list) and id(value) not in self._seen:
             self._add_sequence(value)
         elif id(value) in self._seen:

@@ -179,6 +179,8 @@ class Recorder:
             return track
         if len(self._tracks) >= _MOST_TRACKS or not suitability.is_a_model(module):
             return None
+        if self._thread.within and not suitability.has_matrix_products(module):
+            return None
         if not suitability.has_weights(module):
             self._without_weights[type(module)] += 1
             if self._without_weights[type(module)] > _MOST_WITHOUT_WEIGHTS:

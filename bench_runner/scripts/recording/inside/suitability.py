@@ -38,6 +38,13 @@ def is_a_model(module: nn.Module) -> bool:
     return has_weights(module) or not is_torchs
 
 
+def has_matrix_products(module: nn.Module) -> bool:
+    """Returns False for a layer such as a norm or an embedding, which no setting makes faster on its own."""
+    layers = (layer for layer in module.modules() if not isinstance(layer, nn.Embedding))
+    weights = (weight for layer in layers for weight in layer.parameters(recurse=False))
+    return any(nn.parameter.is_lazy(weight) or weight.dim() > 1 for weight in weights)
+
+
 def has_weights(module: nn.Module) -> bool:
     return next(module.parameters(), None) is not None
 
