@@ -8,6 +8,7 @@ from bench_runner.config.compose.keywords import as_overrides
 from bench_runner.config.output_dir import output_dir_of
 from bench_runner.exporting import check as checking
 from bench_runner.exporting import export as exporting
+from bench_runner.exporting.combined import exports_in
 from bench_runner.exporting.effort import Effort
 from bench_runner.report import claims, export_page
 from bench_runner.store.store import Store
@@ -39,4 +40,5 @@ def check(folder: StrPath, *overrides: str, progress: bool = True, **settings: A
     """Verifies and times an export on this machine. `holds` says whether its claim does."""
     lines = [*overrides, *as_overrides(settings)]
     with progress_for(Store(output_dir_of(lines)), progress) as listener:
-        return claims.check_as_json(checking.check(Path(folder), lines, listener))
+        folders = exports_in(Path(folder).expanduser())
+        return claims.checks_as_json({export.name: checking.check(export, lines, listener) for export in folders})

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bench_runner.core.errors import UsageError
 from bench_runner.exporting.check import check
+from bench_runner.exporting.combined import exports_in
 from bench_runner.exporting.effort import Effort
 from bench_runner.exporting.export import ExportOptions, export_row, row_to_export
 from bench_runner.report import claims, export_page
@@ -35,13 +36,15 @@ def run_check(arguments: Namespace) -> int:
     if arguments.reference is None:
         raise UsageError("Name the folder that `bench-runner export` wrote.")
     with Progress(sys.stderr, Store(arguments.output_dir)) as progress:
-        checked = check(Path(arguments.reference), arguments.overrides, progress)
+        folders = exports_in(Path(arguments.reference).expanduser())
+        checks = {folder.name: check(folder, arguments.overrides, progress) for folder in folders}
     if arguments.format == "json":
-        print(json.dumps(claims.check_as_json(checked), indent=1))
+        print(json.dumps(claims.checks_as_json(checks), indent=1))
     else:
-        claims.print_check(make_console(sys.stdout), checked)
-    if checked.problem:
+        for checked in checks.values():
+            claims.print_check(make_console(sys.stdout), checked)
+    if any(checked.problem for checked in checks.values()):
         return 1
-    if checked.is_unsure:
+    if any(checked.is_unsure for checked in checks.values()):
         return 3
     return 0

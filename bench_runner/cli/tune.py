@@ -11,19 +11,22 @@ from bench_runner.cli.upkeep import refresh_parquet
 from bench_runner.config.compose.composer import Composer
 from bench_runner.core.atomic import refuse_unusable
 from bench_runner.core.tree import Tree
-from bench_runner.report import claims, export_page
+from bench_runner.report import claims, export_page, script_tuning
 from bench_runner.report.console import make_console, say
 from bench_runner.report.heartbeat import Heartbeat
 from bench_runner.report.progress import Progress
 from bench_runner.report.tuning import print_tuning
 from bench_runner.run.command_job import CommandJob
+from bench_runner.scripts.command import ScriptCommand
 from bench_runner.store.store import Store
 from bench_runner.store.sweep import Sweep
-from bench_runner.tuning.jobs import Part, TuneJob, submit_search
+from bench_runner.tuning.jobs import Part, TuneJob, submit_script, submit_search
 from bench_runner.tuning.limits import Limits
 from bench_runner.tuning.options import TuneOptions
 from bench_runner.tuning.plan import SearchPlan, plan_search
 from bench_runner.tuning.result import TuneResult
+from bench_runner.tuning.script.plan import ScriptPlan, plan_script
+from bench_runner.tuning.script.tune import ScriptTuner, TunedModule
 from bench_runner.tuning.stored import answer_of
 from bench_runner.tuning.tune import TuneSession, claim_sweep, open_session
 
@@ -42,12 +45,59 @@ def run(arguments: Namespace) -> int:
         untrained=arguments.untrained,
         keep_samples=arguments.keep_samples,
     )
+    if arguments.script is not None:
+        return _run_script(arguments, options)
     start = time.monotonic()
     with Heartbeat(sys.stderr) as heartbeat:
         heartbeat.began("planning the search")
         plan = plan_search(Composer(arguments.config_dir), arguments.overrides, options)
         heartbeat.note(plan.summary)
     return run_search(plan, arguments.command_line, arguments.format, planning_s=time.monotonic() - start)
+
+
+def _run_script(arguments: Namespace, options: TuneOptions) -> int:
+    command = ScriptCommand.parse(arguments.script)
+    composer = Composer(arguments.config_dir)
+    with Heartbeat(sys.stderr) as heartbeat:
+        plan = plan_script(composer, arguments.overrides, options, command, arguments.seconds, heartbeat)
+    store = Store(plan.config.output_dir)
+    with Progress(sys.stderr, store) as progress:
+        if plan.config.launcher.runs_here:
+            return _exit_code_of(_tune_script(store, plan, arguments.command_line, progress, arguments.format))
+        outcome = submit_script(store, plan, arguments.command_line, progress, arguments.format)
+    return attach.see_command_through(store, outcome)
+
+
+def _tune_script(
+    store: Store, plan: ScriptPlan, command: str, progress: Progress, output_format: str, job_sweep: Sweep | None = None
+) -> Tree:
+    """Prints each module's answer as it comes, and then the script's. Returns the object of `--format json`."""
+    console = make_console(sys.stdout)
+
+    def show(module: TunedModule) -> None:
+        refresh_parquet(store)
+        if output_format != "json":
+            say(console, f"\n{module.plan.name}", "bold")
+            print_tuning(console, module.result, module.searched, module.answer, store)
+
+    tuned = ScriptTuner(
+        store=store,
+        plan=plan,
+        command_line=command,
+        listener=progress,
+        module_page=export_page.page,
+        script_page=script_tuning.page,
+        show=show,
+        job_sweep=job_sweep,
+    ).run()
+    answer = script_tuning.as_json(tuned)
+    if output_format == "json":
+        print(json.dumps(answer, indent=1))
+        if tuned.problem:
+            progress.say(tuned.problem, "red")
+    else:
+        script_tuning.print_script_tuning(console, tuned)
+    return answer
 
 
 def run_search(
@@ -73,6 +123,13 @@ def run_search(
 
 def serve(job: CommandJob, progress: Progress) -> int:
     """Does a job's part of a search, on its node."""
+    arguments = job.request.arguments
+    if "script" in arguments:
+        plan = ScriptPlan.from_json(arguments["script"])
+        with progress:
+            answer = _tune_script(job.store, plan, job.sweep.command, progress, arguments["output_format"], job.sweep)
+        job.save_result(answer)
+        return _exit_code_of(answer)
     request = TuneJob.from_request(job.request)
     with progress, open_session(job.store, request.plan, progress, is_in_job=True) as session:
         if request.part is Part.BASELINE:
@@ -107,6 +164,10 @@ def _print_and_export(session: TuneSession, sweep: Sweep, result: TuneResult, ou
         if output_format == "json":
             print(json.dumps(answer, indent=1))
     return answer
+
+
+def _exit_code_of(script_answer: Tree) -> int:
+    return 1 if script_answer["problem"] else 0
 
 
 def _exit_code(result: TuneResult) -> int:

@@ -1,7 +1,7 @@
 """What an export claims, and what `check` found: in words, for the terminal, and as JSON."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from rich.console import Console
@@ -162,6 +162,16 @@ def print_check(console: Console, checked: CheckResult) -> None:
         say(console, "The claim holds here.", "green")
     if checked.is_on_synthetic_input:
         say(console, "The export holds none of the samples of its claim. For real ones, add verify.input=FILE.")
+
+
+def checks_as_json(checks: Mapping[str, CheckResult]) -> Tree:
+    """`checks` are by module. The folder of a script with several has a verdict on all, and each one's object."""
+    modules = {name: check_as_json(checked) for name, checked in checks.items()}
+    if len(modules) == 1:
+        return next(iter(modules.values()))
+    problems = [f"{name}: {checked.problem}" for name, checked in checks.items() if checked.problem]
+    is_unsure = not problems and any(checked.is_unsure for checked in checks.values())
+    return {"holds": not problems, "is_unsure": is_unsure, "problem": " ".join(problems) or None, "modules": modules}
 
 
 def check_as_json(checked: CheckResult) -> Tree:

@@ -17,6 +17,7 @@ from bench_runner.run.sweep import Outcome
 from bench_runner.store.store import Store
 from bench_runner.store.sweep import Sweep
 from bench_runner.tuning.plan import SearchPlan
+from bench_runner.tuning.script.plan import ScriptPlan
 from bench_runner.tuning.stored import plan_from_json, plan_to_json
 from bench_runner.tuning.tune import claim_sweep
 
@@ -54,6 +55,22 @@ class TuneJob:
             share_index=arguments["share_index"],
             share_count=arguments["share_count"],
         )
+
+
+def submit_script(
+    store: Store, plan: ScriptPlan, command: str, listener: Listener, output_format: str = "table"
+) -> Outcome:
+    """Submits one job for all of a script's searches, since it must also run the script on the device that they had."""
+    listener.began("submitting the job")
+    launcher = launcher_for(plan.config.launcher, store, listener)
+    modules = []
+    for module in plan.modules:
+        check_and_fetch(store, module.search.experiments)
+        search = replace(module.search, experiments=launcher.prepare_command(module.search.experiments))
+        modules.append(replace(module, search=search))
+    arguments = {"script": replace(plan, modules=modules).as_json(), "output_format": output_format}
+    with claim_sweep(store, plan.modules[0].search, command, listener) as sweep:
+        return Outcome(sweep, submission=launcher.submit_stages(sweep, [[JobRequest("tune", arguments)]]))
 
 
 def submit_search(

@@ -1,0 +1,53 @@
+"""The agent that times a script's calls, with or without an export, and stops it after a given one."""
+
+import sys
+import threading
+import time
+from typing import Any
+
+import torch
+
+from bench_runner.portable.outermost import ModuleCall, intercept
+from bench_runner.scripts.agent import Agent, AgentContext
+
+
+class Stopwatch(Agent):
+    """Its option `last_call` is the number of the call to stop after. With None, the run's time decides."""
+
+    def __init__(self, context: AgentContext) -> None:
+        super().__init__(context)
+        self._last_call: int | None = context.options["last_call"]
+        self._lock = threading.Lock()
+        self._calls = 0
+        self._first_end_s = 0.0
+        self._last_end_s = 0.0
+        self._undo = intercept(self._time)
+
+    def detach(self) -> None:
+        self._undo()
+
+    def _time(self, call: ModuleCall) -> Any:
+        self.context.note_call()
+        output = call.proceed()
+        with self._lock:
+            self._calls += 1
+            is_last = self._calls == self._last_call or self.context.is_due()
+            if (is_last or self._calls == 1) and torch.cuda.is_initialized():
+                torch.cuda.synchronize()
+            self._last_end_s = time.monotonic() - self.context.launched_s
+            if self._calls == 1:
+                self._first_end_s = self._last_end_s
+        if is_last:
+            self.context.stop()
+        return output
+
+    def finish(self) -> dict[str, Any] | None:
+        if not self._calls:
+            return None
+        export_run = getattr(sys, "_export_run", None)
+        return {
+            "calls": self._calls,
+            "first_end_s": self._first_end_s,
+            "last_end_s": self._last_end_s,
+            "usages": list(export_run.summary().values()) if export_run else [],
+        }
