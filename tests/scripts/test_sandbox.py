@@ -179,7 +179,7 @@ def test_root_overlays_other_mounts_and_single_files_also_if_its_temporary_folde
 
 
 NATIVE_WRITERS = """
-import h5py, numpy, safetensors.torch, soundfile, torch
+import h5py, numpy, pandas, safetensors.torch, soundfile, torch
 values = torch.arange(4.0) / 8
 torch.save(values, "model.pt")
 torch.save(values, "modèle.pt")
@@ -191,6 +191,7 @@ with h5py.File("data.h5", mode="a") as file:
     file["values"] = values.numpy()
 values.numpy().tofile("raw.bin")
 numpy.memmap("mapped.bin", "float32", "w+", shape=4)[:] = values.numpy()
+pandas.DataFrame({"values": values.numpy()}).to_parquet("table.parquet")
 torch.jit.trace(torch.nn.Identity(), values).save("traced.pt")
 for read in [
     torch.load("model.pt"),
@@ -201,6 +202,7 @@ for read in [
     h5py.File("data.h5")["values"][:],
     numpy.fromfile("raw.bin", "float32"),
     numpy.memmap("mapped.bin", "float32", "r"),
+    pandas.read_parquet("table.parquet")["values"],
     torch.jit.load("traced.pt")(values),
     next(iter(torch.utils.data.DataLoader(values, batch_size=4, num_workers=1))),
 ]:
@@ -212,7 +214,7 @@ def test_native_libraries_read_back_what_they_wrote(kind, tmp_path):
     for module in ("h5py", "safetensors", "soundfile"):
         pytest.importorskip(module)
     names = ["model.pt", "model.safetensors", "song.wav", "data.h5", "raw.bin", "mapped.bin"]
-    names += ["traced.pt", "modèle.pt"]
+    names += ["traced.pt", "table.parquet", "modèle.pt"]
     make_files(tmp_path, names)
     before = snapshot(tmp_path)
     run = run_sandboxed(sys.executable, "-c", NATIVE_WRITERS)
@@ -280,6 +282,7 @@ for name in ["blobs/" + "a" * 40, "blobs/b.incomplete", "refs/main", "snapshots/
 (hub / "models--new/snapshots/1/model.bin").symlink_to("../../blobs/" + "a" * 40)
 (hub / "models--old/refs").mkdir(parents=True)
 (hub / "models--old/refs/main").write_text("changed")
+pathlib.Path("~/.history").expanduser().touch()
 pathlib.Path(os.environ["TORCHINDUCTOR_CACHE_DIR"], "ab").mkdir(parents=True)
 """
 

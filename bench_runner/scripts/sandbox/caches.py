@@ -32,7 +32,8 @@ class Cache:
             names = [entry.name for entry in self.folder.iterdir()]
         except OSError:
             return False
-        return self.variable is None or all(re.fullmatch(self.names, name) for name in names)
+        is_inductors_default = self.folder.name.startswith("torchinductor_")  # whose entries vary with the version
+        return is_inductors_default or all(re.fullmatch(self.names, name) for name in names)
 
 
 def download_caches() -> list[Cache]:

@@ -13,7 +13,7 @@ from bench_runner.core.errors import UsageError
 from bench_runner.scripts.command import ScriptCommand
 from bench_runner.scripts.sandbox.caches import compile_caches, download_caches, keep_downloads
 from bench_runner.scripts.sandbox.mount_planner import NoOverlay
-from bench_runner.scripts.sandbox.named_paths import paths_in_command
+from bench_runner.scripts.sandbox.named_paths import expanded, paths_in_command
 from bench_runner.scripts.sandbox.overlays import Overlays
 from bench_runner.scripts.sandbox.redirects import Redirects
 from bench_runner.scripts.sandbox.scratch import remove_folder, remove_outside_folders
@@ -34,7 +34,9 @@ class Sandbox:
         folder.mkdir(mode=0o700)
         self._folder = folder.resolve()
         self._is_closed = False
+        self._home = expanded("~").resolve()
         named = paths_in_command(command)
+        self._named = named
         self._download_caches = [cache for cache in download_caches() if cache.is_apart_from(named)]
         self._compile_caches = compile_caches()
         real = [path.resolve() for path in writable]
@@ -90,10 +92,19 @@ class Sandbox:
         caches = [cache.folder for cache in self._download_caches]
         files = {}
         for path, location in self._kind.files():
-            is_cached = _NO_OUTPUT.search(str(path)) or any(map(path.is_relative_to, caches))
+            is_cached = (
+                self._is_library_state(path) or _NO_OUTPUT.search(str(path)) or any(map(path.is_relative_to, caches))
+            )
             if not is_cached and not location.is_symlink() and not _is_mere_copy(location, path):
                 files[path] = location
         return files
+
+    def _is_library_state(self, path: Path) -> bool:
+        """Libraries keep their state in the home's hidden folders. Those that the command names may hold results."""
+        if not path.is_relative_to(self._home):
+            return False
+        top = self._home / path.relative_to(self._home).parts[0]
+        return top.name.startswith(".") and not any(named.is_relative_to(top) for named in self._named)
 
     def close(self) -> None:
         """Keeps the script's downloads, and removes all else that it wrote. Its processes must have ended."""

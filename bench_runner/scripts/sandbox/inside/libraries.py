@@ -3,11 +3,10 @@
 # ruff: noqa: PTH113, PTH118, PTH119
 import functools
 import os
-import sys
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from bench_runner.scripts.boot.imports import when_imported
 from bench_runner.scripts.sandbox.inside.os_functions import leads_to, working_location
 from bench_runner.scripts.sandbox.inside.replacing import Function
 from bench_runner.scripts.sandbox.inside.view import View
@@ -47,7 +46,7 @@ _PATH_USES = {
     ],
     "h5py": [PathUse("File.__init__", 1, "name", "r", "mode")],
     "sqlite3.dbapi2": [PathUse("connect", 0, "database", "a")],
-    "pyarrow": [PathUse("memory_map", 0, "path", "r", "mode")],
+    "pyarrow": [PathUse("memory_map", 0, "path", "r", "mode"), PathUse("OSFile", 0, "path", "r", "mode")],
     "pyarrow.parquet.core": [
         PathUse("ParquetWriter.__init__", 1, "where", "w"),
         PathUse("ParquetFile.__init__", 1, "source", "r"),
@@ -59,22 +58,16 @@ _WRITE_LAST_ARGUMENT = {"ffmpeg", "lame"}
 
 
 def redirect_libraries(view: View, temporary_folder: str) -> None:
-    paths = _Paths(view, temporary_folder)
-    patches: dict[str, Callable[[Any], None]] = {
-        name: functools.partial(paths.patch, uses) for name, uses in _PATH_USES.items()
-    }
-    patches["subprocess"] = paths.patch_subprocess
-    patches["tempfile"] = functools.partial(_patch_tempfile, temporary_folder)
-    for name, patch in patches.items():
-        if name in sys.modules:
-            patch(sys.modules[name])
-    sys.meta_path.insert(0, _PatchingFinder(patches))
+    paths = _Paths(view)
+    for name, uses in _PATH_USES.items():
+        when_imported(name, functools.partial(paths.patch, uses))
+    when_imported("subprocess", paths.patch_subprocess)
+    when_imported("tempfile", functools.partial(_patch_tempfile, temporary_folder))
 
 
 class _Paths:
-    def __init__(self, view: View, temporary_folder: str) -> None:
+    def __init__(self, view: View) -> None:
         self._view = view
-        self._temporary_folder = temporary_folder
 
     def patch(self, uses: list[PathUse], module: Any) -> None:
         for use in uses:
@@ -139,15 +132,13 @@ class _Paths:
         execute = module.Popen._execute_child
 
         def execute_in_view(process: Any, words: Any, *others: Any) -> None:
-            executable, before, close_fds, pass_fds, folder, environment, *rest = others
+            executable, before, close_fds, pass_fds, folder, *rest = others
             if isinstance(words, list | tuple) and words:
                 words = self._command(list(words), os.fsdecode(folder or ""))
             if folder is not None:
                 with suppress(OSError):
                     folder = working_location(self._view.find(os.fsdecode(folder)))
-            if environment is not None and environment.get("TMPDIR") in (None, os.environ.get("TMPDIR")):
-                environment = {**environment, "TMPDIR": self._temporary_folder}
-            execute(process, words, executable, before, close_fds, pass_fds, folder, environment, *rest)
+            execute(process, words, executable, before, close_fds, pass_fds, folder, *rest)
 
         module.Popen._execute_child = execute_in_view
 
@@ -197,38 +188,3 @@ class _ClassStandIn(type):
 
     def __getattr__(cls, name: str) -> Any:
         return getattr(cls.original, name)
-
-
-class _PatchingFinder:
-    """Has some modules patched as soon as they are imported."""
-
-    def __init__(self, patches: dict[str, Callable[[Any], None]]) -> None:
-        self._patches = patches
-        self._sought: set[str] = set()
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in self._patches or name in self._sought:
-            return None
-        self._sought.add(name)
-        try:
-            specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if hasattr(finder, "find_spec"))
-            spec: Any = next(filter(None, specs), None)
-        finally:
-            self._sought.discard(name)
-        if spec and hasattr(spec.loader, "exec_module"):
-            spec.loader = _PatchingLoader(spec.loader, self._patches[name])
-        return spec
-
-
-class _PatchingLoader:
-    def __init__(self, loader: Any, patch: Callable[[Any], None]) -> None:
-        self._loader = loader
-        self._patch = patch
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
-
-    def exec_module(self, module: Any) -> None:
-        module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
-        self._patch(module)
