@@ -48,6 +48,9 @@ class nn:
             return value
     Identity = Module
 
+class Tensor:
+    pass
+
 def manual_seed(seed):
     print("torch's seed is", seed)
 """
@@ -74,7 +77,7 @@ def prepare(monkeypatch, is_torch_real=False):
     library = write("library/counter.py", AGENT).parent
     if not is_torch_real:
         write("library/torch.py", STAND_IN)
-    monkeypatch.setenv("PYTHONPATH", str(library))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(filter(None, [str(library), os.environ.get("PYTHONPATH")])))
     monkeypatch.setenv("PATH", os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
 
 

@@ -34,6 +34,7 @@ class _Finder:
         self._searches: set[tuple[int, str]] = set()  # Another finder may ask all the others too.
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        self._stay_first()
         search = (get_ident(), name)
         if not self.callbacks.get(name) or search in self._searches:
             return None
@@ -47,6 +48,11 @@ class _Finder:
         if spec and hasattr(spec.loader, "exec_module"):
             vars(spec)["loader"] = _Loader(spec.loader, self.callbacks[name])
         return spec
+
+    def _stay_first(self) -> None:
+        """A finder that a library puts before this one may load torch without asking it. A search goes on unharmed."""
+        if sys.meta_path[0] is not self and self in sys.meta_path:
+            sys.meta_path[:] = [self, *(finder for finder in sys.meta_path if finder is not self)]
 
 
 _FINDER = _Finder()

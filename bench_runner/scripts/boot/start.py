@@ -13,6 +13,7 @@ from bench_runner.scripts.boot.imports import when_imported
 from bench_runner.scripts.boot.stacks import outwards
 from bench_runner.scripts.boot.waiting import InputWatch
 from bench_runner.scripts.sandbox.inside.hook import install as install_sandbox
+from bench_runner.scripts.trackers.guards import guard_trackers
 
 # A process that these files fork only serves the script, even if it calls a module, as a loader's transform does.
 _FORKS_HELPERS = ("/torch/utils/data/", "/torchdata/", "/torch/_inductor/", "/subprocess.py")
@@ -40,6 +41,7 @@ class ScriptProcess:
     def install(self) -> None:
         children.pass_on(self._request.environment | {VARIABLE: self._channel.folder})
         InputWatch(self._channel)
+        guard_trackers(self._channel)
         # This works without the GIL, so also where native code hangs.
         faulthandler.register(DUMP_SIGNAL, os.open(self._channel.stacks_file, os.O_WRONLY | os.O_APPEND))
         if self._request.seed is not None:
