@@ -28,6 +28,7 @@ from bench_runner.exporting.proof import ExportProof
 from bench_runner.exporting.ranges import read_ranges, splits_by_length
 from bench_runner.exporting.record import EXPORTABLE, ExportRecord
 from bench_runner.exporting.rules import refuse_unproven, refuse_weights, shared_config, shared_figures
+from bench_runner.models.sources.script.spec import ScriptModel
 from bench_runner.protocol import ExportOrder, Requests, SideName, SideSummary
 from bench_runner.run.interrupts import signals_interrupt
 from bench_runner.run.listener import Listener
@@ -171,6 +172,8 @@ class _ExportJob:
             return "real data"
         if config.verify.input or config.suite[self.benchmark].has_real_input:
             return "a real file"
+        if isinstance(config.model, ScriptModel) and not config.model.example:
+            return "the script's calls"
         if config.model.has_real_example:
             return "the model's example"
         return NOISE

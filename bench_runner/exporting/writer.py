@@ -27,6 +27,7 @@ from bench_runner.exporting.ranges import write_ranges
 from bench_runner.exporting.reading import MOST_TRACK_S
 from bench_runner.exporting.samples import batches_of, in_fp32, write_samples
 from bench_runner.models.precision import DTYPES
+from bench_runner.models.sources.script.spec import ScriptModel
 from bench_runner.models.state import random_state_kept, seed_everything, state_kept
 from bench_runner.models.tasks import Separation
 from bench_runner.portable import needs
@@ -160,7 +161,10 @@ class _SideWriter:
         file = self._folder / member.folder / DESCRIPTION
         module = self._original(member.part).module
         is_built_in = type(benchmark.mode).__module__.startswith("bench_runner.")
-        autocast = DTYPES.get(getattr(benchmark.config.model, "autocast", None) or "")
+        spec = benchmark.config.model
+        autocast = None
+        if isinstance(spec, ScriptModel) and spec.autocast:
+            autocast = DTYPES[spec.autocast]
         try:
             exported = describe(module, member, binding, inputs, may_share_weights=is_built_in, autocast=autocast)
         except CannotApply as reason:

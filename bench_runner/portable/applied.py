@@ -28,6 +28,8 @@ class Applied(Protocol):
 ALL: weakref.WeakSet[Applied] = vars(sys).setdefault("_applied_exports", weakref.WeakSet())
 # The threads in which a module is being examined, which must be by its own code.
 PROBING: set[int] = vars(sys).setdefault("_probing_threads", set())
+# The copies of users' modules that programs and probes run, by their ids. `run.py` must not take them for the script's.
+TWINS: weakref.WeakValueDictionary[int, object] = vars(sys).setdefault("_export_twins", weakref.WeakValueDictionary())
 
 
 def modules_in(net: object) -> list["nn.Module"]:

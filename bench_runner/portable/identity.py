@@ -1,9 +1,11 @@
 """Whether a module is the one that was exported: by its weights, its layers, and the attributes that it reads."""
 
+import ctypes
 import hashlib
 import math
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from enum import Enum
 from numbers import Real
@@ -33,9 +35,13 @@ class Weight(NamedTuple):
         if values.is_complex():
             values = torch.view_as_real(values.resolve_conj())
         dtype = torch.float32 if values.is_floating_point() else torch.int64
+        if type(values) not in (Tensor, nn.Parameter):  # It may have no memory of its own.
+            values = torch.from_numpy(values.to("cpu", dtype, copy=True).numpy())
         digest = hashlib.sha256()
         for piece in values.reshape(-1).split(_HASHED_AT_ONCE):
-            digest.update(piece.to("cpu", dtype, copy=True).numpy().data)
+            # NumPy would keep a tensor's own memory from being resized, so that is read through its address.
+            plain = piece.to("cpu", dtype).resolve_neg().contiguous()
+            digest.update((ctypes.c_char * plain.nbytes).from_address(plain.data_ptr()))
         return cls(tuple(tensor.shape), digest.hexdigest()[:24])
 
 
@@ -85,8 +91,10 @@ class Identity:
         A library's next release may have renamed a weight, so one whose name is unknown is looked for by its values.
         """
         tensors = tensors_of(module)
-        for name in sorted(tensors.keys() & self.weights.keys(), key=lambda name: (name != suspect, name)):
-            if Weight.of(tensors[name]) != self.weights[name]:
+        names = sorted(tensors.keys() & self.weights.keys())
+        names.sort(key=lambda name: (name != suspect, math.prod(self.weights[name].shape)))  # Another model fails soon.
+        for name, weight in zip(names, _weights_of([tensors[name] for name in names]), strict=True):
+            if weight != self.weights[name]:
                 return Difference(f"its weight {name} {_how_it_differs(tensors[name], self.weights[name])}", name)
         unknown = tensors.keys() - self.weights.keys() - set(self.unchecked)
         found = {name: Weight.of(tensors[name]) for name in sorted(unknown)}
@@ -116,6 +124,24 @@ class Identity:
                 was = self.attributes[attribute.path]
                 return Difference(f"its {attribute.path} is {as_text(attribute.value)}, and was {was}")
         return None
+
+
+def _weights_of(tensors: Sequence[Tensor]) -> Iterator[Weight]:
+    """Yields each tensor's digest. The large ones at the end are hashed on as many threads as torch computes on."""
+    threads = torch.get_num_threads()
+    count = len(tensors)
+    while threads > 1 and count > 1 and _is_large(tensors[count - 1]):
+        count -= 1
+    yield from map(Weight.of, tensors[:count])
+    if count < len(tensors):
+        with ThreadPoolExecutor(threads) as pool:
+            weights = list(pool.map(Weight.of, tensors[count:]))
+        yield from weights
+
+
+def _is_large(tensor: Tensor) -> bool:
+    """Another thread would not wait for the stream that a GPU's tensor is being written on."""
+    return tensor.is_cpu and not nn.parameter.is_lazy(tensor) and tensor.numel() >= _HASHED_AT_ONCE
 
 
 def _how_it_differs(tensor: Tensor, exported: Weight) -> str:

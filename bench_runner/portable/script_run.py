@@ -152,6 +152,8 @@ class ScriptRun:
     def _candidates_in(self, module: nn.Module, seen: set[int]) -> Iterator[nn.Module]:
         """Yields the modules of an exported class, the outer ones first."""
         seen.add(id(module))
+        if id(module) in applied.TWINS:
+            return
         obstacle = _obstacle_in(module, is_outermost=len(seen) == 1)
         if obstacle:
             for inner in module.modules():

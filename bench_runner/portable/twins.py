@@ -80,6 +80,7 @@ def twin_of(
         if OWN_FORWARD not in kept:
             attributes.pop("forward", None)
     twin: nn.Module = twins[id(module)]
+    applied.TWINS[id(twin)] = twin
     return twin
 
 
