@@ -26,7 +26,7 @@ OPTIMUM := .venv-optimum
 INTEL := .venv-intel
 PYTEST_ON_EACH_CORE := $(BIN)/python -m pytest -n auto --dist loadgroup
 
-.PHONY: run test lint bench bench-accuracy bench-memory bench-profiling bench-runtimes bench-tuning docs install test-all test-extras test-gpu test-quick test-slow test-slurm test-stress wheels
+.PHONY: run test lint bench bench-accuracy bench-memory bench-scripts bench-runtimes bench-tuning docs install test-all test-extras test-gpu test-quick test-slow test-slurm test-stress wheels
 
 # A small sweep, the parquet file that it leaves, and its first experiment once more.
 run: $(INSTALLED)
@@ -59,8 +59,8 @@ bench-accuracy: $(TESTABLE)
 bench-memory: $(TESTABLE)
 	$(BIN)/python -m pytest -m benchmark --tb=short tests/bench/memory $(ARGS)
 
-bench-profiling: $(TESTABLE)
-	$(BIN)/python -m pytest -m benchmark --tb=short tests/bench/profiling $(ARGS)
+bench-scripts: $(TESTABLE)
+	$(BIN)/python -m pytest -m benchmark --tb=short tests/bench/profiling tests/bench/scripts $(ARGS)
 
 # With bytecode, as an installed package has it.
 bench: $(TESTABLE) $(OPTIMUM)/.installed

@@ -21,9 +21,18 @@ from typing import Any
 import torch
 from torch import nn
 from torch.compiler import is_dynamo_compiling
+from torch.nn.modules import module as _torchs
 
 from bench_runner.portable.module_methods import TORCH_FOLDER, MethodHooks, ScriptedForward, without_hook
 from bench_runner.portable.wrapping import hide_frame, is_within_compiled_code, replace, uncompiled, wholly_uncompiled
+
+# What `Module._call_impl` looks at before it calls `forward` directly, in the releases that we know
+_CHECKS = (
+    "torch", "_C", "_get_tracing_state", "_slow_forward", "forward",
+    "_backward_hooks", "_backward_pre_hooks", "_forward_hooks", "_forward_pre_hooks",
+    "_global_backward_pre_hooks", "_global_backward_hooks", "_global_forward_hooks", "_global_forward_pre_hooks",
+    "set",
+)  # fmt: skip
 
 
 @dataclass(slots=True)
@@ -216,7 +225,10 @@ def _patch_torch() -> None:
 
 def _patch_call(hooks: MethodHooks) -> None:
     original = nn.Module.__call__
-    is_torchs = original is nn.Module._wrapped_call_impl
+    call_impl = nn.Module._call_impl
+    tracing_state = torch._C._get_tracing_state
+    names = call_impl.__code__.co_names
+    may_skip_frames = original is nn.Module._wrapped_call_impl and names[: len(_CHECKS)] == _CHECKS
 
     @uncompiled
     @functools.wraps(original)
@@ -227,10 +239,23 @@ def _patch_call(hooks: MethodHooks) -> None:
             if not _state.is_inside:
                 note_caller()
                 return _dispatch(self, "forward", original.__get__(self), args, kwargs, is_direct=False)
-            # This takes the place of torch's frame, so that a layer's call costs hardly more than before.
-            if is_torchs and self._compiled_call_impl is None:
+            if not may_skip_frames or self._compiled_call_impl is not None:
+                return original(self, *args, **kwargs)
+            # Doing torch's own check here saves a frame, which pays for ours. A model of small layers would notice.
+            if (
+                self._backward_hooks
+                or self._backward_pre_hooks
+                or self._forward_hooks
+                or self._forward_pre_hooks
+                or _torchs._global_backward_pre_hooks
+                or _torchs._global_backward_hooks
+                or _torchs._global_forward_hooks
+                or _torchs._global_forward_pre_hooks
+                or type(self)._call_impl is not call_impl
+                or tracing_state()
+            ):
                 return self._call_impl(*args, **kwargs)
-            return original(self, *args, **kwargs)
+            return self.forward(*args, **kwargs)
         except BaseException as error:
             hide_frame(error)
             raise
@@ -277,7 +302,7 @@ def _patch_construction(hooks: MethodHooks) -> None:
 
     replace(_patches, nn.Module, "__init__", init)
     replace(_patches, nn.Module, "__setstate__", setstate)
-    _patches.callback(nn.modules.module.register_module_module_registration_hook(on_child).remove)
+    _patches.callback(_torchs.register_module_module_registration_hook(on_child).remove)
 
 
 def _patch_compile(hooks: MethodHooks) -> None:

@@ -77,6 +77,15 @@ def test_only_the_outermost_call_is_seen(seen, use, calls):
     assert seen == calls
 
 
+def test_a_layers_hooks_still_run(seen):
+    net = Net()
+    net.rest.register_forward_hook(lambda module, args, output: output * 0)
+    with nn.modules.module.register_module_forward_pre_hook(lambda module, args: seen.append("hook")):
+        assert (net(X) == 1).all()
+    assert seen == ["Net.forward"] + ["hook"] * 5
+    assert (net(X) == 1).all()
+
+
 def test_a_kept_forward_is_seen_in_another_thread(seen):
     net = Net()
     forward = net.forward

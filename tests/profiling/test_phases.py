@@ -234,6 +234,19 @@ def test_what_comes_before_the_model_counts_in_every_step():
     assert phases_ms(watch(script)) == {"loader": 4, "forward": 11, "backward": 20, "optimizer": 3}
 
 
+def test_a_step_may_have_any_number_of_spans():
+    def script():
+        net = Net()
+        for _ in range(3):
+            for _ in range(2):
+                for _ in range(2500):
+                    X.to("cpu")
+                    spend(0.001)
+            net(X)
+
+    assert phases_ms(watch(script)) == {"forward": 10, "other": 5}
+
+
 def test_a_model_without_weights_has_steps():
     def script():
         model = Transform()

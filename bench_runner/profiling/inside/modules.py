@@ -30,7 +30,12 @@ class WatchedModule:
 
     def note_call(self, call: ModuleCall, site: Site) -> None:
         self._calls[site, call.method] += 1
-        tensors = list(tensors_in((*call.args, *call.kwargs.values())))
+        tensors = []
+        for value in (*call.args, *call.kwargs.values()):
+            if isinstance(value, torch.Tensor):
+                tensors.append(value)
+            elif value is not None:
+                tensors += tensors_in(value, depth=3)
         shapes = tuple([_shape_of(tensor) for tensor in tensors])
         if len(self._shapes) < _MOST_SHAPES or shapes in self._shapes:
             self._shapes[shapes] += 1

@@ -20,7 +20,10 @@ class Observers:
     def tell(self, method: str, *args: Any) -> None:
         """Calls a method of each observer."""
         for observer in self._working:
-            self._call(observer, getattr(observer, method), *args)
+            try:
+                getattr(observer, method)(*args)
+            except Exception:
+                self._give_up(observer)
 
     def offer_step(self, log: ThreadLog, steps: int, elapsed_s: float) -> bool:
         """Gives the thread's next step to the first observer that wants it. Returns whether one does."""
@@ -52,6 +55,9 @@ class Observers:
         try:
             return method(*args)
         except Exception:
-            self.faults.append(traceback.format_exc())
-            self._working = [other for other in self._working if other is not observer]
+            self._give_up(observer)
             return None
+
+    def _give_up(self, observer: Observer) -> None:
+        self.faults.append(traceback.format_exc())
+        self._working = [other for other in self._working if other is not observer]

@@ -10,9 +10,11 @@ import time
 from collections.abc import Callable
 from types import FrameType
 
-_PERIOD_S = 0.010
-_SHORT_PERIOD_S = 0.003
-_FIRST_SAMPLES = 100  # come faster, for a short script
+# A sample takes about 0.1 ms from the script. The period grows, so that a short script still gets some hundreds.
+_SHORTEST_PERIOD_S = 0.003
+_LONGEST_PERIOD_S = 0.030
+_GROWTH = 1.008
+_PERIOD_FOR_PHASES_S = 0.008  # while a phase is known only from samples
 _SWITCH_INTERVAL_S = 0.0002
 _SAMPLES_TO_TELL_THREADS = 5
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
@@ -49,18 +51,17 @@ class Sampler:
         self._restore_interval()
 
     def _run(self) -> None:
-        fast_samples = _FIRST_SAMPLES
+        period_s = _SHORTEST_PERIOD_S
         last_s = time.perf_counter()
         try:
             _ask_for_short_turns()
             while self._is_running:
-                period_s = _SHORT_PERIOD_S if fast_samples > 0 else _PERIOD_S
                 # A fixed period could keep pace with the script's steps.
                 time.sleep(period_s * self._random.uniform(0.5, 1.5))
                 now_s = time.perf_counter()
-                fast_samples -= 1
+                period_s = min(period_s * _GROWTH, _LONGEST_PERIOD_S)
                 if self._is_running and self._sample(now_s - last_s):
-                    fast_samples = max(fast_samples, 20)
+                    period_s = min(period_s, _PERIOD_FOR_PHASES_S)
                 last_s = now_s
         except Exception as error:
             self.fault = error

@@ -1,17 +1,17 @@
 """Divides one thread's time among spans, the gaps between them, and steps."""
 
 import threading
-from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
 
 from bench_runner.profiling.inside.sites import LOADER, OTHER, Site
+from bench_runner.profiling.inside.stacks import Stack
 from bench_runner.profiling.inside.steps import StepFinder
 from bench_runner.profiling.inside.tally import DeviceEvent, Stretch, Tally
 from bench_runner.scripts.place import Place
 
 Clock = Callable[[], float]
 _BEFORE_ANY_SPAN = Site(OTHER, "", Place("", 0))
+_MOST_STRETCHES = 4096  # that a step holds singly
 
 
 class Step:
@@ -20,44 +20,63 @@ class Step:
     Its body ends with its last call, backward pass or update, and its tail leads to the next step.
     """
 
-    __slots__ = ("body", "body_end_s", "inspections", "is_timed", "number", "start_s", "tail", "thread")
-
-    def __init__(self, number: int, thread: str, start_s: float, is_timed: bool) -> None:
+    def __init__(self, number: int, thread: str, is_timed: bool, inspections: int) -> None:
         self.number = number
         self.thread = thread
-        self.start_s = start_s
-        self.body_end_s = start_s
         self.is_timed = is_timed
-        self.inspections = 0  # that had begun before it
-        self.body = Tally()
-        self.tail = Tally()
+        self.inspections = inspections  # that have begun so far
+        self.stretches: list[Stretch] = []
+        self.samples: list[tuple[Site, Stack, float]] = []
+        self.body_end_s = 0.0
+        self.body_stretches = 0
+        self._body_samples = 0
+        self._folded: tuple[Tally, Tally] | None = None  # the body and the tail of a step with too many stretches
 
+    def end_body(self, now_s: float) -> None:
+        self.body_end_s = now_s
+        self.body_stretches = len(self.stretches)
+        self._body_samples = len(self.samples)
+        if self._folded is not None:
+            body, tail = self._folded
+            body.add(tail)
+            self._folded = (body, Tally())
 
-class TimelineEntry(NamedTuple):
-    site: Site
-    start_s: float
-    duration_s: float
-    step: int
-    thread: str
+    def add_to(self, body: Tally, tail: Tally) -> None:
+        if self._folded is not None:
+            body.add(self._folded[0])
+            tail.add(self._folded[1])
+        body.add_stretches(self.stretches[: self.body_stretches])
+        tail.add_stretches(self.stretches[self.body_stretches :])
+        for index, sample in enumerate(self.samples):
+            tally = body if index < self._body_samples else tail
+            tally.add_sample(*sample)
+
+    def fold(self) -> None:
+        folded = (Tally(), Tally())
+        self.add_to(*folded)
+        self._folded = folded
+        self.stretches = []
+        self.samples = []
+        self.body_stretches = 0
+        self._body_samples = 0
 
 
 class ThreadLog:
     """Every instant belongs to exactly one site, the innermost, so that the phases add up."""
 
-    def __init__(self, clock: Clock, timeline: deque[TimelineEntry]) -> None:
+    def __init__(self, clock: Clock) -> None:
         self.thread = threading.current_thread()
         self.finder = StepFinder()
         self.step: Step | None = None
         self.steps = 0
         self.site = _BEFORE_ANY_SPAN  # that has the present instant
-        self.lead_in = Tally()  # from the last fetch before the first step
+        self.lead_in: list[Stretch] = []  # from the last fetch before the first step
         self.is_paused = False
         self.skipped_s = 0.0
         self.record_event: Callable[[], DeviceEvent | None] | None = None
         self.leftover_wait_s = 0.0  # for the end of the last epoch
         self.fetch_cpu_s = 0.0  # the thread's CPU time when the present fetch began
         self._clock = clock
-        self._timeline = timeline
         self._outer_sites: list[Site] = []
         self._mark_s = clock()
         self._event: DeviceEvent | None = None
@@ -66,18 +85,9 @@ class ThreadLog:
     def is_timed(self) -> bool:
         return self.step is not None and self.step.is_timed
 
-    @property
-    def open_tally(self) -> Tally:
-        """The tally that the present instant goes to."""
-        if self.step is None:
-            return self.lead_in
-        return self.step.tail
-
     def enter(self, site: Site) -> float:
         """Begins a span, and returns the time."""
         now_s = self.account()
-        if self.step is None and site.phase == LOADER:
-            self.lead_in = Tally()
         self._outer_sites.append(self.site)
         self.site = site
         return now_s
@@ -85,38 +95,28 @@ class ThreadLog:
     def leave(self) -> float:
         """Ends the innermost span, and returns the time."""
         now_s = self.account()
-        if self.site.extends_body:
-            self.extend_body(now_s)
+        site = self.site
+        if site.extends_body and self.step is not None:
+            self.step.end_body(now_s)
         outer = self._outer_sites.pop()
-        if outer.phase == OTHER:
-            self.site = self.site.gap
-        else:
-            self.site = outer
+        self.site = site.gap if outer.phase == OTHER else outer
         return now_s
-
-    def extend_body(self, now_s: float) -> None:
-        step = self.step
-        if step is not None:
-            step.body.add(step.tail)
-            step.tail.clear()
-            step.body_end_s = now_s
 
     def account(self) -> float:
         """Gives the time since the last mark to the present site, and returns the time."""
         now_s = self._clock()
-        site = self.site
-        step = self.step
-        duration_s = now_s - self._mark_s
-        tally = self.open_tally
-        tally.add_time(site, duration_s)
-        if step is not None and site.phase != OTHER:
-            self._timeline.append(TimelineEntry(site, self._mark_s, duration_s, step.number, step.thread))
-        self._mark_s = now_s
+        start = self._event
         if self.record_event is not None:
-            start = self._event
             self._event = self.record_event()
-            if start is not None and self._event is not None:
-                tally.unread.append(Stretch(site, start, self._event, duration_s))
+        stretch = (self.site, self._mark_s, now_s - self._mark_s, start, self._event)
+        self._mark_s = now_s
+        step = self.step
+        if step is None:
+            self._add_to_lead_in(stretch)
+            return now_s
+        step.stretches.append(stretch)
+        if len(step.stretches) > _MOST_STRETCHES:
+            step.fold()
         return now_s
 
     def skip(self) -> float:
@@ -127,3 +127,9 @@ class ThreadLog:
         if self.record_event is not None:
             self._event = self.record_event()
         return skipped_s
+
+    def _add_to_lead_in(self, stretch: Stretch) -> None:
+        if self.site.phase == LOADER:
+            self.lead_in = [stretch]
+        elif 0 < len(self.lead_in) < _MOST_STRETCHES:
+            self.lead_in.append(stretch)

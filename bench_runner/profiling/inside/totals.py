@@ -1,169 +1,136 @@
 """Adds up a process's steps, and gives its mean step."""
 
+import itertools
 from collections import deque
 from typing import Any
 
-from bench_runner.profiling.inside.sites import LOADER, OTHER, Site
-from bench_runner.profiling.inside.stacks import Stack
-from bench_runner.profiling.inside.tally import Tally
-from bench_runner.profiling.inside.thread_log import Step, TimelineEntry
+from bench_runner.profiling.inside.sites import OTHER, Site
+from bench_runner.profiling.inside.tally import Stretch, Tally
+from bench_runner.profiling.inside.thread_log import Step
 
 _SLOW_START = 2  # A first step is start-up if it takes this many times as long as the others.
+_RECENT_STEPS = 32
 _TIMELINE_STEPS = 12
 _TIMELINE_SPANS = 2000
 
 
-def new_timeline() -> deque[TimelineEntry]:
-    return deque(maxlen=_TIMELINE_SPANS)
-
-
-class _Sum:
-    """A tally of like parts of steps."""
+class _Steps:
+    """The sum of some steps. A thread's last step has no tail, so bodies and tails are counted apart."""
 
     def __init__(self) -> None:
-        self.tally = Tally()
+        self.bodies = Tally()
+        self.tails = Tally()
         self.count = 0
+        self.with_tail = 0
 
-    def add(self, tally: Tally) -> None:
-        self.tally.add(tally)
+    def add(self, step: Step, has_tail: bool) -> None:
         self.count += 1
+        if has_tail:
+            self.with_tail += 1
+            step.add_to(self.bodies, self.tails)
+        else:
+            step.add_to(self.bodies, Tally())
+
+    def total_s(self) -> float:
+        return self.bodies.total_s + self.tails.total_s
 
 
 class Totals:
-    """The last step has no tail, so bodies and tails are averaged apart."""
-
-    def __init__(self, timeline: deque[TimelineEntry]) -> None:
+    def __init__(self) -> None:
         self.steps = 0  # that have begun
-        self.timed_s = 0.0
-        self.timeline = timeline
-        self.lead_in = Tally()
+        self.timed = _Steps()
+        self.lead_in: list[Stretch] = []
         self.first_call_s = 0.0
         self.last_end_s = 0.0
-        self.skipped_s = 0.0  # what starting and ending inspections took
-        self._bodies = _Sum()
-        self._tails = _Sum()
-        self._untimed_bodies = _Sum()
-        self._untimed_tails = _Sum()
-        self._first_bodies = _Sum()  # of the steps that may be start-up
-        self._first_tails = _Sum()
-        self._untimed_numbers: deque[int] = deque(maxlen=_TIMELINE_SPANS)
-
-    @property
-    def timed_steps(self) -> int:
-        return self._bodies.count
+        self.skipped_s = 0.0  # what the inspectors' own work took
+        self._inspected = _Steps()
+        self._first = _Steps()  # those that may be start-up
+        self._recent: deque[Step] = deque(maxlen=_RECENT_STEPS)
 
     def has_steps(self) -> bool:
-        return self._first_bodies.count + self._untimed_bodies.count + self._bodies.count > 0
+        return bool(self._recent)
 
-    def add(self, step: Step, has_tail: bool, is_warm_up: bool = False) -> None:
+    def add(self, step: Step, has_tail: bool, is_warm_up: bool) -> None:
         self.last_end_s = max(self.last_end_s, step.body_end_s)
-        if is_warm_up or step.number == 0:
-            bodies = self._first_bodies
-            tails = self._first_tails
+        self._recent.append(step)
+        if is_warm_up:
+            step.is_timed = False
+            self._first.add(step, has_tail)
         elif step.is_timed:
-            bodies = self._bodies
-            tails = self._tails
-            self.timed_s += step.body.host_s() + step.tail.host_s()
+            self.timed.add(step, has_tail)
         else:
-            bodies = self._untimed_bodies
-            tails = self._untimed_tails
-        if bodies is not self._bodies:
-            self._untimed_numbers.append(step.number)
-        bodies.add(step.body)
-        if has_tail:
-            tails.add(step.tail)
+            self._inspected.add(step, has_tail)
 
     def read_events(self) -> None:
-        self._bodies.tally.read_events()
-        self._tails.tally.read_events()
+        self.timed.bodies.read_events()
+        self.timed.tails.read_events()
 
     def to_json(self, launched_s: float) -> dict[str, Any]:
         """Waits for the device, so it is for when the script is over."""
-        bodies = next(part for part in (self._bodies, self._untimed_bodies, self._first_bodies) if part.count)
-        tails = self._typical_tails()
-        parts = [(bodies.tally, 1.0), (tails.tally, bodies.count / tails.count)]
-        for tally, _ in parts:
-            tally.read_events(wait=True)
-        startup_s = self.first_call_s - launched_s
-        slow_start_s = self._slow_start_s(bodies, tails)
+        counted = next(steps for steps in (self.timed, self._inspected, self._first) if steps.count)
+        tails, tail_count = self._typical_tails()
+        slow_start_s = 0.0
+        if counted is not self._first:
+            slow_start_s = self._slow_start_s(counted.bodies.total_s / counted.count, tails, tail_count)
         return {
             "steps": self.steps,
-            "timed_steps": bodies.count,
-            "is_warm": bodies is not self._first_bodies,
-            "startup_s": startup_s + slow_start_s,
+            "timed_steps": counted.count,
+            "is_warm": counted is not self._first,
+            "startup_s": self.first_call_s - launched_s + slow_start_s,
             "watched_s": max(0.0, self.last_end_s - self.first_call_s - slow_start_s - self.skipped_s),
-            "sites": _sites_json(parts),
+            "sites": _sites_json(counted.bodies, 1) + _sites_json(tails, counted.count / tail_count),
             "timeline": self._timeline_json(launched_s),
         }
 
-    def _typical_tails(self) -> _Sum:
-        for tails in (self._tails, self._untimed_tails, self._first_tails):
-            if tails.count:
-                return tails
+    def _typical_tails(self) -> tuple[Tally, int]:
+        for steps in (self.timed, self._inspected, self._first):
+            if steps.with_tail:
+                return steps.tails, steps.with_tail
         # A single step has only the fetch before it.
-        lead_in = _Sum()
-        lead_in.count = 1
-        if any(site.phase == LOADER for site in self.lead_in.times):
-            lead_in.tally = self.lead_in
-        return lead_in
+        lead_in = Tally()
+        lead_in.add_stretches(self.lead_in)
+        return lead_in, 1
 
-    def _slow_start_s(self, bodies: _Sum, tails: _Sum) -> float:
-        if bodies is self._first_bodies:
-            return 0.0
-        first_s = self._first_bodies.tally.host_s()
-        if tails is not self._first_tails:
-            first_s += self._first_tails.tally.host_s()
-        step_s = bodies.tally.host_s() / bodies.count + tails.tally.host_s() / tails.count
-        if first_s > _SLOW_START * step_s:
+    def _slow_start_s(self, body_s: float, tails: Tally, tail_count: int) -> float:
+        first_s = self._first.bodies.total_s
+        if tails is not self._first.tails:
+            first_s += self._first.tails.total_s
+        if first_s > _SLOW_START * (body_s + tails.total_s / tail_count):
             return first_s
         return 0.0
 
     def _timeline_json(self, launched_s: float) -> list[dict[str, Any]]:
-        entries = list(self.timeline)
-        numbers = sorted({entry.step for entry in entries})
-        if len(entries) == _TIMELINE_SPANS and len(numbers) > 1:
-            del numbers[0]  # Its beginning is gone.
-        shown = _longest_run(numbers, left_out=set(self._untimed_numbers)) or numbers
-        shown = shown[-_TIMELINE_STEPS:]
-        return [
+        """Returns the spans of the longest run of timed steps among the last."""
+        recent = sorted(self._recent, key=lambda step: step.number)
+        runs = [list(run) for is_timed, run in itertools.groupby(recent, lambda step: step.is_timed) if is_timed]
+        spans = [
             {
-                "phase": entry.site.phase,
-                "start_s": entry.start_s - launched_s,
-                "duration_s": entry.duration_s,
-                "thread": entry.thread,
-                "step": entry.step,
-                "label": entry.site.label,
+                "phase": site.phase,
+                "start_s": start_s - launched_s,
+                "duration_s": duration_s,
+                "thread": step.thread,
+                "step": step.number,
+                "label": site.label,
             }
-            for entry in entries
-            if entry.step in shown and entry.start_s < self.last_end_s
+            for step in max(runs, key=len, default=recent)[-_TIMELINE_STEPS:]
+            for site, start_s, duration_s, _, _ in step.stretches
+            if site.phase != OTHER and start_s < self.last_end_s
         ]
+        return spans[:_TIMELINE_SPANS]
 
 
-def _longest_run(numbers: list[int], left_out: set[int]) -> list[int]:
-    runs: list[list[int]] = [[]]
-    for number in numbers:
-        if number in left_out:
-            runs.append([])
-        else:
-            runs[-1].append(number)
-    return max(runs, key=len)
-
-
-def _sites_json(parts: list[tuple[Tally, float]]) -> list[dict[str, Any]]:
-    """A site may stand here twice, for the bodies and the tails, and each has its own samples."""
-    found = []
-    for tally, weight in parts:
-        samples: dict[Site, list[tuple[Stack, float]]] = {}
-        for (site, stack), seconds in tally.samples.items():
-            samples.setdefault(site, []).append((stack, seconds))
-        for site, entry in tally.times.items():
-            found.append(
-                {
-                    "phase": site.phase,
-                    "label": "" if site.phase == OTHER else site.label,
-                    "time_s": max(0.0, entry.time_s) * weight,
-                    "host_s": entry.host_s * weight,
-                    "samples": [stack.to_json() | {"time_s": seconds} for stack, seconds in samples.get(site, [])],
-                }
-            )
-    return found
+def _sites_json(tally: Tally, weight: float) -> list[dict[str, Any]]:
+    tally.read_events(wait=True)
+    samples: dict[Site, list[dict[str, Any]]] = {}
+    for (site, stack), seconds in tally.samples.items():
+        samples.setdefault(site, []).append(stack.to_json() | {"time_s": seconds})
+    return [
+        {
+            "phase": site.phase,
+            "label": site.label,
+            "time_s": tally.time_s(site) * weight,
+            "host_s": host_s * weight,
+            "samples": samples.get(site, []),
+        }
+        for site, host_s in tally.host_s.items()
+    ]

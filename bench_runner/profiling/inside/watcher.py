@@ -29,7 +29,7 @@ from bench_runner.profiling.inside.sites import BACKWARD, FORWARD, OPTIMIZER, OT
 from bench_runner.profiling.inside.stacks import IDLE, StackReader
 from bench_runner.profiling.inside.steps import StepFinder
 from bench_runner.profiling.inside.thread_log import Clock, Step, ThreadLog
-from bench_runner.profiling.inside.totals import Totals, new_timeline
+from bench_runner.profiling.inside.totals import Totals
 from bench_runner.scripts.agent import Agent, AgentContext
 from bench_runner.scripts.place import user_frames
 
@@ -41,8 +41,7 @@ class Watcher(Agent):
         self._observers = Observers(observers)
         self._sites = Sites()
         self._modules = WatchedModules()
-        self._timeline = new_timeline()
-        self._totals = Totals(self._timeline)
+        self._totals = Totals()
         self._was_start_up = False
         self._stacks = StackReader()
         self._sampler = Sampler(self._take_sample)
@@ -153,9 +152,10 @@ class Watcher(Agent):
         return result
 
     def _before_call(self, log: ThreadLog, call: ModuleCall, is_compiled_function: bool) -> tuple[WatchedModule, Site]:
-        frame = sys._getframe(1)
+        frame = sys._getframe(2)
         module = self._modules.of(call.module)
-        site = self._sites.at(frame, FORWARD, module.name)
+        frames = list(user_frames(frame))
+        site = self._sites.at(frames[0] if frames else frame, FORWARD, module.name)
         if not self._has_begun:
             self._begin(is_compiling=is_compiled_function or is_compiled(call.module))
         if module.is_model and not self._has_model:
@@ -164,7 +164,7 @@ class Watcher(Agent):
             if self._totals.steps > 1:  # They ran only such modules as transforms.
                 self._was_start_up = True
                 log.finder = StepFinder()
-        if self._begins_step(log, call, module, frame) or log.step is None:
+        if self._begins_step(log, call, module, frames) or log.step is None:
             self._next_step(log, module)
         module.note_call(call, site)
         self._observers.tell("on_call", call, module.name, site.place)
@@ -224,10 +224,9 @@ class Watcher(Agent):
 
     # Steps
 
-    def _begins_step(self, log: ThreadLog, call: ModuleCall, module: WatchedModule, frame: FrameType) -> bool:
+    def _begins_step(self, log: ThreadLog, call: ModuleCall, module: WatchedModule, frames: list[FrameType]) -> bool:
         if self._has_model and not module.is_model:
             return False
-        frames = list(user_frames(frame))
         caller = (module, *[(id(frame.f_code), frame.f_lineno) for frame in frames])
         if caller not in self._callers:
             self._callers.add(caller)
@@ -239,8 +238,7 @@ class Watcher(Agent):
         """Counts the steps so far as start-up."""
         with self._lock:
             self._was_start_up = False
-            self._timeline.clear()
-            self._totals = Totals(self._timeline)
+            self._totals = Totals()
             for log in self._logs.values():
                 log.step = None
 
@@ -267,15 +265,14 @@ class Watcher(Agent):
                 totals.first_call_s = now_s
                 totals.lead_in = log.lead_in
             is_inspected = False
-            if not is_capturing():
+            if log.record_event is None or not is_capturing():
                 totals.read_events()
-                is_inspected = observers.offer_step(log, totals.timed_steps, totals.timed_s)
+                is_inspected = observers.offer_step(log, totals.timed.count, totals.timed.total_s())
         if is_inspected:
             with self._paused(log):
                 observers.begin_inspection()
-        step = Step(number, log.thread.name, now_s, is_timed=number > 0 and observers.inspector is None)
-        step.inspections = observers.inspections
-        log.step = step
+        is_timed = number > 0 and observers.inspector is None
+        log.step = Step(number, log.thread.name, is_timed, observers.inspections)
         log.steps += 1
 
     def _add_step(self, log: ThreadLog, has_tail: bool) -> None:
@@ -286,7 +283,7 @@ class Watcher(Agent):
             log.step = None
             if step.inspections != self._observers.inspections:  # Another thread was inspected meanwhile.
                 step.is_timed = False
-            self._totals.add(step, has_tail, is_warm_up=step.number < 2 and self._has_compiled())
+            self._totals.add(step, has_tail, is_warm_up=self._is_warm_up(step))
 
     def _add_last_step(self, log: ThreadLog) -> None:
         """A step that was cut off counts only if there is no other."""
@@ -294,15 +291,17 @@ class Watcher(Agent):
         if log.step is None or (is_cut_off and self._totals.has_steps()):
             return
         if log.site.extends_body:
-            log.extend_body(log.account())
+            log.step.end_body(log.account())
         self._add_step(log, has_tail=False)
 
-    def _has_compiled(self) -> bool:
-        """Returns whether dynamo has compiled anything since this was last asked."""
+    def _is_warm_up(self, step: Step) -> bool:
+        """The first step warms up, and so does the second if it compiles, as it does for a second shape."""
+        if step.number > 1:
+            return False
         counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
         before = self._compiled_frames
         self._compiled_frames = counters.get("frames", {}).get("total", 0)
-        return self._compiled_frames > before
+        return step.number == 0 or self._compiled_frames > before
 
     def _will_surely_return(self, log: ThreadLog) -> bool:
         """An inspection must end in its own thread, and one that serves requests may never take another step."""
@@ -324,7 +323,7 @@ class Watcher(Agent):
     # Threads
 
     def _new_log(self) -> ThreadLog:
-        log = ThreadLog(self._clock, self._timeline)
+        log = ThreadLog(self._clock)
         self._local.log = log
         if self._is_detached:
             return log
@@ -339,11 +338,11 @@ class Watcher(Agent):
     def _take_sample(self, frames: dict[int, FrameType], seconds: float) -> bool:
         shows_phase = False
         # The sites are noted first, since the threads run on while their stacks are read.
-        logs = [(thread, log) for thread, log in list(self._logs.items()) if log.step and not log.is_paused]
-        for thread, site, tally in [(thread, log.site, log.open_tally) for thread, log in logs]:
-            if thread in frames:
+        moments = [(thread, log.step, log.site) for thread, log in list(self._logs.items()) if not log.is_paused]
+        for thread, step, site in moments:
+            if step is not None and thread in frames:
                 stack = self._stacks.read(frames[thread], is_in_gap=site.phase == OTHER)
-                tally.add_sample(site, stack, seconds)
+                step.samples.append((site, stack, seconds))
                 shows_phase = shows_phase or stack.phase not in (None, IDLE)
         return shows_phase
 

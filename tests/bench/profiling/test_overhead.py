@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.bench.profiling.paired_loops import STEPS_IN_A_TURN
+
 pytestmark = pytest.mark.benchmark
 SECONDS = os.environ.get("WATCHED_SECONDS", "25")
 LOOPS = {
@@ -26,6 +28,6 @@ def test_overhead(loop, row):
     watched_s = times_s["watched"]
     typical = statistics.median(watched / plain for watched, plain in zip(watched_s, plain_s, strict=True)) - 1
     whole = sum(watched_s) / sum(plain_s) - 1
-    what = f"Watching {LOOPS[loop]}, {statistics.median(plain_s) * 100:.0f} ms a step"
+    what = f"Watching {LOOPS[loop]}, {statistics.median(plain_s) / STEPS_IN_A_TURN * 1000:.0f} ms a step"
     row(f"{what}: a typical step", f"{typical:+.1%}", "at most 3%", typical <= 0.03)
     row(f"{what}: all {sum(plain_s):.0f} s, with the inspected steps", f"{whole:+.1%}", "at most 3%", whole <= 0.03)
