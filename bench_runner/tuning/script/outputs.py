@@ -45,9 +45,11 @@ def compare_outputs(plain: Files, plain_again: Files, fast: Files) -> list[Outpu
 
 
 def _changes_anyway(name: str, plain: Files, plain_again: Files) -> bool:
+    """Whether two runs without the export differ, in more than some lines of a text."""
     if name not in plain:
         return plain.keys() != plain_again.keys()
-    return not _difference(plain[name], plain_again.get(name), name).is_same
+    again = plain_again.get(name)
+    return not _difference(plain[name], again, name, again).is_same
 
 
 def _difference(plain: Path | None, fast: Path | None, name: str, plain_again: Path | None = None) -> _Difference:
