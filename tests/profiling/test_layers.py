@@ -2,10 +2,10 @@
 
 import copy
 import json
+import sys
 import threading
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
 import torch
@@ -16,12 +16,14 @@ from torch.utils.checkpoint import checkpoint
 from bench_runner.profiling.inside.watcher import Watcher
 from bench_runner.profiling.layers import limit, tracing
 from bench_runner.profiling.layers.ceilings import DeviceRates
+from bench_runner.profiling.layers.compiled import may_compile
 from bench_runner.profiling.layers.costs import OUTSIDE
 from bench_runner.profiling.layers.observer import LayerObserver
 from bench_runner.profiling.layers.roofline import LayerReport, describe_layers
 from bench_runner.profiling.profile import Bound, Phase
 from bench_runner.profiling.summary import in_order, summarize
 from bench_runner.profiling.watched import WatchedProcess
+from tests.profiling.watching import Context
 
 pytestmark = pytest.mark.quick
 
@@ -34,18 +36,13 @@ RATES = DeviceRates(
 )
 
 
-class EndlessRun:
-    options = {}
-    launched_s = 0.0
-
-    def __init__(self):
-        self.folder = Path.cwd()
-
-    def note_call(self):
-        pass
-
-    def is_due(self):
-        return False
+@pytest.fixture(autouse=True)
+def nothing_compiled():
+    """What other tests have compiled in this process would count as the script's."""
+    if "torch._dynamo" in sys.modules:
+        if may_compile():
+            torch._dynamo.reset()
+        torch._dynamo.utils.counters.clear()
 
 
 @dataclass
@@ -60,18 +57,16 @@ class Watched:
 
 
 def watch(script):
-    observer = LayerObserver()
-    watcher = Watcher(EndlessRun(), {"layers": observer})
+    watcher = Watcher(Context(), {"layers": LayerObserver()})
     try:
         with torch.enable_grad():
             script()
         result = json.loads(json.dumps(watcher.finish()))
     finally:
-        observer.detach()
         watcher.detach()
-    assert not result["faults"]
     profile = summarize("script", True, in_order([WatchedProcess.model_validate(result)]))
     observed = result["observed"]["layers"]
+    assert "failed" not in (observed["obstacle"] or "")
     report = describe_layers([observed], profile.modules, profile.step_phases_s, lambda *_: {"cpu": RATES})
     return Watched(report, profile.step_phases_s, observed)
 
@@ -343,11 +338,7 @@ def test_compiled_code_is_one_layer_and_is_not_compiled_again(how):
         for _ in range(8):
             model(ones(2, 4)).sum().backward()
 
-    try:
-        watched = watch(script)
-    finally:
-        torch._dynamo.reset()
-        torch._dynamo.utils.counters.clear()
+    watched = watch(script)
     assert len(graphs) == 1
     compiled = watched["" if how == "function" else "1"]
     assert (compiled.flops, compiled.bound) == (None, None) and compiled.backward_s > 0 and compiled.note

@@ -1,6 +1,7 @@
 """Gives each event of an inspected step to a layer."""
 
 import bisect
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,17 +9,19 @@ from typing import Any
 import torch
 from torch._C._profiler import _EventType
 
-from bench_runner.profiling.layers.costs import COMPILED, Category, Cost
+from bench_runner.profiling.layers.costs import COMPILED, OUTSIDE, Category, Cost
 from bench_runner.profiling.layers.inspection import BACKWARD_MARK, CUT_MARK, Boundary, Inspection, TracedLayer
 from bench_runner.profiling.layers.operators import Role, WorkReader, operator_named
 from bench_runner.profiling.layers.overhead import Overhead
-from bench_runner.profiling.layers.timeline import GpuTimeline, gpu_kernels
+from bench_runner.profiling.layers.timeline import GpuKernel, GpuTimeline, gpu_kernels
 from bench_runner.profiling.layers.work import Work
 
 _NODE = "autograd::engine::evaluate_function"
+_COLLECTIVES = ("c10d::", "c10d_functional::", "_c10d_functional::", "record_param_comms", "nccl:", "gloo:")
 # A CPU does less work than this in a microsecond or two, so the time of such a kernel is that of calling it.
 _TINY_BYTES = 16 * 1024
 _TINY_FLOPS = 100_000
+_MOST_OVERHEAD = 0.75  # of a traced time, however the overhead was measured
 
 
 @dataclass(frozen=True)
@@ -35,23 +38,47 @@ def attribute(inspection: Inspection, overhead: Overhead) -> list[Cost]:
     _Walk(inspection, GpuTimeline(kernels), overhead, ledger).run()
     for layer in inspection.layers.values():
         if layer.calls:
-            python = ledger.cost(_Scope(layer), "python")
-            python.calls = layer.calls
-            python.time_s -= layer.marks * overhead.mark_s
+            ledger.cost(_Scope(layer), "python").calls = layer.calls
+            ledger.add_python(_Scope(layer), 0.0, overhead_s=layer.marks * overhead.mark_s)
         if layer.unseen_s:
             ledger.cost(_Scope(layer), "unseen").time_s = layer.unseen_s
-    return [replace(cost, time_s=max(0.0, cost.time_s)) for cost in ledger.costs.values()]
+    costs = ledger.without_overhead()
+    if inspection.is_distributed:
+        return [_as_wait(cost) for cost in costs]
+    return costs
+
+
+def _as_wait(cost: Cost) -> Cost:
+    """DDP waits for the other ranks outside any operator: before the forward pass, and after the backward pass."""
+    if cost.category == "python" and (cost.module == OUTSIDE or cost.kind == "DistributedDataParallel"):
+        return replace(cost, category="wait")
+    return cost
 
 
 class _Ledger:
     def __init__(self) -> None:
-        self.costs: dict[tuple[Any, ...], Cost] = {}
+        self._costs: dict[tuple[Any, ...], Cost] = {}
+        self._overheads_s: dict[int, float] = defaultdict(float)  # by the cost's id
+
+    def add_python(self, scope: _Scope, time_s: float, overhead_s: float = 0.0) -> None:
+        """Adds time outside kernels, of which `overhead_s` is the tracing's own."""
+        cost = self.cost(scope, "python")
+        cost.time_s += time_s
+        self._overheads_s[id(cost)] += overhead_s
+
+    def without_overhead(self) -> list[Cost]:
+        costs = []
+        for cost in self._costs.values():
+            time_s = max(0.0, cost.time_s)
+            overhead_s = min(self._overheads_s[id(cost)], _MOST_OVERHEAD * time_s)
+            costs.append(replace(cost, time_s=time_s - overhead_s))
+        return costs
 
     def cost(self, scope: _Scope, category: Category, operator: str = "", device: str = "", dtype: str = "") -> Cost:
         layer = scope.layer
         key = (layer, scope.is_backward, category, operator, device, dtype)
-        if key not in self.costs:
-            self.costs[key] = Cost(
+        if key not in self._costs:
+            self._costs[key] = Cost(
                 module=layer.module,
                 name=layer.name,
                 kind=layer.kind,
@@ -61,7 +88,7 @@ class _Ledger:
                 device=device,
                 dtype=dtype,
             )
-        return self.costs[key]
+        return self._costs[key]
 
 
 class _Walk:
@@ -88,7 +115,7 @@ class _Walk:
             elif event.name.startswith(_NODE):
                 # A GPU's nodes run in a thread of their own, while the backward pass waits for them.
                 self._visit(event, outside)
-                self._ledger.cost(outside, "python").time_s -= self._host_s(event)
+                self._ledger.add_python(outside, -self._host_s(event))
 
     def _visit(self, event: Any, scope: _Scope) -> None:
         name = event.name
@@ -98,6 +125,8 @@ class _Walk:
             self._visit_layer(event, replace(scope, layer=self._inspection.layers[name]))
         elif name.startswith(_NODE):
             self._visit_layer(event, replace(scope, layer=self._maker_of(event, scope), is_in_node=True))
+        elif name.startswith(_COLLECTIVES):
+            self._ledger.cost(scope, "wait", "a collective").time_s += self._host_s(event) + self._gpu_s(event)
         elif operator_named(name).role is Role.WRAPPER or any(child.name == name for child in event.children):
             self._visit_wrapper(event, scope)  # Autocast calls an operator again, with other types.
         else:
@@ -114,15 +143,14 @@ class _Walk:
 
     def _visit_wrapper(self, event: Any, scope: _Scope) -> None:
         own_s = self._host_s(event)
-        if event.name not in self._inspection.layers:
-            own_s -= self._overhead.event_s
         for child in _operators(event.children):
             own_s -= self._host_s(child)
             self._visit(child, scope)
-        self._ledger.cost(scope, "python").time_s += own_s
+        is_mark = event.name in self._inspection.layers
+        self._ledger.add_python(scope, own_s, overhead_s=0.0 if is_mark else self._overhead.event_s)
         for kernel in self._timeline.launched_by(event.correlation_id):  # by Triton, or by an extension
             cost = self._ledger.cost(scope, "unknown", "a custom kernel", kernel.device)
-            cost.time_s += (kernel.end_ns - kernel.start_ns) / 1e9
+            cost.time_s += kernel.time_s
 
     def _visit_kernel(self, event: Any, scope: _Scope) -> None:
         work, device = self._reader.read(event, scope.layer.weight)
@@ -140,15 +168,12 @@ class _Walk:
         if work:
             cost.flops += work.flops
             cost.bytes += work.bytes
-        is_tiny = work is not None and work.bytes < _TINY_BYTES and work.flops < _TINY_FLOPS
-        if not is_tiny and not device.startswith("cuda"):
+        if not _is_tiny(work) and not device.startswith("cuda"):
             cost.time_s += self._host_s(event)
             return
-        events = list(_with_descendants(event))
-        self._ledger.cost(scope, "python").time_s += self._host_s(event) - len(events) * self._overhead.event_s
-        for launcher in events:
-            for kernel in self._timeline.launched_by(launcher.correlation_id):
-                cost.time_s += (kernel.end_ns - kernel.start_ns) / 1e9
+        overhead_s = sum(self._overhead.event_s for _ in _with_descendants(event))
+        self._ledger.add_python(scope, self._host_s(event), overhead_s)
+        cost.time_s += self._gpu_s(event)
 
     def _maker_of(self, node: Any, scope: _Scope) -> TracedLayer:
         """Returns the layer whose forward pass made an autograd node."""
@@ -166,11 +191,15 @@ class _Walk:
 
     def _device_of(self, event: Any) -> str:
         """Returns where an opaque event has computed."""
+        return next((kernel.device for kernel in self._gpu_kernels(event)), "cpu")
+
+    def _gpu_s(self, event: Any) -> float:
+        return sum(kernel.time_s for kernel in self._gpu_kernels(event))
+
+    def _gpu_kernels(self, event: Any) -> Iterator[GpuKernel]:
         if self._timeline:
             for launcher in _with_descendants(event):
-                for kernel in self._timeline.launched_by(launcher.correlation_id):
-                    return kernel.device
-        return "cpu"
+                yield from self._timeline.launched_by(launcher.correlation_id)
 
     def _type_of(self, work: Work, device: str) -> str:
         dtype = work.dtype or torch.float32
@@ -187,6 +216,10 @@ class _Walk:
             start_ns = min(start_ns, self._cut_ns)
             end_ns = min(end_ns, self._cut_ns)
         return self._timeline.idle_s(start_ns, end_ns)
+
+
+def _is_tiny(work: Work | None) -> bool:
+    return work is not None and not work.is_partial and work.bytes < _TINY_BYTES and work.flops < _TINY_FLOPS
 
 
 def _operators(events: list[Any]) -> list[Any]:

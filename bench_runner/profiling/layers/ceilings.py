@@ -3,13 +3,13 @@
 import json
 import os
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from bench_runner.core.errors import BenchError
 from bench_runner.profiling.layers.costs import Runtime
 
-_SECONDS = 2.0
+_SECONDS = 1.5
 _TIMEOUT_S = 120  # Importing torch can take long on a network's file system.
 
 
@@ -19,7 +19,8 @@ class CeilingsError(BenchError):
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceRates:
-    flops_per_s: dict[str, float]  # by type
+    flops_per_s: dict[str, float]  # by type, the best of products and convolutions
+    matmul_flops_per_s: dict[str, float] = field(default_factory=dict)
     bytes_per_s: float  # of main memory
     cache_bytes_per_s: float
     new_bytes_per_s: float  # into memory that was just allocated
@@ -60,8 +61,13 @@ def _device_rates(rates: dict[str, float]) -> DeviceRates:
     memory = rates.pop("memory")
     cache = rates.pop("cache")
     new_memory = rates.pop("new_memory")
+    best: dict[str, float] = {}
+    for figure, rate in rates.items():
+        dtype = figure.removesuffix(" convolution")
+        best[dtype] = max(rate, best.get(dtype, 0.0))
     return DeviceRates(
-        flops_per_s=rates,
+        flops_per_s=best,
+        matmul_flops_per_s={dtype: rates[dtype] for dtype in best if dtype in rates},
         bytes_per_s=memory,
         cache_bytes_per_s=max(cache, memory),
         new_bytes_per_s=min(new_memory, memory),

@@ -7,10 +7,12 @@ from typing import Any, Literal
 # light:   any other kernel whose work is known
 # unknown: a kernel whose work is not known
 # python:  time outside any kernel
+# wait:    communication with other ranks, and waiting for them
 # unseen:  time after the recording of operators was cut short
-Category = Literal["product", "light", "unknown", "python", "unseen"]
+Category = Literal["product", "light", "unknown", "python", "wait", "unseen"]
 
 OUTSIDE = "(outside modules)"  # in the place of a module's name, such as for the backward pass of a functional loss
+WAITING = "(waiting for other ranks)"  # likewise
 COMPILED = "compiled code"  # in the place of an operator's name
 
 

@@ -16,6 +16,7 @@ from torch._C._profiler import _RecordFunctionFast
 from torch.compiler import is_dynamo_compiling
 
 from bench_runner.portable.wrapping import hide_frame, is_within_compiled_code, replace, uncompiled
+from bench_runner.profiling.inside.cuda_events import is_capturing
 from bench_runner.profiling.layers import compiled, tracing
 from bench_runner.profiling.layers.costs import OUTSIDE
 from bench_runner.profiling.layers.limit import TraceLimit
@@ -58,6 +59,7 @@ class Inspection:
         self.fp32_types: dict[tuple[str, str], str] = {}
         self.is_cut = False
         self.with_cuda = torch.cuda.is_initialized()
+        self.is_distributed = _world_size() > 1
         self._thread = threading.current_thread()
         self._is_tracing = False
         self._trees: dict[str, dict[int, TracedLayer]] = {}  # by the outermost module's name, and a layer's id
@@ -74,7 +76,7 @@ class Inspection:
 
     def prepare_call(self, module: nn.Module, name: str, as_one_layer: bool) -> TracedLayer | None:
         """Returns the layer of an outermost call, or None if the call is not to be traced."""
-        if self._is_closed or not self.is_this_threads() or self._open[threading.get_ident()]:
+        if self._is_closed or not self.is_between_calls():
             return None
         if name not in self._trees:
             self._trees[name] = self._note_layers(module, name, as_one_layer)
@@ -96,14 +98,7 @@ class Inspection:
         return self._thread is threading.current_thread()
 
     def close(self) -> None:
-        """Records nothing more. The trace goes on until `stop`, for the kernels that are still queued."""
-        was_open = not self._is_closed
-        self.abandon()
-        if was_open and self.with_cuda and self._is_tracing and self.is_this_threads():
-            self._last_kernel = torch.cuda.current_stream().record_event()
-
-    def abandon(self) -> None:
-        """Undoes the patches and pauses the trace, without touching the device."""
+        """Undoes the patches, and records no more. The trace goes on until `stop`, for the kernels that are queued."""
         self._is_closed = True
         self._set_marking(False)
         self._patches.close()
@@ -111,16 +106,27 @@ class Inspection:
             self._close_marks()
             self._set_recording(False)
 
-    def wait_for_kernels(self) -> None:
-        if self._last_kernel is not None:
-            self._last_kernel.synchronize()
+    def is_between_calls(self) -> bool:
+        return self.is_this_threads() and not self._open[threading.get_ident()]
 
     def has_queued_kernels(self) -> bool:
-        return self._last_kernel is not None and not self._last_kernel.query()
+        """Returns whether a GPU is still at the closed step, without waiting for it."""
+        if not (self.with_cuda and self._is_tracing and self.is_this_threads()):
+            return False
+        if is_capturing():
+            return True
+        if self._last_kernel is None:
+            self._last_kernel = torch.cuda.current_stream().record_event()
+        return not self._last_kernel.query()
+
+    def wait_for_kernels(self) -> None:
+        if self.has_queued_kernels() and self._last_kernel is not None:
+            self._last_kernel.synchronize()
 
     def stop(self) -> bool:
         """Ends a closed trace. Returns False if that is not possible, since it belongs to another living thread."""
         if self._is_tracing and not self.is_this_threads():
+            tracing.skip_exit_handlers()
             return not self._thread.is_alive()
         if self._is_tracing:
             self._is_tracing = False
@@ -306,6 +312,12 @@ class Inspection:
                 self.is_cut = True
             self._set_recording(False)
             self._since_s = time.perf_counter()
+
+
+def _world_size() -> int:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_world_size()
+    return 1
 
 
 def _kind_of(module: nn.Module) -> str:

@@ -8,6 +8,7 @@ from statistics import fmean, median, median_low
 from typing import Any
 
 from bench_runner.profiling.layers.costs import OUTSIDE, Cost, InspectedStep, Observed
+from bench_runner.profiling.layers.spikes import without_spikes
 
 _SAME_WORK = 0.02  # relative
 _LEAST_SEEN = 0.02  # of a layer's time, for its recorded part to stand for the rest
@@ -52,17 +53,18 @@ def mean_step(observed: Observed, forward_s: dict[str, float], backward_s: float
 
 def _estimate(observed: Observed, module: str) -> _Estimate:
     """The first step is used only for a module that no later inspected step has called."""
-    steps = [step for step in observed.inspected if step.index > 0]
-    if not any(_costs_of(step, module) for step in steps):
-        steps = observed.inspected
-    typical = [_costs_of(step, module) for step in steps if module in step.typical_for]
+    all_costs = without_spikes([_costs_of(step, module) for step in observed.inspected])
+    steps = list(zip(observed.inspected, all_costs, strict=True))
+    if any(costs for step, costs in steps if step.index > 0):
+        steps = [(step, costs) for step, costs in steps if step.index > 0]
+    typical = [costs for step, costs in steps if module in step.typical_for]
     if typical:
         usual_flops = median(_flops(costs) for costs in typical)
         alike = [costs for costs in typical if math.isclose(_flops(costs), usual_flops, rel_tol=_SAME_WORK)]
         if 3 * len(alike) >= 2 * len(typical):
             return _Estimate(_median(alike), is_exact=True)
-    samples = [_costs_of(step, module) for step in steps]
-    return _Estimate(_mean(samples, _weights(steps, observed.steps)), is_exact=False)
+    weights = _weights([step.index for step, _ in steps], observed.steps)
+    return _Estimate(_mean([costs for _, costs in steps], weights), is_exact=False)
 
 
 def _costs_of(step: InspectedStep, module: str) -> list[Cost]:
@@ -78,12 +80,11 @@ def _costs_of(step: InspectedStep, module: str) -> list[Cost]:
     return costs
 
 
-def _weights(steps: list[InspectedStep], total: int) -> list[float]:
+def _weights(indices: list[int], total: int) -> list[float]:
     """Each inspected step stands for those that are nearest to it."""
-    indices = [step.index for step in steps]
     middles = [(before + after + 1) / 2 for before, after in pairwise(indices)]
     edges = [0, *middles, max(total, indices[-1] + 1)]
-    return [(edges[index + 1] - edges[index]) / edges[-1] for index in range(len(steps))]
+    return [(edges[index + 1] - edges[index]) / edges[-1] for index in range(len(indices))]
 
 
 def _aligned(samples: list[list[Cost]]) -> list[tuple[Cost, dict[str, list[float]]]]:
@@ -101,7 +102,7 @@ def _aligned(samples: list[list[Cost]]) -> list[tuple[Cost, dict[str, list[float
 
 
 def _median(samples: list[list[Cost]]) -> list[Cost]:
-    """A pause of the process falls on one layer in one step. Of two steps, the faster one is believed."""
+    """Of two steps, the faster one is believed."""
     costs = []
     for cost, amounts in _aligned(samples):
         middle: dict[str, Any] = {name: median_low(values) for name, values in amounts.items()}
@@ -119,19 +120,33 @@ def _mean(samples: list[list[Cost]], weights: list[float]) -> list[Cost]:
 
 
 def _fitted(estimates: list[_Estimate], target_s: float) -> list[Cost]:
-    """Scales costs to a total time. Tracing does not slow a GPU's kernels, so known work keeps their times."""
-    kept = [cost for estimate in estimates if estimate.is_exact for cost in estimate.costs if _is_on_gpu(cost)]
-    adjustable_s = sum(_time_s(estimate.costs) for estimate in estimates) - _time_s(kept)
-    factor = 1.0
-    if adjustable_s > 0:
-        factor = max(0.0, target_s - _time_s(kept)) / adjustable_s
-    costs = list(kept)
-    for estimate in estimates:
-        if estimate.is_exact:
-            costs += [replace(cost, time_s=cost.time_s * factor) for cost in estimate.costs if not _is_on_gpu(cost)]
-        else:
-            costs += [_scaled(cost, factor) for cost in estimate.costs]
-    return costs
+    """Scales costs to a total time.
+
+    Where the work is known, the most doubtful times give way: first the waits for other ranks, never a GPU's kernels.
+    """
+    costs = [cost for estimate in estimates for cost in estimate.costs]
+    if not all(estimate.is_exact for estimate in estimates):
+        factor = target_s / _time_s(costs)
+        fitted = []
+        for estimate in estimates:
+            scale = _retimed if estimate.is_exact else _scaled
+            fitted += [scale(cost, factor) for cost in estimate.costs]
+        return fitted
+    waits = [cost for cost in costs if cost.category == "wait"]
+    on_gpu = [cost for cost in costs if cost.device.startswith("cuda")]
+    on_host = [cost for cost in costs if cost.category != "wait" and not cost.device.startswith("cuda")]
+    missing_s = target_s - _time_s(costs)
+    fitted = list(on_gpu)
+    for group in (waits, on_host):
+        group_s = _time_s(group)
+        factor = max(0.0, 1 + missing_s / group_s) if group_s else 1.0
+        missing_s -= (factor - 1) * group_s
+        fitted += [_retimed(cost, factor) for cost in group]
+    return fitted
+
+
+def _retimed(cost: Cost, factor: float) -> Cost:
+    return replace(cost, time_s=cost.time_s * factor)
 
 
 def _scaled(cost: Cost, factor: float) -> Cost:
@@ -140,10 +155,6 @@ def _scaled(cost: Cost, factor: float) -> Cost:
 
 def _unseen(module: str, time_s: float, is_backward: bool) -> Cost:
     return Cost(module=module, name="", kind="", is_backward=is_backward, category="unseen", time_s=time_s)
-
-
-def _is_on_gpu(cost: Cost) -> bool:
-    return cost.device.startswith("cuda")
 
 
 def _time_s(costs: list[Cost]) -> float:

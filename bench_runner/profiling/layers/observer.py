@@ -51,6 +51,7 @@ class LayerObserver(Observer):
         self._overhead: Overhead | None = None
         self._runtime: Runtime | None = None
         self._obstacle: str | None = None
+        os.register_at_fork(before=self._before_fork)
 
     def on_call(self, call: ModuleCall, name: str, place: Place) -> None:
         use = (name, torch.is_grad_enabled())
@@ -96,7 +97,7 @@ class LayerObserver(Observer):
     def detach(self) -> None:
         """Undoes the patches in a forked child. A trace that it has inherited stays paused."""
         if self._current is not None:
-            self._current.inspection.abandon()
+            self._current.inspection.close()
             self._current = None
         self._patches.close()
 
@@ -144,6 +145,11 @@ class LayerObserver(Observer):
         costs = attribute(step.inspection, self._overhead or Overhead())
         return InspectedStep(index=step.index, typical_for=typical_for, costs=costs)
 
+    def _before_fork(self) -> None:
+        """A child that inherits a running trace can start none of its own."""
+        if self._current is not None and self._current.inspection.is_between_calls():
+            self.end_inspection()
+
     def _make_way(self) -> None:
         """Gives up the step, since the script is about to start torch's profiler."""
         with self._guarded():
@@ -151,7 +157,7 @@ class LayerObserver(Observer):
             if step is not None:
                 self._obstacle = _SCRIPTS_PROFILER
                 self._current = None
-                step.inspection.abandon()
+                step.inspection.close()
                 step.inspection.stop()
 
     @contextmanager
@@ -165,7 +171,7 @@ class LayerObserver(Observer):
             self._current = None
             if step is not None:
                 with suppress(Exception):
-                    step.inspection.abandon()
+                    step.inspection.close()
                     step.inspection.stop()
 
 

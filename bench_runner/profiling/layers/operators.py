@@ -119,7 +119,7 @@ class WorkReader:
     def _count(self, event: Any, inputs: list[Any], weight: PackedWeight | None) -> Work | None:
         name = event.name
         if _PACKED.match(name):
-            return weight and work.quantized_work(name, inputs[0], weight)
+            return work.quantized_work(name, inputs[0], weight) if weight else None
         if name in FORMULAS:
             return FORMULAS[name](self._with_lists(event, inputs))
         if name == "aten::index":

@@ -9,7 +9,7 @@ import torch
 from bench_runner.profiling.layers import tracing
 from bench_runner.profiling.layers.inspection import Inspection
 
-_CALLS = 40
+_CALLS = 20
 _ROUNDS = 3
 
 

@@ -4,6 +4,7 @@ Each figure is the best of many short runs, which are spread over the whole meas
 A busy host can only slow a run down, and seldom slows down all of them.
 """
 
+import itertools
 import json
 import os
 import sys
@@ -59,7 +60,7 @@ class Probe:
 
     def _run(self, trial: Trial) -> float:
         """Returns the time of one call."""
-        if trial.figure != "memory":
+        if not trial.figure.endswith("memory"):
             trial.function()  # This fills the caches.
         self._wait()
         start_s = time.perf_counter()
@@ -121,7 +122,7 @@ class Probe:
         batch = max(1, side**3 // 256**3)
         x = self._random(dtype, batch, 64, 34, 34).contiguous(memory_format=torch.channels_last)
         weight = self._random(dtype, 64, 64, 3, 3).contiguous(memory_format=torch.channels_last)
-        return Trial(dtype, 2 * batch * 32 * 32 * weight.numel(), partial(torch.conv2d, x, weight))
+        return Trial(f"{dtype} convolution", 2 * batch * 32 * 32 * weight.numel(), partial(torch.conv2d, x, weight))
 
     def _quantized_linear(self, side: int) -> Trial:
         torch = self._torch
@@ -135,13 +136,17 @@ class Probe:
         torch = self._torch
         size = self._beyond_caches_bytes()
         data = torch.ones(size // 4, device=self._device)
-        first, second = data.chunk(2)
-        yield Trial("memory", 2 * size, data.neg_)
-        yield Trial("memory", size, partial(second.copy_, first))
-        yield Trial("memory", size, data.sum)
+        # Each call takes the next part, which the others have long pushed out of the caches.
+        part_bytes = 32 * MIB * self._threads if self._is_cpu else size
+        parts = itertools.cycle(data.chunk(max(1, size // part_bytes)))
+        part_bytes = next(parts).nbytes
+        yield Trial("memory", 2 * part_bytes, lambda: next(parts).neg_())
+        yield Trial("memory", part_bytes, lambda: torch.Tensor.copy_(*next(parts).chunk(2)))
+        yield Trial("memory", part_bytes, lambda: next(parts).sum())
         # On a CPU, the system has to find and clear each page of a large new tensor.
-        part = data[: 16 * MIB]
-        yield Trial("new_memory", 2 * part.nbytes, part.neg)
+        large = data[: 10 * MIB]
+        for _ in range(_LEAST_ROUNDS):
+            self._run(Trial("new_memory", 2 * large.nbytes, large.neg))
         cached_sizes = [4 * MIB, 16 * MIB]
         if self._is_cpu:
             cached_sizes = [MIB // 4 * self._threads, MIB * self._threads]
@@ -178,7 +183,8 @@ def main(request: dict[str, Any]) -> None:
         probe = Probe(device, request["threads"])
         probe.measure(dtypes, request["seconds"] / len(request["dtypes"]))
         rates[device] = probe.rates
-    print(json.dumps(rates))
+    print(json.dumps(rates), flush=True)
+    os._exit(0)  # Unloading torch takes a while.
 
 
 if __name__ == "__main__":

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from bench_runner.profiling.layers.ceilings import CeilingsError, DeviceRates, measure_rates
-from bench_runner.profiling.layers.costs import COMPILED, OUTSIDE, Cost, Observed, Runtime, parse_observed
+from bench_runner.profiling.layers.costs import COMPILED, WAITING, Cost, Observed, Runtime, parse_observed
 from bench_runner.profiling.layers.mean_step import mean_step
 from bench_runner.profiling.profile import Bound, Ceilings, Layer, ModuleProfile, Phase
 
@@ -15,6 +15,8 @@ _LEAST_DEVICE_SHARE = 0.02  # of the kernels' time, for a device to be measured
 _MOST_UNKNOWN_SHARE = 0.1  # of the models' time, for their utilisation to be given
 _TOLERANCE = 1.1  # by which noise may lift a layer above a ceiling
 _TOO_SLOW_FOR_MEMORY = 4  # times what the kernel's bytes take at worst
+_SLOW_MATMUL = 0.7  # of the ceiling
+_MUCH_MATMUL = 0.25  # of the models' time
 
 _Key = TypeVar("_Key")
 Measure = Callable[[Runtime, dict[str, list[str]]], dict[str, DeviceRates]]
@@ -49,21 +51,43 @@ def describe_layers(
     except CeilingsError as error:
         rates = {}
         notes.append(f"The device's ceilings could not be measured: {error}")
-    roofline = _Roofline(rates, dtypes, is_distributed=len(ranks) > 1)
+    notes += _slow_products(costs, rates)
+    roofline = _Roofline(rates, dtypes)
     by_layer = defaultdict(list)
     for cost in costs:
+        if cost.category == "wait":
+            cost = replace(cost, module=WAITING, name="", kind="", calls=0, operators=0)
         by_layer[cost.layer].append(cost)
     layers = [roofline.layer(layer_costs) for layer_costs in by_layer.values() if _time_s(layer_costs)]
     layers.sort(key=lambda layer: -layer.forward_s - layer.backward_s)
+    working = [cost for cost in costs if cost.category != "wait"]
     utilisation = None
-    uncounted_s = _time_s(cost for cost in costs if roofline.is_uncounted(cost))
-    if rates and uncounted_s > _MOST_UNKNOWN_SHARE * _time_s(costs):
-        share = uncounted_s / _time_s(costs)
-        notes.append(f"The utilisation is unknown, since the work in {share:.0%} of the models' time is not counted.")
-    elif rates and layers:
-        utilisation = min(1.0, sum(roofline.arithmetic_s(cost) for cost in costs) / _time_s(costs))
+    if rates and _time_s(working):
+        uncounted_share = _time_s(cost for cost in working if roofline.is_uncounted(cost)) / _time_s(working)
+        if uncounted_share > _MOST_UNKNOWN_SHARE:
+            notes.append(
+                f"The utilisation is unknown: the work in {uncounted_share:.0%} of the models' time is unseen."
+            )
+        else:
+            utilisation = min(1.0, sum(roofline.arithmetic_s(cost) for cost in working) / _time_s(working))
     ceilings = _ceilings(rates, dtypes, rank.runtime.threads)
     return LayerReport(layers=layers, ceilings=ceilings, utilisation=utilisation, notes=notes)
+
+
+def _slow_products(costs: list[Cost], rates: dict[str, DeviceRates]) -> list[str]:
+    """Returns a note for each type in which the models' matrix products cannot come near the ceiling."""
+    notes = []
+    for device, measured in rates.items():
+        for dtype, matmul in measured.matmul_flops_per_s.items():
+            products = [cost for cost in costs if (cost.device, cost.dtype) == (device, dtype)]
+            matmul_s = _time_s(cost for cost in products if cost.operator.endswith("mm"))
+            peak = measured.flops_per_s[dtype]
+            if matmul < _SLOW_MATMUL * peak and matmul_s > _MUCH_MATMUL * _time_s(costs):
+                notes.append(
+                    f"On this CPU, torch's matrix products reach only {matmul / 1e9:.0f} GFLOP/s in {dtype}, and its "
+                    f"convolutions {peak / 1e9:.0f}. Another runtime may multiply faster, which `tune` tries."
+                )
+    return notes
 
 
 def _forward_times_s(modules: list[ModuleProfile], forward_s: float) -> dict[str, float]:
@@ -92,7 +116,7 @@ def _dtypes_by_device(costs: list[Cost]) -> dict[str, list[str]]:
     """Returns the devices that matter, each with the types of its products. The most used come first."""
     kernels = [cost for cost in costs if cost.device.startswith(("cpu", "cuda"))]
     devices = _ranked((cost.device, cost.time_s) for cost in kernels) or ["cpu"]
-    dtypes = {}
+    dtypes: dict[str, list[str]] = {}
     for device in devices:
         on_device = [cost for cost in kernels if cost.device == device]
         if not dtypes or _time_s(on_device) > _LEAST_DEVICE_SHARE * _time_s(kernels):
@@ -117,10 +141,9 @@ def _ceilings(rates: dict[str, DeviceRates], dtypes: dict[str, list[str]], threa
 
 
 class _Roofline:
-    def __init__(self, rates: dict[str, DeviceRates], dtypes: dict[str, list[str]], is_distributed: bool) -> None:
+    def __init__(self, rates: dict[str, DeviceRates], dtypes: dict[str, list[str]]) -> None:
         self._rates = rates
         self._dtypes = dtypes
-        self._is_distributed = is_distributed
 
     def layer(self, costs: list[Cost]) -> Layer:
         module, name, kind = costs[0].layer
@@ -141,9 +164,8 @@ class _Roofline:
                 note = "It beats the ceiling, as a kernel does that saves operations, such as Winograd's."
             compute_share = min(1.0, compute_share)
         bound = self._bound(costs)
-        if module == OUTSIDE and self._is_distributed:
-            bound = None
-            note = "This includes the wait for the other ranks' gradients."
+        if note is None and bound is Bound.ARITHMETIC and not any(self._is_past_ridge(cost) for cost in costs):
+            note = "Its kernels are far slower than its bytes explain, as with random numbers or exponentials."
         return Layer(
             module=module,
             name=name,
@@ -163,7 +185,9 @@ class _Roofline:
         )
 
     def is_uncounted(self, cost: Cost) -> bool:
-        return cost.category in ("unknown", "unseen") or (cost.category == "product" and self._peak(cost) is None)
+        return cost.category in ("unknown", "unseen", "wait") or (
+            cost.category == "product" and self._peak(cost) is None
+        )
 
     def arithmetic_s(self, cost: Cost) -> float:
         """Returns the time that the operations take at the ceiling, or 0 if there is none."""
@@ -204,21 +228,29 @@ class _Roofline:
     def _kernel_bound(self, cost: Cost) -> Bound | None:
         if self.is_uncounted(cost) or cost.device not in self._rates:
             return None
-        rates = self._rates[cost.device]
+        if self._is_past_ridge(cost):
+            return Bound.ARITHMETIC
+        # A random number or an exponential counts as one operation, but takes a CPU many.
+        slowest_memory_s = cost.bytes / self._rates[cost.device].new_bytes_per_s
+        if cost.flops and cost.device == "cpu" and cost.time_s > _TOO_SLOW_FOR_MEMORY * slowest_memory_s:
+            return Bound.ARITHMETIC
+        return Bound.MEMORY
+
+    def _is_past_ridge(self, cost: Cost) -> bool:
+        """Returns whether the operations take longer than the bytes, each at its ceiling."""
+        rates = self._rates.get(cost.device)
+        if rates is None:
+            return False
         memory_s = cost.bytes / rates.bytes_per_s
         if memory_s > _TOLERANCE * cost.time_s:
             memory_s = cost.bytes / rates.cache_bytes_per_s
-        if self.arithmetic_s(cost) > memory_s:
-            return Bound.ARITHMETIC
-        # A random number or an exponential counts as one operation, but takes a CPU many.
-        is_too_slow = cost.time_s > _TOO_SLOW_FOR_MEMORY * cost.bytes / rates.new_bytes_per_s
-        if cost.flops and cost.device == "cpu" and is_too_slow:
-            return Bound.ARITHMETIC
-        return Bound.MEMORY
+        return self.arithmetic_s(cost) > memory_s
 
 
 def _why_unknown(costs: list[Cost]) -> str | None:
     operators = sorted({cost.operator for cost in costs if cost.category == "unknown"})
+    if costs[0].module == WAITING:
+        return "It is the exchange of gradients and buffers, and the wait for slower ranks."
     if COMPILED in operators:
         return "It runs compiled code, whose layers and operations cannot be seen."
     if operators:

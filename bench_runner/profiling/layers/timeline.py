@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from torch.autograd import DeviceType
+from torch._C._autograd import DeviceType
 
 
 class GpuKernel(NamedTuple):
@@ -13,6 +13,10 @@ class GpuKernel(NamedTuple):
     end_ns: int
     launcher: int  # the correlation id of the operator or the mark
     device: str
+
+    @property
+    def time_s(self) -> float:
+        return (self.end_ns - self.start_ns) / 1e9
 
 
 def gpu_kernels(trace: Any) -> list[GpuKernel]:

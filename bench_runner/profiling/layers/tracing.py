@@ -1,5 +1,6 @@
 """Runs torch's profiler inside a script, quietly, and never at the same time as the script's own."""
 
+import ctypes
 import functools
 import os
 from collections.abc import Callable
@@ -25,6 +26,7 @@ def start_trace(with_cuda: bool) -> None:
     activities = {ProfilerActivity.CPU}
     if with_cuda:
         activities.add(ProfilerActivity.CUDA)
+    _protect_forked_children()
     has_log_level = _LOG_LEVEL in os.environ
     os.environ.setdefault(_LOG_LEVEL, _ABOVE_EVERY_LEVEL)  # Kineto reads it once, and else reports each start.
     try:
@@ -50,6 +52,22 @@ def stop_trace() -> Any:
 def is_traced() -> bool:
     """Returns whether any profiler traces this thread. Autograd's threads inherit that."""
     return torch._C._autograd._profiler_enabled()
+
+
+def skip_exit_handlers() -> None:
+    """Has the process end right after Python has, with its own exit code.
+
+    Kineto's exit handler crashes if a trace was left running, and in a forked child it waits for a thread for ever.
+    """
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "on_exit"):  # The last handler runs first, and is given the exit code.
+        libc.on_exit(libc._exit, None)
+        libc["__cxa_atexit"](libc.fflush, None, None)
+
+
+@functools.cache
+def _protect_forked_children() -> None:
+    os.register_at_fork(after_in_child=skip_exit_handlers)
 
 
 class ScriptsProfiler:

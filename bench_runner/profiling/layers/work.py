@@ -53,6 +53,7 @@ class Work(NamedTuple):
     bytes: int
     family: str = ""  # of a product: matmul, conv, rnn or other. Each has its own switch for TF32.
     dtype: torch.dtype | None = None  # that a product computes in
+    is_partial: bool = False  # The main tensor was not recorded, such as a nested one.
 
 
 Inputs = Sequence[Any]  # operands, lists of them, numbers, lists of numbers, and None for anything else
@@ -319,7 +320,7 @@ def light_work(name: str, inputs: Inputs, is_pointwise: bool) -> Work:
     """Returns the work of an operator without a formula. Its output is taken to be as large as its largest input."""
     given = list(operands(inputs))
     if not given:
-        return Work(0, 0)
+        return Work(0, 0, is_partial=True)
     largest = max(given, key=lambda operand: (operand.size, operand.dtype.itemsize))
     outputs = largest.size
     if is_pointwise:
@@ -327,7 +328,7 @@ def light_work(name: str, inputs: Inputs, is_pointwise: bool) -> Work:
         padded = [[1] * (axes - len(operand.shape)) + operand.shape for operand in given]
         outputs = math.prod(max(lengths) for lengths in zip(*padded, strict=True))
     itemsize = 1 if name in _PREDICATES else largest.dtype.itemsize
-    return Work(outputs, _read_bytes(given) + outputs * itemsize)
+    return Work(outputs, _read_bytes(given) + outputs * itemsize, is_partial=inputs[0] is None)
 
 
 def indexing_work(table: Operand, output: Sequence[int]) -> Work:
