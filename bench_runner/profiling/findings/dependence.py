@@ -8,7 +8,7 @@ import ast
 from dataclasses import dataclass, field
 
 from bench_runner.profiling.findings.observed import StackEntry
-from bench_runner.profiling.findings.source import Comprehension, SourceFile, Sources
+from bench_runner.profiling.findings.source import Comprehension, SourceFile, Sources, spans
 
 _ONLY_REPORTS = ("set_postfix", "set_postfix_str", "set_description", "write", "log", "info", "debug", "add_scalar")
 _HIDDEN_STATE = "*"  # stands for every variable
@@ -79,6 +79,8 @@ class _Flow:
         elif isinstance(node, ast.While):
             for _ in range(2):
                 self._walk_all(node.body, self._evaluate(node.test, is_controlled))
+            # Whether there is a next call then depends on this one.
+            self.feeds_back |= spans(node, self.entry.line) and self._evaluate(node.test, is_controlled=False)
         elif isinstance(node, ast.If):
             is_controlled = self._evaluate(node.test, is_controlled)
             before = set(self.tainted)

@@ -34,7 +34,8 @@ class FindingsObserver(Observer):
         self._loaders = LoaderLog()
         self._schedule = TrialSchedule(self._free_cores)
         self._planned_s = 0.0
-        self.uninstall = self._loaders.note_constructions()
+        self._undoing = contextlib.ExitStack()
+        self._loaders.note_constructions(self._undoing)
 
     def on_call(self, call: ModuleCall, name: str, place: Place) -> None:
         module = call.module
@@ -92,8 +93,12 @@ class FindingsObserver(Observer):
         self._schedule.run(list(self._sites.values()))
 
     def result(self) -> Any:
+        self._undoing.close()
         observed = self._observed
         logs = list(self._sites.values())
+        if not any(log.site.time_s for log in logs):  # The profile then rests on the steps that were not timed.
+            for log in logs:
+                log.site.time_s = log.untimed_s
         with contextlib.suppress(Exception):  # These records are private to torch, and change with its releases.
             observed.graph_breaks = compiler.graph_breaks()
             observed.recompiles = compiler.recompiles()

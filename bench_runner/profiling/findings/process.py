@@ -1,5 +1,6 @@
 """One rank's evidence, in the form that the rules ask of it."""
 
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
@@ -103,6 +104,4 @@ def brief(place: Place | Frame) -> str:
 def quoted(code: str) -> str:
     if not code:
         return "this line"
-    if len(code) > 60:
-        code = code[:57] + "..."
-    return f"`{code}`"
+    return f"`{textwrap.shorten(code, 120, placeholder=' ...')}`"

@@ -94,6 +94,8 @@ def python_bound(process: Process) -> Iterator[Finding]:
         sites = [site for site in process.observed.sites if site.name == module.name]
         layers = [layer for layer in process.profile.layers if layer.module == module.name]
         part = process.python_part(module.name)
+        if not module.method.endswith(("forward", "_step")):  # A method such as `generate` is a whole loop of calls.
+            continue
         if part is None or not sites or any(site.is_compiled or site.detects_anomalies for site in sites):
             continue
         step_operators = sum(layer.operators for layer in layers)

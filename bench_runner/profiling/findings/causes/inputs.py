@@ -7,8 +7,8 @@ from bench_runner.profiling.findings.observed import Loader, Padding, Site
 from bench_runner.profiling.findings.process import Process, finding
 from bench_runner.profiling.profile import Finding
 
-_LEAST_SHARE = 0.15
-_LEAST_SURE_SAVING = 0.1
+_LEAST_SHARE = 0.12
+_LEAST_SURE_SAVING = 0.08
 _LEAST_CALLS = 8
 _LEAST_CALLS_IN_AN_UPDATE = 4
 _LEAST_PADDING = 0.3

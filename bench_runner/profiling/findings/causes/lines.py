@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from bench_runner.profiling.findings.causes.device import waits_for_device
 from bench_runner.profiling.findings.causes.loader import is_in_loader
+from bench_runner.profiling.findings.causes.ranks import is_collective
 from bench_runner.profiling.findings.evidence import Frame, Sample
 from bench_runner.profiling.findings.process import Process, brief, finding, quoted, slowest_line
 from bench_runner.profiling.findings.source import spans
@@ -20,6 +22,7 @@ _PART_OF_A_STEP = re.compile(
     r"torch\.(nn\.(functional|utils|modules\.module)|functional|optim|autograd|amp|distributed|_dynamo|_compile|utils\.data)"
     r"|importlib"
 )
+_PREPARES_DATA = re.compile(r"(numpy|scipy|pandas|sklearn|PIL|librosa)\.")
 _BUILDS = re.compile(r"from_pretrained|load_state_dict|pipelines?\b|torch\.(jit|serialization)\..*load|torch\.load")
 _CONSTRUCTS = re.compile(r"__init__|deepcopy|load")
 
@@ -31,7 +34,7 @@ class _Chore:
     pattern: str
     fix: str
     kind: str = "slow_line"
-    can_be_in_forward: bool = True
+    can_be_in_forward: bool = True  # A model that waits may stand for a remote one, and its time is the model's.
 
 
 _ELEMENT_READS = _Chore(
@@ -47,9 +50,12 @@ _CHORES = (
     ),
     _Chore(r"gc\.collect\(|empty_cache\(", "Remove this call from the loop: PyTorch reuses the memory that it frees."),
     _Chore(
-        r"\bprint\(|logging\.|\blogger\.|wandb|mlflow|tensorboard|\.add_(scalar|histogram|image)|\.(log|flush)\(\)|fsync"
-        r"|json\.dump|\.write\(|to_csv|savefig|matplotlib|savetxt",
+        r"\bprint\(|logging\.|\blogger\.|wandb|mlflow|tensorboard|\.add_(scalar|histogram|image)|savefig|matplotlib",
         "Log less, and less often, such as every 100 steps.",
+    ),
+    _Chore(
+        r"json\.dump|\.write(row|rows|lines|_text|_bytes)?\(|\.flush\(|fsync|to_csv|savetxt",
+        "Write less often, in a binary format such as numpy.save's, or in a background thread.",
     ),
     _Chore(
         r"sklearn\.metrics|torchmetrics|\bevaluate\.",
@@ -72,7 +78,7 @@ def slow_lines(process: Process) -> Iterator[Finding]:
     groups: dict[Frame, list[Sample]] = {}
     building = []
     for sample in process.samples:
-        if waits_for_device(process, sample) or loop.is_librarys_overhead(sample):
+        if waits_for_device(process, sample) or is_collective(process, sample) or loop.is_librarys_overhead(sample):
             continue
         if sample.phase is Phase.OTHER and _builds_a_model(process, sample):
             building.append(sample)
@@ -90,12 +96,18 @@ class _MainLoop:
         self._process = process
         self._calls = {(entry.file, entry.line) for site in process.observed.sites for entry in site.stack}
         self._calls |= {(site.place.file, site.place.line) for site in process.observed.sites}
+        self._library_calls = {
+            (outer.file, outer.line)
+            for site in process.observed.sites
+            for inner, outer in pairwise(site.stack)
+            if not inner.is_users
+        }
         self._functions = {(file, process.sources[file].function(line)) for file, line in self._calls}
 
     def is_librarys_overhead(self, sample: Sample) -> bool:
         """Returns whether the time is that of a library that calls the modules, such as a trainer or a pipeline."""
         frame = sample.stack[0]
-        return sample.callee is not None and (frame.file, frame.line) in self._calls
+        return sample.callee is not None and (frame.file, frame.line) in self._library_calls
 
     def statement(self, sample: Sample) -> Frame:
         """Returns the main loop's statement that the sample belongs to. An inner loop counts as one statement."""
@@ -117,7 +129,9 @@ def _is_users_own(process: Process, sample: Sample) -> bool:
         return False
     if sample.phase is Phase.FORWARD:
         chore = _chore(process, sample)
-        return chore is not _OTHER_WORK and chore.can_be_in_forward
+        if chore is _OTHER_WORK:
+            return bool(_PREPARES_DATA.match(sample.callee or ""))
+        return chore.can_be_in_forward or all(frame.function != "forward" for frame in sample.stack)
     if sample.phase is Phase.LOADER:  # of a generator, say
         return not any(is_in_loader(sample, loader) for loader in process.observed.loaders)
     return sample.phase in (Phase.OTHER, Phase.TRANSFER)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from bench_runner.core.units import counted
 from bench_runner.profiling.findings.evidence import Frame, Sample
 from bench_runner.profiling.findings.observed import Loader
 from bench_runner.profiling.findings.process import Process, brief, finding, quoted, slowest_line
@@ -87,7 +88,7 @@ def _starved(process: Process, loader: Loader, share: float, slow_line: Frame | 
         if not loader.is_persistent:
             fix += " and persistent_workers=True"
         return finding("starved_loader", loader.place, share, what=what, fix=f"{fix}. Or make it cheaper, {cheaper}.")
-    fix = f"More workers would not help, with {process.observed.cores} core(s). Make loading cheaper, {cheaper}."
+    fix = f"More workers would not help, on {counted(process.observed.cores, 'core')}. Make loading cheaper, {cheaper}."
     return finding("starved_loader", slow_line or loader.place, share, what=what, fix=fix)
 
 

@@ -11,7 +11,7 @@ from bench_runner.profiling.profile import Finding, Phase
 
 _LEAST_SHARE = 0.15
 _LEAST_SHARE_OF_A_MODEL = 0.3  # Two cores may differ in speed, and ranks that share cores wait for each other.
-_COLLECTIVES = re.compile(r"torch\.distributed|torch\.nn\.parallel|all_reduce|all_gather|barrier|broadcast")
+_COLLECTIVES = re.compile(r"torch\.distributed|torch\.nn\.parallel|all_reduce|all_gather|barrier|broadcast|\.wait\(")
 
 
 def straggler(processes: list[Process]) -> Finding | None:
@@ -53,4 +53,11 @@ def _may_wait_for_ranks(process: Process, sample: Sample) -> bool:
         return True
     if sample.phase is Phase.FORWARD and process.is_calling_a_module(sample.stack[0]):
         return True  # DistributedDataParallel sends the buffers here.
+    return is_collective(process, sample)
+
+
+def is_collective(process: Process, sample: Sample) -> bool:
+    """Returns whether the sample is of a call in which the ranks wait for each other."""
+    if len(process.profile.ranks) < 2:
+        return False
     return bool(_COLLECTIVES.search(f"{sample.callee} {process.code(sample.stack[0])}"))

@@ -19,6 +19,7 @@ from bench_runner.portable.outermost import inner_calls
 Job = Callable[[], Iterator[dict[str, Any]]]
 
 CAN_FORK = sys.platform == "linux"
+_STACK_BYTES = 64 * 2**20  # A thread of the usual size would inherit the stack, and the id, of one that is gone.
 _MOST_EXTRA_BYTES = 2 * 2**30
 
 
@@ -68,6 +69,7 @@ def _serve(job: Job, writer: int, limit_s: float) -> NoReturn:
     try:
         _isolate(writer, limit_s)
         # OpenMP's pool does not survive a fork, and the forking thread would wait for it. A new thread gets its own.
+        threading.stack_size(_STACK_BYTES)
         thread = threading.Thread(target=report)
         thread.start()
         thread.join()

@@ -4,12 +4,12 @@ import contextlib
 import functools
 import time
 import weakref
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from torch.utils.data import DataLoader
 
+from bench_runner.portable.wrapping import hide_frame, replace
 from bench_runner.profiling.findings.inside.cores import cpu_time_s
 from bench_runner.profiling.findings.observed import Loader
 from bench_runner.scripts.place import Place, user_place
@@ -46,18 +46,21 @@ class LoaderLog:
         self._made_at: dict[int, Place] = {}  # by id, since a subclass need not be hashable
         self._last_used: dict[Place, weakref.ref[DataLoader[Any]]] = {}
 
-    def note_constructions(self) -> Callable[[], None]:
-        """Starts to note the line that makes each DataLoader. Returns the function that ends this."""
+    def note_constructions(self, undoing: contextlib.ExitStack) -> None:
+        """Starts to note the line that makes each DataLoader."""
         original = DataLoader.__init__
 
         @functools.wraps(original)
         def construct(loader: DataLoader[Any], *args: Any, **kwargs: Any) -> None:
             with contextlib.suppress(Exception):
                 self._note_construction(loader)
-            original(loader, *args, **kwargs)
+            try:
+                original(loader, *args, **kwargs)
+            except BaseException as error:
+                hide_frame(error)
+                raise
 
-        _set_constructor(construct)
-        return lambda: _set_constructor(original)
+        replace(undoing, DataLoader, "__init__", construct)
 
     def _note_construction(self, loader: DataLoader[Any]) -> None:
         place = user_place()
@@ -114,8 +117,3 @@ class LoaderLog:
             batch_size=loader.batch_size,
         )
         return self.loaders[place]
-
-
-def _set_constructor(constructor: Callable[..., None]) -> None:
-    name = "__init__"
-    setattr(DataLoader, name, constructor)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from bench_runner.profiling.findings.inside.cores import available_cores
 from bench_runner.profiling.findings.inside.forked import CAN_FORK, run_forked
 from bench_runner.profiling.findings.inside.sites import EXAMPLES, SiteLog
 from bench_runner.profiling.findings.inside.trials import ENOUGH_S, Outcome, Replay, batch_size_to_try
@@ -18,6 +19,7 @@ _PATIENCE_S = 2.0  # after which a site is tried with fewer examples
 _LEAST_PART_OF_CALLS = 0.03
 _CALLS_IN_A_TRIAL = 9
 _LONGEST_CALL_THAT_THREADS_HARM_S = 0.02
+_LONGEST_CALL_TO_REPEAT_S = 0.05
 _LEAST_PADDING = 0.25
 
 
@@ -46,7 +48,7 @@ class TrialSchedule:
                 continue
             trials = self._trials(log)
             if not trials:
-                _release(log)
+                log.release()
             elif _cost_s(log, trials[:1]) <= allowance_s:
                 due.append(log)
         return sorted(due, key=lambda log: -log.site.time_s)
@@ -69,8 +71,10 @@ class TrialSchedule:
         call_s = log.examples[0].duration_s
         trials = []
         threads = max(1, math.floor(self._free_cores() + 0.5))
-        if site.threads > threads:
-            trials.append(_Trial(functools.partial(Replay.try_threads, threads=threads, is_crowded=True)))
+        if site.threads > available_cores() and call_s < _LONGEST_CALL_TO_REPEAT_S:
+            trials.append(_Trial(functools.partial(Replay.try_threads, threads=threads, needs_free_cores=False)))
+        elif site.threads > threads:
+            trials.append(_Trial(functools.partial(Replay.try_threads_against_script, threads=threads), calls=2))
         padding = log.padding.summary()
         if padding is not None and padding.fraction >= _LEAST_PADDING:
             trials.append(_Trial(functools.partial(Replay.try_without_padding, fraction=padding.fraction)))
@@ -83,7 +87,7 @@ class TrialSchedule:
             trials.append(_Trial(Replay.try_eval_mode))
         if 1 < site.threads <= threads and call_s < _LONGEST_CALL_THAT_THREADS_HARM_S:
             half = site.threads // 2
-            trials.append(_Trial(functools.partial(Replay.try_threads, threads=half, is_crowded=False)))
+            trials.append(_Trial(functools.partial(Replay.try_threads, threads=half, needs_free_cores=True)))
         if site.detects_anomalies:
             trials.append(_Trial(Replay.try_no_anomaly_detection))
         return trials
@@ -101,11 +105,6 @@ def _cost_s(log: SiteLog, trials: list[_Trial]) -> float:
     return sum(max(ENOUGH_S, trial.calls * step_s) for trial in trials)
 
 
-def _release(log: SiteLog) -> None:
-    log.wants_examples = False
-    log.examples = []
-
-
 def _try(log: SiteLog, trials: list[_Trial], limit_s: float) -> None:
     examples = sorted(log.examples, key=lambda example: (example.elements, example.duration_s))
     example = examples[len(examples) // 2]
@@ -113,12 +112,12 @@ def _try(log: SiteLog, trials: list[_Trial], limit_s: float) -> None:
     if module is None:
         log.examples = []
         return
-    _release(log)
+    log.release()
     # A forked copy would write to the same shared memory as the script.
     if any(tensor.is_shared() for tensor in (*module.parameters(), *module.buffers())):
         return
     runs = [trial.run for trial in trials]
-    outcome = run_forked(lambda: Replay(example, module, log.modes, log.site.is_trained).run(runs), limit_s)
+    outcome = run_forked(lambda: Replay(example, module, log.modes, log.site).run(runs), limit_s)
     for name, value in outcome.items():
         if isinstance(value, dict):
             value = Saving(**value)

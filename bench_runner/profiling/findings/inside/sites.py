@@ -20,6 +20,7 @@ EXAMPLES = 5
 _GRAPH_SAMPLE_GAP_S = 0.002
 _PADDING_SAMPLE_GROWTH = 1.25
 _MOST_RESULTS = 8
+_MOST_HELD_BYTES = 128 * 2**20
 _ROUNDS_TO_CHECK = 3
 _TORCH_FOLDER = torch.__path__[0] + "/"
 _UNBATCHED_DIMS = {nn.Linear: 1, nn.Conv1d: 2, nn.Conv2d: 3, nn.Conv3d: 4, nn.Embedding: 1}
@@ -57,9 +58,13 @@ class SiteLog:
         self.has_parameters = next(call.module.parameters(), None) is not None
         self.modes = [layer.training for layer in layers]
         self.began_s = time.monotonic()
+        self.untimed_s = 0.0
         self.examples: list[Example] = []
         self.wants_examples = self.site.is_on_cpu and self.has_parameters
         self.padding = PaddingLog()
+        # A short script may drop its model before the trials. A large model's memory is the script's to free.
+        self._is_small = self.wants_examples and _bytes_of(call.module) <= _MOST_HELD_BYTES
+        self._held: nn.Module | None = None
         self._unbatched_dim = _unbatched_dim(layers)
         self.module = weakref.ref(call.module)
         self._instances: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
@@ -97,18 +102,27 @@ class SiteLog:
             if example is not None:
                 example.duration_s = duration_s
                 self.examples.append(example)
+                if self._is_small:
+                    self._held = self.module()
+        else:
+            self.untimed_s += duration_s
         if not self.has_parameters or not torch.is_grad_enabled():
             return
         if backward_passes != self._last_backward:  # The call is a whole training step.
             self.site.graphs += 1
             self.site.used_graphs += 1
-            self.wants_examples = False
-            self.examples = []
+            self.release()
         else:
             now_s = time.monotonic()
             if now_s - self._graph_sampled_s >= _GRAPH_SAMPLE_GAP_S:
                 self._graph_sampled_s = now_s
                 self._probe_graph(result)
+
+    def release(self) -> None:
+        """Lets go of what was kept for the trials."""
+        self.wants_examples = False
+        self.examples = []
+        self._held = None
 
     def after_backward(self) -> None:
         site = self.site
@@ -159,6 +173,10 @@ class SiteLog:
                 has_graph = True
         self.site.graphs += has_graph
         self.site.recent_graphs += has_graph
+
+
+def _bytes_of(module: nn.Module) -> int:
+    return sum(tensor.nbytes for parameter in module.parameters() for tensor in tensors(parameter))
 
 
 def _drops_out(layer: nn.Module) -> bool:

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from bench_runner.profiling.findings.inside import padding
 from bench_runner.profiling.findings.inside.arguments import map_tensors, named_tensors, tensors
 from bench_runner.profiling.findings.inside.example import Example, Inputs
-from bench_runner.profiling.findings.observed import Saving
+from bench_runner.profiling.findings.observed import Saving, Site
 
 Outcome = dict[str, Any]  # fields of `Trials`
 
@@ -68,15 +68,15 @@ def batch_size_to_try(call_s: float) -> int:
 class Replay:
     """Makes an example's call again. Each `try_` method is one trial."""
 
-    def __init__(self, example: Example, module: nn.Module, modes: list[bool], is_trained: bool) -> None:
+    def __init__(self, example: Example, module: nn.Module, modes: list[bool], site: Site) -> None:
         self._example = example
-        self._is_trained = is_trained
+        self._is_trained = site.is_trained
         self._modes = list(zip(module.modules(), modes, strict=False))
         # A copy cannot talk to the other ranks.
         while isinstance(module, nn.parallel.DistributedDataParallel | nn.DataParallel):
             module = module.module
         self._module = module
-        self._threads = torch.get_num_threads()
+        self._threads = site.threads
 
     def run(self, trials: list[Callable[["Replay"], Outcome]]) -> Iterator[Outcome]:
         if "torch._dynamo" in sys.modules and hasattr(torch.compiler, "set_stance"):
@@ -146,21 +146,24 @@ class Replay:
         saving = compare(self._variant(self._example.inputs), self._variant(unpadded))
         return {"can_unpad": True, "unpadded": asdict(saving)}
 
-    def try_threads(self, threads: int, is_crowded: bool) -> Outcome:
-        """`is_crowded` says that the script's own threads and processes want more cores than it has."""
+    def try_threads(self, threads: int, needs_free_cores: bool) -> Outcome:
         run = functools.partial(self._step, self._example.inputs)
         as_set = Variant(run, functools.partial(torch.set_num_threads, self._threads))
         fewer = Variant(run, functools.partial(torch.set_num_threads, threads))
-        if not is_crowded and not self._has_its_cores(as_set):
+        if needs_free_cores and not self._has_its_cores(as_set):
             return {}
         saving = compare(as_set, fewer)
-        if not is_crowded and not self._has_its_cores(as_set):
+        if needs_free_cores and not self._has_its_cores(as_set):
             return {}
-        if is_crowded and not self._is_trained:
-            # The script's other processes wait for this trial, so only the real call has had to compete with them.
-            alone_s = min(_time_s(fewer, 1) for _ in range(_LEAST_ROUNDS))
-            in_script = 1 - alone_s / self._example.duration_s
-            saving = Saving(median=max(saving.median, in_script), least=max(saving.least, in_script / 2))
+        return {"threads": threads, "fewer_threads": asdict(saving)}
+
+    def try_threads_against_script(self, threads: int) -> Outcome:
+        """Compares with the script's own call, which had to compete with its workers and ranks. They now wait."""
+        torch.set_num_threads(threads)
+        variant = Variant(functools.partial(self._forward, self._example.inputs))
+        times_s = [_time_s(variant, 1) for _ in range(1 + _LEAST_ROUNDS)][1:]
+        savings = [1 - time_s / self._example.duration_s for time_s in times_s]
+        saving = Saving(median=statistics.median(savings), least=min(savings))
         return {"threads": threads, "fewer_threads": asdict(saving)}
 
     def try_no_anomaly_detection(self) -> Outcome:
