@@ -1,18 +1,15 @@
 """The Python function that profiles a script."""
 
-import os
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from bench_runner.api.calling import StrPath, heartbeat_for, positive_amount
+from bench_runner.api.calling import StrPath, heartbeat_for, positive_amount, script_command
 from bench_runner.config.output_dir import DEFAULT_OUTPUT_DIR
 from bench_runner.core import units
 from bench_runner.core.errors import UsageError
 from bench_runner.profiling.command import profile_script
 from bench_runner.report.profiling.publishing import hide_secrets, page_path, profile_as_json, save_page
-from bench_runner.scripts.command import ScriptCommand
 from bench_runner.store.store import Store
 
 
@@ -29,7 +26,7 @@ def profile(
     `command` is what follows `--`, as one text or as a list of words: `"python train.py --epochs 3"`. The HTML page
     goes to `out`, or else into the store, and `page` has its path.
     """
-    script = ScriptCommand.parse(_words_of(command))
+    script = script_command(command)
     watched_s = positive_amount("seconds", seconds, units.parse_run_time)
     if watched_s is None:
         raise UsageError("seconds must be a number above zero, not None.")
@@ -39,12 +36,3 @@ def profile(
         found = hide_secrets(profile_script(script, watched_s, listener), script)
     save_page(found, page, store)
     return profile_as_json(found, page)
-
-
-def _words_of(command: str | Sequence[StrPath]) -> list[str]:
-    try:
-        if isinstance(command, str):
-            return shlex.split(command)
-        return [os.fspath(word) for word in command]
-    except (TypeError, ValueError) as error:
-        raise UsageError(f'Give the command as "python script.py", or as a list of strings ({error}).') from None

@@ -13,7 +13,7 @@ from bench_runner.report.html.roofline_chart import roofline
 from bench_runner.report.html.timeline_chart import timeline
 from bench_runner.report.profiling.layer_groups import grouped_layers, time_of
 from bench_runner.report.profiling.summary import print_next_command, print_profile
-from bench_runner.report.profiling.wording import place
+from bench_runner.report.profiling.wording import layer_name, place
 from bench_runner.scripts.command import ScriptCommand
 from tests.report.profiles import INFERENCE_S, TRAINING_S, bare_profile, layer, rank, training_profile
 
@@ -89,6 +89,13 @@ def test_places_are_short(tmp_path):
     assert place(str(tmp_path / "src/net.py"), 3) == "src/net.py:3"
     assert place(str(tmp_path.parent / "net.py"), 3) == "../net.py:3"
     assert place("/home/ann/.venv/lib/python3.12/site-packages/demucs/apply.py", 3) == "site-packages/demucs/apply.py:3"
+
+
+def test_a_long_layer_name_keeps_what_tells_it_apart():
+    long = layer("decoder_blocks.4.tfc_tdf.blocks.{0-1}.tdf.conv")
+    names = [layer_name(long, bare_profile(), max_length) for max_length in (None, 32, 20, 14)]
+    assert names == [long.name, "decoder_blocks.4…{0-1}.tdf.conv", "…4…{0-1}.tdf.conv", "…4…{0-1}…conv"]
+    assert layer_name(replace(long, module="Critic", name="head"), bare_profile()) == "Critic.head"
 
 
 def test_the_timeline_opens_on_four_steps_and_draws_the_gaps_as_other():

@@ -52,7 +52,7 @@ def write_profile_page(profile: Profile, path: Path) -> None:
         phases=phases,
         charts=charts,
         ranks=_table(fields.rank_fields(profile), profile.ranks),
-        modules=_table(fields.module_fields(), profile.modules),
+        modules=_table(fields.module_fields(profile), profile.modules),
         lines=_table(fields.line_fields(), profile.lines),
         layers=_table([*fields.layer_fields(profile), note], layers),
     )

@@ -6,7 +6,7 @@ from bench_runner.core import units
 from bench_runner.profiling.profile import Layer, Line, ModuleProfile, Phase, Profile, Rank
 from bench_runner.report.console import Field
 from bench_runner.report.profiling.layer_groups import time_of
-from bench_runner.report.profiling.wording import layer_name, percent, phases_of, place, share_of_step
+from bench_runner.report.profiling.wording import layer_name, percent, phases_of, place, share_of_step, step_time_s
 
 _MAX_TENSORS = 3
 
@@ -32,12 +32,12 @@ def rank_fields(profile: Profile) -> list[Field[Rank]]:
     ]
 
 
-def module_fields() -> list[Field[ModuleProfile]]:
+def module_fields(profile: Profile) -> list[Field[ModuleProfile]]:
     return [
         Field("module", _module_name, is_number=False),
         Field("share", lambda module: percent(module.share)),
+        Field("in a step", lambda module: _optional(module.share * step_time_s(profile), units.seconds)),
         Field("calls", lambda module: f"{module.calls:,}"),
-        Field("a call", lambda module: units.seconds(module.time_s / max(module.calls, 1))),
         Field("parameters", lambda module: _count(module.parameters)),
         Field("called at", lambda module: place(module.file, module.line), is_number=False),
         Field("shapes", _shapes, is_number=False),

@@ -2,12 +2,13 @@
 
 import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rich.console import Console
 
 from bench_runner.core import units
-from bench_runner.profiling.profile import Phase, Profile
+from bench_runner.profiling.profile import Line, Phase, Profile
 from bench_runner.report.console import Field, print_narrowed_table, print_table, say
 from bench_runner.report.profiling import fields, wording
 from bench_runner.report.profiling.layer_groups import grouped_layers
@@ -22,6 +23,8 @@ _LEAST_LINE_SHARE = 0.01
 _LEAST_SHARE_TO_TUNE = 0.2  # Below it, even a model that is twice as fast saves under a tenth of the time.
 _BAR_WIDTH = 40
 _LAYER_FIGURES_WIDTH = 55  # of the columns that are never dropped
+_LINE_FIGURES_WIDTH = 11
+_LEAST_CODE_WIDTH = 24
 _MAX_TEXT_WIDTH = 120
 
 
@@ -69,14 +72,28 @@ def _print_modules(console: Console, profile: Profile) -> None:
     shown = profile.modules[:_MAX_MODULES]
     if shown:
         _print_heading(console, "Modules' forward calls" + _first_of(shown, profile.modules))
-        print_narrowed_table(console, fields.module_fields(), shown, dispensable=[["parameters"], ["a call"]])
+        print_narrowed_table(console, fields.module_fields(profile), shown, dispensable=[["in a step"], ["parameters"]])
 
 
 def _print_lines(console: Console, profile: Profile) -> None:
     shown = [line for line in profile.lines if line.share >= _LEAST_LINE_SHARE][:_MAX_LINES]
     if shown:
         _print_heading(console, "Your lines in the phase other")
-        print_narrowed_table(console, fields.line_fields(), shown)
+        print_narrowed_table(console, fields.line_fields(), _abridged(shown, console.width))
+
+
+def _abridged(lines: list[Line], width: int) -> list[Line]:
+    """Returns the lines with their callees' last two names, and as much of their code's start as there is room for."""
+    callees = [".".join((line.callee or "").split(".")[-2:]) for line in lines]
+    places = [wording.place(line.file, line.line) for line in lines]
+    room = max(_LEAST_CODE_WIDTH, width - max(map(len, places)) - max(map(len, callees)) - _LINE_FIGURES_WIDTH)
+    abridged = []
+    for line, callee in zip(lines, callees, strict=True):
+        code = line.code.strip()
+        if len(code) > room:
+            code = code[: room - 1] + "…"
+        abridged.append(replace(line, code=code, callee=callee))
+    return abridged
 
 
 def _print_layers(console: Console, profile: Profile) -> None:

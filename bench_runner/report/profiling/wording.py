@@ -13,6 +13,7 @@ from bench_runner.report.profiling.layer_groups import time_of
 NO_FINDINGS = "None. Nothing that bench-runner looks for takes a notable share of the time."
 _MAX_CLASSES = 4
 _MAX_STEPS_UP = 2
+_MAIN_MODULE_SHARE = 0.9
 
 
 def percent(share: float | None) -> str:
@@ -56,23 +57,41 @@ def place(file: str, line: int) -> str:
 
 
 def layer_name(layer: Layer, profile: Profile, max_length: int | None = None) -> str:
-    """Returns a layer's name, which starts with its module's if the profile has several.
-
-    A name that is too long loses whole parts, from its start. Its numbers stay, since they tell blocks apart.
-    """
+    """Returns a layer's name, which starts with its module's unless that is the main module."""
     if not layer.name:
-        return layer.module
-    parts = layer.name.split(".")
-    if len(profile.modules) > 1:
-        parts.insert(0, layer.module)
-    name = ".".join(parts)
-    for index, part in enumerate(parts[:-1]):
-        if max_length is None or len(name) <= max_length:
+        has_layers = any(other.name for other in profile.layers if other.module == layer.module)
+        return f"{layer.module} (itself)" if has_layers else layer.module
+    name = layer.name
+    if layer.module != _main_module(profile):
+        name = f"{layer.module}.{name}"
+    if max_length is None:
+        return name
+    return _without_parts(name, max_length)
+
+
+def _without_parts(name: str, max_length: int) -> str:
+    """Shortens a dotted name by whole parts: first those that lead to a block, then its start, then the rest.
+
+    Its numbers stay, since they tell blocks apart.
+    """
+    parts = name.split(".")
+    words = [index for index, part in enumerate(parts[:-1]) if part[:1].isalpha()]
+    last_number = max((index for index, part in enumerate(parts[:-1]) if index not in words), default=0)
+    leading = [index for index in words[1:] if index < last_number]
+    for index in [*leading, *(index for index in words if index not in leading)]:
+        if len(name) <= max_length:
             break
-        if part[:1].isalpha():
-            parts[index] = "…"
-            name = re.sub(r"\.?(…\.)+", "…", ".".join(parts))
+        parts[index] = "…"
+        name = re.sub(r"\.?(…\.)+", "…", ".".join(parts))
     return name
+
+
+def _main_module(profile: Profile) -> str | None:
+    """Returns the name of the module that has nearly all of the modules' time, if there is one."""
+    total = sum(module.share for module in profile.modules)
+    if profile.modules and profile.modules[0].share >= _MAIN_MODULE_SHARE * total:
+        return profile.modules[0].name
+    return None
 
 
 def overview(profile: Profile) -> str:
@@ -95,7 +114,7 @@ def overview(profile: Profile) -> str:
 def about_layers(profile: Profile) -> list[str]:
     """Says what the layers add up to, and what they are compared with."""
     sentences = []
-    by_class = _shares(profile.layers, lambda layer: layer.kind)[:_MAX_CLASSES]
+    by_class = _shares(profile.layers, lambda layer: layer.kind or layer.module)[:_MAX_CLASSES]
     if by_class:
         sentences.append(f"Of the layers' time: {', '.join(by_class)}.")
     if any(layer.bound for layer in profile.layers):
@@ -103,7 +122,9 @@ def about_layers(profile: Profile) -> list[str]:
         sentences.append(f"Bound by: {', '.join(by_bound)}.")
     sentences += map(_describe_ceilings, profile.ceilings)
     if profile.utilisation is not None:
-        sentences.append(f"Utilisation: {percent(profile.utilisation)} of the arithmetic ceiling.")
+        sentences.append(
+            f"Utilisation: {percent(profile.utilisation)} of the arithmetic ceiling, while the model runs."
+        )
     return sentences
 
 
