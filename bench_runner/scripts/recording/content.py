@@ -72,7 +72,7 @@ class _Hasher:
         elif type(value) is dict:
             self._add_mapping(value)
         elif isinstance(value, set | frozenset):
-            self._write(sorted(digest_of_content(member, self._read_names) for member in value))
+            self._write(sorted(map(self._digest_of_member, value)))
         elif isinstance(value, nn.Module):
             self._add_module(value)
         elif isinstance(value, ModuleType):
@@ -91,16 +91,27 @@ class _Hasher:
         self.digest.update(bytes_of(tensor))
 
     def _add_mapping(self, mapping: Mapping[Any, Any]) -> None:
-        """Takes the keys in the order of their digests, since that of a dict may come from a set."""
-        keys = {digest_of_content(key, None): key for key in mapping if not _is_among(key, _NO_CONTENT)}
+        keys = list(mapping)
+        if all(isinstance(key, str) for key in keys):  # Their order may come from a set, and so differ in each run.
+            keys = sorted(set(keys) - _NO_CONTENT)
         self._write(len(keys))
-        for digest in sorted(keys):
-            self._write(digest)
-            self.add(mapping[keys[digest]])
+        for key in keys:
+            self.add(key)
+            self.add(mapping[key])
+
+    def _digest_of_member(self, member: object) -> str:
+        hasher = _Hasher(self._read_names)
+        if not isinstance(member, (str, *_PLAIN)):  # It may refer to what holds it.
+            hasher._seen = dict(self._seen)
+        hasher.add(member)
+        return hasher.digest.hexdigest()
 
     def _add_module(self, module: nn.Module) -> None:
         if isinstance(module, torch.jit.ScriptModule):
             self.add([[layer.code for layer in module.modules() if hasattr(layer, "forward")], module.state_dict()])
+            return
+        if isinstance(module, torch.fx.GraphModule):  # Its code says all that its graph does.
+            self.add([module.code, module._modules, module._parameters, module._buffers])
             return
         self.add(type(module))
         self._write(list(module._modules))
@@ -125,10 +136,6 @@ class _Hasher:
             names = _names_in(definition.__code__)
             self.add((definition.__code__, definition.__defaults__, definition.__kwdefaults__, definition.__closure__))
             self._add_mapping({name: value for name, value in definition.__globals__.items() if name in names})
-
-
-def _is_among(key: object, names: frozenset[str]) -> bool:
-    return isinstance(key, str) and key in names
 
 
 def _values_of(hooks: object) -> object:

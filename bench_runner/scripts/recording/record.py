@@ -57,7 +57,7 @@ def record_script(command: ScriptCommand, store: Store, seconds: float | None, l
             stored.append((candidate, result))
     pythons = {result["python"] for result in run.results}
     if any(result.has_failed for result in results) and not all(map(_is_ours, pythons)):
-        left_out.append(f"The script runs in another environment, {min(pythons)}. {_ONE_ENVIRONMENT}")
+        left_out.append(f"The script runs in another environment, {os.path.normpath(min(pythons))}. {_ONE_ENVIRONMENT}")
     if not stored:
         reasons = left_out or ["It calls only losses, activations and other layers without weights."]
         raise ScriptError("\n  ".join([f"No module of {command} can be measured.", *reasons]))
@@ -102,8 +102,9 @@ def _choose(candidates: list[Candidate]) -> tuple[list[Candidate], list[str]]:
             continue
         sentence = f"{candidate.subject} {candidate.obstacle}"
         if f"{candidate.class_name}.{candidate.method}" in parted:
-            sentence += ", so the modules within it are measured in its place"
-        left_out.append(f"{sentence}.")
+            left_out.append(f"{sentence}, so the modules within it are measured in its place.")
+        elif candidate.method == "forward" or not chosen:
+            left_out.append(f"{sentence}.")
     if len(costly) > MAX_RECORDED_MODULES:
         left_out.append(f"Only the costliest {MAX_RECORDED_MODULES} of {len(costly):,} modules are measured.")
     return chosen, left_out

@@ -42,7 +42,7 @@ _OPTIMIZERS = ("sgd", "adam", "adamw", "radam", "rmsprop")
 
 
 class _ThreadState(threading.local):
-    within: str | None = None  # the outermost call that is being looked into
+    within: Track | None = None  # the outermost call that is being looked into
     overhead_s = 0.0
 
 
@@ -166,7 +166,7 @@ class Recorder:
     @contextmanager
     def _looking_into(self, track: Track) -> Iterator[None]:
         outer = self._thread.within
-        self._thread.within = outer or f"{track.class_name}.{track.method}"
+        self._thread.within = outer or track
         try:
             yield
         finally:
@@ -179,13 +179,17 @@ class Recorder:
             return track
         if len(self._tracks) >= _MOST_TRACKS or not suitability.is_a_model(module):
             return None
-        if self._thread.within and not suitability.has_matrix_products(module):
+        outer = self._thread.within
+        within = None
+        if outer and outer.module() is not module:  # and not just another of its methods
+            within = f"{outer.class_name}.{outer.method}"
+        if within and not suitability.has_matrix_products(module):
             return None
         if not suitability.has_weights(module):
             self._without_weights[type(module)] += 1
             if self._without_weights[type(module)] > _MOST_WITHOUT_WEIGHTS:
                 return None
-        track = Track(module, method, self._thread.within)
+        track = Track(module, method, within)
         if method != "forward":
             track.give_way("is no single pass through a module")
         self._tracks.append(track)

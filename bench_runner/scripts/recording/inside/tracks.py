@@ -67,7 +67,7 @@ class Track:
 
     def __init__(self, module: nn.Module, method: str, within: str | None) -> None:
         self.module = weakref.ref(module)  # The script may free it to make room for another.
-        self.class_name = type(module).__name__.removeprefix("Parametrized")
+        self.class_name = _class_name_of(module)
         self.method = method
         self.within = within
         self.places: Counter[Place] = Counter()
@@ -126,3 +126,10 @@ class Track:
             has_unseeded_weights=form.has_unseeded_weights,
             optimizer=self.optimizer,
         )
+
+
+def _class_name_of(module: nn.Module) -> str:
+    """Returns the name of the class that the module's author wrote."""
+    if isinstance(module, torch.jit.ScriptModule):
+        return str(module.original_name)
+    return type(module).__name__.removeprefix("Parametrized")
