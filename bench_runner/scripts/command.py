@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from bench_runner.core.errors import UsageError, nearest
+from bench_runner.core.privacy import command_without_secrets
 from bench_runner.scripts.programs import (
     EnvPrefix,
     PythonArguments,
@@ -23,6 +24,7 @@ from bench_runner.scripts.programs import (
 _GIVE_COMMAND = "Give your command after --, such as: -- python script.py"
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
 _OTHER_LAUNCHERS = ("accelerate", "deepspeed")
+_RUN_ELSEWHERE = ("sbatch", "srun", "qsub", "bsub", "ssh", "docker", "podman", "kubectl")
 _ISOLATING_FLAGS = "IES"
 _SHELL_SCRIPT_BYTES = 2**20
 
@@ -45,7 +47,8 @@ class ScriptCommand:
         return command
 
     def __str__(self) -> str:
-        return shlex.join(self.words)
+        """The command as it may be shown: without its tokens and passwords."""
+        return shlex.join(command_without_secrets(self.words))
 
     @property
     def program_words(self) -> tuple[str, ...]:
@@ -127,6 +130,11 @@ class ScriptCommand:
 
     def _check(self) -> None:
         words = self._spelled_out()
+        if Path(words[0]).name in _RUN_ELSEWHERE:
+            raise UsageError(
+                f"{words[0]} runs the script where it can be neither watched nor kept from your files. "
+                f"Run bench-runner there: {words[0]} ... bench-runner ... -- python script.py"
+            )
         self._check_program(words[0])
         for word in words:
             if re.search(r"(^|=)/dev/fd/([3-9]|\d\d+)$", word):
@@ -138,7 +146,8 @@ class ScriptCommand:
         for flag in _ISOLATING_FLAGS:
             if flag in arguments.flags:
                 raise UsageError(
-                    f"Python's -{flag} keeps bench-runner out of the script. Leave it out of: {shlex.join(words)}"
+                    f"Python's -{flag} keeps bench-runner out of the script. Leave it out of: "
+                    f"{shlex.join(command_without_secrets(words))}"
                 )
         if position > 0:  # Only the program before it knows in which folder it runs.
             return
@@ -152,12 +161,12 @@ class ScriptCommand:
             return
         if os.path.isfile(self.folder / program):  # noqa: PTH113
             raise UsageError(f"{program} cannot run by itself. Put its interpreter before it, such as python or bash.")
-        if program.endswith((".py", ".sh")):
-            self._check_script(program)
         if program.startswith("-"):
             raise UsageError(f"{program} is not a program. bench-runner's options go before --. {_GIVE_COMMAND}")
         if len(program.split()) > 1 and self._find(program.split()[0]):
             raise UsageError(f"Give the command without quotes around it: -- {program}")
+        if program.endswith((".py", ".sh")):
+            self._check_script(program)
         hint = "Activate the environment that has it, or give its path"
         if is_python(program):
             hint += f", such as {sys.executable}"

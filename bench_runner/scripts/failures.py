@@ -79,13 +79,18 @@ def describe_no_module(command: ScriptCommand, events: Sequence[Event], stderr: 
             "Check that these arguments make it run its model. A model that is only functions, a TorchScript "
             "function or another runtime's session cannot be seen: call it from the forward of an nn.Module."
         )
-    message = f"{command} ended, and called no module (torch.nn.Module). {reason}"
-    empty_reads = [event.text for event in events if event.kind is Kind.NO_INPUT]
-    if empty_reads:
-        message += f"\nIt waits for input{at(empty_reads[-1])}, and there was none. {GIVE_INPUT}"
+    message = f"{command} ended, and called no module (torch.nn.Module). {reason}{empty_input_hint(events)}"
     if stderr.strip():
         message += f"\nIts standard error ends with:\n{last_lines(stderr, 20)}"
     return message
+
+
+def empty_input_hint(events: Sequence[Event]) -> str:
+    """Returns a further line if the script has read standard input and found it empty, or else nothing."""
+    for event in events:
+        if event.kind is Kind.NO_INPUT:
+            return f"\nIt waits for input{at(event.text)}, and there was none. {GIVE_INPUT}"
+    return ""
 
 
 def _how_it_ended(code: int) -> str:

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from bench_runner.core import units
 from bench_runner.core.errors import BenchError
@@ -11,7 +12,7 @@ from bench_runner.run.listener import Listener
 from bench_runner.scripts.activity import IdleClock, find_place, has_loaded_torch
 from bench_runner.scripts.boot.channel import Channel, Event, Kind
 from bench_runner.scripts.command import ScriptCommand
-from bench_runner.scripts.failures import GIVE_INPUT, ScriptError, at
+from bench_runner.scripts.failures import GIVE_INPUT, ScriptError, at, empty_input_hint
 from bench_runner.scripts.keeper import Keeper
 from bench_runner.scripts.sandbox.sandbox import Sandbox
 from bench_runner.scripts.streams import Streams
@@ -165,7 +166,7 @@ class Supervision:
     def _reads_our_input(self, pid: int) -> bool:
         """A process may also wait for another of the script's, through a pipe between them."""
         try:
-            return os.path.samestat(os.stat(f"/proc/{pid}/fd/0"), os.fstat(self.streams.stdin.descriptor))  # noqa: PTH116
+            return os.path.samestat(Path(f"/proc/{pid}/fd/0").stat(), os.fstat(self.streams.stdin.descriptor))
         except OSError:
             return False
 
@@ -176,16 +177,17 @@ class Supervision:
         processes = self.keeper.processes()
         idle_s = idle_clock.idle_s(processes)
         if idle_s >= self.limits.idle_s:
-            for event in self.history.waiting.values():
-                raise self._waits_for_input(event)
+            if self.history.waiting:
+                raise self._waits_for_input(next(iter(self.history.waiting.values())))
             raise ScriptError(
                 f"{self.command} has called no module, and has done nothing for {units.seconds(idle_s)}"
                 f"{at(self._place())}. It may wait for input, a server, a request or another rank. {_ALLOW_MORE}"
+                f"{empty_input_hint(self.history.events)}"
             )
         if time.monotonic() >= self._began_s + self.limits.startup_s:
             raise ScriptError(
                 f"{self.command} has called no module after {units.seconds(self.limits.startup_s)}, and was stopped"
-                f"{at(self._place())}. {_ALLOW_MORE}"
+                f"{at(self._place())}. {_ALLOW_MORE}{empty_input_hint(self.history.events)}"
             )
         if not self.history.first(Kind.IMPORTED_TORCH) and any(map(has_loaded_torch, processes)):
             self._refuse_unwatched_python({process.pid for process in processes})

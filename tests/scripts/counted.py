@@ -18,6 +18,8 @@ import os, time
 import torch
 from bench_runner.scripts.agent import Agent
 
+is_reporting = False
+
 class Counter(Agent):
     def __init__(self, context):
         super().__init__(context)
@@ -37,6 +39,8 @@ class Counter(Agent):
         torch.nn.Module.__call__ = self.original
 
     def finish(self):
+        global is_reporting
+        is_reporting = True
         time.sleep(self.context.options.get("finish_s", 0))
         assert not self.context.options.get("is_faulty"), "the agent's own fault"
         return {"calls": self.calls, "rank": os.environ.get("RANK"), "launched_s": self.context.launched_s}

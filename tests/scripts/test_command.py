@@ -87,6 +87,7 @@ def test_some_commands_run_but_have_no_place_for_run_py(line):
         ("trian.py", "Did you mean train.py"),
         ("python3.99 train.py", sys.executable),
         ("notes.txt", "interpreter"),
+        ("sbatch run.sh", "Run bench-runner there"),
         ("'python train.py'", "without quotes"),
         ("--seconds 3 python train.py", "before --"),
         ("python train.py --list=/dev/fd/63", "/dev/fd/63"),
@@ -120,3 +121,10 @@ def test_env_changes_the_environment(monkeypatch):
     assert command.environment()["A"] == "b=c"
     assert "GONE" not in command.environment()
     assert parse("env -i A=b bin/python train.py").environment() == {"A": "b"}
+
+
+def test_a_token_is_passed_on_but_not_shown():
+    command = parse("env HF_TOKEN=first python train.py --token second")
+    assert command.words[-1] == "second"
+    assert "first" not in str(command)
+    assert "second" not in str(command)

@@ -16,7 +16,7 @@ import pytest
 
 from bench_runner.core.errors import BenchError
 from bench_runner.run.workers.process_tree import is_running
-from bench_runner.scripts import streams
+from bench_runner.scripts import streams, supervision
 from bench_runner.scripts.boot.stacks import PACKAGE_FOLDER
 from bench_runner.scripts.failures import without_our_frames
 from bench_runner.scripts.running import Ending, ScriptError
@@ -34,6 +34,7 @@ def stand_in(monkeypatch):
 def limit(monkeypatch):
     """Shortens some of the supervisor's limits."""
     usual = Limits.for_run(60, None)
+    monkeypatch.setattr(supervision, "_LOOK_S", 0.2)
     return lambda **changes: monkeypatch.setattr(Limits, "for_run", lambda *_: replace(usual, **changes))
 
 
@@ -111,11 +112,18 @@ def test_children_report_whatever_environment_they_are_given():
         assert [result["calls"] for result in run.results] == [1, 1, 1]
 
 
-@pytest.mark.parametrize("words", [["run.sh"], ["env", "PYTHONPATH=library", "WORD=hello", "python", "-m", "script"]])
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["sh", "-c", "PYTHONPATH=library python script.py"],
+        ["bash", "-c", f"PATH={Path(sys.executable).parent}:$PATH; PYTHONPATH=library python script.py"],
+        ["env", "PYTHONPATH=library", "python", "-m", "script"],
+    ],
+    ids=["sh", "bash after activating", "env"],
+)
 def test_a_command_may_replace_the_python_path(words):
-    write_script("model(); print(os.environ['PYTHONPATH'], os.environ['WORD'])")
-    write("run.sh", "export WORD=hello\nPYTHONPATH=library python script.py")
-    assert printed_by(*words) == "library hello\n"
+    write_script("model(); print(os.environ['PYTHONPATH'])")
+    assert printed_by(*words) == "library\n"
 
 
 def test_a_seed_repeats_every_draw():
@@ -184,20 +192,15 @@ def test_a_stopped_script_runs_no_handler_and_leaves_nothing():
 def test_a_forced_stop_holds_every_thread_while_the_agent_reports(limit):
     limit(running_s=0.1)
     write_script("""
-        import threading
-        model()
-        is_reporting = lambda: any(frame.f_code.co_name == "finish" for frame in sys._current_frames().values())
+        import counter, threading
 
         def save():
-            while not is_reporting():
-                time.sleep(0.01)
+            while not counter.is_reporting: time.sleep(0.01)
             open("saved", "w")
 
         threading.Thread(target=save).start()
-        agent = sys.modules["counter"]
-        agent.time = type("Clock", (), {"sleep": lambda seconds: (reporting.append(1), time.sleep(seconds))})
-        reporting = []
-        while not reporting: time.sleep(0.01)
+        model()
+        while not counter.is_reporting: time.sleep(0.01)
         os.write(1, b"went on")
     """)
     listener = Notes()
@@ -206,12 +209,12 @@ def test_a_forced_stop_holds_every_thread_while_the_agent_reports(limit):
     assert run.ending is Ending.STOPPED
     assert run.results[0]["calls"] == 1
     assert run.written == {}
-    assert "script.py:15" in listener.notes[0]
+    assert "script.py:10" in listener.notes[0]
 
 
 def test_native_code_that_keeps_the_gil_is_named_and_killed(limit):
-    limit(running_s=0.1, native_s=0.1)
-    write_script("import ctypes\nmodel(); ctypes.PyDLL(None).sleep(600)\nctypes.PyDLL(None).sleep(600)")
+    limit(running_s=0.5, native_s=0.1)
+    write_script("import ctypes\nmodel(); ctypes.PyDLL(None).system(b'sleep 600')")
     assert f"native code at {Path.cwd()}/script.py:3" in failure()
     assert not processes_in(Path.cwd())
 

@@ -85,7 +85,8 @@ def test_mlflow_logs_nothing_and_reads_back_what_it_logged(server, monkeypatch):
         client = mlflow.MlflowClient(os.environ["MLFLOW_TRACKING_URI"])
         version = client.create_model_version("net", run.info.artifact_uri, run.info.run_id)
         client.set_registered_model_alias("net", "best", version.version)
-        print(client.get_run(run.info.run_id).data.metrics, mlflow.artifacts.load_text(f"{run.info.artifact_uri}/note.txt"))
+        note = mlflow.artifacts.load_text(f"{run.info.artifact_uri}/note.txt")
+        print(client.get_run(run.info.run_id).data.metrics, note)
     """)
     assert printed_by() == "{'loss': 1.0} text\n"
     assert server.requests == []

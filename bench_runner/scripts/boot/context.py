@@ -32,7 +32,9 @@ def reporting_faults(channel: Channel) -> Iterator[None]:
 def report_crash(channel: Channel) -> None:
     """Sends the exception that ended the main thread, if one did. This way needs no `sys.excepthook`."""
     error = getattr(sys, "last_value", None)
-    if error:
+    outermost = getattr(getattr(sys, "last_traceback", None), "tb_frame", None)
+    is_caught = outermost and outermost.f_back  # pytest and IPython also note exceptions there.
+    if error and not is_caught:
         channel.send(Kind.CRASHED, "".join(traceback.format_exception(error)))
 
 

@@ -34,13 +34,15 @@ def hold_other_threads() -> None:
     sys.addaudithook(on_audit_event)
     if threading.main_thread().ident in running:
         running.remove(threading.main_thread().ident)
-        ctypes.pythonapi.Py_AddPendingCall(_hold_main_thread, None)
+        ctypes.pythonapi.Py_AddPendingCall(_PENDING_CALL, None)
 
 
-@ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
 def _hold_main_thread(_: object) -> int:
     _hold_this_thread()
     return 0
+
+
+_PENDING_CALL = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(_hold_main_thread)
 
 
 def _hold_this_thread() -> None:

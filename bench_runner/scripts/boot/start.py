@@ -23,8 +23,12 @@ _LAUNCHERS = ("/torchrun", "torch.distributed.run", "torch.distributed.launch")
 
 def start() -> None:
     install_sandbox()
-    if VARIABLE in os.environ:
-        ScriptProcess(Channel(os.environ[VARIABLE])).install()
+    folder = os.environ.get(VARIABLE)
+    if folder is None:
+        return
+    if not os.access(folder, os.W_OK):
+        sys.exit("It cannot watch a process on another machine, in a container or of another user.")
+    ScriptProcess(Channel(folder)).install()
 
 
 class ScriptProcess:
@@ -109,7 +113,7 @@ class ScriptProcess:
 
 def _runs_any(programs: tuple[str, ...]) -> bool:
     """Returns whether the interpreter's script, or its module after -m, has one of these endings."""
-    return sys.orig_argv[-len(sys.argv)].endswith(programs)
+    return any(word.endswith(programs) for word in sys.orig_argv[-len(sys.argv) :][:1])
 
 
 def _seed_when_imported(seed: int) -> None:

@@ -27,12 +27,13 @@ _QUERY_METHODS = {
 
 def guard(wandb: Any, folder: Path) -> None:
     sweeps = _Sweeps(wandb)
-    for name, stand_in in {
+    stand_ins: dict[str, Callable[..., Any]] = {
         "init": _disabled_init(wandb, sweeps),
         "login": _login,
         "sweep": sweeps.create,
         "agent": sweeps.run_trials,
-    }.items():
+    }
+    for name, stand_in in stand_ins.items():
         _replace_everywhere(getattr(wandb, name), name, stand_in)
     for path, names in _WRITING_METHODS.items():
         owner = _find(path)
