@@ -198,7 +198,7 @@ def test_users_text_in_a_profile_stays_text(browser, tmp_path):
         command=HOSTILE,
         device=HOSTILE,
         notes=[HOSTILE],
-        modules=[replace(profile.modules[0], name=HOSTILE, file=HOSTILE)],
+        modules=[*profile.modules, replace(profile.modules[0], name=HOSTILE, file=HOSTILE, share=0.0)],
         lines=[replace(profile.lines[0], code=HOSTILE, callee=HOSTILE)],
         findings=[replace(profile.findings[0], what=HOSTILE, file=HOSTILE, fix=HOSTILE)],
         ranks=[rank(0, TRAINING_S, steps=2, thread="<a href='//x'>y</a>", label=HOSTILE)],

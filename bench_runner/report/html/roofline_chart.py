@@ -19,6 +19,7 @@ _BOUND_MARKERS: dict[Bound | None, tuple[str, str]] = {
     None: (figure.GREY, "circle"),
 }
 _MAX_POINTS = 300
+_LEAST_SHARE = 0.001  # Layers that take no time would stretch the axes, and crowd the rest into a corner.
 _LABELLED_POINTS = 5
 _MAX_LABEL_LENGTH = 28
 _SMALLEST_MARKER = 5
@@ -84,8 +85,9 @@ def roofline(profile: Profile, layers: Sequence[Layer]) -> Chart | None:
 def _points(profile: Profile, layers: Sequence[Layer]) -> list[_Point]:
     points = []
     longest_s = max(map(time_of, layers), default=0)
+    shortest_s = _LEAST_SHARE * sum(map(time_of, layers))
     for layer in layers:
-        if layer.flops and layer.bytes and time_of(layer):  # Zero has no place on a logarithmic axis.
+        if layer.flops and layer.bytes and time_of(layer) > shortest_s:  # Zero has no place on a logarithmic axis.
             point = _Point(
                 layer=layer,
                 name=wording.layer_name(layer, profile),
