@@ -20,6 +20,9 @@ class Applied(Protocol):
     counts: CallCounts
     method: str
     __wrapped__: Callable[..., object]  # what it has replaced
+    wraps_attribute: bool  # That was no method of the class.
+
+    def __call__(self, *args: object, **kwargs: object) -> object: ...
 
     def remove(self) -> None: ...
 

@@ -36,20 +36,16 @@ class ScriptApplier:
         self._shared_runners: dict[Path, Runner] = {}  # those that hold nothing of a module, and so serve each copy
         self._counts: list[CallCounts] = []
         self._apply_s = 0.0
-        self._failure: Refusal | None = None
 
     def apply_to(self, module: nn.Module, suspect: str | None) -> Refusal | None:
         """Returns why the module is left as it is, if it is. `suspect` is a weight to look at first."""
-        if self._failure:
-            return self._failure
         start = time.perf_counter()
         try:
             with warnings.catch_warnings(action="ignore"):  # The script's filters may turn them into errors.
                 return self._apply_to(module, suspect)
         except Exception as error:
             cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-            self._failure = Refusal(f"the export does not load: {cause}")
-            return self._failure
+            return Refusal(f"the export does not load: {cause}")
         finally:
             self._apply_s += time.perf_counter() - start
 

@@ -16,6 +16,8 @@ from bench_runner.portable import applied
 from bench_runner.portable.outermost import ModuleCall, inner_calls, intercept, is_inside_call
 from bench_runner.portable.script_report import CountsFile, Summary, Usage, tell
 
+_WARM_UP_CALLS = 2  # that a script may make at other sizes than its real ones
+
 
 class Refusal(NamedTuple):
     """Why an export was not applied to a module."""
@@ -102,29 +104,25 @@ class ScriptRun:
     def _handle(self, call: ModuleCall) -> Any:
         module = _uncompiled(call.module)
         waiting = self._waiting.get(id(module))
-        if waiting is None or waiting:
+        if (waiting is None or waiting) and not _is_followed():
             self._examine(module)
-        is_compiled = module is not call.module or module._compiled_call_impl is not None
-        if id(module) in self._settled and (call.is_direct or is_compiled):
-            forward = self._bypassed_export(module, call.method)
-            if forward and call.is_direct and module is call.module:
-                return forward(*call.args, **call.kwargs)
-            if forward:
-                return module._call_impl(*call.args, **call.kwargs)
+        if call.is_direct:  # The first such call, or one of a method that the script has kept, would miss the export.
+            export = _export_on(call.module, call.method)
+            if export and _has_one_definition(call.module, call.method):
+                return export(*call.args, **call.kwargs)
+        elif (module is not call.module or module._compiled_call_impl) and self._replaces_compiled_code(module):
+            return module._call_impl(*call.args, **call.kwargs)
         if call.method != "forward" and call.look_inside:
             return call.look_inside()
         return call.proceed()
 
-    def _bypassed_export(self, module: nn.Module, method: str) -> Callable[..., Any] | None:
-        """Returns the export that a held method or compiled code would pass by, as long as it takes most calls."""
-        forward: Any = vars(module).get(method)
-        if forward not in applied.ALL or forward.wraps_attribute or self._is_training(module):
-            return None
-        calls = forward.counts.so_far()
-        if calls["original"] > calls["fast"]:
-            return None
-        export: Callable[..., Any] = forward
-        return export
+    def _replaces_compiled_code(self, module: nn.Module) -> bool:
+        """Whether a module that the script compiles has an export, which takes most of its calls."""
+        export = _export_on(module, "forward")
+        if export is None or self._is_training(module):
+            return False
+        calls = export.counts.so_far()
+        return calls["original"] <= calls["fast"] + _WARM_UP_CALLS
 
     def _is_training(self, module: nn.Module) -> bool:
         return module.training and self.has_optimizer and torch.is_grad_enabled()
@@ -226,6 +224,24 @@ class ScriptRun:
         self._counts_file = CountsFile(self._counts_folder)
         for applier in self._appliers.values():
             applier.after_fork()
+
+
+def _is_followed() -> bool:
+    """Whether a FLOP counter or vmap follows the operators, which must not see those of the probe."""
+    return bool(torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active())
+
+
+def _export_on(module: nn.Module, method: str) -> applied.Applied | None:
+    """Returns the export that has taken the place of the class's own method."""
+    export: applied.Applied | None = vars(module).get(method)
+    if export is None or export not in applied.ALL or export.wraps_attribute:
+        return None
+    return export
+
+
+def _has_one_definition(module: nn.Module, method: str) -> bool:
+    """Otherwise a direct call may be one of `super()`, for which the export does not stand."""
+    return sum(method in vars(kind) for kind in type(module).__mro__ if kind is not nn.Module) == 1
 
 
 def _uncompiled(module: nn.Module) -> nn.Module:

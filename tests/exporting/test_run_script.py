@@ -72,6 +72,9 @@ if __name__ == "__main__":
     forward = held.forward
     found["held forward"] = is_fast(held, forward) and is_fast(held, forward) and is_fast(held, held.forward)
 
+    net._compiled_call_impl = lambda x: Scorer.forward(net, x)  # as `net.compile()` leaves it
+    found["compiled"] = is_fast(net)
+    net._compiled_call_impl = None
     holder = Holder().eval()
     for name in ("within", "swapped"):
         holder.inner = Scorer().eval()
@@ -165,9 +168,9 @@ def test_each_module_with_the_exported_weights_is_fast_in_every_process(fast, tm
     assert done.stdout, done.stderr
     found, usage = json.loads(done.stdout)
     assert [name for name, holds in found.items() if not holds] == []
-    assert (usage["fast"], usage["original"], len(usage["left_alone"])) == (10, 1, 1)
+    assert (usage["fast"], usage["original"], len(usage["left_alone"])) == (11, 1, 1)
     left_alone, last = our_lines(done)
-    assert "head.bias" in left_alone and "12 of 14" in last
+    assert "head.bias" in left_alone and "13 of 15" in last
     assert done.returncode == 1 and "exported_models.py" in done.stderr and str(fast) not in done.stderr
     assert not list(Path("temporary").glob("export-run-*"))
 
