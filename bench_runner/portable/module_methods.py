@@ -190,7 +190,8 @@ class MethodHooks:
         self._modules: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
         self._hooked_classes: set[type] = set()
         self._known_children: set[tuple[type, str]] = set()
-        self._removed: dict[CodeType, _Hook] = {}
+        self._removed: dict[int, _Hook] = {}  # by the id of the code
+        self._called: set[int] = set()
         self._is_compiling = False
         self._keeps_layers = False
 
@@ -215,7 +216,19 @@ class MethodHooks:
             if name != "forward" and _uses(_code_of(function), child):
                 self._install(kind, name)
 
-    def unhook_layers(self) -> None:
+    def note_call(self, module: nn.Module, caller: FrameType | None) -> None:
+        """Notes an outermost call, which tells what is a layer."""
+        if caller is not None and id(caller.f_code) in self._removed:
+            # A `forward` without its hook has been called directly.
+            hook = self._removed.pop(id(caller.f_code))
+            hook.was_used = True
+            hook.install()
+        if id(module) not in self._called and module.__dict__.get("_modules"):
+            self._called.add(id(module))
+            weakref.finalize(module, self._called.discard, id(module))
+            self._unhook_layers()
+
+    def _unhook_layers(self) -> None:
         """Takes the hook from the `forward` of classes whose modules all lie within others."""
         if self._is_compiling or self._keeps_layers:
             return
@@ -238,13 +251,6 @@ class MethodHooks:
             self._is_compiling = True
             self._unhook_forward(but=set())
 
-    def rehook_caller(self, caller: FrameType) -> None:
-        """Restores the hook of a `forward` that turns out to be called directly."""
-        hook = self._removed.pop(caller.f_code, None)
-        if hook is not None:
-            hook.was_used = True
-            hook.install()
-
     def remove_all(self) -> None:
         for hook in list(self._hooks.values()):
             hook.remove()
@@ -254,7 +260,7 @@ class MethodHooks:
         for (owner, name), hook in list(self._hooks.items()):
             if name == "forward" and owner not in but and not hook.was_used:
                 hook.remove()
-                self._removed[_code_of(hook.function)] = hook
+                self._removed[id(_code_of(hook.function))] = hook
 
     def _install(self, kind: type, name: str) -> None:
         owner = _definer(kind, name)

@@ -11,16 +11,16 @@ import functools
 import itertools
 import sys
 import threading
-import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import Any
 
 import torch
 from torch import nn
 from torch.compiler import is_dynamo_compiling
+from torch.fx import _symbolic_trace
 from torch.nn.modules import module as _torchs
 
 from bench_runner.portable.module_methods import TORCH_FOLDER, MethodHooks, ScriptedForward, without_hook
@@ -50,6 +50,7 @@ class ModuleCall:
 
 
 Handler = Callable[[ModuleCall], Any]
+_Call = tuple[nn.Module, str, tuple[Any, ...], dict[str, Any], Callable[..., Any], bool]
 # Is given a function as it was written and as torch.compile returns it, and returns what the program gets
 CompiledWrapper = Callable[[Callable[..., Any], Callable[..., Any]], Callable[..., Any]]
 
@@ -63,7 +64,6 @@ _state = _ThreadState()
 _handlers: list[Handler] = []
 _compiled_wrappers: list[CompiledWrapper] = []
 _patches = ExitStack()
-_called: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
 _method_hooks: MethodHooks | None = None
 
 
@@ -113,16 +113,18 @@ def _being(inside: bool) -> Iterator[None]:
         _state.is_inside = was_inside
 
 
-def tensors_in(value: object, depth: int = 4) -> Iterator[torch.Tensor]:
-    """Yields the tensors of nested lists, tuples and mappings, as far as the first 16 items of each."""
-    if isinstance(value, torch.Tensor):
-        yield value
-        return
-    if isinstance(value, Mapping):
-        value = list(itertools.islice(value.values(), 16))
-    if depth and isinstance(value, list | tuple):
-        for item in value[:16]:
-            yield from tensors_in(item, depth - 1)
+def tensors_in(values: Iterable[object], depth: int = 4) -> list[torch.Tensor]:
+    """Returns the tensors among these, and in the first 16 items of each list, tuple or mapping within."""
+    tensors = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            tensors.append(value)
+        elif value is not None and depth:
+            if isinstance(value, (list, tuple)):
+                tensors += tensors_in(value[:16], depth - 1)
+            elif isinstance(value, (dict, Mapping)) and value:
+                tensors += tensors_in(itertools.islice(value.values(), 16), depth - 1)
+    return tensors
 
 
 @uncompiled
@@ -132,19 +134,18 @@ def _dispatch(
     function: Callable[..., Any],
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
-    is_direct: bool = True,
+    caller: FrameType | None = None,
 ) -> Any:
-    """Makes a call that lies within no other."""
+    """Makes a call that lies within no other. `caller` is None if it did not go through `module(x)`."""
     listening = _state.handlers
     try:
         if is_within_compiled_code() or not _is_programs_call(module, method, args, kwargs):
             return function(*args, **kwargs)
         _state.is_inside = True
-        _note_first_call(module)
-        call = functools.partial(function, *args, **kwargs)
-        return _hand_on(
-            ModuleCall(module, method, args, kwargs, call, None, is_direct), listening or tuple(_handlers), ()
-        )
+        if _method_hooks is not None:
+            _method_hooks.note_call(module, caller)
+        call = (module, method, args, kwargs, function, caller is None)
+        return _hand_on(call, listening or tuple(_handlers), ())
     except BaseException as error:
         hide_frame(error)
         error.__traceback__ = _after_handlers(error.__traceback__)
@@ -154,25 +155,22 @@ def _dispatch(
         _state.handlers = listening
 
 
-def _hand_on(call: ModuleCall, handlers: tuple[Handler, ...], looking_inside: tuple[Handler, ...]) -> Any:
-    """Has the first handler make the call through the others."""
-    if not handlers:
-        return _make_call(call, looking_inside)
-    proceed = functools.partial(_hand_on, call, handlers[1:], looking_inside)
-    look_inside = functools.partial(_hand_on, call, handlers[1:], (*looking_inside, handlers[0]))
-    return handlers[0](
-        ModuleCall(call.module, call.method, call.args, call.kwargs, proceed, look_inside, call.is_direct)
-    )
-
-
-def _make_call(call: ModuleCall, looking_inside: tuple[Handler, ...]) -> Any:
-    if looking_inside and _method_hooks is not None:
+def _hand_on(call: _Call, handlers: tuple[Handler, ...], looking_inside: tuple[Handler, ...]) -> Any:
+    """Has the first handler make the call through the others. With none left, it makes the call."""
+    module, method, args, kwargs, function, is_direct = call
+    if handlers:
+        proceed = functools.partial(_hand_on, call, handlers[1:], looking_inside)
+        look_inside = functools.partial(_hand_on, call, handlers[1:], (*looking_inside, handlers[0]))
+        return handlers[0](ModuleCall(module, method, args, kwargs, proceed, look_inside, is_direct))
+    if not looking_inside:
+        return function(*args, **kwargs)
+    if _method_hooks is not None:
         _method_hooks.hook_layers()
     was_inside = _state.is_inside
-    _state.is_inside = not looking_inside
-    _state.handlers = looking_inside or _state.handlers
+    _state.is_inside = False
+    _state.handlers = looking_inside
     try:
-        return call.proceed()
+        return function(*args, **kwargs)
     finally:
         _state.is_inside = was_inside
 
@@ -182,48 +180,37 @@ def _after_handlers(traceback: TracebackType | None) -> TracebackType | None:
     """Returns the module's own part of a traceback, or all of it if a handler has raised the error."""
     entry = traceback
     while entry is not None:
-        if entry.tb_frame.f_code is _make_call.__code__:
+        frame = entry.tb_frame
+        if frame.f_code is _hand_on.__code__ and not frame.f_locals["handlers"]:
             return entry.tb_next
         entry = entry.tb_next
     return traceback
 
 
 def _is_programs_call(module: nn.Module, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    if not _handlers or _is_tracing():
+    if not _handlers or torch._C._get_tracing_state() or torch.compiler.is_compiling():
         return False
     is_recomputed = torch._C._current_graph_task_id() != -1
-    if is_recomputed or vars(module).get("_is_replica"):  # DataParallel calls its replicas from other threads.
+    if is_recomputed or _symbolic_trace._is_fx_tracing_flag:
         return False
-    return method == "forward" or next(tensors_in((args, kwargs)), None) is not None
-
-
-def _is_tracing() -> bool:
-    if torch._C._get_tracing_state() or torch.compiler.is_compiling():
-        return True
-    return bool(torch.fx._symbolic_trace._is_fx_tracing_flag)
-
-
-def _note_first_call(module: nn.Module) -> None:
-    if _method_hooks is None or id(module) in _called or not vars(module).get("_modules"):
-        return
-    _called[id(module)] = module
-    _method_hooks.unhook_layers()
+    if "_is_replica" in module.__dict__:  # DataParallel calls its replicas from other threads.
+        return False
+    return method == "forward" or bool(tensors_in((args, kwargs)))
 
 
 def _patch_torch() -> None:
     global _method_hooks
     hooks = MethodHooks(_state, _dispatch)
     _method_hooks = hooks
-    _called.clear()
     _patches.callback(hooks.remove_all)
     for kind in (torch.jit.RecursiveScriptModule, torch.jit.TopLevelTracedModule):
         replace(_patches, kind, "forward", ScriptedForward(_state, _dispatch))
-    _patch_call(hooks)
+    _patch_call()
     _patch_construction(hooks)
     _patch_compile(hooks)
 
 
-def _patch_call(hooks: MethodHooks) -> None:
+def _patch_call() -> None:
     original = nn.Module.__call__
     call_impl = nn.Module._call_impl
     tracing_state = torch._C._get_tracing_state
@@ -237,8 +224,7 @@ def _patch_call(hooks: MethodHooks) -> None:
             return original(self, *args, **kwargs)
         try:
             if not _state.is_inside:
-                note_caller()
-                return _dispatch(self, "forward", original.__get__(self), args, kwargs, is_direct=False)
+                return _dispatch(self, "forward", original.__get__(self), args, kwargs, sys._getframe(1))
             if not may_skip_frames or self._compiled_call_impl is not None:
                 return original(self, *args, **kwargs)
             # Doing torch's own check here saves a frame, which pays for ours. A model of small layers would notice.
@@ -259,12 +245,6 @@ def _patch_call(hooks: MethodHooks) -> None:
         except BaseException as error:
             hide_frame(error)
             raise
-
-    @wholly_uncompiled
-    def note_caller() -> None:
-        caller = sys._getframe(1).f_back
-        if caller is not None and not is_within_compiled_code() and not _is_tracing():
-            hooks.rehook_caller(caller)
 
     replace(_patches, nn.Module, "__call__", call)
 

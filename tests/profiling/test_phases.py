@@ -174,7 +174,7 @@ def test_validation_after_an_unfinished_accumulation_has_its_own_steps():
             for batch in loader(6):
                 net(batch)
 
-    assert watch(script).steps == 3 + 5
+    assert watch(script).timed_steps == 2 + 5
 
 
 def test_several_modules_in_a_loop_are_one_step_and_a_slow_first_call_is_start_up():

@@ -1,13 +1,11 @@
 """Wraps the functions of torch that make up the phases other than forward."""
 
 import functools
-import sys
 import time
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from types import FrameType
 from typing import Any, Protocol
 
 import torch
@@ -18,8 +16,9 @@ from torch.utils.data import DataLoader
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from bench_runner.portable.wrapping import hide_frame, replace, uncompiled, wholly_uncompiled
-from bench_runner.profiling.inside.sites import BACKWARD, FORWARD, LOADER, OPTIMIZER, OTHER, TRANSFER, ZERO_GRAD, Site
+from bench_runner.profiling.inside.sites import BACKWARD, FORWARD, LOADER, OPTIMIZER, OTHER, TRANSFER, Site
 from bench_runner.profiling.inside.thread_log import ThreadLog
+from bench_runner.scripts.place import Place
 
 # A span within any other phase is part of that phase.
 _COUNTS_WITHIN = {
@@ -33,29 +32,20 @@ _EPOCH = "_bench_runner_epoch"
 
 
 @dataclass(slots=True)
-class Span:
-    """A span that has ended without an error."""
-
-    log: ThreadLog
-    site: Site
-    duration_s: float
-
-
-@dataclass(slots=True)
 class Epoch:
     loader: Callable[[], DataLoader[Any] | None]
     starting_s: float  # what `iter(loader)` took
-    is_first: bool = True
+    place: Place | None = None  # of the first fetch
 
 
 class Recorder(Protocol):
-    """Is told of the script's spans."""
+    """Is told of the script's spans. Its methods must be kept from torch.compile."""
 
     def log(self) -> ThreadLog: ...
 
-    def site(self, frame: FrameType, phase: str, label: str) -> Site: ...
-
-    def note_batch(self, span: Span, iterator: object, epoch: Epoch | None, cpu_s: float) -> None: ...
+    def note_batch(
+        self, log: ThreadLog, iterator: object, epoch: Epoch | None, wait_s: float, cpu_s: float
+    ) -> None: ...
 
     def note_backward(self, log: ThreadLog) -> None: ...
 
@@ -64,108 +54,117 @@ class Recorder(Protocol):
     def note_optimizer(self) -> None: ...
 
 
-# Is given the span, the call's arguments and its result
-_After = Callable[[Span, tuple[Any, ...], dict[str, Any], Any], None]
-
-
 class Hooks:
+    """The wrappers run with cold caches, so each makes as few calls as it can, and none walks the stack."""
+
     def __init__(self, recorder: Recorder, undoing: ExitStack) -> None:
         self._recorder = recorder
         self._undoing = undoing
-        self._is_active = True
-        undoing.callback(setattr, self, "_is_active", False)
+        self._closure = Site(OTHER, "closure")
         self._hook_loaders()
         self._hook_transfers()
         self._hook_backward()
         self._hook_optimizers()
 
     def timed(
-        self, function: Callable[..., Any], phase: str, label: str, after: _After | None = None
+        self, function: Callable[..., Any], site: Site, after: Callable[[ThreadLog], None] | None = None
     ) -> Callable[..., Any]:
         """Returns the function with a span around it."""
-        recorder = self._recorder
-
-        @wholly_uncompiled
-        def begin() -> tuple[ThreadLog, float] | None:
-            if not self._is_active:
-                return None
-            log = recorder.log()
-            if log.site.phase not in _COUNTS_WITHIN[phase] or log.is_paused or torch.compiler.is_compiling():
-                return None
-            if phase == LOADER:
-                log.fetch_cpu_s = time.thread_time()
-            return log, log.enter(recorder.site(sys._getframe(1), phase, label))
-
-        @wholly_uncompiled
-        def end(log: ThreadLog, start_s: float, *outcome: Any) -> None:
-            site = log.site
-            duration_s = log.leave() - start_s
-            if outcome and after is not None:
-                after(Span(log, site, duration_s), *outcome)
-            elif phase == LOADER:
-                log.leftover_wait_s = duration_s
+        current_log = self._recorder.log
+        counts_within = _COUNTS_WITHIN[site.phase]
 
         @uncompiled
         @functools.wraps(function)
         def timed_function(*args: Any, **kwargs: Any) -> Any:
             if is_dynamo_compiling():
                 return function(*args, **kwargs)
-            begun = begin()
             try:
-                result = function(*args, **kwargs)
+                log = current_log()
+                if log.site.phase not in counts_within or log.is_paused:
+                    return function(*args, **kwargs)
+                log.enter(site)
+                try:
+                    result = function(*args, **kwargs)
+                finally:
+                    log.leave()
             except BaseException as error:
-                if begun:
-                    end(*begun)
                 hide_frame(error)
                 raise
-            if begun:
-                end(*begun, args, kwargs, result)
+            # `torch.autograd.grad` leaves nothing for an optimizer.
+            if after is not None and kwargs.get("accumulate_grad", True):
+                after(log)
             return result
 
         return timed_function
 
-    def _time(self, owner: object, name: str, phase: str, label: str, after: _After | None = None) -> None:
-        replace(self._undoing, owner, name, self.timed(getattr(owner, name), phase, label, after))
+    def _time(self, owner: object, name: str, site: Site, after: Callable[[ThreadLog], None] | None = None) -> None:
+        replace(self._undoing, owner, name, self.timed(getattr(owner, name), site, after))
 
     def _hook_loaders(self) -> None:
-        def after_iter(span: Span, args: tuple[Any, ...], _: object, iterator: object) -> None:
-            loader = args[0]
+        recorder = self._recorder
+        original_iter = DataLoader.__iter__
+        original_next = _BaseDataLoaderIter.__next__
+        timed_iter = self.timed(original_iter, Site(LOADER, "iter"))
+        site = Site(LOADER, "batch")
+
+        @uncompiled
+        @functools.wraps(original_iter)
+        def start_epoch(loader: DataLoader[Any]) -> Any:
+            if is_dynamo_compiling():
+                return original_iter(loader)
+            start_s = time.monotonic()
+            iterator = timed_iter(loader)
             # A loader holds its persistent workers' iterator, and a cycle would keep those processes alive.
             reference = weakref.ref(loader) if loader.persistent_workers else lambda: loader
-            setattr(iterator, _EPOCH, Epoch(reference, starting_s=span.duration_s))
+            setattr(iterator, _EPOCH, Epoch(reference, starting_s=time.monotonic() - start_s))
+            return iterator
 
-        def after_next(span: Span, args: tuple[Any, ...], _: object, batch: object) -> None:
-            iterator = args[0]
-            cpu_s = time.thread_time() - span.log.fetch_cpu_s
-            self._recorder.note_batch(span, iterator, vars(iterator).get(_EPOCH), cpu_s)
+        @uncompiled
+        @functools.wraps(original_next)
+        def fetch(iterator: _BaseDataLoaderIter) -> Any:
+            if is_dynamo_compiling():
+                return original_next(iterator)
+            try:
+                log = recorder.log()
+                if log.site.phase not in _COUNTS_WITHIN[LOADER] or log.is_paused:
+                    return original_next(iterator)
+                start_s = log.enter(site)
+                start_cpu_s = time.thread_time()
+                try:
+                    batch = original_next(iterator)
+                except BaseException:
+                    log.leftover_wait_s = log.leave() - start_s
+                    raise
+            except BaseException as error:
+                hide_frame(error)
+                raise
+            cpu_s = time.thread_time() - start_cpu_s
+            recorder.note_batch(log, iterator, iterator.__dict__.get(_EPOCH), log.leave() - start_s, cpu_s)
+            return batch
 
-        self._time(DataLoader, "__iter__", LOADER, "iter", after_iter)
-        self._time(_BaseDataLoaderIter, "__next__", LOADER, "batch", after_next)
+        replace(self._undoing, DataLoader, "__iter__", start_epoch)
+        replace(self._undoing, _BaseDataLoaderIter, "__next__", fetch)
 
     def _hook_transfers(self) -> None:
         for name in ("to", "cuda", "cpu", "pin_memory"):
             method = getattr(torch.Tensor, name)
-            hook = _TransferHook(method, self.timed(method, TRANSFER, name), self._recorder)
+            hook = _TransferHook(method, self.timed(method, Site(TRANSFER, name)), self._recorder)
             replace(self._undoing, torch.Tensor, name, hook)
 
     def _hook_backward(self) -> None:
-        def after(span: Span, args: object, kwargs: dict[str, Any], _: object) -> None:
-            if kwargs.get("accumulate_grad"):  # `torch.autograd.grad` leaves nothing for an optimizer.
-                self._recorder.note_backward(span.log)
-
         # All ways into autograd end here, and dynamo has no rule for this name.
-        self._time(torch.autograd, "_engine_run_backward", BACKWARD, "backward", after)
+        site = Site(BACKWARD, "backward", extends_body=True)
+        self._time(torch.autograd, "_engine_run_backward", site, self._recorder.note_backward)
 
     def _hook_optimizers(self) -> None:
-        def after_step(span: Span, *_: object) -> None:
-            self._recorder.note_update(span.log)
-
+        note_update = self._recorder.note_update
         original_patch = Optimizer._patch_step_function
         timed_steps: set[Callable[..., Any]] = set()
 
         def hook_step(kind: type[Optimizer]) -> None:
             if kind.step not in timed_steps:
-                step = self.timed(self._with_timed_closure(kind.step), OPTIMIZER, kind.__name__, after_step)
+                site = Site(OPTIMIZER, kind.__name__, extends_body=True)
+                step = self.timed(self._with_timed_closure(kind.step), site, note_update)
                 timed_steps.add(step)
                 replace(self._undoing, kind, "step", step)
 
@@ -181,11 +180,11 @@ class Hooks:
             if getattr(kind.step, "hooked", False):  # A forked process may inherit its optimizer.
                 hook_step(kind)
         replace(self._undoing, Optimizer, "_patch_step_function", patch_step_function)
-        self._time(Optimizer, "zero_grad", OPTIMIZER, ZERO_GRAD)
-        self._time(nn.Module, "zero_grad", OPTIMIZER, ZERO_GRAD)
-        self._time(torch.amp.GradScaler, "step", OPTIMIZER, "GradScaler", after_step)
-        self._time(torch.amp.GradScaler, "unscale_", OPTIMIZER, "GradScaler")
-        self._time(torch.amp.GradScaler, "update", OPTIMIZER, "GradScaler")
+        for owner in (Optimizer, nn.Module):
+            self._time(owner, "zero_grad", Site(OPTIMIZER, "zero_grad"))
+        self._time(torch.amp.GradScaler, "step", Site(OPTIMIZER, "GradScaler", extends_body=True), note_update)
+        for name in ("unscale_", "update"):
+            self._time(torch.amp.GradScaler, name, Site(OPTIMIZER, "GradScaler"))
 
     def _with_timed_closure(self, step: Callable[..., Any]) -> Callable[..., Any]:
         """Lightning and LBFGS run the script's code within `step`, and that is not the optimizer's time."""
@@ -194,7 +193,7 @@ class Hooks:
         def as_gap(value: Any) -> Any:
             if not callable(value):
                 return value
-            return self.timed(value, OTHER, "closure")
+            return self.timed(value, self._closure)
 
         @uncompiled
         @functools.wraps(step)

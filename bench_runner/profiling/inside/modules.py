@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from bench_runner.portable.outermost import ModuleCall, tensors_in
-from bench_runner.profiling.inside.sites import Site
+from bench_runner.scripts.place import Place
 
 _MOST_SHAPES = 4096
 _SHOWN_SHAPES = 5
@@ -25,36 +25,31 @@ class WatchedModule:
         self.is_model = _is_model(module)  # A loss or a transform is none.
         self.device = _device_of(module)
         self.time_s = 0.0
-        self._calls: Counter[tuple[Site, str]] = Counter()
+        self._calls: Counter[tuple[str, int, str]] = Counter()
         self._shapes: Counter[_Shapes] = Counter()
 
-    def note_call(self, call: ModuleCall, site: Site) -> None:
-        self._calls[site, call.method] += 1
-        tensors = []
-        for value in (*call.args, *call.kwargs.values()):
-            if isinstance(value, torch.Tensor):
-                tensors.append(value)
-            elif value is not None:
-                tensors += tensors_in(value, depth=3)
-        shapes = tuple([_shape_of(tensor) for tensor in tensors])
+    def note_call(self, call: ModuleCall, place: Place) -> None:
+        self._calls[place.file, place.line, call.method] += 1
+        tensors = tensors_in((*call.args, *call.kwargs.values()))
+        shapes = tuple([(tensor.size(0),) if tensor.is_nested else tensor.shape for tensor in tensors])
         if len(self._shapes) < _MOST_SHAPES or shapes in self._shapes:
             self._shapes[shapes] += 1
         if self.device is None and tensors:
             self.device = tensors[0].device
 
     def to_json(self) -> dict[str, Any]:
-        site, method = self._calls.most_common(1)[0][0]
+        file, line, method = self._calls.most_common(1)[0][0]
         module = self.module()
         if module is not None:
             self.parameters = _count_parameters(module)  # A lazy module has them by now.
         return {
             "name": self.name,
             "method": method,
-            "file": site.place.file,
-            "line": site.place.line,
+            "file": file,
+            "line": line,
             "parameters": self.parameters,
             "calls": self._calls.total(),
-            "shapes": [shapes for shapes, _ in self._shapes.most_common(_SHOWN_SHAPES)],
+            "shapes": [[list(shape) for shape in shapes] for shapes, _ in self._shapes.most_common(_SHOWN_SHAPES)],
             "distinct_shapes": len(self._shapes),
             "time_s": self.time_s,
             "device": str(self.device or "cpu"),
@@ -134,9 +129,3 @@ def _is_model(module: nn.Module) -> bool:
 def _device_of(module: nn.Module) -> torch.device | None:
     devices = (weight.device for weight in module.parameters() if weight.device.type != "meta")
     return next(devices, None)
-
-
-def _shape_of(tensor: torch.Tensor) -> tuple[int, ...]:
-    if tensor.is_nested:
-        return (tensor.size(0),)
-    return tuple(tensor.shape)

@@ -7,7 +7,7 @@ import re
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from bench_runner.profiling.inside.sites import LOADER, TRANSFER
+from bench_runner.profiling.inside.sites import BACKWARD, LOADER, TRANSFER
 from bench_runner.scripts.place import absolute, is_our_file, is_users_file
 
 IDLE = "idle"  # A pool's thread waits for work, which is part of no step.
@@ -39,17 +39,22 @@ class StackReader:
         callee = None
         phase = None
         inner: FrameType | None = None
+        named: FrameType | None = None  # the same, without decorators' wrappers
         frame: FrameType | None = leaf
         while frame is not None:
             code = frame.f_code
             if is_users_file(code.co_filename):
-                if not frames and inner is not None:
-                    callee = _name_of(inner)
+                if not frames and named is not None:
+                    callee = _name_of(named)
                 frames.append((code.co_filename, frame.f_lineno or code.co_firstlineno, code.co_name))
                 if is_in_gap and self._fetches(frame, inner) and not _draws_progress(leaf, frame):
                     phase = LOADER
             if not is_our_file(code.co_filename):
                 inner = frame
+                if named is None or not _is_wrapper(code):
+                    named = frame
+                if is_in_gap and code.co_name == "backward" and "/torch/" in code.co_filename:
+                    phase = BACKWARD
                 if is_in_gap and _moves_data(code.co_name):
                     phase = TRANSFER
             frame = frame.f_back
@@ -98,6 +103,10 @@ def _draws_progress(leaf: FrameType, loop: FrameType) -> bool:
 @functools.lru_cache(maxsize=4096)
 def _moves_data(function: str) -> bool:
     return _MOVES_DATA.match(function) is not None
+
+
+def _is_wrapper(code: CodeType) -> bool:
+    return bool(code.co_flags & inspect.CO_NESTED)
 
 
 def _name_of(frame: FrameType) -> str:

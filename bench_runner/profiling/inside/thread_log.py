@@ -3,14 +3,14 @@
 import threading
 from collections.abc import Callable
 
+from bench_runner.portable.wrapping import wholly_uncompiled
 from bench_runner.profiling.inside.sites import LOADER, OTHER, Site
 from bench_runner.profiling.inside.stacks import Stack
 from bench_runner.profiling.inside.steps import StepFinder
 from bench_runner.profiling.inside.tally import DeviceEvent, Stretch, Tally
-from bench_runner.scripts.place import Place
 
 Clock = Callable[[], float]
-_BEFORE_ANY_SPAN = Site(OTHER, "", Place("", 0))
+_BEFORE_ANY_SPAN = Site(OTHER, "")
 _MOST_STRETCHES = 4096  # that a step holds singly
 
 
@@ -72,10 +72,9 @@ class ThreadLog:
         self.site = _BEFORE_ANY_SPAN  # that has the present instant
         self.lead_in: list[Stretch] = []  # from the last fetch before the first step
         self.is_paused = False
-        self.skipped_s = 0.0
+        self.skipped_s = 0.0  # what our own work took
         self.record_event: Callable[[], DeviceEvent | None] | None = None
         self.leftover_wait_s = 0.0  # for the end of the last epoch
-        self.fetch_cpu_s = 0.0  # the thread's CPU time when the present fetch began
         self._clock = clock
         self._outer_sites: list[Site] = []
         self._mark_s = clock()
@@ -85,6 +84,7 @@ class ThreadLog:
     def is_timed(self) -> bool:
         return self.step is not None and self.step.is_timed
 
+    @wholly_uncompiled
     def enter(self, site: Site) -> float:
         """Begins a span, and returns the time."""
         now_s = self.account()
@@ -92,6 +92,14 @@ class ThreadLog:
         self.site = site
         return now_s
 
+    def enter_after_skipping(self, site: Site) -> float:
+        """Begins a span after work of our own, which began at the last mark. Returns the time."""
+        self.skip()
+        self._outer_sites.append(self.site)
+        self.site = site
+        return self._mark_s
+
+    @wholly_uncompiled
     def leave(self) -> float:
         """Ends the innermost span, and returns the time."""
         now_s = self.account()
@@ -119,14 +127,17 @@ class ThreadLog:
             step.fold()
         return now_s
 
-    def skip(self) -> float:
-        """Leaves the time since the last mark out, and returns how long that was."""
-        skipped_s = self._clock() - self._mark_s
-        self._mark_s += skipped_s
-        self.skipped_s += skipped_s
+    def skip(self) -> None:
+        """Leaves the host's time since the last mark out, as our own."""
+        now_s = self._clock()
+        self.skipped_s += now_s - self._mark_s
+        self._mark_s = now_s
+
+    def restart(self) -> None:
+        """Does the same for the device's time."""
+        self.skip()
         if self.record_event is not None:
             self._event = self.record_event()
-        return skipped_s
 
     def _add_to_lead_in(self, stretch: Stretch) -> None:
         if self.site.phase == LOADER:

@@ -42,7 +42,6 @@ class Totals:
         self.lead_in: list[Stretch] = []
         self.first_call_s = 0.0
         self.last_end_s = 0.0
-        self.skipped_s = 0.0  # what the inspectors' own work took
         self._inspected = _Steps()
         self._first = _Steps()  # those that may be start-up
         self._recent: deque[Step] = deque(maxlen=_RECENT_STEPS)
@@ -69,15 +68,16 @@ class Totals:
         """Waits for the device, so it is for when the script is over."""
         counted = next(steps for steps in (self.timed, self._inspected, self._first) if steps.count)
         tails, tail_count = self._typical_tails()
+        threads_s = self.timed.total_s() + self._inspected.total_s() + self._first.total_s()  # without our own work
         slow_start_s = 0.0
         if counted is not self._first:
             slow_start_s = self._slow_start_s(counted.bodies.total_s / counted.count, tails, tail_count)
         return {
-            "steps": self.steps,
+            "steps": self.steps - (self._first.count if slow_start_s else 0),
             "timed_steps": counted.count,
             "is_warm": counted is not self._first,
             "startup_s": self.first_call_s - launched_s + slow_start_s,
-            "watched_s": max(0.0, self.last_end_s - self.first_call_s - slow_start_s - self.skipped_s),
+            "watched_s": max(0.0, min(self.last_end_s - self.first_call_s, threads_s) - slow_start_s),
             "sites": _sites_json(counted.bodies, 1) + _sites_json(tails, counted.count / tail_count),
             "timeline": self._timeline_json(launched_s),
         }

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import FrameType
 from typing import Any
@@ -16,22 +16,23 @@ from torch.compiler import is_dynamo_compiling
 from torch.optim import Optimizer
 
 from bench_runner.portable.outermost import ModuleCall, inner_calls, intercept, is_inside_call
-from bench_runner.portable.wrapping import hide_frame, is_within_compiled_code, uncompiled
+from bench_runner.portable.wrapping import hide_frame, is_within_compiled_code, uncompiled, wholly_uncompiled
+from bench_runner.profiling.inside.callers import Callers
 from bench_runner.profiling.inside.compiled_functions import CompiledFunction
 from bench_runner.profiling.inside.cuda_events import CudaEvents, is_capturing
-from bench_runner.profiling.inside.hooks import Epoch, Hooks, Span
+from bench_runner.profiling.inside.hooks import Epoch, Hooks
 from bench_runner.profiling.inside.loader_workers import read_worker_samples, sample_workers
-from bench_runner.profiling.inside.modules import WatchedModule, WatchedModules, is_compiled
+from bench_runner.profiling.inside.modules import WatchedModule, is_compiled
 from bench_runner.profiling.inside.observer import Observer
 from bench_runner.profiling.inside.observers import Observers
 from bench_runner.profiling.inside.sampler import Sampler
-from bench_runner.profiling.inside.sites import BACKWARD, FORWARD, OPTIMIZER, OTHER, Site, Sites
-from bench_runner.profiling.inside.stacks import IDLE, StackReader
+from bench_runner.profiling.inside.sites import BACKWARD, LOADER, OPTIMIZER, OTHER, TRANSFER, Site
+from bench_runner.profiling.inside.stacks import StackReader
 from bench_runner.profiling.inside.steps import StepFinder
 from bench_runner.profiling.inside.thread_log import Clock, Step, ThreadLog
 from bench_runner.profiling.inside.totals import Totals
 from bench_runner.scripts.agent import Agent, AgentContext
-from bench_runner.scripts.place import user_frames
+from bench_runner.scripts.place import is_our_file, nearest_place
 
 
 class Watcher(Agent):
@@ -39,17 +40,16 @@ class Watcher(Agent):
         super().__init__(context)
         self._clock = clock
         self._observers = Observers(observers)
-        self._sites = Sites()
-        self._modules = WatchedModules()
         self._totals = Totals()
         self._was_start_up = False
         self._stacks = StackReader()
         self._sampler = Sampler(self._take_sample)
         self._local = threading.local()
         self._logs: dict[int, ThreadLog] = {}
-        self._callers: set[Hashable] = set()
+        self._callers = Callers(self._stacks)
         self._lock = threading.RLock()  # for the totals
         self._has_begun = False
+        self._has_noted_call = False
         self._has_model = False
         self._has_optimizer = False
         self._is_detached = False
@@ -82,42 +82,43 @@ class Watcher(Agent):
             return self._totals.to_json(self.context.launched_s) | {
                 "rank": _rank(),
                 "ending_s": end_s - self._totals.last_end_s,
-                "modules": [module.to_json() for module in self._modules.all if module.was_called()],
+                "modules": [module.to_json() for module in self._callers.modules.all if module.was_called()],
                 "worker_samples": read_worker_samples(self.context.folder),
                 "observed": self._observers.results(),
             }
 
     # What the hooks call
 
+    @wholly_uncompiled
     def log(self) -> ThreadLog:
         try:
             return self._local.log
         except AttributeError:
             return self._new_log()
 
-    def site(self, frame: FrameType, phase: str, label: str) -> Site:
-        return self._sites.at(frame, phase, label)
-
-    def note_batch(self, span: Span, iterator: object, epoch: Epoch | None, cpu_s: float) -> None:
-        log = span.log
+    @wholly_uncompiled
+    def note_batch(self, log: ThreadLog, iterator: object, epoch: Epoch | None, wait_s: float, cpu_s: float) -> None:
         log.finder.note_batch()
-        if epoch is None:
+        if epoch is None or self._is_detached:
             return
         loader = epoch.loader()
-        if loader is None:
-            return
-        wait_s = span.duration_s
-        if epoch.is_first:
+        is_first = epoch.place is None
+        if epoch.place is None:
+            epoch.place = nearest_place()
             wait_s += epoch.starting_s + log.leftover_wait_s
             log.leftover_wait_s = 0.0
-        self._observers.tell("on_batch", loader, iterator, span.site.place, wait_s, cpu_s, epoch.is_first, log.is_timed)
-        epoch.is_first = False
+        if loader is not None:
+            self._observers.tell("on_batch", loader, iterator, epoch.place, wait_s, cpu_s, is_first, log.is_timed)
+        log.skip()
 
+    @wholly_uncompiled
     def note_backward(self, log: ThreadLog) -> None:
         if log.finder.note_backward() and log.steps > 1:
             self._was_start_up = True
         self._observers.tell("on_phase", BACKWARD)
+        log.skip()
 
+    @wholly_uncompiled
     def note_update(self, log: ThreadLog) -> None:
         self._has_optimizer = True
         log.finder.note_update()
@@ -132,52 +133,64 @@ class Watcher(Agent):
         log = self.log()
         if self._is_detached or log.site.phase not in (OTHER, OPTIMIZER):
             return call.proceed()
+        observers = self._observers
+        now_s = log.account()
         try:
-            module, site = self._before_call(log, call, is_compiled_function)
+            caller = self._callers.of(call.module, sys._getframe(3))  # The frames between are ours.
+            module = caller.module
+            if not self._has_model:
+                self._note_early_call(log, call, module, is_compiled_function)
+            if module.is_model or not self._has_model:
+                is_training = torch.is_grad_enabled() and getattr(call.module, "training", False)
+                if log.finder.begins_step(caller, is_training, self._has_optimizer) or log.step is None:
+                    self._next_step(log, module, now_s)
+            module.note_call(call, caller.place)
         except Exception:
-            self._observers.faults.append(traceback.format_exc())
+            observers.faults.append(traceback.format_exc())
             self._is_detached = True
             return call.proceed()
-        start_s = log.enter(site) - log.skipped_s
+        observers.tell("on_call", call, module.name, caller.place)
+        start_s = log.enter_after_skipping(caller.site) - log.skipped_s
         try:
-            result = self._make_call(log, call, module.name)
+            if observers.inspector is None:
+                result = call.proceed()
+            else:
+                result = self._inspect_call(observers.inspector, log, call, module.name)
         finally:
             duration_s = log.leave() - log.skipped_s - start_s
             module.time_s += duration_s
-            self.context.note_call()
-        self._observers.tell("on_return", call, module.name, site.place, result, duration_s, log.is_timed)
-        if self._observers.inspected_log is log and not self._will_surely_return(log):
+            if not self._has_noted_call:
+                self._note_call()
+        observers.tell("on_return", call, module.name, caller.place, result, duration_s, log.is_timed)
+        if observers.inspected_log is log and not self._will_surely_return(log):
             with self._paused(log):
-                self._observers.end_inspection()
+                observers.end_inspection()
+        log.skip()
         return result
 
-    def _before_call(self, log: ThreadLog, call: ModuleCall, is_compiled_function: bool) -> tuple[WatchedModule, Site]:
-        frame = sys._getframe(2)
-        module = self._modules.of(call.module)
-        frames = list(user_frames(frame))
-        site = self._sites.at(frames[0] if frames else frame, FORWARD, module.name)
+    def _note_early_call(self, log: ThreadLog, call: ModuleCall, module: WatchedModule, is_function: bool) -> None:
+        """Notes the calls up to the first of a model."""
         if not self._has_begun:
-            self._begin(is_compiling=is_compiled_function or is_compiled(call.module))
-        if module.is_model and not self._has_model:
+            self._has_begun = True
+            self._sampler.start()
+            # Compiling may take longer than the stated time, which then begins after this call.
+            if not is_function and not is_compiled(call.module):
+                self._note_call()
+        if module.is_model:
             self._has_model = True
-            self._sites.note_first_model(site)
+            self._callers.note_first_model()
             if self._totals.steps > 1:  # They ran only such modules as transforms.
                 self._was_start_up = True
                 log.finder = StepFinder()
-        if self._begins_step(log, call, module, frames) or log.step is None:
-            self._next_step(log, module)
-        module.note_call(call, site)
-        self._observers.tell("on_call", call, module.name, site.place)
-        return module, site
 
-    def _make_call(self, log: ThreadLog, call: ModuleCall, name: str) -> Any:
-        inspector = self._observers.inspector
-        if inspector is None:
-            return call.proceed()
+    def _note_call(self) -> None:
+        self._has_noted_call = True
+        self.context.note_call()
 
+    def _inspect_call(self, inspector: Observer, log: ThreadLog, call: ModuleCall, name: str) -> Any:
         def proceed() -> Any:
             """What the inspector does before and after is not the script's time."""
-            self._skip(log)
+            log.restart()
             try:
                 return call.proceed()
             finally:
@@ -186,12 +199,12 @@ class Watcher(Agent):
         try:
             return inspector.inspect_call(call, name, proceed)
         finally:
-            self._skip(log)
+            log.restart()
 
     def _wrap_compiled(self, function: Callable[..., Any], compiled: Callable[..., Any]) -> Callable[..., Any]:
         """Counts the call of a compiled function as a call of the module that it runs."""
         source = CompiledFunction(function)
-        as_update = self._hooks.timed(compiled, OPTIMIZER, source.name, lambda span, *_: self.note_update(span.log))
+        as_update = self._hooks.timed(compiled, Site(OPTIMIZER, source.name, extends_body=True), self.note_update)
 
         @uncompiled
         @functools.wraps(compiled)
@@ -216,23 +229,7 @@ class Watcher(Agent):
 
         return watched
 
-    def _begin(self, is_compiling: bool) -> None:
-        self._has_begun = True
-        if not is_compiling:  # Compiling may take longer than the stated time, which so begins after this call.
-            self.context.note_call()
-        self._sampler.start()
-
     # Steps
-
-    def _begins_step(self, log: ThreadLog, call: ModuleCall, module: WatchedModule, frames: list[FrameType]) -> bool:
-        if self._has_model and not module.is_model:
-            return False
-        caller = (module, *[(id(frame.f_code), frame.f_lineno) for frame in frames])
-        if caller not in self._callers:
-            self._callers.add(caller)
-            self._stacks.note_model_call(frames)
-        is_training = torch.is_grad_enabled() and getattr(call.module, "training", False)
-        return log.finder.begins_step(caller, is_training, self._has_optimizer)
 
     def _start_over(self) -> None:
         """Counts the steps so far as start-up."""
@@ -242,8 +239,7 @@ class Watcher(Agent):
             for log in self._logs.values():
                 log.step = None
 
-    def _next_step(self, log: ThreadLog, module: WatchedModule) -> None:
-        now_s = log.account()
+    def _next_step(self, log: ThreadLog, module: WatchedModule, now_s: float) -> None:
         observers = self._observers
         if log.step is not None:
             self._add_step(log, has_tail=True)
@@ -256,7 +252,7 @@ class Watcher(Agent):
             self._start_over()
         if log.record_event is None and module.device is not None and module.device.type == "cuda":
             log.record_event = CudaEvents(module.device)
-            log.skip()
+            log.restart()
         with self._lock:
             totals = self._totals
             number = totals.steps
@@ -315,10 +311,7 @@ class Watcher(Agent):
             yield
         finally:
             log.is_paused = False
-            self._skip(log)
-
-    def _skip(self, log: ThreadLog) -> None:
-        self._totals.skipped_s += log.skip()
+            log.restart()
 
     # Threads
 
@@ -340,11 +333,15 @@ class Watcher(Agent):
         # The sites are noted first, since the threads run on while their stacks are read.
         moments = [(thread, log.step, log.site) for thread, log in list(self._logs.items()) if not log.is_paused]
         for thread, step, site in moments:
-            if step is not None and thread in frames:
+            if step is not None and thread in frames and not self._is_our_work(frames[thread]):
                 stack = self._stacks.read(frames[thread], is_in_gap=site.phase == OTHER)
                 step.samples.append((site, stack, seconds))
-                shows_phase = shows_phase or stack.phase not in (None, IDLE)
+                shows_phase = shows_phase or stack.phase in (LOADER, TRANSFER)
         return shows_phase
+
+    def _is_our_work(self, leaf: FrameType) -> bool:
+        """A wrapper is the innermost frame also while torch's compiled function runs within it."""
+        return is_our_file(leaf.f_code.co_filename) and leaf.f_code.co_name not in ("timed_function", "call")
 
 
 def _rank() -> int | None:

@@ -1,0 +1,53 @@
+"""The stacks from which a script calls its modules."""
+
+from dataclasses import dataclass
+from types import FrameType
+
+from torch import nn
+
+from bench_runner.profiling.inside.modules import WatchedModule, WatchedModules
+from bench_runner.profiling.inside.sites import FORWARD, Site
+from bench_runner.profiling.inside.stacks import StackReader
+from bench_runner.scripts.place import Place, is_users_file, nearest_place, user_frames
+
+_MOST_CALLERS = 10_000  # Further ones go by their innermost line alone.
+
+
+@dataclass(eq=False, slots=True)
+class Caller:
+    """A module, together with the user's lines that lead to its call."""
+
+    module: WatchedModule
+    site: Site
+    place: Place
+
+
+class Callers:
+    def __init__(self, stacks: StackReader) -> None:
+        self.modules = WatchedModules()
+        self._stacks = stacks
+        self._callers: dict[tuple[object, ...], Caller] = {}
+
+    def of(self, called: nn.Module, frame: FrameType) -> Caller:
+        module = self.modules.of(called)
+        key: list[object] = [module]
+        outer: FrameType | None = frame
+        while outer is not None:
+            file = outer.f_code.co_filename
+            if is_users_file(file):
+                key.append((file, outer.f_lineno))
+            outer = outer.f_back
+        caller = self._callers.get(tuple(key))
+        if caller is not None:
+            return caller
+        if len(self._callers) >= _MOST_CALLERS:
+            del key[2:]
+        site = Site(FORWARD, module.name, extends_body=True)
+        if module.is_model or not any(other.is_model for other in self.modules.all):
+            self._stacks.note_model_call(list(user_frames(frame)))
+        return self._callers.setdefault(tuple(key), Caller(module, site, nearest_place(frame)))
+
+    def note_first_model(self) -> None:
+        """The modules that came before it, such as transforms, prepare a step."""
+        for caller in list(self._callers.values()):
+            caller.site.extends_body = caller.module.is_model
