@@ -78,7 +78,8 @@ def test_the_modules_that_can_be_replayed_are_recorded_the_costliest_first(recor
     assert (costliest.name, costliest.calls, costliest.time_s) == ("Costly", 2, pytest.approx(0.04))
     assert Path(costliest.place.file).name == "script.py"
     left_out = {sentence.split()[0]: sentence for sentence in recording.left_out}
-    assert set(left_out) == {"Dropping", "Patched", "Huge", "Features", "Writer"}
+    assert set(left_out) == {"Dropping", "Patched", "Huge", "Features", "Writer", "Loaded"}
+    assert "2 of its 3 calls" in left_out["Loaded"]  # The first came before its weights.
     assert ".eval()" in left_out["Dropping"] and "256 MiB" in left_out["Huge"]
 
 

@@ -48,7 +48,7 @@ def test_a_sweep_replays_the_calls_and_reproduces_without_the_script_in_a_moved_
     frame = bench_runner.sweep(*QUICK, script=script, output_dir=tmp_path / "first", progress=False)
     [row] = frame.itertuples()
     assert (row.model, row.benchmark, row.status, row.calls) == ("Net", "replay", "ok", 4)
-    assert row.items_per_s * row.time_s == pytest.approx(16)
+    assert row.throughput * row.time_s == pytest.approx(16)
 
     monkeypatch.chdir(tmp_path)
     shutil.rmtree("private_project")

@@ -68,8 +68,11 @@ class Candidate:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
-        setting = fields["setting"] and ScriptSetting(**fields["setting"])
-        return cls(**fields | {"place": Place(**fields["place"]), "setting": setting})
+        fields = dict(fields)
+        fields["place"] = Place(**fields["place"])
+        if fields["setting"]:
+            fields["setting"] = ScriptSetting(**fields["setting"])
+        return cls(**fields)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from bench_runner.config.planning.asking import ask_anew
+from bench_runner.core.atomic import refuse_unusable
 from bench_runner.core.errors import BenchError, UsageError
 from bench_runner.core.limits import MAX_RECORDED_MODULES
 from bench_runner.run.listener import Listener
@@ -36,6 +37,7 @@ def record_script(command: ScriptCommand, store: Store, seconds: float | None, l
         seconds=seconds or DEFAULT_SECONDS,
         seed=_SEED,
     )
+    refuse_unusable(store.modules_dir / "new")  # The folder is made only afterwards, so that the script cannot meet it.
     listener.began("recording the script")
     with run_script(command, options, listener) as run:
         for result in run.results:
@@ -97,13 +99,13 @@ def _choose(candidates: list[Candidate]) -> tuple[list[Candidate], list[str]]:
     left_out = []
     parted = {candidate.within for candidate in chosen}
     for candidate in candidates:
-        is_inner = candidate.within and candidate.was_looked_into
-        if not candidate.obstacle or candidate.time_s < least_s or is_inner:
+        if not candidate.obstacle or (candidate.within and candidate.was_looked_into):
             continue
         sentence = f"{candidate.subject} {candidate.obstacle}"
+        is_negligible = candidate.calls and candidate.time_s < least_s
         if f"{candidate.class_name}.{candidate.method}" in parted:
             left_out.append(f"{sentence}, so the modules within it are measured in its place.")
-        elif candidate.method == "forward" or not chosen:
+        elif not is_negligible and (candidate.method == "forward" or not chosen):
             left_out.append(f"{sentence}.")
     if len(costly) > MAX_RECORDED_MODULES:
         left_out.append(f"Only the costliest {MAX_RECORDED_MODULES} of {len(costly):,} modules are measured.")

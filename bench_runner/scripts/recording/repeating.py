@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from bench_runner.models.precision import DTYPES
 from bench_runner.models.sources.script.calls import Tensors
 from bench_runner.models.sources.script.loading import load_saved, remove_users_hooks
-from bench_runner.models.state import state_kept
+from bench_runner.models.state import seed_everything, state_kept
 from bench_runner.portable import switches
 from bench_runner.portable.outputs import map_tensors
 from bench_runner.scripts.recording.batch_axes import Axes, find_batch_axes
@@ -19,6 +20,7 @@ from bench_runner.scripts.recording.first_call import FirstCall, are_close, exce
 
 _FP32_TOLERANCE = 1e-3
 _ROUGH_TOLERANCE = 3e-2  # of 16 bits and TF32
+_FURTHER_DRAWS = 4  # One call may happen to drop no layer.
 
 
 class Unsuitable(Exception):
@@ -73,14 +75,24 @@ class Repeater:
         module = self.saved.module
         if not any(layer.training for layer in module.modules()):
             return
-        as_called = excerpt_of(self._output)
+        outputs_as_called = [excerpt_of(self._output)]
+        seeds = range(_FURTHER_DRAWS if self._is_random and not self._is_trained else 0)
+        outputs_as_called += map(self._excerpt_with_seed, seeds)
         module.eval()
         self._output = self._run_first()
-        if not self._is_trained and not _are_alike(as_called, excerpt_of(self._output), self._tolerance / 10):
+        if self._is_trained:
+            return
+        outputs = chain([excerpt_of(self._output)], map(self._excerpt_with_seed, seeds))
+        pairs = zip(outputs_as_called, outputs, strict=True)
+        if not all(_are_alike(as_called, output, self._tolerance / 10) for as_called, output in pairs):
             raise Unsuitable(
                 "is called in training mode, where dropout or batch statistics change its result, and is not trained. "
                 "Call its .eval() first"
             )
+
+    def _excerpt_with_seed(self, seed: int) -> list[torch.Tensor]:
+        seed_everything(seed)
+        return excerpt_of(self._run(self._first.tensors))
 
     def batch_axes(self, calls: list[Tensors]) -> Axes | None:
         tolerance = None if self._is_random else self._tolerance

@@ -105,6 +105,8 @@ class Writer(nn.Module):
 sys.spend = spend
 unseeded = named("Unseeded", Drawn())
 loaded = named("Loaded", nn.Linear(4, 4))
+with torch.inference_mode():
+    loaded(torch.ones(3, 4))
 loaded.layers.load_state_dict({"weight": torch.arange(16.0).sin().view(4, 4), "bias": torch.full((4,), WEIGHT)})
 torch.manual_seed(0)
 costly = nn.DataParallel(named("Costly", nn.ReLU(inplace=True), nn.Linear(4, 4), seconds=0.02))

@@ -13,6 +13,7 @@ from bench_runner.portable.arguments import CallForm
 
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks")
 _ABOVE_ANY_HOOK = 2**32
+_MOST_GPUS = 128  # that torch can number
 
 
 class SavedModule(NamedTuple):
@@ -23,17 +24,17 @@ class SavedModule(NamedTuple):
 
 def load_saved(path: Path) -> SavedModule:
     """Returns the module as the script held it, on the GPU if it was there and this machine has one."""
-    saved = SavedModule(*torch.load(path, map_location=_on_this_machine, weights_only=False))
+    saved = SavedModule(*torch.load(path, map_location=_places_on_this_machine(), weights_only=False))
     sys.modules.update(saved.imports)
     # A hook is stored under its handle's number, which a new handle must not take.
     RemovableHandle.next_id = max(RemovableHandle.next_id, _ABOVE_ANY_HOOK)
     return saved
 
 
-def _on_this_machine(storage: torch.UntypedStorage, location: str) -> torch.UntypedStorage:
-    if location.startswith("cuda") and torch.cuda.is_available():  # `to` moves no tensor in a plain attribute.
-        return storage.cuda()
-    return storage
+def _places_on_this_machine() -> dict[str, str]:
+    """Returns where each GPU's tensors go. They stay on a GPU, since `to` moves no tensor in a plain attribute."""
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    return {f"cuda:{index}": device for index in range(_MOST_GPUS)}
 
 
 def remove_users_hooks(module: nn.Module) -> bool:

@@ -31,7 +31,7 @@ from bench_runner.scripts.recording.inside import suitability
 from bench_runner.scripts.recording.inside.drawn_weights import DrawnWeights
 from bench_runner.scripts.recording.inside.file_writes import FileWrites
 from bench_runner.scripts.recording.inside.saving import save_module
-from bench_runner.scripts.recording.inside.setting import SettingReader, autocast_on
+from bench_runner.scripts.recording.inside.setting import SettingReader, mode_of
 from bench_runner.scripts.recording.inside.tracks import Form, Track
 
 _MOST_FORMS = 4  # of one module. It is saved for each.
@@ -93,7 +93,7 @@ class Recorder:
     def report(self) -> dict[str, Any]:
         with self._lock:
             was_stopped = self._is_stopping or self._context.is_due()
-            tracks = [track for track in self._tracks if track.calls]
+            tracks = [track for track in self._tracks if track.places]
             return {
                 "candidates": [asdict(track.report(was_stopped)) for track in tracks],
                 "startup_s": (self._first_call_s or time.monotonic()) - self._context.launched_s,
@@ -117,6 +117,7 @@ class Recorder:
 
         open_call = None
         with self._as_overhead(track):
+            track.places[nearest_place()] += 1
             if not track.obstacle:
                 open_call = self._open(track, call, module, compiler)
         started_s = self._clock()
@@ -129,7 +130,7 @@ class Recorder:
                 output = call.proceed()
         time_s = self._clock() - started_s
         with self._as_overhead(track):
-            track.places[nearest_place()] += 1
+            track.calls += 1
             track.time_s += time_s
             if open_call and not track.obstacle:
                 open_call.form.time_s += time_s
@@ -210,7 +211,8 @@ class Recorder:
             return None
 
         outline = outline_of(arguments)
-        key = (outline, module.training, torch.is_grad_enabled(), autocast_on("cpu"), autocast_on("cuda"))
+        key = (outline, mode_of(module))
+        track.forget_warm_up(key, module)
         if key not in track.forms:
             if not self._admits_form(track, module):
                 return None

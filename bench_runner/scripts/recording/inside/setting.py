@@ -3,7 +3,7 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import ExitStack
 from typing import Any, Literal
 
@@ -38,7 +38,7 @@ class SettingReader:
         return ScriptSetting(
             device=str(device).removesuffix(":0"),
             weights=_commonest_type(weights or inputs),
-            autocast=autocast_on(device.type),
+            autocast=_autocast_on(device.type),
             tf32=_tf32() if is_cuda else None,
             channels_last=any(map(_is_channels_last, weights)),
             cudnn_benchmark=is_cuda and torch.backends.cudnn.benchmark,
@@ -47,7 +47,14 @@ class SettingReader:
         )
 
 
-def autocast_on(device_type: str) -> Literal["fp16", "bf16"] | None:
+def mode_of(module: nn.Module) -> Hashable:
+    """Returns what tells the present call from those in another mode, type or place. It is cheap."""
+    weight = next(module.parameters(), None)
+    place = None if weight is None else (weight.dtype, weight.device)
+    return module.training, torch.is_grad_enabled(), _autocast_on("cpu"), _autocast_on("cuda"), place
+
+
+def _autocast_on(device_type: str) -> Literal["fp16", "bf16"] | None:
     if not torch.is_autocast_enabled(device_type):
         return None
     return _HALVES.get(torch.get_autocast_dtype(device_type))

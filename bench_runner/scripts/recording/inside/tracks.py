@@ -16,6 +16,8 @@ from bench_runner.scripts.place import Place
 from bench_runner.scripts.recording.candidate import CALLS, Candidate, ScriptSetting
 from bench_runner.scripts.recording.inside.pool import CallPool
 
+_MOST_WARM_UP_CALLS = 2
+
 
 @dataclass(kw_only=True)
 class Form:
@@ -71,15 +73,23 @@ class Track:
         self.method = method
         self.within = within
         self.places: Counter[Place] = Counter()
+        self.calls = 0  # that have ended
         self.time_s = 0.0
         self.forms: dict[Hashable, Form] = {}
         self.obstacle: str | None = None
         self.is_looked_into = False
         self.optimizer: dict[str, str] = {}
+        self._has_started_anew = False
 
-    @property
-    def calls(self) -> int:
-        return self.places.total()
+    def forget_warm_up(self, key: Hashable, module: nn.Module) -> None:
+        """Drops a form whose first calls came before the weights were loaded, as those of a summary do."""
+        form = self.forms.get(key)
+        if form is None or self._has_started_anew or not 0 < form.calls <= _MOST_WARM_UP_CALLS:
+            return
+        form.compare_weights(module)
+        if form.has_changed and not any(form.has_backward for form in self.forms.values()):
+            self._has_started_anew = True
+            shutil.rmtree(self.forms.pop(key).folder)
 
     def refuse(self, obstacle: str) -> None:
         """Records no more of it, and drops what there is."""
@@ -106,7 +116,7 @@ class Track:
         )
         forms = [form for form in self.forms.values() if form.calls]
         if not forms:
-            obstacle = self.obstacle or "finished no call while it was recorded"
+            obstacle = self.obstacle or "finished no call while it was recorded. Raise --seconds"
             return replace(candidate, obstacle=obstacle, was_looked_into=self.is_looked_into)
         form = max(forms, key=lambda form: (form.has_backward, form.pool.work))
         module = self.module()
