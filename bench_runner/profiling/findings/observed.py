@@ -67,7 +67,8 @@ class Site:
     calls: int = 0  # timed or not, like the counts below
     time_s: float = 0.0
     instances: int = 0  # of the module's class
-    single_calls: int = 0  # with one item
+    sampled_calls: int = 0  # those that the samples of the inputs stand for
+    single_calls: int = 0  # those of them with one item
     backward_rounds: int = 0  # the stretches between backward passes in which it was called
     update_rounds: int = 0  # the same, between optimizer steps
     graphs: int = 0  # the sampled calls whose results could be differentiated
@@ -81,6 +82,12 @@ class Site:
     @property
     def is_trained(self) -> bool:
         return self.used_graphs > 0
+
+    @property
+    def unused_graphs(self) -> int:
+        if not self.is_trained:
+            return self.graphs
+        return max(0, self.graphs - self.used_graphs - self.recent_graphs)
 
 
 @dataclass(kw_only=True)

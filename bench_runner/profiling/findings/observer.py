@@ -14,7 +14,7 @@ from bench_runner.profiling.findings.inside import compiler
 from bench_runner.profiling.findings.inside.cores import available_cores, local_ranks
 from bench_runner.profiling.findings.inside.loaders import LoaderLog
 from bench_runner.profiling.findings.inside.schedule import TrialSchedule
-from bench_runner.profiling.findings.inside.sites import SiteLog
+from bench_runner.profiling.findings.inside.sites import SiteLog, is_being_recorded
 from bench_runner.profiling.findings.observed import Observed
 from bench_runner.profiling.inside.observer import Observer
 from bench_runner.scripts.place import Place
@@ -39,12 +39,10 @@ class FindingsObserver(Observer):
 
     def on_call(self, call: ModuleCall, name: str, place: Place) -> None:
         module = call.module
-        if _is_being_recorded():
-            return
         key = (type(module), call.method, place.file, place.line, module.training, torch.is_grad_enabled())
         log = self._sites.get(key)
         if log is None:
-            if len(self._sites) >= _MOST_SITES:
+            if len(self._sites) >= _MOST_SITES or is_being_recorded():
                 return
             log = SiteLog(call, name, place)
             self._sites[key] = log
@@ -112,10 +110,3 @@ class FindingsObserver(Observer):
 
     def _free_cores(self) -> float:
         return self._observed.cores / self._observed.local_ranks - self._loaders.busy_cores()
-
-
-def _is_being_recorded() -> bool:
-    """Returns whether operators of ours would become part of a function transform, or of a CUDA graph."""
-    if torch._C._are_functorch_transforms_active():
-        return True
-    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()

@@ -1,6 +1,7 @@
 """What torch.compile would fix, and what keeps it from doing so."""
 
 import re
+import textwrap
 from collections.abc import Iterator
 
 from bench_runner.profiling.findings.observed import GraphBreak
@@ -39,7 +40,7 @@ def graph_breaks(process: Process) -> Iterator[Finding]:
     what = f"torch.compile has a graph break at {quoted(process.code(place))}: {reason}."
     others = [brief(other) for other in breaks if other != place]
     if others:
-        what += f" It has others at {', '.join(others[:3])}{', ...' * (len(others) > 3)}."
+        what += f" It has others at {textwrap.shorten(', '.join(others), 100, placeholder=' ...')}."
     what += " The share is that of these lines, without the fusion that a break prevents."
     fixes = (fix for pattern, fix in _FIXES_OF_BREAKS if re.search(pattern, f"{reason} {process.code(place)}", re.I))
     fix = next(fixes, "Move this out of the compiled code.") + " fullgraph=True makes any further break an error."

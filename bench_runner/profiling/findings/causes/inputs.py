@@ -18,7 +18,7 @@ _PADS = r"[\w.]*\b(pad_sequence|pad)\(|[\w.]+\(.*\bpadding=(True|'longest')"
 
 def item_by_item(process: Process) -> Iterator[Finding]:
     for site in process.observed.sites:
-        if site.single_calls < max(_LEAST_CALLS, 0.9 * site.calls) or site.trials.can_batch is False:
+        if site.single_calls < max(_LEAST_CALLS, 0.9 * site.sampled_calls) or site.trials.can_batch is False:
             continue
         # Calls between which the weights change cannot be joined.
         updates = site.update_rounds
@@ -85,8 +85,8 @@ def padding(process: Process) -> Iterator[Finding]:
 
 def _part_spent_on_padding(process: Process, site: Site, padding: Padding) -> float:
     saving = site.trials.unpadded
-    if saving is not None:
-        return saving.median * (saving.least >= _LEAST_SURE_SAVING)
-    if not padding.is_marked:  # Zeros may be data.
+    if saving is not None and saving.least >= _LEAST_SURE_SAVING:
+        return saving.median
+    if saving is not None or not padding.is_marked:  # Zeros may be data.
         return 0.0
     return padding.fraction * (1 - (process.python_part(site.name) or 0.0))

@@ -32,7 +32,7 @@ def _unused_part(process: Process, site: Site) -> float:
     if site.trials.needs_gradients:
         return 0.0
     if site.is_trained:
-        unused = site.graphs - site.recent_graphs - site.used_graphs
+        unused = site.unused_graphs
         if unused <= _LEAST_CALLS or unused < _LEAST_UNUSED_PART * site.graphs:
             return 0.0
         return unused / site.graphs

@@ -64,7 +64,7 @@ def _filled_lengths(rows: Tensor) -> Tensor:
     else:
         is_real = rows.ne(rows[:, -1].mode().values)
     positions = torch.arange(1, rows.shape[1] + 1, device=rows.device)
-    lengths = (is_real * positions).amax(1)
+    lengths = torch.where(is_real, positions, 0).amax(1)
     # A row of nothing else is a constant input.
     return torch.where(lengths == 0, rows.shape[1], lengths)
 

@@ -78,10 +78,10 @@ class TrialSchedule:
         padding = log.padding.summary()
         if padding is not None and padding.fraction >= _LEAST_PADDING:
             trials.append(_Trial(functools.partial(Replay.try_without_padding, fraction=padding.fraction)))
-        if site.single_calls > site.calls / 2 and site.calls > 2 * site.update_rounds:
+        if site.single_calls > site.sampled_calls / 2 and site.calls > 2 * site.update_rounds:
             # An item of a batch costs less than a call of its own, or else the trial may as well be cut short.
             trials.append(_Trial(Replay.try_batch, calls=_CALLS_IN_A_TRIAL + 2 * batch_size_to_try(call_s)))
-        if site.graphs > site.used_graphs + site.is_trained * site.recent_graphs:
+        if site.unused_graphs:
             trials.append(_Trial(Replay.try_no_grad))
         if site.is_training and not site.is_trained:
             trials.append(_Trial(Replay.try_eval_mode))

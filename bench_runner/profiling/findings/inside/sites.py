@@ -17,8 +17,9 @@ from bench_runner.profiling.findings.observed import Site, StackEntry
 from bench_runner.scripts.place import Place, absolute, is_our_file, is_users_file
 
 EXAMPLES = 5
-_GRAPH_SAMPLE_GAP_S = 0.002
-_PADDING_SAMPLE_GROWTH = 1.25
+_FIRST_PROBES = 20
+_PROBE_GAP_S = 0.1
+_SAMPLE_GROWTH = 1.25  # Inputs are looked at ever more rarely.
 _MOST_RESULTS = 8
 _MOST_HELD_BYTES = 128 * 2**20
 _ROUNDS_TO_CHECK = 3
@@ -71,8 +72,8 @@ class SiteLog:
         self._unfinished: Example | None = None
         self._last_backward = -1
         self._last_update = -1
-        self._padding_sampled_at = 0
-        self._graph_sampled_s = 0.0
+        self._probes = 0
+        self._next_probe_s = 0.0
 
     def before(self, call: ModuleCall, backward_passes: int, optimizer_steps: int) -> None:
         site = self.site
@@ -87,10 +88,9 @@ class SiteLog:
         if optimizer_steps != self._last_update:
             self._last_update = optimizer_steps
             site.update_rounds += 1
-        site.single_calls += self._is_single(call)
-        if site.calls >= self._padding_sampled_at * _PADDING_SAMPLE_GROWTH:
+        if site.calls >= site.sampled_calls * _SAMPLE_GROWTH and not is_being_recorded():
             self._sample(call)
-        if self.wants_examples and len(self.examples) < EXAMPLES:
+        if self.wants_examples and len(self.examples) < EXAMPLES and not is_being_recorded():
             self._unfinished = keep(call)
             self.wants_examples = self._unfinished is not None
 
@@ -112,11 +112,8 @@ class SiteLog:
             self.site.graphs += 1
             self.site.used_graphs += 1
             self.release()
-        else:
-            now_s = time.monotonic()
-            if now_s - self._graph_sampled_s >= _GRAPH_SAMPLE_GAP_S:
-                self._graph_sampled_s = now_s
-                self._probe_graph(result)
+        elif self._probes < _FIRST_PROBES or time.monotonic() >= self._next_probe_s:
+            self._probe_graph(result)
 
     def release(self) -> None:
         """Lets go of what was kept for the trials."""
@@ -138,12 +135,8 @@ class SiteLog:
             self._instances[id(module)] = module
             self.site.instances += 1
 
-    def _is_single(self, call: ModuleCall) -> bool:
-        if call.args and isinstance(call.args[0], Tensor):
-            first = call.args[0]
-        else:
-            _, first = next(named_tensors((call.args, call.kwargs)), ("", torch.empty(())))
-        if first.is_nested or first.dim() == 0:
+    def _is_single(self, first: Tensor) -> bool:
+        if first.dim() == 0:
             return False
         if first.dim() == self._unbatched_dim:
             return True
@@ -154,13 +147,20 @@ class SiteLog:
     def _sample(self, call: ModuleCall) -> None:
         site = self.site
         inputs = list(named_tensors((call.args, call.kwargs)))
-        self.padding.add(inputs, calls=site.calls - self._padding_sampled_at)
-        self._padding_sampled_at = site.calls
+        calls = site.calls - site.sampled_calls
+        self.padding.add(inputs, calls)
+        if inputs and self._is_single(inputs[0][1]):
+            site.single_calls += calls
+        site.sampled_calls = site.calls
         site.takes_graph |= any(tensor.requires_grad for _, tensor in inputs)
         site.detects_anomalies = torch.is_anomaly_enabled()
         site.threads = torch.get_num_threads()
 
     def _probe_graph(self, result: object) -> None:
+        self._probes += 1
+        self._next_probe_s = time.monotonic() + _PROBE_GAP_S
+        if is_being_recorded():
+            return
         probe = _GraphProbe(self.site)
         has_graph = False
         for tensor in tensors(result)[:_MOST_RESULTS]:
@@ -173,6 +173,13 @@ class SiteLog:
                 has_graph = True
         self.site.graphs += has_graph
         self.site.recent_graphs += has_graph
+
+
+def is_being_recorded() -> bool:
+    """Returns whether operators of ours would become part of a function transform, or of a CUDA graph."""
+    if torch._C._are_functorch_transforms_active():
+        return True
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
 def _bytes_of(module: nn.Module) -> int:
