@@ -71,7 +71,8 @@ class ScriptPath(FastPath):
         places = [place for place, is_wanted in enumerate(wanted) if is_wanted]
         recompute = partial(self._recompute, weights, places, autocast)
         copies = [x.clone() for x in inputs]  # The script may fill its own anew.
-        attached = _Recomputed.apply(recompute, [tensors[place] for place in places], *copies, *weights)
+        attach: Callable[..., Sequence[Tensor]] = _Recomputed.apply
+        attached = attach(recompute, [tensors[place] for place in places], *copies, *weights)
         for place, x in zip(places, attached, strict=True):
             tensors[place] = x
         remaining = iter(tensors)

@@ -43,8 +43,10 @@ def _code_of(member: object) -> Iterator[CodeType]:
     """Yields the code of a method or a property, and of the functions within it."""
     if isinstance(member, property):
         member = member.fget
-    if callable(member) or isinstance(member, classmethod):
-        member = getattr(inspect.unwrap(getattr(member, "__func__", member)), "__code__", None)
+    if isinstance(member, classmethod):
+        member = member.__func__
+    if callable(member):
+        member = getattr(inspect.unwrap(member), "__code__", None)
     if isinstance(member, CodeType):
         yield member
         for constant in member.co_consts:
