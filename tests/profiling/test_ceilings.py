@@ -11,6 +11,7 @@ import torch
 from bench_runner.profiling.layers.ceilings import DeviceRates, measure_rates
 from bench_runner.profiling.layers.costs import WAITING, Cost, InspectedStep, Observed, Runtime
 from bench_runner.profiling.layers.roofline import describe_layers
+from bench_runner.profiling.layers.sampling import Schedule
 from bench_runner.profiling.layers.timeline import GpuKernel, GpuTimeline
 from bench_runner.profiling.profile import Bound, ModuleProfile, Phase
 from tests.harness import ROOT
@@ -183,3 +184,20 @@ def test_the_wait_for_other_ranks_is_no_layers_time_and_no_part_of_the_utilisati
 def test_products_that_cannot_reach_the_ceiling_are_explained(matmul, notes):
     rates = replace(RATES, matmul_flops_per_s={"float32": matmul})
     assert len(describe({2: [kernel("a", 1, flops=30)]}, 1, measure=lambda *_: {"cpu": rates}).notes) == notes
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("step_s", "cost_s", "expected"),
+    [(1.0, 0.001, [1, 4, 7, 10, 15, 22, 33]), (0.01, 0.1, [1]), (1.0, 0.25, [25]), (1.0, 5.0, [])],
+)
+def test_inspections_are_spread_over_the_run_within_their_budget(step_s, cost_s, expected):
+    schedule = Schedule()
+    schedule.note_new_module()
+    schedule.note_cost(cost_s)  # of the first step
+    taken = []
+    for steps in range(40):
+        if schedule.takes_step(steps, steps * step_s):
+            taken.append(steps)
+            schedule.note_cost(cost_s)
+    assert taken == expected

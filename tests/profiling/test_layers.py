@@ -14,7 +14,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from bench_runner.profiling.inside.watcher import Watcher
-from bench_runner.profiling.layers import limit, tracing
+from bench_runner.profiling.layers import limit, sampling, tracing
 from bench_runner.profiling.layers.ceilings import DeviceRates
 from bench_runner.profiling.layers.compiled import may_compile
 from bench_runner.profiling.layers.costs import OUTSIDE
@@ -37,8 +37,9 @@ RATES = DeviceRates(
 
 
 @pytest.fixture(autouse=True)
-def nothing_compiled():
+def fresh_process(monkeypatch):
     """What other tests have compiled in this process would count as the script's."""
+    monkeypatch.setattr(sampling, "_FREE_COST_S", 60)  # also on a slow machine
     if "torch._dynamo" in sys.modules:
         if may_compile():
             torch._dynamo.reset()
@@ -266,7 +267,7 @@ def test_watching_changes_no_result_and_prints_nothing(capfd):
 def test_short_scripts_have_layers(steps):
     watched = infer(nn.Linear(16, 8), ones(16), steps=steps)
     assert watched[""].flops == 2 * 16 * 8
-    assert bool(watched.report.notes) == (steps < 3)  # that the step was the first
+    assert bool(watched.report.notes) == (steps == 2)  # that only the first of them was inspected
 
 
 def test_a_model_that_starts_late_is_inspected():
@@ -347,7 +348,7 @@ def test_compiled_code_is_one_layer_and_is_not_compiled_again(how):
 
 
 def test_a_long_python_bound_step_is_cut_short_and_still_timed(monkeypatch):
-    monkeypatch.setattr(limit, "_BUSY_LIMIT_S", 0.002)
+    monkeypatch.setattr(limit, "_BUSY_SAMPLES", 1)
     monkeypatch.setattr(limit, "_PERIOD_S", 0.002)
 
     def loop_until_cut(x):

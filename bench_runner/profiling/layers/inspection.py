@@ -68,6 +68,8 @@ class Inspection:
         self._is_recording = False
         self._is_in_backward = False
         self._is_closed = False
+        self._is_training = False
+        self._has_traced_backward = False
         self._since_s = 0.0
         self._patches = ExitStack()
         self._marking: ExitStack | None = None
@@ -81,6 +83,7 @@ class Inspection:
         if name not in self._trees:
             self._trees[name] = self._note_layers(module, name, as_one_layer)
         self._visible = self._trees[name]
+        self._is_training = torch.is_grad_enabled() and getattr(module, "training", False)
         if not self._is_tracing:
             self._start()
         return self._visible.get(id(module))
@@ -137,7 +140,7 @@ class Inspection:
         self.fp32_types = tracing.fp32_types()
         tracing.start_trace(self.with_cuda)
         self._is_tracing = True
-        self._limit = TraceLimit(self._is_recording_forward, on_reached=self._cut)
+        self._limit = TraceLimit(self._is_recording_forward, self._awaits_backward, on_reached=self._cut)
         self._patches.callback(self._limit.close)
         if hasattr(torch.autograd, "_engine_run_backward"):
             replace(self._patches, torch.autograd, "_engine_run_backward", self._marked_backward())
@@ -161,6 +164,9 @@ class Inspection:
 
     def _is_recording_forward(self) -> bool:
         return self._is_recording and not self._is_in_backward
+
+    def _awaits_backward(self) -> bool:
+        return self._is_training and not self._has_traced_backward
 
     def _end_recording(self) -> None:
         self._set_recording(False)
@@ -256,6 +262,7 @@ class Inspection:
         was_marking = self._marking is not None
         self._visible = {key: layer for tree in self._trees.values() for key, layer in tree.items()}
         self._is_in_backward = True
+        self._has_traced_backward = True
         self._set_marking(not any(layer.is_compiled for layer in self._visible.values()))
         self._set_recording(True)
         self.enter(self.outside)

@@ -124,13 +124,13 @@ class LayerObserver(Observer):
         return has_compiled_function and next(call.module.children(), None) is not None
 
     def _finish(self, step: _Step) -> None:
-        start_s = time.perf_counter()
+        start_s = time.thread_time()
         if not step.inspection.stop():
             self._obstacle = "the script was stopped within the inspected step"
             return
         self._current = None
-        if step.index > 0:
-            self._schedule.note_cost(time.perf_counter() - start_s)
+        # A busy host is not to use up the budget.
+        self._schedule.note_cost(time.thread_time() - start_s)
         if compiled.compilations() > step.compilations:
             self._obstacle = "torch.compile was at work in each inspected step"
         elif step.inspection.trace is not None:

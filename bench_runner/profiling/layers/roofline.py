@@ -102,12 +102,12 @@ def _forward_times_s(modules: list[ModuleProfile], forward_s: float) -> dict[str
 
 def _notes(rank: Observed, ranks: int) -> list[str]:
     notes = []
-    if all(step.index == 0 for step in rank.inspected):
+    if rank.steps > 1 and all(step.index == 0 for step in rank.inspected):
         notes.append("The layers' times come from the first step, so they include what a layer sets up only once.")
     if ranks > 1:
         notes.append(
-            "The layers are those of one rank. Its ceilings were measured with its threads while no other rank ran, "
-            "so ranks that share cores, memory or a GPU cannot all reach them."
+            "The layers are those of one process. Its ceilings were measured with its threads while no other one ran, "
+            "so processes that share cores, memory or a GPU cannot all reach them."
         )
     return notes
 

@@ -7,7 +7,10 @@ import torch
 
 from bench_runner.portable.outermost import ModuleCall, tensors_in
 
-_TIME_SHARE = 0.01  # that tracing may add to the run
+_TIME_SHARE = 0.003  # that tracing may add to the run
+# A new module gets one warm inspection beyond that, if it costs no more than either of these.
+_FREE_COST_S = 0.15
+_EXTRA_TIME_SHARE = 0.01
 _SPACING = 1.5  # Each inspected step comes this many times later than the one before.
 _LEAST_GAP = 3  # timed steps
 _MOST_EXTRA_STEPS = 8  # for modules that appear later
@@ -18,11 +21,12 @@ Signature = dict[str, int]  # for each module, a hash of the shapes and the grad
 
 
 class Schedule:
-    """Spreads the inspections over a run of unknown length. Each new module gets one, whatever that costs."""
+    """Spreads the inspections over a run of unknown length."""
 
     def __init__(self) -> None:
         self._next_step = 1
         self._spent_s = 0.0
+        self._last_cost_s = 0.0
         self._has_new_module = False
         self._extra_steps = 0
 
@@ -31,11 +35,13 @@ class Schedule:
 
     def note_cost(self, seconds: float) -> None:
         self._spent_s += seconds
+        self._last_cost_s = seconds
 
     def takes_step(self, timed_steps: int, elapsed_s: float) -> bool:
         if not timed_steps:
             return False
-        if self._has_new_module and self._extra_steps < _MOST_EXTRA_STEPS:
+        is_affordable = self._last_cost_s <= max(_FREE_COST_S, _EXTRA_TIME_SHARE * elapsed_s)
+        if self._has_new_module and is_affordable and self._extra_steps < _MOST_EXTRA_STEPS:
             self._has_new_module = False
             self._extra_steps += 1
         elif timed_steps < self._next_step or self._spent_s > _TIME_SHARE * elapsed_s:
