@@ -118,7 +118,7 @@ $(TESTABLE): $(INSTALLED)
 # The whole suite in a second environment of about 7 GB, with the oldest supported torch and what is built against it.
 test-extras:
 	$(MAKE) test-all VENV=.venv-extras TORCH=2.9.1 \
-		MORE_PACKAGES='torch==2.9.1 torchvision==0.24.1 torchaudio==2.9.* timm openunmix pytorch-lightning'
+		MORE_PACKAGES='torch==2.9.1 torchvision==0.24.1 torchaudio==2.9.* timm openunmix pytorch-lightning wandb mlflow-skinny'
 
 # Uses the machine's own Python and torch, and puts what they lack into a folder of its own.
 test-gpu:

@@ -203,7 +203,7 @@ def _patch_torch() -> None:
     hooks = MethodHooks(_state, _dispatch)
     _method_hooks = hooks
     _patches.callback(hooks.remove_all)
-    for kind in (torch.jit.RecursiveScriptModule, torch.jit.TopLevelTracedModule):
+    for kind in (torch.jit._script.RecursiveScriptModule, torch.jit._trace.TopLevelTracedModule):
         replace(_patches, kind, "forward", ScriptedForward(_state, _dispatch))
     _patch_call()
     _patch_construction(hooks)
@@ -251,7 +251,7 @@ def _patch_call() -> None:
 
 def _patch_construction(hooks: MethodHooks) -> None:
     original_init = nn.Module.__init__
-    original_setstate = nn.Module.__setstate__
+    original_setstate: Callable[..., None] = nn.Module.__setstate__
 
     @wholly_uncompiled
     def note(module: nn.Module, *children: str) -> None:

@@ -7,6 +7,7 @@ from bench_runner.profiling.profile import Line, ModuleProfile, Phase, Profile, 
 from bench_runner.profiling.watched import CalledModule, WatchedProcess
 
 _MOST_LINES = 10
+_LONG_CUT_OFF_S = 2.0
 _SMALLEST_LINE_SHARE = 0.002
 
 
@@ -86,6 +87,18 @@ def _lines(processes: list[WatchedProcess], timed_s: float) -> list[Line]:
 
 
 def _notes(process: WatchedProcess) -> list[str]:
-    if process.is_warm:
-        return []
-    return ["Only the script's first step could be timed, so the times include warming up."]
+    notes = []
+    longest = max(process.cut_off, key=lambda step: step.duration_s, default=None)
+    if longest is not None and longest.is_counted:
+        notes.append(
+            f"The script was stopped within its first step, at {longest.place}, so a whole step takes longer than "
+            "is shown. Give it more time with --seconds."
+        )
+    elif not process.is_warm:
+        notes.append("Only the script's first step could be timed, so the times include warming up.")
+    if longest is not None and not longest.is_counted and longest.duration_s > _LONG_CUT_OFF_S:
+        notes.append(
+            f"The script was stopped at {longest.place}, {longest.duration_s:.1f} s after its last step began. "
+            "That time is left out."
+        )
+    return notes

@@ -52,6 +52,14 @@ class CalledModule(BaseModel):
     device: str
 
 
+class CutOffStep(BaseModel):
+    """A step within which the script was stopped."""
+
+    duration_s: float
+    place: str
+    is_counted: bool  # since there was no other
+
+
 class WatchedProcess(BaseModel):
     rank: int | None
     steps: int
@@ -60,6 +68,7 @@ class WatchedProcess(BaseModel):
     startup_s: float
     watched_s: float
     ending_s: float
+    cut_off: list[CutOffStep]
     sites: list[TimedSite]
     modules: list[CalledModule]
     timeline: list[Span]

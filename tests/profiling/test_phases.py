@@ -11,7 +11,7 @@ from torch import nn
 
 from bench_runner.profiling.inside import watcher
 from bench_runner.profiling.inside.observer import Observer
-from tests.profiling.watching import Net, SlowOptimizer, _Time, loader, phases_ms, spend, watch
+from tests.profiling.watching import Net, SlowOptimizer, Stopped, _Time, loader, phases_ms, spend, watch
 
 pytestmark = pytest.mark.quick
 X = torch.ones(1, 2)
@@ -117,24 +117,41 @@ def test_a_gans_two_updates_are_one_step():
     assert phases_ms(profile) == {"forward": 31, "backward": 62, "optimizer": 6}
 
 
-def test_a_closure_is_not_the_optimizers_time():
+def test_each_call_of_a_closure_is_a_step_and_not_the_optimizers_time():
+    evaluations = []
+
     def script():
         net = Net()
-        optimizer = torch.optim.LBFGS(net.parameters(), max_iter=1)
+        optimizer = torch.optim.LBFGS(net.parameters(), max_iter=3, lr=0.01)
 
         def closure():
+            evaluations.append(None)
             spend(7)
-            for _ in range(2):
-                loss = net(X).sum()
-                loss.backward()
+            optimizer.zero_grad()
+            loss = net(X).square().sum()
+            loss.backward()
             return loss
 
-        for _ in range(4):
+        for _ in range(2):
             optimizer.step(closure)
 
     profile = watch(script)
-    assert profile.steps == 4
-    assert phases_ms(profile) == {"forward": 20, "backward": 40, "other": 7}
+    assert profile.steps == len(evaluations) > 2
+    assert phases_ms(profile) == {"forward": 10, "backward": 20, "other": 7}
+
+
+@pytest.mark.parametrize(("steps", "step_ms"), [(1, 9010), (5, 10)])
+def test_a_step_that_is_cut_off_counts_only_if_it_is_the_first(steps, step_ms):
+    def script():
+        net = Net()
+        for _ in range(steps):
+            net(X)
+        spend(9000)
+        raise Stopped
+
+    profile = watch(script, seconds=1)
+    assert sum(phases_ms(profile).values()) == step_ms
+    assert len(profile.notes) == 1
 
 
 def test_a_cell_that_is_unrolled_before_one_backward_pass_is_one_step():

@@ -193,7 +193,7 @@ class Hooks:
         def as_gap(value: Any) -> Any:
             if not callable(value):
                 return value
-            return self.timed(value, self._closure)
+            return self.timed(value, self._closure, _end_step)
 
         @uncompiled
         @functools.wraps(step)
@@ -211,6 +211,12 @@ class Hooks:
                 raise
 
         return step_with_closure
+
+
+@wholly_uncompiled
+def _end_step(log: ThreadLog) -> None:
+    """LBFGS calls its closure many times in one update, and each call is a step."""
+    log.finder.note_update()
 
 
 class _TransferHook:

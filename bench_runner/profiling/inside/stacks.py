@@ -35,7 +35,7 @@ class StackReader:
             self._model_calls[frame.f_code] = self._model_calls.get(frame.f_code, frozenset()) | {frame.f_lasti}
 
     def read(self, leaf: FrameType, is_in_gap: bool) -> Stack:
-        frames = []
+        frames: list[tuple[str, int, str]] = []
         callee = None
         phase = None
         inner: FrameType | None = None

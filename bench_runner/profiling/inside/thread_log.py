@@ -20,14 +20,15 @@ class Step:
     Its body ends with its last call, backward pass or update, and its tail leads to the next step.
     """
 
-    def __init__(self, number: int, thread: str, is_timed: bool, inspections: int) -> None:
+    def __init__(self, number: int, thread: str, start_s: float, is_timed: bool, inspections: int) -> None:
+        self.start_s = start_s
         self.number = number
         self.thread = thread
         self.is_timed = is_timed
         self.inspections = inspections  # that have begun so far
         self.stretches: list[Stretch] = []
         self.samples: list[tuple[Site, Stack, float]] = []
-        self.body_end_s = 0.0
+        self.body_end_s = start_s
         self.body_stretches = 0
         self._body_samples = 0
         self._folded: tuple[Tally, Tally] | None = None  # the body and the tail of a step with too many stretches

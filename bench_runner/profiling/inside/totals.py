@@ -51,6 +51,9 @@ class Totals:
 
     def add(self, step: Step, has_tail: bool, is_warm_up: bool) -> None:
         self.last_end_s = max(self.last_end_s, step.body_end_s)
+        if has_tail and step.stretches:
+            _, start_s, duration_s, _, _ = step.stretches[-1]
+            self.last_end_s = max(self.last_end_s, start_s + duration_s)
         self._recent.append(step)
         if is_warm_up:
             step.is_timed = False

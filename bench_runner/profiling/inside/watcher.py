@@ -32,7 +32,7 @@ from bench_runner.profiling.inside.steps import StepFinder
 from bench_runner.profiling.inside.thread_log import Clock, Step, ThreadLog
 from bench_runner.profiling.inside.totals import Totals
 from bench_runner.scripts.agent import Agent, AgentContext
-from bench_runner.scripts.place import is_our_file, nearest_place
+from bench_runner.scripts.place import is_our_file, nearest_place, user_place
 
 
 class Watcher(Agent):
@@ -70,8 +70,7 @@ class Watcher(Agent):
         self._is_detached = True
         end_s = self._clock()
         with self._lock, inner_calls():
-            for log in list(self._logs.values()):
-                self._add_last_step(log)
+            cut_off = [self._add_last_step(thread, log) for thread, log in list(self._logs.items())]
             self._observers.end_inspection()
             if self._sampler.fault is not None:
                 raise self._sampler.fault
@@ -81,6 +80,7 @@ class Watcher(Agent):
                 return None
             return self._totals.to_json(self.context.launched_s) | {
                 "rank": _rank(),
+                "cut_off": [step for step in cut_off if step is not None],
                 "ending_s": end_s - self._totals.last_end_s,
                 "modules": [module.to_json() for module in self._callers.modules.all if module.was_called()],
                 "worker_samples": read_worker_samples(self.context.folder),
@@ -268,7 +268,7 @@ class Watcher(Agent):
             with self._paused(log):
                 observers.begin_inspection()
         is_timed = number > 0 and observers.inspector is None
-        log.step = Step(number, log.thread.name, is_timed, observers.inspections)
+        log.step = Step(number, log.thread.name, self._clock(), is_timed, observers.inspections)
         log.steps += 1
 
     def _add_step(self, log: ThreadLog, has_tail: bool) -> None:
@@ -281,14 +281,26 @@ class Watcher(Agent):
                 step.is_timed = False
             self._totals.add(step, has_tail, is_warm_up=self._is_warm_up(step))
 
-    def _add_last_step(self, log: ThreadLog) -> None:
-        """A step that was cut off counts only if there is no other."""
-        is_cut_off = log.site.phase != OTHER or (self.context.is_due() and log.thread.is_alive())
-        if log.step is None or (is_cut_off and self._totals.has_steps()):
-            return
-        if log.site.extends_body:
-            log.step.end_body(log.account())
-        self._add_step(log, has_tail=False)
+    def _add_last_step(self, thread: int, log: ThreadLog) -> dict[str, Any] | None:
+        """A step that was cut off counts only if there is no other. Returns how far such a step had come."""
+        step = log.step
+        if step is None:
+            return None
+        frame = sys._current_frames().get(thread)
+        if frame is None or (log.site.phase == OTHER and not self.context.is_due()):
+            self._add_step(log, has_tail=False)
+            return None
+        is_counted = not self._totals.has_steps()
+        is_in_span = log.site.extends_body
+        now_s = log.account()
+        if is_counted:
+            if is_in_span:
+                step.end_body(now_s)
+            self._add_step(log, has_tail=not is_in_span)
+        place = user_place(frame)
+        if place is None:  # A pool's thread waits for work.
+            return None
+        return {"duration_s": now_s - step.start_s, "place": str(place), "is_counted": is_counted}
 
     def _is_warm_up(self, step: Step) -> bool:
         """The first step warms up, and so does the second if it compiles, as it does for a second shape."""
