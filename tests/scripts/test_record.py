@@ -3,6 +3,7 @@
 import shutil
 import sys
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
@@ -152,10 +153,12 @@ def test_wrong_overrides_are_refused_before_the_script_runs(typed, monkeypatch):
 
 
 def test_only_other_weights_code_or_inputs_give_another_signature(modules, tmp_path):
-    def signature(module):
-        return plan_sweep([*module.overrides, "suite=replay"]).experiments[0].signature
+    def signatures(modules):
+        """Returns them in the order of the modules' names."""
+        files = [module.overrides[1].partition("=")[2] for module in sorted(modules, key=attrgetter("name"))]
+        plan = plan_sweep(["model=script", f"model.recording=choice({','.join(files)})", "suite=replay"])
+        return [experiment.signature for experiment in plan.experiments]
 
     again = recorded(tmp_path, weight="1", shift="1", gain="4").modules
-    assert len(again) == len(modules)
-    changed = {module.name for module in again if signature(module) != signature(modules[module.name])}
-    assert changed == {"Loaded", "Hooked", "Packaged"}
+    pairs = zip(sorted(modules), signatures(modules.values()), signatures(again), strict=True)
+    assert {name for name, first, second in pairs if first != second} == {"Loaded", "Hooked", "Packaged"}

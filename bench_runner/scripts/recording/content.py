@@ -1,7 +1,12 @@
 """Hashes a recorded module by what it computes with. A pickle's bytes also hold addresses, ids and paths."""
 
+import copyreg
 import hashlib
+import io
+import sys
+import zipfile
 from collections.abc import Collection, Iterable, Mapping
+from operator import methodcaller
 from pathlib import PurePath
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -73,11 +78,13 @@ class _Hasher:
             self._add_mapping(value)
         elif isinstance(value, set | frozenset):
             self._write(sorted(map(self._digest_of_member, value)))
+        elif isinstance(value, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+            self._add_archive(value.save_to_buffer())
         elif isinstance(value, nn.Module):
             self._add_module(value)
         elif isinstance(value, ModuleType):
             self._write(value.__name__)
-            if value.__spec__ is None and value.__name__ != "__main__":  # as one from the pickle
+            if _is_from_the_pickle(value):
                 self._add_mapping(vars(value))
         elif isinstance(value, type | FunctionType):
             self._add_definition(value)
@@ -89,6 +96,13 @@ class _Hasher:
             return
         self._write(tuple(tensor.shape), str(tensor.dtype), isinstance(tensor, nn.Parameter) and tensor.requires_grad)
         self.digest.update(bytes_of(tensor))
+
+    def _add_archive(self, content: bytes) -> None:
+        """Takes TorchScript's code and tensors, without its source files' paths and its random id."""
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            for name in sorted(archive.namelist()):
+                if not name.endswith((".debug_pkl", "serialization_id")):
+                    self.digest.update(archive.read(name))
 
     def _add_mapping(self, mapping: Mapping[Any, Any]) -> None:
         keys = list(mapping)
@@ -107,9 +121,6 @@ class _Hasher:
         return hasher.digest.hexdigest()
 
     def _add_module(self, module: nn.Module) -> None:
-        if isinstance(module, torch.jit.ScriptModule):
-            self.add([[layer.code for layer in module.modules() if hasattr(layer, "forward")], module.state_dict()])
-            return
         if isinstance(module, torch.fx.GraphModule):  # Its code says all that its graph does.
             self.add([module.code, module._modules, module._parameters, module._buffers])
             return
@@ -136,6 +147,14 @@ class _Hasher:
             names = _names_in(definition.__code__)
             self.add((definition.__code__, definition.__defaults__, definition.__kwdefaults__, definition.__closure__))
             self._add_mapping({name: value for name, value in definition.__globals__.items() if name in names})
+
+
+def _is_from_the_pickle(module: ModuleType) -> bool:
+    """A library's compiled submodule has no spec either, but its package has one."""
+    if type(module) is not ModuleType or module.__spec__ or module.__name__ == "__main__":
+        return False
+    package = sys.modules.get(module.__name__.partition(".")[0])
+    return sys.modules.get(module.__name__) is not module or getattr(package, "__spec__", None) is None
 
 
 def _values_of(hooks: object) -> object:
@@ -165,7 +184,8 @@ def _parts_of(value: Any) -> Iterable[object]:
             return (value.cell_contents,)
         if (callable(value) and hasattr(value, "__wrapped__")) or isinstance(value, classmethod):
             return (value.__wrapped__,)
-        reduced = value.__reduce_ex__(2)
+        reduce = copyreg.dispatch_table.get(type(value), methodcaller("__reduce_ex__", 2))
+        reduced = reduce(value)
     except Exception:  # Only its type is known then.
         return ()
     if isinstance(reduced, str):
