@@ -113,7 +113,8 @@ def _evidence(events: Sequence[Event], stdout: str, stderr: str) -> str:
     crashes = [
         event for event in events if event.kind is Kind.CRASHED and event.text and _TORCHRUN_FAILURE not in event.text
     ]
-    crashes.sort(key=lambda event: event.pid not in with_torch)
+    if with_torch:  # Another Python may only have been a probe, whose failure the script expected.
+        crashes = [event for event in crashes if event.pid in with_torch]
     if crashes:
         return last_lines(crashes[0].text, _MOST_TRACEBACK_LINES)
     return last_lines(stderr) or last_lines(stdout, 20)

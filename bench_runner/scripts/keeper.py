@@ -22,7 +22,8 @@ from bench_runner.run.workers.process_tree import adopt_orphans, is_running, kil
 from bench_runner.scripts.sandbox.scratch import remove_folder, remove_outside_folders
 
 SANDBOX_FOLDER = "sandbox"  # in the scratch folder
-_CLEANERS = ("resource_tracker", "torch_shm_manager")  # They remove shared memory once their clients are dead.
+# These processes remove shared memory once their clients are dead.
+_CLEANERS = (".resource_tracker import main", "torch_shm_manager")
 _CLEANING_LIMIT_S = 3.0
 _DYING_LIMIT_S = 30.0
 _EXITED = b"exited\n"

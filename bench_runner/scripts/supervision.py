@@ -143,22 +143,24 @@ class Supervision:
                 return end
             if has_exited:
                 return Event(Kind.EXITED, pid=0, time_s=time.monotonic(), code=1)  # The sandbox did not start.
-            self._check_input()
+            self._check_input(self._input_limit_s())
             first_call = self.history.first(Kind.CALLED)
             if first_call is None:
                 if is_time_to_look:
                     self._check_startup(idle_clock)
             elif time.monotonic() >= first_call.time_s + self.limits.running_s:
+                self._check_input(self.limits.input_s)
                 self.is_forced = True
                 return Event(Kind.STOP, pid=0, time_s=time.monotonic())
 
-    def _check_input(self) -> None:
-        stdin = self.streams.stdin
-        if stdin.has_come:  # A stream may pause.
+    def _input_limit_s(self) -> float:
+        if self.streams.stdin.may_come:
+            return self.limits.piped_input_s
+        return self.limits.input_s
+
+    def _check_input(self, limit_s: float) -> None:
+        if self.streams.stdin.has_come:  # A stream may pause.
             return
-        limit_s = self.limits.input_s
-        if stdin.may_come:
-            limit_s = self.limits.piped_input_s
         for event in self.history.waiting.values():
             if time.monotonic() >= event.time_s + limit_s and self._reads_our_input(event.pid):
                 raise self._waits_for_input(event)

@@ -255,6 +255,7 @@ def children_of(process):
         ("model()\n1 / 0", [], 'script.py", line 3, in <module>\n    1 / 0'),
         ("model()\n1 / 0", ["sh", "-c", "python script.py 2>&1 | cat"], "ZeroDivisionError"),
         ("import argparse; argparse.ArgumentParser().parse_args(['--what'])", [], "unrecognized arguments: --what"),
+        ("os.system('python -c 1/0 2>&-'); sys.exit('the cause')", [], "exit code 1.\nthe cause"),
         ("model(); os.kill(os.getpid(), 9)", [], "SIGKILL"),
         ("", [], "called no module"),
         ("", ["python", "-c", "pass"], "never imported torch"),

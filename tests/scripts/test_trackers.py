@@ -70,6 +70,27 @@ def test_wandb_logs_nothing(server):
     assert server.requests == []
 
 
+@needs("wandb")
+def test_wandb_asks_the_server_for_an_artifact_but_changes_nothing_there(server):
+    viewer = {"id": "1", "entity": "me", "username": "me", "flags": "{}"}
+    server.answers["/graphql"] = {"data": {"viewer": viewer, "project": None, "serverInfo": {"features": []}}}
+    write_script("""
+        import wandb
+        wandb.login(key=model("0" * 40))
+        try:
+            wandb.init(project="nets", entity="me").use_artifact("weights:latest")
+        except wandb.CommError as error:
+            print(error)
+        try:
+            wandb.Api().create_project("new", "me")
+        except PermissionError:
+            print("refused")
+    """)
+    not_found, refused = printed_by().splitlines()
+    assert "nets" in not_found
+    assert refused == "refused"
+
+
 @needs("mlflow")
 def test_mlflow_logs_nothing_and_reads_back_what_it_logged(server, monkeypatch):
     monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", "17")

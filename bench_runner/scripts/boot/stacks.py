@@ -20,13 +20,18 @@ def is_ours(file: str) -> bool:
     return file.startswith(PACKAGE_FOLDER)
 
 
+def _is_shown(file: str) -> bool:
+    """Generated code has a name in angle brackets, as has the user's after `-c`."""
+    return not is_ours(file) and (file in ("<string>", "<stdin>") or not file.startswith("<"))
+
+
 def is_users(file: str) -> bool:
-    return not (is_ours(file) or file.startswith("<frozen") or _LIBRARY.search(file))
+    return _is_shown(file) and not _LIBRARY.search(file)
 
 
 def describe_stack(stack: Sequence[Line]) -> str:
     """Returns the user's line, and the library's that it has called. The stack begins with the innermost."""
-    lines = [(file, number) for file, number in stack if not is_ours(file) and not file.startswith("<frozen")]
+    lines = [(file, number) for file, number in stack if _is_shown(file)]
     if not lines:
         return ""
     innermost = "{}:{}".format(*lines[0])

@@ -67,10 +67,8 @@ def _login(*args: object, key: str | None = None, **kwargs: object) -> bool:
 
 
 def _refuse_mutation(arguments: dict[str, Any]) -> None:
-    for value in arguments.values():
-        values = value if isinstance(value, tuple) else [value]
-        if any(map(_is_mutation, values)):
-            raise PermissionError("bench-runner does not let a watched script change your W&B project.")
+    if any(map(_is_mutation, [*arguments.values(), *arguments.get("args", ())])):
+        raise PermissionError("bench-runner does not let a watched script change your W&B project.")
 
 
 def _is_mutation(query: Any) -> bool:
