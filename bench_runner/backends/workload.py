@@ -47,7 +47,6 @@ class Workload:
     calls: Sequence[Call]
     is_whole_step: bool = True  # False where the user's step or `generate` makes the calls, perhaps several in a step.
     widened: ShapeRange | None = None  # the shapes of the calls, with room for those that the user may yet send
-    batch_axes: Sequence[int | None] | None = None  # of each tensor, if a script's batches may have other sizes
 
     @classmethod
     def of_tensors(cls, tensors: Sequence[Tensor], is_whole_step: bool = True) -> "Workload":

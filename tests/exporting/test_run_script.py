@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import signal
-import subprocess
 import sys
 from pathlib import Path
 from textwrap import dedent
@@ -13,7 +12,7 @@ import pytest
 import torch
 
 from bench_runner.exporting.combined import exports_in, write_combined
-from bench_runner.portable.script_report import PREFIX
+from tests.exporting.launching import our_lines, python
 from tests.exporting.written import written
 from tests.harness import ROOT, exported, write
 
@@ -107,16 +106,6 @@ def fast(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fast")
     written(folder, *exported("Scorer"), "batch_size=2", "precision=amp_bf16")
     return folder
-
-
-def python(*words, **variables):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | variables
-    command = [sys.executable, *map(str, words)]
-    return subprocess.run(command, input="typed", capture_output=True, text=True, env=environment, timeout=100)
-
-
-def our_lines(done):
-    return [line for line in done.stderr.splitlines() if line.startswith(PREFIX)]
 
 
 @pytest.mark.parametrize(

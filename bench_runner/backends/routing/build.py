@@ -29,7 +29,7 @@ def build_for_workload(mode: Mode, module: nn.Module, workload: Workload) -> Pro
     """Returns the module's program in the mode. Raises Unsupported if it takes none of the calls."""
     spec = mode.spec
     # Compiled kernels lose much by a dynamic axis, and `by_length` makes batches of many sizes itself.
-    opened = isinstance(spec, RuntimeSpec) and not spec.by_length and with_open_batch(workload)
+    opened = isinstance(spec, RuntimeSpec) and not spec.by_length and with_open_batch(workload, mode.config.model)
     if opened:
         try:
             return _build_for_sizes(mode, module, opened)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -11,6 +12,9 @@ from bench_runner.backends.context import Context
 from bench_runner.backends.routing.edges import call_with
 from bench_runner.backends.routing.trials import IndicesChecked, error_between, outputs_if_taken, outputs_of
 from bench_runner.backends.workload import Workload
+from bench_runner.config.recording_file import read_facts
+from bench_runner.models.sources.script.spec import ScriptModel
+from bench_runner.models.spec import ModelSpec
 from bench_runner.models.state import describe_structure, state_kept
 from bench_runner.portable.shapes import ShapeRange
 from bench_runner.status import Unsupported
@@ -20,13 +24,15 @@ _LESS_ROOM = 1.25
 _ROUNDING = 1e-3
 
 
-def with_open_batch(workload: Workload) -> Workload | None:
+def with_open_batch(workload: Workload, model: ModelSpec) -> Workload | None:
     """Returns the workload with a dynamic batch axis, if all of a script's recorded batches were full ones.
 
     Its next input may well end in a smaller batch. A script that sends one item at a time has none.
     """
+    if not isinstance(model, ScriptModel) or model.example or len(workload.calls) == 1:
+        return None
     shapes = workload.shapes
-    places = workload.batch_axes or ()
+    places = read_facts(Path(model.recording)).batch_axes or ()
     sizes = {axes[place] for axes, place in zip(shapes.axes, places, strict=False) if place is not None}
     if len(sizes) != 1:
         return None
