@@ -27,14 +27,10 @@ _QUERY_METHODS = {
 
 def guard(wandb: Any, folder: Path) -> None:
     sweeps = _Sweeps(wandb)
-    stand_ins: dict[str, Callable[..., Any]] = {
-        "init": _disabled_init(wandb, sweeps),
-        "login": _login,
-        "sweep": sweeps.create,
-        "agent": sweeps.run_trials,
-    }
-    for name, stand_in in stand_ins.items():
-        _replace_everywhere(getattr(wandb, name), name, stand_in)
+    _replace_everywhere(wandb, "init", _disabled_init(wandb, sweeps))
+    _replace_everywhere(wandb, "login", _login)
+    _replace_everywhere(wandb, "sweep", sweeps.create)
+    _replace_everywhere(wandb, "agent", sweeps.run_trials)
     for path, names in _WRITING_METHODS.items():
         owner = _find(path)
         for name in names:
@@ -53,7 +49,8 @@ def _find(path: str) -> Any:
         return None
 
 
-def _replace_everywhere(function: Any, name: str, stand_in: Callable[..., Any]) -> None:
+def _replace_everywhere(wandb: Any, name: str, stand_in: Callable[..., Any]) -> None:
+    function = getattr(wandb, name)
     for module_name, module in list(sys.modules.items()):
         if module_name.partition(".")[0] == "wandb" and vars(module).get(name) is function:
             setattr(module, name, stand_in)
