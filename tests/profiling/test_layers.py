@@ -13,6 +13,7 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
+from bench_runner.portable.outermost import ModuleCall
 from bench_runner.profiling.inside.watcher import Watcher
 from bench_runner.profiling.layers import limit, sampling, tracing
 from bench_runner.profiling.layers.ceilings import DeviceRates
@@ -363,3 +364,22 @@ def test_a_long_python_bound_step_is_cut_short_and_still_timed(monkeypatch):
     watched = infer(nn.Sequential(Lambda(loop_until_cut), nn.Linear(4, 4)), ones(4), steps=1)
     assert watched["0"].bound is Bound.PYTHON
     assert watched["1"].flops is None and watched["1"].forward_s > 0
+
+
+def test_a_script_that_is_stopped_in_its_first_call_has_layers():
+    observer = LayerObserver()
+    results = []
+    stopper = threading.Thread(target=lambda: results.append(observer.result()))
+
+    def until_stopped(x):
+        stopper.start()
+        while stopper.is_alive():
+            time.sleep(0.001)
+
+    model = nn.Sequential(nn.Linear(16, 8), Lambda(until_stopped))
+    call = ModuleCall(model, "forward", (), {}, lambda: model(ones(16)))
+    observer.begin_inspection()
+    observer.inspect_call(call, "Net", call.proceed)
+    (step,) = results[0]["inspected"]
+    assert sum(cost["flops"] for cost in step["costs"]) == 2 * 16 * 8
+    assert not torch.autograd._profiler_enabled()

@@ -20,12 +20,17 @@ from bench_runner.profiling.inside.cuda_events import is_capturing
 from bench_runner.profiling.layers import compiled, tracing
 from bench_runner.profiling.layers.costs import OUTSIDE
 from bench_runner.profiling.layers.limit import TraceLimit
+from bench_runner.profiling.layers.main_thread import MainThreadCall
 from bench_runner.profiling.layers.work import PackedWeight, packed_weight
 
 # The names of our marks in a trace
 LAYER_MARK = "layer "
 BACKWARD_MARK = "backward pass"
 CUT_MARK = "cut short"
+
+_MOST_CALLS = 5000  # of layers
+_MOST_CALLS_BEFORE_ANOTHER_PASS = 1500  # as with accumulation or LBFGS
+_LONGEST_KERNEL_S = 5.0  # or backward pass, that a forced stop waits for
 
 
 @dataclass(eq=False)
@@ -135,6 +140,17 @@ class Inspection:
             self._is_tracing = False
             self.trace = tracing.stop_trace()
         return True
+
+    def interrupt(self) -> None:
+        """Has the main thread end its trace in mid-call, after the script was stopped by force."""
+
+        def end() -> None:
+            self.close()
+            self.stop()
+
+        main = threading.main_thread()
+        if self._thread is main and not self.is_this_threads() and self._open[main.ident or 0]:
+            MainThreadCall(end).wait(_LONGEST_KERNEL_S)
 
     def _start(self) -> None:
         self.fp32_types = tracing.fp32_types()
@@ -276,9 +292,9 @@ class Inspection:
             self._visible = visible
 
     def enter(self, layer: TracedLayer) -> None:
-        if self._limit is not None and self._limit.is_reached:
-            self._cut()
         marks = self._open[threading.get_ident()]
+        if self._is_full(is_outermost=not marks):
+            self._cut()
         caller = marks[-1][0] if marks else None
         if caller and not self.is_cut:
             caller.marks += 1
@@ -288,6 +304,14 @@ class Inspection:
         mark = _RecordFunctionFast(layer.mark)
         marks.append((layer, mark))
         mark.__enter__()
+
+    def _is_full(self, is_outermost: bool) -> bool:
+        if self._limit is not None and self._limit.is_reached:
+            return True
+        calls = len(self.boundaries) // 2
+        if is_outermost and self._has_traced_backward:
+            return calls > _MOST_CALLS_BEFORE_ANOTHER_PASS
+        return calls > _MOST_CALLS and not self._awaits_backward()
 
     def leave(self) -> None:
         marks = self._open[threading.get_ident()]

@@ -1,10 +1,11 @@
 """Keeps the trace of a long, Python-bound step from filling the memory."""
 
-import ctypes
 import sys
 import threading
 import time
 from collections.abc import Callable
+
+from bench_runner.profiling.layers.main_thread import MainThreadCall
 
 _PERIOD_S = 0.015
 _WINDOW = 10  # samples
@@ -30,9 +31,7 @@ class TraceLimit:
         self._awaits_backward = awaits_backward
         self._thread = threading.get_ident()
         self._is_over = threading.Event()
-        self._pending_call = None
-        if threading.current_thread() is threading.main_thread():
-            self._pending_call = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(lambda _: on_reached() or 0)
+        self._on_reached = on_reached
         threading.Thread(target=self._watch, name="bench-runner-trace-limit", daemon=True).start()
 
     def close(self) -> None:
@@ -50,8 +49,8 @@ class TraceLimit:
                 busy_windows += sum(window) >= _BUSY_SAMPLES
                 window.clear()
         self.is_reached = True
-        if self._pending_call:
-            ctypes.pythonapi.Py_AddPendingCall(self._pending_call, None)
+        if self._thread == threading.main_thread().ident:
+            MainThreadCall(self._on_reached)
 
     def _allowed_windows(self) -> int:
         return _BUSY_WINDOWS_BEFORE_BACKWARD if self._awaits_backward() else _BUSY_WINDOWS

@@ -106,6 +106,8 @@ class LayerObserver(Observer):
         with self._guarded():
             if self._current is not None:
                 self._current.inspection.close()
+                if not self._finished:
+                    self._current.inspection.interrupt()
                 self._current.inspection.wait_for_kernels()  # The script is over.
                 self._finish(self._current)
         self._patches.close()

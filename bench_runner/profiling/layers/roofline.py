@@ -104,6 +104,8 @@ def _notes(rank: Observed, ranks: int) -> list[str]:
     notes = []
     if rank.steps > 1 and all(step.index == 0 for step in rank.inspected):
         notes.append("The layers' times come from the first step, so they include what a layer sets up only once.")
+    if any(cost.category == "unseen" for step in rank.inspected for cost in step.costs):
+        notes.append("A step runs too many operators to trace them all, so the layers that come late have only times.")
     if ranks > 1:
         notes.append(
             "The layers are those of one process. Its ceilings were measured with its threads while no other one ran, "
