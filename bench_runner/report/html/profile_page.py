@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from bench_runner.core import units
-from bench_runner.profiling.profile import Layer, Profile
+from bench_runner.profiling.profile import Profile
 from bench_runner.report.console import Field, Line
 from bench_runner.report.html.roofline_chart import roofline
 from bench_runner.report.html.template import read_asset, write_page
@@ -39,7 +39,6 @@ def write_profile_page(profile: Profile, path: Path) -> None:
         }
         for phase in wording.phases_of(profile)
     ]
-    note: Field[Layer] = Field("note", lambda layer: layer.note or "", is_number=False)
     write_page(
         path,
         "profile.html",
@@ -54,7 +53,7 @@ def write_profile_page(profile: Profile, path: Path) -> None:
         ranks=_table(fields.rank_fields(profile), profile.ranks),
         modules=_table(fields.module_fields(profile), profile.modules),
         lines=_table(fields.line_fields(), profile.lines),
-        layers=_table([*fields.layer_fields(profile), note], layers),
+        layers=_table([*fields.layer_fields(profile), *fields.layer_detail_fields()], layers),
     )
 
 

@@ -71,6 +71,15 @@ def layer_fields(profile: Profile, name_width: int | None = None) -> list[Field[
     ]
 
 
+def layer_detail_fields() -> list[Field[Layer]]:
+    """The further columns of layers, for which only the page has room."""
+    return [
+        Field("calls", lambda layer: _optional(round(layer.calls, 2), "{:,g}".format)),
+        Field("in Python", lambda layer: _optional(layer.python_s, units.seconds)),
+        Field("note", lambda layer: layer.note or "", is_number=False),
+    ]
+
+
 def ceiling_share(layer: Layer) -> float | None:
     """Returns how close a layer comes to the nearer of the two ceilings."""
     shares = [share for share in (layer.compute_share, layer.bandwidth_share) if share is not None]

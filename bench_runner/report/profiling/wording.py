@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from bench_runner.core import units
-from bench_runner.profiling.profile import Ceilings, Layer, Phase, Profile
+from bench_runner.profiling.profile import Ceilings, Layer, Phase, Profile, Rank
 from bench_runner.report.profiling.layer_groups import time_of
 
 NO_FINDINGS = "None. Nothing that bench-runner looks for takes a notable share of the time."
@@ -99,6 +99,9 @@ def overview(profile: Profile) -> str:
     steps = units.counted(profile.steps, "step")
     if len(profile.ranks) > 1:
         steps += f" on each of {len(profile.ranks)} ranks"
+    threads = max((_stepping_threads(rank) for rank in profile.ranks), default=1)
+    if threads > 1:  # Their steps overlap, and so add up to more than the time that passed.
+        steps += f" in {threads} threads"
     if not profile.has_finished:
         ending = "was stopped"
     elif profile.ending_s:
@@ -109,6 +112,10 @@ def overview(profile: Profile) -> str:
         f"Start-up took {units.seconds(profile.startup_s)}. "
         f"Then {steps} took {units.seconds(profile.watched_s)} on {profile.device}, and the script {ending}."
     )
+
+
+def _stepping_threads(rank: Rank) -> int:
+    return len({span.thread for span in rank.timeline if span.phase == Phase.FORWARD})
 
 
 def about_layers(profile: Profile) -> list[str]:
