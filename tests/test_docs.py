@@ -88,7 +88,7 @@ def test_commands_and_links(page):
     lines = [line for kind, text in blocks(page) if kind == "sh" for line in text.replace("\\\n", " ").splitlines()]
     for line in (line for line in lines if line.startswith("bench-runner")):
         name, arguments = parse(shlex.split(line.partition(" > ")[0], comments=True)[1:])
-        if not name and not NEEDS_USERS_FILES.search(line):
+        if not name and not arguments.script and not NEEDS_USERS_FILES.search(line):
             assert plan_sweep(arguments.overrides, arguments.multirun).experiments
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):
         path = PAGES[page].parent / target if target else PAGES[page]
@@ -101,7 +101,7 @@ def test_commands_and_links(page):
 @pytest.mark.quick
 @pytest.mark.parametrize("page", ["start/quickstart.md", *GUIDES])
 def test_a_guide_starts_with_a_command_and_its_output(page):
-    kinds = [kind for kind, text in blocks(page) if not text.startswith("# net.py")]
+    kinds = [kind for kind, text in blocks(page) if not re.match(r"# (net|infer)\.py", text)]
     assert kinds[0] in ("sh", "python") and kinds[1] == "text"
 
 

@@ -20,6 +20,7 @@ from bench_runner.tuning.script.tune import TunedModule, TunedScript
 
 _MOST_LISTED = 3
 _CLEAR_GAIN = 1.05
+_SURE_GAIN = 1.2
 
 
 def print_script_tuning(console: Console, tuned: TunedScript) -> None:
@@ -39,6 +40,8 @@ def print_script_tuning(console: Console, tuned: TunedScript) -> None:
             say(console, f"  {sentence}", "yellow" if is_warning else "")
     if tuned.problem:
         say(console, tuned.problem, "red")
+    elif not any(module.gains for module in tuned.modules):
+        say(console, "No setting was confirmed to be faster than the script's own, so run it as before.", "bold")
     elif tuned.folder:
         command = tuned.plan.command.through(Path(short_path(tuned.folder / layout.RUNNER)))
         say(console, f"  {shlex.join(command.words)}", "cyan")
@@ -70,6 +73,8 @@ def gain_sentences(claim: ScriptClaim) -> Iterator[str]:
     if claim.speedup <= 1:
         longer = " Only a longer input would." if steady and steady > _CLEAR_GAIN else ""
         yield f"On this input, the export does not pay.{longer}"
+    elif claim.verdict != "faster" and claim.speedup < _SURE_GAIN:
+        yield "A gain this small is within the noise of these runs."
     for reason in claim.left_alone[:_MOST_LISTED]:
         yield f"A module was left alone, since {reason}."
     if claim.original_calls:

@@ -42,8 +42,14 @@ class Budget:
     """A clock that starts when it is made, and sets time aside to confirm and export the leader."""
 
     def __init__(
-        self, limit_s: float | None = None, exports: bool = False, clock: Callable[[], float] = time.monotonic
+        self,
+        limit_s: float | None = None,
+        exports: bool = False,
+        clock: Callable[[], float] = time.monotonic,
+        grace_s: float = 0.0,
     ) -> None:
+        """`grace_s` is time that the command has beyond the limit, which the first confirmation may draw on."""
+        self._grace_s = grace_s
         self.limit_s = limit_s or math.inf
         self._exports = exports
         self._clock = clock
@@ -96,7 +102,7 @@ class Budget:
         """The time that a confirmation may take. The first answer matters more than an export that ends in time."""
         if self._has_answer:
             return self.spare_s
-        return self.left_s
+        return self.left_s + self._grace_s
 
     @contextmanager
     def allowing(self, allowance_s: float) -> Iterator[None]:

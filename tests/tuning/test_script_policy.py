@@ -9,6 +9,7 @@ import numpy
 import pytest
 
 from bench_runner.scripts.recording.recording import Recording
+from bench_runner.tuning.budget import Budget
 from bench_runner.tuning.script.claim import Pair, ScriptClaim, TimedRun
 from bench_runner.tuning.script.outputs import compare_outputs
 from bench_runner.tuning.script.plan import run_limits_for
@@ -132,3 +133,10 @@ def test_a_missing_file_differs_unless_its_name_changes_in_each_run():
     (missing,) = compare_outputs({"out": file}, {"out": file}, {})
     assert missing.is_same is False
     assert compare_outputs({"10-01.log": file}, {"10-03.log": file}, {"10-02.log": file}) == []
+
+
+def test_only_the_first_confirmation_may_use_the_time_of_the_scripts_runs():
+    budget = Budget(100, clock=lambda: 0, grace_s=40)
+    assert (budget.for_probes_s, budget.for_confirming_s) == (100, 140)
+    budget.note_answer()
+    assert budget.for_confirming_s == 100

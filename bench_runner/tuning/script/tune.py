@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from bench_runner.config.setting import SETTING
 from bench_runner.core.atomic import new_folder
 from bench_runner.core.errors import BenchError
 from bench_runner.core.tree import Tree
@@ -28,6 +29,7 @@ from bench_runner.tuning.tune import claim_sweep, open_session
 
 _LEAST_WEIGHT = 0.3  # of the costliest module's, in sharing the budget. A search has costs that no model lowers.
 _LEAST_SEARCH_S = 30
+_SETTING_SECTIONS = (*SETTING, "threads")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +40,15 @@ class TunedModule:
     result: TuneResult
     answer: Tree  # the object of `tune --format json`
     record: ExportRecord | None = None  # if it is in the export
+
+    @property
+    def gains(self) -> bool:
+        """Whether the answer is another setting than the script's own."""
+        winner = self.result.winner
+        baseline = self.result.baseline
+        if not (winner and baseline):
+            return False
+        return any(winner["config"][name] != baseline.row["config"][name] for name in _SETTING_SECTIONS)
 
 
 @dataclass(kw_only=True)
@@ -109,7 +120,8 @@ class ScriptTuner:
         exporting = plan
         if plan.untrained or not module.has_unseeded_weights:
             exporting = replace(plan, out=str(out))
-        with open_session(self.store, exporting, self.listener, is_in_job) as session:
+        grace_s = self.plan.run_limits.total_s  # An answer matters more than further runs of the script.
+        with open_session(self.store, exporting, self.listener, is_in_job, grace_s) as session:
             with ExitStack() as claimed:
                 sweep = self.job_sweep
                 if sweep is None or tuned.modules:
@@ -120,10 +132,10 @@ class ScriptTuner:
             found = TunedModule(plan=module, searched=session.plan, sweep=sweep, result=result, answer=answer)
             self.show(found)
             record = None
-            is_last_chance = module is self.plan.modules[-1] and not tuned.exported
+            is_last_chance = self.plan.out and module is self.plan.modules[-1] and not tuned.exported
             if not exporting.out:
                 tuned.notes.append(unseeded_text(module.name))
-            elif result.winner and not (_gains(result) or is_last_chance):
+            elif result.winner and not (found.gains or is_last_chance):
                 tuned.notes.append(f"{module.name} is left as it is, since nothing was faster.")
             else:
                 try:
@@ -134,9 +146,9 @@ class ScriptTuner:
 
     def _run_both_ways(self, tuned: TunedScript, folder: Path, start: float) -> None:
         limits = self.plan.run_limits
-        if self.plan.searches_s is not None:  # What the searches have left over goes to more pairs.
+        if self.plan.searches_s is not None:  # What the searches have left, or overrun, decides the pairs.
             spare_s = self.plan.searches_s - (time.monotonic() - start)
-            limits = replace(limits, total_s=limits.total_s + max(0.0, spare_s))
+            limits = replace(limits, total_s=limits.total_s + spare_s)
         if any(module.plan.has_unseeded_weights for module in tuned.exported):
             tuned.notes.append("The script was not run again, since each run draws other weights than the exported.")
             return
@@ -161,13 +173,6 @@ def share_of_budget(waiting: Sequence[ModulePlan]) -> float:
     if not first:
         return 1 / len(waiting)
     return 1 / sum(max(_LEAST_WEIGHT, module.share / first) for module in waiting)
-
-
-def _gains(result: TuneResult) -> bool:
-    """Whether the answer is another setting than the script's own."""
-    assert result.winner is not None and result.baseline is not None
-    sections = ("precision", "optimize", "cudnn_benchmark", "threads", "suite")
-    return any(result.winner["config"][name] != result.baseline.row["config"][name] for name in sections)
 
 
 def _join_exports(folder: Path, names: list[str]) -> None:

@@ -27,7 +27,7 @@ pytestmark = pytest.mark.benchmark
 
 CLONES = [Path(os.environ.get(name, "unset")).absolute() for name in ("MSST_CLONE", "EXAMPLES_CLONE")]
 PATH = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-BUDGETS = {"pipeline": "5min", "sentence-transformers": "5min", "Demucs": "10min", "MSST": "7min"}
+BUDGETS = {"pipeline": "4min", "sentence-transformers": "5min", "Demucs": "8min", "MSST": "5min"}
 RESULTS = {"pipeline": "labels.csv", "sentence-transformers": "vectors.npy", "Demucs": "separated", "MSST": "stems"}
 PAIRS = 3
 
@@ -39,7 +39,7 @@ def kept(tmp_path_factory):
     folder = Path(os.environ.get("EXPORTS") or tmp_path_factory.mktemp("scripts")).absolute()
     folder.mkdir(exist_ok=True)
     if not (folder / "user").exists():
-        users_folder.write(folder / "user", *CLONES, lines=500, song_s=30)
+        users_folder.write(folder / "user", *CLONES, lines=400, song_s=30)
     return folder
 
 

@@ -46,9 +46,10 @@ INFERRING = {  # {} is the input: `seen` or `unseen`
     "Demucs": "demucs --repo checkpoints -n mine --float32 {}/song.wav",
     "MSST": f"python msst/inference.py {_MSST} --input_folder {{}}",
 }
+_AS_BEFORE_TORCH_2_6 = "env TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1"  # It loads a NumPy array.
 TRAINING = {
     "word_language_model": "python examples/word_language_model/main.py --data words --epochs 40",
-    "time_sequence_prediction": "python examples/time_sequence_prediction/train.py",
+    "time_sequence_prediction": f"{_AS_BEFORE_TORCH_2_6} python examples/time_sequence_prediction/train.py",
     "regression": "python examples/regression/main.py",
 }
 

@@ -1,0 +1,30 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.harness import QUICK, write
+from tests.slurm.jobs import job_ids, parquet
+
+pytestmark = [pytest.mark.slurm, pytest.mark.usefixtures("cluster")]
+
+SCRIPT = """
+import torch
+
+torch.manual_seed(0)
+net = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Tanh()).eval()
+with open("sums.txt", "w") as file, torch.no_grad():
+    for items in (1, 2, 3):
+        print(net(torch.randn(items, 4)).sum().item(), file=file)
+"""
+
+
+def test_one_job_searches_and_exports_and_runs_the_script_both_ways(cli, store):
+    write("infer.py", SCRIPT)
+    words = [*QUICK, "precision=fp32", "optimize=default", "launcher=slurm", "--budget", "20s", "--out", "fast"]
+    answer = json.loads(cli("tune", *words, "--format", "json", "--", sys.executable, "infer.py").out)
+    (job,) = job_ids(store)
+    assert set(parquet(store).slurm_job_id) == {job}
+    assert (answer["script"]["fast_calls"], answer["script"]["outputs"][0]["is_same"]) == (3, True)
+    assert Path("fast/run.py").exists() and not Path("sums.txt").exists()
