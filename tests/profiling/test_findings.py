@@ -280,6 +280,18 @@ def test_a_healthy_script_has_no_finding(script):
     assert findings_of(script) == []
 
 
+def test_validation_through_the_line_that_trains():
+    model = Costs(lambda x: 10, nn.Linear(4, 4), nn.Dropout())
+
+    def script():
+        for is_training in ([True] * 4 + [False] * 4) * 5:
+            loss = model(BATCH).sum()
+            if is_training:
+                update(model, loss)
+
+    assert {found.kind for found in findings_of(script)} == {"training_mode_in_inference", "gradients_in_inference"}
+
+
 def test_trials_change_nothing_in_the_script(tmp_path, capfd):
     model = Costs(lambda x: 10 + 10 * model.training, nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout())
     calls = []
@@ -325,7 +337,7 @@ def test_graph_breaks_and_recompiles_name_their_lines():
     def script(model):
         compiled = torch.compile(model.eval(), backend="eager")
         with torch.no_grad():
-            for _ in range(6):
+            for _ in range(4):
                 compiled(BATCH)
                 spend(0.1)
 

@@ -123,7 +123,7 @@ class Recompiles:
     place: Place | None
     reason: str
     count: int
-    has_given_up: bool
+    repeats: int  # the most recompiles that had the same reason
     compiles: list[tuple[float, float]]  # for each, the seconds from its end to the run's end, and its duration
 
 

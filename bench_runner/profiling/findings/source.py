@@ -53,8 +53,8 @@ class SourceFile:
         return loops
 
     def calls(self, pattern: str) -> Iterator[Place]:
-        """Yields the calls whose text matches the pattern from its start, in the file's order."""
-        calls = [node for node in ast.walk(self.tree) if isinstance(node, ast.Call)]
+        """Yields the calls, and settings such as `os.environ[...]`, whose text matches the pattern from its start."""
+        calls = [node for node in ast.walk(self.tree) if isinstance(node, ast.Call | ast.Subscript)]
         for call in sorted(calls, key=lambda node: node.lineno):
             if re.match(pattern, ast.unparse(call)):
                 yield Place(self.path, call.lineno)

@@ -10,6 +10,7 @@ from bench_runner.profiling.profile import Finding
 from bench_runner.scripts.place import Place
 
 _LEAST_RECOMPILES = 4  # Eval mode, gradients and a last smaller batch each cost one.
+_LEAST_REPEATS = 2  # A size that varies costs one, after which it is dynamic.
 _LEAST_SHARE = 0.25
 _LEAST_PYTHON_PART = 0.5
 _LEAST_OPERATORS = 400  # in one call
@@ -59,7 +60,7 @@ def recompiles(process: Process) -> Iterator[Finding]:
     repeated = [
         function
         for function in process.observed.recompiles
-        if function.count >= _LEAST_RECOMPILES or function.has_given_up
+        if function.count >= _LEAST_RECOMPILES or function.repeats >= _LEAST_REPEATS
     ]
     if not repeated:
         return
@@ -72,8 +73,6 @@ def recompiles(process: Process) -> Iterator[Finding]:
     after_startup_s = sum(min(duration_s, max(0.0, watched_s - age_s)) for age_s, duration_s in compiles)
     total_s = sum(duration_s for _, duration_s in compiles)
     what = f"torch.compile recompiled `{function.function}` {function.count} times in {total_s:.1f} s"
-    if function.has_given_up:
-        what += ", and then left it uncompiled"
     what += f", because this check kept failing: {function.reason}."
     fix = "Pass that value as a tensor, or keep it out of the compiled code."
     if re.search(r"size|shape|stride|len\(", function.reason):
@@ -114,6 +113,9 @@ def python_bound(process: Process) -> Iterator[Finding]:
         loop = _slow_loop(process, {site.place for site in sites})
         if loop is not None:
             fix = "Replace this loop by operations on whole tensors, or wrap the module in torch.compile."
+            cells = [layer.kind for layer in layers if layer.kind in ("LSTMCell", "GRUCell", "RNNCell")]
+            if cells:
+                fix = f"Use nn.{cells[0].removesuffix('Cell')}, which runs the whole sequence in one call."
             yield finding("python_bound", loop, share, what=what, fix=fix)
             continue
         fix = "Give it larger batches, or wrap it in torch.compile."

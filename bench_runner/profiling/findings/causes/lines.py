@@ -14,12 +14,12 @@ from bench_runner.profiling.findings.source import spans
 from bench_runner.profiling.profile import Finding, Phase
 
 _LEAST_SHARE_OF_KNOWN_CHORE = 0.1
-_LEAST_SHARE = 0.2
+_LEAST_SHARE = 0.25
 _LEAST_SHARE_OUTSIDE_LOOPS = 0.35  # Such a line may run just once, at the end of a short script.
-_LEAST_STEP_S = 0.0005
+_LEAST_TIME_S = 0.0005  # of one iteration. Beside a tiny model, any line has a large share.
 _LEAST_INSTANCES = 3
 _PART_OF_A_STEP = re.compile(
-    r"torch\.(nn\.(functional|utils|modules\.module)|functional|optim|autograd|amp|distributed|_dynamo|_compile|utils\.data)"
+    r"torch\.(nn\.(functional|utils|modules\.module)|functional|optim|autograd|amp|distribut|_dynamo|_compile|utils\.data)"
     r"|importlib"
 )
 _PREPARES_DATA = re.compile(r"(numpy|scipy|pandas|sklearn|PIL|librosa)\.")
@@ -156,7 +156,7 @@ def _chore(process: Process, sample: Sample) -> _Chore:
 def _slow_line(process: Process, statement: Frame, samples: list[Sample]) -> Iterator[Finding]:
     time_s = sum(sample.time_s for sample in samples)
     slowest = slowest_line(samples)
-    if slowest is None or process.share(time_s) * process.step_s < _LEAST_STEP_S:
+    if slowest is None or time_s < _LEAST_TIME_S * _iterations(process):
         return
     frame, line_s = slowest
     longest = max((sample for sample in samples if sample.stack[0] == frame), key=lambda sample: sample.time_s)
@@ -182,6 +182,13 @@ def _slow_line(process: Process, statement: Frame, samples: list[Sample]) -> Ite
     if any((outer.file, outer.line) == (statement.file, statement.line) for outer in longest.stack[1:]):
         what += f" (called from {brief(statement)})"
     yield finding(chore.kind, frame, share, what=f"{what[0].upper()}{what[1:]}.", fix=chore.fix)
+
+
+def _iterations(process: Process) -> float:
+    """Returns the timed steps, or the calls of the most called line if a step has several, as in a rollout."""
+    steps = process.evidence.timed_s / process.step_s
+    calls = max((site.calls for site in process.observed.sites), default=0)
+    return steps * max(1.0, calls / process.rank.steps)
 
 
 def _is_in_a_loop(process: Process, sample: Sample) -> bool:

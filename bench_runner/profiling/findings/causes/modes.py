@@ -52,7 +52,8 @@ def _is_part_of_training(process: Process, site: Site) -> bool:
 
 def training_mode_left_on(process: Process) -> Iterator[Finding]:
     for site in process.observed.sites:
-        if not site.is_training or site.is_trained or site.calls < _LEAST_CALLS or _is_part_of_training(process, site):
+        part = _inference_part(process, site)
+        if not site.is_training or not part:
             continue
         if not site.training_layers and not site.trials.differs_in_eval_mode:
             continue
@@ -68,8 +69,20 @@ def training_mode_left_on(process: Process) -> Iterator[Finding]:
         fix += "."
         if site.has_dropout:
             fix += " If you want Monte Carlo dropout, put just the dropout layers back in training mode."
-        share, remark = _saved(process.share(site.time_s), site.trials.eval_mode)
+        share, remark = _saved(process.share(site.time_s) * part, site.trials.eval_mode)
         yield finding("training_mode_in_inference", site.place, share, what=f"{what}.{remark}", fix=fix)
+
+
+def _inference_part(process: Process, site: Site) -> float:
+    """Returns the part of a site's calls that lie outside training. One line may serve training and validation."""
+    if site.is_trained:
+        has_calls_in_a_row = site.calls >= (1 + _LEAST_UNUSED_PART) * site.backward_rounds
+        if has_calls_in_a_row:
+            return _unused_part(process, site)
+        return 0.0
+    if site.calls < _LEAST_CALLS or _is_part_of_training(process, site):
+        return 0.0
+    return 1.0
 
 
 def anomaly_detection(process: Process) -> Iterator[Finding]:

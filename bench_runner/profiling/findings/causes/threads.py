@@ -20,7 +20,7 @@ def too_many_threads(process: Process) -> Iterator[Finding]:
     costliest = max(sites, key=process.site_share)
     share = sum(process.site_share(site) * _saving(site) for site in sites)
     threads = costliest.threads * observed.local_ranks
-    place = process.find_call(r"[\w.]*\bset_num_threads\(")
+    place = process.find_call(r"[\w.]*\bset_num_threads\(|os\.environ.*(OMP|MKL)_NUM_THREADS")
     least_share = _LEAST_SHARE
     if threads > observed.cores:
         least_share = _LEAST_SHARE_BEYOND_CORES
@@ -33,7 +33,9 @@ def too_many_threads(process: Process) -> Iterator[Finding]:
     if _saving(costliest) > 0:
         what += f" With {fewer}, {costliest.name} took {1 - _saving(costliest):.0%} of the time."
     fix = f"Call torch.set_num_threads({fewer})."
-    if place is None:
+    if place is not None and "_NUM_THREADS" in process.code(place):
+        fix = f"Set it to {fewer}."
+    elif place is None:
         fix = f"Call torch.set_num_threads({fewer}) at the start, or run with OMP_NUM_THREADS={fewer}."
     yield finding("too_many_threads", place or costliest.place, share, what=what, fix=fix)
 

@@ -3,6 +3,7 @@
 import re
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -60,6 +61,7 @@ def recompiles() -> list[Recompiles]:
             for compiled in records.get_compilation_metrics()
             if (compiled.co_filename, compiled.co_firstlineno, compiled.co_name) == identity and compiled.cache_size
         ]
+        reasons = [getattr(compiled, "recompile_reason", None) for compiled in metrics]
         compiles = []
         for compiled in metrics:
             duration_s = compiled.entire_frame_compile_time_s or 0.0
@@ -73,7 +75,7 @@ def recompiles() -> list[Recompiles]:
                 place=_users_place([(code.co_filename, code.co_firstlineno), *frames]),
                 reason=_first_line(_COMPILE_ID.sub("", reason).partition("  #")[0]),
                 count=len(metrics),
-                has_given_up=any(compiled.cache_size >= _recompile_limit() for compiled in metrics),
+                repeats=max(Counter(_kind_of(reason) for reason in reasons if reason).values(), default=0),
                 compiles=compiles,
             )
         )
@@ -84,8 +86,9 @@ def _records() -> ModuleType | None:
     return sys.modules.get("torch._dynamo.utils")
 
 
-def _recompile_limit() -> int:
-    return sys.modules["torch._dynamo.config"].cache_size_limit
+def _kind_of(reason: str) -> str:
+    """Returns a failed check without the values in it."""
+    return re.sub(r"\d+", "", _first_line(reason).partition("==")[0])
 
 
 def _users_place(frames: Iterable[tuple[str, int]]) -> Place | None:

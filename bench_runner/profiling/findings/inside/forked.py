@@ -27,9 +27,7 @@ def run_forked(job: Job, limit_s: float) -> dict[str, Any]:
     """Returns all that the job yields within the limit, merged. The script waits meanwhile."""
     reader, writer = os.pipe()
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Python warns of forking beside threads. The limit ends a deadlock.
-            pid = os.fork()
+        pid = _fork_quietly()
     except (OSError, RuntimeError):  # no memory, or the interpreter is shutting down
         os.close(reader)
         os.close(writer)
@@ -45,6 +43,17 @@ def run_forked(job: Job, limit_s: float) -> dict[str, Any]:
             os.kill(pid, signal.SIGKILL)
             os.waitpid(pid, 0)
     return {key: value for line in lines for key, value in json.loads(line).items()}
+
+
+def _fork_quietly() -> int:
+    """Python warns that forking beside threads may deadlock, which our limit would end."""
+    filters = warnings.filters
+    # `catch_warnings` would make the script show again each warning that it has shown.
+    warnings.filters = [("ignore", None, DeprecationWarning, None, 0), *filters]
+    try:
+        return os.fork()
+    finally:
+        warnings.filters = filters
 
 
 def _read(reader: int, limit_s: float) -> bytes:

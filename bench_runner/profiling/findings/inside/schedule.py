@@ -83,7 +83,7 @@ class TrialSchedule:
             trials.append(_Trial(Replay.try_batch, calls=_CALLS_IN_A_TRIAL + 2 * batch_size_to_try(call_s)))
         if site.unused_graphs:
             trials.append(_Trial(Replay.try_no_grad))
-        if site.is_training and not site.is_trained:
+        if site.is_training and (site.unused_graphs or not site.is_trained):
             trials.append(_Trial(Replay.try_eval_mode))
         if 1 < site.threads <= threads and call_s < _LONGEST_CALL_THAT_THREADS_HARM_S:
             half = site.threads // 2

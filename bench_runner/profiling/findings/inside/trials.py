@@ -35,13 +35,16 @@ class Variant:
     items: int = 1
 
 
-def compare(before: Variant, after: Variant) -> Saving:
-    """Returns the part of the time for an item that `after` saves."""
+def compare(before: Variant, after: Variant, in_script_s: float = math.inf) -> Saving:
+    """Returns the part of the time for an item that `after` saves.
+
+    `in_script_s` is what `before` took in the script. It may be slower here, where memory is mapped anew.
+    """
     repeats = [math.ceil(_SHORTEST_BLOCK_S / _time_s(variant, 1)) for variant in (before, after)]
     began_s = time.perf_counter()
     savings: list[float] = []
     while len(savings) < _MOST_ROUNDS:
-        before_s = _time_s(before, repeats[0]) / before.items
+        before_s = min(_time_s(before, repeats[0]), in_script_s)
         after_s = _time_s(after, repeats[1]) / after.items
         savings.append(1 - after_s / before_s)
         if len(savings) >= _LEAST_ROUNDS and time.perf_counter() - began_s > ENOUGH_S:
@@ -102,7 +105,7 @@ class Replay:
             without_gradients()
         except Exception:
             return {"needs_gradients": True}
-        saving = compare(Variant(run), Variant(without_gradients))
+        saving = compare(Variant(run), Variant(without_gradients), self._example.duration_s)
         return {"no_grad": asdict(saving), "activation_bytes": self._activation_bytes()}
 
     def try_eval_mode(self) -> Outcome:
@@ -111,7 +114,7 @@ class Replay:
         if _are_same(in_training_mode, self._seeded_results()):
             return {"differs_in_eval_mode": False}
         run = functools.partial(self._forward, self._example.inputs)
-        saving = compare(Variant(run, self._restore_modes), Variant(run, self._module.eval))
+        saving = compare(Variant(run, self._restore_modes), Variant(run, self._module.eval), self._example.duration_s)
         return {"differs_in_eval_mode": True, "eval_mode": asdict(saving)}
 
     def try_batch(self) -> Outcome:
@@ -130,7 +133,7 @@ class Replay:
                 continue
             if any(many.numel() == size * few.numel() for many, few in zip(results, single, strict=False)):
                 self._restore_modes()
-                saving = compare(self._variant(self._example.inputs), self._variant(batch, items=size))
+                saving = self._saving_with(batch, items=size)
                 return {"can_batch": True, "batch_size": size, "batched": asdict(saving)}
         return {"can_batch": False}
 
@@ -143,7 +146,7 @@ class Replay:
             self._forward(unpadded)
         except Exception:
             return {"can_unpad": False}
-        saving = compare(self._variant(self._example.inputs), self._variant(unpadded))
+        saving = self._saving_with(unpadded)
         return {"can_unpad": True, "unpadded": asdict(saving)}
 
     def try_threads(self, threads: int, needs_free_cores: bool) -> Outcome:
@@ -193,8 +196,12 @@ class Replay:
         wall_s = _time_s(variant, repeats) * repeats
         return time.process_time() - cpu_s >= _UNDISTURBED * self._threads * wall_s
 
-    def _variant(self, inputs: Inputs, items: int = 1) -> Variant:
-        return Variant(functools.partial(self._step, inputs), items=items)
+    def _saving_with(self, inputs: Inputs, items: int = 1) -> Saving:
+        before = Variant(functools.partial(self._step, self._example.inputs))
+        after = Variant(functools.partial(self._step, inputs), items=items)
+        if self._is_trained:
+            return compare(before, after)
+        return compare(before, after, self._example.duration_s)
 
     def _restore_modes(self) -> None:
         for layer, is_training in self._modes:
