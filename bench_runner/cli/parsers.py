@@ -14,9 +14,11 @@ _SCRIPT_USAGE = "-- python script.py ARGS"
 _STARTS_A_SCRIPT = re.compile(r"(.*/)?(python[\d.]*|torchrun|accelerate|uv)|.*\.py")
 
 _MAIN_HELP = """\
+for your own script, end profile, tune, fit or a sweep with -- and its command:
+  profile -- python script.py           says where its time goes
+  tune --out fast -- python script.py   makes its model faster
+
 examples:
-  bench-runner profile -- python script.py
-  bench-runner tune --out fast -- python script.py
   bench-runner -m precision=fp32,amp_bf16 -- python script.py
   bench-runner model=htdemucs chunk_size=4s
   bench-runner -m model=resnet18,resnet50 batch_size=1,8 precision=fp32,amp_bf16

@@ -161,7 +161,7 @@ def overlap(a, b):
 def test_a_profile(browser, tmp_path, width):
     write_profile_page(training_profile(), tmp_path / "profile.html")
     with opened(browser, tmp_path / "profile.html", width) as page:
-        assert page.locator("#findings code").all_inner_texts() == ["train.py:28", "train.py:35"]
+        assert page.locator("#findings .place").all_inner_texts() == ["train.py:28", "train.py:35"]
         widths = [part.bounding_box()["width"] for part in page.locator(".stack span").all()]
         assert [part / sum(widths) for part in widths] == pytest.approx([0.3, 0.02, 0.18, 0.36, 0.04, 0.1], abs=0.005)
         assert (
@@ -200,7 +200,7 @@ def test_users_text_in_a_profile_stays_text(browser, tmp_path):
         notes=[HOSTILE],
         modules=[*profile.modules, replace(profile.modules[0], name=HOSTILE, file=HOSTILE, share=0.0)],
         lines=[replace(profile.lines[0], code=HOSTILE, callee=HOSTILE)],
-        findings=[replace(profile.findings[0], what=HOSTILE, file=HOSTILE, fix=HOSTILE)],
+        findings=[replace(profile.findings[0], what=HOSTILE, file=HOSTILE, fix=f"`{HOSTILE}`")],
         ranks=[rank(0, TRAINING_S, steps=2, thread="<a href='//x'>y</a>", label=HOSTILE)],
         layers=[layer("<a href='//x'>y</a>", kind=HOSTILE), *(layer(f"n{index}", time_s=1e-3) for index in range(20))],
         ceilings=[replace(profile.ceilings[0], device=HOSTILE)],

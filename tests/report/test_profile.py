@@ -108,6 +108,13 @@ def test_the_timeline_opens_on_four_steps_and_draws_the_gaps_as_other():
         assert bars[phase]["x"][0] == pytest.approx(1000 * TRAINING_S[phase])
 
 
+def test_the_timeline_opens_where_every_rank_has_steps():
+    late = rank(1, TRAINING_S, steps=50)
+    late = replace(late, timeline=[span for span in late.timeline if span.step >= 45])
+    chart = timeline(bare_profile(ranks=[rank(0, TRAINING_S, steps=50), late]))
+    assert chart.layout["xaxis"]["range"] == pytest.approx([4500, 4900])
+
+
 def test_a_long_timeline_is_cut_at_one_time_in_every_lane():
     chart = timeline(bare_profile(ranks=[rank(number, INFERENCE_S, steps=5000) for number in (0, 1)]))
     lanes = next(trace["y"] for trace in chart.traces if trace["name"] == "forward")

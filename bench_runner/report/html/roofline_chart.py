@@ -83,20 +83,20 @@ def roofline(profile: Profile, layers: Sequence[Layer]) -> Chart | None:
 
 
 def _points(profile: Profile, layers: Sequence[Layer]) -> list[_Point]:
+    counted = [layer for layer in layers if layer.flops and layer.bytes]  # Zero has no place on a logarithmic axis.
+    shortest_s = _LEAST_SHARE * sum(map(time_of, counted))
     points = []
-    longest_s = max(map(time_of, layers), default=0)
-    shortest_s = _LEAST_SHARE * sum(map(time_of, layers))
-    for layer in layers:
-        if layer.flops and layer.bytes and time_of(layer) > shortest_s:  # Zero has no place on a logarithmic axis.
+    for layer in counted[:_MAX_POINTS]:
+        if layer.flops and layer.bytes and time_of(layer) > shortest_s:
             point = _Point(
                 layer=layer,
                 name=wording.layer_name(layer, profile),
                 flops_per_byte=layer.flops / layer.bytes,
                 gflops_per_s=layer.flops / time_of(layer) / _GIGA,
-                size=max(_SMALLEST_MARKER, _LARGEST_MARKER * math.sqrt(time_of(layer) / longest_s)),
+                size=max(_SMALLEST_MARKER, _LARGEST_MARKER * math.sqrt(time_of(layer) / time_of(counted[0]))),
             )
             points.append(point)
-    return points[:_MAX_POINTS]
+    return points
 
 
 def _roofs(ceilings: Ceilings, left: float, right: float, colour: str) -> list[Trace]:

@@ -88,7 +88,7 @@ def _lanes(profile: Profile) -> list[_Lane]:
         by_thread = defaultdict(list)
         for span in sorted(rank.timeline, key=lambda span: span.start_s):
             by_thread[span.thread].append(span)
-        for thread, spans in by_thread.items():
+        for thread, spans in sorted(by_thread.items()):
             if len(profile.ranks) == 1:
                 name = thread
             elif len(by_thread) == 1:
@@ -120,14 +120,24 @@ def _step_starts_s(lane: _Lane) -> dict[int, float]:
 
 
 def _opening_window_s(lanes: list[_Lane]) -> tuple[float, float]:
-    """Returns the start and end of a few steps in the middle of the busiest lane, or of everything if that is short."""
+    """Returns the start and end of a few steps of the busiest lane, or of everything if that is short.
+
+    They are the middle ones of those during which most lanes have spans.
+    """
     busiest = max(lanes, key=lambda lane: len(lane.spans))
     starts_s = list(_step_starts_s(busiest).values())
     if len(starts_s) > _OPENING_STEPS:
-        first = (len(starts_s) - _OPENING_STEPS - 1) // 2
-        return starts_s[first], starts_s[first + _OPENING_STEPS]
+        windows = list(zip(starts_s, starts_s[_OPENING_STEPS:], strict=False))
+        counts = [sum(_covers(lane, *window) for lane in lanes) for window in windows]
+        most = max(counts)
+        fullest = [window for window, count in zip(windows, counts, strict=True) if count == most]
+        return fullest[(len(fullest) - 1) // 2]
     spans = [span for lane in lanes for span in lane.spans]
     return min(span.start_s for span in spans), max(map(_end_s, spans))
+
+
+def _covers(lane: _Lane, start_s: float, end_s: float) -> bool:
+    return lane.spans[0].start_s <= start_s and end_s <= _end_s(lane.spans[-1])
 
 
 def _spans_in(lane: _Lane, phase: Phase) -> list[Span]:
