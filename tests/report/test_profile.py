@@ -115,6 +115,11 @@ def test_the_timeline_opens_where_every_rank_has_steps():
     assert chart.layout["xaxis"]["range"] == pytest.approx([4500, 4900])
 
 
+def test_the_timeline_names_a_phase_that_has_time_but_no_span():
+    sampled = replace(bare_profile(), step_phases_s=INFERENCE_S | {Phase.LOADER: 0.1})
+    assert "loader" in timeline(sampled).caption and "loader" not in timeline(training_profile()).caption
+
+
 def test_a_long_timeline_is_cut_at_one_time_in_every_lane():
     chart = timeline(bare_profile(ranks=[rank(number, INFERENCE_S, steps=5000) for number in (0, 1)]))
     lanes = next(trace["y"] for trace in chart.traces if trace["name"] == "forward")

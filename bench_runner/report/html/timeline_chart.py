@@ -77,6 +77,10 @@ def timeline(profile: Profile) -> Chart | None:
     )
     caption = f"The axis starts {units.seconds(origin_s)} after the launch, and a black line starts each step."
     caption += " Drag across the lanes to zoom, or move the window in the strip below them."
+    drawn = {trace["name"] for trace in traces}
+    undrawn = [phase for phase in wording.phases_of(profile) if phase not in {*drawn, Phase.OTHER}]
+    if undrawn:  # Such as a generator that loads, which only the samples of the stack show.
+        caption += f" Any time in {' or '.join(undrawn)} is drawn as other here."
     if len(all_lanes) > _MAX_LANES:
         caption += f" These are the first {_MAX_LANES} lanes of {len(all_lanes):,}."
     return Chart(traces, layout, caption)
