@@ -63,7 +63,7 @@ class _Hook:
 
     @wholly_uncompiled
     def _function_for(self, asker: FrameType) -> Callable[..., Any]:
-        if asker.f_code.co_filename.startswith(TORCH_FOLDER) or _reads_code_next(asker.f_code, asker.f_lasti):
+        if asker.f_code.co_filename.startswith(TORCH_FOLDER) or _looks_inside_next(asker.f_code, asker.f_lasti):
             return self.function
         if self._wrapper is None:
             self._wrapper = _wrapper_of(self)
@@ -99,12 +99,12 @@ class _Hook:
 
 
 @functools.lru_cache(maxsize=1024)
-def _reads_code_next(code: CodeType, offset: int) -> bool:
-    """Programs read the names of arguments from `module.forward.__code__`."""
-    if "__code__" not in code.co_names:
+def _looks_inside_next(code: CodeType, offset: int) -> bool:
+    """Programs read the names of arguments from `module.forward.__code__`, and compare its `__func__`."""
+    if not {"__code__", "__func__"} & set(code.co_names):
         return False
     following = (entry for entry in _instructions(code) if entry.offset > offset)
-    return next(following).argval == "__code__"
+    return next(following).argval in ("__code__", "__func__")
 
 
 def _instructions(code: CodeType) -> list[dis.Instruction]:

@@ -12,7 +12,7 @@ import itertools
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from types import FrameType, TracebackType
 from typing import Any
@@ -257,9 +257,10 @@ def _patch_construction(hooks: MethodHooks) -> None:
     def note(module: nn.Module, *children: str) -> None:
         if hooks is not _method_hooks or not _handlers or _state.is_inside:
             return
-        hooks.note_module(module)
-        for child in children:
-            hooks.note_child(module, child)
+        with suppress(Exception):  # A class that refuses hooks is still seen through `module(x)`.
+            hooks.note_module(module)
+            for child in children:
+                hooks.note_child(module, child)
 
     @uncompiled
     @functools.wraps(original_init)

@@ -22,19 +22,26 @@ def profile_script(command: ScriptCommand, seconds: float, listener: Listener) -
         ranks = in_order([WatchedProcess.model_validate(result) for result in run.results])
         has_finished = run.ending is Ending.FINISHED
     profile = summarize(str(command), has_finished, ranks)
+    failed = {part for process in ranks.values() for part in process.faults}
+    if "layers" not in failed:
+        listener.began("measuring the device's ceilings")
+        profile = _with_layers(profile, list(ranks.values()))
+    if "findings" not in failed:
+        evidence = [evidence_of(rank, process) for rank, process in ranks.items()]
+        profile = dataclasses.replace(profile, findings=find(profile, evidence))
+    return profile
 
-    listener.began("measuring the device's ceilings")
-    observed = [process.observed["layers"] for process in ranks.values()]
+
+def _with_layers(profile: Profile, processes: list[WatchedProcess]) -> Profile:
+    observed = [process.observed["layers"] for process in processes]
     report = describe_layers(observed, profile.modules, profile.step_phases_s)
-    profile = dataclasses.replace(
+    return dataclasses.replace(
         profile,
         layers=report.layers,
         ceilings=report.ceilings,
         utilisation=report.utilisation,
         notes=[*profile.notes, *report.notes],
     )
-    evidence = [evidence_of(rank, process) for rank, process in ranks.items()]
-    return dataclasses.replace(profile, findings=find(profile, evidence))
 
 
 def evidence_of(rank: int, process: WatchedProcess) -> Evidence:

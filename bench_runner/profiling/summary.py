@@ -40,7 +40,7 @@ def summarize(command: str, has_finished: bool, ranks: dict[int, WatchedProcess]
             Rank(rank=rank, steps=process.steps, step_phases_s=_mean_step([process]), timeline=process.timeline)
             for rank, process in ranks.items()
         ],
-        notes=_notes(first),
+        notes=_notes(first) + _faults(processes),
     )
 
 
@@ -102,3 +102,8 @@ def _notes(process: WatchedProcess) -> list[str]:
             "That time is left out."
         )
     return notes
+
+
+def _faults(processes: list[WatchedProcess]) -> list[str]:
+    faults = {part: error for process in processes for part, error in process.faults.items()}
+    return [f"The {part} are missing, through a fault of bench-runner: {error}" for part, error in faults.items()]

@@ -74,6 +74,7 @@ class WatchedProcess(BaseModel):
     timeline: list[Span]
     worker_samples: list[SampledStack]
     observed: dict[str, Any]  # by observer
+    faults: dict[str, str]  # the error of each observer that has failed, and so has no result
 
     def phases_s(self) -> dict[Phase, float]:
         """Returns the time of each phase over the timed steps."""

@@ -143,7 +143,10 @@ def test_a_program_sees_its_own_signature_traceback_and_pickle(seen):
 
     net = Local()
     assert inspect.getfullargspec(net.forward).args == ["self", "x", "offset"]
-    assert net.forward.__code__.co_varnames[:3] == ("self", "x", "offset")
+    names = net.forward.__code__.co_varnames
+    assert names[:3] == ("self", "x", "offset")
+    function = net.forward.__func__
+    assert function is Local.forward
     with pytest.raises(RuntimeError) as raised:
         net.forward(torch.ones(3))
     frames = [frame.name for frame in traceback.extract_tb(raised.tb) if "/torch/" not in frame.filename]

@@ -396,15 +396,14 @@ def test_inspections_change_no_figure(batches, inspections):
     assert profile.watched_s == pytest.approx(0.045 * batches - 0.012)
 
 
-def test_an_observers_fault_is_raised_only_after_the_script():
+def test_an_observers_fault_costs_only_its_own_part():
     class Faulty(SlowInspector):
         def on_call(self, call, name, place):
             raise KeyError("ours")
 
-    results = []
-    with pytest.raises(RuntimeError, match="ours"):
-        watch(lambda: results.append(Net()(X)), faulty=Faulty())
-    assert len(results) == 1
+    profile = watch(training, faulty=Faulty())
+    assert phases_ms(profile) == TRAINING_MS
+    assert "KeyError: 'ours'" in profile.notes[0]
 
 
 class FakeGpu:

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from types import FunctionType, MethodType
 from typing import Any, Protocol
 
 import torch
@@ -191,7 +192,7 @@ class Hooks:
 
         @wholly_uncompiled
         def as_gap(value: Any) -> Any:
-            if not callable(value):
+            if not isinstance(value, FunctionType | MethodType | functools.partial):
                 return value
             return self.timed(value, self._closure, _end_step)
 

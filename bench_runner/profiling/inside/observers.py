@@ -15,7 +15,7 @@ class Observers:
         self.inspector: Observer | None = None
         self.inspected_log: ThreadLog | None = None
         self.inspections = 0  # that have begun
-        self.faults: list[str] = []
+        self.faults: dict[str, str] = {}  # by observer
 
     def tell(self, method: str, *args: Any) -> None:
         """Calls a method of each observer."""
@@ -49,7 +49,10 @@ class Observers:
         self.inspected_log = None
 
     def results(self) -> dict[str, Any]:
-        return {name: observer.result() for name, observer in self._observers.items()}
+        """Returns the results of the observers that have not failed."""
+        working = {name: observer for name, observer in self._observers.items() if name not in self.faults}
+        results = {name: self._call(observer, observer.result) for name, observer in working.items()}
+        return {name: result for name, result in results.items() if name not in self.faults}
 
     def _call(self, observer: Observer, method: Callable[..., Any], *args: Any) -> Any:
         try:
@@ -59,5 +62,6 @@ class Observers:
             return None
 
     def _give_up(self, observer: Observer) -> None:
-        self.faults.append(traceback.format_exc())
+        name = next(name for name, other in self._observers.items() if other is observer)
+        self.faults[name] = traceback.format_exc().strip().splitlines()[-1]
         self._working = [other for other in self._working if other is not observer]

@@ -10,9 +10,9 @@ import time
 from collections.abc import Callable
 from types import FrameType
 
-# A sample takes about 0.1 ms from the script. The period grows, so that a short script still gets some hundreds.
+# A sample takes about 0.2 ms from the script. The period grows, so that a short script still gets some hundreds.
 _SHORTEST_PERIOD_S = 0.003
-_LONGEST_PERIOD_S = 0.030
+_LONGEST_PERIOD_S = 0.050
 _GROWTH = 1.008
 _PERIOD_FOR_PHASES_S = 0.008  # while a phase is known only from samples
 _SWITCH_INTERVAL_S = 0.0002

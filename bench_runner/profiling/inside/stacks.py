@@ -44,7 +44,7 @@ class StackReader:
         while frame is not None:
             code = frame.f_code
             if is_users_file(code.co_filename):
-                if not frames and named is not None:
+                if not frames and named is not None and not _is_wrapper(named.f_code):
                     callee = _name_of(named)
                 frames.append((code.co_filename, frame.f_lineno or code.co_firstlineno, code.co_name))
                 if is_in_gap and self._fetches(frame, inner) and not _draws_progress(leaf, frame):

@@ -10,7 +10,7 @@ from bench_runner.profiling.inside.thread_log import Step
 
 _SLOW_START = 2  # A first step is start-up if it takes this many times as long as the others.
 _RECENT_STEPS = 32
-_TIMELINE_STEPS = 12
+_LEAST_TIMELINE_STEPS = 4
 _TIMELINE_SPANS = 2000
 
 
@@ -103,9 +103,10 @@ class Totals:
         return 0.0
 
     def _timeline_json(self, launched_s: float) -> list[dict[str, Any]]:
-        """Returns the spans of the longest run of timed steps among the last."""
+        """Returns the spans of the last timed steps in a row. Ranks end together, so theirs overlap."""
         recent = sorted(self._recent, key=lambda step: step.number)
         runs = [list(run) for is_timed, run in itertools.groupby(recent, lambda step: step.is_timed) if is_timed]
+        shown = max(reversed(runs), key=lambda run: min(len(run), _LEAST_TIMELINE_STEPS), default=recent)
         spans = [
             {
                 "phase": site.phase,
@@ -115,11 +116,11 @@ class Totals:
                 "step": step.number,
                 "label": site.label,
             }
-            for step in max(runs, key=len, default=recent)[-_TIMELINE_STEPS:]
+            for step in shown
             for site, start_s, duration_s, _, _ in step.stretches
             if site.phase != OTHER and start_s < self.last_end_s
         ]
-        return spans[:_TIMELINE_SPANS]
+        return spans[-_TIMELINE_SPANS:]
 
 
 def _sites_json(tally: Tally, weight: float) -> list[dict[str, Any]]:

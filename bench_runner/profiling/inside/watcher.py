@@ -5,7 +5,6 @@ import os
 import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import FrameType
@@ -54,6 +53,7 @@ class Watcher(Agent):
         self._has_optimizer = False
         self._is_detached = False
         self._compiled_frames = 0
+        self._fault: Exception | None = None
         self._undoing = ExitStack()
         self._undoing.callback(self._sampler.stop)
         self._undoing.callback(intercept(self._watch_call, self._wrap_compiled))
@@ -74,8 +74,8 @@ class Watcher(Agent):
             self._observers.end_inspection()
             if self._sampler.fault is not None:
                 raise self._sampler.fault
-            if self._observers.faults:
-                raise RuntimeError(self._observers.faults[0])
+            if self._fault is not None:
+                raise self._fault
             if not self._totals.has_steps():
                 return None
             return self._totals.to_json(self.context.launched_s) | {
@@ -85,6 +85,7 @@ class Watcher(Agent):
                 "modules": [module.to_json() for module in self._callers.modules.all if module.was_called()],
                 "worker_samples": read_worker_samples(self.context.folder),
                 "observed": self._observers.results(),
+                "faults": self._observers.faults,
             }
 
     # What the hooks call
@@ -145,8 +146,8 @@ class Watcher(Agent):
                 if log.finder.begins_step(caller, is_training, self._has_optimizer) or log.step is None:
                     self._next_step(log, module, now_s)
             module.note_call(call, caller.place)
-        except Exception:
-            observers.faults.append(traceback.format_exc())
+        except Exception as error:
+            self._fault = error
             self._is_detached = True
             return call.proceed()
         observers.tell("on_call", call, module.name, caller.place)

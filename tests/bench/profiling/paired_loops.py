@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-STEPS_IN_A_TURN = 5
+STEPS_IN_A_TURN = 10
 
 
 class Block(nn.Module):
