@@ -7,6 +7,7 @@ from bench_runner.core import units
 from bench_runner.profiling.profile import Phase, Profile, Span
 from bench_runner.report.html import figure
 from bench_runner.report.html.figure import Chart, Trace, axis, hover_text
+from bench_runner.report.profiling import wording
 
 PHASE_COLOURS = {
     Phase.LOADER: figure.ORANGE,
@@ -77,8 +78,8 @@ def timeline(profile: Profile) -> Chart | None:
     )
     caption = f"The axis starts {units.seconds(origin_s)} after the launch, and a black line starts each step."
     caption += " Drag across the lanes to zoom, or move the window in the strip below them."
-    drawn = {trace["name"] for trace in traces}
-    undrawn = [phase for phase in wording.phases_of(profile) if phase not in {*drawn, Phase.OTHER}]
+    drawn = {Phase.OTHER, *(span.phase for lane in lanes for span in lane.spans)}
+    undrawn = [phase for phase in wording.phases_of(profile) if phase not in drawn]
     if undrawn:  # Such as a generator that loads, which only the samples of the stack show.
         caption += f" Any time in {' or '.join(undrawn)} is drawn as other here."
     if len(all_lanes) > _MAX_LANES:
