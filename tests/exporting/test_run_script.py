@@ -47,6 +47,10 @@ class Holder(torch.nn.Module):
     def forward(self, x):
         return self.inner(x)
 
+class Subclass(Scorer):
+    def forward(self, x, scale=1.0):
+        return super().forward(x, scale)
+
 def in_child(net):
     assert is_fast(net or Scorer().eval())
 
@@ -74,6 +78,8 @@ if __name__ == "__main__":
     net._compiled_call_impl = lambda x: Scorer.forward(net, x)  # as `net.compile()` leaves it
     found["compiled"] = is_fast(net)
     net._compiled_call_impl = None
+    sub = Subclass().eval()
+    found["super"] = not is_fast(sub, super(Subclass, sub).forward) and is_fast(sub)
     holder = Holder().eval()
     for name in ("within", "swapped"):
         holder.inner = Scorer().eval()
@@ -157,9 +163,9 @@ def test_each_module_with_the_exported_weights_is_fast_in_every_process(fast, tm
     assert done.stdout, done.stderr
     found, usage = json.loads(done.stdout)
     assert [name for name, holds in found.items() if not holds] == []
-    assert (usage["fast"], usage["original"], len(usage["left_alone"])) == (11, 1, 1)
+    assert (usage["fast"], usage["original"], len(usage["left_alone"])) == (12, 1, 1)
     left_alone, last = our_lines(done)
-    assert "head.bias" in left_alone and "13 of 15" in last
+    assert "head.bias" in left_alone and "14 of 16" in last
     assert done.returncode == 1 and "exported_models.py" in done.stderr and str(fast) not in done.stderr
     assert not list(Path("temporary").glob("export-run-*"))
 
