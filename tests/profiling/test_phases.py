@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch import nn
 
+from bench_runner.profiling.findings.observer import FindingsObserver
 from bench_runner.profiling.inside import watcher
 from bench_runner.profiling.inside.observer import Observer
 from tests.profiling.watching import Net, SlowOptimizer, Stopped, _Time, loader, phases_ms, spend, watch
@@ -394,6 +395,17 @@ def test_inspections_change_no_figure(batches, inspections):
     assert profile.timed_steps == batches - inspections
     assert profile.modules[0].time_s == pytest.approx(0.01 * batches)
     assert profile.watched_s == pytest.approx(0.045 * batches - 0.012)
+
+
+def test_a_frozen_module_can_be_observed():
+    def script():
+        frozen = torch.jit.freeze(torch.jit.script(nn.Linear(2, 2).eval()))
+        for _ in range(3):
+            frozen.forward(X)
+            spend(1)
+
+    profile = watch(script, findings=FindingsObserver())
+    assert (profile.modules[0].name, profile.modules[0].calls, profile.notes) == ("Linear", 3, [])
 
 
 def test_an_observers_fault_costs_only_its_own_part():

@@ -14,7 +14,7 @@ from bench_runner.profiling.findings.inside import compiler
 from bench_runner.profiling.findings.inside.cores import available_cores, local_ranks
 from bench_runner.profiling.findings.inside.loaders import LoaderLog
 from bench_runner.profiling.findings.inside.schedule import TrialSchedule
-from bench_runner.profiling.findings.inside.sites import SiteLog, is_being_recorded
+from bench_runner.profiling.findings.inside.sites import SiteLog, is_being_recorded, is_training
 from bench_runner.profiling.findings.observed import Observed
 from bench_runner.profiling.inside.observer import Observer
 from bench_runner.scripts.place import Place
@@ -39,7 +39,7 @@ class FindingsObserver(Observer):
 
     def on_call(self, call: ModuleCall, name: str, place: Place) -> None:
         module = call.module
-        key = (type(module), call.method, place.file, place.line, module.training, torch.is_grad_enabled())
+        key = (type(module), call.method, place.file, place.line, is_training(module), torch.is_grad_enabled())
         log = self._sites.get(key)
         if log is None:
             if len(self._sites) >= _MOST_SITES or is_being_recorded():
@@ -89,6 +89,9 @@ class FindingsObserver(Observer):
 
     def begin_inspection(self) -> None:
         self._schedule.run(list(self._sites.values()))
+
+    def detach(self) -> None:
+        self.uninstall()
 
     def result(self) -> Any:
         self._undoing.close()

@@ -45,19 +45,19 @@ class SiteLog:
         layers = list(call.module.modules())
         held = [*islice(call.module.parameters(), 1), *tensors((call.args, call.kwargs))]
         dropouts = [layer for layer in layers if _drops_out(layer)]
-        norms = [layer for layer in layers if layer.training and getattr(layer, "track_running_stats", False)]
+        norms = [layer for layer in layers if is_training(layer) and getattr(layer, "track_running_stats", False)]
         self.site = Site(
             name=name,
             place=place,
             stack=_stack(sys._getframe()),
             is_on_cpu=all(tensor.is_cpu for tensor in held),
-            is_training=call.module.training,
+            is_training=is_training(call.module),
             training_layers=sorted({type(layer).__name__ for layer in dropouts + norms}),
             has_dropout=bool(dropouts),
             is_compiled=any(_is_compiled(layer) for layer in layers),
         )
         self.has_parameters = next(call.module.parameters(), None) is not None
-        self.modes = [layer.training for layer in layers]
+        self.modes = [is_training(layer) for layer in layers]
         self.began_s = time.monotonic()
         self.untimed_s = 0.0
         self.examples: list[Example] = []
@@ -186,8 +186,12 @@ def _bytes_of(module: nn.Module) -> int:
     return sum(tensor.nbytes for parameter in module.parameters() for tensor in tensors(parameter))
 
 
+def is_training(module: nn.Module) -> bool:
+    return getattr(module, "training", False)  # A frozen TorchScript module has no mode.
+
+
 def _drops_out(layer: nn.Module) -> bool:
-    if not layer.training:
+    if not is_training(layer):
         return False
     if isinstance(layer, nn.modules.dropout._DropoutNd):
         return layer.p > 0
