@@ -55,3 +55,4 @@ def test_a_stopped_script_gives_the_same_sample_if_it_gets_a_little_further():
     assert sampled(pool_of(calls[:40]), was_stopped=True) == sampled(pool_of(calls), was_stopped=True)
     assert len(sampled(pool_of(calls), is_training=True)) == 4
     assert max(sampled(pool_of([*calls, (8, 0)]), is_training=True)) == (8, 0, True)
+    assert max(sampled(pool_of([*calls, (8, 0)]), was_stopped=True)) == (8, 0, True)

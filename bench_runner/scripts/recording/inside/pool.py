@@ -74,11 +74,12 @@ class CallPool:
         """Returns the calls to take a sample of.
 
         How far a stopped script gets depends on the machine's load. So that its signature seldom does, only its first
-        2**n calls count. Training is measured on its largest call, so its first few do unless a larger one follows.
+        2**n calls count, and in training its first few. All count if a later one has a size beyond theirs.
         """
-        if is_training and self._first_few and _largest(self._first_few) == _largest(self.calls):
+        sizes = _sizes(self.calls)
+        if is_training and self._first_few and max(_sizes(self._first_few)) == max(sizes):
             return self._first_few
-        if was_stopped:
+        if was_stopped and {min(sizes), max(sizes)} <= _sizes(self._settled):
             return self._settled
         return self.calls
 
@@ -87,5 +88,5 @@ def _bytes_of(tensors: list[Tensor]) -> int:
     return sum(x.nbytes for x in tensors)
 
 
-def _largest(calls: Calls) -> int:
-    return max(call.size for call in calls.seen)
+def _sizes(calls: Calls) -> set[int]:
+    return {call.size for call in calls.seen}
