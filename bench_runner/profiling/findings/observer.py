@@ -91,7 +91,7 @@ class FindingsObserver(Observer):
         self._schedule.run(list(self._sites.values()))
 
     def detach(self) -> None:
-        self.uninstall()
+        self._undoing.close()
 
     def result(self) -> Any:
         self._undoing.close()

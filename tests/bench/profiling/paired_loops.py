@@ -81,7 +81,8 @@ def size_for_10_ms(loop):
     for size in range(1, 200):
         steps = loop(size)
         times_s = [seconds_of(steps, 1) for _ in range(4)]
-        if min(times_s) >= 0.010:
+        # A noisy moment must not make a size look slow enough.
+        if min(times_s) >= 0.010 and min(seconds_of(steps, 1) for _ in range(60)) >= 0.010:
             return size
     raise AssertionError("No size takes 10 ms.")
 
