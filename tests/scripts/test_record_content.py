@@ -39,6 +39,7 @@ def closure(scale):
         (closure, 1, 2),
         (traced, 1.0, 2.0),
         (nn.LeakyReLU, 0.1, 0.2),
+        (lambda slope: torch.jit.script(nn.LeakyReLU(slope)), 0.1, 0.2),
         (lambda slope: torch.fx.symbolic_trace(nn.Sequential(nn.LeakyReLU(slope))), 0.1, 0.2),
     ],
 )

@@ -79,7 +79,7 @@ class _Hasher:
         elif isinstance(value, set | frozenset):
             self._write(sorted(map(self._digest_of_member, value)))
         elif isinstance(value, torch.jit.ScriptModule | torch.jit.ScriptFunction):
-            self._add_archive(value.save_to_buffer())
+            self._add_archive(value.save_to_buffer(_extra_files={}))
         elif isinstance(value, nn.Module):
             self._add_module(value)
         elif isinstance(value, ModuleType):
@@ -185,7 +185,7 @@ def _parts_of(value: Any) -> Iterable[object]:
         if (callable(value) and hasattr(value, "__wrapped__")) or isinstance(value, classmethod):
             return (value.__wrapped__,)
         reduce = copyreg.dispatch_table.get(type(value), methodcaller("__reduce_ex__", 2))
-        reduced = reduce(value)
+        reduced: str | tuple[Any, ...] = reduce(value)
     except Exception:  # Only its type is known then.
         return ()
     if isinstance(reduced, str):
