@@ -201,3 +201,14 @@ def test_inspections_are_spread_over_the_run_within_their_budget(step_s, cost_s,
             taken.append(steps)
             schedule.note_cost(cost_s)
     assert taken == expected
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("launches", "flops", "bound"),
+    [(50_000, 10, Bound.PYTHON), (50_000, 80, Bound.ARITHMETIC), (1, 10, Bound.ARITHMETIC)],
+)
+def test_short_kernels_far_below_the_ceilings_are_bound_by_their_calls(launches, flops, bound):
+    (layer,) = describe({2: [kernel("a", 1, flops, moved=0.5, launches=launches)]}, forward_s=1).layers
+    assert (layer.bound, layer.flops) == (bound, flops)
+    assert layer.forward_s == pytest.approx(1)

@@ -170,6 +170,7 @@ class _Walk:
             cost.bytes += work.bytes
         if not _is_tiny(work) and not device.startswith("cuda"):
             cost.time_s += self._host_s(event)
+            cost.launches += 1
             return
         overhead_s = sum(self._overhead.event_s for _ in _with_descendants(event))
         self._ledger.add_python(scope, self._host_s(event), overhead_s)

@@ -31,6 +31,7 @@ class Cost:
     time_s: float = 0.0
     flops: float = 0.0
     bytes: float = 0.0
+    launches: float = 0.0  # of a kernel on a CPU, that `time_s` holds
     calls: float = 0.0  # of the layer
     operators: float = 0.0  # that the layer's own code called
 

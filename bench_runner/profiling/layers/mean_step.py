@@ -12,7 +12,7 @@ from bench_runner.profiling.layers.spikes import without_spikes
 
 _SAME_WORK = 0.02  # relative
 _LEAST_SEEN = 0.02  # of a layer's time, for its recorded part to stand for the rest
-_AMOUNTS = ("time_s", "flops", "bytes", "calls", "operators")
+_AMOUNTS = ("time_s", "flops", "bytes", "launches", "calls", "operators")
 
 
 @dataclass
@@ -150,7 +150,8 @@ def _retimed(cost: Cost, factor: float) -> Cost:
 
 
 def _scaled(cost: Cost, factor: float) -> Cost:
-    return replace(cost, time_s=cost.time_s * factor, flops=cost.flops * factor, bytes=cost.bytes * factor)
+    work = replace(cost, flops=cost.flops * factor, bytes=cost.bytes * factor, launches=cost.launches * factor)
+    return _retimed(work, factor)
 
 
 def _unseen(module: str, time_s: float, is_backward: bool) -> Cost:

@@ -15,6 +15,9 @@ _LEAST_DEVICE_SHARE = 0.02  # of the kernels' time, for a device to be measured
 _MOST_UNKNOWN_SHARE = 0.1  # of the models' time, for their utilisation to be given
 _TOLERANCE = 1.1  # by which noise may lift a layer above a ceiling
 _TOO_SLOW_FOR_MEMORY = 4  # times what the kernel's bytes take at worst
+# A CPU's kernel that is this short, and this far below both ceilings, spends its time on being called.
+_SHORT_KERNEL_S = {"product": 50e-6, "light": 10e-6}
+_FAR_BELOW = 0.25
 _SLOW_MATMUL = 0.7  # of the ceiling
 _MUCH_MATMUL = 0.25  # of the models' time
 
@@ -53,6 +56,7 @@ def describe_layers(
         notes.append(f"The device's ceilings could not be measured: {error}")
     notes += _slow_products(costs, rates)
     roofline = _Roofline(rates, dtypes)
+    costs = [part for cost in costs for part in roofline.with_calling_apart(cost)]
     by_layer = defaultdict(list)
     for cost in costs:
         if cost.category == "wait":
@@ -185,6 +189,17 @@ class _Roofline:
             bound=bound,
             note=note,
         )
+
+    def with_calling_apart(self, cost: Cost) -> list[Cost]:
+        """Splits a short kernel's time into that of its work, and the fixed cost of its calls, which is Python's."""
+        is_short = cost.time_s < cost.launches * _SHORT_KERNEL_S.get(cost.category, 0.0)
+        if not is_short or self.is_uncounted(cost) or cost.device not in self._rates:
+            return [cost]
+        work_s = max(self.arithmetic_s(cost), cost.bytes / self._rates[cost.device].bytes_per_s)
+        if work_s >= _FAR_BELOW * cost.time_s:
+            return [cost]
+        calling = replace(cost, category="python", time_s=cost.time_s - work_s, flops=0.0, bytes=0.0)
+        return [replace(cost, time_s=work_s), calling]
 
     def is_uncounted(self, cost: Cost) -> bool:
         return cost.category in ("unknown", "unseen", "wait") or (
