@@ -2,6 +2,7 @@
 
 import inspect
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -458,3 +459,37 @@ def test_a_gpus_time_goes_to_the_phase_that_queued_it():
 
     with mock.patch.object(watcher, "CudaEvents", lambda device: gpu.record):
         assert phases_ms(watch(script)) == {"forward": 30, "other": 4}
+
+
+class Counting(Observer):
+    def __init__(self):
+        self.seen = Counter()
+        self.repeats = Counter()
+        self.time_s = 0.0
+
+    def on_return(self, call, name, place, result, duration_s, is_timed):
+        self.seen[torch.is_grad_enabled()] += 1
+        self.time_s += duration_s
+
+    def on_repeats(self, kind, calls, time_s):
+        self.repeats[kind[-1]] += calls
+        self.time_s += time_s
+
+    def result(self):
+        return None
+
+
+def test_observers_see_few_steps_of_a_quick_loop_but_each_new_kind_of_call_and_the_right_totals():
+    def script():
+        net = Net()
+        for step in range(1010):
+            with torch.set_grad_enabled(step < 1000):
+                net(X)
+            spend(2000 * (step == 777))
+
+    observer = Counting()
+    profile = watch(script, counting=observer)
+    assert 100 < observer.seen[True] < 200 and observer.seen[False] == 10
+    assert observer.seen + observer.repeats == {True: 1000, False: 10}
+    assert observer.time_s == pytest.approx(10.1)
+    assert profile.step_phases_s["other"] == pytest.approx(2 / 1008)

@@ -64,7 +64,8 @@ class Site:
     is_compiled: bool = False
     detects_anomalies: bool = False
     threads: int = 1
-    calls: int = 0  # timed or not, like the counts below
+    calls: int = 0  # in the steps that were observed, like the other counts
+    repeats: int = 0  # the calls in all other steps
     time_s: float = 0.0
     instances: int = 0  # of the module's class
     sampled_calls: int = 0  # those that the samples of the inputs stand for
@@ -78,6 +79,10 @@ class Site:
     gets_gradients: bool = False  # a parameter had one after a backward pass
     padding: Padding | None = None
     trials: Trials = field(default_factory=Trials)
+
+    @property
+    def all_calls(self) -> int:
+        return self.calls + self.repeats
 
     @property
     def is_trained(self) -> bool:

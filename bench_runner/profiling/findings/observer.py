@@ -6,7 +6,6 @@ import time
 from dataclasses import asdict
 from typing import Any
 
-import torch
 from torch.utils.data import DataLoader
 
 from bench_runner.portable.outermost import ModuleCall
@@ -14,9 +13,9 @@ from bench_runner.profiling.findings.inside import compiler
 from bench_runner.profiling.findings.inside.cores import available_cores, local_ranks
 from bench_runner.profiling.findings.inside.loaders import LoaderLog
 from bench_runner.profiling.findings.inside.schedule import TrialSchedule
-from bench_runner.profiling.findings.inside.sites import SiteLog, is_being_recorded, is_training
+from bench_runner.profiling.findings.inside.sites import SiteLog, is_being_recorded
 from bench_runner.profiling.findings.observed import Observed
-from bench_runner.profiling.inside.observer import Observer
+from bench_runner.profiling.inside.observer import CallKind, Observer, kind_of
 from bench_runner.scripts.place import Place
 
 _MOST_SITES = 256
@@ -28,7 +27,7 @@ class FindingsObserver(Observer):
 
     def __init__(self) -> None:
         self._observed = Observed(cores=available_cores(), local_ranks=local_ranks())
-        self._sites: dict[tuple[object, ...], SiteLog] = {}
+        self._sites: dict[CallKind, SiteLog] = {}
         self._running: dict[int, SiteLog] = {}  # by thread
         self._awaiting_backward: set[SiteLog] = set()
         self._loaders = LoaderLog()
@@ -38,8 +37,7 @@ class FindingsObserver(Observer):
         self._loaders.note_constructions(self._undoing)
 
     def on_call(self, call: ModuleCall, name: str, place: Place) -> None:
-        module = call.module
-        key = (type(module), call.method, place.file, place.line, is_training(module), torch.is_grad_enabled())
+        key = kind_of(call, place)
         log = self._sites.get(key)
         if log is None:
             if len(self._sites) >= _MOST_SITES or is_being_recorded():
@@ -57,6 +55,12 @@ class FindingsObserver(Observer):
             log.after(result, duration_s, is_timed, self._observed.backward_passes)
             if log.site.recent_graphs:
                 self._awaiting_backward.add(log)
+
+    def on_repeats(self, kind: CallKind, calls: int, time_s: float) -> None:
+        if kind in self._sites:
+            site = self._sites[kind].site
+            site.repeats += calls
+            site.time_s += time_s
 
     def on_batch(
         self,

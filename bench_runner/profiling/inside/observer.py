@@ -4,14 +4,26 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch.utils.data import DataLoader
 
 from bench_runner.portable.outermost import ModuleCall
 from bench_runner.scripts.place import Place
 
+# The module's class, the method, the file and line, and whether it is in training mode and gradients are on
+CallKind = tuple[type, str, str, int, bool, bool]
+
+
+def kind_of(call: ModuleCall, place: Place) -> CallKind:
+    is_training = getattr(call.module, "training", False)  # A frozen TorchScript module has no mode.
+    return type(call.module), call.method, place.file, place.line, is_training, torch.is_grad_enabled()
+
 
 class Observer(ABC):
-    """Looks at every call briefly, and at a few steps closely. Inspected steps do not count towards the phases."""
+    """Looks at calls briefly, and at a few steps closely. Inspected steps do not count towards the phases.
+
+    Of a quick and steady loop, it sees every batch but only some steps.
+    """
 
     def on_call(self, call: ModuleCall, name: str, place: Place) -> None:  # noqa: B027
         """Called before each outermost call, with the module's name in the profile. It may take microseconds."""
@@ -20,6 +32,9 @@ class Observer(ABC):
         self, call: ModuleCall, name: str, place: Place, result: Any, duration_s: float, is_timed: bool
     ) -> None:
         """Called after each outermost call, in its thread. `is_timed` says whether its step counts."""
+
+    def on_repeats(self, kind: CallKind, calls: int, time_s: float) -> None:  # noqa: B027
+        """Called with the calls of the steps that it has not seen. Their phases follow, each once."""
 
     def on_batch(  # noqa: B027
         self,

@@ -15,6 +15,7 @@ _SHORTEST_PERIOD_S = 0.003
 _LONGEST_PERIOD_S = 0.050
 _GROWTH = 1.008
 _PERIOD_FOR_PHASES_S = 0.008  # while a phase is known only from samples
+_SAMPLES_FOR_PHASES = 600  # in the time so far, at the present period
 _SWITCH_INTERVAL_S = 0.0002
 _SAMPLES_TO_TELL_THREADS = 5
 _SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
@@ -52,7 +53,7 @@ class Sampler:
 
     def _run(self) -> None:
         period_s = _SHORTEST_PERIOD_S
-        last_s = time.perf_counter()
+        start_s = last_s = time.perf_counter()
         try:
             _ask_for_short_turns()
             while self._is_running:
@@ -61,7 +62,7 @@ class Sampler:
                 now_s = time.perf_counter()
                 period_s = min(period_s * _GROWTH, _LONGEST_PERIOD_S)
                 if self._is_running and self._sample(now_s - last_s):
-                    period_s = min(period_s, _PERIOD_FOR_PHASES_S)
+                    period_s = min(period_s, max(_PERIOD_FOR_PHASES_S, (now_s - start_s) / _SAMPLES_FOR_PHASES))
                 last_s = now_s
         except Exception as error:
             self.fault = error

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 
 from bench_runner.portable.wrapping import wholly_uncompiled
+from bench_runner.profiling.inside.repeats import Repeats
 from bench_runner.profiling.inside.sites import LOADER, OTHER, Site
 from bench_runner.profiling.inside.stacks import Stack
 from bench_runner.profiling.inside.steps import StepFinder
@@ -68,6 +69,7 @@ class ThreadLog:
     def __init__(self, clock: Clock) -> None:
         self.thread = threading.current_thread()
         self.finder = StepFinder()
+        self.repeats = Repeats()
         self.step: Step | None = None
         self.steps = 0
         self.site = _BEFORE_ANY_SPAN  # that has the present instant

@@ -22,7 +22,7 @@ from bench_runner.profiling.inside.cuda_events import CudaEvents, is_capturing
 from bench_runner.profiling.inside.hooks import Epoch, Hooks
 from bench_runner.profiling.inside.loader_workers import read_worker_samples, sample_workers
 from bench_runner.profiling.inside.modules import WatchedModule, is_compiled
-from bench_runner.profiling.inside.observer import Observer
+from bench_runner.profiling.inside.observer import Observer, kind_of
 from bench_runner.profiling.inside.observers import Observers
 from bench_runner.profiling.inside.sampler import Sampler
 from bench_runner.profiling.inside.sites import BACKWARD, LOADER, OPTIMIZER, OTHER, TRANSFER, Site
@@ -72,6 +72,8 @@ class Watcher(Agent):
         with self._lock, inner_calls():
             cut_off = [self._add_last_step(thread, log) for thread, log in list(self._logs.items())]
             self._observers.end_inspection()
+            for log in list(self._logs.values()):
+                log.repeats.catch_up(self._observers.tell)
             if self._sampler.fault is not None:
                 raise self._sampler.fault
             if self._fault is not None:
@@ -116,17 +118,23 @@ class Watcher(Agent):
     def note_backward(self, log: ThreadLog) -> None:
         if log.finder.note_backward() and log.steps > 1:
             self._was_start_up = True
-        self._observers.tell("on_phase", BACKWARD)
+        self._note_phase(log, BACKWARD)
         log.skip()
 
     @wholly_uncompiled
     def note_update(self, log: ThreadLog) -> None:
         self._has_optimizer = True
         log.finder.note_update()
-        self._observers.tell("on_phase", OPTIMIZER)
+        self._note_phase(log, OPTIMIZER)
 
     def note_optimizer(self) -> None:
         self._has_optimizer = True
+
+    def _note_phase(self, log: ThreadLog, phase: str) -> None:
+        if log.repeats.is_quiet:
+            log.repeats.phases.add(phase)
+        else:
+            self._observers.tell("on_phase", phase)
 
     # Calls
 
@@ -146,14 +154,18 @@ class Watcher(Agent):
                 if log.finder.begins_step(caller, is_training, self._has_optimizer) or log.step is None:
                     self._next_step(log, module, now_s)
             module.note_call(call, caller.place)
+            kind = kind_of(call, caller.place)
+            is_repeat = log.repeats.is_repeat(kind)
         except Exception as error:
             self._fault = error
             self._is_detached = True
             return call.proceed()
-        observers.tell("on_call", call, module.name, caller.place)
+        if not is_repeat:
+            log.repeats.catch_up(observers.tell)
+            observers.tell("on_call", call, module.name, caller.place)
         start_s = log.enter_after_skipping(caller.site) - log.skipped_s
         try:
-            if observers.inspector is None:
+            if observers.inspector is None or is_repeat:
                 result = call.proceed()
             else:
                 result = self._inspect_call(observers.inspector, log, call, module.name)
@@ -162,7 +174,10 @@ class Watcher(Agent):
             module.time_s += duration_s
             if not self._has_noted_call:
                 self._note_call()
-        observers.tell("on_return", call, module.name, caller.place, result, duration_s, log.is_timed)
+        if is_repeat:
+            log.repeats.add(kind, duration_s if log.is_timed else 0.0)
+        else:
+            observers.tell("on_return", call, module.name, caller.place, result, duration_s, log.is_timed)
         if observers.inspected_log is log and not self._will_surely_return(log):
             with self._paused(log):
                 observers.end_inspection()
@@ -242,6 +257,7 @@ class Watcher(Agent):
 
     def _next_step(self, log: ThreadLog, module: WatchedModule, now_s: float) -> None:
         observers = self._observers
+        follows_inspection = not log.is_timed
         if log.step is not None:
             self._add_step(log, has_tail=True)
         if observers.inspected_log is log:
@@ -264,7 +280,10 @@ class Watcher(Agent):
             is_inspected = False
             if log.record_event is None or not is_capturing():
                 totals.read_events()
-                is_inspected = observers.offer_step(log, totals.timed.count, totals.timed.total_s())
+                timed_s = totals.timed.total_s()
+                log.repeats.begin_step(now_s, totals.timed.count, timed_s, follows_inspection)
+                if not log.repeats.is_quiet:
+                    is_inspected = observers.offer_step(log, totals.timed.count, timed_s)
         if is_inspected:
             with self._paused(log):
                 observers.begin_inspection()
@@ -337,6 +356,7 @@ class Watcher(Agent):
             for thread, other in list(self._logs.items()):
                 if thread == threading.get_ident() or not other.thread.is_alive():
                     self._add_step(other, has_tail=False)
+                    other.repeats.catch_up(self._observers.tell)
                     del self._logs[thread]
             self._logs[threading.get_ident()] = log
         return log

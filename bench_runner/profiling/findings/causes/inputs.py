@@ -26,7 +26,7 @@ def item_by_item(process: Process) -> Iterator[Finding]:
             updates = site.backward_rounds
         if site.calls < _LEAST_CALLS_IN_AN_UPDATE * updates:
             continue
-        what = f"{site.name} is called with one item at a time ({site.calls} calls)."
+        what = f"{site.name} is called with one item at a time ({site.all_calls:,} calls)."
         saving = site.trials.batched
         if saving is not None and saving.least >= _LEAST_SURE_SAVING:
             part = saving.median
@@ -58,7 +58,7 @@ def _loader_of_single_items(process: Process, site: Site) -> Loader | None:
     for loader in process.observed.loaders:
         is_around = any(entry.file == loop.file for entry in site.stack for loop in loader.loops)
         # The loader's count leaves out the steps that were not timed.
-        if loader.batch_size == 1 and is_around and loader.batches >= site.calls / 2:
+        if loader.batch_size == 1 and is_around and loader.batches >= site.all_calls / 2:
             return loader
     return None
 

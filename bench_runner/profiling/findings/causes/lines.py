@@ -187,7 +187,7 @@ def _slow_line(process: Process, statement: Frame, samples: list[Sample]) -> Ite
 def _iterations(process: Process) -> float:
     """Returns the timed steps, or the calls of the most called line if a step has several, as in a rollout."""
     steps = process.evidence.timed_s / process.step_s
-    calls = max((site.calls for site in process.observed.sites), default=0)
+    calls = max((site.all_calls for site in process.observed.sites), default=0)
     return steps * max(1.0, calls / process.rank.steps)
 
 
