@@ -162,3 +162,31 @@ def test_only_other_weights_code_or_inputs_give_another_signature(modules, tmp_p
     again = recorded(tmp_path, weight="1", shift="1", gain="4").modules
     pairs = zip(sorted(modules), signatures(modules.values()), signatures(again), strict=True)
     assert {name for name, first, second in pairs if first != second} == {"Loaded", "Hooked", "Packaged"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sandbox", ["", "redirect"])
+def test_a_module_that_writes_through_a_native_library_never_does_so_outside_the_sandbox(monkeypatch, store, sandbox):
+    monkeypatch.setenv("BENCH_RUNNER_SANDBOX", sandbox)
+    script = """
+import safetensors.torch, torch
+
+class Dumping(torch.nn.Linear):
+    def forward(self, x):
+        safetensors.torch.save_file({"x": x}, "dump.safetensors")
+        return super().forward(x)
+
+class Quiet(torch.nn.Linear):
+    pass
+
+dumping, quiet = Dumping(4, 4).eval(), Quiet(4, 4).eval()
+for _ in range(50):
+    dumping(torch.ones(1, 4))
+    quiet(torch.ones(20000, 4))
+"""
+    Path("script.py").write_text(script)
+    Path("dump.safetensors").write_text("mine")
+    recording = record_script(ScriptCommand.parse([sys.executable, "script.py"]), store, None, Listener())
+    assert [module.name for module in recording.modules] == ["Quiet"]
+    assert "dump.safetensors" in " ".join(recording.left_out)
+    assert Path("dump.safetensors").read_text() == "mine"

@@ -27,8 +27,8 @@ def ask_benchmarks(module: str, function: str, subject: str, *arguments: Any) ->
     return _ask(f"benchmarks.{module}", function, subject, *arguments)
 
 
-def ask_anew(module: str, function: str, subject: str, *arguments: Any) -> Any:
-    """Likewise for any module of bench-runner, and with no cache of the answer."""
+@cache
+def _ask(module: str, function: str, subject: str, *arguments: Any) -> Any:
     code = (
         f"import json, sys; sys.path += {sys.path!r}; from bench_runner.{module} import {function}; "
         f"print(); print(json.dumps({function}(*{arguments!r})))"
@@ -39,6 +39,3 @@ def ask_anew(module: str, function: str, subject: str, *arguments: Any) -> Any:
         reason = re.sub(r"^[a-z_.]*(Value|Usage)Error: ", "", lines[-1])
         raise UsageError(f"{subject}: {reason}")
     return json.loads(process.stdout.splitlines()[-1])
-
-
-_ask = cache(ask_anew)

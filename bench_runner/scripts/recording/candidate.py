@@ -79,7 +79,7 @@ class Candidate:
 class Finished:
     """What became of a candidate outside its script."""
 
-    file: str | None = None  # its recording in the store
+    file: str | None = None  # its recording
     module_digest: str | None = None
     returns_loss: bool = False
     obstacle: str | None = None  # a clause that follows its name

@@ -1,4 +1,4 @@
-"""Proves a recorded module in bench-runner's own environment, and puts it into the store.
+"""Proves a recorded module in bench-runner's own environment, and writes its files for the store.
 
 This runs in a process of its own, since it imports torch and runs the user's code.
 """
@@ -7,9 +7,11 @@ import hashlib
 import json
 import shutil
 import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -17,6 +19,7 @@ from bench_runner.benchmarks.real_calls.sample import RealCalls
 from bench_runner.config.recording_file import SUFFIX, RecordingFacts, write_recording
 from bench_runner.core.atomic import CannotWrite, replacing
 from bench_runner.models.sources.script.calls import items_in, largest_of
+from bench_runner.scripts.agent import Agent, AgentContext
 from bench_runner.scripts.recording.candidate import CALLS, MODULE, Candidate, Finished
 from bench_runner.scripts.recording.content import digest_of_content
 from bench_runner.scripts.recording.inside.pool import Calls
@@ -26,31 +29,62 @@ from bench_runner.scripts.recording.sampling import sample_of_run
 _DEEPEST_OBJECTS = 20_000  # frames that hashing a module may take
 
 
-def finish_all(candidates: str, folder: str) -> list[dict[str, Any]]:
-    """Stores each candidate of a JSON file in the folder. Returns a `Finished` for each."""
-    sys.setrecursionlimit(_DEEPEST_OBJECTS)
-    results = []
-    for fields in json.loads(Path(candidates).read_text()):
-        try:
-            result = finish(Candidate.from_json(fields), Path(folder))
-        except Unsuitable as error:
-            result = Finished(obstacle=str(error))
-        except CannotWrite:
-            raise
-        except (Exception, SystemExit) as error:
-            cause = " ".join(f"{type(error).__name__}: {error}".split()).rstrip(".")
-            result = Finished(obstacle=f"does not run outside the script ({cause})", has_failed=True)
-        results.append(asdict(result))
-    return results
+class Finisher(Agent):
+    """Reports a `Finished` for each candidate of its request, and leaves their files in the agents' folder."""
+
+    started: ClassVar["Finisher"]
+
+    def __init__(self, context: AgentContext) -> None:
+        super().__init__(context)
+        self._results: list[Finished] = []
+        Finisher.started = self
+
+    def run(self) -> None:
+        self.context.note_call()
+        sys.setrecursionlimit(_DEEPEST_OBJECTS)
+        request = json.loads(Path(self.context.options["request"]).read_text())
+        for fields in request["candidates"]:
+            try:
+                result = finish(Candidate.from_json(fields), self.context.folder, request["outputs"])
+            except Unsuitable as error:
+                result = Finished(obstacle=str(error))
+            except CannotWrite:
+                raise
+            except (Exception, SystemExit) as error:
+                cause = " ".join(f"{type(error).__name__}: {error}".split()).rstrip(".")
+                result = Finished(obstacle=f"does not run outside the script ({cause})", has_failed=True)
+            self._results.append(result)
+
+    def finish(self) -> list[dict[str, Any]]:
+        return list(map(asdict, self._results))
 
 
-def finish(candidate: Candidate, store_folder: Path) -> Finished:
+@contextmanager
+def _refusing_writes(files: Sequence[str]) -> Iterator[None]:
+    """Workers have no sandbox, so a module must not write any of the script's outputs, by whatever library."""
+    before = _change_times(files)
+    yield
+    for file, time_ns in _change_times(files).items():
+        if before.get(file) != time_ns:
+            raise Unsuitable(f"writes the file {Path(file).name} when it is called. Move that out of the module")
+
+
+def _change_times(files: Sequence[str]) -> dict[str, int]:
+    times_ns = {}
+    for file in files:
+        with suppress(OSError):
+            times_ns[file] = Path(file).stat().st_mtime_ns
+    return times_ns
+
+
+def finish(candidate: Candidate, out: Path, scripts_outputs: Sequence[str]) -> Finished:
     assert candidate.folder is not None and candidate.setting is not None
     folder = Path(candidate.folder)
     calls: Calls = torch.load(folder / CALLS, weights_only=False, mmap=True)
     repeater = Repeater(candidate)
     module_digest = digest_of_content(tuple(repeater.saved), candidate.read_names)
-    keeps_hooks = repeater.prove()
+    with _refusing_writes(scripts_outputs):
+        keeps_hooks = repeater.prove()
     axes = repeater.batch_axes(list(calls.kept.values()))
     sample = sample_of_run(calls, axes)
 
@@ -68,12 +102,12 @@ def finish(candidate: Candidate, store_folder: Path) -> Finished:
         autocast=candidate.setting.autocast,
         warnings=[*candidate.warnings, *sample.warnings],
     )
-    with replacing(store_folder / facts.module_file) as temporary:
+    with replacing(out / facts.module_file) as temporary:
         shutil.copyfile(folder / MODULE, temporary)
     torch.save(tensors, folder / "sample.pt")
-    path = store_folder / f"{digest[:16]}{SUFFIX}"
+    path = out / f"{digest[:16]}{SUFFIX}"
     write_recording(path, facts, folder / "sample.pt")
-    return Finished(file=str(path), module_digest=module_digest, returns_loss=repeater.returns_loss)
+    return Finished(file=path.name, module_digest=module_digest, returns_loss=repeater.returns_loss)
 
 
 def _content_of(sample: RealCalls) -> list[tuple[str, bool]]:

@@ -4,28 +4,29 @@ import importlib.util
 import json
 import os
 import re
+import shutil
 import sys
 from collections import Counter
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from bench_runner.config.planning.asking import ask_anew
-from bench_runner.core.atomic import refuse_unusable
-from bench_runner.core.errors import BenchError, UsageError
+from bench_runner.core.atomic import refuse_unusable, replacing
 from bench_runner.core.limits import MAX_RECORDED_MODULES
 from bench_runner.run.listener import Listener
 from bench_runner.scripts.command import ScriptCommand
 from bench_runner.scripts.recording import overrides
 from bench_runner.scripts.recording.candidate import THREAD_VARIABLES, Candidate, Finished
 from bench_runner.scripts.recording.recording import RecordedModule, Recording
-from bench_runner.scripts.running import Ending, RunOptions, ScriptError, run_script
+from bench_runner.scripts.running import Ending, RunOptions, ScriptError, ScriptRun, run_script
 from bench_runner.store.store import Store
 
 DEFAULT_SECONDS = 60.0
 _TRAINING_S = 10.0  # By default, training is stopped sooner, since it only repeats itself.
 _SEED = 1_357_924_680  # which no script chooses, so that the recorder can tell whether it has seeded itself
 _LEAST_SHARE = 0.02  # of the time in modules
+_FINISHING = "bench_runner.scripts.recording.finishing"
+_FINISHING_S = 3600
 _ONE_ENVIRONMENT = "Install bench-runner in the script's environment, and run it from there."
 
 
@@ -47,8 +48,7 @@ def record_script(command: ScriptCommand, store: Store, seconds: float | None, l
                 )
         candidates = [Candidate.from_json(fields) for result in run.results for fields in result["candidates"]]
         chosen, left_out = _choose(candidates)
-        listener.began("checking the recording")
-        results = _finish(chosen, store)
+        results = _finish(chosen, command, run, store, listener)
     store.hide_from_git()
 
     stored = []
@@ -112,17 +112,32 @@ def _choose(candidates: list[Candidate]) -> tuple[list[Candidate], list[str]]:
     return chosen, left_out
 
 
-def _finish(candidates: list[Candidate], store: Store) -> list[Finished]:
+def _finish(
+    candidates: list[Candidate], command: ScriptCommand, recorded: ScriptRun, store: Store, listener: Listener
+) -> list[Finished]:
+    """Has another process prove each candidate, in a sandbox too, and stores what that has written for them."""
     if not candidates:
         return []
-    described = Path(str(candidates[0].folder), "candidates.json")  # They may be too long for a command line.
-    described.write_text(json.dumps([asdict(candidate) for candidate in candidates]))
-    arguments = (str(described), str(store.modules_dir))
-    try:
-        results = ask_anew("scripts.recording.finishing", "finish_all", "The recording failed", *arguments)
-    except UsageError as error:  # The script has run by now.
-        raise BenchError(str(error)) from None
-    return [Finished(**result) for result in results]
+    request = Path(str(candidates[0].folder), "request.json")  # It may be too long for a command line.
+    outputs = list(map(str, recorded.written))
+    request.write_text(json.dumps({"candidates": list(map(asdict, candidates)), "outputs": outputs}))
+    code = f"import sys; sys.path += {sys.path!r}; import torch, {_FINISHING}; {_FINISHING}.Finisher.started.run()"
+    options = RunOptions(agent=f"{_FINISHING}:Finisher", agent_options={"request": str(request)}, seconds=_FINISHING_S)
+    finishing = _Finishing((sys.executable, "-P", "-c", code), command.folder)
+    with run_script(finishing, options, listener) as run:
+        if run.ending is not Ending.FINISHED:
+            raise ScriptError(f"The recorded modules did not get through their first calls in {_FINISHING_S} s.")
+        for file in run.folder.iterdir():
+            with replacing(store.modules_dir / file.name) as temporary:
+                shutil.copyfile(file, temporary)
+    (results,) = run.results
+    finished = [Finished(**result) for result in results]
+    return [replace(result, file=result.file and str(store.modules_dir / result.file)) for result in finished]
+
+
+class _Finishing(ScriptCommand):
+    def __str__(self) -> str:
+        return "the recording's check"
 
 
 def _without_copies(stored: list[tuple[Candidate, Finished]]) -> list[tuple[Candidate, Finished]]:
