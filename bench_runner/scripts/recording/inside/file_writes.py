@@ -13,7 +13,7 @@ import torch
 from bench_runner.portable.wrapping import replace, wholly_uncompiled
 
 _WRITES = os.O_WRONLY | os.O_RDWR
-_CACHES = ("__pycache__", ".cache", "torchinductor_", ".triton")
+_CACHES = ("__pycache__", ".cache", "torchinductor_", ".triton", "/.copying-")  # The last is the sandbox's.
 _DEVICES = ("/dev/", "/proc/", "/sys/")
 
 
