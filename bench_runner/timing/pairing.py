@@ -175,7 +175,9 @@ def _run_pairs(factories: Factories, timing: Timing, rule: StoppingRule, unpaire
 
         has_time_for_another = time.monotonic() + max(durations[-2:]) <= deadline
         if timing.processes != "auto":
-            if len(pairs) == timing.processes:
+            if b.config.verify.stage == "confirm" and timing.processes > 1:
+                ratio = rule.confirming_answer(pairs, timing.processes)
+            elif len(pairs) == timing.processes:
                 ratio = rule.last_answer(pairs, has_looked=False)
         elif len(pairs) == MOST_PAIRS or (len(pairs) >= least_pairs and not has_time_for_another):
             ratio = rule.last_answer(pairs)

@@ -20,6 +20,8 @@ _SURELY_SAME = 1.01  # Stopping at `same`'s own 2% would leave differences of 1%
 # A difference is known well enough once its interval reaches this share of it either way, and no further than the next.
 _OF_THE_DIFFERENCE = 0.2
 _WIDEST_REACH = 0.1
+_FURTHER_PAIRS = 2
+_CLEAR_GAIN = 1.1
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,18 @@ class StoppingRule:
             return self._ratio(pairs, 1.0)
         looks = sum(count < len(pairs) for count in LOOKS)
         return self._ratio(pairs, 1 - _EACH_LOOK * looks)
+
+    def confirming_answer(self, pairs: Sequence[Pair], planned: int) -> Ratio | None:
+        """Returns the ratio after the planned pairs, unless they leave a clear gain unproven. Then two more are taken.
+
+        Three pairs with one outlier prove not even a twofold gain. Each of the two looks spends half of the error.
+        """
+        if len(pairs) not in (planned, planned + _FURTHER_PAIRS):
+            return None
+        ratio = self._ratio(pairs, 0.5)
+        if len(pairs) == planned and ratio.verdict == "inconclusive" and ratio.estimate < 1 / _CLEAR_GAIN:
+            return None
+        return ratio
 
     def _is_answered(self, ratio: Ratio, target: float) -> bool:
         assert ratio.low and ratio.high

@@ -53,10 +53,11 @@ def test_pairs_go_on_while_they_disagree_and_there_is_time():
 
 def test_a_budget_keeps_only_the_time_that_a_short_script_needs_and_stops_a_long_one():
     short = Recording(modules=[], left_out=[], has_finished=True, startup_s=2, wall_s=10)
-    assert run_limits_for(short, budget_s=600, seconds=None).total_s == 80
+    assert run_limits_for(short, budget_s=600, seconds=None).total_s == 120
     long = run_limits_for(replace(short, has_finished=False, wall_s=62), budget_s=600, seconds=None)
     assert (long.total_s, long.seconds) == (200, 48)
-    assert run_limits_for(short, budget_s=None, seconds=3).seconds == 3
+    assert run_limits_for(replace(short, has_finished=False), budget_s=None, seconds=3).seconds == 3
+    assert run_limits_for(replace(short, wall_s=50), budget_s=60, seconds=None).seconds > 50
 
 
 def test_the_budget_follows_the_modules_time_with_a_floor():

@@ -27,7 +27,7 @@ from bench_runner.tuning.stored import plan_from_json, plan_to_json
 
 _SHARE_FOR_RUNS = 1 / 3  # of a budget, at most
 _FOR_RUNS_S = 15 * 60  # without one
-_WANTED_PAIRS = 4
+_MOST_SLOWDOWN = 3  # of a run against the recorded one
 _LEAST_RUN_S = 10
 _WORTH_COMPILING_S = 120  # of a module's calls
 
@@ -142,13 +142,15 @@ def unseeded_text(name: str) -> str:
 
 
 def run_limits_for(recording: Recording, budget_s: float | None, seconds: float | None) -> RunLimits:
-    """Sets aside time for the script's pairs. It runs to its end if the fewest pairs fit, or else is stopped."""
+    """Sets aside time for the script's pairs. A script that is known to end always runs to its end."""
     total_s: float = _FOR_RUNS_S
     if budget_s:
         total_s = _SHARE_FOR_RUNS * budget_s
     seconds = seconds or max(_LEAST_RUN_S, total_s / (2 * LEAST_PAIRS) - recording.startup_s)
-    if budget_s and recording.has_finished:
-        total_s = min(total_s, 2 * _WANTED_PAIRS * recording.wall_s)
+    if recording.has_finished:
+        seconds = max(seconds, _MOST_SLOWDOWN * recording.wall_s)
+        if budget_s:
+            total_s = min(total_s, 2 * MOST_PAIRS * recording.wall_s)
     return RunLimits(seconds=seconds, startup_s=2 * recording.startup_s, total_s=total_s)
 
 

@@ -27,7 +27,7 @@ pytestmark = pytest.mark.benchmark
 
 CLONES = [Path(os.environ.get(name, "unset")).absolute() for name in ("MSST_CLONE", "EXAMPLES_CLONE")]
 PATH = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-BUDGETS = {"pipeline": "4min", "sentence-transformers": "5min", "Demucs": "8min", "MSST": "5min"}
+BUDGETS = {"pipeline": "6min", "sentence-transformers": "6min", "Demucs": "9min", "MSST": "6min"}
 RESULTS = {"pipeline": "labels.csv", "sentence-transformers": "vectors.npy", "Demucs": "separated", "MSST": "stems"}
 PAIRS = 3
 
