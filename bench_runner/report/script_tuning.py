@@ -69,7 +69,7 @@ def gain_sentences(claim: ScriptClaim) -> Iterator[str]:
     steady = claim.steady_speedup
     if steady:
         start_up = f"{units.seconds(abs(claim.added_startup_s))} {'later' if claim.added_startup_s > 0 else 'sooner'}"
-        yield f"Its first call ends {start_up}, and from there to its last it is {steady:.2f}x as fast."
+        yield f"The model's first call ends {start_up}, and from there to the last the script is {steady:.2f}x as fast."
     if claim.speedup <= 1:
         longer = " Only a longer input would." if steady and steady > _CLEAR_GAIN else ""
         yield f"On this input, the export does not pay.{longer}"

@@ -60,3 +60,20 @@ def test_culprits_are_found_on_a_machine_that_changes_its_pace():
         Culprit("module", "blocks.*.attn (Attention)", 2, None, 4, 4),
         Culprit("module", "blocks.2.mlp (Mlp)", 2, None, 1, 1),
     ]
+
+
+def confirmed(speedups):
+    pairs = []
+    for speedup in speedups:
+        pairs.append(Pair(1 / speedup, 1 / speedup, ([], []), ([], [])))
+        ratio = StoppingRule().confirming_answer(pairs, planned=3)
+        if ratio:
+            return ratio.verdict, len(pairs)
+    raise AssertionError("It never ended.")
+
+
+def test_a_confirmation_takes_two_more_pairs_only_for_a_clear_gain_that_is_unproven():
+    assert confirmed([2.93, 2.2, 2.1, 2.3, 2.2]) == ("faster", 5)
+    assert confirmed([2.2, 2.21, 2.19, 9, 9]) == ("faster", 3)
+    assert confirmed([1.0, 1.1, 0.95, 9, 9]) == ("inconclusive", 3)
+    assert confirmed([2.9, 0.9, 1.0, 1.0, 1.0]) == ("inconclusive", 5)

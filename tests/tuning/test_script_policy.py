@@ -20,12 +20,14 @@ pytestmark = pytest.mark.quick
 
 
 def run_of(startup_s, cycle_s, calls=101):
+    """A transform is called before the model."""
     return TimedRun(
         has_finished=True,
         time_s=startup_s + (calls - 1) * cycle_s,
-        calls=calls,
-        startup_s=startup_s,
-        cycle_s=cycle_s,
+        calls=calls + 1,
+        first_ends_s=[1.0, startup_s, startup_s + cycle_s],
+        last_end_s=startup_s + (calls - 1) * cycle_s,
+        last_loading_call=1,
         counts={"fast": calls, "original": 0, "reasons": {}},
         left_alone=[],
     )
@@ -44,7 +46,9 @@ def test_the_claim_counts_the_start_up_that_the_export_adds():
 
 def test_pairs_go_on_while_they_disagree_and_there_is_time():
     assert wants_another(pairs_of(2), spent_s=500, total_s=10)
-    assert not wants_another(pairs_of(2, 3), spent_s=50, total_s=70)
+    assert not wants_another(pairs_of(2, 2.1), spent_s=50, total_s=70)
+    assert wants_another(pairs_of(2, 3), spent_s=50, total_s=70)
+    assert not wants_another(pairs_of(2, 3, 2, 3), spent_s=100, total_s=70)
     assert wants_another(pairs_of(2, 2.01, 2), spent_s=50, total_s=70)
     assert not wants_another(pairs_of(2, 2.01, 2, 2.02), spent_s=50, total_s=700)
     assert wants_another(pairs_of(2, 3, 2, 3), spent_s=50, total_s=700)

@@ -69,7 +69,8 @@ def test_each_module_gets_its_setting_and_the_script_its_claim(cli, monkeypatch)
 
 
 @pytest.mark.slow
-def test_a_script_that_never_ends_is_timed_to_the_same_call_on_both_sides():
+def test_a_script_that_never_ends_is_timed_to_the_same_call_on_both_sides(monkeypatch):
+    monkeypatch.setattr("bench_runner.tuning.script.runs.MOST_PAIRS", 2)
     write("serve.py", ENDLESS)
     write("run.py", "import runpy, sys\nrunpy.run_path(sys.argv[1])\n")
     claim = measure_script(ScriptCommand.parse([sys.executable, "serve.py"]), Path("run.py"), LIMITS, Listener())

@@ -15,8 +15,9 @@ class TimedRun:
     has_finished: bool
     time_s: float  # from the launch to the exit, or to the end of the last call if it was stopped
     calls: int  # of outermost modules
-    startup_s: float  # to the end of the first call, which loads the export
-    cycle_s: float | None  # from the end of one later call to that of the next, on average
+    first_ends_s: list[float]  # from the launch to the end of each of the first calls
+    last_end_s: float
+    last_loading_call: int  # the index of the last of those that loaded an export
     counts: Calls  # of the export
     left_alone: list[str]  # why it was not applied to a module
 
@@ -24,6 +25,24 @@ class TimedRun:
 class Pair(NamedTuple):
     plain: TimedRun
     fast: TimedRun
+
+    @property
+    def _first_call(self) -> int:
+        """The start-up ends with the call that loads the export."""
+        return min(self.fast.last_loading_call, len(self.plain.first_ends_s) - 1)
+
+    @property
+    def added_startup_s(self) -> float:
+        return self.fast.first_ends_s[self._first_call] - self.plain.first_ends_s[self._first_call]
+
+    @property
+    def steady_speedup(self) -> float | None:
+        """None if no call follows the start-up."""
+        first = self._first_call
+        if min(self.plain.calls, self.fast.calls) <= first + 1:
+            return None
+        plain_s, fast_s = ((run.last_end_s - run.first_ends_s[first]) / (run.calls - first - 1) for run in self)
+        return plain_s / fast_s
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +69,7 @@ class ScriptClaim:
     has_finished: bool  # False if each run was stopped after `calls`
     calls: int
     added_startup_s: float
-    steady_speedup: float | None  # from the end of the first call to that of the last
+    steady_speedup: float | None  # from the end of the model's first call to that of the last
     fast_calls: int
     original_calls: int
     reasons: dict[str, int]  # for the original calls
@@ -60,7 +79,7 @@ class ScriptClaim:
     @classmethod
     def of(cls, pairs: Sequence[Pair], outputs: list[Output]) -> Self:
         ratio = ratio_of(pairs)
-        cycles = [plain.cycle_s / fast.cycle_s for plain, fast in pairs if plain.cycle_s and fast.cycle_s]
+        steady = [pair.steady_speedup for pair in pairs if pair.steady_speedup]
         last = pairs[-1]
         return cls(
             speedup=1 / ratio.estimate,
@@ -72,8 +91,8 @@ class ScriptClaim:
             baseline_time_s=statistics.geometric_mean(pair.plain.time_s for pair in pairs),
             has_finished=last.plain.has_finished,
             calls=last.plain.calls,
-            added_startup_s=statistics.median(fast.startup_s - plain.startup_s for plain, fast in pairs),
-            steady_speedup=statistics.geometric_mean(cycles) if cycles else None,
+            added_startup_s=statistics.median(pair.added_startup_s for pair in pairs),
+            steady_speedup=statistics.geometric_mean(steady) if steady else None,
             fast_calls=last.fast.counts["fast"],
             original_calls=last.fast.counts["original"],
             reasons=last.fast.counts["reasons"],

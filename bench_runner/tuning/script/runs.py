@@ -17,6 +17,7 @@ MOST_PAIRS = 6
 LEAST_PAIRS = 2
 _ENOUGH_PAIRS = 4  # unless their interval is wider than this:
 _NARROW = 1.15
+_AGREEING = 1.1  # Pairs that differ by more make no claim, so enough are taken even after their time.
 _AGENT = "bench_runner.tuning.script.stopwatch:Stopwatch"
 _SEED = 0  # so that a script that draws at random, as Demucs does, gives the same results each time
 _SLOWEST = 3  # times the first run's time, after which a later one is given up
@@ -62,8 +63,11 @@ def wants_another(pairs: list[Pair], spent_s: float, total_s: float) -> bool:
     count = len(pairs)
     if count < LEAST_PAIRS:
         return True
-    if count == MOST_PAIRS or spent_s * (count + 1) / count > total_s:
+    if count == MOST_PAIRS:
         return False
+    if spent_s * (count + 1) / count > total_s:
+        ratios = [fast.time_s / plain.time_s for plain, fast in pairs]
+        return count < _ENOUGH_PAIRS and max(ratios) > _AGREEING * min(ratios)
     ratio = ratio_of(pairs)
     assert ratio.low and ratio.high
     return count < _ENOUGH_PAIRS or ratio.high > _NARROW * ratio.low
@@ -128,15 +132,13 @@ def _timed(run: ScriptRun, command: ScriptCommand) -> TimedRun:
     process = max(run.results, key=lambda result: result["calls"])
     has_finished = run.ending is Ending.FINISHED
     usages = [usage for result in run.results for usage in result["usages"]]
-    cycle_s = None
-    if process["calls"] > 1:
-        cycle_s = (process["last_end_s"] - process["first_end_s"]) / (process["calls"] - 1)
     return TimedRun(
         has_finished=has_finished,
         time_s=run.wall_s if has_finished else process["last_end_s"],
         calls=process["calls"],
-        startup_s=process["first_end_s"],
-        cycle_s=cycle_s,
+        first_ends_s=process["first_ends_s"],
+        last_end_s=process["last_end_s"],
+        last_loading_call=process["last_loading_call"],
         counts=total(usages),
         left_alone=list(dict.fromkeys(reason for usage in usages for reason in usage["left_alone"])),
     )

@@ -10,6 +10,8 @@ import torch
 from bench_runner.portable.outermost import ModuleCall, intercept
 from bench_runner.scripts.agent import Agent, AgentContext
 
+_FIRST_CALLS = 16  # among which the export is loaded. A resampler or a transform may come before the model.
+
 
 class Stopwatch(Agent):
     """Its option `last_call` is the number of the call to stop after. With None, the run's time decides."""
@@ -19,7 +21,9 @@ class Stopwatch(Agent):
         self._last_call: int | None = context.options["last_call"]
         self._lock = threading.Lock()
         self._calls = 0
-        self._first_end_s = 0.0
+        self._first_ends_s: list[float] = []
+        self._loading_s = 0.0
+        self._last_loading_call = 0  # of the first ones, counted from 0
         self._last_end_s = 0.0
         self._undo = intercept(self._time)
 
@@ -32,22 +36,37 @@ class Stopwatch(Agent):
         with self._lock:
             self._calls += 1
             is_last = self._calls == self._last_call or self.context.is_due()
-            if (is_last or self._calls == 1) and torch.cuda.is_initialized():
+            if (is_last or self._calls <= _FIRST_CALLS) and torch.cuda.is_initialized():
                 torch.cuda.synchronize()
             self._last_end_s = time.monotonic() - self.context.launched_s
-            if self._calls == 1:
-                self._first_end_s = self._last_end_s
+            if self._calls <= _FIRST_CALLS:
+                self._note_early_call()
         if is_last:
             self.context.stop()
         return output
 
+    def _note_early_call(self) -> None:
+        loading_s = sum(usage["apply_s"] for usage in _usages())
+        if loading_s > self._loading_s:
+            self._loading_s = loading_s
+            self._last_loading_call = len(self._first_ends_s)
+        self._first_ends_s.append(self._last_end_s)
+
     def finish(self) -> dict[str, Any] | None:
         if not self._calls:
             return None
-        export_run = getattr(sys, "_export_run", None)
         return {
             "calls": self._calls,
-            "first_end_s": self._first_end_s,
+            "first_ends_s": self._first_ends_s,
+            "last_loading_call": self._last_loading_call,
             "last_end_s": self._last_end_s,
-            "usages": list(export_run.summary().values()) if export_run else [],
+            "usages": _usages(),
         }
+
+
+def _usages() -> list[dict[str, Any]]:
+    """Returns what run.py has made of each export, if the script runs through it."""
+    export_run = getattr(sys, "_export_run", None)
+    if export_run is None:
+        return []
+    return list(export_run.summary().values())
