@@ -133,13 +133,18 @@ def test_a_script_works_as_ever_and_changes_nothing(kind, disk):
 
 
 @pytest.mark.parametrize("case", ["plain", "shared with a group", "mounts in the project", "redirect"])
-def test_so_it_does_without_privileges(case, disk, user, monkeypatch):
+def test_so_it_does_without_privileges(case, disk, user, monkeypatch, request):
     mounts = []
     if case == "shared with a group":
         subprocess.run(["chgrp", "-hR", str(LAB), *disk.folders], check=True)
     if case == "mounts in the project":
         (disk.project / "data").mkdir()
         mounts = ["mount -t tmpfs data data", "mount --bind ../elsewhere ../elsewhere", "mount --bind log.txt log.txt"]
+        # A crowded /tmp with a mount beneath it cannot be overlaid.
+        temporary = tempfile.TemporaryDirectory(dir="/var/tmp")
+        request.addfinalizer(temporary.cleanup)
+        os.chown(temporary.name, USER, USER)
+        monkeypatch.setenv("TMPDIR", temporary.name)
     if case == "redirect":
         monkeypatch.setenv(KIND_VARIABLE, "redirect")
     before = snapshot(*disk.folders)
