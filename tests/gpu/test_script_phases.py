@@ -4,12 +4,13 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from bench_runner.profiling.command import profile_script
 from bench_runner.run.listener import Listener
 from bench_runner.scripts.command import ScriptCommand
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a CUDA device")]
 
 SCRIPT = """\
 import sys, time, torch
