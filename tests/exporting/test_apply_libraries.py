@@ -157,10 +157,10 @@ def test_apply_model_on_a_bag(tmp_path, monkeypatch):
 
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    repository = tmp_path / "hub/models--adefossez--HTDemucs-ft"
+    repository = tmp_path / "hub/models--adefossez--HTDemucs-6s"
     write(repository / "refs/main", "a" * 40)
     members = ["f7e0c4bc", "d12395a8"]
-    folder = write(repository / f"snapshots/{'a' * 40}/htdemucs_ft.yaml", json.dumps({"models": members})).parent
+    folder = write(repository / f"snapshots/{'a' * 40}/htdemucs_6s.yaml", json.dumps({"models": members})).parent
     arguments = {"sources": ["a", "b"], "channels": 8, "depth": 2, "nfft": 128, "t_layers": 1, "t_heads": 2}
     arguments |= {"samplerate": 8000, "segment": 0.25}
     metadata = {"klass": "demucs.htdemucs.HTDemucs", "args": "[]", "kwargs": json.dumps(arguments)}
@@ -168,8 +168,8 @@ def test_apply_model_on_a_bag(tmp_path, monkeypatch):
         safetensors.torch.save_file(HTDemucs(**arguments).state_dict(), folder / f"{member}.safetensors", metadata)
 
     track = ["suite=track", "suite.track.length=0.5s", "optimize=channels_last"]
-    export = written("out", "model=demucs", "model.name=htdemucs_ft", *track)
-    bag = get_model("htdemucs_ft")
+    export = written("out", "model=demucs", "model.name=htdemucs_6s", *track)
+    bag = get_model("htdemucs_6s")
     mix = torch.randn(1, 2, 4000) / 10
     wanted = apply_model(bag, mix, shifts=0)
     torch.testing.assert_close(apply_model(export.apply(bag), mix, shifts=0, num_workers=2), wanted)
