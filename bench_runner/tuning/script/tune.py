@@ -36,7 +36,6 @@ _SETTING_SECTIONS = (*SETTING, "threads")
 class TunedModule:
     plan: ModulePlan
     searched: SearchPlan  # with its budget and its folder
-    sweep: Sweep
     result: TuneResult
     answer: Tree  # the object of `tune --format json`
     record: ExportRecord | None = None  # if it is in the export
@@ -129,7 +128,7 @@ class ScriptTuner:
                 result = session.search(sweep)
             answer = answer_of(sweep)
             assert answer is not None
-            found = TunedModule(plan=module, searched=session.plan, sweep=sweep, result=result, answer=answer)
+            found = TunedModule(plan=module, searched=session.plan, result=result, answer=answer)
             self.show(found)
             record = None
             is_last_chance = self.plan.out and module is self.plan.modules[-1] and not tuned.exported
