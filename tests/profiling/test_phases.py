@@ -489,7 +489,7 @@ def test_observers_see_few_steps_of_a_quick_loop_but_each_new_kind_of_call_and_t
 
     observer = Counting()
     profile = watch(script, counting=observer)
-    assert 100 < observer.seen[True] < 200 and observer.seen[False] == 10
+    assert 100 < observer.seen[True] < 150 and observer.seen[False] == 10
     assert observer.seen + observer.repeats == {True: 1000, False: 10}
     assert observer.time_s == pytest.approx(10.1)
     assert profile.step_phases_s["other"] == pytest.approx(2 / 1008)

@@ -1,7 +1,8 @@
 """The stacks from which a script calls its modules."""
 
+import traceback
 from dataclasses import dataclass
-from types import FrameType
+from types import CodeType, FrameType
 
 from torch import nn
 
@@ -27,9 +28,25 @@ class Callers:
         self.modules = WatchedModules()
         self._stacks = stacks
         self._callers: dict[tuple[object, ...], Caller] = {}
+        self._by_stack: dict[tuple[object, ...], tuple[Caller, list[CodeType]]] = {}
 
     def of(self, called: nn.Module, frame: FrameType) -> Caller:
+        """This runs with cold caches, so a known stack is told by its instructions, without reading files or lines."""
         module = self.modules.of(called)
+        stack: list[object] = [module]
+        outer: FrameType | None = frame
+        while outer is not None:
+            stack += (id(outer.f_code), outer.f_lasti)
+            outer = outer.f_back
+        known = self._by_stack.get(tuple(stack))
+        if known is not None:
+            return known[0]
+        caller = self._find(module, frame)
+        if len(self._by_stack) < _MOST_CALLERS:  # The code is kept, so that no other takes its id.
+            self._by_stack[tuple(stack)] = (caller, [outer.f_code for outer, _ in traceback.walk_stack(frame)])
+        return caller
+
+    def _find(self, module: WatchedModule, frame: FrameType) -> Caller:
         key: list[object] = [module]
         outer: FrameType | None = frame
         while outer is not None:

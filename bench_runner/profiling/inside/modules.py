@@ -2,6 +2,7 @@
 
 import weakref
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from bench_runner.scripts.place import Place
 
 _MOST_SHAPES = 4096
 _SHOWN_SHAPES = 5
+_COUNTED_TOGETHER = 32  # calls, so that they share the cost of cold caches
 
 _Shapes = tuple[tuple[int, ...], ...]
 
@@ -27,17 +29,27 @@ class WatchedModule:
         self.time_s = 0.0
         self._calls: Counter[tuple[str, int, str]] = Counter()
         self._shapes: Counter[_Shapes] = Counter()
+        self._uncounted: list[tuple[Place, str, Sequence[tuple[int, ...]]]] = []
 
     def note_call(self, call: ModuleCall, place: Place) -> None:
-        self._calls[place.file, place.line, call.method] += 1
         tensors = tensors_in((*call.args, *call.kwargs.values()))
-        shapes = tuple([(tensor.size(0),) if tensor.is_nested else tensor.shape for tensor in tensors])
-        if len(self._shapes) < _MOST_SHAPES or shapes in self._shapes:
-            self._shapes[shapes] += 1
+        shapes = [(tensor.size(0),) if tensor.is_nested else tensor.shape for tensor in tensors]
+        self._uncounted.append((place, call.method, shapes))
+        if len(self._uncounted) >= _COUNTED_TOGETHER:
+            self._count()
         if self.device is None and tensors:
             self.device = tensors[0].device
 
+    def _count(self) -> None:
+        calls = self._uncounted
+        self._uncounted = []
+        for place, method, shapes in calls:
+            self._calls[place.file, place.line, method] += 1
+            if len(self._shapes) < _MOST_SHAPES or tuple(shapes) in self._shapes:
+                self._shapes[tuple(shapes)] += 1
+
     def to_json(self) -> dict[str, Any]:
+        self._count()
         file, line, method = self._calls.most_common(1)[0][0]
         module = self.module()
         if module is not None:
@@ -56,7 +68,7 @@ class WatchedModule:
         }
 
     def was_called(self) -> bool:
-        return bool(self._calls)
+        return bool(self._calls or self._uncounted)
 
 
 class WatchedModules:

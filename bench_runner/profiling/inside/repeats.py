@@ -10,7 +10,7 @@ from bench_runner.profiling.inside.observer import CallKind
 _FIRST_STEPS = 40  # are all observed, and so are those of
 _FIRST_S = 1.0
 _FIRST_CALLS = 20  # of each kind
-_GAP_S = 0.15  # between two observed steps, on average
+_GAP_S = 0.3  # between two observed steps, on average
 _MOST_KINDS = 1024
 
 
@@ -31,11 +31,15 @@ class Repeats:
         self._next_observed_s = 0.0
         self._random = random.Random(0)
 
-    def begin_step(self, now_s: float, timed_steps: int, timed_s: float, follows_inspection: bool) -> None:
-        is_steady = timed_steps >= _FIRST_STEPS and timed_s >= _FIRST_S and not follows_inspection
-        self.is_quiet = is_steady and now_s < self._next_observed_s
-        if not self.is_quiet:  # A fixed gap could keep pace with the script's steps.
-            self._next_observed_s = now_s + _GAP_S * self._random.uniform(0.5, 1.5)
+    def begins_quiet_step(self, now_s: float) -> bool:
+        self.is_quiet = now_s < self._next_observed_s
+        return self.is_quiet
+
+    def begin_observed_step(self, now_s: float, timed_steps: int, timed_s: float, follows_inspection: bool) -> None:
+        self.is_quiet = False
+        self._next_observed_s = now_s
+        if timed_steps >= _FIRST_STEPS and timed_s >= _FIRST_S and not follows_inspection:
+            self._next_observed_s += _GAP_S * self._random.uniform(0.5, 1.5)  # A fixed gap could keep pace with steps.
 
     def is_repeat(self, kind: CallKind) -> bool:
         """Returns whether the observers can do without this call. A new kind ends the step's quiet."""

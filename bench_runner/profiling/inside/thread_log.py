@@ -1,6 +1,7 @@
 """Divides one thread's time among spans, the gaps between them, and steps."""
 
 import threading
+from collections import deque
 from collections.abc import Callable
 
 from bench_runner.portable.wrapping import wholly_uncompiled
@@ -71,6 +72,7 @@ class ThreadLog:
         self.finder = StepFinder()
         self.repeats = Repeats()
         self.step: Step | None = None
+        self.quiet_steps: deque[Step] = deque()  # that have ended, and are not yet in the totals
         self.steps = 0
         self.site = _BEFORE_ANY_SPAN  # that has the present instant
         self.lead_in: list[Stretch] = []  # from the last fetch before the first step

@@ -254,9 +254,14 @@ class Watcher(Agent):
             self._totals = Totals()
             for log in self._logs.values():
                 log.step = None
+                log.quiet_steps.clear()
 
     def _next_step(self, log: ThreadLog, module: WatchedModule, now_s: float) -> None:
         observers = self._observers
+        may_be_quiet = log.is_timed and observers.inspector is None and not self._was_start_up
+        if may_be_quiet and log.repeats.begins_quiet_step(now_s):
+            self._next_quiet_step(log)
+            return
         follows_inspection = not log.is_timed
         if log.step is not None:
             self._add_step(log, has_tail=True)
@@ -281,9 +286,8 @@ class Watcher(Agent):
             if log.record_event is None or not is_capturing():
                 totals.read_events()
                 timed_s = totals.timed.total_s()
-                log.repeats.begin_step(now_s, totals.timed.count, timed_s, follows_inspection)
-                if not log.repeats.is_quiet:
-                    is_inspected = observers.offer_step(log, totals.timed.count, timed_s)
+                log.repeats.begin_observed_step(now_s, totals.timed.count, timed_s, follows_inspection)
+                is_inspected = observers.offer_step(log, totals.timed.count, timed_s)
         if is_inspected:
             with self._paused(log):
                 observers.begin_inspection()
@@ -291,8 +295,25 @@ class Watcher(Agent):
         log.step = Step(number, log.thread.name, self._clock(), is_timed, observers.inspections)
         log.steps += 1
 
+    def _next_quiet_step(self, log: ThreadLog) -> None:
+        """Quiet steps are added to the totals together, so that they share the cost of cold caches."""
+        step = log.step
+        assert step is not None
+        with self._lock:
+            number = self._totals.steps
+            self._totals.steps += 1
+        step.is_timed = step.inspections == self._observers.inspections
+        log.quiet_steps.append(step)
+        log.step = Step(number, step.thread, self._clock(), True, self._observers.inspections)
+        log.steps += 1
+
+    def _add_quiet_steps(self, log: ThreadLog) -> None:
+        while log.quiet_steps:
+            self._totals.add(log.quiet_steps.popleft(), has_tail=True, is_warm_up=False)
+
     def _add_step(self, log: ThreadLog, has_tail: bool) -> None:
         with self._lock:
+            self._add_quiet_steps(log)
             step = log.step
             if step is None:
                 return
@@ -303,6 +324,7 @@ class Watcher(Agent):
 
     def _add_last_step(self, thread: int, log: ThreadLog) -> dict[str, Any] | None:
         """A step that was cut off counts only if there is no other. Returns how far such a step had come."""
+        self._add_quiet_steps(log)
         step = log.step
         if step is None:
             return None

@@ -12,7 +12,7 @@ import pytest
 from tests.bench.profiling.paired_loops import STEPS_IN_A_TURN
 
 pytestmark = pytest.mark.benchmark
-SECONDS = os.environ.get("WATCHED_SECONDS", "25")
+SECONDS = os.environ.get("WATCHED_SECONDS", "30")  # as `profile` watches by default
 LOOPS = {
     "convolutions": "convolutions, inference",
     "small_layers": "hundreds of small layers, inference",
