@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-STEPS_IN_A_TURN = 10
+STEPS_IN_A_TURN = 40  # A frozen sampler wakes with each turn, so shorter turns would count its cost twice.
 
 
 class Block(nn.Module):
