@@ -30,17 +30,36 @@ _FINISHING_S = 3600
 _ONE_ENVIRONMENT = "Install bench-runner in the script's environment, and run it from there."
 
 
-def record_script(command: ScriptCommand, store: Store, seconds: float | None, listener: Listener) -> Recording:
-    """Returns the modules that can be measured, whose files are in the store. Raises ScriptError if there is none."""
+class ScriptTrains(ScriptError):
+    """The script trains a model, and was stopped."""
+
+    def __init__(self, command: ScriptCommand, startup_s: float) -> None:
+        super().__init__(f"{command} trains a model.")
+        self.startup_s = startup_s  # from the launch to the first backward pass
+
+
+def record_script(
+    command: ScriptCommand, store: Store, seconds: float | None, listener: Listener, refuses_training: bool = False
+) -> Recording:
+    """Returns the modules that can be measured, whose files are in the store. Raises ScriptError if there is none.
+
+    With `refuses_training`, a script that trains is stopped at once, nothing is stored, and ScriptTrains is raised.
+    """
+    training_s = seconds or _TRAINING_S
+    if refuses_training:  # Its first update may come only after many backward passes.
+        training_s = seconds or DEFAULT_SECONDS
     options = RunOptions(
         agent="bench_runner.scripts.recording.inside.agent:RecordingAgent",
-        agent_options=_agent_options() | {"training_s": seconds or _TRAINING_S},
+        agent_options=_agent_options() | {"training_s": training_s, "refuses_training": refuses_training},
         seconds=seconds or DEFAULT_SECONDS,
         seed=_SEED,
     )
     refuse_unusable(store.modules_dir / "new")  # The folder is made only afterwards, so that the script cannot meet it.
     listener.began("recording the script")
     with run_script(command, options, listener) as run:
+        startups_s = [result["training_startup_s"] for result in run.results if "training_startup_s" in result]
+        if startups_s:
+            raise ScriptTrains(command, max(startups_s))
         for result in run.results:
             if result["obstacle"]:
                 raise ScriptError(

@@ -6,11 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from bench_runner.scripts.agent import Agent, AgentContext
+from bench_runner.scripts.recording.inside.training_watch import TrainingWatch
 
 
 class RecordingAgent(Agent):
     def __init__(self, context: AgentContext) -> None:
         super().__init__(context)
+        self._watch = None
+        if context.options["refuses_training"]:
+            self._watch = TrainingWatch(context)
         self._obstacle = _prepare_environment(context.options)
         if self._obstacle:
             context.note_call()
@@ -21,6 +25,9 @@ class RecordingAgent(Agent):
         self._recorder = Recorder(context)
 
     def finish(self) -> Any:
+        startup_s = self._watch and self._watch.training_startup_s()
+        if startup_s:
+            return {"training_startup_s": startup_s}
         if self._obstacle:
             return {"python": sys.executable, "obstacle": self._obstacle}
         return {"python": sys.executable, "obstacle": None, **self._recorder.report()}
@@ -28,6 +35,8 @@ class RecordingAgent(Agent):
     def detach(self) -> None:
         if not self._obstacle:
             self._recorder.detach()
+        if self._watch:
+            self._watch.detach()
 
 
 def _prepare_environment(options: dict[str, Any]) -> str | None:

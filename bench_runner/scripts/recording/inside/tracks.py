@@ -15,6 +15,7 @@ from bench_runner.portable.arguments import tensors_within
 from bench_runner.scripts.place import Place
 from bench_runner.scripts.recording.candidate import CALLS, Candidate, ScriptSetting
 from bench_runner.scripts.recording.inside.pool import CallPool
+from bench_runner.scripts.recording.inside.training_watch import sum_of
 
 _MOST_WARM_UP_CALLS = 2
 
@@ -52,16 +53,9 @@ class Form:
         if self.has_changed:
             return
         weights = [weight.detach() for weight in module.parameters() if not nn.parameter.is_lazy(weight)]
-        sums = [_sum_of(weight) for weight in weights if weight.is_floating_point() and not weight.is_meta]
+        sums = [sum_of(weight) for weight in weights if weight.is_floating_point() and not weight.is_meta]
         self.has_changed = bool(self.weight_sums) and sums != self.weight_sums
         self.weight_sums = sums
-
-
-def _sum_of(weight: torch.Tensor) -> str:
-    """Returns a sum of some values. It is the same on any device, and with any number of threads."""
-    values = weight.to_dense().reshape(-1)
-    some = values[:: (len(values) // 256) | 1]
-    return repr(sum(some.tolist()))
 
 
 class Track:
