@@ -316,6 +316,9 @@ class Requests(Protocol):
     def settle(self) -> None:
         """Does what belongs between the warm-up and the timed steps."""
 
+    def exchange_gradients(self, enabled: bool) -> bool:
+        """Switches the ranks' exchange of gradients on or off for later steps, and returns whether it can."""
+
     def rest(self) -> None:
         """Waits until its threads have stopped spinning."""
 

@@ -6,13 +6,15 @@ from pydantic import model_validator
 
 from bench_runner.config.section import Section, Text
 
+Autocast = Literal["fp16", "bf16"]
+
 
 class Precision(Section):
     """The number types that a model is stored and computed in."""
 
     weights: Literal["fp32", "fp16", "bf16"] = "fp32"
     """The type of the weights and the inputs."""
-    autocast: Literal["fp16", "bf16"] | None = None
+    autocast: Autocast | None = None
     """The type that `torch.autocast` computes in."""
     tf32: bool | None = None
     """Allows TF32 everywhere or nowhere. Null leaves PyTorch's own settings."""

@@ -237,6 +237,14 @@ class RankColumns(TypedDict, total=False):
     rank_memory_bytes: Annotated[Any, "Each rank's peak. `peak_memory_bytes` is the largest."]
     one_rank_time_s: Annotated[float | None, "The step time of one rank alone, at its share of the batch."]
     scaling_efficiency: Annotated[float | None, "Throughput over `world_size` times one rank's. Not paired."]
+    communication_share: Annotated[
+        float | None, "The share of a step that goes away without the exchange of gradients. Interleaved."
+    ]
+    ranks_share_cores: Annotated[bool | None, "Whether a machine's ranks had more threads than it has cores."]
+    epoch_gpu_hours: Annotated[float | None, "On GPUs, `epoch_s` in hours times `world_size`."]
+    epoch_core_hours: Annotated[
+        float | None, "On a CPU, `epoch_s` in hours times the cores that the ranks' threads and workers could occupy."
+    ]
 
 
 class TelemetryColumns(TypedDict, total=False):

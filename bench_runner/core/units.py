@@ -21,6 +21,13 @@ def seconds(value: float) -> str:
     return f"{_three_digits(value * 1e6)} µs"
 
 
+def hours(value: float) -> str:
+    """Returns a number of hours, without its unit."""
+    if 0 < value < 1e-4:  # which would get an exponent
+        return "<0.0001"
+    return _three_digits(value)
+
+
 def size(count: float) -> str:
     """Returns a number of bytes as a size such as `1.50 GiB`."""
     for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):

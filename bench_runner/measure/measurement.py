@@ -5,7 +5,7 @@ from itertools import zip_longest
 from typing import cast
 
 from bench_runner.benchmarks.spec import PipelineSpec
-from bench_runner.config.baseline import is_baseline, on_one_rank, variant_of
+from bench_runner.config.baseline import is_baseline, variant_of
 from bench_runner.config.config import Config
 from bench_runner.config.planning.pins import check_pinned_files
 from bench_runner.config.variants import with_its_original
@@ -16,6 +16,7 @@ from bench_runner.measure.caveats import warnings_of
 from bench_runner.measure.declared import keep_declared
 from bench_runner.measure.diagnosis import diagnose, synthetic_inputs_hint
 from bench_runner.measure.profile import profile
+from bench_runner.measure.scaling import add_scaling, one_rank_of, resource_columns
 from bench_runner.memory.peak import check_limit, measure_memory, measures_memory_first
 from bench_runner.memory.what_fits import what_would_fit
 from bench_runner.run.workers.factory import RunContext, WorkerFactory
@@ -68,7 +69,7 @@ def _failed(factory: WorkerFactory, failure: WorkerFailed, facts: Figures, start
         status, error = diagnose(factory, failure)
     columns = fact_columns(facts)
     if status == Status.OOM:
-        predicted, advice = what_would_fit(factory)
+        predicted, advice = what_would_fit(factory, measure)
         columns.update(predicted)
         error += advice
     columns["cause"] = failure.cause
@@ -97,6 +98,8 @@ def _measure_alone(factory: WorkerFactory, facts: Figures, started_at: str) -> R
     if isinstance(options, PipelineSpec) and options.epochs and not problem:
         epoch_columns, problem = run_epochs(factory, options, columns["time_s"])
         columns |= epoch_columns
+    if options.is_training and options.runs_model:
+        columns |= resource_columns(factory, columns)
     if problem:  # The benchmark found its results wrong, as with NaN, which synthetic inputs can cause.
         problem += synthetic_inputs_hint(factory.config)
     elif columns.get("skipped_steps") == columns["samples"]:
@@ -142,8 +145,8 @@ def _add_comparisons(factory: WorkerFactory, result: Result) -> Result:
     options = factory.options
     if result.status != Status.OK or not (options.pairs or options.verifies):
         return result
-    if factory.ranks > 1:
-        _add_scaling(factory, result)
+    if factory.ranks > 1 and not config.is_memory_probe:
+        add_scaling(factory, result)
     # Only the reference tells an overflow from a mask.
     may_have_overflowed = result.values.get("output_has_infinity") and not config.setting.is_out_of_the_box
     if _wants_verifying(factory) or (may_have_overflowed and options.verifies):
@@ -156,21 +159,9 @@ def _add_comparisons(factory: WorkerFactory, result: Result) -> Result:
     return result
 
 
-def _add_scaling(factory: WorkerFactory, result: Result) -> None:
-    """Compares several ranks with one that has the same batch and threads as each of them."""
-    try:
-        with _one_rank_of(factory, result) as single:
-            alone = time_columns(single, time_alone(single, {}, Telemetry(None)))
-    except WorkerFailed as failure:
-        result.warnings.append(f"There is no scaling efficiency, because one rank alone failed: {failure}")
-        return
-    result.values["one_rank_time_s"] = alone["time_s"]
-    result.values["scaling_efficiency"] = result.values["throughput"] / (factory.ranks * alone["throughput"])
-
-
 def _add_verification(factory: WorkerFactory, result: Result) -> Result:
     if factory.ranks > 1:
-        with _one_rank_of(factory, result) as single:
+        with one_rank_of(factory, result) as single:
             verification = verify(single, _as_row(result.values))
     else:
         verification = verify(factory, _as_row(result.values))
@@ -188,11 +179,6 @@ def _add_speedup(factory: WorkerFactory, result: Result) -> Result:
         result.warnings.append(speedup.warning)
     samples = [(alone or {}) | (paired or {}) for alone, paired in zip_longest(result.samples, speedup.samples)]
     return replace(result, samples=samples)
-
-
-def _one_rank_of(factory: WorkerFactory, result: Result) -> WorkerFactory:
-    config = on_one_rank(factory.config, factory.benchmark, result.values["threads"])
-    return WorkerFactory(config, factory.benchmark, factory.context)
 
 
 def _as_row(columns: Figures) -> Row:

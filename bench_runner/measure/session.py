@@ -95,6 +95,7 @@ class Session(Requests):
         self._affinity = CpuAffinity()
         self._rank_device: str | None = None
         self._set_up_peak_bytes = 0
+        self._without_exchange = ExitStack()
 
     def freeze_imports(self, top: str) -> None:
         self._frozen = FrozenImports(Path(top))
@@ -166,6 +167,13 @@ class Session(Requests):
 
     def settle(self) -> None:
         self._benchmark.settle()
+
+    def exchange_gradients(self, enabled: bool) -> bool:
+        self._without_exchange.close()
+        no_exchange = getattr(self._benchmark, "no_exchange", None)
+        if no_exchange and not enabled:
+            self._without_exchange.enter_context(no_exchange())
+        return no_exchange is not None
 
     def parts_alone(self) -> dict[str, float]:
         return self._benchmark.parts_alone()

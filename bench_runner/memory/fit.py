@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 
 from bench_runner.backends.spec import EagerSpec, Usage
+from bench_runner.benchmarks.spec import TrainSpec
 from bench_runner.config.chunk import Chunk
 from bench_runner.config.compose.composer import Composer
 from bench_runner.config.config import Config
@@ -11,6 +13,7 @@ from bench_runner.config.experiment import Experiment, Plan
 from bench_runner.config.planning.model_sources import source_warnings
 from bench_runner.config.planning.planner import Planner
 from bench_runner.config.variants import as_typed, step_settings
+from bench_runner.core.columns import Figures
 from bench_runner.core.errors import UsageError
 from bench_runner.core.memory_parts import Part
 from bench_runner.devices.spec import CPU, DeviceKind, kind_of
@@ -19,6 +22,7 @@ from bench_runner.memory.extrapolation import Prediction
 from bench_runner.memory.need import Fits
 from bench_runner.memory.prediction import Predictor
 from bench_runner.memory.probe_cache import ProbeCache
+from bench_runner.memory.suggestions import Suggestion, autocast_to_try, suggest
 from bench_runner.run.command import submit_command
 from bench_runner.run.command_job import CommandJob, JobRequest
 from bench_runner.run.free_gpus import avoiding_busy_gpus
@@ -67,6 +71,9 @@ class Fit:
     fits: Fits | None = None
     largest_batch: int | None = None
     largest_chunk: str | None = None  # for the smallest batch, if no batch fits
+    would_fit: Sequence[Suggestion] = ()  # the mixes that make a training batch fit, the cheapest first
+    smallest: Suggestion | None = None  # the mix with the smallest peak, if none would fit
+    not_tried: Sequence[str] = ()  # why a setting is in no mix
     is_estimate: bool = False  # whether the CPU stood in for a GPU
     leaves_out: Sequence[str] = ()  # what such an estimate misses
     probes: Sequence[dict[str, int | str | None]] = ()
@@ -161,8 +168,9 @@ def _fit_all(
             for experiment, config in zip(experiments, configs, strict=True):
                 for benchmark in _benchmarks_of(experiment):
                     fit = _unanswered(experiment, config, benchmark, max_memory_bytes, devices)
+                    device = {"device": fit.device} if fit.is_estimate else devices.describe(fit.device)
                     # --max-memory is the size of a card or a container, and memory_limit is for tensors.
-                    fits.append(_answered(fit, config, cache, counts_process=max_memory_bytes is not None))
+                    fits.append(_answered(fit, config, cache, device, counts_process=max_memory_bytes is not None))
             return fits
 
 
@@ -212,7 +220,7 @@ def _unanswered(
     return replace(fit, device=config.device, is_estimate=True, leaves_out=leaves_out)
 
 
-def _answered(fit: Fit, config: Config, cache: ProbeCache, counts_process: bool) -> Fit:
+def _answered(fit: Fit, config: Config, cache: ProbeCache, device: Figures, counts_process: bool) -> Fit:
     """Runs the probes, and returns the fit with its prediction, or with the error of a probe."""
     try:
         predictor = cache.predictor(config, fit.benchmark)
@@ -225,12 +233,28 @@ def _answered(fit: Fit, config: Config, cache: ProbeCache, counts_process: bool)
         fit = _with_prediction(fit, predictor, counts_process)
     except WorkerFailed as failure:
         return replace(fit, error=f"A probe gave {failure.status}: {failure}")
-    return replace(
+    fit = replace(
         fit,
         probes=[{"batch_size": batch, "chunk_size": _spelling(sides)} for batch, sides in predictor.probed],
         track_bytes=predictor.track_bytes or None,
         process_bytes=predictor.process_bytes,
     )
+    limit_bytes = fit.limit_bytes
+    is_training = isinstance(config.suite[fit.benchmark], TrainSpec)
+    if not (is_training and limit_bytes and (fit.needed_low_bytes or 0) > limit_bytes):
+        return fit
+
+    def judge(predictor: Predictor, prediction: Prediction) -> Fits:
+        return predictor.overhead(kind_of(fit.device), counts_process).fits(prediction, limit_bytes)
+
+    check = partial(cache.check, fit.benchmark)
+    would_fit, smallest, notes = suggest(
+        config, fit.benchmark, predictor, judge, check, autocast_to_try(config, device)
+    )
+    if fit.is_estimate:
+        would_fit = [replace(suggestion, fits="unsure") for suggestion in would_fit]
+        smallest = smallest and replace(smallest, fits="unsure")
+    return replace(fit, would_fit=would_fit, smallest=smallest, not_tried=notes)
 
 
 def _with_prediction(fit: Fit, predictor: Predictor, counts_process: bool) -> Fit:

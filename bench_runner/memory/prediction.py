@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from bench_runner.benchmarks.spec import TrackSpec
 from bench_runner.config.chunk import Chunk
-from bench_runner.config.config import Config
+from bench_runner.config.config import PROBE_TIMING, Config
+from bench_runner.config.experiment import Experiment
+from bench_runner.config.signature import signature
 from bench_runner.core.columns import Figures
 from bench_runner.core.memory_parts import Block
 from bench_runner.core.row import Row
@@ -92,6 +94,20 @@ class Predictor:
         if not self.kind.is_accelerator:
             held_bytes -= self.columns["peak_memory_bytes"] or 0
         return max(0, held_bytes)
+
+    def like(self, config: Config) -> "Predictor":
+        """Returns the predictor of the same model and sizes in another setting. It probes the same chunks."""
+        if config == self._config:
+            return self
+        other = Predictor(config, self._benchmark, self._extent, self.kind, self._run_probe)
+        other.fuses_attention = self.fuses_attention
+        other._ladders = list(self._ladders)
+        other._ladder_has_worked = self._ladder_has_worked
+        return other
+
+    def smallest_config(self) -> Config:
+        """Returns the config of a probe with two items in a micro-batch, and the shortest chunk."""
+        return self._config_at(_ProbeSize(_PROBED_BATCHES[0], self._ladders[0][0], uses_onednn=False))
 
     def overhead(self, kind: DeviceKind, counts_process: bool = False) -> Overhead:
         """Returns what such a device holds beside the peak, once a probe has run. A GPU's context always counts."""
@@ -260,6 +276,15 @@ class Predictor:
             option_changes["threads"] = None
         config_changes["suite"] = {self._benchmark: options.model_copy(update=option_changes)}
         return config.model_copy(update=config_changes)
+
+
+def memory_probe(config: Config, verifies: bool = False) -> Experiment:
+    """Returns the experiment that measures a config's memory, and as little else as it can."""
+    plain = config.plain()
+    plain |= {"memory_limit": None, "profile": False, "save_artifact": False, "swept": None}
+    plain["timing"] = plain["timing"] | PROBE_TIMING
+    plain["verify"] = plain["verify"] | {"enabled": verifies}
+    return Experiment(signature(plain), plain)
 
 
 def _has_small_convolutions(probe: Allocations) -> bool:

@@ -1,15 +1,15 @@
 """Runs the probes of `tune` and `fit` as stored experiments, unless the store has their answer already."""
 
 import math
+from collections.abc import Iterator
 from functools import partial
 
 from bench_runner.config import keys
-from bench_runner.config.config import PROBE_TIMING, Config
+from bench_runner.config.config import Config
 from bench_runner.config.experiment import Experiment
-from bench_runner.config.signature import signature
 from bench_runner.core.row import Row, value_of
 from bench_runner.devices.spec import kind_of
-from bench_runner.memory.prediction import Predictor, Probed
+from bench_runner.memory.prediction import Predictor, Probed, memory_probe
 from bench_runner.protocol import Allocations
 from bench_runner.run.incremental import IncrementalSweep
 from bench_runner.run.machine import Devices
@@ -21,6 +21,7 @@ from bench_runner.store.settings import was_cut_off
 from bench_runner.store.store import Store
 
 _MACHINE_COLUMNS = ("device_name", "cpu_name", "cpu_count", "torch_version", "libraries", "bench_runner_version")
+_ANSWERS = (Status.OK, Status.MISMATCH)
 _NOT_MEASURABLE = "Its memory cannot be measured on this system."
 
 
@@ -56,6 +57,13 @@ class ProbeCache:
         extent = self._sweep.extent(config, benchmark)
         return Predictor(config, benchmark, extent, kind, run_probe=partial(self._probe_memory, benchmark))
 
+    def check(self, benchmark: str, config: Config) -> str | None:
+        """Verifies a probe against eager fp32 with a plain step, and returns why it failed, if it did."""
+        experiment = memory_probe(config, verifies=True)
+        stored = self._rows_that_hold(experiment, config.device_of(benchmark))
+        row = next((row for row in stored if row["verification"]), None) or self._run(experiment)
+        return row["error"]
+
     def allocations_of(self, row: Row) -> Allocations | None:
         """Returns the allocations that a run saved beside its record."""
         return load_allocations(self._store.log_path(row["signature"], row["run_id"]), row["benchmark"])
@@ -81,7 +89,7 @@ class ProbeCache:
         return bool(row["device_name"] == machine["device_name"])
 
     def _probe_memory(self, benchmark: str, config: Config) -> Probed:
-        experiment = _memory_probe(config)
+        experiment = memory_probe(config)
         stored = self._find_allocations(experiment, config.device_of(benchmark))
         if stored:
             return stored
@@ -94,23 +102,19 @@ class ProbeCache:
         raise WorkerFailed(Status(row["status"]), row["error"] or _NOT_MEASURABLE)
 
     def _find_allocations(self, experiment: Experiment, device: str) -> Probed | None:
+        for row in self._rows_that_hold(experiment, device):
+            allocations = row["status"] == Status.OK and self.allocations_of(row)
+            if allocations:
+                return allocations, row
+        return None
+
+    def _rows_that_hold(self, experiment: Experiment, device: str) -> Iterator[Row]:
+        """Yields the stored rows of a memory probe that running it again would only repeat, the latest first."""
         machine = self._devices.describe(self._devices.resolve(device))
         # The user's code may read anything, so it depends on more than a signature says.
         signature_says_all = not keys.runs_code(experiment.plain)
         for row in reversed(signature_rows(self._store, experiment.signature)):
             is_same_machine = all(value_of(row, name) == machine[name] for name in _MACHINE_COLUMNS)
             still_holds = signature_says_all and is_same_machine and row["process_memory_bytes"]
-            if row["status"] == Status.OK and (still_holds or self._sweep.is_from_this_command(row)):
-                allocations = self.allocations_of(row)
-                if allocations:
-                    return allocations, row
-        return None
-
-
-def _memory_probe(config: Config) -> Experiment:
-    """Returns the experiment that measures a config's memory, and as little else as it can."""
-    plain = config.plain()
-    plain |= {"memory_limit": None, "profile": False, "save_artifact": False, "swept": None}
-    plain["timing"] = plain["timing"] | PROBE_TIMING
-    plain["verify"] = plain["verify"] | {"enabled": False}
-    return Experiment(signature(plain), plain)
+            if row["status"] in _ANSWERS and (still_holds or self._sweep.is_from_this_command(row)):
+                yield row

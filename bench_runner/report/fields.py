@@ -162,7 +162,6 @@ FIGURES: tuple[Field[Row], ...] = (
     figure("its loader", "loader_memory_bytes", units.size),
     figure("limit", "time_margin_s", _margin_text),
     figure("compile", "compile_s", units.seconds),
-    figure("scaling", "scaling_efficiency", "{:.0%}".format),
     figure("loss", "loss", "{:.4g}".format),
     figure("SDR", "sdr_db", "{:.2f} dB".format),
     figure("top-1", "top1_accuracy", "{:.2%}".format),
@@ -186,6 +185,14 @@ LOADER_FIGURES: tuple[Field[Row], ...] = (
     figure("alone", "loader_s", units.seconds),
     figure("overhead", "loader_overhead", "{:.0%}".format),
     Field("epoch", _epoch_text, column="epoch_s"),
+)
+RANK_FIGURES: tuple[Field[Row], ...] = (
+    figure("scaling", "scaling_efficiency", "{:.0%}".format),
+    figure("communication", "communication_share", "{:.0%}".format),
+)
+COST_FIGURES: tuple[Field[Row], ...] = (
+    figure("GPU hours", "epoch_gpu_hours", units.hours),
+    figure("core hours", "epoch_core_hours", units.hours),
 )
 RUNTIME_FIGURES: tuple[Field[Row], ...] = (
     figure("computes in", "layers_by_type", _layer_types_text),
@@ -268,12 +275,14 @@ def all_fields(rows: Sequence[Row]) -> list[Field[Row]]:
         *settings,
         column_field("status"),
         *FIGURES,
+        *RANK_FIGURES,
         *added_fields(rows),
         *SPEEDUP_FIGURES,
         Field("speed-up by size", _speedup_by_size_text, is_number=False),
         *RUNTIME_FIGURES,
         *_INPUT_FIGURES,
         *LOADER_FIGURES,
+        *COST_FIGURES,
         column_field("bottleneck"),
         column_field("device_name"),
         COMMIT_FIELD,

@@ -54,7 +54,23 @@ def _lines(fit: Fit) -> Iterator[str]:
         yield f"{fit.doubt} It may need far more."
     if fit.limit_bytes:
         yield f"Fits in {units.size(fit.limit_bytes)}: {fit.fits}. {_largest(fit)}"
+        yield from _suggestions(fit)
     yield f"From {units.counted(len(fit.probes), 'probe')} at {_probed_sizes(fit)}."
+
+
+def _suggestions(fit: Fit) -> Iterator[str]:
+    """Yields the mixes that make a training batch fit, or else the one with the smallest peak."""
+    verb = "is estimated to fit" if fit.is_estimate else "surely fits"
+    if fit.would_fit:
+        yield f"The whole batch {verb} with any of these, the cheapest first:"
+    elif fit.smallest:
+        yield f"No mix of precision, checkpointing and accumulation {verb}. The smallest peak:"
+    suggestions = [fit.smallest] if fit.smallest else fit.would_fit
+    width = max((len(suggestion.overrides) for suggestion in suggestions), default=0)
+    for suggestion in suggestions:
+        peak = f"{units.size(suggestion.predicted_bytes)} ({_range(suggestion.low_bytes, suggestion.high_bytes)})"
+        yield f"  {suggestion.overrides or 'as it is':{width}}  {peak}"
+    yield from fit.not_tried
 
 
 def _probed_sizes(fit: Fit) -> str:

@@ -9,12 +9,14 @@ from bench_runner.config.variants import without_unset_step_settings
 from bench_runner.core import tree
 from bench_runner.core.row import Row
 from bench_runner.report.by_size import print_by_size
+from bench_runner.report.cluster_plan import LEGEND, TITLE, ClusterPlan, cluster_plan
 from bench_runner.report.console import Field, failure_note, print_table, say
 from bench_runner.report.fields import (
     COLLATE_FIGURES,
     COMMIT_FIELD,
     FIGURES,
     LOADER_FIGURES,
+    RANK_FIGURES,
     RUNTIME_FIGURES,
     SIGNATURE_FIELD,
     SPEEDUP_FIGURES,
@@ -68,12 +70,23 @@ def _print_section(console: Console, rows: Sequence[Row], row_label: Field[Row],
         leading_fields.append(COMMIT_FIELD)
     if any(row["status"] != Status.OK for row in rows):
         leading_fields.append(_STATUS_FIELD)
-    _print_figures(console, leading_fields, rows)
+    plan = cluster_plan(rows)
+    _print_figures(console, leading_fields, rows, with_ranks=plan is None)
     if with_memory:
         print_memory(console, [row_label, *setting_fields(varying)], rows)
     _print_runtimes(console, row_label, rows)
     _print_speedups(console, row_label, rows, varying)
     print_by_size(console, [row_label, *setting_fields(varying)], rows)
+    if plan:
+        _print_cluster_plan(console, plan)
+
+
+def _print_cluster_plan(console: Console, plan: ClusterPlan) -> None:
+    say(console, TITLE.lower(), "dim")
+    print_table(console, plan.fields, plan.rows)
+    say(console, LEGEND, "dim")
+    for note in plan.notes:
+        say(console, note)
 
 
 def _print_shared_settings(console: Console, row: Row, varying: Sequence[str], commits: set[str]) -> None:
@@ -88,7 +101,9 @@ def _print_shared_settings(console: Console, row: Row, varying: Sequence[str], c
         say(console, " ".join(words), "dim")
 
 
-def _print_figures(console: Console, leading_fields: Sequence[Field[Row]], rows: Sequence[Row]) -> None:
+def _print_figures(
+    console: Console, leading_fields: Sequence[Field[Row]], rows: Sequence[Row], with_ranks: bool
+) -> None:
     if rows[0]["benchmark"] == "collate":
         print_table(console, [*leading_fields, *FIGURES, *COLLATE_FIGURES], rows)
         return
@@ -96,6 +111,8 @@ def _print_figures(console: Console, leading_fields: Sequence[Field[Row]], rows:
     main_figures = list(FIGURES)
     if rows_with_loader:  # Their stages get a table of their own.
         main_figures = [field for field in FIGURES if field not in STAGE_FIGURES]
+    if with_ranks:
+        main_figures += RANK_FIGURES
     print_table(console, [*leading_fields, *main_figures, *added_fields(rows)], rows)
 
     for title, figures in (("a step's stages", STAGE_FIGURES), ("the loader, for each batch", LOADER_FIGURES)):

@@ -137,6 +137,7 @@ class Job:
                 device_uuid=benchmark_device.get("device_uuid"),
                 other_nodes=self.devices.other_nodes,
                 report=self.listener.benchmark_advanced,
+                cores=run_device["cpu_count"],
             )
             result = measure(config, benchmark, context)
         written = log.with_suffix(".files")

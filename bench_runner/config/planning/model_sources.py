@@ -1,15 +1,17 @@
 """What planning does for a model source: read its files, and pin what it will download.
 
-A source's spec names a module as its `planning`, with any of three functions. `resolve` fills in the plain
+A source's spec names a module as its `planning`, with any of four functions. `resolve` fills in the plain
 config in place. It yields warnings, and leaves alone what is filled in already, so a stored config needs
 none of the files that it came from. `fetch` downloads, once, before any job starts. `warnings` yields
-what each of the experiment's rows should say.
+what each of the experiment's rows should say. `autocast` returns the type that the model's own config trains in
+on a GPU.
 """
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 from bench_runner.config.planning.pins import FilePinner
+from bench_runner.config.precision import Autocast
 from bench_runner.config.registry import MODELS
 from bench_runner.core.tree import Tree
 
@@ -43,6 +45,14 @@ def source_warnings(plain: Tree) -> Iterable[str]:
     if not warnings:
         return ()
     return warnings(plain)
+
+
+def source_autocast(plain: Tree) -> Autocast | Literal["fp32"] | None:
+    """Returns the type that the model's own config trains in on a GPU, or None if it has no say."""
+    autocast = _hook(plain["model"]["source"], "autocast")
+    if not autocast:
+        return None
+    return autocast(plain)
 
 
 def suggest(section: Tree | None, **values: Any) -> None:

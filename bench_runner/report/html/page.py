@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from bench_runner.core.row import Row
 from bench_runner.core.tree import Tree
-from bench_runner.report import front
+from bench_runner.report import cluster_plan, front
 from bench_runner.report.html import (
     front_charts,
     memory_charts,
@@ -88,6 +88,7 @@ def write_report(store: Store, selection: Selection, path: Path) -> None:
         machines=sorted({f"{row['device_name']}, torch {row['torch_version']}" for row in rows if row["device_name"]}),
         recommendations=recommendations(rows, store),
         front=_front_table(tune_answer),
+        cluster={"title": cluster_plan.TITLE, "legend": cluster_plan.LEGEND, "plans": list(_cluster_plans(panels))},
         notes=notes[:_MAX_NOTES],
         unlisted_notes=max(0, len(notes) - _MAX_NOTES),
         damaged=list(store.damaged),
@@ -140,6 +141,16 @@ def _card(panel: Panel, chart: Chart) -> dict[str, Any]:
         "facets": {"model": panel.model, "benchmark": panel.benchmark, "device": panel.device or ""},
         **vars(chart),
     }
+
+
+def _cluster_plans(panels: Sequence[Panel]) -> Iterator[dict[str, Any]]:
+    """The title, the columns that are not empty, the rows and the notes of each panel's plan of a cluster run."""
+    for panel in panels:
+        plan = cluster_plan.cluster_plan(panel.rows)
+        if plan:
+            fields = [field for field in plan.fields if any(map(field.text, plan.rows))]
+            title = section_title(panel.model, panel.benchmark, panel.device)
+            yield {"title": title, "fields": fields, "rows": plan.rows, "notes": plan.notes}
 
 
 def _front_table(tune_answer: Tree) -> list[list[str]]:

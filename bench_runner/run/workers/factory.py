@@ -35,6 +35,7 @@ class RunContext:
     report: Callable[[str], None] = lambda text: None  # takes a few words on how far a long benchmark is
     import_first: Sequence[str] = ()
     copy_top: Path | None = None  # a folder whose links lead to the user's files, which must stay as they are
+    cores: int | None = None  # that the job may use on each of its nodes
 
     @property
     def kind(self) -> DeviceKind:

@@ -92,10 +92,15 @@ def _suggest_optimizer(plain: Tree) -> None:
         )
 
 
+def autocast(plain: Tree) -> str:
+    """Returns the type that MSST computes in on a GPU."""
+    return "fp16" if tree.get(plain, "model.contents.training.use_amp", True) else "fp32"
+
+
 def warnings(plain: Tree) -> Iterator[str]:
     """Warns if the experiment's precision is not the one that MSST would use."""
     precision = precision_label(plain)
-    uses_amp = tree.get(plain, "model.contents.training.use_amp", True)
+    uses_amp = autocast(plain) == "fp16"
     if uses_amp:
         in_msst = "amp_fp16 on a GPU"
         is_same = precision == "amp_fp16"
