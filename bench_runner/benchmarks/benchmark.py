@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import cycle, islice
@@ -57,14 +57,6 @@ _QUEUED_S = 0.5  # how long steps are queued for, in `time_with_full_queue`
 _LEAST_QUEUED = 3
 
 
-class BringsOwnStep(Unsupported):
-    """The model has a training step of its own, which this benchmark cannot run. It carries the built model."""
-
-    def __init__(self, benchmark: str, model: Model) -> None:
-        super().__init__(f"{benchmark} trains with a step of its own, and cannot run {model.step}. Use suite=train.")
-        self.model = model
-
-
 @dataclass(frozen=True)
 class Setup:
     """All that a benchmark is built from."""
@@ -77,8 +69,8 @@ class Setup:
     cache_dir: Path = Path("cache")  # the measurement's own
     exports_dir: Path | None = None  # the job's
     is_for_export: bool = False  # Its programs are saved, and take no step.
-    model: Model | None = None  # if it is built already
     keeps_dropout: bool = False  # while verifying
+    updates_weights: bool = False  # while verifying: it really trains, for a loss curve
     is_brief: bool = False  # Only its memory is wanted, so a step that repeats its work may end early.
     report: Callable[[str], None] = lambda text: None  # takes a few words on how far a long step is
 
@@ -109,7 +101,7 @@ class Benchmark(Recording):
     """
 
     can_queue: ClassVar[bool] = False  # whether `step` is the same work each time, and returns without waiting
-    runs_own_step: ClassVar[bool] = False  # the user's, in training
+    takes_own_step: ClassVar[bool] = False  # whether it can train with the user's
 
     def __init__(self, setup: Setup) -> None:
         config = setup.config
@@ -118,6 +110,7 @@ class Benchmark(Recording):
         self._setup = setup
         self.name = setup.name
         self.verifying = setup.verifying
+        self.keeps_weights = bool(setup.verifying) and not setup.updates_weights  # so that they stay the reference's
         self.sample_set = setup.samples
         self.device_type = setup.device.torch_device.type
         self.shares = ranks.count() if self.options.shares_batch else 1  # the ranks that divide a batch
@@ -132,6 +125,8 @@ class Benchmark(Recording):
         self.wrap_s = 0.0  # the time to build the programs, without exporting and quantizing
         self.eager_module: nn.Module | None = None
         self.guard = InputGuard(())
+        # On several ranks: gives a context in which whole steps run as usual, but exchange no gradients.
+        self.no_exchange: Callable[[], AbstractContextManager[object]] | None = None
         self.facts: Figures = {"world_size": ranks.count()}  # the columns that are known before any step
         self.work_sizes = WorkSizes(items=1, work=1, round=1)
         self.warnings: list[str] = []
@@ -159,12 +154,14 @@ class Benchmark(Recording):
         """Returns the model on the device, still with its own weight type."""
         torch.set_grad_enabled(True)
         seed_everything(self.config.seed)
-        model = self._setup.model or build_model(self.config.model)
+        model = build_model(self.config.model)
         self.facts.update(model.facts)
         self.warnings += self.facts.pop("warnings", ())
         self.reset_switches()
-        if model.step and self.training and self.options.runs_model and not self.runs_own_step:
-            raise BringsOwnStep(self.name, replace(model, facts=model.facts | {"warnings": self.warnings}))
+        if model.step and self.training and self.options.runs_model and not self.takes_own_step:
+            raise Unsupported(
+                f"{self.name} trains with a step of its own, and cannot run {model.step}. Use suite=train."
+            )
         model = self.bind_input(model)
         if torch.get_default_dtype() != torch.float32:
             self.warn(
@@ -208,7 +205,7 @@ class Benchmark(Recording):
         chunk = self.config.chunk_of(self.name)
         sides = model.sides(model.chunk_or_default(chunk, self.training))
         request = InputRequest(self.batch_size, sides, self.use, self.config.seed + ranks.rank())
-        model = with_example(model, request, self.runs_own_step)
+        model = with_example(model, request, is_for_own_step=bool(model.step and self.training))
         assert model.sampler is not None
         self.warnings += model.sampler.warnings
         if chunk and not sides:

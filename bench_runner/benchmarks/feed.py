@@ -21,6 +21,7 @@ from bench_runner.data.loader import Loader
 from bench_runner.models.images.preprocessing import Preprocessing
 from bench_runner.models.imports.source_files import newly_imported_sources
 from bench_runner.models.model import Model
+from bench_runner.portable.outputs import map_tensors
 
 
 def wanted_by(benchmark: Benchmark, model: Model, example: tuple[Tensor, ...], is_training: bool) -> Wanted:
@@ -52,7 +53,9 @@ def _as_loaded(tensor: Tensor) -> Tensor:
 class Feed:
     """A loader whose batches are taken one at a time, with an account of what each of its workers did."""
 
-    def __init__(self, benchmark: Benchmark, model: Model, wanted: Wanted) -> None:
+    def __init__(self, benchmark: Benchmark, model: Model, wanted: Wanted, keeps_form: bool = False) -> None:
+        """With `keeps_form`, a batch stays as the loader gives it. Otherwise it becomes a list of tensors."""
+        self.keeps_form = keeps_form
         config = benchmark.config
         self._device = benchmark.device
         with newly_imported_sources(benchmark.facts["source_files"]):
@@ -106,11 +109,13 @@ class Feed:
             self.next()
         self._by_worker.clear()
 
-    def to_device(self, content: Any) -> list[Tensor]:
-        return [tensor.to(self._device.torch_device, non_blocking=True) for tensor in tensors_of(content, self._names)]
+    def to_device(self, content: Any) -> Any:
+        if not self.keeps_form:
+            content = tensors_of(content, self._names)
+        return map_tensors(lambda x: x.to(self._device.torch_device, non_blocking=True), content)
 
-    def placed(self, batch: Batch) -> list[Tensor]:
-        """Returns the batch's tensors on the device."""
+    def placed(self, batch: Batch) -> Any:
+        """Returns the batch's content on the device."""
         if self.prefetches:
             return batch.content
         return self.to_device(batch.content)

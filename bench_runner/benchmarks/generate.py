@@ -13,12 +13,12 @@ from bench_runner.backends.program import Program
 from bench_runner.backends.quantization_job import QuantizationJob
 from bench_runner.backends.workload import Workload
 from bench_runner.benchmarks.benchmark import Benchmark, Setup
-from bench_runner.benchmarks.entry_points import Unchanged, redirect
 from bench_runner.benchmarks.spec import GenerateSpec
 from bench_runner.models.examples.source import Use
 from bench_runner.models.precision import prove_precision, with_autocast
 from bench_runner.portable.arguments import CallForm
 from bench_runner.portable.compiling import begin_step
+from bench_runner.portable.entry_points import Unchanged, redirect
 from bench_runner.portable.outputs import holds_no_numbers
 from bench_runner.status import Unsupported
 from bench_runner.verify.checks.recorded_outputs import RecordedOutputs

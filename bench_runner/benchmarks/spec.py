@@ -146,7 +146,7 @@ class GenerateSpec(BenchmarkSpec):
 
 
 class TrainSpec(BenchmarkSpec):
-    implementation = "bench_runner.benchmarks.own_training:build"
+    implementation = "bench_runner.benchmarks.train:Train"
     is_training = True
     is_tunable = True
     uses_ranks = True

@@ -25,7 +25,7 @@ def apply_step_settings(benchmark: Benchmark, model: Model, options: TrainSpec) 
     norms = sum(isinstance(layer, _BatchNorm) and layer.training for layer in model.module.modules())
     benchmark.facts["batch_norm_layers"] = norms
     if options.accumulate:
-        _check_accumulation(benchmark, model, options.accumulate)
+        _check_accumulation(benchmark, options.accumulate)
         if norms:
             benchmark.warn(OTHER_STATISTICS)
     if options.fused and options.optimizer == "none":
@@ -34,15 +34,24 @@ def apply_step_settings(benchmark: Benchmark, model: Model, options: TrainSpec) 
         benchmark.facts["checkpointed_blocks"] = _checkpoint(benchmark, model.module, options.checkpointing)
 
 
-def _check_accumulation(benchmark: Benchmark, model: Model, count: int) -> None:
+def require_items_in_front(benchmark: Benchmark, model: Model, options: TrainSpec) -> None:
+    """Raises if accumulation cannot cut the model's inputs."""
+    has_items_in_front = model.inputs[0].shape[:1] == ["batch"]
+    has_items_elsewhere = any("batch" in spec.shape[1:] for spec in model.inputs)
+    if options.accumulate and (has_items_elsewhere or not has_items_in_front):
+        raise cannot_cut(benchmark, options)
+
+
+def cannot_cut(benchmark: Benchmark, options: TrainSpec) -> Unsupported:
+    key = f"suite.{benchmark.name}.accumulate={options.accumulate}"
+    return Unsupported(f"{key} cuts the inputs along their first axis, which is not this model's batch.")
+
+
+def _check_accumulation(benchmark: Benchmark, count: int) -> None:
     items = benchmark.batch_size
     key = f"suite.{benchmark.name}.accumulate={count}"
-    if benchmark.runs_own_step:
-        raise Unsupported(f"Your own step runs the backward pass, so {key} cannot apply. Accumulate in the step.")
     if count > items:
         raise Unsupported(f"{key} needs a batch of at least {count}, and it is {items}.")
-    if model.inputs[0].shape[:1] != ["batch"] or any("batch" in spec.shape[1:] for spec in model.inputs):
-        raise Unsupported(f"{key} cuts the inputs along their first axis, which is not this model's batch.")
     if items % count and not benchmark.config.optimize.is_eager:
         raise Unsupported(f"This mode needs pieces of one size, and {key} does not divide a batch of {items}.")
     if benchmark.config.optimize.compile_mode and benchmark.device.is_asynchronous:

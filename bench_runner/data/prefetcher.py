@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from torch import Tensor
-
 from bench_runner.data.batches import Batch
 from bench_runner.devices.device import Device
+from bench_runner.portable.arguments import tensors_within
 
 DEPTH = 2  # one batch that is ready, and one in the thread's hands
-Place = Callable[[Any], list[Tensor]]  # takes a batch's content, and returns its tensors on the device
+Place = Callable[[Any], Any]  # takes a batch's content, and returns it with its tensors on the device
 
 
 def prefetched(batches: Iterator[Batch], place: Place, device: Device) -> Iterator[Batch]:
@@ -45,7 +44,7 @@ def prefetched(batches: Iterator[Batch], place: Place, device: Device) -> Iterat
         while (batch := ready.get()) is not None:
             if isinstance(batch, BaseException):
                 raise batch
-            device.adopt(batch.content)
+            device.adopt(tensors_within(batch.content))
             yield batch
     except GeneratorExit:
         stop.set()

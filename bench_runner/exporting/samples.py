@@ -6,6 +6,7 @@ from typing import Any
 
 from bench_runner.backends.workload import Inputs
 from bench_runner.benchmarks.benchmark import Benchmark
+from bench_runner.benchmarks.built_in_step import BuiltInStep
 from bench_runner.benchmarks.replay import Replay
 from bench_runner.benchmarks.spec import TrainSpec
 from bench_runner.benchmarks.track import TrackBenchmark
@@ -64,8 +65,8 @@ def write_samples(
             others.append(("separate", (short_track, rate)))
 
     objective = None
-    if isinstance(benchmark, Train):
-        objective = benchmark.objective
+    if isinstance(benchmark, Train) and isinstance(benchmark.training_step, BuiltInStep):
+        objective = benchmark.training_step.objective
     saved: dict[str, Any] = {
         "claim": claim,
         "other sizes": others,

@@ -183,7 +183,7 @@ def _how_to_export(choice: Choice, store: Store) -> Iterator[str]:
     """Yields the command that exports a choice, if it can be exported and differs from plain PyTorch."""
     row = choice.row
     differs = choice.setting != Setting() or row["variant"] or step_settings(row["config"])
-    if row["benchmark"] not in EXPORTABLE or choice.row_stands_in or row["own_step"] or not differs:
+    if row["benchmark"] not in EXPORTABLE or choice.row_stands_in or not differs:
         return
     exports_weights = not benchmark_of(row).is_training
     if exports_weights and row["other_weight_sets"]:

@@ -37,7 +37,7 @@ _SERVE = "bench_runner.measure.serve"  # a worker's main loop
 PRELOADS = ("torch", "torch._dynamo", "numpy.random", _SERVE)
 _PACKAGE_PRELOADS = (
     "benchmarks.inference",
-    "benchmarks.own_training",
+    "benchmarks.train",
     "benchmarks.track",
     "benchmarks.loader",
     "benchmarks.validate",
