@@ -128,6 +128,13 @@ class TimedTurn(TypedDict):
     core: int | None  # for the next turn of either side
 
 
+class TimedStretch(TypedDict):
+    """One side's turn where the benchmark reads data."""
+
+    seconds: Samples
+    core: int | None  # for the next turn of either side
+
+
 class CallsReply(TimedTurn):
     """Some calls of a replay, each a block of its own."""
 
@@ -205,6 +212,38 @@ class OutputComparison(TypedDict):
     has_dropout: NotRequired[bool]  # that was off on either side
     randomness: NotRequired[Randomness]
     overlap: NotRequired[Overlap]
+
+
+class SampleOrder(TypedDict):
+    """How to record a loader's samples."""
+
+    most_batches: int | None  # from the start of each epoch. A data set with indices adds its last ones.
+    most_s: float | None  # for the first epoch
+    seeds_items: bool  # whether the global generators are seeded for each item of a data set with indices
+
+
+class PartFingerprint(TypedDict):
+    """One tensor, number or text of a sample."""
+
+    name: str
+    form: str  # its kind and shape, in words
+    digest: str
+    norm: NotRequired[float]  # of floats
+    sketch: NotRequired[str]  # of floats: a few float32 in base64, whose distances are about those of the tensors
+
+
+class RecordedSample(TypedDict):
+    position: int  # in its epoch
+    index: int | None  # in the data set
+    parts: list[PartFingerprint]
+
+
+class RecordedEpoch(TypedDict):
+    samples: list[RecordedSample]
+    batch_sizes: list[int]
+    is_whole: bool  # If not, it has more samples than these.
+    length: int | None  # of the whole epoch, if the data set has indices
+    workers: int  # the processes that read it, which may be the main one
 
 
 class Weights(TypedDict):
@@ -307,6 +346,9 @@ class Requests(Protocol):
     def turn(self, counts: list[int], core: int | None) -> TimedTurn:
         """Times each of those numbers of steps, with its main thread on that core."""
 
+    def stretch(self, count: int, core: int | None) -> TimedStretch:
+        """Drains the loader's queue, and at once times that many steps, with its main thread on that core."""
+
     def time_calls(self, indices: list[int], core: int | None) -> CallsReply:
         """Times each of those calls of a replay, with its main thread on that core."""
 
@@ -390,6 +432,9 @@ class Requests(Protocol):
 
     def check_variant(self, build: Build, folder: str, shares_weights: bool) -> OutputComparison:
         """Compares another model than the reference's, which may take those of its weights that fit."""
+
+    def record_samples(self, build: Build, order: SampleOrder) -> list[RecordedEpoch]:
+        """Returns the samples of the first two epochs of the `loader` benchmark."""
 
     def weights(self, build: Build) -> Weights:
         """Returns the digests of the model's weights. It builds the model, and runs nothing."""

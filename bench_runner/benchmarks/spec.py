@@ -100,6 +100,11 @@ class BenchmarkSpec(Spec):
         return {}
 
     @classmethod
+    def times_data(cls) -> bool:
+        """Returns whether loading `data` is part of its time. A pass that scores leaves the reading out."""
+        return cls.reads_data and not cls.is_one_pass
+
+    @classmethod
     def check_declaration(cls) -> None:
         super().check_declaration()
         if cls.is_one_pass and (cls.pairs or cls.verifies):
@@ -186,7 +191,6 @@ class LoaderSpec(BenchmarkSpec):
     is_training = True
     reads_data = True
     runs_model = False
-    pairs = False
     verifies = False
     only_with_data: Annotated[bool | None, Role.UNHASHED] = None
     """Leaves this benchmark out of the suite if the data is synthetic."""

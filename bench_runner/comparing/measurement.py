@@ -8,7 +8,7 @@ from bench_runner.comparing.comparison import Comparison, memory_ratio
 from bench_runner.comparing.culprits import larger_parts, slower_parts
 from bench_runner.comparing.live_side import LiveSide
 from bench_runner.comparing.profiling import interleaved_profiles
-from bench_runner.config.baseline import on_one_rank, variant_of
+from bench_runner.config.baseline import data_variant_of, on_one_rank, variant_of, without_data_variants
 from bench_runner.config.config import Timing
 from bench_runner.core.row import Row
 from bench_runner.run.workers.factory import WorkerFactory
@@ -16,6 +16,7 @@ from bench_runner.run.workers.process import Deadline, WorkerFailed
 from bench_runner.status import Status
 from bench_runner.timing.pairing import UNEVEN, Pairing, measure_pairs
 from bench_runner.timing.sequential import StoppingRule
+from bench_runner.verify.samples.check import verify_samples
 from bench_runner.verify.verification import verify
 
 _BUSY_SHARE = 0.25
@@ -70,8 +71,12 @@ def _with_check(a: Row, b: Row, factory_a: WorkerFactory, factory_b: WorkerFacto
 
 def _failed_check(factory: WorkerFactory, row: Row) -> Row | None:
     """Checks a side's output. Returns the `status` and `error` of a failure, or None."""
-    config = factory.config
     benchmark = factory.benchmark
+    if data_variant_of(factory.config, benchmark):
+        of_samples = verify_samples(factory)
+        if of_samples.problem:
+            return {"status": of_samples.status, "error": of_samples.problem}
+    config = without_data_variants(factory.config)
     differs = config.has_step_settings or variant_of(config, benchmark) or not config.setting.is_out_of_the_box
     if not (factory.options.verifies and differs):
         return None
@@ -105,6 +110,7 @@ def _with_times(
 def _pairing_notes(pairing: Pairing) -> Iterator[str]:
     if pairing.unpaired_because:
         yield pairing.unpaired_because
+    yield from pairing.notes
     if pairing.ratio.typical:
         yield f"{UNEVEN} so B/A is of all together. A typical step's is {pairing.ratio.typical:.3f}."
     if pairing.disturbed_share > _BUSY_SHARE:

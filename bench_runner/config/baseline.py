@@ -5,7 +5,14 @@ from typing import Any
 from bench_runner.config.config import Config
 from bench_runner.config.setting import REFERENCE
 from bench_runner.config.validation import validate
-from bench_runner.config.variants import step_settings, switched_off, variant_values, with_first_values
+from bench_runner.config.variants import (
+    is_data_key,
+    step_settings,
+    switched_off,
+    variant_values,
+    with_first_values,
+    with_same_data,
+)
 
 
 def original_of(config: Config) -> Config:
@@ -23,6 +30,13 @@ def without_step_settings(config: Config) -> Config:
     return validate(switched_off(plain, step_settings(plain)))
 
 
+def without_data_variants(config: Config) -> Config:
+    """Returns the config whose baseline and reference read the same data as it does."""
+    if "data" not in (config.baseline.sections or ()):
+        return config
+    return validate(with_same_data(config.plain()))
+
+
 def variant_of(config: Config, benchmark: str) -> dict[str, Any]:
     """Returns the keys and values that make the config a variant in this benchmark, which may be none."""
     if not config.may_be_variant:
@@ -30,8 +44,15 @@ def variant_of(config: Config, benchmark: str) -> dict[str, Any]:
     return variant_values(config.plain(), benchmark)
 
 
+def data_variant_of(config: Config, benchmark: str) -> dict[str, Any]:
+    """Returns the part of `variant_of` that lies in `data`."""
+    return {key: value for key, value in variant_of(config, benchmark).items() if is_data_key(key)}
+
+
 def baseline_of(config: Config, benchmark: str) -> Config:
     """Returns the config that this one's speed-up is measured against."""
+    if not config.suite[benchmark].times_data():
+        config = without_data_variants(config)
     baseline = config.baseline
     same_sizes = original_of(config).with_setting(baseline.setting)
     return same_sizes.with_options(benchmark, batch_size=baseline.batch_size, chunk_size=baseline.chunk_size)
@@ -40,7 +61,7 @@ def baseline_of(config: Config, benchmark: str) -> Config:
 def is_baseline(config: Config, benchmark: str) -> bool:
     """Returns whether the config is its own baseline in this benchmark, so that it has no speed-up to measure."""
     if not config.suite[benchmark].runs_model:
-        return True
+        return not data_variant_of(config, benchmark)
     if variant_of(config, benchmark):
         return False
     baseline = baseline_of(config, benchmark)
@@ -73,7 +94,7 @@ def on_one_rank(config: Config, benchmark: str, threads: int) -> Config:
 
 
 def reference_of(config: Config) -> Config:
-    """Returns the config that outputs are checked against: eager fp32, with no TF32 and no variant."""
-    original = without_step_settings(original_of(config))
+    """Returns the config that outputs are checked against: eager fp32 on its data, with no TF32 and no variant."""
+    original = without_step_settings(original_of(without_data_variants(config)))
     suite = {name: options.as_reference_for(config.optimize) for name, options in original.suite.items()}
     return original.with_setting(REFERENCE).model_copy(update={"suite": suite})

@@ -11,6 +11,7 @@ import torch
 from torch.utils.data import Dataset, IterableDataset, get_worker_info
 
 from bench_runner.data.items import Items
+from bench_runner.models.state import seed_everything
 
 Collate = Callable[[list[Any]], Any]
 BatchIndices = tuple[int, list[int]]  # the number of a pass over the data set, and the indices of one batch in it
@@ -35,7 +36,9 @@ def _timed_collate(items: list[Any], seconds: dict[str, float], collate: Collate
 class IndexedBatches(Dataset[Batch]):
     """The batches of a data set that has indices. A `Schedule` is its sampler."""
 
-    def __init__(self, items: Items, collate: Collate, seed: int) -> None:
+    def __init__(self, items: Items, collate: Collate, seed: int, seeds_items: bool = False) -> None:
+        """With `seeds_items`, the global generators are seeded for each item, so that workers change none."""
+        self._seeds_items = seeds_items
         self._items = items
         self._collate = collate
         self._seed = seed
@@ -48,6 +51,8 @@ class IndexedBatches(Dataset[Batch]):
         transform_s = 0.0
         transforming_before_s = self._items.transforming_s()
         for index in indices:
+            if self._seeds_items:
+                seed_everything(random.Random(f"{self._seed} {pass_number} {index}").getrandbits(32))
             start = time.perf_counter()
             item = self._items.read(index)
             middle = time.perf_counter()
@@ -115,16 +120,30 @@ class Schedule:
             self._padded_size = ranks * divide(size, ranks, drop_last)
         items_on_rank = len(range(rank, self._padded_size, ranks))
         self.batches = divide(items_on_rank, batch_size, drop_last)  # in each pass
+        self.items = min(items_on_rank, self.batches * batch_size)
         self.passes: Sequence[int] | None = None  # the numbers of those that the next iteration makes; None: no end
+        self.only: Sequence[int] | None = None  # If set, each pass makes just these batches of the first one.
 
     def __iter__(self) -> Iterator[BatchIndices]:
         passes = count() if self.passes is None else self.passes
         for pass_number in passes:
-            order = torch.arange(self._size)
-            if self._seed is not None:
-                order = torch.randperm(self._size, generator=torch.Generator().manual_seed(self._seed + pass_number))
-            positions = torch.arange(self._padded_size)[self._rank :: self._ranks] % self._size
-            indices = order[positions]
-            for batch in range(self.batches):
-                start = batch * self._batch_size
-                yield pass_number, indices[start : start + self._batch_size].tolist()
+            for _, indices in self._batches_of(pass_number):
+                yield pass_number, indices
+
+    def places(self, pass_number: int) -> Iterator[tuple[int, int]]:
+        """Yields the position in a pass of each item that it makes, and its index in the data set."""
+        for start, indices in self._batches_of(pass_number):
+            yield from enumerate(indices, start)
+
+    def _batches_of(self, pass_number: int) -> Iterator[tuple[int, list[int]]]:
+        """Yields the position of each batch's first item, and the indices of all of them."""
+        if self.only:
+            pass_number = 0
+        order = torch.arange(self._size)
+        if self._seed is not None:
+            order = torch.randperm(self._size, generator=torch.Generator().manual_seed(self._seed + pass_number))
+        positions = torch.arange(self._padded_size)[self._rank :: self._ranks] % self._size
+        indices = order[positions]
+        for batch in self.only or range(self.batches):
+            start = batch * self._batch_size
+            yield start, indices[start : start + self._batch_size].tolist()

@@ -15,10 +15,9 @@ _TARGET_KEYS = ("labels", "label", "target", "targets", "mask", "masks", "y", "s
 
 def tensors_of(content: Any, names: Sequence[str | None] = ()) -> list[Tensor]:
     """A batch's inputs and then its target, if any. `names` are the keywords of the model's inputs."""
-    if isinstance(content, list | tuple) and len(content) == 1 and isinstance(content[0], Mapping):
-        content = content[0]  # as DALI returns it
+    content = _unwrapped(content)
     if isinstance(content, Mapping):
-        parts = _parts_of_mapping(content, names)
+        parts = [content[key] for key in _keys_of_mapping(content, names)]
     elif isinstance(content, list | tuple):
         parts = list(content)
     else:
@@ -29,12 +28,28 @@ def tensors_of(content: Any, names: Sequence[str | None] = ()) -> list[Tensor]:
     return tensors
 
 
-def _parts_of_mapping(content: Mapping[Any, Any], names: Sequence[str | None]) -> list[Any]:
-    """The inputs and the target by their keys, or all values in order if no key is known."""
+def named_parts(content: Any) -> dict[str, object]:
+    """All that a batch holds, by key or position. Its input comes first, and then its target."""
+    content = _unwrapped(content)
+    if isinstance(content, Mapping):
+        return {str(key): content[key] for key in (*_keys_of_mapping(content, ()), *content)}
+    if not isinstance(content, list | tuple):
+        content = [content]
+    return {str(position): part for position, part in enumerate(content)}
+
+
+def _unwrapped(content: Any) -> Any:
+    if isinstance(content, list | tuple) and len(content) == 1 and isinstance(content[0], Mapping):
+        return content[0]  # as DALI returns it
+    return content
+
+
+def _keys_of_mapping(content: Mapping[Any, Any], names: Sequence[str | None]) -> list[Any]:
+    """The keys of the inputs and the target, or all keys in order if none is known."""
     inputs = [name for name in names if name is not None and name in content]
     if not inputs:
         inputs = [key for key in _INPUT_KEYS if key in content][:1]
     if not inputs:
-        return list(content.values())
+        return list(content)
     targets = [key for key in _TARGET_KEYS if key in content and key not in inputs]
-    return [content[key] for key in (*inputs, *targets[:1])]
+    return [*inputs, *targets[:1]]

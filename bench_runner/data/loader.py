@@ -1,6 +1,7 @@
 """A rank's loader: batches without end for the steady state, or epoch by epoch."""
 
 import multiprocessing
+import statistics
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sized
@@ -18,6 +19,13 @@ from bench_runner.data.sources.build import build_data
 from bench_runner.devices import ranks
 from bench_runner.models.imports.user_code import import_target
 from bench_runner.status import DataError
+
+_LEAST_READ_S = 0.001  # of a batch, for a cache to matter
+_CACHED_SHARE = 0.25  # of the first pass's reading time
+_KEPT_CACHE = (
+    "Reading became far quicker after the first epoch. If the data set caches in its workers, a training run has "
+    "this speed only with data.persistent_workers=true."
+)
 
 
 def _unchanged(batch: Any) -> Any:
@@ -38,6 +46,7 @@ class Loader:
         self.workers = 0 if self.makes_own_batches else self.options.workers
         self._epoch_loader: DataLoader[Batch] | None = None  # kept between epochs, for its persistent workers
         self._was_iterated = False
+        self.seeds_items = False  # as in `IndexedBatches`
         self.schedule: Schedule | None = None
         if isinstance(self.source, Items):
             self.schedule = self._make_schedule(len(self.source))
@@ -104,8 +113,31 @@ class Loader:
 
     def endless(self) -> Iterator[Batch]:
         """Yields batches without end. The workers go on from pass to pass, so that no start-up is among them."""
-        yield from self._iterate(None)
+        batches = self._iterate(None)
+        if self.workers and self.schedule and not self.options.persistent_workers:
+            batches = self._watching_for_cache(batches, self.schedule.batches)
+        yield from batches
         raise self._too_small("too few items")
+
+    def _watching_for_cache(self, batches: Iterator[Batch], in_pass: int) -> Iterator[Batch]:
+        """Passes the batches on, and warns if later passes are read far quicker than the first.
+
+        A training run's workers would end with each epoch, and lose a cache that these have kept.
+        """
+        first_pass_s = None
+        read_s = []
+        for batch in batches:
+            yield batch
+            read_s.append(batch.seconds["read"])
+            if len(read_s) < in_pass:
+                continue
+            pass_s = statistics.median(read_s)
+            read_s = []
+            first_pass_s = first_pass_s or pass_s
+            if first_pass_s > _LEAST_READ_S and pass_s < _CACHED_SHARE * first_pass_s:
+                self._wanted.warn(_KEPT_CACHE)
+                break
+        yield from batches
 
     def epoch(self, number: int, repeat: int = 1) -> Iterator[Batch]:
         """Yields the batches of one epoch, which passes over the data set `repeat` times."""
@@ -125,7 +157,7 @@ class Loader:
     def _data_loader(self, passes: int | None, persistent_workers: bool) -> DataLoader[Batch]:
         dataset: IndexedBatches | StreamedBatches
         if isinstance(self.source, Items):
-            dataset = IndexedBatches(self.source, self.collate, self._wanted.seed)
+            dataset = IndexedBatches(self.source, self.collate, self._wanted.seed, self.seeds_items)
         else:
             dataset = StreamedBatches(
                 self.source, self.collate, self._wanted.batch_size, drop_last=self._drop_last, passes=passes

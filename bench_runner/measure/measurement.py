@@ -5,7 +5,7 @@ from itertools import zip_longest
 from typing import cast
 
 from bench_runner.benchmarks.spec import PipelineSpec
-from bench_runner.config.baseline import is_baseline, variant_of
+from bench_runner.config.baseline import data_variant_of, is_baseline, variant_of, without_data_variants
 from bench_runner.config.config import Config
 from bench_runner.config.planning.pins import check_pinned_files
 from bench_runner.config.variants import with_its_original
@@ -28,6 +28,8 @@ from bench_runner.timing.figures import fact_columns, time_columns
 from bench_runner.timing.passes import run_epochs, run_validation
 from bench_runner.timing.speedup import measure_speedup
 from bench_runner.timing.telemetry import Telemetry
+from bench_runner.verify.result import Verification
+from bench_runner.verify.samples.check import verify_samples
 from bench_runner.verify.trained_weights import examine_weights
 from bench_runner.verify.verification import verify
 
@@ -134,7 +136,8 @@ def _depends_on_training(factory: WorkerFactory) -> bool:
 
 
 def _wants_verifying(factory: WorkerFactory) -> bool:
-    config = factory.config
+    """Whether the model's results are to be checked. Variants of `data` have a check of their own."""
+    config = without_data_variants(factory.config)
     differs = not is_baseline(config, factory.benchmark) or config.has_step_settings
     return factory.options.verifies and config.verify.enabled and (differs or not config.setting.is_out_of_the_box)
 
@@ -147,9 +150,13 @@ def _add_comparisons(factory: WorkerFactory, result: Result) -> Result:
         return result
     if factory.ranks > 1 and not config.is_memory_probe:
         add_scaling(factory, result)
+    if config.verify.enabled and data_variant_of(config, factory.benchmark):
+        result = _with_verification(result, verify_samples(factory))
+        if is_failure(result.status):
+            return result
     # Only the reference tells an overflow from a mask.
     may_have_overflowed = result.values.get("output_has_infinity") and not config.setting.is_out_of_the_box
-    if _wants_verifying(factory) or (may_have_overflowed and options.verifies):
+    if result.status == Status.OK and (_wants_verifying(factory) or (may_have_overflowed and options.verifies)):
         result = _add_verification(factory, result)
         if is_failure(result.status):
             return result
@@ -165,6 +172,10 @@ def _add_verification(factory: WorkerFactory, result: Result) -> Result:
             verification = verify(single, _as_row(result.values))
     else:
         verification = verify(factory, _as_row(result.values))
+    return _with_verification(result, verification)
+
+
+def _with_verification(result: Result, verification: Verification) -> Result:
     result.values.update(verification.columns)
     result.warnings.extend(verification.warnings)
     if verification.problem:

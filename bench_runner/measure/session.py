@@ -10,6 +10,7 @@ from pathlib import Path
 
 from bench_runner.backends.artifact_cache import name_for
 from bench_runner.benchmarks.benchmark import Benchmark, Setup, WeightLoader
+from bench_runner.benchmarks.loader import LoaderBenchmark
 from bench_runner.benchmarks.timed_calls import TimedCalls
 from bench_runner.config import keys
 from bench_runner.config.config import Config
@@ -53,9 +54,12 @@ from bench_runner.protocol import (
     LayerSensitivity,
     OutputComparison,
     Peak,
+    RecordedEpoch,
     Requests,
+    SampleOrder,
     SampleReply,
     SideSummary,
+    TimedStretch,
     TimedTurn,
     Weights,
 )
@@ -63,6 +67,7 @@ from bench_runner.run.workers.copy_on_write import copy_on_write
 from bench_runner.run.workers.environment import describe_environment, find_accelerators
 from bench_runner.run.workers.frozen_imports import FrozenImports
 from bench_runner.run.workers.imported_code import imported_code
+from bench_runner.verify.samples.recording import record_samples
 from bench_runner.verify.trials import CheckRequests
 
 _GROWING_STEPS = 3  # further steps that must each add memory, before it counts as a leak
@@ -150,6 +155,11 @@ class Session(Requests):
             self._device.is_asynchronous,
         )
         return {"stretches": blocks, "core": self._affinity.core}
+
+    def stretch(self, count: int, core: int | None) -> TimedStretch:
+        self._affinity.move_to(core)
+        self._benchmark.settle()
+        return {"seconds": self._benchmark.sample(count), "core": self._affinity.core}
 
     def time_calls(self, indices: list[int], core: int | None) -> CallsReply:
         benchmark = self._benchmark
@@ -297,6 +307,12 @@ class Session(Requests):
 
     def reference(self, build: Build, folder: str, is_rounded: bool = False) -> None:
         self._trials(build, folder).reference(is_rounded)
+
+    def record_samples(self, build: Build, order: SampleOrder) -> list[RecordedEpoch]:
+        self._open(build)
+        benchmark = self._build(build)
+        assert isinstance(benchmark, LoaderBenchmark)
+        return record_samples(benchmark, order)
 
     def weights(self, build: Build) -> Weights:
         config = _config_of(build)

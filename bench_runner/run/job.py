@@ -10,6 +10,7 @@ from pathlib import Path
 from bench_runner.config.config import Config
 from bench_runner.config.experiment import Experiment
 from bench_runner.config.listing import Listings
+from bench_runner.config.variants import with_its_original
 from bench_runner.core.columns import Figures
 from bench_runner.core.errors import UsageError
 from bench_runner.core.row import Row
@@ -121,7 +122,8 @@ class Job:
             run_device = self.devices.describe(self.devices.resolve(config.device))
             devices = self.devices.for_ranks(config.device_of(benchmark), config.ranks_of(benchmark))
             benchmark_device = self.devices.describe(devices[0])
-            self._listings.check(record.config)
+            for plain in with_its_original(record.config):
+                self._listings.check(plain)
         except UsageError as refusal:  # On a cluster, only the job can find that out.
             record.environment.update(self.devices.describe_machine())
             RunContext(pool, CPU.name, log, Deadline(None)).note(f"{benchmark}: {refusal}")

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 
 from bench_runner.config.config import Timing
 from bench_runner.core.row import SizeFigures
@@ -22,6 +23,7 @@ from bench_runner.status import Status
 from bench_runner.timing.call_timer import CallTimer, Effort, time_passes
 from bench_runner.timing.process import warm_up
 from bench_runner.timing.sequential import MOST_PAIRS, StoppingRule
+from bench_runner.timing.stretches import LoaderSide
 from bench_runner.timing.turns import Pair, PairedCalls, Round, Turn, on_common_calls, undisturbed
 from bench_runner.timing.verdict import Ratio
 
@@ -48,6 +50,7 @@ _FOR_ALL = 0.97
 _UNPAIRED_S = 2.0  # for each process, where the budget allows more than the least pairs
 _LEAST_UNPAIRED_STEPS = 3
 _MOST_UNPAIRED_STEPS = 1000
+_CROWDED = "Together they leave so little memory that cuDNN may take slower plans."
 _WHICH_IS_FASTER = StoppingRule()
 
 Factories = tuple[WorkerFactory, WorkerFactory]  # A's and B's
@@ -71,6 +74,11 @@ class Pairing:
     def disturbed_share(self) -> float:
         """The share of the time that other programs took."""
         return statistics.fmean(pair.disturbed_share for pair in self.pairs)
+
+    @property
+    def notes(self) -> list[str]:
+        """What the pairs found that the ratio does not show, each once."""
+        return list(dict.fromkeys(note for pair in self.pairs for note in pair.notes))
 
     def time_s(self, side: int) -> float:
         """Returns the time of a step of A (0) or B (1): the mean if the ratio is of all steps together."""
@@ -105,7 +113,6 @@ class _Side:
     step_s: float
     turn_s: float
     rests: bool  # whether it has threads that must stop spinning before the other side's turn
-    round_size: int
     timer: CallTimer | None = None  # of a replay
     taken: int = 0  # its timed steps so far
 
@@ -138,8 +145,6 @@ def measure_pairs(a: WorkerFactory, b: WorkerFactory, timing: Timing, rule: Stop
 
     Raises WorkerFailed if one of the two fails even alone.
     """
-    if a.reads_data:
-        return _run_pairs((a, b), timing, rule, "A loader that waits for its turn fills its queue.")
     if max(a.ranks, b.ranks) > 1:
         return _run_pairs((a, b), timing, rule, "Several ranks do not take turns.")
     try:
@@ -158,7 +163,11 @@ def in_turn(number: int) -> tuple[int, int]:
 def _run_pairs(factories: Factories, timing: Timing, rule: StoppingRule, unpaired_because: str | None) -> Pairing:
     a, b = factories
     least_pairs = LEAST_COMPILED_PAIRS if a.is_compiled or b.is_compiled else LEAST_PAIRS
-    run_pair = _one_by_one if unpaired_because else _interleaved
+    run_pair: Callable[[Factories, int, Timing, int], tuple[Pair, float]] = _interleaved
+    if a.reads_data:
+        run_pair = partial(_with_loaders, is_interleaved=not unpaired_because)
+    elif unpaired_because:
+        run_pair = _one_by_one
     deadline = time.monotonic() + _FOR_ALL * timing.budget_s
     durations: list[float] = []
     measured: list[Pair] = []
@@ -198,7 +207,7 @@ def _open_side(stack: ExitStack, factory: WorkerFactory, timing: Timing, load: C
         step_s = sum(timer.expected_s)
     else:
         step_s = warm_up(worker, prepared, brief).step_s
-    is_threaded = prepared["facts"]["threads"] > 1 and not factory.reads_data
+    is_threaded = prepared["facts"]["threads"] > 1
     if is_threaded:
         worker.call(Requests.rest)
 
@@ -214,7 +223,6 @@ def _open_side(stack: ExitStack, factory: WorkerFactory, timing: Timing, load: C
         step_s=max(step_s, 1e-6),
         turn_s=turn_s,
         rests=is_threaded,
-        round_size=prepared["work_sizes"]["round"],
         timer=timer,
     )
 
@@ -229,7 +237,7 @@ def _interleaved(factories: Factories, number: int, timing: Timing, least_pairs:
         load = factories[0].load_now() or factories[1].load_now()
         sides = {index: _open_side(stack, factories[index], timing, load) for index in in_turn(number)}
         if any(side.worker.call(Requests.is_crowded) for side in sides.values()):
-            raise WorkerFailed(Status.OOM, "Together they leave so little memory that cuDNN may take slower plans.")
+            raise WorkerFailed(Status.OOM, _CROWDED)
         iterations = None if timing.iterations == "auto" else timing.iterations
         rounds: list[Round] = []
         sampling_began = time.monotonic()
@@ -272,6 +280,40 @@ def _interleaved(factories: Factories, number: int, timing: Timing, least_pairs:
         return Pair.of_rounds(rounds), sides[1].work / sides[0].work
 
 
+def _with_loaders(
+    factories: Factories, number: int, timing: Timing, least_pairs: int, is_interleaved: bool
+) -> tuple[Pair, float]:
+    """Like `_interleaved` or `_one_by_one`, for benchmarks that read data. A turn is one stretch."""
+    a, b = factories
+    sides = (LoaderSide(a, b, timing, number), LoaderSide(b, a, timing, number))
+    if is_interleaved:
+        _alternate_stretches(sides, number, timing, least_pairs)
+    else:
+        for index in in_turn(number):
+            with sides[index].running() as side:
+                side.take_stretch(_unpaired_steps(side.step_s, timing, least_pairs), core=None)
+    pair = Pair.of_means((sides[0].seconds, sides[1].seconds), notes=sides[0].notes + sides[1].notes)
+    return pair, sides[1].work / sides[0].work
+
+
+def _alternate_stretches(sides: tuple[LoaderSide, LoaderSide], number: int, timing: Timing, least_pairs: int) -> None:
+    start = time.monotonic()
+    with ExitStack() as stack:
+        for index in in_turn(number):
+            stack.enter_context(sides[index].running())
+        if any(side.is_crowded() for side in sides):
+            raise WorkerFailed(Status.OOM, _CROWDED)
+        # As in `_interleaved`, sampling gets at least as much time as starting, and each side goes first as often.
+        began = time.monotonic()
+        least_s = min(timing.budget_s / least_pairs, began - start)
+        rounds = 0
+        core = None
+        while rounds < 2 or rounds % 2 or (timing.iterations == "auto" and time.monotonic() - began < least_s):
+            for index in in_turn(number + rounds):
+                core = sides[index].take_stretch(sides[index].steps_of_turn, core)
+            rounds += 1
+
+
 def _one_by_one(factories: Factories, number: int, timing: Timing, least_pairs: int) -> tuple[Pair, float]:
     """Like `_interleaved`, but each worker takes all of its steps and ends before the other starts."""
     seconds = {}
@@ -279,21 +321,16 @@ def _one_by_one(factories: Factories, number: int, timing: Timing, least_pairs: 
     for index in in_turn(number):
         with ExitStack() as stack:
             side = _open_side(stack, factories[index], timing)
-            count = _unpaired_steps(side, timing, least_pairs)
+            count = _unpaired_steps(side.step_s, timing, least_pairs)
             seconds[index] = side.worker.call(Requests.sample, count=count)["seconds"]["step"]
             work[index] = side.work
     both = (seconds[0], seconds[1])
-    pair = Pair.of_steps([both], both)
-    if factories[0].reads_data:  # Behind a queue, only the mean of the steps says anything.
-        pair = replace(pair, typical=pair.total)
-    return pair, work[1] / work[0]
+    return Pair.of_steps([both], both), work[1] / work[0]
 
 
-def _unpaired_steps(side: _Side, timing: Timing, least_pairs: int) -> int:
-    """Returns how many steps a worker takes on its own, in whole rounds of its loader."""
-    if timing.iterations == "auto":
-        allowed_s = min(timing.budget_s / least_pairs / 2, max(_UNPAIRED_S, timing.budget_s / MOST_PAIRS))
-        count = min(max(_LEAST_UNPAIRED_STEPS, int(allowed_s / side.step_s)), _MOST_UNPAIRED_STEPS)
-    else:
-        count = timing.iterations
-    return math.ceil(count / side.round_size) * side.round_size
+def _unpaired_steps(step_s: float, timing: Timing, least_pairs: int) -> int:
+    """Returns how many steps a worker takes on its own."""
+    if timing.iterations != "auto":
+        return timing.iterations
+    allowed_s = min(timing.budget_s / least_pairs / 2, max(_UNPAIRED_S, timing.budget_s / MOST_PAIRS))
+    return min(max(_LEAST_UNPAIRED_STEPS, int(allowed_s / step_s)), _MOST_UNPAIRED_STEPS)

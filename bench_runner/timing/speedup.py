@@ -82,6 +82,8 @@ def speedup_columns(pairing: Pairing) -> Row:
 def _memory_of(baseline: WorkerFactory) -> tuple[int | None, bool]:
     """Returns the baseline's peak memory, and whether it holds more after each step."""
     stage = baseline.config.verify.stage
+    if not baseline.options.runs_model:
+        return None, False
     if stage == "screen" or (stage and baseline.options.replays_calls):  # The search has measured its baseline already.
         return None, False
     with baseline.worker("the baseline's memory") as worker:
@@ -99,4 +101,4 @@ def _warning_about(pairing: Pairing) -> str | None:
     typical = pairing.ratio.typical
     if typical:
         sentences.append(f"{UNEVEN} so the speed-up is of all together. A typical step's is {1 / typical:.2f}x.")
-    return " ".join(sentences) or None
+    return " ".join([*sentences, *pairing.notes]) or None

@@ -36,6 +36,7 @@ class Pair:
     seconds: _Steps  # as the clock gave them
     counted: _Steps  # those that the ratios rest on
     calls: PairedCalls | None = None  # in a replay
+    notes: tuple[str, ...] = ()  # on what the ratios do not show
 
     @classmethod
     def of_steps(cls, rounds: Sequence[_Steps], seconds: _Steps) -> "Pair":
@@ -44,6 +45,12 @@ class Pair:
         logs = [math.log(_over(statistics.median(b), statistics.median(a))) for a, b in rounds]
         total = _over(statistics.fmean(counted[1]), statistics.fmean(counted[0]))
         return cls(typical=math.exp(statistics.median(logs)), total=total, seconds=seconds, counted=counted)
+
+    @classmethod
+    def of_means(cls, seconds: _Steps, notes: Sequence[str] = ()) -> "Pair":
+        """Goes by the mean step alone. Behind a loader's queue, most steps may not wait while a few wait long."""
+        total = _over(statistics.fmean(seconds[1]), statistics.fmean(seconds[0]))
+        return cls(typical=total, total=total, seconds=seconds, counted=seconds, notes=tuple(notes))
 
     @classmethod
     def of_rounds(cls, rounds: Sequence[Round]) -> "Pair":

@@ -132,7 +132,7 @@ def advise(rows: Sequence[Row]) -> list[Advice]:
     """Returns advice for each piece of work, unless it had only one row and nothing to compare that with."""
     groups_by_work: dict[tuple[str, ...], dict[str, list[Row]]] = {}
     for row in _without_probes(rows):
-        # A loader has advice of its own, and validation is a trade of time for quality that only the user can make.
+        # Validation is a trade of time for quality that only the user can make.
         if row["run_id"] and benchmark_of(row).pairs:
             work = (_work_key(row), row["benchmark"], row["device_name"])
             groups_by_work.setdefault(work, {}).setdefault(_group_key(row), []).append(row)

@@ -6,6 +6,7 @@ from enum import Enum
 from bench_runner.config.config import Config
 from bench_runner.core.row import WeightsOrigin
 
+DATA_SAMPLES = "the data's samples"  # for a variant of `data` alone, whose check runs no model
 _ALL_REAL = "real input and weights"
 _STAND_IN_WEIGHTS: dict[WeightsOrigin, str] = {
     "random": "random weights",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from bench_runner.core.row import Row
 from bench_runner.devices.spec import has_tf32
 from bench_runner.store.settings import baseline_in, is_untrained, setting_of
-from bench_runner.verify.basis import Basis, InputKind
+from bench_runner.verify.basis import DATA_SAMPLES, Basis, InputKind
 from bench_runner.verify.checks.agreement import agreement_of
 from bench_runner.verify.judging import ROOM_FOR_A_CALL
 
@@ -69,6 +69,8 @@ def limits_for(row: Row) -> dict[str, float]:
 
 def _weakness_of(row: Row) -> Objection | None:
     """Returns why the row's check shows too little, if it does."""
+    if row["verified_on"] == DATA_SAMPLES:  # which rests on no weights
+        return None
     if row["verification"] == "loss_only":
         remedy = "Verify it on trained weights and real input, or with a larger batch."
         return Objection("only its loss could be verified, not its gradients", remedy=remedy)

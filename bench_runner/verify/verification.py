@@ -1,6 +1,6 @@
 """Verifies one row, at a smaller batch if eager fp32 does not fit at the row's own."""
 
-from bench_runner.config.baseline import at_batch
+from bench_runner.config.baseline import at_batch, without_data_variants
 from bench_runner.core.row import Row
 from bench_runner.run.workers.factory import WorkerFactory
 from bench_runner.run.workers.process import WorkerFailed
@@ -12,7 +12,7 @@ from bench_runner.verify.result import Verification
 
 def verify(factory: WorkerFactory, row: Row) -> Verification:
     """Checks the factory's setting against eager fp32. `row` has what the measurement found so far."""
-    config = factory.config
+    config = without_data_variants(factory.config)
     batch_size = config.batch_size_of(factory.benchmark)
     least_batch_size = 2 if getattr(factory.options, "accumulate", None) else 1
     while True:
@@ -26,7 +26,7 @@ def verify(factory: WorkerFactory, row: Row) -> Verification:
             if not is_too_large or batch_size // 2 < least_batch_size:
                 return _skipped(failure)
         batch_size //= 2
-        config = at_batch(factory.config, factory.benchmark, batch_size)
+        config = at_batch(without_data_variants(factory.config), factory.benchmark, batch_size)
 
 
 def _skipped(failure: WorkerFailed) -> Verification:

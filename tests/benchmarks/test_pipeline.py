@@ -169,11 +169,11 @@ def test_the_diffq_penalty_shrinks_the_quantized_size(sweep, samples):
     assert penalised["quantized_size_bytes"] < free["quantized_size_bytes"] < free["model_bytes"]
 
 
-def test_another_precision_is_verified_and_compared_without_pairing(sweep):
+def test_another_precision_is_verified_and_paired(sweep):
     (row,) = sweep(
         *steps(), *delayed(), "suite=pipeline", "precision=bf16", "baseline.enabled=true", "verify.enabled=true"
     )
-    assert (row["verification"], row["paired"]) == ("passed", False) and "fills its queue" in row["warnings"]
+    assert (row["verification"], row["paired"]) == ("passed", True)
 
 
 def test_regseg_has_the_loader_figures_only_with_data(samples):

@@ -22,7 +22,7 @@ from bench_runner.config.planning.points import PointComposer
 from bench_runner.config.planning.request import SweepRequest
 from bench_runner.config.planning.resolver import Resolver
 from bench_runner.config.planning.swept import SweptKeys
-from bench_runner.config.planning.variants import find_first_values, note_original
+from bench_runner.config.planning.variants import find_first_values, note_original, values_of_first_combination
 from bench_runner.config.roles import Role
 from bench_runner.config.validation import validate
 from bench_runner.config.variants import first_values, with_first_values
@@ -126,7 +126,9 @@ class Planner:
         if stored:
             stored_values = first_values(stored)
             stored = with_first_values(stored)
-        values = find_first_values(validate(variant.plain), axes, stored_values)
+        of_preset = values_of_first_combination(self._request.preset.combinations)
+        of_preset = {key: value for key, value in of_preset.items() if key not in self._request.typed}
+        values = find_first_values(validate(variant.plain), axes, stored_values | of_preset)
         plain, _ = self._compose(_with_values(point, values), stored)
         original = self._resolver.resolve(plain, has_batch_size)
         note_original(variant.plain, original.plain, values)

@@ -1,6 +1,6 @@
 """Plans `variants`: finds the first value of each key, and stores what a variant is measured against."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bench_runner.benchmarks.spec import SeparationSpec
@@ -14,10 +14,14 @@ from bench_runner.core.errors import UsageError, nearest
 from bench_runner.core.tree import Tree
 
 _SIZES = ("batch_size", "chunk_size")
+_FACTS_OF_FILES = ("pins", "data_stamp")  # unhashed, but an original has its own
 
 
 def find_first_values(config: Config, axes: Mapping[str, Axis], stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the first value of each key of `variants`. `stored` has those of an experiment that is run again."""
+    """Returns the first value of each key of `variants`.
+
+    `stored` has those that no axis gives: of an experiment that is run again, or of a preset's first combination.
+    """
     swept = {key: axis.values[0] for key, axis in axes.items() if axis.is_swept}
     known = {**stored, **swept}
     first_values = {}
@@ -28,6 +32,17 @@ def find_first_values(config: Config, axes: Mapping[str, Axis], stored: Mapping[
             raise UsageError(f"variants names {key}, which this command does not sweep. {hint}")
         first_values[key] = known[key]
     return first_values
+
+
+def values_of_first_combination(combinations: Sequence[Mapping[str, Axis]]) -> dict[str, Any]:
+    """Returns the first value of each key that all of a preset's combinations set, if it has several.
+
+    That is how two keys change together, such as a format and its path.
+    """
+    if len(combinations) < 2:
+        return {}
+    first, *others = combinations
+    return {key: axis.values[0] for key, axis in first.items() if all(key in other for other in others)}
 
 
 def _check_may_vary(config: Config, key: str) -> None:
@@ -45,9 +60,25 @@ def _check_may_vary(config: Config, key: str) -> None:
                 f"To compare sizes, set baseline.{name}."
             )
         return
+    if top == "data":
+        _check_times_data(config, key)
+        return
     is_benchmark_option = top == "suite" and len(parts) > 2
     if top not in ("model", "threads") and not is_benchmark_option:
-        raise UsageError(f"{key} cannot be a variant. variants takes model, its keys, a benchmark's keys and threads.")
+        raise UsageError(
+            f"{key} cannot be a variant. variants takes model, data, their keys, a benchmark's keys and threads."
+        )
+
+
+def _check_times_data(config: Config, key: str) -> None:
+    if any(options.replays_calls for options in config.suite.values()):
+        raise UsageError(
+            f"{key} cannot be a variant in replay, whose calls are its work. Use suite=pipeline or loader."
+        )
+    if not any(options.times_data() for options in config.suite.values()):
+        raise UsageError(
+            f"{key} is a variant only where loading is timed, and this suite times none. Use suite=pipeline or loader."
+        )
 
 
 def note_original(plain: Tree, original: Tree, first_values: dict[str, Any]) -> None:
@@ -56,6 +87,6 @@ def note_original(plain: Tree, original: Tree, first_values: dict[str, Any]) -> 
     sections = {
         key: value
         for key, value in original.items()
-        if value != plain[key] and (key == "pins" or not tree.is_under(key, unhashed))
+        if value != plain[key] and (key in _FACTS_OF_FILES or not tree.is_under(key, unhashed))
     }
     plain["baseline"] |= {"first_values": first_values, "sections": sections or None}

@@ -4,7 +4,7 @@ import ctypes
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import psutil
@@ -32,6 +32,14 @@ def kill_group(pid: int) -> None:
     for kill in (os.killpg, os.kill):
         with suppress(ProcessLookupError, PermissionError):
             kill(pid, signal.SIGKILL)
+
+
+def signal_groups(pids: Iterable[int | None], number: signal.Signals) -> None:
+    """Sends a signal to each worker's process group, which holds all that it has started. Never to this process."""
+    for pid in pids:
+        if pid and pid != os.getpid():
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(pid, number)
 
 
 def _may_have_children() -> bool:

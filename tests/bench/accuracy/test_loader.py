@@ -32,6 +32,26 @@ def test_known_delays_are_read_within_a_tenth(sweep, workers, read_s):
     assert wait_s or (row["data_wait_s"] < 0.005 and row["loader_overhead"] == 0)
 
 
+@pytest.mark.parametrize(
+    ("suite", "change", "expected"),
+    [
+        ("loader", "data.workers=0,4", 4),
+        ("loader", "data.workers=4,2", 0.5),
+        ("loader", "data.prefetch_factor=1,8", 1),
+        ("pipeline", "data.workers=0,4", 100 / 20),  # The model sets the pace.
+        ("pipeline", "data.workers=0,2", 100 / 40),  # The loader does.
+        ("pipeline", "data.prefetcher=false,true", 1),
+    ],
+)
+def test_a_variants_speedup_is_the_true_one(sweep, suite, change, expected):
+    work = [*steps(forward_s=0.02), *delayed(read_s=0.02), "batch_size=4", f"suite={suite}"]
+    effort = ["device=cpu", "threads=1", "timing.processes=2", "timing.budget_s=2"]
+    _, row = sweep(*work, change, f"variants=[{change.partition('=')[0]}]", base=effort)
+    print(f"\n{suite} {change}: {row['speedup']:.3f}x, and the truth is {expected:g}x")
+    assert (row["paired"], row["verification"]) == (True, "passed")
+    assert row["speedup"] == pytest.approx(expected, rel=0.1)
+
+
 def test_telemetry_moves_a_timing_by_under_one_percent(pool, monkeypatch):
     """Only short turns cancel the machine's drift, so it reads 25 times as often as usual, and the effect is scaled."""
     monkeypatch.setattr(telemetry, "PERIOD_S", telemetry.PERIOD_S / 25)
