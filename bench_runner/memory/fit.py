@@ -16,13 +16,14 @@ from bench_runner.config.variants import as_typed, step_settings
 from bench_runner.core.columns import Figures
 from bench_runner.core.errors import UsageError
 from bench_runner.core.memory_parts import Part
+from bench_runner.devices.processor import computes_in_bf16
 from bench_runner.devices.spec import CPU, DeviceKind, kind_of
 from bench_runner.memory.chunk_ladders import Sides
 from bench_runner.memory.extrapolation import Prediction
 from bench_runner.memory.need import Fits
 from bench_runner.memory.prediction import Predictor
 from bench_runner.memory.probe_cache import ProbeCache
-from bench_runner.memory.suggestions import Suggestion, autocast_to_try, suggest
+from bench_runner.memory.suggestions import Suggestion, suggest
 from bench_runner.run.command import submit_command
 from bench_runner.run.command_job import CommandJob, JobRequest
 from bench_runner.run.free_gpus import avoiding_busy_gpus
@@ -186,7 +187,14 @@ def _on_this_machine(config: Config, devices: Devices) -> Config:
     changes = {"device": CPU.name, "precision": config.precision.model_copy(update={"tf32": None})}
     if config.optimize.refusal(Usage(CPU, is_training=False, precision=config.precision)):
         changes["optimize"] = EagerSpec(channels_last=config.optimize.channels_last)
-    return config.model_copy(update=changes)
+    return _in_fast_halves(config.model_copy(update=changes))
+
+
+def _in_fast_halves(config: Config) -> Config:
+    """Returns the config with autocast to bf16 in place of fp16, which takes as many bytes and a CPU far less time."""
+    if config.precision.autocast != "fp16" or not computes_in_bf16():
+        return config
+    return config.model_copy(update={"precision": config.precision.model_copy(update={"autocast": "bf16"})})
 
 
 def _unanswered(
@@ -247,10 +255,11 @@ def _answered(fit: Fit, config: Config, cache: ProbeCache, device: Figures, coun
     def judge(predictor: Predictor, prediction: Prediction) -> Fits:
         return predictor.overhead(kind_of(fit.device), counts_process).fits(prediction, limit_bytes)
 
+    def predictor_for(mix: Config) -> Predictor:
+        return predictor.like(_in_fast_halves(mix) if fit.is_estimate else mix)
+
     check = partial(cache.check, fit.benchmark)
-    would_fit, smallest, notes = suggest(
-        config, fit.benchmark, predictor, judge, check, autocast_to_try(config, device)
-    )
+    would_fit, smallest, notes = suggest(config, fit.benchmark, device, predictor_for, judge, check)
     if fit.is_estimate:
         would_fit = [replace(suggestion, fits="unsure") for suggestion in would_fit]
         smallest = smallest and replace(smallest, fits="unsure")

@@ -1,6 +1,6 @@
 """What `fit` suggests for a training batch that does not fit: mixes of precision, checkpointing and accumulation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -50,24 +50,15 @@ class _Mix(NamedTuple):
         return self.costs != other.costs and all(cost >= others_cost for cost, others_cost in pairs)
 
 
-def autocast_to_try(config: Config, device: Figures) -> Autocast | None:
-    """Returns the mixed precision that the model's own config trains in, or else the one that the device has."""
-    if config.precision.computes_in != "fp32":
-        return None
-    own_type = source_autocast(config.plain())
-    if own_type == "fp32":
-        return None
-    if not kind_of(device["device"]).is_accelerator:
-        return "bf16" if computes_in_bf16() else None
-    if own_type:
-        return own_type
-    return "bf16" if has_tf32(device) else "fp16"  # bf16 came with the same GPUs as TF32.
-
-
 def suggest(
-    config: Config, benchmark: str, predictor: Predictor, judge: Judge, check: Check, autocast: Autocast | None
+    config: Config,
+    benchmark: str,
+    device: Figures,
+    predictor_for: Callable[[Config], Predictor],
+    judge: Judge,
+    check: Check,
 ) -> Suggestions:
-    """Returns the least mixes that make the config's batch fit. `predictor` is that of the config as it is."""
+    """Returns the least mixes that make the config's batch fit on the device that those columns describe."""
     notes = []
     mode_overrides = []
     if not config.optimize.is_eager:
@@ -76,13 +67,15 @@ def suggest(
         notes.append("The mixes are for eager mode, since each of their probes would have to be compiled.")
 
     batch_size = config.batch_size_of(benchmark)
-    planner = MemoryPlanner(config, benchmark, batch_size, predictor.like, judge, check=check)
-    mixes = _mixes_of(planner, None, notes)
-    if autocast:
-        mixed = config.model_copy(update={"precision": config.precision.model_copy(update={"autocast": autocast})})
-        unchecked = check if not any("accumulate" in mix.predicted.plan for mix in mixes) else None
-        planner = MemoryPlanner(mixed, benchmark, batch_size, predictor.like, judge, planner.excluded, unchecked)
+    mixes: list[_Mix] = []
+    for autocast in _autocasts_to_try(config, device):
+        precision = config.precision.model_copy(update={"autocast": autocast or config.precision.autocast})
+        in_precision = config.model_copy(update={"precision": precision})
+        planner = MemoryPlanner(in_precision, benchmark, batch_size, predictor_for, judge, check=check)
         mixes += _mixes_of(planner, autocast, notes)
+        if mixes and autocast and autocast == source_autocast(config.plain()):
+            break  # The model is trained that way, so probes in fp32 would only double the wait.
+    notes = list(dict.fromkeys(notes))
 
     def as_suggestion(mix: _Mix) -> Suggestion:
         plan, prediction, fits = mix.predicted
@@ -96,6 +89,18 @@ def suggest(
         return Suggestions(list(map(as_suggestion, would_fit)), None, notes)
     smallest = min(mixes, key=lambda mix: (mix.predicted.prediction.bytes, mix.costs))
     return Suggestions([], as_suggestion(smallest), notes)
+
+
+def _autocasts_to_try(config: Config, device: Figures) -> list[Autocast | None]:
+    """Returns the mixed precision of the model's own config, or else the device's, and then None for none."""
+    configured = source_autocast(config.plain())
+    if config.precision.computes_in != "fp32" or configured == "fp32":
+        return [None]
+    if not kind_of(device["device"]).is_accelerator:
+        return ["bf16", None] if computes_in_bf16() else [None]
+    if configured:
+        return [configured, None]
+    return ["bf16" if has_tf32(device) else "fp16", None]  # bf16 came with the same GPUs as TF32.
 
 
 def _mixes_of(planner: MemoryPlanner, autocast: Autocast | None, notes: list[str]) -> list[_Mix]:

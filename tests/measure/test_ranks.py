@@ -52,6 +52,17 @@ def test_the_slowest_rank_each_ranks_memory_and_the_scaling(sweep):
     assert small < 2**20 and large["peak_memory_bytes"] == big == pytest.approx(2**24, rel=0.01)
 
 
+def test_communication_is_measured_and_is_not_all_that_scaling_loses(sweep):
+    """The slower rank computes for 62.5 ms where one alone takes 12.5, and the exchange takes 37.5 more."""
+    model = [*on_rank_1("slow"), f"model.target={ROOT}/tests/measure/slow_network.py:on_a_slow_network"]
+    times = ["+model.kwargs.forward_s=0.0125", "+model.kwargs.exchange_s=0.0375"]
+    (row,) = sweep(*model, *times, *TWO, "suite=pipeline", "data.workers=0", "data.items=144000")
+    cores = min(2, row["cpu_count"])
+    known_figures = {"communication_share": 0.375, "scaling_efficiency": 0.125, "epoch_core_hours": cores}
+    assert {name: row[name] for name in known_figures} == pytest.approx(known_figures, rel=1e-3)
+    assert (row["epoch_gpu_hours"], row["ranks_share_cores"]) == (None, cores == 1)
+
+
 @pytest.mark.parametrize(
     ("how", "status", "cause"), [("dies", "crashed", "SIGKILL"), ("raises", "error", "ValueError: xxx")]
 )
