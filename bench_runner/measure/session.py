@@ -180,7 +180,7 @@ class Session(Requests):
 
     def exchange_gradients(self, enabled: bool) -> bool:
         self._without_exchange.close()
-        no_exchange = getattr(self._benchmark, "no_exchange", None)
+        no_exchange = self._benchmark.no_exchange
         if no_exchange and not enabled:
             self._without_exchange.enter_context(no_exchange())
         return no_exchange is not None
