@@ -7,6 +7,7 @@ import numpy
 import torch
 from torch import Tensor
 
+from bench_runner.portable.arguments import tensors_within
 from bench_runner.status import DataError
 
 _INPUT_KEYS = ("pixel_values", "image", "images", "input", "inputs", "data", "x", "mix", "mixture")
@@ -23,6 +24,8 @@ def tensors_of(content: Any, names: Sequence[str | None] = ()) -> list[Tensor]:
     else:
         parts = [content]
     tensors = [torch.as_tensor(part) for part in parts if isinstance(part, Tensor | numpy.ndarray)]
+    if not tensors:  # They may all be nested, as for a step of the user's.
+        tensors = [tensor for tensor in tensors_within(content) if tensor.dim()]
     if not tensors:
         raise DataError("A batch holds no tensor. Return (input, target), or a dict with such keys as image and label.")
     return tensors

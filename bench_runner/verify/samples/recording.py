@@ -10,6 +10,7 @@ from torch import Tensor
 from bench_runner.benchmarks.loader import LoaderBenchmark
 from bench_runner.data.batches import Batch
 from bench_runner.data.contents import named_parts
+from bench_runner.data.sources.spec import CustomData
 from bench_runner.models.state import seed_everything
 from bench_runner.protocol import PartFingerprint, RecordedEpoch, RecordedSample, SampleOrder
 from bench_runner.verify.samples.fingerprints import fingerprints
@@ -65,7 +66,9 @@ def _record_epoch(benchmark: LoaderBenchmark, number: int, most_batches: float, 
 def _fingerprints_of(batch: Batch, benchmark: LoaderBenchmark) -> list[list[PartFingerprint]]:
     """8-bit images count as the model gets them, so that it makes no difference where they are normalised."""
     parts = named_parts(batch.content)
-    for name, part in list(parts.items())[:1]:
-        if isinstance(part, Tensor) and part.dtype == torch.uint8:
-            parts[name] = benchmark.feed.as_floats(part.to(benchmark.device.torch_device)).cpu()
-    return fingerprints(parts, batch.items, root=getattr(benchmark.config.data, "path", None) or "")
+    name, first = next(iter(parts.items()))
+    config = benchmark.config
+    is_normalised = not (config.model.step and isinstance(config.data, CustomData))  # The user's step gets its own.
+    if is_normalised and isinstance(first, Tensor) and first.dtype == torch.uint8:
+        parts[name] = benchmark.feed.as_floats(first.to(benchmark.device.torch_device)).cpu()
+    return fingerprints(parts, batch.items, root=getattr(config.data, "path", None) or "")

@@ -38,14 +38,14 @@ def test_known_delays_are_read_within_a_tenth(sweep, workers, read_s):
         ("loader", "data.workers=0,4", 4),
         ("loader", "data.workers=4,2", 0.5),
         ("loader", "data.prefetch_factor=1,8", 1),
-        ("pipeline", "data.workers=0,4", 100 / 20),  # The model sets the pace.
-        ("pipeline", "data.workers=0,2", 100 / 40),  # The loader does.
+        ("pipeline", "data.workers=0,4", 110 / 30),  # The model sets the pace.
+        ("pipeline", "data.workers=0,2", 110 / 40),  # The loader does.
         ("pipeline", "data.prefetcher=false,true", 1),
     ],
 )
 def test_a_variants_speedup_is_the_true_one(sweep, suite, change, expected):
-    work = [*steps(forward_s=0.02), *delayed(read_s=0.02), "batch_size=4", f"suite={suite}"]
-    effort = ["device=cpu", "threads=1", "timing.processes=2", "timing.budget_s=2"]
+    work = [*steps(forward_s=0.03), *delayed(read_s=0.02, count=16), "batch_size=4", f"suite={suite}"]
+    effort = ["device=cpu", "threads=1", "timing.processes=2", "timing.budget_s=1"]
     _, row = sweep(*work, change, f"variants=[{change.partition('=')[0]}]", base=effort)
     print(f"\n{suite} {change}: {row['speedup']:.3f}x, and the truth is {expected:g}x")
     assert (row["paired"], row["verification"]) == (True, "passed")
