@@ -37,29 +37,40 @@ class GradientExchange:
 
     def __init__(self, model: nn.Module) -> None:
         self._model = model
-        self._shared = DistributedDataParallel(_Weights(model, trained_weights(model)), find_unused_parameters=True)
-        self._was_paused = False
+        self._weights = trained_weights(model)
+        self._shared = DistributedDataParallel(_Weights(model, self._weights), find_unused_parameters=True)
+        self._is_paused = False
 
-    def __call__(self, losses: Any) -> Any:
-        """Returns the losses to run the backward pass on."""
+    @contextmanager
+    def __call__(self, losses: Any) -> Iterator[Any]:
+        """Yields the losses to run the backward pass on."""
+        if self._is_paused:
+            yield losses
+            for weight in self._weights:
+                if weight.grad is not None:
+                    weight.grad.detach().zero_()
+            return
         with torch.enable_grad():
-            return self._shared(losses)
+            shared_losses = self._shared(losses)
+        yield shared_losses
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        self._was_paused = True
-        with self._shared.no_sync():
+        """Exchanges nothing meanwhile. Gradients are zeroed instead, so that the ranks keep the same weights."""
+        self._is_paused = True
+        try:
             yield
+        finally:
+            self._is_paused = False
 
     def problem(self) -> str | None:
         """Returns a text if the ranks' weights differ. All ranks must call it together."""
-        if self._was_paused:
-            return None
-        weights = [weight.detach().abs() for weight in trained_weights(self._model)]
-        sums = torch.stack([weight.sum(dtype=torch.float64) for weight in weights])
+        weights = trained_weights(self._model)
+        sums = torch.stack([weight.detach().abs().sum(dtype=torch.float64) for weight in weights])
         extremes = torch.stack([sums, -sums])
         distributed.all_reduce(extremes, distributed.ReduceOp.MAX)
-        largest, least = extremes[0], -extremes[1]
+        largest = extremes[0]
+        least = -extremes[1]
         if not (largest - least > _ROUNDING * largest).any():
             return None
         return (

@@ -30,6 +30,9 @@ from bench_runner.portable.outputs import map_tensors
 from bench_runner.status import Unsupported
 from bench_runner.verify.checks.recorded_outputs import RecordedOutputs
 
+# The attribute in which an exported model carries its step, so that its file keeps all that the step's code uses.
+SAVED_STEP = "_saved_step"
+
 
 class OwnStep:
     """Its batch has the form that the user's loader or example gives, and its loss is the sum of the step's losses.
@@ -39,7 +42,9 @@ class OwnStep:
 
     stages: Sequence[str] = ("forward", "backward", "optimizer", "other")
 
-    def __init__(self, benchmark: Benchmark, model: Model, options: TrainSpec, example: Call) -> None:
+    def __init__(
+        self, benchmark: Benchmark, model: Model, options: TrainSpec, example: Call, is_for_export: bool
+    ) -> None:
         """`start` must follow."""
         precision = benchmark.precision
         if precision.weights == "fp16":
@@ -53,8 +58,11 @@ class OwnStep:
         self.example_calls: list[Callable[[], Any]] = []  # of the modules that the step calls, when verifying
         self._scaler = make_scaler(benchmark.device_type, options.fixed_loss_scale, precision.autocast == "fp16")
         self._has_our_optimizer = False
+        found = find_step(self.name)
+        if is_for_export:
+            vars(model.module)[SAVED_STEP] = {"step": found, "form": vars(self.form), "is_bare": module is model.module}
         step = set_up_step(
-            find_step(self.name),
+            found,
             module,
             benchmark.device.torch_device,
             make_optimizer=self._make_optimizer,

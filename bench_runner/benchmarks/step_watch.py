@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -42,7 +42,9 @@ class StepWatch(WholeStep):
         self.skipped_steps = torch.zeros_like(self._one, dtype=torch.int64)
         self.steps = 0
         self.optimizers: dict[int, Optimizer] = {}
-        self.exchanging: Callable[[Any], Any] = lambda losses: losses  # makes their backward pass exchange gradients
+        self.exchanging: Callable[[Any], AbstractContextManager[Any]] = (
+            nullcontext  # around the backward pass of losses
+        )
         self._marks: Marks = []
         self._depth = 0  # the stages under way, of which the outermost counts
         self._losses: list[Tensor] = []
@@ -128,9 +130,8 @@ class StepWatch(WholeStep):
     def _backward(self, tensors: Any, *args: Any, **kwargs: Any) -> None:
         self._has_computed_gradients = True
         self._begin_stage()
-        if self._is_last:
-            tensors = self.exchanging(tensors)
-        super()._backward(tensors, *args, **kwargs)
+        with self.exchanging(tensors) if self._is_last else nullcontext(tensors) as losses:
+            super()._backward(losses, *args, **kwargs)
         self._end_stage("backward")
         roots = [tensors] if isinstance(tensors, Tensor) else tensors
         self._losses += [x.detach() for x in roots if x.numel() == 1]

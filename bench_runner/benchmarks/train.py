@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from bench_runner.backends.workload import Inputs, Workload
-from bench_runner.benchmarks.benchmark import Benchmark, Setup
+from bench_runner.benchmarks.benchmark import Benchmark, ProgramSource, Setup
 from bench_runner.benchmarks.built_in_step import BuiltInStep
 from bench_runner.benchmarks.input_guard import InputGuard
 from bench_runner.benchmarks.own_step import OwnStep
@@ -54,9 +54,13 @@ class Train(Benchmark):
         return BuiltInStep(self, self.model, self.options, self.workload.example)
 
     def start_own_step(self, first_batch: Callable[[OwnStep], Any]) -> OwnStep:
-        step = OwnStep(self, self.model, self.options, self.workload.example)
+        step = OwnStep(self, self.model, self.options, self.workload.example, self._setup.is_for_export)
         step.start(first_batch(step))
         self._example_calls += [(call, ()) for call in step.example_calls]  # The check sees what shows in these.
+        if self._setup.is_for_export:  # Its programs all have one recipe. An eager step has built none.
+            module = self.model.module
+            program = self.programs[0] if self.programs else self.build_program(module, self.workload)
+            self.program_sources.append(ProgramSource(program, module, module, self.workload, pads_as_eager=False))
         return step
 
     def passes_target_to(self, model: Model) -> bool:

@@ -138,12 +138,10 @@ def check_weights(config: Config, benchmark: str, context: RunContext, options: 
 
     An exported training step runs on the user's own weights, so any will do.
     """
+    if config.suite[benchmark].is_training:
+        return {"weights": None}
     with WorkerFactory(config.model_copy(update={"world_size": 1}), benchmark, context) as factory:
         weights = examine_weights(factory)
-    if config.suite[benchmark].is_training:
-        if weights.get("own_step"):
-            raise UsageError("An export wraps a step of its own. Apply the setting to yours, as the advice shows.")
-        return {"weights": None}
     refuse_weights(weights, options.may_be_untrained)
     return weights
 
@@ -305,6 +303,8 @@ class _ExportJob:
             "model": getattr(self.config.model, "name", None) or row["model"],
             "input": self.input_kind,
         }
+        if row["own_step"]:
+            facts["own_step"] = row["own_step"].rpartition(":")[2]  # without its file
         if is_untrained(weights):
             facts["weights"] = "untrained"
         return facts

@@ -38,6 +38,22 @@ _FOR_TRAINING = """A measured setting, for your own model and training step. REA
     for x, target in loader:
         loss = step(x, target)
 """
+_FOR_OWN_STEP = """A measured setting, for your own model and training step. README.md says what was measured.
+
+    import model
+    step = model.wrap(net, optimizer, lambda batch: your_step(net, batch, optimizer))
+    for batch in loader:
+        step(batch)
+"""
+_ABOUT_WRAP = """Returns `step`, which takes a batch through the forward pass, the backward pass and the update.
+
+`step(*batch)` calls your `loss_of(forward, *batch)`, in which `forward` stands for your model. Your model and
+optimizer are changed in place, to the setting's type and layout.
+"""
+_ABOUT_OWN_WRAP = """Returns your `step` in the setting. That is a function of a batch, which does a whole step.
+
+Your model and optimizer are changed in place. `optimizer` may be None, unless the setting fuses it.
+"""
 _ABOUT_APPLY = """Speeds up your own module in place, and returns it. `net` may also be what holds that module.
 
 It raises ValueError unless the module is the one that was exported. A call that the program was not proven for
@@ -58,12 +74,14 @@ class ModelFile:
     needs: Sequence[str]  # the calls that refuse an unsuitable machine
     tracks: Tracks | None = None
     numpy_code: Sequence[str] | None = None  # the body of `_numpy_model`. Only the export's own file has one.
+    step_parts: Sequence[str] | None = None  # with the user's own step: the modules that have a program each
+    changes_module: bool = False  # The mode does, so that step needs no such programs.
 
     def text(self, depth: int) -> str:
         """Returns the file's text. `depth` is the number of folders between the export's and this file."""
         options = self.config.suite[self.benchmark]
         if isinstance(options, TrainSpec):
-            about = _FOR_TRAINING
+            about = _FOR_TRAINING if self.step_parts is None else _FOR_OWN_STEP
             parts = self._for_training(options)
         else:
             about = _FOR_INFERENCE
@@ -280,30 +298,37 @@ class ModelFile:
         if options.loss_scale != "dynamic":
             numbers.append(f"loss_scale={options.loss_scale}")
         numbers += [f"{name}={getattr(options, name)!r}" for name in STEP_SETTINGS if getattr(options, name)]
-        lines = [
-            f"numbers = training.Numbers({', '.join(numbers)})",
-            "return training.TrainingStep(model, optimizer, loss_of, numbers, _context(), _forward)",
-        ]
-        about = """Returns `step`, which takes a batch through the forward pass, the backward pass and the update.
-
-`step(*batch)` calls your `loss_of(forward, *batch)`, in which `forward` stands for your model. Your model and
-optimizer are changed in place, to the setting's type and layout.
-"""
-        if options.accumulate:
-            about += f"""
-The batch's tensors are cut into {options.accumulate} pieces along their first axis, and `loss_of` is called for each.
-It must return a mean over the items.
-"""
         return [
-            _function("wrap(model, optimizer, loss_of)", [*self.needs, *_with_imports(lines)], about),
+            self._wrap(options),
             _function(
                 "load()",
                 [*self.needs[:1], f"return storage.read(HERE / {self.saved!r})"],
                 "Returns the model that was measured, in fp32.",
             ),
+            _function("_numbers()", [f"return training.Numbers({', '.join(numbers)})"]),
             self._context(),
             _function("_forward(model, example)", [*self.members[0].recipe.code, "return model"]),
         ]
+
+    def _wrap(self, options: TrainSpec) -> str:
+        """Returns the function `wrap`, which takes a loss, or the whole step if the user's own was measured."""
+        if self.step_parts is None:
+            head = "wrap(model, optimizer, loss_of)"
+            line = "return training.TrainingStep(model, optimizer, loss_of, _numbers(), _context(), _forward)"
+            about = _ABOUT_WRAP
+            called = "`loss_of` is called for each.\nIt must return"
+        else:
+            parts = None if self.changes_module else list(self.step_parts)
+            head = "wrap(model, optimizer, step)"
+            line = (
+                f"return training.OwnTrainingStep(model, optimizer, step, _numbers(), _context(), _forward, {parts!r})"
+            )
+            about = _ABOUT_OWN_WRAP
+            called = "`step` runs on each.\nOnly on the last does it go on after its backward pass. Its loss must be"
+        if options.accumulate:
+            cut = f"The batch's tensors are cut into {options.accumulate} pieces along their first axis"
+            about += f"\n{cut}, and {called} a mean over the items.\n"
+        return _function(head, [*self.needs, *_with_imports([line])], about)
 
 
 def needs_code(device: str, features: Sequence[str], least: Releases, exactly: Releases) -> list[str]:

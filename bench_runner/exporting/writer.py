@@ -13,8 +13,10 @@ from bench_runner.backends.routing.edges import edge_calls
 from bench_runner.backends.routing.program import RoutedProgram
 from bench_runner.backends.workload import Inputs
 from bench_runner.benchmarks.benchmark import Benchmark, ProgramSource, WeightLoader
+from bench_runner.benchmarks.own_step import SAVED_STEP, OwnStep
 from bench_runner.benchmarks.spec import TrackSpec
 from bench_runner.benchmarks.track import TrackBenchmark
+from bench_runner.benchmarks.train import Train
 from bench_runner.benchmarks.verification_input import preprocessing_for
 from bench_runner.core.columns import Figures
 from bench_runner.data.spec import FileData
@@ -78,6 +80,9 @@ class _SideWriter:
         file = self._folder / self._module_file
         if not file.exists():
             methods = [part.method or "" for part in module.modules() if isinstance(part, Called)]
+            step = getattr(module, SAVED_STEP, {}).get("step")
+            if isinstance(step, str):
+                methods.append(step)
             self._write(module, file, entry_points=[name for method in methods for name in method.split(".")])
 
     def add_program(self, benchmark: Benchmark, source: ProgramSource) -> None:
@@ -219,6 +224,9 @@ class _SideWriter:
         if self._binding and self._side == "export":
             numpy_code = numpy_form.hand_over(self._folder, self._members, self._binding)
             support.copy_launcher_into(self._folder)
+        step_parts = None
+        if isinstance(benchmark, Train) and isinstance(benchmark.training_step, OwnStep):
+            step_parts = benchmark.training_step.parts
         file = ModelFile(
             config=benchmark.config,
             benchmark=benchmark.name,
@@ -229,6 +237,8 @@ class _SideWriter:
             needs=needs_code(device, features, least, exactly),
             tracks=tracks,
             numpy_code=numpy_code,
+            step_parts=step_parts,
+            changes_module=benchmark.mode.changes_module,
         )
         support.copy_into(self._folder)
         (self._folder / "check").mkdir(exist_ok=True)

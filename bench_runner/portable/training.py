@@ -1,22 +1,29 @@
 """A user's own training step, in an exported setting."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial, update_wrapper, wraps
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
-from torch.utils._pytree import tree_leaves
 
 from bench_runner.portable.accumulation import micro_batches
+from bench_runner.portable.arguments import tensors_within
 from bench_runner.portable.call_context import CallContext
 from bench_runner.portable.checkpointing import checkpoint_blocks
 from bench_runner.portable.compiling import begin_step
+from bench_runner.portable.entry_points import Unchanged
 from bench_runner.portable.fp16 import make_scaler, master_of, scaled_update
 from bench_runner.portable.layout import weights_to_channels_last
-from bench_runner.portable.precision import Forward, in_autocast, taking, weights_to
+from bench_runner.portable.outputs import map_tensors
+from bench_runner.portable.precision import Forward, in_autocast, placed, taking, weights_to
+from bench_runner.portable.whole_step import WholeStep
 from bench_runner.status import OTHER_STATISTICS
+
+Build = Callable[[nn.Module, tuple[Any, ...]], Forward]  # puts a module into the mode, for calls like this one
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,7 @@ class TrainingStep:
         loss_of: Callable[..., Tensor],
         numbers: Numbers,
         context: CallContext,
-        build: Callable[[nn.Module, tuple[Any, ...]], Forward],
+        build: Build,
     ) -> None:
         self._model = model
         self._optimizer = optimizer
@@ -87,7 +94,7 @@ class TrainingStep:
 
     def _forward(self, *inputs: Any, **named: Any) -> Any:
         """Runs the first call's shapes in the mode. Others, such as a short last batch, run eagerly."""
-        shapes = (x.shape for x in tree_leaves((inputs, named)) if isinstance(x, Tensor))
+        shapes = (x.shape for x in tensors_within((inputs, named)))
         call = (self._model.training, *named, *shapes)
         if self._program is None:
             self._program = self._build(self._model, inputs)
@@ -98,22 +105,91 @@ class TrainingStep:
             return self._eager(*inputs, **named)
 
 
+class OwnTrainingStep:
+    """A function that does a whole step itself, called in the setting. Between its calls the model stays plain."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        optimizer: torch.optim.Optimizer | None,
+        step: Callable[..., Any],
+        numbers: Numbers,
+        context: CallContext,
+        build: Build,
+        parts: Sequence[str] | None,
+    ) -> None:
+        """`parts` names the modules that get a program each. With None, `build` changes the whole model in place."""
+        update_wrapper(self, step, updated=())  # Lightning reads the signature of a `training_step`.
+        self._model = model
+        self._numbers = numbers
+        self._context = context
+        self._norms = [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
+        _check_accumulation(self._norms, numbers)
+        _convert(model, optimizer, numbers)
+        if parts is None:
+            with context.entered(with_gradients=True):
+                build(model, ())
+        self._programs = {part: _built_in_first_call(part, build) for part in map(model.get_submodule, parts or ())}
+        self._step = WholeStep(step, model, numbers.device_type, numbers.autocast, numbers.accumulate)
+        self._first_call: object = None
+
+    def __call__(self, *batch: Any, **named: Any) -> Any:
+        numbers = self._numbers
+        _check_accumulation(self._norms, numbers)
+        if numbers.weights != torch.float32 or numbers.channels_last:
+            place = partial(placed, dtype=numbers.weights, channels_last=numbers.channels_last)
+            batch, named = map_tensors(place, (batch, named))
+        call = (self._model.training, *(x.shape for x in tensors_within((batch, named))))
+        self._first_call = self._first_call or call
+        # Other shapes, such as those of a short last batch, run eagerly.
+        mode = self._redirected() if call == self._first_call else torch.compiler.set_stance("force_eager")
+        with self._context.entered(with_gradients=True), mode:
+            return self._step(*batch, **named)
+
+    @contextmanager
+    def _redirected(self) -> Iterator[None]:
+        """Sends the calls of the parts to their programs meanwhile."""
+        with ExitStack() as undo:
+            for part, program in self._programs.items():
+                attributes = vars(part)
+                if "forward" in attributes:
+                    undo.callback(attributes.update, forward=attributes["forward"])
+                else:
+                    undo.callback(attributes.pop, "forward")
+                attributes["forward"] = program
+            yield
+
+
+def _built_in_first_call(part: nn.Module, build: Build) -> Forward:
+    original = Unchanged(part)
+    program: Forward | None = None
+
+    @wraps(part.forward)
+    def forward(*inputs: Any, **named: Any) -> Any:
+        nonlocal program
+        if program is None:
+            program = build(original, inputs)
+        return program(*inputs, **named)
+
+    return forward
+
+
 def _check_accumulation(norms: Sequence[_BatchNorm], numbers: Numbers) -> None:
     if numbers.accumulate > 1 and any(layer.training or layer.running_mean is None for layer in norms):
         raise ValueError(f"This export accumulates over {numbers.accumulate} pieces of a batch. {OTHER_STATISTICS}")
 
 
-def _convert(model: nn.Module, optimizer: torch.optim.Optimizer, numbers: Numbers) -> dict[Tensor, Tensor]:
+def _convert(model: nn.Module, optimizer: torch.optim.Optimizer | None, numbers: Numbers) -> dict[Tensor, Tensor]:
     """Gives the model its type and layout. For fp16 the optimizer gets fp32 masters, which are returned by weight."""
     if numbers.channels_last:
         weights_to_channels_last(model)
-    masters = _swap_in_masters(optimizer) if numbers.weights == torch.float16 else {}
+    masters = _swap_in_masters(optimizer) if optimizer and numbers.weights == torch.float16 else {}
     weights_to(model, numbers.weights)
     if numbers.checkpointing and not checkpoint_blocks(model, numbers.checkpointing):
         raise ValueError("This model has no repeated blocks to checkpoint, as the measured one had.")
     if numbers.fused:
         _fuse(optimizer)
-    if optimizer.state:
+    if optimizer and optimizer.state:
         optimizer.load_state_dict(optimizer.state_dict())  # which casts the state to its weight's type
     return masters
 
@@ -131,8 +207,10 @@ def _swap_in_masters(optimizer: torch.optim.Optimizer) -> dict[Tensor, Tensor]:
     return masters
 
 
-def _fuse(optimizer: torch.optim.Optimizer) -> None:
+def _fuse(optimizer: torch.optim.Optimizer | None) -> None:
     """Switches an existing optimizer to its fused kernel."""
+    if optimizer is None:
+        raise ValueError("This setting needs a fused optimizer, so give wrap the one that your step uses.")
     if "fused" not in optimizer.defaults:
         raise ValueError(f"This setting needs a fused optimizer, and {type(optimizer).__name__} cannot be one.")
     for group in (optimizer.defaults, *optimizer.param_groups):

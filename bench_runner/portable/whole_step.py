@@ -28,10 +28,11 @@ def weights_of(optimizer: Optimizer) -> list[Tensor]:
 
 def trained_weights(model: nn.Module) -> list[Tensor]:
     """Returns the model's weights and those of every optimizer, since a step may also train a loss's."""
+    gc.collect()
     optimizers = [value for value in gc.get_objects() if issubclass(type(value), Optimizer)]
-    held = [
-        weight for optimizer in optimizers if hasattr(optimizer, "param_groups") for weight in weights_of(optimizer)
-    ]
+    groups = [weights_of(optimizer) for optimizer in optimizers if hasattr(optimizer, "param_groups")]
+    groups.sort(key=lambda group: [weight.shape for weight in group])  # so that all ranks have one order
+    held = [weight for group in groups for weight in group]
     return [weight for weight in dict.fromkeys([*model.parameters(), *held]) if weight.requires_grad]
 
 

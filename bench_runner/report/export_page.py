@@ -13,6 +13,9 @@ from bench_runner.report.text import printable
 _TRAINING = """step = model.wrap(net, optimizer, lambda forward, x, target: loss_fn(forward(x).float(), target))
 for x, target in loader:
     loss = step(x, target)"""
+_OWN_STEP = """step = model.wrap(net, optimizer, lambda batch: your_step(net, batch, optimizer))
+for batch in loader:
+    step(batch)"""
 _SEPARATING = "stems = model.separate(audio, sample_rate)  # [channels, time] to [sources, channels, time]"
 _APPLYING = {
     "sentence-transformers": """encoder = SentenceTransformer(...)  # as your program makes it
@@ -106,6 +109,10 @@ def _arguments(record: ExportRecord) -> str:
 def _usage(record: ExportRecord) -> Iterator[str]:
     """Yields the paragraphs on each way to use the export, starting with the one that suits the user's program."""
     importing = "import model  # from this folder\n"
+    if record.measured.get("own_step"):
+        yield _python(importing, _OWN_STEP)
+        yield "Your step runs the backward pass and the update itself. In fp16 it also needs its own `GradScaler`."
+        return
     if record.benchmark == "train":
         yield _python(importing, _TRAINING)
         return
