@@ -16,8 +16,9 @@ from bench_runner.core.tree import Tree
 Message = dict[str, Any]
 Samples = dict[str, list[float]]  # the seconds of each step, by stage
 SampleSet = Literal["held_out", "few", "any"]
-# What a check runs: a few usual inputs, awkward ones after those, or one input several times with dropout on.
-Trial = Literal["usual", "awkward", "dropout"]
+# What a check runs: a few usual inputs, awkward ones after those, one input several times with dropout on,
+# or real updates on many batches.
+Trial = Literal["usual", "awkward", "dropout", "curves"]
 SideName = Literal["export", "reference", "baseline"]  # the three ways to run an export's folder
 FindingKind = Literal["output", "labels", "loss", "gradient", "layer", "state", "update", "awkward", "call"]
 # For a check of eager fp32 against itself. A type or a layout changes what torch draws, but not what numpy does.
@@ -50,6 +51,18 @@ class Build(TypedDict):
     samples: NotRequired[SampleSet]  # To verify on many real samples: those that int8 was not calibrated on, or any.
     trial: NotRequired[Trial]
     export: NotRequired[ExportSide]
+
+
+class TrainingOrder(TypedDict):
+    """A run for `verify.steps`. The first run of a check saves the weights that all start from."""
+
+    steps: int
+    most_s: float | None  # after which it ends early
+    replica: int  # counted from 1. It seeds the jitter, and any other dropout masks.
+    jitter: float  # of the first weights, as a share of each
+    redraws: bool  # whether it draws other dropout masks than the baseline
+    to_skip: list[tuple[int, int]]  # updates, as `TrainingRun.overflowed` has them
+    weights: Literal["all", "fitting", "none"]  # which of the saved ones it takes
 
 
 class CallShape(TypedDict):
@@ -435,6 +448,9 @@ class Requests(Protocol):
 
     def record_samples(self, build: Build, order: SampleOrder) -> list[RecordedEpoch]:
         """Returns the samples of the first two epochs of the `loader` benchmark."""
+
+    def train(self, build: Build, folder: str, order: TrainingOrder) -> dict[str, Any]:
+        """Trains on seeded batches, and returns the fields of its `TrainingRun`."""
 
     def weights(self, build: Build) -> Weights:
         """Returns the digests of the model's weights. It builds the model, and runs nothing."""

@@ -55,7 +55,10 @@ class CheckInputs:
         return self._completed(tensors)
 
     def _from_file(self, path: str, shape: torch.Size, call: int) -> Tensor:
-        return batch_from_file(path, shape, self.model, self.config.data, call / VERIFIED_CALLS)
+        position = call / VERIFIED_CALLS
+        if call > VERIFIED_CALLS:  # Multiples of the golden ratio spread evenly, however many there are.
+            position = call * (1 + math.sqrt(5)) / 2 % 1
+        return batch_from_file(path, shape, self.model, self.config.data, position)
 
     def _completed(self, tensors: Sequence[Tensor]) -> Inputs:
         """Returns the tensors on the device, followed by the example's further ones, such as a target."""

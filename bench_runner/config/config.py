@@ -31,7 +31,7 @@ from bench_runner.config.section import (
 )
 from bench_runner.config.setting import SETTING, Baseline, Setting
 from bench_runner.core import tree
-from bench_runner.core.limits import MAX_RANKS, MAX_TIMEOUT_S
+from bench_runner.core.limits import MAX_RANKS, MAX_TIMEOUT_S, MAX_VERIFIED_STEPS
 from bench_runner.core.targets import is_saved_file
 from bench_runner.core.tree import Tree
 from bench_runner.devices.spec import DeviceId
@@ -68,6 +68,9 @@ class Verify(Section):
     """The least signal-to-noise ratio, of each stem too. int8's default, for separation: 30."""
     min_cosine: Annotated[Annotated[Positive, Field(le=1)] | None, Role.SHAPES_INT8] = None
     """The least mean cosine similarity of the items. int8's default, for other tasks: 0.99."""
+    steps: Annotated[Count, at_most(MAX_VERIFIED_STEPS, ". A few hundred steps show most faults")] | None = None
+    """In training, the steps over which the [loss curve](../methods/verification.md#the-loss-curve) must hold.
+    Default: none, and in `tune` as many as its budget allows."""
     stage: Literal["screen", "confirm"] | None = None
     """`tune` sets it. `screen` is one comparison, on the first half of the real input. `confirm` is the whole check,
     on the second half."""
@@ -221,6 +224,10 @@ class Config(Section):
     def _is_inference(self, benchmark: str) -> bool:
         options = self.suite[benchmark]
         return options.runs_model and not options.is_training
+
+    def verifies_steps(self, benchmark: str) -> bool:
+        """Returns whether `verify.steps` applies to a benchmark."""
+        return self.verify.enabled and bool(self.verify.steps) and isinstance(self.suite[benchmark], TrainSpec)
 
     @property
     def input_seed(self) -> int:

@@ -6,6 +6,7 @@ MAX_THREADS = 1024
 MAX_LOADER_WORKERS = 512
 MAX_PREFETCH_FACTOR = 1024
 MAX_TIMEOUT_S = 2_000_000  # The system waits for at most 2**31 milliseconds.
+MAX_VERIFIED_STEPS = 100_000
 MAX_WHOLE = 2**63 - 1  # what a tensor's size and a parquet column hold
 MAX_OVERRIDE_CHARACTERS = 2**16
 MAX_YAML_BYTES = 2**20

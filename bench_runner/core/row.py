@@ -284,6 +284,16 @@ class SpeedupColumns(TypedDict, total=False):
     break_even_steps: Annotated[int | None, "The steps that repay exporting, quantizing and compiling."]
 
 
+class CurvePoint(TypedDict):
+    """The losses of one step, or their means over the steps since the last point. A NaN is None."""
+
+    step: int
+    loss: float | None
+    baseline: float | None
+    low: float | None  # the least of the baseline and its replicas
+    high: float | None
+
+
 class VerificationColumns(TypedDict, total=False):
     verification: Annotated[CheckOutcome | None, "The [check's outcome](../guides/speedups.md#the-check)."]
     guarded_lines: Annotated[list[str] | None, "The lines that read a tensor's value, and so are guarded."]
@@ -302,6 +312,11 @@ class VerificationColumns(TypedDict, total=False):
     update_error: Annotated[float | None, "The update's relative error, for your own step or another optimizer."]
     update_rounding: Annotated[float | None, "The error that bf16 weights add to an update."]
     randomness: Annotated[str | None, "How dropout was verified: `exactly` or `by amount`."]
+    verified_steps: Annotated[int | None, "The training steps over which the loss curve was compared."]
+    curve_deviation: Annotated[float | None, "The loss curve's relative error against the baseline's. 0 is exact."]
+    curve_spread: Annotated[float | None, "The largest such error of the baseline against its own replicas."]
+    curve_data: Annotated[str | None, "The curves' batches: `data`, `verify.input`, `model.example` or `noise`."]
+    loss_curves: Annotated[list[CurvePoint] | None, "The loss, the baseline's and its band, at up to 300 steps."]
     self_error: Annotated[float | None, "The relative error between two eager runs, measured beyond the tolerance."]
     max_abs_diff: Annotated[float | None, "The largest difference of an element."]
     mean_abs_diff: Annotated[float | None, "The mean difference of an element."]

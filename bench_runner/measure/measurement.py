@@ -1,5 +1,6 @@
 """Measures one benchmark of one experiment: its time and memory alone, then against the baseline."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import zip_longest
 from typing import cast
@@ -31,7 +32,7 @@ from bench_runner.timing.telemetry import Telemetry
 from bench_runner.verify.result import Verification
 from bench_runner.verify.samples.check import verify_samples
 from bench_runner.verify.trained_weights import examine_weights
-from bench_runner.verify.verification import verify
+from bench_runner.verify.verification import verify, verify_steps
 
 
 def measure(config: Config, benchmark: str, context: RunContext) -> Result:
@@ -157,21 +158,25 @@ def _add_comparisons(factory: WorkerFactory, result: Result) -> Result:
     # Only the reference tells an overflow from a mask.
     may_have_overflowed = result.values.get("output_has_infinity") and not config.setting.is_out_of_the_box
     if result.status == Status.OK and (_wants_verifying(factory) or (may_have_overflowed and options.verifies)):
-        result = _add_verification(factory, result)
-        if is_failure(result.status):
-            return result
+        result = _add_verification(factory, result, verify)
+    if result.status == Status.OK and config.verifies_steps(factory.benchmark):
+        result = _add_verification(factory, result, verify_steps)
+    if is_failure(result.status):
+        return result
     has_baseline = config.baseline.enabled and not is_baseline(config, factory.benchmark)
     if options.pairs and has_baseline and not result.values.get("keeps_growing"):
         result = _add_speedup(factory, result)
     return result
 
 
-def _add_verification(factory: WorkerFactory, result: Result) -> Result:
+def _add_verification(
+    factory: WorkerFactory, result: Result, check: Callable[[WorkerFactory, Row], Verification]
+) -> Result:
     if factory.ranks > 1:
         with one_rank_of(factory, result) as single:
-            verification = verify(single, _as_row(result.values))
+            verification = check(single, _as_row(result.values))
     else:
-        verification = verify(factory, _as_row(result.values))
+        verification = check(factory, _as_row(result.values))
     return _with_verification(result, verification)
 
 

@@ -5,8 +5,10 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from bench_runner.backends.artifact_cache import name_for
 from bench_runner.benchmarks.benchmark import Benchmark, Setup, WeightLoader
@@ -61,6 +63,7 @@ from bench_runner.protocol import (
     SideSummary,
     TimedStretch,
     TimedTurn,
+    TrainingOrder,
     Weights,
 )
 from bench_runner.run.workers.copy_on_write import copy_on_write
@@ -330,6 +333,9 @@ class Session(Requests):
     def layer_errors(self, build: Build, folder: str) -> list[dict[str, float]]:
         return self._trials(build, folder).layer_errors()
 
+    def train(self, build: Build, folder: str, order: TrainingOrder) -> dict[str, Any]:
+        return asdict(self._trials(build, folder).train(order, self._report))
+
     def check_variant(self, build: Build, folder: str, shares_weights: bool) -> OutputComparison:
         return self._trials(build, folder).check_variant(shares_weights)
 
@@ -401,7 +407,8 @@ class Session(Requests):
             cache_dir=Path(cache_dir),
             exports_dir=Path(build["exports_dir"]) if "exports_dir" in build else None,
             is_for_export=is_for_export,
-            keeps_dropout=build.get("trial") == "dropout",
+            keeps_dropout=build.get("trial") in ("dropout", "curves"),
+            updates_weights=build.get("trial") == "curves",
             is_brief=self._is_for_memory,
             report=self._report,
         )

@@ -56,6 +56,27 @@ def speedup_text(row: Mapping[str, Any]) -> str:
     return text
 
 
+def _curve_text(row: Row) -> str:
+    steps = row.get("verified_steps")
+    if not steps:
+        return ""
+    if not row["curve_deviation"]:
+        return f"exact in {steps}"
+    return f"{row['curve_deviation']:.1e} in {steps}"
+
+
+def curve_evidence(row: Row) -> str:
+    """Returns a sentence on a row whose loss curve held."""
+    batches = "synthetic batches" if row["curve_data"] == "noise" else f"batches of {row['curve_data']}"
+    covered = f"Over {units.counted(row['verified_steps'] or 0, 'step')} on {batches}"
+    if not row["curve_deviation"]:
+        return f"{covered}, its loss is the baseline's in each."
+    return (
+        f"{covered}, its loss curve holds: it deviates by {row['curve_deviation']:.1e}, "
+        f"and the baseline's from itself by {row['curve_spread']:.1e}."
+    )
+
+
 def quality_text(row: Row) -> str:
     """The quality of a lossy setting, by the measure that it was judged by."""
     if row["cosine_similarity"] is None:
@@ -210,6 +231,7 @@ SPEEDUP_FIGURES: tuple[Field[Row], ...] = (
     figure("error", "relative_error", "{:.1e}".format),
     Field("quality", quality_text),
     figure("check", "verification", str),
+    Field("loss curve", _curve_text, column="curve_deviation"),
     Field("pays after", break_even_text, column="break_even_steps"),
 )
 

@@ -18,7 +18,7 @@ from bench_runner.core.row import Row, value_of
 from bench_runner.exporting.record import EXPORTABLE
 from bench_runner.report.bottleneck import bottlenecks
 from bench_runner.report.console import say
-from bench_runner.report.fields import break_even_text, quality_text, speedup_text
+from bench_runner.report.fields import break_even_text, curve_evidence, quality_text, speedup_text
 from bench_runner.report.terminal import baseline_text
 from bench_runner.report.text import reproduce_command, setting_text, store_option
 from bench_runner.status import Status
@@ -35,6 +35,7 @@ from bench_runner.tuning.advice import (
     is_verified,
 )
 from bench_runner.tuning.stage import stage_of
+from bench_runner.verify.basis import DATA_SAMPLES
 from bench_runner.verify.checks.agreement import agreement_of
 from bench_runner.verify.loss import objection_to
 
@@ -146,7 +147,9 @@ def _as_overrides(row: Row, keys: Sequence[str]) -> list[str]:
 
 def _instruction(choice: Choice, size_keys: Sequence[str], has_unpaired_sizes: bool) -> str:
     """Returns the sentence that names a choice. A size that was not paired is its condition, and no part of it."""
-    setting = f"{as_typed(choice.variant)} {choice.setting.label()}".lstrip()
+    setting = as_typed(choice.variant)
+    if benchmark_of(choice.row).runs_model:
+        setting = f"{setting} {choice.setting.label()}".lstrip()
     sizes = " ".join(_as_overrides(choice.row, size_keys))
     if not sizes:
         return f"Use {setting}."
@@ -210,13 +213,16 @@ def _command_for(choice: Choice, store: Store, path_keys: Sequence[str] = ()) ->
         if path:
             overrides.append(f"{key}={quoted(path)}")
     if choice.row_stands_in:
-        overrides += [f"{key}={setting_text(choice.variant[key])}" for key in row["variant"] or ()]
+        changed = row["variant"] or ()
+        overrides += [f"{key}={setting_text(value)}" for key, value in choice.variant.items() if key in changed]
     return reproduce_command(row["signature"], store, overrides)
 
 
 def _code_for(choice: Choice) -> Sequence[str]:
     """Returns the lines of PyTorch that apply a choice."""
     row = choice.row
+    if not benchmark_of(row).runs_model:
+        return ()
     if choice.setting == Setting() or row["guarded_lines"]:  # A plain trace would bake in what our trace guards.
         return ()
     if benchmark_of(row).replays_calls and not choice.setting.optimize.is_eager:  # Its code is for one shape.
@@ -293,7 +299,12 @@ def _memory_clause(saved_bytes: int | None) -> str:
 def _check_evidence(row: Row) -> Iterator[str]:
     if row["float_layers"]:
         yield f"To meet the tolerance it keeps {units.counted(len(row['float_layers']), 'layer')} in float."
+    if row.get("verified_steps") and not row["is_baseline"]:
+        yield curve_evidence(row)
     if not row["verification"]:
+        return
+    if row["verified_on"] == DATA_SAMPLES:
+        yield _samples_evidence(row)
         return
     verified = "It was verified"
     if row["verified_batch_size"] != row["batch_size"]:
@@ -309,6 +320,16 @@ def _check_evidence(row: Row) -> Iterator[str]:
         yield f"By the measure of its task: {quality}."
     if row["verification"] == "partial":
         yield f"The check was partial: {_why_partial(row)}. The row's warnings say more."
+
+
+def _samples_evidence(row: Row) -> str:
+    closeness = "bit for bit"
+    if row["relative_error"]:
+        closeness = f"within a relative error of {row['relative_error']:.1e}"
+    epochs = "two whole epochs"
+    if row["verification"] == "partial":
+        epochs = "a part of two epochs"
+    return f"It gave the same {row['verified_items']:,} samples in the same order over {epochs}, {closeness}."
 
 
 def _why_partial(row: Row) -> str:

@@ -15,7 +15,7 @@ from bench_runner.memory.need import device_memory, memory_needed
 from bench_runner.report import front
 from bench_runner.report.by_size import print_by_size
 from bench_runner.report.console import Field, print_table, say
-from bench_runner.report.fields import quality_text, speedup_text
+from bench_runner.report.fields import curve_evidence, quality_text, speedup_text
 from bench_runner.report.recommendation import print_how_to_apply
 from bench_runner.report.terminal import baseline_text
 from bench_runner.report.text import reproduce_command
@@ -204,6 +204,10 @@ def _evidence(row: Row) -> Iterator[str]:
     if row["verified_on"]:
         loss = ", ".join(filter(None, [f"relative error {row['relative_error']:.1e}", quality_text(row)]))
         yield f"Its check on {row['verified_on']}: {row['verification']}. On input that the search did not use: {loss}."
+    if row.get("verified_steps"):
+        yield curve_evidence(row)
+    elif row["verified_on"] and row["benchmark"] == "train" and not row["config"]["verify"].get("steps"):
+        yield "The budget had no time for its loss curve. To check that, run it with verify.steps=200."
     for warning in (row["warnings"] or "").splitlines():
         yield f"Warning: {warning}"
     if ran_on(row).is_accelerator and row["context_memory_bytes"] is None:

@@ -10,8 +10,13 @@ from dataclasses import dataclass
 from bench_runner.config.variants import step_settings
 from bench_runner.core.row import Row
 from bench_runner.store import scheduler
+from bench_runner.verify.curves.judging import RUNS
 
 _MOST_FOR_A_PROBE = 0.5  # of what is left. A probe that takes longer could not be confirmed.
+_SHARE_FOR_CURVES = 0.15  # of the budget, for the steps of a training answer's loss curves
+_FOR_CURVES_S = 120  # where there is no budget
+_MOST_CURVE_STEPS = 200
+_LEAST_CURVE_STEPS = 4  # Fewer show no more than the check of single steps does.
 
 
 class OutOfTime(Exception):
@@ -114,12 +119,32 @@ class Budget:
             self._allowance_s = math.inf
 
     def can_confirm(self, probe: Row, baseline: Row) -> bool:
-        return _CONFIRMING.seconds(probe, baseline) < self.for_confirming_s
+        return self._confirming_s(probe, baseline) < self.for_confirming_s
+
+    def curve_steps(self, probe: Row, baseline: Row) -> int | None:
+        """Returns the steps over which the loss curve of a probe's setting can be checked, if it trains."""
+        if probe.get("benchmark") != "train":
+            return None
+        step_s = RUNS * _slower_step_s(probe, baseline)
+        if math.isinf(self.limit_s):
+            steps = max(_LEAST_CURVE_STEPS, int(_FOR_CURVES_S / step_s))
+        else:
+            steps = int(_SHARE_FOR_CURVES * self.limit_s / step_s)
+        if steps < _LEAST_CURVE_STEPS:
+            return None
+        return min(steps, _MOST_CURVE_STEPS)
+
+    def _confirming_s(self, probe: Row, baseline: Row) -> float:
+        seconds = _CONFIRMING.seconds(probe, baseline)
+        steps = self.curve_steps(probe, baseline)
+        if steps:  # Its workers start in about the time of the baseline's probe.
+            seconds += RUNS * steps * _slower_step_s(probe, baseline) + recurring_s(baseline)
+        return seconds
 
     def reserve_for(self, leader: Row, baseline: Row) -> None:
         """Sets aside the time to confirm and export the leader, in place of an earlier leader's."""
         needs_confirming = leader is not baseline or step_settings(leader["config"])
-        self._to_confirm_s = _CONFIRMING.seconds(leader, baseline) if needs_confirming else 0
+        self._to_confirm_s = self._confirming_s(leader, baseline) if needs_confirming else 0
         if self._exports:
             self._to_export_s = _EXPORTING.seconds(leader, baseline)
 
@@ -127,6 +152,11 @@ class Budget:
         """Frees all that was held back to get an answer, but for its export."""
         self._has_answer = True
         self._to_confirm_s = 0.0
+
+
+def _slower_step_s(probe: Row, baseline: Row) -> float:
+    """Returns about the time of a step at the probe's size, in the slower of the two settings."""
+    return float(max(probe["time_s"] * max(1, probe["speedup"] or 1), baseline["time_s"]))
 
 
 def recurring_s(row: Row) -> float:

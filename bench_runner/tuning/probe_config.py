@@ -42,6 +42,7 @@ class ProbeConfig:
     budget_s: float  # of the whole search
     timeout_s: float | None
     slack_s: float = 0.0  # what the budget has beyond the reserve
+    curve_steps: int | None = None  # that the budget has time for
 
     def experiment(self) -> Experiment:
         probe = self.probe
@@ -119,6 +120,9 @@ class ProbeConfig:
         is_reference = config.setting.is_out_of_the_box and not (config.may_be_variant or self.probe.candidate.tweaks)
         if is_reference or not self.probe.baseline:
             plain["verify"]["enabled"] = False
+        plain["verify"]["steps"] = None
+        if self.probe.confirms and plain["verify"]["enabled"]:
+            plain["verify"]["steps"] = config.verify.steps or self.curve_steps
         if self.probe.baseline or self.plan.is_replay:  # With a stage, a replay times only a part of its calls.
             set_stage(plain, Stage.CONFIRM if self.probe.confirms else Stage.SCREEN)
 

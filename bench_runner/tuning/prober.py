@@ -19,6 +19,8 @@ from bench_runner.tuning.scores import Scorer
 from bench_runner.tuning.size_prediction import predict_largest
 from bench_runner.tuning.song import Song
 from bench_runner.tuning.tweaks import ladders_for, why_tiling_is_kept
+from bench_runner.verify.curves.check import NOT_CHECKED
+from bench_runner.verify.curves.judging import CannotProve
 
 
 class SweepProber:
@@ -49,6 +51,8 @@ class SweepProber:
         verb = "Confirming" if probe.confirms else "Trying"
         activity = f"{verb} {probe.candidate.name}{self.plan.sizes.at(probe.size)}"
         row = self._runner.run(self.experiment_for(probe), activity)
+        if self.plan.config.verify.steps:
+            _refuse_unchecked_curve(row)
         if row["status"] == Status.OK:
             self._first_ok_row = self._first_ok_row or row
             self._runner.may_cut_off = True
@@ -77,7 +81,11 @@ class SweepProber:
 
     def _config_of(self, probe: Probe) -> ProbeConfig:
         allowed_s = self._budget.for_confirming_s if probe.confirms else self._budget.for_a_probe_s
+        curve_steps = None
+        if probe.confirms and probe.baseline:
+            curve_steps = self._budget.curve_steps(probe.candidate.probes[probe.size], probe.baseline.row)
         return ProbeConfig(
+            curve_steps=curve_steps,
             probe=probe,
             plan=self.plan,
             song=self._song,
@@ -86,3 +94,10 @@ class SweepProber:
             slack_s=self._budget.for_probes_s,
             timeout_s=self._runner.timeout_within(allowed_s),
         )
+
+
+def _refuse_unchecked_curve(row: Row) -> None:
+    """The user asked for the curve, and no setting has one if the baseline has none."""
+    for warning in (row["warnings"] or "").splitlines():
+        if warning.startswith(NOT_CHECKED):
+            raise CannotProve(warning)

@@ -28,6 +28,7 @@ _POINT_COLUMNS = (
     *("throughput", "time_p99_s", "peak_memory_bytes", "speedup", "verdict", "verification"),
     *("realtime_factor", "relative_error", "snr_db", "label_agreement", "cosine_similarity"),
     *("neighbour_agreement", "box_agreement", "calls", "call_median_s", "call_p99_s", "by_size"),
+    *("verified_steps", "curve_deviation", "curve_spread", "curve_data"),
 )
 
 

@@ -8,7 +8,7 @@ from bench_runner.status import Status
 
 @dataclass(frozen=True)
 class Verification:
-    outcome: CheckOutcome
+    outcome: CheckOutcome | None
     figures: Row = field(default_factory=Row)  # the check's other columns
     problem: str | None = None  # why the row cannot be `ok`
     warnings: list[str] = field(default_factory=list)

@@ -6,6 +6,7 @@ Each request builds the model afresh, and files in one folder carry what the nex
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from torch import Tensor, nn
 from bench_runner.backends.workload import Inputs, Workload
 from bench_runner.benchmarks.benchmark import Benchmark, WeightLoader
 from bench_runner.models.state import held_tensors, load_tensors, save_state, seed_everything, state_kept
-from bench_runner.protocol import ExportOrder, LayerSensitivity, OutputComparison, Overlap, Trial
+from bench_runner.protocol import ExportOrder, LayerSensitivity, OutputComparison, Overlap, TrainingOrder, Trial
 from bench_runner.status import Unsupported
 from bench_runner.verify import weight_search
 from bench_runner.verify.checks.comparing import compare_outputs
@@ -23,6 +24,9 @@ from bench_runner.verify.checks.layer_outputs import LayerOutputs, WithLayerOutp
 from bench_runner.verify.checks.randomness import compare_draws
 from bench_runner.verify.checks.recorded_outputs import RecordedOutputs, on_host
 from bench_runner.verify.checks.weights import check_generator, jitter
+from bench_runner.verify.curves.curves import TrainingRun
+from bench_runner.verify.curves.log import jitter_weights
+from bench_runner.verify.curves.training import train_with_curves
 from bench_runner.verify.sharing import SavedWeights, fitting_weights, keep_common_layers
 
 _WEIGHTS = "weights.pt"  # that both sides take
@@ -108,6 +112,19 @@ class CheckRequests:
         candidate = _layer_outputs(*self._build_with_module(), calls)
         return list(map(layer_errors, candidate, reference))
 
+    def train(self, order: TrainingOrder, report: Callable[[str], None]) -> TrainingRun:
+        def prepare(module: nn.Module) -> None:
+            if not (self.folder / _WEIGHTS).exists():
+                self._save_weights(module)
+            elif order["weights"] == "all":
+                self._load_weights(module)
+            elif order["weights"] == "fitting":
+                self._load_fitting_weights(module)
+            if order["jitter"]:
+                jitter_weights(module.parameters(), order["jitter"], order["replica"])
+
+        return train_with_curves(partial(self.build, prepare), order, report)
+
     def with_shared_weights(self, then: WeightLoader, order: ExportOrder) -> Benchmark:
         """Builds one side of an export, with the weights that verification would give it."""
 
@@ -117,9 +134,7 @@ class CheckRequests:
             elif order["side"] == "baseline" or not order["is_other_model"]:
                 self._load_weights(module)
             elif order["shares_weights"]:
-                saved = self._read_weights(_WEIGHTS)
-                fitting, _ = fitting_weights(module, saved, original=saved)
-                load_tensors(module, fitting)
+                self._load_fitting_weights(module)
             then(module)
 
         return self.build(prepare)
@@ -163,6 +178,11 @@ class CheckRequests:
 
     def _load_weights(self, module: nn.Module) -> None:
         load_tensors(module, self._read_weights(_WEIGHTS).tensors)
+
+    def _load_fitting_weights(self, module: nn.Module) -> None:
+        saved = self._read_weights(_WEIGHTS)
+        fitting, _ = fitting_weights(module, saved, original=saved)
+        load_tensors(module, fitting)
 
     def _read_weights(self, file_name: str) -> SavedWeights:
         saved: SavedWeights = torch.load(self.folder / file_name, mmap=True, weights_only=False)

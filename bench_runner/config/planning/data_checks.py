@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
+from bench_runner.benchmarks.spec import TrainSpec
 from bench_runner.config.config import Config
 from bench_runner.core.errors import UsageError
 from bench_runner.core.tree import Tree
@@ -58,7 +59,11 @@ def check_ranks(config: Config) -> None:
 
 
 def check_limits(config: Config) -> None:
-    """Raises for a limit on quality that the model's task has no measure for."""
+    """Raises for a limit on quality that the model's task has no measure for, and for steps that nothing takes."""
+    if config.verify.steps and not any(isinstance(options, TrainSpec) for options in config.suite.values()):
+        raise UsageError("verify.steps checks a loss curve, and the suite trains nothing. Add suite=train, or drop it.")
+    if config.verify.steps and not config.verify.enabled:
+        raise UsageError("verify.enabled=false checks nothing, so verify.steps cannot apply. Drop one of the two.")
     task = config.model.task_name
     if config.verify.min_agreement and task == "separation":
         raise UsageError(

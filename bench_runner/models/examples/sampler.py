@@ -126,10 +126,13 @@ class InputSampler:
     @property
     def target(self) -> Tensor | None:
         """The training target: the first tensor of the example that `forward` does not accept."""
-        tensors = tensors_within(self.rest)
+        return self._target_among(self.rest, self.request)
+
+    def _target_among(self, rest: object, request: InputRequest) -> Tensor | None:
+        tensors = tensors_within(rest)
         if not tensors:
             return None
-        return self._resized(tensors[:1], self.request)[0]
+        return self._resized(tensors[:1], request)[0]
 
     def digest(self) -> str:
         """A hash of the timed batch's values."""
@@ -148,6 +151,14 @@ class InputSampler:
             generator = torch.Generator().manual_seed(seed + call)
             return [jittered(x, generator) for x in tensors]
         return tensors
+
+    def target_for_call(self, call: int, seed: int) -> Tensor | None:
+        """The training target that belongs to the batch of `for_call`."""
+        request = replace(self.request, call=call, seed=seed, half=None)
+        arguments, rest = self._passing(self._example(request))
+        if _shapes(self._resized(tensors_within(arguments), request)) != self._timed_shapes:
+            return self.target
+        return self._target_among(rest, request)
 
     def can_vary(self) -> bool:
         """Whether later calls get other values than the timed ones."""

@@ -23,7 +23,9 @@ def write_history_page(lines: Sequence[Figures], path: Path) -> None:
     sections = versions(lines)
     titles = [f"{benchmark} on {device}" if device else benchmark for benchmark, device in sections]
     charts = [_chart(history) for history in sections.values()]
-    write_page(path, "history.html", charts, title=f"History of {lines[0]['signature']}", titles=titles, note=DRIFTS)
+    title = f"History of {lines[0]['signature']}"
+    note = f"{DRIFTS} The bars of times and peaks reach from the least to the most that was measured."
+    write_page(path, "charts.html", charts, title=title, titles=titles, note=note, captions=[])
 
 
 def _chart(history: Sequence[Version]) -> dict[str, Any]:

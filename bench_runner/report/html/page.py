@@ -12,6 +12,7 @@ from bench_runner.core.row import Row
 from bench_runner.core.tree import Tree
 from bench_runner.report import cluster_plan, front
 from bench_runner.report.html import (
+    curve_charts,
     front_charts,
     memory_charts,
     replay_charts,
@@ -53,6 +54,7 @@ _SECTIONS = (
     _Section("What fits", "The allocator's peak, with weights, inputs and optimizer state.", size_charts.what_fits),
     _Section("Where the memory goes", "What is held at the moment of the peak.", memory_charts.parts),
     _Section("A training step", "Where its time goes.", setting_charts.stages),
+    _Section("Loss curves", curve_charts.NOTE, curve_charts.loss_curves),
     _Section("Operators", "From the profile, which runs slower than the timed steps.", setting_charts.operators),
     _Section("Quality", "Up and to the left is better.", setting_charts.quality),
     _Section("Telemetry", "Read only during the timed steps.", time_charts.telemetry),

@@ -6,17 +6,23 @@ rounding would, and if the setting draws other dropout masks, so does the replic
 
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from bench_runner.core.errors import BenchError
-from bench_runner.verify.curves.curves import DISTANCE, GRADIENT_NORM, LOSS, WEIGHT_NORM, TrainingRun
+from bench_runner.core.row import CurvePoint
+from bench_runner.verify.curves.curves import DISTANCE, GRADIENT_NORM, GROWTH, LOSS, UPDATE_NORM, TrainingRun
 
 REPLICAS = 3
+RUNS = REPLICAS + 2  # with the setting's and the baseline's
 # The jitter of a replica's weights, by the type that the setting computes in. None is a setting that changes nothing.
-JITTER = {None: 0.0, "fp32": 2.0**-20, "tf32": 2.0**-10, "fp16": 2.0**-10, "bf16": 2.0**-7}
-_MARGIN = 5  # times the replicas' spread
-_FLOORS = {LOSS: 1, GRADIENT_NORM: 4, DISTANCE: 4, WEIGHT_NORM: 0.1}  # in jitters, of the curve's own size
+JITTER = {None: 0.0, "fp32": 2.0**-15, "tf32": 2.0**-10, "fp16": 2.0**-10, "bf16": 2.0**-7}
+_MARGIN = 5  # times the spread of REPLICAS replicas
+# The least spread, in jitters of the curve's size. Rounding goes on in each step, while a replica's jitter may fade.
+_FLOORS = {LOSS: 0.25, GRADIENT_NORM: 0.5, UPDATE_NORM: 0.5, DISTANCE: 0.5, GROWTH: 0.5}
+_LEAST_GROWTH = 0.05  # of the distance, as the size of a growth that is next to nothing
+_LONGEST_STRETCH = 50  # steps
+_MOST_POINTS = 300
 _EXPLODED = 100  # times the first loss
 
 
@@ -37,10 +43,53 @@ class CurveVerdict:
     baseline_losses: list[float]
     replica_losses: list[list[float]]
 
+    def points(self) -> list[CurvePoint]:
+        """Returns the losses to draw: the means of neighbouring steps, if there are many."""
+        width = math.ceil(self.steps / _MOST_POINTS)
+        points = []
+        for start in range(0, self.steps, width):
+            runs = (self.losses, self.baseline_losses, *self.replica_losses)
+            means = [sum(losses[start : start + width]) / len(losses[start : start + width]) for losses in runs]
+            point = CurvePoint(
+                step=min(start + width, self.steps),
+                loss=_for_json(means[0]),
+                baseline=_for_json(means[1]),
+                low=_for_json(min(means[1:])),
+                high=_for_json(max(means[1:])),
+            )
+            points.append(point)
+        return points
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stretch:
+    """Consecutive steps of one curve. Its figures are means over them."""
+
+    curve: str
+    steps: list[int]
+    size: float  # of the baseline's values
+    deviation: float  # of the run from the baseline
+    spread: float  # the deviation of the replica that strays furthest
+    limit: float
+
+    @property
+    def problem(self) -> str:
+        where = f"steps {self.steps[0]} to {self.steps[-1]}"
+        if len(self.steps) == 1:
+            where = f"step {self.steps[0]}"
+        if math.isinf(self.deviation):
+            return f"its {self.curve} turns NaN or infinite in {where}, where the baseline's is {self.size:.3g}"
+        return (
+            f"its {self.curve} is off by {self.deviation:.2g} in {where}, where the baseline's is {self.size:.3g}, "
+            f"strays from itself by {self.spread:.2g}, and allows {self.limit:.2g}"
+        )
+
 
 def refuse_diverging(baseline: TrainingRun) -> None:
     """Raises CannotProve if the baseline's loss ends as NaN, or explodes."""
     losses = baseline.losses
+    if not losses:
+        raise CannotProve("A run took no training step, so there is no loss curve to compare.")
     fix = "So nothing can be shown to learn the same. Lower its learning rate, or clip its gradients."
     if not math.isfinite(losses[-1]):
         step = next(step for step, loss in enumerate(losses, 1) if not math.isfinite(loss))
@@ -62,16 +111,20 @@ def data_difference(run: TrainingRun, baseline: TrainingRun) -> tuple[str, int] 
 def judge_curves(
     run: TrainingRun, baseline: TrainingRun, replicas: Sequence[TrainingRun], rounding: str | None
 ) -> CurveVerdict:
-    """`rounding` is a key of JITTER, with which the replicas were made. The steps that all runs took are compared."""
+    """`rounding` is a key of JITTER, with which the replicas were made. The steps that all runs took are compared.
+
+    Raises CannotProve if the baseline or a replica diverges, since any run would then lie within their spread.
+    """
     steps = min(each.steps for each in (run, baseline, *replicas))
     run = run.first(steps)
     baseline = baseline.first(steps)
     replicas = [replica.first(steps) for replica in replicas]
-    problems = [_data_problem(run, baseline, replicas)]
-    problems += [_curve_problem(name, run, baseline, replicas, JITTER[rounding]) for name in baseline.curves]
+    for reference in (baseline, *replicas):
+        refuse_diverging(reference)
+    problem = data_problem(run, baseline, replicas) or _curve_problem(run, baseline, replicas, rounding)
     return CurveVerdict(
         steps=steps,
-        problem=next(filter(None, problems), None),
+        problem=problem,
         is_exact=run.losses == baseline.losses,
         deviation=_relative_distance(run.losses, baseline.losses),
         spread=max((_relative_distance(replica.losses, baseline.losses) for replica in replicas), default=0.0),
@@ -91,8 +144,11 @@ def _data_differences(run: TrainingRun, baseline: TrainingRun) -> Iterator[tuple
             yield source, min(step for step, _ in differing)
 
 
-def _data_problem(run: TrainingRun, baseline: TrainingRun, replicas: Sequence[TrainingRun]) -> str | None:
-    """Data that differs in a replica too depends on the model, as in reinforcement learning."""
+def data_problem(run: TrainingRun, baseline: TrainingRun, replicas: Sequence[TrainingRun]) -> str | None:
+    """Describes the first data that is not the baseline's, within the steps that both took.
+
+    Data that differs in a replica too depends on the model, as in reinforcement learning, and does not count.
+    """
     excused = {source for replica in replicas for source, _ in _data_differences(replica, baseline)}
     for source, step in sorted(_data_differences(run, baseline), key=lambda difference: difference[1]):
         if source not in excused:
@@ -101,38 +157,76 @@ def _data_problem(run: TrainingRun, baseline: TrainingRun, replicas: Sequence[Tr
 
 
 def _curve_problem(
-    name: str, run: TrainingRun, baseline: TrainingRun, replicas: Sequence[TrainingRun], jitter: float
+    run: TrainingRun, baseline: TrainingRun, replicas: Sequence[TrainingRun], rounding: str | None
 ) -> str | None:
-    """Rounding grows as training goes on, so each stretch of steps has its own limit."""
-    expected = {step: value for step, value in baseline.curves[name] if math.isfinite(value)}
-    actual = dict(run.curves.get(name, ()))
-    others = [dict(replica.curves.get(name, ())) for replica in replicas]
-    stretches = _stretches([step for step in expected if all(step in curve for curve in (actual, *others))])
+    """Describes the earliest stretch that lies beyond its limit."""
+    if DISTANCE in baseline.curves and DISTANCE not in run.curves:
+        return "it updates no weights"
+    stretches = compare_stretches(run, baseline, replicas, rounding)
+    beyond = [stretch for stretch in stretches if stretch.deviation > stretch.limit]
+    if not beyond:
+        return None
+    return min(beyond, key=lambda stretch: stretch.steps[0]).problem
 
-    def distance(curve: dict[int, float], steps: list[int]) -> float:
-        return _root_mean_square([curve[step] - expected[step] for step in steps])
 
-    spreads = [max((distance(other, steps) for other in others), default=0.0) for steps in stretches]
-    for index, steps in enumerate(stretches):
-        size = _root_mean_square([expected[step] for step in steps])
-        # Runs part at different times, so the next stretch counts too.
-        spread = max(spreads[: index + 2])
-        deviation = distance(actual, steps)
-        if not deviation <= _MARGIN * max(spread, _FLOORS[name] * jitter * size):
-            where = f"step {steps[0]}" if len(steps) == 1 else f"steps {steps[0]} to {steps[-1]}"
-            return (
-                f"its {name} is off by {deviation:.2g} in {where}, where the baseline's is {size:.3g} "
-                f"and strays from itself by {spread:.2g}"
+def compare_stretches(
+    run: TrainingRun, baseline: TrainingRun, replicas: Sequence[TrainingRun], rounding: str | None
+) -> Iterator[Stretch]:
+    """Yields each stretch of each curve. Rounding grows as training goes on, so each has its own limit."""
+    if rounding is None and any(replica.curves != baseline.curves for replica in replicas):
+        rounding = "fp32"  # The baseline itself rounds differently each time, as a GPU's atomic additions do.
+    margin = _MARGIN * max(1, REPLICAS / max(1, len(replicas)))
+    distances = dict(baseline.curves.get(DISTANCE, ()))
+    for name, curve in baseline.curves.items():
+        expected = {step: value for step, value in curve if math.isfinite(value)}
+        actual = dict(run.curves.get(name, ()))
+        others = [dict(replica.curves.get(name, ())) for replica in replicas]
+        stretches = _in_stretches(step for step in expected if all(step in other for other in (actual, *others)))
+        sizes = [statistics.fmean(abs(expected[step]) for step in steps) for steps in stretches]
+        spreads = [max((_distance(other, expected, steps) for other in others), default=0.0) for steps in stretches]
+        for index, steps in enumerate(stretches):
+            spread = max(spreads[: index + 2])  # Runs part at different times, so the next stretch counts too.
+            # What has fallen far is a difference of values that have not, and has their rounding.
+            scale = max(sizes[: index + 1])
+            if name == LOSS:  # which is the square of such a difference
+                scale = math.sqrt(scale * sizes[index])
+            elif name == GROWTH:
+                scale = max(scale, _LEAST_GROWTH * distances[steps[-1]])
+            yield Stretch(
+                curve=name,
+                steps=steps,
+                size=sizes[index],
+                deviation=_distance(actual, expected, steps),
+                spread=spread,
+                limit=margin * max(spread, _FLOORS[name] * JITTER[rounding] * scale),
             )
-    return None
 
 
-def _stretches(steps: list[int]) -> list[list[int]]:
-    """Each is twice as long as the one before."""
-    stretches: dict[int, list[int]] = {}
+def _in_stretches(steps: Iterable[int]) -> list[list[int]]:
+    """Each stretch is twice as long as the one before, up to the longest. A short rest joins the last."""
+    stretches: list[list[int]] = []
+    end = 0
     for step in steps:
-        stretches.setdefault(step.bit_length(), []).append(step)
-    return list(stretches.values())
+        if step > end:
+            stretches.append([])
+            end = step - 1 + min(step, _LONGEST_STRETCH)
+        stretches[-1].append(step)
+    if len(stretches) > 1 and len(stretches[-1]) < len(stretches[-2]):
+        rest = stretches.pop()
+        stretches[-1] += rest
+    return stretches
+
+
+def _distance(curve: dict[int, float], baseline: dict[int, float], steps: list[int]) -> float:
+    """Returns the mean difference, which one spike moves less than it would the root mean square."""
+    distance = sum(abs(curve[step] - baseline[step]) for step in steps) / len(steps)
+    return math.inf if math.isnan(distance) else distance
+
+
+def _for_json(loss: float) -> float | None:
+    if math.isfinite(loss):
+        return float(f"{loss:.9g}")
+    return None
 
 
 def _relative_distance(losses: Sequence[float], baseline: Sequence[float]) -> float:
