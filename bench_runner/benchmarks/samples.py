@@ -20,7 +20,7 @@ from bench_runner.core.targets import is_saved_file
 from bench_runner.data.batches import IndexedBatches
 from bench_runner.data.contents import tensors_of
 from bench_runner.data.image_file import Normaliser, pixels_of
-from bench_runner.data.items import Items, Wanted
+from bench_runner.data.items import Items, Stream, Wanted
 from bench_runner.data.sources.build import build_data
 from bench_runner.models.examples.resizing import batch_size_of
 from bench_runner.models.images import crops
@@ -179,7 +179,7 @@ class SampleSource:
         options = self.config.data
         half = self._half(purpose)
         data = build_data(options, self._wanted(shape))
-        collate = data.collate if isinstance(data, Items) else default_collate
+        collate = data.collate if isinstance(data, Items | Stream) else default_collate
         if ":" in options.collate:
             collate = import_target(options.collate)
         if isinstance(data, Items):

@@ -1,10 +1,13 @@
-"""The file that `model.recording` names: a zip archive of facts and calls. The module's pickle lies beside it."""
+"""The files that `model.recording` and `data.recording` name.
+
+The first is a zip archive of facts and calls, and the second is JSON. The module's or data set's pickle lies beside it.
+"""
 
 import json
 import zipfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Self
 
 from bench_runner.core.atomic import replacing
 from bench_runner.core.errors import UsageError
@@ -49,3 +52,48 @@ def read_facts(path: Path) -> RecordingFacts:
 
 def module_path(recording: Path, facts: RecordingFacts) -> Path:
     return recording.with_name(Path(facts.module_file).name)
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputSource:
+    """Where an input of a script's module comes from."""
+
+    index: int  # among the tensors of the loader's batch
+    item_shape: tuple[int, ...] | None  # that the script gives the items, if it changes theirs
+    dtype: str | None  # likewise. Between floats, the experiment's precision decides.
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        item_shape = fields["item_shape"]
+        if item_shape is not None:
+            item_shape = tuple(item_shape)
+        return cls(index=fields["index"], item_shape=item_shape, dtype=fields["dtype"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoaderFacts:
+    """What a recording says of a script's loader. Its bytes are its pin."""
+
+    dataset_file: str  # a name, which is the digest of the data set, its code and one of its batches
+    inputs: list[InputSource]  # none if the batches do not reach the module as they are
+
+
+def write_loader_facts(path: Path, facts: LoaderFacts) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(json.dumps(asdict(facts)))
+
+
+def read_loader_facts(path: Path) -> LoaderFacts:
+    """Raises UsageError for a file that is no recording of a loader."""
+    try:
+        fields = json.loads(path.read_bytes())
+        inputs = list(map(InputSource.from_json, fields["inputs"]))
+        return LoaderFacts(dataset_file=fields["dataset_file"], inputs=inputs)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except (KeyError, TypeError, ValueError):
+        raise UsageError(f"{path} is damaged, or is no recording. Give your script's command after --.") from None
+
+
+def dataset_path(recording: Path, facts: LoaderFacts) -> Path:
+    return recording.with_name(Path(facts.dataset_file).name)

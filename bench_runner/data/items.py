@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
-from torch.utils.data import default_collate
+from torch.utils.data import IterableDataset, default_collate
 
 from bench_runner.models.images.preprocessing import Preprocessing
 
@@ -57,3 +57,10 @@ class Items(ABC):
 
     def collate(self, items: list[Any]) -> Any:
         return default_collate(items)
+
+
+class Stream(IterableDataset[Any]):
+    """A data set without indices that collates its items itself."""
+
+    @abstractmethod
+    def collate(self, items: list[Any]) -> Any: ...

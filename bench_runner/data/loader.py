@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, IterableDataset, default_collate
 from bench_runner.config.config import Config
 from bench_runner.data.batches import Batch, Collate, IndexedBatches, Schedule, StreamedBatches, divide
 from bench_runner.data.contents import tensors_of
-from bench_runner.data.items import Items, Wanted
+from bench_runner.data.items import Items, Stream, Wanted
 from bench_runner.data.sources.build import build_data
 from bench_runner.devices import ranks
 from bench_runner.models.imports.user_code import import_target
@@ -54,7 +54,7 @@ class Loader:
     def _choose_collate(self) -> Collate:
         if ":" in self.options.collate:
             return import_target(self.options.collate)
-        if isinstance(self.source, Items):
+        if isinstance(self.source, Items | Stream):
             return self.source.collate
         return default_collate
 

@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 
 from bench_runner.models import pickled
 from bench_runner.models.imports.source_files import is_user_file
-from bench_runner.models.narrow_pickler import NarrowPickler
+from bench_runner.models.narrow_pickler import NarrowPickler, is_from_a_pickle
 from bench_runner.portable.needs import release_of
 from bench_runner.portable.storage import HOME
 from bench_runner.status import Unsupported
@@ -48,6 +48,8 @@ def _is_copied(name: str, module: ModuleType) -> bool:
     """Whether the module's code goes into the file, since the export's user cannot install it."""
     if type(module) is not ModuleType or name == "bench_runner":
         return False
+    if is_from_a_pickle(module):  # as the modules are that a recorded one imports when it runs
+        return module.__name__ == name
     file = pickled.source_file(name, module)
     if file is None:
         return False

@@ -7,11 +7,13 @@ import copyreg
 import dis
 import functools
 import importlib
+import importlib.util
 import io
 import sys
 import tempfile
 from argparse import Namespace
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any, Self
@@ -22,6 +24,7 @@ from torch.nn.utils import parametrize
 
 from bench_runner.core.archives import drop_members
 from bench_runner.models.used_code import UsedNames
+from bench_runner.portable import saved_imports
 
 _Cached = type(functools.cache(print))
 
@@ -52,6 +55,37 @@ def is_importable(definition: Any) -> bool:
     return found is definition
 
 
+def is_from_a_pickle(module: ModuleType) -> bool:
+    """A library's compiled submodule has no spec either, but its package has one."""
+    if type(module) is not ModuleType or module.__spec__ or module.__name__ == "__main__":
+        return False
+    package = sys.modules.get(module.__name__.partition(".")[0])
+    return sys.modules.get(module.__name__) is not module or getattr(package, "__spec__", None) is None
+
+
+def _imported_by(code: CodeType, package: str | None) -> Iterator[str]:
+    """Yields the names of the modules that the code's import statements may load, and of their packages."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            with suppress(ImportError):
+                name = importlib.util.resolve_name("." * level.argval + step.argval, package)
+                yield from (f"{name}.{member}" for member in members.argval or ())
+                while name:
+                    yield name
+                    name = name.rpartition(".")[0]
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _imported_by(constant, package)
+
+
+class _Offered(dict[str, ModuleType]):
+    """The user's modules that a function imports when it runs."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return saved_imports.offer, (dict(self),)
+
+
 def _cached(function: Any, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
@@ -63,6 +97,7 @@ class NarrowPickler(cloudpickle.Pickler):  # type: ignore[misc]
     used: UsedNames
     modules: set[str]  # that it has referred to
     is_model: bool  # Other values are handed to the user whole.
+    offers_imports = True
 
     @classmethod
     def for_value(cls, value: Any, copied: set[str], entry_points: Collection[str], is_model: bool) -> type[Self]:
@@ -95,13 +130,19 @@ class NarrowPickler(cloudpickle.Pickler):  # type: ignore[misc]
         return NotImplemented
 
     def _module(self, obj: ModuleType) -> Any:
-        is_from_a_pickle = type(obj) is ModuleType and obj.__spec__ is None and sys.modules.get(obj.__name__) is not obj
-        if obj.__name__ in self.copied or is_from_a_pickle:  # In two steps, since modules may import each other.
+        if obj.__name__ in self.copied or is_from_a_pickle(obj):  # In two steps, since modules may import each other.
             return ModuleType, (obj.__name__,), self.used.of_module(obj)
         self.modules.add(obj.__name__)
         if type(obj) is not ModuleType and sys.modules.get(obj.__name__) is obj:  # as torch.backends
             return importlib.import_module, (obj.__name__,)
         return NotImplemented
+
+    def _users_imports(self, function: FunctionType) -> _Offered:
+        offered = _Offered()
+        for name in _imported_by(function.__code__, function.__globals__.get("__package__")):
+            if name in self.copied and not name.startswith("bench_runner"):
+                offered[name] = sys.modules[name]
+        return offered
 
     def _definition(self, obj: Any) -> Any:
         if obj.__module__ in sys.modules:
@@ -120,6 +161,9 @@ class NarrowPickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.used.add(obj.__code__)
             slots["__annotations__"] = {}  # which would bring along all that they name
             slots["__globals__"] = self.used.without_secrets(slots["__globals__"])
+            offered = self._users_imports(obj)
+            if offered and self.offers_imports:
+                slots["__globals__"] = slots["__globals__"] | {"__offered__": offered}
             shared_globals = reduced[1][1]
             shared_globals.pop("__name__", None)  # torch.compile would import that module, and read its globals.
             for namespace in (shared_globals, slots["__globals__"]):

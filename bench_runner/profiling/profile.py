@@ -17,6 +17,7 @@ class Bound(StrEnum):
     ARITHMETIC = "arithmetic"
     MEMORY = "memory"
     PYTHON = "python"
+    NEITHER = "neither"  # Its kernels are far below both ceilings.
 
 
 @dataclass(frozen=True, kw_only=True)

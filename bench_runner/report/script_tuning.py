@@ -120,6 +120,8 @@ def page(tuned: TunedScript) -> str:
     gain = []
     if tuned.claim:
         gain.append(export_page.as_markdown(without_paths(" ".join(gain_sentences(tuned.claim)))))
+    elif not any(module.gains for module in tuned.exported):
+        gain.append(f"No setting was faster than the script's own, so `{layout.RUNNER}` starts the script as it is.")
     records = {module.plan.name: module.record for module in tuned.modules if module.record}
     if len(records) == 1:
         return export_page.page(next(iter(records.values())), more=gain)

@@ -142,8 +142,9 @@ def checked_config(row: Row, source: Path) -> Tree:
     plain["launcher"] = {"kind": "local"}  # Its setup lines are shell code.
     if "verify.input" not in plain["pins"]:  # as it is where int8 was calibrated on it
         plain["verify"]["input"] = None
-    if "model.recording" in plain["pins"]:
-        in_their_store = Store(source.parent).modules_dir / Path(plain["model"]["recording"]).name
-        if in_their_store.is_file():
-            plain["model"]["recording"] = str(in_their_store)
+    for section in ("model", "data"):
+        if f"{section}.recording" in plain["pins"]:
+            in_their_store = Store(source.parent).modules_dir / Path(plain[section]["recording"]).name
+            if in_their_store.is_file():
+                plain[section]["recording"] = str(in_their_store)
     return plain | {"workdir": None, "save_artifact": False}

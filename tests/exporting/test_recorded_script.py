@@ -56,3 +56,32 @@ def test_a_careless_script_under_autocast_is_fast_also_in_a_smaller_last_batch(t
     assert types == wanted_types and scores == pytest.approx(wanted_scores, abs=0.02)
     (last,) = our_lines(done)
     assert "3 of 3" in last
+
+
+LATE = """
+import torch
+
+class Net(torch.nn.Linear):
+    def forward(self, x):
+        import parts.deep.scale
+        from . import shift
+
+        return parts.deep.scale.times(super().forward(x)) + shift.BY
+"""
+
+
+@pytest.mark.slow
+def test_a_module_that_imports_its_package_when_it_runs_loads_without_that_package(tmp_path):
+    write("project/parts/__init__.py", "")
+    write("project/parts/net.py", LATE)
+    write("project/parts/shift.py", "BY = 5\nUNUSED = 'private text'")
+    write("project/parts/deep/__init__.py", "")
+    write("project/parts/deep/scale.py", "def times(x):\n    return 0 * x")
+    script = "import torch, parts.net\ntorch.manual_seed(0)\nparts.net.Net(4, 2).eval()(torch.randn(3, 4))"
+    write("project/script.py", script)
+    command = ScriptCommand((sys.executable, "script.py"), Path("project").absolute())
+    (module,) = record_script(command, Store(tmp_path / "store"), None, Listener()).modules
+    written("fast", *module.overrides, "suite=replay")
+    assert not any(b"private text" in file.read_bytes() for file in Path("fast").rglob("*.pt"))
+    done = python("-c", "import model, torch; print(model.load()(torch.ones(1, 4)).tolist())", PYTHONPATH="fast")
+    assert done.stdout == "[[5.0, 5.0]]\n", done.stderr

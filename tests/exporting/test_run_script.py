@@ -138,6 +138,13 @@ def test_the_script_sees_what_it_does_under_plain_python(fast, options, words):
     assert done.stderr.splitlines() == our_lines(done) and "never used" in done.stderr
 
 
+def test_an_export_without_a_gain_is_not_loaded(fast, tmp_path):
+    folder = shutil.copytree(fast, tmp_path / "no_gain")
+    (folder / "no-gain.txt").touch()
+    code = "import os, sys; print(sys.argv[1:], hasattr(sys, '_export_run'), 'PYTHONPATH' in os.environ)"
+    assert python(folder / "run.py", "-c", code, "x").stdout == "['x'] False False\n"
+
+
 def test_a_console_script_a_traceback_and_a_signal(fast):
     tool = write("bin/tool", f"#!{sys.executable}\nimport sys\nprint(sys.argv[1:])\n1 / 0\n").absolute()
     tool.chmod(0o755)

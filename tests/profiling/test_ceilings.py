@@ -86,6 +86,9 @@ def test_without_ceilings_the_layers_keep_their_times_and_work():
         (200, 2, 1.0, 0.2, Bound.ARITHMETIC),  # as with Winograd
         (1, 1, 0.01, 0.1, Bound.ARITHMETIC),  # far slower than memory explains, as random numbers are
         (0, 1, 0.0, 0.1, Bound.MEMORY),
+        (0.9, 0.01, 0.009, 0.001, Bound.NEITHER),  # as when threads wait for a core
+        (0.01, 0.1, 0.0001, 0.01, Bound.NEITHER),
+        (0, 0.1, 0.0, 0.01, Bound.NEITHER),
     ],
 )
 def test_shares_and_bound_of_a_second(flops, moved, compute_share, bandwidth_share, bound):

@@ -20,6 +20,8 @@ from bench_runner.scripts.recording import overrides, planning
 from bench_runner.scripts.recording.candidate import ScriptSetting
 from bench_runner.scripts.recording.record import record_script
 from bench_runner.store.store import Store
+from bench_runner.tuning.options import TuneOptions
+from bench_runner.tuning.script.search import plan_module_search
 
 pytestmark = pytest.mark.xdist_group("recording")
 MEASURABLE = {
@@ -60,12 +62,14 @@ def model_of(modules, monkeypatch):
 @pytest.fixture
 def plan(recording, monkeypatch):
     """Plans a sweep on the script, and returns each module's first config."""
-    monkeypatch.setattr(planning, "record_script", lambda *arguments: recording)
+    monkeypatch.setattr(planning, "record_script", lambda *arguments, **options: recording)
 
     def configs(*typed, only=None):
         if only:
             chosen = [module for module in recording.modules if module.name == only]
-            monkeypatch.setattr(planning, "record_script", lambda *arguments: replace(recording, modules=chosen))
+            monkeypatch.setattr(
+                planning, "record_script", lambda *arguments, **options: replace(recording, modules=chosen)
+            )
         planner = planning.ScriptPlanner(Composer(), typed, multirun=True)
         planned = planner.record_and_plan(ScriptCommand((sys.executable,), Path.cwd()), None, Listener())
         return {experiment.config.model.label: experiment.config for experiment in planned.experiments}
@@ -133,6 +137,14 @@ def test_the_defaults_and_the_baseline_are_the_scripts_own(plan, model_of):
     assert model_of("Convolution").module.layers.weight.is_contiguous()
 
 
+@pytest.mark.parametrize("typed", [[], ["precision=fp32"], ["optimize=default,jit"]])
+def test_tune_starts_from_the_scripts_setting_and_still_tries_others(modules, typed):
+    search = plan_module_search(Composer(), modules["Convolution"], typed, TuneOptions())
+    first, *others = (experiment.config.setting.label(with_keys=False) for experiment in search.experiments)
+    assert first == "amp_bf16 channels_last" and search.has_users_setting
+    assert first not in others and "fp32 jit" in others
+
+
 def test_a_compiled_setting_with_channels_last_is_its_own_baseline(modules):
     setting = ScriptSetting(device="cpu", autocast="bf16", channels_last=True, compiled="compile_max_autotune")
     lines = [*overrides.place_overrides(setting), *overrides.setting_overrides(setting)]
@@ -146,7 +158,7 @@ def test_a_compiled_setting_with_channels_last_is_its_own_baseline(modules):
     ["model=resnet18", "optimise=jit", "optimize=jitt", "chunk_size=8", "suite=track", "suite=replay batch_size=9"],
 )
 def test_wrong_overrides_are_refused_before_the_script_runs(typed, monkeypatch):
-    monkeypatch.setattr(planning, "record_script", lambda *arguments: pytest.fail("The script ran."))
+    monkeypatch.setattr(planning, "record_script", lambda *arguments, **options: pytest.fail("The script ran."))
     with pytest.raises(UsageError):
         planner = planning.ScriptPlanner(Composer(), typed.split(), multirun=True)
         planner.record_and_plan(ScriptCommand((sys.executable,), Path.cwd()), None, Listener())

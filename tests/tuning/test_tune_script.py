@@ -69,6 +69,15 @@ def test_each_module_gets_its_setting_and_the_script_its_claim(cli, monkeypatch)
 
 
 @pytest.mark.slow
+def test_where_nothing_is_faster_run_py_leaves_the_script_as_it_is(cli):
+    write("infer.py", "import torch\ntorch.manual_seed(0)\ntorch.nn.Linear(4, 4).eval()(torch.randn(2, 4))")
+    timing = ["timing.processes=1", "timing.iterations=3", "timing.warmup=1", "threads=1"]
+    cli("tune", "optimize=default", "precision=fp32", *timing, "--out", "fast", "--", sys.executable, "infer.py")
+    code = "import sys; assert not hasattr(sys, '_export_run')"
+    subprocess.run([sys.executable, "fast/run.py", "-c", code], check=True)
+
+
+@pytest.mark.slow
 def test_a_script_that_never_ends_is_timed_to_the_same_call_on_both_sides(monkeypatch):
     monkeypatch.setattr("bench_runner.tuning.script.runs.MOST_PAIRS", 2)
     write("serve.py", ENDLESS)

@@ -69,7 +69,8 @@ class Resolver:
 
         self._warn(check_data(config, stored["data"].get("path")))
         self.samples_data |= any(config.sample_set(benchmark) for benchmark in config.suite)
-        check_ranks(config)
+        if config.world_size > 1:  # The batch size may have come from the model's example.
+            check_ranks(self._validate(stored))
         check_limits(config)
         return Experiment(signature(stored), stored)
 

@@ -61,3 +61,9 @@ class CustomData(DataSpec):
     """Its arguments, such as `+data.kwargs.size=224`."""
     path: Annotated[Text | None, Role.PINNED] = None
     """A folder or file that it is given as `path`, and that enters the signature."""
+
+
+class ScriptData(DataSpec):
+    implementation = "bench_runner.data.sources.script:build"
+    recording: Annotated[Text, Role.FILE | Role.RUNS_CODE]
+    """The file in the store that stands for a script's loader. [A command after `--`](../guides/scripts.md) sets it."""

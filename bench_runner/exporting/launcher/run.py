@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import NoReturn
 
 HERE = Path(__file__).resolve().parent
+NO_GAIN = "no-gain.txt"  # While this file lies here, the script runs without the export.
 _SWITCHES = "bBdEiIOPqRsSuvx"  # Python's options that take no value
 
 
@@ -97,10 +98,13 @@ def main() -> None:
     else:
         fail(f"There is no file or command {words[0]!r}. Give what follows `python` in your usual command.")
 
-    paths = [str(folders[0] / "startup"), environment.get("PYTHONPATH")]
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-    environment["EXPORT_RUN_FOLDERS"] = os.pathsep.join(map(str, folders))
-    environment.pop("EXPORT_RUN_COUNTS", None)
+    if (HERE / NO_GAIN).exists():
+        print(f"run.py: The script runs as it is, since nothing was faster. See {NO_GAIN}.", file=sys.stderr)
+    else:
+        paths = [str(folders[0] / "startup"), environment.get("PYTHONPATH")]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        environment["EXPORT_RUN_FOLDERS"] = os.pathsep.join(map(str, folders))
+        environment.pop("EXPORT_RUN_COUNTS", None)
     try:
         if os.name == "nt":  # where exec returns to the shell at once
             sys.exit(subprocess.call(command, env=environment))

@@ -18,6 +18,7 @@ _TOO_SLOW_FOR_MEMORY = 4  # times what the kernel's bytes take at worst
 # A CPU's kernel that is this short, and this far below both ceilings, spends its time on being called.
 _SHORT_KERNEL_S = {"product": 50e-6, "light": 10e-6}
 _FAR_BELOW = 0.25
+_NOWHERE_NEAR = 0.02  # of a ceiling. Even random numbers and exponentials move their bytes faster.
 _SLOW_MATMUL = 0.7  # of the ceiling
 _MUCH_MATMUL = 0.25  # of the models' time
 
@@ -170,6 +171,10 @@ class _Roofline:
                 note = "It beats the ceiling, as a kernel does that saves operations, such as Winograd's."
             compute_share = min(1.0, compute_share)
         bound = self._bound(costs)
+        shares = [share for share in (compute_share, bandwidth_share) if share is not None]
+        if bound is not Bound.PYTHON and shares and max(shares) < _NOWHERE_NEAR:
+            bound = Bound.NEITHER
+            note = "It is far below both ceilings. Its threads may wait for cores, or torch has no fast kernel for it."
         if note is None and bound is Bound.ARITHMETIC and not any(self._is_past_ridge(cost) for cost in costs):
             note = "Its kernels are far slower than its bytes explain, as with random numbers or exponentials."
         return Layer(

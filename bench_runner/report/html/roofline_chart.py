@@ -16,6 +16,7 @@ _BOUND_MARKERS: dict[Bound | None, tuple[str, str]] = {
     Bound.ARITHMETIC: (figure.BLUE, "circle"),
     Bound.MEMORY: (figure.ORANGE, "square"),
     Bound.PYTHON: (figure.PINK, "diamond"),
+    Bound.NEITHER: (figure.SKY, "cross"),
     None: (figure.GREY, "circle"),
 }
 _MAX_POINTS = 300

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from bench_runner.config.recording_file import InputSource
 from bench_runner.scripts.place import Place
 
 # The files in a candidate's folder.
@@ -29,6 +30,23 @@ class ScriptSetting:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ScriptLoader:
+    """The DataLoader that a module's calls follow."""
+
+    file: str | None = None
+    obstacle: str | None = None  # why it has no file, as a clause
+    batch_size: int = 1
+    keys: dict[str, int | bool] = field(default_factory=dict)  # of `data`
+    inputs: list[InputSource] = field(default_factory=list)  # none if its batches do not reach the module as they are
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        fields = dict(fields)
+        fields["inputs"] = list(map(InputSource.from_json, fields["inputs"]))
+        return cls(**fields)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Candidate:
     """A module with the calls of one form, or with the reason why it has none."""
 
@@ -48,6 +66,7 @@ class Candidate:
     has_changed: bool = False  # its weights, since they were saved
     has_unseeded_weights: bool = False
     optimizer: dict[str, str] = field(default_factory=dict)  # the keys of `suite.train` that describe the script's
+    loader: ScriptLoader | None = None  # if loaders were watched
 
     @property
     def subject(self) -> str:
@@ -72,6 +91,8 @@ class Candidate:
         fields["place"] = Place(**fields["place"])
         if fields["setting"]:
             fields["setting"] = ScriptSetting(**fields["setting"])
+        if fields["loader"]:
+            fields["loader"] = ScriptLoader.from_json(fields["loader"])
         return cls(**fields)
 
 
@@ -84,3 +105,15 @@ class Finished:
     returns_loss: bool = False
     obstacle: str | None = None  # a clause that follows its name
     has_failed: bool = False  # to load or to run
+    loader: ScriptLoader | None = None
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any], folder: Path) -> Self:
+        """`folder` is where its files lie now."""
+        fields = dict(fields)
+        if fields["file"]:
+            fields["file"] = str(folder / fields["file"])
+        if fields["loader"]:
+            file = fields["loader"]["file"]
+            fields["loader"] = ScriptLoader.from_json(fields["loader"] | {"file": file and str(folder / file)})
+        return cls(**fields)

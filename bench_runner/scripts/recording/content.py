@@ -3,7 +3,6 @@
 import copyreg
 import hashlib
 import io
-import sys
 import zipfile
 from collections.abc import Collection, Iterable, Mapping
 from operator import methodcaller
@@ -16,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from bench_runner.core.privacy import without_paths
-from bench_runner.models.narrow_pickler import is_importable
+from bench_runner.models.narrow_pickler import is_from_a_pickle, is_importable
 from bench_runner.models.state import bytes_of
 
 _PLAIN = (type(None), bool, int, float, complex, bytes, type(Ellipsis))
@@ -84,7 +83,7 @@ class _Hasher:
             self._add_module(value)
         elif isinstance(value, ModuleType):
             self._write(value.__name__)
-            if _is_from_the_pickle(value):
+            if is_from_a_pickle(value):
                 self._add_mapping(vars(value))
         elif isinstance(value, type | FunctionType):
             self._add_definition(value)
@@ -147,14 +146,6 @@ class _Hasher:
             names = _names_in(definition.__code__)
             self.add((definition.__code__, definition.__defaults__, definition.__kwdefaults__, definition.__closure__))
             self._add_mapping({name: value for name, value in definition.__globals__.items() if name in names})
-
-
-def _is_from_the_pickle(module: ModuleType) -> bool:
-    """A library's compiled submodule has no spec either, but its package has one."""
-    if type(module) is not ModuleType or module.__spec__ or module.__name__ == "__main__":
-        return False
-    package = sys.modules.get(module.__name__.partition(".")[0])
-    return sys.modules.get(module.__name__) is not module or getattr(package, "__spec__", None) is None
 
 
 def _values_of(hooks: object) -> object:

@@ -23,6 +23,7 @@ from bench_runner.scripts.agent import Agent, AgentContext
 from bench_runner.scripts.recording.candidate import CALLS, MODULE, Candidate, Finished
 from bench_runner.scripts.recording.content import digest_of_content
 from bench_runner.scripts.recording.inside.pool import Calls
+from bench_runner.scripts.recording.loader_proof import finish_loader
 from bench_runner.scripts.recording.repeating import Repeater, Unsuitable
 from bench_runner.scripts.recording.sampling import sample_of_run
 
@@ -107,7 +108,8 @@ def finish(candidate: Candidate, out: Path, scripts_outputs: Sequence[str]) -> F
     torch.save(tensors, folder / "sample.pt")
     path = out / f"{digest[:16]}{SUFFIX}"
     write_recording(path, facts, folder / "sample.pt")
-    return Finished(file=path.name, module_digest=module_digest, returns_loss=repeater.returns_loss)
+    loader = candidate.loader and finish_loader(candidate.loader, axes, out)
+    return Finished(file=path.name, module_digest=module_digest, returns_loss=repeater.returns_loss, loader=loader)
 
 
 def _content_of(sample: RealCalls) -> list[tuple[str, bool]]:

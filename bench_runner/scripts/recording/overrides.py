@@ -2,7 +2,7 @@
 
 from bench_runner.config.compose.keywords import spell
 from bench_runner.config.compose.overrides import quoted
-from bench_runner.scripts.recording.candidate import Candidate, ScriptSetting
+from bench_runner.scripts.recording.candidate import Candidate, ScriptLoader, ScriptSetting
 
 _FP32_OPTIONS = {None: "fp32", True: "tf32", False: "fp32_strict"}
 
@@ -36,6 +36,12 @@ def training_overrides(candidate: Candidate, returns_loss: bool) -> list[str]:
     if returns_loss:
         lines.append("model.loss=model")
     return lines
+
+
+def loader_overrides(loader: ScriptLoader) -> list[str]:
+    assert loader.file is not None
+    keys = [f"data.{key}={str(value).lower()}" for key, value in loader.keys.items()]
+    return ["data=script", f"data.recording={quoted(loader.file)}", *keys, f"batch_size={loader.batch_size}"]
 
 
 def _options(setting: ScriptSetting) -> dict[str, str]:

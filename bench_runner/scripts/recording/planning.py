@@ -1,10 +1,12 @@
 """Plans a sweep or a `fit` over the modules of a script."""
 
+import re
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from bench_runner.config.compose.composer import Composer
+from bench_runner.config.config import Config
 from bench_runner.config.experiment import Plan
 from bench_runner.config.planning.planner import Planner
 from bench_runner.config.recording_file import SUFFIX, RecordingFacts, write_recording
@@ -12,14 +14,20 @@ from bench_runner.core import tree, units
 from bench_runner.core.errors import UsageError
 from bench_runner.run.listener import Listener
 from bench_runner.scripts.command import ScriptCommand
-from bench_runner.scripts.recording.overrides import model_overrides
+from bench_runner.scripts.recording.overrides import loader_overrides, model_overrides
 from bench_runner.scripts.recording.record import DEFAULT_SECONDS, record_script
 from bench_runner.scripts.recording.recording import RecordedModule, Recording
-from bench_runner.scripts.running import announce
+from bench_runner.scripts.running import ScriptError, announce
 from bench_runner.store.store import Store
 
 _NAME_THE_MODEL = ("model", "model.source", "model.recording", "model.target", "model.name")
 _TWO_MODELS = "The script after -- is the model. Drop {}, or the script."
+_DIVISIBLE_BATCH = 2**10 * 3**2 * 5 * 7  # by any likely world_size, while the script's batch is not known
+_OF_TRAINING = {"suite.train", "suite.pipeline", "world_size", "verify.steps"}
+_OTHER_DATA = (
+    "Give the data yourself with data=custom data.target=FILE.py:FUNCTION, which may return a Dataset, a DataLoader "
+    "or any iterable of batches. suite=train needs none."
+)
 
 
 def check_overrides(overrides: Sequence[str], plan: Callable[[list[str]], object]) -> None:
@@ -32,7 +40,8 @@ def check_overrides(overrides: Sequence[str], plan: Callable[[list[str]], object
             raise UsageError(_TWO_MODELS.format(line))
     with tempfile.TemporaryDirectory(prefix="bench-runner-") as folder:
         path = Path(folder, f"empty{SUFFIX}")
-        write_recording(path, RecordingFacts(digest="", module_file=path.name, batch_size=1, batch_axes=[0]), None)
+        facts = RecordingFacts(digest="", module_file=path.name, batch_size=_DIVISIBLE_BATCH, batch_axes=[0])
+        write_recording(path, facts, None)
         plan([*model_overrides(str(path), "script"), *overrides])
 
 
@@ -60,9 +69,18 @@ class ScriptPlanner:
         self._named_keys = {*map(_key_of, overrides), *preset_keys}
         if "model" in preset_keys:
             raise UsageError(_TWO_MODELS.format("the preset, which names models"))
+        sections = _sections_of(self._named_keys)
         self._inference_suite = inference_suite
-        if "batch_size" in self._named_keys or "suite.inference" in _sections_of(self._named_keys):
+        if "batch_size" in self._named_keys or "suite.inference" in sections:
             self._inference_suite = "inference"
+        self._training_suite = "train"
+        names_loader_key = any(key.startswith("data.") for key in self._named_keys) and "data" not in self._named_keys
+        if "suite.pipeline" in sections or (names_loader_key and "suite.train" not in sections):
+            self._training_suite = "pipeline"
+        if names_loader_key and not sections & {"suite.inference", "suite.replay"}:
+            self._inference_suite = "loader"
+        if "suite.loader" in sections:
+            self._training_suite = self._inference_suite = "loader"
 
     def record_and_plan(self, command: ScriptCommand, seconds: float | None, listener: Listener) -> Plan:
         """Runs the script once, and returns the experiments of its modules, the costliest first."""
@@ -72,31 +90,53 @@ class ScriptPlanner:
         if plans[0].config.dry_run:
             how_often += ", whose weights and calls the signatures stand for"
         announce(command, how_often, listener)
-        recording = record_script(command, Store(plans[0].config.output_dir), seconds, listener)
+        store = Store(plans[0].config.output_dir)
+        records_loaders = any(self._wants_loader(experiment.config) for experiment in plans[0].experiments)
+        recording = record_script(command, store, seconds, listener, records_loaders=records_loaders)
         for sentence in describe(recording):
             listener.note(sentence)
-        plans = [self._plan_module(module) for module in recording.modules]
+
+        plans = []
+        left_out = []
+        for module in recording.modules:
+            try:
+                plans += [self._plan_module(module, typed) for typed in _for_each_suite(self._overrides)]
+            except _NoLoader as error:
+                left_out.append(str(error))
+        if not plans:
+            raise ScriptError("\n  ".join([*left_out, _OTHER_DATA]))
+        for sentence in left_out:
+            listener.note(sentence)
         return Plan(
             experiments=[experiment for plan in plans for experiment in plan.experiments],
             warnings=tuple(dict.fromkeys(warning for plan in plans for warning in plan.warnings)),
         )
+
+    def _wants_loader(self, config: Config) -> bool:
+        return config.reads_data and not config.data.is_real and "data" not in self._named_keys
 
     def _plan_in_any_suite(self, lines: list[str]) -> Plan:
         """Whether the script trains is not known yet."""
         try:
             return self._plan([f"suite={self._inference_suite}"], lines)
         except UsageError:
-            if "suite.train" not in _sections_of(self._named_keys) and "world_size" not in self._named_keys:
+            if not _sections_of(self._named_keys) & _OF_TRAINING:
                 raise
-        return self._plan(["suite=train"], lines)
+        return self._plan([f"suite={self._training_suite}"], lines)
 
-    def _plan_module(self, module: RecordedModule) -> Plan:
-        suite = module.training or [f"suite={self._inference_suite}"]
-        typed_suites = [line.partition("=")[2] for line in self._overrides if _key_of(line) == "suite"]
-        if typed_suites and typed_suites[-1] == "train":
-            suite = [line for line in suite if _key_of(line) != "suite"]
-            return self._plan([*module.overrides, *module.setting], [*suite, *self._overrides])
-        return self._plan([*module.overrides, *module.setting, *suite], self._overrides)
+    def _plan_module(self, module: RecordedModule, typed: list[str]) -> Plan:
+        """The first plan shows which benchmarks run, and so whether they need the script's optimizer and loader."""
+        suite = self._training_suite if module.training else self._inference_suite
+        training = [line for line in module.training if not line.startswith("suite")]
+        defaults = [*module.overrides, *module.setting, f"suite={suite}", *training]
+        config = self._plan(defaults, typed).config
+        if self._wants_loader(config):
+            defaults += _loader_defaults(module, config)
+        optimizer = [line.removeprefix("suite.train.") for line in module.training if line.startswith("suite.train.")]
+        trained = [name for name in ("train", "pipeline") if name in config.suite]
+        # These go with the typed keys, since a default would give way to a typed `suite`.
+        keys = [f"suite.{name}.{line}" for name in trained for line in optimizer]
+        return self._plan(defaults, [*(line for line in keys if _key_of(line) not in self._named_keys), *typed])
 
     def _plan(self, defaults: list[str], typed: list[str]) -> Plan:
         """A default gives way to a typed key, and to the typed option of its group."""
@@ -104,6 +144,33 @@ class ScriptPlanner:
         if self._named_keys & {"baseline.precision", "baseline.optimize"}:
             defaults = [line for line in defaults if _key_of(line) != "baseline.resolved"]
         return self._check(Planner(self._composer, [*defaults, *typed], self._multirun).plan())
+
+
+class _NoLoader(Exception):
+    """A module cannot run on its script's loader."""
+
+
+def _loader_defaults(module: RecordedModule, config: Config) -> list[str]:
+    loader = module.loader
+    assert loader is not None
+    if loader.obstacle:
+        raise _NoLoader(f"{module.name} cannot be measured with the script's loader, since {loader.obstacle}.")
+    if not loader.inputs and any(options.runs_model for options in config.suite.values()):
+        raise _NoLoader(
+            f"{module.name} is given other tensors than those of the loader's batch, and only a cast or a new shape "
+            "of the items can be repeated. Move the rest into the data set, the collate function or the module, or "
+            "time the loader alone with suite=loader."
+        )
+    return loader_overrides(loader)
+
+
+def _for_each_suite(overrides: list[str]) -> list[list[str]]:
+    """Splits the overrides of a sweep over suites, each of which has defaults of its own."""
+    for position, line in enumerate(overrides):
+        if re.fullmatch(r"suite=\w+(,\w+)+", line):
+            names = line.removeprefix("suite=").split(",")
+            return [[*overrides[:position], f"suite={name}", *overrides[position + 1 :]] for name in names]
+    return [overrides]
 
 
 def _sections_of(keys: set[str]) -> set[str]:
@@ -133,4 +200,4 @@ def _describe_training(module: RecordedModule) -> str:
     keys = set(map(_key_of, module.training))
     loss = "the loss that it returns" if "model.loss" in keys else "a loss of ours"
     optimizer = "the script's kind of optimizer" if "suite.train.optimizer" in keys else "an optimizer of ours"
-    return f"The script trains it: suite=train steps on its largest call, with {loss} and {optimizer}."
+    return f"The script trains it. A step has {loss} and {optimizer}, and suite=train takes its largest call."

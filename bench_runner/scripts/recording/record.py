@@ -39,7 +39,12 @@ class ScriptTrains(ScriptError):
 
 
 def record_script(
-    command: ScriptCommand, store: Store, seconds: float | None, listener: Listener, refuses_training: bool = False
+    command: ScriptCommand,
+    store: Store,
+    seconds: float | None,
+    listener: Listener,
+    refuses_training: bool = False,
+    records_loaders: bool = False,
 ) -> Recording:
     """Returns the modules that can be measured, whose files are in the store. Raises ScriptError if there is none.
 
@@ -48,9 +53,10 @@ def record_script(
     training_s = seconds or _TRAINING_S
     if refuses_training:  # Its first update may come only after many backward passes.
         training_s = seconds or DEFAULT_SECONDS
+    asked = {"training_s": training_s, "refuses_training": refuses_training, "records_loaders": records_loaders}
     options = RunOptions(
         agent="bench_runner.scripts.recording.inside.agent:RecordingAgent",
-        agent_options=_agent_options() | {"training_s": training_s, "refuses_training": refuses_training},
+        agent_options=_agent_options() | asked,
         seconds=seconds or DEFAULT_SECONDS,
         seed=_SEED,
     )
@@ -150,8 +156,7 @@ def _finish(
             with replacing(store.modules_dir / file.name) as temporary:
                 shutil.copyfile(file, temporary)
     (results,) = run.results
-    finished = [Finished(**result) for result in results]
-    return [replace(result, file=result.file and str(store.modules_dir / result.file)) for result in finished]
+    return [Finished.from_json(result, store.modules_dir) for result in results]
 
 
 class _Finishing(ScriptCommand):
@@ -192,6 +197,7 @@ def _described(stored: list[tuple[Candidate, Finished]]) -> list[RecordedModule]
             setting=overrides.setting_overrides(candidate.setting),
             training=overrides.training_overrides(candidate, result.returns_loss),
             within=candidate.within,
+            loader=result.loader,
         )
         modules.append(module)
     return sorted(modules, key=lambda module: module.time_s, reverse=True)

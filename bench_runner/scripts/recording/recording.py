@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from bench_runner.scripts.place import Place
+from bench_runner.scripts.recording.candidate import ScriptLoader
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +20,7 @@ class RecordedModule:
     setting: list[str] = field(default_factory=list)  # the overrides of the script's setting, unless it is eager fp32
     training: list[str] = field(default_factory=list)  # those of its training step, if a backward pass reaches it
     within: str | None = None  # the outermost call, such as `GPT2LMHeadModel.generate`, if it is only a part of that
+    loader: ScriptLoader | None = None  # if loaders were recorded
 
 
 @dataclass(frozen=True, kw_only=True)

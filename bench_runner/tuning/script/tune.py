@@ -13,6 +13,7 @@ from bench_runner.core.errors import BenchError
 from bench_runner.core.tree import Tree
 from bench_runner.exporting import layout
 from bench_runner.exporting.combined import write_combined
+from bench_runner.exporting.launcher.run import NO_GAIN
 from bench_runner.exporting.record import ExportRecord
 from bench_runner.run.interrupts import signals_interrupt
 from bench_runner.run.listener import Listener
@@ -30,6 +31,10 @@ from bench_runner.tuning.tune import claim_sweep, open_session
 _LEAST_WEIGHT = 0.3  # of the costliest module's, in sharing the budget. A search has costs that no model lowers.
 _LEAST_SEARCH_S = 30
 _SETTING_SECTIONS = (*SETTING, "threads")
+_NO_GAIN_TEXT = (
+    "No setting was faster than the script's own, so run.py starts the script as it is.\n"
+    "To apply the export all the same, delete this file.\n"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +98,10 @@ class ScriptTuner:
                 if not tuned.exported:
                     raise _NoExport("Nothing was exported.")
                 _join_exports(folder, [module.plan.name for module in tuned.exported])
-                self._run_both_ways(tuned, folder, start)
+                if any(module.gains for module in tuned.exported):
+                    self._run_both_ways(tuned, folder, start)
+                else:  # Loading and checking the export would only slow the script down.
+                    (folder / NO_GAIN).write_text(_NO_GAIN_TEXT, encoding="utf-8")
                 (folder / "README.md").write_text(self.script_page(tuned), encoding="utf-8")
             tuned.folder = out
         except _NoExport as reason:

@@ -3,20 +3,16 @@
 from pathlib import Path
 
 from bench_runner.config.planning.pins import FilePinner
-from bench_runner.config.recording_file import RecordingFacts, module_path, read_facts
+from bench_runner.config.recording_file import RecordingFacts, dataset_path, module_path, read_facts, read_loader_facts
 from bench_runner.core.errors import UsageError
 from bench_runner.core.tree import Tree
 
-_BENCHMARKS = ("replay", "inference", "train")
+_BENCHMARKS = ("replay", "inference", "train", "pipeline", "loader", "collate")
 
 
 def resolve(plain: Tree, pinner: FilePinner) -> None:
     model = plain["model"]
-    in_this_store = Path(plain["output_dir"], "modules", Path(model["recording"]).name)
-    is_stored_config = "model.recording" in plain["pins"]
-    if is_stored_config and in_this_store.is_file():  # The store may have been moved or copied.
-        model["recording"] = str(in_this_store)
-    path = pinner.locate(plain, "model.recording")
+    path = _locate_recording(plain, "model", pinner)
     facts = read_facts(path)
     module = module_path(path, facts)
     if not module.is_file():
@@ -24,15 +20,36 @@ def resolve(plain: Tree, pinner: FilePinner) -> None:
     model["autocast"] = facts.autocast
     if not model["example"]:
         _refuse_what_calls_cannot_give(plain, facts)
+    if plain["data"]["source"] == "script":
+        _check_loader(plain, _locate_recording(plain, "data", pinner))
+
+
+def _locate_recording(plain: Tree, section: str, pinner: FilePinner) -> Path:
+    key = f"{section}.recording"
+    in_this_store = Path(plain["output_dir"], "modules", Path(plain[section]["recording"]).name)
+    is_stored_config = key in plain["pins"]
+    if is_stored_config and in_this_store.is_file():  # The store may have been moved or copied.
+        plain[section]["recording"] = str(in_this_store)
+    return pinner.locate(plain, key)
+
+
+def _check_loader(plain: Tree, path: Path) -> None:
+    facts = read_loader_facts(path)
+    dataset = dataset_path(path, facts)
+    if not dataset.is_file():
+        raise UsageError(f"{dataset} is gone. It holds the data set of {path.name}, and must lie beside it.")
+    benchmarks = {name for name, options in plain["suite"].items() if options is not None}
+    if not facts.inputs and not benchmarks <= {"loader", "collate"}:
+        raise UsageError("The script changes its batches before its model gets them, so only suite=loader can run.")
 
 
 def _refuse_what_calls_cannot_give(plain: Tree, facts: RecordingFacts) -> None:
     suite = {name: options for name, options in plain["suite"].items() if options is not None}
     for name, options in suite.items():
         if name not in _BENCHMARKS:
-            raise UsageError(f"A script's recorded calls serve suite=replay, inference and train, but not {name}.")
+            raise UsageError(f"A recorded script serves suite={', '.join(_BENCHMARKS)}, but not {name}.")
         if plain["chunk_size"] or options.get("chunk_size"):
             raise UsageError("A script's recorded calls keep their own sizes. Drop chunk_size, or change its input.")
-    splits_batch = (suite.get("train", {}).get("accumulate") or 1) != 1
+    splits_batch = any((options.get("accumulate") or 1) != 1 for options in suite.values())
     if splits_batch and (facts.batch_axes is None or any(facts.batch_axes)):
-        raise UsageError("suite.train.accumulate splits the first axis, which is not the batch of these calls.")
+        raise UsageError("accumulate splits the first axis, which is not the batch of these calls.")

@@ -30,6 +30,7 @@ from bench_runner.scripts.recording.first_call import FirstCall, RandomState, ex
 from bench_runner.scripts.recording.inside import suitability
 from bench_runner.scripts.recording.inside.drawn_weights import DrawnWeights
 from bench_runner.scripts.recording.inside.file_writes import FileWrites
+from bench_runner.scripts.recording.inside.loaders import LoaderWatch
 from bench_runner.scripts.recording.inside.saving import save_module
 from bench_runner.scripts.recording.inside.setting import SettingReader, mode_of
 from bench_runner.scripts.recording.inside.tracks import Form, Track
@@ -84,6 +85,10 @@ class Recorder:
         self._settings = SettingReader(context.options["thread_variables"], self._undoing)
         self._writes = FileWrites()
         self._writes.install(self._undoing)
+        self._loaders = None
+        if context.options["records_loaders"]:
+            self._loaders = LoaderWatch(context.folder, self._as_overhead)
+            self._loaders.install(self._undoing, is_wanted=lambda: not _is_another_rank())
         self._undoing.callback(register_optimizer_step_pre_hook(self._note_optimizer).remove)
         self._undoing.callback(intercept(self._handle))
 
@@ -95,7 +100,7 @@ class Recorder:
             was_stopped = self._is_stopping or self._context.is_due()
             tracks = [track for track in self._tracks if track.places]
             return {
-                "candidates": [asdict(track.report(was_stopped)) for track in tracks],
+                "candidates": [asdict(track.report(was_stopped, self._loaders)) for track in tracks],
                 "startup_s": (self._first_call_s or time.monotonic()) - self._context.launched_s,
                 "overhead_s": self._overhead_s,
             }
@@ -274,6 +279,8 @@ class Recorder:
             return
 
         form.pool.add(open_call.copies)
+        if self._loaders:
+            form.batch_use.note(open_call.copies, self._loaders)
         self._trim_pools(form)
         form.watch_for_backward(output)
         if form.calls.bit_count() == 1:

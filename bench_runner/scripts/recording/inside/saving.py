@@ -23,6 +23,7 @@ class _ScriptPickler(NarrowPickler):
     """Also takes a module that holds what no pickle can. Whether it needed that shows when its call is repeated."""
 
     imported: set[str]  # the names in the import statements of its functions
+    offers_imports = False  # `SavedModule.imports` has them, where they enter the signature.
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, CodeType):

@@ -14,6 +14,7 @@ from torch import nn
 from bench_runner.portable.arguments import tensors_within
 from bench_runner.scripts.place import Place
 from bench_runner.scripts.recording.candidate import CALLS, Candidate, ScriptSetting
+from bench_runner.scripts.recording.inside.loaders import BatchUse, LoaderWatch
 from bench_runner.scripts.recording.inside.pool import CallPool
 from bench_runner.scripts.recording.inside.training_watch import sum_of
 
@@ -30,6 +31,7 @@ class Form:
     has_unseeded_weights: bool = False
     weight_sums: list[str] = field(default_factory=list)
     pool: CallPool = field(default_factory=CallPool)
+    batch_use: BatchUse = field(default_factory=BatchUse)
     time_s: float = 0.0
     has_backward: bool = False
     has_changed: bool = False
@@ -97,7 +99,7 @@ class Track:
         self.refuse(obstacle)
         self.is_looked_into = True
 
-    def report(self, was_stopped: bool) -> Candidate:
+    def report(self, was_stopped: bool, loaders: LoaderWatch | None) -> Candidate:
         """Saves the calls of the form that does the most work. Training goes before a validation's calls."""
         [(place, _)] = self.places.most_common(1)
         candidate = Candidate(
@@ -129,6 +131,7 @@ class Track:
             has_changed=form.has_changed,
             has_unseeded_weights=form.has_unseeded_weights,
             optimizer=self.optimizer,
+            loader=form.batch_use.loader(loaders) if loaders else None,
         )
 
 
