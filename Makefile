@@ -7,9 +7,9 @@ WHEELS ?= $(wildcard wheels)
 # What `make test-gpu` installs. The runtimes take gigabytes, so `make wheels` leaves them out.
 GPU_EXTRAS ?= audio torchao $(if $(WHEELS),,onnxruntime-gpu tensorrt)
 # Those of `make test-gpu`, each a file of tests/gpu that takes a few minutes.
-STAGES ?= basics modes sweep memory nvml runtimes exports scripts
-# The stage `scripts` has several.
-GPU_TESTS = $(patsubst %,tests/gpu/test_%.py,$(subst scripts,script_*,$(STAGES)))
+STAGES ?= basics modes sweep memory nvml runtimes exports scripts training
+# The stages `scripts` and `training` have several.
+GPU_TESTS = $(patsubst %,tests/gpu/test_%.py,$(subst training,training_*,$(subst scripts,script_*,$(STAGES))))
 COMMA := ,
 # torchao does not import beside torch 2.9.
 TORCHAO := $(if $(filter 2.9.%,$(TORCH)),,torchao$(COMMA))
@@ -26,7 +26,7 @@ OPTIMUM := .venv-optimum
 INTEL := .venv-intel
 PYTEST_ON_EACH_CORE := $(BIN)/python -m pytest -n auto --dist loadgroup
 
-.PHONY: run test lint bench bench-accuracy bench-memory bench-scripts bench-runtimes bench-tuning docs install test-all test-extras test-gpu test-quick test-slow test-slurm test-stress wheels
+.PHONY: run test lint bench bench-accuracy bench-memory bench-scripts bench-runtimes bench-training bench-tuning docs install test-all test-extras test-gpu test-quick test-slow test-slurm test-stress wheels
 
 # A small sweep, the parquet file that it leaves, and its first experiment once more.
 run: $(INSTALLED)
@@ -61,6 +61,9 @@ bench-memory: $(TESTABLE)
 
 bench-scripts: $(TESTABLE)
 	$(BIN)/python -m pytest -m benchmark --tb=short tests/bench/profiling tests/bench/scripts $(ARGS)
+
+bench-training: $(TESTABLE)
+	$(BIN)/python -m pytest -m benchmark --tb=short tests/bench/training $(ARGS)
 
 # With bytecode, as an installed package has it.
 bench: $(TESTABLE) $(OPTIMUM)/.installed

@@ -30,6 +30,7 @@ nav:
       - Speed-ups: guides/speedups.md
       - Real calls: guides/replay.md
       - Tuning: guides/tuning.md
+      - Training: guides/training.md
       - Runtimes and int8: guides/runtimes.md
       - Memory: guides/memory.md
       - Exports: guides/export.md
@@ -52,6 +53,7 @@ nav:
       - methods/profiling.md
       - methods/runtimes.md
       - Search: methods/search.md
+      - methods/training.md
       - methods/signatures.md
       - methods/figures.md
   - Reference:

@@ -3,7 +3,7 @@
 import shlex
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,7 @@ from bench_runner.core.atomic import refuse_unusable
 from bench_runner.core.errors import UsageError
 from bench_runner.core.tree import Tree
 from bench_runner.memory.fit import fit_here, plan_fit, plan_script_fit, submit_fit
-from bench_runner.report import claims, export_page, script_tuning
+from bench_runner.report import claims, export_page, script_tuning, training_script
 from bench_runner.run.command import wait_for_result
 from bench_runner.run.listener import Listener
 from bench_runner.run.sweep import Outcome
@@ -42,6 +42,9 @@ from bench_runner.tuning.plan import SearchPlan, plan_search
 from bench_runner.tuning.script.plan import ScriptPlan, plan_script
 from bench_runner.tuning.script.tune import ScriptTuner
 from bench_runner.tuning.stored import answer_of
+from bench_runner.tuning.training.plan import TrainingPlan
+from bench_runner.tuning.training.result import Trial
+from bench_runner.tuning.training.tune import tune_training
 from bench_runner.tuning.tune import claim_sweep, open_session
 
 
@@ -74,6 +77,7 @@ def tune(
     The limits are bytes, seconds, decibels and a share of one, or text such as "8GiB", "50ms", "40dB" and "99%".
     `is_best` marks the row that confirmed the answer, and `attrs` has the object of `tune --format json`. With `out`,
     the answer is exported into that folder. `script` is what would follow `--`, such as `"python infer.py"`.
+    For a script that trains, each row is a change that was tried.
     """
     if over not in (None, "batch_size", "chunk_size"):
         raise UsageError(f"over must be batch_size or chunk_size, not {over!r}.")
@@ -103,6 +107,8 @@ def tune(
         with heartbeat_for(progress) as heartbeat:
             plan = plan_script(composer, lines, options, command, recorded_s, heartbeat)
         store, answer = _tune_script(plan, shlex.join([*words, *_script_words(command, recorded_s)]), progress)
+    if "trials" in answer:
+        return _frame_of_trials(answer)
     refresh_tables(store)
     answers = answer.get("modules", [answer])
     rows = [row for found in answers for row in sweep_rows(store, store.find_sweep(found["sweep_id"]))]
@@ -111,6 +117,14 @@ def tune(
     best = [found["best"]["run_id"] for found in answers if found.get("best")]
     if best:
         frame["is_best"] = frame.run_id.isin(best)
+    for name, value in answer.items():
+        frame.attrs[name] = value
+    return frame
+
+
+def _frame_of_trials(answer: Tree) -> pandas.DataFrame:
+    frame = pandas.DataFrame(answer["trials"], columns=[field.name for field in fields(Trial)])
+    frame["is_best"] = [setting == answer["setting"] for setting in frame["setting"]]
     for name, value in answer.items():
         frame.attrs[name] = value
     return frame
@@ -140,11 +154,13 @@ def _tune_model(
         return store, _answer_of_jobs(submit_search(store, plan, command, listener), plan.config, listener)
 
 
-def _tune_script(plan: ScriptPlan, command: str, progress: bool) -> tuple[Store, Tree]:
+def _tune_script(plan: ScriptPlan | TrainingPlan, command: str, progress: bool) -> tuple[Store, Tree]:
     store = Store(plan.config.output_dir)
     with progress_for(store, progress) as listener:
         if not plan.config.launcher.runs_here:
             return store, _answer_of_jobs(submit_script(store, plan, command, listener), plan.config, listener)
+        if isinstance(plan, TrainingPlan):
+            return store, training_script.as_json(tune_training(store, plan, listener, training_script.write_pages))
         tuner = ScriptTuner(
             store=store,
             plan=plan,

@@ -11,7 +11,7 @@ from bench_runner.cli.upkeep import refresh_parquet
 from bench_runner.config.compose.composer import Composer
 from bench_runner.core.atomic import refuse_unusable
 from bench_runner.core.tree import Tree
-from bench_runner.report import claims, export_page, script_tuning
+from bench_runner.report import claims, export_page, script_tuning, training_script
 from bench_runner.report.console import make_console, say
 from bench_runner.report.heartbeat import Heartbeat
 from bench_runner.report.progress import Progress
@@ -28,6 +28,8 @@ from bench_runner.tuning.result import TuneResult
 from bench_runner.tuning.script.plan import ScriptPlan, plan_script
 from bench_runner.tuning.script.tune import ScriptTuner, TunedModule
 from bench_runner.tuning.stored import answer_of
+from bench_runner.tuning.training.plan import TrainingPlan
+from bench_runner.tuning.training.tune import tune_training
 from bench_runner.tuning.tune import TuneSession, claim_sweep, open_session
 
 
@@ -68,10 +70,33 @@ def _run_script(arguments: Namespace, options: TuneOptions) -> int:
     return attach.see_command_through(store, outcome)
 
 
+def _tune_training(store: Store, plan: TrainingPlan, progress: Progress, output_format: str) -> Tree:
+    result = tune_training(store, plan, progress, training_script.write_pages)
+    answer = training_script.as_json(result)
+    if output_format == "json":
+        _print_json(answer, progress)
+    else:
+        training_script.print_training(make_console(sys.stdout), result, plan.command)
+    return answer
+
+
+def _print_json(script_answer: Tree, progress: Progress) -> None:
+    print(json.dumps(script_answer, indent=1))
+    if script_answer["problem"]:
+        progress.say(script_answer["problem"], "red")
+
+
 def _tune_script(
-    store: Store, plan: ScriptPlan, command: str, progress: Progress, output_format: str, job_sweep: Sweep | None = None
+    store: Store,
+    plan: ScriptPlan | TrainingPlan,
+    command: str,
+    progress: Progress,
+    output_format: str,
+    job_sweep: Sweep | None = None,
 ) -> Tree:
     """Prints each module's answer as it comes, and then the script's. Returns the object of `--format json`."""
+    if isinstance(plan, TrainingPlan):
+        return _tune_training(store, plan, progress, output_format)
     console = make_console(sys.stdout)
 
     def show(module: TunedModule) -> None:
@@ -92,9 +117,7 @@ def _tune_script(
     ).run()
     answer = script_tuning.as_json(tuned)
     if output_format == "json":
-        print(json.dumps(answer, indent=1))
-        if tuned.problem:
-            progress.say(tuned.problem, "red")
+        _print_json(answer, progress)
     else:
         script_tuning.print_script_tuning(console, tuned)
     return answer
@@ -125,7 +148,8 @@ def serve(job: CommandJob, progress: Progress) -> int:
     """Does a job's part of a search, on its node."""
     arguments = job.request.arguments
     if "script" in arguments:
-        plan = ScriptPlan.from_json(arguments["script"])
+        kind = TrainingPlan if arguments.get("trains") else ScriptPlan
+        plan = kind.from_json(arguments["script"])
         with progress:
             answer = _tune_script(job.store, plan, job.sweep.command, progress, arguments["output_format"], job.sweep)
         job.save_result(answer)

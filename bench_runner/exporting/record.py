@@ -41,6 +41,11 @@ class ExportRecord:
 
     @classmethod
     def load(cls, folder: Path) -> "ExportRecord":
+        if (folder / layout.TRAINING).is_file():
+            raise UsageError(
+                f"{folder} holds a training script's setting, which only that script can prove. "
+                "Run it again on this machine: bench-runner tune -- python train.py ARGS"
+            )
         for name in (layout.RECORD, layout.CODE["export"], layout.CODE["reference"]):
             if not (folder / name).is_file():
                 raise UsageError(f"{folder} has no {name}. Give the whole folder that `bench-runner export` wrote.")

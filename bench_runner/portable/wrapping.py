@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from typing import Any, TypeVar
 
 import torch
+from torch import nn
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _eval_frame = torch._C._dynamo.eval_frame
@@ -60,3 +61,16 @@ def hide_frame(error: BaseException) -> None:
     """Drops the frame that has just caught this error from its traceback. A bare `raise` must follow."""
     if error.__traceback__ is not None:
         error.__traceback__ = error.__traceback__.tb_next
+
+
+def unwrapped(module: nn.Module) -> nn.Module:
+    """Returns the module within DDP, DataParallel and torch.compile's wrapper."""
+    if isinstance(module, nn.parallel.DistributedDataParallel | nn.DataParallel):
+        return unwrapped(module.module)
+    if is_optimized(module):
+        return unwrapped(module.get_submodule("_orig_mod"))
+    return module
+
+
+def is_optimized(module: nn.Module) -> bool:
+    return type(module).__name__ == "OptimizedModule"

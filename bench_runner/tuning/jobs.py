@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Self
 
+from bench_runner.run.command import submit_command
 from bench_runner.run.command_job import JobRequest
 from bench_runner.run.launcher import launcher_for
 from bench_runner.run.listener import Listener
@@ -19,6 +20,7 @@ from bench_runner.store.sweep import Sweep
 from bench_runner.tuning.plan import SearchPlan
 from bench_runner.tuning.script.plan import ScriptPlan
 from bench_runner.tuning.stored import plan_from_json, plan_to_json
+from bench_runner.tuning.training.plan import TrainingPlan
 from bench_runner.tuning.tune import claim_sweep
 
 _MOST_JOBS = 8  # in the array, unless launcher.jobs says otherwise
@@ -58,10 +60,13 @@ class TuneJob:
 
 
 def submit_script(
-    store: Store, plan: ScriptPlan, command: str, listener: Listener, output_format: str = "table"
+    store: Store, plan: ScriptPlan | TrainingPlan, command: str, listener: Listener, output_format: str = "table"
 ) -> Outcome:
     """Submits one job for all of a script's searches, since it must also run the script on the device that they had."""
     listener.began("submitting the job")
+    if isinstance(plan, TrainingPlan):
+        request = JobRequest("tune", {"script": plan.as_json(), "trains": True, "output_format": output_format})
+        return submit_command(store, [plan.experiment], command, listener, lambda _: request)
     launcher = launcher_for(plan.config.launcher, store, listener)
     modules = []
     for module in plan.modules:

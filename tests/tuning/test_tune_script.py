@@ -96,11 +96,11 @@ def test_a_script_that_fails_only_with_the_export_is_told_apart():
 
 @pytest.mark.parametrize(
     "words",
-    [["model=resnet18"], ["optimise=jit"], ["suite=train"], ["--out", "taken"], ["precision=fp99"]],
+    [["model=resnet18"], ["optimise=jit"], ["suite=track"], ["--out", "taken"], ["precision=fp99"]],
     ids=" ".join,
 )
 def test_a_wrong_command_is_refused_before_the_script_runs(cli, monkeypatch, words):
-    monkeypatch.setattr("bench_runner.tuning.script.plan.record_script", lambda *_: pytest.fail("It ran."))
+    monkeypatch.setattr("bench_runner.tuning.script.plan.record_script", lambda *_, **__: pytest.fail("It ran."))
     write("infer.py", TWO_MODULES)
     write("taken/mine.txt", "")
     cli("tune", *words, "--", sys.executable, "infer.py", code=2)

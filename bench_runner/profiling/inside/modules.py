@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from bench_runner.portable.outermost import ModuleCall, tensors_in
+from bench_runner.portable.wrapping import is_optimized, unwrapped
 from bench_runner.scripts.place import Place
 
 _MOST_SHAPES = 4096
@@ -106,20 +107,8 @@ class WatchedModules:
         return watched
 
 
-def unwrapped(module: nn.Module) -> nn.Module:
-    if isinstance(module, nn.parallel.DistributedDataParallel | nn.DataParallel):
-        return unwrapped(module.module)
-    if _is_optimized(module):
-        return unwrapped(module.get_submodule("_orig_mod"))
-    return module
-
-
 def is_compiled(module: nn.Module) -> bool:
-    return any(_is_optimized(layer) or vars(layer).get("_compiled_call_impl") for layer in module.modules())
-
-
-def _is_optimized(module: nn.Module) -> bool:
-    return type(module).__name__ == "OptimizedModule"
+    return any(is_optimized(layer) or vars(layer).get("_compiled_call_impl") for layer in module.modules())
 
 
 def _kind_of(module: nn.Module) -> str:

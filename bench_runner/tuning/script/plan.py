@@ -16,15 +16,19 @@ from bench_runner.exporting import layout
 from bench_runner.run.listener import Listener
 from bench_runner.scripts.command import ScriptCommand
 from bench_runner.scripts.recording.planning import check_overrides, describe
-from bench_runner.scripts.recording.record import record_script
+from bench_runner.scripts.recording.record import ScriptTrains, record_script
 from bench_runner.scripts.recording.recording import RecordedModule, Recording
 from bench_runner.scripts.running import announce
 from bench_runner.store.store import Store
 from bench_runner.tuning.options import TuneOptions
 from bench_runner.tuning.plan import SearchPlan, plan_search
 from bench_runner.tuning.script.runs import LEAST_PAIRS, MOST_PAIRS, RunLimits
+from bench_runner.tuning.script.search import plan_module_search
 from bench_runner.tuning.stored import plan_from_json, plan_to_json
+from bench_runner.tuning.training.plan import TrainingPlan, asks_for_training, plan_training
+from bench_runner.tuning.training.session import MOST_RUNS
 
+_HOW_OFTEN_IN_TRAINING = f"about 20 times and at most {MOST_RUNS}, each time for its first steps"
 _SHARE_FOR_RUNS = 1 / 3  # of a budget, at most
 _FOR_RUNS_S = 15 * 60  # without one
 _MOST_SLOWDOWN = 3  # of a run against the recorded one
@@ -82,22 +86,33 @@ def plan_script(
     command: ScriptCommand,
     seconds: float | None,
     listener: Listener,
-) -> ScriptPlan:
-    """Runs the script once, to record it. Whatever can be refused without that is refused first."""
+) -> ScriptPlan | TrainingPlan:
+    """Runs the script once, to record it or to see that it trains. What can be refused is refused before."""
     start = time.monotonic()
     if options.out:
         refuse_unusable(Path(options.out))
     command.through(Path(layout.RUNNER))
+    if asks_for_training(overrides):
+        plan = plan_training(composer, overrides, options, command)
+        announce(command, _HOW_OFTEN_IN_TRAINING, listener)
+        return plan
     planned: list[SearchPlan] = []
     check_overrides(overrides, lambda lines: planned.append(plan_search(composer, lines, options)))
     if planned[0].benchmark not in ("replay", "inference"):
         raise UsageError(f"tune speeds up the calls that a script makes. Drop suite={planned[0].benchmark}.")
     how_often = (
         f"up to {1 + 2 * MOST_PAIRS} times: once to record it, and at the end "
-        f"{LEAST_PAIRS} to {MOST_PAIRS} times each with and without the export"
+        f"{LEAST_PAIRS} to {MOST_PAIRS} times each with and without the export (if it trains: {_HOW_OFTEN_IN_TRAINING})"
     )
     announce(command, how_often, listener)
-    recording = record_script(command, Store(planned[0].config.output_dir), seconds, listener)
+    try:
+        recording = record_script(
+            command, Store(planned[0].config.output_dir), seconds, listener, refuses_training=True
+        )
+    except ScriptTrains:
+        plan = plan_training(composer, overrides, options, command, spent_s=time.monotonic() - start)
+        listener.note(f"The script trains, so it will run {_HOW_OFTEN_IN_TRAINING}.")
+        return plan
 
     for sentence in describe(recording):
         listener.note(sentence)
@@ -106,12 +121,14 @@ def plan_script(
     left_out = list(recording.left_out)
     for module in recording.modules:
         if module.is_trained:
-            left_out.append(f"{module.name} is left as it is, since the script trains it or changes its weights.")
+            left_out.append(
+                f"{module.name} is left as it is, since the script takes its gradients or changes its weights."
+            )
             continue
         if module.has_unseeded_weights and options.out and not options.untrained:
             left_out.append(unseeded_text(module.name))
             continue
-        search = plan_search(composer, [*module.overrides, *overrides], options)
+        search = plan_module_search(composer, module, overrides, options)
         modules.append(
             ModulePlan(
                 name=module.name,
@@ -122,8 +139,6 @@ def plan_script(
             )
         )
     if not modules:
-        if any(module.is_trained for module in recording.modules):
-            left_out.append(f"To see what holds the training back: bench-runner profile -- {command}")
         raise BenchError("\n  ".join(["The script has no module that an export could speed up.", *left_out]))
     limits = run_limits_for(recording, options.budget_s, seconds)
     searches_s = None

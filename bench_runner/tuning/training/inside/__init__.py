@@ -1,0 +1,1 @@
+"""What runs within a training script. It needs only the standard library and torch."""
