@@ -126,6 +126,8 @@ def _about_the_machines(rows: Sequence[Row]) -> Iterator[str]:
             f"With world_size={','.join(map(str, crowded))} the ranks have more threads than there are cores. "
             "They wait for each other's turn, so those figures say nothing of a cluster."
         )
+    if any(row["cpu_shared"] for row in rows):
+        yield "Another program kept the cores busy, which slows several ranks more than one."
     if any(row["gpu_shared"] for row in rows):
         yield "Another process computed on a GPU, so these figures are not those of a GPU for each rank."
     if all(row["slurm_nodes"] in (None, row["slurm_node"]) for row in rows):

@@ -95,7 +95,7 @@ def test_the_precision_is_the_configs_own_or_else_the_devices():
 
 
 def step_of(name):
-    return [*hungry(name, "[batch,8,256]"), "suite=train", "batch_size=32", "threads=2", "memory_limit=7MiB"]
+    return [*hungry(name, "[batch,8,256]"), "suite=train", "batch_size=32", "threads=2", "memory_limit=10MiB"]
 
 
 def test_each_mix_can_be_pasted_and_has_its_peak(sweep, monkeypatch):

@@ -72,6 +72,7 @@ def test_one_size_is_no_plan():
         (lambda ranks: {"epoch_s": None, "epoch_steps": None, "epoch_gpu_hours": None}, "__len__"),
         (lambda ranks: {"epoch_steps": 100 * ranks}, "not divided"),
         (lambda ranks: {"ranks_share_cores": ranks > 1}, "world_size=2 "),
+        (lambda ranks: {"cpu_shared": True}, "Another program"),
         (lambda ranks: {"gpu_shared": True}, "Another process"),
     ],
 )
