@@ -207,7 +207,8 @@ class Benchmark(Recording):
         request = InputRequest(self.batch_size, sides, self.use, self.config.seed + ranks.rank())
         model = with_example(model, request, is_for_own_step=bool(model.step and self.training))
         assert model.sampler is not None
-        self.warnings += model.sampler.warnings
+        if not (self.options.reads_data and self.config.data.source == "script"):  # Its batches are what is timed.
+            self.warnings += model.sampler.warnings
         if chunk and not sides:
             self.warn("chunk_size changes nothing, because the example does not take it.")
         if self.config.model.has_real_example:

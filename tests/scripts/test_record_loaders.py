@@ -84,6 +84,12 @@ def test_the_scripts_loader_and_optimizer_are_the_defaults(only):
     ]
 
 
+def test_a_loss_curve_takes_the_loader_where_there_is_one(only):
+    only("Plain", "Loaderless")
+    sources = {config.model.label: config.data.source for config in configs("verify.steps=20")}
+    assert sources == {"Plain": "script", "Loaderless": "synthetic"}
+
+
 def test_a_batch_starts_with_the_modules_inputs_as_the_script_gives_them(only):
     only("Plain")
     [config] = configs("suite=pipeline", "data.workers=0")

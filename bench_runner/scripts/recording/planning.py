@@ -113,7 +113,8 @@ class ScriptPlanner:
         )
 
     def _wants_loader(self, config: Config) -> bool:
-        return config.reads_data and not config.data.is_real and "data" not in self._named_keys
+        takes_batches = config.reads_data or any(map(config.verifies_steps, config.suite))
+        return takes_batches and not config.data.is_real and "data" not in self._named_keys
 
     def _plan_in_any_suite(self, lines: list[str]) -> Plan:
         """Whether the script trains is not known yet."""
@@ -131,7 +132,11 @@ class ScriptPlanner:
         defaults = [*module.overrides, *module.setting, f"suite={suite}", *training]
         config = self._plan(defaults, typed).config
         if self._wants_loader(config):
-            defaults += _loader_defaults(module, config)
+            try:
+                defaults += _loader_defaults(module, config)
+            except _NoLoader:
+                if config.reads_data:  # A loss curve can take the recorded calls instead.
+                    raise
         optimizer = [line.removeprefix("suite.train.") for line in module.training if line.startswith("suite.train.")]
         trained = [name for name in ("train", "pipeline") if name in config.suite]
         # These go with the typed keys, since a default would give way to a typed `suite`.
