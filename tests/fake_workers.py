@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
-from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 from bench_runner.config.planning.planner import plan_sweep
 from bench_runner.measure.failure import classify
@@ -148,11 +147,8 @@ def _real_session():
         undo.enter_context(mock.patch.dict(os.environ))
         undo.enter_context(mock.patch.object(sys, "path", list(sys.path)))
         undo.enter_context(torch.enable_grad())
-        # A check of training replaces dropout, and the watch on a user's own step hooks into autograd and optimizers.
-        for owner, name in ((torch.nn.functional, "dropout"), (torch.autograd, "backward"), (torch.autograd, "grad")):
-            undo.callback(setattr, owner, name, getattr(owner, name))
-        undo.enter_context(mock.patch.dict(_global_optimizer_pre_hooks))
-        undo.enter_context(mock.patch.dict(_global_optimizer_post_hooks))
+        # A check of training replaces dropout.
+        undo.callback(setattr, torch.nn.functional, "dropout", torch.nn.functional.dropout)
         undo.enter_context(inductor.patch(fallback_random=False))
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())

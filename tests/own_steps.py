@@ -40,6 +40,12 @@ class Records(torch.utils.data.Dataset):
         return {"features": {"x": x}, "label": index % 3, "name": "n" * (1 + index % 5)}
 
 
+class Pairs(Records):
+    def __getitem__(self, index):
+        record = super().__getitem__(index)
+        return record["features"]["x"], record["label"]
+
+
 def records(batch_size):
     names = ["n" * (1 + index % 5) for index in range(batch_size)]
     return {"features": {"x": torch.randn(batch_size, 4)}, "label": torch.randint(3, (batch_size,)), "name": names}

@@ -322,7 +322,7 @@ class Session(Requests):
         os.chdir(config.workdir or ".")
         seed_everything(config.seed)
         model = build_model(config.model)
-        return {"facts": model.facts | {"own_step": model.step}, "digests": digests_of_parameters(model.module)}
+        return {"facts": model.facts, "digests": digests_of_parameters(model.module)}
 
     def check(self, build: Build, folder: str, jitter_share: float = 0.0, seed: int = 0) -> OutputComparison:
         return self._trials(build, folder).check(jitter_share, seed)
