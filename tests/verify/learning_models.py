@@ -11,7 +11,7 @@ class Learner(nn.Module):
 
     def __init__(self, fault=None, gain=1.0):
         super().__init__()
-        blocks = [nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Dropout(0.1)) for _ in range(2)]
+        blocks = [nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Dropout(0.1)) for _ in range(2)]
         self.layers = nn.Sequential(*blocks, nn.Linear(8, 2))
         self.fault = fault
         self.gain = gain

@@ -1,14 +1,19 @@
 """`verify.steps`, from the judge of the curves to the row."""
 
+import json
 import math
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
 
 from bench_runner.config.planning.planner import plan_sweep
 from bench_runner.core.errors import UsageError
+from bench_runner.report.html.curve_charts import write_curves_page
 from bench_runner.status import Status
+from bench_runner.tuning.budget import Budget
 from bench_runner.verify.curves.curves import DISTANCE, GRADIENT_NORM, GROWTH, LOSS, UPDATE_NORM, TrainingRun
 from bench_runner.verify.curves.judging import CannotProve, judge_curves
 from bench_runner.verify.curves.log import CurveLog
@@ -22,7 +27,7 @@ MODEL = ["model=custom", f"model.target={FILE}:Learner", "model.input=[batch,8]"
 TRAIN = [*MODEL, "suite=train", "suite.train.lr=0.05", "verify.steps=40"]
 DATA = ["data=custom", f"data.target={FILE}:Points", "data.workers=0"]
 EXAMPLE = [word for word in TRAIN if not word.startswith("model.input")] + [f"model.example={FILE}:example"]
-OWN_STEP = [word for word in TRAIN if not word.startswith("model.loss")] + [f"model.step={FILE}:step", *DATA]
+OWN_STEP = [word for word in EXAMPLE if not word.startswith("model.loss")] + [f"model.step={FILE}:step", *DATA]
 
 
 def run_of(loss_at, steps=100):
@@ -148,3 +153,21 @@ def test_a_baseline_that_proves_nothing_is_an_error(words, cause):
 def test_steps_that_cannot_be_taken_are_refused(word):
     with pytest.raises(UsageError, match=r"verify\.steps"):
         plan_sweep([*VERIFIED, *MODEL, "suite=train", "verify.steps=5", word])
+
+
+def test_the_page_draws_each_verdict_and_keeps_names_as_text():
+    baseline = run_of(lambda _: 1.0, steps=3)
+    verdict = judge_curves(run_of(float, steps=3), baseline, [run_of(lambda _: 1.25, steps=3)], "fp32")
+    write_curves_page(Path("curves.html"), "A script", [("<b>bf16</b>", verdict)])
+    page = Path("curves.html").read_text()
+    (chart,) = json.loads(re.search(r'<script id="data" type="application/json">(.*?)</script>', page)[1])
+    losses, differences = ([trace["y"] for trace in chart["traces"] if trace["yaxis"] == y] for y in ("y", "y2"))
+    assert losses == [[1, 1, 1], [1.25, 1.25, 1.25], [1, 1, 1], [1, 2, 3]]
+    assert differences[-1] == [0, 1, 2]
+    assert "<b>bf16" not in page
+
+
+@pytest.mark.parametrize(("limit_s", "step_s", "steps"), [(600, 0.01, 200), (600, 1, 18), (60, 1, None), (None, 60, 4)])
+def test_a_search_covers_the_steps_that_its_budget_allows(limit_s, step_s, steps):
+    probe = {"benchmark": "train", "time_s": step_s / 2, "speedup": 2.0}
+    assert Budget(limit_s).curve_steps(probe, {"time_s": step_s}) == steps
