@@ -211,6 +211,22 @@ class SlowInFp32(Scales):
         return super().forward(x)
 
 
+class DriftsInFp16(torch.nn.Linear):
+    """Is fastest under fp16's autocast, where its output halves from the 100th call on."""
+
+    def __init__(self):
+        super().__init__(4, 4)
+        self.calls = 0
+
+    def forward(self, x):
+        output = super().forward(x)
+        wait({torch.float32: 0.03, torch.bfloat16: 0.02, torch.float16: 0.01}[output.dtype])
+        self.calls += 1
+        if output.dtype == torch.float16 and self.calls >= 100:
+            return output / 2
+        return output
+
+
 class Unseeded(Scales):
     def __init__(self):
         super().__init__()

@@ -120,9 +120,10 @@ class ProbeConfig:
         is_reference = config.setting.is_out_of_the_box and not (config.may_be_variant or self.probe.candidate.tweaks)
         if is_reference or not self.probe.baseline:
             plain["verify"]["enabled"] = False
-        plain["verify"]["steps"] = None
-        if self.probe.confirms and plain["verify"]["enabled"]:
-            plain["verify"]["steps"] = config.verify.steps or self.curve_steps
+        steps = config.verify.steps or self.curve_steps
+        if steps:
+            is_answer = self.probe.confirms and plain["verify"]["enabled"]
+            plain["verify"]["steps"] = steps if is_answer else None
         if self.probe.baseline or self.plan.is_replay:  # With a stage, a replay times only a part of its calls.
             set_stage(plain, Stage.CONFIRM if self.probe.confirms else Stage.SCREEN)
 

@@ -57,6 +57,14 @@ def test_a_typed_training_batch_is_held(cli):
     assert answer["best"]["batch_size"] == 6 == answer["settings"][0]["largest"]
 
 
+def test_a_training_answer_whose_loss_curve_fails_gives_way_to_the_next(cli):
+    step = [*clocked("DriftsInFp16"), "suite=train", "batch_size=8", "suite.train.fused=false"]
+    out = cli(*TUNE, *step, "precision=fp32,amp_fp16,amp_bf16").out
+    checked = pandas.read_parquet("outputs/results.parquet").dropna(subset="verified_steps")
+    assert checked[["precision", "status"]].values.tolist() == [["amp_fp16", "mismatch"], ["amp_bf16", "ok"]]
+    assert "Best throughput: batch_size=8 precision=amp_bf16" in out and "Over 200 steps" in out
+
+
 def test_nothing_fits(cli):
     answer = json.loads(cli(*TUNE, *known("Sleeps"), "--max-latency", "1ms", "--format=json", code=1).out)
     assert (answer["best"], answer["note"]) == (None, NOTHING_FITS)

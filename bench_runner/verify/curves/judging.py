@@ -139,7 +139,9 @@ def _data_differences(run: TrainingRun, baseline: TrainingRun) -> Iterator[tuple
     ours = run.first(steps).data
     theirs = baseline.first(steps).data
     for source in dict.fromkeys([*theirs, *ours]):
-        differing = set(map(tuple, ours.get(source, ()))) ^ set(map(tuple, theirs.get(source, ())))
+        our_digests = {(step, digest) for step, digest in ours.get(source, ())}
+        their_digests = {(step, digest) for step, digest in theirs.get(source, ())}
+        differing = our_digests ^ their_digests
         if differing:
             yield source, min(step for step, _ in differing)
 
