@@ -174,7 +174,10 @@ def test_autocast_chooses_the_ceiling_and_counts_a_product_once():
     assert (watched[""].dtype, watched[""].flops) == ("bfloat16", 2 * 8 * 16 * 4)
 
 
-def test_what_bounds_each_layer():
+def test_what_bounds_each_layer(monkeypatch):
+    # RATES lie far above any real core's, so that no share is capped.
+    monkeypatch.setattr("bench_runner.profiling.layers.roofline._NOWHERE_NEAR", 0)
+
     def tiny_operators(x):
         small = torch.ones(4)
         for _ in range(50):
