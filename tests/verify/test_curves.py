@@ -126,6 +126,11 @@ def test_the_baseline_skips_the_updates_that_overflow_in_fp16(words):
     assert check.problem is None
 
 
+def test_accumulation_may_round_differently_also_where_the_baseline_accumulates():
+    first, _ = checks_of(*EXAMPLE, "suite.train.accumulate=2,4", "variants=[suite.train.accumulate]", "verify.steps=8")
+    assert first.problem is None and first.figures["curve_deviation"] > 0
+
+
 def test_a_pipeline_without_its_clipping_is_a_mismatch():
     pipeline = [*MODEL, *DATA, "suite=pipeline", "verify.steps=8", "suite.pipeline.clip_grad=0.1,null"]
     clipped, unclipped = checks_of(*pipeline, "variants=[suite.pipeline.clip_grad]")

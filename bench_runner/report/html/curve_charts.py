@@ -57,12 +57,14 @@ def _chart(name: str, points: Points, caption: str) -> Chart:
     """The losses, and below them their differences from the baseline's, which are often too small to see above."""
     traces = [*_traces(name, points, is_difference=False), *_traces(name, points, is_difference=True)]
     losses = [loss for point in points for loss in (point["loss"], point["baseline"]) if loss is not None]
-    is_wide = 0 < _WIDE_RANGE * min(losses, default=0) < max(losses, default=0)
+    loss_axis = axis("loss", domain=[0.42, 1], exponentformat="e")
+    if 0 < _WIDE_RANGE * min(losses, default=0) < max(losses, default=0):
+        loss_axis |= {"type": "log", "dtick": 1}
     layout = {
         "height": 380,
         "hovermode": "x unified",
         "xaxis": axis("step", anchor="y2"),
-        "yaxis": axis("loss", domain=[0.42, 1], type="log" if is_wide else "linear", exponentformat="e"),
+        "yaxis": loss_axis,
         "yaxis2": axis("less the baseline's", domain=[0, 0.36], exponentformat="e"),
     }
     return Chart(traces, layout, caption)

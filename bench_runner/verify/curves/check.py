@@ -13,6 +13,7 @@ from bench_runner.config.baseline import data_variant_of, original_of, reference
 from bench_runner.config.config import EXAMPLE, NOISE, Config
 from bench_runner.config.setting import Baseline
 from bench_runner.config.signature import signature
+from bench_runner.config.variants import step_settings
 from bench_runner.core import units
 from bench_runner.core.row import Row
 from bench_runner.protocol import Requests, TrainingOrder
@@ -129,7 +130,9 @@ class CurveCheck:
         computes_in = compute_type(config, bool(self._row.get("has_tf32")))
         rounds_alike = computes_in == "fp32" and config.optimize == self._reference.optimize
         checkpointing = f"suite.{self._factory.benchmark}.checkpointing"
-        other_keys = variant_of(config, self._factory.benchmark).keys() - {checkpointing, *self._data_keys}
+        # A search's baseline may have step settings too. They are then no variants, but the reference has none.
+        changed_keys = {*variant_of(config, self._factory.benchmark), *step_settings(config.plain())}
+        other_keys = changed_keys - {checkpointing, *self._data_keys}
         if rounds_alike and not other_keys and not self._factory.context.kind.is_accelerator:
             return None
         return computes_in  # A GPU chooses its kernels by their speed and by its free memory.
