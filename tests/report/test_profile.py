@@ -133,5 +133,7 @@ def test_the_roofline_has_the_ceilings_and_each_layer_with_counted_work():
     assert (roof["x"][1], roof["y"][1], traces["from the cache"]["x"][1]) == (10, 100, 2.5)
     assert roof["y"][0] == pytest.approx(10 * roof["x"][0])
     assert traces["bound by memory"]["x"] + traces["bound by memory"]["y"] == pytest.approx([0.5, 4])
-    assert [len(traces[f"bound by {bound}"]["x"]) for bound in Bound] == [3, 1, 1]
+    assert [len(traces[f"bound by {bound}"]["x"]) for bound in ("arithmetic", "memory", "python")] == [3, 1, 1]
+    stalled = roofline(profile, [layer("stalled", time_s=3, bound=Bound.NEITHER)])
+    assert "bound by neither" in [trace["name"] for trace in stalled.traces]
     assert roofline(profile, [layer("copy", flops=0)]) is None
