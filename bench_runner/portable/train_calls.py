@@ -68,7 +68,8 @@ class TrainedModule:
         if setting.compile == "whole":  # Dynamo limits the compilations of each code object.
             self._compiled = compile_(FunctionType(_call.__code__.replace(), globals()))
         elif setting.compile == "blocks":
-            self._compiled_blocks = {block: compile_(block._call_impl) for block in repeated_blocks(module)}
+            compiled = compile_(FunctionType(_call_block.__code__.replace(), globals()))
+            self._compiled_blocks = {block: functools.partial(compiled, block) for block in repeated_blocks(module)}
 
     def make(self, call: ModuleCall) -> Any:
         """Returns the call's output, in the type and layout that the script expects."""
@@ -140,6 +141,11 @@ def _call(module: nn.Module, is_direct: bool, /, *args: Any, **kwargs: Any) -> A
     if is_direct:
         return module.forward(*args, **kwargs)
     return module(*args, **kwargs)
+
+
+def _call_block(block: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    """Dynamo would skip a block of one of torch's own classes, if that were the frame to compile."""
+    return block._call_impl(*args, **kwargs)
 
 
 def _in_channels_last(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
