@@ -29,6 +29,7 @@ _LOADING_STAGES = ("read", "transform", "collate")
 _FOR_A_STRETCH = 1 / 50
 _FOR_WARMING_UP = 1 / 30
 _FOR_FILLING_A_CACHE = 1 / 2
+_FOR_AN_UNKNOWN_EPOCH = 1 / 8
 
 
 class LoaderSide:
@@ -96,8 +97,12 @@ class LoaderSide:
         items = prepared["facts"].get("data_items")
         if items:
             epoch_steps = math.ceil(items / prepared["work_sizes"]["items"])
-            if self._finish_first_epoch(epoch_steps - taken - self._round):
-                seconds = self._sample_round()
+            steps = self._rest_of_first_epoch(epoch_steps - taken - self._round)
+        else:
+            steps = self._steps_for_unknown_epoch()
+        if steps > 0:
+            self._worker.call(Requests.sample, count=steps)
+            seconds = self._sample_round()
         self._lead_steps = self._steps_to_refill(seconds, prepared["facts"].get("workers") or 0)
 
     def _sample_round(self) -> Samples:
@@ -105,24 +110,35 @@ class LoaderSide:
         self.step_s = max(statistics.fmean(seconds["step"]), _SHORTEST_STEP_S)
         return seconds
 
-    def _finish_first_epoch(self, steps: int) -> bool:
-        """Takes the first epoch's other steps, if the budget allows, and returns whether it took any.
+    @property
+    def _may_differ_in_cache(self) -> bool:
+        return not isinstance(self._data, FileData) and _source(self._data) != _source(self._other_data)
+
+    def _rest_of_first_epoch(self, steps: int) -> int:
+        """Returns these remaining steps of the first epoch if the budget allows them, and else 0.
 
         A cache may fill on first use, and a training run spends its time in the later epochs.
         """
-        if steps <= 0:
-            return False
-        may_differ_in_cache = not isinstance(self._data, FileData) and _source(self._data) != _source(self._other_data)
-        share = _FOR_FILLING_A_CACHE if may_differ_in_cache else _FOR_WARMING_UP
+        share = _FOR_FILLING_A_CACHE if self._may_differ_in_cache else _FOR_WARMING_UP
         if steps * self.step_s <= share * self._timing.budget_s:
-            self._worker.call(Requests.sample, count=steps)
-            return True
-        if may_differ_in_cache:
+            return steps
+        if self._may_differ_in_cache:
             self.notes.append(
                 "The pairs timed the first epoch, in which a cache that fills on first use gains nothing. "
                 "For later epochs, set timing.budget_s to over twice an epoch's seconds."
             )
-        return False
+        return 0
+
+    def _steps_for_unknown_epoch(self) -> int:
+        """Returns the untimed steps that may fill the cache of an iterable, whose number of items is unknown."""
+        if not self._may_differ_in_cache:
+            return 0
+        allowed_s = _FOR_AN_UNKNOWN_EPOCH * self._timing.budget_s
+        self.notes.append(
+            f"Each side loaded for up to {allowed_s:.2g} s before it was timed. If a cache fills on first use and "
+            "an epoch takes longer, raise timing.budget_s."
+        )
+        return min(_MOST_STEPS, math.floor(allowed_s / self.step_s))
 
     def _steps_to_refill(self, seconds: Samples, workers: int) -> int:
         """Returns the steps after which a loader that is quicker than the model has filled its drained queue.

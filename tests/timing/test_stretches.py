@@ -20,7 +20,8 @@ PAIRED = [*QUICK, "baseline.enabled=true", "verify.enabled=true", "timing.proces
 class QueuedLoader:
     """Serves a loader whose workers deliver together. Whenever it is asked, its queue has filled meanwhile."""
 
-    def __init__(self, workers, batch_s, epoch_start_s=0.0, cached_after=None):
+    def __init__(self, workers, batch_s, epoch_start_s=0.0, cached_after=None, items=40):
+        self._items = items
         self._round = max(1, workers)
         self._workers = workers
         self._batch_s = batch_s
@@ -35,7 +36,7 @@ class QueuedLoader:
         return self._batch_s * (self._taken % self._round == 0)
 
     def prepare(self, build):
-        facts = {"workers": self._workers, "data_items": 40}
+        facts = {"workers": self._workers, "data_items": self._items}
         description = {"facts": facts, "work_sizes": {"work": 1, "items": 1, "round": self._round}, "warnings": []}
         return description | {"first_steps": [self._next()], "settling_steps": 1}
 
@@ -85,10 +86,12 @@ def test_persistent_workers_gain_an_epochs_start():
     assert speedup(a, b)[0] == pytest.approx((1.1 + 40 * 0.05) / (0.1 + 40 * 0.05))
 
 
-@pytest.mark.parametrize(("batch_s", "expected", "notes"), [(0.1, 10, 0), (1, 1, 1)])
+@pytest.mark.parametrize(
+    ("batch_s", "items", "expected", "notes"), [(0.1, 40, 10, 0), (1, 40, 1, 1), (0.03, None, 10, 1)]
+)
 @pytest.mark.quick
-def test_a_cache_is_filled_first_or_the_row_says_that_it_was_not(batch_s, expected, notes):
-    cached = factory("+data.kwargs.cache=true", workers=0, batch_s=batch_s, cached_after=40)
+def test_a_cache_is_filled_first_or_the_row_says_that_it_was_not(batch_s, items, expected, notes):
+    cached = factory("+data.kwargs.cache=true", workers=0, batch_s=batch_s, cached_after=40, items=items)
     measured, said = speedup(factory(workers=0, batch_s=batch_s), cached)
     assert (measured, len(said)) == (pytest.approx(expected), notes)
 
