@@ -39,6 +39,7 @@ torch.save(net.state_dict(), "net.pt")
 def test_a_starved_script_gets_workers_and_trains_the_same_weights(cli, monkeypatch):
     monkeypatch.setattr("bench_runner.tuning.training.search._MOST_PAIRS", 3)
     monkeypatch.setattr("bench_runner.tuning.training.candidates._MOST_WORKERS", 1)
+    monkeypatch.setattr("bench_runner.tuning.training.screening._SURE_GAIN", 1)
     write("train.py", TRAIN)
     write("net.pt", "mine")
     words = ["precision=fp32", f"threads={torch.get_num_threads()}", "--out", "fast", "--format", "json"]
