@@ -10,7 +10,6 @@ from bench_runner.tuning.training.facts import TrainingFacts
 from bench_runner.tuning.training.plan import TrainingLimits
 from bench_runner.tuning.training.runs import TimedTraining
 
-_LEAST_WAIT = 0.04  # for a loader, as a share of the time
 _MOST_WORKERS = 8  # or the cores, if those are more. Workers that wait for a disk need no core.
 _MOST_MICRO_BATCHES = 64
 _COARSENESS = ("fp32", "tf32", "fp16", "bf16")
@@ -122,10 +121,10 @@ class Candidates:
                 yield replace(setting, accumulate=min(count, facts.batch_size))
                 count *= 2
 
-    def starved_loaders(self, run: TimedTraining) -> list[str]:
-        """Returns the loaders that a run waited for, the worst first."""
+    def starved_loaders(self, run: TimedTraining, least_wait: float) -> list[str]:
+        """Returns the loaders that a run waited for, for that share of its time, the worst first."""
         shares = {name: _wait_share(run, name) for name in run.facts.loaders if name in self.facts.loaders}
-        return sorted((name for name in shares if shares[name] >= _LEAST_WAIT), key=shares.__getitem__, reverse=True)
+        return sorted((name for name in shares if shares[name] >= least_wait), key=shares.__getitem__, reverse=True)
 
     def workers(self, setting: TrainSetting, name: str, run: TimedTraining) -> Iterator[TrainSetting]:
         """`run` is that of `setting`."""

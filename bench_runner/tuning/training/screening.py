@@ -13,15 +13,19 @@ from bench_runner.tuning.training.facts import BATCHES
 from bench_runner.tuning.training.result import Outcome, Trial
 from bench_runner.tuning.training.runs import Replica, TimedTraining
 from bench_runner.tuning.training.session import OutOfTime, TrainingSession
-from bench_runner.tuning.training.speed import Pair, warm_up_steps
+from bench_runner.tuning.training.speed import Pair, undisturbed_speedup, warm_up_steps
 from bench_runner.verify.curves.judging import JITTER, data_problem, judge_curves
 
 LEAST_GAIN = 1.03
 _LEAST_GAIN_OF_COMPILING = 1.1  # which costs each run some seconds
-_SURE_GAIN = 1.2  # A smaller one is measured in a second pair of runs.
+# Between these, a change is measured in a second pair of runs.
+_SURE_LOSS = 0.95
+_SURE_GAIN = 1.2
 _LEAST_COMPILING_S = 30.0
 _FORCED_STOP = 1.5  # times its limit, at which a run that is compiling is stopped
 _MOST_LOADERS = 2
+_LEAST_WAIT = 0.04  # for a loader, as a share of the time
+_LEAST_LATER_WAIT = 0.25  # once workers have been tried in vain
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ class Screening:
     def run(self) -> None:
         """A starved loader hides every other gain, so it comes first, and again once the model is faster."""
         candidates = self._candidates
-        self._screen_loaders()
+        self._screen_loaders(_LEAST_WAIT)
         before_model = self.leader
         self._screen(candidates.tf32)
         self._screen(candidates.autocast)
@@ -56,7 +60,8 @@ class Screening:
         for alternatives in (candidates.channels_last, candidates.cudnn_benchmark, candidates.optimizer):
             self._screen(alternatives)
         if self.leader is not before_model:
-            self._screen_loaders()
+            were_in_vain = any(trial.setting.loaders for trial in self.trials) and not self.leader.setting.loaders
+            self._screen_loaders(_LEAST_LATER_WAIT if were_in_vain else _LEAST_WAIT)
         self._screen(candidates.threads)
         self._screen(candidates.pinning)
         self._screen_compiling()
@@ -64,13 +69,13 @@ class Screening:
     def fits(self, run: TimedTraining) -> bool:
         return run.peak_memory_bytes <= (self._session.limits.memory_bytes or math.inf)
 
-    def _screen_loaders(self) -> None:
+    def _screen_loaders(self, least_wait: float) -> None:
         candidates = self._candidates
-        for name in candidates.starved_loaders(self.leader.run)[:_MOST_LOADERS]:
+        for name in candidates.starved_loaders(self.leader.run, least_wait)[:_MOST_LOADERS]:
             leader = self.leader
             alternatives = candidates.workers(leader.setting, name, leader.run)
             self._take_best(setting for setting in alternatives if name not in self._fixed_loaders)
-            if name in candidates.starved_loaders(self.leader.run) and name not in self._fixed_loaders:
+            if name in candidates.starved_loaders(self.leader.run, least_wait) and name not in self._fixed_loaders:
                 self._take_best(candidates.prefetching(self.leader.setting, name))
 
     def _screen_compiling(self) -> None:
@@ -85,7 +90,8 @@ class Screening:
         before = self.leader
         self._take_best(alternatives)
         if self.leader is not before:
-            self.first_setup_s = max(0.0, self._pair(before.run, self.leader.run, self.leader.setting).setup_s)
+            warm_up = warm_up_steps(self._session.facts, self.leader.setting)
+            self.first_setup_s = max(0.0, Pair.of(before.run, self.leader.run, warm_up).setup_s)
 
     def _make_fit(self) -> None:
         """Takes the cheapest way to fit. Without one there is no answer, so the budget does not hold it back."""
@@ -122,7 +128,7 @@ class Screening:
         best = max(measured, key=lambda screened: screened.gain, default=None)
         leader = self.leader
         for screened in measured:
-            if screened is best and screened.gain >= LEAST_GAIN:
+            if screened is best and screened.gain >= _SURE_LOSS:
                 screened = self._remeasured(screened)
                 if screened.gain >= (_LEAST_GAIN_OF_COMPILING if screened.setting.compile else LEAST_GAIN):
                     leader = screened
@@ -144,7 +150,7 @@ class Screening:
         if run.left_out:
             self._note_trial(setting, Outcome.FAILS, reason=run.left_out[0])
             return None
-        screened = Screened(setting, run, self._pair(self.leader.run, run, setting).speedup)
+        screened = Screened(setting, run, self._gain(self.leader.run, run, setting))
         data = self._data_problem(screened)
         if data:
             self._note(screened, Outcome.OTHER_DATA, self._explained(data, screened))
@@ -169,10 +175,13 @@ class Screening:
             leaders_run = session.tuned(self.leader.setting, steps)
         except ScriptError:  # It is not reliable.
             return replace(screened, gain=1.0)
-        return replace(screened, gain=math.sqrt(screened.gain * self._pair(leaders_run, run, screened.setting).speedup))
+        return replace(screened, gain=math.sqrt(screened.gain * self._gain(leaders_run, run, screened.setting)))
 
-    def _pair(self, before: TimedTraining, after: TimedTraining, setting: TrainSetting) -> Pair:
-        return Pair.of(before, after, warm_up_steps(self._session.facts, setting))
+    def _gain(self, leaders_run: TimedTraining, run: TimedTraining, setting: TrainSetting) -> float:
+        warm_up = warm_up_steps(self._session.facts, setting)
+        if setting.loaders != self.leader.setting.loaders:
+            return Pair.of(leaders_run, run, warm_up).speedup
+        return undisturbed_speedup(leaders_run, run, warm_up)
 
     def _data_problem(self, screened: Screened) -> str | None:
         """Data that also changes with the baseline's rounding depends on the model, as in reinforcement learning."""

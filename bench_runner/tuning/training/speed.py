@@ -36,12 +36,10 @@ class Pair(NamedTuple):
     @classmethod
     def of(cls, plain: TimedTraining, fast: TimedTraining, warm_up: int) -> Self:
         last = min(plain.steps, fast.steps)
-        compiling = {*plain.compiling_steps, *fast.compiling_steps}
-        later = range(min(warm_up, last // 2) + 1, last + 1)
-        timed = [step for step in later if step not in compiling] or later
+        timed = _timed_steps(plain, fast, warm_up)
 
         def step_s(run: TimedTraining) -> float:
-            return statistics.fmean(run.ends_s[step - 1] - run.ends_s[step - 2] for step in timed)
+            return _mean_step_s(run, timed)
 
         def once_s(run: TimedTraining) -> float:
             return run.ends_s[last - 1] - last * step_s(run)
@@ -51,6 +49,28 @@ class Pair(NamedTuple):
     @property
     def speedup(self) -> float:
         return self.plain_step_s / self.fast_step_s
+
+
+def undisturbed_speedup(plain: TimedTraining, fast: TimedTraining, warm_up: int) -> float:
+    """Compares the quicker blocks of steps, since a burst of noise can outweigh a gain in a short run.
+
+    It leaves out what is rare, such as an epoch's start. A block is as long as the warm-up, and so outlasts a queue.
+    """
+    timed = _timed_steps(plain, fast, warm_up)
+    blocks = [timed[start : start + warm_up] for start in range(0, max(1, len(timed) - warm_up + 1), warm_up)]
+    plain_s, fast_s = (sorted(_mean_step_s(run, block) for block in blocks)[len(blocks) // 4] for run in (plain, fast))
+    return plain_s / fast_s
+
+
+def _timed_steps(plain: TimedTraining, fast: TimedTraining, warm_up: int) -> Sequence[int]:
+    last = min(plain.steps, fast.steps)
+    compiling = {*plain.compiling_steps, *fast.compiling_steps}
+    later = range(min(warm_up, last // 2) + 1, last + 1)
+    return [step for step in later if step not in compiling] or later
+
+
+def _mean_step_s(run: TimedTraining, steps: Sequence[int]) -> float:
+    return statistics.fmean(run.ends_s[step - 1] - run.ends_s[step - 2] for step in steps)
 
 
 @dataclass(frozen=True, kw_only=True)
