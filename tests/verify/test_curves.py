@@ -74,6 +74,15 @@ def test_a_setting_that_changes_nothing_may_differ_in_no_step():
     assert not judge_curves(run, baseline, [run_of(lambda step: 1 + 1e-9 * (step == 1))], None).problem
 
 
+@pytest.mark.parametrize(("norm", "holds"), [(0.24, True), (0.26, False)])
+def test_a_clipped_gradient_may_fall_short_of_the_limit_but_not_pass_it(norm, holds):
+    def with_last_norm(last):
+        return TrainingRun({LOSS: [(1, 1.0), (2, 1.0)], GRADIENT_NORM: [(1, 0.25), (2, last)]})
+
+    verdict = judge_curves(with_last_norm(norm), with_last_norm(0.25), [with_last_norm(0.25)] * 3, "fp32")
+    assert (verdict.problem is None) == holds
+
+
 def test_other_data_is_a_problem_unless_a_replica_has_other_data_too():
     baseline, run, replica = (replace(run_of(float), data={"batches": [(7, digest)]}) for digest in "abc")
     assert "step 7" in judge_curves(run, baseline, [baseline], None).problem

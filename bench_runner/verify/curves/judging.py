@@ -22,6 +22,7 @@ _MARGIN = 5  # times the spread of REPLICAS replicas
 _FLOORS = {LOSS: 0.25, GRADIENT_NORM: 0.5, UPDATE_NORM: 0.5, DISTANCE: 0.5, GROWTH: 0.5}
 _LEAST_GROWTH = 0.05  # of the distance, as the size of a growth that is next to nothing
 _LONGEST_STRETCH = 50  # steps
+_NEARLY = 0.999
 _MOST_POINTS = 300
 _EXPLODED = 100  # times the first loss
 
@@ -182,6 +183,8 @@ def compare_stretches(
     for name, curve in baseline.curves.items():
         expected = {step: value for step, value in curve if math.isfinite(value)}
         actual = dict(run.curves.get(name, ()))
+        if name == GRADIENT_NORM:
+            actual = _without_dips_below_clipping(actual, expected)
         others = [dict(replica.curves.get(name, ())) for replica in replicas]
         stretches = _in_stretches(step for step in expected if all(step in other for other in (actual, *others)))
         sizes = [statistics.fmean(abs(expected[step]) for step in steps) for steps in stretches]
@@ -202,6 +205,13 @@ def compare_stretches(
                 spread=spread,
                 limit=margin * max(spread, _FLOORS[name] * JITTER[rounding] * scale),
             )
+
+
+def _without_dips_below_clipping(norms: dict[int, float], baseline: dict[int, float]) -> dict[int, float]:
+    """Clipped norms have no spread, however far the runs have parted. So a run may fall short of those by chance."""
+    ceiling = _NEARLY * max(baseline.values(), default=0.0)
+    clipped = [step for step in norms if baseline.get(step, -1.0) >= ceiling]
+    return norms | {step: max(norms[step], baseline[step]) for step in clipped}
 
 
 def _in_stretches(steps: Iterable[int]) -> list[list[int]]:
