@@ -4,7 +4,7 @@ import functools
 import itertools
 import sys
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -52,8 +52,8 @@ def state_of(value: object, depth: int = _DEEPEST) -> object:
 class TunedLoaders:
     """A loader has its new arguments only while it starts an epoch, so the script reads back its own."""
 
-    def __init__(self, settings: Mapping[str, LoaderSetting], undoing: ExitStack) -> None:
-        self.was_used = False
+    def __init__(self, settings: Mapping[str, LoaderSetting], on_use: Callable[[], None], undoing: ExitStack) -> None:
+        self._on_use = on_use
         self._settings = settings
         self._kept: weakref.WeakKeyDictionary[DataLoader[Any], tuple[Any, object]] = weakref.WeakKeyDictionary()
         self._original = DataLoader.__iter__
@@ -69,7 +69,7 @@ class TunedLoaders:
         setting = self._settings.get(name_of(loader))
         if setting is None or get_worker_info() is not None:
             return self._original(loader)
-        self.was_used = True
+        self._on_use()
         arguments = self._arguments(loader, setting)
         keeps_workers = arguments["persistent_workers"] and not loader.persistent_workers
         before = {name: vars(loader)[name] for name in arguments}

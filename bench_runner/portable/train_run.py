@@ -51,19 +51,20 @@ class TrainRun:
         self._undoing = ExitStack()
         self._intercepting = ExitStack()
         self._loss_scale: LossScale | None = None
-        self._loaders: TunedLoaders | None = None
+        self._changes_calls = bool(changed(setting, loaders={}).changes())
+        self._has_told = False
         if setting.loaders:
-            self._loaders = TunedLoaders(setting.loaders, self._undoing)
+            TunedLoaders(setting.loaders, self._note_loader, self._undoing)
         if setting.autocast == "fp16":
             self._loss_scale = LossScale(self._undoing)
-        if changed(setting, loaders={}).changes():
+        if self._changes_calls:
             self._intercepting.callback(intercept(self._handle))
             self._hook_backward()
 
     def intercept_first(self, handle: Handler) -> Callable[[], None]:
         """Like `intercept`, for whoever must see each call as the script makes it."""
         undo = intercept(handle)
-        if changed(self._setting, loaders={}).changes():
+        if self._changes_calls:
             self._intercepting.close()
             self._intercepting.callback(intercept(self._handle))
         return undo
@@ -74,10 +75,10 @@ class TrainRun:
 
     def report(self) -> None:
         """Says so at the script's end if the setting was never used."""
-        was_used = self._marks_folder.exists() or (self._loaders and self._loaders.was_used)
+        was_used = self._has_told or self._marks_folder.exists()
         shutil.rmtree(self._marks_folder, ignore_errors=True)
         if self._setting.changes() and not was_used:
-            tell(f"The setting was never used, since the script trained no {' or '.join(self._target.modules)}.")
+            tell("The script had no model or loader like those that were tuned, so it trained as it is.")
 
     def _handle(self, call: ModuleCall) -> Any:
         if not torch.is_grad_enabled():
@@ -127,10 +128,18 @@ class TrainRun:
             torch.backends.cudnn.benchmark = True
         if setting.optimizer:
             OptimizerKernel(setting.optimizer, self._undoing)
+        self._tell_use()
+
+    def _note_loader(self) -> None:
+        if not self._changes_calls and not self._has_told:
+            self._tell_use()
+
+    def _tell_use(self) -> None:
+        self._has_told = True
         with suppress(OSError):
             self._marks_folder.mkdir(mode=0o700, exist_ok=True)
         if os.environ.get("RANK", "0") == "0":
-            tell(f"Training with {setting}.")
+            tell(f"Training with {self._setting}.")
 
     def _leave_out(self, sentence: str) -> None:
         if sentence not in self.left_out:

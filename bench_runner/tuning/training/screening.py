@@ -13,7 +13,7 @@ from bench_runner.tuning.training.facts import BATCHES
 from bench_runner.tuning.training.result import Outcome, Trial
 from bench_runner.tuning.training.runs import Replica, TimedTraining
 from bench_runner.tuning.training.session import OutOfTime, TrainingSession
-from bench_runner.tuning.training.speed import Pair, undisturbed_speedup, warm_up_steps
+from bench_runner.tuning.training.speed import Pair, Window, undisturbed_speedup
 from bench_runner.verify.curves.judging import JITTER, data_problem, judge_curves
 
 LEAST_GAIN = 1.03
@@ -90,8 +90,8 @@ class Screening:
         before = self.leader
         self._take_best(alternatives)
         if self.leader is not before:
-            warm_up = warm_up_steps(self._session.facts, self.leader.setting)
-            self.first_setup_s = max(0.0, Pair.of(before.run, self.leader.run, warm_up).setup_s)
+            window = Window.of(self._session.facts, self.leader.setting)
+            self.first_setup_s = max(0.0, Pair.of(before.run, self.leader.run, window).setup_s)
 
     def _make_fit(self) -> None:
         """Takes the cheapest way to fit. Without one there is no answer, so the budget does not hold it back."""
@@ -178,10 +178,10 @@ class Screening:
         return replace(screened, gain=math.sqrt(screened.gain * self._gain(leaders_run, run, screened.setting)))
 
     def _gain(self, leaders_run: TimedTraining, run: TimedTraining, setting: TrainSetting) -> float:
-        warm_up = warm_up_steps(self._session.facts, setting)
+        window = Window.of(self._session.facts, setting)
         if setting.loaders != self.leader.setting.loaders:
-            return Pair.of(leaders_run, run, warm_up).speedup
-        return undisturbed_speedup(leaders_run, run, warm_up)
+            return Pair.of(leaders_run, run, window).speedup
+        return undisturbed_speedup(leaders_run, run, window)
 
     def _data_problem(self, screened: Screened) -> str | None:
         """Data that also changes with the baseline's rounding depends on the model, as in reinforcement learning."""

@@ -11,7 +11,7 @@ from bench_runner.tuning.training.result import TrainingResult
 from bench_runner.tuning.training.runs import Replica, TimedTraining
 from bench_runner.tuning.training.screening import LEAST_GAIN, Screening
 from bench_runner.tuning.training.session import TrainingSession
-from bench_runner.tuning.training.speed import Pair, TrainingClaim, warm_up_steps
+from bench_runner.tuning.training.speed import Pair, TrainingClaim, Window
 from bench_runner.verify.curves.judging import JITTER, REPLICAS, CurveVerdict, judge_curves
 
 _MOST_PAIRS = 6
@@ -26,7 +26,7 @@ class _Proof:
 
 
 def search(session: TrainingSession, listener: Listener) -> TrainingResult:
-    step_s = Pair.of(session.baseline, session.baseline, warm_up_steps(session.facts, TrainSetting())).plain_step_s
+    step_s = Pair.of(session.baseline, session.baseline, Window.of(session.facts, TrainSetting())).plain_step_s
     listener.note(f"The script takes {units.rate(1 / step_s)} steps a second. Trying changes in short runs.")
     screening = Screening(session, listener)
     screening.run()
@@ -95,7 +95,7 @@ def _prove(session: TrainingSession, setting: TrainSetting, first_setup_s: float
     affordable = session.steps_within(session.left_s / (2 * REPLICAS))
     steps = min(session.proof_steps, max(session.screening_steps, affordable))
     rounding = rounding_of(setting, session.facts)
-    warm_up = warm_up_steps(session.facts, setting)
+    window = Window.of(session.facts, setting)
     listener.note(f"Proving {setting}, over {steps:,} steps.")
     listener.began("proving the setting")
     runs: list[tuple[TimedTraining, TimedTraining]] = []
@@ -109,7 +109,7 @@ def _prove(session: TrainingSession, setting: TrainSetting, first_setup_s: float
             fast = session.tuned(setting, steps)
             plain = session.replica(replica, steps)
         runs.append((plain, fast))
-        listener.note(f"Pair {len(runs)}: {Pair.of(plain, fast, warm_up).speedup:.2f}x")
+        listener.note(f"Pair {len(runs)}: {Pair.of(plain, fast, window).speedup:.2f}x")
 
     start_s = session.elapsed_s
     for _ in range(REPLICAS):
@@ -117,11 +117,11 @@ def _prove(session: TrainingSession, setting: TrainSetting, first_setup_s: float
     pair_s = (session.elapsed_s - start_s) / REPLICAS
     replicas = [plain.training for plain, _ in runs]
     curve = judge_curves(runs[0][1].training, session.baseline.training, replicas, rounding)
-    claim = TrainingClaim.of(runs, warm_up, first_setup_s)
+    claim = TrainingClaim.of(runs, window, first_setup_s)
     while not curve.problem and len(runs) < _MOST_PAIRS and session.left_s > 1.2 * pair_s and _is_wide(claim):
         add_pair()
-        claim = TrainingClaim.of(runs, warm_up, first_setup_s)
-    return _Proof(claim, curve, is_always_faster=all(Pair.of(*pair, warm_up).speedup > 1 for pair in runs))
+        claim = TrainingClaim.of(runs, window, first_setup_s)
+    return _Proof(claim, curve, is_always_faster=all(Pair.of(*pair, window).speedup > 1 for pair in runs))
 
 
 def _is_wide(claim: TrainingClaim) -> bool:

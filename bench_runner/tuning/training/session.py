@@ -10,7 +10,7 @@ from bench_runner.scripts.failures import ScriptError
 from bench_runner.tuning.training.facts import is_about_draws
 from bench_runner.tuning.training.plan import TrainingLimits
 from bench_runner.tuning.training.runs import LEAST_STEPS, Replica, TimedTraining
-from bench_runner.tuning.training.speed import warm_up_steps
+from bench_runner.tuning.training.speed import Window
 from bench_runner.verify.curves.curves import TrainingRun
 from bench_runner.verify.curves.judging import REPLICAS, CannotProve, data_difference, refuse_diverging
 
@@ -21,7 +21,8 @@ _SHARE_FOR_PROOF = 0.45  # of a budget
 _BASELINE_S = 30.0  # in which a short script shows that it ends
 _BASELINE_WITHOUT_BUDGET_S = 180.0
 _SCREENING_S = 4.0
-_LEAST_SCREENED_STEPS = 16
+_ENOUGH_SCREENED_STEPS = 16  # of slow ones, unless they take longer than this:
+_LONGEST_SCREENING_S = 16.0
 _STRETCH_FOR_EPOCHS = 3  # Screening takes this many times as long, if that reaches a third epoch.
 _SLOWEST = 4  # times the baseline's time, after which a run is given up
 _WITHOUT_BUDGET_S = 1800.0  # for a run's start, and for compiling
@@ -114,8 +115,9 @@ class TrainingSession:
         return min(max(LEAST_STEPS, steps), self.baseline.steps)
 
     def _choose_screening_steps(self) -> int:
-        warm_up = warm_up_steps(self.facts, TrainSetting())
-        steps = max(warm_up + _LEAST_SCREENED_STEPS, self.steps_within(self.run_s(1) + _SCREENING_S))
+        enough = Window.of(self.facts, TrainSetting()).warm_up + _ENOUGH_SCREENED_STEPS
+        enough = min(enough, self.steps_within(self.run_s(1) + _LONGEST_SCREENING_S))
+        steps = max(enough, self.steps_within(self.run_s(1) + _SCREENING_S))
         for loader in self.facts.loaders.values():
             for third_epoch in loader.epoch_steps[2:3]:
                 if steps < third_epoch <= _STRETCH_FOR_EPOCHS * steps:

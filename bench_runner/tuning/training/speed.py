@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from bench_runner.core.row import Verdict
-from bench_runner.portable.train_setting import TrainSetting
+from bench_runner.portable.train_setting import LoaderSetting, TrainSetting
 from bench_runner.timing.verdict import Ratio
 from bench_runner.tuning.training.facts import TrainingFacts
 from bench_runner.tuning.training.runs import TimedTraining
@@ -15,14 +15,31 @@ from bench_runner.tuning.training.runs import TimedTraining
 _WARM_UP_STEPS = 3
 
 
-def warm_up_steps(facts: TrainingFacts, setting: TrainSetting) -> int:
-    """Returns the steps to leave out. Workers fill their queue during the slow first ones, and it must drain."""
-    queued = [0]
-    for name, loader in facts.loaders.items():
-        changes = setting.loaders[name].changes() if name in setting.loaders else {}
-        workers = max(loader.workers, changes.get("num_workers", 0))
-        queued.append(workers * changes.get("prefetch_factor", loader.prefetch_factor or 2))
-    return _WARM_UP_STEPS + max(queued)
+class Window(NamedTuple):
+    """Which of a run's steps are timed."""
+
+    warm_up: int  # Workers fill their queue during the slow first steps, and it must drain.
+    round: int  # They deliver together, so only whole rounds show their pace.
+
+    @classmethod
+    def of(cls, facts: TrainingFacts, setting: TrainSetting) -> Self:
+        queued = 0
+        rounds = [1]
+        for name, loader in facts.loaders.items():
+            changes = setting.loaders.get(name, LoaderSetting()).changes()
+            workers = max(loader.workers, changes.get("num_workers", 0))
+            queued = max(queued, workers * changes.get("prefetch_factor", loader.prefetch_factor or 2))
+            rounds.append(workers)
+        return cls(_WARM_UP_STEPS + queued, max(rounds))
+
+    def steps(self, plain: TimedTraining, fast: TimedTraining) -> Sequence[int]:
+        last = min(plain.steps, fast.steps)
+        count = last - min(self.warm_up, last // 2)
+        if count > self.round:
+            count -= count % self.round
+        later = range(last - count + 1, last + 1)
+        compiling = {*plain.compiling_steps, *fast.compiling_steps}
+        return [step for step in later if step not in compiling] or later
 
 
 class Pair(NamedTuple):
@@ -34,9 +51,9 @@ class Pair(NamedTuple):
     steps: int
 
     @classmethod
-    def of(cls, plain: TimedTraining, fast: TimedTraining, warm_up: int) -> Self:
+    def of(cls, plain: TimedTraining, fast: TimedTraining, window: Window) -> Self:
         last = min(plain.steps, fast.steps)
-        timed = _timed_steps(plain, fast, warm_up)
+        timed = window.steps(plain, fast)
 
         def step_s(run: TimedTraining) -> float:
             return _mean_step_s(run, timed)
@@ -51,22 +68,16 @@ class Pair(NamedTuple):
         return self.plain_step_s / self.fast_step_s
 
 
-def undisturbed_speedup(plain: TimedTraining, fast: TimedTraining, warm_up: int) -> float:
+def undisturbed_speedup(plain: TimedTraining, fast: TimedTraining, window: Window) -> float:
     """Compares the quicker blocks of steps, since a burst of noise can outweigh a gain in a short run.
 
     It leaves out what is rare, such as an epoch's start. A block is as long as the warm-up, and so outlasts a queue.
     """
-    timed = _timed_steps(plain, fast, warm_up)
-    blocks = [timed[start : start + warm_up] for start in range(0, max(1, len(timed) - warm_up + 1), warm_up)]
+    timed = window.steps(plain, fast)
+    length = window.round * math.ceil(window.warm_up / window.round)
+    blocks = [timed[start : start + length] for start in range(0, max(1, len(timed) - length + 1), length)]
     plain_s, fast_s = (sorted(_mean_step_s(run, block) for block in blocks)[len(blocks) // 4] for run in (plain, fast))
     return plain_s / fast_s
-
-
-def _timed_steps(plain: TimedTraining, fast: TimedTraining, warm_up: int) -> Sequence[int]:
-    last = min(plain.steps, fast.steps)
-    compiling = {*plain.compiling_steps, *fast.compiling_steps}
-    later = range(min(warm_up, last // 2) + 1, last + 1)
-    return [step for step in later if step not in compiling] or later
 
 
 def _mean_step_s(run: TimedTraining, steps: Sequence[int]) -> float:
@@ -93,9 +104,11 @@ class TrainingClaim:
     baseline_peak_memory_bytes: int
 
     @classmethod
-    def of(cls, runs: Sequence[tuple[TimedTraining, TimedTraining]], warm_up: int, first_setup_s: float | None) -> Self:
+    def of(
+        cls, runs: Sequence[tuple[TimedTraining, TimedTraining]], window: Window, first_setup_s: float | None
+    ) -> Self:
         """`runs` are pairs of a plain and a fast run."""
-        pairs = [Pair.of(plain, fast, warm_up) for plain, fast in runs]
+        pairs = [Pair.of(plain, fast, window) for plain, fast in runs]
         ratio = Ratio.of_pairs([1 / pair.speedup for pair in pairs])
         plain_step_s = statistics.geometric_mean(pair.plain_step_s for pair in pairs)
         saved_s = plain_step_s * (1 - ratio.estimate)

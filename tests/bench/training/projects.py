@@ -94,7 +94,7 @@ PROJECTS = {
         "word_language_model",
         "main.py --data ../words --epochs {}",
         100,
-        6,
+        7,
         "import model; saved = load('model.pt'); "
         "model.RNNModel('LSTM', saved.ntoken, 200, 200, 2).load_state_dict(saved.state_dict())",
     ),

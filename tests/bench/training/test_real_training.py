@@ -1,6 +1,7 @@
 """`tune --budget 10min` on five unedited training programs. Each then trains some 300 steps with and without run.py.
 
 Those runs are timed apart from bench-runner, by a `sitecustomize` that notes each backward pass, from the 20th on.
+In all pairs but the first it also nudges the first weights by some thousandths, which shows how far chance moves a loss.
 EXAMPLES_CLONE and NANOGPT_CLONE name clones of pytorch/examples and nanoGPT. EXPORTS keeps the answers.
 """
 
@@ -26,12 +27,15 @@ pytestmark = pytest.mark.benchmark
 
 CLONES = [Path(os.environ.get(name, "unset")).absolute() for name in ("EXAMPLES_CLONE", "NANOGPT_CLONE")]
 WARM_UP = 20
-PAIRS = 2
+PAIRS = 4
 NOTING = """\
-import atexit, json, os, time, torch
+import atexit, gc, json, os, time, torch
 notes = []
 backward = torch.Tensor.backward
 def noted(loss, *args, **kwargs):
+    if not notes:
+        for weight in filter(lambda value: type(value) is torch.nn.Parameter, gc.get_objects()):
+            weight.data.mul_(1 + float(os.environ["NUDGE"]))
     notes.append((time.monotonic(), loss.item()))
     return backward(loss, *args, **kwargs)
 torch.Tensor.backward = noted
@@ -70,7 +74,7 @@ def test_run_py_gains_what_tune_claims(start, row, kept, name):
     runs = {side: [] for side in commands}
     for pair in range(PAIRS):
         for side in list(commands)[:: (-1) ** (pair + 1)]:
-            runs[side].append(trained(commands[side], folder))
+            runs[side].append(trained(commands[side], folder, nudge=pair / 1000))
     step_s, whole_s = (
         {side: statistics.geometric_mean(run[key] for run in runs[side]) for side in runs}
         for key in ("step_s", "whole_s")
@@ -84,11 +88,12 @@ def test_run_py_gains_what_tune_claims(start, row, kept, name):
         abs(gain / claim - 1) <= 0.1,
     )
     row(f"{name}: the whole run", f"{whole_s['plain'] / whole_s['fast']:.2f}x, from {units.seconds(whole_s['plain'])}")
-    plain, fast = (runs[side][0]["losses"] for side in runs)
-    last_plain, last_fast = (statistics.fmean(losses[-50:]) for losses in (plain, fast))
-    holds = abs(last_fast - last_plain) <= 0.02 * abs(plain[0] - last_plain)
-    text = f"{last_fast:.4g} against {last_plain:.4g}, from {plain[0]:.4g}"
-    row(f"{name}: the loss of the last 50 of {len(fast)} steps", text, "within 2% of its fall", holds)
+    losses = runs["plain"][0]["losses"]
+    plain, fast = ([statistics.fmean(run["losses"][-50:]) for run in runs[side]] for side in runs)
+    allowed = max(max(plain) - min(plain), 0.02 * abs(losses[0] - plain[0]))
+    holds = abs(statistics.fmean(fast) - statistics.fmean(plain)) <= allowed
+    text = f"{min(fast):.4g} to {max(fast):.4g} against {min(plain):.4g} to {max(plain):.4g}, from {losses[0]:.4g}"
+    row(f"{name}: the loss of the last 50 of {len(losses)} steps", text, "within that range, or 2% of its fall", holds)
     if project.load:  # The last run was a fast one.
         code = f"import functools, torch; load = functools.partial(torch.load, weights_only=False); {project.load}"
         subprocess.run([sys.executable, "-c", code], cwd=folder, check=True)
@@ -112,12 +117,12 @@ def tuned(start, kept, name):
     return json.loads(file.read_text())
 
 
-def trained(words, folder):
+def trained(words, folder, nudge):
     noting = Path("noting").absolute()
     noting.mkdir(exist_ok=True)
     (noting / "sitecustomize.py").write_text(NOTING)
     path = os.pathsep.join([str(noting), os.environ.get("PYTHONPATH", "")]).rstrip(os.pathsep)
-    environment = os.environ | {"PYTHONPATH": path, "NOTES": str(noting / "notes.json")}
+    environment = os.environ | {"PYTHONPATH": path, "NOTES": str(noting / "notes.json"), "NUDGE": str(nudge)}
     began = time.monotonic()
     done = subprocess.run([sys.executable, *words], cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

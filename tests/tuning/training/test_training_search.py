@@ -16,6 +16,7 @@ from bench_runner.tuning.training.result import Outcome
 from bench_runner.tuning.training.runs import TimedTraining
 from bench_runner.tuning.training.search import search
 from bench_runner.tuning.training.session import TrainingSession
+from bench_runner.tuning.training.speed import Pair, Window
 from bench_runner.verify.curves.curves import LOSS, TrainingRun
 from bench_runner.verify.curves.judging import CannotProve
 
@@ -185,3 +186,12 @@ def test_the_lines_name_each_change():
     for part in ("num_workers=3", "fused=True", "set_num_threads(2)", "GradScaler", "float16", "tensor_split(4)"):
         assert part in text
     assert "train.py" not in text
+
+
+@pytest.mark.parametrize("steps", [41, 45, 50])
+def test_a_full_queue_and_workers_that_deliver_together_flatter_no_run(steps):
+    """An item takes 1 s, and eight workers have 16 ready when the first step, which compiles for 30 s, ends."""
+    plain = Script(load_s=0.9).run(TrainSetting(), steps)
+    fast = replace(plain, ends_s=[30 + max(0, math.ceil((step - 16) / 8)) for step in range(1, steps + 1)])
+    window = Window.of(plain.facts, TrainSetting(loaders={"items": LoaderSetting(num_workers=8)}))
+    assert Pair.of(plain, fast, window).speedup == pytest.approx(8)
