@@ -2,7 +2,6 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from pprint import pformat
 
 from bench_runner.exporting import layout, support
 from bench_runner.portable.train_setting import TrainSetting, TrainTarget
@@ -49,4 +48,5 @@ def write_setting(folder: Path, setting: TrainSetting, target: TrainTarget) -> P
 
 
 def _code_of(value: TrainSetting | TrainTarget) -> str:
-    return pformat(asdict(value), indent=4, width=120, sort_dicts=False)
+    lines = [f"    {name!r}: {item!r}," for name, item in asdict(value).items()]
+    return "\n".join(["{", *lines, "}"])

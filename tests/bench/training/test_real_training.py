@@ -1,7 +1,7 @@
 """`tune --budget 10min` on five unedited training programs. Each then trains some 300 steps with and without run.py.
 
 Those runs are timed apart from bench-runner, by a `sitecustomize` that notes each backward pass, from the 20th on.
-In all pairs but the first it also nudges the first weights by some thousandths, which shows how far chance moves a loss.
+In later pairs it also nudges the first weights by some thousandths, which shows how far chance moves a loss.
 EXAMPLES_CLONE and NANOGPT_CLONE name clones of pytorch/examples and nanoGPT. EXPORTS keeps the answers.
 """
 
