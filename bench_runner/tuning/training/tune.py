@@ -10,6 +10,7 @@ from pathlib import Path
 from bench_runner.core.atomic import new_folder
 from bench_runner.core.tree import Tree
 from bench_runner.exporting import layout
+from bench_runner.exporting.launcher.run import NO_GAIN
 from bench_runner.run.interrupts import signals_interrupt
 from bench_runner.run.listener import Listener
 from bench_runner.store.store import Store
@@ -36,6 +37,8 @@ def tune_training(
         write_setting(folder, result.setting, result.target)
         record = {name: value for name, value in as_json(result).items() if name in ("setting", "script", "curve")}
         (folder / layout.TRAINING).write_text(json.dumps({"format": 1} | record), encoding="utf-8")
+        if not result.claim:
+            (folder / NO_GAIN).write_text("No change was proven to be faster, so run.py starts the script as it is.\n")
         write_pages(result, folder)
     if not plan.out:
         store.hide_from_git()
