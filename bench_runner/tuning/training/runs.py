@@ -35,6 +35,7 @@ class TimedTraining:
     training: TrainingRun  # the first rank's curves, with each rank's data
     ends_s: list[float]  # of the steps, from the launch
     wall_s: float
+    updates_s: list[float] = field(default_factory=list)  # in the optimizers by the end of each step, on the host
     has_finished: bool = False
     compiling_steps: list[int] = field(default_factory=list)
     peak_memory_bytes: int = 0  # of the largest rank
@@ -106,6 +107,7 @@ class ScriptRunner:
             training=training.first(taken),
             ends_s=first["ends_s"][:taken],
             wall_s=run.wall_s,
+            updates_s=first["updates_s"],
             has_finished=run.ending is Ending.FINISHED,
             compiling_steps=first["compiling_steps"],
             peak_memory_bytes=max(result["peak_memory_bytes"] for result in ranks),

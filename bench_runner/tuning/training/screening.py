@@ -1,6 +1,7 @@
 """Tries one change after another in short runs, and keeps each that gains."""
 
 import math
+import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
@@ -13,14 +14,14 @@ from bench_runner.tuning.training.facts import BATCHES
 from bench_runner.tuning.training.result import Outcome, Trial
 from bench_runner.tuning.training.runs import Replica, TimedTraining
 from bench_runner.tuning.training.session import OutOfTime, TrainingSession
-from bench_runner.tuning.training.speed import Pair, Window, undisturbed_speedup
+from bench_runner.tuning.training.speed import Pair, Window, speedup_by_updates, undisturbed_speedup
 from bench_runner.verify.curves.judging import JITTER, data_problem, judge_curves
 
 LEAST_GAIN = 1.03
 _LEAST_GAIN_OF_COMPILING = 1.1  # which costs each run some seconds
-# Between these, a change is measured in a second pair of runs.
-_SURE_LOSS = 0.95
-_SURE_GAIN = 1.2
+_SURE_GAIN = 1.2  # or loss, from one pair of runs
+_MOST_PAIRS = 3
+_SHARE_FOR_LATER_CHANGES = 0.25  # of a budget, which a third pair must leave
 _LEAST_COMPILING_S = 30.0
 _FORCED_STOP = 1.5  # times its limit, at which a run that is compiling is stopped
 _MOST_LOADERS = 2
@@ -128,7 +129,7 @@ class Screening:
         best = max(measured, key=lambda screened: screened.gain, default=None)
         leader = self.leader
         for screened in measured:
-            if screened is best and screened.gain >= _SURE_LOSS:
+            if screened is best:
                 screened = self._remeasured(screened)
                 if screened.gain >= (_LEAST_GAIN_OF_COMPILING if screened.setting.compile else LEAST_GAIN):
                     leader = screened
@@ -162,26 +163,33 @@ class Screening:
         return screened
 
     def _remeasured(self, screened: Screened) -> Screened:
+        """Takes further pairs of runs while the gain may be noise, and the later changes still have time."""
         session = self._session
         steps = session.screening_steps
-        if (
-            screened.gain >= _SURE_GAIN
-            or screened.setting.compile
-            or session.for_screening_s < 2 * session.run_s(steps)
-        ):
+        if screened.setting.compile or self._is_timed_within_run(screened.setting):
             return screened
-        try:
-            run = session.tuned(screened.setting, steps)
-            leaders_run = session.tuned(self.leader.setting, steps)
-        except ScriptError:  # It is not reliable.
-            return replace(screened, gain=1.0)
-        return replace(screened, gain=math.sqrt(screened.gain * self._gain(leaders_run, run, screened.setting)))
+        gains = [screened.gain]
+        needed_s = 2 * session.run_s(steps)
+        while len(gains) < _MOST_PAIRS and _may_be_noise(gains) and session.for_screening_s > needed_s:
+            try:
+                run = session.tuned(screened.setting, steps)
+                leaders_run = session.tuned(self.leader.setting, steps)
+            except ScriptError:  # It is not reliable.
+                return replace(screened, gain=1.0)
+            gains.append(self._gain(leaders_run, run, screened.setting))
+            needed_s = 2 * session.run_s(steps) + _SHARE_FOR_LATER_CHANGES * (session.limits.budget_s or 0)
+        return replace(screened, gain=statistics.geometric_mean(gains))
 
     def _gain(self, leaders_run: TimedTraining, run: TimedTraining, setting: TrainSetting) -> float:
         window = Window.of(self._session.facts, setting)
         if setting.loaders != self.leader.setting.loaders:
             return Pair.of(leaders_run, run, window).speedup
+        if self._is_timed_within_run(setting):
+            return speedup_by_updates(leaders_run, run, window)
         return undisturbed_speedup(leaders_run, run, window)
+
+    def _is_timed_within_run(self, setting: TrainSetting) -> bool:
+        return setting.optimizer != self.leader.setting.optimizer and self._session.facts.device_type == "cpu"
 
     def _data_problem(self, screened: Screened) -> str | None:
         """Data that also changes with the baseline's rounding depends on the model, as in reinforcement learning."""
@@ -243,3 +251,10 @@ class Screening:
             gain = f"{screened.gain:.2f}x, "
         self.trials.append(trial)
         self._listener.note(f"{trial.change}: {gain}{outcome}")
+
+
+def _may_be_noise(gains: list[float]) -> bool:
+    reach = math.log(_SURE_GAIN) / math.sqrt(len(gains))
+    if len(gains) > 1:
+        reach = min(reach, math.log(max(gains) / min(gains)))
+    return abs(math.log(statistics.geometric_mean(gains) / LEAST_GAIN)) < reach

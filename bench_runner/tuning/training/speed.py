@@ -80,6 +80,17 @@ def undisturbed_speedup(plain: TimedTraining, fast: TimedTraining, window: Windo
     return plain_s / fast_s
 
 
+def speedup_by_updates(plain: TimedTraining, fast: TimedTraining, window: Window) -> float:
+    """Compares runs on a CPU that differ in their optimizer alone. The rest of a step cancels the machine's drift."""
+    timed = window.steps(plain, fast)
+
+    def share_of_rest(run: TimedTraining) -> float:
+        update_s = statistics.fmean(run.updates_s[step - 1] - run.updates_s[step - 2] for step in timed)
+        return 1 - update_s / _mean_step_s(run, timed)
+
+    return share_of_rest(fast) / share_of_rest(plain)
+
+
 def _mean_step_s(run: TimedTraining, steps: Sequence[int]) -> float:
     return statistics.fmean(run.ends_s[step - 1] - run.ends_s[step - 2] for step in steps)
 

@@ -63,13 +63,18 @@ class Script:
     def loss(self, setting, step):
         return 10 / (10 + step)
 
+    def update_s(self, setting):
+        return 0.01 if setting.optimizer else 0.0
+
     def batch(self, workers, step):
         return str(step)
 
     def run(self, setting, steps, noise=0.0, seed=0):
         compute_s = 0.1 * (0.5 if setting.autocast else 1) * (0.8 if setting.compile else 1)
-        compute_s *= 1.1 ** sum(map(bool, (setting.optimizer, setting.threads, setting.checkpointing)))
+        compute_s *= 1.1 ** sum(map(bool, (setting.threads, setting.checkpointing)))
         compute_s *= 1.3 if setting.accumulate > 1 else 1
+        update_s = self.update_s(setting)
+        compute_s += update_s
         workers = setting.loaders.get("items", LoaderSetting()).num_workers or 0
         wait_s = max(0.0, self.load_s / workers - compute_s) if workers else self.load_s
         start_s = 3.0
@@ -86,6 +91,7 @@ class Script:
         return TimedTraining(
             training=TrainingRun({LOSS: losses}, data),
             ends_s=ends_s,
+            updates_s=[step * update_s for step in taken],
             wall_s=ends_s[-1],
             has_finished=self.length < steps,
             peak_memory_bytes=int(1000 * (1 - 0.5 * setting.checkpointing) / setting.accumulate),
@@ -156,6 +162,21 @@ def test_the_budget_is_kept_and_the_proof_says_what_it_covered(budget_s):
 def test_the_cheapest_way_to_fit_is_taken_even_if_it_is_slower(limit, needs):
     result = tune(Script(), memory_bytes=limit, precisions=["fp32"], modes=["default"])
     assert (result.setting, result.problem) == (TrainSetting(**needs), None)
+
+
+def test_a_machine_that_slows_down_for_one_run_hides_no_gain():
+    class Drifting(Script):
+        def tuned(self, setting, target, steps, seconds):
+            run = super().tuned(setting, target, steps, seconds)
+            if str(setting) in self.seen:
+                return run
+            self.seen.add(str(setting))
+            slowdown = 1.4 if setting.optimizer else 1.9
+            ends_s, updates_s = ([slowdown * time_s for time_s in times] for times in (run.ends_s, run.updates_s))
+            return replace(run, ends_s=ends_s, updates_s=updates_s)
+
+    script = Drifting(seen=set(), update_s=lambda setting: 0.001 if setting.optimizer else 0.01)
+    assert tune(script, modes=["default"]).setting == TrainSetting(autocast="bf16", optimizer="fused")
 
 
 def test_nothing_fits():

@@ -60,6 +60,7 @@ class TrainingAgent(Agent):
         self._draws: RecordedDraws | OtherDraws | None = None
         self._own_s = 0.0
         self._ends_s: list[float] = []  # of the steps, from the launch, without our own work
+        self._updates_s: list[float] = []  # likewise, of the optimizers alone
         self._gpu_ends: list[Any] = []
         self._compilations = 0
         self._compiling_steps: list[int] = []
@@ -86,6 +87,7 @@ class TrainingAgent(Agent):
             "rank": _rank(),
             "run": asdict(run),
             "ends_s": self._ends_on_device_s(),
+            "updates_s": self._updates_s,
             "compiling_steps": self._compiling_steps,
             "peak_memory_bytes": _peak_memory_bytes(),
             "facts": asdict(facts),
@@ -111,6 +113,7 @@ class TrainingAgent(Agent):
 
     def on_step(self) -> None:
         self._ends_s.append(time.monotonic() - self.context.launched_s - self._own_s)
+        self._updates_s.append(self._steps.update_s)
         if torch.cuda.is_initialized():
             self._gpu_ends.append(torch.cuda.current_stream().record_event(torch.cuda.Event(enable_timing=True)))
         step = len(self._ends_s)

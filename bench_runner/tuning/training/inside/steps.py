@@ -1,6 +1,7 @@
 """Finds a script's training steps, and their losses."""
 
 import functools
+import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any, Protocol
@@ -32,6 +33,8 @@ class StepHooks:
     def __init__(self, listener: StepListener, undoing: ExitStack) -> None:
         self.has_scaler = False
         self.has_optimizer = False
+        self.update_s = 0.0  # on the host, in all optimizers' steps but their closures
+        self._update_start_s = 0.0
         self._listener = listener
         self._leader: int | None = None  # its id
         self._has_loss = False
@@ -58,6 +61,8 @@ class StepHooks:
             except BaseException as error:
                 hide_frame(error)
                 raise
+            finally:
+                self._update_start_s = time.monotonic()
 
         replace(undoing, torch.autograd, "_engine_run_backward", run_backward)
 
@@ -88,11 +93,13 @@ class StepHooks:
         if not is_dynamo_compiling():
             self._note_optimizer(optimizer)
             self._listener.on_optimizer(optimizer, has_gradients=self._has_loss)
+            self._update_start_s = time.monotonic()
 
     @wholly_uncompiled
     def _after_update(self, optimizer: Optimizer, *_: object) -> None:
         if is_dynamo_compiling() or isinstance(optimizer, LBFGS):
             return
+        self.update_s += time.monotonic() - self._update_start_s
         self._leader = self._leader or id(optimizer)
         if id(optimizer) == self._leader:
             self._end_step()
