@@ -232,7 +232,8 @@ def test_a_chunk_keeps_its_length_through_its_stored_spelling(microseconds, rate
 
 
 KINDS = {"text": texts, "int": st.integers(-(2**63), 2**63 - 1), "float": floats, "bool": st.booleans(), "json": values}
-FIGURES = [name for name in list(COLUMNS)[list(COLUMNS).index("parameters") :] if name != "slurm_constraint"]
+NO_FIGURES = ("slurm_constraint", "added_columns")  # which take no arbitrary value
+FIGURES = [name for name in list(COLUMNS)[list(COLUMNS).index("parameters") :] if name not in NO_FIGURES]
 figures = st.lists(st.sampled_from(FIGURES), max_size=5).flatmap(
     lambda names: st.fixed_dictionaries({name: KINDS[COLUMNS[name].kind] for name in names})
 )
