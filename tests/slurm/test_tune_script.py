@@ -4,16 +4,21 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import QUICK, write
+from tests.harness import COMPARED, write
 from tests.slurm.jobs import job_ids, parquet
 
 pytestmark = [pytest.mark.slurm, pytest.mark.usefixtures("cluster")]
 
 SCRIPT = """
-import torch
+import time, torch
+
+class Waiting(torch.nn.Linear):
+    def forward(self, x):
+        time.sleep(0.02)  # which a trace leaves out
+        return super().forward(x).tanh()
 
 torch.manual_seed(0)
-net = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Tanh()).eval()
+net = Waiting(4, 4).eval()
 with open("sums.txt", "w") as file, torch.no_grad():
     for items in (1, 2, 3):
         print(net(torch.randn(items, 4)).sum().item(), file=file)
@@ -22,7 +27,7 @@ with open("sums.txt", "w") as file, torch.no_grad():
 
 def test_one_job_searches_and_exports_and_runs_the_script_both_ways(cli, store):
     write("infer.py", SCRIPT)
-    words = [*QUICK, "precision=fp32", "optimize=default", "launcher=slurm", "--budget", "20s", "--out", "fast"]
+    words = [*COMPARED, "optimize=default,jit", "launcher=slurm", "--budget", "2min", "--out", "fast"]
     answer = json.loads(cli("tune", *words, "--format", "json", "--", sys.executable, "infer.py").out)
     (job,) = job_ids(store)
     assert set(parquet(store).slurm_job_id) == {job}
