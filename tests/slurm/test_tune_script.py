@@ -20,8 +20,8 @@ class Waiting(torch.nn.Linear):
 torch.manual_seed(0)
 net = Waiting(4, 4).eval()
 with open("sums.txt", "w") as file, torch.no_grad():
-    for items in (1, 2, 3):
-        print(net(torch.randn(items, 4)).sum().item(), file=file)
+    for _ in range(3):
+        print(net(torch.randn(2, 4)).sum().item(), file=file)
 """
 
 
