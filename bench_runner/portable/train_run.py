@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
 from bench_runner.portable import train_calls
+from bench_runner.portable.allocator import keep_freed_memory
 from bench_runner.portable.cores import usable_cores
 from bench_runner.portable.outermost import Handler, ModuleCall, intercept
 from bench_runner.portable.script_report import tell
@@ -120,6 +121,8 @@ class TrainRun:
             self._leave_out(f"The threads are left as they are, since they were chosen for {self._target.cores} cores.")
             setting = changed(setting, threads=None)
         self._setting = setting
+        if setting.keeps_memory:
+            keep_freed_memory()
         if setting.threads:
             torch.set_num_threads(setting.threads)
         if setting.tf32:

@@ -21,6 +21,7 @@ class LoaderSetting:
 class TrainSetting:
     """The defaults change nothing. `asdict` gives its JSON."""
 
+    keeps_memory: bool = False  # whether malloc keeps what a step frees
     autocast: Literal["bf16", "fp16"] | None = None
     tf32: bool = False
     cudnn_benchmark: bool = False
@@ -41,6 +42,7 @@ class TrainSetting:
     def changes(self) -> list[str]:
         """Returns a few words for each change."""
         texts = {
+            "freed memory kept": self.keeps_memory,
             f"{self.autocast} autocast": self.autocast,
             "TF32": self.tf32,
             "cudnn.benchmark": self.cudnn_benchmark,

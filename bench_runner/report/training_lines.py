@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from bench_runner.portable.allocator import KEPT_BYTES, LARGEST_KEPT_BLOCK_BYTES
 from bench_runner.portable.train_setting import TrainSetting
 from bench_runner.report.text import short_path
 from bench_runner.tuning.training.facts import TrainingFacts
@@ -11,6 +12,9 @@ _DTYPES = {"bf16": "torch.bfloat16", "fp16": "torch.float16"}
 
 def lines_for(setting: TrainSetting, facts: TrainingFacts, with_places: bool) -> Iterator[str]:
     """`with_places` names the script's files, which an export must not."""
+    if setting.keeps_memory:
+        variables = f"MALLOC_TRIM_THRESHOLD_={KEPT_BYTES} MALLOC_MMAP_THRESHOLD_={LARGEST_KEPT_BLOCK_BYTES}"
+        yield f"# In the shell: export {variables}"
     if setting.threads:
         yield f"torch.set_num_threads({setting.threads})"
     if setting.tf32:

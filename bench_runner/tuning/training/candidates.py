@@ -11,13 +11,14 @@ from bench_runner.tuning.training.plan import TrainingLimits
 from bench_runner.tuning.training.runs import TimedTraining
 
 _MOST_WORKERS = 8  # or the cores, if those are more. Workers that wait for a disk need no core.
+_LEAST_PAGE_FAULTS = 500  # in a step
 _MOST_MICRO_BATCHES = 64
 _COARSENESS = ("fp32", "tf32", "fp16", "bf16")
 
 
 def rounding_of(setting: TrainSetting, facts: TrainingFacts) -> str | None:
     """Returns the type in whose last digits a setting's results differ, or None if they must not differ at all."""
-    if not replace(setting, loaders={}, checkpointing=0.0).changes():
+    if not replace(setting, loaders={}, checkpointing=0.0, keeps_memory=False).changes():
         return None
     types = [facts.compute_type, setting.autocast or "fp32"]
     if setting.tf32:
@@ -49,6 +50,11 @@ class Candidates:
     limits: TrainingLimits
     ranks: int
     steps: int  # that the proof covers
+
+    def allocator(self, setting: TrainSetting) -> Iterator[TrainSetting]:
+        facts = self.facts
+        if facts.modules and facts.device_type == "cpu" and facts.page_faults >= _LEAST_PAGE_FAULTS:
+            yield replace(setting, keeps_memory=True)
 
     def tf32(self, setting: TrainSetting) -> Iterator[TrainSetting]:
         if self.facts.has_tf32 and self.facts.may_autocast and self._takes_precision("tf32"):

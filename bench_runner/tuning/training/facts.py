@@ -45,6 +45,7 @@ class TrainingFacts:
     has_optimizer: bool = False
     has_scaler: bool = False
     draws_random_numbers: bool = False  # within a trained module
+    page_faults: float = 0.0  # in a step, where glibc may be their cause
     optimizer_kernels: list[str] = field(default_factory=list)  # that it could take
     loaders: dict[str, LoaderFacts] = field(default_factory=dict)
 

@@ -58,6 +58,7 @@ class Screening:
         self._screen(candidates.tf32)
         self._screen(candidates.autocast)
         self._make_fit()
+        self._screen(candidates.allocator)
         for alternatives in (candidates.channels_last, candidates.cudnn_benchmark, candidates.optimizer):
             self._screen(alternatives)
         if self.leader is not before_model:

@@ -15,6 +15,8 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from bench_runner.portable.allocator import keep_freed_memory
+
 STEPS_IN_A_TURN = 40  # A frozen sampler wakes with each turn, so shorter turns would count its cost twice.
 
 
@@ -112,6 +114,7 @@ def take_turns(loop, size, turns, file, is_watched):
 def main(name, seconds):
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     torch.set_num_threads(1)
+    keep_freed_memory()  # Otherwise the heap's layout decides which side faults its pages in again in each step.
     loop = globals()[name]
     size = size_for_10_ms(loop)
     turns = int(seconds / 0.011 / STEPS_IN_A_TURN)

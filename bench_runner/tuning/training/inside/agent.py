@@ -21,6 +21,7 @@ from torch.utils.data import DataLoader
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from bench_runner.portable import train_calls, train_loaders
+from bench_runner.portable.allocator import has_glibc
 from bench_runner.portable.outermost import ModuleCall, intercept, tensors_in
 from bench_runner.portable.outputs import members_of
 from bench_runner.portable.wrapping import hide_frame, replace, wholly_uncompiled
@@ -62,6 +63,7 @@ class TrainingAgent(Agent):
         self._ends_s: list[float] = []  # of the steps, from the launch, without our own work
         self._updates_s: list[float] = []  # likewise, of the optimizers alone
         self._gpu_ends: list[Any] = []
+        self._first_page_faults = 0
         self._compilations = 0
         self._compiling_steps: list[int] = []
         self._undoing = ExitStack()
@@ -76,6 +78,8 @@ class TrainingAgent(Agent):
     def finish(self) -> dict[str, Any]:
         facts = self._survey.facts()
         facts.has_optimizer = self._steps.has_optimizer
+        if has_glibc() and len(self._ends_s) > 1:
+            facts.page_faults = (_page_faults() - self._first_page_faults) / (len(self._ends_s) - 1)
         facts.has_scaler = self._steps.has_scaler
         if isinstance(self._draws, RecordedDraws):
             facts.draws_random_numbers = self._draws.has_drawn
@@ -118,6 +122,8 @@ class TrainingAgent(Agent):
             self._gpu_ends.append(torch.cuda.current_stream().record_event(torch.cuda.Event(enable_timing=True)))
         step = len(self._ends_s)
         with self._as_our_time():
+            if step == 1:
+                self._first_page_faults = _page_faults()
             if compilations() > self._compilations:
                 self._compilations = compilations()
                 self._compiling_steps.append(step)
@@ -267,6 +273,10 @@ def _rank() -> int:
 
 def _draws_file() -> str:
     return f"draws-{_rank()}.pt"
+
+
+def _page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
 def _peak_memory_bytes() -> int:
