@@ -108,7 +108,9 @@ def _cost_s(log: SiteLog, trials: list[_Trial]) -> float:
 def _try(log: SiteLog, trials: list[_Trial], limit_s: float) -> None:
     examples = sorted(log.examples, key=lambda example: (example.elements, example.duration_s))
     example = examples[len(examples) // 2]
-    module = example.module() or log.module()
+    module = example.module()
+    if module is None:  # Asking a compiled module for its truth raises.
+        module = log.module()
     if module is None:
         log.examples = []
         return
