@@ -347,3 +347,17 @@ def test_graph_breaks_and_recompiles_name_their_lines():
         torch.compiler.reset()
     assert [finding.kind for finding in found] == ["graph_break", "recompiles"], found
     assert all(map(is_planted, found)), found
+
+
+def test_a_module_that_has_no_truth_value_is_tried_like_any_other():
+    class LikeCompiled(Costs):
+        def __len__(self):
+            raise TypeError("It does not support len().")
+
+    def script():
+        model = LikeCompiled().eval()
+        with torch.no_grad():
+            for _ in STEPS:
+                model(BATCH[:1])
+
+    assert [finding.kind for finding in findings_of(script)] == ["item_by_item"]
