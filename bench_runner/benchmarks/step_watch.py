@@ -16,8 +16,9 @@ from bench_runner.devices.device import Device
 from bench_runner.models.training.updater import widened
 from bench_runner.portable import switches
 from bench_runner.portable.fp16 import MOST_SKIPPED_STEPS
+from bench_runner.portable.optimizers import weights_of
 from bench_runner.portable.outputs import named_values
-from bench_runner.portable.whole_step import WholeStep, weights_of
+from bench_runner.portable.whole_step import WholeStep
 from bench_runner.verify.checks.recorded_outputs import RecordedOutputs, on_host
 
 

@@ -13,6 +13,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from bench_runner.portable import switches
 from bench_runner.portable.accumulation import micro_batches
 from bench_runner.portable.compiling import begin_step
+from bench_runner.portable.optimizers import weights_of
 from bench_runner.portable.outputs import map_tensors
 from bench_runner.portable.precision import in_autocast
 from bench_runner.status import Unsupported
@@ -20,10 +21,6 @@ from bench_runner.status import Unsupported
 
 class _MicroBatchDone(BaseException):
     """Leaves the step after its backward pass. The step's own `except Exception` lets it through."""
-
-
-def weights_of(optimizer: Optimizer) -> list[Tensor]:
-    return [weight for group in optimizer.param_groups for weight in group["params"]]
 
 
 def trained_weights(model: nn.Module) -> list[Tensor]:

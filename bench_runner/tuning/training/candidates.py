@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from bench_runner.portable.train_setting import LoaderSetting, TrainSetting
-from bench_runner.tuning.training.facts import TrainingFacts
+from bench_runner.tuning.training.facts import COMPUTE_TYPES, TrainingFacts
 from bench_runner.tuning.training.plan import TrainingLimits
 from bench_runner.tuning.training.runs import TimedTraining
 
 _MOST_WORKERS = 8  # or the cores, if those are more. Workers that wait for a disk need no core.
 _LEAST_PAGE_FAULTS = 500  # in a step
 _MOST_MICRO_BATCHES = 64
-_COARSENESS = ("fp32", "tf32", "fp16", "bf16")
 
 
 def rounding_of(setting: TrainSetting, facts: TrainingFacts) -> str | None:
@@ -23,7 +22,7 @@ def rounding_of(setting: TrainSetting, facts: TrainingFacts) -> str | None:
     types = [facts.compute_type, setting.autocast or "fp32"]
     if setting.tf32:
         types.append("tf32")
-    return max(types, key=_COARSENESS.index)
+    return max(types, key=COMPUTE_TYPES.index)
 
 
 def may_redraw(setting: TrainSetting, facts: TrainingFacts) -> bool:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+COMPUTE_TYPES = ("fp32", "tf32", "fp16", "bf16")  # the finest first
+
 # The sources of a run's data
 BATCHES = "the batches of the loader ({})"
 INPUTS = "the model's inputs"

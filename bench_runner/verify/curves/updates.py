@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
+from bench_runner.portable.optimizers import weights_of
 from bench_runner.portable.outputs import is_finite
 from bench_runner.verify.curves.curves import Update
 from bench_runner.verify.curves.log import CurveLog
@@ -30,7 +31,7 @@ class UpdateWatch:
         scaled_step = torch.amp.GradScaler.step
 
         def step(scaler: torch.amp.GradScaler, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
-            gradients = [weight.grad for weight in _weights_of(optimizer) if weight.grad is not None]
+            gradients = [weight.grad for weight in weights_of(optimizer) if weight.grad is not None]
             if scaler.is_enabled() and not is_finite(gradients):
                 self.overflowed.append(self._note(optimizer))
             return scaled_step(scaler, optimizer, *args, **kwargs)
@@ -47,24 +48,20 @@ class UpdateWatch:
             self._optimizers.append(optimizer)
         step = 0
         if self.log:
-            self.log.follow(_weights_of(optimizer))
+            self.log.follow(weights_of(optimizer))
             step = self.log.steps + 1
         return step, self._optimizers.index(optimizer)
 
     def _before_update(self, optimizer: Optimizer, *_: object) -> None:
         update = self._note(optimizer)
         if update in self._to_skip:
-            for weight in _weights_of(optimizer):
+            for weight in weights_of(optimizer):
                 self._hidden_gradients[weight] = weight.grad
                 weight.grad = None
         elif self.log and update not in self.overflowed:  # A fused optimizer is called after an overflow too.
-            self.log.note_gradients(_weights_of(optimizer), getattr(optimizer, "grad_scale", None))
+            self.log.note_gradients(weights_of(optimizer), getattr(optimizer, "grad_scale", None))
 
     def _after_update(self, *_: object) -> None:
         for weight, gradient in self._hidden_gradients.items():
             weight.grad = gradient
         self._hidden_gradients = {}
-
-
-def _weights_of(optimizer: Optimizer) -> list[Tensor]:
-    return [weight for group in optimizer.param_groups for weight in group["params"]]

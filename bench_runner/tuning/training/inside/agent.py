@@ -22,6 +22,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from bench_runner.portable import train_calls, train_loaders
 from bench_runner.portable.allocator import has_glibc
+from bench_runner.portable.optimizers import weights_of
 from bench_runner.portable.outermost import ModuleCall, intercept, tensors_in
 from bench_runner.portable.outputs import members_of
 from bench_runner.portable.wrapping import hide_frame, replace, wholly_uncompiled
@@ -106,11 +107,11 @@ class TrainingAgent(Agent):
 
     def on_optimizer(self, optimizer: Optimizer, has_gradients: bool) -> None:
         with self._as_our_time():
-            weights = (weight for group in optimizer.param_groups for weight in group["params"])
+            weights = weights_of(optimizer)
             if optimizer not in self._optimizers:
                 self._optimizers.add(optimizer)
                 self._survey.note_optimizer(optimizer)
-                self._follow(weight for group in optimizer.param_groups for weight in group["params"])
+                self._follow(weights)
             if has_gradients:
                 followed = (weight for weight in weights if weight in self._followed)
                 self._log.note_gradients(followed, getattr(optimizer, "grad_scale", None))

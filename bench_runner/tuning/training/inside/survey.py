@@ -17,9 +17,8 @@ from bench_runner.portable.outermost import ModuleCall, tensors_in
 from bench_runner.portable.train_run import computes_in
 from bench_runner.portable.train_updates import takes_kernel
 from bench_runner.scripts.place import nearest_place
-from bench_runner.tuning.training.facts import LoaderFacts, TrainingFacts
+from bench_runner.tuning.training.facts import COMPUTE_TYPES, LoaderFacts, TrainingFacts
 
-_COMPUTE_TYPES = ("fp32", "tf32", "fp16", "bf16")  # the finest first
 _HALVES = {dtype: name for name, dtype in train_calls.HALVES.items()}
 _COMMON_SHAPES = 3
 _SHARE_OF_COMMON_SHAPES = 0.9
@@ -67,7 +66,7 @@ class Survey:
         if facts.has_tf32 and _multiplies_in_tf32():
             facts.has_tf32 = False
             types.append("tf32")
-        facts.compute_type = max(types, key=_COMPUTE_TYPES.index)
+        facts.compute_type = max(types, key=COMPUTE_TYPES.index)
         facts.may_autocast &= weight.dtype == torch.float32 and not is_autocast
 
     def note_call(self, call: ModuleCall) -> None:
