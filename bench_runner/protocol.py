@@ -419,8 +419,8 @@ class Requests(Protocol):
     def costs(self, steps: int) -> Costs:
         """Profiles that many steps."""
 
-    def flops(self, build: Build) -> Figures:
-        """Counts the operations of one step."""
+    def flops(self) -> Figures:
+        """Takes one more step, and counts its operations."""
 
     def save_artifact(self, stem: str) -> str | None:
         """Saves the program and returns its path, if the mode builds a file."""

@@ -1,5 +1,6 @@
 """Counts a step's floating-point operations. Element-wise operators are left out by convention."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -52,6 +53,19 @@ def _rnn(x: Any, weights: Any, *rest: Any, out_shape: Any) -> int:
     return flop_formulas.rnn(x, weights)
 
 
+def _product(left: Any, right: Any, *rest: Any, out_shape: Any, **kwargs: Any) -> int:
+    """Each element of the output sums over the left operand's last dimension."""
+    return 2 * math.prod(out_shape) * left[-1]
+
+
+def _added_product(added: Any, left: Any, right: Any, *rest: Any, out_shape: Any, **kwargs: Any) -> int:
+    return _product(left, right, out_shape=out_shape)
+
+
+def _summed_products(added: Any, left: Any, right: Any, *rest: Any, out_shape: Any, **kwargs: Any) -> int:
+    return 2 * math.prod(left) * right[-1]
+
+
 def _twice(forward: Callable[..., int]) -> Callable[..., int]:
     return lambda *args, **kwargs: 2 * forward(*args, **kwargs)
 
@@ -59,6 +73,19 @@ def _twice(forward: Callable[..., int]) -> Callable[..., int]:
 aten = torch.ops.aten
 # Each takes the shapes of its operator's tensors, and returns the operations.
 _FORMULAS: dict[Any, Callable[..., int]] = {
+    aten.mv: _product,
+    aten.dot: _product,
+    aten.vdot: _product,
+    aten._int_mm: _product,
+    aten._euclidean_dist: _product,
+    aten._cdist_forward: _product,
+    aten.addmv: _added_product,
+    aten.addmv_: _added_product,
+    aten.addmm_: _added_product,
+    aten.baddbmm_: _added_product,
+    aten._addmm_activation: _added_product,
+    aten.addbmm: _summed_products,
+    aten.addbmm_: _summed_products,
     aten.convolution_backward: _convolution_backward,
     aten._scaled_dot_product_flash_attention_for_cpu: _attention,
     aten._scaled_dot_product_flash_attention_for_cpu_backward: _attention_backward,
@@ -76,6 +103,7 @@ def count_flops(step: Callable[[], object]) -> Figures:
     """Runs the step once. Returns its count, and the heavy operators for which there is no formula."""
     with (
         switches.no_fused_attention(),  # whose one operator hides a whole layer's products
+        torch.compiler.set_stance("force_eager"),  # for a model that compiles parts of itself
         _SeenOperators() as operators,
         FlopCounterMode(display=False, custom_mapping=_FORMULAS) as counter,
     ):

@@ -16,6 +16,7 @@ from bench_runner.core.row import Row
 from bench_runner.measure.caveats import warnings_of
 from bench_runner.measure.declared import keep_declared
 from bench_runner.measure.diagnosis import diagnose, synthetic_inputs_hint
+from bench_runner.measure.flop_count import FlopCount
 from bench_runner.measure.profile import profile
 from bench_runner.measure.scaling import add_scaling, one_rank_of, resource_columns
 from bench_runner.memory.peak import check_limit, measure_memory, measures_memory_first
@@ -42,8 +43,10 @@ def measure(config: Config, benchmark: str, context: RunContext) -> Result:
     with WorkerFactory(config, benchmark, context) as factory:
         try:
             _check_files(config)
-            result = _measure_alone(factory, facts, started_at)
+            flop_count = FlopCount(factory)
+            result = _measure_alone(factory, facts, started_at, flop_count)
             result = _add_comparisons(factory, result)
+            flop_count.add_to(result)  # last, so that it takes none of the comparisons' time
             _check_files(config)  # A training run may have overwritten the checkpoint meanwhile.
         except UsageError as refusal:
             result = Result(benchmark, Status.ERROR, started_at, str(refusal))
@@ -79,15 +82,17 @@ def _failed(factory: WorkerFactory, failure: WorkerFailed, facts: Figures, start
     return Result(factory.benchmark, status, started_at, error, columns)
 
 
-def _measure_alone(factory: WorkerFactory, facts: Figures, started_at: str) -> Result:
+def _measure_alone(factory: WorkerFactory, facts: Figures, started_at: str, flop_count: FlopCount) -> Result:
     """Measures time and memory, in processes that have the device to themselves."""
     options = factory.options
     telemetry = Telemetry(factory.context.device_uuid)
     memory: Figures = {}
     if measures_memory_first(factory):
         memory.update(measure_memory(factory))
-    run_processes = run_validation if options.is_one_pass else time_alone
-    processes = run_processes(factory, facts, telemetry)
+    if options.is_one_pass:
+        processes = run_validation(factory, facts, telemetry)
+    else:
+        processes = time_alone(factory, facts, telemetry, after_first=flop_count.count_in_timing_worker)
 
     columns = fact_columns(facts) | time_columns(factory, processes) | memory
     columns |= telemetry.columns(columns["throughput"] / factory.ranks)

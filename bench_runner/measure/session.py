@@ -285,8 +285,7 @@ class Session(Requests):
     def costs(self, steps: int) -> Costs:
         return profile_steps(self.sample, steps, without_wrappers(self._benchmark.eager_module), self._device, None)
 
-    def flops(self, build: Build) -> Figures:
-        self.prepare(build)
+    def flops(self) -> Figures:
         return count_flops(self._benchmark.full_step)
 
     def described(self) -> Description:

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from bench_runner.config.config import Timing
 from bench_runner.core.columns import Figures
@@ -19,8 +19,16 @@ _WATCHED_STEPS = 2
 _LEAST_REPLAYING_S = 0.25
 
 
-def time_alone(factory: WorkerFactory, facts: Figures, telemetry: Telemetry) -> list[Process]:
-    """Adds processes until the time is known well enough. Fills in `facts` as soon as the first step has run."""
+def time_alone(
+    factory: WorkerFactory,
+    facts: Figures,
+    telemetry: Telemetry,
+    after_first: Callable[[Client, float], None] | None = None,
+) -> list[Process]:
+    """Adds processes until the time is known well enough. Fills in `facts` as soon as the first step has run.
+
+    `after_first` gets the first worker once that has given all its figures, with the seconds of its step.
+    """
     # Each process of these compiles again, starts a loader or ranks, or runs a whole job.
     is_costly = factory.is_compiled or factory.reads_data or factory.ranks > 1 or factory.options.is_whole_job
     processes: list[Process] = []
@@ -31,6 +39,8 @@ def time_alone(factory: WorkerFactory, facts: Figures, telemetry: Telemetry) -> 
             if number == 0 and factory.config.save_artifact:
                 stem = f"{factory.context.log.with_suffix('')}.{factory.benchmark}"
                 facts["artifact"] = worker.call(Requests.save_artifact, stem=stem)
+            if number == 0 and after_first:
+                after_first(worker, statistics.median(processes[0].seconds["step"]))
     return processes
 
 
