@@ -114,7 +114,7 @@ $(INSTALLED): pyproject.toml
 	touch $@
 
 $(TESTABLE): $(INSTALLED)
-	$(BIN)/python -m pip install --quiet -e '.[demucs,audio,image,hdf5,msst,hf,onnxruntime,openvino,$(TORCHAO)test]' $(MORE_PACKAGES)
+	$(BIN)/python -m pip install --quiet -e '.[demucs,audio,image,hdf5,msst,hf,onnxruntime,openvino,ctranslate2,$(TORCHAO)test]' $(MORE_PACKAGES)
 	$(BIN)/python -m pip install --quiet --no-deps msst==0.1.0
 	touch $@
 

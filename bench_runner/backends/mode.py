@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from bench_runner.backends.context import Context
+from bench_runner.backends.generation import EagerGeneration, GenerationProgram, GenerationWork
 from bench_runner.backends.notes import BuildNotes
 from bench_runner.backends.program import Forward, Program, Writer, cannot_export
 from bench_runner.backends.recipe import Recipe
@@ -15,6 +16,7 @@ from bench_runner.backends.workload import Workload
 from bench_runner.config.config import Config
 from bench_runner.core.columns import Figures
 from bench_runner.models.precision import DTYPES, with_autocast
+from bench_runner.portable.generation import InTorch
 
 
 class Mode:
@@ -44,6 +46,11 @@ class Mode:
     def wrap(self, module: nn.Module, inputs: tuple[Tensor, ...]) -> Forward:
         """Returns the forward pass to time, autocast included."""
         return with_autocast(module, self.config.precision, self.device_type)
+
+    def build_generation(self, model: Any, work: GenerationWork) -> GenerationProgram:
+        """Returns the engine for a model of transformers, if the spec says that the mode `generates`."""
+        autocast = self.config.precision.autocast
+        return EagerGeneration(self.config, InTorch(model, DTYPES[autocast] if autocast else None))
 
     def takes_call(self, module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
         """Whether the mode suits a module that the user's step calls with these arguments."""

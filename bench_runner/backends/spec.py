@@ -20,6 +20,7 @@ class Usage:
     is_training: bool
     ranks: int = 1
     precision: Precision = field(default_factory=Precision)
+    generates: bool = False  # whether it is to run `generate`, and not single calls of `forward`
 
 
 class Route(Section):
@@ -46,6 +47,7 @@ class ModeSpec(Spec):
     is_compiled: ClassVar[bool] = False  # Each process takes seconds to start, even with a warm cache.
     takes_any_size: ClassVar[bool] = False  # One program can be built for a range of shapes.
     trains: ClassVar[bool] = True
+    generates: ClassVar[bool] = False  # Its mode has `build_generation`.
     takes_compile_mode: ClassVar[bool] = False
     first_steps: ClassVar[int] = 1  # the calls in which an error may be the mode's doing
     settling_steps: ClassVar[int] = 1  # the calls before the program has its final form
@@ -57,6 +59,8 @@ class ModeSpec(Spec):
     # The precisions that `tune` tries in a runtime when the user lists none, with the likeliest to win first.
     tuned_on_cpu: ClassVar[tuple[str, ...]] = ()
     tuned_on_gpu: ClassVar[tuple[str, ...]] = ()
+    generation_on_cpu: ClassVar[tuple[str, ...]] = ()  # the same for `generate`
+    generation_on_gpu: ClassVar[tuple[str, ...]] = ()
     tuning_order: ClassVar[int] = 0  # Among the runtimes, `tune` tries a lower one first.
 
     def libraries_for(self, precision: Precision) -> tuple[str, ...]:
@@ -80,6 +84,17 @@ class ModeSpec(Spec):
         if usage.is_training and not self.trains:
             return f"optimize={self.mode} is for inference only."
         return None
+
+    def why_unsupported(self, usage: Usage) -> str | None:
+        """Returns the mode's own refusal, or one that follows from what every spec declares."""
+        if usage.generates and not self.generates:
+            return (
+                f"optimize={self.mode} holds one call of one shape, and generating makes many. "
+                "Use default, compile, ctranslate2 or openvino."
+            )
+        if usage.precision.quantize == "int8_weights" and not usage.generates:
+            return "int8_weights is for suite=generate, which waits on reading the weights. Use int8_dynamic."
+        return self.refusal(usage)
 
     def set_up_code(self, precision: Precision, model: type[ModelSpec]) -> list[str]:
         """The lines that go before `code`."""
@@ -111,6 +126,7 @@ class EagerSpec(ModeSpec):
     implementation = "bench_runner.backends.mode:Mode"
     is_eager = True
     takes_any_size = True
+    generates = True
     mode: str = "eager"
 
     def code(self, usage: Usage) -> list[str]:

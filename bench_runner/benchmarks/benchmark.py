@@ -137,8 +137,8 @@ class Benchmark(Recording):
         if not self.options.runs_model:
             return
         precision = self.config.precision
-        refusal = self.config.optimize.refusal(
-            Usage(kind_of(self.device_type), self.training, ranks.count(), precision)
+        refusal = self.config.optimize.why_unsupported(
+            Usage(kind_of(self.device_type), self.training, ranks.count(), precision, self.options.generates)
         )
         if refusal:
             raise Unsupported(refusal)

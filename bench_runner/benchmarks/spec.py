@@ -71,6 +71,7 @@ class BenchmarkSpec(Spec):
     is_one_pass: ClassVar[bool] = False  # over the data, scoring it, in place of repeating one step
     is_whole_job: ClassVar[bool] = False  # A step calls the model many times, and may take minutes.
     replays_calls: ClassVar[bool] = False  # A step is one pass over real calls, each at its own size.
+    generates: ClassVar[bool] = False  # It calls the model's `generate`.
     is_tunable: ClassVar[bool] = False  # whether `tune` can search its sizes
     uses_ranks: ClassVar[bool] = False
     shares_batch: ClassVar[bool] = False  # among its ranks
@@ -139,6 +140,7 @@ class ReplaySpec(BenchmarkSpec):
 
 class GenerateSpec(BenchmarkSpec):
     implementation = "bench_runner.benchmarks.generate:GenerateBenchmark"
+    generates = True
     is_tunable = True
     new_tokens: Annotated[Count, Field(ge=2)] = 32
     """The tokens to generate for each item. The prompt's length is `chunk_size`."""

@@ -68,6 +68,9 @@ class Verify(Section):
     """The least signal-to-noise ratio, of each stem too. int8's default, for separation: 30."""
     min_cosine: Annotated[Annotated[Positive, Field(le=1)] | None, Role.SHAPES_INT8] = None
     """The least mean cosine similarity of the items. int8's default, for other tasks: 0.99."""
+    max_wer: Annotated[Annotated[Positive, Field(le=1)] | None, Role.SHAPES_INT8] = None
+    """For `generate`: the word error that is allowed against the original's texts, such as 0.02. Default: the texts
+    must be the same."""
     steps: Annotated[Count, at_most(MAX_VERIFIED_STEPS, ". A few hundred steps show most faults")] | None = None
     """In training, the steps over which the [loss curve](../methods/verification.md#the-loss-curve) must hold.
     Default: none, and in `tune` as many as its budget allows."""
@@ -77,7 +80,7 @@ class Verify(Section):
 
     @property
     def has_task_limits(self) -> bool:
-        return bool(self.min_agreement or self.min_snr_db or self.min_cosine)
+        return bool(self.min_agreement or self.min_snr_db or self.min_cosine or self.max_wer)
 
 
 class Timing(Section):

@@ -18,8 +18,9 @@ class Precision(Section):
     """The type that `torch.autocast` computes in."""
     tf32: bool | None = None
     """Allows TF32 everywhere or nowhere. Null leaves PyTorch's own settings."""
-    quantize: Literal["int8", "int8_dynamic"] | None = None
-    """Computes in int8. `int8` calibrates the activations' scales, and `int8_dynamic` finds them as it runs."""
+    quantize: Literal["int8", "int8_dynamic", "int8_weights"] | None = None
+    """Computes in int8. `int8` calibrates the activations' scales, and `int8_dynamic` finds them as it runs.
+    `int8_weights`, for `generate`, only stores the weights so."""
     float_layers: list[Text] | None = None
     """With int8, the layers that stay in float; `[]` is none. Default: the fewest that meet the tolerance."""
 

@@ -23,6 +23,8 @@ EXTRA_OF_MODULE = {
     "onnxruntime": "onnxruntime",
     "openvino": "openvino",
     "nncf": "openvino",
+    "ctranslate2": "ctranslate2",
+    "jiwer": "hf",
     "tensorrt": "tensorrt",
     "onnx": "onnx",
     "onnxscript": "onnx",

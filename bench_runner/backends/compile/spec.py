@@ -10,6 +10,7 @@ class CompileSpec(ModeSpec):
     implementation = "bench_runner.backends.compile.mode:CompileMode"
     is_compiled = True
     takes_any_size = True
+    generates = True
     takes_compile_mode = True
     fuses_int8 = True
     settling_steps = 3

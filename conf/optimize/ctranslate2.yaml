@@ -1,0 +1,2 @@
+mode: ctranslate2
+channels_last: false
