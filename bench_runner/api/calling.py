@@ -104,8 +104,9 @@ def warn_about(store: Store, depth: int = 3) -> None:
         warnings.warn(printable(message), stacklevel=depth)
 
 
-def as_frame(store: Store, rows: list[Row]) -> pandas.DataFrame:
+def as_frame(store: Store, rows: list[Row], **attrs: Any) -> pandas.DataFrame:
     """The rows with the types of results.parquet."""
     warn_about(store, depth=4)
     frame: pandas.DataFrame = results_table(rows, extra_columns(rows).values()).to_pandas()
+    frame.attrs.update(attrs)
     return frame

@@ -27,7 +27,7 @@ def describe_progress(sweep: Sweep, rows: Sequence[Row], activity: Activity) -> 
     """A sweep's state and count, such as `running, 3/8 done`. The rows need no column but `status`."""
     done = sum(row["status"] != Status.CANCELLED for row in rows)
     if activity.is_live:
-        total = sum(len(experiment.benchmarks) for experiment in sweep.experiments)
+        total = sum(len(experiment.benchmarks) for experiment in sweep.current.values())
         is_queued = not activity.is_claimed and all(job.state == "PENDING" for job in activity.live_jobs)
         state = "queued" if is_queued else "running"
     else:

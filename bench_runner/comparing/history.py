@@ -39,7 +39,8 @@ def history_of(store: Store, reference: str | None, source: Path | None) -> list
 def _signature_named(store: Store, reference: str) -> str:
     sweep_or_signature = store.find(reference)
     if isinstance(sweep_or_signature, Sweep):
-        return _only_signature({experiment.signature for experiment in sweep_or_signature.experiments}, reference)
+        experiments = sweep_or_signature.current.values()
+        return _only_signature({experiment.signature for experiment in experiments}, reference)
     return sweep_or_signature
 
 

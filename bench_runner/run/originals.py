@@ -66,10 +66,7 @@ def _of_sweep(store: Store, sweep: Sweep, is_trusted: bool) -> list[Original]:
     by_position: dict[int, list[Row]] = {}
     for row in rows:
         by_position.setdefault(row["position"], []).append(row)
-    return [
-        Original(experiment.plain, by_position.get(position, []))
-        for position, experiment in enumerate(sweep.experiments)
-    ]
+    return [Original(experiment.plain, by_position.get(position, [])) for position, experiment in sweep.current.items()]
 
 
 def _of_signature(store: Store, signature: str, is_trusted: bool) -> list[Original]:

@@ -26,7 +26,7 @@ from bench_runner.store.snapshots.version import as_measured_so_far
 from bench_runner.store.store import Store
 from bench_runner.store.submission import Activity, Submission, submissions_of
 from bench_runner.store.sweep import Sweep
-from bench_runner.store.task import Task, planned_rows, tasks_of
+from bench_runner.store.task import Task, planned_rows, tasks_at, tasks_of
 
 _CANCEL_WAIT_S = 90
 
@@ -53,23 +53,25 @@ def dry_run(store: Store, plan: Plan, listener: Listener) -> tuple[list[Row], Pr
     return planned_rows(tasks, None), launcher_for(plan.config.launcher, store, listener).preview(tasks)
 
 
-def start(store: Store, plan: Plan, command: str, listener: Listener) -> Outcome:
+def start(store: Store, plan: Plan, command: str, listener: Listener, is_grid: bool = False) -> Outcome:
     """Makes a new sweep of the plan, and runs or submits it."""
     check_and_fetch(store, plan.experiments)
     launcher = launcher_for(plan.config.launcher, store, listener)
     with (
         launcher.prepared(tasks_of(plan.experiments)) as tasks,
-        new_sweep(store, [task.experiment for task in tasks], plan.config.name, command) as sweep,
+        new_sweep(store, [task.experiment for task in tasks], plan.config.name, command, is_grid) as sweep,
     ):
-        return _run(launcher, sweep, tasks, [])
+        return run_claimed(launcher, sweep, tasks, [])
 
 
 @contextmanager
-def new_sweep(store: Store, experiments: Sequence[Experiment], name: str | None, command: str) -> Iterator[Sweep]:
+def new_sweep(
+    store: Store, experiments: Sequence[Experiment], name: str | None, command: str, is_grid: bool = False
+) -> Iterator[Sweep]:
     """Yields a new sweep that this command has claimed. If its jobs are refused, it is removed again."""
     with refusing_unwritable():
         store.save_experiments(experiments)
-        sweep = Sweep.create(store.sweeps_dir, experiments, name, command)
+        sweep = Sweep.create(store.sweeps_dir, experiments, name, command, is_grid)
     try:
         with sweep.claimed():
             yield sweep
@@ -91,15 +93,12 @@ def resume(
     if any(not job.assignments for submission in submissions_of(sweep) for job in submission.jobs):
         raise UsageError(f"Sweep {sweep.id} stands for a whole command. To finish it, run that again: {sweep.command}")
     with sweep.claimed():
-        activity = Activity.of(sweep)
-        doubts = [state.doubt for state in activity.jobs if state.doubt]
-        if doubts:
-            raise UsageError(f"Cannot tell which jobs of sweep {sweep.id} are still queued. {doubts[0]}")
+        activity = certain_activity(sweep)
         queued = activity.queued_positions
         earlier = sweep_rows(store, sweep, activity)
         tasks = [
             replace(task, experiment=replace(task.experiment, plain=relaunch(task.experiment.plain)))
-            for task in tasks_of(sweep.experiments, earlier, retry)
+            for task in tasks_at(sweep.current, earlier, retry)
             if task.position not in queued
         ]
         if not tasks:
@@ -109,10 +108,20 @@ def resume(
         check_and_fetch(store, [task.experiment for task in tasks])
         launcher = launcher_for(tasks[0].experiment.config.launcher, store, listener)
         with launcher.prepared(tasks) as prepared:
-            return _run(launcher, sweep, prepared, earlier)
+            return run_claimed(launcher, sweep, prepared, earlier)
 
 
-def _run(launcher: Launcher, sweep: Sweep, tasks: Sequence[Task], earlier: Sequence[Row]) -> Outcome:
+def certain_activity(sweep: Sweep) -> Activity:
+    """Who is working on the sweep. Raises UsageError if SLURM cannot say."""
+    activity = Activity.of(sweep)
+    doubts = [state.doubt for state in activity.jobs if state.doubt]
+    if doubts:
+        raise UsageError(f"Cannot tell which jobs of sweep {sweep.id} are still queued. {doubts[0]}")
+    return activity
+
+
+def run_claimed(launcher: Launcher, sweep: Sweep, tasks: Sequence[Task], earlier: Sequence[Row]) -> Outcome:
+    """Runs or submits tasks of a sweep that this command has claimed."""
     try:
         with signals_interrupt():
             return Outcome(sweep, submission=launcher.run(sweep, tasks, earlier))

@@ -26,7 +26,7 @@ _NOT_SETTINGS = (
     *(f"optimize.{name}" for name in ModeSpec.model_fields),
     *("batch_size", "chunk_size", "precision", "workdir", "profile", "model.label"),
 )
-_PLACEMENT_KEYS = tuple(
+PLACEMENT_KEYS = tuple(
     f"launcher.{name}" for name in ("partition", "constraint", "gres", "gpus_per_node", "nodelist", "cpus_per_task")
 )
 
@@ -35,7 +35,7 @@ _PLACEMENT_KEYS = tuple(
 def _is_setting_of(benchmark: str, key: str) -> bool:
     """Whether a config key, other than the main settings, bears on this benchmark."""
     if key.startswith("launcher."):
-        return key in _PLACEMENT_KEYS
+        return key in PLACEMENT_KEYS
     if key.startswith("data."):
         spec = BENCHMARKS.spec_or_base(benchmark)
         return spec.reads_data or spec.replays_calls

@@ -132,19 +132,27 @@ def latest_entries(store: Store, attempts: list[tuple[str, RunId]]) -> dict[str,
 
 
 def sweep_entries(
-    store: Store, sweep: Sweep, index: RunIndex | None = None, activity: Activity | None = None
+    store: Store,
+    sweep: Sweep,
+    index: RunIndex | None = None,
+    activity: Activity | None = None,
+    with_former: bool = False,
 ) -> Iterator[Entry]:
-    """A sweep's entries, in its plan's order.
+    """A sweep's entries, in its plan's order. `with_former` adds the results of the points that have left a grid.
 
     An unfinished benchmark is left out while it is running or queued, and is `cancelled` after that.
     """
     activity = activity or Activity.of(sweep)
     is_running = activity.holds_every_position
     queued_positions = activity.queued_positions
+    by_position = sweep.by_position if with_former else sweep.current
     if index is None:
-        index = index_runs(store, (experiment.signature for experiment in sweep.experiments), sweep.id)
-    for position, experiment in sweep.by_position.items():
+        index = index_runs(store, (experiment.signature for experiment in by_position.values()), sweep.id)
+    for position, experiment in by_position.items():
         finished = latest_entries(store, index.get((sweep.id, position), []))
+        if sweep.is_grid:  # A key may have become swept since the point was measured.
+            for entry in finished.values():
+                entry.row["config"]["swept"] = experiment.plain["swept"]
         is_pending = is_running or position in queued_positions
         for benchmark in experiment.benchmarks:
             if benchmark in finished:

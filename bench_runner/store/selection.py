@@ -71,7 +71,7 @@ def _select_all(store: Store) -> Selection:
     index = index_runs(store, store.signatures())
     for sweep in store.sweeps():
         try:
-            entries += sweep_entries(store, sweep, index)
+            entries += sweep_entries(store, sweep, index, with_former=True)
         except DamagedFile as error:
             store.note_damage(error)
     return Selection("All sweeps", entries)

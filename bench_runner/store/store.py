@@ -137,8 +137,12 @@ class Store:
         return sorted(filter(None, map(RunId.parse, stems)))
 
     def start_run(self, signature: str, sweep_id: str, position: int) -> RunId:
-        """Takes the next attempt's number, by creating its log."""
-        attempt = 0
+        """Takes the next attempt's number, by creating its log.
+
+        It follows the last attempt that has a record, since `prune` may have removed the logs of earlier ones.
+        """
+        recorded = self.run_ids(signature, of_sweep=sweep_id)
+        attempt = max((run_id.attempt for run_id in recorded if run_id.position == position), default=0)
         while True:
             attempt += 1
             run_id = RunId(sweep_id, position, attempt)
@@ -171,7 +175,7 @@ class Store:
         if of_anyone and not candidates:
             candidates = sweeps
         if candidates:
-            return candidates[-1]
+            return _planned_last(candidates)
         message = f"{self.root} holds no sweep of {current_user()}."
         if sweeps:
             message += " `bench-runner list` shows those of others."
@@ -186,7 +190,7 @@ class Store:
             return reference
         named = [sweep for sweep in sweeps if reference in (sweep.id, sweep.name)]
         if named:
-            return (_of_current_user(named) or named)[-1]
+            return _planned_last(_of_current_user(named) or named)
         by_id = {sweep.id: sweep for sweep in sweeps}
         names = dict.fromkeys(sweep.name for sweep in sweeps if sweep.name)
         match = match_prefix(reference, [*signatures, *by_id], str(self.root), names)
@@ -198,6 +202,10 @@ class Store:
         if not isinstance(sweep, Sweep):
             raise UsageError(f"{reference} is a signature, not a sweep. `bench-runner list` shows the sweeps.")
         return sweep
+
+
+def _planned_last(sweeps: list[Sweep]) -> Sweep:
+    return max(reversed(sweeps), key=lambda sweep: sweep.planned_at)
 
 
 def _of_current_user(sweeps: list[Sweep]) -> list[Sweep]:

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -68,11 +68,12 @@ def _as_plan(experiments: Sequence[Experiment]) -> Tree:
 
 @dataclass(frozen=True)
 class _Plan:
-    """What plan.json holds. Only an imported sweep has the last two."""
+    """What plan.json holds. Only an imported sweep has `positions` and `cancelled`."""
 
     experiments: list[Experiment]
     positions: list[int] | None  # of the experiments, since a file may lack some
     cancelled: set[tuple[int, str]]  # the positions and benchmarks that its files had as `cancelled`
+    current: list[int] | None  # the positions of a grid's points, once it has been revised
 
     @classmethod
     def load(cls, path: Path) -> "_Plan":
@@ -83,7 +84,10 @@ class _Plan:
             for entry in content["experiments"]:
                 config = entry["config"] if "config" in entry else config | entry["changes"]
                 experiments.append(Experiment(entry["signature"], config))
-            return cls(experiments, content.get("positions"), set(map(tuple, content.get("cancelled", ()))))
+            current = content.get("current")
+            if current and not set(current) <= set(range(len(experiments))):
+                raise TypeError
+            return cls(experiments, content.get("positions"), set(map(tuple, content.get("cancelled", ()))), current)
         except (KeyError, TypeError):
             raise DamagedFile(path, "is damaged: its experiments have the wrong form") from None
 
@@ -121,17 +125,29 @@ class Sweep:
     created_at: str
     command: str
     imported: str | None = None  # the file that it first came from
+    revised_at: str | None = None  # when a named grid was last run. Other sweeps have none.
+
+    @property
+    def is_grid(self) -> bool:
+        return self.revised_at is not None
+
+    @property
+    def planned_at(self) -> str:
+        return self.revised_at or self.created_at
 
     @property
     def id(self) -> str:
         return self.folder.name
 
     @classmethod
-    def create(cls, sweeps_dir: Path, experiments: Sequence[Experiment], name: str | None, command: str) -> "Sweep":
+    def create(
+        cls, sweeps_dir: Path, experiments: Sequence[Experiment], name: str | None, command: str, is_grid: bool = False
+    ) -> "Sweep":
         """Saves the plan. Others see the sweep only once it is claimed."""
         folder = sweeps_dir / new_id()
         write_json(folder / "plan.json", _as_plan(experiments), exclusive=True)
-        return cls(folder, name, owner=current_user(), created_at=now(), command=command)
+        revised_at = now() if is_grid else None
+        return cls(folder, name, owner=current_user(), created_at=now(), command=command, revised_at=revised_at)
 
     @classmethod
     def create_imported(cls, folder: Path, name: str | None, created_at: str, source: str) -> "Sweep":
@@ -151,6 +167,7 @@ class Sweep:
             created_at=content["created_at"],
             command=content["command"],
             imported=content.get("imported"),
+            revised_at=content.get("revised_at"),
         )
 
     def _publish(self) -> None:
@@ -161,6 +178,7 @@ class Sweep:
             "created_at": self.created_at,
             "command": self.command,
             "imported": self.imported,
+            "revised_at": self.revised_at,
         }
         write_json(self.folder / "sweep.json", content)
 
@@ -179,9 +197,25 @@ class Sweep:
         positions = self._plan.positions or range(len(self.experiments))
         return dict(zip(positions, self.experiments, strict=False))
 
+    @cached_property
+    def current(self) -> dict[int, Experiment]:
+        """The experiments by position, without the points that have left a grid, and in the grid's latest order."""
+        if self._plan.current is None:
+            return self.by_position
+        return {position: self.experiments[position] for position in self._plan.current}
+
+    def revised(self, experiments: Sequence[Experiment], current: list[int], command: str) -> "Sweep":
+        """Saves the new plan of a grid that this command has claimed, and returns the grid as it now stands."""
+        write_json(self.folder / "plan.json", _as_plan(experiments) | {"current": current})
+        grid = replace(self, command=command, revised_at=now())
+        grid._publish()
+        return grid
+
     def expects(self, position: int, benchmark: str) -> bool:
         """Whether this benchmark gets a `cancelled` row for as long as it has no result."""
-        return self.imported is None or (position, benchmark) in self._plan.cancelled
+        if self.imported is None:
+            return position in self.current
+        return (position, benchmark) in self._plan.cancelled
 
     def imported_plan(self) -> tuple[dict[int, Experiment], set[tuple[int, str]]]:
         """Copies of `by_position`, and of the positions and benchmarks that the imported files had as `cancelled`."""

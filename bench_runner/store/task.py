@@ -1,6 +1,6 @@
 """Tasks: what is still to run of a sweep."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from bench_runner.config.experiment import Experiment
@@ -19,7 +19,12 @@ class Task:
     benchmarks: tuple[str, ...]
 
 
-def tasks_of(experiments: Iterable[Experiment], rows: Iterable[Row] = (), retry: bool = False) -> list[Task]:
+def tasks_of(experiments: Iterable[Experiment]) -> list[Task]:
+    """The tasks of a new sweep."""
+    return tasks_at(dict(enumerate(experiments)), rows=())
+
+
+def tasks_at(by_position: Mapping[int, Experiment], rows: Iterable[Row], retry: bool = False) -> list[Task]:
     """The tasks that `rows` leave unfinished. With `retry`, a failed benchmark counts as unfinished."""
     done = set()
     for row in rows:
@@ -27,7 +32,7 @@ def tasks_of(experiments: Iterable[Experiment], rows: Iterable[Row] = (), retry:
         if not must_run_again:
             done.add((row["position"], row["benchmark"]))
     tasks = []
-    for position, experiment in enumerate(experiments):
+    for position, experiment in by_position.items():
         benchmarks = tuple(name for name in experiment.benchmarks if (position, name) not in done)
         if benchmarks:
             tasks.append(Task(position, experiment, benchmarks))

@@ -81,9 +81,17 @@ def expand(preset: Preset, typed: Axes) -> Iterator[tuple[Point, Axes]]:
 
     The number of points is checked at once, before any is made.
     """
-    grids = [_overlay(preset.grid | combination, typed) for combination in _combinations(preset, typed)]
-    check_count(sum(math.prod(len(axis.values) for axis in axes.values()) for axes in grids))
-    return _points(grids, typed)
+    check_count(count_points(preset, typed))
+    return _points(_grids(preset, typed), typed)
+
+
+def count_points(preset: Preset, typed: Axes) -> int:
+    return sum(math.prod(len(axis.values) for axis in axes.values()) for axes in _grids(preset, typed))
+
+
+def _grids(preset: Preset, typed: Axes) -> list[Axes]:
+    others = {key: axis for key, axis in typed.items() if key != "model"}  # `_combinations` sets the model.
+    return [overlay(preset.grid | combination, others) for combination in _combinations(preset, typed)]
 
 
 def _points(grids: list[Axes], typed: Axes) -> Iterator[tuple[Point, Axes]]:
@@ -111,12 +119,10 @@ def _combinations(preset: Preset, typed: Axes) -> list[Axes]:
     return selected
 
 
-def _overlay(preset_axes: Axes, typed: Axes) -> Axes:
-    """Returns the preset's axes with the typed ones over them. A typed key needs no `+` if the preset gives it one."""
-    axes = dict(preset_axes)
+def overlay(earlier: Axes, typed: Axes) -> Axes:
+    """Returns the earlier axes with the typed ones over them. A typed key needs no `+` if an earlier axis has one."""
+    axes = dict(earlier)
     for key, axis in typed.items():
-        if key == "model":  # which `_combinations` has set
-            continue
         prefix = axis.prefix
         if not prefix and key in axes:
             prefix = axes[key].prefix

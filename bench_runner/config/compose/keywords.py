@@ -9,12 +9,13 @@ from typing import Any
 from bench_runner.config.compose.overrides import quoted
 from bench_runner.config.keys import is_free_form
 from bench_runner.core.errors import UsageError
+from bench_runner.core.limits import MAX_EXPERIMENTS
 
 
 def as_overrides(settings: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
     """Yields an override for each key. A list or a range is swept, a tuple is one value, and a dict is a section."""
     for name, value in settings.items():
-        key = prefix + name
+        key = f"{prefix}{name}"
         if isinstance(value, Mapping):
             yield from as_overrides(value, f"{key}.")
             continue
@@ -30,6 +31,8 @@ def as_overrides(settings: Mapping[str, Any], prefix: str = "") -> Iterator[str]
 def _spell_sweep(values: Sequence[Any], key: str) -> str:
     if not values:
         raise UsageError(f"{key} has no values.")
+    if values[MAX_EXPERIMENTS:]:  # A range may be too long even for `len`.
+        raise UsageError(f"{key} has more values than the limit of {MAX_EXPERIMENTS:,} points. Sweep fewer.")
     if len(values) == 1:
         return spell(values[0], key)
     return f"choice({','.join(spell(value, key) for value in values)})"

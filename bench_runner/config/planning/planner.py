@@ -18,6 +18,7 @@ from bench_runner.config.experiment import Experiment, Plan
 from bench_runner.config.keys import builtin_keys, keys_of
 from bench_runner.config.planning.data_checks import UNUSED_DATA
 from bench_runner.config.planning.groups import paths_of
+from bench_runner.config.planning.listed_points import ListedPoint, axes_of
 from bench_runner.config.planning.points import PointComposer
 from bench_runner.config.planning.request import SweepRequest
 from bench_runner.config.planning.resolver import Resolver
@@ -53,8 +54,11 @@ class Planner:
         self._groups = GroupChoices(composer)
         self._request = SweepRequest(composer, self._groups, overrides, multirun)
         self._points = PointComposer(composer, self._groups, self._request, warn=self._warn)
-        self._resolver = Resolver(composer, self._groups, typed_keys=self._request.typed, warn=self._warn)
+        self._resolver = Resolver(composer, self._groups, warn=self._warn)
         self._swept = SweptKeys(composer.is_group)
+        # The first value of each key that changes together with others, for `variants`.
+        of_preset = values_of_first_combination(self._request.preset.combinations)
+        self._first_values = {key: value for key, value in of_preset.items() if key not in self._request.typed}
 
     @property
     def preset_keys(self) -> set[str]:
@@ -65,7 +69,25 @@ class Planner:
     def plan(self) -> Plan:
         """Returns the sweep over today's conf/."""
         points = grid.expand(self._request.preset, self._request.typed)
-        return self._finish((0, experiment) for experiment in self._experiments(points, stored=None))
+        return self._finish((0, experiment) for experiment in self._experiments(points, self._request.typed))
+
+    def plan_listed(self, listed: Sequence[ListedPoint]) -> Plan:
+        """Returns the sweep over these points. Each is planned as if its overrides followed the command's."""
+        preset = self._request.preset
+        own_axes = []
+        count = 0
+        for axes in axes_of(listed, self._composer.options):
+            own_axes.append(axes)
+            count += grid.count_points(preset, self._request.typed | axes)
+            check_count(count)
+        self._first_values |= values_of_first_combination(own_axes)
+
+        planned: list[_Planned] = []
+        for point, axes in zip(listed, own_axes, strict=True):
+            typed = grid.overlay(self._request.typed, axes)
+            with point.named_in_errors():
+                planned += [(0, experiment) for experiment in self._experiments(grid.expand(preset, typed), typed)]
+        return self._finish(planned)
 
     def derive(self, stored: Sequence[Tree]) -> Plan:
         """Returns the sweep over stored configs. conf/ gives only the groups that are typed and the sweep-wide keys."""
@@ -74,7 +96,7 @@ class Planner:
         return self._finish(
             (origin, experiment)
             for origin, plain in enumerate(stored)
-            for experiment in self._experiments(points, stored=plain)
+            for experiment in self._experiments(points, self._request.typed, stored=plain)
         )
 
     def relaunch(self, stored: Tree) -> Tree:
@@ -99,7 +121,9 @@ class Planner:
     def _warn(self, warnings: Iterable[str]) -> None:
         self._warnings.update(dict.fromkeys(warnings))
 
-    def _experiments(self, points: Iterable[tuple[Point, Axes]], stored: Tree | None) -> Iterator[Experiment]:
+    def _experiments(
+        self, points: Iterable[tuple[Point, Axes]], typed: Axes, stored: Tree | None = None
+    ) -> Iterator[Experiment]:
         """Yields the experiment of each point that the preset does not exclude."""
         for point, axes in points:
             self._swept.add(point)
@@ -108,9 +132,11 @@ class Planner:
             if self._request.excludes(plain, composed):
                 continue
             has_batch_size = bool(stored) or "batch_size" in axes or plain["batch_size"] != 1
-            experiment = self._resolver.resolve(plain, has_batch_size)
+            experiment = self._resolver.resolve(plain, has_batch_size, typed)
             if experiment.plain["variants"]:
-                self._add_original(experiment, point=point, axes=axes, stored=stored, has_batch_size=has_batch_size)
+                self._add_original(
+                    experiment, point=point, axes=axes, typed=typed, stored=stored, has_batch_size=has_batch_size
+                )
             yield experiment
 
     def _compose(self, point: Point, stored: Tree | None) -> tuple[Tree, Composed]:
@@ -119,18 +145,16 @@ class Planner:
         return self._points.from_conf(point)
 
     def _add_original(
-        self, variant: Experiment, *, point: Point, axes: Axes, stored: Tree | None, has_batch_size: bool
+        self, variant: Experiment, *, point: Point, axes: Axes, typed: Axes, stored: Tree | None, has_batch_size: bool
     ) -> None:
         """Plans the same point with the first value of each key of `variants`, and notes that in the variant."""
         stored_values = {}
         if stored:
             stored_values = first_values(stored)
             stored = with_first_values(stored)
-        of_preset = values_of_first_combination(self._request.preset.combinations)
-        of_preset = {key: value for key, value in of_preset.items() if key not in self._request.typed}
-        values = find_first_values(validate(variant.plain), axes, stored_values | of_preset)
+        values = find_first_values(validate(variant.plain), axes, stored_values | self._first_values)
         plain, _ = self._compose(_with_values(point, values), stored)
-        original = self._resolver.resolve(plain, has_batch_size)
+        original = self._resolver.resolve(plain, has_batch_size, typed)
         note_original(variant.plain, original.plain, values)
 
     def _finish(self, planned: Iterable[_Planned]) -> Plan:

@@ -35,25 +35,23 @@ class Resolver:
         self,
         composer: Composer,
         groups: GroupChoices,
-        typed_keys: Collection[str],
         warn: Callable[[Iterable[str]], None],
     ) -> None:
         self.pinner = FilePinner(composer.config_dirs)
         self.samples_data = False  # whether some experiment calibrates or verifies on `data`
         self._composer = composer
         self._groups = groups
-        self._typed_keys = typed_keys
         self._warn = warn
         self._validate = CachingValidator()
         self._absolute = cache(_absolute)
         self._is_folder = cache(os.path.isdir)
 
-    def resolve(self, plain: Tree, has_batch_size: bool) -> Experiment:
+    def resolve(self, plain: Tree, has_batch_size: bool, typed_keys: Collection[str]) -> Experiment:
         """Returns the experiment of a config, which is changed on the way. Raises UsageError if it cannot run.
 
         Without `has_batch_size`, the model's example may decide the batch size.
         """
-        self._fill_in(plain)
+        self._fill_in(plain, typed_keys)
         config = self._with_benchmark_defaults(plain)
 
         stored = config.plain()
@@ -74,14 +72,14 @@ class Resolver:
         check_limits(config)
         return Experiment(signature(stored), stored)
 
-    def _fill_in(self, plain: Tree) -> None:
+    def _fill_in(self, plain: Tree, typed_keys: Collection[str]) -> None:
         """Fills in the folders, what the model's source knows, and the baseline's settings."""
         as_written = self._validate(plain)
         plain["model"] = as_written.model.model_dump(mode="json")
         plain["pins"] = dict(as_written.pins)
         self._make_folders_absolute(as_written, plain)
         drop_data_benchmarks(as_written, plain)
-        let_typed_sizes_apply(plain, self._typed_keys)
+        let_typed_sizes_apply(plain, typed_keys)
         self._warn(resolve_source(plain, self.pinner))
         if as_written.verify.input:
             self._locate_input(as_written, plain)

@@ -73,7 +73,11 @@ def follow(
 ) -> None:
     """Reports each further result, and all of those of the jobs that were just `submitted`."""
     activity = Activity.of(sweep)
-    cursors = [_Cursor(deque(state.job.assignments)) for state in activity.live_jobs if state.job not in submitted]
+    earlier_jobs = [state.job for state in activity.live_jobs if state.job not in submitted]
+    # A job passes over the points that have left its grid.
+    cursors = [
+        _Cursor(deque(work for work in job.assignments if work.position in sweep.current)) for job in earlier_jobs
+    ]
     for cursor in cursors:
         list(cursor.new_rows(store, sweep))  # Skips what these jobs had done before.
     cursors += [_Cursor(deque(job.assignments)) for job in submitted]

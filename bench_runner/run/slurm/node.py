@@ -124,7 +124,7 @@ def _measure(store: Store, sweep: Sweep, submission: Submission, job: SubmittedJ
 
 
 def _remaining(store: Store, sweep: Sweep, submission: Submission, job: SubmittedJob) -> list[Task]:
-    """The job's tasks, less what it finished before it was requeued and what `resume` has since given to another."""
+    """The job's tasks, less what it finished before it was requeued, went to another job, or left its grid."""
     number = int(submission.folder.name)
     later_jobs = [other for later in submissions_of(sweep) if int(later.folder.name) > number for other in later.jobs]
     taken = {assignment.position for other in later_jobs for assignment in other.assignments}
@@ -132,7 +132,7 @@ def _remaining(store: Store, sweep: Sweep, submission: Submission, job: Submitte
     for assignment in job.assignments:
         done = {row["benchmark"] for row in assigned_rows(store, sweep, assignment)}
         benchmarks = tuple(name for name in assignment.benchmarks if name not in done)
-        if benchmarks and assignment.position not in taken:
+        if benchmarks and assignment.position not in taken and assignment.position in sweep.current:
             planned = sweep.experiments[assignment.position]
             placed = planned.with_unhashed(launcher=job.launcher, snapshot=assignment.snapshot)
             tasks.append(Task(assignment.position, placed, benchmarks))

@@ -34,7 +34,7 @@ def statuses_by_sweep(store: Store) -> Iterator[tuple[Sweep, Activity, list[Row]
             continue
         try:
             activity = files.activity or Activity.of(files.sweep)
-            if sweep_id in stored:
+            if sweep_id in stored and not files.sweep.is_grid:  # The file also has the points that left a grid.
                 rows = [Row(status=status) for status in stored[sweep_id]]
             else:
                 rows = [entry.row for entry in sweep_entries(store, files.sweep, files.run_index(), activity)]

@@ -87,7 +87,7 @@ def _entries(store: Store, files: SweepFiles) -> Iterator[Entry]:
         # A copy, since a sweep keeps its plan once it has read it, and a store's plans need not all fit in memory.
         sweep = replace(files.sweep)
         try:
-            yield from sweep_entries(store, sweep, index, files.activity)
+            yield from sweep_entries(store, sweep, index, files.activity, with_former=True)
             return
         except DamagedFile as error:
             store.note_damage(error)

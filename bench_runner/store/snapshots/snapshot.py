@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import os
 import re
 import zipfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,6 +44,8 @@ class Snapshot:
         }
         manifest = json.dumps({"format": FORMAT, **fields}, sort_keys=True)
         path = folder / f"{hashlib.sha256(manifest.encode()).hexdigest()[:12]}.zip"
+        with suppress(OSError):
+            os.utime(path)  # `prune` spares a recent one, which a starting sweep may not have named yet.
         if not zipfile.is_zipfile(path):
             with replacing(path) as temporary:
                 temporary.touch(sources.mode)

@@ -30,11 +30,11 @@ def code_key(plain: Tree) -> CodeKey:
         code = (values_having(config, Role.FUNCTION), config["model"].get("root"))
         key.append(repr(code))
     key.append(str(plain["workdir"]))
-    key += [text for text in _config_texts(plain) if text.endswith(SETTINGS_SUFFIXES)]
+    key += [text for text in config_texts(plain) if text.endswith(SETTINGS_SUFFIXES)]
     return tuple(key)
 
 
-def _config_texts(plain: Tree) -> list[str]:
+def config_texts(plain: Tree) -> list[str]:
     """Returns the config's values that may name the user's modules and files."""
     texts: set[str] = set()
 
@@ -63,7 +63,7 @@ class Snapshots:
             roots: dict[Path, int] = {}
             for config in with_its_original(plain):
                 roots |= code_roots(config)
-            self._sources[key] = read_source_files(roots, _config_texts(plain))
+            self._sources[key] = read_source_files(roots, config_texts(plain))
             self._ids[key] = self._save(roots, self._sources[key])
         return self._ids[key]
 

@@ -124,10 +124,10 @@ def _differing_file(store: Store, snapshot_id: str) -> str | None:
         files = Snapshot.load(store.snapshots_dir, snapshot_id).files
     except DamagedFile:  # Then today's code runs, and its rows say if it differs.
         return None
-    return next((path for path, digest in files.items() if _digest(Path(path)) != digest), None)
+    return next((path for path, digest in files.items() if digest_of(Path(path)) != digest), None)
 
 
-def _digest(path: Path) -> str | None:
+def digest_of(path: Path) -> str | None:
     try:
         return hashlib.sha256(path.read_bytes()).hexdigest()
     except OSError:
