@@ -73,6 +73,18 @@ class CallShape(TypedDict):
     kind: int  # the same for calls whose tensors all have the same shapes
 
 
+class Generated(TypedDict):
+    """What one timed call of `generate` made. A benchmark's figures list them under `GENERATED`."""
+
+    call: int
+    tokens: int  # of all its items
+    steps: int  # the tokens of the longest
+    refusal: str | None  # why the model's own code ran it, and not the engine
+
+
+GENERATED = "generated"
+
+
 class CallsSummary(TypedDict):
     """What planning knows of the calls that the user's code or a saved file gives."""
 

@@ -3,8 +3,8 @@
 import math
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import cycle, islice
@@ -364,13 +364,22 @@ class Benchmark(Recording):
 
     def build_program(self, module: nn.Module, workload: Workload) -> Program:
         """Has the mode build one program, and adds the time that this took to `wrap_s`."""
+        before_s = self.wrap_s
+        with self.building():
+            program = build_for_workload(self.mode, module, workload)
+        if program.build_s:
+            self.wrap_s = before_s + program.build_s
+        self.programs.append(program)
+        return program
+
+    @contextmanager
+    def building(self) -> Iterator[None]:
+        """Gives the mode its context, and adds the block's time to `wrap_s`, without what the caches made."""
         context = self.mode.context = self.context
         start = self.device.clock()
         spent_before_s = context.spent_s
-        program = build_for_workload(self.mode, module, workload)
-        self.wrap_s += program.build_s or self.device.clock() - start - (context.spent_s - spent_before_s)
-        self.programs.append(program)
-        return program
+        yield
+        self.wrap_s += self.device.clock() - start - (context.spent_s - spent_before_s)
 
     def _prove_precision(self, module: nn.Module, forward: Forward, inputs: Inputs) -> None:
         """Raises Unsupported unless an operator is seen to compute in the experiment's precision."""
@@ -493,6 +502,17 @@ class Benchmark(Recording):
     def parts_alone(self) -> dict[str, float]:
         """Returns columns from timing the step in other ways. No step may follow it."""
         return {}
+
+    def least_time_of(self, work: Callable[[], object]) -> float:
+        """Times the work twice, since its first run may meet new shapes, and returns the shorter time."""
+        seconds = []
+        for _ in range(2):
+            self.device.synchronize()
+            start = self.device.clock()
+            work()
+            self.device.synchronize()
+            seconds.append(self.device.clock() - start)
+        return min(seconds)
 
     def time_with_full_queue(self, step_s: float) -> float | None:
         """Returns a step's time in a loop that never waits for the device. None where that is no other figure."""

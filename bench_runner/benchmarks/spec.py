@@ -117,12 +117,10 @@ class InferenceSpec(BenchmarkSpec):
     is_tunable = True
 
 
-class ReplaySpec(BenchmarkSpec):
-    implementation = "bench_runner.benchmarks.replay:Replay"
+class CallsSpec(BenchmarkSpec):
+    """A benchmark that can take real calls."""
+
     is_tunable = True
-    replays_calls = True
-    batch_sizes: Annotated[list[Count], Field(min_length=1)] | None = None
-    """The sizes of the requests, in turn. Default: `batch_size` if it is typed, and else 1."""
     digest: Annotated[Text | None, Role.FILLED_IN] = None  # of the calls that the user's code or a data set gives
 
     @staticmethod
@@ -137,15 +135,51 @@ class ReplaySpec(BenchmarkSpec):
             return digest
         return None
 
+    @property
+    def request_sizes(self) -> list[int] | None:
+        """The sizes of the requests in turn, if they are not all `batch_size`."""
+        return None
 
-class GenerateSpec(BenchmarkSpec):
-    implementation = "bench_runner.benchmarks.generate:GenerateBenchmark"
+
+class ReplaySpec(CallsSpec):
+    implementation = "bench_runner.benchmarks.replay:Replay"
+    replays_calls = True
+    batch_sizes: Annotated[list[Count], Field(min_length=1)] | None = None
+    """The sizes of the requests, in turn. Default: `batch_size` if it is typed, and else 1."""
+
+    @property
+    def request_sizes(self) -> list[int] | None:
+        return self.batch_sizes
+
+
+def _null_if_fixed(decoding: str | None) -> str | None:
+    return None if decoding == "fixed" else decoding
+
+
+class GenerateSpec(CallsSpec):
+    implementation = "bench_runner.benchmarks.generation.build:build"
     generates = True
-    is_tunable = True
-    new_tokens: Annotated[Count, Field(ge=2)] = 32
-    """The tokens to generate for each item. The prompt's length is `chunk_size`."""
+    decoding: Annotated[Literal["auto", "free", "fixed"] | None, AfterValidator(_null_if_fixed)] = None
+    """`free` decodes real input to the model's own stop. `fixed` makes exactly `new_tokens` greedily, from a prompt
+    of `chunk_size`. `suite=generate` sets `auto`, which is `free` if there is real input."""
+    new_tokens: Annotated[Count, Field(ge=2)] | None = None
+    """The tokens to generate for each item, or in free decoding the most. Default: 32, and in free decoding the
+    model's own limit, or else 64."""
+    kwargs: Annotated[Arguments | None, AfterValidator(lambda value: value or None), Role.FREE_FORM] = None
+    """Further arguments of `generate`, such as `+suite.generate.kwargs.num_beams=5`."""
     cache: Literal["dynamic", "static", "none"] = "dynamic"
-    """The cache of keys and values. A `static` one has its full size from the start, which suits `compile`."""
+    """PyTorch's cache of keys and values. A `static` one has its full size from the start. In free decoding,
+    `compile` uses that by itself."""
+
+    @property
+    def replays_calls(self) -> bool:  # type: ignore[override]
+        return self.decoding == "free"
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        if self.replays_calls:
+            return ("jiwer",)
+        return ()
 
     def check(self, model: ModelSpec) -> None:
         if model.task_name not in ("tokens", "generic"):

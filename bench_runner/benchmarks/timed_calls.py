@@ -27,11 +27,15 @@ class TimedCalls(Benchmark):
         """Takes the calls of one pass, on the host."""
         self.calls = list(calls)
         if self._setup.is_brief:
-            self.calls = [max(calls, key=_size)]
-        self.work_sizes["calls"] = _describe(self.calls)
+            self.calls = [max(calls, key=lambda call: self.shape_of(call, kind=0)["size"])]
+        kinds: dict[tuple[tuple[int, ...], ...], int] = {}
+        shapes = self.work_sizes["calls"] = [
+            self.shape_of(call, kind=kinds.setdefault(tuple(tuple(x.shape) for x in call), len(kinds)))
+            for call in self.calls
+        ]
         self.inputs: Inputs = ()
         self.output: Any = None
-        ranked = sorted(range(len(self.calls)), key=lambda index: _size(self.calls[index]))
+        ranked = sorted(range(len(self.calls)), key=lambda index: shapes[index]["size"])
         self._largest = ranked[-1]
         # Allocators and kernels get ready on the largest call. On the CPU, a quick look can do without that.
         is_quick_look = self.config.verify.stage == "screen" and not self.device.is_asynchronous
@@ -39,6 +43,10 @@ class TimedCalls(Benchmark):
         self._examined: set[int] = set()
         self._problem: str | None = None
         self._has_infinity = False
+
+    def shape_of(self, inputs: Inputs, kind: int) -> CallShape:
+        shapes = [tuple(x.shape) for x in inputs]
+        return CallShape(size=size_of(shapes), shape=list(max(shapes, key=math.prod)), kind=kind)
 
     def run(self, inputs: Inputs) -> Any:
         """Makes one call."""
@@ -98,19 +106,3 @@ class TimedCalls(Benchmark):
         if holds_no_numbers(self.output) and not self._problem:
             shapes = " and ".join(str(list(x.shape)) for x in self.calls[index])
             self._problem = f"The output holds NaN or infinity, for the call with the shape {shapes}."
-
-
-def _size(call: Inputs) -> int:
-    return size_of([x.shape for x in call])
-
-
-def _describe(calls: Sequence[Inputs]) -> list[CallShape]:
-    kinds: dict[tuple[tuple[int, ...], ...], int] = {}
-    described = []
-    for call in calls:
-        shapes = tuple(tuple(x.shape) for x in call)
-        largest = max(shapes, key=math.prod)
-        described.append(
-            CallShape(size=size_of(shapes), shape=list(largest), kind=kinds.setdefault(shapes, len(kinds)))
-        )
-    return described

@@ -51,3 +51,11 @@ def optimize_label(plain: Tree) -> str:
 def benchmark_names(plain: Tree) -> list[str]:
     """Returns the benchmarks that a config runs, in order."""
     return [name for name, options in plain["suite"].items() if options is not None]
+
+
+def replaying_benchmarks(plain: Tree) -> list[str]:
+    """Returns those of a planned config's benchmarks whose work is its real input."""
+    suite = plain["suite"]
+    return [
+        name for name in ("replay", "generate") if suite.get(name) and (name == "replay" or suite[name].get("decoding"))
+    ]

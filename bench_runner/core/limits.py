@@ -25,6 +25,10 @@ MAX_READ_FILES = 4096
 MAX_REPLAYED_CALLS = 1024
 MAX_REPLAYED_ITEMS = 2048
 MAX_REPLAYED_BYTES = 2**29
+# Free decoding reads a seeded sample of a file's or a folder's items, and times the first of those.
+MAX_PROMPTS = 160
+MAX_GENERATED_ITEMS = 32
+MAX_GENERATED_RECORDING_S = 300  # A longer one is cut into pieces.
 # Of a script's modules. Their calls are kept and sampled within the limits of `replay`.
 MAX_RECORDED_MODULES = 16
 MAX_RECORDED_CALLS = 2**17  # of one module, after which the script is stopped

@@ -90,7 +90,8 @@ class TimeColumns(TypedDict, total=False):
     queued_throughput: Annotated[float | None, "Items a second at `queued_time_s`."]
     keeps_growing: Annotated[bool | None, "Whether each step is slower, or holds more memory, than the last."]
     realtime_factor: Annotated[float | None, "Seconds of audio processed in a second."]
-    new_tokens: Annotated[int | None, "The tokens generated for each item."]
+    decoding: Annotated[str | None, "In free decoding, the options that decide the work, such as the beams."]
+    new_tokens: Annotated[int | None, "The tokens generated for each item; in free decoding, the most."]
     first_token_s: Annotated[float | None, "The time to the first token, with encoder and prompt."]
     next_token_s: Annotated[float | None, "The mean time of each further token."]
     tokens_per_s: Annotated[float | None, "The whole batch's new tokens over `time_s`."]
@@ -142,6 +143,7 @@ class ReplayColumns(TypedDict, total=False):
     padding_share: Annotated[float | None, "The share of the calls' positions that their mask marks as padding."]
     proven_shapes: Annotated[list[str] | None, "The range of shapes that each program was proven for."]
     fast_call_share: Annotated[float | None, "The share of the calls that a program took. The rest ran eagerly."]
+    fallback_reasons: Annotated[list[str] | None, "Why calls of `generate` went to the model's own code."]
 
 
 class RuntimeColumns(TypedDict, total=False):
@@ -339,6 +341,12 @@ class VerificationColumns(TypedDict, total=False):
     cosine_similarity: Annotated[float | None, "The main output's mean cosine similarity, for int8 or a task limit."]
     neighbour_agreement: Annotated[float | None, "For embeddings, the share of nearest neighbours that agree."]
     box_agreement: Annotated[float | None, "For detection, the share of boxes that agree in label and place."]
+    text_agreement: Annotated[float | None, "In free decoding, the share of texts that are the original's."]
+    word_error: Annotated[float | None, "The word error against the original's texts, with case and punctuation."]
+    verified_texts: Annotated[int | None, "The texts that were compared."]
+    verified_words: Annotated[int | None, "The words in the original's texts."]
+    true_word_error: Annotated[float | None, "The word error against transcripts or references."]
+    true_word_error_change: Annotated[float | None, "`true_word_error` less the original's. Above 0 is worse."]
     first_differing_layer: Annotated[str | None, "In a `mismatch`, the first layer whose output differs."]
     shared_weights: Annotated[float | None, "The share of a variant's parameters taken from the first value."]
 

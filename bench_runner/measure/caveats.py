@@ -42,6 +42,9 @@ def _about_the_time(columns: Figures, processes: Sequence[Process]) -> Iterator[
 
 
 def _about_the_steps(columns: Figures) -> Iterator[str]:
+    if columns.get("fallback_reasons"):
+        share = 1 - columns["fast_call_share"]
+        yield f"{share:.0%} of the calls ran in the model's own code. {'. '.join(columns['fallback_reasons'])}."
     if columns.get("output_has_infinity"):
         yield "The output holds infinities. That is right only if the model means them, as a mask."
     if columns.get("skipped_steps"):

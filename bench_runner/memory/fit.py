@@ -97,6 +97,8 @@ def plan_script_fit(
 
 
 def _checked(plan: Plan) -> Plan:
+    if any(options.generates and options.replays_calls for options in plan.config.suite.values()):
+        raise UsageError("fit predicts from prompts of one size. Add suite.generate.decoding=fixed.")
     if plan.config.dry_run:
         raise UsageError("fit runs only small probes, and has no dry run.")
     if any(options.replays_calls for each in plan.experiments for options in each.config.suite.values()):

@@ -225,7 +225,8 @@ def _code_for(choice: Choice) -> Sequence[str]:
         return ()
     if choice.setting == Setting() or row["guarded_lines"]:  # A plain trace would bake in what our trace guards.
         return ()
-    if benchmark_of(row).replays_calls and not choice.setting.optimize.is_eager:  # Its code is for one shape.
+    has_many_shapes = benchmark_of(row).generates or benchmark_of(row).replays_calls
+    if has_many_shapes and not choice.setting.optimize.is_eager:  # Its code is for one shape.
         return ()
     usage = Usage(ran_on(row), benchmark_of(row).is_training)
     model_spec = MODELS.spec_or_base(row["config"]["model"]["source"])

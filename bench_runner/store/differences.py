@@ -38,7 +38,7 @@ def _is_setting_of(benchmark: str, key: str) -> bool:
         return key in PLACEMENT_KEYS
     if key.startswith("data."):
         spec = BENCHMARKS.spec_or_base(benchmark)
-        return spec.reads_data or spec.replays_calls
+        return spec.reads_data or spec.generates or spec.replays_calls
     if key.startswith("suite."):
         prefix = f"suite.{benchmark}."
         return key.startswith(prefix) and key.removeprefix(prefix) not in ("batch_size", "chunk_size", "digest")
@@ -108,7 +108,7 @@ def _differ(values: list[Any]) -> bool:
 
 def varying_choices(rows: Sequence[Row]) -> list[str]:
     """Those of `varying_keys` that someone would choose between."""
-    replays = any(row["benchmark"] == "replay" for row in rows)  # whose input is its work
+    replays = any(row["benchmark"] == "replay" or row.get("decoding") for row in rows)  # whose input is its work
 
     def is_choice(key: str) -> bool:
         return (replays and key == "verify.input") or not tree.is_under(key, builtin_keys().having(Role.CARE))

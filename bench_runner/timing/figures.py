@@ -7,14 +7,16 @@ from collections import Counter
 from collections.abc import Sequence
 
 from bench_runner.core.columns import Figures
-from bench_runner.protocol import RUNTIME_NS, WorkSizes
+from bench_runner.protocol import GENERATED, RUNTIME_NS, WorkSizes
 from bench_runner.run.workers.factory import WorkerFactory
 from bench_runner.timing.call_mix import CallMix
+from bench_runner.timing.generation import token_columns
 from bench_runner.timing.growth import keeps_slowing
 from bench_runner.timing.process import Process
 from bench_runner.timing.statistics import summarise_times
 
-_AVERAGED = ("loader_s", "compute_s", "epoch_start_s", "loader_startup_s", "queued_time_s")  # over the processes
+# Over the processes
+_AVERAGED = ("loader_s", "compute_s", "epoch_start_s", "loader_startup_s", "queued_time_s", "first_token_s")
 
 
 def fact_columns(facts: Figures) -> Figures:
@@ -62,8 +64,13 @@ def time_columns(factory: WorkerFactory, processes: Sequence[Process]) -> Figure
     columns |= factory.options.columns_for(step_s)
     columns |= dict(counters) | first.figures
     for name in _AVERAGED:
-        if name in columns:
+        if name in first.figures:
             columns[name] = statistics.fmean(process.figures[name] for process in processes)
+    if columns.pop(GENERATED, None):
+        generated = [call for process in processes for call in process.figures[GENERATED]]
+        columns |= token_columns(generated, call_times, columns["first_token_s"])
+    elif "tokens" in sizes and "next_token_s" not in columns:
+        columns["next_token_s"] = max(0.0, step_s - columns["first_token_s"]) / (sizes["tokens"] / items - 1)
 
     if "queued_time_s" in columns:
         columns["queued_throughput"] = items / columns["queued_time_s"]

@@ -21,10 +21,12 @@ from bench_runner.verify.driver import Driver, Side
 from bench_runner.verify.judging import GRADIENT, Judgement
 from bench_runner.verify.loss import LEAST_LABELS
 from bench_runner.verify.result import Verification
+from bench_runner.verify.texts import has_few_texts, text_problem
 from bench_runner.verify.tolerances import ALL_KINDS, TOLERANCES, tolerance_of
 
 _LEAST_WITH_DROPOUT = 0.02  # The gradient's limit where both sides drew alike, since rounding can flip a ReLU.
 _LONG_CHUNK_SAMPLES = 2 * 44_100
+_UNTRAINED = "Untrained weights do not show what it costs in quality. Give model.checkpoint."
 
 
 class Check:
@@ -41,6 +43,7 @@ class Check:
         self._tolerance = tolerance_of(config, has_tf32)
         self._has_stand_in_weights = are_stand_ins(row["weights"])
         self._is_training = config.suite[benchmark].is_training
+        self._judges_words = config.suite[benchmark].generates and config.suite[benchmark].replays_calls
         self._is_screening = config.verify.stage == "screen"
         self._has_dropout = False  # that a comparison switched off
 
@@ -62,8 +65,12 @@ class Check:
         )
 
     def run(self) -> Verification:
-        is_lossy = self._config.is_lossy(self._benchmark)
-        verification = self._by_task_limits() if is_lossy else self._by_rounding()
+        if self._judges_words:
+            verification = self._by_words()
+        elif self._config.is_lossy(self._benchmark):
+            verification = self._by_task_limits()
+        else:
+            verification = self._by_rounding()
         accumulates = getattr(self._config.suite[self._benchmark], "accumulate", None)
         if accumulates and self._row.get("batch_norm_layers"):  # however small the difference is on this input
             return Verification("failed", verification.figures, OTHER_STATISTICS)
@@ -82,6 +89,8 @@ class Check:
             return self._with_differing_layer(_not_passed(first, figures), self._tolerance)
         if self._is_screening:
             return Verification("screened", figures)
+        if self._judges_words and (not self._has_stand_in_weights or text_problem(figures, self._config)):
+            return Verification("passed", figures)  # A layer that changes neither logits nor words does no harm.
 
         sensitivity = self._layer_sensitivity(may_change=self._can_share_synthetic_weights())
         figures["verified_with_made_up_weights"] = sensitivity["is_changed"]
@@ -114,6 +123,37 @@ class Check:
             unchecked=[name for name in last.unchecked if name in first.unchecked or name not in first.limits],
         )
 
+    def _by_words(self) -> Verification:
+        """Checks free decoding: the logits along a forced sequence, and then the texts."""
+        config = self._config
+        is_other_computation = self._driver.is_rounded or self._driver.is_other_model
+        if config.precision.quantize or (config.verify.max_wer and is_other_computation):
+            verification = self._by_words_alone()
+        else:
+            verification = self._by_rounding()
+        problem = text_problem(verification.figures, config)
+        if problem:
+            return Verification("failed", verification.figures, problem)
+        return verification
+
+    def _by_words_alone(self) -> Verification:
+        """Checks a setting whose logits may differ by more than rounding. Only a typed tolerance holds for them."""
+        compared = self._driver.compare("usual")
+        figures = self._figures_of(compared)
+        figures["verified_with_made_up_weights"] = False
+        figures["tolerance"] = self._config.verify.tolerance
+        problem = TaskLimits(tolerance=figures["tolerance"] or math.inf).missed_by_numbers(compared["findings"])
+        if problem:
+            return Verification("failed", figures, problem)
+        if is_untrained(self._row):
+            return Verification("blind", figures, warnings=[_UNTRAINED])
+        if self._is_screening:
+            return Verification("screened", figures)
+        if has_few_texts(figures):
+            warning = f"Only {figures['verified_texts']} texts of {figures['verified_words']} words were compared."
+            return Verification("partial", figures, warnings=[f"{warning} Give more input."])
+        return Verification("passed", figures)
+
     def _by_task_limits(self) -> Verification:
         """Checks a setting that may lose some quality.
 
@@ -135,8 +175,7 @@ class Check:
             warning = "Its loss was checked only on noise, so it is never recommended. Give data or verify.input."
             return Verification("noise_only", figures, warnings=[warning])
         if is_untrained(self._row):
-            warning = "Untrained weights do not show what it costs in quality. Give model.checkpoint."
-            return Verification("blind", figures, warnings=[warning])
+            return Verification("blind", figures, warnings=[_UNTRAINED])
         if self._is_screening:
             return Verification("screened", figures)
 
@@ -154,7 +193,7 @@ class Check:
         config = self._config
         # A search has no time to explain what it drops. Outside eager mode, int8 would be another quantization.
         is_quantized_anew = config.precision.quantize and not config.optimize.is_eager
-        if not verification.problem or self._is_screening or is_quantized_anew:
+        if not verification.problem or self._is_screening or is_quantized_anew or self._judges_words:
             return verification
         try:
             layer = self._driver.first_differing_layer(tolerance)
@@ -188,7 +227,7 @@ class Check:
             values = first_values(self._config.plain())
             original = as_typed(without_unset_step_settings({key: values[key] for key in changed_keys}))
             problem = f"Against {original or 'the plain step'}: {problem}"
-            if not (self._is_training or self._may_differ()):
+            if not (self._is_training or self._judges_words or self._may_differ()):
                 problem += " If it is meant to lose some quality, set verify.tolerance, min_snr_db or min_cosine."
         return Verification(verification.outcome, figures, problem, warnings)
 
@@ -231,7 +270,7 @@ class Check:
 
     def _smaller_input(self) -> dict[str, int | str]:
         """Returns the options for a small input. A layer shows there as in a large one, over dozens of calls."""
-        if self._is_training:
+        if self._is_training or self._judges_words:
             return {}
         options: dict[str, int | str] = {}
         if self._config.batch_size_of(self._benchmark) > 2:

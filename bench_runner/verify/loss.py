@@ -9,6 +9,7 @@ from bench_runner.store.settings import baseline_in, is_untrained, setting_of
 from bench_runner.verify.basis import DATA_SAMPLES, Basis, InputKind
 from bench_runner.verify.checks.agreement import agreement_of
 from bench_runner.verify.judging import ROOM_FOR_A_CALL
+from bench_runner.verify.texts import has_few_texts, max_wer_for
 
 LOSSLESS_ERROR = 1e-3
 TF32_ERROR = 5e-3
@@ -16,7 +17,12 @@ LEAST_LABELS = 20
 MOST_UPDATE_ROUNDING = 5e-2
 _TIE = 1e-5  # Two scores this near, as a share of the top score, are the same to fp32's rounding.
 _ROOM = 1.3  # that a suggested limit leaves, since other input gives another error
-_FLAGS = {"tolerance": "--max-error {:g}", "min_snr_db": "--min-snr {:g}dB", "min_agreement": "--min-agreement {:.1%}"}
+_FLAGS = {
+    "tolerance": "--max-error {:g}",
+    "min_snr_db": "--min-snr {:g}dB",
+    "min_agreement": "--min-agreement {:.1%}",
+    "max_wer": "--max-wer {:.1%}",
+}
 
 
 @dataclass(frozen=True)
@@ -44,11 +50,15 @@ def objection_to(row: Row) -> Objection | None:
         return weakness
     if row["loss_error"] is not None:  # In training, the check of the gradients and updates is enough.
         return None
+    if row.get("text_agreement") is not None:
+        return _loss_of_words(row)
     return _loss_of(row)
 
 
 def limits_for(row: Row) -> dict[str, float]:
     """Returns limits of `verify` that accept the row's setting, with room for other input."""
+    if row.get("text_agreement") is not None:
+        return {"max_wer": max_wer_for(row)}
     error = _rounded_up(_ROOM * (_error_of(row) or LOSSLESS_ERROR))
     snr_db = row["worst_stem_snr_db"]
     if snr_db is not None:
@@ -91,10 +101,30 @@ def _has_few_samples(row: Row) -> bool:
         return False
     if Basis.parse(row["verified_on"]).input is InputKind.ONE_PICTURE:
         return True
+    if row.get("text_agreement") is not None:
+        return has_few_texts(row)
     if agreement_of(row) is None:
         return False
     label_count = row["verified_labels"] or row["verified_items"] or 0
     return label_count < LEAST_LABELS or row["verified_classes"] == 1
+
+
+def _loss_of_words(row: Row) -> Objection | None:
+    """A few texts that stayed the same say little of the next, unless the logits are as good as the original's."""
+    typed = row["config"]["verify"]
+    error = row["relative_error"] or 0
+    if typed.get("max_wer") or typed.get("tolerance") or error <= _lossless_error(row):
+        return None
+    return Objection(f"its logits' relative error is {error:.1e}, so other input may get other words", limits_for(row))
+
+
+def _uses_tf32(row: Row) -> bool:
+    """Whether the row's baseline does."""
+    return has_tf32(row) and baseline_in(row).setting.precision.tf32 is not False
+
+
+def _lossless_error(row: Row) -> float:
+    return TF32_ERROR if _uses_tf32(row) else LOSSLESS_ERROR
 
 
 def _loss_of(row: Row) -> Objection | None:
@@ -106,10 +136,9 @@ def _loss_of(row: Row) -> Objection | None:
     agreement = agreement_of(row)
     if agreement and agreement.things == "neighbours":  # Any distance that is allowed changes some of them.
         limits_labels = limits_labels or limits_distance
-    baseline_uses_tf32 = has_tf32(row) and baseline_in(row).setting.precision.tf32 is not False
     is_real = _is_on_real_input_and_weights(row)
 
-    tie = TF32_ERROR if baseline_uses_tf32 else _TIE
+    tie = TF32_ERROR if _uses_tf32(row) else _TIE
     changes_labels = not limits_labels and _label_gap(row) > tie
     if changes_labels and agreement is not None and is_real:
         return Objection(f"it changes {1 - agreement.share:.2%} of the {agreement.things}", limits_for(row))
@@ -118,7 +147,7 @@ def _loss_of(row: Row) -> Objection | None:
 
     worst_stem_error = 10 ** (-(row["worst_stem_snr_db"] or math.inf) / 20)
     error = max(row["relative_error"] or 0, worst_stem_error)
-    most_error = TF32_ERROR if baseline_uses_tf32 else LOSSLESS_ERROR
+    most_error = _lossless_error(row)
     if error > most_error:
         return Objection(f"its relative error is {error:.1e}", limits_for(row))
     if _error_of(row) > most_error:

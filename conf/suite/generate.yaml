@@ -1,1 +1,2 @@
-generate: {}
+generate:
+  decoding: auto

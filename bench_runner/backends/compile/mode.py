@@ -13,8 +13,10 @@ from torch._inductor.async_compile import shutdown_compile_workers
 from torch.autograd.profiler import profile
 
 from bench_runner.backends.artifact_cache import name_for
+from bench_runner.backends.compile.in_compile import CompiledEngine
 from bench_runner.backends.compile.switches import compile_switched_off_by
 from bench_runner.backends.compile.warming import compiled_range, warm_up
+from bench_runner.backends.generation import GenerationProgram, GenerationWork
 from bench_runner.backends.mode import Mode
 from bench_runner.backends.notes import BuildNotes
 from bench_runner.backends.program import Forward, Program, Writer
@@ -22,7 +24,7 @@ from bench_runner.backends.recipe import Recipe
 from bench_runner.backends.workload import Workload
 from bench_runner.config.config import Config
 from bench_runner.core.columns import Figures
-from bench_runner.models.precision import with_autocast
+from bench_runner.models.precision import DTYPES, with_autocast
 from bench_runner.models.state import describe_structure, random_state_kept, state_kept
 from bench_runner.portable.any_size import CompiledForRange, is_channels_last
 from bench_runner.portable.compiling import in_cuda_graphs
@@ -62,6 +64,13 @@ class CompileMode(Mode):
         if not for_range:
             return CompiledProgram(self.config, forward, notes, code)
         return self._build_for_range(module, workload, CompiledProgram(self.config, forward, notes, code))
+
+    def build_generation(self, model: Any, work: GenerationWork) -> GenerationProgram:
+        torch._dynamo.config.suppress_errors = False
+        counters.clear()
+        autocast = self.config.precision.autocast
+        engine = CompiledEngine(model, DTYPES[autocast] if autocast else None, self.spec.compile_mode)
+        return GenerationProgram(self.config, engine)
 
     def _build_for_range(self, module: nn.Module, workload: Workload, compiled: "CompiledProgram") -> Program:
         torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, _RECOMPILES)

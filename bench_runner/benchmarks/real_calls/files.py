@@ -31,6 +31,8 @@ class Item:
 
     read: Callable[[], Any]
     sides: tuple[float, ...]  # its length, or its pixels, width, height and aspect
+    file: str | None = None  # that it is the whole of
+    reference: str | None = None  # its true text
 
 
 def calls_in_file(path: str, preparation: Preparation, batch_sizes: Sequence[int]) -> list[Any]:
@@ -51,22 +53,26 @@ def file_calls(
 ) -> RealCalls:
     """Returns the calls of a text file, of a picture or a recording, or of a folder of those."""
     warnings: list[str] = []
-    if preparation.modality == "text":
-        if Path(path).is_dir():
-            raise DataError(f"This model takes text, and {path} is a folder. Give a file with one item on each line.")
-        items = [Item(partial(str, line), (len(line),)) for line in lines_of(path)]
-    elif preparation.modality == "image":
-        files = _files(path, decoding.SUFFIXES, "pictures", seed, warnings)
-        items = [_picture(file, preparation.channels) for file in files]
-    else:
-        files = _files(path, audio_file.SUFFIXES, "recordings", seed, warnings)
-        items = [piece for file in files for piece in _pieces(file, preparation)]
+    items = items_in(path, preparation, seed, warnings)
     real = item_calls(items, preparation, batch_sizes, flatten)
     real.warnings += warnings
     if preparation.modality == "image" and len(items) == 1:
         views = _views(items[0], seed)
         real.spare = item_calls(views, preparation, batch_sizes, flatten).calls
     return real
+
+
+def items_in(path: str, preparation: Preparation, seed: int, warnings: list[str]) -> list[Item]:
+    """Returns a text file's lines, or the pictures or recordings of a file or a folder."""
+    if preparation.modality == "text":
+        if Path(path).is_dir():
+            raise DataError(f"This model takes text, and {path} is a folder. Give a file with one item on each line.")
+        return [Item(partial(str, line), (len(line),)) for line in lines_of(path)]
+    if preparation.modality == "image":
+        files = _files(path, decoding.SUFFIXES, "pictures", seed, warnings)
+        return [_picture(file, preparation.channels) for file in files]
+    files = _files(path, audio_file.SUFFIXES, "recordings", seed, warnings)
+    return [piece for file in files for piece in _pieces(file, preparation)]
 
 
 def item_calls(
@@ -84,7 +90,8 @@ def item_calls(
         if preparation.modality == "audio" and preparation.sample_rate:
             audio_s = sum(item.sides[0] for item in request) / preparation.sample_rate
         call = flatten(prepared)
-        return RealCall(call.tensors, len(request), call.form, preparation_s, audio_s)
+        references = tuple(item.reference for item in request)
+        return RealCall(call.tensors, len(request), call.form, preparation_s, audio_s, references=references)
 
     requests = [[items[index] for index in indices] for indices in requests_of(len(items), batch_sizes)]
     real = sample_of([PendingCall(partial(load, request), _extents(request)) for request in requests])
@@ -126,7 +133,7 @@ def _picture(file: str, channels: int) -> Item:
             width, height = picture.size
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
         width, height = read().size  # which says what is wrong with it
-    return Item(read, (width * height, width, height, width / height))
+    return Item(read, (width * height, width, height, width / height), file)
 
 
 def _views(item: Item, seed: int) -> list[Item]:
@@ -146,4 +153,6 @@ def _pieces(file: str, preparation: Preparation) -> list[Item]:
     total = audio_file.length_of(file, rate)
     length = min(total, preparation.most_samples or total)
     read = partial(audio_file.read_audio, file, rate, preparation.channels, length, total=total)
+    if length == total:
+        return [Item(partial(read, start=0), (length,), file)]
     return [Item(partial(read, start=start), (length,)) for start in range(0, total - length + 1, length)]

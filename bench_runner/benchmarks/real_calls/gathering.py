@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 
@@ -16,7 +16,7 @@ from bench_runner.benchmarks.real_calls.model_input import ModelInput
 from bench_runner.benchmarks.real_calls.sample import PendingCall, RealCall, RealCalls, requests_of, sample_of
 from bench_runner.benchmarks.real_calls.user_code import data_batches
 from bench_runner.benchmarks.samples import data_name
-from bench_runner.benchmarks.spec import ReplaySpec
+from bench_runner.benchmarks.spec import CallsSpec
 from bench_runner.config.config import EXAMPLE, Config
 from bench_runner.config.listing import takes_dotted
 from bench_runner.core.limits import MAX_READ_CALLS
@@ -44,22 +44,24 @@ class CallSource:
     """Makes the calls of `verify.input`, `data` or `model.example`. It holds no reference to the model's weights."""
 
     config: Config
-    options: ReplaySpec
+    options: CallsSpec
     batch_sizes: Sequence[int]
     model_input: ModelInput
     cache: ArtifactCache
     name: str  # differs wherever the calls may
 
+    input_class: ClassVar[type[ModelInput]] = ModelInput
+
     @classmethod
     def of(cls, config: Config, benchmark: str, model: Model, cache: ArtifactCache) -> Self:
         options = config.suite[benchmark]
-        assert isinstance(options, ReplaySpec)
-        batch_sizes = options.batch_sizes or [config.batch_size_of(benchmark)]
+        assert isinstance(options, CallsSpec)
+        batch_sizes = options.request_sizes or [config.batch_size_of(benchmark)]
         chunk = config.chunk_of(benchmark)
         code = (config.model, model.facts["source_files"], config.workdir, config.snapshot)
         files = (data_name(config), config.data_stamp, config.verify.input, config.pins, options.digest)
-        name = name_for(code, files, batch_sizes, chunk, config.seed)
-        return cls(config, options, batch_sizes, ModelInput(config, chunk, model), cache, name)
+        name = name_for(code, files, batch_sizes, chunk, config.seed, options.generates and options)
+        return cls(config, options, batch_sizes, cls.input_class(config, chunk, model), cache, name)
 
     def calls_of(self, key: str) -> RealCalls:
         """Returns the calls of the source with that key, in memory that no peak counts."""
@@ -96,6 +98,9 @@ class CallSource:
     def _of_file(self, path: str) -> RealCalls:
         if is_saved_file(path):
             return self._of_values([read_example(path, is_trusted=False)], path, self.model_input.flatten)
+        return self._of_items(path)
+
+    def _of_items(self, path: str) -> RealCalls:
         preparation = self.model_input.preparation()
         return file_calls(path, preparation, self.batch_sizes, self.model_input.flatten, self.config.seed)
 

@@ -44,7 +44,7 @@ class HeldOut:
     def for_calibration(self, is_shared: bool) -> list[RealCall]:
         """Returns calls of many sizes. `is_shared` says that the check takes its calls from the same source."""
         calls = self._first_half[1::2] if is_shared else self._others
-        return _some(sorted([self._traced, *calls], key=lambda call: call.size), _MANY_ITEMS)
+        return self._some(sorted([self._traced, *calls], key=lambda call: call.size), _MANY_ITEMS)
 
     def for_check(self, sample_set: SampleSet) -> list[RealCall]:
         """Returns calls of many sizes: a typical one, the smallest, the largest, and then others."""
@@ -56,21 +56,22 @@ class HeldOut:
             calls = self._second_half
         else:
             calls = self._others
-        return _some(calls, _FEW_ITEMS if sample_set == "few" else _MANY_ITEMS)
+        return self._some(calls, _FEW_ITEMS if sample_set == "few" else _MANY_ITEMS)
 
     def _jittered(self) -> RealCall:
         generator = torch.Generator().manual_seed(self._seed)
         return replace(self._traced, tensors=tuple(jittered(x, generator) for x in self._traced.tensors))
 
+    def _some(self, ranked: Sequence[RealCall], wanted_items: int) -> list[RealCall]:
+        """Returns calls that are spread over the sizes, with both ends, until they hold about that many items."""
+        order = spread(range(len(ranked)))
+        calls: list[RealCall] = []
+        for index in dict.fromkeys([order[0], 0, len(ranked) - 1, *order]):
+            calls.append(ranked[index])
+            if len(calls) >= _LEAST_CALLS and self._is_enough(calls, wanted_items):
+                break
+        return calls
 
-def _some(ranked: Sequence[RealCall], wanted_items: int) -> list[RealCall]:
-    """Returns calls that are spread over the sizes, with both ends, until they hold about that many items."""
-    order = spread(range(len(ranked)))
-    calls: list[RealCall] = []
-    for index in dict.fromkeys([order[0], 0, len(ranked) - 1, *order]):
-        calls.append(ranked[index])
+    def _is_enough(self, calls: Sequence[RealCall], wanted_items: int) -> bool:
         items = sum(max(call.items, math.ceil(call.size / _VALUES_AN_ITEM)) for call in calls)
-        is_enough = items >= wanted_items or sum(call.audio_s for call in calls) >= _MOST_AUDIO_S
-        if is_enough and len(calls) >= _LEAST_CALLS:
-            break
-    return calls
+        return items >= wanted_items or sum(call.audio_s for call in calls) >= _MOST_AUDIO_S

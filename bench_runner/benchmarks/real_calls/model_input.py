@@ -37,7 +37,7 @@ class ModelInput:
         """`chunk` is the config's, and `model` is not bound to its example yet."""
         self._config = config
         self.model = model.without_module()
-        self.function = _stand_in_for(function_of(model.module, model.method if model.example else None))
+        self.function = stand_in_for(function_of(model.module, model.method if model.example else None))
         self.typed_sides = model.sides(chunk)
         self._passings: dict[Hashable, Passing] = {}
         self._keywords: dict[Any, None] = {}  # in the order in which they first occurred
@@ -183,7 +183,7 @@ def _call_of(tensors: Sequence[Tensor], form: CallForm | None) -> RealCall:
     return RealCall(tuple(tensors), batch_size_of(tensors), form)
 
 
-def _stand_in_for(function: Callable[..., Any]) -> Callable[..., Any]:
+def stand_in_for(function: Callable[..., Any]) -> Callable[..., Any]:
     """Returns a function with the same parameters, which keeps no module alive."""
 
     def forward(*args: Any, **kwargs: Any) -> None:

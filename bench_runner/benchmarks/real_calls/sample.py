@@ -25,6 +25,7 @@ class RealCall:
     preparation_s: float = 0.0  # in the tokenizer or processor
     audio_s: float = 0.0
     is_timed: bool = True  # If not, it only marks an end of the sizes, and would weigh too much in a sample.
+    references: tuple[str | None, ...] = ()  # each item's true text
 
     @property
     def size(self) -> int:
@@ -48,6 +49,7 @@ class RealCalls:
     warnings: list[str] = field(default_factory=list)
     source_files: dict[str, str] = field(default_factory=dict)  # the user's modules that making them imported
     digest: str | None = None  # of the values that the user's code gave
+    is_shuffled: bool = False  # Then any first few of the calls are a fair sample.
 
     @property
     def form(self) -> CallForm | None:

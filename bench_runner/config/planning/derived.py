@@ -3,6 +3,7 @@
 from pathlib import PurePath
 
 from bench_runner.config.keys import keys_of
+from bench_runner.config.labels import replaying_benchmarks
 from bench_runner.core import tree
 from bench_runner.core.tree import Tree
 
@@ -26,10 +27,11 @@ def forget_derived(plain: Tree, stored: Tree, changed: tuple[str, ...]) -> None:
     plain["pins"] = {
         key: pin for key, pin in stored["pins"].items() if tree.get(plain, key) and not tree.is_under(key, changed)
     }
-    if "suite" in changed and bool(plain["suite"].get("replay")) != bool(stored["suite"].get("replay")):
+    if "suite" in changed and bool(replaying_benchmarks(plain)) != bool(replaying_benchmarks(stored)):
         plain["pins"].pop("verify.input", None)  # A replay pins saved tensors in another way.
-    if plain["suite"].get("replay") and any(tree.is_under(key, _SHAPE_THE_CALLS) for key in changed):
-        plain["suite"]["replay"]["digest"] = None
+    if any(tree.is_under(key, _SHAPE_THE_CALLS) for key in changed):
+        for name in replaying_benchmarks(plain):
+            plain["suite"][name]["digest"] = None
 
 
 def _has_default_label(model: Tree) -> bool:

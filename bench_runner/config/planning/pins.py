@@ -15,6 +15,7 @@ from bench_runner.config.checkpoint_file import check_checkpoint, checkpoint_in,
 from bench_runner.config.environment import pin_variables
 from bench_runner.config.folder_sample import FOLDER_PIN, files_in_order
 from bench_runner.config.keys import files_by_content, keys_of
+from bench_runner.config.labels import replaying_benchmarks
 from bench_runner.config.listing import BY_TIMES, Listings, content_stamp
 from bench_runner.config.planning.digests import digests_for
 from bench_runner.config.recording_file import read_facts
@@ -77,7 +78,7 @@ def _pin_of(key: str, path: Path, plain: Tree) -> str:
     if key == "model.recording":
         return read_facts(path).digest
     digest = digest_contents(path, plain)
-    is_replayed = key == _REAL_INPUT and plain["suite"].get("replay") and is_saved_file(str(path)) and path.is_file()
+    is_replayed = key == _REAL_INPUT and replaying_benchmarks(plain) and is_saved_file(str(path)) and path.is_file()
     if key == "model.example" or is_replayed:
         return _digest_of_members(path, digest)
     if key == "model.checkpoint":
@@ -139,7 +140,7 @@ class FilePinner:
             self._pin_code(plain, key)
         self._find_checkpoint(plain)
         pin_variables(plain)
-        pins_input = bool(plain["precision"].get("quantize") or plain["suite"].get("replay"))
+        pins_input = bool(plain["precision"].get("quantize") or replaying_benchmarks(plain))
         if not pins_input:
             plain["pins"].pop(_REAL_INPUT, None)
         check_pinned_files(plain)

@@ -5,7 +5,7 @@ import mimetypes
 from contextlib import suppress
 from pathlib import Path
 
-from bench_runner.benchmarks.spec import ReplaySpec
+from bench_runner.benchmarks.spec import CallsSpec
 from bench_runner.config.config import EXAMPLE, NOISE, Config
 from bench_runner.config.planning.asking import ask, ask_benchmarks
 from bench_runner.config.planning.examples import draws_one_batch
@@ -24,31 +24,31 @@ _NO_REAL_INPUT = (
 _MODULE = "real_calls.user_code"
 
 
-def plan_real_calls(config: Config, plain: Tree, has_batch_size: bool) -> None:
-    """Fills in `suite.replay.digest`, and the batch size of an example that has one. `plain` has its pins already."""
-    options = config.suite["replay"]
-    assert isinstance(options, ReplaySpec)
-    _, source = config.sample_sources("replay")
+def plan_real_calls(config: Config, benchmark: str, plain: Tree, has_batch_size: bool) -> None:
+    """Fills in the benchmark's `digest`, and the batch size of an example that has one. `plain` has its pins."""
+    options = config.suite[benchmark]
+    assert isinstance(options, CallsSpec)
+    _, source = config.sample_sources(benchmark)
     if source == NOISE:
         raise UsageError(_NO_REAL_INPUT)
     if source == "data" and config.data.source == "stems":
-        raise UsageError("replay does not read data=stems. Give a folder of mixtures as verify.input.")
+        raise UsageError(f"{benchmark} does not read data=stems. Give a folder of mixtures as verify.input.")
     if config.snapshot:  # which holds the code that the digest is of
         return
     if source == EXAMPLE and has_recorded_calls(config):  # which have their pin
         return
 
-    batch_sizes = options.batch_sizes or [config.batch_size_of("replay")]
+    batch_sizes = options.request_sizes or [config.batch_size_of(benchmark)]
     summary = None
     with suppress(UsageError):  # The worker says more about code that fails.
         if source != "verify.input":
-            summary = _summary(config, plain, source, batch_sizes)
-    if summary and summary["batch_size"] and not (has_batch_size or options.batch_size or options.batch_sizes):
+            summary = _summary(config, benchmark, plain, source, batch_sizes)
+    if summary and summary["batch_size"] and not (has_batch_size or options.batch_size or options.request_sizes):
         plain["batch_size"] = summary["batch_size"]
 
     digest = None
     if summary and not (source == EXAMPLE and config.model.saved_example):  # A saved example has its pin.
-        digest = ReplaySpec.digest_for(summary["digest"], None if summary["batch_size"] else batch_sizes)
+        digest = CallsSpec.digest_for(summary["digest"], None if summary["batch_size"] else batch_sizes)
     elif source == "data" and plain["data"].get("path") and not isinstance(config.data, CustomData):
         digest = digest_contents(Path(plain["data"]["path"]), plain)
     if options.digest and digest and digest != options.digest and _sizes_in(digest) == _sizes_in(options.digest):
@@ -58,7 +58,7 @@ def plan_real_calls(config: Config, plain: Tree, has_batch_size: bool) -> None:
         raise UsageError(
             f"{source} gives other calls than when this experiment was planned. For a new experiment, give {key} again."
         )
-    plain["suite"]["replay"]["digest"] = options.digest or digest
+    plain["suite"][benchmark]["digest"] = options.digest or digest
 
 
 def _sizes_in(digest: str) -> str:
@@ -68,7 +68,8 @@ def _sizes_in(digest: str) -> str:
 
 def varies_in_size(config: Config) -> bool:
     """Returns whether the real input of a planned config has several sizes, so that one repeated call would mislead."""
-    _, source = config.sample_sources(next(iter(config.suite)))
+    benchmark = next(iter(config.suite))
+    _, source = config.sample_sources(benchmark)
     if source == EXAMPLE and has_recorded_calls(config):
         return True
     has_processor = config.model.makes_own_input and not config.model.has_real_example
@@ -82,7 +83,7 @@ def varies_in_size(config: Config) -> bool:
     if source == EXAMPLE and not config.model.saved_example and draws_one_batch(str(config.model.example)):
         return False
     with suppress(UsageError):
-        summary = _summary(config, config.plain(), source, [1])
+        summary = _summary(config, benchmark, config.plain(), source, [1])
         return bool(summary and summary["varies"])
     return False
 
@@ -99,7 +100,7 @@ def _has_lines_of_many_lengths(path: Path) -> bool:
     return len({len(line) for line in path.read_bytes().splitlines() if line.strip(b" \t\0")}) > 1
 
 
-def _summary(config: Config, plain: Tree, source: str, batch_sizes: list[int]) -> CallsSummary | None:
+def _summary(config: Config, benchmark: str, plain: Tree, source: str, batch_sizes: list[int]) -> CallsSummary | None:
     """Has another process read the calls of the user's code or of a saved file. None for any other source."""
     model = plain["model"]
     folders = json.dumps([plain["workdir"], model.get("root")])
@@ -117,7 +118,7 @@ def _summary(config: Config, plain: Tree, source: str, batch_sizes: list[int]) -
         version = plain["pins"][f"model.{name}"]
         summary = ask_benchmarks(_MODULE, "summarise_saved", source, model[name], config.model.trusts_example, version)
     elif source == EXAMPLE:
-        chunk_size = plain["suite"].get("replay") and plain["suite"]["replay"]["chunk_size"]
+        chunk_size = config.suite[benchmark].replays_calls and plain["suite"][benchmark]["chunk_size"]
         arguments = (model["example"], folders, chunk_size or plain["chunk_size"], sizes, config.seed)
         summary = ask_benchmarks(_MODULE, "summarise_function", source, *arguments)
     return summary

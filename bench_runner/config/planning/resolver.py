@@ -15,6 +15,7 @@ from bench_runner.config.keys import keys_of
 from bench_runner.config.output_dir import with_home
 from bench_runner.config.planning.data_checks import check_data, check_limits, check_ranks, drop_data_benchmarks
 from bench_runner.config.planning.examples import take_batch_size_from_example
+from bench_runner.config.planning.generation import let_processor_make_input, settle_decoding
 from bench_runner.config.planning.model_sources import resolve_source, suggest
 from bench_runner.config.planning.pins import FilePinner
 from bench_runner.config.planning.real_calls import plan_real_calls
@@ -58,11 +59,12 @@ class Resolver:
         write_out_defaults(config, stored)
         self._warn(check_sizes(config, stored))
         self.pinner.pin(stored)
-        if "replay" in config.suite:
-            plan_real_calls(config, stored, has_batch_size)
+        replays = [name for name, options in config.suite.items() if options.replays_calls]
+        for name in replays:
+            plan_real_calls(config, name, stored, has_batch_size)
         if has_recorded_calls(config):
             plan_recorded_batch(config, stored, has_batch_size)
-        elif not has_batch_size and set(config.suite) != {"replay"}:
+        elif not has_batch_size and len(replays) < len(config.suite):
             take_batch_size_from_example(config, stored)
 
         self._warn(check_data(config, stored["data"].get("path")))
@@ -74,6 +76,8 @@ class Resolver:
 
     def _fill_in(self, plain: Tree, typed_keys: Collection[str]) -> None:
         """Fills in the folders, what the model's source knows, and the baseline's settings."""
+        let_processor_make_input(plain)
+        settle_decoding(self._validate(plain), plain)
         as_written = self._validate(plain)
         plain["model"] = as_written.model.model_dump(mode="json")
         plain["pins"] = dict(as_written.pins)
@@ -96,7 +100,7 @@ class Resolver:
         others = [name for name, options in config.suite.items() if options.verifies and not options.replays_calls]
         if path.is_dir() and others:
             raise UsageError(
-                f"verify.input: {path} is a folder, which only suite=replay takes. "
+                f"verify.input: {path} is a folder, which only suite=replay and generate take. "
                 f"For {others[0]}, give one file, or data."
             )
 

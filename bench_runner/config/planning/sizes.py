@@ -54,7 +54,7 @@ def check_sizes(config: Config, plain: Tree) -> Iterator[str]:
         chunk = config.with_options(name, chunk_size=plain["suite"][name]["chunk_size"]).chunk_of(name)
         if isinstance(options, ReplaySpec) and options.batch_sizes and config.batch_size_of(name) != 1:
             yield "batch_size changes nothing in replay, because suite.replay.batch_sizes is given."
-        if config.model.makes_own_input:
+        if config.model.makes_own_input or (options.generates and options.replays_calls):
             continue
         if isinstance(config.model, UsersModel):
             if options.replays_calls and chunk is None:  # The real calls have their own sizes.

@@ -10,6 +10,7 @@ from bench_runner.verify.checks.findings import difference_of_calls, error_colum
 from bench_runner.verify.checks.recorded_outputs import RecordedOutputs, Values
 from bench_runner.verify.checks.task_measures import agreement_columns, distance_columns
 from bench_runner.verify.checks.training import compare_training, whole_gradient
+from bench_runner.verify.checks.words import word_columns
 
 _FAINT = 0.1  # of an output's usual size. On an awkward input it may vanish, and then its rounding would seem large.
 _DETECTIONS = "list of detections"
@@ -53,7 +54,9 @@ def compare_outputs(
         if is_detector:
             columns |= box_columns(outputs, reference.outputs)
         main = reference.main
-        if main is not None and not differences[main].obstacle:
+        if reference.texts:
+            columns |= word_columns(candidate.texts, reference.texts)
+        elif main is not None and not differences[main].obstacle:
             columns |= distance_columns(task, actual[main], expected[main], has_samples)
             if not is_detector:
                 columns |= agreement_columns(

@@ -41,9 +41,9 @@ class TaskLimits:
         """Describes the first limit that is missed, if one is. The worst class and stem must meet theirs too."""
         findings = compared["findings"]
         columns = compared["columns"]
-        for name, finding in findings.items():
-            if finding["obstacle"]:
-                return f"The {name} {finding['obstacle']}."
+        obstacle = _first_obstacle(findings)
+        if obstacle:
+            return obstacle
         if "cosine_similarity" not in columns:
             return "The model's main output could not be told from the others. Name it with model.output."
         limits = self.for_measures(columns)
@@ -53,6 +53,10 @@ class TaskLimits:
             or limits._missed_cosine(columns)
             or limits._missed_tolerance(findings)
         )
+
+    def missed_by_numbers(self, findings: Findings) -> str | None:
+        """Like `shortfall`, for outputs that have no measure of their task."""
+        return _first_obstacle(findings) or self._missed_tolerance(findings)
 
     def _missed_agreement(self, columns: Figures) -> str | None:
         least = self.min_agreement
@@ -98,6 +102,13 @@ class TaskLimits:
                     f"The {name} differs from eager fp32's by {error:.2g}, and the tolerance is {self.tolerance:.2g}."
                 )
         return None
+
+
+def _first_obstacle(findings: Findings) -> str | None:
+    for name, finding in findings.items():
+        if finding["obstacle"]:
+            return f"The {name} {finding['obstacle']}."
+    return None
 
 
 def limits_of(config: Config) -> TaskLimits:

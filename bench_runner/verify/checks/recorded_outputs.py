@@ -8,6 +8,7 @@ from torch import Tensor
 
 from bench_runner.portable.outputs import dense, main_output, named_values
 from bench_runner.verify.checks.dropout_calls import DropoutCalls
+from bench_runner.verify.checks.words import GeneratedText
 
 Values = dict[str, list[Tensor]]  # by name, one for each call
 Statistic = tuple[Literal["size", "variance"], str]  # and what it is of: the output or the gradient
@@ -39,6 +40,7 @@ class RecordedOutputs:
     outputs: Values = field(default_factory=dict)
     main: str | None = None  # the output that the task is about
     attention_masks: list[Tensor | None] = field(default_factory=list)  # of each call, if its input has one
+    texts: list[GeneratedText] = field(default_factory=list)  # of free decoding
     losses: list[Tensor] = field(default_factory=list)
     gradients: Values = field(default_factory=dict)
     buffers: dict[str, Tensor] = field(default_factory=dict)  # in training, after the last call

@@ -98,10 +98,14 @@ class ProcessedInput(ExampleSource):
         """The processor that takes text together with images or sound."""
         return transformers.AutoProcessor.from_pretrained(self._folder, trust_remote_code=False)
 
+    @staticmethod
+    def has_tokenizer(folder: Path) -> bool:
+        return any(any(folder.glob(pattern)) for pattern in ("tokenizer*", "vocab*", "*.model"))
+
     @cached_property
     def _tokenizer(self) -> Any:
         """The tokenizer, or None if the folder has none."""
-        if not any(any(self._folder.glob(pattern)) for pattern in ("tokenizer*", "vocab*", "*.model")):
+        if not self.has_tokenizer(self._folder):
             return None
         tokenizer = transformers.AutoTokenizer.from_pretrained(self._folder, trust_remote_code=False)
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token or tokenizer.unk_token

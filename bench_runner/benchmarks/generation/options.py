@@ -1,0 +1,71 @@
+"""The options of a call of `generate`, which come from its keywords, their config and the model's own."""
+
+import copy
+from typing import Any
+
+from bench_runner.benchmarks.spec import GenerateSpec
+from bench_runner.portable.arguments import Arguments
+
+DEFAULT_NEW_TOKENS = 64  # in free decoding, for a model with no limit of its own
+_LENGTHS = ("max_length", "max_new_tokens", "min_length", "min_new_tokens")
+
+
+def option_of(model: Any, call: Arguments, name: str) -> Any:
+    """Returns the value that `generate` will use, or None if nothing sets it."""
+    _, kwargs = call
+    if name in kwargs:
+        return kwargs[name]
+    value = getattr(kwargs.get("generation_config"), name, None)
+    if value is None:
+        return getattr(model.generation_config, name, None)
+    return value
+
+
+def added_options(model: Any, call: Arguments, options: GenerateSpec, is_recorded: bool) -> dict[str, Any]:
+    """Returns the keywords that each call gets in free decoding. A script's calls keep the length that they had."""
+    added = dict(options.kwargs or {})
+    has_limit = any(name in added or option_of(model, call, name) for name in ("max_length", "max_new_tokens"))
+    if options.new_tokens:
+        added["max_new_tokens"] = options.new_tokens
+    elif not (has_limit or is_recorded):
+        added["max_new_tokens"] = DEFAULT_NEW_TOKENS
+    return added
+
+
+def describe_decoding(model: Any, call: Arguments) -> str:
+    """Returns the options that decide how much work a call is, in words."""
+    beams = option_of(model, call, "num_beams") or 1
+    parts = []
+    if beams > 1:
+        parts.append(f"{beams} beams")
+    if option_of(model, call, "do_sample"):
+        parts.append("sampled")
+    parts = parts or ["greedy"]
+    new_tokens = option_of(model, call, "max_new_tokens")
+    length = option_of(model, call, "max_length")
+    if new_tokens:
+        parts.append(f"up to {new_tokens} new tokens")
+    elif length:
+        parts.append(f"up to {length} tokens")
+    for name in ("language", "task"):
+        value = option_of(model, call, name)
+        if value:
+            parts.append(f"{name} {value}")
+    if option_of(model, call, "return_timestamps"):
+        parts.append("timestamps")
+    return ", ".join(parts)
+
+
+def up_to_first_token(model: Any, call: Arguments) -> Arguments:
+    """Returns the call as one that ends with its first token."""
+    args, kwargs = call
+    kwargs = {name: value for name, value in kwargs.items() if name not in _LENGTHS}
+    lengths = {"max_new_tokens": 1, "min_new_tokens": 1}
+    if kwargs.get("generation_config") is None:
+        kwargs |= lengths
+    else:
+        kwargs["generation_config"] = copy.deepcopy(kwargs["generation_config"])
+        kwargs["generation_config"].update(max_length=None, **lengths)
+    if model.config.model_type == "whisper":  # which would go on to the next window
+        kwargs["force_unique_generate_call"] = True
+    return args, kwargs
