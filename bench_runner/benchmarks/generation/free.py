@@ -33,7 +33,7 @@ _WHISPER_FRAMES_PER_S = 100
 
 
 class FreeGeneration(GenerationCalls, EngineBuilder):
-    """Runs the calls in the mode's engine. One that the engine refuses goes to the model's own code, as in an export."""
+    """Runs the calls in the mode's engine. One that it refuses goes to the model's own code, as in an export."""
 
     options: GenerateSpec
 

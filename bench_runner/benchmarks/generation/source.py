@@ -81,7 +81,7 @@ class PromptSource(CallSource):
 
 
 def timed_of(real: RealCalls, is_brief: bool) -> list[RealCall]:
-    """Returns the calls of one pass. Of a file, they hold the same items at any batch size that divides their number."""
+    """Returns the calls of one pass. A file's hold the same items at any batch size that divides their number."""
     calls = real.timed
     if not real.is_shuffled:
         calls = spread(sorted(calls, key=lambda call: call.size))

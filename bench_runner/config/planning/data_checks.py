@@ -64,6 +64,14 @@ def check_limits(config: Config) -> None:
         raise UsageError("verify.steps checks a loss curve, and the suite trains nothing. Add suite=train, or drop it.")
     if config.verify.steps and not config.verify.enabled:
         raise UsageError("verify.enabled=false checks nothing, so verify.steps cannot apply. Drop one of the two.")
+    verify = config.verify
+    judges_words = [options.generates and options.replays_calls for options in config.suite.values()]
+    if verify.max_wer and not all(judges_words):
+        raise UsageError(
+            "A limit on the word error needs suite=generate, with real prompts or recordings as verify.input."
+        )
+    if all(judges_words) and (verify.min_agreement or verify.min_snr_db or verify.min_cosine):
+        raise UsageError("Generated texts are judged by their words. Use verify.max_wer, or --max-wer in tune.")
     task = config.model.task_name
     if config.verify.min_agreement and task == "separation":
         raise UsageError(
