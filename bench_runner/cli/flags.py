@@ -154,6 +154,7 @@ def tune(parser: ArgumentParser) -> None:
         metavar="99%",
         help="the share of labels, neighbours or boxes that stay",
     )
+    add("--max-wer", type=_share_of_whole, metavar="2%", help="the word error against the original's generated texts")
     add("--budget", type=_seconds, metavar="10min", help="the time for the whole command")
     add("--max-memory", type=_size, metavar="8GiB", help="the size of the card or container")
     add("--max-latency", type=_seconds, metavar="50ms", help="a limit on the p99 of a step, or of a replay's call")

@@ -42,6 +42,7 @@ def run(arguments: Namespace) -> int:
         max_error=arguments.max_error,
         min_snr_db=arguments.min_snr,
         min_agreement=arguments.min_agreement,
+        max_wer=arguments.max_wer,
         budget_s=arguments.budget,
         out=arguments.out and str(arguments.out.expanduser().absolute()),
         untrained=arguments.untrained,

@@ -21,7 +21,7 @@ class _Line(NamedTuple):
 
 def print_by_size(console: Console, row_fields: Sequence[Field[Row]], rows: Sequence[Row]) -> None:
     """Prints the rows that were paired or, if none was, all replays. `row_fields` tell the rows apart."""
-    replayed = [row for row in rows if row["by_size"]]
+    replayed = [row for row in rows if row["by_size"] and not row["decoding"]]  # whose time goes by the output
     shown = [row for row in replayed if row["speedup"]] or replayed
     lines = [
         _Line(row, sizes, is_first=not place)

@@ -12,6 +12,7 @@ from bench_runner.store.conditions import column_or_key
 from bench_runner.store.differences import MAIN_SETTINGS, setting, settings_of, varying_keys
 from bench_runner.timing.verdict import says_nothing
 from bench_runner.verify.checks.agreement import agreement_of
+from bench_runner.verify.texts import describe_texts
 
 
 def figure(heading: str, column: str, spell: Callable[[Any], str]) -> Field[Mapping[str, Any]]:
@@ -79,6 +80,8 @@ def curve_evidence(row: Row) -> str:
 
 def quality_text(row: Row) -> str:
     """The quality of a lossy setting, by the measure that it was judged by."""
+    if row.get("text_agreement") is not None:
+        return describe_texts(row)
     if row["cosine_similarity"] is None:
         return ""
     limits = row["config"]["verify"]

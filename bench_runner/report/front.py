@@ -4,6 +4,7 @@ from bench_runner.core import units
 from bench_runner.core.tree import Tree
 from bench_runner.report.console import Field
 from bench_runner.verify.checks.agreement import agreement_of
+from bench_runner.verify.texts import describe_texts
 
 # For each column of a score: its name for people, the factor that it is shown with, and its unit.
 _SCORES = {"top1_accuracy": ("accuracy", 100, "%"), "miou": ("mIoU", 100, "%"), "sdr_db": ("SDR", 1, " dB")}
@@ -22,6 +23,8 @@ def quality_of(point: Tree) -> str:
         if (point["precision"], point["optimize"]) == ("fp32", "default"):
             return "reference"
         return ""
+    if point.get("text_agreement") is not None:
+        return describe_texts(point)
     agreement = agreement_of(point)
     if agreement:
         return str(agreement)

@@ -38,6 +38,7 @@ from bench_runner.tuning.stage import stage_of
 from bench_runner.verify.basis import DATA_SAMPLES
 from bench_runner.verify.checks.agreement import agreement_of
 from bench_runner.verify.loss import objection_to
+from bench_runner.verify.texts import describe_texts, describe_true_error
 
 _MOST_PRINTED = 24
 # The switches that matter only on CUDA, each with its name for people and the sweep that measures it.
@@ -314,6 +315,8 @@ def _check_evidence(row: Row) -> Iterator[str]:
     agreement = agreement_of(row)
     if row["cosine_similarity"] is None and agreement and agreement.things != "labels":
         yield f"By the measure of its task: {agreement}."
+    if row["text_agreement"] is not None:
+        yield f"In free decoding: {', '.join(filter(None, [describe_texts(row), describe_true_error(row)]))}."
     if row["cosine_similarity"] is not None:
         quality = quality_text(row)
         if row["label_agreement_with_ties"] != row["label_agreement"]:

@@ -16,6 +16,7 @@ from bench_runner.report import front
 from bench_runner.report.by_size import print_by_size
 from bench_runner.report.console import Field, print_table, say
 from bench_runner.report.fields import curve_evidence, quality_text, speedup_text
+from bench_runner.report.generation import batch_lines, rates_text
 from bench_runner.report.recommendation import print_how_to_apply
 from bench_runner.report.terminal import baseline_text
 from bench_runner.report.text import reproduce_command
@@ -28,6 +29,7 @@ from bench_runner.tuning.limits import has_failed, p99_latency_s
 from bench_runner.tuning.plan import SearchPlan
 from bench_runner.tuning.result import TuneResult
 from bench_runner.tuning.stage import Stage, stage_of
+from bench_runner.verify.texts import describe_true_error
 
 Cells = dict[str, str]  # a line of the table, by heading
 
@@ -41,7 +43,7 @@ def print_tuning(console: Console, result: TuneResult, plan: SearchPlan, answer:
     say(console)
     if result.winner:
         _print_winner(console, result.winner, plan, store)
-    for text in filter(None, [result.note, *result.hints]):
+    for text in filter(None, [*batch_lines(result.batches), result.note, *result.hints]):
         say(console, text)
 
 
@@ -139,7 +141,7 @@ def _print_winner(console: Console, row: Row, plan: SearchPlan, store: Store) ->
         print_how_to_apply(console, choice, store)
     elif plan.is_replay:
         say(console, f"  {reproduce_command(row['signature'], store)}", "cyan")
-    if row["by_size"]:
+    if row["by_size"] and not row["decoding"]:
         say(console)
         print_by_size(console, [], [row])
 
@@ -196,13 +198,17 @@ def _evidence(row: Row) -> Iterator[str]:
     yield f"In {run}: {', '.join(figures)}."
     if row["verdict"]:
         yield _paired_text(row)
+    if row["decoding"]:
+        yield rates_text(row)
     optimize = setting_of(row).optimize
     modes = dict.fromkeys([optimize.mode, *(route.mode for route in optimize.routes or ())])
     modes.pop("eager", None)
     if len(modes) > 1:
         yield f"Its routes need {' and '.join(modes)} installed, and each holds the weights."
     if row["verified_on"]:
-        loss = ", ".join(filter(None, [f"relative error {row['relative_error']:.1e}", quality_text(row)]))
+        loss = ", ".join(
+            filter(None, [f"relative error {row['relative_error']:.1e}", quality_text(row), describe_true_error(row)])
+        )
         yield f"Its check on {row['verified_on']}: {row['verification']}. On input that the search did not use: {loss}."
     if row.get("verified_steps"):
         yield curve_evidence(row)

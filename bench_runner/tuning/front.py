@@ -26,6 +26,9 @@ class Point:
 
     @property
     def error(self) -> float:
+        """Its outputs' relative error, or in free decoding its word error."""
+        if self.row.get("text_agreement") is not None:
+            return max(self.row["word_error"] or 0, _ROUNDING_ERROR)
         return max(self.row["relative_error"] or 0, _ROUNDING_ERROR)
 
     def beats(self, other: "Point") -> bool:

@@ -14,6 +14,7 @@ class TuneOptions:
     max_error: float | None = None
     min_snr_db: float | None = None
     min_agreement: float | None = None
+    max_wer: float | None = None
     budget_s: float | None = None
     out: str | None = None
     untrained: bool = False
@@ -30,7 +31,12 @@ class TuneOptions:
     @property
     def quality_overrides(self) -> list[str]:
         """The limits on quality, as overrides of the `verify` section."""
-        limits = {"tolerance": self.max_error, "min_snr_db": self.min_snr_db, "min_agreement": self.min_agreement}
+        limits = {
+            "tolerance": self.max_error,
+            "min_snr_db": self.min_snr_db,
+            "min_agreement": self.min_agreement,
+            "max_wer": self.max_wer,
+        }
         return [f"verify.{name}={float(value)!r}" for name, value in limits.items() if value]
 
     @property
@@ -49,6 +55,7 @@ class TuneOptions:
             "max-error": self.max_error,
             "min-snr": self.min_snr_db and f"{self.min_snr_db:g}dB",
             "min-agreement": self.min_agreement and f"{100 * self.min_agreement:g}%",
+            "max-wer": self.max_wer and f"{100 * self.max_wer:g}%",
             "budget": self.budget_s and f"{self.budget_s:.3f}s",
             "out": self.out,
         }

@@ -7,15 +7,17 @@ from pathlib import Path
 from bench_runner.benchmarks.spec import STEP_SETTINGS, TrackSpec
 from bench_runner.config.chunk import Chunk
 from bench_runner.config.compose.composer import Composer
-from bench_runner.config.config import Config
+from bench_runner.config.config import EXAMPLE, Config
 from bench_runner.config.experiment import Experiment, Plan
 from bench_runner.config.planning.data_checks import UNUSED_DATA
+from bench_runner.config.planning.generation import NO_REAL_PROMPTS
 from bench_runner.config.planning.planner import Planner
 from bench_runner.config.planning.real_calls import varies_in_size
 from bench_runner.config.planning.sizes import UNUSED_CHUNK
 from bench_runner.config.variants import step_settings
 from bench_runner.core import units
 from bench_runner.core.errors import UsageError
+from bench_runner.core.limits import MAX_PROMPTS
 from bench_runner.exporting.record import EXPORTABLE
 from bench_runner.run.sweep import device_kind_for
 from bench_runner.store.task import in_groups, tasks_of
@@ -29,6 +31,7 @@ FUSED = "suite.train.fused"
 _TRACK_TWEAKS = ("suite.track.shifts", "suite.track.overlap", "chunk_size")
 _CHUNK_STEPS = {"classification": 32, "segmentation": 32, "separation": 1024, "tokens": 1, "generic": 1}
 _MOST_STEPS = 4096
+_LARGER_BATCHES = (4, 16)
 # A model that fails at every size up to these is not failing for too small an input.
 _ENOUGH_BATCH = 64
 _ENOUGH_CHUNK = {"classification": 1024, "segmentation": 1024, "separation": 2**17, "tokens": 4096, "generic": 4096}
@@ -58,6 +61,7 @@ class SearchPlan:
     has_users_setting: bool = True  # False if it is left out, since it cannot run
     untrained: bool = False  # whether such weights may be exported
     keep_samples: bool = False
+    larger_batches: list[int] = field(default_factory=list)  # to try the answer at, in free decoding
 
     @property
     def config(self) -> Config:
@@ -74,6 +78,8 @@ class SearchPlan:
         settings = units.counted(len(self.experiments), "setting")
         if not self.is_replay:
             return f"Searching {settings} with suite={self.benchmark}."
+        if self.benchmark == "generate":
+            return f"Searching {settings} with suite=generate: your own input, decoded to the model's own stop."
         return (
             f"Searching {settings} with suite=replay: your own calls, each at its own size. "
             "To search one shape and its batch size instead, add suite=inference."
@@ -134,6 +140,8 @@ def _suite_overrides(
     # Any size will do for planning. Two make sure that the size reaches the model.
     inference = ["suite=inference", f"{options.size_key}=2"]
     typed_suites = [line.partition("=")[2].strip("[]") for line in overrides if line.lstrip("+").startswith("suite=")]
+    if typed_suites[-1:] == ["generate"] or (options.max_wer and not typed_suites):
+        return _generation_overrides(composer, overrides, options)
     if typed_suites:
         return replay if typed_suites[-1] == "replay" else inference
     if any(key.startswith("suite.replay.") for key in typed_keys):
@@ -154,6 +162,14 @@ def _suite_overrides(
     return inference
 
 
+def _generation_overrides(composer: Composer, overrides: Sequence[str], options: TuneOptions) -> list[str]:
+    """Real input keeps its sizes. Otherwise one is searched, as in inference."""
+    generate = ["suite=generate"]
+    if Planner(composer, [*generate, *overrides], multirun=True).plan().config.suite["generate"].replays_calls:
+        return generate
+    return [*generate, f"{options.size_key}=2"]
+
+
 def _checked(plan: Plan, options: TuneOptions) -> Plan:
     """Returns the plan, or raises UsageError if `tune` cannot search its experiments."""
     key = options.size_key
@@ -166,7 +182,9 @@ def _checked(plan: Plan, options: TuneOptions) -> Plan:
             "tune takes suite=inference or suite=replay or suite=train or suite=track or suite=generate, "
             f"with no {key} of its own."
         )
-    if is_replay and options.asks_for_sizes:
+    if is_replay and spec.generates and (key != "batch_size" or options.step):
+        raise UsageError("Real prompts keep their own lengths. Drop --over and --step.")
+    if is_replay and options.asks_for_sizes and not spec.generates:
         raise UsageError("A replay's calls keep their own sizes. Drop --over, --step and --max-size, or suite=replay.")
     if isinstance(spec, TrackSpec) and key == "chunk_size":
         raise UsageError("With suite=track, tune tries other chunks by itself, and measures their loss. Drop --over.")
@@ -176,6 +194,8 @@ def _checked(plan: Plan, options: TuneOptions) -> Plan:
         raise UsageError("tune chooses each probe by the last one's result, so it has no dry run.")
     if len(in_groups(tasks_of(plan.experiments))) > 1:
         raise UsageError("tune takes lists only for precision, optimize, cudnn_benchmark, step settings and variants.")
+    if options.out and spec.generates and not is_replay:
+        raise UsageError(f"An export of generate {NO_REAL_PROMPTS}")
     if options.out and benchmark not in EXPORTABLE:
         raise UsageError(f"suite={benchmark} has no export. Drop --out.")
     return plan
@@ -202,7 +222,7 @@ def _plan_as_listed(requested: Plan, typed_keys: set[str], named_keys: set[str],
         tweaks.append("threads")
     if is_track:
         tweaks += _TRACK_TWEAKS
-    if is_replay and not (config.optimize.by_length or config.optimize.routes):
+    if benchmark == "replay" and not (config.optimize.by_length or config.optimize.routes):
         tweaks += [name for name in SETTING_TWEAKS if name not in named_keys]
     if is_training_batch and most == least and FUSED not in named_keys:
         tweaks.append(FUSED)
@@ -229,7 +249,18 @@ def _plan_as_listed(requested: Plan, typed_keys: set[str], named_keys: set[str],
         fixed_step_settings=fixed_step_settings,
         untrained=options.untrained,
         keep_samples=options.keep_samples,
+        larger_batches=_larger_batches(config, named_keys, options),
     )
+
+
+def _larger_batches(config: Config, named_keys: set[str], options: TuneOptions) -> list[int]:
+    """Returns the batch sizes to try in free decoding, unless the user or their code has chosen one."""
+    ((benchmark, spec),) = config.suite.items()
+    is_chosen = "batch_size" in named_keys or config.batch_size_of(benchmark) > 1 or spec.batch_size
+    if not (spec.generates and spec.replays_calls) or is_chosen or config.sample_sources(benchmark)[1] == EXAMPLE:
+        return []
+    most = min(options.max_size or _LARGER_BATCHES[-1], MAX_PROMPTS)
+    return [size for size in (*(size for size in _LARGER_BATCHES if size < most), most) if size > 1]
 
 
 def _size_steps(config: Config, typed_keys: set[str], options: TuneOptions) -> tuple[int, int, int]:

@@ -47,7 +47,7 @@ class ProbeConfig:
     def experiment(self) -> Experiment:
         probe = self.probe
         plain = tree.copy(self._planned.plain)
-        if not self.plan.is_replay:
+        if not self.plan.is_replay or self._is_larger_batch:
             plain[self.plan.key] = probe.size * self.plan.step
         for key in probe.candidate.tweaks.keys() & SETTING_TWEAKS:
             tree.put(plain, key, probe.candidate.tweaks[key])
@@ -72,9 +72,13 @@ class ProbeConfig:
         return self.plan.experiments[self.probe.candidate.index]
 
     @property
+    def _is_larger_batch(self) -> bool:
+        return self.probe.size in self.plan.larger_batches
+
+    @property
     def _is_paired(self) -> bool:
         baseline = self.probe.baseline
-        if baseline is None:
+        if baseline is None or self._is_larger_batch:
             return False
         return self.probe.confirms or self.plan.is_replay or baseline.row["time_s"] < _SLOW_STEP_S
 

@@ -50,6 +50,8 @@ class SweepProber:
             self._song = Song.as_measured(self.plan.config, row)
         verb = "Confirming" if probe.confirms else "Trying"
         activity = f"{verb} {probe.candidate.name}{self.plan.sizes.at(probe.size)}"
+        if probe.size in self.plan.larger_batches:
+            activity += f" at batch_size={probe.size}"
         row = self._runner.run(self.experiment_for(probe), activity)
         if self.plan.config.verify.steps:
             _refuse_unchecked_curve(row)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bench_runner.core.row import Row
+from bench_runner.tuning.batches import LargerBatch
 from bench_runner.tuning.candidates import Candidate
 from bench_runner.tuning.front import Point
 
@@ -28,5 +29,6 @@ class TuneResult:
     front: Sequence[Point] = ()  # the Pareto front, fastest first
     baseline: Point | None = None
     scores: Mapping[str, Score] = field(default_factory=dict)  # by the run_id of a point
+    batches: list[LargerBatch] = field(default_factory=list)
     hints: Sequence[str] = ()  # how the user can widen the search
     elapsed_s: float = 0.0

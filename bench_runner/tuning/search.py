@@ -1,10 +1,13 @@
 """The search's policy: which setting and size to probe next, and which to give up. It measures nothing itself."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 
+from bench_runner.core.row import Row
 from bench_runner.status import Status
 from bench_runner.store.settings import is_untrained, ran_on
 from bench_runner.tuning.advice import is_verified
+from bench_runner.tuning.batches import try_batches
 from bench_runner.tuning.budget import Budget, OutOfTime, recurring_s
 from bench_runner.tuning.candidates import BY_LENGTH, OUT_OF_TIME, ROUTES, Baseline, Candidate, Drop, DropCause, Skip
 from bench_runner.tuning.confirming import Confirmation, Confirmed
@@ -17,6 +20,7 @@ from bench_runner.tuning.routes import best_routing, with_second_program
 from bench_runner.tuning.schedule import Schedule
 from bench_runner.tuning.sizing import LEAST_GAIN, SizeRange, SizeSearch
 from bench_runner.verify.loss import Objection, limits_for, objection_to
+from bench_runner.verify.texts import changed_texts
 
 _MUCH_PADDING = 0.1  # the share of a replay's positions from which splitting by length may pay
 _CLEAR_GAIN_FROM_SPLITTING = 1.25  # in the user's own setting, from which it is taken to pay in all others
@@ -44,6 +48,7 @@ class Search:
         limits: Limits,
         budget: Budget,
         setting_tweaks: Collection[str] = (),
+        larger_batches: Sequence[int] = (),
         note: Callable[[str], None] = lambda text: None,
     ) -> None:
         """`setting_tweaks` are those of `SETTING_TWEAKS` that it may try. `note` is told of each new leader."""
@@ -53,6 +58,7 @@ class Search:
         self._limits = limits
         self._budget = budget
         self._setting_tweaks = setting_tweaks
+        self._larger_batches = larger_batches
         self._note = note
         self._sizer = SizeSearch(prober, sizes, limits, budget)
         self._leader: Candidate | None = None
@@ -74,9 +80,14 @@ class Search:
         self._refine([candidate for candidate in self._challengers() if not candidate.dropped])
         confirmation = Confirmation(self._prober, self._baseline, self._limits, self._budget)
         confirmed = confirmation.run(self._ranked())
-        if confirmed:
-            confirmed = confirmation.improve_on(confirmed, self._screen_with_time_left())
-        return self._result(confirmed, confirmation)
+        if not confirmed:
+            return self._result(None, confirmation)
+        self._budget.note_answer()
+        batches = try_batches(
+            confirmed.candidate, self._larger_batches, self._baseline, self._prober, self._limits, self._budget
+        )
+        confirmed = confirmation.improve_on(confirmed, self._screen_with_time_left())
+        return replace(self._result(confirmed, confirmation), batches=batches)
 
     def screening_probes(self) -> list[Probe]:
         """Runs only the probes that all others depend on, and returns those that other jobs can share out next."""
@@ -142,7 +153,6 @@ class Search:
     def _screen_with_time_left(self) -> list[Candidate]:
         """Once there is an answer, goes back to those that lacked time. Returns any that fit, the fastest first."""
         self._settled = self._ranked()
-        self._budget.note_answer()
         waiting = self._schedule.in_order([candidate for candidate in self._candidates if candidate.lacked_time])
         self._screen_in_turn(list(filter(self._schedule.is_promising, waiting)), shares_time=True)
         self._screen_in_turn(list(filter(_is_open, waiting)))
@@ -326,8 +336,14 @@ class Search:
                     # The same computation in fp32 has no quality to trade, so it is simply wrong.
                     traits = candidate.traits
                     may_lose = traits.precision != "fp32" or candidate.variant_tweaks or traits.variant
-                    objection = Objection("it misses a limit", limits_for(row)) if may_lose else None
+                    objection = Objection(_what_it_misses(row), limits_for(row)) if may_lose else None
                     yield Point(candidate.name, row, self._baseline.gain_of(row), "quality", objection)
+
+
+def _what_it_misses(row: Row) -> str:
+    if row.get("text_agreement") in (None, 1):
+        return "it misses a limit"
+    return changed_texts(row)
 
 
 def _is_open(candidate: Candidate) -> bool:

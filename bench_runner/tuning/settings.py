@@ -31,6 +31,12 @@ _COMPILED_ON_A_GPU: Table = {
     "compile": ("amp_bf16", "amp_fp16", "tf32", "fp32"),
     "compile_reduce_overhead": ("amp_bf16", "amp_fp16", "tf32", "fp32"),
 }
+# A decoder's step is short, so autocast's casts cost what it gains, and launching kernels is most of its time.
+_GENERATION_ON_A_CPU: Table = {"default": ("fp32",), "compile": ("fp32",)}
+_GENERATION_ON_A_GPU: Table = {
+    "default": ("fp32", "tf32", "fp16", "bf16"),
+    "compile_reduce_overhead": ("fp32", "bf16", "fp16"),
+}
 
 
 def lists_settings(experiments: Sequence[Experiment]) -> bool:
@@ -48,6 +54,7 @@ class DefaultSettings:
     def __init__(self, config: Config, named_keys: Collection[str], kind: DeviceKind) -> None:
         """`named_keys` are those of the command line and of its preset. A config file shows only in `config`."""
         self._kind = kind
+        self._generates = "generate" in config.suite
         named_sections = {key.partition(".")[0] for key in named_keys}
         self._fixes_precision = "precision" in named_sections or config.precision != Setting().precision
         self._fixes_mode = "optimize" in named_sections or config.optimize != Setting().optimize
@@ -87,7 +94,7 @@ class DefaultSettings:
 
     def _usual_labels(self) -> list[Labels]:
         """Returns the table's settings that agree with the fixed key."""
-        table = _usual_settings(self._kind)
+        table = _generation_settings(self._kind) if self._generates else _usual_settings(self._kind)
         users_precision, users_mode = self._users_labels
         if self._fixes_mode:
             # A mode that the table lacks, such as a plug-in's, gets the precisions of eager PyTorch.
@@ -103,7 +110,9 @@ class DefaultSettings:
         (spec,) = config.suite.values()
         if config.precision.quantize and spec.is_training:
             return True
-        return bool(config.optimize.refusal(Usage(self._kind, spec.is_training, 1, config.precision)))
+        return bool(
+            config.optimize.why_unsupported(Usage(self._kind, spec.is_training, 1, config.precision, spec.generates))
+        )
 
     def _hint_for_lossy(self, config: Config) -> str | None:
         """Returns what it takes to judge a lower precision, if that is lacking."""
@@ -127,6 +136,13 @@ def _usual_settings(kind: DeviceKind) -> Table:
         return _EAGER_ON_A_GPU | runtimes | _COMPILED_ON_A_GPU
     runtimes = {name: MODES.spec(name).tuned_on_cpu for name in names if MODES.spec(name).tuned_on_cpu}
     return _EAGER_ON_A_CPU | runtimes | _COMPILED_ON_A_CPU
+
+
+def _generation_settings(kind: DeviceKind) -> Table:
+    specs = sorted(((name, MODES.spec(name)) for name in MODES.builtin), key=lambda entry: entry[1].tuning_order)
+    if kind.is_accelerator:
+        return _GENERATION_ON_A_GPU | {name: spec.generation_on_gpu for name, spec in specs if spec.generation_on_gpu}
+    return _GENERATION_ON_A_CPU | {name: spec.generation_on_cpu for name, spec in specs if spec.generation_on_cpu}
 
 
 def _labels_of(config: Config) -> Labels:

@@ -13,6 +13,7 @@ from bench_runner.store.json_files import DamagedFile, names_in, read_json, writ
 from bench_runner.store.store import Store
 from bench_runner.store.submission import Activity
 from bench_runner.store.sweep import Sweep, current_user
+from bench_runner.tuning.batches import LargerBatch
 from bench_runner.tuning.candidates import Candidate
 from bench_runner.tuning.front import Point
 from bench_runner.tuning.limits import Limits
@@ -29,6 +30,8 @@ _POINT_COLUMNS = (
     *("realtime_factor", "relative_error", "snr_db", "label_agreement", "cosine_similarity"),
     *("neighbour_agreement", "box_agreement", "calls", "call_median_s", "call_p99_s", "by_size"),
     *("verified_steps", "curve_deviation", "curve_spread", "curve_data"),
+    *("decoding", "first_token_s", "tokens_per_s", "text_agreement", "word_error", "verified_texts"),
+    *("true_word_error", "true_word_error_change"),
 )
 
 
@@ -89,6 +92,7 @@ def save_answer(sweep: Sweep, plan: SearchPlan, result: TuneResult) -> None:
         "settings": [_candidate_json(candidate, plan) for candidate in result.candidates if not candidate.skipped],
         "skipped": {candidate.name: candidate.skipped.value for candidate in result.candidates if candidate.skipped},
         "front": [_point_json(point, plan, result) for point in result.front],
+        "batches": [_batch_json(batch) for batch in result.batches],
         "note": result.note or None,
         "hints": list(result.hints),
         "elapsed_s": result.elapsed_s,
@@ -109,6 +113,10 @@ def _point_columns(row: Row) -> Tree:
     columns = {name: value_of(row, name) for name in _POINT_COLUMNS}
     optimize = row["config"]["optimize"]
     return columns | {"by_length": bool(optimize.get("by_length")), "routes": optimize.get("routes")}
+
+
+def _batch_json(batch: LargerBatch) -> Tree:
+    return _point_columns(batch.row) | {"setting": batch.name, "gain": batch.gain, "beyond": batch.beyond}
 
 
 def _candidate_json(candidate: Candidate, plan: SearchPlan) -> Tree:

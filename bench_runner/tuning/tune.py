@@ -140,6 +140,7 @@ class TuneSession:
             limits=limits,
             budget=self.budget,
             setting_tweaks=plan.tweaks,
+            larger_batches=plan.larger_batches,
             note=self.listener.note,
         )
         return search, prober
