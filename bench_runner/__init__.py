@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         compare,
         export,
         fit,
+        format_table,
         history,
         import_results,
         load,
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
         reproduce,
         sweep,
         tune,
+        write_figure,
         write_report,
     )
 
@@ -32,6 +34,7 @@ __all__ = [
     "compare",
     "export",
     "fit",
+    "format_table",
     "history",
     "import_results",
     "load",
@@ -39,6 +42,7 @@ __all__ = [
     "reproduce",
     "sweep",
     "tune",
+    "write_figure",
     "write_report",
 ]
 

@@ -3,7 +3,7 @@
 from bench_runner.api.comparing import bisect, compare, history
 from bench_runner.api.exporting import check, export
 from bench_runner.api.profiling import profile
-from bench_runner.api.results import import_results, load, write_report
+from bench_runner.api.results import format_table, import_results, load, write_figure, write_report
 from bench_runner.api.sweeps import benchmark, reproduce, sweep
 from bench_runner.api.tuning import fit, tune
 
@@ -14,6 +14,7 @@ __all__ = [
     "compare",
     "export",
     "fit",
+    "format_table",
     "history",
     "import_results",
     "load",
@@ -21,5 +22,6 @@ __all__ = [
     "reproduce",
     "sweep",
     "tune",
+    "write_figure",
     "write_report",
 ]

@@ -13,6 +13,8 @@ from bench_runner.core.errors import UsageError
 from bench_runner.report import exports
 from bench_runner.report.console import make_console, print_table, say
 from bench_runner.report.fields import column_field
+from bench_runner.report.paper.formats import FORMATS, table_text
+from bench_runner.report.paper.table import make_table
 from bench_runner.report.profiles import print_profiles
 from bench_runner.report.recommendation import print_advice
 from bench_runner.report.terminal import print_results
@@ -73,6 +75,9 @@ def _show(store: Store, whole: Selection, arguments: Namespace) -> None:
         if columns:
             raise UsageError("--format metrics has columns of its own. Drop --columns.")
         exports.write_metrics(chosen.entries, sys.stdout)
+    elif arguments.format in FORMATS:
+        table = make_table(chosen.rows, columns, keeps_order=bool(arguments.sort))
+        sys.stdout.write(table_text(table, arguments.format))
     elif arguments.format == "table":
         _print_tables(store, whole, chosen, columns)
     else:

@@ -26,6 +26,8 @@ _DISPENSABLE = (
     ("preparing",),
     ("compile",),
     ("items/s",),
+    ("work",),
+    ("parameters",),
     ("real time",),
     ("pays after",),
     ("time saved",),

@@ -1,4 +1,4 @@
-"""The results as CSV, JSON and Markdown, and metric by metric."""
+"""The results as CSV and JSON, and metric by metric."""
 
 import csv
 import json
@@ -8,8 +8,7 @@ from typing import Any, NamedTuple, TextIO
 
 from bench_runner.core.columns import COLUMNS, added_columns
 from bench_runner.core.row import Row, value_of
-from bench_runner.report.fields import all_fields, column_field, main_and_varying_keys
-from bench_runner.report.markdown import table_lines
+from bench_runner.report.fields import main_and_varying_keys
 from bench_runner.report.text import printable
 from bench_runner.store.conditions import column_or_key
 from bench_runner.store.differences import setting
@@ -49,15 +48,7 @@ def _cells(rows: Sequence[Row], names: Sequence[str]) -> Iterator[list[Any]]:
     return ([column_or_key(row, name) for name in names] for row in rows)
 
 
-def write_markdown(rows: Sequence[Row], stream: TextIO, columns: Sequence[str]) -> None:
-    if columns:
-        fields = [column_field(name, rows) for name in columns]
-    else:
-        fields = [field for field in all_fields(rows) if any(field.text(row) for row in rows)]
-    stream.writelines(f"{line}\n" for line in table_lines(fields, rows))
-
-
-WRITERS = {"csv": write_csv, "json": write_json, "markdown": write_markdown}
+WRITERS = {"csv": write_csv, "json": write_json}
 
 
 def _column_names(rows: Sequence[Row], chosen: Sequence[str]) -> Sequence[str]:

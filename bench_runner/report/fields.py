@@ -165,6 +165,18 @@ _UPDATE = figure("update", "optimizer_s", units.seconds)
 _TRANSFER = figure("transfer", "transfer_s", units.seconds)
 _COLLATE = figure("collate", "collate_s", units.seconds)
 
+
+def _flops_text(row: Row) -> str:
+    if row["flops"] is None:
+        return ""
+    text = units.flop(row["flops"])
+    return f"at least {text}" if row["flops_partial"] else text
+
+
+MODEL_FIGURES: tuple[Field[Row], ...] = (
+    figure("parameters", "parameters", "{:,}".format),
+    Field("work", _flops_text, column="flops"),
+)
 FIGURES: tuple[Field[Row], ...] = (
     figure("time", "time_s", units.seconds),
     Field("95%", half_width),
@@ -299,6 +311,7 @@ def all_fields(rows: Sequence[Row]) -> list[Field[Row]]:
         column_field("benchmark"),
         *settings,
         column_field("status"),
+        *MODEL_FIGURES,
         *FIGURES,
         *RANK_FIGURES,
         *added_fields(rows),

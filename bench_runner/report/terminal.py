@@ -16,6 +16,7 @@ from bench_runner.report.fields import (
     COMMIT_FIELD,
     FIGURES,
     LOADER_FIGURES,
+    MODEL_FIGURES,
     RANK_FIGURES,
     RUNTIME_FIGURES,
     SIGNATURE_FIELD,
@@ -111,6 +112,8 @@ def _print_figures(
     main_figures = list(FIGURES)
     if rows_with_loader:  # Their stages get a table of their own.
         main_figures = [field for field in FIGURES if field not in STAGE_FIGURES]
+    if len({row["parameters"] for row in rows} - {None}) > 1:
+        main_figures = [*MODEL_FIGURES, *main_figures]
     if with_ranks:
         main_figures += RANK_FIGURES
     print_table(console, [*leading_fields, *main_figures, *added_fields(rows)], rows)

@@ -29,6 +29,14 @@ def printable(text: str) -> str:
     return _CONTROL.sub(_escaped, text)
 
 
+def on_one_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def split_at_commas(values: Sequence[str]) -> list[str]:
+    return [name.strip() for value in values for name in value.split(",") if name.strip()]
+
+
 def short_path(path: Path | str) -> str:
     """The path relative to the current folder, if it lies within that."""
     path = Path(path)

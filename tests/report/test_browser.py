@@ -17,6 +17,7 @@ from bench_runner.store.selection import select
 from bench_runner.store.store import Store
 from tests.harness import COMPARED, QUICK, clocked, delayed, known, steps
 from tests.report.profiles import TRAINING_S, bare_profile, layer, rank, training_profile
+from tests.stored import store_sweep
 
 sync_api = pytest.importorskip("playwright.sync_api")
 CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
@@ -120,6 +121,30 @@ def test_a_chart_with_no_data_is_left_out_and_a_phone_needs_no_sideways_scrollin
     line = next(trace for trace in plotted if trace["name"] == "bf16")
     assert line["y"] == list(rows.throughput) and line["x"] == ["1", "2", "4"]
     assert line["error_y"]["array"] == pytest.approx(list(rows.batch_size / rows.time_low_s - rows.throughput))
+
+
+@pytest.mark.parametrize("width", [1400, 380])
+def test_a_study_fills_its_lines_and_nothing_covers_a_legend_or_a_label(browser, width):
+    def figures(row):
+        model = row["config"]["model"]
+        return {"time_s": model["width"] / 1000, "peak_memory_bytes": model["depth"] * row["batch_size"] * 2**20}
+
+    store_sweep(
+        "model=waveunet", "model.width=4,8", "model.depth=2,3", "batch_size=1,2", "suite=inference", figures=figures
+    )
+    with opened(browser, bench_runner.write_report(), width) as page:
+        whole = page.locator("#charts").bounding_box()
+        lines = {}
+        for card in page.locator(".charts .card").all():
+            box = card.bounding_box()
+            lines.setdefault(round(box["y"]), []).append(box)
+            toolbar = card.locator(".modebar").bounding_box()
+            assert box["y"] <= toolbar["y"] and not overlap(toolbar, card.locator(".legend").bounding_box())
+        for boxes in lines.values():
+            assert sum(box["width"] + 12 for box in boxes) - 12 == pytest.approx(whole["width"], abs=2)
+            assert len({round(box["height"]) for box in boxes}) == 1
+        labels = [label.bounding_box() for label in page.locator(".annotation-text").all()]
+        assert len(labels) == 8 and not any(overlap(a, b) for a, b in combinations(labels, 2))
 
 
 def test_users_text_stays_text(browser, warm_server):

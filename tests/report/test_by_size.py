@@ -36,9 +36,9 @@ def rows():
     return select(store, None).rows
 
 
-@pytest.mark.parametrize("format_name", ["table", "markdown"])
-def test_the_tables_have_the_total_the_percentiles_and_each_range(rows, format_name):
-    out = command("show", "--format", format_name).out
+def test_the_tables_have_the_total_the_percentiles_and_each_range(rows):
+    assert "| 300 | 1.23 | 45.6 |" in command("show", "--format", "markdown").out
+    out = command("show").out
     assert all(text in out for text in ("300 ms", "1.23 ms", "45.6 ms", "4-16", "0.50x", "900-1,600", "3.00x"))
 
 

@@ -45,7 +45,7 @@ def test_filters_sorts_and_columns(show):
         "MiB",
         "1",
     ]
-    assert show(*chosen, "--format", "markdown").out.splitlines()[2] == "| 1 | 1.00 MiB | 1 |"
+    assert show(*chosen, "--format", "markdown").out.splitlines()[2] == "| 1 | 1.00 | 1 |"
     assert show(*chosen, "--format", "csv").out.splitlines()[0] == chosen[1]
     for words, message in [
         (["--sort", "troughput"], "Did you mean throughput?"),

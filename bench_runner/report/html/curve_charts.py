@@ -1,6 +1,7 @@
 """The loss curves of a setting and its baseline, in a report or as a page of their own."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -24,7 +25,7 @@ def loss_curves(panel: Panel) -> Iterator[Chart]:
     rows = [row for row in rows if not row["is_baseline"]] or rows
     for row in sorted(rows, key=lambda row: not row["error"])[: figure.MAX_BARS]:
         caption = row["error"] or _summary(row["verified_steps"] or 0, row["curve_deviation"], row["curve_spread"])
-        yield _chart(panel.label(row), row["loss_curves"] or [], caption)
+        yield replace(_chart(panel.label(row), row["loss_curves"] or [], caption), subject=panel.label(row))
 
 
 def write_curves_page(path: Path, title: str, verdicts: Sequence[tuple[str, CurveVerdict]]) -> None:

@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import Any
 
 from bench_runner.core.row import Row
+from bench_runner.report.study import Study
 from bench_runner.report.text import printable, setting_text, short_key
 from bench_runner.status import Status
-from bench_runner.store.differences import setting, varying_choices
 from bench_runner.store.record import TelemetrySeries
 
 # Okabe and Ito's palette, which people with any common colour blindness can tell apart. Shapes back it up.
@@ -40,6 +40,8 @@ class Chart:
     traces: list[Trace]
     layout: Layout
     caption: str = ""
+    labels: Sequence[dict[str, Any]] = ()  # of points, each with `x`, `y` and `text`, the most important first
+    subject: str = ""  # what tells it from the section's other charts of these rows
 
 
 @dataclass(frozen=True)
@@ -54,8 +56,12 @@ class Panel:
     history: Callable[[str], list[Row]]  # every run of a signature
 
     @cached_property
+    def study(self) -> Study:
+        return Study(self.rows)
+
+    @property
     def varying(self) -> list[str]:
-        return varying_choices(self.rows)
+        return self.study.keys
 
     @cached_property
     def timed(self) -> list[Row]:
@@ -65,14 +71,19 @@ class Panel:
         """The settings that tell this row from the others, or those of the keys `among`, as plain text."""
         words = []
         for key in self.varying if among is None else among:
-            value = setting(row, key)
+            value = self.study.value(row, key)
             if value is None or key in without:
                 continue
             if key in ("precision", "optimize"):  # Their values speak for themselves.
                 words.append(setting_text(value))
             else:
-                words.append(f"{short_key(key)}={setting_text(value)}")
+                words.append(f"{self._short_key(key)}={self.study.text(row, key)}")
         return " ".join(words) or f"{row['precision']} {row['optimize']}"
+
+    def _short_key(self, key: str) -> str:
+        short = short_key(key).removeprefix("model.")
+        is_taken = any(other != key and short_key(other) == short for other in self.varying)
+        return key if is_taken else short
 
     def hover(self, row: Row, *figures: str) -> str:
         return hover_text([row["signature"], self.label(row), *figures])
@@ -90,6 +101,10 @@ def hover_text(lines: Iterable[str | None]) -> str:
 
 def wrapped(text: str, width: int = _LABEL_WIDTH) -> str:
     return "<br>".join(map(escaped, textwrap.wrap(text, width)))
+
+
+def key_title(key: str) -> str:
+    return key.replace("_", " ") if key in ("batch_size", "chunk_size", "world_size") else key
 
 
 def axis(title: str, **options: Any) -> dict[str, Any]:

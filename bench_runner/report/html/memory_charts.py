@@ -8,8 +8,6 @@ from bench_runner.core.row import Row
 from bench_runner.report.html import figure
 from bench_runner.report.html.figure import Chart, Panel, axis, bars, escaped, left_out, rows_axis
 
-_MAX_MODULE_CHARTS = 2
-
 
 def parts(panel: Panel) -> Iterator[Chart]:
     with_parts = sorted((row for row in panel.rows if row["memory_parts"]), key=_peak_bytes, reverse=True)
@@ -17,9 +15,9 @@ def parts(panel: Panel) -> Iterator[Chart]:
     if not rows:
         return
     yield _parts_chart(panel, rows, caption=left_out(len(rows), len(with_parts), "{} largest"))
-    with_modules = [row for row in rows if row["activations_by_module"]]
-    for row in with_modules[:_MAX_MODULE_CHARTS]:
-        yield _activations_chart(panel, row)
+    largest_with_modules = next((row for row in rows if row["activations_by_module"]), None)
+    if largest_with_modules:
+        yield _activations_chart(panel, largest_with_modules)
 
 
 def _peak_bytes(row: Row) -> int:
@@ -59,4 +57,6 @@ def _activations_chart(panel: Panel, row: Row) -> Chart:
         colour=figure.COLOURS[PARTS.index("activations")],
     )
     layout = rows_axis(modules) | {"xaxis": axis(f"activations at the peak ({unit})"), "showlegend": False}
-    return Chart([trace], layout, f"{row['signature']} {panel.label(row)}")
+    return Chart(
+        [trace], layout, f"In the largest peak: {row['signature']} {panel.label(row)}", subject="Activations by module"
+    )

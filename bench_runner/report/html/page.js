@@ -6,6 +6,9 @@ const CHART_FACETS = ["model", "benchmark", "device"];
 const ROW_FACETS = [...CHART_FACETS, "status"];
 const CARDS_AT_ONCE = 6;
 const PAGE_ROWS = 100;
+const TALL = 720; // the height from which a chart gets a line of its own
+const THICKEST_BAR = 44;
+const LABEL_FONT = { family: "system-ui, sans-serif", size: 11 };
 
 function add(parent, tag, text = "", className = "") {
   return parent.appendChild(Object.assign(document.createElement(tag), { textContent: text, className }));
@@ -18,8 +21,66 @@ function passes(item, facets) {
 // Charts are drawn one at a time, so that the page answers meanwhile.
 let drawing = Promise.resolve();
 
+const isTall = (card) => card.layout.height >= TALL;
+
+function overlaps(a, b) {
+  return Math.abs(a.x - b.x) < (a.width + b.width) / 2 && Math.abs(a.y - b.y) < (a.height + b.height) / 2;
+}
+
+// Puts each label at the nearest free place. One that finds none is left to its point's hover text.
+function placeLabels(plot, labels) {
+  const area = plot.querySelector(".nsewdrag").getBoundingClientRect();
+  const fraction = (value, [low, high]) => (value - low) / (high - low);
+  const pixels = (x, y) => ({
+    x: area.width * fraction(x, plot.layout.xaxis.range),
+    y: area.height * (1 - fraction(y, plot.layout.yaxis.range)),
+  });
+  const ruler = document.createElement("canvas").getContext("2d");
+  ruler.font = `${LABEL_FONT.size}px ${LABEL_FONT.family}`;
+  const taken = plot.data.flatMap(({ x, y }) => x.map((_, i) => ({ ...pixels(x[i], y[i]), width: 10, height: 10 })));
+  const directions = [[0, -1], [-1, 0], [1, 0], [0, 1], [1, -1], [-1, -1], [1, 1], [-1, 1]];
+  const annotations = labels.flatMap((label) => {
+    const anchor = pixels(label.x, label.y);
+    const [width, height] = [ruler.measureText(label.text).width + 4, 16];
+    const places = [7, 20, 36].flatMap((distance) =>
+      directions.map(([right, down]) => {
+        const [ax, ay] = [right * (distance + width / 2), down * (distance + height / 2)];
+        return { x: anchor.x + ax, y: anchor.y + ay, width, height, ax, ay, distance };
+      }),
+    );
+    const isInside = ({ x, y }) => x > width / 2 && x < area.width - width / 2 && y > height / 2 && y < area.height - height / 2;
+    const place = places.find((box) => isInside(box) && !taken.some((other) => overlaps(box, other)));
+    if (!place) return [];
+    taken.push(place);
+    const arrowcolor = place.distance > 7 ? "#999" : "rgba(0,0,0,0)";
+    return [{ ...label, ax: place.ax, ay: place.ay, font: LABEL_FONT, borderpad: 0, arrowhead: 0, arrowwidth: 1, standoff: 5, arrowcolor }];
+  });
+  return Plotly.relayout(plot, { annotations });
+}
+
+async function drawPlot(plot, card, layout) {
+  const config = { displaylogo: false, modeBarButtons: [["toImage", "resetScale2d"]] };
+  await Plotly.newPlot(plot, structuredClone(card.traces), structuredClone(layout), config);
+  if (layout.yaxis?.tickvals && card.traces[0].type === "bar" && (card.traces.length === 1 || layout.barmode === "stack")) {
+    // A few bars in a card that its neighbour has stretched are not to grow thick.
+    const lineHeight = plot.querySelector(".nsewdrag").getBoundingClientRect().height / layout.yaxis.tickvals.length;
+    if (0.8 * lineHeight > THICKEST_BAR) await Plotly.restyle(plot, { width: THICKEST_BAR / lineHeight });
+  }
+  if (card.labels.length) {
+    await placeLabels(plot, card.labels);
+    plot.on("plotly_relayout", (changes) => "annotations" in changes || placeLabels(plot, card.labels));
+  }
+  // A card changes with the window, and when further cards join its line.
+  let size = `${plot.clientWidth} ${plot.clientHeight}`;
+  new ResizeObserver(() => {
+    const before = size;
+    size = `${plot.clientWidth} ${plot.clientHeight}`;
+    if (size !== before && plot.data && plot.clientWidth) Plotly.Plots.resize(plot);
+  }).observe(plot);
+}
+
 function drawCard(parent, card) {
-  const element = add(parent, "article", "", "card");
+  const element = add(parent, "article", "", isTall(card) ? "card tall" : "card");
   add(element, "h3", card.title);
   const plot = add(element, "div", "", "plot");
   if (card.caption) add(element, "p", card.caption, "quiet");
@@ -34,13 +95,13 @@ function drawCard(parent, card) {
     hovermode: "closest",
     dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
     ...card.layout,
-    height: (card.layout.height ?? 280) + 19 * legendLines,
+    height: undefined, // It fills its card.
+    autosize: true,
   };
-  plot.style.height = `${layout.height}px`;
-  const config = { responsive: true, displaylogo: false, modeBarButtons: [["toImage", "resetScale2d"]] };
+  plot.style.minHeight = `${(card.layout.height ?? 280) + 19 * legendLines}px`;
   drawing = drawing
     .then(() => new Promise((resolve) => setTimeout(resolve)))
-    .then(() => plot.isConnected && Plotly.newPlot(plot, structuredClone(card.traces), structuredClone(layout), config))
+    .then(() => plot.isConnected && drawPlot(plot, card, layout))
     .catch(console.error);
 }
 
@@ -53,7 +114,8 @@ function showCharts() {
     holder.replaceChildren();
     section.hidden = !waiting.length;
     // Sections of few charts share a line.
-    section.style.flex = `${waiting.length} 1 ${452 * Math.min(waiting.length, CARDS_AT_ONCE) - 12}px`;
+    const basis = waiting.some(isTall) ? "100%" : `${452 * Math.min(waiting.length, CARDS_AT_ONCE) - 12}px`;
+    section.style.flex = `${waiting.length} 1 ${basis}`;
     more.onclick = () => {
       waiting.splice(0, CARDS_AT_ONCE).forEach((card) => drawCard(holder, card));
       more.hidden = !waiting.length;

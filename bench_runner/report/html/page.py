@@ -13,11 +13,13 @@ from bench_runner.core.tree import Tree
 from bench_runner.report import cluster_plan, front
 from bench_runner.report.html import (
     curve_charts,
+    fit_chart,
     front_charts,
+    key_charts,
     memory_charts,
+    pareto_chart,
     replay_charts,
     setting_charts,
-    size_charts,
     time_charts,
 )
 from bench_runner.report.html.figure import Chart, Panel
@@ -46,13 +48,13 @@ class _Section(NamedTuple):
 
 
 _SECTIONS = (
-    _Section("Throughput", "Higher is faster. The bars are 95% intervals within one run.", size_charts.throughput),
-    _Section("Speed and memory", "Up and to the left is better.", size_charts.speed_and_memory),
+    _Section("Throughput", "Higher is faster. The bars are 95% intervals within one run.", key_charts.throughput),
+    _Section("Speed and memory", "Up and to the left is better.", pareto_chart.speed_and_memory),
     _Section("Speed-ups", "Against each row's baseline, with 99% intervals.", setting_charts.speedups),
     _Section("Speed-up by size", "Each call was interleaved with the baseline's.", replay_charts.speedup_by_size),
     _Section("Time by size", "The mean of the calls in each range of sizes.", replay_charts.time_by_size),
     _Section("Loss curves", curve_charts.NOTE, curve_charts.loss_curves),
-    _Section("What fits", "The allocator's peak, with weights, inputs and optimizer state.", size_charts.what_fits),
+    _Section("What fits", "The allocator's peak, with weights, inputs and optimizer state.", fit_chart.what_fits),
     _Section("Where the memory goes", "What is held at the moment of the peak.", memory_charts.parts),
     _Section("A training step", "Where its time goes.", setting_charts.stages),
     _Section("Operators", "From the profile, which runs slower than the timed steps.", setting_charts.operators),
@@ -138,8 +140,9 @@ def _chart_sections(panels: Sequence[Panel], tune_answer: Tree) -> list[dict[str
 
 def _card(panel: Panel, chart: Chart) -> dict[str, Any]:
     """A chart with its title, and the facets that the page filters it by."""
+    title = section_title(panel.model, panel.benchmark, panel.device)
     return {
-        "title": printable(section_title(panel.model, panel.benchmark, panel.device)),
+        "title": printable(f"{chart.subject}: {title}" if chart.subject else title),
         "facets": {"model": panel.model, "benchmark": panel.benchmark, "device": panel.device or ""},
         **vars(chart),
     }

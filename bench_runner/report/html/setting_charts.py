@@ -13,13 +13,12 @@ from bench_runner.report.html.figure import (
     axis,
     bars,
     error_bars,
-    escaped,
     left_out,
     rows_axis,
     scatter,
 )
+from bench_runner.report.study import Study
 from bench_runner.status import Status
-from bench_runner.store.differences import varying_choices
 from bench_runner.tuning.advice import is_trusted
 
 _STAGES = (
@@ -64,7 +63,7 @@ def speedups(panel: Panel) -> Iterator[Chart]:
     # The axis goes by the estimates, since the interval of two or three noisy pairs can be hundreds of times as wide.
     right_ends = [min(row["speedup_high"] or _speedup(row), 1.5 * _speedup(row)) for row in rows]
     x_axis = axis("speed-up", ticksuffix="x", range=[0, 1.1 * max(1.0, *right_ends)])
-    keys = list(dict.fromkeys(["precision", "optimize", *varying_choices(rows)]))
+    keys = list(dict.fromkeys(["precision", "optimize", *Study(rows).keys]))
     layout = {"xaxis": x_axis, "shapes": [_BASELINE_LINE]} | rows_axis([panel.label(row, among=keys) for row in rows])
     yield Chart(traces, layout, left_out(len(rows), len(paired), "{} largest"))
 
@@ -115,18 +114,24 @@ def stages(panel: Panel) -> Iterator[Chart]:
 
 
 def operators(panel: Panel) -> Iterator[Chart]:
+    """One chart of the slowest operators, with a bar for each of the first profiles."""
     profiled = [row for row in panel.rows if row["top_operators"]]
-    for row in profiled[:_MAX_PROFILES]:
-        slowest = sorted(row["top_operators"], key=lambda operator: -operator["time_s"])[:_MAX_OPERATORS]
-        unit, scale = figure.time_unit(slowest[0]["time_s"])
-        times = [operator["time_s"] * scale for operator in slowest]
-        hovers = [
-            escaped(f"{units.seconds(operator['time_s'])}, {units.size(operator['allocated_bytes'])}")
-            for operator in slowest
-        ]
-        layout = rows_axis([operator["name"].removeprefix("aten::") for operator in slowest])
-        layout |= {"xaxis": axis(f"own time in a step ({unit})"), "showlegend": False}
-        yield Chart([bars(times, hovers, figure.BLUE)], layout, f"{row['signature']} {panel.label(row)}")
+    rows = profiled[:_MAX_PROFILES]
+    if not rows:
+        return
+    costs = sorted((cost for row in rows for cost in row["top_operators"]), key=lambda cost: -cost["time_s"])
+    names = list(dict.fromkeys(cost["name"] for cost in costs))[:_MAX_OPERATORS]
+    unit, scale = figure.time_unit(costs[0]["time_s"])
+    traces = []
+    for row, colour in zip(rows, figure.COLOURS, strict=False):
+        own = [cost for cost in row["top_operators"] if cost["name"] in names]
+        hovers = [panel.hover(row, units.seconds(cost["time_s"]), units.size(cost["allocated_bytes"])) for cost in own]
+        lines = [names.index(cost["name"]) for cost in own]
+        times = [cost["time_s"] * scale for cost in own]
+        traces.append(bars(times, hovers, colour, y=lines, name=figure.wrapped(panel.label(row), 44)))
+    layout = rows_axis([name.removeprefix("aten::") for name in names])
+    layout |= {"xaxis": axis(f"own time in a step ({unit})")}
+    yield Chart(traces, layout, left_out(len(rows), len(profiled), "first {}"))
 
 
 def quality(panel: Panel) -> Iterator[Chart]:

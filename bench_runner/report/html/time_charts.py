@@ -19,6 +19,7 @@ from bench_runner.report.html.figure import (
     left_out,
     scatter,
 )
+from bench_runner.report.study import RUN, VERSIONS
 from bench_runner.report.text import setting_text
 from bench_runner.status import Status
 from bench_runner.store.differences import setting, varying_paths
@@ -116,7 +117,7 @@ def history(panel: Panel) -> Iterator[Chart]:
 
 def _runs_by_label_and_device(panel: Panel) -> dict[tuple[str, str], list[Row]]:
     lines: dict[tuple[str, str], list[Row]] = {}
-    main_keys = [key for key in panel.varying if "." not in key]
+    main_keys = [key for key in panel.varying if "." not in key and key not in (RUN, *VERSIONS)]
     for signature, row in {row["signature"]: row for row in panel.rows}.items():
         runs = [
             run
