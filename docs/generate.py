@@ -1,5 +1,6 @@
 """Writes the manual's reference of commands, keys, columns and Python functions from the code's own definitions.
 
+It also writes the keys that tab completion offers.
 With `--check` it writes nothing, and fails if a page is out of date.
 """
 
@@ -9,7 +10,6 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
@@ -23,10 +23,12 @@ Section.model_config["use_attribute_docstrings"] = True
 from bench_runner import api
 from bench_runner.benchmarks.spec import BenchmarkSpec
 from bench_runner.cli.commands import COMMANDS
+from bench_runner.cli.completion.overrides import KEYS_FILE
+from bench_runner.cli.completion.schema import keys_file_text
 from bench_runner.cli.parsers import parser_for
 from bench_runner.config.compose.composer import Composer
 from bench_runner.config.config import Config
-from bench_runner.config.keys import Keys, sections_of
+from bench_runner.config.keys import Keys, choices_of, sections_of
 from bench_runner.config.registry import BENCHMARKS, DATA, LAUNCHERS, MODELS, MODES
 from bench_runner.config.roles import Role
 from bench_runner.core import columns
@@ -98,12 +100,6 @@ def commands_page() -> Iterator[str]:
         if new_rows:
             yield "\n| Flag | Meaning |\n|---|---|"
             yield from new_rows
-
-
-def choices_of(annotation: object) -> list[object]:
-    if get_origin(annotation) is Literal:
-        return list(get_args(annotation))
-    return [choice for part in get_args(annotation) for choice in choices_of(part)]
 
 
 def is_unhashed(key: str, field: FieldInfo) -> bool:
@@ -222,9 +218,9 @@ def main() -> None:
         "columns.md": columns_page,
         "python.md": python_page,
     }
-    for file_name, page in pages.items():
-        path = Path(__file__).parent / "reference" / file_name
-        text = "\n".join(page()) + "\n"
+    texts = {Path(__file__).parent / "reference" / name: "\n".join(page()) + "\n" for name, page in pages.items()}
+    texts[KEYS_FILE] = keys_file_text() + "\n"
+    for path, text in texts.items():
         if "--check" not in sys.argv:
             path.write_text(text, encoding="utf-8")
         elif path.read_text(encoding="utf-8") != text:

@@ -6,8 +6,8 @@ from argparse import Namespace
 from dataclasses import asdict
 
 from bench_runner.cli import attach
+from bench_runner.cli.composing import composer_of
 from bench_runner.cli.upkeep import refresh_parquet
-from bench_runner.config.compose.composer import Composer
 from bench_runner.config.experiment import Plan
 from bench_runner.memory.fit import Fit, fit_here, fit_in_job, plan_fit, plan_script_fit, submit_fit
 from bench_runner.report.console import make_console, say
@@ -33,7 +33,7 @@ def run(arguments: Namespace) -> int:
 
 
 def _plan(arguments: Namespace) -> Plan:
-    composer = Composer(arguments.config_dir)
+    composer = composer_of(arguments)
     if arguments.script is None:
         return plan_fit(composer, arguments.overrides)
     command = ScriptCommand.parse(arguments.script)

@@ -49,6 +49,12 @@ def _add_planning(parser: ArgumentParser) -> None:
     parser.add_argument("--multirun", "-m", action="store_true", help="sweep over the listed values")
 
 
+def _add_primary_config(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--config-path", "-cp", type=Path, metavar="DIR", help="as --config-dir, and it may hold your own config.yaml")
+    add("--config-name", "-cn", metavar="NAME", help="a primary config of your own, in place of config.yaml")
+
+
 def _add_recording(parser: ArgumentParser) -> None:
     parser.add_argument("--seconds", type=_run_time, metavar="N", help="how long to record the script after --")
 
@@ -104,14 +110,16 @@ def table_or_json(parser: ArgumentParser) -> None:
 
 def sweep(parser: ArgumentParser) -> None:
     _add_planning(parser)
+    _add_primary_config(parser)
     _add_recording(parser)
     add = parser.add_argument
-    add("--config-name", "-cn", metavar="NAME", help="a main config of your own, in --config-dir")
-    add("--cfg", "-c", choices=["job"], help="print each experiment's config and run nothing")
+    add("--cfg", "-c", choices=["job", "hydra", "all"], help="print what is set in each config, and run nothing")
     add("--package", "-p", metavar="KEY", help="with --cfg, print only this section")
     add("--resolve", action="store_true", help="accepted as in Hydra; --cfg always resolves")
     topics = ["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"]
     add("--info", "-i", nargs="?", const="all", choices=topics, metavar="TOPIC", help="Hydra's --info")
+    add("--hydra-help", action="store_true", help="list Hydra's flags, keys and groups that work here")
+    add("--shell-completion", "-sc", action="store_true", help="with install=bash, zsh or fish, print tab completion")
     add("--version", action="version", version=f"bench-runner {__version__}")
 
 
@@ -144,6 +152,7 @@ def profile(parser: ArgumentParser) -> None:
 
 def tune(parser: ArgumentParser) -> None:
     _add_planning(parser)
+    _add_primary_config(parser)
     _add_recording(parser)
     add = parser.add_argument
     add("--max-error", type=_number, metavar="1e-3", help="the output's relative error")
@@ -168,6 +177,7 @@ def tune(parser: ArgumentParser) -> None:
 
 def fit(parser: ArgumentParser) -> None:
     _add_planning(parser)
+    _add_primary_config(parser)
     _add_recording(parser)
     parser.add_argument("--max-memory", type=_size, metavar="12GiB", help="the size of the card or container")
     parser.add_argument("--format", choices=["table", "json"], default="table", help="json gives a list of objects")

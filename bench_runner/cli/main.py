@@ -4,11 +4,12 @@ import errno
 import gc
 import importlib
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
 
 from bench_runner.cli import streams
-from bench_runner.cli.commands import COMMANDS
+from bench_runner.cli.commands import COMMANDS, SWEEP
 from bench_runner.cli.parsers import parse
 from bench_runner.core.errors import BenchError, UsageError
 
@@ -50,12 +51,21 @@ def _run(words: list[str], owns_process: bool) -> int:
     name, arguments = parse(words)
     if owns_process:
         gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
-    module_name, _, function_name = COMMANDS[name].handler.partition(":")
+    module_name, _, function_name = _handler_of(name, arguments).partition(":")
     module = importlib.import_module(f"bench_runner.cli.{module_name}")
     code: int = getattr(module, function_name)(arguments)
     if owns_process:
         gc.freeze()  # The process is about to exit, and need not collect pandas first.
     return code
+
+
+def _handler_of(name: str, arguments: Namespace) -> str:
+    """Returns the command's handler, or that of a flag which stands for a command of its own."""
+    if name == SWEEP and arguments.shell_completion:
+        return "completion.command:run"
+    if name == SWEEP and arguments.hydra_help:
+        return "hydra_help:run"
+    return COMMANDS[name].handler
 
 
 def _explain(error: OSError) -> str:

@@ -6,7 +6,7 @@ import shlex
 import shutil
 
 from bench_runner.cli.commands import COMMANDS, SWEEP
-from bench_runner.config.output_dir import output_dir_of
+from bench_runner.config.output_dir import output_dir_of, with_output_dir
 from bench_runner.core.errors import UsageError, nearest
 
 _NAMED_COMMANDS = [name for name in COMMANDS if name != SWEEP]
@@ -25,7 +25,7 @@ examples:
   bench-runner sweep=demo dry_run=true
   bench-runner model=custom model.target=net.py:build model.input='[batch,3,chunk,chunk]' chunk_size=64
 
-main keys (--cfg job prints them all):
+main keys (--cfg job prints those that are set, and --hydra-help what Hydra adds):
   model       resnet18 resnet50 segnet waveunet htdemucs hdemucs demucs dora msst hf timm torchvision custom
   batch_size  a number
   chunk_size  131584 or 7.8s for audio; 224 or 512x1024 for images
@@ -83,7 +83,7 @@ def parse(words: list[str]) -> tuple[str, argparse.Namespace]:
     and as `script` the words after `--`.
     """
     rest, script = _split_off_script(words)
-    name = _command_name(rest)
+    name = command_name(rest)
     if name != SWEEP:
         rest.remove(name)
     parser = parser_for(name)
@@ -92,10 +92,13 @@ def parse(words: list[str]) -> tuple[str, argparse.Namespace]:
     arguments = parser.parse_intermixed_args(rest)
     arguments.command_line = shlex.join(["bench-runner", *words])
     arguments.script = script
-    arguments.overrides = [word for word in arguments.words if _is_override(word)]
-    arguments.references = [word for word in arguments.words if not _is_override(word)]
+    arguments.overrides = [word for word in arguments.words if is_override(word)]
+    arguments.references = [word for word in arguments.words if not is_override(word)]
     arguments.reference = next(iter(arguments.references), None)
-    arguments.output_dir = output_dir_of(arguments.overrides)
+    is_sweep = getattr(arguments, "multirun", True)
+    arguments.output_dir = output_dir_of(arguments.overrides, is_sweep)
+    if name != SWEEP:  # whose files may make it a sweep
+        arguments.overrides = with_output_dir(arguments.overrides, is_sweep)
     _check_references(name, arguments.references)
     _check_overrides(name, arguments.overrides)
     _check_script(name, arguments)
@@ -113,7 +116,7 @@ def _split_off_script(words: list[str]) -> tuple[list[str], list[str] | None]:
 def _refuse_script_without_dashes(name: str, parser: argparse.ArgumentParser, words: list[str]) -> None:
     """Raises UsageError with the right command line, if the words hold a script's command."""
     for index, word in enumerate(words):
-        if word.startswith("-") or _is_override(word):
+        if word.startswith("-") or is_override(word):
             continue
         is_program = name != SWEEP and shutil.which(word) is not None
         if not (is_program or _STARTS_A_SCRIPT.fullmatch(word) or COMMANDS[name].needs_script):
@@ -143,13 +146,13 @@ def _check_script(name: str, arguments: argparse.Namespace) -> None:
         raise UsageError(f"--seconds says how long to record a script. End the command with {_SCRIPT_USAGE}")
 
 
-def _is_override(word: str) -> bool:
+def is_override(word: str) -> bool:
     return bool(re.match(r"[+~]*[\w./@-]+=|~", word))
 
 
-def _command_name(words: list[str]) -> str:
+def command_name(words: list[str]) -> str:
     """Returns the first word that is no override if that names a command, and else SWEEP."""
-    first = next((word for word in words if not _is_override(word)), SWEEP)
+    first = next((word for word in words if not is_override(word)), SWEEP)
     return first if first in COMMANDS else SWEEP
 
 

@@ -6,14 +6,14 @@ from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import replace
 
-import yaml
-
 from bench_runner.cli import attach
+from bench_runner.cli.composing import composer_of
+from bench_runner.cli.print_config import print_config
 from bench_runner.cli.upkeep import refresh_parquet, warn_of_damage
 from bench_runner.config.compose.composer import Composer
 from bench_runner.config.experiment import Plan
 from bench_runner.config.planning.planner import Planner
-from bench_runner.core import tree, units
+from bench_runner.core import units
 from bench_runner.core.errors import UsageError
 from bench_runner.core.row import Row
 from bench_runner.report.console import make_console, say
@@ -38,13 +38,13 @@ Epilogue = Callable[[list[Row]], None]
 
 
 def run(arguments: Namespace) -> int:
-    composer = Composer(arguments.config_dir, arguments.config_name)
+    composer = composer_of(arguments)
     if arguments.info:
         composer.print_info(arguments.info, arguments.overrides)
         return 0
     plan = _plan(composer, arguments)
     if arguments.cfg:
-        _print_configs(plan, arguments.package)
+        print_config(plan, composer, arguments)
         return 0
     return launch(plan, arguments.command_line)
 
@@ -161,14 +161,3 @@ def _conclude(store: Store, outcome: Outcome, epilogue: Epilogue | None = None, 
         say(messages, f"To run the rest: bench-runner resume {sweep.id}{store_option(store)}")
     has_failures = any(is_failure(row["status"], row["config"]["strict"]) for row in rows)
     return int(bool(outcome.stopped_by) or not is_collected or has_failures)
-
-
-def _print_configs(plan: Plan, package: str | None) -> None:
-    documents = []
-    for experiment in plan.experiments:
-        if package and not tree.has(experiment.plain, package):
-            raise UsageError(f"The config has no section {package}.")
-        shown = tree.get(experiment.plain, package) if package else experiment.plain
-        text = yaml.safe_dump(shown, sort_keys=False, allow_unicode=True)
-        documents.append(f"# signature {experiment.signature}\n{text}")
-    print("---\n".join(documents), end="")

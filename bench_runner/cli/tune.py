@@ -7,8 +7,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from bench_runner.cli import attach
+from bench_runner.cli.composing import composer_of
 from bench_runner.cli.upkeep import refresh_parquet
-from bench_runner.config.compose.composer import Composer
 from bench_runner.core.atomic import refuse_unusable
 from bench_runner.core.tree import Tree
 from bench_runner.report import claims, export_page, script_tuning, training_script
@@ -53,14 +53,14 @@ def run(arguments: Namespace) -> int:
     start = time.monotonic()
     with Heartbeat(sys.stderr) as heartbeat:
         heartbeat.began("planning the search")
-        plan = plan_search(Composer(arguments.config_dir), arguments.overrides, options)
+        plan = plan_search(composer_of(arguments), arguments.overrides, options)
         heartbeat.note(plan.summary)
     return run_search(plan, arguments.command_line, arguments.format, planning_s=time.monotonic() - start)
 
 
 def _run_script(arguments: Namespace, options: TuneOptions) -> int:
     command = ScriptCommand.parse(arguments.script)
-    composer = Composer(arguments.config_dir)
+    composer = composer_of(arguments)
     with Heartbeat(sys.stderr) as heartbeat:
         plan = plan_script(composer, arguments.overrides, options, command, arguments.seconds, heartbeat)
     store = Store(plan.config.output_dir)

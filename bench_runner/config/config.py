@@ -7,7 +7,7 @@ has to default to None.
 import mimetypes
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, JsonValue
 
 from bench_runner.benchmarks.spec import STEP_SETTINGS, TrainSpec
 from bench_runner.config.choices import ChosenData, ChosenLauncher, ChosenMode, ChosenModel, Suite, other_runtimes
@@ -98,6 +98,13 @@ class Timing(Section):
     """The interval's half-width, as a share of the time, at which `auto` stops sampling, or adding pairs."""
 
 
+class HelperKey(Section):
+    """A key of the user's own, from which interpolations took values."""
+
+    value: JsonValue
+    used_by: list[str]
+
+
 class Config(Section):
     """The whole config of one experiment."""
 
@@ -156,6 +163,7 @@ class Config(Section):
     # The code to run, if not today's.
     snapshot: Annotated[Annotated[str, Field(pattern="^[0-9a-f]{12}$")] | None, Role.UNHASHED | Role.FILLED_IN] = None
     swept: Annotated[list[str] | None, Role.UNHASHED | Role.FILLED_IN] = None  # the keys that get columns
+    helper_keys: Annotated[dict[str, HelperKey] | None, Role.UNHASHED | Role.FILLED_IN] = None
     data_stamp: Annotated[Text | None, Role.UNHASHED | Role.FILLED_IN] = None  # of the contents of `data.path`
     pins: Annotated[dict[str, str], Role.UNHASHED | Role.FILLED_IN] = {}
 

@@ -5,7 +5,7 @@ A key's role depends on the plug-in that defines it: `model.config` is hashed fo
 
 from collections.abc import Iterable
 from functools import cache, cached_property
-from typing import Annotated, Any, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
@@ -33,6 +33,13 @@ def sections_of(annotation: Any) -> list[type[Section]]:
     return [section for part in get_args(annotation) for section in sections_of(part)]
 
 
+def choices_of(annotation: object) -> list[object]:
+    """Returns the literal values that a field with this annotation takes."""
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [choice for part in get_args(annotation) for choice in choices_of(part)]
+
+
 def _fields_of(section: type[Section], prefix: str) -> Fields:
     """Returns a section's fields, and those of the sections within it."""
     fields = {}
@@ -57,7 +64,8 @@ class Keys:
                 prefix = f"{section}.{name}."
                 self._fields.append((f"{section}.{name}", FieldInfo()))
             self._fields += _fields_of(registry.spec_or_base(name), prefix).items()
-        self.all = tuple(dict(self._fields))
+        self.fields: Fields = dict(self._fields)
+        self.all = tuple(self.fields)
         self.having = cache(self._having)
 
     def _having(self, role: Role) -> tuple[str, ...]:
@@ -127,6 +135,11 @@ def keys_around(key: str) -> Keys:
     if registry.tag:
         return _cached_keys(tuple((section, plugin) for plugin in registry.names()))
     return _cached_keys(((section, name),))
+
+
+def is_users_key(key: object) -> bool:
+    """Returns whether a key lies outside all of bench-runner's, as a helper key does."""
+    return str(key).partition(".")[0] not in Config.model_fields
 
 
 def has_role(key: str, role: Role) -> bool:

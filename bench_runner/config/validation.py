@@ -14,7 +14,7 @@ from bench_runner.core import tree
 from bench_runner.core.errors import UsageError, nearest
 from bench_runner.core.tree import Tree
 
-_NEVER_SUGGESTED = ("pins", "snapshot", "swept")  # Planning fills these in.
+_NEVER_SUGGESTED = ("pins", "snapshot", "swept", "helper_keys")  # Planning fills these in.
 _MOST_SHOWN_CHARACTERS = 80
 
 
@@ -68,7 +68,7 @@ def _explain(details: ErrorDetails, plain: Tree) -> str:
     value = details["input"]
     context = details.get("ctx", {})
     if kind == "extra_forbidden":
-        return _unknown_key(key, value, plain)
+        return unknown_key(key, value, plain)
     if kind == "missing":
         return _required(key)
     if kind == "literal_error":
@@ -100,7 +100,7 @@ def _is_whole_sentence(reason: str, section: str) -> bool:
     return reason[0].islower() == reason.startswith(section)
 
 
-def _unknown_key(key: str, value: Any, plain: Tree) -> str:
+def unknown_key(key: str, value: Any, plain: Tree) -> str:
     """Returns the message for a key that does not exist, with what the user may have meant."""
     while isinstance(value, dict) and len(value) == 1:  # `timng.warmup=1` made a section on the way
         name, value = next(iter(value.items()))

@@ -96,3 +96,8 @@ def leaves(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
 def is_under(key: str, sections: tuple[str, ...]) -> bool:
     """Returns whether a key is one of these sections, or lies within one."""
     return any(key == section or key.startswith(section + ".") for section in sections)
+
+
+def overlap(key: str, other: str) -> bool:
+    """Returns whether two keys are the same, or one lies within the other."""
+    return is_under(key, (other,)) or is_under(other, (key,))

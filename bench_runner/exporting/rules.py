@@ -56,7 +56,7 @@ def shared_config(config: Config, benchmark: str, device: str) -> Tree:
         "pins": {},
         "output_dir": "outputs",
     }
-    plain |= dict.fromkeys(("workdir", "snapshot", "name", "swept", "variants", "data_stamp"))
+    plain |= dict.fromkeys(("workdir", "snapshot", "name", "swept", "helper_keys", "variants", "data_stamp"))
     plain["verify"]["input"] = None
     baseline = plain["baseline"]
     sections = {key: value for key, value in (baseline["sections"] or {}).items() if key in _SHARED_SECTIONS}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from bench_runner.config.helper_keys import helpers_of
 from bench_runner.core import tree, units
 from bench_runner.core.columns import COLUMNS
 from bench_runner.core.errors import UsageError, nearest
@@ -27,7 +28,7 @@ def check_key(key: str, rows: Sequence[Row]) -> None:
     if not rows or key in COLUMNS:
         return
     extra = extra_columns(rows)
-    if key in extra or any(tree.has(row["config"], key) for row in rows):
+    if key in extra or any(tree.has(row["config"], key) or key in helpers_of(row["config"]) for row in rows):
         return
     hint = nearest(key, [*COLUMNS, *extra, *dict(tree.leaves(rows[0]["config"]))], most_listed=0)
     sentences = [f"{key} is neither a column nor a config key.", hint, "docs/reference/columns.md lists the columns."]

@@ -7,7 +7,8 @@ from functools import cache, lru_cache
 from typing import Any
 
 from bench_runner.backends.spec import ModeSpec
-from bench_runner.config.keys import builtin_keys, has_role
+from bench_runner.config.helper_keys import helper_values, swept_helper_values
+from bench_runner.config.keys import builtin_keys, has_role, is_users_key
 from bench_runner.config.planning.groups import paths_of, place_of
 from bench_runner.config.registry import BENCHMARKS
 from bench_runner.config.roles import Role
@@ -46,9 +47,11 @@ def _is_setting_of(benchmark: str, key: str) -> bool:
 
 
 def setting(row: Row, key: str) -> Any:
-    """The value that `settings_of` has for this key, or None."""
+    """The value that `settings_of` has for this key, or that of a helper key, or None."""
     if key in MAIN_SETTINGS:
         return value_of(row, key)
+    if is_users_key(key):
+        return helper_values(row["config"]).get(key)
     if _is_setting_of(row["benchmark"], key):
         return tree.get(row["config"], key)
     return None
@@ -62,6 +65,13 @@ def settings_of(row: Row, sections: Tree | None = None) -> dict[str, Any]:
 
 
 def varying_keys(rows: Sequence[Row]) -> list[str]:
+    """The swept helper keys and the settings that tell the rows apart."""
+    swept_helpers = dict.fromkeys(key for row in rows for key in swept_helper_values(row["config"]))
+    varying_helpers = [key for key in swept_helpers if _differ([setting(row, key) for row in rows])]
+    return [*varying_helpers, *_varying_settings(rows)]
+
+
+def _varying_settings(rows: Sequence[Row]) -> list[str]:
     """The settings that tell the rows apart. A model's or a benchmark's own keys count only among its rows."""
     # Both are by key and model. The model is "" for a key that is not the model's.
     spellings: dict[tuple[str, str], set[str]] = defaultdict(set)
@@ -107,13 +117,13 @@ def _differ(values: list[Any]) -> bool:
 
 
 def varying_choices(rows: Sequence[Row]) -> list[str]:
-    """Those of `varying_keys` that someone would choose between."""
+    """Those of `varying_keys` that someone would choose between. A helper key only stands for some of them."""
     replays = any(row["benchmark"] == "replay" or row.get("decoding") for row in rows)  # whose input is its work
 
     def is_choice(key: str) -> bool:
         return (replays and key == "verify.input") or not tree.is_under(key, builtin_keys().having(Role.CARE))
 
-    return list(filter(is_choice, varying_keys(rows)))
+    return list(filter(is_choice, _varying_settings(rows)))
 
 
 def swept_over_paths(rows: Sequence[Row]) -> set[str]:
@@ -134,7 +144,7 @@ def varying_paths(rows: Sequence[Row]) -> list[str]:
 def changed_settings(old: Row, new: Row) -> Changes:
     before = settings_of(old)
     after = settings_of(new)
-    keys = [key for key in varying_keys([old, new]) if not tree.is_under(key, ("device", "launcher"))]
+    keys = [key for key in _varying_settings([old, new]) if not tree.is_under(key, ("device", "launcher"))]
     return {key: (before.get(key), after.get(key)) for key in keys}
 
 

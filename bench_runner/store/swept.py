@@ -5,6 +5,7 @@ from collections.abc import Collection
 from functools import cache
 from typing import Any
 
+from bench_runner.config.helper_keys import helpers_of
 from bench_runner.core import tree
 from bench_runner.core.columns import Column, Kind, added_columns, joined
 from bench_runner.core.limits import MAX_WHOLE
@@ -15,7 +16,10 @@ _KINDS: dict[type, Kind] = {bool: "bool", int: "int", float: "float"}
 
 
 def config_value(config: Tree, key: str) -> Any:
-    """The value of a dotted key. A Hydra model's keys also go by the names that they have in its project."""
+    """The value of a dotted key or a helper key. A Hydra model's keys also go by their names in its project."""
+    helper = helpers_of(config).get(key)
+    if helper:
+        return helper["value"]
     if key.startswith("model.") and config["model"]["source"] == "hydra":
         project_key = "model.contents." + key.removeprefix("model.").removeprefix("kwargs.")
         if tree.has(config, project_key):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bench_runner.config.experiment import Experiment
+from bench_runner.config.helper_keys import forget_helpers
 from bench_runner.config.labels import optimize_label, precision_label
 from bench_runner.config.planning.variants import note_original
 from bench_runner.config.setting import SETTING, BaselineSections
@@ -47,6 +48,7 @@ class ProbeConfig:
     def experiment(self) -> Experiment:
         probe = self.probe
         plain = tree.copy(self._planned.plain)
+        forget_helpers(plain, [self.plan.key, *probe.candidate.tweaks])
         if not self.plan.is_replay or self._is_larger_batch:
             plain[self.plan.key] = probe.size * self.plan.step
         for key in probe.candidate.tweaks.keys() & SETTING_TWEAKS:

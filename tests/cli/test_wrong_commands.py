@@ -62,7 +62,7 @@ from tests.harness import QUICK, ROOT, known, write
         ("-m seed=interval(0,1)", "use range()"),
         ("batch_size=${nope}", "'nope' not found"),
         ("batch_size = 2", "without spaces"),
-        ("hydra.run.dir=x", "output_dir"),
+        ("hydra.run.dir=x output_dir=y", "both name the store"),
         ("--config-dir nowhere", "not a folder"),
         ("model=custom", "model.target is required"),
         ("model=custom model.target=net.py model.input=[4]", "file.py:name"),

@@ -228,7 +228,7 @@ def test_an_experiment_file_sweeps_as_in_hydra():
     assert sorted(points) == [(2, 1), (2, 2), (3, 1), (3, 2)]
 
 
-@pytest.mark.parametrize("section", ["run: {dir: there}", "callbacks: {own: {_target_: a.b}}"])
+@pytest.mark.parametrize("section", ["job: {chdir: true}", "callbacks: {own: {_target_: a.b}}"])
 def test_no_key_of_hydra_in_an_experiment_file_is_ignored(section):
     write("conf/experiment/x.yaml", f"# @package _global_\nhydra: {{{section}}}")
     write("conf/experiment/y.yaml", "# @package _global_\nseed: 1")

@@ -8,6 +8,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cache
 from pathlib import Path
 from typing import cast
@@ -34,8 +35,10 @@ from omegaconf.errors import OmegaConfBaseException
 
 from bench_runner.config.compose.foreign_models import is_hydra_project, models_in
 from bench_runner.config.compose.hydra_launcher import translate_default
+from bench_runner.config.compose.hydra_section import JOB_NAME
 from bench_runner.config.compose.interpolation import resolve
 from bench_runner.config.compose.plugin_options import PluginOptions, with_plugin_options
+from bench_runner.config.compose.primary import COMPLETED, CompletedConfig, completed_config
 from bench_runner.core import tree
 from bench_runner.core.errors import UsageError, nearest
 from bench_runner.core.shipped import shipped
@@ -59,6 +62,14 @@ class Composed:
     config: Tree  # shared between calls, so copy it before changing it
     choices: dict[str, str | None]  # each group's option
     files: list[tuple[str, Tree]]  # each file's path in conf/ and what it contributed, in merge order
+
+    def from_group(self, *groups: str) -> Tree:
+        """Returns what the files of these groups contribute, without what other files change in it."""
+        merged: Tree = {}
+        for path, content in self.files:
+            if path.partition("/")[0] in groups:
+                tree.merge(merged, content)
+        return merged
 
 
 class _CheckedFiles(FileConfigSource):
@@ -84,7 +95,7 @@ class _BenchRunnerFiles(_CheckedFiles):
     def load_config(self, config_path: str) -> ConfigResult:
         result = super().load_config(config_path)
         defaults = _as_tree(result.config).get("defaults")
-        if isinstance(defaults, list) and "hydra/launcher" in str(defaults):
+        if isinstance(defaults, list) and "hydra/" in str(defaults):
             translated = [translate_default(entry) for entry in defaults]
             OmegaConf.update(result.config, "defaults", translated, merge=False)
         return result
@@ -131,7 +142,8 @@ def _hydra_errors() -> Iterator[None]:
     try:
         yield
     except (HydraException, OmegaConfBaseException, ValueError, OSError) as error:
-        raise UsageError(str(error).split("Config search path:")[0].strip()) from None
+        message = str(error).split("Config search path:")[0].strip()
+        raise UsageError(message.removeprefix(f"In '{COMPLETED}': ")) from None
     except RecursionError:
         raise UsageError(
             "A config file includes itself through its `defaults`. A file with a shipped name replaces the "
@@ -140,26 +152,58 @@ def _hydra_errors() -> Iterator[None]:
 
 
 class Composer:
-    """Composes configs from the shipped conf/ and the user's `--config-dir` folders, which come first."""
+    """Composes configs from the shipped conf/ and the user's folders, which come first.
 
-    def __init__(self, config_dirs: Sequence[Path] = (), config_name: str | None = None) -> None:
+    Only `config_path`, which is `--config-path`, may hold a config.yaml.
+    """
+
+    def __init__(
+        self, config_dirs: Sequence[Path] = (), config_name: str | None = None, config_path: Path | None = None
+    ) -> None:
         version.setbase("1.3")
+        self.started_at = datetime.now()  # for ${now:...}
+        self.config_name = (config_name or MAIN_CONFIG).removesuffix(".yaml")
         self.config_dirs = [Path(folder).expanduser().resolve() for folder in config_dirs]
-        self._name = (config_name or MAIN_CONFIG).removesuffix(".yaml")
-        self._search_path = create_config_search_path(f"file://{shipped_conf()}")
+        primary_dir = config_path.expanduser().resolve() if config_path else None
+        if primary_dir:
+            self.config_dirs = list(dict.fromkeys([primary_dir, *self.config_dirs]))
         for folder in self.config_dirs:
-            _check_config_dir(folder)
-            if is_hydra_project(folder):
-                continue
+            _check_config_dir(folder, is_config_path=folder == primary_dir)
+        self._own_dirs = [folder for folder in self.config_dirs if not is_hydra_project(folder)]
+        self._search_path = create_config_search_path(f"file://{shipped_conf()}")
+        for folder in self._own_dirs:
             # Hydra puts --config-dir last, where a file with a shipped name would be ignored.
             self._search_path.prepend("command-line", f"file://{folder}", SearchPathQuery(provider="main"))
         self._repository = CachingConfigRepository(_BenchRunnerRepository(self._search_path))
+        with _hydra_errors():
+            self._generated = self._complete_primary()
+        self._repository.get_sources().extend(map(CompletedConfig, self._generated.values()))
+        self._name = next(iter(self._generated), self.config_name)
         self.foreign_models: dict[str, Path] = {}  # the model files of Hydra projects, by name
         for folder in self.config_dirs:
             self.foreign_models |= models_in(folder)
         self._files: dict[tuple[str, str | None], Tree] = {}
-        self._composed: dict[tuple[str, ...], Composed] = {}
+        self._composed: dict[tuple[tuple[str, ...], bool], Composed] = {}
         self._is_group = cache(self._repository.group_exists)
+
+    def _complete_primary(self) -> dict[str, Tree]:
+        """Returns the config that adds the shipped defaults to a primary config of the user's, by its name."""
+        if not self._repository.config_exists(self.config_name):
+            names = [path.stem for folder in self.config_dirs for path in sorted(folder.glob("*.yaml"))]
+            hint = nearest(self.config_name, names) or "Name its folder with --config-path."
+            raise UsageError(f"--config-name {self.config_name}: there is no {self.config_name}.yaml. {hint}")
+        if not any((folder / f"{self.config_name}.yaml").exists() for folder in self._own_dirs):
+            return {}
+        shipped_main = _as_tree(OmegaConf.load(shipped_conf() / f"{MAIN_CONFIG}.yaml"))
+        return {COMPLETED: completed_config(shipped_main, self.config_name, self._repository)}
+
+    def keys_in_files(self) -> set[str]:
+        """Returns the keys that the files composed so far give a value."""
+        return {key for content in self._files.values() for key, _ in tree.leaves(content)}
+
+    def groups(self) -> list[str]:
+        """Returns the names of the top-level groups, other than Hydra's own."""
+        return [name for name in self._repository.get_group_options("", ObjectType.GROUP) if name != "hydra"]
 
     def is_group(self, key: str) -> bool:
         return self._is_group(key.partition("@")[0])
@@ -181,20 +225,24 @@ class Composer:
                 raise UsageError(f"Hydra reads only .yaml files. Rename {misnamed} to {option}.yaml.")
         raise UsageError(f"{group}={option} does not exist. {nearest(option, self.options(group))}")
 
-    def compose(self, choices: tuple[str, ...]) -> Composed:
-        """Returns the config for some group overrides, such as `("model=resnet18", "precision=bf16")`."""
-        if choices not in self._composed:
-            with _hydra_errors():
-                self._composed[choices] = self._compose(choices)
-        return self._composed[choices]
+    def compose(self, choices: tuple[str, ...], skip_missing: bool = False) -> Composed:
+        """Returns the config for some group overrides, such as `("model=resnet18", "precision=bf16")`.
 
-    def _compose(self, choices: tuple[str, ...]) -> Composed:
+        With `skip_missing`, a group whose option is `???` is left out.
+        """
+        key = (choices, skip_missing and bool(self.config_dirs))  # No shipped file has one.
+        if key not in self._composed:
+            with _hydra_errors():
+                self._composed[key] = self._compose(choices, skip_missing)
+        return self._composed[key]
+
+    def _compose(self, choices: tuple[str, ...], skip_missing: bool) -> Composed:
         defaults = create_defaults_list(
             self._repository,
             self._name,
             [_parse_choice(line) for line in choices],
             prepend_hydra=False,
-            skip_missing=False,
+            skip_missing=skip_missing,
         )
         files = [(str(default.config_path), self._load(default)) for default in defaults.defaults]
         config: Tree = {}
@@ -222,9 +270,9 @@ class Composer:
         root = logging.getLogger()  # Hydra prints through logging, and leaves it changed.
         level = root.level
         handlers = list(root.handlers)
-        with _hydra_errors(), with_plugin_options(self._search_path) as search_path:
+        with _hydra_errors(), with_plugin_options(self._search_path, self._generated) as search_path:
             try:
-                Hydra.create_main_hydra2("bench-runner", search_path).show_info(topic, self._name, overrides)
+                Hydra.create_main_hydra2(JOB_NAME, search_path).show_info(topic, self._name, overrides)
             finally:
                 GlobalHydra.instance().clear()
                 root.setLevel(level)
@@ -264,15 +312,16 @@ def load_foreign(conf_dir: Path, name: str, overrides: list[str], reports_unused
     return plain
 
 
-def _check_config_dir(folder: Path) -> None:
+def _check_config_dir(folder: Path, is_config_path: bool) -> None:
     """Raises for a `--config-dir` that would hide the main config, or whose files would be silently ignored."""
     if not folder.is_dir():
-        raise UsageError(f"--config-dir {folder} is not a folder.")
-    if (folder / f"{MAIN_CONFIG}.yaml").exists() and folder != shipped_conf() and not is_hydra_project(folder):
+        flag = "--config-path" if is_config_path else "--config-dir"
+        raise UsageError(f"{flag} {folder} is not a folder.")
+    has_main = (folder / f"{MAIN_CONFIG}.yaml").exists()
+    if has_main and not is_config_path and folder != shipped_conf() and not is_hydra_project(folder):
         raise UsageError(
             f"{folder / MAIN_CONFIG}.yaml has the name of bench-runner's main config and would hide it. "
-            f"Rename it to mine.yaml, start it with `defaults: [{MAIN_CONFIG}, _self_]`, "
-            "and add --config-name mine."
+            "To use it, write --config-path in place of --config-dir. Or rename it, and give that as --config-name."
         )
     for misnamed in folder.glob("*/*.yml"):
         if (shipped_conf() / misnamed.relative_to(folder).with_suffix(".yaml")).exists():

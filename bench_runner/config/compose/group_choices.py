@@ -47,7 +47,7 @@ class GroupChoices:
             value = self._checked_and_quoted(choice.key, choice.value)
 
         # `+sweep=demo` is how Hydra users add a group; ours are all on the defaults list already.
-        if choice.key in self._composer.compose(()).choices:
+        if choice.key in self._composer.compose((), skip_missing=True).choices:
             return f"{choice.key}={value}"
         return f"{choice.prefix}{choice.key}={value}"
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from bench_runner.config.compose.hydra_section import no_effect
 from bench_runner.core import tree
 from bench_runner.core.errors import UsageError, nearest
 from bench_runner.core.tree import Tree
@@ -26,21 +27,17 @@ def translate_override(line: str) -> str:
 
 
 def translate_default(entry: Any) -> Any:
-    """Returns an entry of a YAML file's `defaults` that chooses Hydra's launcher as one that chooses `launcher`."""
+    """Returns an entry of a YAML file's `defaults` that chooses Hydra's launcher as one that chooses `launcher`.
+
+    Raises UsageError for another of Hydra's groups.
+    """
     for key in ("override hydra/launcher", "override /hydra/launcher"):
         if isinstance(entry, dict) and key in entry:
             return {key.replace("hydra/", ""): _launcher_for(entry[key])}
+    other_group = re.search(r"[' /](hydra/\w+)'", repr(entry))
+    if other_group:
+        raise no_effect(other_group[1])
     return entry
-
-
-def refuse_unused(hydra: Tree) -> None:
-    """Raises for a key of a config's `hydra` section that bench-runner would ignore."""
-    for key, _ in tree.leaves(hydra):
-        if not tree.is_under(key, ("mode", "sweeper.params", "launcher")):
-            raise UsageError(
-                f"hydra.{key} has no effect here: bench-runner schedules the jobs and keeps the results. "
-                "See output_dir, launcher and --config-dir."
-            )
 
 
 def adopt_section(plain: Tree) -> Iterator[str]:

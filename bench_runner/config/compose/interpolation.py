@@ -3,7 +3,7 @@
 import os
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 from omegaconf import DictConfig, OmegaConf
@@ -11,19 +11,33 @@ from omegaconf.errors import OmegaConfBaseException
 from omegaconf.resolvers import oc
 
 from bench_runner.config.environment import map_text, may_be_secret, reference_to
-from bench_runner.config.keys import is_free_form
+from bench_runner.config.keys import is_free_form, is_users_key
 from bench_runner.core import tree
 from bench_runner.core.errors import UsageError
 from bench_runner.core.limits import MAX_INTERPOLATIONS
 from bench_runner.core.tree import Tree
 
 _REFERENCE = re.compile(r"\$\{\s*(?:oc\.select:\s*)?(\.*)([\w.\[\]-]+)\s*[,}]")
+# Also the fixed start of a key that is itself interpolated, as `sizes` in ${sizes.${size}}.
+_REFERENCE_START = re.compile(
+    r"\$\{\s*(?:oc\.(?:select|deprecated|dict\.keys|dict\.values)\s*:\s*['\"]?)?(\.*)([\w.\[\]-]++)(?!\s*:)"
+)
+_START = re.compile(r"(\\*)\$\{")  # An odd number of backslashes makes it text.
+_HYDRA_RESOLVER = re.compile(r"(?<!\\)\$\{\s*hydra\s*:\s*")
 
 
-def resolve(plain: Tree, keeps_secrets: bool = True) -> Tree:
-    """Returns a config with its interpolations resolved. With `keeps_secrets`, references to secrets stay."""
+def resolve(plain: Tree, keeps_secrets: bool = True, hydra: Tree | None = None) -> Tree:
+    """Returns a config with its interpolations resolved. With `keeps_secrets`, references to secrets stay.
+
+    `hydra` is the section that `${hydra:KEY}` and `${hydra.KEY}` read.
+    """
     if not tree.may_hold(plain, "${"):
         return plain
+    if hydra is not None:
+        plain = map_text(plain, lambda text: _HYDRA_RESOLVER.sub("${hydra.", text))
+        with_section = resolve(plain | {"hydra": escaped(hydra)}, keeps_secrets)
+        del with_section["hydra"]
+        return with_section
     check_effort(plain, plain)
 
     def may_keep(key: str) -> bool:
@@ -35,10 +49,60 @@ def resolve(plain: Tree, keeps_secrets: bool = True) -> Tree:
         raise UsageError(f"Cannot resolve {error.full_key}: {str(error).splitlines()[0]}") from None
 
 
+def escaped(plain: Tree) -> Tree:
+    """Returns a copy of a resolved config that `resolve` gives back as it was, although its texts may hold `${`."""
+    if not tree.may_hold(plain, "${"):
+        return tree.copy(plain)
+    return map_text(plain, lambda text: _START.sub(r"\1\1\\${", text))
+
+
+def _without_escaped(text: str) -> str:
+    return _START.sub(lambda match: "" if len(match[1]) % 2 else "${", text)
+
+
+def _target(key: str, dots: str, name: str) -> str:
+    """Returns the dotted key that an interpolation in `key` names."""
+    target = name.replace("[", ".").replace("]", "").rstrip(".")
+    if not dots:
+        return target
+    parents = key.split(".")[: -len(dots)]  # Each dot goes up one level.
+    return ".".join([*parents, target])
+
+
+def references_in(key: str, value: Any) -> Iterator[str]:
+    """Yields the keys that the interpolations in a key's value refer to."""
+    if isinstance(value, dict | list):
+        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from references_in(f"{key}.{name}", item)
+    elif isinstance(value, str):
+        for dots, name in _REFERENCE_START.findall(_without_escaped(value)):
+            yield _target(key, dots, name)
+
+
+def sources_by_key(plain: Tree) -> dict[str, set[str]]:
+    """Returns each key that has an interpolation, with all keys that its value comes from, also by way of others."""
+    leaves = dict(tree.leaves(plain))
+    direct = {}
+    for key, value in leaves.items():
+        if "${" in str(value):
+            targets = set(references_in(key, value))
+            direct[key] = {leaf for leaf in leaves for target in targets if tree.overlap(leaf, target)}
+    sources = {}
+    for key in direct:
+        found: set[str] = set()
+        pending = [key]
+        while pending:
+            new = direct.get(pending.pop(), set()) - found
+            found |= new
+            pending += new
+        sources[key] = found
+    return sources
+
+
 def _may_keep_a_reference(key: str) -> bool:
-    """Returns whether a key's value goes to someone else's code or to a shell. Planning needs all other values."""
+    """Returns whether planning can do without a key's value: it is a helper, or for someone else's code or a shell."""
     section = key.rpartition(".")[0]
-    return is_free_form(section) or key == "launcher.setup"
+    return is_free_form(section) or key == "launcher.setup" or is_users_key(key)
 
 
 def resolved(create: Callable[[], DictConfig], may_keep: Callable[[str], bool], needs_all: bool = False) -> Tree:
@@ -118,11 +182,8 @@ def check_effort(plain: Tree, wanted: Tree) -> None:
         elif isinstance(value, list):
             pending += [(f"{key}.{index}", item) for index, item in enumerate(value)]
         elif isinstance(value, str):
-            for dots, name in _REFERENCE.findall(value):
-                target = name.replace("[", ".").replace("]", "")
-                if dots:  # It is relative, and each dot goes up one level.
-                    parents = key.split(".")[: -len(dots)]
-                    target = ".".join([*parents, target])
+            for dots, name in _REFERENCE.findall(_without_escaped(value)):
+                target = _target(key, dots, name)
                 pending.append((target, tree.get(plain, target)))
                 lookups += 1
         if lookups > MAX_INTERPOLATIONS:

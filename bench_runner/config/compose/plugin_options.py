@@ -62,13 +62,15 @@ class PluginOptions(ConfigSource):
 
 
 @contextmanager
-def with_plugin_options(search_path: ConfigSearchPath) -> Iterator[ConfigSearchPath]:
-    """Yields the search path with the same options as temporary files, for Hydra's own `--info`."""
+def with_plugin_options(search_path: ConfigSearchPath, more_files: dict[str, Tree]) -> Iterator[ConfigSearchPath]:
+    """Yields the search path with the same options and `more_files` as temporary files, for Hydra's own `--info`."""
     with tempfile.TemporaryDirectory() as folder:
         for group in REGISTRIES:
             Path(folder, group).mkdir()
             for name, content in _options(group).items():
                 OmegaConf.save(content, Path(folder, group, f"{name}.yaml"))
+        for name, content in more_files.items():
+            OmegaConf.save(content, Path(folder, f"{name}.yaml"))
         extended = copy.deepcopy(search_path)
         extended.append(_PROVIDER, f"file://{folder}", SearchPathQuery(provider="main"))
         yield extended

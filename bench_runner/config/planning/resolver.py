@@ -119,7 +119,7 @@ class Resolver:
         """Returns the section that an option of a group stands for in today's conf/."""
         try:
             choice = self._groups.as_override(Change(group, option))
-            return self._composer.compose((choice,)).config[group]
+            return self._composer.compose((choice,), skip_missing=True).from_group(group)[group]
         except UsageError as error:
             raise UsageError(f"baseline.{error}") from None
 

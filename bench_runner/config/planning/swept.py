@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from bench_runner.config.compose.grid import Point
+from bench_runner.config.helper_keys import helpers_of
 from bench_runner.core import tree
 from bench_runner.core.columns import COLUMNS
+from bench_runner.core.errors import UsageError
 from bench_runner.core.tree import Tree
 
 
@@ -28,7 +30,11 @@ class SweptKeys:
 
     def note_in(self, plains: list[Tree]) -> None:
         """Adds the keys that need a column to each config's `swept`. A stored config keeps those of its first sweep."""
-        keys = [key for key in self._values if self._varies(key) and key not in COLUMNS and not self._is_group(key)]
+        helpers = {key for plain in plains for key in helpers_of(plain)}
+        varying = [key for key in self._values if self._varies(key)]
+        for key in helpers.intersection(varying, COLUMNS):
+            raise UsageError(f"A swept helper key becomes a column, and the results have one named {key}. Rename it.")
+        keys = [key for key in varying if key in helpers or not (key in COLUMNS or self._is_group(key))]
         for plain in plains:
             earlier_keys = plain["swept"] or ()
             plain["swept"] = list(dict.fromkeys([*earlier_keys, *keys])) or None
