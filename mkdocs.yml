@@ -36,6 +36,7 @@ nav:
       - Exports: guides/export.md
       - Results: guides/results.md
       - Reproducing: guides/reproducing.md
+      - Pruning: guides/pruning.md
       - Regressions: guides/regressions.md
       - Hugging Face: guides/hugging-face.md
       - Separation: guides/separation.md

@@ -3,6 +3,7 @@
 from bench_runner.api.comparing import bisect, compare, history
 from bench_runner.api.exporting import check, export
 from bench_runner.api.profiling import profile
+from bench_runner.api.pruning import prune
 from bench_runner.api.results import format_table, import_results, load, write_figure, write_report
 from bench_runner.api.sweeps import benchmark, reproduce, sweep
 from bench_runner.api.tuning import fit, tune
@@ -19,6 +20,7 @@ __all__ = [
     "import_results",
     "load",
     "profile",
+    "prune",
     "reproduce",
     "sweep",
     "tune",

@@ -15,7 +15,7 @@ from bench_runner.report.jobs import describe_queue, lost_jobs
 from bench_runner.report.text import describe_counts, printable, short_path, store_option
 from bench_runner.status import Status, is_failure
 from bench_runner.store.record import RunId
-from bench_runner.store.rows import sweep_rows
+from bench_runner.store.rows import signature_rows, sweep_rows
 from bench_runner.store.store import Store
 from bench_runner.store.submission import Activity, submissions_of
 from bench_runner.store.sweep import Sweep
@@ -102,6 +102,8 @@ def logs(arguments: Namespace) -> int:
     if arguments.reference is None:
         raise UsageError("Name a signature. `bench-runner show` lists those of your latest sweep.")
     paths = _log_paths(store, arguments.reference)
+    if not paths and _has_run(store, arguments.reference):
+        raise BenchError(f"The logs of {arguments.reference} were removed. Its results are still there.")
     if not paths:
         raise BenchError(f"{arguments.reference} has not run yet, so it has no log.")
     for path in paths:
@@ -109,6 +111,15 @@ def logs(arguments: Namespace) -> int:
         with path.open(encoding="utf-8", errors="backslashreplace") as file:
             sys.stdout.writelines(map(printable, file))
     return 0
+
+
+def _has_run(store: Store, reference: str) -> bool:
+    """Whether the run, signature or sweep has a result that was measured in this store."""
+    wanted_run = RunId.parse(reference)
+    target = store.find(wanted_run.sweep_id if wanted_run else reference)
+    rows = sweep_rows(store, target) if isinstance(target, Sweep) else signature_rows(store, target)
+    run_ids = {row["run_id"] for row in rows if row["run_id"] and not row["imported_from"]}
+    return reference in run_ids if wanted_run else bool(run_ids)
 
 
 def _log_paths(store: Store, reference: str) -> list[Path]:

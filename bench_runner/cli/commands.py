@@ -205,6 +205,13 @@ COMMANDS = {
         summary="Stops a sweep and keeps what is done. Default: your latest.",
         examples=("", "my-sweep"),
     ),
+    "prune": Command(
+        handler="prune:run",
+        summary="Shows what takes the store's space, and can remove the files that no result needs.",
+        add_flags=flags.prune,
+        most_references=0,
+        examples=("", "--older-than 30d --yes"),
+    ),
     "collect": Command(
         handler="browse:collect",
         summary="Brings the parquet files up to date.",

@@ -31,6 +31,7 @@ _run_time = _argument_type(units.parse_run_time)
 _number = _argument_type(units.parse_number)
 _decibels = _argument_type(units.parse_decibels)
 _seconds = _argument_type(units.parse_seconds)
+_age = _argument_type(units.parse_age)
 _size = _argument_type(units.parse_size)
 _share = _argument_type(units.parse_share)
 _share_of_whole = _argument_type(units.parse_part)
@@ -243,6 +244,13 @@ def show(parser: ArgumentParser) -> None:
 def report(parser: ArgumentParser) -> None:
     _add_row_selection(parser)
     parser.add_argument("--out", type=Path, default=Path("report.html"), metavar="FILE", help="default: report.html")
+
+
+def prune(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--older-than", type=_age, metavar="30d", help="only files that were last written that long ago; also w and h")
+    add("--yes", action="store_true", help="remove the files; without it, nothing is removed")
+    table_or_json(parser)
 
 
 def status(parser: ArgumentParser) -> None:

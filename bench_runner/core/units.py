@@ -79,6 +79,7 @@ _DURATIONS = {
     "us": Fraction(1, 10**6),
     "µs".casefold(): Fraction(1, 10**6),
 }
+_AGES = {"w": 7 * 86400, "d": 86400, "h": 3600, "min": 60, "s": 1}
 _PERCENT = {"%": Fraction(1, 100)}
 
 
@@ -105,6 +106,11 @@ def parse_size(text: str) -> int:
 
 def parse_seconds(text: str) -> float:
     return _above_zero(_parse(text, _DURATIONS, example="50ms"), text)
+
+
+def parse_age(text: str) -> float:
+    """Returns the seconds of an age in weeks, days, hours, minutes or seconds."""
+    return _above_zero(_parse(text, _AGES, example="30d, 2w or 12h"), text)
 
 
 def parse_run_time(text: str) -> float:

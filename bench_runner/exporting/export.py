@@ -40,7 +40,7 @@ from bench_runner.run.workers.process import Deadline, WorkerFailed
 from bench_runner.status import Status
 from bench_runner.store.comparisons import ComparisonLog
 from bench_runner.store.record import now
-from bench_runner.store.rows import signature_rows, sweep_rows
+from bench_runner.store.rows import REMOVED_FILE_WARNINGS, signature_rows, sweep_rows
 from bench_runner.store.settings import is_untrained, ran_on
 from bench_runner.store.store import Store
 from bench_runner.store.sweep import Sweep
@@ -328,7 +328,8 @@ class _ExportJob:
         if exported["facts"]["source_files"] != row["source_files"]:
             yield "The model's code has changed since its run. The export has today's code, and was checked on that."
         for line in (row["warnings"] or "").splitlines():
-            yield f"When it was measured: {line}"
+            if line not in REMOVED_FILE_WARNINGS.values():
+                yield f"When it was measured: {line}"
 
 
 def _experiment_of(row: Row, effort: Effort) -> Experiment:

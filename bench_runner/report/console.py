@@ -12,7 +12,8 @@ from rich.console import Console
 from rich.text import Text
 
 from bench_runner.core.row import Row
-from bench_runner.report.text import printable, short_path
+from bench_runner.report.row_files import file_of
+from bench_runner.report.text import printable
 from bench_runner.status import Status, is_failure
 from bench_runner.store.store import Store
 
@@ -75,7 +76,7 @@ def failure_note(row: Row, store: Store) -> str:
     """The status and the error of a row that is not `ok`, and for a failure in this store its log."""
     note = f"{row['status']}: {row['error']}"
     if is_failure(row["status"]) and not row["imported_from"]:
-        note += f"\n  log: {short_path(store.log_path(row['signature'], row['run_id']))}"
+        note += f"\n  log: {file_of(row, store.log_path(row['signature'], row['run_id']))}"
     return note
 
 

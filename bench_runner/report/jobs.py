@@ -58,5 +58,5 @@ def explain_endings(states: Sequence[JobState]) -> Iterator[str]:
         if job.log.exists():
             reason += f"\n  log: {short_path(job.log)}"
         elif slurm_state in ("FAILED", "COMPLETED"):
-            reason += " It left no log: is output_dir on a file system that the nodes share?"
+            reason += " It has no log. Was that pruned, or is output_dir on a file system that the nodes do not share?"
         yield f"Job {job.id}: {reason}"

@@ -10,7 +10,7 @@ from bench_runner.core.columns import Figures
 from bench_runner.core.row import Row
 from bench_runner.report.console import Field, print_table, say
 from bench_runner.report.fields import describe_row, figure
-from bench_runner.report.text import short_path
+from bench_runner.report.row_files import file_of
 from bench_runner.store.differences import varying_keys
 
 _MAX_PROFILES = 8
@@ -38,7 +38,7 @@ def _print_profile(console: Console, row: Row) -> None:
     for heading, entries in (("operator", row["top_operators"]), ("module (forward)", row["top_modules"])):
         if entries:
             print_table(console, _fields(heading), _leaders(entries))
-    say(console, f"For ui.perfetto.dev: {short_path(row['trace'])}\n", "dim")
+    say(console, f"For ui.perfetto.dev: {file_of(row, row['trace'])}\n", "dim")
 
 
 def _fields(heading: str) -> list[Field[Figures]]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import cast
 
 from bench_runner.config.experiment import Experiment
@@ -18,6 +19,8 @@ from bench_runner.store.submission import Activity, Assignment
 from bench_runner.store.sweep import Sweep
 
 RunIndex = dict[tuple[str, int], list[tuple[str, RunId]]]  # (sweep, position) -> (signature, run), oldest first
+
+REMOVED_FILE_WARNINGS = {"trace": "Its trace was removed.", "artifact": "Its saved program was removed."}
 
 _EMPTY_ROW = cast(Row, dict.fromkeys(COLUMNS))
 
@@ -120,6 +123,8 @@ def latest_entries(store: Store, attempts: list[tuple[str, RunId]]) -> dict[str,
         try:
             record = Record.load(path)
             suite = benchmark_names(record.config)
+            for result in record.results:
+                result.warnings.extend(_removed_files(store, record, result))
             entries |= {
                 result.benchmark: Entry(measured_row(record, result), result.samples, result.telemetry)
                 for result in record.results
@@ -129,6 +134,16 @@ def latest_entries(store: Store, attempts: list[tuple[str, RunId]]) -> dict[str,
         except (KeyError, TypeError, AttributeError, AssertionError, ValueError):
             store.note_damage(DamagedFile(path, "is damaged: a part of it has the wrong form"))
     return {benchmark: entries[benchmark] for benchmark in suite if benchmark in entries}
+
+
+def _removed_files(store: Store, record: Record, result: Result) -> Iterator[str]:
+    """Yields a warning for a trace or a program that no longer lies beside its record."""
+    if result.values.get("imported_from"):
+        return
+    for column, warning in REMOVED_FILE_WARNINGS.items():
+        path = result.values.get(column)
+        if path and not (store.runs_dir(record.signature) / Path(path).name).exists():
+            yield warning
 
 
 def sweep_entries(

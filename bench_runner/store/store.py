@@ -41,9 +41,9 @@ def _section_as_yaml(key: str, pickled_value: bytes) -> str:
 
 
 # git is to ignore these by name, since `output_dir` may be a folder that holds other things too.
-_STORE_FOLDERS = ("xps/", "sweeps/", "snapshots/", "modules/", "comparisons/", "profiles/", "exports/", ".digests/")
+STORE_FOLDERS = ("xps/", "sweeps/", "snapshots/", "modules/", "comparisons/", "profiles/", "exports/", ".digests/")
 _PARQUET_FILES = ("results.parquet*", "samples.parquet*", "telemetry.parquet*", "comparisons.parquet*")
-_GIT_IGNORES = "".join(f"/{name}\n" for name in (*_STORE_FOLDERS, ".gitignore", *_PARQUET_FILES))
+_GIT_IGNORES = "".join(f"/{name}\n" for name in (*STORE_FOLDERS, ".gitignore", *_PARQUET_FILES))
 _MAX_LISTED = 6
 _MAX_HINT_CANDIDATES = 2000
 

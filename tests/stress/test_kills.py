@@ -1,4 +1,4 @@
-"""Kills workers, fork servers, supervisors and `collect` at seeded moments, while three sweeps share one store."""
+"""Kills workers, fork servers, supervisors, `collect` and `prune` at seeded moments, while sweeps share one store."""
 
 import json
 import os
@@ -24,7 +24,7 @@ EXPERIMENTS = min(100, KILLS // 2)  # in each sweep. What is left after the last
 VICTIMS = {"worker": 9, "collect": 6, "supervisor": 4, "server": 1}  # by how often they are chosen
 QUIET = {"stdout": subprocess.DEVNULL}
 
-# Collects without end, so that a kill meets a write and not the imports.
+# Collects and prunes without end, so that a kill meets a write and not the imports.
 COLLECTOR = """
 import os, sys
 from bench_runner.cli.main import main
@@ -33,7 +33,7 @@ while sys.stdin.readline():
     if not (pid := os.fork()):
         print(os.getpid(), flush=True)
         sys.stdout = open(os.devnull, "w")
-        while main(["collect"]) == 0:
+        while main(["collect"]) == main(["prune", "--yes"]) == 0:
             pass
         os._exit(1)
     print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), flush=True)
@@ -174,6 +174,9 @@ def test_nothing_is_lost_doubled_damaged_or_left_running(start, store, tmp_path)
     assert dict(zip(zip(results.run_id, results.benchmark, strict=True), results.time_s, strict=True)) == finished
     assert samples[samples.stage == "step"].groupby(["run_id", "benchmark"]).size().tolist() == [2] * len(results)
 
+    assert start("prune", "--yes", **QUIET).wait() == 0
+    assert not any(store.experiments_dir.glob("*/runs/*.log")) and finished_results(store) == finished
+    assert all((store.snapshots_dir / f"{snapshot}.zip").exists() for snapshot in results.snapshot)
     store.results_path.unlink()
     assert start("collect", **QUIET).wait() == 0
     for copied, rebuilt in zip(tables, read_tables(store), strict=True):

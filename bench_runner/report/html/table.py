@@ -7,7 +7,8 @@ from bench_runner.config.compose.overrides import quoted
 from bench_runner.core.row import Row, value_of
 from bench_runner.report.console import Field
 from bench_runner.report.fields import all_fields
-from bench_runner.report.text import printable, reproduce_command, short_path
+from bench_runner.report.row_files import file_of
+from bench_runner.report.text import printable, reproduce_command
 from bench_runner.status import Status, is_failure
 from bench_runner.store.differences import setting, varying_paths
 from bench_runner.store.store import Store
@@ -62,7 +63,7 @@ def _command(row: Row, store: Store, path_keys: Sequence[str]) -> str:
 
 def _files(row: Row, store: Store) -> list[str]:
     """The row's log if it has an error, its trace and its artifact."""
-    files = [short_path(path) for path in (row["trace"], row["artifact"]) if path]
+    files = [file_of(row, path) for path in (row["trace"], row["artifact"]) if path]
     if row["run_id"] and row["error"] and not row["imported_from"]:
-        files.insert(0, short_path(store.log_path(row["signature"], row["run_id"])))
+        files.insert(0, file_of(row, store.log_path(row["signature"], row["run_id"])))
     return files

@@ -1,0 +1,1 @@
+"""Finds what takes a store's space, and removes the files that nothing needs."""
