@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas
 import pytest
+import torch
 
 import bench_runner
 from bench_runner.store.store import Store
@@ -127,6 +128,18 @@ class TestNamedGrid:
         study(8)
         study(16)
         assert list(study(8, 16)[WIDTH]) == [8, 16] and record_count() == 2
+
+    def test_a_point_is_the_same_when_a_helper_key_gives_its_value(self):
+        first = study(8)
+        table = bench_runner.sweep([{"+size": 8}, {"+size": 16}], *OWN, f"+{WIDTH}=${{size}}", name="study")
+        assert list(table["size"]) == [8, 16] and table.run_id[0] == first.run_id[0]
+
+    def test_benchmark_takes_points_too(self):
+        module = torch.nn.Linear(4, 2)
+        for sizes in ([1], [1, 3]):
+            points = ({"batch_size": size} for size in sizes)
+            table = bench_runner.benchmark(module, torch.ones(2, 4), points, *QUICK, suite="inference", name="study")
+        assert list(table.batch_size) == [1, 3] and record_count() == 2
 
     def test_a_point_is_measured_again_once_its_code_or_its_timing_has_changed(self):
         first = study(8)

@@ -16,13 +16,13 @@ from bench_runner.core.row import Row
 from bench_runner.status import is_failure
 from bench_runner.store.differences import PLACEMENT_KEYS
 from bench_runner.store.edited_code import EditedCode
-from bench_runner.store.rows import sweep_entries
+from bench_runner.store.rows import KEYS_FOR_COLUMNS, sweep_entries
 from bench_runner.store.store import Store
 from bench_runner.store.submission import Activity
 from bench_runner.store.sweep import Sweep, current_user
 from bench_runner.store.task import Task, tasks_at
 
-_NO_BEARING_ON_RESULTS = (*builtin_keys().having(Role.SHARED), "snapshot", "swept", "timeout_s", "launcher")
+_NO_BEARING_ON_RESULTS = (*builtin_keys().having(Role.SHARED), *KEYS_FOR_COLUMNS, "snapshot", "timeout_s", "launcher")
 
 
 @dataclass(frozen=True)

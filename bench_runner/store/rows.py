@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import cast
 
 from bench_runner.config.experiment import Experiment
+from bench_runner.config.helper_keys import HELPER_KEYS
 from bench_runner.config.labels import benchmark_names, model_label, optimize_label, precision_label
 from bench_runner.core.columns import COLUMNS, added_columns
 from bench_runner.core.row import Row
@@ -20,6 +21,7 @@ from bench_runner.store.sweep import Sweep
 
 RunIndex = dict[tuple[str, int], list[tuple[str, RunId]]]  # (sweep, position) -> (signature, run), oldest first
 
+KEYS_FOR_COLUMNS = ("swept", HELPER_KEYS)  # of a config. They only say which columns its rows get.
 REMOVED_FILE_WARNINGS = {"trace": "Its trace was removed.", "artifact": "Its saved program was removed."}
 
 _EMPTY_ROW = cast(Row, dict.fromkeys(COLUMNS))
@@ -167,7 +169,7 @@ def sweep_entries(
         finished = latest_entries(store, index.get((sweep.id, position), []))
         if sweep.is_grid:  # A key may have become swept since the point was measured.
             for entry in finished.values():
-                entry.row["config"]["swept"] = experiment.plain["swept"]
+                entry.row["config"].update({key: experiment.plain.get(key) for key in KEYS_FOR_COLUMNS})
         is_pending = is_running or position in queued_positions
         for benchmark in experiment.benchmarks:
             if benchmark in finished:
