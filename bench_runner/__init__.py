@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from bench_runner.api import (
         benchmark,
         bisect,
+        bundle,
         check,
         compare,
         export,
@@ -31,6 +32,7 @@ __all__ = [
     "UsageError",
     "benchmark",
     "bisect",
+    "bundle",
     "check",
     "compare",
     "export",

@@ -1,5 +1,6 @@
 """The Python functions, which the top package hands out."""
 
+from bench_runner.api.bundling import bundle
 from bench_runner.api.comparing import bisect, compare, history
 from bench_runner.api.exporting import check, export
 from bench_runner.api.profiling import profile
@@ -11,6 +12,7 @@ from bench_runner.api.tuning import fit, tune
 __all__ = [
     "benchmark",
     "bisect",
+    "bundle",
     "check",
     "compare",
     "export",

@@ -17,11 +17,12 @@ from bench_runner.config.planning.planner import Planner
 from bench_runner.core.errors import BenchError, UsageError
 from bench_runner.core.row import Row
 from bench_runner.report.grids import describe_change, mixed_environments
+from bench_runner.report.reproduction import reproduction_as_json
 from bench_runner.report.text import printable
 from bench_runner.run import sweep as sweeps
 from bench_runner.run.grid import GridChange, preview_grid, run_grid
 from bench_runner.run.listener import Listener
-from bench_runner.run.reproduce import find_originals, plan_replay
+from bench_runner.run.reproduce import find_replay, plan_replay
 from bench_runner.run.slurm.follow import follow
 from bench_runner.run.sweep import Outcome
 from bench_runner.scripts.recording.planning import ScriptPlanner
@@ -113,12 +114,20 @@ def reproduce(
     progress: bool = True,
     **settings: Any,
 ) -> pandas.DataFrame:
-    """Runs a signature or a sweep again, from the store or from the parquet file `source`, and returns the new rows."""
+    """Runs a signature or a sweep again, and returns the new rows.
+
+    It comes from the store, or from the bundle or parquet file `source`. The table's `attrs["reproduction"]` is the
+    object of `reproduce --format json`.
+    """
     lines = [*overrides, *as_overrides(settings)]
     file = None if source is None else Path(source)
-    originals = find_originals(Store(output_dir_of(lines)), reference, file, trust)
-    plan = plan_replay(Planner(composer_for(config_dir), lines, multirun=True), originals, snapshot)
-    return _run_plan(plan, ["bench-runner", "reproduce", *filter(None, [reference]), "-m", *lines], progress)
+    store = Store(output_dir_of(lines))
+    replay = find_replay(store, reference, lines, file, trust)
+    plan = plan_replay(Planner(composer_for(config_dir), replay.overrides, multirun=True), replay, snapshot)
+    frame = _run_plan(plan, ["bench-runner", "reproduce", *filter(None, [reference]), "-m", *lines], progress)
+    rows = [] if plan.config.dry_run else sweep_rows(store, store.find_sweep(frame.attrs["sweep_id"]))
+    frame.attrs["reproduction"] = reproduction_as_json(replay, plan, rows)
+    return frame
 
 
 def _texts_in(arguments: Iterable[object]) -> list[str]:

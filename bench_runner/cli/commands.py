@@ -43,7 +43,14 @@ COMMANDS = {
         summary="Runs a stored experiment or sweep again. Overrides derive a new experiment from it.",
         add_flags=flags.reproduce,
         takes_overrides=True,
-        examples=("8aca", "8aca precision=amp_bf16", "my-sweep --snapshot", "8aca --from theirs.parquet"),
+        examples=("8aca", "8aca precision=amp_bf16", "my-sweep --snapshot", "my-sweep --from study.zip --trust"),
+    ),
+    "bundle": Command(
+        handler="bundle:run",
+        usage="SIGNATURE|SWEEP --out FILE.zip",
+        summary="Packs experiments with their results, code and weights into one file that a colleague can reproduce.",
+        add_flags=flags.bundle,
+        examples=("my-sweep --out study.zip", "8aca --out vocals.zip"),
     ),
     "msst": Command(
         handler="msst:run",

@@ -61,7 +61,7 @@ def _add_recording(parser: ArgumentParser) -> None:
 
 
 def _add_trust(parser: ArgumentParser) -> None:
-    parser.add_argument("--trust", action="store_true", help="run the code that someone else's rows name")
+    parser.add_argument("--trust", action="store_true", help="run the code that someone else's file holds or names")
 
 
 def _add_export_contents(parser: ArgumentParser) -> None:
@@ -126,9 +126,15 @@ def sweep(parser: ArgumentParser) -> None:
 
 def reproduce(parser: ArgumentParser) -> None:
     _add_planning(parser)
-    parser.add_argument("--from", dest="source", type=Path, metavar="FILE", help="take it from this results.parquet")
+    parser.add_argument("--from", dest="source", type=Path, metavar="FILE", help="a bundle, or a results.parquet")
     parser.add_argument("--snapshot", action="store_true", help="run your code as it was then, not as it is now")
     _add_trust(parser)
+    table_or_json(parser)
+
+
+def bundle(parser: ArgumentParser) -> None:
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE.zip", help="a new file")
+    table_or_json(parser)
 
 
 def msst(parser: ArgumentParser) -> None:

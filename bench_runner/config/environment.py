@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from bench_runner.core.errors import UsageError
@@ -52,19 +52,33 @@ def pin_variables(plain: Tree) -> None:
     """Pins each variable that a config refers to by a hash of its value, unless its name says it is a credential."""
     pins = plain["pins"]
     for key in list(pins):
-        if key.startswith(_PIN_PREFIX):
+        if pins_a_variable(key):
             del pins[key]
-    names = _REFERENCE.findall(repr([plain[section] for section in _SECTIONS]))
-    for name in sorted(set(names)):
+    pins.update(pins_of_variables(variables_of(plain)))
+
+
+def pins_a_variable(key: str) -> bool:
+    return key.startswith(_PIN_PREFIX)
+
+
+def variables_of(plain: Tree) -> list[str]:
+    """Returns the names of the environment variables that a config refers to."""
+    return sorted(set(_REFERENCE.findall(repr([plain[section] for section in _SECTIONS]))))
+
+
+def pins_of_variables(names: Iterable[str]) -> dict[str, str]:
+    pins = {}
+    for name in names:
         if _SECRET_NAME.search(name):
             pins[_PIN_PREFIX + name] = "secret"
         else:
             pins[_PIN_PREFIX + name] = hashlib.sha256(_value_of(name).encode()).hexdigest()[:16]
+    return pins
 
 
 def with_variables(plain: Tree) -> Tree:
     """Returns the config that a worker runs, with each reference replaced by its variable's value."""
-    if not any(key.startswith(_PIN_PREFIX) for key in plain["pins"]):
+    if not any(map(pins_a_variable, plain["pins"])):
         return plain
     return plain | {section: map_text(plain[section], _fill_in) for section in _SECTIONS}
 

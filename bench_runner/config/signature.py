@@ -41,6 +41,8 @@ def _hashed(section: Tree, prefix: str, unhashed: tuple[str, ...], free_form: tu
             continue
         if isinstance(value, dict) and key not in free_form:
             hashed[name] = _hashed(value, key + ".", unhashed, free_form)
+        elif isinstance(value, dict | list):
+            hashed[name] = tree.copy(value)  # A pin may replace one of its items.
         else:
             hashed[name] = value
     return hashed

@@ -93,6 +93,18 @@ def leaves(tree: Tree, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield f"{prefix}{key}", value
 
 
+def texts(value: Any, key: str) -> Iterator[tuple[str, str]]:
+    """Yields each string within the value of a key, also in lists, with its own dotted key."""
+    if isinstance(value, str):
+        yield key, value
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            yield from texts(item, f"{key}.{name}")
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from texts(item, f"{key}.{index}")
+
+
 def is_under(key: str, sections: tuple[str, ...]) -> bool:
     """Returns whether a key is one of these sections, or lies within one."""
     return any(key == section or key.startswith(section + ".") for section in sections)

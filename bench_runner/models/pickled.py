@@ -18,6 +18,7 @@ import cloudpickle
 import torch
 from torch import nn
 
+from bench_runner.config.pickle_file import import_folders
 from bench_runner.core.atomic import replacing
 from bench_runner.core.errors import UsageError
 from bench_runner.models.imports.source_files import is_user_file
@@ -90,8 +91,9 @@ def save_module(module: nn.Module, folder: Path) -> Path:
 
 def load_module(path: str) -> nn.Module:
     """Loads a file of `save_module`."""
+    sys.path += import_folders(Path(path))
     with Path(path).open("rb") as file:
-        sys.path += json.loads(file.readline())
+        file.readline()
         module: nn.Module = torch.load(io.BytesIO(file.read()), map_location="cpu", weights_only=False)
     return module
 

@@ -1,9 +1,11 @@
 """Finds what `reproduce` replays: stored configs, and the rows to set the new figures beside."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from bench_runner.config import keys
+from bench_runner.config.environment import pins_a_variable
 from bench_runner.config.keys import keys_of
 from bench_runner.config.planning.groups import paths_of
 from bench_runner.config.roles import Role
@@ -15,7 +17,7 @@ from bench_runner.core.errors import UsageError
 from bench_runner.core.row import Row
 from bench_runner.core.tree import Tree
 from bench_runner.devices.spec import kind_of
-from bench_runner.store.differences import swept_over_paths
+from bench_runner.store.differences import Changes, swept_over_paths
 from bench_runner.store.json_files import DamagedFile
 from bench_runner.store.rows import signature_rows, sweep_rows
 from bench_runner.store.selection import named_in
@@ -29,6 +31,7 @@ class Original:
 
     plain: Tree
     rows: list[Row]  # the latest of each benchmark; none if it never ran
+    keeps_snapshot: bool = False  # whether it has no other code than its snapshot's, as in a bundle
 
     @property
     def replayed(self) -> Tree:
@@ -36,7 +39,7 @@ class Original:
 
         `auto` becomes the kind of device that it came to, so that a GPU's figure is not rerun on a CPU.
         """
-        plain = self.plain | {"snapshot": None}
+        plain = self.plain | {"snapshot": self.snapshot if self.keeps_snapshot else None}
         devices = [row["device"] for row in self.rows if row["device"]]
         if not devices:
             return plain
@@ -49,6 +52,16 @@ class Original:
         if recorded:
             return recorded[-1]
         return self.plain.get("snapshot")
+
+
+@dataclass(frozen=True)
+class Replay:
+    """What one `reproduce` is to run."""
+
+    originals: list[Original]
+    overrides: Sequence[str]  # less those that only say where a bundle's data sets are
+    warnings: Sequence[str] = ()
+    changed_packages: Changes = field(default_factory=dict)  # those of a bundle that no row records
 
 
 def from_store(store: Store, reference: str, is_trusted: bool = False) -> list[Original]:
@@ -127,13 +140,21 @@ def _latest(history: list[Row]) -> list[Row]:
     return [row for row in ran if (row["sweep_id"], row["position"]) == (ran[-1]["sweep_id"], ran[-1]["position"])]
 
 
+def _may_be_pinned(plain: Tree, key: str) -> bool:
+    """Whether bench-runner pins this key. Any other pin would let a config pass for another experiment."""
+    if key in (*keys_of(plain).having(Role.PIN), "verify.input") or pins_a_variable(key):
+        return True
+    is_argument = tree.is_under(key, keys_of(plain).having(Role.FREE_FORM))
+    return is_argument and str(tree.get(plain, key)).startswith("/")  # a path that came in a bundle
+
+
 def checked_config(row: Row, source: Path) -> Tree:
     """The config of someone else's row: held to its signature, and without what belongs to their machine."""
     try:
         plain = validate(row["config"] if isinstance(row["config"], dict) else {}).plain()
     except UsageError as error:
         raise UsageError(f"{source}: the config of {row['signature']} cannot be used. {error}") from None
-    has_known_pins = set(plain["pins"]) <= {*keys_of(plain).having(Role.PIN), "verify.input"}
+    has_known_pins = all(_may_be_pinned(plain, key) for key in plain["pins"])
     if not has_known_pins or signature_of(plain) != row["signature"]:
         raise UsageError(f"{source}: the config of {row['signature']} does not give that signature.")
     plain["launcher"] = {"kind": "local"}  # Its setup lines are shell code.

@@ -41,7 +41,17 @@ def _section_as_yaml(key: str, pickled_value: bytes) -> str:
 
 
 # git is to ignore these by name, since `output_dir` may be a folder that holds other things too.
-STORE_FOLDERS = ("xps/", "sweeps/", "snapshots/", "modules/", "comparisons/", "profiles/", "exports/", ".digests/")
+STORE_FOLDERS = (
+    "xps/",
+    "sweeps/",
+    "snapshots/",
+    "modules/",
+    "comparisons/",
+    "profiles/",
+    "exports/",
+    "bundles/",
+    ".digests/",
+)
 _PARQUET_FILES = ("results.parquet*", "samples.parquet*", "telemetry.parquet*", "comparisons.parquet*")
 _GIT_IGNORES = "".join(f"/{name}\n" for name in (*STORE_FOLDERS, ".gitignore", *_PARQUET_FILES))
 _MAX_LISTED = 6
@@ -64,6 +74,7 @@ class Store:
         self.modules_dir = self.root / "modules"
         self.profiles_dir = self.root / "profiles"
         self.exports_dir = self.root / "exports"
+        self.bundles_dir = self.root / "bundles"
         self.snapshots_dir = self.root / "snapshots"
         self.damaged: dict[str, None] = {}  # a message for each file that a reader had to leave out
         self.notices: list[str] = []  # what else was done to it that the user should know

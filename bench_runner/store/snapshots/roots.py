@@ -31,7 +31,7 @@ def code_roots(plain: Tree) -> dict[Path, int]:
         if file:
             folders += _package_folders(file)
         else:
-            folders += _module_folders(location.partition(".")[0], search_path)
+            folders += module_folders(location.partition(".")[0], search_path)
     if not folders:
         return {}
 
@@ -61,7 +61,7 @@ def _package_folders(file: Path) -> Iterator[Path]:
             return
 
 
-def _module_folders(name: str, search_path: list[Path]) -> Iterator[Path]:
+def module_folders(name: str, search_path: list[Path]) -> Iterator[Path]:
     """Yields a top-level package's folder and the folder that it is imported from, unless it is an installed one."""
     for location in _module_locations(name, search_path):
         path = Path(location).resolve()

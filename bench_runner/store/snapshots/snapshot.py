@@ -75,14 +75,17 @@ class Snapshot:
         if any(not path.startswith("/") or re.search(r"/\.\.(/|$)", path) for path in paths):
             raise DamagedFile(self.path, "is damaged: it names a file by a relative path")
 
-    def extract(self, top: Path) -> None:
-        """Writes each file to its own absolute path below `top`."""
+    def read_files(self) -> dict[str, bytes]:
+        """Returns the content of each file, by its absolute path."""
         try:
             with zipfile.ZipFile(self.path) as archive:
-                contents = {name: archive.read(_FILES + name) for name in self.files}
+                return {name: archive.read(_FILES + name) for name in self.files}
         except Exception:  # zipfile lets through whatever its decompressor raises.
             raise DamagedFile(self.path, "is damaged, so the code cannot be run as it was") from None
-        for name, data in contents.items():
+
+    def extract(self, top: Path) -> None:
+        """Writes each file to its own absolute path below `top`."""
+        for name, data in self.read_files().items():
             target = top / name.lstrip("/")
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(data)

@@ -16,7 +16,7 @@ from bench_runner.store.snapshots.roots import INSTALL_FOLDERS
 from bench_runner.store.snapshots.usage import usage_of
 
 SETTINGS_SUFFIXES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf", ".gin", ".txt")
-_CODE_SUFFIXES = (".py", ".pyx", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp")
+CODE_SUFFIXES = (".py", ".pyx", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp")
 _WATCHED_SUFFIXES = (".pt", ".pth", ".th", ".ckpt", ".safetensors", ".bin", ".onnx", ".npy", ".npz", ".pkl", ".so")
 _MOST_ENTRIES_WITHOUT_CODE = 200  # A folder with more entries than this, and no code among them, holds data.
 _ENVIRONMENT_OR_STORE_MARKS = {"pyvenv.cfg", "conda-meta", "xps"}
@@ -124,13 +124,13 @@ class _Reader:
     def _read_entry(self, entry: os.DirEntry[str], is_ignored: bool) -> None:
         """Copies a file now, keeps it for `copy_used`, or only watches it, by its kind and by how private it looks."""
         entry.path.encode()  # raises for a name that a zip file, whose names are UTF-8, cannot hold
-        if not (entry.name.endswith((*_CODE_SUFFIXES, *SETTINGS_SUFFIXES, *_WATCHED_SUFFIXES)) and entry.is_file()):
+        if not (entry.name.endswith((*CODE_SUFFIXES, *SETTINGS_SUFFIXES, *_WATCHED_SUFFIXES)) and entry.is_file()):
             return
         stat = entry.stat()
         # Credentials tend to be hidden, ignored by git, or readable by their owner alone.
         may_be_secret = entry.name.startswith(".") or is_ignored or not stat.st_mode & _READABLE_BY_OTHERS
         is_settings = entry.name.endswith(SETTINGS_SUFFIXES) and stat.st_size <= MAX_SETTINGS_FILE_BYTES
-        is_code = entry.name.endswith(_CODE_SUFFIXES)
+        is_code = entry.name.endswith(CODE_SUFFIXES)
         if is_code and not may_be_secret:
             self._copy(entry.path)
         elif is_code or (is_settings and not may_be_secret):
@@ -155,7 +155,7 @@ class _Reader:
 
 
 def _has_code(entries: Iterable[os.DirEntry[str]]) -> bool:
-    return any(entry.name.endswith(_CODE_SUFFIXES) for entry in entries)
+    return any(entry.name.endswith(CODE_SUFFIXES) for entry in entries)
 
 
 def _may_hold_code(entry: os.DirEntry[str]) -> bool:
