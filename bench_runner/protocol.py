@@ -290,6 +290,7 @@ class ExportOrder(TypedDict):
     shares_weights: bool  # Then it takes those of the reference's weights that fit.
     samples: str  # the file, outside the folder, for the samples that it is proven on
     keeps_samples: bool  # If not, the folder gets made-up ones.
+    generates: NotRequired[bool]  # whether it is an export of `generate`
 
 
 class SideSummary(TypedDict):

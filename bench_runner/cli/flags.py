@@ -192,7 +192,7 @@ def fit(parser: ArgumentParser) -> None:
 
 def export(parser: ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
-    benchmarks = ["track", "replay", "inference", "train"]
+    benchmarks = ["track", "generate", "replay", "inference", "train"]
     parser.add_argument("--benchmark", choices=benchmarks, help="default: the first of these that was measured")
     _add_export_contents(parser)
     table_or_json(parser)

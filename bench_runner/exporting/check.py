@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+from bench_runner.config.config import Config
 from bench_runner.config.validation import validate
 from bench_runner.core.columns import Figures
 from bench_runner.core.errors import UsageError
 from bench_runner.devices.spec import has_tf32
 from bench_runner.exporting import layout
 from bench_runner.exporting.effort import Effort
-from bench_runner.exporting.observations import APPLY, NUMPY
+from bench_runner.exporting.observations import APPLY, NUMPY, PIPELINE_BEAMS
 from bench_runner.exporting.preparation import preparation_share, with_preparation
-from bench_runner.exporting.proof import ExportProof
+from bench_runner.exporting.proof import ExportProof, Proven
 from bench_runner.exporting.record import ExportRecord
 from bench_runner.models.sources.hf.spec import HfModel
 from bench_runner.run.interrupts import signals_interrupt
@@ -23,6 +24,7 @@ from bench_runner.run.machine import Devices
 from bench_runner.run.workers.factory import RunContext
 from bench_runner.run.workers.pool import WorkerPool
 from bench_runner.run.workers.process import Deadline, WorkerFailed
+from bench_runner.verify.texts import text_problem
 
 LEAST_SHARE = 0.9  # of the claimed speed-up
 _INPUT = "verify.input="
@@ -78,7 +80,7 @@ def check(folder: Path, overrides: Sequence[str], listener: Listener) -> CheckRe
                 ExportProof(config, record.benchmark, folder, context, is_variant, has_tf32(measured)) as proof,
             ):
                 listener.note("Verifying it.")
-                quality, problem = _verify(proof, record, input_file)
+                quality, problem = _verify(proof, record, config, input_file)
                 measured |= quality
                 if not problem:
                     listener.note("Timing it against the original.")
@@ -91,13 +93,18 @@ def check(folder: Path, overrides: Sequence[str], listener: Listener) -> CheckRe
     return CheckResult(record, measured, problem or _shortfall(record.measured, measured), input_file)
 
 
-def _verify(proof: ExportProof, record: ExportRecord, input_file: str | None) -> tuple[Figures, str | None]:
+def _verify(
+    proof: ExportProof, record: ExportRecord, config: Config, input_file: str | None
+) -> tuple[Figures, str | None]:
     """Returns the figures of the output, and what is wrong with it. Raises for input that cannot be timed."""
     proof.use(real_input=input_file)
     usual_error = None
+    judges_words = True
     if record.has_made_up_samples and not input_file:
         usual_error = record.made_up_error
-    proven = proof.verify(usual_error)
+        # On noise the scores lie close together, so that only the same computation gives the same words.
+        judges_words = proof.is_exact and not (record.generation and record.generation["approximated"])
+    proven = proof.verify(usual_error, judges_words=judges_words)
     if proven.problem:
         return proven.columns, proven.problem
     if (input_file or record.has_made_up_samples) and not (
@@ -107,10 +114,22 @@ def _verify(proof: ExportProof, record: ExportRecord, input_file: str | None) ->
             "The export hands this input to the original model, so its speed-up cannot be measured on it. "
             f"Give input like the measured one, with {_INPUT}FILE."
         )
+    if record.generation:
+        return proven.columns, _problem_of_generation(proven, config)
     for way, is_claimed in ((APPLY, record.applies), (NUMPY, record.has_numpy_form)):
         if is_claimed and way in proven.observations.obstacles:
             return proven.columns, f"It does not run through {way}. {proven.observations.obstacles[way]}"
     return proven.columns, None
+
+
+def _problem_of_generation(proven: Proven, config: Config) -> str | None:
+    facts = proven.observations.generation
+    if facts is None:
+        return f"Each call goes to the model's own code. {'. '.join(proven.columns['fallback_reasons'])}."
+    problem = facts["beams"] and text_problem(facts["beams"]["columns"], config)
+    if problem:
+        return f"With a pipeline's {PIPELINE_BEAMS} beams, {problem}"
+    return None
 
 
 def _libraries_of(folder: Path) -> list[str]:

@@ -1,8 +1,9 @@
 """Describes the user's own module, within the measured one, for an export's `apply`."""
 
 import copy
+import inspect
 import time
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import Any
@@ -11,20 +12,25 @@ import torch
 from torch import Tensor, nn
 
 from bench_runner.backends.workload import Inputs
+from bench_runner.benchmarks.generation.forced import first_window, inputs_by_name
 from bench_runner.exporting.identifying import identity_of
 from bench_runner.exporting.keywords import keywords_of
 from bench_runner.exporting.members import Member
 from bench_runner.exporting.probing import probe_of, smaller_first
-from bench_runner.portable.arguments import Called, CallForm, Logits, TensorsOnly
+from bench_runner.portable.arguments import Arguments, Called, CallForm, Logits, TensorsOnly
 from bench_runner.portable.binding import Binding, Keywords, by_name
 from bench_runner.portable.calling import Argument
 from bench_runner.portable.exported_module import ExportedModule
+from bench_runner.portable.generation import decoder_start
+from bench_runner.portable.generation_path import ExportedGenerator
 from bench_runner.portable.outputs import members_of
 from bench_runner.portable.probe import Probe
 from bench_runner.portable.twins import HOOKS, name_of_hook
 from bench_runner.separation.demucs.family import Bag
+from bench_runner.status import Unsupported
 
 _SLOW_PROBE_S = 0.05  # A quicker one gains nothing from having its operations compared.
+_PROBED_TOKENS = 8
 
 
 class CannotApply(Exception):
@@ -86,6 +92,58 @@ def describe(
     if is_probe_slow:
         return exported.with_operations(module)
     return exported
+
+
+def describe_generator(
+    model: Any, call: Arguments, may_share_weights: bool, autocast: torch.dtype | None
+) -> ExportedModule:
+    """Returns what `apply` needs to replace `generate`. `model` is a fresh copy of the saved one."""
+    if _has_hooks_of_its_own(model):
+        raise Unsupported("The model has forward hooks of its own, which an engine would skip. Measure it without.")
+
+    def logits_of(**inputs: Tensor) -> Any:
+        return model(**inputs).logits
+
+    for inputs in _inputs_to_probe(model, call):
+        form = CallForm.of_tensors(list(inputs))
+        start = time.perf_counter()
+        probed = probe_of(logits_of, form, tuple(inputs.values()))
+        if probed:
+            break
+    else:
+        raise Unsupported("The model gives no logits for a synthetic input, by which `apply` would recognise it.")
+    is_probe_slow = time.perf_counter() - start > _SLOW_PROBE_S
+    probe, _ = probed
+    exported = ExportedGenerator(
+        identity=identity_of(model, lambda: probe.output_of(logits_of, model.device, torch.float32)),
+        probe=probe,
+        binding=Binding(form, inspect.Signature(), implied={}),
+        keywords=Keywords(),
+        method="generate",
+        device=model.device,
+        adapter=None,
+        names_outputs=False,
+        shares_weights=may_share_weights,
+        autocast=autocast,
+    )
+    if is_probe_slow:
+        return exported.with_operations(model)
+    return exported
+
+
+def _inputs_to_probe(model: Any, call: Arguments) -> Iterator[dict[str, Tensor]]:
+    """Yields the arguments of one forward pass: the start of one prompt, and then all of a call's input."""
+    inputs = first_window(model, inputs_by_name(model, call))
+    inputs = {name: x.float() if x.is_floating_point() else x for name, x in inputs.items()}
+    name = model.main_input_name if model.main_input_name in inputs else next(iter(inputs))
+    short = inputs[name][:1]
+    if not short.is_floating_point():
+        short = short[:, -_PROBED_TOKENS:]
+    for chosen in ({name: short}, inputs):
+        if model.config.is_encoder_decoder:
+            tokens = [*decoder_start(model), model.config.get_text_config(decoder=True).vocab_size // 4]
+            chosen["decoder_input_ids"] = torch.tensor([tokens] * len(chosen[name]), device=model.device)
+        yield chosen
 
 
 def class_name_of(measured: nn.Module) -> str:

@@ -20,6 +20,7 @@ from bench_runner.core.privacy import without_paths
 from bench_runner.core.row import Row, value_of
 from bench_runner.devices.spec import has_tf32, kind_of
 from bench_runner.exporting import layout
+from bench_runner.exporting.decoding import refuse_fixed_decoding, settle_beams
 from bench_runner.exporting.effort import Effort
 from bench_runner.exporting.finishing import finish
 from bench_runner.exporting.observations import APPLY, NUMPY, Observations
@@ -50,6 +51,7 @@ from bench_runner.verify.trained_weights import examine_weights
 # The columns that come from building the export, and only otherwise from the row.
 _BUILD_COLUMNS = ("model", "weights", "threads", "runtime_version", "provider", "compute_type", "float_layers")
 _REPLAY_COLUMNS = ("calls", "padding_share", "proven_shapes", "fast_call_share")
+_GENERATION_COLUMNS = ("decoding", "new_tokens")
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ def row_to_export(store: Store, reference: str | None, benchmark: str | None) ->
         raise UsageError(f"{reference} was imported, and has not run here. Reproduce it first.")
     names = [name for name in EXPORTABLE if name in latest and benchmark in (None, name)]
     if not names:
-        wanted = benchmark or "track, replay, inference or train"
+        wanted = benchmark or "track, generate, replay, inference or train"
         raise UsageError(
             f"{reference} has no {wanted} result. Measure it first, with suite={benchmark or 'inference'}."
         )
@@ -102,6 +104,7 @@ def export_row(
     out = out.expanduser().absolute()
     refuse_unusable(out)
     experiment = _experiment_of(row, options.effort or Effort.from_overrides((), "export"))
+    refuse_fixed_decoding(experiment.config, row["benchmark"])
     refuse_unproven(row, experiment.config)
     check_and_fetch(store, [experiment])
     log = ComparisonLog.start(store).path
@@ -162,6 +165,10 @@ class _ExportJob:
         return self.row["benchmark"]
 
     @property
+    def _generates(self) -> bool:
+        return self.config.suite[self.benchmark].generates
+
+    @property
     def input_kind(self) -> str:
         """What the export is proven on. It names no file, since the export is shared."""
         config = self.config
@@ -200,6 +207,10 @@ class _ExportJob:
             proven = proof.verify(adds_own_samples=self.hides_samples and proof.may_differ)
             if proven.problem:
                 raise BenchError(f"Nothing was exported, since the folder's model is a mismatch. {proven.problem}")
+            if not proven.observations.takes_input and self._generates:
+                reasons = ". ".join(proven.columns["fallback_reasons"])
+                raise BenchError(f"Nothing was exported, since each call went to the model's own code. {reasons}.")
+            settle_beams(self.folder, proven.observations.generation, self.config, self._preparation_s_of_a_call())
             listener.note("Timing it against the original.")
             listener.began("timing the export")
             speed = proof.time()
@@ -220,10 +231,11 @@ class _ExportJob:
             has_made_up_samples=self.hides_samples,
             made_up_error=proven.synthetic_error,
             reads_files=True,
-            applies=APPLY in observations.errors,
+            applies=APPLY in observations.errors or self._generates,
             has_numpy_form=NUMPY in observations.errors,
             library=observations.library,
             overhead_of=observations.overhead_of,
+            generation=observations.generation,
         )
 
     def checked_weights(self, listener: Listener) -> Figures:
@@ -242,6 +254,9 @@ class _ExportJob:
         preparation_s = self.row["preparation_s"] or 0.0
         return float(preparation_s / (self.row["baseline_time_s"] or speed["baseline_time_s"]))
 
+    def _preparation_s_of_a_call(self) -> float:
+        return float((self.row["preparation_s"] or 0.0) / (self.row["calls"] or 1))
+
     def _write_sides(self, samples: Path) -> tuple[SideSummary, SideSummary]:
         """Has a worker write each side into the folder. Returns the summaries of the reference and of the export."""
         benchmark = self.benchmark
@@ -257,6 +272,7 @@ class _ExportJob:
                     shares_weights=shares_weights(configs["export"], benchmark, self.row["weights"]),
                     samples=str(samples),
                     keeps_samples=not self.hides_samples,
+                    generates=self._generates,
                 )
                 with (
                     WorkerFactory(config, benchmark, self.context) as factory,
@@ -295,6 +311,9 @@ class _ExportJob:
         facts = {name: exported["facts"].get(name, value_of(row, name)) for name in _BUILD_COLUMNS}
         if self.config.suite[self.benchmark].replays_calls:
             facts |= {name: exported["facts"].get(name) for name in _REPLAY_COLUMNS}
+        if self._generates:
+            facts |= {name: exported["facts"].get(name) for name in _GENERATION_COLUMNS}
+            facts["batch_size"] = self.config.batch_size_of(self.benchmark)
         facts |= {
             "verified_items": reference["facts"].get("verified_items"),
             "track_s": reference["facts"].get("track_s"),
@@ -348,6 +367,10 @@ def _experiment_of(row: Row, effort: Effort) -> Experiment:
 def _config_to_prove(row: Row, config: Config) -> Config:
     """Returns the config with no memory limit, and at a batch size where the plain step fits too."""
     config = config.model_copy(update={"memory_limit": None})
+    options = config.suite[row["benchmark"]]
+    if options.generates:  # The user's own model keeps its usual cache, on both sides.
+        options = options.model_copy(update={"cache": "dynamic"})
+        config = config.model_copy(update={"suite": config.suite | {row["benchmark"]: options}})
     smaller = _smaller_batch(row)
     if smaller:
         return at_batch(config, row["benchmark"], smaller * config.ranks_of(row["benchmark"]))

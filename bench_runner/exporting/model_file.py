@@ -29,6 +29,14 @@ _FOR_INFERENCE = """A model in its measured setting. README.md says what was mea
 
 With no edit of your script: python run.py script.py ARGS
 """
+_FOR_GENERATION = """A model's `generate` in its measured setting. README.md says what was measured.
+
+    import model
+    model.apply(pipe)  # Your own pipeline, or your model's `generate`, is now faster.
+    tokens = model.load().generate(**inputs)  # the same engine, without your model
+
+With no edit of your script: python run.py script.py ARGS
+"""
 _FOR_TRACKS = """For a whole track: model.separate(audio, sample_rate), or python model.py song.flac stems
 """
 _FOR_TRAINING = """A measured setting, for your own model and training step. README.md says what was measured.
@@ -76,6 +84,7 @@ class ModelFile:
     numpy_code: Sequence[str] | None = None  # the body of `_numpy_model`. Only the export's own file has one.
     step_parts: Sequence[str] | None = None  # with the user's own step: the modules that have a program each
     changes_module: bool = False  # The mode does, so that step needs no such programs.
+    is_export: bool = False  # and no side that it is compared with
 
     def text(self, depth: int) -> str:
         """Returns the file's text. `depth` is the number of folders between the export's and this file."""
@@ -83,6 +92,9 @@ class ModelFile:
         if isinstance(options, TrainSpec):
             about = _FOR_TRAINING if self.step_parts is None else _FOR_OWN_STEP
             parts = self._for_training(options)
+        elif options.generates:
+            about = _FOR_GENERATION
+            parts = self._for_generation()
         else:
             about = _FOR_INFERENCE
             if self.tracks:
@@ -148,7 +160,7 @@ class ModelFile:
             parts += ["_loaded = cache(load)", separate]
         parts += [self._loading(), self._context()]
         for loader, member in zip(loaders, self.members, strict=True):
-            lines = [*self._program_code(member), *self._runner_code(member)]
+            lines = [*self._program_code(member), self._placing_code(), *self._runner_code(member)]
             parts.append(_function(f"{loader}(measured_module)", lines, "Returns a program, within its guards."))
         if self.numpy_code is not None:
             parts.append(_function("_numpy_model()", self.numpy_code))
@@ -156,6 +168,26 @@ class ModelFile:
         if self.tracks:
             parts.append('if __name__ == "__main__":\n' + _body(["tracks.main(load)"]))
         return parts
+
+    def _for_generation(self) -> list[str]:
+        """Returns the public functions, and the one that loads the engine. The other sides only load the model."""
+        saved = f"storage.read(HERE / {self.saved!r})"
+        if not self.is_export:
+            return [_function("load()", [*self.needs, f"return {saved}"], "Returns the model with its own code.")]
+        (member,) = self.members
+        arguments = ["model", "_context()", "decoding.Decoding.load(HERE)", DTYPES[self.precision.weights]]
+        if member.recipe.runs_side_by_side:
+            arguments.append("runs_side_by_side=True")
+        lines = [*self._program_code(member), f"return generating.EngineRunner({', '.join(map(str, arguments))})"]
+        about = "Returns a copy of the model that was measured, with the export applied."
+        return [
+            *self._drop_in(),
+            _function("load()", [f"return apply({saved})"], about),
+            self._loading(),
+            self._context(),
+            _function("_runner(measured_module)", lines, "Returns the engine, within its guards."),
+            *self._for_scripts(["_runner"]),
+        ]
 
     def _for_scripts(self, loaders: Sequence[str]) -> list[str]:
         """Returns the table of the loaders, and what run.py calls."""
@@ -258,10 +290,14 @@ class ModelFile:
         code += member.recipe.code
         if any("folder" in line for line in code):
             code.insert(0, f"folder = HERE / {member.folder!r}")
+        return code
+
+    def _placing_code(self) -> str:
+        """Returns the line that has `model` take inputs of any floating type and layout."""
         keyword = ""
-        if channels_last:
+        if self.config.optimize.channels_last:
             keyword = ", channels_last=True"
-        return [*code, f"model = precision.taking(model, {dtype}{keyword})"]
+        return f"model = precision.taking(model, {DTYPES[self.precision.weights]}{keyword})"
 
     def _runner_code(self, member: Member) -> list[str]:
         """Returns the lines that put the guards around `model`, and return it."""

@@ -22,6 +22,8 @@ def with_preparation(speed: Figures, share: float) -> Figures:
 
     preparation_s = share * speed["baseline_time_s"]
     whole: Figures = speed | {name: of_both(speed[name]) for name in ("speedup", "speedup_low", "speedup_high")}
+    if speed.get("realtime_factor"):
+        whole["realtime_factor"] *= speed["time_s"] / (speed["time_s"] + preparation_s)
     return whole | {
         "model_speedup": speed["speedup"],
         "preparation_s": preparation_s,

@@ -1,5 +1,6 @@
 """Verifies and times an export from its folder, against the original model that the folder holds."""
 
+import math
 import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -13,14 +14,17 @@ from bench_runner.core.columns import Figures
 from bench_runner.exporting.observations import OTHER_SIZE, SYNTHETIC, Observations
 from bench_runner.protocol import ExportSide, Findings, OutputComparison, SideName, Trial
 from bench_runner.run.workers.factory import RunContext, WorkerFactory
+from bench_runner.timing.generation import token_columns
 from bench_runner.timing.pairing import measure_pairs
 from bench_runner.timing.speedup import speedup_columns
-from bench_runner.verify.checks.limits import INT8_TOLERANCE, limits_of
+from bench_runner.verify.checks.limits import INT8_TOLERANCE, TaskLimits, limits_of
 from bench_runner.verify.driver import Driver, Side
+from bench_runner.verify.texts import text_problem
 from bench_runner.verify.tolerances import TOLERANCES, compute_type, tolerance_of
 
 # A lossy setting's limits hold for many samples together. A few calls may lie this much further out.
 _ROOM_FOR_FEW = 3
+_ON_WORDS = ("text_agreement", "word_error", "verified_texts", "verified_words")
 _UNSTABLE = "The model differs from itself between two eager runs, so the export cannot be verified."
 
 
@@ -53,6 +57,10 @@ class ExportProof(ExitStack):
         self._has_tf32 = has_tf32
         self._is_lossy = config.is_lossy(benchmark)
         self.may_differ = self._is_lossy and bool(config.precision.quantize or is_variant)  # by more than rounding
+        self._generates = config.suite[benchmark].generates
+        self.is_exact = compute_type(config, has_tf32) == "fp32" and not is_variant
+        if self._generates:
+            self.may_differ = bool(config.precision.quantize or (config.verify.max_wer and not self.is_exact))
         scratch = self.enter_context(tempfile.TemporaryDirectory(dir=context.pool.scratch_dir))
         self._notes = Path(scratch, "observations.json")
         self._sides: list[ExportSide] = []
@@ -66,7 +74,9 @@ class ExportProof(ExitStack):
             side["samples"] = str(samples) if samples else None
             side["input"] = real_input
 
-    def verify(self, usual_error: float | None = None, adds_own_samples: bool = False) -> Proven:
+    def verify(
+        self, usual_error: float | None = None, adds_own_samples: bool = False, judges_words: bool = True
+    ) -> Proven:
         """Compares the export with the reference, once for all calls and all ways to call it.
 
         Synthetic samples say nothing of a lossy setting's limits. On them it must stay near `usual_error`, which
@@ -74,6 +84,8 @@ class ExportProof(ExitStack):
         """
         trial: Trial = "awkward"
         if self.may_differ and (usual_error is not None or self._is_variant or self._benchmark == "track"):
+            trial = "usual"
+        if self._generates:
             trial = "usual"
         with tempfile.TemporaryDirectory(dir=self._context.pool.scratch_dir) as folder:
             driver = Driver(
@@ -93,13 +105,16 @@ class ExportProof(ExitStack):
                 name: found for name, found in compared["findings"].items() if name not in synthetic
             }
             problem = self._problem(driver, compared, trial, usual_error)
+        if not judges_words:
+            compared["columns"] = {name: x for name, x in compared["columns"].items() if name not in _ON_WORDS}
+        problem = problem or text_problem(compared["columns"], self._config)
         problem = problem or self._problem_in_ranges(observations, compared["findings"])
         if problem:
             raised = [f"It raises: {text}" for name, text in observations.failures.items() if name in problem]
             problem = " ".join([problem, *raised])
         errors = [finding["error"] for finding in synthetic.values() if not finding["obstacle"]]
         return Proven(
-            columns=compared["columns"],
+            columns=compared["columns"] | observations.columns,
             problem=problem or self._problem_of_other_ways(observations, compared["findings"]),
             observations=observations,
             synthetic_error=max(errors, default=None),
@@ -108,7 +123,13 @@ class ExportProof(ExitStack):
     def time(self) -> Figures:
         """Returns the export's time, and its speed-up over the baseline. `verify` must have run."""
         pairing = measure_pairs(self._baseline, self._export, self._config.timing)
-        return {**speedup_columns(pairing), "time_s": pairing.time_s(1)}
+        figures: Figures = {**speedup_columns(pairing), "time_s": pairing.time_s(1)}
+        call_times = pairing.call_times(1)
+        if self._generates and call_times:
+            observations = Observations.load(self._notes)
+            figures |= token_columns(observations.generated, call_times, observations.columns["first_token_s"])
+            figures["realtime_factor"] = observations.audio_s and observations.audio_s / figures["time_s"]
+        return figures
 
     def _problem(
         self, driver: Driver, compared: OutputComparison, trial: Trial, usual_error: float | None
@@ -129,6 +150,10 @@ class ExportProof(ExitStack):
             problem = beyond(tolerance, findings)
         elif usual_error is not None:
             problem = beyond(_ROOM_FOR_FEW * max(usual_error, TOLERANCES["fp32"]), usual)
+        elif self._generates:  # The words decide, and only a typed tolerance holds for the logits.
+            problem = TaskLimits(tolerance=self._config.verify.tolerance or math.inf).missed_by_numbers(usual)
+        if self._generates:
+            return problem
         if self._is_lossy and usual_error is None:
             problem = problem or limits_of(self._config).shortfall(compared | {"findings": usual})
         if not self.may_differ:

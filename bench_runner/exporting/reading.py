@@ -36,6 +36,7 @@ _PROCESSOR_FILES = (
     "config.json",
     "sentence_*config.json",
     "config_sentence_transformers.json",
+    "chat_template*",
     "vocab*",
     "merges.txt",
     "*.model",

@@ -7,10 +7,10 @@ from bench_runner.core.columns import Figures
 from bench_runner.core.errors import UsageError
 from bench_runner.core.tree import Tree
 from bench_runner.exporting import layout
-from bench_runner.exporting.observations import Library
+from bench_runner.exporting.observations import GenerationFacts, Library
 from bench_runner.store.json_files import read_json, write_json
 
-EXPORTABLE = ("track", "replay", "inference", "train")  # The first that was measured is the default.
+EXPORTABLE = ("track", "generate", "replay", "inference", "train")  # The first that was measured is the default.
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class ExportRecord:
     has_numpy_form: bool = False  # that was proven
     library: Library | None = None  # whose programs hold such a model
     overhead_of: str | None = None  # what its preparation is, if more than the tokenizer or processor
+    generation: GenerationFacts | None = None
 
     def save(self, folder: Path) -> None:
         write_json(folder / layout.RECORD, asdict(self))

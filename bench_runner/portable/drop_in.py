@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
@@ -9,7 +10,8 @@ from bench_runner.portable import applied, storage
 from bench_runner.portable.applied import Net
 from bench_runner.portable.exported_module import DESCRIPTION, ExportedModule, OtherModel, Recognised
 from bench_runner.portable.fast_forward import FastForward
-from bench_runner.portable.fast_path import FastPath, RunnerLoader
+from bench_runner.portable.fast_path import FastPath, GuardedPath, RunnerLoader
+from bench_runner.portable.generation_path import ExportedGenerator, GenerationPath
 from bench_runner.portable.identity import parameter_count, state_of
 from bench_runner.status import Unsupported
 
@@ -19,14 +21,20 @@ def apply(net: Net, loaders: Mapping[Path, RunnerLoader]) -> Net:
     modules = applied.modules_in(net)
     exports = {folder: read(folder) for folder in loaders}
     found = _find_each(exports, modules)
-    paths = [FastPath(exports[folder], recognised, loaders[folder]) for folder, recognised in found.items()]
+    paths = [_path_to(exports[folder], recognised, loaders[folder]) for folder, recognised in found.items()]
     for path in paths:
         remove_earlier(path)
         FastForward(path)
     return net
 
 
-def remove_earlier(path: FastPath) -> None:
+def _path_to(exported: ExportedModule, recognised: Recognised, load_runner: RunnerLoader) -> GuardedPath[Any]:
+    if isinstance(exported, ExportedGenerator):
+        return GenerationPath(exported, recognised, load_runner)
+    return FastPath(exported, recognised, load_runner)
+
+
+def remove_earlier(path: GuardedPath[Any]) -> None:
     """Removes any export that has been applied to the same method."""
     for earlier in applied.applied_in(path.module):
         if earlier.module is path.module and earlier.method == path.method:

@@ -1,4 +1,4 @@
-"""What `apply` puts in the place of a module's `forward`."""
+"""What `apply` puts in the place of a module's `forward`, or of its `generate`."""
 
 import threading
 import warnings
@@ -9,7 +9,7 @@ import torch
 
 from bench_runner.portable import applied
 from bench_runner.portable.call_counts import CallCounts
-from bench_runner.portable.fast_path import TRACED, FastPath
+from bench_runner.portable.fast_path import TRACED, GuardedPath
 from bench_runner.status import NotFast
 
 
@@ -22,18 +22,18 @@ class FastForward:
         "__weakref__",
         "__wrapped__",
         "_note_tracing",
-        "_path",
         "counts",
         "method",
         "module",
+        "path",
         "wraps_attribute",
     )
 
-    def __init__(self, path: FastPath) -> None:
+    def __init__(self, path: GuardedPath[Any]) -> None:
         """Takes the place of the module's method."""
         self.module = path.module
         self.counts = counts = CallCounts()
-        self._path: FastPath | None = path
+        self.path: GuardedPath[Any] | None = path
         self.method = path.method
         self.wraps_attribute = path.method in vars(path.module)
         self.__wrapped__ = getattr(path.module, path.method)
@@ -52,7 +52,7 @@ class FastForward:
         if torch.compiler.is_dynamo_compiling():
             self._note_tracing()
             return self.__wrapped__(*args, **kwargs)
-        path = self._path
+        path = self.path
         if path is None or (applied.PROBING and threading.get_ident() in applied.PROBING):
             return self.__wrapped__(*args, **kwargs)
         try:
@@ -73,7 +73,7 @@ class FastForward:
 
     def remove(self) -> None:
         """Puts the earlier method back. Within a wrapper that came later, this one stays, and passes every call on."""
-        self._path = None
+        self.path = None
         applied.ALL.discard(self)
         attributes = vars(self.module)
         for name in [name for name, value in attributes.items() if value is self]:

@@ -1,9 +1,10 @@
 """Takes a call of the user's module to its program, if the program was proven for it."""
 
 import inspect
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -16,13 +17,14 @@ from bench_runner.portable.monitor import TRAINING, Monitor
 from bench_runner.portable.output_types import Converter
 from bench_runner.status import NotFast
 
-RunnerLoader = Callable[[Callable[[], nn.Module]], Runner]  # takes the function that gives the measured module
+R = TypeVar("R")
+RunnerLoader = Callable[[Callable[[], nn.Module]], Any]  # takes the function that gives the measured module
 TRACED = "The call is being traced, compiled or transformed"
 WANTS_GRADIENTS = "The call wants gradients, since it is not under torch.no_grad()"
-_PLAIN_TENSORS = (Tensor, nn.Parameter)
+PLAIN_TENSORS = (Tensor, nn.Parameter)
 
 
-class FastPath:
+class GuardedPath(ABC, Generic[R]):
     """A program as it stands for one module of the user's. Making one changes nothing of that module."""
 
     takes_training_mode = False  # where that computes the same
@@ -31,7 +33,6 @@ class FastPath:
         self.module = recognised.module
         self.method = exported.method
         self._exported = exported
-        self._keywords = exported.keywords
         self._may_train = self.takes_training_mode or "" in exported.identity.training
         self._device = exported.device
         self._device_type = exported.device.type
@@ -41,20 +42,20 @@ class FastPath:
             twins.append(exported.measured_module(self.module))
             return twins[-1]
 
-        self._runner = load_runner(measured_module)
+        self.runner: R = load_runner(measured_module)
         program_weights = [weight for twin in twins for weight in twin.parameters()]
         self._monitor = Monitor(exported, recognised, program_weights, self.takes_training_mode)
-        self._dtypes = [argument.dtype for argument in self._runner.arguments]
-        self._dtypes = [recognised.float_type if dtype.is_floating_point else dtype for dtype in self._dtypes]
         try:
             self.signature = inspect.signature(getattr(self.module, self.method))
         except ValueError:  # as for TorchScript
             self.signature = exported.binding.signature
-        self._binder = Binder(exported.binding, exported.keywords, self._dtypes, self.signature)
-        self._styles: dict[CallStyle, tuple[Converter, list[bool]] | None] = {}
 
+    @abstractmethod
     def run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Returns what the module's own code would. Raises NotFast unless the program was proven for this call."""
+
+    def _autocast_of_call(self) -> torch.dtype | None:
+        """Returns the type of the caller's autocast, if any. Raises NotFast for a mode that no program takes."""
         if self.module.training and not self._may_train:
             raise NotFast(TRAINING)
         if _is_traced():
@@ -64,6 +65,22 @@ class FastPath:
             autocast = torch.get_autocast_dtype(self._device_type)
             if autocast != self._exported.autocast:
                 raise NotFast("The call is under autocast, and the export sets its own precision")
+        return autocast
+
+
+class FastPath(GuardedPath[Runner]):
+    """The path of a program that takes flat tensors."""
+
+    def __init__(self, exported: ExportedModule, recognised: Recognised, load_runner: RunnerLoader) -> None:
+        super().__init__(exported, recognised, load_runner)
+        self._keywords = exported.keywords
+        self._dtypes = [argument.dtype for argument in self.runner.arguments]
+        self._dtypes = [recognised.float_type if dtype.is_floating_point else dtype for dtype in self._dtypes]
+        self._binder = Binder(exported.binding, exported.keywords, self._dtypes, self.signature)
+        self._styles: dict[CallStyle, tuple[Converter, list[bool]] | None] = {}
+
+    def run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        autocast = self._autocast_of_call()
         as_dict = asking_for_a_dict(self._keywords, kwargs)
         try:
             inputs = self._binder.tensors(args, as_dict or kwargs)
@@ -87,8 +104,8 @@ class FastPath:
         return output
 
     def _check(self, inputs: Sequence[Any], autocast: torch.dtype | None) -> None:
-        for x, dtype, argument in zip(inputs, self._dtypes, self._runner.arguments, strict=True):
-            if type(x) not in _PLAIN_TENSORS:
+        for x, dtype, argument in zip(inputs, self._dtypes, self.runner.arguments, strict=True):
+            if type(x) not in PLAIN_TENSORS:
                 raise NotFast(f"{argument.name} is a {type(x).__name__}, and no plain tensor")
             if x.dtype is not dtype and not (dtype.is_floating_point and x.dtype is autocast):
                 raise NotFast(f"{argument.name} holds {x.dtype}, and the export takes {dtype}")
@@ -96,7 +113,7 @@ class FastPath:
                 raise NotFast(f"{argument.name} is on {x.device}, and the export runs on {self._device}")
 
     def _program_output(self, inputs: Sequence[Tensor]) -> Any:
-        return self._runner(*[x.detach() if x.requires_grad else x for x in inputs])
+        return self.runner(*[x.detach() if x.requires_grad else x for x in inputs])
 
     def _with_gradients(self, inputs: Sequence[Tensor], autocast: torch.dtype | None) -> Any:
         raise NotFast(WANTS_GRADIENTS)

@@ -47,6 +47,7 @@ class ModuleCall:
     # Does the same, but hands the outermost calls within it to the handler too
     look_inside: Callable[[], Any] | None = None
     is_direct: bool = False  # The program called the class's method, and not the module.
+    function: Callable[..., Any] | None = None  # the bound method that it called, which may be a base class's
 
 
 Handler = Callable[[ModuleCall], Any]
@@ -161,7 +162,7 @@ def _hand_on(call: _Call, handlers: tuple[Handler, ...], looking_inside: tuple[H
     if handlers:
         proceed = functools.partial(_hand_on, call, handlers[1:], looking_inside)
         look_inside = functools.partial(_hand_on, call, handlers[1:], (*looking_inside, handlers[0]))
-        return handlers[0](ModuleCall(module, method, args, kwargs, proceed, look_inside, is_direct))
+        return handlers[0](ModuleCall(module, method, args, kwargs, proceed, look_inside, is_direct, function))
     if not looking_inside:
         return function(*args, **kwargs)
     if _method_hooks is not None:

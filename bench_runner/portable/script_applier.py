@@ -6,14 +6,15 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
 from bench_runner.portable import drop_in
 from bench_runner.portable.call_counts import CallCounts, total
-from bench_runner.portable.calling import Runner
-from bench_runner.portable.exported_module import ExportedModule, OtherModel
-from bench_runner.portable.fast_path import RunnerLoader
+from bench_runner.portable.exported_module import ExportedModule, OtherModel, Recognised
+from bench_runner.portable.fast_path import GuardedPath, RunnerLoader
+from bench_runner.portable.generation_path import ExportedGenerator, GenerationPath
 from bench_runner.portable.identity import parameter_count
 from bench_runner.portable.script_path import ScriptForward, ScriptPath
 from bench_runner.portable.script_report import Usage
@@ -33,7 +34,7 @@ class ScriptApplier:
         self._loading = loading
         self._loaders = loaders
         self._script = script
-        self._shared_runners: dict[Path, Runner] = {}  # those that hold nothing of a module, and so serve each copy
+        self._shared_runners: dict[Path, object] = {}  # those that hold nothing of a module, and so serve each copy
         self._counts: list[CallCounts] = []
         self._apply_s = 0.0
 
@@ -74,13 +75,18 @@ class ScriptApplier:
             except OtherModel as other:
                 refusal = Refusal(f"it is not the model that was exported: {other.difference}", other.weight)
                 continue
-            path = ScriptPath(exported, recognised, partial(self._runner, folder), self._script)
+            path = self._path_to(exported, recognised, partial(self._runner, folder))
             drop_in.remove_earlier(path)
             self._counts.append(ScriptForward(path, self._script).counts)
             return None
         return refusal
 
-    def _runner(self, folder: Path, measured_module: Callable[[], nn.Module]) -> Runner:
+    def _path_to(self, exported: ExportedModule, recognised: Recognised, load_runner: RunnerLoader) -> GuardedPath[Any]:
+        if isinstance(exported, ExportedGenerator):
+            return GenerationPath(exported, recognised, load_runner)
+        return ScriptPath(exported, recognised, load_runner, self._script)
+
+    def _runner(self, folder: Path, measured_module: Callable[[], nn.Module]) -> object:
         if folder in self._shared_runners:
             return self._shared_runners[folder]
         taken = []

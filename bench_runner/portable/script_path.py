@@ -11,7 +11,7 @@ from torch import Tensor
 from bench_runner.portable.arguments import tensors_within
 from bench_runner.portable.exported_module import CallStyle, ExportedModule, Recognised
 from bench_runner.portable.fast_forward import FastForward
-from bench_runner.portable.fast_path import WANTS_GRADIENTS, FastPath, RunnerLoader
+from bench_runner.portable.fast_path import WANTS_GRADIENTS, FastPath, GuardedPath, RunnerLoader
 from bench_runner.portable.outputs import map_tensors
 from bench_runner.portable.script_run import Script
 from bench_runner.status import NotFast
@@ -24,7 +24,7 @@ class ScriptForward(FastForward):
 
     __slots__ = ("_script",)
 
-    def __init__(self, path: FastPath, script: Script) -> None:
+    def __init__(self, path: GuardedPath[Any], script: Script) -> None:
         self._script = script
         super().__init__(path)
 
@@ -54,7 +54,7 @@ class ScriptPath(FastPath):
             raise NotFast("The script uses the call's gradients")
         self._monitor.converter()  # which raises if the module has changed
         weights = self._monitor.weights()
-        if self._runner.changes_inputs or any(x.is_inference() for x in (*inputs, *weights)):
+        if self.runner.changes_inputs or any(x.is_inference() for x in (*inputs, *weights)):
             raise NotFast(WANTS_GRADIENTS)
         style = CallStyle(
             autocast,

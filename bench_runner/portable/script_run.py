@@ -108,7 +108,7 @@ class ScriptRun:
             self._examine(module)
         if call.is_direct:  # The first such call, or one of a method that the script has kept, would miss the export.
             export = _export_on(call.module, call.method)
-            if export and _has_one_definition(call.module, call.method):
+            if export and not _is_of_base_class(call):
                 return export(*call.args, **call.kwargs)
         elif (module is not call.module or module._compiled_call_impl) and self._replaces_compiled_code(module):
             return module._call_impl(*call.args, **call.kwargs)
@@ -239,9 +239,9 @@ def _export_on(module: nn.Module, method: str) -> applied.Applied | None:
     return export
 
 
-def _has_one_definition(module: nn.Module, method: str) -> bool:
-    """Otherwise a direct call may be one of `super()`, for which the export does not stand."""
-    return sum(method in vars(kind) for kind in type(module).__mro__ if kind is not nn.Module) == 1
+def _is_of_base_class(call: ModuleCall) -> bool:
+    """Whether a direct call is one of `super()`, for which the export does not stand."""
+    return getattr(call.function, "__func__", None) is not getattr(type(call.module), call.method, None)
 
 
 def _uncompiled(module: nn.Module) -> nn.Module:

@@ -146,7 +146,8 @@ class LayerWatch:
         entries = [(holder, "training") for holder in self._attributes if "training" in holder]
         in_training = [holder for holder in self._attributes if holder.get("training")]
         entries += [(holder, key) for holder in in_training for key in RATES if isinstance(holder.get(key), Real)]
-        entries += [(holder, "forward") for holder in self._attributes[1:] if "forward" in holder]
+        skipped = self._attributes[1:] if method == "forward" else self._attributes
+        entries += [(holder, "forward") for holder in skipped if "forward" in holder]
         self._entries = _Entries(entries, sized=self._attributes)
         hooks = [getattr(layer, kind) for layer in layers for kind in HOOKS] + global_hooks()
         self._empty = [holder for holder in hooks if not holder]

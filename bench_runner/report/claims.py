@@ -13,13 +13,21 @@ from bench_runner.core.columns import Figures
 from bench_runner.core.tree import Tree
 from bench_runner.devices.spec import has_tf32
 from bench_runner.exporting.check import LEAST_SHARE, CheckResult
+from bench_runner.exporting.observations import PIPELINE_BEAMS
 from bench_runner.exporting.record import ExportRecord
 from bench_runner.report.console import say
 from bench_runner.report.fields import speedup_text
 from bench_runner.report.text import short_path
 from bench_runner.verify.checks.agreement import agreement_of
 from bench_runner.verify.checks.limits import limits_of
+from bench_runner.verify.texts import describe_texts, describe_true_error
 from bench_runner.verify.tolerances import tolerance_of
+
+_SAMPLING = {
+    "the same tokens": "Such calls run in the export too, and drew the original's tokens from the same seed.",
+    "other tokens": "Such calls run in the export too, but draw other tokens than the original from the same seed.",
+    "refused": "Such calls run in the model's own code, with no speed-up.",
+}
 
 
 def model_text(record: ExportRecord) -> str:
@@ -45,16 +53,59 @@ def speed_text(record: ExportRecord, measured: Figures) -> str:
     return text
 
 
+def decoding_text(record: ExportRecord) -> str | None:
+    """Returns the options of `generate` that the claim holds for."""
+    if not record.generation:
+        return None
+    return f"{record.measured['decoding']}, batch size {record.measured['batch_size']}"
+
+
+def rates_text(measured: Figures) -> str | None:
+    """Returns how soon the first token comes, and how fast the others do."""
+    if not measured.get("tokens_per_s"):
+        return None
+    parts = [
+        f"the first token after {units.seconds(measured['first_token_s'])}",
+        f"{measured['tokens_per_s']:,.0f} tokens a second",
+    ]
+    if measured.get("realtime_factor"):
+        parts.append(f"{measured['realtime_factor']:,.1f}x real time")
+    return ", ".join(parts)
+
+
+def pipeline_text(record: ExportRecord) -> str | None:
+    """Returns what the export makes of the options that a `pipeline` adds by itself."""
+    if not record.generation:
+        return None
+    sampling = record.generation["sampling"]
+    if sampling and "sampled" not in record.measured["decoding"]:
+        return f"A text-generation pipeline samples unless it is given do_sample=False. {_SAMPLING[sampling]}"
+    trial = record.generation["beams"]
+    if not trial:
+        return None
+    default = f"A speech pipeline uses {PIPELINE_BEAMS} beams unless it is given num_beams=1."
+    if trial["problem"]:
+        return f"{default} {trial['problem']} So such calls run in the model's own code, with no speed-up."
+    speedup = trial["baseline_time_s"] / trial["time_s"]
+    return f"{default} With them, the export is about {speedup:.1f}x as fast, with {describe_texts(trial['columns'])}."
+
+
 def slow_calls_text(measured: Figures) -> str | None:
     """Returns how many of the claim's calls ran in the model's own code, if any did."""
     share = measured.get("fast_call_share")
     if share is None or share == 1:
         return None
-    return f"{1 - share:.1%} of the calls run in the model's own code, and the speed-up counts them."
+    text = f"{1 - share:.1%} of the calls run in the model's own code, and the speed-up counts them."
+    return " ".join([text, *(f"{reason}." for reason in measured.get("fallback_reasons") or ())])
 
 
 def loss_text(record: ExportRecord, measured: Figures) -> str:
     """Returns how far the output lies from eager fp32's, in each measure that was taken."""
+    if record.generation:
+        parts = [f"relative error {measured['relative_error']:.1e} in the logits"]
+        if measured.get("verified_texts"):
+            parts = [describe_texts(measured), *filter(None, [describe_true_error(measured)]), *parts]
+        return ", ".join(parts)
     where = ""
     if record.benchmark == "train":
         where = " in the gradients"
@@ -76,6 +127,10 @@ def loss_text(record: ExportRecord, measured: Figures) -> str:
 def limit_texts(record: ExportRecord) -> Iterator[str]:
     """Yields each limit that the export's output was held to."""
     config = validate(record.config)
+    if record.generation:
+        max_wer = config.verify.max_wer
+        yield f"word error {max_wer:.1%}" if max_wer else "the same texts"
+        return
     is_lossy = config.is_lossy(record.benchmark)
     if not (is_lossy and (config.precision.quantize or record.measured["variant"])):
         more = ""
@@ -115,7 +170,12 @@ def print_export(console: Console, record: ExportRecord, folder: Path) -> None:
     say(console, f"Exported {model_text(record)} with {setting_text(record)} to {short_path(folder)}", "bold")
     say(console, f"  From the folder it is {speed_text(record, record.measured)}.")
     say(console, f"  On {input_text(record)}: {loss_text(record, record.measured)}.")
+    if record.generation:
+        say(console, f"  That holds for this decoding: {decoding_text(record)}.")
+        say(console, f"  It gives {rates_text(record.measured)}.")
     say(console, f"  {' '.join(filter(None, [record.other_sizes, slow_calls_text(record.measured)]))}")
+    if pipeline_text(record):
+        say(console, f"  {pipeline_text(record)}")
     for warning in record.warnings:
         say(console, f"  {warning}", "yellow")
     ways = ["model.load()"]
@@ -130,8 +190,10 @@ def print_export(console: Console, record: ExportRecord, folder: Path) -> None:
 
 
 def export_as_json(record: ExportRecord, folder: Path) -> Tree:
-    names = {"folder": str(folder.absolute()), "signature": record.signature, "benchmark": record.benchmark}
+    names: Tree = {"folder": str(folder.absolute()), "signature": record.signature, "benchmark": record.benchmark}
     ways = {"applies": record.applies, "has_numpy_form": record.has_numpy_form}
+    if record.generation:
+        names["pipeline"] = {name: record.generation.get(name) for name in ("beams", "sampling")}
     return names | record.measured | ways | {"warnings": record.warnings}
 
 
@@ -140,6 +202,7 @@ def _print_measured(console: Console, title: str, record: ExportRecord, measured
     lines = []
     if "speedup" in measured:
         lines.append(speed_text(record, measured))
+    lines += filter(None, [rates_text(measured)])
     if "relative_error" in measured:
         lines.append(loss_text(record, measured))
     if lines:
@@ -151,6 +214,8 @@ def _print_measured(console: Console, title: str, record: ExportRecord, measured
 def print_check(console: Console, checked: CheckResult) -> None:
     record = checked.record
     say(console, f"{model_text(record)} with {setting_text(record)}, on {input_text(record)}", "bold")
+    if record.generation:
+        say(console, f"  Decoding: {decoding_text(record)}")
     _print_measured(console, "Claimed", record, record.measured)
     _print_measured(console, f"Here, with {checked.input}" if checked.input else "Here", record, checked.measured)
     if checked.problem:

@@ -7,6 +7,7 @@ from urllib.parse import quote
 from bench_runner.core import units
 from bench_runner.exporting import layout
 from bench_runner.exporting.record import ExportRecord
+from bench_runner.portable import decoding
 from bench_runner.report import claims
 from bench_runner.report.text import printable
 
@@ -17,6 +18,7 @@ _OWN_STEP = """step = model.wrap(net, optimizer, lambda batch: your_step(net, ba
 for batch in loader:
     step(batch)"""
 _SEPARATING = "stems = model.separate(audio, sample_rate)  # [channels, time] to [sources, channels, time]"
+_FORWARD_STAYS = "Only generate is replaced, and the forward pass stays your own."
 _APPLYING = {
     "sentence-transformers": """encoder = SentenceTransformer(...)  # as your program makes it
 model.apply(encoder)
@@ -29,6 +31,17 @@ model.apply(net.eval())
 with torch.no_grad():
     y = net({arguments})""",
 }
+_GENERATING = {
+    "speech": """pipe = transformers.pipeline("automatic-speech-recognition", ...)  # as your program makes it
+model.apply(pipe)  # or the model of from_pretrained, whose `generate` you call
+text = pipe("speech.wav"{options})["text"]""",
+    "text": """pipe = transformers.pipeline("text-generation", ...)  # as your program makes it
+model.apply(pipe)  # or the model of from_pretrained, whose `generate` you call
+results = pipe(prompt{options})""",
+    "other": """net = ...  # the model of from_pretrained, or a pipeline that holds it
+model.apply(net)
+tokens = net.generate(**inputs{options})""",
+}
 
 
 def page(record: ExportRecord, more: Sequence[str] = ()) -> str:
@@ -37,6 +50,7 @@ def page(record: ExportRecord, more: Sequence[str] = ()) -> str:
         f"# {as_markdown(claims.model_text(record))}",
         *(f"**{as_markdown(warning)}**" for warning in record.warnings),
         f"It is {claims.speed_text(record, record.measured)}.",
+        *_decoding(record),
         *more,
         *_start(record.applies),
         *_usage(record),
@@ -72,6 +86,19 @@ def combined_page(records: Mapping[str, ExportRecord], more: Sequence[str] = ())
         "With bench-runner installed, `bench-runner check .` measures each module on this machine.",
     ]
     return "\n\n".join(sections) + "\n"
+
+
+def _decoding(record: ExportRecord) -> Iterator[str]:
+    """Yields the paragraphs on the options of `generate` that the claim holds for."""
+    if not record.generation:
+        return
+    yield as_markdown(
+        f"That holds for this decoding: {claims.decoding_text(record)}. "
+        f"It gives {claims.rates_text(record.measured)}. It has {claims.loss_text(record, record.measured)}."
+    )
+    pipeline = claims.pipeline_text(record)
+    if pipeline:
+        yield as_markdown(pipeline)
 
 
 def _start(applies: bool) -> Iterator[str]:
@@ -117,10 +144,15 @@ def _usage(record: ExportRecord) -> Iterator[str]:
         yield _python(importing, _TRAINING)
         return
     loading = ["net = model.load()", f"y = net({_arguments(record)})"]
+    applying = _APPLYING[record.library].format(arguments=_arguments(record))
     if record.separates:
         loading.append(_SEPARATING)
+    if record.generation:
+        options = "".join(f", {name}={value!r}" for name, value in record.generation["options"].items())
+        loading = ["net = model.load()  # a model of transformers", f"tokens = net.generate(**inputs{options})"]
+        applying = _GENERATING[record.generation["kind"]].format(options=options)
     if record.applies:
-        yield _python(importing, _APPLYING[record.library].format(arguments=_arguments(record)))
+        yield _python(importing, applying)
         yield (
             "`apply` speeds up your own module in place, and raises if its weights are not the exported ones. "
             "`model.calls(net)` counts the fast calls and says why others were not, and `model.remove(net)` undoes it."
@@ -143,6 +175,11 @@ def _usage(record: ExportRecord) -> Iterator[str]:
 
 def _sizes(record: ExportRecord) -> Iterator[str]:
     """Yields the section on which inputs are fast."""
+    if record.generation:
+        yield "## Which calls are fast"
+        sentences = [record.other_sizes, claims.slow_calls_text(record.measured), _FORWARD_STAYS]
+        yield as_markdown(" ".join(filter(None, sentences)))
+        return
     yield "## Sizes"
     sentences = [as_markdown(record.other_sizes), claims.slow_calls_text(record.measured)]
     if record.applies and not record.measured.get("proven_shapes") and record.config["optimize"]["mode"] != "eager":
@@ -168,7 +205,7 @@ def _sizes(record: ExportRecord) -> Iterator[str]:
 
 
 def _timed_through(record: ExportRecord) -> str:
-    if record.benchmark == "replay" and record.applies:
+    if record.benchmark in ("replay", "generate") and record.applies:
         return ". The speed is that of your own calls, on the saved module after `apply`"
     return ""
 
@@ -184,7 +221,8 @@ def _facts(record: ExportRecord) -> list[tuple[str, ...]]:
         "Loss against eager fp32": claims.loss_text(record, measured),
         "Its limits": ", ".join(claims.limit_texts(record)),
         "Checked on": claims.input_text(record),
-        "A typical call" if record.benchmark == "replay" else "Shapes": ", ".join(record.inputs),
+        "Decoding": claims.decoding_text(record),
+        "A typical call" if record.benchmark in ("replay", "generate") else "Shapes": ", ".join(record.inputs),
         "A picture's preprocessing": record.preprocessing,
         "Weights": measured["weights"],
         "Layers kept in float": ", ".join(measured["float_layers"] or ()),
@@ -202,6 +240,8 @@ def _files(record: ExportRecord) -> list[tuple[str, ...]]:
     launcher: list[tuple[str, ...]] = []
     if record.benchmark != "train":
         launcher.append((f"`{layout.RUNNER}`, `startup/`", "What applies the export to a script"))
+    if record.generation:
+        launcher.append((f"`{decoding.FILE}`", "The ways of decoding that were proven"))
     return [
         *launcher,
         ("`model.py`", "The code to read. It runs on the `support_*` package."),

@@ -92,6 +92,10 @@ class GenerationCalls(TimedCalls):
         rows = new_tokens_of(self.module, call, output)
         record.texts += texts_of(rows, self.tokenizer, references, frozenset(ties))
         if number <= FORCED_CALLS:
-            logits = self.logits_of(inputs).float()
-            # What all tokens share changes no choice, and would hide an error.
-            record.add_output({"logits": logits - logits.nan_to_num(neginf=0).mean(-1, keepdim=True)}, None)
+            self.record_logits(self.logits_of(inputs), record)
+
+    @staticmethod
+    def record_logits(logits: Tensor, record: RecordedOutputs) -> None:
+        logits = logits.float()
+        # What all tokens share changes no choice, and would hide an error.
+        record.add_output({"logits": logits - logits.nan_to_num(neginf=0).mean(-1, keepdim=True)}, None)

@@ -35,13 +35,25 @@ def most_positions(model: Any) -> int | None:
     return getattr(decoder, "max_target_positions", None) or getattr(decoder, "max_position_embeddings", None)
 
 
+def window_of(model: Any) -> int | None:
+    """Returns the frames that Whisper's encoder takes at once, or None for another model."""
+    if model.config.model_type != "whisper":
+        return None
+    return int(2 * model.config.max_source_positions)
+
+
+def first_window(model: Any, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Returns the inputs as one pass of the model takes them. Whisper's are cut or padded to its window."""
+    window = window_of(model)
+    if not window:
+        return inputs
+    features = inputs["input_features"]
+    return {"input_features": nn.functional.pad(features, (0, window - features.shape[-1]))}
+
+
 def forced_logits(engine: Engine, model: Any, call: Arguments, count: int, seed: int) -> Tensor:
     """Returns the logits for that many seeded tokens after the call's prompt, or for as many as there is room for."""
-    inputs = inputs_by_name(model, call)
-    if model.config.model_type == "whisper":  # Its encoder takes one window.
-        features = inputs["input_features"]
-        missing = 2 * model.config.max_source_positions - features.shape[-1]
-        inputs = {"input_features": nn.functional.pad(features, (0, missing))}
+    inputs = first_window(model, inputs_by_name(model, call))
     limit = most_positions(model)
     if limit:
         taken = len(decoder_start(model)) if model.config.is_encoder_decoder else prompt_length(model, call)

@@ -14,7 +14,7 @@ from bench_runner.benchmarks.benchmark import ProgramSource, Setup
 from bench_runner.benchmarks.generation.calls import FORCED_TOKENS, GenerationCalls
 from bench_runner.benchmarks.generation.engines import EngineBuilder, generating_module
 from bench_runner.benchmarks.generation.forced import ForcedLogits, inputs_by_name
-from bench_runner.benchmarks.generation.options import added_options, describe_decoding, option_of
+from bench_runner.benchmarks.generation.options import added_options, describe_decoding
 from bench_runner.benchmarks.generation.source import HeldOutPrompts, PromptSource, timed_of
 from bench_runner.benchmarks.generation.texts import new_tokens_of, texts_of
 from bench_runner.benchmarks.real_calls.sample import RealCall
@@ -24,6 +24,7 @@ from bench_runner.models.model import Model
 from bench_runner.models.sources.hf.prompts import tokenizer_of
 from bench_runner.models.sources.script.calls import RecordedCalls
 from bench_runner.portable.arguments import Arguments
+from bench_runner.portable.generating import option_of
 from bench_runner.portable.generation import Engine
 from bench_runner.status import NotFast, Unsupported
 from bench_runner.verify.checks.recorded_outputs import RecordedOutputs

@@ -5,20 +5,10 @@ from typing import Any
 
 from bench_runner.benchmarks.spec import GenerateSpec
 from bench_runner.portable.arguments import Arguments
+from bench_runner.portable.generating import option_of
 
 DEFAULT_NEW_TOKENS = 64  # in free decoding, for a model with no limit of its own
 _LENGTHS = ("max_length", "max_new_tokens", "min_length", "min_new_tokens")
-
-
-def option_of(model: Any, call: Arguments, name: str) -> Any:
-    """Returns the value that `generate` will use, or None if nothing sets it."""
-    _, kwargs = call
-    if name in kwargs:
-        return kwargs[name]
-    value = getattr(kwargs.get("generation_config"), name, None)
-    if value is None:
-        return getattr(model.generation_config, name, None)
-    return value
 
 
 def added_options(model: Any, call: Arguments, options: GenerateSpec, is_recorded: bool) -> dict[str, Any]:
@@ -56,16 +46,28 @@ def describe_decoding(model: Any, call: Arguments) -> str:
     return ", ".join(parts)
 
 
-def up_to_first_token(model: Any, call: Arguments) -> Arguments:
-    """Returns the call as one that ends with its first token."""
+def with_options(call: Arguments, **options: Any) -> Arguments:
+    """Returns the call with these options. They go into a copy of its generation config, if it brings one."""
+    args, kwargs = call
+    if kwargs.get("generation_config") is None:
+        return args, kwargs | options
+    config = copy.deepcopy(kwargs["generation_config"])
+    config.update(**options)
+    return args, {name: value for name, value in kwargs.items() if name not in options} | {"generation_config": config}
+
+
+def with_new_tokens(model: Any, call: Arguments, count: int) -> Arguments:
+    """Returns the call as one that makes exactly that many tokens."""
     args, kwargs = call
     kwargs = {name: value for name, value in kwargs.items() if name not in _LENGTHS}
-    lengths = {"max_new_tokens": 1, "min_new_tokens": 1}
-    if kwargs.get("generation_config") is None:
-        kwargs |= lengths
-    else:
-        kwargs["generation_config"] = copy.deepcopy(kwargs["generation_config"])
-        kwargs["generation_config"].update(max_length=None, **lengths)
+    lengths: dict[str, int | None] = {"max_new_tokens": count, "min_new_tokens": count}
+    if kwargs.get("generation_config") is not None:
+        lengths["max_length"] = None
     if model.config.model_type == "whisper":  # which would go on to the next window
         kwargs["force_unique_generate_call"] = True
-    return args, kwargs
+    return with_options((args, kwargs), **lengths)
+
+
+def up_to_first_token(model: Any, call: Arguments) -> Arguments:
+    """Returns the call as one that ends with its first token."""
+    return with_new_tokens(model, call, 1)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from bench_runner.benchmarks.generation.options import DEFAULT_NEW_TOKENS
 from bench_runner.benchmarks.generation.references import with_references
-from bench_runner.benchmarks.real_calls.files import item_calls, items_in
+from bench_runner.benchmarks.real_calls.files import Flatten, item_calls, items_in
 from bench_runner.benchmarks.real_calls.gathering import CallSource
 from bench_runner.benchmarks.real_calls.held_out import HeldOut
 from bench_runner.benchmarks.real_calls.model_input import ModelInput, stand_in_for
@@ -70,14 +70,20 @@ class PromptSource(CallSource):
     input_class = PromptInput
 
     def _of_items(self, path: str) -> RealCalls:
-        """Returns the calls of a seeded sample of the items, so that any first few stand for all."""
         preparation = self.model_input.preparation()
-        warnings: list[str] = []
-        items = with_references(items_in(path, preparation, self.config.seed, warnings), path, preparation.modality)
-        random.Random(self.config.seed).shuffle(items)
-        real = item_calls(items[:MAX_PROMPTS], preparation, self.batch_sizes, self.model_input.flatten)
-        real.warnings += warnings
-        return replace(real, is_shuffled=True)
+        return prompt_calls(path, preparation, self.batch_sizes, self.model_input.flatten, self.config.seed)
+
+
+def prompt_calls(
+    path: str, preparation: Preparation, batch_sizes: Sequence[int], flatten: Flatten, seed: int
+) -> RealCalls:
+    """Returns the calls of a seeded sample of a file's or a folder's items, so that any first few stand for all."""
+    warnings: list[str] = []
+    items = with_references(items_in(path, preparation, seed, warnings), path, preparation.modality)
+    random.Random(seed).shuffle(items)
+    real = item_calls(items[:MAX_PROMPTS], preparation, batch_sizes, flatten)
+    real.warnings += warnings
+    return replace(real, is_shuffled=True)
 
 
 def timed_of(real: RealCalls, is_brief: bool) -> list[RealCall]:

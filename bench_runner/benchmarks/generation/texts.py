@@ -7,8 +7,8 @@ from typing import Any
 from torch import Tensor, nn
 
 from bench_runner.benchmarks.generation.forced import prompt_length
-from bench_runner.benchmarks.generation.options import option_of
 from bench_runner.portable.arguments import Arguments
+from bench_runner.portable.generating import option_of
 from bench_runner.verify.checks.words import END, GeneratedText, Ties
 
 _TIE = 1e-5  # Two scores this near, as a share of the largest, are the same to fp32's rounding.

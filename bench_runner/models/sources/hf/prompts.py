@@ -20,7 +20,7 @@ from bench_runner.models.sources.hf.spec import HfModel
 from bench_runner.status import DataError
 
 
-def _folder_of(module: Any) -> Path | None:
+def source_folder(module: Any) -> Path | None:
     """Returns the folder that a model was loaded from, which may be in Hugging Face's cache."""
     name = module.name_or_path
     if not name:
@@ -35,7 +35,7 @@ def _folder_of(module: Any) -> Path | None:
 
 def tokenizer_of(module: Any) -> Any:
     """Returns the tokenizer that lies with the model's files, or None."""
-    folder = _folder_of(module)
+    folder = source_folder(module)
     if not (folder and ProcessedInput.has_tokenizer(folder)):
         return None
     return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
@@ -48,7 +48,7 @@ class PromptMaker:
         self.main_input: str = module.main_input_name
         self._parameters = set(inspect.signature(module.forward).parameters)
         self._class_name = type(module).__name__
-        folder = _folder_of(module)
+        folder = source_folder(module)
         self._prompts = None
         if folder:
             self._prompts = Prompts(module, HfModel(source="hf", name=str(folder)), folder, [])
