@@ -26,7 +26,7 @@ OPTIMUM := .venv-optimum
 INTEL := .venv-intel
 PYTEST_ON_EACH_CORE := $(BIN)/python -m pytest -n auto --dist loadgroup
 
-.PHONY: run test lint bench bench-accuracy bench-memory bench-scripts bench-runtimes bench-training bench-tuning docs install test-all test-extras test-gpu test-quick test-slow test-slurm test-stress wheels
+.PHONY: run test lint bench bench-accuracy bench-generation bench-memory bench-scripts bench-runtimes bench-training bench-tuning docs install test-all test-extras test-gpu test-quick test-slow test-slurm test-stress wheels
 
 # A small sweep, the parquet file that it leaves, and its first experiment once more.
 run: $(INSTALLED)
@@ -83,10 +83,13 @@ bench-runtimes: $(TESTABLE) $(INTEL)/.installed
 bench-tuning: $(TESTABLE) $(INTEL)/.installed
 	$(BIN)/python -m pytest -m benchmark --tb=short tests/bench/tuning $(ARGS)
 
+bench-generation: $(TESTABLE) $(INTEL)/.installed
+	$(BIN)/python -m pytest -m benchmark --tb=short tests/bench/generation $(ARGS)
+
 $(INTEL)/.installed:
 	$(PYTHON) -m venv $(INTEL)
 	$(INTEL)/bin/python -m pip install --quiet $(TORCH_REQUIREMENT)
-	$(INTEL)/bin/python -m pip install --quiet $(TORCH_REQUIREMENT) optimum-intel openvino nncf datasets pillow
+	$(INTEL)/bin/python -m pip install --quiet $(TORCH_REQUIREMENT) optimum-intel openvino nncf datasets pillow faster-whisper
 	$(INTEL)/bin/python -m pip uninstall --quiet --yes torchvision  # It is not used, and loads only beside its own torch.
 	touch $@
 

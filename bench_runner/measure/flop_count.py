@@ -24,6 +24,8 @@ class FlopCount:
         config = factory.config
         is_probe = config.save_allocations or bool(config.verify.stage)  # A search has better uses for its budget.
         has_one_step = factory.options.runs_model and not factory.options.is_one_pass
+        if factory.options.generates and factory.options.replays_calls:  # Its one step decodes every text again.
+            has_one_step = config.profile
         self._is_wanted = has_one_step and (config.profile or not is_probe)
 
     def count_in_timing_worker(self, worker: Client, step_s: float) -> None:

@@ -1,5 +1,6 @@
 """Makes requests of a text file's lines, of pictures or of recordings."""
 
+import math
 import random
 import time
 from collections.abc import Callable, Sequence
@@ -7,6 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+from torch import Tensor
 
 from bench_runner.benchmarks.real_calls.preparation import Preparation
 from bench_runner.benchmarks.real_calls.sample import PendingCall, RealCall, RealCalls, requests_of, sample_of
@@ -18,6 +21,7 @@ from bench_runner.models.images import crops, decoding
 from bench_runner.models.sources.hf.raw_inputs import lines_of
 from bench_runner.portable import audio_file
 from bench_runner.portable.arguments import tensors_within
+from bench_runner.portable.streams import resample
 from bench_runner.status import DataError
 
 Flatten = Callable[[Any], RealCall]  # turns what a preparation returns into a call
@@ -147,12 +151,23 @@ def _views(item: Item, seed: int) -> list[Item]:
 
 
 def _pieces(file: str, preparation: Preparation) -> list[Item]:
-    """Returns a recording whole or, if it is longer than the model takes, in as many whole pieces as it holds."""
+    """Returns a recording whole or, if it is longer than the model takes, in as many whole pieces as it holds.
+
+    Each is resampled to the model's rate.
+    """
     rate = preparation.sample_rate
     assert rate is not None
-    total = audio_file.length_of(file, rate)
-    length = min(total, preparation.most_samples or total)
-    read = partial(audio_file.read_audio, file, rate, preparation.channels, length, total=total)
+    file_rate, _ = audio_file.rate_and_channels(file)
+    total = audio_file.length_of(file, file_rate)
+    length = total
+    if preparation.most_samples:
+        length = min(total, math.ceil(preparation.most_samples * file_rate / rate))
+    samples = min(math.ceil(length * rate / file_rate), preparation.most_samples or math.inf)
+
+    def read(start: int) -> Tensor:
+        piece = audio_file.read_audio(file, file_rate, preparation.channels, length, start=start, total=total)
+        return resample(piece, file_rate, rate)[..., : preparation.most_samples]
+
     if length == total:
-        return [Item(partial(read, start=0), (length,), file)]
-    return [Item(partial(read, start=start), (length,)) for start in range(0, total - length + 1, length)]
+        return [Item(partial(read, 0), (samples,), file)]
+    return [Item(partial(read, start), (samples,)) for start in range(0, total - length + 1, length)]
