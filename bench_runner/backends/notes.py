@@ -41,10 +41,13 @@ class BuildNotes:
         """Records how many layers compute in each type. Raises Unsupported if none does in the experiment's."""
         precision = self.config.precision
         spec = self.config.optimize
-        if precision.computes_in != "fp32" and not layers.get(precision.computes_in):
+        wanted = precision.computes_in
+        if precision.quantize == "int8_weights":  # Such a layer multiplies in float.
+            wanted = precision.quantize
+        if wanted != "fp32" and not layers.get(wanted):
             types = " and ".join(layers) or "no type, since it has no convolution or matrix product"
             raise Unsupported(
-                f"Nothing was computed in {precision.computes_in}: with optimize={spec.mode} on this device, "
+                f"Nothing was computed in {wanted}: with optimize={spec.mode} on this device, "
                 f"the model computes in {types}.{spec.int8_reach(precision)}"
             )
         self.layers_by_type = Counter(self.layers_by_type) + Counter(layers)

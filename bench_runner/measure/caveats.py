@@ -61,7 +61,7 @@ def _about_the_quality(columns: Figures, is_validation: bool) -> Iterator[str]:
     if columns.get("calibrated_on") == NOISE:
         yield "int8 was calibrated only on noise, so it is never recommended. Give data or verify.input."
     if "calibrated_on" in columns:
-        in_int8 = columns["layers_by_type"]["int8"]
+        in_int8 = sum(count for name, count in columns["layers_by_type"].items() if name.startswith("int8"))
         layers = sum(columns["layers_by_type"].values())
         if 2 * in_int8 < layers:
             yield f"Only {in_int8} of its {layers} layers compute in int8."

@@ -38,7 +38,8 @@ def quantize(job: QuantizationJob, module: nn.Module, workload: Workload) -> nn.
     name = context.name_of(module)
     # Not the subclass in nn.MultiheadAttention, which is never called.
     layers = [path for path, layer in module.named_modules() if _is_linear(layer)]
-    if layers and job.device_type == "cuda":
+    is_weights_only = job.config.precision.quantize == "int8_weights"
+    if layers and job.device_type == "cuda" and not is_weights_only:
         layers = taken_by_cublas(module, layers, min(workload.calls, key=lambda call: call.size).tensors)
         if not layers:
             raise Unsupported(
@@ -57,7 +58,11 @@ def quantize(job: QuantizationJob, module: nn.Module, workload: Workload) -> nn.
         for path in layers:
             if path not in float_layers:
                 layer = model.get_submodule(path)
-                quantization.quantize_(layer, _recipe(ranges[path] if ranges else None, layer.weight))
+                if is_weights_only:
+                    recipe = quantization.Int8WeightOnlyConfig(version=2, set_inductor_config=False)
+                else:
+                    recipe = _recipe(ranges[path] if ranges else None, layer.weight)
+                quantization.quantize_(layer, recipe)
         return model
 
     def trial(float_layers: Collection[str]) -> nn.Module:
@@ -68,9 +73,10 @@ def quantize(job: QuantizationJob, module: nn.Module, workload: Workload) -> nn.
     start = time.perf_counter()
     converted(module, choice.float_layers)
     job.note_int8(choice, calibrating_s + time.perf_counter() - start)
-    quantized_name = name_for(name, ranges, choice.float_layers)
+    quantized_name = name_for(name, is_weights_only, ranges, choice.float_layers)
     context.quantized_names[module] = quantized_name
-    types = context.measurement_cache.get(f"types-{quantized_name}", lambda _: _types(module, inputs))
+    weights_only = [path for path in layers if is_weights_only and path not in choice.float_layers]
+    types = context.measurement_cache.get(f"types-{quantized_name}", lambda _: _types(module, inputs, weights_only))
     job.note_types(types.facts)
     return module
 
@@ -139,14 +145,17 @@ def _ranges(module: nn.Module, layers: list[str], batches: list[Inputs]) -> Rang
     return {path: seen for path, seen in ranges.items() if path not in mixed}
 
 
-def _types(module: nn.Module, inputs: Inputs) -> Counter[str]:
-    """Counts the products of one call, by the type they compute in."""
+def _types(module: nn.Module, inputs: Inputs, weights_only: list[str]) -> Counter[str]:
+    """Counts the products of one call, by the type they compute in. The layers `weights_only` multiply in fp32."""
     types: Counter[str] = Counter()
 
     def see(operator: Any, tensors: list[Tensor]) -> None:
         if _PRODUCT.fullmatch(operator.__name__.partition(".")[0]):
             types["fp32" if tensors[-1].is_floating_point() else "int8"] += 1
 
-    with state_kept(module), watching_operators(see):
-        module(*(x.clone() for x in inputs))
-    return types
+    def see_weights_only(*_: Any) -> None:
+        types.update(int8_weights=1, fp32=-1)
+
+    with watching_operators(see):
+        _watch(module, weights_only, see_weights_only, [inputs])
+    return +types

@@ -67,7 +67,7 @@ class Int8Search:
         """Returns the layers that the user named, or else the fewest with which int8 meets its limits."""
         config = self.config
         named_layers = config.precision.float_layers
-        known_layers = self._known(named_layers or [])
+        known_layers = known(named_layers or [], self.layers, may_lack=self.context.is_part)
         if known_layers:  # as the search would have ended, so that naming its result gives the same model
             return FloatLayers(known_layers, has_row_scales=bool(self.trial_by_rows))
         may_repair = named_layers is None and not is_only_shown(config)
@@ -82,13 +82,6 @@ class Int8Search:
         entry = self.context.job_cache.get(f"repair-{name_for(self.name, method, judged_by)}", search)
         return replace(FloatLayers(**entry.facts), seconds=entry.seconds)
 
-    def _known(self, named_layers: list[str]) -> list[str]:
-        unknown = [name for name in named_layers if name not in self.layers]
-        if unknown and not self.context.is_part:
-            hint = nearest(unknown[0], self.layers)
-            raise ValueError(f"precision.float_layers: there is no layer {unknown[0]}. {hint}")
-        return [name for name in named_layers if name in self.layers]
-
     def _search(self, may_repair: bool) -> FloatLayers:
         if self._passes(self.trial, []):
             return FloatLayers([])
@@ -96,7 +89,7 @@ class Int8Search:
         if not may_repair or (self.trial_by_rows and self._passes(self.trial_by_rows, [])):
             return closest
         ranked = self._ranked_layers()
-        count = _least(lambda count: self._passes(self.trial_by_rows or self.trial, ranked[:count]), len(ranked))
+        count = least_passing(lambda count: self._passes(self.trial_by_rows or self.trial, ranked[:count]), len(ranked))
         if count is None:
             warning = "Keeping its sensitive layers in float did not bring int8 well within its limits, so none is."
             return replace(closest, warning=warning)
@@ -121,12 +114,12 @@ class Int8Search:
     def _ranked_layers(self) -> list[str]:
         """Returns the layers, the most sensitive first. The job's other runtimes and sizes share the ranking."""
         context = self.context
-        is_static = self.config.precision.quantize == "int8"
+        form = str(self.config.precision.quantize)
 
         def rank(_: Path) -> dict[str, Any]:
-            return {"layers": by_sensitivity(self.module, self.layers, self.samples(), is_static, context.report)}
+            return {"layers": by_sensitivity(self.module, self.layers, self.samples(), form, context.report)}
 
-        name = name_for(context.name_of(self.module), self.layers, is_static, context.calibration_name)
+        name = name_for(context.name_of(self.module), self.layers, form, context.calibration_name)
         ranked: list[str] = context.job_cache.get(f"sensitivity-{name}", rank).facts["layers"]
         return ranked
 
@@ -150,6 +143,14 @@ class Int8Search:
             return record_calls(forward, self.samples(), self.context.output_key)
 
 
+def known(named_layers: Sequence[str], layers: Sequence[str], may_lack: bool = False) -> list[str]:
+    """Returns those of `precision.float_layers` that are among the layers. Only a model's part may lack some."""
+    unknown = [name for name in named_layers if name not in layers]
+    if unknown and not may_lack:
+        raise ValueError(f"precision.float_layers: there is no layer {unknown[0]}. {nearest(unknown[0], layers)}")
+    return [name for name in named_layers if name in layers]
+
+
 def _with_error_times(factor: float, quantized: RecordedOutputs, reference: RecordedOutputs) -> RecordedOutputs:
     """Enlarges the outputs' difference from the reference, in place."""
     for name, tensors in quantized.outputs.items():
@@ -159,7 +160,7 @@ def _with_error_times(factor: float, quantized: RecordedOutputs, reference: Reco
     return quantized
 
 
-def _least(passes: Callable[[int], bool], total: int) -> int | None:
+def least_passing(passes: Callable[[int], bool], total: int) -> int | None:
     """Bisects for the least count that passes. All of them in float would be no int8."""
     failing = 0
     passing = total

@@ -25,9 +25,9 @@ _TOKEN_VALUES = 2**11  # A whole number is usually a token, which costs a model 
 
 
 def by_sensitivity(
-    module: nn.Module, layers: Sequence[str], samples: list[Inputs], is_static: bool, report: Callable[[str], None]
+    module: nn.Module, layers: Sequence[str], samples: list[Inputs], form: str, report: Callable[[str], None]
 ) -> list[str]:
-    """The layers, the most sensitive first. Static int8 rounds a layer's output as well as its input."""
+    """The layers, the most sensitive first. `form` is a value of `precision.quantize`."""
     batches = few_items(module, samples)
     is_large = _values_in(batches[0]) > _VALUES
 
@@ -45,7 +45,7 @@ def by_sensitivity(
         with ExitStack() as stack:
             for name in group:
                 with suppress(AttributeError):  # Its weights are no module's own.
-                    stack.enter_context(_in_int8(module.get_submodule(name), is_static))
+                    stack.enter_context(_in_int8(module.get_submodule(name), form))
             errors |= dict.fromkeys(group, Difference.of(outputs(), reference).error)
     return sorted(layers, key=lambda name: -errors[name])
 
@@ -79,13 +79,14 @@ def _first_items(module: nn.Module, batch: Inputs) -> Inputs:
 
 
 @contextmanager
-def _in_int8(layer: nn.Module, rounds_output: bool) -> Iterator[None]:
+def _in_int8(layer: nn.Module, form: str) -> Iterator[None]:
     def rounded(values: Any) -> Any:
         return tree_map_only(Tensor, _rounded_activation, values)
 
     with ExitStack() as undo:
-        undo.enter_context(layer.register_forward_pre_hook(lambda _, inputs: rounded(inputs)))
-        if rounds_output:
+        if form != "int8_weights":
+            undo.enter_context(layer.register_forward_pre_hook(lambda _, inputs: rounded(inputs)))
+        if form == "int8":  # Static int8 rounds a layer's output as well as its input.
             undo.enter_context(layer.register_forward_hook(lambda _, inputs, output: rounded(output)))
         for weight in layer.parameters(recurse=False):
             if weight.dim() > 1 and weight.is_floating_point():

@@ -3,7 +3,7 @@
 import importlib
 import sys
 import threading
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -57,6 +57,38 @@ def lasting_core() -> openvino.Core:
     return openvino.Core()
 
 
+def read_graph(file: Path) -> openvino.Model:
+    return lasting_core().read_model(file, weights_file.data_of(file))
+
+
+def compile_graph(
+    model: openvino.Model, threads: int | None, floats: str, dynamic_group: int
+) -> openvino.CompiledModel:
+    """Compiles a graph for the CPU. `dynamic_group` activations share a scale in dynamic int8, which 0 switches off."""
+    cores = usable_cores()
+    threads = threads or cores
+    options = {
+        "INFERENCE_PRECISION_HINT": _HINTS[floats],  # Its default is bf16 wherever the CPU has that.
+        "KV_CACHE_PRECISION": _HINTS[floats],  # Its default is 8 bits.
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": dynamic_group,
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        "ENABLE_HYPER_THREADING": threads > cores,
+        "ENABLE_CPU_PINNING": False,  # as for PyTorch's threads
+    }
+    compiled = lasting_core().compile_model(model, "CPU", options)
+    used = compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+    if used != _HINTS[floats]:
+        raise Unsupported(f"OpenVINO has no {floats} on this CPU, and would compute in {used}.")
+    return compiled
+
+
+def check_floats(floats: str) -> None:
+    """Raises Unsupported unless OpenVINO computes in that type on this CPU."""
+    x = openvino.op.Parameter(openvino.Type.f32, openvino.Shape([1]))
+    compile_graph(openvino.Model([x.output(0)], [x]), threads=1, floats=floats, dynamic_group=0)
+
+
 class OpenVinoModel:
     """A compiled part. A call runs it on the arrays' own memory.
 
@@ -66,23 +98,13 @@ class OpenVinoModel:
     """
 
     def __init__(self, file: Path, threads: int | None, floats: str, dynamic_group: int) -> None:
-        """`dynamic_group` activations share a scale in dynamic int8, which 0 switches off."""
-        cores = usable_cores()
-        threads = threads or cores
-        options = {
-            "INFERENCE_PRECISION_HINT": _HINTS[floats],  # Its default is bf16 wherever the CPU has that.
-            "DYNAMIC_QUANTIZATION_GROUP_SIZE": dynamic_group,
-            "PERFORMANCE_HINT": "LATENCY",
-            "INFERENCE_NUM_THREADS": threads,
-            "ENABLE_HYPER_THREADING": threads > cores,
-            "ENABLE_CPU_PINNING": False,  # as for PyTorch's threads
-        }
-        new_request = partial(_new_request, lasting_core().read_model(file, weights_file.data_of(file)), options)
+        model = read_graph(file)
+
+        def new_request() -> openvino.InferRequest:
+            return compile_graph(model, threads, floats, dynamic_group).create_infer_request()
+
         request = new_request()
         self.compiled = request.get_compiled_model()
-        used = self.compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
-        if used != _HINTS[floats]:
-            raise Unsupported(f"OpenVINO has no {floats} on this CPU, and would compute in {used}.")
         self._requests = Pool(new_request, most=_MOST_COPIES, ready=[request])
         self._only_thread: int | None = threading.get_ident()
         self._output_count = len(self.compiled.outputs)
@@ -110,7 +132,3 @@ class OpenVinoModel:
                 if index not in results:  # The request writes to that buffer again in its next call.
                     results[index] = request.get_output_tensor(index).data.copy()
         return [results[index] for index in range(self._output_count)]
-
-
-def _new_request(model: openvino.Model, options: dict[str, Any]) -> openvino.InferRequest:
-    return lasting_core().compile_model(model, "CPU", options).create_infer_request()

@@ -12,6 +12,8 @@ class OpenVinoSpec(RuntimeSpec):
     title = "OpenVINO"
     quantizer = "nncf"
     tuned_on_cpu = ("amp_bf16", "fp32", "int8", "int8_dynamic")
+    generates = True
+    generation_on_cpu = ("fp32", "int8_weights", "int8_dynamic", "amp_bf16")
 
     def precision_in_torch(self, precision: Precision) -> Precision:
         # OpenVINO takes the fp32 graph, and lowers that itself.
@@ -23,4 +25,9 @@ class OpenVinoSpec(RuntimeSpec):
             return refusal
         if usage.device != CPU:
             return "OpenVINO runs on the CPU. Add device=cpu, or use optimize=tensorrt or onnxruntime."
+        if usage.generates and usage.precision.quantize == "int8":
+            return (
+                "No calibrated scale fits a decoder's activations, which have outliers. "
+                "Use precision=int8_weights or int8_dynamic."
+            )
         return None

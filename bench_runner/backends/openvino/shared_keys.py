@@ -1,0 +1,53 @@
+"""Lets the beams of one input attend to one copy of the encoder's keys and values, which halves Whisper's reads."""
+
+from typing import Any
+
+import numpy
+import openvino
+from openvino import opset13 as ops
+
+from bench_runner.backends.openvino.in_openvino_generation import SHARES_KEYS
+
+_ATTENTION = "ScaledDotProductAttention"
+_HEADS_LAST = numpy.array([0, 2, 1, 3])
+
+
+def share_keys_among_beams(decoder: openvino.Model) -> None:
+    """Makes an input's beams further queries of its one row. It does nothing unless only attention reads the keys."""
+    cross = [port for port in decoder.inputs if port.any_name.startswith("cross.")]
+    readers = [target.get_node() for port in cross for target in port.get_target_inputs()]
+    readers = [node for node in readers if node.get_type_name() != "ShapeOf"]
+    if not readers or any(node.get_type_name() != _ATTENTION or node.get_attributes()["causal"] for node in readers):
+        return
+    sources = _size(cross[0], [0])
+    rows_and_length = ops.shape_of(decoder.input("tokens"))
+    for attention in {node.get_name(): node for node in readers}.values():
+        _fold(attention, sources, rows_and_length)
+    decoder.validate_nodes_and_infer_types()
+    decoder.set_rt_info("yes", SHARES_KEYS)
+
+
+def _fold(attention: Any, sources: Any, rows_and_length: Any) -> None:
+    def folded(x: Any) -> Any:
+        return _regrouped(x, ops.concat([sources, ops.constant([-1])], 0))
+
+    queries, keys, values, *rest = attention.input_values()
+    if rest and rest[0].get_partial_shape().rank.get_length() == 4:
+        rows, length = ops.split(rows_and_length, 0, 2).outputs()
+        one = ops.constant([1])
+        rest[0] = folded(
+            ops.broadcast(rest[0], ops.concat([rows, one, length, one], 0), broadcast_spec="BIDIRECTIONAL")
+        )
+    shared = ops.scaled_dot_product_attention(folded(queries), keys, values, *rest)
+    attention.output(0).replace(_regrouped(shared, rows_and_length).output(0))
+
+
+def _regrouped(x: Any, rows_and_length: Any) -> Any:
+    """Divides the queries of (rows, heads, queries, features) anew among the rows."""
+    unchanged = ops.constant([0, 0])
+    shape = ops.concat([rows_and_length, unchanged], 0)
+    return ops.transpose(ops.reshape(ops.transpose(x, _HEADS_LAST), shape, special_zero=True), _HEADS_LAST)
+
+
+def _size(x: Any, axes: list[int]) -> Any:
+    return ops.gather(ops.shape_of(x), axes, 0)
