@@ -22,7 +22,7 @@ PAGES = {
 }
 GUIDES = [page for page in PAGES if page.startswith("guides/") and page != "guides/troubleshooting.md"]
 NEEDS_USERS_FILES = re.compile(
-    r"\.py:|\.path=|\.root=|\.checkpoint=|\.config=|\.name=|\.file=|--config-dir|no_autograd|photo"
+    r"\.py:|\.path=|\.root=|\.checkpoint=|\.config=|\.name=|\.file=|--config-(dir|path)|no_autograd|photo"
 )
 
 

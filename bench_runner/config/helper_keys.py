@@ -27,12 +27,16 @@ def swept_helper_values(plain: Tree) -> dict[str, Any]:
     return {key: value for key, value in helper_values(plain).items() if key in swept}
 
 
-def forget_helpers(plain: Tree, changed_keys: Iterable[str]) -> None:
-    """Removes the helper keys that no longer describe a config, because a key that they gave its value has changed."""
+def forget_helpers(plain: Tree, changed_keys: Iterable[str], reset_keys: tuple[str, ...] = ()) -> None:
+    """Removes the helper keys that no longer describe a config, because a key that they gave its value has changed.
+
+    `reset_keys`, such as the launcher, are no part of what is measured. A helper that has other users outlives them.
+    """
     changed_keys = list(changed_keys)
     kept = {}
     for key, helper in helpers_of(plain).items():
-        if not any(tree.overlap(user, changed) for user in helper["used_by"] for changed in changed_keys):
-            kept[key] = helper
+        users = [user for user in helper["used_by"] if not tree.is_under(user, reset_keys)]
+        if users and not any(tree.overlap(user, changed) for user in users for changed in changed_keys):
+            kept[key] = helper | {"used_by": users}
     if helpers_of(plain):
         plain[HELPER_KEYS] = kept or None

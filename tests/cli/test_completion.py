@@ -91,7 +91,7 @@ def test_every_command_and_what_the_store_holds(signature, offered):
 def test_a_query_imports_nothing_slow():
     code = (
         "import sys; from bench_runner.cli.main import main; main(['-sc', 'query=bash'])\n"
-        "assert not {'hydra', 'omegaconf', 'pydantic', 'rich'} & set(sys.modules)"
+        "assert not {'bs4', 'hydra', 'omegaconf', 'pydantic', 'rich'} & set(sys.modules)"
     )
     environment = os.environ | {"PYTHONPATH": str(ROOT), "COMP_LINE": "bench-runner model=waveunet model.wi"}
     assert subprocess.check_output([sys.executable, "-c", code], env=environment, text=True) == "model.width=\n"

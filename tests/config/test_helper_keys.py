@@ -100,13 +100,13 @@ def test_a_secret_stays_out_of_the_stored_helper(monkeypatch):
 
 
 def test_a_derived_experiment_keeps_a_helper_only_while_it_is_true():
-    stored = plan_sweep(WIDTHS).experiments[0].plain
-    assert helper_values(derived(stored, "batch_size=2")) == {"width": 4}
+    stored = experiment("model=waveunet", "+width=4", "model.width=${width}", "+n=a", "name=${n}${width}").plain
+    assert helper_values(derived(stored, "batch_size=2", "name=other")) == {"width": 4}
     assert helper_values(derived(stored, "model.width=16")) == {}
     assert helper_values(derived(stored, "model=segnet")) == {}
     wider = derived(stored, "width=16", "model.width=${width}")
     assert (wider["model"]["width"], helper_values(wider)) == (16, {"width": 16})
-    with pytest.raises(UsageError, match=r"gave model\.width"):
+    with pytest.raises(UsageError, match=r"gave .*model\.width"):
         derived(stored, "width=16")
 
 
@@ -151,6 +151,13 @@ def test_a_config_path_may_hold_the_main_config_and_keeps_the_shipped_baseline(c
     assert planned.signature == experiment("model=waveunet", "batch_size=3", "optimize=jit").signature
     assert planned.plain["baseline"]["resolved"]["optimize"]["mode"] == "eager"
     assert "waveunet" in printed(capfd, "-cp", "conf", "--info", "defaults")
+
+
+def test_a_baseline_may_extend_a_file_of_another_group():
+    write("conf/library/half.yaml", "weights: bf16")
+    write("conf/precision/mine.yaml", "defaults: [/library/half@_here_]")
+    plan = plan_sweep(["baseline.precision=mine"], config_dirs=[Path("conf")])
+    assert plan.config.baseline.resolved.precision.weights == "bf16"
 
 
 def test_cfg_job_prints_what_is_set_and_can_be_used_as_a_config(capfd):

@@ -61,13 +61,14 @@ class Composed:
 
     config: Tree  # shared between calls, so copy it before changing it
     choices: dict[str, str | None]  # each group's option
-    files: list[tuple[str, Tree]]  # each file's path in conf/ and what it contributed, in merge order
+    # In merge order: the groups of each file and of those that included it, and what it contributed.
+    files: list[tuple[set[str], Tree]]
 
     def from_group(self, *groups: str) -> Tree:
         """Returns what the files of these groups contribute, without what other files change in it."""
         merged: Tree = {}
-        for path, content in self.files:
-            if path.partition("/")[0] in groups:
+        for its_groups, content in self.files:
+            if its_groups.intersection(groups):
                 tree.merge(merged, content)
         return merged
 
@@ -129,6 +130,16 @@ class _BenchRunnerRepository(_CheckedRepository):
 def _as_tree(config: Container) -> Tree:
     """Returns a config as plain dictionaries, with its interpolations unresolved."""
     return cast(Tree, OmegaConf.to_container(config))
+
+
+def _groups_above(default: ResultDefault, parents: dict[str | None, str | None]) -> set[str]:
+    """Returns the top-level group of a file on the defaults list, and of each file through which it came there."""
+    paths = [default.config_path]
+    parent = default.parent
+    while parent and parent not in paths:
+        paths.append(parent)
+        parent = parents.get(parent)
+    return {str(path).partition("/")[0] for path in paths if "/" in str(path)}
 
 
 @cache
@@ -244,7 +255,8 @@ class Composer:
             prepend_hydra=False,
             skip_missing=skip_missing,
         )
-        files = [(str(default.config_path), self._load(default)) for default in defaults.defaults]
+        parents = {default.config_path: default.parent for default in defaults.defaults}
+        files = [(_groups_above(default, parents), self._load(default)) for default in defaults.defaults]
         config: Tree = {}
         for _, content in files:
             tree.merge(config, content)

@@ -102,10 +102,10 @@ def refuse_stored_helpers(stored: Tree, changes: Sequence[Change]) -> None:
     referred_to = [target for key, value in typed.items() for target in interpolation.references_in(key, value)]
     for key, helper in helpers_of(stored).items():
         if key in typed and not any(tree.overlap(key, target) for target in referred_to):
-            users = helper["used_by"]
+            users = " and ".join(helper["used_by"])
             raise UsageError(
-                f"{key} is a helper key, and a stored experiment keeps only the value that it gave "
-                f"{' and '.join(users)}. Set that, or give the interpolation again, as in '{users[0]}=${{{key}}}'."
+                f"{key} is a helper key, and a stored experiment keeps only the value that it gave {users}. "
+                f"Set that, or beside {key}=... repeat the override with '${{{key}}}'."
             )
 
 

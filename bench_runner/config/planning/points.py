@@ -56,10 +56,11 @@ class PointComposer:
         composed = self._composer.compose(choices)
         refuse_stored_helpers(stored, changes)
         plain = interpolation.escaped(stored)
-        forget_helpers(plain, [change.key for change in point])
+        reset_keys = (*builtin_keys().having(Role.SHARED), "launcher")
+        forget_helpers(plain, [change.key for change in point], reset_keys)
         for key in _FILLED_IN_FROM_VARIANTS:
             tree.remove(plain, key)
-        for key in (*builtin_keys().having(Role.SHARED), "launcher"):
+        for key in reset_keys:
             plain[key] = tree.copy(composed.config[key])
         _replace_groups(plain, [change.key for change in point if change not in changes], composed)
         forget_derived(plain, stored, tuple(change.key for change in point))

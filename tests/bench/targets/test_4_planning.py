@@ -1,10 +1,11 @@
 """A dry run composes, validates, signs, saves and lists every experiment."""
 
 import shutil
+from functools import partial
 
 import pytest
 
-from tests.bench.targets.commands import growth, median_of, run
+from tests.bench.targets.commands import BENCH_RUNNER, ENVIRONMENT, cost_of, growth, median_of, run
 
 pytestmark = pytest.mark.benchmark
 
@@ -27,3 +28,18 @@ def test_planning(row):
 def test_help(row):
     cost = median_of(5, lambda: run("--help"))
     row("`--help`", cost, "0.5 s", cost.seconds <= 0.5)
+
+
+def test_tab_completion(row):
+    run("-m", "seed=range(1000)", "dry_run=true")
+    lines = {
+        "a command": "rep",
+        "a group's option": "optimize=",
+        "a key": "model=waveunet model.",
+        "a signature": "show ",
+    }
+    for what, line in lines.items():
+        environment = ENVIRONMENT | {"COMP_LINE": f"bench-runner {line}"}
+        cost = median_of(5, partial(cost_of, *BENCH_RUNNER, "-sc", "query=bash", env=environment))
+        assert cost.out
+        row(f"Tab completion of {what}", cost, "0.3 s", cost.seconds <= 0.3)
