@@ -5,6 +5,7 @@ The first is a zip archive of facts and calls, and the second is JSON. The modul
 
 import json
 import zipfile
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -14,7 +15,18 @@ from bench_runner.core.errors import UsageError
 
 SUFFIX = ".recording"
 CALLS = "calls.pt"  # for each call, its tensors
+OPTIONS = "options.pt"  # of the calls of `generate`
+TOKENIZER = "tokenizer"  # a folder
 _FACTS = "facts.json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenerationFacts:
+    """What a recording says of calls of `generate`. Each list has an entry for each call."""
+
+    option_keys: list[str] = field(default_factory=list)  # in OPTIONS
+    audio_s: list[float] = field(default_factory=list)  # 0 if it is no speech
+    is_from_folder: bool = False  # The model's name is a path, and what was there of a tokenizer is in TOKENIZER.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,20 +42,25 @@ class RecordingFacts:
     keeps_hooks: bool = False  # whether the hooks of the module itself change its result
     autocast: Literal["fp16", "bf16"] | None = None  # that the script calls it under
     warnings: list[str] = field(default_factory=list)
+    generation: GenerationFacts | None = None  # if the calls are of `generate`
 
 
-def write_recording(path: Path, facts: RecordingFacts, calls: Path | None) -> None:
+def write_recording(path: Path, facts: RecordingFacts, members: Mapping[str, Path]) -> None:
+    """`members` are the other files, by their names in the archive."""
     with replacing(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
         archive.writestr(_FACTS, json.dumps(asdict(facts)))
-        if calls:
-            archive.write(calls, CALLS)
+        for name, file in members.items():
+            archive.write(file, name)
 
 
 def read_facts(path: Path) -> RecordingFacts:
     """Raises UsageError for a file that is no recording."""
     try:
         with zipfile.ZipFile(path) as archive:
-            return RecordingFacts(**json.loads(archive.read(_FACTS)))
+            fields = json.loads(archive.read(_FACTS))
+        if dict(fields).get("generation"):
+            fields["generation"] = GenerationFacts(**fields["generation"])
+        return RecordingFacts(**fields)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     except (zipfile.BadZipFile, KeyError, TypeError, ValueError):

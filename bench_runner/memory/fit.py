@@ -12,6 +12,7 @@ from bench_runner.config.config import Config
 from bench_runner.config.experiment import Experiment, Plan
 from bench_runner.config.planning.model_sources import source_warnings
 from bench_runner.config.planning.planner import Planner
+from bench_runner.config.planning.recorded_calls import has_recorded_calls
 from bench_runner.config.variants import as_typed, step_settings
 from bench_runner.core.columns import Figures
 from bench_runner.core.errors import UsageError
@@ -98,6 +99,12 @@ def plan_script_fit(
 
 def _checked(plan: Plan) -> Plan:
     if any(options.generates and options.replays_calls for options in plan.config.suite.values()):
+        if has_recorded_calls(plan.config):
+            raise UsageError(
+                "fit predicts larger sizes from small ones, and a script's calls of generate keep their own. "
+                "A sweep of the script measures their peak. For other sizes, give fit model=hf model.name=NAME "
+                "suite=generate with batch_size and chunk_size."
+            )
         raise UsageError("fit predicts from prompts of one size. Add suite.generate.decoding=fixed.")
     if plan.config.dry_run:
         raise UsageError("fit runs only small probes, and has no dry run.")

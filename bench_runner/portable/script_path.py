@@ -12,6 +12,7 @@ from bench_runner.portable.arguments import tensors_within
 from bench_runner.portable.exported_module import CallStyle, ExportedModule, Recognised
 from bench_runner.portable.fast_forward import FastForward
 from bench_runner.portable.fast_path import WANTS_GRADIENTS, FastPath, GuardedPath, RunnerLoader
+from bench_runner.portable.outermost import ModuleCall
 from bench_runner.portable.outputs import map_tensors
 from bench_runner.portable.script_run import Script
 from bench_runner.status import NotFast
@@ -31,7 +32,8 @@ class ScriptForward(FastForward):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return FastForward.__call__(self, *args, **kwargs)
-        return self._script.make_call(partial(FastForward.__call__, self, *args, **kwargs))
+        proceed = partial(FastForward.__call__, self, *args, **kwargs)
+        return self._script.make_call(ModuleCall(self.module, self.method, args, kwargs, proceed))
 
     def _warn(self, reason: str) -> None:
         pass

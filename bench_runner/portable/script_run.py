@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from bench_runner.portable import applied
-from bench_runner.portable.outermost import ModuleCall, inner_calls, intercept, is_inside_call
+from bench_runner.portable.outermost import Handler, ModuleCall, inner_calls, intercept, is_inside_call
 from bench_runner.portable.script_report import CountsFile, Summary, Usage, tell
 
 _WARM_UP_CALLS = 2  # that a script may make at other sizes than its real ones
@@ -32,7 +32,7 @@ class Script(Protocol):
 
     has_optimizer: bool  # whether the script has made one, and so trains something
 
-    def make_call(self, call: Callable[[], Any]) -> Any: ...
+    def make_call(self, call: ModuleCall) -> Any: ...
 
 
 class Applier(Protocol):
@@ -67,6 +67,7 @@ class ScriptRun:
         self._called: dict[int, weakref.ref[nn.Module]] = {}
         self._settled: dict[int, weakref.ref[nn.Module]] = {}  # that have an export, or never will
         self.has_optimizer = False
+        self._watcher: Handler = _proceed
         self._lock = threading.RLock()
         self._counts_folder = counts_folder
         self._counts_file = None
@@ -89,13 +90,27 @@ class ScriptRun:
             summary[folder] = usage
         return summary
 
-    def make_call(self, call: Callable[[], Any]) -> Any:
+    def watch(self, handle: Handler) -> Callable[[], None]:
+        """Has `handle` make each outermost call, and each call of an export. Returns the function that undoes this.
+
+        Another copy of this package could not, since a method takes one hook, and a call of an export passes none.
+        """
+        self._watcher = handle
+        undo = intercept(handle)
+
+        def unwatch() -> None:
+            self._watcher = _proceed
+            undo()
+
+        return unwatch
+
+    def make_call(self, call: ModuleCall) -> Any:
         """Makes a call of a module that has an export. The modules that its program runs are not the script's."""
         try:
             if is_inside_call():
-                return call()
+                return self._watcher(call)
             with inner_calls():
-                return call()
+                return self._watcher(call)
         finally:
             if self._counts_file:
                 with self._lock:
@@ -224,6 +239,10 @@ class ScriptRun:
         self._counts_file = CountsFile(self._counts_folder)
         for applier in self._appliers.values():
             applier.after_fork()
+
+
+def _proceed(call: ModuleCall) -> Any:
+    return call.proceed()
 
 
 def _is_followed() -> bool:

@@ -16,11 +16,16 @@ from bench_runner.report.console import say
 from bench_runner.report.fields import speedup_text
 from bench_runner.report.text import short_path
 from bench_runner.tuning.script.claim import Output, ScriptClaim
+from bench_runner.tuning.script.outputs import GENERATED
 from bench_runner.tuning.script.tune import TunedModule, TunedScript
 
 _MOST_LISTED = 3
 _CLEAR_GAIN = 1.05
 _SURE_GAIN = 1.2
+_OTHER_DRAWS = (
+    "The script samples its tokens, and an engine may draw others from the same seed. "
+    "So these runs do not show whether its texts are as good, and the two sides may have done unequal work."
+)
 
 
 def print_script_tuning(console: Console, tuned: TunedScript) -> None:
@@ -38,6 +43,8 @@ def print_script_tuning(console: Console, tuned: TunedScript) -> None:
             say(console, f"  {sentence}")
         for sentence, is_warning in _output_sentences(tuned.claim):
             say(console, f"  {sentence}", "yellow" if is_warning else "")
+        if _draws_other_tokens(tuned):
+            say(console, f"  {_OTHER_DRAWS}")
     if tuned.problem:
         say(console, tuned.problem, "red")
     elif not any(module.gains for module in tuned.modules):
@@ -53,9 +60,19 @@ def _print_module(console: Console, module: TunedModule) -> None:
     say(console, f"  {module.plan.name}, with {claims.setting_text(record)}:")
     say(console, f"    It is {claims.speed_text(record, record.measured)}.")
     say(console, f"    On {claims.input_text(record)}: {claims.loss_text(record, record.measured)}.")
-    say(console, f"    {record.other_sizes}")
+    if record.generation:
+        say(console, f"    That holds for this decoding: {claims.decoding_text(record)}.")
+        say(console, f"    It gives {claims.rates_text(record.measured)}.")
+    say(console, f"    {' '.join(filter(None, [record.other_sizes, claims.slow_calls_text(record.measured)]))}")
     for warning in record.warnings:
         say(console, f"    {warning}", "yellow")
+
+
+def _draws_other_tokens(tuned: TunedScript) -> bool:
+    assert tuned.claim is not None
+    records = [module.record for module in tuned.exported if module.record]
+    samples = any("sampled" in (record.measured.get("decoding") or "") for record in records)
+    return samples and any(output.name == GENERATED and not output.is_same for output in tuned.claim.outputs)
 
 
 def gain_sentences(claim: ScriptClaim) -> Iterator[str]:

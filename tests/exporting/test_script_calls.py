@@ -52,7 +52,7 @@ def applied(net, args=(X,), autocast=None):
     """Gives the module a program that is a copy of it. Returns the counts, and the stand-in for the script's run."""
     measured, exported = described(net, args, autocast)
     runner = Runner(taking(measured, torch.float32), ARGUMENTS, CallContext("cpu"), takes="any size")
-    script = SimpleNamespace(has_optimizer=False, make_call=lambda call: call())
+    script = SimpleNamespace(has_optimizer=False, make_call=lambda call: call.proceed())
     forward = ScriptForward(ScriptPath(exported, exported.recognise(net), lambda _: runner, script), script)
     return forward.counts, script
 

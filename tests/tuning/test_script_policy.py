@@ -11,7 +11,7 @@ import pytest
 from bench_runner.scripts.recording.recording import Recording
 from bench_runner.tuning.budget import Budget
 from bench_runner.tuning.script.claim import Pair, ScriptClaim, TimedRun
-from bench_runner.tuning.script.outputs import compare_outputs
+from bench_runner.tuning.script.outputs import compare_generated, compare_outputs
 from bench_runner.tuning.script.plan import run_limits_for
 from bench_runner.tuning.script.runs import MOST_PAIRS, wants_another
 from bench_runner.tuning.script.tune import share_of_budget
@@ -42,6 +42,15 @@ def test_the_claim_counts_the_start_up_that_the_export_adds():
     claim = ScriptClaim.of([Pair(run_of(2, 0.1), run_of(3.5, 0.025))] * 2, [])
     assert (claim.baseline_time_s, claim.time_s, claim.speedup) == pytest.approx((12, 6, 2))
     assert (claim.added_startup_s, claim.steady_speedup) == pytest.approx((1.5, 4))
+
+
+def test_generated_tokens_are_compared_call_by_call_in_any_order():
+    assert compare_generated([], [], []) == []
+    [reordered] = compare_generated("abb", "abb", "bab")
+    [changed] = compare_generated("abb", "bab", "aba")
+    [unseeded] = compare_generated("abb", "abc", "abd")
+    assert (reordered.is_same, changed.is_same, unseeded.is_same) == (True, False, None)
+    assert changed.detail.startswith("1 of 3")
 
 
 def test_pairs_go_on_while_they_disagree_and_there_is_time():

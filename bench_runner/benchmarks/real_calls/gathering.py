@@ -212,7 +212,13 @@ def _of_recording(source: RecordedCalls) -> RealCalls:
     """Returns a script's calls, which are a sample already."""
     facts = source.facts
     calls = [
-        RealCall(tuple(tensors), items_in(tensors, facts.batch_axes), source.form, is_timed=index not in facts.untimed)
+        RealCall(
+            tuple(tensors),
+            items_in(tensors, facts.batch_axes),
+            source.form,
+            audio_s=source.audio_s_of(index),
+            is_timed=index not in facts.untimed,
+        )
         for index, tensors in enumerate(source.read())
     ]
     return RealCalls(calls)

@@ -17,13 +17,17 @@ def has_recorded_calls(config: Config) -> bool:
 def plan_recorded_batch(config: Config, plain: Tree, has_batch_size: bool) -> None:
     """Sets `batch_size` in `plain` to that of the largest call, unless it was given."""
     facts = read_facts(Path(plain["model"]["recording"]))
-    replays_others = "replay" in config.suite and config.sample_sources("replay")[1] != EXAMPLE
-    if replays_others:
+    replays = [name for name, options in config.suite.items() if options.replays_calls]
+    if any(config.sample_sources(name)[1] != EXAMPLE for name in replays):
         return
     if not has_batch_size:
         plain["batch_size"] = facts.batch_size
     for options in config.suite.values():
         is_resized = (options.batch_size or plain["batch_size"]) != facts.batch_size
+        if options.generates and is_resized:
+            raise UsageError(
+                "A script's calls of generate keep their batches. Drop batch_size, or change it in the script."
+            )
         if isinstance(options, ReplaySpec) and (is_resized or options.batch_sizes):
             raise UsageError(
                 "A replay keeps the script's own batches. For another batch size, give suite=inference and batch_size."

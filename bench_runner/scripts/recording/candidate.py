@@ -11,6 +11,8 @@ from bench_runner.scripts.place import Place
 MODULE = "module.pt"
 FIRST_CALL = "first.pt"
 CALLS = "calls.pt"
+OPTIONS = "options.pt"
+TOKENIZER = "tokenizer"
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 
@@ -53,6 +55,7 @@ class Candidate:
     class_name: str
     method: str
     within: str | None
+    generates: bool = False  # It is a `generate` that is recorded as a whole.
     place: Place
     calls: int
     time_s: float
@@ -65,6 +68,7 @@ class Candidate:
     has_backward: bool = False
     has_changed: bool = False  # its weights, since they were saved
     has_unseeded_weights: bool = False
+    silenced: list[str] = field(default_factory=list)  # the arguments of `generate` that only listen
     optimizer: dict[str, str] = field(default_factory=dict)  # the keys of `suite.train` that describe the script's
     loader: ScriptLoader | None = None  # if loaders were watched
 
@@ -78,12 +82,17 @@ class Candidate:
 
     @property
     def warnings(self) -> list[str]:
-        if not self.other_calls or self.has_backward:
-            return []
-        return [
-            f"{self.subject} is measured on {self.calls:,} of its {self.calls + self.other_calls:,} calls. "
-            "The rest have other arguments, axes, types or modes."
+        warnings = [
+            f"{self.subject} is measured with a {name} that does nothing, since the script's own has side effects."
+            for name in self.silenced
         ]
+        if self.other_calls and not self.has_backward:
+            others = "tensors, modes or generation configs" if self.generates else "arguments, axes, types or modes"
+            warnings.append(
+                f"{self.subject} is measured on {self.calls:,} of its {self.calls + self.other_calls:,} calls. "
+                f"The rest have other {others}."
+            )
+        return warnings
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:

@@ -16,12 +16,14 @@ from typing import Any, ClassVar
 import torch
 
 from bench_runner.benchmarks.real_calls.sample import RealCalls
+from bench_runner.config import recording_file
 from bench_runner.config.recording_file import SUFFIX, RecordingFacts, write_recording
 from bench_runner.core.atomic import CannotWrite, replacing
 from bench_runner.models.sources.script.calls import items_in, largest_of
 from bench_runner.scripts.agent import Agent, AgentContext
 from bench_runner.scripts.recording.candidate import CALLS, MODULE, Candidate, Finished
 from bench_runner.scripts.recording.content import digest_of_content
+from bench_runner.scripts.recording.generation import Generation
 from bench_runner.scripts.recording.inside.pool import Calls
 from bench_runner.scripts.recording.loader_proof import finish_loader
 from bench_runner.scripts.recording.repeating import Repeater, Unsuitable
@@ -82,7 +84,8 @@ def finish(candidate: Candidate, out: Path, scripts_outputs: Sequence[str]) -> F
     assert candidate.folder is not None and candidate.setting is not None
     folder = Path(candidate.folder)
     calls: Calls = torch.load(folder / CALLS, weights_only=False, mmap=True)
-    repeater = Repeater(candidate)
+    generation = Generation(folder, calls) if candidate.generates else None
+    repeater = Repeater(candidate, generation and generation.first_options)
     module_digest = digest_of_content(tuple(repeater.saved), candidate.read_names)
     with _refusing_writes(scripts_outputs):
         keeps_hooks = repeater.prove()
@@ -90,7 +93,13 @@ def finish(candidate: Candidate, out: Path, scripts_outputs: Sequence[str]) -> F
     sample = sample_of_run(calls, axes)
 
     tensors = [list(call.tensors) for call in sample.calls]
-    content = (module_digest, keeps_hooks, candidate.has_unseeded_weights, _content_of(sample))
+    content: tuple[object, ...] = (module_digest, keeps_hooks, candidate.has_unseeded_weights, _content_of(sample))
+    members = {recording_file.CALLS: folder / "sample.pt"}
+    generation_facts = None
+    if generation:
+        content += (generation.digest_of(sample),)
+        members |= generation.members()
+        generation_facts = generation.facts_of(sample, repeater.saved)
     digest = hashlib.sha256(repr(content).encode()).hexdigest()
     facts = RecordingFacts(
         digest=f"sha256:{digest}",
@@ -102,12 +111,13 @@ def finish(candidate: Candidate, out: Path, scripts_outputs: Sequence[str]) -> F
         keeps_hooks=keeps_hooks,
         autocast=candidate.setting.autocast,
         warnings=[*candidate.warnings, *sample.warnings],
+        generation=generation_facts,
     )
     with replacing(out / facts.module_file) as temporary:
         shutil.copyfile(folder / MODULE, temporary)
     torch.save(tensors, folder / "sample.pt")
     path = out / f"{digest[:16]}{SUFFIX}"
-    write_recording(path, facts, folder / "sample.pt")
+    write_recording(path, facts, members)
     loader = candidate.loader and finish_loader(candidate.loader, axes, out)
     return Finished(file=path.name, module_digest=module_digest, returns_loss=repeater.returns_loss, loader=loader)
 

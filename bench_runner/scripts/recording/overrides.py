@@ -1,10 +1,28 @@
 """Writes a recorded module, and the setting that its script runs it in, as overrides."""
 
+from collections.abc import Sequence
+
 from bench_runner.config.compose.keywords import spell
 from bench_runner.config.compose.overrides import quoted
 from bench_runner.scripts.recording.candidate import Candidate, ScriptLoader, ScriptSetting
 
 _FP32_OPTIONS = {None: "fp32", True: "tf32", False: "fp32_strict"}
+
+
+def key_of(line: str) -> str:
+    return line.partition("=")[0].lstrip("+~")
+
+
+def overrides_for(generates: bool, typed: Sequence[str]) -> list[str]:
+    """Returns the typed overrides without the limits on quality that are meant for the script's other modules."""
+    return [line for line in typed if key_of(line) not in other_limits(generates)]
+
+
+def other_limits(generates: bool) -> tuple[str, ...]:
+    """Returns the keys of the limits on quality that have no measure in such a module."""
+    if generates:
+        return "verify.min_agreement", "verify.min_snr_db", "verify.min_cosine"
+    return ("verify.max_wer",)
 
 
 def model_overrides(file: str, name: str) -> list[str]:

@@ -1,7 +1,6 @@
 """Plans a sweep or a `fit` over the modules of a script."""
 
 import re
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -9,44 +8,22 @@ from bench_runner.config.compose.composer import Composer
 from bench_runner.config.config import Config
 from bench_runner.config.experiment import Plan
 from bench_runner.config.planning.planner import Planner
-from bench_runner.config.recording_file import SUFFIX, RecordingFacts, write_recording
 from bench_runner.core import tree, units
 from bench_runner.core.errors import UsageError
 from bench_runner.run.listener import Listener
 from bench_runner.scripts.command import ScriptCommand
-from bench_runner.scripts.recording.overrides import loader_overrides, model_overrides
+from bench_runner.scripts.recording.overrides import key_of, loader_overrides, overrides_for
 from bench_runner.scripts.recording.record import DEFAULT_SECONDS, record_script
 from bench_runner.scripts.recording.recording import RecordedModule, Recording
+from bench_runner.scripts.recording.rehearsal import TWO_MODELS, refuse_unused_limits, rehearse
 from bench_runner.scripts.running import ScriptError, announce
 from bench_runner.store.store import Store
 
-_NAME_THE_MODEL = ("model", "model.source", "model.recording", "model.target", "model.name")
-_TWO_MODELS = "The script after -- is the model. Drop {}, or the script."
-_DIVISIBLE_BATCH = 2**10 * 3**2 * 5 * 7  # by any likely world_size, while the script's batch is not known
 _OF_TRAINING = {"suite.train", "suite.pipeline", "world_size", "verify.steps"}
 _OTHER_DATA = (
     "Give the data yourself with data=custom data.target=FILE.py:FUNCTION, which may return a Dataset, a DataLoader "
     "or any iterable of batches. suite=train needs none."
 )
-
-
-def check_overrides(overrides: Sequence[str], plan: Callable[[list[str]], object]) -> None:
-    """Raises UsageError, before the script runs, for overrides that no recording could take.
-
-    `plan` plans a command's overrides. It gets them after those of an empty recording.
-    """
-    for line in overrides:
-        if _key_of(line) in _NAME_THE_MODEL:
-            raise UsageError(_TWO_MODELS.format(line))
-    with tempfile.TemporaryDirectory(prefix="bench-runner-") as folder:
-        path = Path(folder, f"empty{SUFFIX}")
-        facts = RecordingFacts(digest="", module_file=path.name, batch_size=_DIVISIBLE_BATCH, batch_axes=[0])
-        write_recording(path, facts, None)
-        plan([*model_overrides(str(path), "script"), *overrides])
-
-
-def _key_of(line: str) -> str:
-    return line.partition("=")[0].lstrip("+~")
 
 
 class ScriptPlanner:
@@ -66,15 +43,16 @@ class ScriptPlanner:
         self._multirun = multirun
         self._check = check
         preset_keys = Planner(composer, overrides, multirun).preset_keys
-        self._named_keys = {*map(_key_of, overrides), *preset_keys}
+        self._named_keys = {*map(key_of, overrides), *preset_keys}
         if "model" in preset_keys:
-            raise UsageError(_TWO_MODELS.format("the preset, which names models"))
+            raise UsageError(TWO_MODELS.format("the preset, which names models"))
         sections = _sections_of(self._named_keys)
         self._inference_suite = inference_suite
         if "batch_size" in self._named_keys or "suite.inference" in sections:
             self._inference_suite = "inference"
         self._training_suite = "train"
         names_loader_key = any(key.startswith("data.") for key in self._named_keys) and "data" not in self._named_keys
+        self._names_suite = names_loader_key or any(tree.is_under(key, ("suite",)) for key in self._named_keys)
         if "suite.pipeline" in sections or (names_loader_key and "suite.train" not in sections):
             self._training_suite = "pipeline"
         if names_loader_key and not sections & {"suite.inference", "suite.replay"}:
@@ -84,27 +62,41 @@ class ScriptPlanner:
 
     def record_and_plan(self, command: ScriptCommand, seconds: float | None, listener: Listener) -> Plan:
         """Runs the script once, and returns the experiments of its modules, the costliest first."""
-        plans: list[Plan] = []
-        check_overrides(self._overrides, lambda lines: plans.append(self._plan_in_any_suite(lines)))
+        rehearsal = rehearse(self._overrides, self._plan_in_any_suite, names_suite=self._names_suite)
+        planned = rehearsal.plan
         how_often = f"once, for at most {seconds or DEFAULT_SECONDS:g} s, to record its modules"
-        if plans[0].config.dry_run:
+        if planned.config.dry_run:
             how_often += ", whose weights and calls the signatures stand for"
         announce(command, how_often, listener)
-        store = Store(plans[0].config.output_dir)
-        records_loaders = any(self._wants_loader(experiment.config) for experiment in plans[0].experiments)
-        recording = record_script(command, store, seconds, listener, records_loaders=records_loaders)
+        store = Store(planned.config.output_dir)
+        records_loaders = any(self._wants_loader(experiment.config) for experiment in planned.experiments)
+        recording = record_script(
+            command,
+            store,
+            seconds,
+            listener,
+            records_loaders=records_loaders,
+            records_generate=rehearsal.records_generate,
+        )
         for sentence in describe(recording):
             listener.note(sentence)
+        refuse_unused_limits(self._overrides, recording)
 
         plans = []
         left_out = []
+        ways_out = []
         for module in recording.modules:
+            refusal = rehearsal.refusal_of(module)
+            if refusal:
+                left_out.append(refusal)
+                continue
             try:
                 plans += [self._plan_module(module, typed) for typed in _for_each_suite(self._overrides)]
             except _NoLoader as error:
                 left_out.append(str(error))
+                ways_out = [_OTHER_DATA]
         if not plans:
-            raise ScriptError("\n  ".join([*left_out, _OTHER_DATA]))
+            raise ScriptError("\n  ".join([*left_out, *ways_out]))
         for sentence in left_out:
             listener.note(sentence)
         return Plan(
@@ -116,8 +108,10 @@ class ScriptPlanner:
         takes_batches = config.reads_data or any(map(config.verifies_steps, config.suite))
         return takes_batches and not config.data.is_real and "data" not in self._named_keys
 
-    def _plan_in_any_suite(self, lines: list[str]) -> Plan:
+    def _plan_in_any_suite(self, lines: list[str], generates: bool) -> Plan:
         """Whether the script trains is not known yet."""
+        if generates:
+            return self._plan(["suite=generate"], lines)
         try:
             return self._plan([f"suite={self._inference_suite}"], lines)
         except UsageError:
@@ -127,6 +121,9 @@ class ScriptPlanner:
 
     def _plan_module(self, module: RecordedModule, typed: list[str]) -> Plan:
         """The first plan shows which benchmarks run, and so whether they need the script's optimizer and loader."""
+        typed = overrides_for(module.generates, typed)
+        if module.generates:
+            return self._plan([*module.overrides, *module.setting, "suite=generate"], typed)
         suite = self._training_suite if module.training else self._inference_suite
         training = [line for line in module.training if not line.startswith("suite")]
         defaults = [*module.overrides, *module.setting, f"suite={suite}", *training]
@@ -141,13 +138,13 @@ class ScriptPlanner:
         trained = [name for name in ("train", "pipeline") if name in config.suite]
         # These go with the typed keys, since a default would give way to a typed `suite`.
         keys = [f"suite.{name}.{line}" for name in trained for line in optimizer]
-        return self._plan(defaults, [*(line for line in keys if _key_of(line) not in self._named_keys), *typed])
+        return self._plan(defaults, [*(line for line in keys if key_of(line) not in self._named_keys), *typed])
 
     def _plan(self, defaults: list[str], typed: list[str]) -> Plan:
         """A default gives way to a typed key, and to the typed option of its group."""
-        defaults = [line for line in defaults if not tree.is_under(_key_of(line), tuple(self._named_keys))]
+        defaults = [line for line in defaults if not tree.is_under(key_of(line), tuple(self._named_keys))]
         if self._named_keys & {"baseline.precision", "baseline.optimize"}:
-            defaults = [line for line in defaults if _key_of(line) != "baseline.resolved"]
+            defaults = [line for line in defaults if key_of(line) != "baseline.resolved"]
         return self._check(Planner(self._composer, [*defaults, *typed], self._multirun).plan())
 
 
@@ -188,7 +185,8 @@ def describe(recording: Recording) -> list[str]:
     for module in recording.modules:
         calls = units.counted(module.calls, "call")
         place = f"{Path(module.place.file).name}:{module.place.line}"
-        sentence = f"Recorded {module.name} ({place}): {calls} in {module.time_s:.3g} s."
+        name = f"{module.name}.generate" if module.generates else module.name
+        sentence = f"Recorded {name} ({place}): {calls} in {module.time_s:.3g} s."
         if module.setting:
             sentence += f" The baseline is the script's own {' '.join(module.setting)}."
         if module.training:
@@ -202,7 +200,7 @@ def describe(recording: Recording) -> list[str]:
 
 
 def _describe_training(module: RecordedModule) -> str:
-    keys = set(map(_key_of, module.training))
+    keys = set(map(key_of, module.training))
     loss = "the loss that it returns" if "model.loss" in keys else "a loss of ours"
     optimizer = "the script's kind of optimizer" if "suite.train.optimizer" in keys else "an optimizer of ours"
     return f"The script trains it. A step has {loss} and {optimizer}, and suite=train takes its largest call."

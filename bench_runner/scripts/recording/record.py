@@ -45,15 +45,22 @@ def record_script(
     listener: Listener,
     refuses_training: bool = False,
     records_loaders: bool = False,
+    records_generate: bool = True,
 ) -> Recording:
     """Returns the modules that can be measured, whose files are in the store. Raises ScriptError if there is none.
 
     With `refuses_training`, a script that trains is stopped at once, nothing is stored, and ScriptTrains is raised.
+    Without `records_generate`, the modules within a call of `generate` are recorded in its place.
     """
     training_s = seconds or _TRAINING_S
     if refuses_training:  # Its first update may come only after many backward passes.
         training_s = seconds or DEFAULT_SECONDS
-    asked = {"training_s": training_s, "refuses_training": refuses_training, "records_loaders": records_loaders}
+    asked = {
+        "training_s": training_s,
+        "refuses_training": refuses_training,
+        "records_loaders": records_loaders,
+        "records_generate": records_generate,
+    }
     options = RunOptions(
         agent="bench_runner.scripts.recording.inside.agent:RecordingAgent",
         agent_options=_agent_options() | asked,
@@ -130,7 +137,7 @@ def _choose(candidates: list[Candidate]) -> tuple[list[Candidate], list[str]]:
         is_negligible = candidate.calls and candidate.time_s < least_s
         if f"{candidate.class_name}.{candidate.method}" in parted:
             left_out.append(f"{sentence}, so the modules within it are measured in its place.")
-        elif not is_negligible and (candidate.method == "forward" or not chosen):
+        elif not is_negligible and (candidate.method == "forward" or candidate.generates or not chosen):
             left_out.append(f"{sentence}.")
     if len(costly) > MAX_RECORDED_MODULES:
         left_out.append(f"Only the costliest {MAX_RECORDED_MODULES} of {len(costly):,} modules are measured.")
@@ -196,6 +203,7 @@ def _described(stored: list[tuple[Candidate, Finished]]) -> list[RecordedModule]
             has_unseeded_weights=candidate.has_unseeded_weights,
             setting=overrides.setting_overrides(candidate.setting),
             training=overrides.training_overrides(candidate, result.returns_loss),
+            generates=candidate.generates,
             within=candidate.within,
             loader=result.loader,
         )

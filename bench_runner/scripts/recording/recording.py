@@ -19,6 +19,7 @@ class RecordedModule:
     has_unseeded_weights: bool = False  # They are drawn anew in each run, so an export would never apply either.
     setting: list[str] = field(default_factory=list)  # the overrides of the script's setting, unless it is eager fp32
     training: list[str] = field(default_factory=list)  # those of its training step, if a backward pass reaches it
+    generates: bool = False  # Its calls are of `generate`.
     within: str | None = None  # the outermost call, such as `GPT2LMHeadModel.generate`, if it is only a part of that
     loader: ScriptLoader | None = None  # if loaders were recorded
 

@@ -14,12 +14,14 @@ from bench_runner.models.sources.script.loading import load_saved, remove_users_
 from bench_runner.models.state import seed_everything, state_kept
 from bench_runner.portable import switches
 from bench_runner.portable.outputs import map_tensors
+from bench_runner.scripts.generated import tokens_of
 from bench_runner.scripts.recording.batch_axes import Axes, find_batch_axes
 from bench_runner.scripts.recording.candidate import FIRST_CALL, MODULE, Candidate
 from bench_runner.scripts.recording.first_call import FirstCall, are_close, excerpt_of
 
 _FP32_TOLERANCE = 1e-3
 _ROUGH_TOLERANCE = 3e-2  # of 16 bits and TF32
+_DEFAULT_THREADS = torch.get_num_threads()
 _FURTHER_DRAWS = 4  # One call may happen to drop no layer.
 
 
@@ -30,7 +32,8 @@ class Unsuitable(Exception):
 class Repeater:
     """Repeats the script's first call on the loaded module, in the script's setting."""
 
-    def __init__(self, candidate: Candidate) -> None:
+    def __init__(self, candidate: Candidate, options: dict[str, Any] | None = None) -> None:
+        """`options` are those of the first call, if it is one of `generate`."""
         assert candidate.folder is not None and candidate.setting is not None
         self._file = Path(candidate.folder, MODULE)
         self.saved = load_saved(self._file)
@@ -38,11 +41,15 @@ class Repeater:
         self._first: FirstCall = torch.load(Path(candidate.folder, FIRST_CALL), weights_only=False)
         self._setting = candidate.setting
         self._device_type = torch.device(self._setting.device).type
+        self._options = options
         self._is_trained = candidate.has_backward
         self._output: Any = None
         self._is_random = False
         is_rough = self._setting.autocast or self._setting.weights != "fp32" or self._device_type == "cuda"
         self._tolerance = _ROUGH_TOLERANCE if is_rough else _FP32_TOLERANCE
+        if options is not None:  # Tokens are equal or not, and another order of sums may tip one.
+            self._tolerance = 0.0
+            torch.set_num_threads(self._setting.threads or _DEFAULT_THREADS)
 
     def prove(self) -> bool:
         """Raises unless the module computes as in the script. Returns whether it needs its own hooks for that."""
@@ -57,6 +64,11 @@ class Repeater:
         if keeps_hooks:
             self.saved = load_saved(self._file)
             is_same = self._repeats_script()
+        if not is_same and self._options is not None:
+            raise Unsuitable(
+                "gives other tokens outside the script. The script may have patched a library, or one of its "
+                "callbacks reads a variable that changes from call to call. Keep such a value in the callback's object"
+            )
         if not is_same:
             raise Unsuitable(
                 "computes something else outside the script, which may have patched a library. Use model=custom"
@@ -95,6 +107,8 @@ class Repeater:
         return excerpt_of(self._run(self._first.tensors))
 
     def batch_axes(self, calls: list[Tensors]) -> Axes | None:
+        if self._options is not None:  # A vector, such as Whisper's prompt_ids, is for all items.
+            return [0 if x.dim() > 1 else None for x in self._first.tensors]
         tolerance = None if self._is_random else self._tolerance
         return find_batch_axes(self._run, self._first.tensors, self._output, calls, tolerance)
 
@@ -115,7 +129,10 @@ class Repeater:
             switches.tf32(self._device_type, setting.tf32),
             torch.autocast(self._device_type, dtype, enabled=setting.autocast is not None),
         ):
-            return map_tensors(torch.Tensor.detach, self.saved.module(*args, **kwargs))
+            module: Any = self.saved.module
+            if self._options is not None:
+                return tokens_of(module.generate(*args, **kwargs, **self._options))
+            return map_tensors(torch.Tensor.detach, module(*args, **kwargs))
 
 
 def _are_alike(expected: Tensors, actual: Tensors, tolerance: float) -> bool:

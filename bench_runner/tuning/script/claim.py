@@ -20,6 +20,7 @@ class TimedRun:
     last_loading_call: int  # the index of the last of those that loaded an export
     counts: Calls  # of the export
     left_alone: list[str]  # why it was not applied to a module
+    generated: list[str] = field(default_factory=list)  # the digest of the tokens of each call of `generate`
 
 
 class Pair(NamedTuple):

@@ -2,6 +2,7 @@
 
 import filecmp
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
 Files = Mapping[str, Path]  # by the name that the user knows, where the contents lie
 
+GENERATED = "the output of generate"
+_CHANGES_ANYWAY = "it also differs between two runs without the export"
 _ROUNDING = 1e-3  # as a relative error
 _LARGEST_TEXT_BYTES = 2**26
 _LARGEST_ARRAY_BYTES = 2**30
@@ -39,9 +42,24 @@ def compare_outputs(plain: Files, plain_again: Files, fast: Files) -> list[Outpu
         if difference.is_same is False and _changes_anyway(name, plain, plain_again):
             if not (name in plain and name in fast):  # Its name holds the time, as a log's does.
                 continue
-            difference = _Difference(None, detail="it also differs between two runs without the export")
+            difference = _Difference(None, detail=_CHANGES_ANYWAY)
         outputs.append(Output(name=name, **difference._asdict()))
     return outputs
+
+
+def compare_generated(plain: Sequence[str], plain_again: Sequence[str], fast: Sequence[str]) -> list[Output]:
+    """Returns how the tokens of the calls of `generate` differ, from their digests. Threads may make them in any order.
+
+    A script's own output may not show that, as where each of its lines also holds a time.
+    """
+    if not plain:
+        return []
+    changed = (Counter(plain) - Counter(fast)).total()
+    if not changed:
+        return [Output(name=GENERATED, is_same=True, relative_error=0.0)]
+    if Counter(plain) != Counter(plain_again):
+        return [Output(name=GENERATED, is_same=None, detail=_CHANGES_ANYWAY)]
+    return [Output(name=GENERATED, is_same=False, detail=f"{changed:,} of {len(plain):,} calls give other tokens")]
 
 
 def _changes_anyway(name: str, plain: Files, plain_again: Files) -> bool:

@@ -10,20 +10,22 @@ from bench_runner.config.compose.composer import Composer
 from bench_runner.config.config import Config
 from bench_runner.core import units
 from bench_runner.core.atomic import refuse_unusable
-from bench_runner.core.errors import BenchError, UsageError
+from bench_runner.core.errors import BenchError
 from bench_runner.core.tree import Tree
 from bench_runner.exporting import layout
 from bench_runner.run.listener import Listener
 from bench_runner.scripts.command import ScriptCommand
-from bench_runner.scripts.recording.planning import check_overrides, describe
+from bench_runner.scripts.recording.overrides import key_of
+from bench_runner.scripts.recording.planning import describe
 from bench_runner.scripts.recording.record import ScriptTrains, record_script
 from bench_runner.scripts.recording.recording import RecordedModule, Recording
+from bench_runner.scripts.recording.rehearsal import refuse_unused_limits, rehearse
 from bench_runner.scripts.running import announce
 from bench_runner.store.store import Store
 from bench_runner.tuning.options import TuneOptions
-from bench_runner.tuning.plan import SearchPlan, plan_search
+from bench_runner.tuning.plan import SearchPlan
 from bench_runner.tuning.script.runs import LEAST_PAIRS, MOST_PAIRS, RunLimits
-from bench_runner.tuning.script.search import plan_module_search
+from bench_runner.tuning.script.search import plan_calls, plan_module_search
 from bench_runner.tuning.stored import plan_from_json, plan_to_json
 from bench_runner.tuning.training.plan import TrainingPlan, asks_for_training, plan_training
 from bench_runner.tuning.training.session import MOST_RUNS
@@ -96,10 +98,11 @@ def plan_script(
         plan = plan_training(composer, overrides, options, command)
         announce(command, _HOW_OFTEN_IN_TRAINING, listener)
         return plan
-    planned: list[SearchPlan] = []
-    check_overrides(overrides, lambda lines: planned.append(plan_search(composer, lines, options)))
-    if planned[0].benchmark not in ("replay", "inference"):
-        raise UsageError(f"tune speeds up the calls that a script makes. Drop suite={planned[0].benchmark}.")
+    rehearsal = rehearse(
+        overrides,
+        lambda lines, generates: plan_calls(composer, lines, options, generates),
+        names_suite=any(key_of(line).partition(".")[0] == "suite" for line in overrides),
+    )
     how_often = (
         f"up to {1 + 2 * MOST_PAIRS} times: once to record it, and at the end "
         f"{LEAST_PAIRS} to {MOST_PAIRS} times each with and without the export (if it trains: {_HOW_OFTEN_IN_TRAINING})"
@@ -107,7 +110,12 @@ def plan_script(
     announce(command, how_often, listener)
     try:
         recording = record_script(
-            command, Store(planned[0].config.output_dir), seconds, listener, refuses_training=True
+            command,
+            Store(rehearsal.plan.config.output_dir),
+            seconds,
+            listener,
+            refuses_training=True,
+            records_generate=rehearsal.records_generate,
         )
     except ScriptTrains:
         plan = plan_training(composer, overrides, options, command, spent_s=time.monotonic() - start)
@@ -118,8 +126,13 @@ def plan_script(
         listener.note(sentence)
     listener.began("planning the search")
     modules = []
+    refuse_unused_limits([*overrides, *options.quality_overrides], recording)
     left_out = list(recording.left_out)
     for module in recording.modules:
+        refusal = rehearsal.refusal_of(module)
+        if refusal:
+            left_out.append(refusal)
+            continue
         if module.is_trained:
             left_out.append(
                 f"{module.name} is left as it is, since the script takes its gradients or changes its weights."

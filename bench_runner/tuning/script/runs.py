@@ -11,7 +11,7 @@ from bench_runner.run.listener import Listener
 from bench_runner.scripts.command import ScriptCommand
 from bench_runner.scripts.running import Ending, RunOptions, ScriptError, ScriptRun, run_script
 from bench_runner.tuning.script.claim import Pair, ScriptClaim, TimedRun, ratio_of
-from bench_runner.tuning.script.outputs import Files, compare_outputs
+from bench_runner.tuning.script.outputs import Files, compare_generated, compare_outputs
 
 MOST_PAIRS = 6
 LEAST_PAIRS = 2
@@ -53,9 +53,9 @@ def measure_script(command: ScriptCommand, run_py: Path, limits: RunLimits, list
             times = f"{units.seconds(fast.time_s)} with the export, {units.seconds(plain.time_s)} without"
             listener.note(f"The script's pair {len(pairs)}: {times}.")
         listener.began("comparing the script's results")
-        outputs = []
+        outputs = compare_generated(pairs[0].plain.generated, pairs[1].plain.generated, pairs[0].fast.generated)
         if plain.has_finished:
-            outputs = compare_outputs(runs.plain_files[0], runs.plain_files[1], runs.fast_files[0])
+            outputs += compare_outputs(runs.plain_files[0], runs.plain_files[1], runs.fast_files[0])
     return ScriptClaim.of(pairs, outputs)
 
 
@@ -141,6 +141,7 @@ def _timed(run: ScriptRun, command: ScriptCommand) -> TimedRun:
         last_loading_call=process["last_loading_call"],
         counts=total(usages),
         left_alone=list(dict.fromkeys(reason for usage in usages for reason in usage["left_alone"])),
+        generated=[digest for result in run.results for digest in result["generated"]],
     )
 
 

@@ -1,5 +1,6 @@
 """The agent that times a script's calls, with or without an export, and stops it after a given one."""
 
+import hashlib
 import sys
 import threading
 import time
@@ -9,8 +10,13 @@ import torch
 
 from bench_runner.portable.outermost import ModuleCall, intercept
 from bench_runner.scripts.agent import Agent, AgentContext
+from bench_runner.scripts.generated import is_generate, tokens_of
 
 _FIRST_CALLS = 16  # among which the export is loaded. A resampler or a transform may come before the model.
+
+
+class _ThreadState(threading.local):
+    is_timing = False
 
 
 class Stopwatch(Agent):
@@ -25,16 +31,29 @@ class Stopwatch(Agent):
         self._loading_s = 0.0
         self._last_loading_call = 0  # of the first ones, counted from 0
         self._last_end_s = 0.0
-        self._undo = intercept(self._time)
+        self._generated: list[str] = []  # the digest of each call's tokens
+        self._thread = _ThreadState()
+        export_run = getattr(sys, "_export_run", None)
+        watch = export_run.watch if export_run else intercept
+        self._undo = watch(self._time)
 
     def detach(self) -> None:
         self._undo()
 
     def _time(self, call: ModuleCall) -> Any:
+        if self._thread.is_timing:  # It is an export within that call.
+            return call.proceed()
         self.context.note_call()
-        output = call.proceed()
+        self._thread.is_timing = True
+        try:
+            output = call.proceed()
+        finally:
+            self._thread.is_timing = False
+        tokens = tokens_of(output) if is_generate(call.module, call.method) else None
         with self._lock:
             self._calls += 1
+            if tokens is not None:
+                self._generated.append(hashlib.sha256(repr(tokens.tolist()).encode()).hexdigest()[:16])
             is_last = self._calls == self._last_call or self.context.is_due()
             if (is_last or self._calls <= _FIRST_CALLS) and torch.cuda.is_initialized():
                 torch.cuda.synchronize()
@@ -60,6 +79,7 @@ class Stopwatch(Agent):
             "first_ends_s": self._first_ends_s,
             "last_loading_call": self._last_loading_call,
             "last_end_s": self._last_end_s,
+            "generated": self._generated,
             "usages": _usages(),
         }
 

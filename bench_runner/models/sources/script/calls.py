@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bench_runner.config.recording_file import CALLS, RecordingFacts
+from bench_runner.config.recording_file import CALLS, OPTIONS, RecordingFacts
 from bench_runner.models.examples.source import ExampleSource, InputRequest
+from bench_runner.models.sources.script.generation import load_options, with_options
 from bench_runner.portable.arguments import CallForm
 from bench_runner.status import DataError, Unsupported
 
@@ -51,15 +52,30 @@ class RecordedCalls(ExampleSource):
         self.facts = facts
         self.form = form
         self._path = path
+        self._option_indices: list[int] | None = None
+        if facts.generation:
+            options = load_options(self._member(OPTIONS))
+            self.form, self._option_indices = with_options(form, [options[key] for key in facts.generation.option_keys])
 
     def read(self) -> list[list[Tensor]]:
         """Returns each call's tensors. They are not kept here, where they would count towards the peak."""
+        calls: list[list[Tensor]] = torch.load(self._member(CALLS), weights_only=True)
+        if self._option_indices:
+            return [[*call, torch.tensor(index)] for call, index in zip(calls, self._option_indices, strict=True)]
+        return calls
+
+    def audio_s_of(self, index: int) -> float:
+        """Returns the seconds of speech in a call of `generate`, or 0."""
+        if self.facts.generation is None:
+            return 0.0
+        return self.facts.generation.audio_s[index]
+
+    def _member(self, name: str) -> io.BytesIO:
         try:
-            with zipfile.ZipFile(self._path) as archive, archive.open(CALLS) as file:
-                calls: list[list[Tensor]] = torch.load(io.BytesIO(file.read()), weights_only=True)
+            with zipfile.ZipFile(self._path) as archive:
+                return io.BytesIO(archive.read(name))
         except zipfile.BadZipFile:
             raise DataError(f"{self._path} is damaged. Give your script's command after -- again.") from None
-        return calls
 
     def make(self, request: InputRequest) -> Any:
         calls = self.read()

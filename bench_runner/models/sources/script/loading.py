@@ -24,14 +24,14 @@ class SavedModule(NamedTuple):
 
 def load_saved(path: Path) -> SavedModule:
     """Returns the module as the script held it, on the GPU if it was there and this machine has one."""
-    saved = SavedModule(*torch.load(path, map_location=_places_on_this_machine(), weights_only=False))
+    saved = SavedModule(*torch.load(path, map_location=places_on_this_machine(), weights_only=False))
     sys.modules.update(saved.imports)
     # A hook is stored under its handle's number, which a new handle must not take.
     RemovableHandle.next_id = max(RemovableHandle.next_id, _ABOVE_ANY_HOOK)
     return saved
 
 
-def _places_on_this_machine() -> dict[str, str]:
+def places_on_this_machine() -> dict[str, str]:
     """Returns where each GPU's tensors go. They stay on a GPU, since `to` moves no tensor in a plain attribute."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
     return {f"cuda:{index}": device for index in range(_MOST_GPUS)}

@@ -18,7 +18,9 @@ def resolve(plain: Tree, pinner: FilePinner) -> None:
     if not module.is_file():
         raise UsageError(f"{module} is gone. It holds the weights of {path.name}, and must lie beside it.")
     model["autocast"] = facts.autocast
-    if not model["example"]:
+    if facts.generation:
+        _refuse_all_but_generating(plain)
+    elif not model["example"]:
         _refuse_what_calls_cannot_give(plain, facts)
     if plain["data"]["source"] == "script":
         _check_loader(plain, _locate_recording(plain, "data", pinner))
@@ -43,9 +45,24 @@ def _check_loader(plain: Tree, path: Path) -> None:
         raise UsageError("The script changes its batches before its model gets them, so only suite=loader can run.")
 
 
+def _refuse_all_but_generating(plain: Tree) -> None:
+    suite = {name: options for name, options in plain["suite"].items() if options is not None}
+    if list(suite) != ["generate"]:
+        raise UsageError("A script's calls of generate serve suite=generate alone.")
+    if plain["model"]["example"]:
+        return
+    if suite["generate"].get("decoding") != "free" or plain["chunk_size"] or suite["generate"].get("chunk_size"):
+        raise UsageError(
+            "A script's calls of generate keep their own lengths, and decode to the model's own stop. "
+            "For prompts of one size, give model=hf model.name=NAME suite=generate in place of the script."
+        )
+
+
 def _refuse_what_calls_cannot_give(plain: Tree, facts: RecordingFacts) -> None:
     suite = {name: options for name, options in plain["suite"].items() if options is not None}
     for name, options in suite.items():
+        if name == "generate":
+            raise UsageError("suite=generate needs calls of transformers' generate, and these are forward passes.")
         if name not in _BENCHMARKS:
             raise UsageError(f"A recorded script serves suite={', '.join(_BENCHMARKS)}, but not {name}.")
         if plain["chunk_size"] or options.get("chunk_size"):

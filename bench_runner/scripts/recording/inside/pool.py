@@ -37,8 +37,9 @@ class CallPool:
         self._first_few: Calls | None = None
         self._settled = self.calls
 
-    def add(self, tensors: list[Tensor]) -> None:
-        digest = digest_of([tensors])
+    def add(self, tensors: list[Tensor], options_digest: str = "") -> str:
+        """Returns the call's digest."""
+        digest = digest_of([tensors]) + options_digest
         size = size_of([x.shape for x in tensors])
         seen, kept = self.calls
         seen.append(Seen(digest, size))
@@ -52,6 +53,7 @@ class CallPool:
             self._settled = Calls(list(seen), dict(kept))
         if len(seen) == _FIRST_FEW:
             self._first_few = self._settled
+        return digest
 
     def _note_extremes(self, extents: list[int], digest: str) -> None:
         for place, extent in enumerate(extents):

@@ -21,15 +21,17 @@ from bench_runner.core.limits import MAX_READ_BYTES, MAX_READ_CALLS, MAX_RECORDE
 from bench_runner.models.examples.outline import outline_of
 from bench_runner.models.pickled import is_users_module
 from bench_runner.models.state import random_state_kept, state_kept
-from bench_runner.portable.arguments import CallForm, tensors_within
+from bench_runner.portable.arguments import Arguments, CallForm, tensors_within
 from bench_runner.portable.outermost import ModuleCall, intercept, outer_calls
 from bench_runner.scripts.agent import AgentContext
+from bench_runner.scripts.generated import is_generate, tokens_of
 from bench_runner.scripts.place import nearest_place
-from bench_runner.scripts.recording.candidate import FIRST_CALL, MODULE
+from bench_runner.scripts.recording.candidate import FIRST_CALL, MODULE, TOKENIZER
 from bench_runner.scripts.recording.first_call import FirstCall, RandomState, excerpt_of, host_copy
-from bench_runner.scripts.recording.inside import suitability
+from bench_runner.scripts.recording.inside import generate_calls, suitability
 from bench_runner.scripts.recording.inside.drawn_weights import DrawnWeights
 from bench_runner.scripts.recording.inside.file_writes import FileWrites
+from bench_runner.scripts.recording.inside.generate_calls import Options
 from bench_runner.scripts.recording.inside.loaders import LoaderWatch
 from bench_runner.scripts.recording.inside.saving import save_module
 from bench_runner.scripts.recording.inside.setting import SettingReader, mode_of
@@ -60,6 +62,8 @@ class _OpenCall:
     """A call that is about to run, and is recorded if it ends well."""
 
     form: Form
+    arguments: Arguments  # without the options
+    options: Options | None  # of a call of `generate`
     outline: Hashable
     tensors: list[Tensor]
     copies: list[Tensor]
@@ -195,8 +199,9 @@ class Recorder:
             self._without_weights[type(module)] += 1
             if self._without_weights[type(module)] > _MOST_WITHOUT_WEIGHTS:
                 return None
-        track = Track(module, method, within)
-        if method != "forward":
+        generates = self._context.options["records_generate"] and is_generate(module, method)
+        track = Track(module, method, within, generates)
+        if method != "forward" and not generates:
             track.give_way("is no single pass through a module")
         self._tracks.append(track)
         self._track_by_module[id(module), method] = track
@@ -204,7 +209,15 @@ class Recorder:
 
     def _open(self, track: Track, call: ModuleCall, module: nn.Module, compiler: object) -> _OpenCall | None:
         """Copies a call's input, and saves the module if the call's form is new. None if it is not to be recorded."""
-        arguments = (call.args, call.kwargs)
+        arguments: Arguments = (call.args, call.kwargs)
+        options = None
+        if track.generates:
+            obstacle = generate_calls.call_obstacle(module, call.kwargs)
+            if obstacle:
+                track.give_way(obstacle)
+                return None
+            arguments, values = generate_calls.split(arguments)
+            options = Options.of(values)
         tensors = tensors_within(arguments)
         obstacle = suitability.input_obstacle(tensors)
         if obstacle:
@@ -216,7 +229,9 @@ class Recorder:
             return None
 
         outline = outline_of(arguments)
-        key = (outline, mode_of(module))
+        key: Hashable = (outline, mode_of(module))
+        if track.generates:  # The module is saved with its generation config, which a script may edit.
+            key = (key, outline_of(module.generation_config))
         track.forget_warm_up(key, module)
         if key not in track.forms:
             if not self._admits_form(track, module):
@@ -231,9 +246,17 @@ class Recorder:
         form = track.forms[key]
         before = None
         if not form.calls:
-            before = _Before(_copied_form(call), RandomState.read(form.setting.device), set(sys.modules))
+            before = _Before(_copied_form(arguments), RandomState.read(form.setting.device), set(sys.modules))
         copies = list(map(host_copy, tensors))
-        return _OpenCall(form=form, outline=outline, tensors=tensors, copies=copies, before=before)
+        return _OpenCall(
+            form=form,
+            arguments=arguments,
+            options=options,
+            outline=outline,
+            tensors=tensors,
+            copies=copies,
+            before=before,
+        )
 
     def _admits_form(self, track: Track, module: nn.Module) -> bool:
         if len(track.forms) >= _MOST_FORMS:
@@ -257,6 +280,8 @@ class Recorder:
             return
         self._saved_bytes += (form.folder / MODULE).stat().st_size
         form.has_unseeded_weights = self._drawn.are_in(module)
+        if track.generates:
+            generate_calls.keep_tokenizer(module, form.folder / TOKENIZER)
 
     def _close(self, track: Track, call: ModuleCall, open_call: _OpenCall, output: Any, written: list[str]) -> None:
         """Keeps a call that has run, unless it turns out that it cannot be replayed."""
@@ -264,7 +289,11 @@ class Recorder:
         before = open_call.before
         module = track.module()
         assert module is not None
+        if track.generates:
+            output = tokens_of(output)
         obstacle = _change_obstacle(call, open_call) or suitability.output_obstacle(output)
+        if track.generates and output is None:
+            obstacle = "returns no tokens"
         if written and not form.setting.compiled:
             obstacle = f"writes the file {written[0]} when it is called"
         if obstacle:
@@ -275,10 +304,12 @@ class Recorder:
                 self._save(track, form, module, before.arguments)
         if track.obstacle:
             if before:
-                _repeat(call.module, before.arguments, open_call)
+                _repeat(call, before.arguments, open_call)
             return
 
-        form.pool.add(open_call.copies)
+        form.add(open_call.copies, open_call.options)
+        if track.generates:
+            form.silenced.update(generate_calls.listeners_in(call.kwargs))
         if self._loaders:
             form.batch_use.note(open_call.copies, self._loaders)
         self._trim_pools(form)
@@ -327,23 +358,29 @@ def _has_imported_users_code(imported_before: set[str]) -> bool:
 
 
 def _change_obstacle(call: ModuleCall, open_call: _OpenCall) -> str | None:
-    arguments = (call.args, call.kwargs)
+    arguments = open_call.arguments
     has_same_tensors = list(map(id, tensors_within(arguments))) == list(map(id, open_call.tensors))
-    if has_same_tensors and outline_of(arguments) == open_call.outline:
-        return None
-    return "changes what it is given, such as a dict or a cache"
+    if not has_same_tensors or outline_of(arguments) != open_call.outline:
+        return "changes what it is given, such as a dict or a cache"
+    if open_call.options:
+        return generate_calls.state_obstacle(open_call.options, call.kwargs)
+    return None
 
 
-def _copied_form(call: ModuleCall) -> CallForm:
+def _copied_form(arguments: Arguments) -> CallForm:
     """Returns the call's form, which shares no container with it. An empty cache holds no tensor yet."""
-    arguments = (call.args, call.kwargs)
-    shared = [*tensors_within(arguments), *filter(callable, (*call.args, *call.kwargs.values()))]
+    args, kwargs = arguments
+    shared = [*tensors_within(arguments), *filter(callable, (*args, *kwargs.values()))]
     return CallForm.of(copy.deepcopy(arguments, {id(value): value for value in shared}))
 
 
-def _repeat(module: nn.Module, arguments: CallForm, open_call: _OpenCall) -> None:
+def _repeat(call: ModuleCall, arguments: CallForm, open_call: _OpenCall) -> None:
     """Makes a call again on its copies, now to look inside it. The script may never make another."""
     tensors = [saved.to(x.device) for saved, x in zip(open_call.copies, open_call.tensors, strict=True)]
     args, kwargs = arguments.filled(tensors)
+    module: Any = call.module
     with suppress(Exception), state_kept(module), random_state_kept(), outer_calls():
-        module(*args, **kwargs)
+        if open_call.options:
+            module.generate(*args, **kwargs, **open_call.options.values())
+        else:
+            module(*args, **kwargs)

@@ -56,8 +56,17 @@ def _is_output_file(value: object) -> bool:
 
 def save_module(module: nn.Module, form: CallForm, path: Path) -> list[str] | None:
     """Writes a file for `load_saved`. Returns the attributes that the user's code may read, or None for any."""
+    return _save((module, form), path)
+
+
+def save_options(options: dict[str, dict[str, Any]], path: Path) -> None:
+    """Writes a file for `load_options`."""
+    _save((options,), path)
+
+
+def _save(parts: tuple[Any, ...], path: Path) -> list[str] | None:
     imports: dict[str, ModuleType] = {}
-    value = (module, form, imports)
+    value = (*parts, imports)
     base = type("Pickler", (_ScriptPickler,), {"imported": set()})
     assert issubclass(base, _ScriptPickler)
     with pickled.users_code_by_value() as users_modules:

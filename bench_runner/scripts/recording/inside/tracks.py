@@ -3,7 +3,7 @@
 import shutil
 import weakref
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,11 @@ from torch import nn
 
 from bench_runner.portable.arguments import tensors_within
 from bench_runner.scripts.place import Place
-from bench_runner.scripts.recording.candidate import CALLS, Candidate, ScriptSetting
+from bench_runner.scripts.recording.candidate import CALLS, OPTIONS, Candidate, ScriptSetting
+from bench_runner.scripts.recording.inside.generate_calls import Options
 from bench_runner.scripts.recording.inside.loaders import BatchUse, LoaderWatch
 from bench_runner.scripts.recording.inside.pool import CallPool
+from bench_runner.scripts.recording.inside.saving import save_options
 from bench_runner.scripts.recording.inside.training_watch import sum_of
 
 _MOST_WARM_UP_CALLS = 2
@@ -23,7 +25,10 @@ _MOST_WARM_UP_CALLS = 2
 
 @dataclass(kw_only=True)
 class Form:
-    """The calls that differ only in their tensors' sizes and values, and the module as it was at the first."""
+    """The calls that differ only in their tensors' sizes and values, and the module as it was at the first.
+
+    Calls of `generate` may also differ in their options.
+    """
 
     folder: Path
     setting: ScriptSetting
@@ -31,6 +36,8 @@ class Form:
     has_unseeded_weights: bool = False
     weight_sums: list[str] = field(default_factory=list)
     pool: CallPool = field(default_factory=CallPool)
+    options: dict[str, Options] = field(default_factory=dict)  # by the call's digest
+    silenced: set[str] = field(default_factory=set)  # the arguments that only listen
     batch_use: BatchUse = field(default_factory=BatchUse)
     time_s: float = 0.0
     has_backward: bool = False
@@ -39,6 +46,19 @@ class Form:
     @property
     def calls(self) -> int:
         return len(self.pool.calls.seen)
+
+    def add(self, tensors: list[torch.Tensor], options: Options | None) -> None:
+        if options is None:
+            self.pool.add(tensors)
+        else:
+            self.options.setdefault(self.pool.add(tensors, options.digest), options)
+
+    def save_options(self, digests: Iterable[str]) -> None:
+        """Saves the options of these calls. Equal ones are saved once."""
+        options = {digest: self.options[digest] for digest in digests}
+        distinct = {each.key: each for each in options.values()}
+        values = {key: each.values() for key, each in distinct.items()}
+        save_options({digest: values[each.key] for digest, each in options.items()}, self.folder / OPTIONS)
 
     def watch_for_backward(self, output: Any) -> None:
         if self.has_backward:
@@ -63,11 +83,12 @@ class Form:
 class Track:
     """One method of one module."""
 
-    def __init__(self, module: nn.Module, method: str, within: str | None) -> None:
+    def __init__(self, module: nn.Module, method: str, within: str | None, generates: bool) -> None:
         self.module = weakref.ref(module)  # The script may free it to make room for another.
         self.class_name = _class_name_of(module)
         self.method = method
         self.within = within
+        self.generates = generates  # whether it is a `generate` that is recorded as a whole
         self.places: Counter[Place] = Counter()
         self.calls = 0  # that have ended
         self.time_s = 0.0
@@ -106,6 +127,7 @@ class Track:
             class_name=self.class_name,
             method=self.method,
             within=self.within,
+            generates=self.generates,
             place=place,
             calls=self.calls,
             time_s=self.time_s,
@@ -118,7 +140,13 @@ class Track:
         module = self.module()
         if module is not None:
             form.compare_weights(module)
-        torch.save(form.pool.standing_for_run(form.has_backward, was_stopped), form.folder / CALLS)
+        calls = form.pool.standing_for_run(form.has_backward, was_stopped)
+        torch.save(calls, form.folder / CALLS)
+        if self.generates:
+            try:
+                form.save_options([calls.seen[0].digest, *calls.kept])
+            except Exception as error:  # An object may refuse in any way.
+                return replace(candidate, obstacle=f"is given options that cannot be pickled ({error})")
         return replace(
             candidate,
             calls=form.calls,
@@ -130,6 +158,7 @@ class Track:
             has_backward=form.has_backward,
             has_changed=form.has_changed,
             has_unseeded_weights=form.has_unseeded_weights,
+            silenced=sorted(form.silenced),
             optimizer=self.optimizer,
             loader=form.batch_use.loader(loaders) if loaders else None,
         )
