@@ -80,6 +80,7 @@ def test_variants_are_paired_with_the_first_point():
     [
         ([{"batch_size": 1}, {"batch_size": 0}], "Point 2, {'batch_size': 0}"),
         ([{}, {}, {"precison": "bf16"}], "(?s)Point 3.*precision"),
+        ([{}, {"suite.train.optimizer": "adamw"}], "Point 2.*no effect"),
         ([{"seed": object()}], "Point 1"),
         ([{3: 1}], "Point 1"),
         (["batch_size=1"], "Point 1"),

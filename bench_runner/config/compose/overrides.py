@@ -222,11 +222,20 @@ def _check_may_add(plain: Tree, key: str) -> None:
         raise NotInSuite(key, parts[1])
 
 
-class NotInSuite(UsageError):
+class NoEffect(UsageError):
+    """An override changes no experiment. That is certain only once the whole sweep is planned."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+class NotInSuite(NoEffect):
     """An override sets an option of a benchmark that the suite does not run."""
 
     def __init__(self, key: str, benchmark: str) -> None:
         super().__init__(
+            key,
             f"{key} has no effect, because the suite does not run {benchmark}. "
-            f"Choose a suite that does, or add the benchmark with +{key}=..."
+            f"Choose a suite that does, or add the benchmark with +{key}=...",
         )

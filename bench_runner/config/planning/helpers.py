@@ -10,7 +10,7 @@ from typing import Any
 from bench_runner.config.compose import hydra_section, interpolation
 from bench_runner.config.compose.composer import Composed, Composer
 from bench_runner.config.compose.now import fill_in_now, uses_now
-from bench_runner.config.compose.overrides import Change
+from bench_runner.config.compose.overrides import Change, NoEffect
 from bench_runner.config.environment import map_text
 from bench_runner.config.helper_keys import HELPER_KEYS, helpers_of
 from bench_runner.config.keys import is_users_key, keys_of
@@ -61,7 +61,7 @@ class Interpolator:
         """Raises for a key of the user's own that no point of the sweep uses."""
         for key, message in self._unused_typed.items():
             if not any(tree.overlap(key, used) for used in self._used_keys):
-                raise UsageError(message)
+                raise NoEffect(key, message)
         used_names = {key.partition(".")[0] for key in self._used_keys}
         unused = {name: message for name, message in self._unused_in_files.items() if name not in used_names}
         if not unused:

@@ -13,7 +13,7 @@ from bench_runner.config.compose import foreign_models, grid
 from bench_runner.config.compose.composer import Composed, Composer
 from bench_runner.config.compose.grid import Axes, Point
 from bench_runner.config.compose.group_choices import GroupChoices
-from bench_runner.config.compose.overrides import apply_change, check_count
+from bench_runner.config.compose.overrides import NoEffect, apply_change, check_count
 from bench_runner.config.experiment import Experiment, Plan
 from bench_runner.config.keys import builtin_keys, keys_of
 from bench_runner.config.planning.data_checks import UNUSED_DATA
@@ -87,7 +87,14 @@ class Planner:
             typed = grid.overlay(self._request.typed, axes)
             with point.named_in_errors():
                 planned += [(0, experiment) for experiment in self._experiments(grid.expand(preset, typed), typed)]
-        return self._finish(planned)
+        try:
+            return self._finish(planned)
+        except NoEffect as error:
+            for point, axes in zip(listed, own_axes, strict=True):
+                if error.key in axes:
+                    with point.named_in_errors():
+                        raise
+            raise
 
     def derive(self, stored: Sequence[Tree]) -> Plan:
         """Returns the sweep over stored configs. conf/ gives only the groups that are typed and the sweep-wide keys."""
