@@ -172,6 +172,20 @@ def test_a_folder_that_only_the_code_names_is_named_with_its_digest():
     assert "some words" not in all_text("study.zip") and Listings().digest(Path("texts")) in left_out["reason"]
 
 
+def test_only_text_that_starts_a_path_of_the_senders_is_rewritten(tmp_path):
+    git("init")  # around the working folder, and not around the code
+    Path("disk").mkdir()
+    same = f'A = ["//", "/", "~/", "~/.cache", "/tmp", "/v1/models", root + "{tmp_path}", f"{{root}}{tmp_path}", ~(a)]'
+    with inside(tmp_path.with_name(f"{tmp_path.name}-code")) as code:
+        write("net.py", f'{same}\nB = f"{tmp_path}/disk/epoch{{n}}.pt"\n')
+    with inside("work"):
+        bench_runner.bundle(planned(*CUSTOM, f"model.target={code}/net.py:build"), "../study.zip")
+    signatures()
+    (copy,) = Path("mine/bundles").rglob("net.py")
+    first, second = copy.read_text().splitlines()
+    assert first == same and second.startswith(f'B = f"{tmp_path}/mine/bundles/') and second.endswith('epoch{n}.pt"')
+
+
 def test_edits_in_an_unpacked_bundle_are_neither_run_nor_lost():
     with inside("alice"):
         write("net.py", LINEAR)

@@ -12,7 +12,7 @@ import bench_runner
 from bench_runner.config.pickle_file import import_folders
 from bench_runner.models.sources.build import build_model
 from tests.bundles.projects import CUSTOM, LINEAR, all_text, delete, file_names, inside, members, spoil
-from tests.harness import QUICK, config_of, needs, write
+from tests.harness import QUICK, ROOT, config_of, needs, write, write_track
 from tests.repository import git
 from tests.separation.test_msst import TINY, msst
 
@@ -239,3 +239,43 @@ def test_a_folder_of_transformers(cli, tmp_path):
     with inside("bob"):
         cli("reproduce", *FROM)
         assert figures() == theirs
+
+
+@needs("demucs")
+def test_a_dora_experiment_on_a_track(cli, tmp_path):
+    from tests.separation.test_dora import CONF
+
+    with inside("alice"):
+        write("repo/conf/config.yaml", CONF)
+        write("repo/outputs/xps/97d170e1/.argv.json", "[]")
+        write_track("song", torch.rand(4, 4000).numpy(), channels=1)
+        model = ["model=dora", "model.root=repo", "model.sig=97d170e1", "chunk_size=0.25s"]
+        cli(*QUICK, *model, "suite=track", "suite.track.file=song/bass.wav", "suite.track.shifts=0", "name=study")
+        theirs = figures([*SAME, "track_s"])
+        cli("bundle", "study", "--out", "../study.zip")
+    assert "drums.wav" not in file_names("study.zip") and str(tmp_path) not in all_text("study.zip")
+    spoil("alice")
+    with inside("bob"):
+        cli("reproduce", *FROM)
+        assert figures([*SAME, "track_s"]) == theirs
+
+
+def test_shards_and_a_replay_of_a_copy_of_the_data(cli):
+    with inside("alice"):
+        write("net.py", "import torch\ndef build():\n    return torch.nn.Conv2d(3, 2, 1)\n")
+        shards = {"weight": "1.bin", "bias": "2.bin"}
+        write("weights/model.bin.index.json", json.dumps({"weight_map": shards}))
+        for name, tensor in torch.nn.Conv2d(3, 2, 1).state_dict().items():
+            torch.save({name: tensor}, f"weights/{shards[name]}")
+        shutil.copytree(ROOT / "tests/compatibility/766b866/photos", "photos")
+        model = [*CUSTOM, "model.input=[batch,3,chunk,chunk]", "chunk_size=8", "model.checkpoint=weights"]
+        cli(*QUICK, *model, "suite=replay", "verify.input=photos", "name=study")
+        theirs = figures([*SAME, "calls"])
+        cli("bundle", "study", "--out", "../study.zip")
+    assert "0.png" not in file_names("study.zip")
+    shutil.copytree("alice/photos", "bob/pictures")
+    spoil("alice")
+    with inside("bob"):
+        assert "verify.input=PATH" in cli("reproduce", *FROM, code=2).err
+        cli("reproduce", *FROM, "verify.input=pictures")
+        assert figures([*SAME, "calls"]) == theirs

@@ -1,4 +1,4 @@
-"""Kills `import`, `compare` and `bisect` at seeded moments, while others read the store."""
+"""Kills `import`, `bundle`, `reproduce --from`, `compare` and `bisect` at seeded moments."""
 
 import random
 import signal
@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pandas
 import pytest
+import torch
 
 import bench_runner
-from tests.harness import wait_until
+from tests.bundles.projects import CUSTOM, LINEAR
+from tests.harness import wait_until, write
 from tests.repository import OWN, commit, edit, fingerprint
 from tests.stress.test_kills import KILLS, QUIET, SEED, marked_processes
 
@@ -41,6 +43,30 @@ def test_imports_that_were_killed_add_up_to_the_file(cli, start, store):
         assert "damaged" not in cli("list").err and bench_runner.load().run_id.is_unique
     cli("import", "many.parquet")
     assert sorted(pandas.read_parquet(store.results_path).run_id) == sorted(whole.run_id)
+
+
+def test_a_bundle_and_its_unpacked_folder_are_whole_or_absent(cli, start):
+    write("net.py", LINEAR)
+    torch.save({"weight": torch.zeros(2**25)}, "large.pt")
+    signature = bench_runner.sweep(*CUSTOM, "model.checkpoint=large.pt", "dry_run=true").signature[0]
+    chance = random.Random(SEED)
+
+    def kill_while_it_writes(words, folder, pattern):
+        process = start(*words, stderr=subprocess.DEVNULL, **QUIET)
+        wait_until(lambda: any(Path(folder).glob(pattern)) or process.poll() is not None, pause_s=0.002)
+        time.sleep(chance.uniform(0, 0.2))
+        process.kill()
+        process.wait()
+
+    for number in range(ROUNDS):
+        pack = ["bundle", signature, "--out", f"{number}/study.zip"]
+        kill_while_it_writes(pack, str(number), "*")
+        if not Path(pack[-1]).exists():
+            cli(*pack)
+        unpack = ["reproduce", "--from", pack[-1], "--trust", "dry_run=true", f"output_dir={number}/store"]
+        kill_while_it_writes(unpack, str(number), "store/bundles/*")
+        assert signature in cli(*unpack).out
+        assert len(list(Path(f"{number}/store/bundles").glob("[0-9a-f]*"))) == 1
 
 
 def test_comparisons_that_were_killed_leave_nothing_behind(cli, start, tmp_path, tmp_path_factory, monkeypatch):

@@ -13,7 +13,7 @@ from bench_runner.core.row import Row
 from bench_runner.core.targets import split_target
 from bench_runner.core.tree import Tree
 from bench_runner.run.bundles.code_that_ran import CodeThatRan
-from bench_runner.run.bundles.contents import PRIVATE, Contents, is_on_every_machine
+from bench_runner.run.bundles.contents import PRIVATE, Contents, is_on_every_machine, may_be_the_senders
 from bench_runner.run.bundles.credentials import is_credentials_file
 from bench_runner.run.bundles.manifest import PackedCode
 from bench_runner.run.bundles.named_files import NamedFiles, is_data_folder, named_below, texts_in
@@ -32,7 +32,7 @@ class CodePacker:
         self._number = number
         self._plains = plains
         self._workdir = Path(plains[0]["workdir"] or ".").resolve()
-        self._snapshot = snapshot
+        self._checkouts = snapshot.checkouts if snapshot else {}
         code = CodeThatRan(snapshot, self._workdir, plains, rows)
         self._files = code.files
         self._other_entries = code.other_entries
@@ -45,12 +45,9 @@ class CodePacker:
         ]
         self._anchors = list(dict.fromkeys(map(_anchor_of, self._roots)))
         self._packed = PackedCode()
+        self.has_code = bool(snapshot or code.files)
         watched = snapshot.watched if snapshot else {}
         self.named_files = NamedFiles(contents, _last_start_ns(rows), watched, of_data=UsedFiles())
-
-    @property
-    def has_code(self) -> bool:
-        return bool(self._snapshot or self._files)
 
     def name_of(self, path: Path) -> str | None:
         """Returns the name of a path that lies within the code's folders, or else None."""
@@ -83,8 +80,9 @@ class CodePacker:
         self._add_named_files([path for path in kept if path in modules or path.suffix not in CODE_SUFFIXES])
         for location in self._packages.values():
             self._link_package(location)
-        if self._snapshot:
-            packed.checkouts = {self._name(Path(top)): columns for top, columns in self._snapshot.checkouts.items()}
+        for top, columns in self._checkouts.items():
+            if Path(top) in self._other_entries:  # and not only around the working folder
+                packed.checkouts[self._name(Path(top))] = columns
         return packed
 
     def _name(self, path: Path) -> str:
@@ -138,7 +136,7 @@ class CodePacker:
             self._add_path_upwards(text, self._workdir)
         for reader in readers:
             for text in texts_in(reader, self._files[reader]):
-                if text.startswith(("/", "~/")):
+                if text.startswith(("/", "~/")) and text != "~/":
                     self._add_absolute_path(text, reader)
                 else:
                     self._add_path_upwards(text, self._workdir, reader.parent)
@@ -160,12 +158,13 @@ class CodePacker:
 
     def _add_absolute_path(self, text: str, reader: Path) -> None:
         """Has a path that the code spells out lead into the bundle, so that the colleague's run never follows it."""
-        path = Path(os.path.normpath(os.path.expanduser(text)))  # noqa: PTH111
         if "\0" in text or "\n" in text:
             return
+        path = Path(os.path.normpath(os.path.expanduser(text)))  # noqa: PTH111
         name = self.name_of(path)
         if name is None:
-            if is_on_every_machine(path) or not os.path.exists(path):  # noqa: PTH110 (pathlib raises for long text)
+            is_in_any_home = text.startswith("~") and not os.path.isfile(path)  # noqa: PTH113 (such as ~/.cache)
+            if is_in_any_home or not may_be_the_senders(path):
                 return
             name = self._contents.input_name(path)
         self._packed.absolute_paths.setdefault(self._name(reader), {})[text.rstrip("/")] = name

@@ -23,7 +23,7 @@ from bench_runner.core.targets import split_target
 from bench_runner.core.tree import Tree
 from bench_runner.run.bundles.archive import Source, is_safe_name
 from bench_runner.run.bundles.code import CodePacker
-from bench_runner.run.bundles.contents import CHANGED, Contents, is_on_every_machine
+from bench_runner.run.bundles.contents import CHANGED, Contents, may_be_the_senders
 from bench_runner.run.bundles.credentials import value_without_credentials
 from bench_runner.run.bundles.data_sets import DataSets, data_paths
 from bench_runner.run.bundles.manifest import DATA_SET, IN_BUNDLE
@@ -151,8 +151,7 @@ class ConfigPacker:
         """Adds the file that an absolute path among the arguments names. One that is left out leads nowhere."""
         name = self._code.name_of(path)
         if name is None:
-            is_senders = os.path.exists(path) and not is_on_every_machine(path)  # noqa: PTH110
-            if not (is_senders or is_location or path.suffix):
+            if not (may_be_the_senders(path) or is_location or path.suffix):
                 return value_without_credentials(key, value)
             name = self._contents.input_name(path)
         if not self._code.has_folder(name):

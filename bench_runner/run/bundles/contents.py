@@ -1,5 +1,6 @@
 """What goes into one bundle, and under which names. No name tells where the sender keeps a file."""
 
+import os
 import re
 import sys
 from collections.abc import Iterable
@@ -33,6 +34,12 @@ def is_on_every_machine(path: Path) -> bool:
     if str(path) in _COMMON_FOLDERS or INSTALL_FOLDERS.intersection(path.parts):
         return True
     return any(map(path.is_relative_to, _SYSTEM_FOLDERS)) and not any(map(path.is_relative_to, _USERS_FOLDERS))
+
+
+def may_be_the_senders(path: Path) -> bool:
+    """Returns whether an absolute path, or the start of one as in f"/disk/epoch{number}.pt", is the sender's own."""
+    candidates = (path, path.parent)
+    return any(part.name and os.path.exists(part) and not is_on_every_machine(part) for part in candidates)  # noqa: PTH110
 
 
 def is_model_folder(path: Path) -> bool:

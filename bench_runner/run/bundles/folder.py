@@ -61,7 +61,9 @@ class BundleFolder:
             raise UsageError(f"{self.path} cannot be written into {name}. Choose an output_dir with a plainer path.")
         longest_first = "|".join(map(re.escape, sorted(paths, key=len, reverse=True)))
         text = content.decode(errors="surrogateescape")
-        text = re.sub(rf"(?<![\w./~-])(?:{longest_first})(?![\w.-])", lambda old: f"{self.path}/{paths[old[0]]}", text)
+        text = re.sub(
+            rf"(?<![\w./~}}-])(?:{longest_first})(?![\w.-])", lambda old: f"{self.path}/{paths[old[0]]}", text
+        )
         return text.encode(errors="surrogateescape")
 
     def _unpack(self) -> None:

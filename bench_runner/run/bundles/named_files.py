@@ -22,7 +22,7 @@ _WEIGHTS_OR_DATA = (".pt", ".bin")
 _SMALL_TABLES = (".npy", ".npz", ".pkl", ".model", ".csv", ".tsv", *SETTINGS_SUFFIXES)
 _NO_DATA = (*_SURELY_WEIGHTS, ".py", ".yaml", ".yml", "config.json")
 _DATA_WORD = re.compile(r"(^|[._/-])(data|datasets?|corpus|train|val|valid|test|samples)([._/-]|$)", re.IGNORECASE)
-_PATH_IN_SETTINGS = re.compile(r""""([^"\n]*)"|'([^'\n]*)'|([^\s"',=\[\]{}]+)""")
+_PATH_IN_SETTINGS = re.compile(r""""([^"\n]*)"|'([^'\n]*)'|((?:\$\{[^}]*\}|[^\s"',=\[\]{}])+)""")
 _READABLE_BY_OTHERS = 0o044
 _MOST_ENTRIES = 2000  # that are looked at in one folder
 _MOST_DEPTH = 6
@@ -37,8 +37,24 @@ def texts_in(path: Path, content: bytes) -> list[str]:
         statements = ast.parse(content).body
     except (SyntaxError, ValueError):
         return []
-    nodes = (node for statement in statements if not _is_main_block(statement) for node in ast.walk(statement))
-    return [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
+    nodes = [node for statement in statements if not _is_main_block(statement) for node in ast.walk(statement)]
+    appended = {part for node in nodes for part in _appended_parts(node)}
+    texts = []
+    for node in nodes:
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            texts.append(node.value.lstrip("/") if node in appended else node.value)
+    return texts
+
+
+def _appended_parts(node: ast.AST) -> list[ast.expr]:
+    """Returns what follows another text, as in root + "/data" or f"{root}/data", and so starts no path."""
+    if isinstance(node, ast.JoinedStr):
+        return node.values[1:]
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
+        return [node.right]
+    if isinstance(node, ast.AugAssign):
+        return [node.value]
+    return []
 
 
 def _is_main_block(statement: ast.stmt) -> bool:
