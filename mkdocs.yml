@@ -35,6 +35,7 @@ nav:
       - Memory: guides/memory.md
       - Exports: guides/export.md
       - Results: guides/results.md
+      - Papers: guides/papers.md
       - Reproducing: guides/reproducing.md
       - Pruning: guides/pruning.md
       - Regressions: guides/regressions.md

@@ -175,15 +175,24 @@ COMMANDS = {
         summary="Prints or exports results. Default: your latest sweep.",
         add_flags=flags.show,
         most_references=2,
-        examples=("--where 'peak_memory_bytes<8GiB' --sort throughput:desc --limit 5", "my-sweep --format csv", "8aca"),
+        examples=(
+            "--where 'peak_memory_bytes<8GiB' --sort throughput:desc --limit 5",
+            "my-sweep --format csv",
+            "my-sweep --pivot chunk_size --format latex",
+            "8aca",
+        ),
     ),
     "report": Command(
         handler="show:report",
         usage="[SIGNATURE|SWEEP] [FILE.parquet]",
-        summary="Writes charts and tables into one HTML file. Default: your latest sweep.",
+        summary="Writes charts and tables into one HTML file, or one figure for a paper. Default: your latest sweep.",
         add_flags=flags.report,
         most_references=2,
-        examples=("", "my-sweep --out my-sweep.html"),
+        examples=(
+            "",
+            "my-sweep --out my-sweep.html",
+            "my-sweep --x batch_size --y throughput --by precision --out figure.pdf",
+        ),
     ),
     "status": Command(
         handler="browse:status",

@@ -243,13 +243,22 @@ def show(parser: ArgumentParser) -> None:
     add("--sort", action="append", default=[], metavar="KEYS", help="such as model,throughput:desc")
     add("--limit", type=_count, metavar="N", help="keep the first N rows")
     add("--columns", action="append", default=[], metavar="KEYS", help="only these, such as batch_size,time_s")
-    formats = ["table", "csv", "json", "markdown", "metrics"]
-    add("--format", choices=formats, default="table", help="metrics is CSV with a line for each metric of each row")
+    add("--pivot", metavar="KEY", help="put this key's values across the columns")
+    add(
+        "--format",
+        choices=["table", "csv", "json", "markdown", "latex", "metrics"],
+        default="table",
+        help="markdown and latex are for a paper; metrics is CSV with a line for each metric of each row",
+    )
 
 
 def report(parser: ArgumentParser) -> None:
     _add_row_selection(parser)
-    parser.add_argument("--out", type=Path, default=Path("report.html"), metavar="FILE", help="default: report.html")
+    add = parser.add_argument
+    add("--x", metavar="KEY", help="draw one figure for a paper, against this key or column")
+    add("--y", metavar="COLUMN", help="the figure's result, such as time_s")
+    add("--by", metavar="KEY", help="the key that gives the figure's colours")
+    add("--out", type=Path, metavar="FILE", help="default: report.html, or figure.pdf, which may also be .svg or .png")
 
 
 def prune(parser: ArgumentParser) -> None:

@@ -4,6 +4,7 @@ import shlex
 import sys
 from argparse import Namespace
 from dataclasses import replace
+from pathlib import Path
 
 from rich.console import Console
 
@@ -14,11 +15,12 @@ from bench_runner.report import exports
 from bench_runner.report.console import make_console, print_table, say
 from bench_runner.report.fields import column_field
 from bench_runner.report.paper.formats import FORMATS, table_text
+from bench_runner.report.paper.plain_text import print_paper_table
 from bench_runner.report.paper.table import make_table
 from bench_runner.report.profiles import print_profiles
 from bench_runner.report.recommendation import print_advice
 from bench_runner.report.terminal import print_results
-from bench_runner.report.text import describe_counts, reproduce_command, short_path
+from bench_runner.report.text import describe_counts, reproduce_command, short_path, split_at_commas
 from bench_runner.store.conditions import check_key
 from bench_runner.store.selection import Selection, name_and_file, reading, select, select_from_file
 from bench_runner.store.store import Store
@@ -36,20 +38,42 @@ def show(arguments: Namespace) -> int:
 
 
 def report(arguments: Namespace) -> int:
-    from bench_runner.report.html.page import write_report
-
-    store, whole = _select(arguments, with_samples=True)
+    is_figure = _asks_for_figure(arguments)
+    store, whole = _select(arguments, with_samples=not is_figure)
     chosen = whole.where(arguments.where)
     if not chosen.entries:
         missing = "matching rows" if arguments.where else "results yet"
         raise UsageError(f"{chosen.title} has no {missing} to report.")
-    path = arguments.out.expanduser()
     with reading(chosen.file):
-        write_report(store, chosen, path)
+        written = _write_figure(chosen, arguments) if is_figure else _write_page(store, chosen, arguments)
     warn_of_damage(store)
-    summary = f"{chosen.title}: {describe_counts(chosen.rows)}. Report: {shlex.quote(short_path(path))}"
-    say(make_console(sys.stdout), summary)
+    say(make_console(sys.stdout), f"{chosen.title}: {describe_counts(chosen.rows)}. {written}")
     return 0
+
+
+def _asks_for_figure(arguments: Namespace) -> bool:
+    names_image = arguments.out is not None and arguments.out.suffix.lower() in (".pdf", ".svg", ".png")
+    is_figure = bool(names_image or arguments.x or arguments.y or arguments.by)
+    if is_figure and not (arguments.x and arguments.y):
+        raise UsageError("A figure needs both --x and --y, as in --x batch_size --y throughput --out figure.pdf.")
+    return is_figure
+
+
+def _write_page(store: Store, chosen: Selection, arguments: Namespace) -> str:
+    from bench_runner.report.html.page import write_report
+
+    path = (arguments.out or Path("report.html")).expanduser()
+    write_report(store, chosen, path)
+    return f"Report: {shlex.quote(short_path(path))}"
+
+
+def _write_figure(chosen: Selection, arguments: Namespace) -> str:
+    from bench_runner.report.paper.figure import write_figure  # matplotlib takes a while to import
+    from bench_runner.report.paper.plot import make_plot
+
+    path = (arguments.out or Path("figure.pdf")).expanduser()
+    write_figure(make_plot(chosen.rows, arguments.x, arguments.y, arguments.by), path)
+    return f"Figure: {shlex.quote(short_path(path))}"
 
 
 def _select(arguments: Namespace, with_samples: bool) -> tuple[Store, Selection]:
@@ -61,27 +85,34 @@ def _select(arguments: Namespace, with_samples: bool) -> tuple[Store, Selection]
     return store, select(store, name, everything=arguments.all)
 
 
-def _split_at_commas(values: list[str]) -> list[str]:
-    return [name.strip() for value in values for name in value.split(",") if name.strip()]
-
-
 def _show(store: Store, whole: Selection, arguments: Namespace) -> None:
-    columns = _split_at_commas(arguments.columns)
+    columns = split_at_commas(arguments.columns)
     for name in columns:
         check_key(name, whole.rows)
-    chosen = whole.where(arguments.where).sorted_by(_split_at_commas(arguments.sort))
+    chosen = whole.where(arguments.where).sorted_by(split_at_commas(arguments.sort))
     chosen = replace(chosen, entries=chosen.entries[: arguments.limit])
-    if arguments.format == "metrics":
+    if arguments.format in FORMATS or arguments.pivot:
+        _print_paper_table(chosen, columns, arguments)
+    elif arguments.format == "metrics":
         if columns:
             raise UsageError("--format metrics has columns of its own. Drop --columns.")
         exports.write_metrics(chosen.entries, sys.stdout)
-    elif arguments.format in FORMATS:
-        table = make_table(chosen.rows, columns, keeps_order=bool(arguments.sort))
-        sys.stdout.write(table_text(table, arguments.format))
     elif arguments.format == "table":
         _print_tables(store, whole, chosen, columns)
     else:
         exports.WRITERS[arguments.format](chosen.rows, sys.stdout, columns)
+
+
+def _print_paper_table(chosen: Selection, columns: list[str], arguments: Namespace) -> None:
+    if arguments.format not in (*FORMATS, "table"):
+        raise UsageError(
+            f"--format {arguments.format} has a line for each row. Drop --pivot, or take latex or markdown."
+        )
+    table = make_table(chosen.rows, columns, arguments.pivot, keeps_order=bool(arguments.sort))
+    if arguments.format == "table":
+        print_paper_table(make_console(sys.stdout), table)
+    else:
+        sys.stdout.write(table_text(table, arguments.format))
 
 
 def _print_tables(store: Store, whole: Selection, chosen: Selection, columns: list[str]) -> None:

@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from bench_runner.config.chunk import Chunk
+from bench_runner.config.helper_keys import helpers_of
 from bench_runner.core import tree
 from bench_runner.core.row import Row, value_of
 from bench_runner.report.text import setting_text
@@ -128,7 +129,7 @@ class Study:
             if key.startswith("model."):  # as a Hydra project's config holds it
                 keys[key].add("model.contents." + key.removeprefix("model.").removeprefix("kwargs."))
         for row in self.rows:
-            for key, helper in (row["config"].get("helper_keys") or {}).items():
+            for key, helper in helpers_of(row["config"]).items():
                 if key in keys:
                     keys[key].update(helper["used_by"])
         return keys

@@ -45,9 +45,9 @@ def test_a_hang_is_a_timeout_and_takes_its_children_along(sweep):
     assert not any(map(is_running, hanging_pids()))
 
 
-@pytest.mark.parametrize(("warmup", "calls"), [(4, [9, 9, 9]), (2, [7, 7, 7, 2])])
+@pytest.mark.parametrize(("warmup", "calls"), [(4, [10, 9, 9]), (2, [8, 7, 7, 2])])
 def test_every_measurement_has_its_own_process_and_numbers_fix_the_steps(sweep, warmup, calls):
-    """A warm-up of two steps is too short to take the memory in."""
+    """A warm-up of two steps is too short to take the memory in. The first process also counts the FLOPs."""
     timing = ["timing.processes=3", f"timing.warmup={warmup}", "timing.iterations=5"]
     (row,) = sweep(*known("Spies"), "suite=inference", *timing)
     pids = [line.split()[0] for line in Path("calls").read_text().splitlines()]
@@ -65,7 +65,7 @@ def test_memory_from_the_warm_up_is_that_of_a_process_of_its_own(sweep):
 
 def test_no_timed_step_runs_under_the_profiler(sweep):
     sweep(*known("SeesTheProfiler"), "suite=inference", "timing.warmup=3")
-    assert Path("calls").read_text().split() == ["True"] * 2 + ["False"] * 3
+    assert Path("calls").read_text().split() == ["True"] * 2 + ["False"] * (3 + 1)  # The last counts the FLOPs.
 
 
 def test_a_log_keeps_its_ends_and_stays_within_its_limit(sweep, store):

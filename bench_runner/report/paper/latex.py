@@ -123,7 +123,8 @@ def _heading_lines(table: Table, is_stacked: bool) -> Iterator[str]:
         headings = list(group)
         if is_pivoted:
             title = f"{text} by {table.pivot_name}" if has_one_figure else text
-            prefix = "" if has_one_figure else f"{table.pivot_name} "
+            has_numbers = any((heading.pivot_value or "")[0].isdigit() for heading in headings)
+            prefix = f"{table.pivot_name} " if has_numbers and not has_one_figure else ""
             rules.append(f"\\cmidrule(lr){{{len(lower) + 1}-{len(lower) + len(headings)}}}")
             upper.append(f"\\multicolumn{{{len(headings)}}}{{c}}{{{escape(title)}}}")
             lower += [_heading(f"{prefix}{heading.pivot_value}", heading) for heading in headings]

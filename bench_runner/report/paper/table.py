@@ -181,7 +181,8 @@ class _Builder:
             return Cell(self._study.text(row, column) or MISSING)
         value = quantity.value(row)
         if value is None:
-            has_failed = quantity.is_measured and row["status"] != Status.OK
+            yields_to_time = column == "flops" and "time_s" in self._quantities
+            has_failed = quantity.is_measured and row["status"] != Status.OK and not yields_to_time
             return Cell(failure_of(row) if has_failed and self._is_new(row, "failure") else MISSING)
 
         ends = quantity.interval(row)
