@@ -162,3 +162,18 @@ def test_in_a_real_shell(signature, tmp_path, shell, installed):
     finally:
         terminal.close()
     assert not (tmp_path / "ran").exists()
+
+
+def test_an_outside_plugin_has_its_option_and_its_keys(tmp_path):
+    write("site/pausing-1.dist-info/METADATA", "Name: pausing\nVersion: 1\n")
+    write("site/pausing-1.dist-info/entry_points.txt", "[bench_runner.modes]\npausing = pausing:Spec\n")
+    spec = "class Spec(ModeSpec):\n    implementation = 'pausing:Mode'\n    pause_s: float | None = None\n"
+    write("site/pausing.py", f"from bench_runner.backends.spec import ModeSpec\n{spec}")
+
+    def query(line):
+        environment = os.environ | {"PYTHONPATH": f"{ROOT}:{tmp_path}/site", "COMP_LINE": f"bench-runner {line}"}
+        command = [sys.executable, "-m", "bench_runner", "-sc", "query=bash"]
+        return subprocess.check_output(command, env=environment, text=True).split()
+
+    assert query("optimize=pau") == ["optimize=pausing"]
+    assert query("optimize=pausing optimize.pau") == ["optimize.pause_s="]

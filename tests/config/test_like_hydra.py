@@ -60,6 +60,7 @@ FILES = {
     "inline.yaml": "model: {source: waveunet, width: 5, depth: 2}\nsuite: {inference: {}}",
     "unset.yaml": "defaults: [config, _self_]\nwidth: ???\nmodel:\n  num_classes: ${width}",
     "searching.yaml": "hydra: {searchpath: ['file://elsewhere']}",
+    "misplaced.yaml": "model: waveunet",
     "structured.yaml": "defaults: [base_schema, _self_]",
 }
 
@@ -119,6 +120,7 @@ REFUSED = {
     "-cn unset": "width",
     "-cn mandatory": "size",
     "-cn absent": "absent.yaml",
+    "-cn misplaced": "override /model: waveunet",
     "-cn structured": "base_schema",
     "-cn searching": "hydra.searchpath",
     "~model": "model",

@@ -22,7 +22,7 @@ class _Repository(Protocol):
 def completed_config(shipped_main: Tree, name: str, repository: _Repository) -> Tree:
     """Returns a primary config that has the shipped defaults, and over them the user's config `name`."""
     listed = set()
-    written_out = set()
+    written_out: set[str] = set()
     for result in _with_included(name, repository, seen=set()):
         for default in result.defaults_list or ():
             if isinstance(default, GroupDefault) and not default.is_override():

@@ -14,6 +14,7 @@ from bench_runner.config.output_dir import STORE_KEYS, store_key_among
 from bench_runner.config.planning.derived import forget_derived
 from bench_runner.config.planning.helpers import Interpolator, refuse_stored_helpers
 from bench_runner.config.planning.request import PRESET_SECTIONS, SweepRequest
+from bench_runner.config.registry import REGISTRIES
 from bench_runner.config.roles import Role
 from bench_runner.core import tree
 from bench_runner.core.errors import UsageError
@@ -102,6 +103,10 @@ class PointComposer:
         for name in _REQUIRED:
             if name not in plain:
                 raise UsageError(f"{name} is required, so it cannot be removed. Add {name}=... to the command.")
+            if name in REGISTRIES and not isinstance(plain[name], dict):
+                raise UsageError(
+                    f"{name} is a group, so choose it in the file's `defaults`: `- override /{name}: {plain[name]}`."
+                )
 
 
 def _replace_groups(plain: Tree, groups: list[str], composed: Composed) -> None:
