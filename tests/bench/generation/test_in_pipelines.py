@@ -175,7 +175,7 @@ def test_an_export_in_the_users_pipeline(title, start, row, on_hub, tmp_path):
     row(f"{title}: its calls in your own code", str(calls["original"]), "0", not calls["original"])
     best = max((gain_of(way) for way in ways[2:] if quality_of(way)[1]), default=1.0)
     row(f"{title}: the export, and the best by hand", f"{gain:.2f}x, {best:.2f}x", "within 5%", gain >= 0.95 * best)
-    claim = record["measured"].get("speedup_with_preparation") or record["measured"]["speedup"]
+    claim = record["measured"]["speedup"]
     row(f"{title}: the claim", f"{claim:.2f}x", "within 10%", abs(claim / gain - 1) <= 0.1)
     if not limit:
         GAINS[title] = gain
