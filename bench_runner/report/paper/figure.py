@@ -209,7 +209,7 @@ def _scale_x(axes: Axes, plot: Plot, ticks: dict[float, str]) -> None:
         axes.set_xmargin(0.12)
     elif plot.has_names or len(ticks) <= _MOST_TICKS:
         is_crowded = max(map(len, ticks.values())) * len(ticks) > 44
-        slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
+        slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if is_crowded else {}
         axes.set_xticks(list(ticks), list(ticks.values()), **slant)
         axes.xaxis.set_minor_locator(ticker.NullLocator())
     if plot.has_names:
