@@ -30,6 +30,7 @@ def written(folder, *overrides):
             shares_weights=False,
             samples="",
             keeps_samples=False,
+            generates=config.suite[benchmark].generates,
         )
         write_side(build, Path(scratch), order)
     finish(folder)
