@@ -84,7 +84,7 @@ class Study:
     @cached_property
     def keys(self) -> list[str]:
         """The keys in which the rows differ, with the one that changes least often first."""
-        candidates = ["model", "benchmark", "device_name", *self._swept, *MAIN_SETTINGS, *varying_choices(self.rows)]
+        candidates = ["model", "benchmark", "device_name", *self.swept, *MAIN_SETTINGS, *varying_choices(self.rows)]
         keys = [key for key in dict.fromkeys(candidates) if self.varies(key) and not self._is_implied(key)]
         keys += [key for key in VERSIONS if self._varies_within_a_model(key)]
         if self._has_repeats(keys):
@@ -118,14 +118,14 @@ class Study:
         return len(self.grouped(self.rows, [key])) > 1
 
     @cached_property
-    def _swept(self) -> list[str]:
+    def swept(self) -> list[str]:
         return list(dict.fromkeys(key for row in self.rows for key in row["config"].get("swept") or ()))
 
     @cached_property
     def _keys_set_by(self) -> dict[str, set[str]]:
         """For each swept key, the keys that take their values from it. A helper key acts only through those."""
-        keys: dict[str, set[str]] = {key: set() for key in self._swept}
-        for key in self._swept:
+        keys: dict[str, set[str]] = {key: set() for key in self.swept}
+        for key in self.swept:
             if key.startswith("model."):  # as a Hydra project's config holds it
                 keys[key].add("model.contents." + key.removeprefix("model.").removeprefix("kwargs."))
         for row in self.rows:
@@ -144,7 +144,7 @@ class Study:
 
     def _is_implied(self, key: str) -> bool:
         """Whether swept keys say all that this key says, since it is computed from them."""
-        if key in self._swept or key == "model":
+        if key in self.swept or key == "model":
             return False
         sources = self._sources_of(key)
         return bool(sources) and self._follows_from(key, sources)

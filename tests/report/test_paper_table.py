@@ -84,6 +84,7 @@ def test_a_study_has_its_keys_and_its_figures_with_units():
     assert headings[:6] == ["Width", "Depth", "Chunk", "Params (M)", "FLOPs (G)", "Time (ms)"]
     assert lines[0][:6] == ["8", "2", "2s", "1.60", "32.0", "**32.0** ± 0.4"]
     assert lines[6][:6] == ["16", "3", "2s", "\N{EN DASH}", "\N{EN DASH}", "out of memory"] and "Some CPU" in notes
+    assert "waveunet, depth 3," in table("--where", "model.depth=3")[1]
     assert bench_runner.format_table(format="markdown") == command("show", "--format", "markdown").out
 
 

@@ -73,9 +73,9 @@ def describe_values(keys: Sequence[str], texts: Sequence[str]) -> str:
 
 
 def describe_shared(study: Study) -> str:
-    """A sentence with the main settings that all rows have in common, or nothing."""
-    keys = ["model", "benchmark", "batch_size", "chunk_size", "precision", "optimize", "device_name", "threads"]
-    keys.append("torch_version")
+    """A sentence with the main and the swept settings that all rows have in common, or nothing."""
+    keys = ["model", *study.swept, "benchmark", "batch_size", "chunk_size", "precision", "optimize"]
+    keys += ["device_name", "threads", "torch_version"]
     ran = [row for row in study.rows if row["time_s"]] or study.rows
     shared = [key for key in keys if key not in study.keys and len(study.grouped(ran, [key])) == 1]
     settings = describe_values(shared, study.texts(ran[0], shared))
