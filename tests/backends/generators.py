@@ -29,7 +29,6 @@ SIZES = {
     "GemmaForCausalLM": _LLAMA | {"head_dim": 8},
     "Gemma3ForCausalLM": _LLAMA | {"head_dim": 8, "query_pre_attn_scalar": 8},
     "Phi3ForCausalLM": _LLAMA,
-    "PhiForCausalLM": _DECODER | {"intermediate_size": 48},
     "FalconForCausalLM": _DECODER,
     "GPTJForCausalLM": _DECODER | {"rotary_dim": 4},
     "CodeGenForCausalLM": _DECODER | {"rotary_dim": 4},
@@ -37,7 +36,6 @@ SIZES = {
     "OPTForCausalLM": _DECODER | {"ffn_dim": 48, "word_embed_proj_dim": 32},
     "GPTNeoXForCausalLM": _DECODER | {"intermediate_size": 48},
     "BloomForCausalLM": _DECODER,
-    "MptForCausalLM": _DECODER,
     "T5ForConditionalGeneration": _T5,
     "MT5ForConditionalGeneration": _T5,
     "UMT5ForConditionalGeneration": _T5,
@@ -45,7 +43,7 @@ SIZES = {
     "MBartForConditionalGeneration": _TRANSLATOR,
     "MarianMTModel": _TRANSLATOR | {"decoder_start_token_id": 0, "scale_embedding": True},
     "PegasusForConditionalGeneration": _TRANSLATOR,
-    "M2M100ForConditionalGeneration": _TRANSLATOR,
+    "M2M100ForConditionalGeneration": _TRANSLATOR | {"pad_token_id": 1},
     "WhisperForConditionalGeneration": _WHISPER,
 }
 

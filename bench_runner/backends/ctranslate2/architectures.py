@@ -32,7 +32,7 @@ def check_code(model: Any) -> None:
     own_classes = [kind for kind in type(model).__mro__ if kind not in stock_class.__mro__]
     for kind in own_classes:
         for name, value in vars(kind).items():
-            if callable(value) and name not in _OWN_METHODS and hasattr(stock_class, name):
+            if _is_code(value) and name not in _OWN_METHODS and hasattr(stock_class, name):
                 raise _not_stock(f"{kind.__name__} has its own {name}")
 
     for name, module in model.named_modules():
@@ -67,6 +67,10 @@ def _weights_of(layer: nn.Module) -> dict[str, tuple[type, torch.Size, bool]]:
 
 def _stock_class(model: Any) -> Any:
     return next(kind for kind in type(model).__mro__ if kind.__module__.startswith("transformers."))
+
+
+def _is_code(value: Any) -> bool:
+    return callable(value) and not isinstance(value, type)
 
 
 def _is_from_transformers(hook: Any) -> bool:

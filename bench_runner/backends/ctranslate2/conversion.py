@@ -2,7 +2,6 @@
 
 import copy
 import json
-from collections.abc import Collection, Iterator
 from dataclasses import asdict, replace
 from itertools import chain
 from pathlib import Path
@@ -11,13 +10,12 @@ from typing import Any
 
 import torch
 from ctranslate2.converters.transformers import BartLoader
-from ctranslate2.specs import model_spec
-from torch import Tensor, nn
-from transformers.pytorch_utils import Conv1D
+from torch import nn
 
 from bench_runner.backends.ctranslate2.architectures import check_layers, loader_for
 from bench_runner.backends.ctranslate2.in_ctranslate2 import LAYOUT_FILE
 from bench_runner.backends.ctranslate2.in_ctranslate2_models import Layout
+from bench_runner.backends.ctranslate2.quantization import Int8, is_product, weighted_layers
 from bench_runner.status import Unsupported
 
 # The loaders name these tokens in the converted config. None is in the vocabulary, so none gets a special treatment.
@@ -32,12 +30,6 @@ _FIXED_IN_CODE = {
     "pegasus": {"normalize_before": True, "normalize_embedding": False},
 }
 _EPSILONS = ("layer_norm_epsilon", "layer_norm_eps", "rms_norm_eps")
-_FLOAT_WEIGHT = "float_copy"
-
-
-def linear_layers(model: nn.Module) -> list[str]:
-    """Returns the names of the layers that int8 applies to."""
-    return [name for name, layer in model.named_modules() if isinstance(layer, nn.Linear | Conv1D)]
 
 
 def whisper_tokens(model: Any) -> dict[str, Any]:
@@ -61,31 +53,30 @@ def whisper_tokens(model: Any) -> dict[str, Any]:
     }
 
 
-def convert(model: Any, folder: Path, compute_type: str, float_layers: Collection[str] = ()) -> dict[str, int]:
-    """Writes the model with its weights in that type. Returns how many products are in `int8`, and how many `float`."""
+def convert(model: Any, folder: Path, floats: str = "float32", int8: Int8 | None = None) -> dict[str, int]:
+    """Writes the model, with that type of floats. Returns how many products are in `int8`, and how many in `float`."""
     check_layers(model)
     with torch.no_grad():
         spec = _spec_of(model)
         layout = _name_tokens(spec, model)
-        in_float = []
-        if compute_type.startswith("int8"):
-            in_float = _weights_to_keep(spec, [model.get_submodule(name) for name in float_layers])
-        products = [scope for scope, _ in _weighted(spec) if "embeddings" not in scope]
-        _optimize(spec, compute_type, in_float)
+        layers = weighted_layers(spec)
+        in_int8: set[str] = set()
+        if int8:
+            in_int8 = int8.quantize(spec, model)
+        else:
+            spec.validate()
+            spec.optimize(quantization=floats)
     spec.save(str(folder))
     (folder / LAYOUT_FILE).write_text(json.dumps(asdict(layout)), encoding="utf-8")
-
-    if not compute_type.startswith("int8"):
-        return {"float": len(products)}
-    quantized = set(products) - set(in_float)
-    return {"int8": len(quantized), "float": len(products) - len(quantized)}
+    products = set(filter(is_product, layers))
+    return {"int8": len(products & in_int8), "float": len(products - in_int8)}
 
 
 def _spec_of(model: Any) -> Any:
     loader = loader_for(model)
     if model.config.model_type == "marian":  # Its own loader drops the padding token, whose embedding may be trained.
         loader = BartLoader()
-    module = _copy_on_cpu(model)  # Loaders delete layers and edit the config, and int8 scales weights in place.
+    module = _copy_on_cpu(model)  # Loaders delete layers, and edit the config.
     for key, value in _FIXED_IN_CODE.get(model.config.model_type, {}).items():
         setattr(module.config, key, value)
     try:
@@ -163,50 +154,3 @@ def _most_positions(config: Any) -> int | None:
     if rope.get("rope_type") == "longrope":
         limits.append(rope.get("original_max_position_embeddings"))
     return min(filter(None, limits), default=None)
-
-
-def _weighted(spec: Any) -> Iterator[tuple[str, Any]]:
-    """Yields the scope and the spec of each layer that int8 would round."""
-    for name, value in spec.variables().items():
-        scope, _, key = name.rpartition("/")
-        if key == "weight" and isinstance(value, Tensor):
-            yield scope, model_spec.index_spec(spec, scope)
-
-
-def _weights_to_keep(spec: Any, float_layers: list[Any]) -> list[str]:
-    """Returns the scopes of the convolutions, which never run in int8, and of those that hold one of these layers.
-
-    Loaders fuse, reorder and tie weights, so a layer is found by the values of its largest row.
-    """
-    rows = []
-    for layer in float_layers:
-        weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
-        rows.append(weight[weight.abs().amax(1).argmax()].cpu())
-
-    def holds(weight: Tensor, row: Tensor) -> bool:
-        return weight.shape[1] == len(row) and bool((weight[weight[:, 0] == row[0]] == row).all(1).any())
-
-    return [
-        scope
-        for scope, layer in _weighted(spec)
-        if layer.weight.dim() > 2 or any(holds(layer.weight, row) for row in rows)
-    ]
-
-
-def _optimize(spec: Any, compute_type: str, in_float: list[str]) -> None:
-    """Shares equal weights, and lowers all but those of these scopes.
-
-    On loading, CTranslate2 lowers every variable that is named `weight`, and only then resolves aliases. Each layer
-    computes in the type of the weight that it finds. So a weight stays in float if it is an alias of another name.
-    """
-    spec.validate()
-    layers = {scope: model_spec.index_spec(spec, scope) for scope in in_float}
-    kept = {scope: model_spec.PyTorchVariable(layer.weight.tensor.clone()) for scope, layer in layers.items()}
-    for layer in layers.values():
-        layer.weight = model_spec.OPTIONAL
-    spec.optimize(quantization=compute_type)
-    for scope, weight in kept.items():
-        holder = next(other for other in kept if kept[other].equal(weight))
-        if holder == scope:
-            vars(layers[scope])[_FLOAT_WEIGHT] = weight
-        layers[scope].weight = f"{holder}/{_FLOAT_WEIGHT}"

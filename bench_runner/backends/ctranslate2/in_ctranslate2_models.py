@@ -1,5 +1,6 @@
 """CTranslate2's three kinds of model, behind one interface in token ids. A token's name is its id in decimal."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -12,10 +13,8 @@ from torch import Tensor
 from .in_ctranslate2_rules import Rules, cannot_honour, ngrams
 
 Watch = Callable[[int], bool]  # takes each new token, and says whether to stop
-# transformers goes on while a running beam may still beat a finished one, and CTranslate2 stops at a count of
-# finished ones. This many times the beams is that count.
-PATIENCE = 1.0
-MODE_B = False
+_SHORT_PROMPT = 32  # tokens, which cost little even one at a time
+_NEXT_TO_NOTHING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,7 @@ class Model:
 
     runtime_class: ClassVar[Any]
     can_be_watched = True
+    patience = 1.5  # the hypotheses that beam search waits for, as a multiple of the beams
 
     def __init__(self, runtime: Any, layout: Layout) -> None:
         self.runtime = runtime
@@ -71,13 +71,30 @@ class Model:
         views = [step.to(ctranslate2.DataType.float32).to_device(ctranslate2.Device.cpu) for step in steps]
         return torch.stack([_as_tensor(view).reshape(-1)[: self.layout.vocabulary_size] for view in views])
 
+    def _search_options(self, rules: Rules) -> dict[str, Any]:
+        options: dict[str, Any] = {
+            "beam_size": rules.beams,
+            "repetition_penalty": rules.repetition_penalty,
+            "no_repeat_ngram_size": rules.no_repeat_ngram_size,
+        }
+        if rules.beams == 1:
+            return options
+        # CTranslate2 stops at a count of finished hypotheses. With no length penalty, it also waits for the best beam.
+        if rules.stops_early:
+            count = rules.beams
+            options["length_penalty"] = rules.length_penalty or _NEXT_TO_NOTHING
+        else:  # transformers goes on while a running beam may still beat a finished one.
+            count = math.ceil(rules.beams * self.patience)
+            options["length_penalty"] = 0.0
+        return options | {"num_hypotheses": count, "patience": count / rules.beams, "return_scores": True}
+
     def _text_options(self, rules: Rules) -> dict[str, Any]:
         """Returns the options that a generator and a translator share."""
         size = self.layout.vocabulary_size
         banned = [[token] for token in rules.banned if 0 <= token < size] + rules.banned_sequences
         if not all(token < size for sequence in banned for token in sequence):
             raise cannot_honour("bad_words_ids beyond the vocabulary")
-        options = _search_options(rules)
+        options = self._search_options(rules)
         options["suppress_sequences"] = [_names(sequence) for sequence in banned]
         options["end_token"] = [token for token in rules.ends if 0 <= token < size] or None
         options["return_end_token"] = True
@@ -144,9 +161,6 @@ class Generator(Model):
             )
             logits.append(self._logits(result.logits[0]))
         return torch.stack(logits)
-
-
-_SHORT_PROMPT = 32  # tokens, which cost little even one at a time
 
 
 def _rows_of_like_length(prompts: list[list[int]], spread: int) -> Iterator[list[int]]:
@@ -228,6 +242,7 @@ class Whisper(Model):
 
     runtime_class = ctranslate2.models.Whisper
     can_be_watched = False
+    patience = 2.0  # Its beams end within a few tokens of each other, so waiting costs little.
 
     def encode(self, features: Tensor) -> Any:
         frames = self.layout.frames
@@ -264,7 +279,7 @@ class Whisper(Model):
         banned = [token for token in rules.banned if 0 <= token < layout.vocabulary_size]
         if rules.least_tokens == rules.most_tokens:
             banned.append(layout.end)
-        options = _search_options(rules)
+        options = self._search_options(rules)
         first_timestamp = rules.timestamps and rules.timestamps.max_initial_timestamp_index
         results = self._generate(
             source,
@@ -347,23 +362,6 @@ def check_tokens(tokens: list[int], vocabulary_size: int) -> None:
     """Refuses what transformers raises an error for. CTranslate2 would read an unknown token in its place."""
     if not tokens or min(tokens) < 0 or max(tokens) >= vocabulary_size:
         raise cannot_honour("an empty input, or a token beyond the vocabulary")
-
-
-def _search_options(rules: Rules) -> dict[str, Any]:
-    options = {
-        "beam_size": rules.beams,
-        "repetition_penalty": rules.repetition_penalty,
-        "no_repeat_ngram_size": rules.no_repeat_ngram_size,
-    }
-    if rules.beams == 1:
-        return options
-    patience = 1 if rules.stops_early else PATIENCE
-    return options | {
-        "patience": patience,
-        "num_hypotheses": int(rules.beams * patience + 0.01),
-        "length_penalty": 0.0 if MODE_B and not rules.stops_early else rules.length_penalty,
-        "return_scores": True,
-    }
 
 
 def _hypotheses(

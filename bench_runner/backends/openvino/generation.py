@@ -12,9 +12,10 @@ from torch import Tensor
 from bench_runner.backends.artifact_cache import CachedArtifact, name_for
 from bench_runner.backends.context import Context
 from bench_runner.backends.generation import GenerationProgram, GenerationWork
+from bench_runner.backends.int8.word_search import WordSearch, main_input
 from bench_runner.backends.notes import BuildNotes
 from bench_runner.backends.openvino.compiled import describe, has_dynamic_int8, note_threads, options_for, types_in
-from bench_runner.backends.openvino.generation_int8 import WordSearch, compress, main_input
+from bench_runner.backends.openvino.generation_int8 import compress, layers_of
 from bench_runner.backends.openvino.generation_models import check_architecture
 from bench_runner.backends.openvino.generation_proof import difference_from
 from bench_runner.backends.openvino.in_openvino import check_floats
@@ -41,7 +42,17 @@ def build(config: Config, context: Context, model: Any, work: GenerationWork) ->
     graphs = _converted(context, model, work)
     notes.note_export(graphs, context.measurement_cache.user)
     if precision.quantize:
-        choice = WordSearch(config, context, model, work, graphs.folder, load).choose()
+        choice = WordSearch(
+            config,
+            context,
+            model,
+            work,
+            name=graphs.folder.name,
+            layers=list(layers_of(model)),
+            rounds="int8_weights",  # OpenVINO's scales for activations are too fine to matter.
+            write=partial(compress, model, graphs.folder),
+            load=load,
+        ).choose()
         graphs = context.job_cache.get(
             f"{graphs.folder.name}-int8-{name_for(sorted(choice.float_layers))}",
             partial(compress, model, graphs.folder, float_layers=choice.float_layers),
