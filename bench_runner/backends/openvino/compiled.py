@@ -45,7 +45,8 @@ def note_threads(compiled: openvino.CompiledModel, notes: BuildNotes) -> None:
 
 def types_in(compiled: openvino.CompiledModel) -> Counter[str]:
     """Counts the convolutions and matrix products, by the type they compute in."""
-    is_dynamic = compiled.get_property("DYNAMIC_QUANTIZATION_GROUP_SIZE") and has_dynamic_int8()
+    dynamic_group = compiled.get_property("DYNAMIC_QUANTIZATION_GROUP_SIZE")
+    is_dynamic = dynamic_group and has_dynamic_int8()
     types: Counter[str] = Counter()
     for op in compiled.get_runtime_model().get_ops():
         kind, runtime_type, fused = (op.get_rt_info()[key].astype(str) for key in _DESCRIPTION)
@@ -53,7 +54,7 @@ def types_in(compiled: openvino.CompiledModel) -> Counter[str]:
         if _PRODUCT.match(kind):  # With dynamic scales, it gives the type of the input from before it is scaled.
             if is_dynamic:
                 runtime_type = input_types[1]
-            elif runtime_type not in _INT8 and input_types[1] in _INT8:
+            elif not dynamic_group and input_types[0] not in _INT8 and input_types[1] in _INT8:
                 runtime_type = "int8_weights"
             types[runtime_type] += 1
         elif kind == "Subgraph":
