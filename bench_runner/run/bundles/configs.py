@@ -65,6 +65,7 @@ class ConfigPacker:
         data = data_paths(plain)
         for section in _SECTIONS_WITH_PATHS:
             for key, value in tree.texts(plain[section], section):
+                new_value: str | None
                 if key in data:
                     new_value = f"{DATA_SET}{self._data_sets.number_of(plain, key, data[key])}"
                 else:

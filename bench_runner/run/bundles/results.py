@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import cast
 
 from bench_runner.config.labels import model_label
+from bench_runner.core.columns import Figures
 from bench_runner.core.privacy import without_paths, without_secrets
 from bench_runner.core.row import Row
 from bench_runner.core.tree import Tree
@@ -23,7 +24,7 @@ def shared_entry(entry: Entry, packed_config: Tree) -> Entry:
     """Returns a row with the bundle's config, and with no host, job, folder or secret in any column."""
     row = entry.row
     hosts = [host for host in (row["hostname"], row["slurm_node"]) if host]
-    shared = {}
+    shared: Figures = {}
     for name, value in row.items():
         if name in _NAME_THE_SENDER or name.startswith("slurm_"):
             shared[name] = None
