@@ -1,4 +1,4 @@
-"""Lets the beams of one input attend to one copy of the encoder's keys and values, which halves Whisper's reads."""
+"""Lets the beams of one input attend to one copy of the encoder's keys and values."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ def share_keys_among_beams(decoder: openvino.Model) -> None:
     readers = [node for node in readers if node.get_type_name() != "ShapeOf"]
     if not readers or any(node.get_type_name() != _ATTENTION or node.get_attributes()["causal"] for node in readers):
         return
-    sources = _size(cross[0], [0])
+    sources = ops.gather(ops.shape_of(cross[0]), [0], 0)
     rows_and_length = ops.shape_of(decoder.input("tokens"))
     for attention in {node.get_name(): node for node in readers}.values():
         _fold(attention, sources, rows_and_length)
@@ -32,14 +32,18 @@ def _fold(attention: Any, sources: Any, rows_and_length: Any) -> None:
         return _regrouped(x, ops.concat([sources, ops.constant([-1])], 0))
 
     queries, keys, values, *rest = attention.input_values()
-    if rest and rest[0].get_partial_shape().rank.get_length() == 4:
+    scale = numpy.float32(keys.get_partial_shape()[3].get_length() ** -0.5)
+    if len(rest) > 1:
+        scale = rest[1]
+    # OpenVINO's own attention would transpose and scale all the keys for each token.
+    scores = ops.matmul(ops.multiply(folded(queries), scale), keys, transpose_a=False, transpose_b=True)
+    if rest and rest[0].get_partial_shape().rank.get_length():
         rows, length = ops.split(rows_and_length, 0, 2).outputs()
         one = ops.constant([1])
-        rest[0] = folded(
-            ops.broadcast(rest[0], ops.concat([rows, one, length, one], 0), broadcast_spec="BIDIRECTIONAL")
-        )
-    shared = ops.scaled_dot_product_attention(folded(queries), keys, values, *rest)
-    attention.output(0).replace(_regrouped(shared, rows_and_length).output(0))
+        mask = ops.broadcast(rest[0], ops.concat([rows, one, length, one], 0), broadcast_spec="BIDIRECTIONAL")
+        scores = ops.add(scores, folded(mask))
+    attended = ops.matmul(ops.softmax(scores, -1), values, transpose_a=False, transpose_b=False)
+    attention.output(0).replace(_regrouped(attended, rows_and_length).output(0))
 
 
 def _regrouped(x: Any, rows_and_length: Any) -> Any:
@@ -47,7 +51,3 @@ def _regrouped(x: Any, rows_and_length: Any) -> Any:
     unchanged = ops.constant([0, 0])
     shape = ops.concat([rows_and_length, unchanged], 0)
     return ops.transpose(ops.reshape(ops.transpose(x, _HEADS_LAST), shape, special_zero=True), _HEADS_LAST)
-
-
-def _size(x: Any, axes: list[int]) -> Any:
-    return ops.gather(ops.shape_of(x), axes, 0)
