@@ -13,7 +13,7 @@ from torch._inductor.async_compile import shutdown_compile_workers
 from torch.autograd.profiler import profile
 
 from bench_runner.backends.artifact_cache import name_for
-from bench_runner.backends.compile.in_compile import CompiledEngine
+from bench_runner.backends.compile.generation import CompiledForward, StaticGeneration
 from bench_runner.backends.compile.switches import compile_switched_off_by
 from bench_runner.backends.compile.warming import compiled_range, warm_up
 from bench_runner.backends.generation import GenerationProgram, GenerationWork
@@ -28,6 +28,7 @@ from bench_runner.models.precision import DTYPES, with_autocast
 from bench_runner.models.state import describe_structure, random_state_kept, state_kept
 from bench_runner.portable.any_size import CompiledForRange, is_channels_last
 from bench_runner.portable.compiling import in_cuda_graphs
+from bench_runner.portable.generation import InTorch
 from bench_runner.portable.switches import uncompiled_istft
 from bench_runner.status import Unsupported
 
@@ -43,8 +44,9 @@ class CompileMode(Mode):
         super().__init__(config, device_type)
         self.replays_graphs = self.spec.compile_mode is not None and device_type == "cuda"
         self._has_built = False
+        self._static: StaticGeneration | None = None
 
-    def build(self, module: nn.Module, workload: Workload) -> Program:
+    def _set_up_compiler(self) -> None:
         # Any value of TORCHDYNAMO_SUPPRESS_ERRORS turns a compiler failure into a silent eager run.
         torch._dynamo.config.suppress_errors = False
         torch.istft = uncompiled_istft()
@@ -52,6 +54,9 @@ class CompileMode(Mode):
         if not self._has_built:  # Its programs count together.
             counters.clear()
         self._has_built = True
+
+    def build(self, module: nn.Module, workload: Workload) -> Program:
+        self._set_up_compiler()
         for_range = not workload.shapes.is_fixed
         notes = BuildNotes(self.config)
         forward = with_autocast(self.compile(module, notes, for_range), self.config.precision, self.device_type)
@@ -66,11 +71,31 @@ class CompileMode(Mode):
         return self._build_for_range(module, workload, CompiledProgram(self.config, forward, notes, code))
 
     def build_generation(self, model: Any, work: GenerationWork) -> GenerationProgram:
-        torch._dynamo.config.suppress_errors = False
-        counters.clear()
-        autocast = self.config.precision.autocast
-        engine = CompiledEngine(model, DTYPES[autocast] if autocast else None, self.spec.compile_mode)
-        return GenerationProgram(self.config, engine)
+        self._set_up_compiler()
+        autocast = DTYPES[self.config.precision.autocast] if self.config.precision.autocast else None
+        has_many_sizes = work.word_error is not None
+        if work.has_static_cache and not self.changes_module:
+            options = {"autocast": autocast, "replays_graphs": self.replays_graphs, "mode": self.spec.compile_mode}
+            try:
+                self._static = StaticGeneration(self.config, model, work, options, _switches())
+                return self._static
+            except Unsupported:
+                if has_many_sizes:
+                    raise
+                counters.clear()
+        if has_many_sizes:
+            raise Unsupported(
+                "Free decoding would compile anew for its calls' sizes, except with optimize=compile and a cache."
+            )
+        has_dynamic_cache = not work.has_static_cache and model.generation_config.use_cache is not False
+        if self.replays_graphs and (has_dynamic_cache or self.changes_module):
+            raise Unsupported("CUDA graphs need the whole model and suite.generate.cache=static.")
+        notes = BuildNotes(self.config)
+        if self.changes_module:
+            self.compile(model, notes, for_range=False)
+            return GenerationProgram(self.config, InTorch(model, autocast), notes)
+        forward = self.compile(model, notes, for_range=False)
+        return GenerationProgram(self.config, CompiledForward(model, autocast, forward, self.replays_graphs), notes)
 
     def _build_for_range(self, module: nn.Module, workload: Workload, compiled: "CompiledProgram") -> Program:
         torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, _RECOMPILES)
@@ -110,8 +135,13 @@ class CompileMode(Mode):
         skips = counters["inductor"]["cudagraph_skips"]
         if self.config.optimize.compile_mode == "reduce-overhead" and skips >= counters["stats"]["unique_graphs"]:
             raise Unsupported("Every CUDA graph was skipped, so this is optimize=compile again. The log says why.")
+        if self._has_eager_steps() and not _runs_compiled_code(step):
+            raise Unsupported("No compiled graph takes the decoding steps of these calls, so they ran eagerly.")
         if _hit_recompile_limit() and not _runs_compiled_code(step):
             raise Unsupported("torch.compile reached its recompile limit, and the model went on eagerly.")
+
+    def _has_eager_steps(self) -> bool:
+        return bool(self._static and self._static.engine.eager_steps)
 
     def counters(self) -> dict[str, int]:
         return {"recompiles": counters["stats"]["unique_graphs"]}
@@ -120,7 +150,7 @@ class CompileMode(Mode):
         return {
             "compiled_graphs": counters["stats"]["unique_graphs"],
             "graph_breaks": sum(counters["graph_break"].values()),
-            "recompile_limit_hit": _hit_recompile_limit(),
+            "recompile_limit_hit": _hit_recompile_limit() or self._has_eager_steps(),
             "cuda_graph_skips": counters["inductor"]["cudagraph_skips"] if self.replays_graphs else None,
         }
 
@@ -133,14 +163,19 @@ class CompiledProgram(Program):
         self.code = code
 
     def hand_over(self, folder: Path, write: Writer) -> Recipe:
-        switches = [
-            "switches.eager_istft()",
-            f'switches.attribute(torch._dynamo.config, "recompile_limit", {_RECOMPILES})',
-            'switches.attribute(torch._dynamo.config, "suppress_errors", False)',
-        ]
-        if torch._inductor.config.freezing:
-            switches.append('switches.attribute(torch._inductor.config, "freezing", True)')
-        return Recipe(self.code, switches, takes_module=True, compiles_on_load=True)
+        return Recipe(self.code, _switches(), takes_module=True, compiles_on_load=True)
+
+
+def _switches() -> list[str]:
+    """Returns the contexts that an export compiles and runs in."""
+    switches = [
+        "switches.eager_istft()",
+        f'switches.attribute(torch._dynamo.config, "recompile_limit", {_RECOMPILES})',
+        'switches.attribute(torch._dynamo.config, "suppress_errors", False)',
+    ]
+    if torch._inductor.config.freezing:
+        switches.append('switches.attribute(torch._inductor.config, "freezing", True)')
+    return switches
 
 
 @cache
