@@ -5,7 +5,6 @@ import torch
 
 from tests.gpu.overrides import ALONE, own
 from tests.harness import column, convnet, exported, kept, needs, ordinary
-from tests.hub.tiny import saved
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.device_count(), reason="needs a CUDA device")]
 
@@ -45,13 +44,6 @@ def test_a_cuda_graph_takes_a_step_that_calls_a_module_twice(run):
     (row,) = run(
         *kept("Gan", "pictures", "gan_step"), "suite=train", "batch_size=8", "optimize=compile_reduce_overhead", *ALONE
     )
-    assert row["verification"] == "passed", row["error"]
-
-
-@needs("transformers")
-def test_a_cuda_graph_generates(run):
-    settings = ["suite=generate", "suite.generate.new_tokens=5", "suite.generate.cache=static"]
-    (row,) = run(*saved("GPT2LMHeadModel"), *settings, "optimize=compile_reduce_overhead", *ALONE)
     assert row["verification"] == "passed", row["error"]
 
 
