@@ -1,6 +1,6 @@
 """The calls of an export of `generate`: the real ones of its proof, the folder's own, and those of a file."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +11,18 @@ from bench_runner.benchmarks.generation.forced import first_window, inputs_by_na
 from bench_runner.benchmarks.generation.free import FreeGeneration
 from bench_runner.benchmarks.generation.options import DEFAULT_NEW_TOKENS
 from bench_runner.benchmarks.generation.source import HeldOutPrompts, prompt_calls, timed_of
-from bench_runner.benchmarks.real_calls.sample import RealCall
+from bench_runner.benchmarks.real_calls.sample import RealCall, RealCalls
 from bench_runner.config.config import Config
+from bench_runner.core.targets import is_saved_file
 from bench_runner.exporting import layout, pickling
 from bench_runner.exporting.reading import copy_processor
 from bench_runner.exporting.replay_samples import MIX, some_of
 from bench_runner.exporting.synthetic_samples import outlined
 from bench_runner.models.examples.resizing import batch_size_of
+from bench_runner.models.examples.saved import read_example
 from bench_runner.models.sources.hf.prompts import PromptMaker, source_folder
 from bench_runner.models.sources.hf.spec import HfModel
-from bench_runner.portable.arguments import Arguments, CallForm, tensors_within
+from bench_runner.portable.arguments import Arguments, CallForm
 from bench_runner.protocol import ExportOrder
 from bench_runner.status import DataError
 
@@ -98,17 +100,35 @@ def _settings_of(model: Any, call: Arguments) -> dict[str, Any]:
 
 
 def read_samples(path: str, model: Any, config: Config, settings: dict[str, Any]) -> Samples:
-    """Returns the samples of a file of prompts or a folder of recordings, in batches like the claim's."""
-    if not model.name_or_path:
-        raise DataError("This export holds no tokenizer or processor. Check it without verify.input.")
-
-    def flatten(inputs: dict[str, Tensor]) -> RealCall:
-        tensors = tuple(tensors_within(inputs))
-        return RealCall(tensors, batch_size_of(tensors), CallForm.of_tensors(list(inputs)))
-
+    """Returns the samples of a file of prompts, a folder of recordings, or saved calls."""
     maker = PromptMaker(model, settings.get("max_new_tokens") or DEFAULT_NEW_TOKENS)
-    preparation = maker.processor(config.chunk_of("generate"))
-    real = prompt_calls(path, preparation, [config.batch_size_of("generate")], flatten, config.seed)
+    if is_saved_file(path):
+        real = _saved_calls(path, maker)
+    elif model.name_or_path:
+        preparation = maker.processor(config.chunk_of("generate"))
+        real = prompt_calls(path, preparation, [config.batch_size_of("generate")], _flattened, config.seed)
+    else:
+        raise DataError("This export holds no tokenizer or processor. Give a list of calls, saved with torch.save.")
     timed = timed_of(real, is_brief=False)
     saved = _samples_of(HeldOutPrompts(real, config).for_check("any"), timed, real.form, settings)
     return saved | {"settings": settings, "audio_s": sum(call.audio_s for call in timed) or None}
+
+
+def _saved_calls(path: str, maker: PromptMaker) -> RealCalls:
+    """Returns the calls of a saved list. Each is the main input, or a dict of inputs."""
+    saved = read_example(path, is_trusted=False)
+    calls = []
+    for call in saved if isinstance(saved, list) else [saved]:
+        given = call if isinstance(call, Mapping) else {maker.main_input: call}
+        inputs = {name: given[name] for name in sorted(given) if maker.takes(name) and isinstance(given[name], Tensor)}
+        if maker.main_input not in inputs:
+            raise DataError(f"A call in {path} has no {maker.main_input}. Give each as that tensor, or as a dict.")
+        calls.append(_flattened(inputs))
+    if len({call.form for call in calls}) != 1:
+        raise DataError(f"{path} needs one call or more, which all have the same inputs.")
+    return RealCalls(calls)
+
+
+def _flattened(inputs: dict[str, Tensor]) -> RealCall:
+    tensors = tuple(inputs.values())
+    return RealCall(tensors, batch_size_of(tensors), CallForm.of_tensors(list(inputs)))

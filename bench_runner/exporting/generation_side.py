@@ -25,7 +25,7 @@ from bench_runner.benchmarks.generation.options import with_new_tokens
 from bench_runner.exporting import generation_samples, layout
 from bench_runner.exporting.isolation import without_bench_runner
 from bench_runner.exporting.observations import SYNTHETIC, GenerationFacts, Observations
-from bench_runner.exporting.pipeline_defaults import PipelineDefaults, against_defaults, kind_of
+from bench_runner.exporting.pipeline_defaults import PipelineDefaults, against_defaults, half_type_in, kind_of
 from bench_runner.exporting.record import ExportRecord
 from bench_runner.exporting.replay_samples import MIX, some_of
 from bench_runner.exporting.side import ExportedWork
@@ -156,6 +156,7 @@ class ExportedGeneration(GenerationCalls, ExportedWork):
             approximated=list(decoding.proven),
             options=self.saved["settings"] | against_defaults(self.module, self.call_of(self.inputs)),
             steps=max(2, round(statistics.fmean(self._steps))),
+            saved_in=half_type_in(self.folder / layout.PROCESSOR),
             sampling=None,
             beams=None,
         )

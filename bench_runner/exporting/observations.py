@@ -39,6 +39,7 @@ class GenerationFacts(TypedDict):
     approximated: list[str]  # what the engine does by rules of its own in the claim's calls
     options: dict[str, Any]  # the keywords with which a call or a pipeline decodes as the claim's calls did
     steps: int  # of a call, on average
+    saved_in: str | None  # the type that `from_pretrained` loads the model in, if that is a half one
     sampling: Sampling | None
     beams: BeamTrial | None
 

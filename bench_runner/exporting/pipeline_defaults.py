@@ -1,6 +1,8 @@
 """Tries an export with the options that a `pipeline` adds by itself: beams for speech, and sampling for text."""
 
+import json
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -28,6 +30,16 @@ def kind_of(model: Any) -> GeneratorKind:
     if model.main_input_name == "input_ids" and not model.config.is_encoder_decoder:
         return "text"
     return "other"
+
+
+def half_type_in(folder: Path) -> str | None:
+    """Returns the type that a pipeline loads the model of that folder in, if it is a half one."""
+    file = folder / "config.json"
+    if not file.is_file():
+        return None
+    config = json.loads(file.read_bytes())
+    dtype = config.get("dtype") or config.get("torch_dtype")
+    return dtype if dtype in ("float16", "bfloat16") else None
 
 
 def against_defaults(model: Any, call: Arguments) -> dict[str, Any]:

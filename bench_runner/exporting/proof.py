@@ -149,7 +149,8 @@ class ExportProof(ExitStack):
         if not self.may_differ:
             problem = beyond(tolerance, findings)
         elif usual_error is not None:
-            problem = beyond(_ROOM_FOR_FEW * max(usual_error, TOLERANCES["fp32"]), usual)
+            limit = _ROOM_FOR_FEW * max(usual_error, TOLERANCES["fp32"])
+            problem = beyond(min(limit, usual_error + INT8_TOLERANCE), usual)  # so that a wrong result never passes
         elif self._generates:  # The words decide, and only a typed tolerance holds for the logits.
             problem = TaskLimits(tolerance=self._config.verify.tolerance or math.inf).missed_by_numbers(usual)
         if self._generates:

@@ -13,7 +13,7 @@ from bench_runner.core.columns import Figures
 from bench_runner.core.tree import Tree
 from bench_runner.devices.spec import has_tf32
 from bench_runner.exporting.check import LEAST_SHARE, CheckResult
-from bench_runner.exporting.observations import PIPELINE_BEAMS
+from bench_runner.exporting.observations import PIPELINE_BEAMS, BeamTrial
 from bench_runner.exporting.record import ExportRecord
 from bench_runner.report.console import say
 from bench_runner.report.fields import speedup_text
@@ -73,16 +73,23 @@ def rates_text(measured: Figures) -> str | None:
     return ", ".join(parts)
 
 
-def pipeline_text(record: ExportRecord) -> str | None:
-    """Returns what the export makes of the options that a `pipeline` adds by itself."""
-    if not record.generation:
-        return None
-    sampling = record.generation["sampling"]
-    if sampling and "sampled" not in record.measured["decoding"]:
-        return f"A text-generation pipeline samples unless it is given do_sample=False. {_SAMPLING[sampling]}"
-    trial = record.generation["beams"]
-    if not trial:
-        return None
+def pipeline_texts(record: ExportRecord) -> Iterator[str]:
+    """Yields what the export makes of each default of a `pipeline` that differs from the measured call."""
+    facts = record.generation
+    if not facts:
+        return
+    if facts["saved_in"]:
+        yield (
+            f'transformers loads this model in {facts["saved_in"]} unless it is given dtype="float32". The export '
+            "takes either, but its words and its speed-up were proven against fp32."
+        )
+    if facts["sampling"] and "sampled" not in record.measured["decoding"]:
+        yield f"A text-generation pipeline samples unless it is given do_sample=False. {_SAMPLING[facts['sampling']]}"
+    if facts["beams"]:
+        yield _beams_text(facts["beams"])
+
+
+def _beams_text(trial: BeamTrial) -> str:
     default = f"A speech pipeline uses {PIPELINE_BEAMS} beams unless it is given num_beams=1."
     if trial["problem"]:
         return f"{default} {trial['problem']} So such calls run in the model's own code, with no speed-up."
@@ -174,8 +181,8 @@ def print_export(console: Console, record: ExportRecord, folder: Path) -> None:
         say(console, f"  That holds for this decoding: {decoding_text(record)}.")
         say(console, f"  It gives {rates_text(record.measured)}.")
     say(console, f"  {' '.join(filter(None, [record.other_sizes, slow_calls_text(record.measured)]))}")
-    if pipeline_text(record):
-        say(console, f"  {pipeline_text(record)}")
+    for text in pipeline_texts(record):
+        say(console, f"  {text}")
     for warning in record.warnings:
         say(console, f"  {warning}", "yellow")
     ways = ["model.load()"]

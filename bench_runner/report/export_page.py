@@ -94,11 +94,10 @@ def _decoding(record: ExportRecord) -> Iterator[str]:
         return
     yield as_markdown(
         f"That holds for this decoding: {claims.decoding_text(record)}. "
-        f"It gives {claims.rates_text(record.measured)}. It has {claims.loss_text(record, record.measured)}."
+        f"It gives {claims.rates_text(record.measured)}. "
+        f"On {claims.input_text(record)}: {claims.loss_text(record, record.measured)}."
     )
-    pipeline = claims.pipeline_text(record)
-    if pipeline:
-        yield as_markdown(pipeline)
+    yield from map(as_markdown, claims.pipeline_texts(record))
 
 
 def _start(applies: bool) -> Iterator[str]:

@@ -70,6 +70,9 @@ def test_an_export_is_proven_shared_and_checked(sweep, cli):
     real = checked(cli, "out", "verify.input=other.txt")
     assert (real["holds"], real["input"], real["text_agreement"]) == (True, "other.txt", 1)
 
+    torch.save([x[None] for x in tokens], "calls.pt")
+    assert checked(cli, "out", "verify.input=calls.pt")["text_agreement"] == 1
+
     engine = "    model = generation.InTorch("
     other_logits = checked(cli, edited("logits", engine, f"    model.transformer.ln_f.eps = 0.5\n{engine}"))
     assert other_logits["relative_error"] > 1e-3
