@@ -19,8 +19,11 @@ from bench_runner.scripts.recording import planning, record, speech
 from bench_runner.scripts.recording.inside import generate_calls
 from bench_runner.store.store import Store
 from bench_runner.tuning.options import TuneOptions
+from bench_runner.tuning.script.runs import RunLimits, measure_script
 from bench_runner.tuning.script.search import plan_module_search
 from tests.backends.generators import VOCABULARY, multilingual_whisper, random_model, recordings
+from tests.exporting.written import written
+from tests.harness import write
 
 transformers = pytest.importorskip("transformers")
 pytestmark = pytest.mark.xdist_group("recording generate")
@@ -28,6 +31,18 @@ PIPELINE = "GPT2LMHeadModel"
 WHISPER = "WhisperForConditionalGeneration"
 RECORDINGS = [recordings(40, 25), recordings(90, seed=1)]  # The second has three windows.
 COMMAND = ScriptCommand((sys.executable,), Path())
+# Its lines hide their tokens behind a time, and its last call gives other tokens under run.py.
+TIMED_LINES = """
+import sys, time, torch, transformers
+
+class Growing(transformers.GPT2LMHeadModel):
+    pass
+
+exported, other = Growing.from_pretrained("gpt2"), transformers.GPT2LMHeadModel.from_pretrained("gpt2")
+print("Texts:")
+for model, last in [(exported, 5), (other, 6), (exported, 7), (exported, 8 + hasattr(sys, "_export_run"))]:
+    print(time.time(), model.generate(torch.tensor([[4, last]]), do_sample=True, max_new_tokens=6))
+"""
 
 
 def save_tokenizer(folder):
@@ -200,3 +215,16 @@ def test_a_row_counts_each_calls_own_tokens(modules, sweep):
     [row] = sweep(*modules["Growing"].overrides, "suite=generate")
     assert (row["status"], row["calls"]) == ("ok", 6), row["error"]
     assert row["tokens_per_s"] * row["time_s"] == pytest.approx(3 + 4 + 5 + 2 + 6 + 3)
+
+
+@pytest.mark.slow
+def test_the_scripts_runs_count_each_call_of_generate_and_compare_its_tokens(modules, monkeypatch):
+    monkeypatch.setattr("bench_runner.tuning.script.runs.MOST_PAIRS", 2)
+    written("fast", *modules["Growing"].overrides, "suite=generate")
+    random_model(PIPELINE, num_hidden_layers=1).save_pretrained("gpt2")
+    write("write.py", TIMED_LINES)
+    limits = RunLimits(seconds=60, startup_s=60, total_s=0)
+    claim = measure_script(ScriptCommand.parse([sys.executable, "write.py"]), Path("fast/run.py"), limits, Listener())
+    assert (claim.calls, claim.fast_calls, claim.original_calls) == (4, 3, 0)
+    generated, printed = claim.outputs
+    assert (generated.is_same, generated.detail[:6], printed.is_same) == (False, "1 of 4", True)
