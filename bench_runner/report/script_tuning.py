@@ -22,10 +22,6 @@ from bench_runner.tuning.script.tune import TunedModule, TunedScript
 _MOST_LISTED = 3
 _CLEAR_GAIN = 1.05
 _SURE_GAIN = 1.2
-_OTHER_DRAWS = (
-    "The script samples its tokens, and an engine may draw others from the same seed. "
-    "So these runs do not show whether its texts are as good, and the two sides may have done unequal work."
-)
 
 
 def print_script_tuning(console: Console, tuned: TunedScript) -> None:
@@ -43,8 +39,9 @@ def print_script_tuning(console: Console, tuned: TunedScript) -> None:
             say(console, f"  {sentence}")
         for sentence, is_warning in _output_sentences(tuned.claim):
             say(console, f"  {sentence}", "yellow" if is_warning else "")
-        if _draws_other_tokens(tuned):
-            say(console, f"  {_OTHER_DRAWS}")
+        if any(output.name == GENERATED and output.is_same is False for output in tuned.claim.outputs):
+            for sentence in _causes_of_other_tokens(tuned):
+                say(console, f"  {sentence}")
     if tuned.problem:
         say(console, tuned.problem, "red")
     elif not any(module.gains for module in tuned.modules):
@@ -68,11 +65,21 @@ def _print_module(console: Console, module: TunedModule) -> None:
         say(console, f"    {warning}", "yellow")
 
 
-def _draws_other_tokens(tuned: TunedScript) -> bool:
-    assert tuned.claim is not None
-    records = [module.record for module in tuned.exported if module.record]
-    samples = any("sampled" in (record.measured.get("decoding") or "") for record in records)
-    return samples and any(output.name == GENERATED and not output.is_same for output in tuned.claim.outputs)
+def _causes_of_other_tokens(tuned: TunedScript) -> Iterator[str]:
+    """Yields what may explain that the script generates other tokens with an export that has passed its check."""
+    for module in tuned.exported:
+        assert module.record is not None
+        if not module.record.generation:
+            continue
+        if "sampled" in (module.record.measured["decoding"] or ""):
+            yield (
+                f"{module.plan.name} samples, and the export may draw other tokens from the same seed. "
+                "So these runs do not show whether its texts are as good."
+            )
+        own_type = module.plan.search.config.precision.computes_in
+        if own_type != "fp32":
+            yield f"{module.plan.name} was checked against fp32, and the script's own {own_type} may give other words."
+    yield "Texts of other lengths are other work, which the script's gain includes."
 
 
 def gain_sentences(claim: ScriptClaim) -> Iterator[str]:

@@ -54,7 +54,7 @@ for prompt in PROMPTS:
     config = transformers.GenerationConfig(max_length=2 * len(prompt), min_length=2 * len(prompt))
     growing.generate(torch.tensor([prompt]), generation_config=config)
 
-streaming = Streaming.from_pretrained("gpt2")
+streaming = Streaming.from_pretrained("gpt2", dtype=torch.bfloat16)
 for prompt in PROMPTS:
     streamer = transformers.TextIteratorStreamer(pipe.tokenizer)
     options = {"streamer": streamer, "min_new_tokens": 9, "max_new_tokens": 9}

@@ -181,6 +181,12 @@ def test_a_sweep_picks_each_modules_suite_and_its_limit_on_quality(only):
     assert (short.model.label, short.suite["generate"].new_tokens) == (WHISPER, 3)
 
 
+def test_the_scripts_own_type_is_the_setting_and_the_baseline(only):
+    only("Streaming")
+    [config] = configs_of()
+    assert config.precision.weights == "bf16" and config.setting == config.baseline.setting
+
+
 def test_a_limit_that_no_module_can_be_held_to_is_refused(only):
     for name, limit in [("Linear", "verify.max_wer=0.02"), (WHISPER, "verify.min_agreement=0.99")]:
         only(name)
