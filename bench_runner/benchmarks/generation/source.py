@@ -41,8 +41,8 @@ class PromptInput(ModelInput):
         module: Any = model.bare_module
         options = config.suite["generate"]
         assert isinstance(options, GenerateSpec)
-        new_tokens = options.new_tokens or (options.kwargs or {}).get("max_new_tokens") or DEFAULT_NEW_TOKENS
-        self._maker = PromptMaker(module, new_tokens)
+        typed: Any = (options.kwargs or {}).get("max_new_tokens")
+        self._maker = PromptMaker(module, options.new_tokens or typed or DEFAULT_NEW_TOKENS)
         super().__init__(config, None, model)
         self._chunk = chunk
         self.function = stand_in_for(module.generate)

@@ -16,7 +16,7 @@ _TIE = 1e-5  # Two scores this near, as a share of the largest, are the same to 
 
 def _end_tokens(model: Any, call: Arguments) -> set[int]:
     """Returns the tokens that end a text, or pad it."""
-    tokens = set()
+    tokens: set[int] = set()
     for name in ("eos_token_id", "pad_token_id"):
         value = option_of(model, call, name)
         if isinstance(value, Tensor):
