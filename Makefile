@@ -7,9 +7,9 @@ WHEELS ?= $(wildcard wheels)
 # What `make test-gpu` installs. The runtimes take gigabytes, so `make wheels` leaves them out.
 GPU_EXTRAS ?= audio torchao $(if $(WHEELS),,onnxruntime-gpu tensorrt)
 # Those of `make test-gpu`, each a file of tests/gpu that takes a few minutes.
-STAGES ?= basics modes sweep memory nvml runtimes exports scripts training
-# The stages `scripts` and `training` have several.
-GPU_TESTS = $(patsubst %,tests/gpu/test_%.py,$(subst training,training_*,$(subst scripts,script_*,$(STAGES))))
+STAGES ?= basics modes sweep memory nvml runtimes exports scripts training generation
+# The stages `scripts`, `training` and `generation` have several.
+GPU_TESTS = $(patsubst %,tests/gpu/test_%.py,$(subst generation,generation*,$(subst training,training_*,$(subst scripts,script_*,$(STAGES)))))
 COMMA := ,
 # torchao does not import beside torch 2.9.
 TORCHAO := $(if $(filter 2.9.%,$(TORCH)),,torchao$(COMMA))

@@ -183,6 +183,32 @@ def test_free_decoding_that_would_compile_in_timed_calls_is_unsupported(override
         built("generate", *writer(), prompt_file(4), "suite.generate.new_tokens=4", *overrides)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ["optimize=compile"],
+        ["optimize=compile", "suite.generate.cache=none"],
+        ["optimize=compile_regional"],
+        ["optimize=compile", "suite.generate.cache=static", "precision=bf16"],
+        pytest.param(
+            ["optimize=compile", "suite.generate.cache=static", "precision=int8_dynamic"], marks=needs("torchao")
+        ),
+    ],
+    ids=" ".join,
+)
+def test_fixed_decoding_compiles_in_its_first_call_alone(monkeypatch, overrides):
+    compile_with = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda code, mode, **options: compile_with(code, backend="eager", **options))
+    torch.compiler.reset()
+    benchmark = built("generate", *writer(n_embd=64), "chunk_size=4", "suite.generate.new_tokens=3", *overrides)
+    benchmark.step()
+    benchmark.mode.confirm(benchmark.step)
+    figures = benchmark.mode.figures()
+    benchmark.step()
+    assert figures == benchmark.mode.figures() and not figures["recompile_limit_hit"]
+
+
 @needs("jiwer")
 @pytest.mark.slow
 def test_a_compiled_row_has_the_same_texts_from_one_graph(sweep, warm_compiler):
