@@ -85,7 +85,7 @@ def finish(candidate: Candidate, out: Path, scripts_outputs: Sequence[str]) -> F
     folder = Path(candidate.folder)
     calls: Calls = torch.load(folder / CALLS, weights_only=False, mmap=True)
     generation = Generation(folder, calls) if candidate.generates else None
-    repeater = Repeater(candidate, generation and generation.first_options)
+    repeater = Repeater(candidate, generation.first_options if generation else None)
     module_digest = digest_of_content(tuple(repeater.saved), candidate.read_names)
     with _refusing_writes(scripts_outputs):
         keeps_hooks = repeater.prove()
