@@ -29,6 +29,7 @@ _FIXED_IN_CODE = {
     "mbart": {"normalize_before": True, "normalize_embedding": True},
     "pegasus": {"normalize_before": True, "normalize_embedding": False},
 }
+_LIMITS = ("max_position_embeddings", "max_target_positions", "sliding_window")
 _EPSILONS = ("layer_norm_epsilon", "layer_norm_eps", "rms_norm_eps")
 
 
@@ -147,10 +148,9 @@ def _name_whisper_tokens(spec: Any, names: list[str], layout: Layout) -> None:
 
 def _most_positions(config: Any) -> int | None:
     """Returns the length up to which no table of positions ends, no window slides and no rotary scale switches."""
+    limits = [getattr(config, key, None) for key in _LIMITS]
     rope = getattr(config, "rope_parameters", None) or {}
-    limits = [
-        getattr(config, key, None) for key in ("max_position_embeddings", "max_target_positions", "sliding_window")
-    ]
     if rope.get("rope_type") == "longrope":
         limits.append(rope.get("original_max_position_embeddings"))
+    limits += [_most_positions(getattr(config, part)) for part in config.sub_configs if getattr(config, part, None)]
     return min(filter(None, limits), default=None)

@@ -105,7 +105,7 @@ class CTranslate2Engine(Engine):
         kwargs = dict(kwargs)
         streamer = kwargs.pop("streamer", None)  # transformers would feed it the prompt before a refusal.
         running = stand_in(model)
-        running.__class__ = _stand_in_class(type(model))
+        running.__class__ = _stand_in_class(running.__class__)
         running.taken_over = _Call(self, streamer)
         return running.generate(*args, **kwargs)
 
@@ -177,12 +177,12 @@ class _Call:
             raise cannot_honour("a padded decoder_attention_mask, as condition_on_prev_tokens makes in a batch")
 
         rules = read_rules(config, processors, criteria, input_ids.shape[1], padding)
-        if (rules.timestamps or rules.no_speech) and not isinstance(self._model, Whisper):
-            raise cannot_honour("Whisper's logits processors in another model")
         # The user's own request was refused, so this is Whisper's, which compares the scores with a threshold.
         rules.returns_scores = bool(config.return_dict_in_generate)
-        if rules.returns_scores:
-            self._check_scores(config, has_forced_tokens=bool(rules.forced_first or rules.forced_last))
+        if rules.returns_scores and (config.output_attentions or config.output_hidden_states or config.output_logits):
+            raise cannot_honour("output_attentions, output_hidden_states and output_logits")
+        if (rules.timestamps or rules.no_speech or rules.returns_scores) and not isinstance(self._model, Whisper):
+            raise cannot_honour("return_dict_in_generate, or Whisper's logits processors in another model")
         decoding = Decoding(self._model, input_ids, padding, rules, self._streamer)
         source = None if encoder_call is None else self.source_of(encoder_call["inputs"])
         return decoding.run(source, config)
@@ -196,14 +196,6 @@ class _Call:
             raise NotFast(
                 "num_beams: CTranslate2's beam search has rules of its own, and was not checked for this model"
             )
-
-    def _check_scores(self, config: Any, has_forced_tokens: bool) -> None:
-        if not isinstance(self._model, Whisper):
-            raise cannot_honour("return_dict_in_generate")
-        if config.num_beams > 1 or has_forced_tokens or config.repetition_penalty != 1 or config.no_repeat_ngram_size:
-            raise cannot_honour("logprob_threshold with num_beams, forced tokens or a rule against repetition")
-        if config.output_attentions or config.output_hidden_states or config.output_logits:
-            raise cannot_honour("output_attentions, output_hidden_states and output_logits")
 
 
 class _IdleEncoder(nn.Module):

@@ -69,7 +69,8 @@ class Model:
     def _logits(self, steps: Sequence[Any]) -> Tensor:
         """Returns the logits of some steps in fp32 on the CPU, without the padding that a GPU adds to them."""
         views = [step.to(ctranslate2.DataType.float32).to_device(ctranslate2.Device.cpu) for step in steps]
-        return torch.stack([_as_tensor(view).reshape(-1)[: self.layout.vocabulary_size] for view in views])
+        logits = numpy.stack([numpy.asarray(view).reshape(-1) for view in views])
+        return torch.from_numpy(logits[:, : self.layout.vocabulary_size])
 
     def _search_options(self, rules: Rules) -> dict[str, Any]:
         options: dict[str, Any] = {
@@ -312,6 +313,10 @@ class Whisper(Model):
             raise cannot_honour("another eos_token_id than the one that Whisper was converted with")
         if rules.banned_sequences:
             raise cannot_honour("bad_words_ids of several tokens in Whisper")
+        if rules.returns_scores and not self._gives_same_scores(rules):
+            raise cannot_honour(
+                "logprob_threshold with num_beams, a least length, or rules that Whisper's config lacks"
+            )
         if rules.no_speech and layout.no_timestamps is None:
             raise cannot_honour("no_speech_threshold for a Whisper that was converted without no_timestamps_token_id")
         if layout.no_timestamps is None and not rules.timestamps:
@@ -329,6 +334,14 @@ class Whisper(Model):
             repeats = rules.repetition_penalty != 1 or rules.no_repeat_ngram_size
             if repeats and max(prompt) >= rules.timestamps.timestamp_begin:
                 raise cannot_honour("repetition_penalty or no_repeat_ngram_size after a prompt with timestamps")
+
+    def _gives_same_scores(self, rules: Rules) -> bool:
+        """Whether it applies all of these rules itself, and does not leave some to the check of its picks."""
+        if rules.beams > 1 or rules.least_tokens or rules.forced_first or rules.forced_last:
+            return False
+        if rules.repetition_penalty != 1 or rules.no_repeat_ngram_size:
+            return False
+        return not rules.banned_first or set(rules.banned_first) == set(self.layout.banned_first)
 
     def logits_along(self, source: Any, prompts: list[list[int]], tokens: list[list[int]]) -> Tensor:
         results = self._generate(
@@ -390,7 +403,3 @@ def _callback(watch: Watch | None, forced: int) -> Callable[[Any], bool] | None:
 
 def _names(tokens: Sequence[int]) -> list[str]:
     return list(map(str, tokens))
-
-
-def _as_tensor(view: Any) -> Tensor:
-    return torch.from_numpy(numpy.asarray(view))

@@ -12,7 +12,7 @@ class CTranslate2Spec(RuntimeSpec):
     quantizer = "ctranslate2"
     generates = True
     settling_steps = 1
-    artifact_suffix = None
+    artifact_suffix = None  # type: ignore[assignment]
     generation_on_cpu = ("fp32", "int8_dynamic")
     generation_on_gpu = ("fp32", "amp_fp16", "amp_bf16", "int8_dynamic")
     tuning_order = -1
