@@ -14,6 +14,7 @@ from bench_runner.devices.cpu import Cpu
 from bench_runner.portable import switches
 from bench_runner.portable.generation import Engine
 from bench_runner.status import NotFast, Unsupported
+from tests.generation.writers import prompt_file, writer
 from tests.harness import config_of
 
 pytest.importorskip("torch", minversion="2.11")
@@ -289,5 +290,6 @@ def test_a_limit_on_the_words_keeps_the_sensitive_layer_in_float(build):
 
     unlimited = build("gpt2", "precision=int8_weights", model=model, word_error=word_error)
     assert unlimited.columns()["float_layers"] == [] and word_error(unlimited.engine) > 0.2
-    limited = build("gpt2", "precision=int8_weights", "verify.max_wer=0.2", model=model, word_error=word_error)
+    limit = ["suite=generate", *writer(), prompt_file(), "verify.max_wer=0.2"]
+    limited = build("gpt2", "precision=int8_weights", *limit, model=model, word_error=word_error)
     assert limited.columns()["float_layers"] == ["transformer.h.1.mlp.c_fc"] and word_error(limited.engine) <= 0.2

@@ -91,7 +91,10 @@ def _in_int8(layer: nn.Module, form: str) -> Iterator[None]:
         for weight in layer.parameters(recurse=False):
             if weight.dim() > 1 and weight.is_floating_point():
                 undo.callback(setattr, weight, "data", weight.data)
-                weight.data = _rounded_weight(weight.data)
+                if type(layer).__name__ == "Conv1D":  # GPT-2's linear layer, whose outputs are the columns
+                    weight.data = _rounded_weight(weight.data.T).T
+                else:
+                    weight.data = _rounded_weight(weight.data)
         yield
 
 

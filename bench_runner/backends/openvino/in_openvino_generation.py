@@ -104,6 +104,10 @@ class Decoding:
     def restart(self) -> None:
         self._length = 0
 
+    def drop_inputs(self) -> None:
+        """Frees the encoder's keys. The next sequence feeds all inputs anew."""
+        self._fed.clear()
+
     def reorder(self, _: None, beams: Tensor) -> None:
         """Has each row go on from the row that `beams` names. The runtime does so within the next step."""
         self._order = beams.numpy().astype(numpy.int32)
@@ -179,6 +183,8 @@ class Session:
 
     def forget_source(self) -> None:
         self._encoded = None
+        self._sequences.drop_inputs()
+        self._single_step.drop_inputs()
 
     def encode(self, source: Tensor, mask: Tensor | None) -> Encoded:
         """Runs the encoder, unless it has just seen this input. Whisper would run it again to detect the language."""
