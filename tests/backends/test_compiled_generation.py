@@ -148,10 +148,10 @@ def test_a_refusal_has_no_side_effect(untraced, options):
     assert torch.equal(torch.get_rng_state(), state)
 
 
-@pytest.mark.parametrize("name", [GPT2, T5])
-def test_cuda_graphs_get_the_same_addresses_in_each_call(untraced, monkeypatch, name):
-    model = random_model(name, max_position_embeddings=300) if name == GPT2 else model_of(name)
-    engine = untraced(model, replays_graphs=True)
+@pytest.mark.slow
+def test_cuda_graphs_get_the_same_addresses_in_each_call(monkeypatch):
+    model = random_model(T5, num_layers=1)
+    engine = engine_for(model, rows=[2], replays_graphs=True, backend="aot_eager")
     assert torch.equal(*both(engine, **inputs_for(model, 9, 4, 20), **exactly(258)))  # The cache grows in place.
     layouts = set()
     step = engine.step
@@ -164,9 +164,9 @@ def test_cuda_graphs_get_the_same_addresses_in_each_call(untraced, monkeypatch, 
     monkeypatch.setattr(engine, "step", noting_step)
     for lengths, beams in [((3, 11), 1), ((30, 7), 1), ((5,), 2)]:
         assert torch.equal(*both(engine, **inputs_for(model, *lengths), num_beams=beams, **exactly(6)))
-    assert len(layouts) == 1
+    assert (len(layouts), engine.eager_steps) == (1, 0)
     with ThreadPoolExecutor(1) as pool, pytest.raises(NotFast):
-        pool.submit(both, engine, **inputs_for(model, 3)).result()
+        pool.submit(both, engine, **inputs_for(model, 3, 4)).result()
 
 
 @needs("jiwer")

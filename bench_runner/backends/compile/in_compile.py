@@ -130,7 +130,8 @@ class Session:
 
     def _forward(self, *args: Any, **inputs: Any) -> Any:
         # Logits processors call the model too, with another cache or none.
-        if self._cache is None or inputs.get("cache") is not self._cache or not self._cache.get_seq_length():
+        is_decoding = self._cache is not None and inputs.get("cache") is self._cache
+        if not (is_decoding and self._cache.get_seq_length()):
             return self._module.forward(*args, **inputs)
         # Inference mode and its tensors would each need another graph.
         with torch.inference_mode(False), torch.no_grad():

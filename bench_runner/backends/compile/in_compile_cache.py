@@ -30,7 +30,8 @@ class _FullLayer(StaticLayer):  # type: ignore[misc]
     """A static layer on given tensors. It keeps every position, so a sliding window is a matter of the mask alone."""
 
     def __init__(self, keys: Tensor, values: Tensor, filled: Tensor) -> None:
-        super().__init__(max_cache_len=keys.shape[2])
+        super(StaticLayer, self).__init__()  # Its own makes a tensor on the CPU, which no CUDA graph can hold.
+        self.max_cache_len = keys.shape[2]
         self.keys = keys
         self.values = values
         self.device = keys.device
