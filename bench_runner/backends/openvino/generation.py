@@ -35,7 +35,9 @@ def build(config: Config, context: Context, model: Any, work: GenerationWork) ->
     if precision.quantize == "int8_dynamic" and not has_dynamic_int8():
         raise Unsupported("OpenVINO rounds activations only on a CPU with AVX-512 VNNI. Use precision=int8_weights.")
     options["has_encoder"] = model.config.is_encoder_decoder
-    load = partial(OpenVinoEngine, **options)
+
+    def load(folder: Path) -> OpenVinoEngine:
+        return OpenVinoEngine(folder, **options)
 
     notes = BuildNotes(config)
     notes.facts |= describe()

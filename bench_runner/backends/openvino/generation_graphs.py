@@ -133,6 +133,7 @@ def convert(model: Any, source: Tensor | None, folder: Path) -> None:
 
 def _convert_encoder(model: Any, source: Tensor, folder: Path) -> tuple[dict[str, Any], Axes]:
     """Writes the encoder's graph, and returns what the decoder takes from it."""
+    axes: Axes
     if source.is_floating_point():  # Whisper's windows and images have one size.
         inputs = {"source": source.new_zeros((_ROWS, *source.shape[1:]))}
         axes = {"source": (0,), "hidden": (0,), "cross": (0,)}
@@ -166,7 +167,7 @@ def _is_given_positions(model: Any) -> bool:
 
 def _exported(module: nn.Module, inputs: dict[str, Any], axes: Axes) -> openvino.Model:
     dynamic_shapes: dict[str, Any] = {}
-    examples = {}
+    examples: dict[str, Tensor] = {}
     for name, value in inputs.items():
         dims = dict.fromkeys(axes[name], Dim.DYNAMIC)
         if isinstance(value, DynamicCache):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy
+import openvino
 import torch
 from torch import Tensor
 from transformers.modeling_outputs import BaseModelOutput, CausalLMOutput
@@ -16,7 +17,7 @@ from bench_runner.portable import weights_file
 from bench_runner.portable.generation import Engine, stand_in
 from bench_runner.portable.pool import Pool
 
-from .in_openvino import compile_graph, openvino, read_graph
+from .in_openvino import compile_graph, read_graph
 from .in_openvino_options import check_call, input_name
 
 ENCODER = "encoder.xml"

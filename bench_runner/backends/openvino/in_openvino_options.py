@@ -78,7 +78,7 @@ def _standard_options() -> frozenset[str]:
 
 def _options_of(model: Any, kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the options that are set. A config's entries of its own, such as Whisper's languages, are only data."""
-    options = {}
+    options: dict[str, Any] = {}
     for config in (model.generation_config, kwargs.get("generation_config")):
         if config is not None:
             standard = vars(config).keys() & _standard_options()
