@@ -178,6 +178,8 @@ class ModelFile:
         arguments = ["model", "_context()", "decoding.Decoding.load(HERE)", DTYPES[self.precision.weights]]
         if member.recipe.runs_side_by_side:
             arguments.append("runs_side_by_side=True")
+        if self.config.verify.max_wer:
+            arguments.append("may_change_words=True")
         lines = [*self._program_code(member), f"return generating.EngineRunner({', '.join(map(str, arguments))})"]
         about = "Returns a copy of the model that was measured, with the export applied."
         return [

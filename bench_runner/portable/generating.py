@@ -41,9 +41,11 @@ class EngineRunner:
         decoding: Decoding,
         float_type: torch.dtype = torch.float32,
         runs_side_by_side: bool = False,
+        may_change_words: bool = False,
     ) -> None:
-        """`float_type` is that of the engine's inputs."""
+        """`float_type` is that of the engine's inputs. `may_change_words` says that the user has allowed a loss."""
         self.engine = engine
+        self.may_change_words = may_change_words
         self._context = context
         self._float_type = float_type
         self._lock: AbstractContextManager[object] = threading.RLock()

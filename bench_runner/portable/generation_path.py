@@ -5,6 +5,7 @@ from itertools import chain
 from types import MethodType
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from bench_runner.portable.exported_module import ExportedModule, Recognised
@@ -35,7 +36,12 @@ class GenerationPath(GuardedPath[EngineRunner]):
             self._replaced.add("generate")
 
     def run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        self._autocast_of_call()
+        own_type = self._autocast_of_call() or self._float_type
+        if own_type != torch.float32 and not self.runner.may_change_words:
+            raise NotFast(
+                f"Your model computes in {own_type}, and the export gives the words of fp32, which may be others. "
+                "Load it with dtype=torch.float32"
+            )
         self._monitor.converter()  # which raises if the module has changed
         replaced = self._replaced or self._steps.intersection(vars(self.module))
         if replaced:

@@ -80,8 +80,8 @@ def pipeline_texts(record: ExportRecord) -> Iterator[str]:
         return
     if facts["saved_in"]:
         yield (
-            f'transformers loads this model in {facts["saved_in"]} unless it is given dtype="float32". The export '
-            "takes either, but its words and its speed-up were proven against fp32."
+            f"transformers loads this model in {facts['saved_in']}, and the export's words and speed-up were proven "
+            'against fp32. So load it with dtype="float32".'
         )
     if facts["sampling"] and "sampled" not in record.measured["decoding"]:
         yield f"A text-generation pipeline samples unless it is given do_sample=False. {_SAMPLING[facts['sampling']]}"

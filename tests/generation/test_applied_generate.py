@@ -80,6 +80,21 @@ def test_an_edited_generation_config_holds(text_export, net):
     assert text_export.calls(net)["fast"] == 1
 
 
+def test_a_model_in_16_bits_keeps_its_own_words(tmp_path):
+    import transformers
+
+    model = writer()
+    transformers.GPT2LMHeadModel.from_pretrained("GPT2LMHeadModel").bfloat16().save_pretrained("GPT2LMHeadModel")
+    settings = [*model, "suite=generate", "suite.generate.new_tokens=4", prompt_file(3)]
+    net = transformers.GPT2LMHeadModel.from_pretrained("GPT2LMHeadModel")
+    strict = written("strict", *settings)
+    with pytest.warns(UserWarning, match="dtype=torch.float32"):
+        assert torch.equal(strict.apply(net).generate(**PROMPT), own(net))
+    lenient = written("lenient", *settings, "verify.max_wer=0.1")
+    lenient.apply(net).generate(**PROMPT)
+    assert lenient.calls(net)["fast"] == 1
+
+
 def test_another_model_is_refused(text_export, net):
     other = copy.deepcopy(net)
     other.transformer.h[0].mlp.act = torch.nn.ReLU()

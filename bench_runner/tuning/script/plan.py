@@ -142,6 +142,13 @@ def plan_script(
             left_out.append(unseeded_text(module.name))
             continue
         search = plan_module_search(composer, module, overrides, options)
+        own_type = search.config.precision.computes_in
+        if module.generates and own_type != "fp32" and not search.config.verify.max_wer:
+            left_out.append(
+                f"{module.name} is left as it is, since it generates in {own_type}, and no other setting gives just "
+                "those words. Load it with dtype=torch.float32, or allow a loss against fp32's words with --max-wer."
+            )
+            continue
         modules.append(
             ModulePlan(
                 name=module.name,
