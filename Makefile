@@ -5,7 +5,7 @@ TORCH ?= 2.13.0
 # A folder of wheels, for a GPU machine with no internet. `make wheels` fills it.
 WHEELS ?= $(wildcard wheels)
 # What `make test-gpu` installs. The runtimes take gigabytes, so `make wheels` leaves them out.
-GPU_EXTRAS ?= audio torchao $(if $(WHEELS),,onnxruntime-gpu tensorrt)
+GPU_EXTRAS ?= audio torchao $(if $(WHEELS),,hf onnxruntime-gpu tensorrt ctranslate2)
 # Those of `make test-gpu`, each a file of tests/gpu that takes a few minutes.
 STAGES ?= basics modes sweep memory nvml runtimes exports scripts training generation
 # The stages `scripts`, `training` and `generation` have several.

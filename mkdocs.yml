@@ -31,6 +31,7 @@ nav:
       - Real calls: guides/replay.md
       - Tuning: guides/tuning.md
       - Training: guides/training.md
+      - Generation: guides/generation.md
       - Runtimes and int8: guides/runtimes.md
       - Memory: guides/memory.md
       - Exports: guides/export.md

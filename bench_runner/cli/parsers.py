@@ -29,10 +29,10 @@ main keys (--cfg job prints those that are set, and --hydra-help what Hydra adds
   model       resnet18 resnet50 segnet waveunet htdemucs hdemucs demucs dora msst hf timm torchvision custom
   batch_size  a number
   chunk_size  131584 or 7.8s for audio; 224 or 512x1024 for images
-  precision   fp32 fp32_strict tf32 amp_fp16 amp_bf16 fp16 bf16 int8 int8_dynamic
+  precision   fp32 fp32_strict tf32 amp_fp16 amp_bf16 fp16 bf16 int8 int8_dynamic int8_weights
   optimize    default channels_last jit compile compile_regional compile_reduce_overhead compile_max_autotune aot
-              onnxruntime openvino tensorrt
-  suite       default inference train track loader collate pipeline validate demucs regseg
+              onnxruntime openvino tensorrt ctranslate2
+  suite       default inference replay generate train track loader collate pipeline validate demucs regseg
   data        synthetic image_folder segmentation_folder zip hdf5 stems custom; then data.path, data.workers
   device      auto cpu cuda cuda:N
   launcher    local slurm; then launcher.partition, launcher.wait=false and others

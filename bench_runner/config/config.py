@@ -60,7 +60,8 @@ class Verify(Section):
     """The relative error that is allowed. Default: [by precision](../guides/speedups.md#the-check)."""
     input: Annotated[Text | None, Role.PATH | Role.SHAPES_INT8] = None
     """An audio, image or text file, or saved tensors, to verify on and to calibrate int8 on. Default:
-    `model.example`, or noise. [`replay`](../guides/replay.md) also times it, and takes a folder too."""
+    `model.example`, or noise. [`replay`](../guides/replay.md) and [`generate`](../guides/generation.md) also time it,
+    and take a folder too."""
     min_agreement: Annotated[Annotated[Positive, Field(le=1)] | None, Role.SHAPES_INT8] = None
     """The share of labels, nearest neighbours or boxes that must agree, such as 0.99. int8 has
     [defaults](../guides/runtimes.md)."""
