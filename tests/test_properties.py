@@ -134,7 +134,7 @@ LEFT_OUT = (
         "model.label",
         "model.default_chunk_size",
     ),
-    *("model.root", "model.trust_checkpoint", "suite.track.time_limit_s"),
+    *("helper_keys", "model.root", "model.trust_checkpoint", "suite.track.time_limit_s"),
     *(f"suite.{name}.only_with_data" for name in ("loader", "collate", "pipeline")),
 )
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import yaml
 
 import bench_runner
 from bench_runner.config.listing import Listings
@@ -136,7 +137,7 @@ def test_a_data_set_is_named_and_only_a_true_copy_is_taken():
         assert data_set["digest"] in command("reproduce", *FROM, *words, code=2).err and not Path("mine").exists()
     write_photos("my copy")
     assert signatures("data.path=my copy") == [signature]
-    assert "my copy" in Path(f"mine/xps/{signature}/config.yaml").read_text()
+    assert yaml.safe_load(Path(f"mine/xps/{signature}/config.yaml").read_text())["data"]["path"].endswith("my copy")
     assert signatures("data=synthetic") != [signature]
 
 

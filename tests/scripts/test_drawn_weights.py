@@ -1,6 +1,7 @@
 """Which of NumPy's draws leave a module's weights random in each run."""
 
 import pickle
+import sys
 from contextlib import ExitStack
 
 import numpy
@@ -30,7 +31,8 @@ def seeded_draw():
         (0, lambda: numpy.random.randn(4, 8), False),
     ],
 )
-def test_weights_from_numpy_are_unseeded_unless_the_script_seeds_it(seed_before_torch, draw, is_unseeded):
+def test_weights_from_numpy_are_unseeded_unless_the_script_seeds_it(seed_before_torch, draw, is_unseeded, monkeypatch):
+    monkeypatch.delitem(sys.modules, "numba", raising=False)  # which another test may have imported
     numpy.random.seed(seed_before_torch)
     with ExitStack() as undoing:
         drawn = DrawnWeights(OUR_SEED, undoing)

@@ -4,7 +4,8 @@ ONNX Runtime's own quantizer goes through the channels one by one, which takes m
 a whole batch. Convolutions stay in float, since their dynamic kernel is slower.
 """
 
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,6 +28,11 @@ class _Linear:
     bias: ir.Value | None
     result: ir.Value
 
+    @property
+    def source(self) -> Hashable:
+        """What layers with the same weight have in common."""
+        return self.node.inputs[1], self.node.attributes.get_int("transB", 0)
+
 
 def quantize_dynamic(part: OnnxPart, file: Path, float_layers: Collection[str], has_row_scales: bool) -> None:
     """Writes the part in int8. With `has_row_scales`, each token has its own scale, which is closer and slower."""
@@ -34,7 +40,7 @@ def quantize_dynamic(part: OnnxPart, file: Path, float_layers: Collection[str], 
     graph = model.graph
     float_nodes = set(part.nodes_of(float_layers))
     linears = [linear for node in graph if node.name not in float_nodes and (linear := _linear_at(node))]
-    quantizer = _Quantizer(has_row_scales)
+    quantizer = _Quantizer(has_row_scales, uses=Counter(linear.source for linear in linears))
     for linear in linears:
         quantizer.convert(linear)
     graph.opset_imports[_CONTRIB] = 1
@@ -96,10 +102,11 @@ def _is_bias(value: ir.Value | None, weight: numpy.ndarray) -> bool:
 class _Quantizer:
     """Converts the linear layers of one graph, in its order. Those with one input share its int8 form."""
 
-    def __init__(self, has_row_scales: bool) -> None:
+    def __init__(self, has_row_scales: bool, uses: Counter[Hashable]) -> None:
         self._has_row_scales = has_row_scales
+        self._uses = uses
         self._activations: dict[ir.Value, tuple[list[ir.Value], ir.Value | None]] = {}
-        self._weights: dict[tuple[ir.Value | None, int | None], list[ir.Value]] = {}  # Layers may share theirs.
+        self._weights: dict[Hashable, list[ir.Value]] = {}  # Layers may share theirs.
 
     def convert(self, linear: _Linear) -> None:
         add = Inserter(linear.node)
@@ -108,9 +115,9 @@ class _Quantizer:
         if x not in self._activations:
             self._activations[x] = self._quantized_activation(add, x)
         (values, scale, zero), row_scales = self._activations[x]
-        source = (linear.node.inputs[1], linear.node.attributes.get_int("transB", 0))
+        source = linear.source
         if source not in self._weights:
-            self._weights[source] = _quantized_weight(add, linear.weight)
+            self._weights[source] = _quantized_weight(add, linear.weight, is_shared=self._uses[source] > 1)
         weight, weight_scales, weight_zero = self._weights[source]
         inputs = [values, weight, scale, weight_scales, zero, weight_zero]
         if row_scales is None:
@@ -132,8 +139,10 @@ class _Quantizer:
         return add.several("DynamicQuantizeLinear", x, outputs=3), row_scales
 
 
-def _quantized_weight(add: Inserter, weight: numpy.ndarray) -> list[ir.Value]:
+def _quantized_weight(add: Inserter, weight: numpy.ndarray, is_shared: bool) -> list[ir.Value]:
     """Returns the values, scales and zero point of symmetric int8, with a scale for each output channel."""
-    scales = numpy.maximum(numpy.abs(weight).max(axis=0) / 127, _TINY)
+    # Without VNNI, ONNX Runtime rewrites a weight of more than 7 bits for each user, and fails at the second.
+    largest = 63 if is_shared else 127
+    scales = numpy.maximum(numpy.abs(weight).max(axis=0) / largest, _TINY)
     values = numpy.rint(weight / scales).astype(numpy.int8, order="C")
     return [add.constant(values), add.constant(scales), add.constant(numpy.int8(0))]
