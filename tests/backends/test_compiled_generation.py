@@ -1,7 +1,6 @@
 """`generate` with a static cache. Most tests trace the step and run its graph as it is, which spares Inductor."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 
 import pytest
 import torch
@@ -30,8 +29,8 @@ def engine_for(model, rows=(1, 3), **options):
     return engine
 
 
-@cache
 def traced(name):
+    """Each test traces anew, since a graph holds only while torch's switches stay as they were."""
     return engine_for(model_of(name))
 
 
