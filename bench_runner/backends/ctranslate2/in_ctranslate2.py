@@ -1,8 +1,9 @@
 """Runs `generate` in CTranslate2. transformers resolves the call, and this takes over its encoder and its loop."""
 
+import ctypes
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -20,6 +21,7 @@ from .in_ctranslate2_models import KINDS, Layout, Model, Whisper
 from .in_ctranslate2_rules import cannot_honour, check_config, read_rules
 
 LAYOUT_FILE = "layout.json"
+_SOFT_PAUSE = 1
 # The arguments that transformers would act on before its loop, or that the loop could not tell from its own
 _REFUSED_ARGUMENTS = (
     "assistant_model",
@@ -130,6 +132,19 @@ def check_compute_type(compute_type: str, device_type: str, index: int) -> None:
         raise Unsupported(f"CTranslate2 has no {compute_type} on this device, only {', '.join(sorted(types))}.")
 
 
+@cache
+def _pause_openmp() -> Callable[[int], object]:
+    return getattr(ctypes.CDLL(torch._C.__file__), "omp_pause_resource_all", lambda kind: None)
+
+
+def _end_torchs_threads() -> None:
+    """Ends the OpenMP threads that this thread has used for torch, which starts new ones when it needs them.
+
+    CTranslate2 shares torch's OpenMP. With more threads than cores, even idle ones, that sleeps between operators.
+    """
+    _pause_openmp()(_SOFT_PAUSE)
+
+
 class _Call:
     """One call of `generate`. Whisper's may run the loop for several windows."""
 
@@ -146,6 +161,7 @@ class _Call:
             return inputs
         features = inputs["input_features"]
         if self._features is None or not torch.equal(features, self._features):
+            _end_torchs_threads()
             self._encoded = self._model.encode(features)
             self._features = features
         return self._encoded
@@ -185,6 +201,7 @@ class _Call:
             raise cannot_honour("return_dict_in_generate, or Whisper's logits processors in another model")
         decoding = Decoding(self._model, input_ids, padding, rules, self._streamer)
         source = None if encoder_call is None else self.source_of(encoder_call["inputs"])
+        _end_torchs_threads()
         return decoding.run(source, config)
 
     def _check_beams(self, config: Any) -> None:

@@ -16,15 +16,25 @@ def share_keys_among_beams(decoder: openvino.Model) -> None:
     """Makes an input's beams further queries of its one row. It does nothing unless only attention reads the keys."""
     cross = [port for port in decoder.inputs if port.any_name.startswith("cross.")]
     readers = [target.get_node() for port in cross for target in port.get_target_inputs()]
+    shapes = [node for node in readers if node.get_type_name() == "ShapeOf"]
     readers = [node for node in readers if node.get_type_name() != "ShapeOf"]
     if not readers or any(node.get_type_name() != _ATTENTION or node.get_attributes()["causal"] for node in readers):
         return
     sources = ops.gather(ops.shape_of(cross[0]), [0], 0)
     rows_and_length = ops.shape_of(decoder.input("tokens"))
+    for shape in shapes:
+        _count_beams_in(shape, rows_and_length)
     for attention in {node.get_name(): node for node in readers}.values():
         _fold(attention, sources, rows_and_length)
     decoder.validate_nodes_and_infer_types()
     decoder.set_rt_info("yes", SHARES_KEYS)
+
+
+def _count_beams_in(shape: Any, rows_and_length: Any) -> None:
+    """The trace may take the number of rows from the keys' shape, which will no longer count the beams."""
+    sizes = ops.gather(ops.shape_of(shape.input_value(0)), [1, 2, 3], 0)
+    with_beams = ops.concat([ops.gather(rows_and_length, [0], 0), sizes], 0)
+    shape.output(0).replace(ops.convert(with_beams, shape.get_output_element_type(0)).output(0))
 
 
 def _fold(attention: Any, sources: Any, rows_and_length: Any) -> None:
