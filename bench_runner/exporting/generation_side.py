@@ -1,5 +1,6 @@
 """One side of an export of `generate`, as a benchmark."""
 
+import json
 import math
 import statistics
 from collections.abc import Callable
@@ -30,6 +31,7 @@ from bench_runner.exporting.record import ExportRecord
 from bench_runner.exporting.replay_samples import MIX, some_of
 from bench_runner.exporting.side import ExportedWork
 from bench_runner.exporting.synthetic_samples import drawn
+from bench_runner.models.checkpoints.mapped_weights import misalign
 from bench_runner.models.examples.resizing import batch_size_of
 from bench_runner.models.sources.hf.prompts import tokenizer_of
 from bench_runner.portable.arguments import Arguments, CallForm
@@ -69,6 +71,8 @@ class ExportedGeneration(GenerationCalls, ExportedWork):
     def _model(self) -> Any:
         with without_bench_runner():
             model = self.code["load"]()
+        if self.side == "baseline":
+            misalign(model, json.loads((self.folder / layout.OFFSETS).read_bytes()))
         processor = self.folder / layout.PROCESSOR
         model.name_or_path = str(processor) if processor.is_dir() else ""
         return model

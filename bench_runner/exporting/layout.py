@@ -10,6 +10,7 @@ SAMPLES = "check/samples.pt"
 PROCESSOR = "check/processor"
 ORIGINAL = "original.pt"
 FIRST_VARIANT = "check/original.pt"  # the reference's module, if the export is of another variant
+OFFSETS = "check/offsets.json"  # how the weights of a model that generates were aligned
 RECORD = "export.json"
 TRAINING = "training.json"  # the record of a training script's setting, in place of RECORD
 CURVES = "curves.html"

@@ -17,6 +17,7 @@ import torch
 from bench_runner.devices.cpu import Cpu
 from bench_runner.exporting.decoding import settle_beams
 from bench_runner.exporting.pipeline_defaults import PipelineDefaults
+from bench_runner.models.checkpoints.mapped_weights import misalign, offsets_of
 from bench_runner.portable.decoding import Decoding
 from tests.backends.generators import multilingual_whisper, recordings
 from tests.exporting.launching import our_lines, python
@@ -246,3 +247,11 @@ def test_measured_beams_are_left_to_the_proof(speech_export):
     Path(export.HERE, "decoding.json").unlink()
     with pytest.raises(OSError, match=r"decoding\.json is missing"):
         export.load()
+
+
+def test_the_baseline_of_a_claim_is_aligned_as_the_users_model(text_export, net):
+    offsets = json.loads((text_export.HERE / "check/offsets.json").read_text())
+    assert offsets == offsets_of(net)
+    aligned = copy.deepcopy(net)
+    misalign(aligned, {"transformer.wte.weight": 8})
+    assert offsets_of(aligned)["transformer.wte.weight"] == 8 and torch.equal(own(aligned), own(net))

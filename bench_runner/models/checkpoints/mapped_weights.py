@@ -3,6 +3,8 @@
 Weights that lie in such a file keep all of it in the peak, even once a mode has replaced most of them.
 """
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor, nn
 
@@ -27,8 +29,24 @@ def _is_mapped(x: Tensor) -> bool:
 
 def _copied(x: Tensor) -> Tensor:
     """A copy that is as badly aligned as in the file. An aligned one would run faster than the user's program does."""
+    return _copied_to(x, x.data_ptr() % _ALIGNMENT)
+
+
+def offsets_of(module: nn.Module) -> dict[str, int]:
+    """Returns by how many bytes each badly aligned parameter is off."""
+    offsets = {name: x.data_ptr() % _ALIGNMENT for name, x in module.named_parameters() if type(x) is nn.Parameter}
+    return {name: offset for name, offset in offsets.items() if offset}
+
+
+def misalign(module: nn.Module, offsets: Mapping[str, int]) -> None:
+    """Gives a module that was saved and read again the alignment that it had, and so the speed."""
+    for name, parameter in module.named_parameters():
+        if name in offsets:
+            parameter.data = _copied_to(parameter.data, offsets[name])
+
+
+def _copied_to(x: Tensor, offset: int) -> Tensor:
     copy = x.clone()
-    offset = x.data_ptr() % _ALIGNMENT
     if not offset:
         return copy
     storage = torch.UntypedStorage(offset + copy.nbytes)[offset:]
