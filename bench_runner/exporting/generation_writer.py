@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import nn
 
 from bench_runner.benchmarks.benchmark import Benchmark, ProgramSource
@@ -18,6 +19,7 @@ from bench_runner.portable.arguments import Arguments
 from bench_runner.portable.decoding import Decoding
 from bench_runner.portable.exported_module import DESCRIPTION
 from bench_runner.portable.generation import Engine
+from bench_runner.portable.precision import weights_to
 from bench_runner.protocol import SideSummary
 from bench_runner.status import NotFast
 
@@ -30,6 +32,7 @@ class GenerationWriter(SideWriter):
         file = self._folder / self._module_file
         if not file.exists():
             model = next(part for part in module.modules() if hasattr(part, "can_generate"))
+            weights_to(model, torch.float32)  # transformers loads a checkpoint in its own type.
             self._write(model, file, entry_points=["generate"])
             offsets = self._folder / layout.OFFSETS
             if not offsets.exists():  # The reference is written first, and the baseline loads its module.

@@ -91,6 +91,9 @@ def test_a_model_in_16_bits_keeps_its_own_words(tmp_path):
     strict = written("strict", *settings)
     with pytest.warns(UserWarning, match="dtype=torch.float32"):
         assert torch.equal(strict.apply(net).generate(**PROMPT), own(net))
+    in_fp32 = transformers.GPT2LMHeadModel.from_pretrained("GPT2LMHeadModel", dtype=torch.float32)
+    for fast in (strict.apply(in_fp32), strict.load()):
+        assert torch.equal(fast.generate(**PROMPT), own(in_fp32)) and strict.calls(fast)["fast"] == 1
     lenient = written("lenient", *settings, "verify.max_wer=0.1")
     lenient.apply(net).generate(**PROMPT)
     assert lenient.calls(net)["fast"] == 1
