@@ -1,6 +1,5 @@
 """One side of an export of `generate`, as a benchmark."""
 
-import json
 import math
 import statistics
 from collections.abc import Callable
@@ -24,14 +23,15 @@ from bench_runner.benchmarks.generation.forced import (
 )
 from bench_runner.benchmarks.generation.options import with_new_tokens
 from bench_runner.exporting import generation_samples, layout
+from bench_runner.exporting.alignment import restore_alignment
 from bench_runner.exporting.isolation import without_bench_runner
 from bench_runner.exporting.observations import SYNTHETIC, GenerationFacts, Observations
+from bench_runner.exporting.other_ways import applied_copy
 from bench_runner.exporting.pipeline_defaults import PipelineDefaults, against_defaults, half_type_in, kind_of
 from bench_runner.exporting.record import ExportRecord
 from bench_runner.exporting.replay_samples import MIX, some_of
 from bench_runner.exporting.side import ExportedWork
 from bench_runner.exporting.synthetic_samples import drawn
-from bench_runner.models.checkpoints.mapped_weights import misalign
 from bench_runner.models.examples.resizing import batch_size_of
 from bench_runner.models.sources.hf.prompts import tokenizer_of
 from bench_runner.portable.arguments import Arguments, CallForm
@@ -69,10 +69,13 @@ class ExportedGeneration(GenerationCalls, ExportedWork):
 
     @cached_property
     def _model(self) -> Any:
-        with without_bench_runner():
-            model = self.code["load"]()
-        if self.side == "baseline":
-            misalign(model, json.loads((self.folder / layout.OFFSETS).read_bytes()))
+        model: Any
+        if self.side == "export":
+            model = applied_copy(self.code, self.folder)
+        else:
+            with without_bench_runner():
+                model = self.code["load"]()
+            restore_alignment(model, layout.reference_module_in(self.folder))
         processor = self.folder / layout.PROCESSOR
         model.name_or_path = str(processor) if processor.is_dir() else ""
         return model

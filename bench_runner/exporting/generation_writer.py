@@ -1,6 +1,5 @@
 """Writes one side of an export of `generate`: the model, its engine, and the code that loads them."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,11 +9,10 @@ from torch import nn
 from bench_runner.benchmarks.benchmark import Benchmark, ProgramSource
 from bench_runner.benchmarks.generation.forced import inputs_by_name
 from bench_runner.benchmarks.generation.free import FreeGeneration
-from bench_runner.exporting import generation_samples, layout, support
+from bench_runner.exporting import generation_samples, support
 from bench_runner.exporting.describing import describe_generator
 from bench_runner.exporting.members import Member
 from bench_runner.exporting.side_writer import SideWriter
-from bench_runner.models.checkpoints.mapped_weights import offsets_of
 from bench_runner.portable.arguments import Arguments
 from bench_runner.portable.decoding import Decoding
 from bench_runner.portable.exported_module import DESCRIPTION
@@ -29,15 +27,10 @@ _OTHER_CALLS = "It takes prompts and batches of any size. An option that it cann
 class GenerationWriter(SideWriter):
     def add_module(self, module: nn.Module) -> None:
         """Saves the model of transformers alone, since a wrapper would hold a call's options."""
-        file = self._folder / self._module_file
-        if not file.exists():
+        if not (self._folder / self._module_file).exists():
             model = next(part for part in module.modules() if hasattr(part, "can_generate"))
             weights_to(model, torch.float32)  # transformers loads a checkpoint in its own type.
-            self._write(model, file, entry_points=["generate"])
-            offsets = self._folder / layout.OFFSETS
-            if not offsets.exists():  # The reference is written first, and the baseline loads its module.
-                offsets.parent.mkdir(exist_ok=True)
-                offsets.write_text(json.dumps(offsets_of(model)))
+            self._write_module(model, entry_points=["generate"])
 
     def add_program(self, benchmark: Benchmark, source: ProgramSource) -> None:
         assert isinstance(benchmark, FreeGeneration)

@@ -12,6 +12,7 @@ from bench_runner.backends.workload import Inputs
 from bench_runner.benchmarks.benchmark import Setup
 from bench_runner.benchmarks.timed_calls import TimedCalls
 from bench_runner.exporting import layout
+from bench_runner.exporting.alignment import restore_alignment
 from bench_runner.exporting.isolation import without_bench_runner
 from bench_runner.exporting.library_overhead import overhead_of, program_around
 from bench_runner.exporting.observations import APPLY, NUMPY, OTHER_SIZE, SYNTHETIC, WORST_ERROR, Library, Observations
@@ -204,7 +205,9 @@ class ExportedReplay(TimedCalls, ExportedWork):
         else:
             self.load()
             with without_bench_runner():
-                self.forward = self.loaded.original.module
+                module = self.loaded.original.module
+            restore_alignment(module, self.loaded.original.file)
+            self.forward = module
         self.set_calls([drawn(call) for call in self.saved[MIX]])
 
 

@@ -10,13 +10,18 @@ SAMPLES = "check/samples.pt"
 PROCESSOR = "check/processor"
 ORIGINAL = "original.pt"
 FIRST_VARIANT = "check/original.pt"  # the reference's module, if the export is of another variant
-OFFSETS = "check/offsets.json"  # how the weights of a model that generates were aligned
 RECORD = "export.json"
 TRAINING = "training.json"  # the record of a training script's setting, in place of RECORD
 CURVES = "curves.html"
 RANGES = "check/ranges.json"  # of shapes, one for each program of `replay`
 REQUIREMENTS = "requirements.txt"
 NUMPY_REQUIREMENTS = "requirements-numpy.txt"  # only if the export has a NumPy form
+
+
+def reference_module_in(folder: Path) -> Path:
+    """Returns the file of the module that the reference and the baseline load."""
+    first_variant = folder / FIRST_VARIANT
+    return first_variant if first_variant.exists() else folder / ORIGINAL
 
 
 def pickles_in(folder: Path) -> list[Path]:

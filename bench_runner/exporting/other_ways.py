@@ -14,6 +14,7 @@ from torch import Tensor
 
 from bench_runner.backends.workload import Inputs
 from bench_runner.exporting import layout
+from bench_runner.exporting.alignment import restore_alignment
 from bench_runner.exporting.isolation import without_bench_runner
 from bench_runner.exporting.observations import WORST_ERROR
 from bench_runner.models.state import seed_everything
@@ -48,6 +49,7 @@ def applied_copy(code: Code, folder: Path) -> torch.nn.Module:
     """Returns a fresh copy of the saved module, with the export applied to the user's own object in it."""
     with without_bench_runner():
         saved: torch.nn.Module = code["storage"].read(folder / layout.ORIGINAL)
+        restore_alignment(saved, folder / layout.ORIGINAL)
         code["apply"](saved)
     return saved
 

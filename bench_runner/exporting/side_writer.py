@@ -21,6 +21,7 @@ from bench_runner.benchmarks.verification_input import preprocessing_for
 from bench_runner.core.columns import Figures
 from bench_runner.data.spec import FileData
 from bench_runner.exporting import layout, numpy_form, pickling, signatures, sizes, support
+from bench_runner.exporting.alignment import save_alignment
 from bench_runner.exporting.describing import CannotApply, class_name_of, describe
 from bench_runner.exporting.members import Member, Tracks
 from bench_runner.exporting.model_file import BINDING, ModelFile, needs_code
@@ -65,13 +66,17 @@ class SideWriter:
     def add_module(self, module: nn.Module) -> None:
         """Saves the module. That must be before it is cast, and before any call can change its state."""
         self._part_names = {part: name for name, part in module.named_modules()}
-        file = self._folder / self._module_file
-        if not file.exists():
+        if not (self._folder / self._module_file).exists():
             methods = [part.method or "" for part in module.modules() if isinstance(part, Called)]
             step = getattr(module, SAVED_STEP, {}).get("step")
             if isinstance(step, str):
                 methods.append(step)
-            self._write(module, file, entry_points=[name for method in methods for name in method.split(".")])
+            self._write_module(module, entry_points=[name for method in methods for name in method.split(".")])
+
+    def _write_module(self, module: nn.Module, entry_points: Sequence[str]) -> None:
+        file = self._folder / self._module_file
+        self._write(module, file, entry_points)
+        save_alignment(module, file)
 
     def add_program(self, benchmark: Benchmark, source: ProgramSource) -> None:
         """Saves one program in a folder of its own, with all that its loading code needs."""

@@ -16,8 +16,9 @@ import torch
 
 from bench_runner.devices.cpu import Cpu
 from bench_runner.exporting.decoding import settle_beams
+from bench_runner.exporting.other_ways import applied_copy
 from bench_runner.exporting.pipeline_defaults import PipelineDefaults
-from bench_runner.models.checkpoints.mapped_weights import misalign, offsets_of
+from bench_runner.models.checkpoints.mapped_weights import offsets_of
 from bench_runner.portable.decoding import Decoding
 from tests.backends.generators import multilingual_whisper, recordings
 from tests.exporting.launching import our_lines, python
@@ -252,9 +253,16 @@ def test_measured_beams_are_left_to_the_proof(speech_export):
         export.load()
 
 
-def test_the_baseline_of_a_claim_is_aligned_as_the_users_model(text_export, net):
-    offsets = json.loads((text_export.HERE / "check/offsets.json").read_text())
-    assert offsets == offsets_of(net)
-    aligned = copy.deepcopy(net)
-    misalign(aligned, {"transformer.wte.weight": 8})
-    assert offsets_of(aligned)["transformer.wte.weight"] == 8 and torch.equal(own(aligned), own(net))
+def test_a_claim_is_timed_on_weights_that_are_aligned_as_the_users():
+    import transformers
+    from safetensors.torch import load_file, save_file
+
+    model = writer()
+    file = "GPT2LMHeadModel/model.safetensors"
+    weights = {name: x.clone() for name, x in load_file(file).items()}
+    save_file(weights, file, {"format": "pt", "note": "moves the weights"})
+    net = transformers.GPT2LMHeadModel.from_pretrained("GPT2LMHeadModel")
+    export = written("fast", *model, "suite=generate", "suite.generate.new_tokens=4", prompt_file(3))
+    timed = applied_copy(vars(export), export.HERE)
+    assert offsets_of(timed) == offsets_of(net) != offsets_of(export.load())
+    assert torch.equal(timed.generate(**PROMPT), own(net))

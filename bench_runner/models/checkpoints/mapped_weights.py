@@ -41,7 +41,7 @@ def offsets_of(module: nn.Module) -> dict[str, int]:
 def misalign(module: nn.Module, offsets: Mapping[str, int]) -> None:
     """Gives a module that was saved and read again the alignment that it had, and so the speed."""
     for name, parameter in module.named_parameters():
-        if name in offsets:
+        if name in offsets and parameter.is_cpu:
             parameter.data = _copied_to(parameter.data, offsets[name])
 
 
