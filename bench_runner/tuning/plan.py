@@ -73,6 +73,16 @@ class SearchPlan:
         return self.experiments[0].benchmarks[0]
 
     @property
+    def grace_s(self) -> float:
+        """How far the first confirmation may overrun the budget.
+
+        Without it, a slow `generate` is exported in the user's own setting, which takes longer and gains nothing.
+        """
+        if self.out and self.budget_s and self.benchmark == "generate":
+            return self.budget_s / 2
+        return 0.0
+
+    @property
     def summary(self) -> str:
         """What is about to be searched, in a line."""
         settings = units.counted(len(self.experiments), "setting")

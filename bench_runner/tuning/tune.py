@@ -178,7 +178,7 @@ def open_session(
     store: Store, plan: SearchPlan, listener: Listener, is_in_job: bool = False, grace_s: float = 0.0
 ) -> Iterator[TuneSession]:
     """Starts the budget's clock and the workers."""
-    budget = Budget(plan.budget_s, exports=bool(plan.out), grace_s=grace_s)
+    budget = Budget(plan.budget_s, exports=bool(plan.out), grace_s=max(grace_s, plan.grace_s))
     granted_kind = None
     if is_in_job:
         granted_kind = device_kind_for(plan.config)

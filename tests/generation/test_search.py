@@ -53,3 +53,10 @@ def test_the_plan_has_engines_threads_and_batches():
 def test_an_export_needs_real_input():
     with pytest.raises(UsageError, match=r"verify\.input"):
         planned("suite=generate", out="fast")
+
+
+@needs("transformers", "jiwer")
+def test_only_an_answer_that_will_be_exported_may_overrun_the_budget_to_be_confirmed():
+    assert planned("suite=generate", prompt_file(), budget_s=240, out="fast").grace_s == 120
+    assert planned("suite=generate", prompt_file(), budget_s=240).grace_s == 0
+    assert planned("suite=inference", budget_s=240, out="fast").grace_s == 0
