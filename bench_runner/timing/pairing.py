@@ -172,6 +172,8 @@ def _run_pairs(factories: Factories, timing: Timing, rule: StoppingRule, unpaire
     durations: list[float] = []
     measured: list[Pair] = []
     pairs: list[Pair] = []
+    planned = None if timing.processes == "auto" else timing.processes  # or as many as there was time for
+    is_confirming = b.config.verify.stage == "confirm" and planned != 1
     ratio = None
     while ratio is None:
         began = time.monotonic()
@@ -183,15 +185,14 @@ def _run_pairs(factories: Factories, timing: Timing, rule: StoppingRule, unpaire
         durations.append(time.monotonic() - began)
 
         has_time_for_another = time.monotonic() + max(durations[-2:]) <= deadline
-        if timing.processes != "auto":
-            if b.config.verify.stage == "confirm" and timing.processes > 1:
-                ratio = rule.confirming_answer(pairs, timing.processes)
-            elif len(pairs) == timing.processes:
-                ratio = rule.last_answer(pairs, has_looked=False)
-        elif len(pairs) == MOST_PAIRS or (len(pairs) >= least_pairs and not has_time_for_another):
-            ratio = rule.last_answer(pairs)
-        else:
+        if not planned and (len(pairs) == MOST_PAIRS or (len(pairs) >= least_pairs and not has_time_for_another)):
+            planned = len(pairs)
+        if not planned:
             ratio = rule.early_answer(pairs, timing.target)
+        elif is_confirming:
+            ratio = rule.confirming_answer(pairs, planned, has_looked=timing.processes == "auto")
+        elif len(pairs) == planned:
+            ratio = rule.last_answer(pairs, has_looked=timing.processes == "auto")
     return Pairing(ratio, pairs, unpaired_because, a.centre)
 
 

@@ -44,19 +44,16 @@ class StoppingRule:
 
     def last_answer(self, pairs: Sequence[Pair], has_looked: bool = True) -> Ratio:
         """Returns the ratio, with all the chance of error that earlier looks have left."""
-        if not has_looked:
-            return self._ratio(pairs, 1.0)
-        looks = sum(count < len(pairs) for count in LOOKS)
-        return self._ratio(pairs, 1 - _EACH_LOOK * looks)
+        return self._ratio(pairs, _error_left(len(pairs), has_looked))
 
-    def confirming_answer(self, pairs: Sequence[Pair], planned: int) -> Ratio | None:
+    def confirming_answer(self, pairs: Sequence[Pair], planned: int, has_looked: bool = False) -> Ratio | None:
         """Returns the ratio after the planned pairs, unless they leave a clear gain unproven. Then two more are taken.
 
-        Three pairs with one outlier prove not even a twofold gain. Each of the two looks spends half of the error.
+        Three pairs with one outlier prove not even a twofold gain. Each of the two looks spends half of the error left.
         """
         if len(pairs) not in (planned, planned + _FURTHER_PAIRS):
             return None
-        ratio = self._ratio(pairs, 0.5)
+        ratio = self._ratio(pairs, _error_left(planned, has_looked) / 2)
         if len(pairs) == planned and ratio.verdict == "inconclusive" and ratio.estimate < 1 / _CLEAR_GAIN:
             return None
         return ratio
@@ -92,3 +89,10 @@ class StoppingRule:
             high=max(typical.high, total.estimate),
             total_high=total.high,
         )
+
+
+def _error_left(count: int, has_looked: bool) -> float:
+    """Returns the share of the chance of error that the looks before that many pairs have not spent."""
+    if not has_looked:
+        return 1.0
+    return 1 - _EACH_LOOK * sum(look < count for look in LOOKS)

@@ -109,6 +109,16 @@ def test_a_clear_difference_leaves_most_of_the_budget(monkeypatch):
     assert machine.now < 2
 
 
+@pytest.mark.parametrize(("stage", "pairs", "verdict"), [("confirm", 6, "faster"), ("null", 4, "inconclusive")])
+def test_a_confirmation_outlasts_its_budget_to_prove_a_clear_gain(monkeypatch, stage, pairs, verdict):
+    machine = Machine(monkeypatch)
+    steps_s = iter([0.07, 0.12, 0.08, 0.14, 0.1, 0.1])
+    pool = FakePool(lambda: nullcontext(Program(machine, "b", next(steps_s))))
+    config = config_of(*known("Scales"), "suite=inference", "threads=1", f"verify.stage={stage}")
+    result = pairing.measure_pairs(machine.factory("a", 0.2), pool.factory(config), timing("budget_s=0.1"))
+    assert (len(result.pairs), result.ratio.verdict) == (pairs, verdict)
+
+
 @pytest.mark.parametrize(("step_s", "every"), [(0.004, 10), (0.004, 3), (0.004, 4), (0.0001, 10), (0.1, 10)])
 def test_a_step_that_is_slow_now_and_then_fails_the_gate(monkeypatch, step_s, every):
     machine = Machine(monkeypatch)
