@@ -279,3 +279,20 @@ def test_shards_and_a_replay_of_a_copy_of_the_data(cli):
         assert "verify.input=PATH" in cli("reproduce", *FROM, code=2).err
         cli("reproduce", *FROM, "verify.input=pictures")
         assert figures([*SAME, "calls"]) == theirs
+
+
+def test_a_grid_travels_as_it_now_stands_with_its_helper_key(cli):
+    def grid(*sizes):
+        points = [[f"+clips={size}", "batch_size=${clips}"] for size in sizes]
+        return bench_runner.sweep(points, *QUICK, *CUSTOM, name="study")
+
+    with inside("alice"):
+        write("net.py", LINEAR)
+        grid(1, 2)
+        theirs = grid(2, 3)[["signature", "clips", "batch_size"]].values.tolist()
+        cli("bundle", "study", "--out", "../study.zip")
+    delete("alice")
+    with inside("bob"):
+        cli("reproduce", "study", *FROM)
+        assert figures(["signature", "clips", "batch_size"]) == theirs
+    assert [row[1:] for row in theirs] == [[2, 2], [3, 3]]

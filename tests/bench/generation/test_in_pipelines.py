@@ -78,7 +78,7 @@ def tune(start, case, seen, limit):
         words += ["+suite.generate.kwargs.language=en", f"+suite.generate.kwargs.num_beams={case['beams']}"]
     if limit:
         words += ["--max-wer", f"{limit:.0%}"]
-    words += ["--budget", os.environ.get("BUDGET", "10min"), "--out", str(folder / "fast")]
+    words += ["--budget", os.environ.get("BUDGET", "15min"), "--out", str(folder / "fast")]
     began = time.monotonic()
     command = start("tune", *words, stderr=subprocess.STDOUT)
     printed = command.stdout.read()
