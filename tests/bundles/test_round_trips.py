@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -213,7 +214,7 @@ def test_a_module_that_benchmark_was_given(cli):
 def test_a_scripts_recording(cli):
     with inside("alice"):
         write("run.py", "import torch\nnet = torch.nn.Linear(4, 3).eval()\nfor n in (1, 2): net(torch.ones(n, 4))\n")
-        cli(*QUICK, "name=study", "--", "python", "run.py")
+        cli(*QUICK, "name=study", "--", sys.executable, "run.py")
         theirs = figures()
         cli("bundle", "study", "--out", "../study.zip")
     delete("alice")
