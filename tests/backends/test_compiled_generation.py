@@ -210,6 +210,7 @@ def test_fixed_decoding_compiles_in_its_first_call_alone(monkeypatch, overrides)
 
 @needs("jiwer")
 @pytest.mark.slow
+@pytest.mark.skipif(torch.__version__ < "2.10", reason="torch 2.9 writes C++ for the step that does not compile")
 def test_a_compiled_row_has_the_same_texts_from_one_graph(sweep, warm_compiler):
     settings = ["suite=generate", "suite.generate.new_tokens=40", "optimize=compile"]
     (row,) = sweep(*writer(n_layer=1), prompt_file(), *settings, base=VERIFIED)
