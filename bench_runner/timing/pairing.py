@@ -172,7 +172,9 @@ def _run_pairs(factories: Factories, timing: Timing, rule: StoppingRule, unpaire
     durations: list[float] = []
     measured: list[Pair] = []
     pairs: list[Pair] = []
-    planned = None if timing.processes == "auto" else timing.processes  # or as many as there was time for
+    # Where the number of pairs is not given, it is settled when the time runs out.
+    planned = None if timing.processes == "auto" else timing.processes
+    looks_early = planned is None
     is_confirming = b.config.verify.stage == "confirm" and planned != 1
     ratio = None
     while ratio is None:
@@ -190,9 +192,9 @@ def _run_pairs(factories: Factories, timing: Timing, rule: StoppingRule, unpaire
         if not planned:
             ratio = rule.early_answer(pairs, timing.target)
         elif is_confirming:
-            ratio = rule.confirming_answer(pairs, planned, has_looked=timing.processes == "auto")
+            ratio = rule.confirming_answer(pairs, planned, has_looked=looks_early)
         elif len(pairs) == planned:
-            ratio = rule.last_answer(pairs, has_looked=timing.processes == "auto")
+            ratio = rule.last_answer(pairs, has_looked=looks_early)
     return Pairing(ratio, pairs, unpaired_because, a.centre)
 
 
