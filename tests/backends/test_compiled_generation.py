@@ -1,6 +1,8 @@
 """`generate` with a static cache. Most tests trace the step and run its graph as it is, which spares Inductor."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -88,9 +90,11 @@ def test_whisper_takes_long_recordings_with_its_fallbacks():
 
 
 @pytest.mark.slow
-def test_threads_share_an_engine():
+def test_threads_share_an_engine(request):
     engine = traced(GPT2)
-    calls = [prompts(*[3 + seed] * (1 + seed % 2), seed=seed) | exactly(20) for seed in range(6)]
+    calls = [prompts(*[3 + seed % 6] * (1 + seed % 2), seed=seed) | exactly(20) for seed in range(48)]
+    request.addfinalizer(partial(sys.setswitchinterval, sys.getswitchinterval()))
+    sys.setswitchinterval(1e-5)  # so that threads often meet while each looks for its graph
     with ThreadPoolExecutor(3) as pool:
         outputs = list(pool.map(lambda call: engine.generate(engine.module, (), call), calls))
     assert [x.tolist() for x in outputs] == [engine.module.generate(**call).tolist() for call in calls]

@@ -38,12 +38,8 @@ class StaticEngine(InTorch):
         self._replays_graphs = replays_graphs
         self._buffers = KeptBuffers() if replays_graphs else Buffers()
         self._thread = threading.get_ident()
-        self._takes_one_row = False
-        self._takes_more_rows = False
-        # Dynamo keeps graphs with the code object, where another engine's would count towards its limit.
-        step = FunctionType(decoding_step.__code__.replace(), decoding_step.__globals__)
-        self._compiling = torch.compile(step, fullgraph=True, dynamic=False, **compile_options)
-        self._step: Callable[..., tuple[Tensor, bool]] = torch._dynamo.run(step)
+        self._compile_options = compile_options
+        self._steps: dict[bool, Callable[..., tuple[Tensor, bool]]] = {}  # by whether there are several rows
 
     def warm_up(self, name: str, shape: Sequence[int]) -> None:
         """Compiles the step on a synthetic input of that name and shape, whose first axis is the step's rows."""
@@ -51,21 +47,22 @@ class StaticEngine(InTorch):
         inputs = {name: torch.ones(*shape, dtype=dtype, device=self.module.device)}
         if name == "input_ids":
             inputs["attention_mask"] = torch.ones_like(inputs[name])
-        self._takes_one_row |= shape[0] == 1
-        self._takes_more_rows |= shape[0] > 1
-        without_compiling = self._step
-        self._step = self._compiling
+        # Dynamo keeps graphs in a list with the code object, and reorders it on each call. A second graph there would
+        # count towards its limit, and a thread could miss its graph while another moves it. So each has its own code.
+        step = FunctionType(decoding_step.__code__.replace(), decoding_step.__globals__)
+        several = shape[0] > 1
+        self._steps[several] = torch.compile(step, fullgraph=True, dynamic=False, **self._compile_options)
         try:
             self.logits_along(self.module, inputs, torch.ones(shape[0], 2, dtype=torch.long))
         finally:
-            self._step = without_compiling
+            self._steps[several] = torch._dynamo.run(step)
 
     def generate(self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         check_call(model, args, kwargs)
         rows = rows_of(model, args, kwargs)
-        if rows == 1 and not self._takes_one_row:
+        if rows == 1 and not self._takes(rows):
             raise NotFast("The step was compiled for batches or beams, and the call decodes one sequence")
-        if rows > 1 and not self._takes_more_rows:
+        if not self._takes(rows):
             raise NotFast("The step was compiled for one sequence, and the call has a batch or beams")
         return super().generate(model, args, kwargs)
 
@@ -80,19 +77,20 @@ class StaticEngine(InTorch):
         """Returns the static cache for the step after the prompt, or None if no graph takes that step."""
         if not takes_step(self.module, inputs):
             return None
-        state = StaticState(self.module, inputs, self._buffers, least_rows=1 if self._takes_one_row else 2)
-        if state.rows > 1 and not self._takes_more_rows:
-            return None
-        return state
+        state = StaticState(self.module, inputs, self._buffers, least_rows=1 if self._takes(1) else 2)
+        return state if self._takes(state.rows) else None
 
     def step(self, inputs: StepInputs) -> Tensor:
         """Returns the next logits. With CUDA graphs, the step after it writes over them."""
         if self._replays_graphs:
             begin_step()
-        logits, was_compiled = self._step(self.module, *inputs)
+        logits, was_compiled = self._steps[len(inputs.own[0]) > 1](self.module, *inputs)
         self.compiled_steps += was_compiled
         self.eager_steps += not was_compiled
         return logits
+
+    def _takes(self, rows: int) -> bool:
+        return (rows > 1) in self._steps
 
 
 class Session:
