@@ -40,6 +40,7 @@ WHISPER_TOKENS = {
     "max_length": 24,
 }
 NAMES = ["gpt2", "mistral", "t5", "whisper", "trocr"]
+CHECKPOINTS = {"mistral": torch.bfloat16, "whisper": torch.float16}  # the types that their weights come from
 
 
 def untrained(name):
@@ -74,6 +75,9 @@ def model_of(name):
     for weight in model.parameters():
         if weight.dim() > 1:
             weight.normal_(std=0.3)
+            if name in CHECKPOINTS:
+                weight.view(-1)[0] = 1e-9  # which bf16 has, and fp16 rounds to 0
+                weight.copy_(weight.to(CHECKPOINTS[name]))
     return model
 
 
@@ -164,6 +168,31 @@ def test_whisper_transcribes_long_recordings_of_two_lengths(engine_of, options):
     mask = (torch.arange(330) < torch.tensor([[330], [170]])).long()
     kwargs = {"input_features": features, "attention_mask": mask, "return_timestamps": True} | options
     assert_same_tokens(engine_of("whisper"), "whisper", kwargs)
+
+
+def layers_in(compiled, kind):
+    return [op for op in compiled.get_runtime_model().get_ops() if op.get_rt_info()["layerType"].astype(str) == kind]
+
+
+@pytest.mark.parametrize(("name", "layers"), [("gpt2", 2), ("mistral", 1), ("t5", 2), ("whisper", 1)])
+def test_attention_is_fused_with_its_cache(engine_of, name, layers):
+    assert len(layers_in(engine_of(name).decoder, "ScaledDotProductAttention")) == layers
+
+
+@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs AVX2")
+@pytest.mark.parametrize(("name", "stored"), [("gpt2", "f32"), ("mistral", "bf16"), ("whisper", "f16")])
+def test_weights_are_read_in_the_least_type_that_holds_them_and_computed_in_fp32(build, name, stored):
+    program = build(name)
+    products = layers_in(program.engine.decoder, "FullyConnected")
+    assert {op.input(1).get_element_type().get_type_name() for op in products} == {stored}
+    assert program.columns()["layers_by_type"].keys() == {"fp32"}
+
+
+@pytest.mark.parametrize(("name", "layer"), [("mistral", "lm_head"), ("whisper", "model.decoder.layers.0.fc1")])
+def test_int8_spares_a_layer_that_is_stored_in_16_bits(build, name, layer):
+    whole = build(name, "precision=int8_weights").columns()["layers_by_type"]
+    spared = build(name, "precision=int8_weights", f"precision.float_layers=[{layer}]").columns()["layers_by_type"]
+    assert spared == {"int8_weights": whole["int8_weights"] - 1, "fp32": whole["fp32"] + 1}
 
 
 class Streamer(list):

@@ -12,6 +12,7 @@ from bench_runner.config.precision import Precision
 from bench_runner.core.columns import Figures
 
 _INT8 = ("u8", "i8")
+_HALF = ("f16", "bf16")
 _TYPES = {"f32": "fp32", "f16": "fp16", "u8": "int8", "i8": "int8"}
 _PRODUCT = re.compile("Convolution|Deconvolution|FullyConnected|MatMul|RNN|ScaledDotProductAttention")
 _FUSED_PRODUCT = re.compile(r"#(?:MatMul|Gemm)\d+#")
@@ -51,8 +52,10 @@ def types_in(compiled: openvino.CompiledModel) -> Counter[str]:
     for op in compiled.get_runtime_model().get_ops():
         kind, runtime_type, fused = (op.get_rt_info()[key].astype(str) for key in _DESCRIPTION)
         input_types = [port.get_element_type().get_type_name() for port in op.inputs()]
-        if _PRODUCT.match(kind):  # With dynamic scales, it gives the type of the input from before it is scaled.
-            if is_dynamic:
+        if _PRODUCT.match(kind):
+            if kind == "FullyConnected" and input_types[1] in _HALF:  # It gives the type that weights are stored in.
+                runtime_type = input_types[0]
+            elif is_dynamic:  # It gives the type of the input from before it is scaled.
                 runtime_type = input_types[1]
             elif not dynamic_group and input_types[0] not in _INT8 and input_types[1] in _INT8:
                 runtime_type = "int8_weights"

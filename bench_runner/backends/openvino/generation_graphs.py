@@ -19,7 +19,9 @@ from transformers import DynamicCache, EncoderDecoderCache
 from transformers.exporters import OpenVINOConfig, OpenVINOExporter
 from transformers.modeling_outputs import BaseModelOutput
 
+from bench_runner.backends.openvino.grouped_queries import repeat_heads_fusably
 from bench_runner.backends.openvino.in_openvino_generation import DECODER, ENCODER
+from bench_runner.backends.openvino.narrow_weights import save_with_narrow_weights
 from bench_runner.backends.openvino.shared_keys import share_keys_among_beams
 
 # The traced sizes. They differ from each other, and from 0 and 1, which `torch.export` would take as fixed.
@@ -128,7 +130,8 @@ def convert(model: Any, source: Tensor | None, folder: Path) -> None:
         decoder(**_step(model, past=0, new=_PAST), **inputs)
     graph = _exported(decoder, _step(model, past=_PAST, new=_NEW) | inputs, axes)
     share_keys_among_beams(graph)
-    openvino.save_model(graph, folder / DECODER, compress_to_fp16=False)
+    repeat_heads_fusably(graph)
+    save_with_narrow_weights(graph, folder / DECODER)
 
 
 def _convert_encoder(model: Any, source: Tensor, folder: Path) -> tuple[dict[str, Any], Axes]:
