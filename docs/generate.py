@@ -25,7 +25,7 @@ from bench_runner.benchmarks.spec import BenchmarkSpec
 from bench_runner.cli.commands import COMMANDS
 from bench_runner.cli.completion.overrides import KEYS_FILE
 from bench_runner.cli.completion.schema import keys_file_text
-from bench_runner.cli.parsers import parser_for
+from bench_runner.cli.parsers import parser_for, script_usage
 from bench_runner.config.compose.composer import Composer
 from bench_runner.config.config import Config
 from bench_runner.config.keys import Keys, choices_of, sections_of
@@ -82,7 +82,7 @@ def commands_page() -> Iterator[str]:
     first_command_by_row: dict[str, str] = {}
     for name, command in COMMANDS.items():
         title = name or "bench-runner"
-        usage = " ".join(filter(None, ["bench-runner", name, command.usage]))
+        usage = " ".join(filter(None, ["bench-runner", name, command.usage, script_usage(command)]))
         yield f"\n## {title}\n\n`{usage}`\n\n{command.summary}"
         new_rows = []
         shared_flags = []

@@ -5,7 +5,7 @@ import re
 import shlex
 import shutil
 
-from bench_runner.cli.commands import COMMANDS, SWEEP
+from bench_runner.cli.commands import COMMANDS, SWEEP, Command
 from bench_runner.config.output_dir import output_dir_of, with_output_dir
 from bench_runner.core.errors import UsageError, nearest
 
@@ -44,16 +44,19 @@ exit codes: 0 every row is an answer, 1 some row failed, 2 the command is wrong 
 """
 
 
+def script_usage(command: Command) -> str:
+    if command.needs_script:
+        return _SCRIPT_USAGE
+    return f"[{_SCRIPT_USAGE}]" if command.takes_script else ""
+
+
 def parser_for(name: str) -> argparse.ArgumentParser:
     """Returns the parser of one of `COMMANDS`. The manual's reference of commands is generated from these."""
     command = COMMANDS[name]
     usage = ["%(prog)s", command.usage, "[options]"]
     if name != SWEEP:
         usage.append("[output_dir=DIR]")
-    if command.needs_script:
-        usage.append(_SCRIPT_USAGE)
-    elif command.takes_script:
-        usage.append(f"[{_SCRIPT_USAGE}]")
+    usage.append(script_usage(command))
     parser = argparse.ArgumentParser(
         prog=f"bench-runner {name}".strip(),
         usage=" ".join(part for part in usage if part),
