@@ -195,7 +195,7 @@ def _export(
             if len(recording.outcomes) == len(recording.answers):
                 raise
             program = attempt(recording.answers)
-        program = program.run_decompositions({})
+        program = _without_broken_guards(_without_broken_guards(program).run_decompositions({}))
         if recording.constants and program.graph_signature.parameters_to_mutate:
             raise ValueError("Python reads the values of parameters, and each call changes some.")
     except (MemoryError, torch.OutOfMemoryError):
@@ -208,6 +208,13 @@ def _export(
         raise Unsupported("The model returns a size that tracing has fixed.")
     add_guards(program, inputs)
     return program, form
+
+
+def _without_broken_guards(program: ExportedProgram) -> ExportedProgram:
+    """torch 2.9 writes guards on the sizes of `*inputs` that it cannot run. The graph's range has them anyway."""
+    if torch.__version__ < "2.10":
+        program._guards_code = []
+    return program
 
 
 def _explain(error: Exception, function: Any) -> str:
