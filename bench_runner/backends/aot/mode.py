@@ -84,9 +84,9 @@ class AotProgram(GraphProgram):
 
     def hand_over(self, folder: Path, write: Writer) -> Recipe:
         self.save(folder / "program.pt2")
-        # The compiler notes where its sources and PyTorch's headers lay.
+        # The compiler notes where its sources and PyTorch's headers lay. torch 2.9 loads by the sources' names.
         folders = [self._package.parent, Path(torch.__file__).parents[1], sys.prefix, sys.base_prefix, Path.home()]
-        drop_members(folder / "program.pt2", ".cpp", blanked=map(str, folders))
+        drop_members(folder / "program.pt2", emptied=(".cpp",), blanked=map(str, folders))
         write(self._form, folder / "output.pt")
         code = [
             'model = torch._inductor.aoti_load_package(str(folder / "program.pt2"))',
