@@ -30,6 +30,7 @@ _WRAPPERS_FILE = "<hooked method>"
 _KNOWN_METHODS = ("forward", "generate", "training_step", "validation_step", "test_step", "predict_step")
 _HOUSEKEEPING = re.compile(r"__|_?(on_|load|save|set_|init|reset|configure|from_|update)")
 _SUSPENDING = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_TRACES_BINDING = torch.__version__ >= "2.10"  # whether dynamo can follow a function's `__get__`
 _LOADS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 
 
@@ -57,6 +58,8 @@ class _Hook:
     def __get__(self, module: object, owner: type | None = None) -> Any:
         if module is None:
             return self.function
+        if is_dynamo_compiling() and not _TRACES_BINDING:
+            return functools.partial(self.function, module)
         if is_dynamo_compiling() or self._state.is_inside:
             return self.function.__get__(module, owner)
         return MethodType(self._function_for(sys._getframe(1)), module)

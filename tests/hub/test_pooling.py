@@ -160,7 +160,8 @@ def test_every_mode_is_captured_for_any_size():
 
     axes = (torch.export.Dim.DYNAMIC,) * 2
     with torch.no_grad():
-        program = torch.export.export(module, inputs(6, 4, 5), dynamic_shapes=((axes,) * 3,)).module()
+        exported = torch.export.export(module, inputs(6, 4, 5), dynamic_shapes=((axes,) * 3,))
+        program = exported.module(check_guards=False)  # torch 2.9 cannot run its guards on `*tensors`.
         for other in (inputs(2, 9), inputs(16, 3, 1, 7)):
             assert program(*other)["sentence_embedding"].shape == (len(other[0]), 96)
             torch.testing.assert_close(program(*other), module(*other))

@@ -2,6 +2,7 @@
 
 import random
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -327,6 +328,12 @@ def test_graph_breaks_and_recompiles_name_their_lines():
                 print(end="")  # planted
             return x
 
+    class PrintsOnce(Costs):
+        def forward(self, x):
+            x = self.layers(x)
+            print(end="")  # planted
+            return x + 1
+
     class Counts(Costs):
         calls = 0
 
@@ -341,12 +348,17 @@ def test_graph_breaks_and_recompiles_name_their_lines():
                 compiled(BATCH)
                 spend(0.1)
 
-    try:
-        found = findings_of(lambda: script(Prints())) + findings_of(lambda: script(Counts()))
-    finally:
-        torch.compiler.reset()
-    assert [finding.kind for finding in found] == ["graph_break", "recompiles"], found
-    assert all(map(is_planted, found)), found
+    cases = {PrintsOnce: "graph_break", Counts: "recompiles"}
+    if torch.__version__ >= "2.10":  # torch 2.9 keeps no record of a break in a loop.
+        cases[Prints] = "graph_break"
+    for kind_of_model, kind in cases.items():
+        try:
+            found = findings_of(partial(script, kind_of_model()))
+        finally:
+            torch.compiler.reset()
+        assert [finding.kind for finding in found] == [kind], found
+        # torch 2.9 does not say which line a failed check comes from, so the finding has the function's.
+        assert is_planted(found[0]) or (kind == "recompiles" and torch.__version__ < "2.10"), found
 
 
 def test_a_module_that_has_no_truth_value_is_tried_like_any_other():
