@@ -61,7 +61,11 @@ class FastForward:
             reason = str(refusal)
             is_news = self.counts.note_original(reason) and not refusal.is_by_choice
         else:
-            self.counts.note_fast()
+            cause = path.why_slow()
+            if not cause:
+                self.counts.note_fast()
+            elif self.counts.note_original(cause):
+                self._warn(cause)
             return output
         output = self.__wrapped__(*args, **kwargs)
         if is_news:

@@ -54,6 +54,10 @@ class GuardedPath(ABC, Generic[R]):
     def run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Returns what the module's own code would. Raises NotFast unless the program was proven for this call."""
 
+    def why_slow(self) -> str | None:
+        """Returns why this thread's last call, though `run` answered it, came down to the module's own code."""
+        return None
+
     def _autocast_of_call(self) -> torch.dtype | None:
         """Returns the type of the caller's autocast, if any. Raises NotFast for a mode that no program takes."""
         if self.module.training and not self._may_train:

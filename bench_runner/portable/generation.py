@@ -36,6 +36,10 @@ class Engine:
         with self.running(model) as running:
             return running.generate(*args, **kwargs)
 
+    def why_slow(self) -> str | None:
+        """Returns why this thread's last call of `generate`, though answered, came down to the model's own code."""
+        return None
+
     def logits_along(self, model: Any, inputs: Mapping[str, Tensor], tokens: Tensor) -> Tensor:
         """Returns the logits from which each of `tokens` would be chosen, as (items, tokens, vocabulary).
 

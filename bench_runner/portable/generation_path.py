@@ -51,6 +51,9 @@ class GenerationPath(GuardedPath[EngineRunner]):
                 self._check(x)
         return self.runner.generate(self.module, args, kwargs)
 
+    def why_slow(self) -> str | None:
+        return self.runner.engine.why_slow()
+
     def _check(self, x: Tensor) -> None:
         if type(x) not in PLAIN_TENSORS:
             raise NotFast(f"An input is a {type(x).__name__}, and no plain tensor")

@@ -108,6 +108,9 @@ def test_a_step_that_no_graph_takes_compiles_nothing():
     with torch.autocast("cpu", torch.bfloat16):
         engine.generate(engine.module, (), prompts(4) | exactly(5))
     assert (engine.eager_steps, counters["stats"]["unique_graphs"]) == (4, graphs)
+    assert engine.why_slow()
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(engine.why_slow).result() is None
 
 
 @pytest.mark.parametrize("name", ["MistralForCausalLM", T5])

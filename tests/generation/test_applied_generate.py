@@ -155,6 +155,21 @@ def test_after_a_change_the_models_own_code_runs_until_it_is_undone(text_export,
     assert (calls["fast"], list(calls["reasons"].values())) == (1, [2])
 
 
+@pytest.mark.slow
+def test_a_call_whose_steps_miss_their_graph_is_not_counted_as_fast(monkeypatch):
+    compile_with = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda code, mode, **options: compile_with(code, backend="eager", **options))
+    settings = ["suite=generate", "suite.generate.new_tokens=4", "optimize=compile", prompt_file(3)]
+    export = written("fast", *writer(n_layer=1), *settings)
+    net = export.load()
+    switch = torch.use_deterministic_algorithms
+    with changed(lambda: switch(True), lambda: switch(False)), pytest.warns(UserWarning, match="switches have changed"):
+        assert torch.equal(net.generate(**PROMPT, min_new_tokens=6), own(net, min_new_tokens=6))
+    net.generate(**PROMPT, min_new_tokens=6)
+    calls = export.calls(net)
+    assert (calls["fast"], calls["original"]) == (1, 1)
+
+
 def test_a_generate_of_the_users_own_is_never_skipped(text_export, net):
     class Reversing(type(net)):
         def generate(self, **kwargs):

@@ -24,6 +24,10 @@ from .in_compile_cache import Buffers, KeptBuffers, StaticState, StepInputs, dec
 from .in_compile_options import check_call, rows_of
 
 _MODES = ("greedy_search", "sample", "beam_search", "beam_sample")
+_OTHER_STATE = (
+    "The compiled step does not take the call, as when torch's threads or switches have changed since it was loaded"
+)
+_OTHER_INPUTS = "The call's steps have inputs that the compiled step lacks"
 
 
 class StaticEngine(InTorch):
@@ -35,6 +39,7 @@ class StaticEngine(InTorch):
         super().__init__(module, autocast)
         self.compiled_steps = 0
         self.eager_steps = 0
+        self._last_call = threading.local()
         self._replays_graphs = replays_graphs
         self._buffers = KeptBuffers() if replays_graphs else Buffers()
         self._thread = threading.get_ident()
@@ -64,7 +69,15 @@ class StaticEngine(InTorch):
             raise NotFast("The step was compiled for batches or beams, and the call decodes one sequence")
         if not self._takes(rows):
             raise NotFast("The step was compiled for one sequence, and the call has a batch or beams")
+        self._last_call.why_slow = None
         return super().generate(model, args, kwargs)
+
+    def why_slow(self) -> str | None:
+        return getattr(self._last_call, "why_slow", None)
+
+    def note_eager_step(self, reason: str) -> None:
+        self.eager_steps += 1
+        self._last_call.why_slow = reason
 
     @contextmanager
     def running(self, model: Any) -> Iterator[Any]:
@@ -85,8 +98,10 @@ class StaticEngine(InTorch):
         if self._replays_graphs:
             begin_step()
         logits, was_compiled = self._steps[len(inputs.own[0]) > 1](self.module, *inputs)
-        self.compiled_steps += was_compiled
-        self.eager_steps += not was_compiled
+        if was_compiled:
+            self.compiled_steps += 1
+        else:
+            self.note_eager_step(_OTHER_STATE)
         return logits
 
     def _takes(self, rows: int) -> bool:
@@ -138,7 +153,7 @@ class Session:
                 logits = self._engine.step(self._state.next_inputs(inputs))
                 return CausalLMOutput(logits=logits[: self._state.real_rows])
         self._cache = None
-        self._engine.eager_steps += 1
+        self._engine.note_eager_step(_OTHER_INPUTS)
         return self._module.forward(*args, **inputs)
 
     def _reorder(self, cache: Any, beams: Tensor) -> Any:

@@ -123,11 +123,13 @@ class FreeGeneration(GenerationCalls, EngineBuilder):
 
     def generate(self, call: Arguments) -> Any:
         args, kwargs = call
-        self._refusal = None
         try:
-            return self.program.engine.generate(self.module, args, kwargs)
+            output = self.program.engine.generate(self.module, args, kwargs)
         except NotFast as refusal:
             self._refusal = str(refusal)
+        else:
+            self._refusal = self.program.engine.why_slow()
+            return output
         return self.module.generate(*args, **kwargs)
 
     def refusal_of_last_call(self) -> str | None:
