@@ -65,7 +65,7 @@ class TuneSession:
                 scores = prober.scorer.score_front(result)
         except KeyboardInterrupt:
             if not self.is_in_job:
-                self.listener.note(f"To go on, run the same command, or: bench-runner resume {sweep.id}")
+                self.listener.note("To go on, run the same command.")
             raise
         hints = dict.fromkeys([*prober.plan.hints, *result.hints, *prober.hints, *prober.scorer.hints])
         result = replace(result, scores=scores, hints=list(hints), elapsed_s=self.budget.spent_s)
