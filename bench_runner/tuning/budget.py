@@ -15,6 +15,8 @@ from bench_runner.verify.curves.judging import RUNS
 _MOST_FOR_A_PROBE = 0.5  # of what is left. A probe that takes longer could not be confirmed.
 _SHARE_FOR_CURVES = 0.15  # of the budget, for the steps of a training answer's loss curves
 _FOR_CURVES_S = 120  # where there is no budget
+_SHARE_FOR_A_CLAIM = 0.5  # of the spare time. Its pairs may take half as long again as they are given.
+_MOST_FOR_A_CLAIM_S = 60
 _MOST_CURVE_STEPS = 200
 _LEAST_CURVE_STEPS = 4  # Fewer show no more than the check of single steps does.
 
@@ -108,6 +110,11 @@ class Budget:
         if self._has_answer:
             return self.spare_s
         return self.left_s + self._grace_s
+
+    @property
+    def for_a_claim_s(self) -> float:
+        """The time for which the export may be paired with the original, out of what the search has left."""
+        return min(_MOST_FOR_A_CLAIM_S, _SHARE_FOR_A_CLAIM * self.spare_s)
 
     @contextmanager
     def allowing(self, allowance_s: float) -> Iterator[None]:

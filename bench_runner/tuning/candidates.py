@@ -61,7 +61,7 @@ class DropCause(Enum):
     UNVERIFIED = auto()
     LOSES_QUALITY = auto()
     BREAKS_LIMIT = auto()  # on memory or latency
-    NO_FASTER = auto()  # than the setting that it is a tweak of
+    NO_FASTER = auto()  # than the setting that it is a tweak of, or than the answer
     CLEARLY_SLOWER = auto()
     NOT_CONFIRMED = auto()
 

@@ -51,21 +51,30 @@ class Confirmation:
             return None
         return Confirmed(baseline, row)
 
-    def improve_on(self, answer: Confirmed, later: Sequence[Candidate]) -> Confirmed:
-        """Returns the answer, or a candidate that was screened after it and is confirmed to be faster still."""
+    def improve_on(self, answer: Confirmed, rivals: Sequence[Candidate]) -> Confirmed:
+        """Returns the answer, or a rival whose probe beats its confirming run and whose own confirming run does too."""
         gain = 1.0
         if answer.candidate is not self._baseline.candidate:
             gain = self._baseline.gain_of(answer.row)
-        faster = [candidate for candidate in later if candidate.gain > LEAST_GAIN * gain]
+        faster = [candidate for candidate in rivals if candidate.gain > LEAST_GAIN * gain]
         affordable = [candidate for candidate in faster if self._has_time_for(candidate)]
         if faster and faster[0] not in affordable:
             self._note_no_time_for(faster[0])
         confirmed = self._confirm_any(affordable)
-        if not confirmed or self._baseline.gain_of(confirmed.row) <= gain:
+        if not confirmed:
             return answer
+        if self._baseline.gain_of(confirmed.row) <= gain:
+            self._drop_as_slower(confirmed)
+            return answer
+        if answer.candidate is not self._baseline.candidate:
+            self._drop_as_slower(answer)
         if self.note == _NONE_FASTER:
             self.note = ""
         return confirmed
+
+    def _drop_as_slower(self, loser: Confirmed) -> None:
+        gain = self._baseline.gain_of(loser.row)
+        loser.candidate.dropped = Drop(DropCause.NO_FASTER, f"no faster in its confirming run ({gain:.2f}x)")
 
     def _confirm_any(self, faster: Sequence[Candidate]) -> Confirmed | None:
         for rank, candidate in enumerate(faster):

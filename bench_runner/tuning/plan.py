@@ -62,6 +62,7 @@ class SearchPlan:
     untrained: bool = False  # whether such weights may be exported
     keep_samples: bool = False
     larger_batches: list[int] = field(default_factory=list)  # to try the answer at, in free decoding
+    extends_claim: bool = False  # whether the export may be timed for longer than `timing` says
 
     @property
     def config(self) -> Config:
@@ -260,6 +261,7 @@ def _plan_as_listed(requested: Plan, typed_keys: set[str], named_keys: set[str],
         untrained=options.untrained,
         keep_samples=options.keep_samples,
         larger_batches=_larger_batches(config, named_keys, options),
+        extends_claim=is_replay and not any(name.startswith("timing.") for name in named_keys),
     )
 
 

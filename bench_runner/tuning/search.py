@@ -79,10 +79,12 @@ class Search:
         self._try_routes()
         self._refine([candidate for candidate in self._challengers() if not candidate.dropped])
         confirmation = Confirmation(self._prober, self._baseline, self._limits, self._budget)
-        confirmed = confirmation.run(self._ranked())
+        ranked = self._ranked()
+        confirmed = confirmation.run(ranked)
         if not confirmed:
             return self._result(None, confirmation)
         self._budget.note_answer()
+        confirmed = confirmation.improve_on(confirmed, ranked[ranked.index(confirmed.candidate) + 1 :])
         batches = try_batches(
             confirmed.candidate, self._larger_batches, self._baseline, self._prober, self._limits, self._budget
         )

@@ -78,7 +78,7 @@ def find_interrupted(store: Store, plan: SearchPlan) -> Sweep | None:
 
 def _identity_of(plan: SearchPlan) -> object:
     """Returns what makes two plans the same search, as it would be read back from JSON."""
-    search_only = replace(plan, budget_s=None, out=None, untrained=False, keep_samples=False)
+    search_only = replace(plan, budget_s=None, out=None, untrained=False, keep_samples=False, extends_claim=False)
     return json.loads(json.dumps(plan_to_json(search_only)))
 
 

@@ -81,6 +81,8 @@ class TuneSession:
         timing = self.plan.config.timing
         if stage_of(row) is Stage.CONFIRM:
             timing = Timing.model_validate(row["config"]["timing"])
+        if self.plan.extends_claim:  # In a few seconds, a replay's pairs have too few calls in common.
+            timing = timing.model_copy(update={"budget_s": max(timing.budget_s, self.budget.for_a_claim_s)})
         options = replace(self._export_options, effort=Effort(timing=timing, timeout_s=self.plan.config.timeout_s))
         self.listener.began("exporting the answer")
         try:

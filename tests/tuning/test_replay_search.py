@@ -209,3 +209,33 @@ def test_time_that_the_confirmation_leaves_goes_to_a_setting_that_had_none():
     result = mix.search.run()
     assert [probe.confirms for probe in mix.prober.probes] == [False, False, True, False, True]
     assert result.winner["name"] == "fp32 compile" and not any(each.skipped for each in result.candidates)
+
+
+@pytest.mark.parametrize(
+    ("confirmed", "winner", "loser"),
+    [
+        ({"fp32 openvino": 2.8, "fp32 onnxruntime": 3.1}, "fp32 onnxruntime", "fp32 openvino"),
+        ({"fp32 openvino": 2.8, "fp32 onnxruntime": 2.7}, "fp32 openvino", "fp32 onnxruntime"),
+        ({"fp32 openvino": 3.05}, "fp32 openvino", None),
+    ],
+)
+def test_a_runner_up_is_confirmed_if_the_leaders_probe_was_lucky(confirmed, winner, loser):
+    class Lucky(Mix):
+        def row_for(self, probe):
+            if probe.confirms:
+                self.gains[probe.candidate.name] = (confirmed[probe.candidate.name],) * 3
+            return super().row_for(probe)
+
+    mix = Lucky({"fp32 openvino": (3.2,) * 3, "fp32 onnxruntime": (3.1,) * 3})
+    result = mix.search.run()
+    assert [probe.candidate.name for probe in mix.prober.probes if probe.confirms] == list(confirmed)
+    assert result.winner["name"] == winner
+    dropped = {each.name: each.dropped.text for each in result.candidates if each.dropped}
+    assert dropped == ({loser: f"no faster in its confirming run ({confirmed[loser]:.2f}x)"} if loser else {})
+
+
+@pytest.mark.parametrize(("limit_s", "for_a_claim_s"), [(None, 60), (900, 60), (140, 20)])
+def test_a_claim_gets_half_of_the_time_that_is_left_up_to_a_minute(limit_s, for_a_claim_s):
+    budget = Budget(limit_s, exports=True, clock=lambda: 0)
+    budget.charge_s(100)
+    assert budget.for_a_claim_s == for_a_claim_s

@@ -100,6 +100,14 @@ def test_a_confirmation_takes_more_pairs_if_the_budget_has_room(on_lines, slack_
     assert (config.timing.budget_s, config.timing.processes) == timing
 
 
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("typed", "extends"), [([], True), (["timing.budget_s=5"], False), (["suite=inference"], False)]
+)
+def test_only_a_replay_with_no_timing_of_the_users_extends_its_claim(on_lines, typed, extends):
+    assert planned(*on_lines, *typed).extends_claim is extends
+
+
 def test_a_generator_is_replayed_and_split_by_length(cli, store):
     model = ["model=custom", f"model.target={MODELS}:Pools", f"model.example={MODELS}:requests"]
     out, err = cli("tune", "device=cpu", "threads=1", "timing.processes=3", *model, *EAGER, "--max-latency", "100ms")

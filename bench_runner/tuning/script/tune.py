@@ -121,7 +121,7 @@ class ScriptTuner:
             self._search(tuned, module, budget_s, folder / module.name)
 
     def _search(self, tuned: TunedScript, module: ModulePlan, budget_s: float | None, out: Path) -> None:
-        plan = replace(module.search, budget_s=budget_s)
+        plan = replace(module.search, budget_s=budget_s, extends_claim=False)  # The claim is the whole script's.
         self.listener.note(f"{module.name} takes {module.share:.0%} of the script's time. {plan.summary}")
         is_in_job = self.job_sweep is not None
         exporting = plan
