@@ -79,7 +79,11 @@ def _approximations_in(calls: Sequence[Arguments], engine: Engine, model: Any) -
             return False
         return True
 
-    every = set(engine.approximates)
-    return [
-        name for name in sorted(every) if any(not takes(call, every - {name}) and takes(call, every) for call in calls)
+    on_trial = set(engine.proven)
+    needed = [
+        name
+        for name in sorted(on_trial)
+        if any(not takes(call, on_trial - {name}) and takes(call, on_trial) for call in calls)
     ]
+    engine.proven = on_trial
+    return needed

@@ -21,7 +21,12 @@ class Engine:
     # What it does by rules of its own, which may give other words than transformers' rules. It refuses a call that
     # needs one of these unless it is in `proven`.
     approximates: Collection[str] = ()
+    changes_words: Collection[str] = ()  # those of them that often do, so that a few equal texts prove nothing
     proven: Collection[str] = ()
+
+    def allow_on_trial(self, may_change_words: bool) -> None:
+        """Allows the approximations whose words a check is to judge."""
+        self.proven = [name for name in self.approximates if may_change_words or name not in self.changes_words]
 
     def running(self, model: Any) -> AbstractContextManager[Any]:
         """Yields what stands for the model during one call. The model itself is not changed."""

@@ -26,6 +26,15 @@ def test_fixed_decoding_is_verified_and_says_what_it_computed_in(sweep):
     assert weights["status"] == "unsupported" and "int8_dynamic" in weights["error"]
 
 
+def test_beams_with_bans_need_a_limit_on_the_word_error(sweep):
+    beams = [f"+suite.generate.kwargs.{option}" for option in ("num_beams=3", "no_repeat_ngram_size=2")]
+    settings = [*writer(), *ENGINE, prompt_file(6), *beams, "+suite.generate.kwargs.early_stopping=true"]
+    (refused,) = sweep(*settings, base=VERIFIED)
+    assert refused["status"] == "unsupported" and "num_beams with no_repeat_ngram_size" in refused["error"]
+    (allowed,) = sweep(*settings, "verify.max_wer=0.99", base=VERIFIED)
+    assert (allowed["verification"], allowed["fallback_reasons"]) == ("passed", None), allowed["error"]
+
+
 def test_int8_keeps_in_float_the_layers_that_the_words_need():
     model = [*writer(), *ENGINE, prompt_file(24), "precision=int8_dynamic"]
     net = pytest.importorskip("transformers").GPT2LMHeadModel.from_pretrained("GPT2LMHeadModel")

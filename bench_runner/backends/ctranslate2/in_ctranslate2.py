@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from bench_runner.portable.generation import BEAMS, Engine, decoder_start, stand_in
 from bench_runner.status import NotFast, Unsupported
 
+from .in_ctranslate2_beams import LOOSE_BEAMS, loose_beams_in
 from .in_ctranslate2_decoding import Decoding, padding_of
 from .in_ctranslate2_models import KINDS, Layout, Model, Whisper
 from .in_ctranslate2_rules import cannot_honour, check_config, read_rules
@@ -46,7 +47,8 @@ _LOOP_ARGUMENTS = {
 class CTranslate2Engine(Engine):
     """A converted model, on the device. Calls from several threads queue for its one worker."""
 
-    approximates = (BEAMS,)
+    approximates = (BEAMS, *LOOSE_BEAMS)
+    changes_words = LOOSE_BEAMS
 
     def __init__(self, folder: Path, compute_type: str, device: str | torch.device, threads: int | None = None) -> None:
         """`compute_type` is in CTranslate2's words. The threads are torch's by default."""
@@ -193,6 +195,9 @@ class _Call:
             raise cannot_honour("a padded decoder_attention_mask, as condition_on_prev_tokens makes in a batch")
 
         rules = read_rules(config, processors, criteria, input_ids.shape[1], padding)
+        for options in loose_beams_in(rules, self._model.layout, bool(config.renormalize_logits)):
+            if options not in self._engine.proven:
+                raise cannot_honour(f"{options} word for word. It needs a proof with those options and --max-wer")
         # The user's own request was refused, so this is Whisper's, which compares the scores with a threshold.
         rules.returns_scores = bool(config.return_dict_in_generate)
         if rules.returns_scores and (config.output_attentions or config.output_hidden_states or config.output_logits):

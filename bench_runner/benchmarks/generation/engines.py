@@ -48,7 +48,7 @@ class EngineBuilder(Benchmark):
         with self.building():
             program = self.mode.build_generation(forced.inner, work)
         program.quantization = quantization
-        program.engine.proven = program.engine.approximates  # The check judges its words.
+        program.engine.allow_on_trial(may_change_words=bool(self.config.verify.max_wer))
         self.programs.append(program)
         forced.engine = program.engine
         if self.verifying:

@@ -187,5 +187,5 @@ class FreeGeneration(GenerationCalls, EngineBuilder):
         return self._calibration_texts(Engine())
 
     def _word_error_of(self, engine: Engine) -> float:
-        engine.proven = engine.approximates
+        engine.allow_on_trial(may_change_words=True)
         return word_error(self._calibration_texts(engine), self._own_calibration_texts)
