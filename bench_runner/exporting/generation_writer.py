@@ -1,7 +1,6 @@
 """Writes one side of an export of `generate`: the model, its engine, and the code that loads them."""
 
-from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 import torch
 from torch import nn
@@ -10,13 +9,13 @@ from bench_runner.benchmarks.benchmark import Benchmark, ProgramSource
 from bench_runner.benchmarks.generation.forced import inputs_by_name
 from bench_runner.benchmarks.generation.free import FreeGeneration
 from bench_runner.exporting import generation_samples, support
+from bench_runner.exporting.approximations import approximations_in
 from bench_runner.exporting.describing import describe_generator
 from bench_runner.exporting.members import Member
 from bench_runner.exporting.side_writer import SideWriter
 from bench_runner.portable.arguments import Arguments
 from bench_runner.portable.decoding import Decoding
 from bench_runner.portable.exported_module import DESCRIPTION
-from bench_runner.portable.generation import Engine
 from bench_runner.portable.precision import weights_to
 from bench_runner.protocol import SideSummary
 from bench_runner.status import NotFast
@@ -48,7 +47,8 @@ class GenerationWriter(SideWriter):
             self._original().module, calls[0], self._is_built_in(benchmark), self._autocast_of(benchmark)
         )
         self._write(exported, self._folder / member.folder / DESCRIPTION)
-        Decoding(proven=_approximations_in(calls, benchmark.program.engine, benchmark.module)).save(self._folder)
+        used = approximations_in(calls, benchmark.program.engine, partial(_is_taken, benchmark))
+        Decoding(proven=used).save(self._folder)
         support.copy_launcher_into(self._folder)
 
     def finish(self, benchmark: Benchmark) -> SideSummary:
@@ -68,22 +68,9 @@ class GenerationWriter(SideWriter):
         }
 
 
-def _approximations_in(calls: Sequence[Arguments], engine: Engine, model: Any) -> list[str]:
-    """Returns the approximations without which the engine would refuse one of these calls."""
-
-    def takes(call: Arguments, proven: set[str]) -> bool:
-        engine.proven = proven
-        try:
-            engine.generate(model, *call)
-        except NotFast:
-            return False
-        return True
-
-    on_trial = set(engine.proven)
-    needed = [
-        name
-        for name in sorted(on_trial)
-        if any(not takes(call, on_trial - {name}) and takes(call, on_trial) for call in calls)
-    ]
-    engine.proven = on_trial
-    return needed
+def _is_taken(benchmark: FreeGeneration, call: Arguments) -> bool:
+    try:
+        benchmark.program.engine.generate(benchmark.module, *call)
+    except NotFast:
+        return False
+    return True

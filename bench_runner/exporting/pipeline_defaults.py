@@ -10,11 +10,11 @@ import torch
 from bench_runner.benchmarks.generation.calls import GenerationCalls
 from bench_runner.benchmarks.generation.options import with_new_tokens, with_options
 from bench_runner.benchmarks.generation.texts import new_tokens_of, texts_of
+from bench_runner.exporting.approximations import approximations_in
 from bench_runner.exporting.observations import PIPELINE_BEAMS, BeamTrial, GeneratorKind, Sampling
 from bench_runner.portable.arguments import Arguments
 from bench_runner.portable.decoding import Decoding
 from bench_runner.portable.generating import option_of
-from bench_runner.portable.generation import BEAMS
 from bench_runner.verify.checks.words import GeneratedText, word_columns
 
 _SAMPLED_TOKENS = 8
@@ -22,6 +22,7 @@ _TEXTS = 16
 _LEAST_TEXTS = 8
 _USUAL_S = 20  # after which the least texts are enough
 _MOST_S = 90
+_OTHER_WORDS = "This engine's beams can give other words (allow that with --max-wer, or tune with num_beams=5)."
 
 
 def kind_of(model: Any) -> GeneratorKind:
@@ -82,12 +83,17 @@ class PipelineDefaults:
         has_beams = (option_of(self._model, self._calls[0], "num_beams") or 1) > 1
         if kind_of(self._model) != "speech" or has_beams or not decoding.takes_beams:
             return None
-        needed = sorted({*decoding.proven, BEAMS})
-        self._fast.path.runner.allow(Decoding(proven=needed))
         calls = [with_options(call, num_beams=PIPELINE_BEAMS) for call in self._calls]
+        runner = self._fast.path.runner
+        may_change_words = bool(self._side.config.verify.max_wer)
+        runner.engine.allow_on_trial(may_change_words)
+        used = approximations_in(calls[:1], runner.engine, self._is_taken)
+        needed = sorted({*decoding.proven, *used})
+        runner.allow(Decoding(proven=needed))
         trial = BeamTrial(approximated=needed, columns={}, calls=0, time_s=0.0, baseline_time_s=0.0, problem=None)
         if not self._is_taken(calls[0]):  # which also warms it up
-            trial["problem"] = "The engine does not take them."
+            is_for_words = runner.engine.changes_words and not may_change_words
+            trial["problem"] = _OTHER_WORDS if is_for_words else "The engine does not take them."
             return trial
         texts: list[GeneratedText] = []
         own_texts: list[GeneratedText] = []
@@ -99,7 +105,7 @@ class PipelineDefaults:
             trial["calls"] += 1
             trial["time_s"] += time_s
             trial["baseline_time_s"] += baseline_time_s
-            has_failed = texts != own_texts and not self._side.config.verify.max_wer
+            has_failed = texts != own_texts and not may_change_words
             if has_failed or _is_enough(len(texts), trial["time_s"] + trial["baseline_time_s"]):
                 break
         trial["columns"] = word_columns(texts, own_texts)

@@ -21,7 +21,7 @@ class Engine:
     # What it does by rules of its own, which may give other words than transformers' rules. It refuses a call that
     # needs one of these unless it is in `proven`.
     approximates: Collection[str] = ()
-    changes_words: Collection[str] = ()  # those of them that often do, so that a few equal texts prove nothing
+    changes_words: Collection[str] = ()  # those of them that are known to, so a few equal texts prove nothing
     proven: Collection[str] = ()
 
     def allow_on_trial(self, may_change_words: bool) -> None:

@@ -210,29 +210,26 @@ BANS = {"no_repeat_ngram_size": 2, "min_new_tokens": 4, "suppress_tokens": [9]}
         (GPT2, {"bad_words_ids": [[9, 10]]}, "with suppressed tokens or bad words"),
         (WHISPER, {"return_timestamps": True}, "with timestamps"),
         (WHISPER, {"suppress_tokens": [21]}, "with suppressed tokens"),
-        (WHISPER, {"early_stopping": False, "length_penalty": 2.0}, "without early_stopping"),
     ],
     ids=str,
 )
-def test_beams_that_often_give_other_words_are_tried_only_if_a_loss_is_allowed(name, option, named):
+def test_beams_that_can_give_other_words_are_tried_only_if_a_loss_is_allowed(name, option, named):
     model, engine = built(name)
     engine = copy.copy(engine)
     call = inputs_for(model, 7) | {"num_beams": 3, "early_stopping": True, "max_new_tokens": 8} | option
     engine.allow_on_trial(may_change_words=False)
-    with pytest.raises(NotFast, match=f"num_beams {named}"):
+    with pytest.raises(NotFast, match=f"other words for num_beams {named}"):
         engine.generate(model, (), call)
     engine.allow_on_trial(may_change_words=True)
     assert engine.generate(model, (), call).numel()
 
 
-@pytest.mark.parametrize(
-    ("name", "option"), [(WHISPER, {}), (T5, BANS | {"early_stopping": True, "renormalize_logits": True})], ids=str
-)
-def test_other_beams_are_tried_with_no_loss_allowed(name, option):
-    model, engine = built(name)
+@pytest.mark.parametrize("option", [{}, BANS | {"renormalize_logits": True}], ids=str)
+def test_other_beams_are_tried_with_no_loss_allowed(option):
+    model, engine = built(T5)
     engine = copy.copy(engine)
     engine.allow_on_trial(may_change_words=False)
-    call = inputs_for(model, 7) | {"num_beams": 3, "max_new_tokens": 8} | option
+    call = inputs_for(model, 7) | {"num_beams": 3, "early_stopping": True, "max_new_tokens": 8} | option
     assert torch.equal(engine.generate(model, (), call), model.generate(**call))
 
 

@@ -230,39 +230,50 @@ def test_run_py_has_whispers_first_call_in_the_engine(speech_export):
     assert list(map(json.loads, done.stdout.splitlines())) == expected
 
 
-def takes_beams(export):
+def takes_beams(export, **options):
     net = export.load()
     with warnings.catch_warnings(action="ignore"):
-        net.generate(**recordings(40), num_beams=5)
+        net.generate(**recordings(40), num_beams=5, **options)
     return export.calls(net)["fast"] == 1
 
 
-@pytest.mark.parametrize(
-    ("same_share", "speedup", "limit", "is_taken"),
-    [(1, 2, [], True), (0.9, 2, [], False), (0.9, 2, ["verify.max_wer=0.05"], True), (1, 0.5, [], False)],
-)
-def test_beams_are_taken_only_once_their_words_hold(speech_export, same_share, speedup, limit, is_taken):
-    folder = speech_export.HERE
-    Decoding().save(folder)
-    assert not takes_beams(speech_export)
-    net = speech_export.load()
-    config = config_of(*writer(), "suite=generate", prompt_file(), *limit)
+def beam_trial(export, config):
+    Decoding().save(export.HERE)
+    assert not takes_beams(export)
+    net = export.load()
     side = SimpleNamespace(module=net, device=Cpu(), config=config, tokenizer=None)
     side.generate = lambda call: net.generate(**call[1])
-    trial = PipelineDefaults(side, [((), recordings(40))]).try_beams(Decoding())
-    assert (trial["calls"], trial["problem"], speech_export.calls(net)["fast"]) == (1, None, 2)
+    with warnings.catch_warnings(action="ignore"):
+        return PipelineDefaults(side, [((), recordings(40))]).try_beams(Decoding())
 
-    trial["columns"] = {"text_agreement": same_share, "word_error": (1 - same_share) / 10, "verified_texts": 10}
+
+@pytest.mark.parametrize(("word_error", "speedup", "is_taken"), [(0.01, 2, True), (0.1, 2, False), (0, 0.5, False)])
+def test_beams_are_taken_only_once_their_words_hold(speech_export, word_error, speedup, is_taken):
+    config = config_of(*writer(), "suite=generate", prompt_file(), "verify.max_wer=0.05")
+    trial = beam_trial(speech_export, config)
+    assert (trial["calls"], trial["problem"]) == (1, None)
+
+    trial["columns"] = {"text_agreement": 1 - word_error, "word_error": word_error, "verified_texts": 100}
     trial["baseline_time_s"] = speedup * trial["time_s"]
-    settle_beams(folder, {"approximated": [], "beams": trial}, config, preparation_s=0.0)
+    settle_beams(speech_export.HERE, {"approximated": [], "beams": trial}, config, preparation_s=0.0)
     assert takes_beams(speech_export) == is_taken == (trial["problem"] is None)
+    assert not takes_beams(speech_export, return_timestamps=True)
+
+
+def test_with_no_loss_allowed_whispers_beams_stay_out_of_ctranslate2(speech_export):
+    config = config_of(*writer(), "suite=generate", prompt_file())
+    trial = beam_trial(speech_export, config)
+    assert "can give other words" in trial["problem"]
+    settle_beams(speech_export.HERE, {"approximated": [], "beams": trial}, config, preparation_s=0.0)
+    assert not takes_beams(speech_export)
 
 
 def test_measured_beams_are_left_to_the_proof(speech_export):
     with contextlib.chdir(speech_export.HERE.parent):
         model = ["model=custom", "model.target=whisper_net.py:build", "verify.input=calls.pt", "suite=generate"]
-        export = written("beams", *model, "optimize=ctranslate2", "+suite.generate.kwargs.num_beams=2")
-    assert takes_beams(export)
+        beams = ["+suite.generate.kwargs.num_beams=2", "verify.max_wer=0.05"]
+        export = written("beams", *model, "optimize=ctranslate2", *beams)
+    assert takes_beams(export) and not takes_beams(export, no_repeat_ngram_size=2)
     Path(export.HERE, "decoding.json").unlink()
     with pytest.raises(OSError, match=r"decoding\.json is missing"):
         export.load()

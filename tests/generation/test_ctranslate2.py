@@ -5,7 +5,6 @@ import json
 import pytest
 import torch
 
-from bench_runner.portable.generation import BEAMS
 from tests.exporting.folders import BRIEFLY, alone
 from tests.generation.writers import prompt_file, writer
 from tests.harness import VERIFIED, needs
@@ -89,7 +88,7 @@ def test_whisper_tiny_has_the_same_words_and_timestamps(on_hub, tmp_path):
     extractor = transformers.AutoFeatureExtractor.from_pretrained(name)
     convert(model, tmp_path)
     engine = CTranslate2Engine(tmp_path, "float32", "cpu")
-    engine.proven = (BEAMS,)
+    engine.allow_on_trial(may_change_words=True)
 
     def features(file, **options):
         audio, rate = soundfile.read(file, dtype="float32")

@@ -50,7 +50,6 @@ def whisper_tokens(model: Any) -> dict[str, Any]:
         "end": ends[0],
         "no_timestamps": getattr(config, "no_timestamps_token_id", None),
         "languages": sorted(getattr(config, "lang_to_id", {}).values()),
-        "banned": list(config.suppress_tokens or ()),
         "banned_first": [token for token in config.begin_suppress_tokens or () if token < size],
     }
 

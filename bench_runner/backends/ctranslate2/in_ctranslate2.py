@@ -195,9 +195,9 @@ class _Call:
             raise cannot_honour("a padded decoder_attention_mask, as condition_on_prev_tokens makes in a batch")
 
         rules = read_rules(config, processors, criteria, input_ids.shape[1], padding)
-        for options in loose_beams_in(rules, self._model.layout, bool(config.renormalize_logits)):
+        for options in loose_beams_in(rules, bool(config.renormalize_logits)):
             if options not in self._engine.proven:
-                raise cannot_honour(f"{options} word for word. It needs a proof with those options and --max-wer")
+                raise NotFast(f"CTranslate2 can give other words for {options}. That needs a proof with verify.max_wer")
         # The user's own request was refused, so this is Whisper's, which compares the scores with a threshold.
         rules.returns_scores = bool(config.return_dict_in_generate)
         if rules.returns_scores and (config.output_attentions or config.output_hidden_states or config.output_logits):

@@ -32,7 +32,6 @@ class Layout:
     end: int = 0
     no_timestamps: int | None = None
     languages: Sequence[int] = ()
-    banned: Sequence[int] = ()
     banned_first: Sequence[int] = ()
 
 
