@@ -56,7 +56,7 @@ class TuneSession:
     budget: Budget
     is_in_job: bool
 
-    def search(self, sweep: Sweep) -> TuneResult:
+    def search(self, sweep: Sweep, offers_resume: bool = True) -> TuneResult:
         """Runs the search, or the rest of it, and stores its answer in the sweep's folder."""
         try:
             with incremental_sweep(self.store, sweep, self.devices, self.listener) as incremental:
@@ -65,7 +65,8 @@ class TuneSession:
                 scores = prober.scorer.score_front(result)
         except KeyboardInterrupt:
             if not self.is_in_job:
-                self.listener.note("To go on, run the same command.")
+                other_way = f", or: bench-runner resume {sweep.id}" if offers_resume else "."
+                self.listener.note(f"To go on, run the same command{other_way}")
             raise
         hints = dict.fromkeys([*prober.plan.hints, *result.hints, *prober.hints, *prober.scorer.hints])
         result = replace(result, scores=scores, hints=list(hints), elapsed_s=self.budget.spent_s)

@@ -133,7 +133,7 @@ class ScriptTuner:
                 sweep = self.job_sweep
                 if sweep is None or tuned.modules:
                     sweep = claimed.enter_context(claim_sweep(self.store, plan, self.command_line, self.listener))
-                result = session.search(sweep)
+                result = session.search(sweep, offers_resume=False)  # That would write no export.
             answer = answer_of(sweep)
             assert answer is not None
             found = TunedModule(plan=module, searched=session.plan, result=result, answer=answer)
