@@ -59,3 +59,24 @@ def test_what_a_model_writes_in_a_snapshot_is_kept(cli):
     cli("reproduce", bench_runner.load().signature[0], "--snapshot")
     (kept,) = Path("outputs/xps").rglob("notes.out")
     assert kept.read_text() == "kept"
+
+
+@pytest.mark.quick
+def test_a_table_that_another_command_has_just_written_is_not_taken_for_an_edited_one(monkeypatch):
+    from bench_runner.store.parquet import collect
+    from bench_runner.store.store import Store
+
+    store_sweep(*SCALES)
+    for file in Path("outputs").glob("*.parquet"):
+        file.unlink()
+    take_inventory = collect.take_inventory
+
+    def after_another_command(store, **options):
+        monkeypatch.setattr(collect, "take_inventory", take_inventory)
+        collect.refresh(Store("outputs"))
+        return take_inventory(store, **options)
+
+    monkeypatch.setattr(collect, "take_inventory", after_another_command)
+    collect.refresh(Store("outputs"))
+    assert not list(Path("outputs").glob("*.kept-*"))
+    assert list(pandas.read_parquet("outputs/results.parquet").status) == ["ok"]

@@ -1,6 +1,7 @@
 """Keeps an update from overwriting a parquet file that holds more than the store's records do."""
 
 from collections.abc import Collection, Sequence
+from contextlib import closing
 from pathlib import Path
 
 import pyarrow
@@ -66,6 +67,9 @@ def _may_hold_more(file: StoredFile, sweep_ids: Collection[str]) -> bool:
         if error.errno:
             raise CannotWrite(file.path, error) from None
         return True  # Arrow reports some damage in this way.
+    with closing(StoredFile(file.path)) as as_it_is_now:
+        if as_it_is_now.sweep_ids is not None:  # Another command has written it since it was opened.
+            return False
     its_sweep_ids = {str(name).partition(".")[0] for column in table.columns for name in column.to_pylist()}
     if its_sweep_ids.isdisjoint(sweep_ids):
         raise NotOurs(file.path)
