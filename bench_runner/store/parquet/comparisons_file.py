@@ -35,6 +35,8 @@ def _may_hold_more(store: Store) -> bool:
             table = pyarrow.parquet.ParquetFile(file).read()
         its_ids = set(table["comparison_id"].to_pylist())
         recorded_ids = {name.partition(".")[0] for name in comparison_files(store)}
+    except FileNotFoundError:  # If one is there by now, another command has written it.
+        return False
     except (OSError, pyarrow.ArrowException, KeyError):
         return store.comparisons_path.exists()
     return not (its_ids <= recorded_ids and set(table.column_names) <= set(COMPARISON_COLUMNS))
