@@ -21,7 +21,8 @@ class Engine:
     # What it does by rules of its own, which may give other words than transformers' rules. It refuses a call that
     # needs one of these unless it is in `proven`.
     approximates: Collection[str] = ()
-    changes_words: Collection[str] = ()  # those of them that are known to, so a few equal texts prove nothing
+    # The approximations that are known to change some texts. A few equal ones prove nothing, so these need `max_wer`.
+    changes_words: Collection[str] = ()
     proven: Collection[str] = ()
 
     def allow_on_trial(self, may_change_words: bool) -> None:
